@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.25)
+project(minitvm VERSION 0.1.0 LANGUAGES C CXX ASM)
+
+option(MINITVM_TESTS "Build the tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Werror=switch
+                    -Werror=return-type -fno-semantic-interposition)
+
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+
+add_library(minitvm SHARED)
+target_include_directories(minitvm PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(minitvm PUBLIC cxx_std_20)
+# The build id is the compiler's identity in the cache key.
+target_link_options(minitvm PRIVATE LINKER:--build-id=sha1 LINKER:--exclude-libs,ALL
+                    LINKER:-Bsymbolic-functions LINKER:-z,defs)
+
+# What code inside the project compiles against.
+add_library(minitvm_internal INTERFACE)
+target_include_directories(minitvm_internal INTERFACE include src)
+target_link_libraries(minitvm_internal INTERFACE fmt::fmt Threads::Threads)
+
+# Makes the calling folder a part of libminitvm; the arguments are the outside libraries it uses.
+function(minitvm_folder)
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(minitvm_${folder} OBJECT ${sources})
+  target_link_libraries(minitvm_${folder} PRIVATE minitvm_internal ${ARGN})
+  target_link_libraries(minitvm PRIVATE minitvm_${folder})
+endfunction()
+
+file(GLOB folders CONFIGURE_DEPENDS src/*/CMakeLists.txt)
+foreach(list_file IN LISTS folders)
+  get_filename_component(folder ${list_file} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
+
+if(MINITVM_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <minitvm/graph.h>
+#include <minitvm/target.h>
+#include <minitvm/tensor.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace minitvm {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+struct CompileOptions {
+  Target target;
+  /// Threads that a run uses, or 0 for every core that the process may use. The code and its
+  /// results do not depend on it.
+  int threads = 0;
+  /// Shapes to fix, by input name.
+  std::map<std::string, Shape> shapes;
+  /// Named sizes to fix, such as {"sequence", 128}.
+  std::map<std::string, int64_t> dims;
+};
+
+/// What one kernel cost during a run.
+struct KernelProfile {
+  std::string name;
+  /// The model's nodes that the kernel computes.
+  std::vector<std::string> sources;
+  int64_t calls = 0;
+  double seconds = 0;
+  double flops = 0;
+};
+
+/// A compiled model. Copies share it, and any number of threads may run it at once.
+class Executable {
+ public:
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+
+  /// Returns the outputs in the model's order. They own their memory.
+  std::vector<Tensor> run(const NamedTensors& inputs) const;
+  std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;
+
+  /// Runs once, and times each kernel.
+  std::vector<KernelProfile> profile(const NamedTensors& inputs) const;
+
+  /// Writes a standalone shared library, and its C header beside it.
+  void save(const std::filesystem::path& path) const;
+
+  /// For MiniTVM's own use.
+  struct State;
+  explicit Executable(std::shared_ptr<State> state);
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+Executable compile(const Graph& graph, const CompileOptions& options = {});
+
+/// Opens a library that `Executable::save` wrote.
+Executable load_library(const std::filesystem::path& path, int threads = 0);
+
+/// The forms that a model takes on its way to machine code.
+enum class Stage : uint8_t { Graph, Optimized, Kernels, Loops, Llvm, Asm };
+
+/// The model at one stage, as text for people: the elements of large tensors are left out.
+std::string inspect(const Graph& graph, Stage stage, const CompileOptions& options = {});
+
+}  // namespace minitvm

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <minitvm/data_type.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace minitvm {
+
+namespace ir {
+struct Module;
+}
+
+/// The length of an axis: a number, or the name of a size that is known only at run time.
+using Extent = std::variant<int64_t, std::string>;
+
+/// An input or output of a model.
+struct TensorInfo {
+  std::string name;
+  DataType dtype = DataType::Float32;
+  std::vector<Extent> shape;
+};
+
+/// A model, before compiling. It is immutable, and copies are cheap.
+class Graph {
+ public:
+  /// The inputs that a caller must give. Weights are not among them.
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+
+  /// MiniTVM's text form, weights included.
+  std::string text() const;
+
+  /// Writes the text form.
+  void save(const std::filesystem::path& path) const;
+
+  /// For MiniTVM's own use.
+  explicit Graph(ir::Module module);
+  const ir::Module& module() const { return *module_; }
+
+ private:
+  std::shared_ptr<const ir::Module> module_;
+};
+
+/// Reads an ONNX model or MiniTVM's text form, told apart by content.
+Graph load(const std::filesystem::path& path);
+Graph load(std::span<const std::byte> bytes);
+
+}  // namespace minitvm

@@ -1,0 +1,8 @@
+#pragma once
+
+#include <minitvm/data_type.h>
+#include <minitvm/error.h>
+#include <minitvm/executable.h>
+#include <minitvm/graph.h>
+#include <minitvm/target.h>
+#include <minitvm/tensor.h>

@@ -1,0 +1,2 @@
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+minitvm_folder(${XXHASH_LIBRARY})

@@ -1,0 +1,78 @@
+#include "graph/type.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace minitvm::ir {
+namespace {
+
+template <class TypeList, class F>
+void for_each_extent(TypeList& types, const F& f) {
+  for (auto& type : types) {
+    for (auto& extent : type.shape) f(extent);
+    for_each_extent(type.elements, f);
+  }
+}
+
+}  // namespace
+
+std::string to_string(const Type& type, const SymbolNamer& name) {
+  switch (type.kind) {
+    case Type::Kind::Tensor: return std::string(name_of(type.dtype)) + to_string(type.shape, name);
+    case Type::Kind::Tuple: return to_string(type.elements, name);
+    case Type::Kind::Pack: break;
+  }
+  return "pack";
+}
+
+std::string to_string(const Types& types, const SymbolNamer& name) {
+  return "(" + join(map_each(types, [&](const Type& type) { return to_string(type, name); })) + ")";
+}
+
+Dims extents_of(const Types& types) {
+  Dims extents;
+  for_each_extent(types, [&](const Dim& extent) { extents.push_back(extent); });
+  return extents;
+}
+
+Types with_extents(Types types, const Dims& extents) {
+  size_t next = 0;
+  for_each_extent(types, [&](Dim& extent) { extent = extents.at(next++); });
+  return types;
+}
+
+Symbols bare_symbols(const Types& types) {
+  Symbols symbols;
+  for_each_extent(types, [&](const Dim& extent) {
+    const auto symbol = extent.as_symbol();
+    if (symbol && !contains(symbols, *symbol)) symbols.push_back(*symbol);
+  });
+  return symbols;
+}
+
+Types substitute(const Types& types, const Substitution& values) {
+  return with_extents(types, substitute(extents_of(types), values));
+}
+
+bool same_structure(const Types& a, const Types& b) {
+  return std::ranges::equal(a, b, [](const Type& x, const Type& y) {
+    return x.kind == y.kind && x.dtype == y.dtype && x.rank() == y.rank() &&
+           same_structure(x.elements, y.elements);
+  });
+}
+
+Substitution match(const Symbols& symbols, const Types& pattern, const Types& actual) {
+  Substitution values;
+  if (symbols.empty()) return values;
+  const Dims wanted = extents_of(pattern);
+  const Dims given = extents_of(actual);
+  for (const Symbol& symbol : symbols) {
+    const size_t place = index_of(wanted, Dim(symbol));
+    ensure(place < given.size(), "a bound symbol is no extent of what binds it");
+    values.emplace(symbol, given[place]);
+  }
+  return values;
+}
+
+}  // namespace minitvm::ir
