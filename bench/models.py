@@ -1,0 +1,157 @@
+"""Fetches or exports the benchmark's models, each only when it is missing.
+
+Usage: models.py [NAME...], with the Python that setup.sh prints.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import torch
+
+FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "minitvm-dev/models"
+IMAGE_SHAPE = (1, 3, 224, 224)
+TOKENS = 128
+TOLERANCE = 1e-4
+
+TIMM_NAMES = {
+    "resnet18": "resnet18.a1_in1k",
+    "resnet50": "resnet50.a1_in1k",
+    "mobilenetv2": "mobilenetv2_100.ra_in1k",
+}
+TITLES = {
+    "resnet18": "ResNet-18",
+    "resnet50": "ResNet-50",
+    "mobilenetv2": "MobileNetV2",
+    "minilm": f"MiniLM-L6, {TOKENS} tokens",
+}
+NAMES = list(TITLES)
+EXPORTERS = ("dynamo", "legacy")
+
+
+def path(name: str, exporter: str = "dynamo") -> Path:
+    return FOLDER / (f"{name}.{exporter}.onnx" if name in TIMM_NAMES else f"{name}.onnx")
+
+
+def title(name: str) -> str:
+    return TITLES[name] + (" (random weights)" if _random_marker(name).exists() else "")
+
+
+def inputs(name: str) -> dict[str, np.ndarray]:
+    """Seeded inputs at the size that the model is measured at."""
+    rng = np.random.default_rng(0)
+    if name in TIMM_NAMES:
+        return {"input": rng.standard_normal(IMAGE_SHAPE, np.float32)}
+    ids = rng.integers(1000, 30000, (1, TOKENS), np.int64)
+    return {
+        "input_ids": ids,
+        "attention_mask": np.ones_like(ids),
+        "token_type_ids": np.zeros_like(ids),
+    }
+
+
+def check(what: str, actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    """Returns the largest error as a share of the largest output, and stops if it is too large."""
+    if [a.shape for a in actual] != [e.shape for e in expected]:
+        raise SystemExit(f"{what}: the outputs have the wrong shapes")
+    errors = [np.abs(a - e).max() / np.abs(e).max() for a, e in zip(actual, expected, strict=True)]
+    error = float(np.max(errors))
+    if not error < TOLERANCE:  # written so that NaN fails
+        raise SystemExit(f"{what}: off by {error:.1e} of the largest output")
+    return error
+
+
+def fetch(name: str) -> None:
+    """Makes sure that all of the model's files exist."""
+    if name not in TIMM_NAMES:
+        if not path(name).exists():
+            _download("Xenova/all-MiniLM-L6-v2", path(name))
+    elif not all(path(name, exporter).exists() for exporter in EXPORTERS):
+        # Both are written again, so that they always hold the same weights.
+        module = _create(name)
+        for exporter in EXPORTERS:
+            _export(name, module, exporter)
+
+
+def _random_marker(name: str) -> Path:
+    return FOLDER / f"{name}.random-weights"
+
+
+@contextmanager
+def _staged(target: Path) -> Iterator[Path]:
+    """Yields where to write `target`, which appears whole, after its external weights."""
+    print(f"Preparing {target}", file=sys.stderr)
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
+        yield Path(folder) / target.name
+        for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == target.name):
+            file.replace(FOLDER / file.name)
+
+
+def _download(repository: str, target: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    with _staged(target) as staged:
+        shutil.copyfile(hf_hub_download(repository, "onnx/model.onnx"), staged)
+
+
+def _create(name: str) -> torch.nn.Module:
+    import timm
+    import torch
+
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    try:
+        module = timm.create_model(TIMM_NAMES[name], pretrained=True)
+        _random_marker(name).unlink(missing_ok=True)
+    except OSError as error:
+        # Speed does not depend on the weights, so the race can go on without the trained ones.
+        print(f"{name}: using random weights ({type(error).__name__})", file=sys.stderr)
+        torch.manual_seed(0)
+        module = timm.create_model(TIMM_NAMES[name], pretrained=False)
+        # With default statistics the activations fade to nothing, and no check would mean much.
+        torch.optim.swa_utils.update_bn([torch.randn(16, *IMAGE_SHAPE[1:])], module)
+        _random_marker(name).touch()
+    return module.eval()
+
+
+def _export(name: str, module: torch.nn.Module, exporter: str) -> None:
+    import onnxruntime
+    import torch
+
+    feed = inputs(name)
+    image = torch.from_numpy(feed["input"])
+    with torch.no_grad():
+        expected = module(image).numpy()
+    with _staged(path(name, exporter)) as staged:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            torch.onnx.export(
+                module,
+                (image,),
+                staged,
+                input_names=["input"],
+                output_names=["output"],
+                dynamo=exporter == "dynamo",
+                verbose=False,
+            )
+        actual = onnxruntime.InferenceSession(staged).run(None, feed)
+        error = check(f"{staged.name} against PyTorch", actual, [expected])
+        print(f"  matches PyTorch to {error:.1e}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(NAMES):
+        raise SystemExit(f"unknown models {sorted(unknown)}: choose from {NAMES}")
+    for model in sys.argv[1:] or NAMES:
+        fetch(model)
