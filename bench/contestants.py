@@ -1,0 +1,41 @@
+"""Each runtime at its best settings. Each is imported only in the process that times it."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+THREADS = 2
+
+Feed = dict[str, np.ndarray]
+Run = Callable[[], list[np.ndarray]]
+Contestant = Callable[[Path, Feed], Run]
+
+
+def minitvm(model: Path, feed: Feed, threads: int = THREADS) -> Run:
+    import minitvm as mt
+
+    # No shapes are given, so a model with dynamic dimensions is compiled for any size.
+    executable = mt.compile(str(model), threads=threads)
+    return lambda: executable.run(feed)
+
+
+def onnx_runtime(model: Path, feed: Feed) -> Run:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
+    options.intra_op_num_threads = THREADS
+    options.add_session_config_entry("session.intra_op.allow_spinning", "1")
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda: session.run(None, feed)
+
+
+def numpy_product(_model: Path, feed: Feed) -> Run:
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(THREADS)
+    a, b = feed.values()
+    product = a @ b
+    return lambda: [np.matmul(a, b, out=product)]

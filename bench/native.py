@@ -1,0 +1,19 @@
+"""Builds and runs the small C programs that the measurements need."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+BENCH = Path(__file__).resolve().parent
+
+
+def build(source: Path, folder: Path, *flags: str | Path) -> Path:
+    program = folder / source.stem
+    compiler = shlex.split(os.environ.get("CC", "cc"))
+    subprocess.run([*compiler, "-O2", source, *flags, "-o", program], check=True)
+    return program
+
+
+def output(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout

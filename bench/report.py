@@ -1,0 +1,115 @@
+"""Turns the measurements into Markdown tables, each figure beside its target."""
+
+import os
+import platform
+import re
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+
+import models
+import numpy as np
+from contestants import THREADS
+from footprint import Footprint
+from speed import PRODUCT_SIZE, THREAD_COUNTS, Race
+from threadpoolctl import threadpool_info
+
+BEGIN, END = "<!-- results -->", "<!-- /results -->"
+SPEEDUP_TARGET = 0.8
+PEAK_TARGET = 0.8
+IDENTICAL = f"Same bits at {', '.join(map(str, THREAD_COUNTS))} threads"
+
+
+def setting(rounds: int) -> str:
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    blas = "".join(f" with {lib['internal_api']} {lib['version']}" for lib in threadpool_info())
+    return (
+        f"{cpu[1] if cpu else 'Unnamed CPU'} ({platform.machine()}, {os.cpu_count()} logical "
+        f"cores); ONNX Runtime {version('onnxruntime')}; NumPy {np.__version__}{blas}.\n"
+        f"Untuned, float32, batch 1, {THREADS} threads. Medians of {rounds} interleaved rounds, "
+        "with the quartiles in brackets.\nAn error is the largest, as a share of the largest "
+        f"output, and has to be under {models.TOLERANCE:.0e}."
+    )
+
+
+def model_table(races: dict[str, Race]) -> str:
+    header = ["Model", "MiniTVM, ms", "ONNX Runtime, ms", "Speed-up", "Target", "Error", IDENTICAL]
+    rows = [
+        [
+            models.title(name),
+            f"{1e3 * median(race.ours):.1f}",
+            f"{1e3 * median(race.peer):.1f}",
+            _spread(race.speedups, "{:.2f}x"),
+            _target(f"{SPEEDUP_TARGET}x", median(race.speedups) >= SPEEDUP_TARGET),
+            *_checks(race),
+        ]
+        for name, race in races.items()
+    ]
+    return _table(header, rows)
+
+
+def product_table(race: Race, peak: float) -> str:
+    def rate(times: list[float]) -> float:
+        return 2e-9 * PRODUCT_SIZE**3 / median(times)
+
+    def speed(times: list[float]) -> list[str]:
+        shares = [rate([time]) / peak for time in times]
+        return [f"{rate(times):.0f}", _spread(shares, "{:.1%}")]
+
+    title = f"{PRODUCT_SIZE} square product"
+    header = [title, "GFLOP/s", "Share of peak", "Target", "Speed-up", "Error", IDENTICAL]
+    target = _target(f"{PEAK_TARGET:.0%}", rate(race.ours) >= PEAK_TARGET * peak)
+    rows = [
+        ["MiniTVM", *speed(race.ours), target, _spread(race.speedups, "{:.2f}x"), *_checks(race)],
+        ["NumPy's BLAS", *speed(race.peer), "", "1x"],
+        ["FMA peak, best round", f"{peak:.0f}", "100%"],
+    ]
+    return _table(header, rows)
+
+
+def footprint_table(name: str, cost: Footprint) -> str:
+    def under(what: str, value: float, limit: float, unit: str) -> list[str]:
+        return [what, f"{value:.2f} {unit}", _target(f"under {limit} {unit}", value < limit)]
+
+    weights = cost.weight_bytes
+    rows = [
+        under("Cold compile", cost.cold_seconds, 10, "s"),
+        under("Load from the cache", cost.cached_seconds, 0.5, "s"),
+        ["Packed weights", f"{weights / 1e6:.2f} MB"],
+        under("Peak memory beyond the weights", (cost.peak_bytes - weights) / 1e6, 30, "MB"),
+        under("Library without the weights", (cost.library_bytes - weights) / 1e6, 1, "MB"),
+    ]
+    return _table([models.title(name), "Measured", "Target"], rows)
+
+
+def write(page: Path, results: str) -> None:
+    """Replaces what stands between the page's markers."""
+    before, _, rest = page.read_text().partition(BEGIN)
+    _, end, after = rest.partition(END)
+    if not end:
+        raise SystemExit(f"{page} lacks {BEGIN} followed by {END}")
+    staged = page.with_suffix(".tmp")
+    staged.write_text(f"{before}{BEGIN}\n{results}\n{END}{after}")
+    staged.replace(page)
+
+
+def _checks(race: Race) -> list[str]:
+    return [f"{race.error:.1e}", "yes" if race.identical else "**no**"]
+
+
+def _spread(values: Sequence[float], style: str) -> str:
+    low, middle, high = map(style.format, np.percentile(values, [25, 50, 75]))
+    return f"{middle} ({low} to {high})"
+
+
+def _target(target: str, met: bool) -> str:
+    return f"{target}: {'met' if met else '**missed**'}"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    """Pads the columns, so that the table reads in a terminal too."""
+    cells = [row + [""] * (len(header) - len(row)) for row in [header, *rows]]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
