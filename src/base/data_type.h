@@ -9,8 +9,8 @@
 namespace minitvm {
 
 inline constexpr std::array kDataTypes{
-    DataType::Bool,    DataType::Int8,     DataType::Int16,   DataType::Int32,  DataType::Int64,
-    DataType::UInt8,   DataType::UInt16,   DataType::UInt32,  DataType::UInt64, DataType::Float16,
+    DataType::Bool,     DataType::Int8,    DataType::Int16,  DataType::Int32,  DataType::Int64,
+    DataType::UInt8,    DataType::UInt16,  DataType::UInt32, DataType::UInt64, DataType::Float16,
     DataType::BFloat16, DataType::Float32, DataType::Float64};
 
 std::optional<DataType> parse_data_type(std::string_view name);

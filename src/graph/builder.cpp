@@ -24,8 +24,8 @@ const Node* Builder::definition(Value value) const {
 }
 
 Values Builder::emit(Op op, const Values& operands, std::vector<Region> regions) {
-  Node node{.op = std::move(op), .operands = operands, .regions = std::move(regions),
-            .source = source};
+  Node node{
+      .op = std::move(op), .operands = operands, .regions = std::move(regions), .source = source};
   std::vector<Require> requirements;
   Types results;
   try {
@@ -124,7 +124,8 @@ Values Builder::call(const std::string& callee, const Signature& signature,
   }
   Substitution values = match(bare_symbols(signature.params), signature.params, given);
   expect_fit(signature.params, given, values, "the arguments of a call");
-  for (const Symbol& symbol : bare_symbols(signature.results)) values.emplace(symbol, symbol.fresh());
+  for (const Symbol& symbol : bare_symbols(signature.results))
+    values.emplace(symbol, symbol.fresh());
   return emit(Call{callee, substitute(signature.results, values)}, arguments);
 }
 
@@ -187,7 +188,8 @@ Value Builder::add_param(const Type& type) {
 Region Builder::close(Values results) {
   expect_in_scope(results);
   Scope& scope = scopes_.back();
-  Region region{std::move(scope.params), std::move(scope.binds),
+  Region region{std::move(scope.params),
+                std::move(scope.binds),
                 {std::move_iterator(scope.nodes.begin()), std::move_iterator(scope.nodes.end())},
                 std::move(results)};
   scopes_.pop_back();

@@ -152,9 +152,7 @@ class Rules {
     return sized_result(x.dtype, shape);
   }
 
-  Types operator()(const Gather& /*op*/) const {
-    return result(tensor(0).dtype, indexed_shape(1));
-  }
+  Types operator()(const Gather& /*op*/) const { return result(tensor(0).dtype, indexed_shape(1)); }
 
   Types operator()(const Scatter& op) const {
     const Type& x = tensor(0);
@@ -202,7 +200,8 @@ class Rules {
     const Dims& x = tensor(0).shape;
     const Dims& w = tensor(1).shape;
     if (x.size() < 2 || x.size() != w.size()) {
-      fail("the input {} and the filter {} need one rank, of 2 or more", to_string(x), to_string(w));
+      fail("the input {} and the filter {} need one rank, of 2 or more", to_string(x),
+           to_string(w));
     }
     const size_t spatial = x.size() - 2;
     expect_per_axis(spatial, op.strides, op.dilations, op.input_dilations, op.low, op.high);
@@ -364,7 +363,8 @@ class Rules {
 
   const Type& tensor(size_t i) const {
     if (i >= operands_.size()) fail("operand {} is missing", i);
-    if (!operands_[i].is_tensor()) fail("operand {} is {}, not a tensor", i, to_string(operands_[i]));
+    if (!operands_[i].is_tensor())
+      fail("operand {} is {}, not a tensor", i, to_string(operands_[i]));
     return operands_[i];
   }
 
@@ -421,7 +421,8 @@ class Rules {
 
   static void expect_positive(const Ints& numbers) {
     for (const int64_t number : numbers) {
-      if (number <= 0) fail("sizes, strides, dilations and groups must be positive, not {}", number);
+      if (number <= 0)
+        fail("sizes, strides, dilations and groups must be positive, not {}", number);
     }
   }
 

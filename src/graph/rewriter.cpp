@@ -23,7 +23,8 @@ Values Rewriter::splice(const Region& region, const Values& arguments) {
 
 Values Rewriter::copy(const Node& node, const Op& op, const Values& operands) {
   const auto body = [&](size_t i) -> Builder::Body {
-    return [this, &region = node.regions[i]](const Values& params) { return splice(region, params); };
+    return
+        [this, &region = node.regions[i]](const Values& params) { return splice(region, params); };
   };
   const auto carried = [&](size_t count) { return translate(part(node.results, 0, count)); };
   return std::visit(
@@ -35,7 +36,9 @@ Values Rewriter::copy(const Node& node, const Op& op, const Values& operands) {
           [&](const Composite& composite) { return to_.composite(composite, operands, body(0)); },
           [&](const If&) { return to_.branch(operands[0], body(0), body(1)); },
           [&](const While&) { return to_.loop(operands, body(0), body(1), carried(SIZE_MAX)); },
-          [&](const Scan& scan) { return to_.scan(scan, operands, body(0), carried(scan.carries)); },
+          [&](const Scan& scan) {
+            return to_.scan(scan, operands, body(0), carried(scan.carries));
+          },
           [&](const auto&) { return to_.emit(op, operands); },
       },
       op);
@@ -53,7 +56,8 @@ void Rewriter::bind(const Values& old_values, const Symbols& symbols, const Valu
   ensure(old_values.size() == new_values.size(), "a rewrite changed the number of values");
   for (size_t i = 0; i < old_values.size(); ++i) values_[id(old_values[i])] = new_values[i];
   if (symbols.empty()) return;
-  for (const auto& [symbol, dim] : match(symbols, from_.types_of(old_values), to_.types(new_values))) {
+  for (const auto& [symbol, dim] :
+       match(symbols, from_.types_of(old_values), to_.types(new_values))) {
     define(symbol, dim);
   }
 }

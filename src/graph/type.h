@@ -11,6 +11,8 @@
 
 namespace minitvm::ir {
 
+using minitvm::to_string;  // which the overloads below would hide
+
 /// The C interface has room for this many axes.
 inline constexpr size_t kMaxRank = 16;
 
@@ -28,7 +30,9 @@ struct Type {
   Types elements;  // of a tuple
 
   static Type tensor(DataType dtype, Dims shape) { return {Kind::Tensor, dtype, std::move(shape)}; }
-  static Type tuple(Types elements) { return {.kind = Kind::Tuple, .elements = std::move(elements)}; }
+  static Type tuple(Types elements) {
+    return {.kind = Kind::Tuple, .elements = std::move(elements)};
+  }
   static Type pack() { return {.kind = Kind::Pack}; }
 
   bool is_tensor() const { return kind == Kind::Tensor; }
