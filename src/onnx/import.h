@@ -1,0 +1,25 @@
+#pragma once
+
+#include <minitvm/tensor.h>
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "graph/ir.h"
+
+namespace minitvm::onnx {
+
+/// Translates a serialised ModelProto, and keeps no pointer into it. External data is looked for
+/// in `folder`. Throws Error for a model that is damaged, invalid or not supported.
+ir::Module import_model(std::span<const std::byte> bytes,
+                        const std::optional<std::filesystem::path>& folder);
+
+/// The tensor in a serialised TensorProto, as in a `.pb` file.
+Tensor read_tensor(std::span<const std::byte> bytes);
+/// Its name, which may be empty.
+std::string read_tensor_name(std::span<const std::byte> bytes);
+
+}  // namespace minitvm::onnx
