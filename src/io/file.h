@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace minitvm::io {
+
+/// A file's contents, mapped read-only. Copies share the mapping.
+class MappedFile {
+ public:
+  /// Throws Error, naming the path and the cause, unless it is a readable file.
+  explicit MappedFile(const std::filesystem::path& path);
+
+  std::span<const std::byte> bytes() const { return {data_.get(), size_}; }
+  std::string_view text() const { return {reinterpret_cast<const char*>(data_.get()), size_}; }
+
+ private:
+  std::shared_ptr<const std::byte> data_;
+  size_t size_ = 0;
+};
+
+/// A file that appears whole or not at all: it is written under a temporary name in the
+/// destination's folder, and removed again unless it is committed.
+class PendingFile {
+ public:
+  /// Throws Error, naming the destination and the cause, if it cannot be written.
+  explicit PendingFile(std::filesystem::path destination);
+  PendingFile(const PendingFile&) = delete;
+  PendingFile& operator=(const PendingFile&) = delete;
+  ~PendingFile();
+
+  /// The temporary file, which starts empty.
+  const std::filesystem::path& path() const { return temporary_; }
+
+  void append(std::string_view contents);
+  void commit();
+
+ private:
+  std::filesystem::path destination_;
+  std::filesystem::path resolved_;  // the destination, with symbolic links followed
+  std::filesystem::path temporary_;
+  bool committed_ = false;
+};
+
+void write_atomically(const std::filesystem::path& path, std::string_view contents);
+
+}  // namespace minitvm::io
