@@ -1,0 +1,36 @@
+#include <minitvm/graph.h>
+
+#include "graph/ir.h"
+
+namespace minitvm {
+namespace {
+
+TensorInfo info_of(const std::string& name, const ir::Type& type) {
+  const auto extent = [](const Dim& dim) {
+    return dim.as_constant() ? Extent(dim.constant_term()) : Extent(to_string(dim));
+  };
+  return {name, type.dtype, map_each(type.shape, extent)};
+}
+
+}  // namespace
+
+Graph::Graph(ir::Module module) : module_(std::make_shared<const ir::Module>(std::move(module))) {}
+
+std::vector<TensorInfo> Graph::inputs() const {
+  std::vector<TensorInfo> infos;
+  for (size_t i = 0; i < module_->inputs.size(); ++i) {
+    const ir::Input& input = module_->inputs[i];
+    if (!input.weight) infos.push_back(info_of(input.name, module_->entry().signature.params[i]));
+  }
+  return infos;
+}
+
+std::vector<TensorInfo> Graph::outputs() const {
+  std::vector<TensorInfo> infos;
+  for (size_t i = 0; i < module_->outputs.size(); ++i) {
+    infos.push_back(info_of(module_->outputs[i], module_->entry().signature.results[i]));
+  }
+  return infos;
+}
+
+}  // namespace minitvm
