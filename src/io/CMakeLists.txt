@@ -1,1 +1,2 @@
-minitvm_folder()
+find_library(ZIP_LIBRARY zip REQUIRED)
+minitvm_folder(${ZIP_LIBRARY})

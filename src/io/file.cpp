@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <random>
 #include <string>
@@ -40,14 +42,6 @@ class Descriptor {
 
 std::string last_system_error() { return std::generic_category().message(errno); }
 
-[[noreturn]] void cannot_read(const fs::path& path, std::string_view cause) {
-  fail("cannot read '{}': {}", path.string(), cause);
-}
-
-[[noreturn]] void cannot_write(const fs::path& path, std::string_view cause) {
-  fail("cannot write '{}': {}", path.string(), cause);
-}
-
 /// Renaming onto a link or a device would replace it, where the user meant to write through it.
 fs::path resolve_destination(const fs::path& path) {
   std::error_code error;
@@ -62,6 +56,19 @@ fs::path resolve_destination(const fs::path& path) {
 }
 
 }  // namespace
+
+void cannot_read(const fs::path& path, std::string_view cause) {
+  fail("cannot read '{}': {}", path.string(), cause);
+}
+
+void cannot_write(const fs::path& path, std::string_view cause) {
+  fail("cannot write '{}': {}", path.string(), cause);
+}
+
+bool has_extension(const fs::path& path, std::string_view extension) {
+  return std::ranges::equal(path.extension().native(), extension,
+                            [](unsigned char a, char b) { return std::tolower(a) == b; });
+}
 
 MappedFile::MappedFile(const fs::path& path) {
   const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // opening a pipe would wait for a writer

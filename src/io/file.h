@@ -1,5 +1,7 @@
 #pragma once
 
+#include <minitvm/error.h>
+
 #include <cstddef>
 #include <filesystem>
 #include <memory>
@@ -7,6 +9,22 @@
 #include <string_view>
 
 namespace minitvm::io {
+
+[[noreturn]] void cannot_read(const std::filesystem::path& path, std::string_view cause);
+[[noreturn]] void cannot_write(const std::filesystem::path& path, std::string_view cause);
+
+/// Whatever its case. `extension` is in lower case, with its dot.
+bool has_extension(const std::filesystem::path& path, std::string_view extension);
+
+/// Returns `parse()`, and names the file in any Error that it throws.
+template <class Parse>
+auto reading(const std::filesystem::path& path, const Parse& parse) {
+  try {
+    return parse();
+  } catch (const Error& error) {
+    cannot_read(path, error.what());
+  }
+}
 
 /// A file's contents, mapped read-only. Copies share the mapping.
 class MappedFile {

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <minitvm/tensor.h>
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace minitvm::io {
+
+struct NamedArray {
+  std::string name;
+  Tensor tensor;
+
+  bool operator==(const NamedArray&) const = default;
+};
+
+/// Whether a file's first bytes are those of a zip archive, which an `.npz` file is.
+bool looks_like_zip(std::string_view contents);
+
+/// The arrays in the archive's order. They may be stored or compressed.
+std::vector<NamedArray> read_npz(const std::filesystem::path& path);
+
+/// The names must differ. The arrays are stored, as floats hardly compress.
+void write_npz(const std::filesystem::path& path, const std::vector<NamedArray>& arrays);
+
+}  // namespace minitvm::io
