@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/binding.h"
 #include "graph/infer.h"
 
 namespace minitvm::ir {
@@ -118,6 +119,7 @@ Values Builder::branch(Value condition, const Body& if_true, const Body& if_fals
 
 Values Builder::call(const std::string& callee, const Signature& signature,
                      const Values& arguments) {
+  expect_in_scope(arguments);
   const Types given = types(arguments);
   if (!same_structure(signature.params, given)) {
     fail("'{}' takes {}, not {}", callee, to_string(signature.params), to_string(given));
@@ -175,7 +177,6 @@ Function Builder::finish(std::string name, const Values& results,
 }
 
 Value Builder::add_param(const Type& type) {
-  if (type.rank() > kMaxRank) fail("rank {} is above the limit of {}", type.rank(), kMaxRank);
   Scope& scope = scopes_.back();
   const Symbols bound = new_symbols({type});
   append(scope.binds, bound);
@@ -238,17 +239,7 @@ void Builder::expect_in_scope(const Values& values) const {
 }
 
 Symbols Builder::new_symbols(const Types& types) const {
-  Symbols bound = bare_symbols(types);
-  std::erase_if(bound, [&](const Symbol& symbol) { return in_scope(symbol); });
-  for (const Dim& extent : extents_of(types)) {
-    if (never(at_most(0, extent))) fail("{} has a negative extent", to_string(types));
-    for (const Symbol& symbol : symbols_of(extent)) {
-      if (!in_scope(symbol) && !contains(bound, symbol)) {
-        fail("the size '{}' must first be an extent on its own", symbol.name());
-      }
-    }
-  }
-  return bound;
+  return ir::new_symbols(types, [&](const Symbol& symbol) { return in_scope(symbol); });
 }
 
 /// The types with other symbols in place of those that are not in scope.
@@ -264,6 +255,7 @@ void Builder::expect_fit(const Types& expected, const Types& given, const Substi
                                     what + " have the extents {}, not {}");
   if (never(fit.condition)) throw Error(describe(fit));
   require(fit);
+  for (const auto& [symbol, extent] : values) require(within_range(extent, symbol));
 }
 
 }  // namespace minitvm::ir
