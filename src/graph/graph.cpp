@@ -1,6 +1,6 @@
 #include <minitvm/graph.h>
 
-#include "graph/ir.h"
+#include "graph/text.h"
 
 namespace minitvm {
 namespace {
@@ -32,5 +32,7 @@ std::vector<TensorInfo> Graph::outputs() const {
   }
   return infos;
 }
+
+std::string Graph::text() const { return ir::print(*module_); }
 
 }  // namespace minitvm
