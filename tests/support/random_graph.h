@@ -1,0 +1,26 @@
+#pragma once
+
+#include <minitvm/tensor.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/ir.h"
+
+namespace minitvm::ir {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+struct RandomProgram {
+  Module module;
+  /// Each gives every input that is no weight. Symbolic extents differ from set to set.
+  std::vector<NamedTensors> input_sets;
+};
+
+/// A small program that runs without error on each of its input sets. It is well conditioned there:
+/// an implementation that sums in another order, fuses multiplies with adds, and is off by a few
+/// units in the last place in exp and its kin still gives outputs that are `close`.
+RandomProgram random_program(int seed);
+
+}  // namespace minitvm::ir
