@@ -1,0 +1,86 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "nn/array.h"
+#include "onnx/scope.h"
+
+namespace minitvm::onnx {
+
+/// A node of the model, as the function that builds its operator sees it. Whatever is required and
+/// missing, or of the wrong kind, throws Error.
+class Node {
+ public:
+  /// `given` has an array for each input that is not left out.
+  Node(const Scope& scope, const proto::Node& node, const nn::Arrays& given);
+
+  const proto::Node& message() const { return node_; }
+  const Scope& scope() const { return scope_; }
+  ir::Builder& builder() const { return scope_.context().builder; }
+  int64_t opset() const { return scope_.context().opset; }
+
+  size_t output_count() const { return node_.outputs.size(); }
+  bool wants_output(size_t i) const { return i < output_count() && !node_.outputs[i].empty(); }
+
+  // ---- Inputs as tensors
+
+  bool has_input(size_t i) const { return optional_input(i).has_value(); }
+  std::optional<nn::Array> optional_input(size_t i) const;
+  nn::Array operator[](size_t i) const;
+  nn::Arrays inputs(size_t first = 0) const;
+  /// An input with one element, as a tensor of rank 0.
+  nn::Array scalar_input(size_t i) const;
+
+  // ---- Inputs as numbers. A weight that one is taken from can no longer be overridden.
+
+  /// What is known of the elements of an input.
+  const Contents& contents(size_t i) const;
+  /// Integers. Those that are not known yet are read at run time.
+  Dims dims(size_t i) const;
+  Dim dim(size_t i) const;
+  /// Integers that must be known now.
+  Ints constants(size_t i) const;
+  /// The elements, if all are known and hold however the model is called. This fixes no weight.
+  std::optional<std::vector<Known>> certain_contents(size_t i) const;
+  /// The same for an input that is one number.
+  std::optional<Scalar> certain_number(size_t i) const;
+
+  // ---- Attributes
+
+  bool has(std::string_view name) const { return node_.attributes.contains(name); }
+
+  template <class T>
+  const T& get(std::string_view name) const {
+    const auto found = node_.attributes.find(name);
+    if (found == node_.attributes.end()) fail("the attribute '{}' is missing", name);
+    const T* value = std::get_if<T>(&found->second);
+    if (value == nullptr) fail("the attribute '{}' has the wrong type", name);
+    return *value;
+  }
+
+  int64_t integer(std::string_view name, int64_t otherwise) const;
+  bool flag(std::string_view name, bool otherwise = false) const;
+  double number(std::string_view name, double otherwise) const;
+  Ints integers(std::string_view name, const Ints& otherwise) const;
+  Tensor tensor(std::string_view name) const;
+  /// A string that must be one of `choices`, and by default is the first.
+  std::string_view choice(std::string_view name,
+                          const std::vector<std::string_view>& choices) const;
+
+  /// Integers that older opsets give as an attribute and newer ones as input `i`; by default none.
+  Ints constants(std::string_view name, size_t i) const;
+  Dims dims(std::string_view name, size_t i) const;
+
+ private:
+  const Binding& binding(size_t i) const;
+
+  const Scope& scope_;
+  const proto::Node& node_;
+  std::vector<std::optional<nn::Array>> inputs_;
+};
+
+}  // namespace minitvm::onnx

@@ -1,0 +1,211 @@
+#include <algorithm>
+
+#include "graph/infer.h"
+#include "nn/movement.h"
+#include "onnx/ops/table.h"
+
+namespace minitvm::onnx {
+namespace {
+
+/// A body for the builder, from one on arrays.
+ir::Builder::Body on_arrays(const Node& n, const std::function<Arrays(const Arrays&)>& body) {
+  return [&n, body](const ir::Values& params) {
+    return nn::values_of(body(nn::arrays_of(n.builder(), params)));
+  };
+}
+
+Arrays run(const Node& n, std::string_view attribute, const Arrays& arguments, size_t outputs) {
+  const auto& graph = n.get<proto::Graph>(attribute);
+  if (graph.outputs.size() != outputs) {
+    fail("its {} has {} outputs, not {}", attribute, graph.outputs.size(), outputs);
+  }
+  return n.scope().import_subgraph(graph, arguments);
+}
+
+Arrays branch(const Node& n) {
+  const auto take = [&](bool condition) {
+    return run(n, condition ? "then_branch" : "else_branch", {}, n.output_count());
+  };
+  // Exporters branch on shapes, and the branch that is not taken often makes no sense for them.
+  if (const auto known = n.certain_number(0)) return take(known->bits() != 0);
+  const auto body = [&](bool condition) {
+    return on_arrays(n, [&, condition](const Arrays& /*none*/) { return take(condition); });
+  };
+  return nn::arrays_of(n.builder(),
+                       n.builder().branch(n.scalar_input(0).value(), body(true), body(false)));
+}
+
+// ---- Loop
+
+/// One turn of a Loop's body.
+struct Turn {
+  Array again;
+  Arrays carries;
+  Arrays slices;
+};
+
+Turn turn(const Node& n, const Array& count, const Arrays& carries) {
+  if (n.output_count() < carries.size()) fail("it has fewer outputs than it carries values");
+  const Array going = nn::scalar(n.builder(), 1, DataType::Bool);
+  const Arrays results = run(n, "body", joined({count, going}, carries), 1 + n.output_count());
+  return {reshape(results[0], {}), part(results, 1, 1 + carries.size()),
+          part(results, 1 + carries.size())};
+}
+
+/// Whether only the trip count ends the loop, as in what exporters write for a `for`.
+bool is_counted(const Node& n) {
+  if (!n.has_input(0)) return false;
+  if (!n.has_input(1)) return true;
+  const auto& body = n.get<proto::Graph>("body");
+  const auto first = n.certain_number(1);
+  if (!first || first->bits() == 0 || body.inputs.size() < 2 || body.outputs.empty()) return false;
+  std::string_view name = body.outputs[0].name;
+  for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
+    if (node->op_type == "Identity" && node->inputs.size() == 1 && contains(node->outputs, name)) {
+      name = node->inputs[0];
+    }
+  }
+  return name == body.inputs[1].name || name == n.message().inputs[1];
+}
+
+/// The types of the slices that a Loop stacks. Extents that only the body knows are 0.
+struct SliceTypes {
+  ir::Types types;
+  bool are_known = true;
+};
+
+SliceTypes slice_types(const Node& n) {
+  if (n.output_count() <= n.inputs(2).size()) return {};
+  ir::Builder& builder = n.builder();
+  const auto slices = [&](const Arrays& count) { return turn(n, count[0], n.inputs(2)).slices; };
+  const ir::Region trial =
+      builder.region({ir::Type::tensor(DataType::Int64, {})}, on_arrays(n, slices));
+  Symbols inner;
+  for (const ir::Node& node : trial.nodes) append(inner, node.binds);
+  const ir::Types types = builder.types(trial.results);
+  const Dims extents = map_each(ir::extents_of(types), [&](const Dim& extent) {
+    const auto is_mentioned = [&](const Symbol& symbol) { return mentions(extent, symbol); };
+    return std::ranges::any_of(inner, is_mentioned) ? Dim(0) : extent;
+  });
+  return {ir::with_extents(types, extents), extents == ir::extents_of(types)};
+}
+
+Arrays counted_loop(const Node& n) {
+  const Arrays first = n.inputs(2);
+  const ir::Scan op{std::ssize(first), max(n.dim(0), 0)};
+  const auto body = [&](const Arrays& params) {
+    const Turn next = turn(n, params.back(), part(params, 0, first.size()));
+    return joined(next.carries, next.slices);
+  };
+  const Arrays operands = joined(first, {nn::iota(n.builder(), op.length)});
+  return nn::arrays_of(n.builder(),
+                       n.builder().scan(op, nn::values_of(operands), on_arrays(n, body)));
+}
+
+/// Writes a slice at `place` in a stack whose room doubles, so that a long loop takes linear time.
+Array push(const Node& n, const Array& stack, const Dim& place, const Array& slice) {
+  const Dim& room = stack.extent(0);
+  ir::Require fits = ir::equal_extents(slice.shape(), part(stack.shape(), 1),
+                                       "one turn gives the shape {} and an earlier one {}");
+  fits.condition = fits.condition | at_most(room, 0);
+  n.builder().require(fits);
+  const Array settled = reshape(stack, joined({room}, slice.shape()));
+  const auto as_it_is = [&](const Arrays& /*none*/) { return Arrays{settled}; };
+  const auto doubled = [&](const Arrays& /*none*/) {
+    return Arrays{pad(settled, 0, 0, room + 1, nn::scalar(n.builder(), 0, stack.dtype()))};
+  };
+  const Array has_room = less(nn::scalar(n.builder(), place), room);
+  const Array roomy(n.builder(), n.builder().branch(has_room.value(), on_arrays(n, as_it_is),
+                                                    on_arrays(n, doubled))[0]);
+  return nn::emit(ir::UpdateSlice{joined({place}, Dims(slice.rank(), 0))},
+                  {roomy, unsqueeze(slice, {0})});
+}
+
+/// The state is the count of turns, whether to go on, the carries, and a stack for each slice.
+Arrays open_loop(const Node& n, const ir::Types& slices) {
+  ir::Builder& builder = n.builder();
+  const Array going = n.has_input(1) ? n.scalar_input(1) : nn::scalar(builder, 1, DataType::Bool);
+  Arrays first = joined({nn::scalar(builder, 0), going}, n.inputs(2));
+  const size_t stacks = first.size();
+  for (const ir::Type& type : slices) {
+    first.push_back(nn::full(builder, joined({0}, type.shape), Scalar::from_int(type.dtype, 0)));
+  }
+  const auto turns = [&](const Arrays& state) {
+    return builder.read(state[0].value(), {0, kMaxExtent});
+  };
+  const auto test = [&](const Arrays& state) {
+    return Arrays{n.has_input(0) ? state[1] & less(state[0], n.scalar_input(0)) : state[1]};
+  };
+  const auto body = [&](const Arrays& state) {
+    const Turn next = turn(n, state[0], part(state, 2, stacks));
+    Arrays results = joined({state[0] + 1, is_counted(n) ? state[1] : next.again}, next.carries);
+    for (size_t i = 0; i < slices.size(); ++i) {
+      results.push_back(push(n, state[stacks + i], turns(state), next.slices[i]));
+    }
+    return results;
+  };
+  Arrays last = nn::arrays_of(
+      builder, builder.loop(nn::values_of(first), on_arrays(n, test), on_arrays(n, body)));
+  const Dim count = slices.empty() ? 0 : turns(last);
+  for (size_t i = stacks; i < last.size(); ++i) last[i] = slice(last[i], 0, 0, count);
+  return part(last, 2);
+}
+
+Arrays loop(const Node& n) {
+  const SliceTypes slices = slice_types(n);
+  return is_counted(n) && slices.are_known ? counted_loop(n) : open_loop(n, slices.types);
+}
+
+// ---- Scan
+
+Ints per_sequence(const Node& n, std::string_view name, size_t count) {
+  Ints values = n.integers(name, Ints(count, 0));
+  if (values.size() != count) fail("'{}' has {} values, not {}", name, values.size(), count);
+  return values;
+}
+
+Arrays scan(const Node& n) {
+  if (n.opset() < 9) fail("its form in opset 8 is not supported");
+  Arrays operands = n.inputs();
+  const int64_t sequences = n.get<int64_t>("num_scan_inputs");
+  if (sequences < 1 || sequences > std::ssize(operands)) fail("num_scan_inputs is {}", sequences);
+  const size_t carries = operands.size() - sequences;
+  if (n.output_count() < carries) fail("it has fewer outputs than it carries values");
+  const auto oriented = [](const Array& x, int64_t reverse) {
+    return reverse != 0 ? flip(x, {0}) : x;
+  };
+
+  const Ints input_axes = per_sequence(n, "scan_input_axes", sequences);
+  const Ints input_directions = per_sequence(n, "scan_input_directions", sequences);
+  for (int64_t i = 0; i < sequences; ++i) {
+    Array& operand = operands[carries + i];
+    operand = oriented(move_axis(operand, input_axes[i], 0), input_directions[i]);
+  }
+  const ir::Scan op{static_cast<int64_t>(carries), operands[carries].extent(0)};
+  const auto body = [&](const Arrays& params) { return run(n, "body", params, n.output_count()); };
+  Arrays results =
+      nn::arrays_of(n.builder(), n.builder().scan(op, nn::values_of(operands), on_arrays(n, body)));
+
+  const Ints output_axes = per_sequence(n, "scan_output_axes", results.size() - carries);
+  const Ints output_directions = per_sequence(n, "scan_output_directions", output_axes.size());
+  for (size_t i = 0; i < output_axes.size(); ++i) {
+    Array& result = results[carries + i];
+    result = move_axis(oriented(result, output_directions[i]), 0, output_axes[i]);
+  }
+  return results;
+}
+
+}  // namespace
+
+Operators control_operators() {
+  return {
+      {"If", 1, "else_branch then_branch", branch},
+      {"Loop", kVariadic, "body", loop},
+      {"Scan", kVariadic,
+       "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+       "scan_output_directions",
+       scan},
+  };
+}
+
+}  // namespace minitvm::onnx

@@ -1,0 +1,102 @@
+// Operators that make a tensor from attributes and sizes.
+
+#include <algorithm>
+#include <array>
+
+#include "nn/indexing.h"
+#include "nn/movement.h"
+#include "onnx/ops/table.h"
+#include "onnx/tensor.h"
+
+namespace minitvm::onnx {
+namespace {
+
+Tensor floats(Shape shape, const std::vector<double>& values) {
+  return Tensor::of(std::move(shape),
+                    map_each(values, [](double x) { return static_cast<float>(x); }));
+}
+
+Tensor constant_value(const Node& n) {
+  if (n.has("value_int")) return Tensor::of({}, Ints{n.get<int64_t>("value_int")});
+  if (n.has("value_float")) return floats({}, {n.get<double>("value_float")});
+  if (n.has("value_ints")) {
+    const Ints& values = n.get<Ints>("value_ints");
+    return Tensor::of({std::ssize(values)}, values);
+  }
+  if (n.has("value_floats")) {
+    const auto& values = n.get<std::vector<double>>("value_floats");
+    return floats({std::ssize(values)}, values);
+  }
+  return n.tensor("value");
+}
+
+Array constant_of_shape(const Node& n) {
+  const Tensor value = n.has("value") ? n.tensor("value") : floats({}, {0});
+  if (value.size() != 1) fail("the value has {} elements, not one", value.size());
+  return nn::full(n.builder(), n.dims(0), element(value, 0));
+}
+
+Array shape_of(const Node& n) {
+  const auto rank = static_cast<int64_t>(n[0].rank());
+  const auto bound = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
+  const int64_t start = bound(n.integer("start", 0));
+  const int64_t end = std::max(start, bound(n.integer("end", rank)));
+  return nn::vector_of(n.builder(), part(n[0].shape(), start, end));
+}
+
+Dim range_length(const Node& n) {
+  const auto delta = n.certain_number(2);
+  if (delta && delta->to_double() == 0) fail("delta is 0");
+  if (is_integer(n[0].dtype()) && delta) {
+    return max(-floordiv(n.dim(0) - n.dim(1), delta->to_int()), 0);
+  }
+  // The specification's formula, in the operands' own precision.
+  const auto real = [&](const Array& x) {
+    return is_float(x.dtype()) ? widen(x) : cast(x, DataType::Float64);
+  };
+  const auto start = n.certain_number(0);
+  const auto limit = n.certain_number(1);
+  if (start && limit && delta) {
+    const DataType dtype = widened(delta->dtype());
+    const Scalar span = evaluate(ScalarOp::Sub, std::array{limit->cast(dtype), start->cast(dtype)});
+    const Scalar steps = evaluate(ScalarOp::Div, std::array{span, delta->cast(dtype)});
+    return max(evaluate(ScalarOp::Ceil, std::array{steps}).to_int(), 0);
+  }
+  const Array step = real(n.scalar_input(2));
+  const Dim is_zero = n.builder().read(cast(equal(step, 0), DataType::Int64).value(), {0, 1});
+  n.builder().require({equal(is_zero, 0), "delta is 0"});
+  const Array steps = ceil((real(n.scalar_input(1)) - real(n.scalar_input(0))) / step);
+  return n.builder().read(cast(steps, DataType::Int64).value(), {0, kMaxExtent});
+}
+
+Array range(const Node& n) {
+  const DataType dtype = n[0].dtype();
+  const Array counts = cast(nn::iota(n.builder(), range_length(n)), widened(dtype));
+  return cast(counts * widen(n.scalar_input(2)) + widen(n.scalar_input(0)), dtype);
+}
+
+Array eye_like(const Node& n) {
+  if (n[0].rank() != 2) fail("{} is no matrix", to_string(n[0].type()));
+  const Array row = nn::coordinate(n.builder(), n[0].shape(), 0);
+  const Array column = nn::coordinate(n.builder(), n[0].shape(), 1);
+  const DataType dtype = n.has("dtype") ? to_data_type(n.get<int64_t>("dtype")) : n[0].dtype();
+  return cast(equal(column - row, n.integer("k", 0)), dtype);
+}
+
+}  // namespace
+
+Operators source_operators() {
+  return {
+      {"Constant", 0, "value value_float value_floats value_int value_ints",
+       [](const Node& n) { return nn::constant(n.builder(), constant_value(n)); }},
+      {"ConstantOfShape", 1, "value", constant_of_shape},
+      {"EyeLike", 1, "dtype k", eye_like},
+      {"Range", 3, "stash_type", range},
+      {"Shape", 1, "end start", shape_of},
+      {"Size", 1, "", [](const Node& n) { return nn::scalar(n.builder(), product(n[0].shape())); }},
+  };
+}
+
+}  // namespace minitvm::onnx

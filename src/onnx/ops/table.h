@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "nn/array.h"
+#include "onnx/node.h"
+
+namespace minitvm::onnx {
+
+using nn::Array;
+using nn::Arrays;
+
+inline constexpr size_t kVariadic = SIZE_MAX;
+
+/// An operator of the standard domain, in all its versions.
+struct Operator {
+  std::string_view name;
+  size_t max_inputs = 0;
+  /// Separated by spaces. Any other is refused: it may be a newer opset's, and change the answer.
+  std::string_view attributes;
+  std::variant<Array (*)(const Node&), Arrays (*)(const Node&)> build;
+
+  Arrays apply(const Node& node) const;
+};
+
+using Operators = std::vector<Operator>;
+
+/// Null if the node's operator is not supported.
+const Operator* find_operator(const proto::Node& node);
+
+// One file each.
+Operators activation_operators();
+Operators control_operators();
+Operators elementwise_operators();
+Operators indexing_operators();
+Operators normalization_operators();
+Operators product_operators();
+Operators quantization_operators();
+Operators reduction_operators();
+Operators resize_operators();
+Operators shape_operators();
+Operators source_operators();
+Operators window_operators();
+
+}  // namespace minitvm::onnx

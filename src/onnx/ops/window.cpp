@@ -1,0 +1,142 @@
+#include "onnx/ops/window.h"
+
+#include <algorithm>
+
+#include "nn/math.h"
+#include "nn/reduction.h"
+#include "onnx/ops/table.h"
+
+namespace minitvm::onnx {
+namespace {
+
+Ints spatial_axes(const Array& x) {
+  if (x.rank() < 2) fail("{} has no batch and channel axes", to_string(x.type()));
+  return sequence(2, x.rank());
+}
+
+Ints per_axis(const Node& n, std::string_view name, size_t count, int64_t least) {
+  Ints values = n.integers(name, Ints(count, least));
+  if (values.size() != count) fail("'{}' has {} values, not {}", name, values.size(), count);
+  if (std::ranges::any_of(values, [&](int64_t value) { return value < least; })) {
+    fail("'{}' is {}, and no value may be below {}", name, to_string(values), least);
+  }
+  return values;
+}
+
+std::string_view auto_pad(const Node& n) {
+  return n.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+}
+
+/// With the padding that is given explicitly.
+nn::Sliding given_sliding(const Node& n, const Array& x, const Dims& window) {
+  const size_t spatial = spatial_axes(x).size();
+  if (window.size() != spatial) {
+    fail("the window {} does not fit {}", to_string(window), to_string(x.type()));
+  }
+  Dims pads = to_dims(per_axis(n, "pads", 2 * spatial, 0));
+  if (auto_pad(n) == "VALID") pads.assign(2 * spatial, 0);
+  return {per_axis(n, "strides", spatial, 1), per_axis(n, "dilations", spatial, 1),
+          part(pads, 0, spatial), part(pads, spatial)};
+}
+
+/// Shares padding between the ends of an axis. Any that is negative goes to the far end.
+void share_padding(const Node& n, nn::Sliding& sliding, size_t i, const Dim& total) {
+  sliding.low[i] = floordiv(max(total, 0) + (auto_pad(n) == "SAME_UPPER" ? 0 : 1), 2);
+  sliding.high[i] = total - sliding.low[i];
+}
+
+nn::Sliding sliding_of(const Node& n, const Array& x, const Dims& window) {
+  nn::Sliding sliding = given_sliding(n, x, window);
+  for (size_t i = 0; auto_pad(n).starts_with("SAME") && i < window.size(); ++i) {
+    const Dim& extent = x.shape()[i + 2];
+    const Dim last_start = (ceildiv(extent, sliding.strides[i]) - 1) * sliding.strides[i];
+    share_padding(n, sliding, i,
+                  last_start + nn::window_span(window[i], sliding.dilations[i]) - extent);
+  }
+  return sliding;
+}
+
+Dims window_of(const Array& filter) { return pick(filter.shape(), spatial_axes(filter)); }
+
+Array transposed_convolution(const Node& n) {
+  const Dims window = window_of(n[1]);
+  nn::Sliding sliding = given_sliding(n, n[0], window);
+  const Ints extra = per_axis(n, "output_padding", window.size(), 0);
+  Ints wanted = n.integers("output_shape", {});
+  if (wanted.size() == n[0].rank()) wanted = part(wanted, 2);
+  if (!wanted.empty() && wanted.size() != window.size()) {
+    fail("'output_shape' has {} values, not {}", wanted.size(), window.size());
+  }
+  for (size_t i = 0; i < window.size(); ++i) {
+    const Dim& extent = n[0].shape()[i + 2];
+    const Dim whole = (extent - 1) * sliding.strides[i] +
+                      nn::window_span(window[i], sliding.dilations[i]) + extra[i];
+    if (!wanted.empty()) {
+      share_padding(n, sliding, i, whole - wanted[i]);
+    } else if (auto_pad(n).starts_with("SAME")) {
+      share_padding(n, sliding, i, whole - extent * sliding.strides[i]);
+    }
+    sliding.high[i] += -extra[i];
+  }
+  return conv_transpose(n[0], n[1], n.optional_input(2), sliding, n.integer("group", 1));
+}
+
+nn::Pooling pooling_of(const Node& n) {
+  const Ints& sizes = n.get<Ints>("kernel_shape");
+  return {sizes, sliding_of(n, n[0], to_dims(sizes)),
+          n.flag("ceil_mode") && !auto_pad(n).starts_with("SAME")};
+}
+
+Arrays max_pooling(const Node& n) {
+  const Array result = max_pool(n[0], pooling_of(n));
+  if (!n.wants_output(1)) return {result};
+  if (n.flag("storage_order")) fail("column-major indices (storage_order=1) are not supported");
+  return {result, max_pool_positions(n[0], pooling_of(n))};
+}
+
+Array lp_norm(const Node& n, const std::function<Array(const Array&)>& add_up) {
+  const auto p = static_cast<double>(n.integer("p", 2));
+  return cast(power(add_up(power(abs(widen(n[0])), p)), 1 / p), n[0].dtype());
+}
+
+Array lp_pooling(const Node& n) {
+  return lp_norm(n, [&](const Array& x) { return sum_pool(x, pooling_of(n)); });
+}
+
+Array global_lp_pooling(const Node& n) {
+  return lp_norm(n, [](const Array& x) { return sum(x, spatial_axes(x), nn::Keep::Axes); });
+}
+
+}  // namespace
+
+Array convolve(const Node& n, const Array& x, const Array& filter, const std::optional<Array>& bias,
+               std::optional<DataType> accumulator) {
+  return conv(x, filter, bias, sliding_of(n, x, window_of(filter)), n.integer("group", 1),
+              accumulator);
+}
+
+Operators window_operators() {
+  return {
+      {"AveragePool", 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
+       [](const Node& n) {
+         return average_pool(n[0], pooling_of(n), n.flag("count_include_pad"));
+       }},
+      {"Conv", 3, "auto_pad dilations group kernel_shape pads strides",
+       [](const Node& n) { return convolve(n, n[0], n[1], n.optional_input(2)); }},
+      {"ConvTranspose", 3,
+       "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
+       transposed_convolution},
+      {"GlobalAveragePool", 1, "",
+       [](const Node& n) { return mean(n[0], spatial_axes(n[0]), nn::Keep::Axes); }},
+      {"GlobalLpPool", 1, "p", global_lp_pooling},
+      {"GlobalMaxPool", 1, "",
+       [](const Node& n) {
+         return reduce(ScalarOp::Max, n[0], spatial_axes(n[0]), nn::Keep::Axes);
+       }},
+      {"LpPool", 1, "auto_pad ceil_mode dilations kernel_shape p pads strides", lp_pooling},
+      {"MaxPool", 1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
+       max_pooling},
+  };
+}
+
+}  // namespace minitvm::onnx

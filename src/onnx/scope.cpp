@@ -1,0 +1,164 @@
+#include "onnx/scope.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "onnx/node.h"
+#include "onnx/ops/table.h"
+#include "onnx/tensor.h"
+
+namespace minitvm::onnx {
+namespace {
+
+ir::Composite identity_of(const proto::Node& node) {
+  ir::Composite op{fmt::format("onnx.{}", node.op_type)};
+  for (const auto& [name, attribute] : node.attributes) {
+    const auto setting = [&, name = name]() -> ir::Setting& {
+      return op.settings[std::string(name)];
+    };
+    std::visit(Overloaded{[&](int64_t value) { setting() = value; },
+                          [&](double value) { setting() = value; },
+                          [&](std::string_view value) { setting() = std::string(value); },
+                          [&](const Ints& values) { setting() = values; },
+                          [&](const std::vector<double>& values) { setting() = values; },
+                          [](const auto& /*tensor or graph*/) {}},
+               attribute);
+  }
+  return op;
+}
+
+bool has_effects(const ir::Region& region) {
+  bool found = false;
+  ir::for_each_node(region, [&](const ir::Node& node) {
+    found = found || node.is<ir::Require>() || !node.binds.empty();
+  });
+  return found;
+}
+
+/// The positions of the parameters that the region computes with.
+Ints used_params(const ir::Region& region) {
+  std::set<ir::Value> used(region.results.begin(), region.results.end());
+  for (const ir::Node& node : region.nodes) {
+    for (const ir::Value value : ir::uses_of(node)) used.insert(value);
+  }
+  Ints positions = sequence(0, region.params.size());
+  std::erase_if(positions, [&](int64_t i) { return !used.contains(region.params[i]); });
+  return positions;
+}
+
+/// A node is built as a region before anything is emitted, since most shape arithmetic turns out
+/// to need no node at all.
+ir::Region build_region(const Scope& scope, const proto::Node& node, const ir::Types& params) {
+  ir::Builder& builder = scope.context().builder;
+  return builder.region(params, [&](const ir::Values& values) {
+    const Node view(scope, node, nn::arrays_of(builder, values));
+    const nn::Arrays results = find_operator(node)->apply(view);
+    for (size_t i = results.size(); i < node.outputs.size(); ++i) {
+      if (view.wants_output(i)) fail("output {} is not supported", i);
+    }
+    return nn::values_of(part(results, 0, node.outputs.size()));
+  });
+}
+
+}  // namespace
+
+std::string source_of(const proto::Node& node, size_t position) {
+  return node.name.empty() ? fmt::format("{}_{}", node.op_type, position) : std::string(node.name);
+}
+
+void Scope::define(std::string_view name, Binding binding) {
+  if (!name.empty() && !bindings_.emplace(name, std::move(binding)).second) {
+    fail("'{}' is defined twice", name);
+  }
+}
+
+const Binding& Scope::find(std::string_view name) const {
+  if (const auto found = bindings_.find(name); found != bindings_.end()) return found->second;
+  if (outer_ == nullptr) fail("'{}' is no input, initializer or output of an earlier node", name);
+  return outer_->find(name);
+}
+
+nn::Arrays Scope::import_nodes(const proto::Graph& graph) {
+  ir::Builder& builder = context_.builder;
+  const std::string outer_source = builder.source;
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    const std::string source = builder.source = source_of(graph.nodes[i], i);
+    try {
+      import_node(graph.nodes[i]);
+    } catch (const Error& error) {
+      std::string_view message = error.what();
+      if (message.starts_with(source + ": ")) message.remove_prefix(source.size() + 2);
+      fail("node '{}' ({}): {}", source, graph.nodes[i].op_type, message);
+    }
+  }
+  builder.source = outer_source;
+  return map_each(graph.outputs, [&](const proto::ValueInfo& output) {
+    return nn::Array(builder, value_of(find(output.name)));
+  });
+}
+
+nn::Arrays Scope::import_subgraph(const proto::Graph& graph, const nn::Arrays& arguments) const {
+  if (graph.inputs.size() != arguments.size()) {
+    fail("its graph has {} inputs, not {}", graph.inputs.size(), arguments.size());
+  }
+  Scope inner(context_, this);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    inner.define(graph.inputs[i].name, {arguments[i].type(), arguments[i].value()});
+  }
+  for (const proto::Tensor& initializer : graph.initializers) {
+    const Tensor tensor = to_tensor(initializer, context_.folder);
+    Binding binding{.type = ir::Type::tensor(tensor.dtype(), to_dims(tensor.shape())),
+                    .contents = contents_of(tensor)};
+    if (!binding.contents) binding.value = nn::constant(context_.builder, tensor).value();
+    inner.define(initializer.name, std::move(binding));
+  }
+  return inner.import_nodes(graph);
+}
+
+void Scope::import_node(const proto::Node& node) {
+  ir::Builder& builder = context_.builder;
+  Ints given = sequence(0, node.inputs.size());
+  std::erase_if(given, [&](int64_t i) { return node.inputs[i].empty(); });
+  const std::vector<Binding> inputs =
+      map_each(given, [&](int64_t i) { return find(node.inputs[i]); });
+  ir::Region region = build_region(*this, node, map_each(inputs, std::mem_fn(&Binding::type)));
+
+  if (region.nodes.empty()) {
+    for (size_t i = 0; i < region.results.size(); ++i) {
+      const ir::Value result = region.results[i];
+      const size_t input = index_of(region.params, result);
+      define(node.outputs[i],
+             input < inputs.size() ? inputs[input] : Binding{builder.type(result), result});
+    }
+    return;
+  }
+
+  const Ints used = used_params(region);
+  const std::vector<Binding> operands = pick(inputs, used);
+  region.params = pick(region.params, used);
+  const ir::Types types = builder.types(region.results);
+  const std::vector<Contents> contents =
+      propagate(builder, region, map_each(operands, std::mem_fn(&Binding::contents)));
+  std::set<size_t> weights;
+  for (const Binding& operand : operands)
+    weights.insert(operand.weights.begin(), operand.weights.end());
+
+  ir::Values values;
+  if (!weights.empty() || !std::ranges::all_of(contents, is_complete) || has_effects(region)) {
+    ir::Composite op = identity_of(node);
+    if (pick(given, used) != sequence(0, used.size())) op.settings["operands"] = pick(given, used);
+    values = builder.emit(op, map_each(operands, [&](const Binding& x) { return value_of(x); }),
+                          moved(std::move(region)));
+  }
+  for (size_t i = 0; i < types.size(); ++i) {
+    define(node.outputs[i], {types[i], values.empty() ? std::nullopt : std::optional(values[i]),
+                             contents[i], contents[i] ? weights : std::set<size_t>()});
+  }
+}
+
+ir::Value Scope::value_of(const Binding& binding) const {
+  if (binding.value) return *binding.value;
+  return materialize(context_.builder, binding.type, binding.contents).value();
+}
+
+}  // namespace minitvm::onnx

@@ -1,0 +1,131 @@
+#include "onnx/tensor.h"
+
+#include <charconv>
+#include <cstring>
+#include <fstream>
+
+#include "base/checked.h"
+#include "base/data_type.h"
+#include "base/scalar.h"
+
+namespace minitvm::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string name_of_unsupported(int64_t code) {
+  static const std::map<int64_t, std::string> kNames{{0, "undefined"},     {8, "string"},
+                                                     {14, "complex64"},    {15, "complex128"},
+                                                     {17, "float8e4m3fn"}, {18, "float8e4m3fnuz"},
+                                                     {19, "float8e5m2"},   {20, "float8e5m2fnuz"},
+                                                     {21, "uint4"},        {22, "int4"},
+                                                     {23, "float4e2m1"},   {24, "float8e8m0"},
+                                                     {25, "uint2"},        {26, "int2"}};
+  const auto found = kNames.find(code);
+  return found == kNames.end() ? fmt::format("number {}", code) : found->second;
+}
+
+/// Found before anything is allocated, so that a damaged shape cannot ask for all of memory.
+int64_t element_count(const Shape& shape) {
+  int64_t count = 1;
+  for (const int64_t extent : shape) {
+    if (extent < 0) fail("the shape {} has a negative extent", to_string(shape));
+    count = checked_mul(count, extent);
+  }
+  return count;
+}
+
+std::optional<int64_t> external_number(const proto::Tensor& message, std::string_view key) {
+  const auto found = message.external_data.find(key);
+  if (found == message.external_data.end()) return std::nullopt;
+  const std::string_view text = found->second;
+  int64_t number = -1;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
+  if (end != text.data() + text.size() || number < 0) {
+    fail("'{}' is no {} of external data", text, key);
+  }
+  return number;
+}
+
+/// Symbolic links may lead anywhere, as model caches are made of them.
+fs::path external_path(const proto::Tensor& message, const std::optional<fs::path>& folder) {
+  const auto found = message.external_data.find("location");
+  if (found == message.external_data.end()) fail("its external data has no location");
+  const fs::path location(found->second);
+  if (location.is_absolute() || contains(location, fs::path("..")) ||
+      contains(found->second, '\0')) {
+    fail("its external data, '{}', is outside the model's folder", location.c_str());
+  }
+  if (!folder) {
+    fail("its data is in the file '{}', so the model must be loaded by its path", found->second);
+  }
+  return *folder / location;
+}
+
+Tensor read_external(const proto::Tensor& message, DataType dtype, int64_t bytes,
+                     const fs::path& path) {
+  std::error_code error;
+  const auto size = static_cast<int64_t>(fs::file_size(path, error));
+  if (error) fail("cannot read its data from '{}': {}", path.string(), error.message());
+  const int64_t offset = external_number(message, "offset").value_or(0);
+  const int64_t length = external_number(message, "length").value_or(bytes);
+  if (length != bytes) fail("it has {} bytes of data, not {}", length, bytes);
+  if (offset > size - bytes) {
+    fail("'{}' is cut off: it has {} bytes, not {} from {} on", path.string(), size, bytes, offset);
+  }
+  Tensor tensor(dtype, message.shape);
+  std::ifstream file(path, std::ios::binary);
+  if (!file.seekg(offset).read(static_cast<char*>(tensor.data()), bytes)) {
+    fail("cannot read its data from '{}'", path.string());
+  }
+  return tensor;
+}
+
+Tensor copy_elements(const proto::Tensor& message, const std::optional<fs::path>& folder) {
+  const DataType dtype = to_data_type(message.data_type);
+  const int64_t count = element_count(message.shape);
+  const int64_t bytes = checked_mul(count, size_of(dtype));
+  if (message.is_external) {
+    return read_external(message, dtype, bytes, external_path(message, folder));
+  }
+  if (message.raw_data && message.elements.empty()) {
+    const std::string_view raw = *message.raw_data;
+    if (std::ssize(raw) != bytes) fail("it has {} bytes of data, not {}", raw.size(), bytes);
+    Tensor tensor(dtype, message.shape);
+    std::memcpy(tensor.data(), raw.data(), raw.size());
+    return tensor;
+  }
+  if (std::ssize(message.elements) != count) {
+    fail("it has {} elements, not {}", message.elements.size(), count);
+  }
+  Tensor tensor(dtype, message.shape);
+  for (int64_t i = 0; i < count; ++i) {
+    set_element(tensor, i, Scalar::from_bits(dtype, message.elements[i]));
+  }
+  return tensor;
+}
+
+}  // namespace
+
+DataType to_data_type(int64_t code) {
+  for (const DataType dtype : kDataTypes) {
+    if (static_cast<int64_t>(dtype) == code) return dtype;
+  }
+  fail("the data type {} is not supported", name_of_unsupported(code));
+}
+
+Tensor to_tensor(const proto::Tensor& message, const std::optional<fs::path>& folder) {
+  try {
+    Tensor tensor = copy_elements(message, folder);
+    if (tensor.dtype() == DataType::Bool) {
+      // Compiled code relies on each being 0 or 1.
+      for (int64_t i = 0; i < tensor.size(); ++i) set_element(tensor, i, element(tensor, i));
+    }
+    return tensor;
+  } catch (const Error& error) {
+    if (message.name.empty()) fail("a tensor: {}", error.what());
+    fail("the tensor '{}': {}", message.name, error.what());
+  }
+}
+
+}  // namespace minitvm::onnx

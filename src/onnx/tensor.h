@@ -1,0 +1,18 @@
+#pragma once
+
+#include <minitvm/tensor.h>
+
+#include <filesystem>
+#include <optional>
+
+#include "onnx/proto.h"
+
+namespace minitvm::onnx {
+
+/// Throws Error for a type that MiniTVM does not have.
+DataType to_data_type(int64_t code);
+
+/// A copy of the elements. External ones are read from a file in or below `folder`.
+Tensor to_tensor(const proto::Tensor& message, const std::optional<std::filesystem::path>& folder);
+
+}  // namespace minitvm::onnx
