@@ -1,16 +1,12 @@
 #pragma once
 
-#include <minitvm/tensor.h>
+#include <minitvm/executable.h>
 
-#include <map>
-#include <string>
 #include <vector>
 
 #include "graph/ir.h"
 
 namespace minitvm::ir {
-
-using NamedTensors = std::map<std::string, Tensor>;
 
 struct RandomProgram {
   Module module;
