@@ -4,5 +4,6 @@
 #include <minitvm/error.h>
 #include <minitvm/executable.h>
 #include <minitvm/graph.h>
+#include <minitvm/graph_builder.h>
 #include <minitvm/target.h>
 #include <minitvm/tensor.h>

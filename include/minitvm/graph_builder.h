@@ -1,0 +1,103 @@
+#pragma once
+
+#include <minitvm/graph.h>
+#include <minitvm/operations.h>
+#include <minitvm/tensor.h>
+#include <minitvm/value.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+namespace minitvm {
+
+/// Builds a Graph from the functions in operations.h:
+///
+///     GraphBuilder b;
+///     Value x = b.input("x", DataType::Float32, {"batch", 3});
+///     b.output("y", softmax(matmul(x, b.weight("w", w)) * 0.5));
+///     Executable model = compile(b.build());
+///
+/// A value belongs to its builder and to the body that made it; using it elsewhere throws Error.
+/// One thread at a time may use a builder and its values.
+class GraphBuilder {
+ public:
+  /// Describes a branch, a step of a loop or a function. A loop's may be called more than once,
+  /// until it is known which extents change from step to step.
+  using Body = std::function<Values(const Values& parameters)>;
+  using Branch = std::function<Values()>;
+  using Test = std::function<Value(const Values& carries)>;
+
+  GraphBuilder();
+  GraphBuilder(GraphBuilder&&) noexcept;
+  GraphBuilder& operator=(GraphBuilder&&) noexcept;
+  ~GraphBuilder();
+
+  // ---- The graph's interface, which may be added to at any time outside bodies
+
+  /// Extents of one name are equal, and are known at run time.
+  Value input(const std::string& name, DataType dtype, const std::vector<Extent>& shape);
+  /// A named parameter, which is fixed when the graph is compiled. Its elements are copied.
+  Value weight(const std::string& name, const Tensor& value);
+  void output(const std::string& name, const Value& value);
+
+  /// The graph so far. The builder can go on, and build again.
+  Graph build() const;
+
+  /// Its elements are copied.
+  Value constant(const Tensor& value);
+  /// A scalar.
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  Value constant(T number) {
+    return constant(Tensor::of<T>({}, {number}));
+  }
+
+  // ---- Control flow. Bodies may use the values around them. Extents may differ between branches,
+  // and a carry's may change from step to step; types and ranks may not.
+
+  /// The results of one branch, chosen by a bool scalar.
+  Values cond(const Value& condition, const Branch& if_true, const Branch& if_false);
+  /// Replaces the carries by the body's results for as long as `test` gives a true bool scalar.
+  Values while_loop(const Values& carries, const Test& test, const Body& body);
+  /// Steps along the first axis of the sequences. The body takes the carries and then a slice of
+  /// each sequence, and gives the next carries and then any other tensors. The results are the last
+  /// carries, and then those others stacked, each at the place of its slice.
+  Values scan(const Values& carries, const Values& sequences, const Body& body,
+              bool reverse = false);
+
+  // ---- Functions. One that is declared can be called, from its own body too.
+
+  /// The names of sizes are the function's own. One that is only in `results` stands for a size
+  /// that the function decides.
+  void declare(const std::string& name, const std::vector<ValueType>& parameters,
+               const std::vector<ValueType>& results);
+  /// The body may use no value from outside.
+  void define(const std::string& name, const Body& body);
+  Values call(const std::string& name, const Values& arguments);
+
+  // ---- Records
+
+  Value tuple(const Values& elements);
+  Value element(const Value& tuple, size_t index);
+
+  /// With no fields, the null pack.
+  Value pack(const Values& fields);
+  /// The run fails unless the fields have these types; a new name takes the size that it meets. The
+  /// null pack gives zeros and null packs, and its new names are 0.
+  Values unpack(const Value& pack, const std::vector<ValueType>& types);
+  /// A bool scalar.
+  Value is_null(const Value& pack);
+
+ private:
+  struct State;
+  State& state() const;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace minitvm

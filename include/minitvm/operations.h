@@ -1,0 +1,133 @@
+#pragma once
+
+// Operations on the tensors of a GraphBuilder. Each adds to the graph that its operands are in, and
+// throws Error if they do not fit it; what depends on a named size is checked at run time instead.
+// Types are never mixed or converted implicitly. A negative axis counts from the end.
+
+#include <minitvm/value.h>
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace minitvm {
+
+// ---- Elementwise, with NumPy's broadcasting
+
+Value operator-(const Value& x);
+Value operator+(const Operand& a, const Operand& b);
+Value operator-(const Operand& a, const Operand& b);
+Value operator*(const Operand& a, const Operand& b);
+/// As in C++, integers truncate and the remainder takes the sign of `a`. An integer divisor of 0
+/// gives 0.
+Value operator/(const Operand& a, const Operand& b);
+Value operator%(const Operand& a, const Operand& b);
+
+/// Logical on bool, and bitwise on integers.
+Value operator~(const Value& x);
+Value operator&(const Operand& a, const Operand& b);
+Value operator|(const Operand& a, const Operand& b);
+Value operator^(const Operand& a, const Operand& b);
+
+Value equal(const Operand& a, const Operand& b);
+Value not_equal(const Operand& a, const Operand& b);
+Value less(const Operand& a, const Operand& b);
+Value less_equal(const Operand& a, const Operand& b);
+Value greater(const Operand& a, const Operand& b);
+Value greater_equal(const Operand& a, const Operand& b);
+/// At least one of the choices is a tensor.
+Value where(const Value& condition, const Operand& if_true, const Operand& if_false);
+
+/// NaN in either operand gives NaN.
+Value minimum(const Operand& a, const Operand& b);
+Value maximum(const Operand& a, const Operand& b);
+Value abs(const Value& x);
+Value relu(const Value& x);
+
+/// These take floats. `round` sends ties to even, and `gelu` is the exact one.
+Value pow(const Operand& base, const Operand& exponent);
+Value floor(const Value& x);
+Value ceil(const Value& x);
+Value round(const Value& x);
+Value sqrt(const Value& x);
+Value exp(const Value& x);
+Value log(const Value& x);
+Value sin(const Value& x);
+Value cos(const Value& x);
+Value tanh(const Value& x);
+Value erf(const Value& x);
+Value sigmoid(const Value& x);
+Value gelu(const Value& x);
+
+/// From floats to integers it truncates and saturates; between integers it wraps.
+Value cast(const Value& x, DataType dtype);
+
+// ---- Shapes and indices
+
+/// The extent of an axis, as an int64 scalar.
+Value length(const Value& x, int64_t axis);
+
+/// One extent may be -1, for whatever is left.
+Value reshape(const Value& x, const std::vector<Extent>& shape);
+Value broadcast_to(const Value& x, const std::vector<Extent>& shape);
+/// Axis i of the result is axis order[i] of x.
+Value transpose(const Value& x, const std::vector<int64_t>& order);
+/// Python's start:stop:step along one axis.
+Value slice(const Value& x, int64_t axis, std::optional<int64_t> start,
+            std::optional<int64_t> stop = std::nullopt, int64_t step = 1);
+Value concat(const Values& parts, int64_t axis);
+/// NumPy's `take`. An index that is out of range fails the run.
+Value gather(const Value& x, const Value& indices, int64_t axis = 0);
+
+// ---- Reductions. Without `axes` they are over every axis. The result has the type of x.
+
+Value sum(const Value& x);
+Value sum(const Value& x, const std::vector<int64_t>& axes, bool keep_axes = false);
+Value mean(const Value& x);
+Value mean(const Value& x, const std::vector<int64_t>& axes, bool keep_axes = false);
+Value prod(const Value& x);
+Value prod(const Value& x, const std::vector<int64_t>& axes, bool keep_axes = false);
+Value amin(const Value& x);
+Value amin(const Value& x, const std::vector<int64_t>& axes, bool keep_axes = false);
+Value amax(const Value& x);
+Value amax(const Value& x, const std::vector<int64_t>& axes, bool keep_axes = false);
+
+/// The int64 position of the first maximum.
+Value argmax(const Value& x, int64_t axis);
+Value cumsum(const Value& x, int64_t axis);
+
+// ---- Layers
+
+/// By NumPy's rules.
+Value matmul(const Value& a, const Value& b);
+Value softmax(const Value& x, int64_t axis = -1);
+/// Over as many of the last axes as `scale` has.
+Value layer_norm(const Value& x, const Value& scale,
+                 const std::optional<Value>& bias = std::nullopt, double epsilon = 1e-5);
+
+/// Each list has an element for every spatial axis, or none for the default.
+struct ConvOptions {
+  std::vector<int64_t> strides = {};
+  /// Zeros at both ends.
+  std::vector<int64_t> padding = {};
+  std::vector<int64_t> dilations = {};
+  int64_t groups = 1;
+};
+
+/// x is [batch, in, spatial...], the filter [out, in / groups, window...], and the bias [out].
+Value conv(const Value& x, const Value& filter, const std::optional<Value>& bias = std::nullopt,
+           const ConvOptions& options = {});
+
+struct PoolOptions {
+  /// By default the window's extents.
+  std::vector<int64_t> strides = {};
+  /// At both ends. It never counts towards a maximum or an average.
+  std::vector<int64_t> padding = {};
+};
+
+/// x is [batch, channels, spatial...].
+Value max_pool(const Value& x, const std::vector<int64_t>& window, const PoolOptions& options = {});
+Value average_pool(const Value& x, const std::vector<int64_t>& window,
+                   const PoolOptions& options = {});
+
+}  // namespace minitvm

@@ -1,0 +1,59 @@
+#pragma once
+
+// What stands behind the public GraphBuilder and its values.
+
+#include <minitvm/value.h>
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "nn/array.h"
+
+namespace minitvm::nn {
+
+/// The names by which users of one function know its sizes.
+class SizeNames {
+ public:
+  /// True of every number.
+  bool knows(const Extent& extent) const;
+  /// Throws Error for a name that is not known.
+  Dim find(const Extent& extent) const;
+  /// Here a name that is not known makes a new symbol.
+  ir::Type declare(const ValueType& type);
+  ir::Types declare(const std::vector<ValueType>& types);
+
+  /// The type as users see it. Each of its extents is known from then on.
+  ValueType publish(const ir::Type& type);
+
+  /// Forgets the names that were learnt since `earlier` was copied from this.
+  void restore(const SizeNames& earlier) { dims_ = earlier.dims_; }
+
+ private:
+  std::string name_of(const Symbol& symbol);
+
+  std::map<std::string, Dim> dims_;
+  std::map<Symbol, std::string> names_;
+};
+
+/// A function that is being built. Its values share it, so they may outlive their builder.
+struct Draft : std::enable_shared_from_this<Draft> {
+  ir::Builder builder;
+  SizeNames sizes;
+  /// False while another function is being defined, and for good once this one has ended.
+  bool is_open = true;
+
+  Value wrap(ir::Value value);
+  Values wrap(const ir::Values& values);
+  /// Throws Error for a value that cannot be used here and now.
+  ir::Value unwrap(const Value& value) const;
+  ir::Values unwrap(const Values& values) const;
+};
+
+}  // namespace minitvm::nn
+
+struct minitvm::Value::State {
+  std::shared_ptr<nn::Draft> draft;
+  ir::Value value;
+  ValueType type;
+};

@@ -1,0 +1,224 @@
+#include <minitvm/graph_builder.h>
+
+#include <cstring>
+#include <set>
+
+#include "base/error.h"
+#include "graph/verify.h"
+#include "nn/draft.h"
+
+namespace minitvm {
+namespace {
+
+constexpr std::string_view kEntryName = "main";
+
+/// Runs an action at the end of a block, however that ends.
+class AtExit {
+ public:
+  explicit AtExit(std::function<void()> action) : action_(std::move(action)) {}
+  AtExit(const AtExit&) = delete;
+  AtExit& operator=(const AtExit&) = delete;
+  ~AtExit() { action_(); }
+
+ private:
+  std::function<void()> action_;
+};
+
+struct Declaration {
+  ir::Signature signature;
+  /// Of the parameters' sizes.
+  nn::SizeNames sizes;
+  std::optional<ir::Function> definition;
+};
+
+Tensor copy_of(const Tensor& tensor) {
+  Tensor copy(tensor.dtype(), tensor.shape());
+  if (tensor.size() != 0) std::memcpy(copy.data(), tensor.data(), tensor.bytes());
+  return copy;
+}
+
+}  // namespace
+
+struct GraphBuilder::State {
+  /// The entry, or the function that is being defined.
+  std::shared_ptr<nn::Draft> draft = std::make_shared<nn::Draft>();
+  int open_bodies = 0;
+  std::vector<ir::Input> inputs;
+  std::set<std::string> input_names;
+  SymbolSet input_sizes;
+  std::vector<std::string> output_names;
+  ir::Values outputs;
+  std::map<std::string, Declaration> functions;
+
+  ~State() { draft->is_open = false; }
+
+  void expect_outside_bodies(std::string_view action) const {
+    if (open_bodies > 0) fail("{} cannot be called inside a branch, loop or function", action);
+  }
+
+  Value add_input(ir::Input input, const ValueType& type) {
+    if (input_names.contains(input.name)) fail("two inputs are named '{}'", input.name);
+    for (const Extent& extent : type.shape) {
+      if (!draft->sizes.knows(extent)) continue;
+      if (std::ranges::includes(input_sizes, symbols_of(draft->sizes.find(extent)))) continue;
+      fail("the input '{}' cannot have a size that the graph computes", input.name);
+    }
+    const ir::Type declared = draft->sizes.declare(type);
+    for (const Dim& extent : declared.shape) collect_symbols(extent, input_sizes);
+    const ir::Value param = draft->builder.parameter(declared);
+    input_names.insert(input.name);
+    inputs.push_back(std::move(input));
+    return draft->wrap(param);
+  }
+
+  ir::Builder::Body adapted(const Body& body) {
+    return [this, body](const ir::Values& params) {
+      const nn::SizeNames outer = draft->sizes;
+      ++open_bodies;
+      const AtExit leave([&] {
+        --open_bodies;
+        draft->sizes.restore(outer);
+      });
+      return draft->unwrap(body(draft->wrap(params)));
+    };
+  }
+
+  Declaration& function(const std::string& name) {
+    const auto found = functions.find(name);
+    if (found == functions.end()) fail("no function named '{}' has been declared", name);
+    return found->second;
+  }
+
+  Values emit(ir::Op op, const Values& operands) const {
+    return draft->wrap(draft->builder.emit(std::move(op), draft->unwrap(operands)));
+  }
+};
+
+GraphBuilder::GraphBuilder() : state_(std::make_unique<State>()) {}
+GraphBuilder::GraphBuilder(GraphBuilder&&) noexcept = default;
+GraphBuilder& GraphBuilder::operator=(GraphBuilder&&) noexcept = default;
+GraphBuilder::~GraphBuilder() = default;
+
+GraphBuilder::State& GraphBuilder::state() const {
+  if (!state_) fail("the builder has been moved from");
+  return *state_;
+}
+
+Value GraphBuilder::input(const std::string& name, DataType dtype,
+                          const std::vector<Extent>& shape) {
+  state().expect_outside_bodies("input");
+  return state().add_input({name}, ValueType::tensor(dtype, shape));
+}
+
+Value GraphBuilder::weight(const std::string& name, const Tensor& value) {
+  state().expect_outside_bodies("weight");
+  const std::vector<Extent> shape(value.shape().begin(), value.shape().end());
+  return state().add_input({name, copy_of(value)}, ValueType::tensor(value.dtype(), shape));
+}
+
+void GraphBuilder::output(const std::string& name, const Value& value) {
+  State& self = state();
+  self.expect_outside_bodies("output");
+  if (contains(self.output_names, name)) fail("two outputs are named '{}'", name);
+  if (value.type().kind != ValueType::Kind::Tensor) fail("the output '{}' is not a tensor", name);
+  self.outputs.push_back(self.draft->unwrap(value));
+  self.output_names.push_back(name);
+}
+
+Graph GraphBuilder::build() const {
+  const State& self = state();
+  self.expect_outside_bodies("build");
+  if (self.outputs.empty()) fail("the graph has no output");
+  ir::Builder entry = self.draft->builder;  // finishing empties a builder
+  ir::Module module{moved(entry.finish(std::string(kEntryName), self.outputs)), self.inputs,
+                    self.output_names};
+  for (const auto& [name, function] : self.functions) {
+    if (!function.definition) fail("the function '{}' is declared but not defined", name);
+    module.functions.push_back(*function.definition);
+  }
+  ir::verify(module);
+  return Graph(std::move(module));
+}
+
+Value GraphBuilder::constant(const Tensor& value) {
+  return state().emit(ir::Constant{copy_of(value)}, {})[0];
+}
+
+Values GraphBuilder::cond(const Value& condition, const Branch& if_true, const Branch& if_false) {
+  nn::Draft& draft = *state().draft;
+  const auto arm = [&](const Branch& branch) {
+    return state().adapted([&branch](const Values& /*none*/) { return branch(); });
+  };
+  return draft.wrap(draft.builder.branch(draft.unwrap(condition), arm(if_true), arm(if_false)));
+}
+
+Values GraphBuilder::while_loop(const Values& carries, const Test& test, const Body& body) {
+  nn::Draft& draft = *state().draft;
+  const auto check = state().adapted([&](const Values& params) { return Values{test(params)}; });
+  return draft.wrap(draft.builder.loop(draft.unwrap(carries), check, state().adapted(body)));
+}
+
+Values GraphBuilder::scan(const Values& carries, const Values& sequences, const Body& body,
+                          bool reverse) {
+  nn::Draft& draft = *state().draft;
+  if (sequences.empty() || sequences[0].shape().empty())
+    fail("scan needs a sequence to step along");
+  const ir::Scan op{std::ssize(carries), draft.builder.shape(draft.unwrap(sequences[0]))[0],
+                    reverse};
+  const ir::Values operands = draft.unwrap(joined(carries, sequences));
+  return draft.wrap(draft.builder.scan(op, operands, state().adapted(body)));
+}
+
+void GraphBuilder::declare(const std::string& name, const std::vector<ValueType>& parameters,
+                           const std::vector<ValueType>& results) {
+  state().expect_outside_bodies("declare");
+  if (name == kEntryName || state().functions.contains(name)) {
+    fail("there already is a function named '{}'", name);
+  }
+  Declaration function;
+  function.signature.params = function.sizes.declare(parameters);
+  function.signature.results = nn::SizeNames(function.sizes).declare(results);
+  state().functions.emplace(name, std::move(function));
+}
+
+void GraphBuilder::define(const std::string& name, const Body& body) {
+  State& self = state();
+  self.expect_outside_bodies("define");
+  Declaration& function = self.function(name);
+  if (function.definition) fail("the function '{}' is already defined", name);
+
+  const auto entry = std::exchange(self.draft, std::make_shared<nn::Draft>());
+  entry->is_open = false;
+  const AtExit return_to_entry([&] {
+    std::exchange(self.draft, entry)->is_open = false;
+    entry->is_open = true;
+  });
+  self.draft->sizes = function.sizes;
+  ir::Builder& builder = self.draft->builder;
+  const ir::Values params = map_each(function.signature.params,
+                                     [&](const ir::Type& type) { return builder.parameter(type); });
+  const ir::Values results = self.adapted(body)(params);
+  function.definition = builder.finish(name, results, function.signature.results);
+}
+
+Values GraphBuilder::call(const std::string& name, const Values& arguments) {
+  nn::Draft& draft = *state().draft;
+  const ir::Signature& signature = state().function(name).signature;
+  return draft.wrap(draft.builder.call(name, signature, draft.unwrap(arguments)));
+}
+
+Value GraphBuilder::tuple(const Values& elements) { return state().emit(ir::Tuple{}, elements)[0]; }
+
+Value GraphBuilder::element(const Value& tuple, size_t index) {
+  return state().emit(ir::Element{static_cast<int64_t>(index)}, {tuple})[0];
+}
+
+Value GraphBuilder::pack(const Values& fields) { return state().emit(ir::Pack{}, fields)[0]; }
+
+Values GraphBuilder::unpack(const Value& pack, const std::vector<ValueType>& types) {
+  return state().emit(ir::Unpack{state().draft->sizes.declare(types)}, {pack});
+}
+
+Value GraphBuilder::is_null(const Value& pack) { return state().emit(ir::IsNull{}, {pack})[0]; }
+
+}  // namespace minitvm
