@@ -1,6 +1,7 @@
 #include "nn/indexing.h"
 
 #include "base/error.h"
+#include "graph/infer.h"
 #include "nn/broadcast.h"
 #include "nn/math.h"
 #include "nn/movement.h"
@@ -78,7 +79,9 @@ Array checked_indices(const Array& indices, const Dim& extent) {
 
 Dim checked_index(ir::Builder& builder, const Dim& index, const Dim& extent) {
   const Condition inside = at_most(-extent, index) & at_most(index, extent - 1);
-  builder.require({inside, std::string(kOutOfRange), {index, extent}});
+  const ir::Require requirement{inside, std::string(kOutOfRange), {index, extent}};
+  if (never(inside)) throw Error(describe(requirement));
+  builder.require(requirement);
   return wrap_index(index, extent);
 }
 

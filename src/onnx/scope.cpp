@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/infer.h"
 #include "onnx/node.h"
 #include "onnx/ops/table.h"
 #include "onnx/tensor.h"
@@ -33,6 +34,16 @@ bool has_effects(const ir::Region& region) {
     found = found || node.is<ir::Require>() || !node.binds.empty();
   });
   return found;
+}
+
+/// The builder leaves these to run time in any region, since the run may not get there.
+void refuse_failed_requirements(const ir::Region& region) {
+  for (const ir::Node& node : region.nodes) {
+    const auto* requirement = node.as<ir::Require>();
+    if (requirement != nullptr && never(requirement->condition))
+      throw Error(describe(*requirement));
+    if (node.is<ir::Composite>()) refuse_failed_requirements(node.regions[0]);
+  }
 }
 
 /// The positions of the parameters that the region computes with.
@@ -122,6 +133,7 @@ void Scope::import_node(const proto::Node& node) {
   const std::vector<Binding> inputs =
       map_each(given, [&](int64_t i) { return find(node.inputs[i]); });
   ir::Region region = build_region(*this, node, map_each(inputs, std::mem_fn(&Binding::type)));
+  if (outer_ == nullptr) refuse_failed_requirements(region);
 
   if (region.nodes.empty()) {
     for (size_t i = 0; i < region.results.size(); ++i) {

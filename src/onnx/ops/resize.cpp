@@ -166,7 +166,7 @@ Array resize(const Node& n) {
   if (blends && n.flag("antialias")) fail("antialias is not supported");
   if (blends && !is_float(n[0].dtype()))
     fail("interpolating {} is not supported", name_of(n[0].dtype()));
-  transformation_of(n);  // refuses those that matter even where no size changes
+  transformation_of(n);  // those that are refused act even where no size changes
   Array x = blends ? widen(n[0]) : n[0];
   for (const Stretch& stretch : stretches_of(n)) x = resize_axis(n, x, stretch);
   return cast(x, n[0].dtype());
