@@ -1,0 +1,110 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/scalar_op.h"
+#include "symbolic/condition.h"
+#include "symbolic/shape.h"
+
+namespace minitvm::kernel {
+
+enum class Role : uint8_t {
+  Input,
+  Constant,  // an input whose elements are known at compile time
+  Output,
+  Updated,  // an output that starts with elements of its own
+  Local,    // one stage's result, for other stages; its layout belongs to the schedule
+};
+
+struct BufferInfo {
+  std::string name;
+  Role role = Role::Input;
+  DataType dtype = DataType::Float32;
+  Dims shape;
+};
+
+/// A dense, row-major array, identified by its address.
+using Buffer = std::shared_ptr<const BufferInfo>;
+using Buffers = std::vector<Buffer>;
+
+Buffer make_buffer(std::string name, Role role, DataType dtype, Dims shape);
+Dim bytes_of(const Buffer& buffer);
+
+/// An element of a buffer.
+struct Access {
+  Buffer buffer;
+  Dims index;
+
+  Dim position() const { return flatten(index, buffer->shape); }
+};
+
+struct Literal {
+  Scalar value;
+};
+/// A Dim as an int64.
+struct Index {
+  Dim dim;
+};
+struct Apply {
+  ScalarOp op;
+};
+/// By the rules of Scalar::cast.
+struct Convert {};
+/// The same bits.
+struct Reinterpret {};
+/// (if true, if false). Only the chosen one is evaluated, so a guard can protect a load.
+struct Guard {
+  Condition condition;
+};
+/// (position, body). The body with the index symbol bound to the position, or zero if that is
+/// outside the symbol's extent.
+struct Lookup {
+  Symbol symbol;
+};
+
+struct ExprNode;
+/// A scalar expression. Nodes are immutable and may be shared.
+using Expr = std::shared_ptr<const ExprNode>;
+using Exprs = std::vector<Expr>;
+
+struct ExprNode {
+  std::variant<Literal, Index, Access, Apply, Convert, Reinterpret, Guard, Lookup> kind;
+  DataType dtype;
+  Exprs operands;
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
+};
+
+Expr literal(Scalar value);
+Expr zero(DataType dtype);
+Expr index_value(Dim dim);
+Expr load(Buffer buffer, Dims index);
+Expr apply(ScalarOp op, Exprs operands);
+Expr convert(Expr value, DataType dtype);
+Expr reinterpret(Expr value, DataType dtype);
+Expr guard(const Condition& condition, Expr if_true, Expr if_false);
+Expr lookup(Symbol symbol, Expr position, Expr body);
+
+/// Visits each distinct node once, operands first.
+void for_each_node(const Expr& expr, const std::function<void(const ExprNode&)>& visit);
+
+/// Rebuilds from the leaves up, keeping what is shared shared.
+Expr transform(const Expr& expr, const std::function<Expr(const Expr&)>& rule);
+Expr replace_loads(const Expr& expr, const std::function<Expr(const Access&)>& rule);
+Expr substitute(const Expr& expr, const Substitution& values);
+
+std::vector<Access> loads_of(const Expr& expr);
+/// The positions of loads, the slacks of guards and the Dims used as values.
+Dims dims_of(const Expr& expr);
+/// Whether some part is evaluated only under a guard or lookup.
+bool is_conditional(const Expr& expr);
+
+}  // namespace minitvm::kernel
