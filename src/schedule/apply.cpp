@@ -1,0 +1,202 @@
+// Stages are placed from the last to the first, so when a stage's turn comes every load of it is
+// already in the tree, and the region to compute can be read off those loads.
+
+#include "schedule/apply.h"
+
+#include <algorithm>
+
+#include "schedule/prefetch.h"
+#include "schedule/stage_loops.h"
+#include "symbolic/bounds.h"
+
+namespace minitvm::schedule {
+namespace {
+
+using namespace kernel;
+
+/// The statements from the outside in, down to the last loop over `variable`. An earlier one
+/// would only set up a reduction's accumulators.
+std::vector<Stmt*> path_to(Block& block, const Symbol& variable) {
+  for (size_t i = block.size(); i-- > 0;) {
+    const auto* loop = block[i].as<For>();
+    if (loop != nullptr && loop->variable == variable) return {&block[i]};
+    const std::vector<Stmt*> rest = path_to(block[i].body, variable);
+    if (!rest.empty()) return joined({&block[i]}, rest);
+  }
+  return {};
+}
+
+std::vector<Access> loads_from(const Block& block, const Buffer& buffer) {
+  std::vector<Access> loads = loads_of(block);
+  std::erase_if(loads, [&](const Access& access) { return access.buffer != buffer; });
+  return loads;
+}
+
+SymbolSet indices_in(const Dim& dim) {
+  SymbolSet symbols = symbols_of(dim);
+  std::erase_if(symbols, std::not_fn(&Symbol::is_index));
+  return symbols;
+}
+
+/// The span of one axis that the loads read while the `fixed` variables stand still.
+Span span_read(const std::vector<Access>& loads, size_t axis, const SymbolSet& fixed) {
+  const Span whole{0, loads[0].buffer->shape[axis]};
+  std::optional<Dim> first;
+  std::optional<Dim> last;
+  for (const Access& access : loads) {
+    SymbolSet varying = indices_in(access.index[axis]);
+    std::erase_if(varying, [&](const Symbol& symbol) { return fixed.contains(symbol); });
+    const auto low = lower_bound(access.index[axis], varying);
+    const auto high = upper_bound(access.index[axis], varying);
+    if (!low || !high) return whole;
+    first = min(first.value_or(*low), *low);
+    last = max(last.value_or(*high), *high);
+  }
+  const Dim exact = *last - *first + 1;
+  const auto extent = upper_bound(exact, indices_in(exact));
+  if (!extent) return whole;
+  // A constant extent is worth an overhang, since it can be a register tile.
+  const bool is_linear = indices_in(exact).empty();
+  if (is_linear ? *first == 0 && !extent->as_constant() && is_at_most(whole.extent, *extent)
+                : !is_at_most(*extent, whole.extent)) {
+    return whole;
+  }
+  return {*first, max(*extent, 0)};
+}
+
+class Assembler {
+ public:
+  void place_at_root(const StagePlan& plan) {
+    const Buffer& target = plan.stage.target.buffer;
+    std::vector<Span> region;
+    if (target->role == Role::Local) {
+      region = map_each(target->shape, [](const Dim& extent) { return Span{0, extent}; });
+    }
+    nests_.push_back({.name = target->name, .params = {target}});
+    nests_.back().body = build(plan, region, target, {}, nests_.size() - 1);
+  }
+
+  void place_inside(const StagePlan& plan) {
+    const Buffer& target = plan.stage.target.buffer;
+    const auto [nest_index, path] = locate(plan.place->consumer, plan.place->loop);
+    Block& body = path.back()->body;
+    const std::vector<Access> loads = loads_from(body, target);
+    size_t everywhere = 0;
+    for (const Nest& nest : nests_) everywhere += loads_from(nest.body, target).size();
+    if (loads.size() != everywhere) {
+      refuse("{} is also read outside {}", target->name, path.back()->as<For>()->variable.name());
+    }
+    const auto* next = body.empty() ? nullptr : body[0].as<For>();
+    if (path.back()->as<For>()->mode == LoopMode::Vector ||
+        (next != nullptr && next->mode == LoopMode::Parallel)) {
+      refuse("{} cannot be computed in a vector loop or between parallel ones", target->name);
+    }
+    if (loads.empty()) return;
+
+    SymbolSet fixed;
+    std::vector<Condition> facts;
+    for (const Stmt* stmt : path) {
+      if (const auto* when = stmt->as<When>()) append(facts, open_parts(when->condition));
+      if (const auto* loop = stmt->as<For>()) {
+        fixed.insert(loop->variable);
+        append(facts, facts_[loop->variable]);
+      }
+    }
+    const auto region = map_each(sequence(0, target->shape.size()),
+                                 [&](int64_t axis) { return span_read(loads, axis, fixed); });
+    const Buffer storage = make_buffer(target->name, Role::Local, target->dtype,
+                                       map_each(region, std::mem_fn(&Span::extent)));
+    redirect(body, target, storage, region);
+    nests_[nest_index].locals.push_back(storage);
+    body = joined(build(plan, region, storage, facts, nest_index), body);
+  }
+
+  void prefetch(const Prefetch& step) {
+    add_prefetches(*locate(step.stage, step.loop).second.back(), step.buffer);
+  }
+
+  std::vector<Nest> finish() {
+    std::ranges::reverse(nests_);
+    for (Nest& nest : nests_) {
+      while (nest.body.size() == 1 && nest.body[0].as<For>() != nullptr &&
+             nest.body[0].as<For>()->mode == LoopMode::Parallel) {
+        nest.tasks.push_back(nest.body[0].as<For>()->variable);
+        nest.body = Block(std::move(nest.body[0].body));
+      }
+      for (const Access& access : loads_of(nest.body)) {
+        if (contains(nest.locals, access.buffer) || contains(nest.params, access.buffer)) continue;
+        nest.params.insert(nest.params.end() - 1, access.buffer);
+      }
+    }
+    return std::move(nests_);
+  }
+
+ private:
+  Block build(const StagePlan& plan, const std::vector<Span>& region, const Buffer& storage,
+              const std::vector<Condition>& facts, size_t nest_index) {
+    StageLoops made = make_loops(plan, region, storage, facts);
+    for (const auto& [name, record] : made.loops) {
+      loops_.emplace(std::pair(plan.stage.name(), name), std::pair(nest_index, record.variable));
+      facts_[record.variable] = record.facts;
+    }
+    for (const Symbol& size : sizes_of({plan.stage})) {
+      if (!contains(nests_[nest_index].sizes, size)) nests_[nest_index].sizes.push_back(size);
+    }
+    nests_[nest_index].work += flops_of(plan.stage) + product(extents_of(plan.stage.axes));
+    return std::move(made.block);
+  }
+
+  std::pair<size_t, std::vector<Stmt*>> locate(const Name& stage, const Name& loop) {
+    const auto found = loops_.find({stage, loop});
+    if (found == loops_.end()) refuse("{} has no loop {} to compute a producer in", stage, loop);
+    const auto& [nest_index, variable] = found->second;
+    return {nest_index, path_to(nests_[nest_index].body, variable)};
+  }
+
+  static void redirect(Block& block, const Buffer& from, const Buffer& to,
+                       const std::vector<Span>& region) {
+    const auto rebase = [&](const Access& access) {
+      if (access.buffer != from) return load(access.buffer, access.index);
+      Dims index = access.index;
+      for (size_t i = 0; i < index.size(); ++i) index[i] += -region[i].start;
+      return load(to, index);
+    };
+    for_each_stmt(block, [&](Stmt& stmt) {
+      if (auto* store = std::get_if<Store>(&stmt.kind)) {
+        store->value = replace_loads(store->value, rebase);
+      } else if (auto* index = std::get_if<DataIndex>(&stmt.kind)) {
+        index->position = replace_loads(index->position, rebase);
+      }
+    });
+  }
+
+  std::vector<Nest> nests_;
+  /// By stage and loop, the nest and the variable.
+  std::map<std::pair<Name, Name>, std::pair<size_t, Symbol>> loops_;
+  std::map<Symbol, std::vector<Condition>> facts_;
+};
+
+}  // namespace
+
+std::variant<std::vector<Nest>, Refusal> apply(const Kernel& kernel, const Schedule& schedule) {
+  try {
+    Plan plan(kernel);
+    for (const Step& step : schedule) plan.apply(step);
+    Assembler assembler;
+    for (auto stage = plan.stages().rbegin(); stage != plan.stages().rend(); ++stage) {
+      if (stage->place) {
+        assembler.place_inside(*stage);
+      } else {
+        assembler.place_at_root(*stage);
+      }
+    }
+    for (const Step& step : schedule) {
+      if (const auto* prefetch = std::get_if<Prefetch>(&step)) assembler.prefetch(*prefetch);
+    }
+    return assembler.finish();
+  } catch (const Illegal& illegal) {
+    return Refusal{illegal.what()};
+  }
+}
+
+}  // namespace minitvm::schedule

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "schedule/steps.h"
+
+namespace minitvm::schedule {
+
+struct Refusal {
+  std::string reason;
+};
+
+/// The nests that compute a kernel, in the order in which they run. Local buffers among their
+/// parameters pass from one to the next. An illegal schedule is routine in a search, so it gives a
+/// reason rather than an error.
+std::variant<std::vector<kernel::Nest>, Refusal> apply(const kernel::Kernel& kernel,
+                                                       const Schedule& schedule);
+
+}  // namespace minitvm::schedule

@@ -1,0 +1,177 @@
+// Elementwise work, and reductions along rows. Softmax and the norms come out as one pass over
+// memory, with each row's statistics computed while it is in the first-level cache.
+
+#include <algorithm>
+
+#include "schedule/default_rules.h"
+
+namespace minitvm::schedule {
+namespace {
+
+using namespace kernel;
+
+/// Elements in a task: enough to pay for finding its coordinates, few enough to share out evenly.
+constexpr int64_t kLeastTask = 256;
+constexpr int64_t kLongRow = 2048;
+
+void vectorize_along(Draft& draft, const Name& name) {
+  fuse_contiguous(draft, name, 0, AxisKind::Reduce, [&] { return dims_of(draft.stage(name)); });
+  const Axis axis = long_axes(draft.stage(name), AxisKind::Reduce).back();
+  // Several vectors of partial results hide the latency of combining.
+  int64_t width = draft.lanes(name);
+  for (int doubling = 0; doubling < 2; ++doubling) {
+    const bool leaves_tail = axis.extent().as_constant().value_or(0) % (width * 2) != 0;
+    if (estimate(axis.extent()) >= width * (leaves_tail ? 16 : 3)) width *= 2;
+  }
+  draft.plan.apply(Rfactor{name, axis.name(), width});
+
+  const Name parts = partial(name);
+  const Name lane = inner(axis.name());
+  const Names reduced = names_of(axes_of_kind(draft.stage(parts).axes, AxisKind::Reduce));
+  draft.plan.apply(Reorder{parts, joined(reduced, {lane})});
+  draft.annotate(parts, {lane}, LoopMode::Vector);
+  draft.annotate(name, {lane}, LoopMode::Vector);
+  const Axes spatial = axes_of_kind(draft.stage(name).axes, AxisKind::Spatial);
+  if (!spatial.empty()) draft.plan.apply(ComputeAt{parts, name, spatial.back().name()});
+  draft.scheduled.insert(parts);
+}
+
+/// A loop that could be parallel, and roughly how often it runs.
+struct Candidate {
+  Name name;
+  int64_t trips;
+};
+
+/// Vectorizes the stage past its first `fixed` axes. Gives the spatial loops that then lead it.
+std::vector<Candidate> vectorize(Draft& draft, const Name& name, size_t fixed, bool is_root) {
+  const bool along = reduces_along_vectors(draft, name);
+  if (along) {
+    vectorize_along(draft, name);
+  } else {
+    fuse_contiguous(draft, name, fixed, AxisKind::Spatial,
+                    [&] { return dims_of(draft.stage(name)); });
+  }
+  const Stage& stage = draft.stage(name);
+  const Axes spatial = axes_of_kind(stage.axes, AxisKind::Spatial);
+  auto leading =
+      map_each(spatial, [](const Axis& a) { return Candidate{a.name(), estimate(a.extent())}; });
+  Names trailing = names_of(stage.axes);
+  std::erase_if(trailing, [&](const Name& axis) { return contains(names_of(spatial), axis); });
+
+  if (!along && spatial.size() > fixed && spatial.back().extent() != 1 &&
+      (trailing.empty() || stride_of(stage.target.position(), spatial.back().symbol) == Dim(1))) {
+    const int64_t lanes = draft.lanes(name);
+    if (is_root && spatial.back().extent().range().high > kLongRow) {
+      const Candidate row = leading.back();
+      draft.plan.apply(Split{name, row.name, kLongRow / 2});
+      leading.back() = {outer(row.name), 1 + (row.trips / kLongRow * 2)};
+      leading.push_back({inner(row.name), std::min(row.trips, kLongRow / 2)});
+    }
+    draft.plan.apply(Split{name, leading.back().name, lanes});
+    trailing.push_back(inner(leading.back().name));
+    draft.annotate(name, {trailing.back()}, LoopMode::Vector);
+    leading.back() = {outer(leading.back().name), 1 + (leading.back().trips / lanes)};
+  }
+  const Names order = joined(map_each(leading, std::mem_fn(&Candidate::name)), trailing);
+  if (order != map_each(draft.plan[name].loops, std::mem_fn(&Loop::name))) {
+    draft.plan.apply(Reorder{name, order});
+  }
+  return leading;
+}
+
+bool reads_own_row(const Stage& consumer, const Stage& producer, size_t depth) {
+  const Axes row = part(consumer.axes, 0, depth);
+  const Dims& shape = producer.target.buffer->shape;
+  return shape.size() >= depth && part(shape, 0, depth) == extents_of(row) &&
+         std::ranges::all_of(loads_of(consumer), [&](const Access& access) {
+           return access.buffer != producer.target.buffer ||
+                  part(access.index, 0, depth) == coordinates_of(row);
+         });
+}
+
+/// The stages that can be computed, with nothing done twice, inside the root's first `depth` loops.
+Names row_members(const Draft& draft, const Name& root, size_t depth) {
+  Names members{root};
+  bool has_vectors = draft.stage(root).axes.size() > depth;
+  for (auto plan = draft.plan.stages().rbegin(); plan != draft.plan.stages().rend(); ++plan) {
+    const Stage& stage = plan->stage;
+    const auto shares_rows = [&](const Name& consumer) {
+      return contains(members, consumer) && reads_own_row(draft.stage(consumer), stage, depth);
+    };
+    const bool is_matrix_work = factors_of(stage) && !reduces_along_vectors(draft, stage.name());
+    if (stage.target.buffer->role == Role::Local && !draft.scheduled.contains(stage.name()) &&
+        !is_matrix_work && std::ranges::all_of(draft.plan.consumers(stage.name()), shares_rows)) {
+      members.push_back(stage.name());
+      has_vectors = has_vectors || reduces_along_vectors(draft, stage.name());
+    }
+  }
+  return has_vectors ? part(members, 1) : Names{};
+}
+
+}  // namespace
+
+bool reduces_along_vectors(const Draft& draft, const Name& name) {
+  const Stage& stage = draft.stage(name);
+  const Axes reduced = long_axes(stage, AxisKind::Reduce);
+  const Axes spatial = long_axes(stage, AxisKind::Spatial);
+  if (!stage.is_reduction() || reduced.empty() ||
+      estimate(reduced.back().extent()) < draft.lanes(name)) {
+    return false;
+  }
+  const auto is_dense_along = [&](const Axis& axis) {
+    return std::ranges::all_of(loads_of(stage), [&](const Access& access) {
+      const auto stride = stride_of(access.position(), axis.symbol);
+      return stride == Dim(0) || stride == Dim(1);
+    });
+  };
+  if (spatial.empty()) return true;
+  if (!is_dense_along(reduced.back()) || is_dense_along(spatial.back())) return false;
+  // A product repacks its strided factor instead, if each element is then used several times.
+  return !factors_of(stage) || std::ranges::any_of(loads_of(stage), [&](const Access& access) {
+    return access.buffer->role != Role::Constant &&
+           std::ranges::all_of(
+               spatial, [&](const Axis& a) { return mentions(access.position(), a.symbol); });
+  });
+}
+
+void schedule_inside(Draft& draft, const ComputeAt& place, size_t fixed) {
+  vectorize(draft, place.stage, fixed, false);
+  draft.plan.apply(place);
+  draft.scheduled.insert(place.stage);
+}
+
+void schedule_rows(Draft& draft, const Name& root) {
+  const Axes axes = draft.stage(root).axes;
+  const int64_t points = estimate(product(extents_of(axes)));
+  Names members;
+  size_t depth = 0;
+  for (size_t d = 1; d <= axes.size() && axes[d - 1].kind == AxisKind::Spatial; ++d) {
+    const bool is_one_large_row =
+        product(extents_of(part(axes, 0, d))) == 1 && points > kLongRow * kLongRow / kLeastTask;
+    const Names found = row_members(draft, root, d);
+    if (!found.empty() && found.size() >= members.size() && !is_one_large_row) {
+      members = found;
+      depth = d;
+    }
+  }
+
+  const std::vector<Candidate> leading = vectorize(draft, root, depth, depth == 0);
+  size_t parallel = depth;
+  if (depth == 0) {
+    // The outermost loop is always shared out, since an unknown extent may turn out large.
+    int64_t task = points;
+    for (const Candidate& loop : leading) task /= std::max<int64_t>(loop.trips, 1);
+    for (parallel = leading.size(); parallel > 1 && task < kLeastTask;) {
+      task = std::max<int64_t>(task, 1) * leading[--parallel].trips;
+    }
+    if (as_constants(extents_of(axes)) && points <= kLongRow) parallel = 0;
+  }
+  for (const Candidate& loop : part(leading, 0, parallel)) {
+    draft.annotate(root, {loop.name}, LoopMode::Parallel);
+  }
+  for (const Name& member : members) {
+    schedule_inside(draft, {member, root, leading[depth - 1].name}, depth);
+  }
+}
+
+}  // namespace minitvm::schedule

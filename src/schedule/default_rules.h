@@ -1,0 +1,54 @@
+#pragma once
+
+// The parts of the default schedule, one file for each shape of computation.
+
+#include <set>
+
+#include "base/machine.h"
+#include "schedule/plan.h"
+
+namespace minitvm::schedule {
+
+/// A plan that is being filled in, from the last stage to the first.
+struct Draft {
+  Plan plan;
+  const Machine& machine;
+  std::set<Name> scheduled;
+
+  const kernel::Stage& stage(const Name& name) const { return plan[name].stage; }
+  void annotate(const Name& stage, const Names& loops, kernel::LoopMode mode);
+  /// How many elements of the stage's widest type a vector holds.
+  int64_t lanes(const Name& name) const;
+  /// The Local stages, not yet scheduled, that only this one reads.
+  Names private_producers(const Name& name) const;
+};
+
+Names names_of(const kernel::Axes& axes);
+/// The axes of this kind that are longer than 1.
+kernel::Axes long_axes(const kernel::Stage& stage, kernel::AxisKind kind);
+
+/// Fuses neighbouring axes of one kind, from axis `first` on, wherever each of `dims` runs through
+/// the two as through one. The Dims are in terms of the stage's axes.
+void fuse_contiguous(Draft& draft, const Name& stage, size_t first, kernel::AxisKind kind,
+                     const std::function<Dims()>& dims);
+
+/// Whether a reduction's vectors should lie along its last reduction axis, as for the sum of a
+/// row, rather than across its last spatial axis.
+bool reduces_along_vectors(const Draft& draft, const Name& stage);
+
+/// Vectorizes a stage that is computed inside another, leaving its first `fixed` axes alone.
+void schedule_inside(Draft& draft, const ComputeAt& place, size_t fixed);
+
+/// A root stage, row by row, with the producers that work on the same rows.
+void schedule_rows(Draft& draft, const Name& root);
+
+/// `root` reads the reduction `sum` point for point, and gets it in register tiles. The first is
+/// for a sum of products in which one factor is shared along the vector, and says whether it is
+/// one.
+bool try_schedule_product(Draft& draft, const Name& root, const Name& sum);
+void schedule_windows(Draft& draft, const Name& root, const Name& sum);
+
+/// The size, at most `limit`, that cuts `count` into the fewest and most even parts.
+int64_t even_part(int64_t count, int64_t limit);
+
+}  // namespace minitvm::schedule

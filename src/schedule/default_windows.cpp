@@ -1,0 +1,79 @@
+// Reductions whose vectors lie across the last axis and share no factor: depthwise convolutions,
+// pooling, sums of columns. Neighbouring points form a register tile, so that overlapping windows
+// share their loads, and a padded copy of the input is made a few rows at a time, in the cache.
+
+#include <algorithm>
+
+#include "schedule/default_rules.h"
+
+namespace minitvm::schedule {
+
+using namespace kernel;
+
+void schedule_windows(Draft& draft, const Name& root, const Name& sum) {
+  constexpr int64_t kVectors = 4;  // across, in one task: whole cache lines
+  constexpr int64_t kPoints = 8;   // in a tile: enough to hide the latency of combining
+  constexpr int64_t kLeastRows = 4;
+
+  Axes axes = long_axes(draft.stage(sum), AxisKind::Spatial);
+  const auto take_last = [&]() -> std::optional<Axis> {
+    if (axes.empty()) return std::nullopt;
+    Axis last = axes.back();
+    axes.pop_back();
+    return last;
+  };
+  const Name c = take_last().value().name();
+  const std::optional<Axis> across = take_last();
+  const std::optional<Axis> down = take_last();
+  Names others = names_of(draft.stage(root).axes);
+  std::erase_if(others, [&](const Name& name) {
+    return name == c || (across && name == across->name()) || (down && name == down->name());
+  });
+  Names inputs = draft.private_producers(sum);
+  std::erase_if(inputs, [&](const Name& name) { return !down || draft.stage(name).combiner; });
+
+  const int64_t lanes = draft.lanes(sum);
+  draft.plan.apply(Split{root, c, lanes * kVectors});
+  draft.plan.apply(Split{root, inner(c), lanes});
+  Names tasks = others;
+  Names tiles;
+  Name copies = outer(inner(c));
+  if (across) {
+    draft.plan.apply(Split{root, across->name(), even_part(estimate(across->extent()), kPoints)});
+    (down ? tiles : tasks).push_back(outer(across->name()));
+    tiles.push_back(std::exchange(copies, inner(across->name())));
+  }
+  if (across && down) {
+    const int64_t row_bytes =
+        std::max<int64_t>(estimate(across->extent()), 1) * kVectors * draft.machine.vector_bytes;
+    const int64_t rows = std::max(draft.machine.l1_bytes / row_bytes, kLeastRows);
+    draft.plan.apply(Split{root, down->name(), even_part(estimate(down->extent()), rows)});
+    tasks.push_back(outer(down->name()));
+    tiles.insert(tiles.begin(), inner(down->name()));
+  }
+  tasks.push_back(outer(c));
+  draft.plan.apply(Reorder{root, joined(joined(tasks, tiles), {copies, inner(inner(c))})});
+  draft.annotate(root, tasks, LoopMode::Parallel);
+  draft.annotate(root, {copies}, LoopMode::Unrolled);
+  draft.annotate(root, {inner(inner(c))}, LoopMode::Vector);
+
+  draft.plan.apply(ComputeAt{sum, root, joined(tasks, tiles).back()});
+  draft.plan.apply(Split{sum, c, lanes});
+  const Axes reduced = axes_of_kind(draft.stage(sum).axes, AxisKind::Reduce);
+  const Names tile = across ? Names{across->name(), outer(c)} : Names{outer(c)};
+  if (down) others.push_back(down->name());
+  draft.plan.apply(
+      Reorder{sum, joined(joined(others, names_of(reduced)), joined(tile, {inner(c)}))});
+  draft.annotate(sum, tile, LoopMode::Unrolled);
+  draft.annotate(sum, {inner(c)}, LoopMode::Vector);
+  const Axes window = long_axes(draft.stage(sum), AxisKind::Reduce);
+  if (!window.empty() && window.back().extent().as_constant().value_or(INT64_MAX) < kPoints) {
+    draft.annotate(sum, {window.back().name()}, LoopMode::Unrolled);
+  }
+  for (const Name& input : inputs) {
+    const size_t rank = draft.stage(input).axes.size();
+    schedule_inside(draft, {input, root, tasks.back()}, rank - std::min<size_t>(rank, 1));
+  }
+}
+
+}  // namespace minitvm::schedule

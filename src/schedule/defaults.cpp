@@ -1,0 +1,119 @@
+#include "schedule/defaults.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+#include "schedule/default_rules.h"
+
+namespace minitvm::schedule {
+namespace {
+
+using namespace kernel;
+
+bool reads_point_for_point(const Stage& consumer, const Stage& producer) {
+  const Axes spatial = axes_of_kind(producer.axes, AxisKind::Spatial);
+  return names_of(spatial) == names_of(consumer.axes) &&
+         extents_of(spatial) == extents_of(consumer.axes) &&
+         std::ranges::all_of(loads_of(consumer), [&](const Access& access) {
+           return access.buffer != producer.target.buffer ||
+                  access.index == coordinates_of(consumer.axes);
+         });
+}
+
+bool suits_register_tiles(const Draft& draft, const Name& name) {
+  const Stage& stage = draft.stage(name);
+  return stage.is_reduction() && !long_axes(stage, AxisKind::Spatial).empty() &&
+         !reduces_along_vectors(draft, name);
+}
+
+void schedule_root(Draft& draft, const Name& root) {
+  draft.scheduled.insert(root);
+  if (suits_register_tiles(draft, root)) draft.plan.apply(CacheWrite{root});
+
+  std::optional<Name> sum;
+  for (const Name& producer : draft.private_producers(root)) {
+    if (suits_register_tiles(draft, producer) &&
+        reads_point_for_point(draft.stage(root), draft.stage(producer)) &&
+        (!sum || factors_of(draft.stage(producer)))) {
+      sum = producer;
+    }
+  }
+  if (!sum || axes_of_kind(draft.stage(root).axes, AxisKind::Spatial).size() !=
+                  draft.stage(root).axes.size()) {
+    schedule_rows(draft, root);
+    return;
+  }
+  draft.scheduled.insert(*sum);
+  if (!try_schedule_product(draft, root, *sum)) schedule_windows(draft, root, *sum);
+}
+
+}  // namespace
+
+Schedule default_schedule(const Kernel& kernel, const Machine& machine) {
+  Draft draft{Plan(kernel), machine};
+  try {
+    // New stages go before their consumer, so this loop meets them too.
+    for (auto next = draft.plan.stages().end(); next != draft.plan.stages().begin();) {
+      const Name name = (--next)->stage.name();
+      if (!draft.scheduled.contains(name)) schedule_root(draft, name);
+    }
+  } catch (const Illegal& illegal) {
+    internal_error(illegal.what());
+  }
+  return draft.plan.steps();
+}
+
+void Draft::annotate(const Name& stage, const Names& loops, LoopMode mode) {
+  for (const Name& loop : loops) plan.apply(Annotate{stage, loop, mode});
+}
+
+int64_t Draft::lanes(const Name& name) const {
+  int64_t widest = 1;
+  for_each_node(stage(name).value, [&](const ExprNode& node) {
+    widest = std::max(widest, size_of(widened(node.dtype)));
+  });
+  return machine.vector_bytes / widest;
+}
+
+Names Draft::private_producers(const Name& name) const {
+  Names producers;
+  for (const Access& access : loads_of(stage(name))) {
+    const Name& producer = access.buffer->name;
+    if (access.buffer->role == Role::Local && !scheduled.contains(producer) &&
+        !contains(producers, producer) && plan.consumers(producer) == Names{name}) {
+      producers.push_back(producer);
+    }
+  }
+  return producers;
+}
+
+Names names_of(const Axes& axes) { return map_each(axes, std::mem_fn(&Axis::name)); }
+
+Axes long_axes(const Stage& stage, AxisKind kind) {
+  Axes axes = axes_of_kind(stage.axes, kind);
+  std::erase_if(axes, [](const Axis& axis) { return axis.extent() == 1; });
+  return axes;
+}
+
+void fuse_contiguous(Draft& draft, const Name& stage, size_t first, AxisKind kind,
+                     const std::function<Dims()>& dims) {
+  for (size_t i = draft.stage(stage).axes.size(); i-- > first + 1;) {
+    const Axis a = draft.stage(stage).axes[i - 1];
+    const Axis b = draft.stage(stage).axes[i];
+    const auto runs_through = [&](const Dim& dim) {
+      const auto step = stride_of(dim, b.symbol);
+      return step && stride_of(dim, a.symbol) == *step * b.extent();
+    };
+    if (a.kind == kind && b.kind == kind &&
+        (a.extent() == 1 || b.extent() == 1 || std::ranges::all_of(dims(), runs_through))) {
+      draft.plan.apply(Fuse{stage, a.name(), b.name()});
+    }
+  }
+}
+
+int64_t even_part(int64_t count, int64_t limit) {
+  const int64_t whole = std::max<int64_t>(count, 1);
+  return ceil_div(whole, ceil_div(whole, std::max<int64_t>(limit, 1)));
+}
+
+}  // namespace minitvm::schedule

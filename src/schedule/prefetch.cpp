@@ -1,0 +1,64 @@
+#include "schedule/prefetch.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+#include "schedule/plan.h"
+
+namespace minitvm::schedule {
+namespace {
+
+using namespace kernel;
+
+constexpr int64_t kLineBytes = 64;
+constexpr int64_t kMaxHints = 4;
+
+std::optional<Access> first_load(const Block& block, const Name& buffer) {
+  for (const Access& access : loads_of(block)) {
+    if (access.buffer->name == buffer) return access;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void add_prefetches(Stmt& loop, const Name& buffer) {
+  const Symbol& variable = loop.as<For>()->variable;
+  const auto access = first_load(loop.body, buffer);
+  if (!access) refuse("{} does not read {}", variable.name(), buffer);
+  const auto stride = stride_of(access->position(), variable);
+  if (!stride) refuse("{} does not step evenly through {}", variable.name(), buffer);
+
+  Block* innermost = nullptr;
+  Dim done;       // iterations of the loops down to that one
+  Dim total = 1;  // of how many
+  Substitution at_start{{variable, Dim(variable) + 1}};
+  for (Stmt* stmt = &loop; !stmt->body.empty();) {
+    const auto next = std::ranges::find_if(
+        stmt->body, [&](const Stmt& inside) { return first_load({inside}, buffer).has_value(); });
+    if (next == stmt->body.end()) break;
+    stmt = &*next;
+    if (stmt->as<DataIndex>() != nullptr || (expr_of(*stmt) && is_conditional(expr_of(*stmt)))) {
+      refuse("the loads of {} are conditional", buffer);
+    }
+    const auto* inner_loop = stmt->as<For>();
+    if (inner_loop == nullptr) continue;
+    at_start.emplace(inner_loop->variable, 0);
+    if (inner_loop->mode == LoopMode::Unrolled || inner_loop->mode == LoopMode::Vector) continue;
+    done = done * inner_loop->variable.extent() + inner_loop->variable;
+    total *= inner_loop->variable.extent();
+    if (inner_loop->mode == LoopMode::Serial) innermost = &stmt->body;
+  }
+  if (innermost == nullptr) refuse("no serial loop inside {} reads {}", variable.name(), buffer);
+
+  const int64_t line = kLineBytes / size_of(access->buffer->dtype);
+  const int64_t hints = std::clamp<int64_t>(
+      ceil_div(estimate(*stride), std::max<int64_t>(estimate(total), 1) * line), 1, kMaxHints);
+  const Dim pace = min(ceildiv(*stride, total), hints * line);
+  const Dim position = substitute(access->position(), at_start) + done * pace;
+  for (int64_t i = hints; i-- > 0;) {
+    innermost->insert(innermost->begin(), {kernel::Prefetch{access->buffer, position + i * line}});
+  }
+}
+
+}  // namespace minitvm::schedule

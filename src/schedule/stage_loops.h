@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "schedule/plan.h"
+
+namespace minitvm::schedule {
+
+/// The part of one axis that a stage computes.
+struct Span {
+  Dim start;
+  Dim extent;
+};
+
+/// What is known of one of the loops that were made.
+struct LoopRecord {
+  Symbol variable;
+  /// Conditions that the loop's extent guarantees.
+  std::vector<Condition> facts;
+};
+
+struct StageLoops {
+  kernel::Block block;
+  std::map<Name, LoopRecord> loops;
+};
+
+/// The loops of one stage. A Local stage computes `region` into `storage`, which has that shape;
+/// `facts` hold wherever the block is put. Throws Illegal.
+StageLoops make_loops(const StagePlan& plan, const std::vector<Span>& region,
+                      const kernel::Buffer& storage, const std::vector<Condition>& facts);
+
+}  // namespace minitvm::schedule
