@@ -1,0 +1,58 @@
+#include "lower/arena.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+
+namespace minitvm::lower {
+namespace {
+
+constexpr Interval kOffsets{0, INT64_MAX};
+
+}  // namespace
+
+Arena::Handle Arena::acquire(const Dim& bytes) {
+  Buffer buffer{Symbol("at", kOffsets), ceildiv(max(bytes, 0), kAlignment) * kAlignment};
+  buffer.typical_bytes = std::max<int64_t>(estimate(buffer.bytes), 1);
+  const Handle handle = buffers_.size();
+
+  // The lowest gap that fits, which is the likeliest to be in the cache still.
+  auto above = live_.begin();
+  for (; above != live_.end() && above->first < buffer.typical_offset + buffer.typical_bytes;
+       ++above) {
+    buffer.typical_offset = checked_add(above->first, buffers_[above->second].typical_bytes);
+    buffer.below = {above->second};
+  }
+  if (above != live_.end()) buffers_[above->second].below.push_back(handle);
+  live_.emplace(buffer.typical_offset, handle);
+  buffers_.push_back(std::move(buffer));
+  return handle;
+}
+
+void Arena::release(Handle buffer) { live_.erase(buffers_[buffer].typical_offset); }
+
+Dim Arena::finish(host::Code& code) const {
+  Ints order = sequence(0, buffers_.size());
+  std::ranges::sort(order, {}, [&](int64_t i) { return buffers_[i].typical_offset; });
+
+  // A value that is not constant goes by its symbol, so that expressions do not pile up.
+  const auto named = [&](const Symbol& symbol, const Dim& value) {
+    code.push_back({host::Assign{{.symbols = {symbol}}, {.dims = {value}}}});
+    return value.as_constant() ? value : Dim(symbol);
+  };
+  const auto higher = [&](const Dim& a, const Dim& b) {
+    const Dim top = max(a, b);
+    return top == a || top == b ? top : named(Symbol("top", kOffsets), top);
+  };
+  Dims ends(buffers_.size());
+  Dim total;
+  for (const int64_t i : order) {
+    Dim start;
+    for (const Handle below : buffers_[i].below) start = higher(start, ends[below]);
+    ends[i] = named(buffers_[i].offset, start) + buffers_[i].bytes;
+    total = higher(total, ends[i]);
+  }
+  return total;
+}
+
+}  // namespace minitvm::lower

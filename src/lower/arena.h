@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "kernel/program.h"
+
+namespace minitvm::lower {
+
+inline constexpr int64_t kAlignment = 64;
+
+/// Plans one stretch of memory for buffers that come and go in a known order. Typical sizes decide
+/// which buffer lies above which; the offsets then follow from the true sizes, so that the plan
+/// holds for every shape.
+class Arena {
+ public:
+  using Handle = size_t;
+
+  Handle acquire(const Dim& bytes);
+  void release(Handle buffer);
+  /// A symbol, which `finish` gives its value.
+  const Symbol& offset(Handle buffer) const { return buffers_[buffer].offset; }
+
+  /// Appends the code that sets the offsets, and gives the total size.
+  Dim finish(host::Code& code) const;
+
+ private:
+  struct Buffer {
+    Symbol offset;
+    Dim bytes;
+    int64_t typical_offset = 0;
+    int64_t typical_bytes = 0;
+    /// The buffers that were directly below it while both were live.
+    std::vector<Handle> below;
+  };
+
+  std::vector<Buffer> buffers_;
+  /// By typical offset.
+  std::map<int64_t, Handle> live_;
+};
+
+}  // namespace minitvm::lower

@@ -1,0 +1,213 @@
+// Values are decided from the last to the first, each from how its users read it. Nothing is
+// computed twice, except that moving elements about is free and is repeated in every user.
+
+#include "lower/fusion.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+namespace minitvm::lower {
+
+using namespace ir;
+
+namespace {
+
+/// Limits that keep kernels quick to compile and recursion shallow, whatever the graph.
+constexpr int kMaxDepth = 48;
+constexpr int kReshapeDepth = 10;  // each one may double the size of an index
+constexpr int kMaxStages = 12;
+constexpr int kMaxNodes = 256;
+
+constexpr Value kSeveral = static_cast<Value>(UINT32_MAX);
+
+/// How the users of a value read it.
+struct Demand {
+  bool used = false;
+  /// From memory, whatever the value is.
+  bool stored = false;
+  /// Through nothing but views: a product reads each element many times, in its hottest loop.
+  bool direct = false;
+  /// Some elements more than once.
+  bool repeated = false;
+  Value kernel{};
+  /// The stage or view whose positions it is read at.
+  Value path{};
+  int depth = 0;
+
+  void merge(const Demand& other) {
+    if (!used) {
+      *this = other;
+      used = true;
+      return;
+    }
+    stored |= other.stored;
+    direct |= other.direct;
+    repeated |= other.repeated || path != other.path;
+    if (kernel != other.kernel) kernel = kSeveral;
+    depth = std::max(depth, other.depth);
+  }
+
+  bool is_pointwise_in_root() const { return !repeated && !direct && path == kernel; }
+};
+
+bool is_product(const Node& node) { return node.is<Contract, Conv>(); }
+bool is_view(const Node& node) { return node.is<Transpose, Broadcast, Slice, Window>(); }
+
+}  // namespace
+
+class FusionAnalysis {
+ public:
+  explicit FusionAnalysis(Fusion& fusion)
+      : fusion_(fusion), facts_(fusion.function_.types.size()) {}
+
+  void run(const Region& region) {
+    for (const Value result : region.results) facts(result).demand.merge({.stored = true});
+    find_epilogues(region);
+    for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
+      if (!is_host_node(*node)) {
+        decide(*node, region);
+        continue;
+      }
+      for (const Region& inner : node->regions) run(inner);
+      for (const Value operand : node->operands) facts(operand).demand.merge({.stored = true});
+    }
+  }
+
+ private:
+  struct Facts {
+    Demand demand;
+    /// Everything between some product and this value could be that product's epilogue.
+    bool ends_epilogue = false;
+    // Of a kernel's root.
+    const Region* region = nullptr;
+    int stages = 0;
+    int nodes = 0;
+  };
+
+  Facts& facts(Value value) { return facts_[id(value)]; }
+
+  void find_epilogues(const Region& region) {
+    constexpr size_t kEnd = SIZE_MAX;
+    std::unordered_map<Value, std::vector<size_t>> users;
+    for (size_t i = 0; i < region.nodes.size(); ++i) {
+      for (const Value used : uses_of(region.nodes[i])) users[used].push_back(i);
+    }
+    for (const Value result : region.results) users[result].push_back(kEnd);
+
+    for (const Node& product : region.nodes) {
+      if (!is_product(product)) continue;
+      const auto& first = users[product.results[0]];
+      std::set<size_t> waiting(first.begin(), first.end());
+      for (int steps = 0; steps < kMaxDepth && !waiting.empty(); ++steps) {
+        const size_t next = waiting.extract(waiting.begin()).value();
+        if (next == kEnd || !region.nodes[next].is<Map, Cast, Reshape>()) break;
+        const Value result = region.nodes[next].results[0];
+        if (waiting.empty()) facts(result).ends_epilogue = true;
+        waiting.insert(users[result].begin(), users[result].end());
+      }
+    }
+  }
+
+  Form choose(const Node& node, const Region& region, const Demand& demand) {
+    if (node.is<Reshape>()) return Form::Inlined;
+    if (demand.stored) return Form::Stored;
+    if (const auto* constant = node.as<Constant>()) {
+      return constant->value.size() == 1 && !demand.direct ? Form::Inlined : Form::Stored;
+    }
+    if (node.is<Iota, DimValue>()) return Form::Inlined;
+    if (demand.depth > kMaxDepth || node.is<CumSum, Scatter, UpdateSlice>()) return Form::Stored;
+    if (is_view(node)) return Form::Inlined;
+
+    if (demand.direct || demand.kernel == kSeveral) return Form::Stored;
+    const Facts& kernel = facts(demand.kernel);
+    if (kernel.region != &region || kernel.nodes >= kMaxNodes) return Form::Stored;
+    if (is_product(node)) {
+      const bool joins = demand.is_pointwise_in_root() && fusion_.anchor(demand.kernel) == nullptr;
+      return joins ? Form::Staged : Form::Stored;
+    }
+    if (facts(node.results[0]).ends_epilogue && !demand.is_pointwise_in_root()) return Form::Stored;
+    if (!demand.repeated && !node.is<Reduce, Unwindow>()) return Form::Inlined;
+    return kernel.stages < kMaxStages ? Form::Staged : Form::Stored;
+  }
+
+  void decide(const Node& node, const Region& region) {
+    const Value value = node.results[0];
+    Demand demand = facts(value).demand;
+    const Form form = demand.used ? choose(node, region, demand) : Form::Inlined;
+    fusion_.forms_[id(value)] = form;
+    if (!demand.used) return;
+
+    if (form == Form::Stored) {
+      facts(value).region = &region;
+      demand = {.kernel = value, .path = value};
+    } else if (form == Form::Staged) {
+      ++facts(demand.kernel).stages;
+      if (is_product(node)) fusion_.anchors_[id(demand.kernel)] = &node;
+      demand = {.kernel = demand.kernel, .path = value, .depth = demand.depth};
+    }
+    if (!demand.stored && demand.kernel != kSeveral) ++facts(demand.kernel).nodes;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      facts(node.operands[i]).demand.merge(passed_on(node, i, form, demand));
+    }
+  }
+
+  /// How a node reads one of its operands, given how its own elements are read.
+  Demand passed_on(const Node& node, size_t operand, Form form, Demand demand) const {
+    demand.depth += node.is<Reshape>() ? kReshapeDepth : 1;
+    if (node.is<Map, Cast>()) return demand;
+    if (node.is<Reshape>()) {
+      // Seen through a reshape, a view has divisions in its index.
+      demand.stored |= demand.direct || demand.depth > kMaxDepth;
+      return demand;
+    }
+    if (form == Form::Stored && keeps_last_axis(node)) return demand;
+
+    // From here on, positions are no longer those of the kernel's output.
+    demand.path = node.results[0] == demand.kernel ? kSeveral : node.results[0];
+    demand.stored = node.is<Scatter, UpdateSlice>() && operand == 0;
+    demand.direct |= is_product(node) || (node.is<Gather>() && operand == 0);
+    demand.repeated |= node.is<Broadcast, Window>() || (node.is<Pad>() && operand == 1) ||
+                       (node.is<Gather>() && fusion_.function_.type(node.results[0]).rank() >
+                                                 fusion_.function_.type(node.operands[1]).rank());
+    return demand;
+  }
+
+  Fusion& fusion_;
+  std::vector<Facts> facts_;
+};
+
+Fusion::Fusion(const Function& function)
+    : function_(function),
+      forms_(function.types.size(), Form::Stored),
+      definitions_(function.types.size()),
+      anchors_(function.types.size()) {
+  for_each_node(function.body, [&](const Node& node) {
+    for (const Value result : node.results) definitions_[id(result)] = &node;
+  });
+  FusionAnalysis(*this).run(function.body);
+}
+
+bool Fusion::roots_kernel(const Node& node) const {
+  return !is_host_node(node) && !node.is<Constant>() && form(node.results[0]) == Form::Stored;
+}
+
+Value Fusion::storage(Value value) const {
+  while (definition(value) != nullptr && definition(value)->is<Reshape>()) {
+    value = definition(value)->operands[0];
+  }
+  return value;
+}
+
+bool is_host_node(const Node& node) {
+  return node
+      .is<Read, Require, Tuple, Element, Pack, Unpack, IsNull, Call, Composite, If, While, Scan>();
+}
+
+bool keeps_last_axis(const Node& node) {
+  const auto* transpose = node.as<Transpose>();
+  return transpose != nullptr && !transpose->order.empty() &&
+         transpose->order.back() == std::ssize(transpose->order) - 1;
+}
+
+}  // namespace minitvm::lower

@@ -1,0 +1,45 @@
+#include "lower/lower.h"
+
+#include <minitvm/graph.h>
+
+#include "kernel/print.h"
+#include "lower/host_code.h"
+
+namespace minitvm::lower {
+namespace {
+
+TensorInfo describe(const std::string& name, const ir::Type& type) {
+  return {name, type.dtype, map_each(type.shape, [](const Dim& extent) {
+            return extent.as_constant() ? Extent(extent.constant_term()) : to_string(extent);
+          })};
+}
+
+}  // namespace
+
+Lowered lower(const ir::Module& module, const Machine& machine) {
+  Lowered lowered;
+  host::Program& program = lowered.program;
+  const ir::Signature& signature = module.entry().signature;
+  for (size_t i = 0; i < module.inputs.size(); ++i) {
+    program.inputs.push_back(describe(module.inputs[i].name, signature.params[i]));
+  }
+  for (size_t i = 0; i < module.outputs.size(); ++i) {
+    program.outputs.push_back(describe(module.outputs[i], signature.results[i]));
+  }
+
+  KernelTable kernels(machine);
+  for (const ir::Function& function : module.functions) {
+    add_host_function({module, kernels, lowered.weights, program}, function);
+  }
+  program.nests = kernels.nests();
+
+  for (const ScheduledKernel& one : kernels.kernels()) {
+    std::string& text = lowered.kernel_listing;
+    text += "kernel " + one.name + ":\n" + kernel::print(one.kernel) + "  schedule:\n";
+    for (const schedule::Step& step : one.schedule) text += "    " + to_string(step) + "\n";
+    text += "\n";
+  }
+  return lowered;
+}
+
+}  // namespace minitvm::lower
