@@ -229,12 +229,14 @@ bool Builder::in_scope(const Symbol& symbol) const {
   return std::ranges::any_of(scopes_, [&](const Scope& s) { return s.symbols.contains(symbol); });
 }
 
+bool Builder::in_scope(Value value) const {
+  return id(value) < values_.size() &&
+         std::ranges::find(scopes_, values_[id(value)].scope, &Scope::serial) != scopes_.end();
+}
+
 void Builder::expect_in_scope(const Values& values) const {
   for (const Value value : values) {
-    if (id(value) >= values_.size() ||
-        std::ranges::find(scopes_, values_[id(value)].scope, &Scope::serial) == scopes_.end()) {
-      fail("a value is used outside the region that computes it");
-    }
+    if (!in_scope(value)) fail("a value is used outside the region that computes it");
   }
 }
 

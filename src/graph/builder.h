@@ -31,6 +31,8 @@ class Builder {
   const Dims& shape(Value value) const { return type(value).shape; }
   size_t rank(Value value) const { return type(value).rank(); }
 
+  /// Whether the region that computes a value is still open.
+  bool in_scope(Value value) const;
   /// The node that gave a value, or null for a parameter. It stays valid while it is in scope.
   const Node* definition(Value value) const;
 
