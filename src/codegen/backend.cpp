@@ -1,0 +1,122 @@
+// The loops arrive vectorized and unrolled, so LLVM only tidies up, selects instructions and
+// allocates registers.
+
+#include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "base/error.h"
+#include "codegen/codegen.h"
+#include "codegen/features.h"
+#include "codegen/link.h"
+#include "codegen/modules.h"
+
+namespace minitvm::codegen {
+namespace {
+
+constexpr const char* kPasses =
+    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,loop-mssa(licm),simplifycfg)";
+constexpr size_t kNestsPerPart = 4;
+
+enum class Output : uint8_t { Llvm, Assembly, Object };
+
+std::unique_ptr<llvm::TargetMachine> make_target_machine(const Machine& machine) {
+  initialise_llvm();
+  const std::string triple = triple_of(machine.architecture);
+  std::string error;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
+  ensure(target != nullptr, error);
+  auto features = map_each(machine.features, [](const std::string& name) { return "+" + name; });
+  if (contains(machine.features, "avx512f")) features.emplace_back("+evex512");
+  const char* baseline = machine.architecture == Architecture::X86_64 ? "x86-64" : "generic";
+  return std::unique_ptr<llvm::TargetMachine>(
+      target->createTargetMachine(triple, baseline, join(features, ","), {}, llvm::Reloc::PIC_));
+}
+
+void optimize(llvm::Module& module, llvm::TargetMachine& target) {
+  std::string problems;
+  llvm::raw_string_ostream stream(problems);
+  if (llvm::verifyModule(module, &stream)) internal_error(problems);
+  // The C interface, because PassBuilder's own header takes longer to compile than this folder.
+  const std::unique_ptr<LLVMOpaquePassBuilderOptions, decltype(&LLVMDisposePassBuilderOptions)>
+      options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
+  if (LLVMErrorRef error =
+          LLVMRunPasses(llvm::wrap(&module), kPasses,
+                        reinterpret_cast<LLVMTargetMachineRef>(&target), options.get())) {
+    internal_error(LLVMGetErrorMessage(error));
+  }
+}
+
+/// Part 0 is the host code, and each later one a few nests.
+std::string compile_part(const host::Program& program, const Machine& machine, size_t index,
+                         Output output) {
+  const auto target = make_target_machine(machine);
+  llvm::LLVMContext context;
+  llvm::Module module("part" + std::to_string(index), context);
+  module.setTargetTriple(target->getTargetTriple().str());
+  module.setDataLayout(target->createDataLayout());
+  if (index == 0) {
+    define_description(module, machine, program, define_host(module, machine, program));
+  } else {
+    const size_t end = std::min(index * kNestsPerPart, program.nests.size());
+    for (size_t i = (index - 1) * kNestsPerPart; i < end; ++i) {
+      define_nest(module, machine, program.nests[i]);
+    }
+  }
+  optimize(module, *target);
+
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  if (output == Output::Llvm) {
+    module.print(stream, nullptr);
+  } else {
+    llvm::legacy::PassManager passes;
+    const auto type = output == Output::Object ? llvm::CodeGenFileType::ObjectFile
+                                               : llvm::CodeGenFileType::AssemblyFile;
+    ensure(!target->addPassesToEmitFile(passes, stream, nullptr, type), "LLVM cannot emit code");
+    passes.run(module);
+  }
+  return std::string(bytes);
+}
+
+std::vector<std::string> compile_parts(const host::Program& program, const Machine& machine,
+                                       Output output) {
+  std::vector<std::string> parts(1 + ((program.nests.size() + kNestsPerPart - 1) / kNestsPerPart));
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < parts.size(); i = next++) {
+      parts[i] = compile_part(program, machine, i, output);
+    }
+  };
+  std::vector<std::future<void>> others;
+  while (others.size() + 1 < std::min<size_t>(parts.size(), std::thread::hardware_concurrency())) {
+    others.push_back(std::async(std::launch::async, work));
+  }
+  work();
+  for (auto& other : others) other.get();
+  return parts;
+}
+
+}  // namespace
+
+void write_library(const host::Program& program, std::span<const std::byte> weights,
+                   const Machine& machine, const std::filesystem::path& path) {
+  link(compile_parts(program, machine, Output::Object), weights, machine.architecture, path);
+}
+
+std::string llvm_text(const host::Program& program, const Machine& machine) {
+  return join(compile_parts(program, machine, Output::Llvm), "\n");
+}
+
+std::string assembly_text(const host::Program& program, const Machine& machine) {
+  return join(compile_parts(program, machine, Output::Assembly), "\n");
+}
+
+}  // namespace minitvm::codegen

@@ -1,0 +1,86 @@
+/* The library's exported functions. */
+
+#include "runtime/runtime.h"
+
+extern const mt_program mt_the_program;
+
+enum { MAX_THREADS = 1024 };
+
+static minitvm_context* create(int threads, void* workspace, size_t workspace_bytes) {
+  const int64_t bytes = (int64_t)sizeof(minitvm_context) + mt_the_program.info.output_count;
+  minitvm_context* context = mt_aligned(bytes);
+  if (!context) return NULL;
+  memset(context, 0, bytes);
+  context->program = &mt_the_program;
+  context->threads = threads > 0 ? threads : mt_available_cores();
+  if (context->threads > MAX_THREADS) context->threads = MAX_THREADS;
+  context->missing_feature = mt_missing_feature(&mt_the_program);
+  context->output_is_ours = (bool*)(context + 1);
+  context->owns_workspace = !workspace;
+  context->workspace = (mt_buffer){workspace, workspace ? (int64_t)workspace_bytes : 0};
+  return context;
+}
+
+static void destroy(minitvm_context* context) {
+  if (!context) return;
+  mt_stop_pool(context->pool);
+  for (int i = 0; i < MT_SIZE_CLASSES; ++i) mt_free_blocks(context->spare[i]);
+  if (context->owns_workspace) free(context->workspace.data);
+  free(context->scratch.data);
+  free(context);
+}
+
+static void clean_up_after_failure(minitvm_context* context) {
+  mt_free_blocks(context->live);
+  context->live = NULL;
+  for (int i = 0; i < context->program->info.output_count; ++i) {
+    if (!context->output_is_ours[i]) continue;
+    free(context->outputs[i].data);
+    context->outputs[i].data = NULL;
+  }
+}
+
+static int run(minitvm_context* context, const minitvm_tensor* inputs, minitvm_tensor* outputs) {
+  if (!context) return 1;
+  context->error[0] = '\0';
+  context->inputs = inputs;
+  context->outputs = outputs;
+  memset(context->output_is_ours, 0, context->program->info.output_count);
+  if (_setjmp(&context->on_failure)) {
+    clean_up_after_failure(context);
+    return 1;
+  }
+  if (context->program != &mt_the_program) mt_fail(context, "the context is another library's");
+  if (context->missing_feature) {
+    mt_fail(context, "this processor lacks %s, which a library compiled for %s needs",
+            context->missing_feature, mt_the_program.info.cpu);
+  }
+  mt_check_inputs(context);
+  mt_forget_lost_pool(context);
+  mt_the_program.entry(context, inputs);
+  if (context->live) mt_fail(context, "internal error in MiniTVM: a run left memory behind");
+  return 0;
+}
+
+static const char* error(const minitvm_context* context) {
+  return context ? context->error : "there is no context: it was null, or memory ran out";
+}
+
+static void profile(minitvm_context* context, mt_site_profile* sites) { context->profile = sites; }
+
+static const minitvm_info* info(void) { return &mt_the_program.info; }
+
+__attribute__((visibility("default"))) const mt_library minitvm_library = {
+    MT_FORMAT_VERSION, &mt_the_program, create, destroy, run, error, profile};
+
+#define PREFIX "minitvm_unnamed_model___________________________________________"
+_Static_assert(sizeof(PREFIX) == MT_PREFIX_ROOM + 1, "the prefix fills its room");
+#define EXPORT(name)                                                \
+  extern __typeof__(name) exported_##name __asm__(PREFIX "_" #name) \
+      __attribute__((visibility("default"), alias(#name)))
+
+EXPORT(info);
+EXPORT(create);
+EXPORT(destroy);
+EXPORT(run);
+EXPORT(error);

@@ -1,0 +1,36 @@
+#include "runtime/runtime.h"
+
+#if defined(__x86_64__)
+
+#include <cpuid.h>
+
+static bool has(const mt_feature* feature) {
+  enum { OSXSAVE = 1U << 27 };
+  unsigned regs[4];
+  if (!__get_cpuid_count(feature->leaf, 0, &regs[0], &regs[1], &regs[2], &regs[3]) ||
+      !((regs[feature->reg] >> feature->bit) & 1)) {
+    return false;
+  }
+  if (!feature->state) return true;
+  __cpuid(1, regs[0], regs[1], regs[2], regs[3]);
+  if (!(regs[2] & OSXSAVE)) return false;
+  __asm__ volatile("xgetbv" : "=a"(regs[0]), "=d"(regs[3]) : "c"(0));
+  return (regs[0] & feature->state) == feature->state;
+}
+
+const char* mt_missing_feature(const mt_program* program) {
+  for (int64_t i = 0; i < program->feature_count; ++i) {
+    if (!has(&program->features[i])) return program->features[i].name;
+  }
+  return NULL;
+}
+
+#else
+
+/* Every AArch64 processor has NEON, and code uses nothing beyond it. */
+const char* mt_missing_feature(const mt_program* program) {
+  (void)program;
+  return NULL;
+}
+
+#endif

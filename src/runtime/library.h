@@ -1,0 +1,54 @@
+/* How a library describes itself to its own runtime and to MiniTVM's loader. These layouts are
+   part of the stored format. */
+#pragma once
+
+#include "runtime/interface.h"
+
+enum {
+  MT_FORMAT_VERSION = 1,
+  /* Exported functions are linked under a prefix this long, so that saving can rename them. */
+  MT_PREFIX_ROOM = 64
+};
+
+/* A kernel's place in the model. The list of sources ends with a null. */
+typedef struct mt_site {
+  const char* name;
+  const char* const* sources;
+} mt_site;
+
+typedef struct mt_site_profile {
+  int64_t calls;
+  int64_t nanoseconds;
+  int64_t flops;
+} mt_site_profile;
+
+/* An x86 extension: its CPUID bit, and the register state that the system must save for it. */
+typedef struct mt_feature {
+  const char* name;
+  uint32_t leaf;
+  uint32_t reg; /* eax, ebx, ecx, edx */
+  uint32_t bit;
+  uint32_t state;
+} mt_feature;
+
+/* The code generator defines one of these. */
+typedef struct mt_program {
+  minitvm_info info;
+  void (*entry)(minitvm_context* context, const minitvm_tensor* inputs);
+  int64_t site_count;
+  const mt_site* sites;
+  int64_t feature_count;
+  const mt_feature* features;
+} mt_program;
+
+/* Exported as `minitvm_library`, whatever the library is called. */
+typedef struct mt_library {
+  int64_t format_version;
+  const mt_program* program;
+  minitvm_context* (*create)(int threads, void* workspace, size_t workspace_bytes);
+  void (*destroy)(minitvm_context* context);
+  int (*run)(minitvm_context* context, const minitvm_tensor* inputs, minitvm_tensor* outputs);
+  const char* (*error)(const minitvm_context* context);
+  /* Later runs add to one entry for each site, until this is called with null. */
+  void (*profile)(minitvm_context* context, mt_site_profile* sites);
+} mt_library;

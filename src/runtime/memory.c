@@ -1,0 +1,128 @@
+#include "runtime/runtime.h"
+
+enum { HUGE_PAGE = 2 << 20 };
+
+void* mt_aligned(int64_t bytes) {
+  void* memory = NULL;
+  return bytes >= 0 && posix_memalign(&memory, MT_ALIGNMENT, bytes ? bytes : 1) == 0 ? memory
+                                                                                     : NULL;
+}
+
+static _Noreturn void out_of_memory(minitvm_context* context, int64_t bytes) {
+  mt_fail(context, "out of memory: cannot allocate %lld bytes", (long long)bytes);
+}
+
+void* mt_aligned_or_fail(minitvm_context* context, int64_t bytes) {
+  void* memory = mt_aligned(bytes);
+  if (!memory) out_of_memory(context, bytes);
+  return memory;
+}
+
+char* mt_grow(minitvm_context* context, mt_buffer* buffer, int64_t bytes) {
+  if (bytes <= buffer->bytes) return buffer->data;
+  free(buffer->data);
+  *buffer = (mt_buffer){NULL, 0};
+  /* Strided kernels touch many pages at once, so large ones save misses in the TLB. */
+  const bool is_huge = bytes >= HUGE_PAGE / 2 && bytes < INT64_MAX - HUGE_PAGE;
+  const int64_t room = is_huge ? (bytes + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE : bytes;
+  void* memory = NULL;
+  if (posix_memalign(&memory, is_huge ? HUGE_PAGE : MT_ALIGNMENT, room) != 0) {
+    out_of_memory(context, bytes);
+  }
+  if (is_huge) madvise(memory, room, LIBC_MADV_HUGEPAGE);
+  *buffer = (mt_buffer){memory, room};
+  return memory;
+}
+
+char* mt_workspace(minitvm_context* context, int64_t bytes) {
+  if (context->owns_workspace) return mt_grow(context, &context->workspace, bytes);
+  if ((uintptr_t)context->workspace.data % MT_ALIGNMENT != 0) {
+    mt_fail(context, "the workspace is not aligned to %d bytes", MT_ALIGNMENT);
+  }
+  if (bytes > context->workspace.bytes) {
+    mt_fail(context, "the workspace has %lld bytes, and this run needs %lld",
+            (long long)context->workspace.bytes, (long long)bytes);
+  }
+  return context->workspace.data;
+}
+
+/* Small blocks come in powers of two and are kept for reuse, as loops make one at every step. */
+mt_block* mt_allocate(minitvm_context* context, int64_t bytes) {
+  if (bytes < 0 || bytes > INT64_MAX - MT_ALIGNMENT) out_of_memory(context, bytes);
+  const int size_class =
+      bytes <= MT_ALIGNMENT ? 0 : 64 - __builtin_clzll((bytes - 1) / MT_ALIGNMENT);
+  const bool is_small = size_class < MT_SIZE_CLASSES;
+  mt_block* block = is_small ? context->spare[size_class] : NULL;
+  if (block) {
+    context->spare[size_class] = block->next;
+  } else {
+    const int64_t room = is_small ? (int64_t)MT_ALIGNMENT << size_class : bytes;
+    block = mt_aligned_or_fail(context, (int64_t)sizeof *block + room);
+  }
+  *block = (mt_block){.next = context->live, .references = 1, .size_class = size_class};
+  if (context->live) context->live->previous = block;
+  context->live = block;
+  return block;
+}
+
+void mt_retain(mt_block* block) {
+  if (block) ++block->references;
+}
+
+/* Moves a block that loses its last reference from the live list to `dead`. */
+static void unreference(minitvm_context* context, mt_block* block, mt_block** dead) {
+  if (!block || --block->references > 0) return;
+  *(block->previous ? &block->previous->next : &context->live) = block->next;
+  if (block->next) block->next->previous = block->previous;
+  block->next = *dead;
+  *dead = block;
+}
+
+/* A loop, not recursion: a pack may head a list of millions. */
+void mt_release(minitvm_context* context, mt_block* block) {
+  mt_block* dead = NULL;
+  unreference(context, block, &dead);
+  while (dead) {
+    mt_block* done = dead;
+    dead = done->next;
+    mt_block** words = (mt_block**)(done + 1);
+    for (int64_t i = 0; i < done->fields; ++i) unreference(context, words[(2 * i) + 1], &dead);
+    if (done->size_class < MT_SIZE_CLASSES) {
+      done->next = context->spare[done->size_class];
+      context->spare[done->size_class] = done;
+    } else {
+      free(done);
+    }
+  }
+}
+
+char* mt_make_unique(minitvm_context* context, char* data, mt_block* block, int64_t bytes) {
+  if (block && block->references == 1 && data == (char*)(block + 1)) return data;
+  char* copy = (char*)(mt_allocate(context, bytes) + 1);
+  if (bytes > 0) memcpy(copy, data, bytes);
+  mt_release(context, block);
+  return copy;
+}
+
+mt_block* mt_pack(minitvm_context* context, const char* layout, int64_t fields, int64_t words) {
+  mt_block* pack = mt_allocate(context, words * (int64_t)sizeof(int64_t));
+  pack->fields = fields;
+  pack->layout = layout;
+  return pack;
+}
+
+/* A library holds each layout's text once, so addresses tell layouts apart. */
+void mt_check_pack(minitvm_context* context, const mt_block* pack, const char* source,
+                   const char* layout) {
+  if (pack->layout == layout) return;
+  mt_fail(context, "%s%sthe pack holds %s, not %s", source, *source ? ": " : "", pack->layout,
+          layout);
+}
+
+void mt_free_blocks(mt_block* list) {
+  while (list) {
+    mt_block* next = list->next;
+    free(list);
+    list = next;
+  }
+}

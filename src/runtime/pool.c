@@ -1,0 +1,182 @@
+/* Each thread starts on its own stretch of the tasks, which keeps data in its cache from one nest
+   to the next, and then helps the others. The caller never waits for a thread that has not begun,
+   so a launch finishes even if the others are asleep, preempted or lost in a fork. */
+
+#include <stdatomic.h>
+
+#include "runtime/runtime.h"
+
+enum {
+  /* In scalar operations: what is worth sharing out, and worth one atomic exchange. */
+  LEAST_SHARED_WORK = 32 << 10,
+  LEAST_CHUNK_WORK = 8 << 10,
+  /* Long enough to bridge the gaps within a run. */
+  SPIN_NANOSECONDS = 200 * 1000,
+  SPINS_BETWEEN_YIELDS = 256
+};
+
+typedef struct worker {
+  _Alignas(MT_ALIGNMENT) _Atomic int64_t next;
+  int64_t end;
+  mt_pool* pool;
+  libc_thread thread;
+} worker;
+
+struct mt_pool {
+  /* Odd while a job may be joined. */
+  _Alignas(MT_ALIGNMENT) _Atomic uint32_t epoch;
+  _Atomic bool stopping;
+  int size;
+  int process;
+  mt_nest nest;
+  const int64_t* arguments;
+  int64_t least_chunk;
+  char* scratch;
+  int64_t scratch_bytes;
+
+  _Alignas(MT_ALIGNMENT) _Atomic int active;
+  _Alignas(MT_ALIGNMENT) _Atomic int sleepers;
+  worker workers[];
+};
+
+static int64_t now(void) {
+  libc_time time;
+  clock_gettime(LIBC_CLOCK_MONOTONIC, &time);
+  return (time.seconds * 1000000000) + time.nanoseconds;
+}
+
+/* Says whether it gave up the processor, which it does now and then in case threads outnumber
+   cores. */
+static bool relax(unsigned* spins) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  __asm__ volatile("yield");
+#endif
+  return ++*spins % SPINS_BETWEEN_YIELDS == 0 && sched_yield() == 0;
+}
+
+static void take_tasks(mt_pool* pool, int self) {
+  char* scratch = pool->scratch + (self * pool->scratch_bytes);
+  for (int i = 0; i < pool->size; ++i) {
+    worker* owner = &pool->workers[(self + i) % pool->size];
+    int64_t first = atomic_load_explicit(&owner->next, memory_order_relaxed);
+    while (first < owner->end) {
+      /* Chunks shrink towards the end, so that threads finish together. */
+      const int64_t left = owner->end - first;
+      const int64_t wanted = left / 4 > pool->least_chunk ? left / 4 : pool->least_chunk;
+      const int64_t last = first + (wanted < left ? wanted : left);
+      if (atomic_compare_exchange_weak(&owner->next, &first, last)) {
+        pool->nest(pool->arguments, first, last, scratch);
+        first = last;
+      }
+    }
+  }
+}
+
+static uint32_t wait_for_job(mt_pool* pool, uint32_t done) {
+  unsigned spins = 0;
+  int64_t deadline = 0;
+  for (;;) {
+    const uint32_t epoch = atomic_load(&pool->epoch);
+    if (epoch % 2 == 1 && epoch != done) return epoch;
+    if (!relax(&spins)) continue;
+    if (!deadline) deadline = now() + SPIN_NANOSECONDS;
+    if (now() < deadline) continue;
+    atomic_fetch_add(&pool->sleepers, 1);
+    syscall(LIBC_SYS_FUTEX, &pool->epoch, LIBC_FUTEX_WAIT_PRIVATE, epoch, NULL);
+    atomic_fetch_sub(&pool->sleepers, 1);
+    deadline = 0;
+  }
+}
+
+static void* serve(void* data) {
+  worker* self = data;
+  mt_pool* pool = self->pool;
+  for (uint32_t epoch = 0;;) {
+    epoch = wait_for_job(pool, epoch);
+    if (atomic_load(&pool->stopping)) return NULL;
+    atomic_fetch_add(&pool->active, 1);
+    if (atomic_load(&pool->epoch) == epoch) take_tasks(pool, (int)(self - pool->workers));
+    atomic_fetch_sub(&pool->active, 1);
+  }
+}
+
+static void open_job(mt_pool* pool) {
+  atomic_fetch_add(&pool->epoch, 1);
+  if (atomic_load(&pool->sleepers) > 0) {
+    syscall(LIBC_SYS_FUTEX, &pool->epoch, LIBC_FUTEX_WAKE_PRIVATE, INT32_MAX);
+  }
+}
+
+/* Makes do with fewer threads if the system refuses some. */
+static mt_pool* start_pool(minitvm_context* context) {
+  const int64_t bytes = (int64_t)(sizeof(mt_pool) + (context->threads * sizeof(worker)));
+  mt_pool* pool = memset(mt_aligned_or_fail(context, bytes), 0, bytes);
+  pool->process = getpid();
+  for (pool->size = 1; pool->size < context->threads; ++pool->size) {
+    worker* next = &pool->workers[pool->size];
+    next->pool = pool;
+    if (pthread_create(&next->thread, NULL, serve, next) != 0) break;
+  }
+  return pool;
+}
+
+void mt_stop_pool(mt_pool* pool) {
+  if (pool && pool->process == getpid()) {
+    atomic_store(&pool->stopping, true);
+    open_job(pool);
+    for (int i = 1; i < pool->size; ++i) pthread_join(pool->workers[i].thread, NULL);
+  }
+  free(pool);
+}
+
+void mt_forget_lost_pool(minitvm_context* context) {
+  if (!context->pool || context->pool->process == getpid()) return;
+  free(context->pool);
+  context->pool = NULL;
+}
+
+static void share_out(minitvm_context* context, mt_nest nest, const int64_t* arguments,
+                      int64_t tasks, int64_t work, int64_t scratch_bytes) {
+  if (!context->pool) context->pool = start_pool(context);
+  mt_pool* pool = context->pool;
+  int64_t all_scratch = 0;
+  if (__builtin_mul_overflow(scratch_bytes, pool->size, &all_scratch)) mt_fail_overflow(context);
+  pool->scratch = mt_grow(context, &context->scratch, all_scratch);
+  pool->scratch_bytes = scratch_bytes;
+  pool->nest = nest;
+  pool->arguments = arguments;
+  pool->least_chunk = 1 + (tasks / (work / LEAST_CHUNK_WORK));
+  for (int i = 0; i < pool->size; ++i) {
+    atomic_store_explicit(&pool->workers[i].next, tasks * i / pool->size, memory_order_relaxed);
+    pool->workers[i].end = tasks * (i + 1) / pool->size;
+  }
+  open_job(pool);
+  take_tasks(pool, 0);
+  atomic_fetch_add(&pool->epoch, 1);
+  for (unsigned spins = 0; atomic_load(&pool->active) > 0;) relax(&spins);
+}
+
+void mt_launch(minitvm_context* context, mt_nest nest, const int64_t* arguments, int64_t tasks,
+               int64_t work, int64_t scratch_bytes, int64_t site, int64_t calls, int64_t flops) {
+  const int64_t start = context->profile ? now() : 0;
+  if (context->threads > 1 && tasks > 1 && work >= LEAST_SHARED_WORK) {
+    share_out(context, nest, arguments, tasks, work, scratch_bytes);
+  } else if (tasks > 0) {
+    nest(arguments, 0, tasks, mt_grow(context, &context->scratch, scratch_bytes));
+  }
+  if (context->profile) {
+    context->profile[site].calls += calls;
+    context->profile[site].nanoseconds += now() - start;
+    context->profile[site].flops += flops;
+  }
+}
+
+int mt_available_cores(void) {
+  uint64_t mask[16] = {0};
+  int count = 0;
+  if (sched_getaffinity(0, sizeof mask, mask) != 0) return 1;
+  for (size_t i = 0; i < sizeof mask / sizeof *mask; ++i) count += __builtin_popcountll(mask[i]);
+  return count;
+}

@@ -1,0 +1,92 @@
+/* What the runtime's files share, and what generated code calls. A function that fails jumps
+   straight back to the start of the run, which frees what the run holds; so generated code tests
+   no results. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "runtime/libc.h"
+#include "runtime/library.h"
+
+enum { MT_ALIGNMENT = 64, MT_SIZE_CLASSES = 10, MT_ERROR_ROOM = 1024 };
+
+/* Counted memory. The bytes follow the header. */
+typedef struct mt_block {
+  _Alignas(MT_ALIGNMENT) struct mt_block* next;
+  struct mt_block* previous;
+  int64_t references;
+  int64_t size_class;
+  /* Of a pack, whose words are a pointer and a block for each field, then the fields' extents. */
+  int64_t fields;
+  const char* layout;
+} mt_block;
+
+typedef struct mt_buffer {
+  char* data;
+  int64_t bytes;
+} mt_buffer;
+
+typedef struct mt_pool mt_pool;
+
+struct minitvm_context {
+  const mt_program* program;
+  int threads;
+  bool owns_workspace;
+  const char* missing_feature;
+  mt_buffer workspace;
+  mt_buffer scratch;
+  mt_pool* pool;
+  mt_block* live;
+  mt_block* spare[MT_SIZE_CLASSES];
+  mt_site_profile* profile;
+
+  libc_thread stack_thread;
+  uintptr_t stack_limit;
+
+  const minitvm_tensor* inputs;
+  minitvm_tensor* outputs;
+  bool* output_is_ours;
+  libc_opaque on_failure;
+  char error[MT_ERROR_ROOM];
+};
+
+/* Runs tasks first to last - 1 of a loop nest. */
+typedef void (*mt_nest)(const int64_t* arguments, int64_t first, int64_t last, char* scratch);
+
+/* errors.c */
+__attribute__((format(printf, 2, 3))) _Noreturn void mt_fail(minitvm_context* context,
+                                                             const char* format, ...);
+_Noreturn void mt_fail_check(minitvm_context* context, const char* source, const char* message,
+                             const int64_t* shown, int64_t count);
+_Noreturn void mt_fail_overflow(minitvm_context* context);
+void mt_check_stack(minitvm_context* context);
+
+/* tensors.c */
+void mt_check_inputs(minitvm_context* context);
+void* mt_result(minitvm_context* context, int64_t index, const int64_t* shape);
+
+/* memory.c */
+void* mt_aligned(int64_t bytes);
+void* mt_aligned_or_fail(minitvm_context* context, int64_t bytes);
+char* mt_grow(minitvm_context* context, mt_buffer* buffer, int64_t bytes);
+char* mt_workspace(minitvm_context* context, int64_t bytes);
+mt_block* mt_allocate(minitvm_context* context, int64_t bytes);
+void mt_retain(mt_block* block);
+void mt_release(minitvm_context* context, mt_block* block);
+/* Gives the data's new place, which directly follows its block. */
+char* mt_make_unique(minitvm_context* context, char* data, mt_block* block, int64_t bytes);
+mt_block* mt_pack(minitvm_context* context, const char* layout, int64_t fields, int64_t words);
+void mt_check_pack(minitvm_context* context, const mt_block* pack, const char* source,
+                   const char* layout);
+void mt_free_blocks(mt_block* list);
+
+/* pool.c */
+int mt_available_cores(void);
+void mt_launch(minitvm_context* context, mt_nest nest, const int64_t* arguments, int64_t tasks,
+               int64_t work, int64_t scratch_bytes, int64_t site, int64_t calls, int64_t flops);
+void mt_stop_pool(mt_pool* pool);
+/* A forked child has the pool but not its threads. */
+void mt_forget_lost_pool(minitvm_context* context);
+
+/* cpu.c */
+const char* mt_missing_feature(const mt_program* program);

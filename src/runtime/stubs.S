@@ -1,0 +1,22 @@
+/* Stand-ins for libc and libm to link against, so that a library names them as needed and any
+   other undefined symbol is caught, without the target's own files. */
+
+.macro functions names:vararg
+  .irp name, \names
+    .globl \name
+    .type \name, %function
+    \name:
+  .endr
+.endm
+
+.text
+#ifdef STUB_m
+functions exp, log, tanh, erf, expm1, log1p, sin, cos, pow, atan2, fmod, floor, ceil, roundeven
+functions expm1f, log1pf, sinf, cosf, powf, atan2f, fmodf, floorf, ceilf, roundevenf
+#else
+functions posix_memalign, free, madvise, memcpy, memmove, memset, snprintf, vsnprintf
+functions _setjmp, _longjmp, clock_gettime, getpid, syscall, sched_getaffinity, sched_yield
+functions pthread_create, pthread_join, pthread_self
+functions pthread_getattr_np, pthread_attr_getstack, pthread_attr_destroy
+#endif
+  nop

@@ -1,0 +1,110 @@
+/* The caller's tensors. Generated code checks their shapes against each other. */
+
+#include "runtime/runtime.h"
+
+#define MAX_EXTENT ((int64_t)1 << 40)
+
+typedef struct type_traits {
+  const char* name;
+  int64_t bytes;
+} type_traits;
+
+static type_traits traits_of(int32_t type) {
+  static const type_traits known[] = {
+      [MINITVM_FLOAT32] = {"float32", 4},  [MINITVM_UINT8] = {"uint8", 1},
+      [MINITVM_INT8] = {"int8", 1},        [MINITVM_UINT16] = {"uint16", 2},
+      [MINITVM_INT16] = {"int16", 2},      [MINITVM_INT32] = {"int32", 4},
+      [MINITVM_INT64] = {"int64", 8},      [MINITVM_BOOL] = {"bool", 1},
+      [MINITVM_FLOAT16] = {"float16", 2},  [MINITVM_FLOAT64] = {"float64", 8},
+      [MINITVM_UINT32] = {"uint32", 4},    [MINITVM_UINT64] = {"uint64", 8},
+      [MINITVM_BFLOAT16] = {"bfloat16", 2}};
+  const bool is_known = type >= 0 && type <= MINITVM_BFLOAT16 && known[type].name;
+  return is_known ? known[type] : (type_traits){"of an unknown type", 0};
+}
+
+/* Negative if an extent is out of range or the size overflows. */
+static int64_t bytes_of(int32_t type, int32_t rank, const int64_t* shape) {
+  int64_t bytes = traits_of(type).bytes;
+  for (int i = 0; i < rank; ++i) {
+    if (shape[i] < 0 || shape[i] > MAX_EXTENT) return -1;
+    if (__builtin_mul_overflow(bytes, shape[i], &bytes)) return -1;
+  }
+  return bytes;
+}
+
+typedef struct shape_text {
+  char text[256];
+} shape_text;
+
+static shape_text describe(int32_t rank, const int64_t* shape, const char* const* sizes) {
+  shape_text made = {""};
+  size_t length = 0;
+  for (int i = 0; i < rank && i < MINITVM_MAX_RANK && length < sizeof made.text; ++i) {
+    char* end = made.text + length;
+    const size_t room = sizeof made.text - length;
+    const char* comma = i ? ", " : "";
+    length += sizes && sizes[i] ? snprintf(end, room, "%s%s", comma, sizes[i])
+                                : snprintf(end, room, "%s%lld", comma, (long long)shape[i]);
+  }
+  return made;
+}
+
+void mt_check_inputs(minitvm_context* context) {
+  const minitvm_info* info = &context->program->info;
+  if (info->input_count && !context->inputs) mt_fail(context, "the inputs are null");
+  if (info->output_count && !context->outputs) mt_fail(context, "the outputs are null");
+  for (int i = 0; i < info->input_count; ++i) {
+    const minitvm_port* port = &info->inputs[i];
+    const minitvm_tensor* input = &context->inputs[i];
+    if (input->type != port->type) {
+      mt_fail(context, "input '%s' is %s, and the model takes %s", port->name,
+              traits_of(input->type).name, traits_of(port->type).name);
+    }
+    const int64_t bytes =
+        input->rank == port->rank ? bytes_of(input->type, input->rank, input->shape) : -1;
+    if (bytes < 0) {
+      const shape_text given = describe(input->rank, input->shape, NULL);
+      const shape_text wanted = describe(port->rank, port->shape, port->sizes);
+      mt_fail(context, "input '%s' has the shape [%s], and the model takes [%s]", port->name,
+              given.text, wanted.text);
+    }
+    if (bytes > 0 && !input->data) mt_fail(context, "input '%s' has no data", port->name);
+  }
+}
+
+static void check_callers_buffer(minitvm_context* context, int64_t index, const int64_t* shape) {
+  const minitvm_info* info = &context->program->info;
+  const minitvm_port* port = &info->outputs[index];
+  const minitvm_tensor* output = &context->outputs[index];
+  bool fits = output->type == port->type && output->rank == port->rank;
+  for (int i = 0; fits && i < port->rank; ++i) fits = output->shape[i] == shape[i];
+  if (!fits) {
+    const shape_text wanted = describe(port->rank, shape, NULL);
+    mt_fail(context, "output '%s' is %s [%s], and the tensor given for it is not", port->name,
+            traits_of(port->type).name, wanted.text);
+  }
+  const uintptr_t start = (uintptr_t)output->data;
+  const uintptr_t end = start + bytes_of(port->type, port->rank, shape);
+  for (int i = 0; i < info->input_count; ++i) {
+    const minitvm_tensor* input = &context->inputs[i];
+    const uintptr_t other = (uintptr_t)input->data;
+    if (other < end && start < other + bytes_of(input->type, input->rank, input->shape)) {
+      mt_fail(context, "output '%s' overlaps input '%s'", port->name, info->inputs[i].name);
+    }
+  }
+}
+
+void* mt_result(minitvm_context* context, int64_t index, const int64_t* shape) {
+  const minitvm_port* port = &context->program->info.outputs[index];
+  minitvm_tensor* output = &context->outputs[index];
+  const int64_t bytes = bytes_of(port->type, port->rank, shape);
+  if (bytes < 0) mt_fail(context, "output '%s' is too large", port->name);
+  if (output->data) {
+    check_callers_buffer(context, index, shape);
+  } else {
+    *output = (minitvm_tensor){mt_aligned_or_fail(context, bytes), port->type, port->rank, {0}};
+    memcpy(output->shape, shape, port->rank * sizeof *shape);
+    context->output_is_ours[index] = true;
+  }
+  return output->data;
+}
