@@ -1,6 +1,7 @@
 // Runs every model in tests/cases, in each way that there is to run one.
 
 #include <gtest/gtest.h>
+#include <minitvm/executable.h>
 
 #include <cmath>
 #include <filesystem>
@@ -28,7 +29,13 @@ Run evaluated(const ir::Module& module) {
   return [&module](const Inputs& inputs) { return ir::evaluate(module, inputs); };
 }
 
-const std::map<std::string, Runner> kRunners{{"evaluated", evaluated}};
+Run compiled(const ir::Module& module) {
+  return [executable = minitvm::compile(minitvm::Graph(module))](const Inputs& inputs) {
+    return executable.run(inputs);
+  };
+}
+
+const std::map<std::string, Runner> kRunners{{"evaluated", evaluated}, {"compiled", compiled}};
 
 std::set<fs::path> folders_in(const fs::path& parent) {
   std::set<fs::path> folders;

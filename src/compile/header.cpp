@@ -1,0 +1,99 @@
+#include "compile/header.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "base/containers.h"
+#include "runtime/embedded.h"
+#include "runtime/library.h"
+
+namespace minitvm {
+namespace {
+
+constexpr std::string_view kTemplate = R"(/* A model compiled by MiniTVM.
+
+   Inputs, in order:
+{1}
+   Outputs, in order:
+{2}*/
+#ifndef MINITVM_MODEL_{0}
+#define MINITVM_MODEL_{0}
+
+{3}
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+const minitvm_info* {0}_info(void);
+
+/* A context holds threads and memory, for one run at a time; separate contexts run concurrently.
+   `threads` is 0 for every core. `workspace` is NULL to let the context allocate what it needs, or
+   memory aligned to 64 bytes. Returns NULL only if memory has run out. */
+minitvm_context* {0}_create(int threads, void* workspace, size_t workspace_bytes);
+void {0}_destroy(minitvm_context* context);
+
+/* Returns 0 on success. An output whose data is NULL is described and allocated here, and the
+   caller frees its data with free(). Any other must have the right type and shape, and is
+   written in place. */
+int {0}_run(minitvm_context* context, const minitvm_tensor* inputs, minitvm_tensor* outputs);
+
+/* Why the last run failed. */
+const char* {0}_error(const minitvm_context* context);
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+)";
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+
+/// Names come from the model, and must not be able to end the comment that they stand in.
+std::string as_comment(std::string text) {
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char before = i > 0 ? text[i - 1] : ' ';
+    const bool is_delimiter =
+        (before == '*' && text[i] == '/') || (before == '/' && text[i] == '*');
+    if (is_delimiter || text[i] < ' ' || text[i] > '~' || text[i] == '\\' || text[i] == '?')
+      text[i] = '_';
+  }
+  return text;
+}
+
+std::string listed(const std::vector<TensorInfo>& infos) {
+  std::string lines;
+  for (const TensorInfo& info : infos) {
+    const auto extents = map_each(info.shape, [](const Extent& extent) {
+      const auto* name = std::get_if<std::string>(&extent);
+      return name != nullptr ? *name : std::to_string(std::get<int64_t>(extent));
+    });
+    lines +=
+        as_comment(fmt::format("     {}: {} [{}]", info.name, name_of(info.dtype), join(extents)));
+    lines += "\n";
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::string c_prefix(const std::filesystem::path& library) {
+  // With _create, _destroy, _error or _info these would be libc's names, or the header's own.
+  static constexpr std::array<std::string_view, 11> kTaken{
+      "aio", "cnd", "epoll", "gai", "malloc", "memfd", "minitvm", "mtx", "pthread", "sem", "timer"};
+  std::string prefix = library.stem().string();
+  std::ranges::replace_if(prefix, [](char c) { return !is_letter(c) && !is_digit(c); }, '_');
+  if (prefix.empty() || !is_letter(prefix[0]) || contains(kTaken, prefix))
+    prefix = "model_" + prefix;
+  return prefix.substr(0, MT_PREFIX_ROOM);
+}
+
+std::string c_header(const std::string& prefix, const std::vector<TensorInfo>& inputs,
+                     const std::vector<TensorInfo>& outputs) {
+  return fmt::format(kTemplate, prefix, listed(inputs), listed(outputs),
+                     std::string_view(mt_interface_header.data, mt_interface_header.size));
+}
+
+}  // namespace minitvm

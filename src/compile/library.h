@@ -1,0 +1,59 @@
+#pragma once
+
+#include <minitvm/graph.h>
+#include <minitvm/tensor.h>
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "io/file.h"
+#include "runtime/library.h"
+
+namespace minitvm {
+
+/// A compiled library's file, kept open, and loaded into this process if it is for this
+/// architecture. Renaming, replacing or deleting the file does not affect it.
+class Library {
+ public:
+  enum class Seal : uint8_t { Optional, Required };
+
+  /// Throws Error, naming the path and the cause, unless the file is a sound library.
+  static std::shared_ptr<const Library> open(const std::filesystem::path& path,
+                                             Seal seal = Seal::Optional);
+
+  explicit Library(int descriptor) : descriptor_(descriptor) {}
+  Library(const Library&) = delete;
+  Library& operator=(const Library&) = delete;
+  ~Library();
+
+  io::MappedFile contents() const;
+
+  bool is_loaded() const { return api_ != nullptr; }
+  /// Throws Error unless it is loaded.
+  const mt_library& api() const;
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+
+ private:
+  void load();
+
+  int descriptor_;
+  void* handle_ = nullptr;
+  const mt_library* api_ = nullptr;
+};
+
+/// A library's threads and memory, for one run at a time.
+class Context {
+ public:
+  Context(std::shared_ptr<const Library> library, int threads);
+
+  /// Takes one tensor for each input, and if given, one entry for each site to add its costs to.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, mt_site_profile* profile = nullptr);
+
+ private:
+  std::shared_ptr<const Library> library_;
+  std::unique_ptr<minitvm_context, void (*)(minitvm_context*)> context_;
+};
+
+}  // namespace minitvm

@@ -1,0 +1,86 @@
+#include "compile/pipeline.h"
+
+#include <minitvm/target.h>
+
+#include <array>
+
+#include "base/error.h"
+#include "codegen/codegen.h"
+#include "compile/cache.h"
+#include "compile/library.h"
+#include "graph/verify.h"
+#include "io/file.h"
+#include "optimize/passes.h"
+
+namespace minitvm {
+namespace {
+
+/// Runs a program here and now, whatever the model's own target is.
+std::vector<Tensor> run_once(const host::Program& program, std::span<const std::byte> weights,
+                             const std::vector<Tensor>& inputs) {
+  const io::PendingFile file(cache_folder() / "constants.so");
+  codegen::write_library(program, weights, Target().machine(), file.path());
+  return Context(Library::open(file.path()), 0).run(inputs);
+}
+
+Tensor pack_weights(const lower::WeightPlan& plan) {
+  Tensor blob(DataType::UInt8, {plan.bytes});
+  if (plan.bytes == 0) return blob;
+  std::vector<Tensor> inputs{blob};
+  for (Tensor constant : plan.constants) {
+    // `plan` keeps the elements alive.
+    inputs.emplace_back(DataType::UInt8, Shape{constant.bytes()},
+                        std::shared_ptr<void>(std::shared_ptr<void>(), constant.data()));
+  }
+  run_once(plan.program, {}, inputs);
+  return blob;
+}
+
+std::span<const std::byte> bytes_of(const Tensor& tensor) {
+  return {static_cast<const std::byte*>(tensor.data()), static_cast<size_t>(tensor.bytes())};
+}
+
+ir::Module fold_constants(const ir::Module& module) {
+  return optimize::fold_constants(module, [](const ir::Module& part, const auto& inputs) {
+    const lower::Lowered lowered = lower::lower(part, Target().machine());
+    return run_once(lowered.program, bytes_of(pack_weights(lowered.weights)), inputs);
+  });
+}
+
+struct Pass {
+  const char* name;
+  ir::Module (*run)(const ir::Module&);
+};
+
+constexpr std::array kPasses{
+    Pass{"inline_calls", optimize::inline_calls},
+    Pass{"flatten_tuples", optimize::flatten_tuples},
+    Pass{"choose_layout", optimize::choose_layout},
+    Pass{"simplify", optimize::simplify},
+    Pass{"fold_constants", fold_constants},
+    Pass{"simplify", optimize::simplify},  // branches and sizes that are now known
+    Pass{"fold_scales", optimize::fold_scales},
+    Pass{"fold_constants", fold_constants},
+    Pass{"simplify", optimize::simplify},
+};
+
+}  // namespace
+
+ir::Module optimized(ir::Module module) {
+  for (const Pass& pass : kPasses) {
+    module = optimize::remove_dead_code(pass.run(module));
+    try {
+      ir::verify(module);
+    } catch (const Error& error) {
+      internal_error(fmt::format("after {}: {}", pass.name, error.what()));
+    }
+  }
+  return module;
+}
+
+void write_library(const lower::Lowered& lowered, const Machine& machine,
+                   const std::filesystem::path& path) {
+  codegen::write_library(lowered.program, bytes_of(pack_weights(lowered.weights)), machine, path);
+}
+
+}  // namespace minitvm

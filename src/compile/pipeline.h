@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+
+#include "base/machine.h"
+#include "graph/ir.h"
+#include "lower/lower.h"
+
+namespace minitvm {
+
+/// Runs every graph pass on a module whose weights are bound.
+ir::Module optimized(ir::Module module);
+
+/// Packs the weights, and writes the library.
+void write_library(const lower::Lowered& lowered, const Machine& machine,
+                   const std::filesystem::path& path);
+
+}  // namespace minitvm
