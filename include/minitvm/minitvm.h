@@ -1,5 +1,6 @@
 #pragma once
 
+#include <minitvm/bench.h>
 #include <minitvm/data_type.h>
 #include <minitvm/error.h>
 #include <minitvm/executable.h>
@@ -7,3 +8,4 @@
 #include <minitvm/graph_builder.h>
 #include <minitvm/target.h>
 #include <minitvm/tensor.h>
+#include <minitvm/verify.h>

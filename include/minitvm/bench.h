@@ -1,0 +1,41 @@
+#pragma once
+
+#include <minitvm/executable.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace minitvm {
+
+struct BenchOptions {
+  /// Inputs that are not given are generated, the same each time: floats from the standard normal
+  /// distribution, and integers 0 or 1, which are valid as indices and as masks.
+  NamedTensors inputs;
+  /// The shapes of generated inputs, and the values of their named sizes. A size that nothing
+  /// settles is 1 if it is the first of several axes, as a batch is, and otherwise 64.
+  std::map<std::string, Shape> shapes;
+  std::map<std::string, int64_t> dims;
+  /// How long to keep timing.
+  double seconds = 1;
+  /// Whether to time each kernel too.
+  bool profile = false;
+};
+
+/// Times are those of one run, in seconds.
+struct BenchResult {
+  std::map<std::string, Shape> input_shapes;
+  int64_t runs = 0;
+  double fastest = 0;
+  double lower_quartile = 0;
+  double median = 0;
+  double upper_quartile = 0;
+  double slowest = 0;
+  /// Each kernel with its median time, the slowest first. Empty unless a profile was asked for.
+  std::vector<KernelProfile> kernels;
+};
+
+BenchResult bench(const Executable& executable, const BenchOptions& options = {});
+
+}  // namespace minitvm

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <minitvm/executable.h>
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace minitvm {
+
+struct VerifyOptions {
+  CompileOptions compile;
+  /// Inputs that are not given are generated, as for `bench`.
+  NamedTensors inputs;
+  /// A folder of ONNX's `test_data_set_*` folders, or one of those. Its inputs and outputs take
+  /// the place of `inputs` and the reference evaluator.
+  std::optional<std::filesystem::path> expect;
+};
+
+/// One output, held against what was expected.
+struct OutputCheck {
+  /// The test data's folder, or empty for the reference evaluator.
+  std::string data_set;
+  std::string output;
+  /// The largest absolute difference of an element.
+  double largest_error = 0;
+  /// Where and how the output is wrong, or empty if it is right.
+  std::string mismatch;
+};
+
+struct VerifyResult {
+  bool passed = true;
+  /// The shapes that the reference evaluator was given.
+  std::map<std::string, Shape> input_shapes;
+  std::vector<OutputCheck> checks;
+};
+
+/// Compiles the model, runs it and checks its outputs. A mismatch is a result, not an Error.
+VerifyResult verify(const Graph& graph, const VerifyOptions& options = {});
+
+}  // namespace minitvm

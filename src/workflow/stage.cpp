@@ -1,0 +1,34 @@
+#include "workflow/stage.h"
+
+#include <array>
+#include <utility>
+
+#include "base/containers.h"
+#include "base/error.h"
+
+namespace minitvm::workflow {
+namespace {
+
+constexpr auto kStages = std::to_array<std::pair<std::string_view, Stage>>({
+    {"graph", Stage::Graph},
+    {"optimized", Stage::Optimized},
+    {"kernels", Stage::Kernels},
+    {"loops", Stage::Loops},
+    {"llvm", Stage::Llvm},
+    {"asm", Stage::Asm},
+});
+
+}  // namespace
+
+Stage parse_stage(std::string_view name) {
+  for (const auto& [known, stage] : kStages) {
+    if (known == name) return stage;
+  }
+  fail("'{}' is not a stage; the stages are: {}", name, stage_names());
+}
+
+std::string stage_names() {
+  return join(map_each(kStages, [](const auto& stage) { return std::string(stage.first); }));
+}
+
+}  // namespace minitvm::workflow
