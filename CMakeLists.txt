@@ -1,7 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
-project(minitvm VERSION 0.1.0 LANGUAGES C CXX ASM)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(minitvm VERSION ${version} LANGUAGES C CXX ASM)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
 
 option(MINITVM_TESTS "Build the tests" OFF)
+option(MINITVM_PYTHON "Build the Python package, which needs nanobind" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -9,6 +14,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # for an LLVM outside the system's folders
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -46,6 +52,15 @@ foreach(list_file IN LISTS folders)
   add_subdirectory(${folder})
 endforeach()
 
+if(MINITVM_PYTHON)
+  add_subdirectory(python)
+endif()
 if(MINITVM_TESTS)
   add_subdirectory(tests)
+endif()
+
+if(SKBUILD)
+  include(cmake/InstallWheel.cmake)
+else()
+  include(cmake/Install.cmake)
 endif()

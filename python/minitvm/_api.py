@@ -1,0 +1,150 @@
+"""The package's functions, over the compiled ones in `_core`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, runtime_checkable
+
+from minitvm import _core
+from minitvm._core import BenchResult, Error, Executable, Graph, VerifyResult
+
+if TYPE_CHECKING:
+    from minitvm._core import _Array
+
+
+@runtime_checkable
+class ModelProto(Protocol):
+    """As much of `onnx.ModelProto` as is used, so that onnx need not be installed."""
+
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
+Path: TypeAlias = str | PathLike[str]
+Model: TypeAlias = Graph | Path | bytes | bytearray | memoryview | ModelProto
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
+Dims: TypeAlias = Mapping[str, int]
+Stage: TypeAlias = Literal["graph", "optimized", "kernels", "loops", "llvm", "asm"]
+
+
+def load(model: Model) -> Graph:
+    """Reads ONNX or MiniTVM's text form from a path, from bytes or from an `onnx.ModelProto`."""
+    if isinstance(model, Graph):
+        return model
+    if isinstance(model, str | PathLike):
+        return _core.load_file(model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return _core.load_bytes(bytes(model))
+    if isinstance(model, ModelProto):
+        return _core.load_bytes(model.SerializeToString())
+    raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
+
+
+def compile(
+    model: Model,
+    *,
+    threads: int | None = None,
+    shapes: Shapes | None = None,
+    dims: Dims | None = None,
+    target: str = "native",
+) -> Executable:
+    """Compiles a graph, or anything that `load` takes.
+
+    `threads` is by default every core that the process may use; results do not depend on it.
+    `shapes` fixes inputs' shapes and `dims` named sizes. The code takes any value of the rest.
+    """
+    options = _options(threads, shapes, dims, target)
+    return _core.compile(load(model), options)
+
+
+def load_library(path: Path, threads: int | None = None) -> Executable:
+    """Opens a library that `Executable.save` or `minitvm compile` wrote."""
+    return _core.load_library(path, _thread_count(threads))
+
+
+def bench(
+    model: Model | Executable,
+    inputs: Mapping[str, _Array] | None = None,
+    *,
+    profile: bool = False,
+    seconds: float = 1.0,
+    threads: int | None = None,
+    shapes: Shapes | None = None,
+    dims: Dims | None = None,
+    target: str = "native",
+) -> BenchResult:
+    """Times a model for about `seconds`, and with `profile` each of its kernels.
+
+    Inputs that are not given are generated. For an `Executable`, which is already compiled,
+    `shapes` and `dims` choose their sizes.
+    """
+    if not isinstance(model, Executable):
+        model = compile(model, threads=threads, shapes=shapes, dims=dims, target=target)
+        shapes = dims = None
+    elif threads is not None or target != "native":
+        raise Error("threads and target cannot change an executable that is already compiled")
+    given = {} if inputs is None else inputs
+    return _core.bench(model, given, _shapes(shapes), _dims(dims), seconds, profile)
+
+
+def verify(
+    model: Model,
+    inputs: Mapping[str, _Array] | None = None,
+    *,
+    expect: Path | None = None,
+    threads: int | None = None,
+    shapes: Shapes | None = None,
+    dims: Dims | None = None,
+    target: str = "native",
+) -> VerifyResult:
+    """Checks compiled code against the reference evaluator, on given or generated inputs.
+
+    With `expect` it is checked against the ONNX `test_data_set_*` folders there instead.
+    A mismatch does not raise: it makes the result false.
+    """
+    options = _options(threads, shapes, dims, target)
+    return _core.verify(load(model), options, {} if inputs is None else inputs, expect)
+
+
+def inspect(
+    model: Model,
+    stage: Stage = "graph",
+    *,
+    shapes: Shapes | None = None,
+    dims: Dims | None = None,
+    target: str = "native",
+) -> str:
+    """The model at one stage on its way to machine code, as text."""
+    options = _options(None, shapes, dims, target)
+    return _core.inspect(load(model), stage, options)
+
+
+def _options(
+    threads: int | None, shapes: Shapes | None, dims: Dims | None, target: str
+) -> _core.CompileOptions:
+    return _core.CompileOptions(target, _thread_count(threads), _shapes(shapes), _dims(dims))
+
+
+def _count(value: int, what: str, bits: int = 63) -> int:
+    try:
+        if 0 <= operator.index(value) < 2**bits:
+            return int(value)
+    except TypeError:
+        pass
+    raise Error(f"{what} must be a whole number from 0 to 2**{bits} - 1, not {value!r}")
+
+
+def _thread_count(threads: int | None) -> int:
+    return 0 if threads is None else _count(threads, "threads", bits=31)
+
+
+def _shapes(shapes: Shapes | None) -> dict[str, list[int]]:
+    return {
+        name: [_count(extent, f"an extent in the shape of '{name}'") for extent in shape]
+        for name, shape in (shapes or {}).items()
+    }
+
+
+def _dims(dims: Dims | None) -> dict[str, int]:
+    return {name: _count(size, f"the size '{name}'") for name, size in (dims or {}).items()}

@@ -1,0 +1,197 @@
+// The compiled half of the package. minitvm/_core.pyi declares it, and minitvm/_api.py gives
+// its functions their defaults and documentation.
+
+#include <minitvm/minitvm.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "base/containers.h"
+#include "base/error.h"
+#include "workflow/report.h"
+#include "workflow/stage.h"
+
+namespace minitvm::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using Shapes = std::map<std::string, Shape>;
+using Sizes = std::map<std::string, int64_t>;
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+void translate_error(const std::exception_ptr& thrown, void* python_type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    // A message may quote bytes of a damaged file.
+    const std::string_view text = error.what();
+    const nb::object message =
+        nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+    PyErr_SetObject(static_cast<PyObject*>(python_type), message.ptr());
+  }
+}
+
+void bind_error(nb::module_& module) {
+  PyObject* type = PyErr_NewExceptionWithDoc(
+      "minitvm.Error", "Bad input: a model, array, option or file that cannot be used.", nullptr,
+      nullptr);
+  module.attr("Error") = nb::handle(type);
+  nb::register_exception_translator(translate_error, type);
+}
+
+std::string describe(const TensorInfo& info) {
+  return info.name + ": " + workflow::type_text(info);
+}
+
+template <class Model>
+std::string signature_of(const Model& model) {
+  return fmt::format("({}) -> ({})", join(map_each(model.inputs(), describe)),
+                     join(map_each(model.outputs(), describe)));
+}
+
+void bind_graph(nb::module_& module) {
+  nb::class_<TensorInfo>(module, "TensorInfo", "An input or output of a model.")
+      .def_ro("name", &TensorInfo::name)
+      .def_prop_ro("dtype", [](const TensorInfo& info) { return to_numpy_dtype(info.dtype); })
+      .def_prop_ro("shape", [](const TensorInfo& info) { return nb::tuple(nb::cast(info.shape)); })
+      .def("__repr__", describe);
+
+  nb::class_<Graph>(module, "Graph", "A model, before compiling.")
+      .def_prop_ro("inputs", &Graph::inputs)
+      .def_prop_ro("outputs", &Graph::outputs)
+      .def("text", &Graph::text, WithoutGil(), "MiniTVM's text form, weights included.")
+      .def("save", &Graph::save, "path"_a, WithoutGil(), "Writes the text form.")
+      .def("__repr__", [](const Graph& graph) { return "<Graph " + signature_of(graph) + ">"; });
+
+  module.def("load_file", nb::overload_cast<const std::filesystem::path&>(&load), WithoutGil());
+  module.def("load_bytes", [](const nb::bytes& data) {
+    const std::span bytes(static_cast<const std::byte*>(data.data()), data.size());
+    return without_gil([&] { return load(bytes); });
+  });
+}
+
+nb::list run_by_name(const Executable& executable, nb::handle arrays) {
+  const NamedTensors inputs = to_named_tensors(arrays);
+  return to_arrays(without_gil([&] { return executable.run(inputs); }));
+}
+
+nb::list run_by_position(const Executable& executable, const nb::args& arrays) {
+  const std::vector<Tensor> inputs = to_tensors(arrays);
+  return to_arrays(without_gil([&] { return executable(inputs); }));
+}
+
+void bind_executable(nb::module_& module) {
+  nb::class_<CompileOptions>(module, "CompileOptions")
+      .def("__init__", [](CompileOptions* options, const std::string& target, int threads,
+                          Shapes shapes, Sizes dims) {
+        new (options) CompileOptions{target, threads, std::move(shapes), std::move(dims)};
+      });
+
+  nb::class_<Executable>(module, "Executable", "A compiled model. Threads may share it.")
+      .def_prop_ro("inputs", &Executable::inputs)
+      .def_prop_ro("outputs", &Executable::outputs)
+      .def("run", run_by_name, "inputs"_a.none(),
+           "Runs on a dict of arrays, and returns a list of arrays in the model's order.")
+      .def("__call__", run_by_position, "Like `run`, with the inputs by position.")
+      .def("save", &Executable::save, "path"_a, WithoutGil(),
+           "Writes a standalone shared library, and its C header beside it.")
+      .def("__repr__", [](const Executable& executable) {
+        return "<Executable " + signature_of(executable) + ">";
+      });
+
+  module.def("compile", &compile, WithoutGil());
+  module.def("load_library", &load_library, WithoutGil());
+  module.def(
+      "inspect",
+      [](const Graph& graph, const std::string& stage, const CompileOptions& options) {
+        return inspect(graph, workflow::parse_stage(stage), options);
+      },
+      WithoutGil());
+}
+
+template <class Result>
+nb::dict input_shapes(const Result& result) {
+  nb::dict shapes;
+  for (const auto& [name, shape] : result.input_shapes) {
+    shapes[nb::cast(name)] = nb::tuple(nb::cast(shape));
+  }
+  return shapes;
+}
+
+void bind_bench(nb::module_& module) {
+  nb::class_<KernelProfile>(module, "KernelProfile", "What one kernel cost during a run.")
+      .def_ro("name", &KernelProfile::name)
+      .def_ro("sources", &KernelProfile::sources)
+      .def_ro("calls", &KernelProfile::calls)
+      .def_ro("seconds", &KernelProfile::seconds)
+      .def_ro("flops", &KernelProfile::flops);
+
+  nb::class_<BenchResult>(module, "BenchResult", "Times of one run, in seconds.")
+      .def_prop_ro("input_shapes", input_shapes<BenchResult>)
+      .def_ro("runs", &BenchResult::runs)
+      .def_ro("fastest", &BenchResult::fastest)
+      .def_ro("lower_quartile", &BenchResult::lower_quartile)
+      .def_ro("median", &BenchResult::median)
+      .def_ro("upper_quartile", &BenchResult::upper_quartile)
+      .def_ro("slowest", &BenchResult::slowest)
+      .def_ro("kernels", &BenchResult::kernels)
+      .def("__repr__", nb::overload_cast<const BenchResult&>(&workflow::report));
+
+  module.def("bench", [](const Executable& executable, nb::handle inputs, Shapes shapes, Sizes dims,
+                         double seconds, bool profile) {
+    const BenchOptions options{to_named_tensors(inputs), std::move(shapes), std::move(dims),
+                               seconds, profile};
+    return without_gil([&] { return bench(executable, options); });
+  });
+}
+
+void bind_verify(nb::module_& module) {
+  nb::class_<OutputCheck>(module, "OutputCheck", "One output, held against what was expected.")
+      .def_ro("data_set", &OutputCheck::data_set)
+      .def_ro("output", &OutputCheck::output)
+      .def_ro("largest_error", &OutputCheck::largest_error)
+      .def_ro("mismatch", &OutputCheck::mismatch);
+
+  nb::class_<VerifyResult>(module, "VerifyResult", "True if every output is right.")
+      .def_ro("passed", &VerifyResult::passed)
+      .def_prop_ro("input_shapes", input_shapes<VerifyResult>)
+      .def_ro("checks", &VerifyResult::checks)
+      .def("__bool__", [](const VerifyResult& result) { return result.passed; })
+      .def("__repr__", nb::overload_cast<const VerifyResult&>(&workflow::report));
+
+  module.def(
+      "verify",
+      [](const Graph& graph, const CompileOptions& compile_options, nb::handle inputs,
+         std::optional<std::filesystem::path> expect) {
+        const VerifyOptions options{compile_options, to_named_tensors(inputs), std::move(expect)};
+        return without_gil([&] { return verify(graph, options); });
+      },
+      "graph"_a, "options"_a, "inputs"_a, "expect"_a.none());
+}
+
+}  // namespace
+}  // namespace minitvm::python
+
+NB_MODULE(_core, module) {
+  using namespace minitvm::python;
+  import_numpy();
+  module.attr("__version__") = MINITVM_VERSION;
+  bind_error(module);
+  bind_graph(module);
+  bind_executable(module);
+  bind_bench(module);
+  bind_verify(module);
+}

@@ -1,0 +1,180 @@
+#include "cli/arguments.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <charconv>
+
+#include "base/containers.h"
+#include "base/error.h"
+#include "workflow/stage.h"
+
+namespace minitvm::cli {
+namespace {
+
+constexpr const char* kVersion = "minitvm " MINITVM_VERSION;
+constexpr const char* kGeneratedInputs =
+    "Inputs that are not given are generated. A named size that nothing settles is 1 if it is\n"
+    "the first of several axes, and otherwise 64.\n\n";
+
+std::optional<int64_t> parse_size(std::string_view text) {
+  int64_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || end != text.data() + text.size() || size < 0) return std::nullopt;
+  return size;
+}
+
+/// Such as 1x3x224x224. A scalar's is empty.
+std::optional<Shape> parse_shape(std::string_view text) {
+  Shape shape;
+  for (size_t start = 0; !text.empty() && start <= text.size();) {
+    const size_t end = std::min(text.find_first_of("x,", start), text.size());
+    const std::optional<int64_t> extent = parse_size(text.substr(start, end - start));
+    if (!extent) return std::nullopt;
+    shape.push_back(*extent);
+    start = end + 1;
+  }
+  return shape;
+}
+
+/// Adds an option NAME=VALUE that may be repeated.
+template <class T>
+void add_assignments(CLI::App& app, const std::string& flag, const std::string& example,
+                     const std::string& help, std::map<std::string, T>& values,
+                     std::optional<T> (*parse)(std::string_view)) {
+  const auto assign = [=, &values](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+      const size_t split = text.rfind('=');  // a name may hold one too
+      const auto value = split == std::string::npos ? std::nullopt : parse(text.substr(split + 1));
+      if (!value) fail("{} takes a form like {}, not '{}'", flag, example, text);
+      if (!values.emplace(text.substr(0, split), *value).second) {
+        fail("{} is given twice for '{}'", flag, text.substr(0, split));
+      }
+    }
+  };
+  app.add_option_function<std::vector<std::string>>(flag, assign, help)
+      ->type_name(example)
+      ->allow_extra_args(false);
+}
+
+CLI::Option* add_text(CLI::App& app, const std::string& flag, const std::string& type_name,
+                      std::optional<std::string>& value, const std::string& help) {
+  const auto assign = [&value](const std::string& text) { value = text; };
+  return app.add_option_function<std::string>(flag, assign, help)->type_name(type_name);
+}
+
+void add_inputs(CLI::App& app, Arguments& arguments) {
+  app.add_option("-i,--input", arguments.inputs, "An input: .npy, .npz or ONNX .pb")
+      ->type_name("[NAME=]FILE")
+      ->allow_extra_args(false);
+}
+
+void add_stage(CLI::App& app, Arguments& arguments) {
+  const auto assign = [&arguments](const std::string& name) {
+    arguments.stage = workflow::parse_stage(name);
+  };
+  const std::string help = "One of " + workflow::stage_names() + "; by default the first";
+  app.add_option_function<std::string>("--stage", assign, help)->type_name("STAGE");
+}
+
+void add_shared_flags(CLI::App& app, Arguments& arguments) {
+  add_text(app, "--target", "CPU", arguments.target,
+           "native (the default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name");
+  const auto set_threads = [&arguments](const std::string& text) {
+    const std::optional<int64_t> count = parse_size(text);
+    if (!count || !std::in_range<int>(*count)) fail("--threads takes a count, not '{}'", text);
+    arguments.threads = static_cast<int>(*count);
+  };
+  app.add_option_function<std::string>("--threads", set_threads,
+                                       "Threads to run on; by default one for each core")
+      ->type_name("N");
+  add_assignments(app, "--shape", "NAME=1x3x224x224", "Fix an input's shape", arguments.shapes,
+                  parse_shape);
+  add_assignments(app, "--dim", "NAME=128", "Fix a named size", arguments.dims, parse_size);
+  app.add_flag("--json", arguments.json, "Print the results as JSON");
+  CLI::Option* quiet = app.add_flag("-q,--quiet", arguments.quiet, "Print no messages but errors");
+  app.add_flag("-v,--verbose", arguments.verbose, "Say what each step takes")->excludes(quiet);
+  app.set_version_flag("--version", kVersion, "Print the version and exit");
+}
+
+void add_commands(CLI::App& app, Arguments& arguments) {
+  const auto add = [&](Command command, const std::string& name, const std::string& summary,
+                       const std::string& footer) -> CLI::App& {
+    CLI::App& added = *app.add_subcommand(name, summary)->footer(footer);
+    const bool runs = command == Command::Run || command == Command::Bench;
+    const std::string help = runs ? "An ONNX file, MiniTVM's text form or a compiled library"
+                                  : "An ONNX file or MiniTVM's text form";
+    const auto set_model = [&arguments](const std::string& path) { arguments.model = path; };
+    added.add_option_function<std::string>("MODEL", set_model, help)->type_name("")->required();
+    added.callback([&arguments, command] { arguments.command = command; });
+    return added;
+  };
+
+  CLI::App& run = add(Command::Run, "run", "Run a model on inputs from files",
+                      "Example:\n  minitvm run model.onnx -i image=cat.npy -o out.npz");
+  add_inputs(run, arguments);
+  add_text(run, "-o,--output", "FILE", arguments.output, "Save the outputs: .npz, or .npy for one");
+
+  CLI::App& compile =
+      add(Command::Compile, "compile", "Write a standalone library and its C header",
+          "Example:\n  minitvm compile model.onnx --dim batch=1 -o model.so");
+  add_text(compile, "-o,--output", "FILE", arguments.output, "The library")->required();
+
+  CLI::App& bench = add(Command::Bench, "bench", "Time a model",
+                        std::string(kGeneratedInputs) +
+                            "Example:\n  minitvm bench model.onnx --dim sequence=128 --profile");
+  add_inputs(bench, arguments);
+  bench.add_flag("--profile", arguments.profile, "Time each kernel too");
+  bench.add_option("--seconds", arguments.seconds, "How long to keep timing; by default 1")
+      ->type_name("S");
+
+  CLI::App& verify = add(
+      Command::Verify, "verify",
+      "Check compiled code against the reference evaluator, or test data",
+      std::string(kGeneratedInputs) + "Example:\n  minitvm verify mnist/model.onnx --expect mnist");
+  add_inputs(verify, arguments);
+  add_text(verify, "--expect", "DIR", arguments.expect, "A folder of ONNX test_data_set_* folders");
+
+  CLI::App& inspect = add(Command::Inspect, "inspect", "Show a model at a stage of compiling",
+                          "Example:\n  minitvm inspect model.onnx --stage loops");
+  add_stage(inspect, arguments);
+
+  for (CLI::App* command : {&run, &compile, &bench, &verify, &inspect}) {
+    add_shared_flags(*command, arguments);
+  }
+}
+
+/// CLI11 would say only that a subcommand is required, whatever stood in its place.
+[[noreturn]] void report_missing_command(CLI::App& app) {
+  const std::string names = join(
+      map_each(app.get_subcommands({}), [](const CLI::App* each) { return each->get_name(); }));
+  if (app.remaining().empty()) fail("a command is needed: {}. See 'minitvm --help'", names);
+  fail("'{}' is not a command; the commands are: {}", app.remaining().front(), names);
+}
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
+  Arguments arguments;
+  CLI::App app("MiniTVM compiles deep-learning models to native code.", "minitvm");
+  app.get_formatter()->column_width(30);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.set_version_flag("--version", kVersion, "Print the version and exit");
+  app.require_subcommand(1);
+  add_commands(app, arguments);
+  app.footer(
+      "Example:\n  minitvm run model.onnx -i input.npy -o out.npz\n\n"
+      "'minitvm COMMAND --help' describes a command.");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& answer) {
+    app.exit(answer);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    if (app.get_subcommands().empty()) report_missing_command(app);
+    fail("{}. See 'minitvm {} --help'", error.what(), app.get_subcommands().front()->get_name());
+  }
+  return arguments;
+}
+
+}  // namespace minitvm::cli

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <minitvm/bench.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace minitvm::cli {
+
+enum class Command : uint8_t { Run, Compile, Bench, Verify, Inspect };
+
+struct Arguments {
+  Command command = Command::Run;
+  std::filesystem::path model;
+  /// Each is FILE or NAME=FILE.
+  std::vector<std::string> inputs;
+  std::optional<std::string> output;
+  std::optional<std::string> expect;
+  Stage stage = Stage::Graph;
+  bool profile = false;
+  double seconds = BenchOptions().seconds;
+
+  std::optional<std::string> target;
+  int threads = 0;
+  std::map<std::string, Shape> shapes;
+  std::map<std::string, int64_t> dims;
+  bool json = false;
+  bool quiet = false;
+  bool verbose = false;
+};
+
+/// Returns nothing if it has answered --help or --version. Throws Error for wrong usage.
+std::optional<Arguments> parse_arguments(int argc, const char* const* argv);
+
+}  // namespace minitvm::cli

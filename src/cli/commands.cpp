@@ -1,0 +1,166 @@
+#include "cli/commands.h"
+
+#include <minitvm/minitvm.h>
+
+#include <iostream>
+#include <set>
+
+#include "base/containers.h"
+#include "base/error.h"
+#include "cli/inputs.h"
+#include "cli/json.h"
+#include "io/file.h"
+#include "workflow/file_kind.h"
+#include "workflow/report.h"
+#include "workflow/stopwatch.h"
+#include "workflow/tensor_file.h"
+
+namespace minitvm::cli {
+namespace {
+
+void say(const Arguments& arguments, const std::string& message) {
+  if (!arguments.quiet) std::cerr << message << '\n';
+}
+
+/// Returns `step()`, and under --verbose says how long it took.
+template <class Step>
+auto timed(const Arguments& arguments, std::string_view done, const Step& step) {
+  const workflow::Stopwatch stopwatch;
+  auto result = step();
+  if (arguments.verbose) {
+    say(arguments, fmt::format("{} in {}", done, workflow::time_text(stopwatch.seconds())));
+  }
+  return result;
+}
+
+CompileOptions compile_options(const Arguments& arguments) {
+  return {.target = arguments.target.value_or("native"),
+          .threads = arguments.threads,
+          .shapes = arguments.shapes,
+          .dims = arguments.dims};
+}
+
+Graph load_model(const Arguments& arguments) {
+  return timed(arguments, "read the model", [&] { return load(arguments.model); });
+}
+
+Executable compile_model(const Arguments& arguments) {
+  const CompileOptions options = compile_options(arguments);
+  const Graph graph = load_model(arguments);
+  return timed(arguments, "compiled for " + options.target.name(),
+               [&] { return compile(graph, options); });
+}
+
+bool is_library(const Arguments& arguments) {
+  return workflow::looks_like_library(io::MappedFile(arguments.model).text());
+}
+
+Executable open_library(const Arguments& arguments) {
+  if (arguments.target) fail("--target cannot change a library that is already compiled");
+  return timed(arguments, "loaded the library",
+               [&] { return load_library(arguments.model, arguments.threads); });
+}
+
+/// ONNX lets a model list one value as two outputs; a file can hold the name only once.
+std::vector<io::NamedArray> without_repeats(std::vector<io::NamedArray> arrays) {
+  std::set<std::string> seen;
+  std::erase_if(arrays,
+                [&](const io::NamedArray& array) { return !seen.insert(array.name).second; });
+  return arrays;
+}
+
+Outcome run_command(const Arguments& arguments) {
+  const bool library = is_library(arguments);
+  if (library && !(arguments.shapes.empty() && arguments.dims.empty())) {
+    fail("--shape and --dim cannot change a library that is already compiled");
+  }
+  const Executable executable = library ? open_library(arguments) : compile_model(arguments);
+  const NamedTensors inputs = read_inputs(arguments.inputs, executable.inputs());
+  const std::vector<Tensor> tensors =
+      timed(arguments, "ran", [&] { return executable.run(inputs); });
+
+  std::vector<io::NamedArray> outputs;
+  std::vector<std::string> lines;
+  for (const TensorInfo& info : executable.outputs()) {
+    const Tensor& tensor = tensors.at(outputs.size());
+    outputs.push_back({info.name, tensor});
+    lines.push_back(fmt::format("{}: {}", info.name, workflow::report(tensor)));
+  }
+  if (arguments.output) {
+    workflow::write_tensor_file(*arguments.output, without_repeats(outputs));
+    say(arguments, "wrote " + *arguments.output);
+  }
+  return {arguments.json ? run_json(outputs, !arguments.output) : join(lines, "\n")};
+}
+
+Outcome compile_command(const Arguments& arguments) {
+  const std::filesystem::path library = arguments.output.value_or("");
+  const std::string header = std::filesystem::path(library).replace_extension(".h");
+  const Executable executable = compile_model(arguments);
+  executable.save(library);
+  say(arguments, fmt::format("wrote {} and {}", library.string(), header));
+  if (arguments.json) {
+    return {compile_json(executable, library, header, compile_options(arguments).target.name())};
+  }
+  const auto lines = [](std::string_view role, const std::vector<TensorInfo>& infos) {
+    return map_each(infos, [&](const TensorInfo& info) {
+      return fmt::format("{} {}: {}", role, info.name, workflow::type_text(info));
+    });
+  };
+  return {join(joined(lines("input", executable.inputs()), lines("output", executable.outputs())),
+               "\n")};
+}
+
+Outcome bench_command(const Arguments& arguments) {
+  const bool library = is_library(arguments);
+  const Executable executable = library ? open_library(arguments) : compile_model(arguments);
+  BenchOptions options{.inputs = read_inputs(arguments.inputs, executable.inputs()),
+                       .seconds = arguments.seconds,
+                       .profile = arguments.profile};
+  if (library) {  // a model has been compiled with them
+    options.shapes = arguments.shapes;
+    options.dims = arguments.dims;
+  }
+  const BenchResult result = bench(executable, options);
+  return {arguments.json ? bench_json(result) : workflow::report(result)};
+}
+
+Outcome verify_command(const Arguments& arguments) {
+  const Graph graph = load_model(arguments);
+  const VerifyOptions options{.compile = compile_options(arguments),
+                              .inputs = read_inputs(arguments.inputs, graph.inputs()),
+                              .expect = arguments.expect};
+  const VerifyResult result = timed(arguments, "verified", [&] { return verify(graph, options); });
+  return {arguments.json ? verify_json(result) : workflow::report(result), result.passed};
+}
+
+Outcome inspect_command(const Arguments& arguments) {
+  const Graph graph = load_model(arguments);
+  const std::string text = inspect(graph, arguments.stage, compile_options(arguments));
+  return {arguments.json ? inspect_json(graph, text) : text};
+}
+
+/// A slip of the hand must not cost the user the model.
+void expect_output_is_not_model(const Arguments& arguments) {
+  std::error_code ignored;
+  if (arguments.output &&
+      std::filesystem::equivalent(*arguments.output, arguments.model, ignored)) {
+    io::cannot_write(*arguments.output, "it is the model");
+  }
+}
+
+}  // namespace
+
+Outcome execute(const Arguments& arguments) {
+  expect_output_is_not_model(arguments);
+  switch (arguments.command) {
+    case Command::Run: return run_command(arguments);
+    case Command::Compile: return compile_command(arguments);
+    case Command::Bench: return bench_command(arguments);
+    case Command::Verify: return verify_command(arguments);
+    case Command::Inspect: return inspect_command(arguments);
+  }
+  internal_error("unknown command");
+}
+
+}  // namespace minitvm::cli

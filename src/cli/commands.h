@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "cli/arguments.h"
+
+namespace minitvm::cli {
+
+struct Outcome {
+  /// For standard output.
+  std::string results;
+  /// False if a check failed.
+  bool passed = true;
+};
+
+Outcome execute(const Arguments& arguments);
+
+}  // namespace minitvm::cli

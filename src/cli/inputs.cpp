@@ -1,0 +1,109 @@
+#include "cli/inputs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "base/containers.h"
+#include "base/error.h"
+#include "base/scalar.h"
+#include "io/file.h"
+#include "workflow/tensor_file.h"
+
+namespace minitvm::cli {
+namespace {
+
+using Names = std::vector<std::string>;
+
+struct Source {
+  std::optional<std::string> name;
+  std::string path;
+};
+
+/// Both names and paths may hold a '='.
+Source split_argument(const std::string& argument, const Names& names) {
+  const auto split_at = [&](size_t at) {
+    return Source{argument.substr(0, at), argument.substr(at + 1)};
+  };
+  const size_t first = argument.find('=');
+  for (size_t at = first; at != std::string::npos; at = argument.find('=', at + 1)) {
+    if (contains(names, argument.substr(0, at))) return split_at(at);
+  }
+  std::error_code ignored;
+  const bool is_path = first == std::string::npos || std::filesystem::exists(argument, ignored);
+  return is_path ? Source{std::nullopt, argument} : split_at(first);
+}
+
+Tensor pick_array(const workflow::TensorFile& file, const std::string& name) {
+  if (file.arrays.size() == 1) return file.arrays.front().tensor;
+  const Names held = map_each(file.arrays, [](const io::NamedArray& array) { return array.name; });
+  if (!contains(held, name)) fail("it has no array '{}', only: {}", name, join(held));
+  return file.arrays[index_of(held, name)].tensor;
+}
+
+/// NumPy's default types, which people save without meaning to, become the models' usual ones.
+Tensor converted(const Tensor& tensor, const TensorInfo& input) {
+  using enum DataType;
+  const bool is_default = tensor.dtype() == Float64 || tensor.dtype() == Int32;
+  if (!is_default || (input.dtype != Float32 && input.dtype != Int64)) return tensor;
+  const bool may_round = is_float(tensor.dtype()) && is_float(input.dtype);
+  Tensor result(input.dtype, tensor.shape());
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const Scalar from = element(tensor, i);
+    const Scalar to = from.cast(input.dtype);
+    const double value = from.to_double();
+    // 2^63 saturates to an integer that rounds back to it.
+    const bool fits = may_round ? std::isinf(value) == std::isinf(to.to_double())
+                                : value == to.to_double() && value < 0x1p63;
+    if (!fits) {
+      fail("input '{}' is {}, which cannot hold the {} value {}", input.name, name_of(input.dtype),
+           name_of(tensor.dtype()), to_string(from));
+    }
+    set_element(result, i, to);
+  }
+  return result;
+}
+
+}  // namespace
+
+NamedTensors read_inputs(const std::vector<std::string>& arguments,
+                         const std::vector<TensorInfo>& inputs) {
+  const Names names = map_each(inputs, [](const TensorInfo& input) { return input.name; });
+  NamedTensors tensors;
+  const auto assign = [&](const std::string& name, const Tensor& tensor) {
+    const size_t position = index_of(names, name);
+    const Tensor value = position < names.size() ? converted(tensor, inputs[position]) : tensor;
+    if (!tensors.emplace(name, value).second) fail("input '{}' is given twice", name);
+  };
+
+  std::vector<io::NamedArray> positional;
+  for (const std::string& argument : arguments) {
+    const Source source = split_argument(argument, names);
+    const workflow::TensorFile file = workflow::read_tensor_file(source.path);
+    if (source.name) {
+      assign(*source.name,
+             io::reading(source.path, [&] { return pick_array(file, *source.name); }));
+      continue;
+    }
+    for (const io::NamedArray& array : file.arrays) {
+      const bool is_input = contains(names, array.name);
+      if (!is_input && (!file.is_archive || array.name.starts_with("arr_"))) {
+        positional.push_back(array);  // np.savez calls unnamed arrays arr_0, arr_1, ...
+      } else if (is_input || array.name != "labels") {  // a data set has them beside its inputs
+        assign(array.name, array.tensor);
+      }
+    }
+  }
+
+  for (const io::NamedArray& array : positional) {
+    const auto next = std::ranges::find_if(
+        names, [&](const std::string& name) { return !tensors.contains(name); });
+    if (next == names.end()) {
+      fail("more tensors are given than the model has inputs; they are: {}", join(names));
+    }
+    assign(*next, array.tensor);
+  }
+  return tensors;
+}
+
+}  // namespace minitvm::cli

@@ -1,0 +1,113 @@
+#include "cli/json.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/scalar.h"
+
+namespace minitvm::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// A model's names need not be UTF-8.
+std::string dump(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+template <class Items, class ToJson>
+Json array_of(const Items& items, const ToJson& to_json) {
+  Json array = Json::array();
+  for (const auto& item : items) array.push_back(to_json(item));
+  return array;
+}
+
+/// JSON has no numbers that are not finite. These spellings are read by float() and Number().
+Json number(double value) {
+  if (std::isnan(value)) return "NaN";
+  if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
+  return value;
+}
+
+Json scalar_json(Scalar value) {
+  if (is_float(value.dtype())) return number(value.to_double());
+  if (is_signed_integer(value.dtype())) return value.to_int();
+  if (is_unsigned_integer(value.dtype())) return value.bits();
+  return value.bits() != 0;
+}
+
+Json values_json(const Tensor& tensor) {
+  Json values = Json::array();
+  for (int64_t i = 0; i < tensor.size(); ++i) values.push_back(scalar_json(element(tensor, i)));
+  return values;
+}
+
+Json info_json(const TensorInfo& info) {
+  const auto extent_json = [](const Extent& extent) {
+    return std::visit([](const auto& value) { return Json(value); }, extent);
+  };
+  return {{"name", info.name},
+          {"dtype", name_of(info.dtype)},
+          {"shape", array_of(info.shape, extent_json)}};
+}
+
+Json kernel_json(const KernelProfile& kernel) {
+  return {{"name", kernel.name},
+          {"sources", kernel.sources},
+          {"calls", kernel.calls},
+          {"seconds", kernel.seconds},
+          {"flops", kernel.flops}};
+}
+
+Json check_json(const OutputCheck& check) {
+  return {{"data_set", check.data_set},
+          {"output", check.output},
+          {"largest_error", number(check.largest_error)},
+          {"mismatch", check.mismatch}};
+}
+
+}  // namespace
+
+std::string run_json(const std::vector<io::NamedArray>& outputs, bool with_values) {
+  const auto output_json = [&](const io::NamedArray& output) {
+    const Shape& shape = output.tensor.shape();
+    Json json = info_json({output.name, output.tensor.dtype(), {shape.begin(), shape.end()}});
+    if (with_values) json["values"] = values_json(output.tensor);
+    return json;
+  };
+  return dump({{"outputs", array_of(outputs, output_json)}});
+}
+
+std::string compile_json(const Executable& executable, const std::string& library,
+                         const std::string& header, const std::string& target) {
+  return dump({{"library", library},
+               {"header", header},
+               {"target", target},
+               {"inputs", array_of(executable.inputs(), info_json)},
+               {"outputs", array_of(executable.outputs(), info_json)}});
+}
+
+std::string bench_json(const BenchResult& result) {
+  return dump({{"input_shapes", result.input_shapes},
+               {"runs", result.runs},
+               {"fastest", result.fastest},
+               {"lower_quartile", result.lower_quartile},
+               {"median", result.median},
+               {"upper_quartile", result.upper_quartile},
+               {"slowest", result.slowest},
+               {"kernels", array_of(result.kernels, kernel_json)}});
+}
+
+std::string verify_json(const VerifyResult& result) {
+  return dump({{"passed", result.passed},
+               {"input_shapes", result.input_shapes},
+               {"checks", array_of(result.checks, check_json)}});
+}
+
+std::string inspect_json(const Graph& graph, const std::string& text) {
+  return dump({{"inputs", array_of(graph.inputs(), info_json)},
+               {"outputs", array_of(graph.outputs(), info_json)},
+               {"text", text}});
+}
+
+}  // namespace minitvm::cli

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <minitvm/bench.h>
+#include <minitvm/verify.h>
+
+#include <string>
+#include <vector>
+
+#include "io/npz.h"
+
+namespace minitvm::cli {
+
+// What each command prints under --json. docs/cli.md lists the fields.
+
+std::string run_json(const std::vector<io::NamedArray>& outputs, bool with_values);
+std::string compile_json(const Executable& executable, const std::string& library,
+                         const std::string& header, const std::string& target);
+std::string bench_json(const BenchResult& result);
+std::string verify_json(const VerifyResult& result);
+std::string inspect_json(const Graph& graph, const std::string& text);
+
+}  // namespace minitvm::cli

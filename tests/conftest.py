@@ -1,0 +1,23 @@
+"""Fixtures for all the Python tests."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+import onnx_models
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MINITVM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """The working folder, which holds `model.onnx`: onnx_models.sum_and_difference."""
+    monkeypatch.chdir(tmp_path)
+    onnx.save(onnx_models.sum_and_difference(), "model.onnx")
+    return tmp_path
