@@ -1,0 +1,73 @@
+# The way in from a fresh clone. Each target installs and builds what it needs.
+
+PYTHON ?= python3
+CMAKE_FLAGS ?=
+
+VENV_PYTHON := .venv/bin/python
+# Expanded only in recipes, once the environment exists.
+BENCH_SETUP = bench/setup.sh $(shell $(VENV_PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+# With paths relative to the checkout, a clone in another folder finds the same cache entries.
+CCACHE := env;CCACHE_BASEDIR=$(CURDIR);CCACHE_NOHASHDIR=1;ccache
+# Tests must neither use nor fill the user's cache of compiled models.
+WITH_EMPTY_CACHE := scripts/with-empty-cache.sh
+
+export PYTHONPATH := $(CURDIR)/build/python
+
+.PHONY: build demo test test-all bench lint format packages clean
+.NOTPARALLEL:
+
+build: build/configured
+	ninja -C build
+
+demo: build/configured
+	ninja -C build _core minitvm_cli
+	$(VENV_PYTHON) examples/digits/demo.py
+
+test: build
+	@scripts/install-packages.sh test
+	$(WITH_EMPTY_CACHE) build/tests/minitvm_tests --gtest_brief=1
+	$(WITH_EMPTY_CACHE) $(VENV_PYTHON) -m pytest -q
+
+test-all: export MINITVM_TEST_ALL := 1
+test-all: test
+	python="$$($(BENCH_SETUP))" && $(WITH_EMPTY_CACHE) "$$python" -m pytest -q tests/models
+
+bench: build
+	python="$$($(BENCH_SETUP))" && "$$python" bench/race.py
+
+# The C example includes a header that the command writes, so lint needs the build.
+lint: build
+	@scripts/install-packages.sh lint
+	$(VENV_PYTHON) scripts/check_layers.py
+	$(VENV_PYTHON) scripts/sources.py | xargs clang-format-19 --dry-run --Werror
+	$(VENV_PYTHON) -m ruff check
+	$(VENV_PYTHON) -m ruff format --check
+	$(VENV_PYTHON) -m mypy
+	$(WITH_EMPTY_CACHE) $(VENV_PYTHON) scripts/tidy.py
+
+format: .venv/installed
+	@scripts/install-packages.sh lint
+	$(VENV_PYTHON) scripts/sources.py | xargs clang-format-19 -i
+	$(VENV_PYTHON) -m ruff check --select I --fix
+	$(VENV_PYTHON) -m ruff format
+
+# The system's packages for building, which `pip install .` and plain CMake need too.
+packages:
+	@scripts/install-packages.sh build
+
+clean:
+	rm -rf build
+
+.venv/installed: requirements-dev.txt | packages
+	@echo "Installing requirements-dev.txt in .venv"
+	$(PYTHON) -m venv .venv
+	$(VENV_PYTHON) -m pip install -q --disable-pip-version-check -r requirements-dev.txt
+	@touch $@
+
+build/configured: Makefile .venv/installed
+	cmake -S . -B build -G Ninja -DMINITVM_TESTS=ON -DMINITVM_PYTHON=ON \
+	  "-DPython_EXECUTABLE=$(CURDIR)/$(VENV_PYTHON)" \
+	  -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_ASM_COMPILER=clang-19 \
+	  "-DCMAKE_C_COMPILER_LAUNCHER=$(CCACHE)" "-DCMAKE_CXX_COMPILER_LAUNCHER=$(CCACHE)" \
+	  $(foreach kind,EXE SHARED MODULE,-DCMAKE_$(kind)_LINKER_FLAGS=-fuse-ld=lld) $(CMAKE_FLAGS)
+	@touch $@

@@ -1,0 +1,117 @@
+"""Runs clang-tidy on the C and C++ files, and remembers which have passed.
+
+A file is skipped if the same tool has passed it with the same configuration and flags, and the
+same contents of it and of every header that it includes. Where the checkout lies plays no part.
+
+Usage: tidy.py [FILE...], after building.
+"""
+
+import functools
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from sources import ROOT, sources
+
+BUILD = ROOT / "build"
+WORK = BUILD / "tidy"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "minitvm-dev/tidy"
+TIDY = ["clang-tidy-19", "--quiet", f"-p={WORK}"]
+JOBS = len(os.sched_getaffinity(0))
+
+Commands = dict[Path, list[str]]
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def compile_commands(files: list[Path]) -> Commands:
+    """The build's command for each file, or a plain one for a file that CMake does not compile."""
+    entries = json.loads((BUILD / "compile_commands.json").read_text())
+    built = {Path(entry["file"]): shlex.split(entry["command"]) for entry in entries}
+
+    def plain(file: Path) -> list[str]:
+        language = ["clang-19"] if file.suffix == ".c" else ["clang++-19", "-std=c++20"]
+        folders = [f"-I{ROOT}/include", f"-I{ROOT}/src", f"-isystem{WORK}"]
+        return [*language, "-Wall", "-Wextra", *folders, "-c", str(file)]
+
+    return {file: built.get(file) or plain(file) for file in files}
+
+
+def prepare(commands: Commands) -> None:
+    """Writes the database that the tools read, and the header that the C example includes."""
+    WORK.mkdir(exist_ok=True)
+    entries = [
+        {"directory": str(BUILD), "file": str(file), "arguments": arguments}
+        for file, arguments in commands.items()
+    ]
+    (WORK / "compile_commands.json").write_text(json.dumps(entries))
+    model = ROOT / "examples/digits/model.onnx"
+    output_of(BUILD / "bin/minitvm", "compile", "--quiet", model, "-o", WORK / "model.so")
+
+
+def files_read() -> dict[Path, list[str]]:
+    """For each source, itself and every header that it includes."""
+    database = f"--compilation-database={WORK}/compile_commands.json"
+    scan = output_of("clang-scan-deps-19", database, "--format=experimental-full", f"-j={JOBS}")
+    jobs = (job for unit in json.loads(scan)["translation-units"] for job in unit["commands"])
+    return {Path(job["input-file"]): job["file-deps"] for job in jobs}
+
+
+@functools.cache
+def digest_of(path: str | Path) -> str:
+    return hashlib.sha256((BUILD / path).read_bytes()).hexdigest()
+
+
+def key_of(file: Path, command: list[str], read: list[str], tool: str) -> str:
+    above = (folder / ".clang-tidy" for folder in file.parents if folder.is_relative_to(ROOT))
+    configurations = [path for path in above if path.exists()]
+    contents = [f"{path} {digest_of(path)}" for path in [*configurations, *set(read)]]
+    text = "\n".join([tool, *TIDY, *command, *sorted(contents, key=without_root)])
+    return hashlib.sha256(without_root(text).encode()).hexdigest()
+
+
+def without_root(text: str) -> str:
+    return text.replace(str(ROOT), "")
+
+
+def check(file: Path, mark: Path) -> bool:
+    begin = time.monotonic()
+    result = subprocess.run([*TIDY, file], capture_output=True, text=True, check=False)
+    passed = result.returncode == 0
+    if passed:
+        mark.touch()
+    findings = "" if passed else f"\n{result.stdout}{result.stderr}"
+    print(f"{file.relative_to(ROOT)} ({time.monotonic() - begin:.0f} s){findings}", flush=True)
+    return passed
+
+
+def main(arguments: list[str]) -> int:
+    files = [Path(argument).resolve() for argument in arguments] or sources(".c", ".cpp")
+    commands = compile_commands(files)
+    prepare(commands)
+    read = files_read()
+    tool = output_of(TIDY[0], "--version").splitlines()[0]  # the other lines name this CPU
+    marks = {file: CACHE / key_of(file, commands[file], read[file], tool) for file in files}
+
+    # Those with the most headers first, so that no long job is left to run alone at the end.
+    unchecked = [file for file in files if not marks[file].exists()]
+    unchecked.sort(key=lambda file: -len(read[file]))
+    print(f"clang-tidy: {len(unchecked)} of {len(files)} files to check", flush=True)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(JOBS) as pool:
+        failures = list(pool.map(lambda file: check(file, marks[file]), unchecked)).count(False)
+    if failures:
+        print(f"clang-tidy: {failures} files have findings")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
