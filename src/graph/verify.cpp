@@ -1,5 +1,6 @@
 #include "graph/verify.h"
 
+#include <map>
 #include <set>
 #include <unordered_map>
 
@@ -217,6 +218,16 @@ void expect_unique(const std::vector<std::string>& names, std::string_view what)
   }
 }
 
+/// ONNX lets a model list the same output twice.
+void expect_one_value_per_name(const std::vector<std::string>& names, const Values& values) {
+  std::map<std::string_view, Value> seen;
+  for (size_t i = 0; i < std::min(names.size(), values.size()); ++i) {
+    if (seen.emplace(names[i], values[i]).first->second != values[i]) {
+      fail("two outputs are named '{}'", names[i]);
+    }
+  }
+}
+
 void check_interface(const Module& module) {
   const auto& [params, results] = module.entry().signature;
   if (module.inputs.size() != params.size() || module.outputs.size() != results.size()) {
@@ -228,7 +239,7 @@ void check_interface(const Module& module) {
       fail("the entry takes and returns only tensors, not {}", to_string(type));
   }
   expect_unique(map_each(module.inputs, std::mem_fn(&Input::name)), "inputs");
-  expect_unique(module.outputs, "outputs");
+  expect_one_value_per_name(module.outputs, module.entry().body.results);
   for (size_t i = 0; i < params.size(); ++i) {
     const Input& input = module.inputs[i];
     if (!input.weight) continue;
