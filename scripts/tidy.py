@@ -60,7 +60,7 @@ def prepare(commands: Commands) -> None:
 def files_read() -> dict[Path, list[str]]:
     """For each source, itself and every header that it includes."""
     database = f"--compilation-database={WORK}/compile_commands.json"
-    scan = output_of("clang-scan-deps-19", database, "--format=experimental-full", f"-j={JOBS}")
+    scan = output_of("clang-scan-deps-19", database, "--format=experimental-full")
     jobs = (job for unit in json.loads(scan)["translation-units"] for job in unit["commands"])
     return {Path(job["input-file"]): job["file-deps"] for job in jobs}
 
