@@ -23,6 +23,8 @@ BUILD = ROOT / "build"
 WORK = BUILD / "tidy"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "minitvm-dev/tidy"
 TIDY = ["clang-tidy-19", "--quiet", f"-p={WORK}"]
+# A folder's own configuration also applies to its headers, wherever they are included.
+CONFIGURATIONS = [ROOT / ".clang-tidy", *ROOT.glob("src/*/.clang-tidy")]
 JOBS = len(os.sched_getaffinity(0))
 
 Commands = dict[Path, list[str]]
@@ -70,10 +72,8 @@ def digest_of(path: str | Path) -> str:
     return hashlib.sha256((BUILD / path).read_bytes()).hexdigest()
 
 
-def key_of(file: Path, command: list[str], read: list[str], tool: str) -> str:
-    above = (folder / ".clang-tidy" for folder in file.parents if folder.is_relative_to(ROOT))
-    configurations = [path for path in above if path.exists()]
-    contents = [f"{path} {digest_of(path)}" for path in [*configurations, *set(read)]]
+def key_of(command: list[str], read: list[str], tool: str) -> str:
+    contents = [f"{path} {digest_of(path)}" for path in {*CONFIGURATIONS, *read}]
     text = "\n".join([tool, *TIDY, *command, *sorted(contents, key=without_root)])
     return hashlib.sha256(without_root(text).encode()).hexdigest()
 
@@ -99,7 +99,7 @@ def main(arguments: list[str]) -> int:
     prepare(commands)
     read = files_read()
     tool = output_of(TIDY[0], "--version").splitlines()[0]  # the other lines name this CPU
-    marks = {file: CACHE / key_of(file, commands[file], read[file], tool) for file in files}
+    marks = {file: CACHE / key_of(commands[file], read[file], tool) for file in files}
 
     # Those with the most headers first, so that no long job is left to run alone at the end.
     unchecked = [file for file in files if not marks[file].exists()]
