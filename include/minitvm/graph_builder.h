@@ -93,10 +93,11 @@ class GraphBuilder {
   /// A bool scalar.
   Value is_null(const Value& pack);
 
- private:
+  /// For MiniTVM's own use.
   struct State;
   State& state() const;
 
+ private:
   std::unique_ptr<State> state_;
 };
 

@@ -79,6 +79,7 @@ std::string SizeNames::name_of(const Symbol& symbol) {
 }
 
 Value Draft::wrap(ir::Value value) {
+  if (filter) value = filter(builder, value);
   return Value(std::make_shared<const Value::State>(
       Value::State{shared_from_this(), value, sizes.publish(builder.type(value))}));
 }

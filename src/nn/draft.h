@@ -2,8 +2,9 @@
 
 // What stands behind the public GraphBuilder and its values.
 
-#include <minitvm/value.h>
+#include <minitvm/graph_builder.h>
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -38,10 +39,16 @@ class SizeNames {
 
 /// A function that is being built. Its values share it, so they may outlive their builder.
 struct Draft : std::enable_shared_from_this<Draft> {
+  explicit Draft(GraphBuilder::State& state) : owner(&state) {}
+
+  /// It may be gone unless the draft is open.
+  GraphBuilder::State* owner;
   ir::Builder builder;
   SizeNames sizes;
   /// False while another function is being defined, and for good once this one has ended.
   bool is_open = true;
+  /// If set, users are handed what this makes of each value, and not the value itself.
+  std::function<ir::Value(ir::Builder&, ir::Value)> filter;
 
   Value wrap(ir::Value value);
   Values wrap(const ir::Values& values);

@@ -1,11 +1,10 @@
 #include <minitvm/graph_builder.h>
 
 #include <cstring>
-#include <set>
 
 #include "base/error.h"
 #include "graph/verify.h"
-#include "nn/draft.h"
+#include "nn/builder_state.h"
 
 namespace minitvm {
 namespace {
@@ -24,13 +23,6 @@ class AtExit {
   std::function<void()> action_;
 };
 
-struct Declaration {
-  ir::Signature signature;
-  /// Of the parameters' sizes.
-  nn::SizeNames sizes;
-  std::optional<ir::Function> definition;
-};
-
 Tensor copy_of(const Tensor& tensor) {
   Tensor copy(tensor.dtype(), tensor.shape());
   if (tensor.size() != 0) std::memcpy(copy.data(), tensor.data(), tensor.bytes());
@@ -39,60 +31,62 @@ Tensor copy_of(const Tensor& tensor) {
 
 }  // namespace
 
-struct GraphBuilder::State {
-  /// The entry, or the function that is being defined.
-  std::shared_ptr<nn::Draft> draft = std::make_shared<nn::Draft>();
-  int open_bodies = 0;
-  std::vector<ir::Input> inputs;
-  std::set<std::string> input_names;
-  SymbolSet input_sizes;
-  std::vector<std::string> output_names;
-  ir::Values outputs;
-  std::map<std::string, Declaration> functions;
+GraphBuilder::State::State() : draft(std::make_shared<nn::Draft>(*this)) {}
+GraphBuilder::State::~State() { draft->is_open = false; }
 
-  ~State() { draft->is_open = false; }
+void GraphBuilder::State::expect_outside_bodies(std::string_view action) const {
+  if (open_bodies > 0) fail("{} cannot be called inside a branch, loop or function", action);
+}
 
-  void expect_outside_bodies(std::string_view action) const {
-    if (open_bodies > 0) fail("{} cannot be called inside a branch, loop or function", action);
+Value GraphBuilder::State::add_input(ir::Input input, const ValueType& type) {
+  if (input_names.contains(input.name)) fail("two inputs are named '{}'", input.name);
+  for (const Extent& extent : type.shape) {
+    if (!draft->sizes.knows(extent)) continue;
+    if (std::ranges::includes(input_sizes, symbols_of(draft->sizes.find(extent)))) continue;
+    fail("the input '{}' cannot have a size that the graph computes", input.name);
   }
+  const ir::Type declared = draft->sizes.declare(type);
+  for (const Dim& extent : declared.shape) collect_symbols(extent, input_sizes);
+  const ir::Value param = draft->builder.parameter(declared);
+  input_names.insert(input.name);
+  inputs.push_back(std::move(input));
+  return draft->wrap(param);
+}
 
-  Value add_input(ir::Input input, const ValueType& type) {
-    if (input_names.contains(input.name)) fail("two inputs are named '{}'", input.name);
-    for (const Extent& extent : type.shape) {
-      if (!draft->sizes.knows(extent)) continue;
-      if (std::ranges::includes(input_sizes, symbols_of(draft->sizes.find(extent)))) continue;
-      fail("the input '{}' cannot have a size that the graph computes", input.name);
-    }
-    const ir::Type declared = draft->sizes.declare(type);
-    for (const Dim& extent : declared.shape) collect_symbols(extent, input_sizes);
-    const ir::Value param = draft->builder.parameter(declared);
-    input_names.insert(input.name);
-    inputs.push_back(std::move(input));
-    return draft->wrap(param);
-  }
+ir::Builder::Body GraphBuilder::State::adapted(const Body& body) {
+  return [this, body](const ir::Values& params) {
+    const nn::SizeNames outer = draft->sizes;
+    ++open_bodies;
+    const AtExit leave([&] {
+      --open_bodies;
+      draft->sizes.restore(outer);
+    });
+    return draft->unwrap(body(draft->wrap(params)));
+  };
+}
 
-  ir::Builder::Body adapted(const Body& body) {
-    return [this, body](const ir::Values& params) {
-      const nn::SizeNames outer = draft->sizes;
-      ++open_bodies;
-      const AtExit leave([&] {
-        --open_bodies;
-        draft->sizes.restore(outer);
-      });
-      return draft->unwrap(body(draft->wrap(params)));
-    };
-  }
+nn::Declaration& GraphBuilder::State::function(const std::string& name) {
+  const auto found = functions.find(name);
+  if (found == functions.end()) fail("no function named '{}' has been declared", name);
+  return found->second;
+}
 
-  Declaration& function(const std::string& name) {
-    const auto found = functions.find(name);
-    if (found == functions.end()) fail("no function named '{}' has been declared", name);
-    return found->second;
-  }
+Values GraphBuilder::State::emit(ir::Op op, const Values& operands) const {
+  return draft->wrap(draft->builder.emit(std::move(op), draft->unwrap(operands)));
+}
 
-  Values emit(ir::Op op, const Values& operands) const {
-    return draft->wrap(draft->builder.emit(std::move(op), draft->unwrap(operands)));
+ir::Module GraphBuilder::State::module(const std::vector<std::string>& names,
+                                       const ir::Values& results) const {
+  ir::Builder entry = draft->builder;  // finishing empties a builder
+  ir::Module module{moved(entry.finish(std::string(kEntryName), results)), inputs, names};
+  for (const auto& [name, function] : functions) {
+    if (!function.definition) fail("the function '{}' is declared but not defined", name);
+    module.functions.push_back(*function.definition);
   }
-};
+  if (extension) extension->complete(module);
+  ir::verify(module);
+  return module;
+}
 
 GraphBuilder::GraphBuilder() : state_(std::make_unique<State>()) {}
 GraphBuilder::GraphBuilder(GraphBuilder&&) noexcept = default;
@@ -129,15 +123,7 @@ Graph GraphBuilder::build() const {
   const State& self = state();
   self.expect_outside_bodies("build");
   if (self.outputs.empty()) fail("the graph has no output");
-  ir::Builder entry = self.draft->builder;  // finishing empties a builder
-  ir::Module module{moved(entry.finish(std::string(kEntryName), self.outputs)), self.inputs,
-                    self.output_names};
-  for (const auto& [name, function] : self.functions) {
-    if (!function.definition) fail("the function '{}' is declared but not defined", name);
-    module.functions.push_back(*function.definition);
-  }
-  ir::verify(module);
-  return Graph(std::move(module));
+  return Graph(self.module(self.output_names, self.outputs));
 }
 
 Value GraphBuilder::constant(const Tensor& value) {
@@ -175,7 +161,7 @@ void GraphBuilder::declare(const std::string& name, const std::vector<ValueType>
   if (name == kEntryName || state().functions.contains(name)) {
     fail("there already is a function named '{}'", name);
   }
-  Declaration function;
+  nn::Declaration function;
   function.signature.params = function.sizes.declare(parameters);
   function.signature.results = nn::SizeNames(function.sizes).declare(results);
   state().functions.emplace(name, std::move(function));
@@ -184,10 +170,10 @@ void GraphBuilder::declare(const std::string& name, const std::vector<ValueType>
 void GraphBuilder::define(const std::string& name, const Body& body) {
   State& self = state();
   self.expect_outside_bodies("define");
-  Declaration& function = self.function(name);
+  nn::Declaration& function = self.function(name);
   if (function.definition) fail("the function '{}' is already defined", name);
 
-  const auto entry = std::exchange(self.draft, std::make_shared<nn::Draft>());
+  const auto entry = std::exchange(self.draft, std::make_shared<nn::Draft>(self));
   entry->is_open = false;
   const AtExit return_to_entry([&] {
     std::exchange(self.draft, entry)->is_open = false;
