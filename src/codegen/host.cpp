@@ -138,6 +138,10 @@ class HostEmitter {
     runtime("mt_check_pack", {block(i.slot), text(i.source), text(i.layout)});
     receive(i.fields, pointer({i.slot}));
   }
+  void emit(const AddPacks& i) {
+    set_block(i.slot,
+              runtime("mt_add_packs", {block(i.a), block(i.b), text(i.source)}, b_.getPtrTy()));
+  }
   void emit(const MakeNull& i) { set(i.slot, null(), null()); }
   void emit(const TestNull& i) {
     b_.CreateStore(b_.CreateZExt(b_.CreateIsNull(block(i.pack)), b_.getInt8Ty()), pointer(i.to));

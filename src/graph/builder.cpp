@@ -24,6 +24,44 @@ const Node* Builder::definition(Value value) const {
   return values_[id(value)].node;
 }
 
+SymbolSet Builder::symbols() const {
+  SymbolSet all;
+  for (const Scope& scope : scopes_) all.insert(scope.symbols.begin(), scope.symbols.end());
+  return all;
+}
+
+Function Builder::history(const Values& sources, const Values& results) const {
+  expect_in_scope(joined(sources, results));
+  const auto any_of = [](const Values& values, const std::vector<bool>& marks) {
+    return std::ranges::any_of(values, [&](Value value) { return marks[id(value)]; });
+  };
+  const auto mark = [](const Values& values, std::vector<bool>& marks) {
+    for (const Value value : values) marks[id(value)] = true;
+  };
+  std::vector<bool> follows(values_.size());
+  std::vector<const Node*> followers;
+  mark(sources, follows);
+  for (const Scope& scope : scopes_) {
+    for (const Node& node : scope.nodes) {
+      if (!any_of(uses_of(node), follows)) continue;
+      mark(node.results, follows);
+      followers.push_back(&node);
+    }
+  }
+
+  Function function{.body = {.results = results},
+                    .types = map_each(values_, std::mem_fn(&Entry::type))};
+  std::vector<bool> leads(values_.size());
+  mark(results, leads);
+  for (auto node = followers.rbegin(); node != followers.rend(); ++node) {
+    if (!any_of((*node)->results, leads)) continue;
+    mark(uses_of(**node), leads);
+    function.body.nodes.push_back(**node);
+  }
+  std::ranges::reverse(function.body.nodes);
+  return function;
+}
+
 Values Builder::emit(Op op, const Values& operands, std::vector<Region> regions) {
   Node node{
       .op = std::move(op), .operands = operands, .regions = std::move(regions), .source = source};

@@ -36,6 +36,15 @@ class Builder {
   /// The node that gave a value, or null for a parameter. It stays valid while it is in scope.
   const Node* definition(Value value) const;
 
+  /// The symbols that are bound here.
+  SymbolSet symbols() const;
+  /// The value that will be made next. Values are numbered in the order in which they are made.
+  Value next_value() const { return static_cast<Value>(values_.size()); }
+
+  /// A copy of the nodes in scope that lead from `sources` to `results`. It keeps this builder's
+  /// numbers, and uses the other values and symbols in scope as a region would.
+  Function history(const Values& sources, const Values& results) const;
+
   Values emit(Op op, const Values& operands = {}, std::vector<Region> regions = {});
   /// For an operation with one result.
   Value apply(Op op, const Values& operands = {}) { return emit(std::move(op), operands).at(0); }

@@ -16,7 +16,6 @@ namespace minitvm::ir {
 namespace {
 
 using reference::Leaf;
-using reference::leaf_types;
 using reference::Object;
 using reference::Record;
 using reference::types_of;
@@ -221,6 +220,13 @@ class Frame {
 
   Objects step(const IsNull& /*op*/, const Node& node) {
     return {{Tensor::of<bool>({}, {record_in(operand(node)) == nullptr})}};
+  }
+
+  Objects step(const AddPacks& /*op*/, const Node& node) {
+    const Object packs = flattened(lookup(node.operands));
+    const std::optional<Leaf> sum = add_packs(packs[0], packs[1]);
+    if (!sum) stop(node, "the packs cannot be added: their fields differ, or are not wide floats");
+    return {{*sum}};
   }
 
   Objects step(const Call& op, const Node& node) {

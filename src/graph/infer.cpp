@@ -264,6 +264,13 @@ class Rules {
     return result(DataType::Bool, {});
   }
 
+  Types operator()(const AddPacks& /*op*/) const {
+    expect_operands(2);
+    expect_type(0, Type::pack());
+    expect_type(1, Type::pack());
+    return {Type::pack()};
+  }
+
   Types operator()(const Call& op) const { return op.types; }
 
   Types operator()(const Composite& /*op*/) const {

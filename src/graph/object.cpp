@@ -1,5 +1,9 @@
 #include "graph/object.h"
 
+#include <array>
+
+#include "base/scalar_op.h"
+
 namespace minitvm::ir::reference {
 
 Record::~Record() {
@@ -14,12 +18,38 @@ Record::~Record() {
   }
 }
 
-Types leaf_types(const Types& types) {
-  Types leaves;
-  for (const Type& type : types) {
-    append(leaves, type.kind == Type::Kind::Tuple ? leaf_types(type.elements) : Types{type});
+std::optional<Leaf> add_packs(const Leaf& a, const Leaf& b) {
+  using Pointer = std::shared_ptr<Record>;
+  Leaf total = a;
+  // Each entry is a pack that still has to have another added to it.
+  std::vector<std::pair<Pointer*, Pointer>> pending{
+      {&std::get<Pointer>(total), std::get<Pointer>(b)}};
+  while (!pending.empty()) {
+    const auto [sum, other] = pending.back();
+    pending.pop_back();
+    if (!*sum || !other) {
+      if (!*sum) *sum = other;
+      continue;
+    }
+    if (types_of((*sum)->fields) != types_of(other->fields)) return std::nullopt;
+    *sum = std::make_shared<Record>((*sum)->fields);
+    for (size_t i = 0; i < other->fields.size(); ++i) {
+      Leaf& field = (*sum)->fields[i];
+      if (auto* pack = std::get_if<Pointer>(&field)) {
+        pending.emplace_back(pack, std::get<Pointer>(other->fields[i]));
+        continue;
+      }
+      const Tensor& x = std::get<Tensor>(field);
+      if (!is_float(x.dtype()) || is_narrow_float(x.dtype())) return std::nullopt;
+      Tensor added(x.dtype(), x.shape());
+      for (int64_t k = 0; k < x.size(); ++k) {
+        const std::array terms{element(x, k), element(std::get<Tensor>(other->fields[i]), k)};
+        set_element(added, k, evaluate(ScalarOp::Add, terms));
+      }
+      field = added;
+    }
   }
-  return leaves;
+  return total;
 }
 
 Types types_of(const Object& object) {

@@ -5,6 +5,7 @@
 #include <minitvm/tensor.h>
 
 #include <memory>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -30,8 +31,8 @@ struct Record {
   ~Record();
 };
 
-/// The tensor and pack types within `types`, in order.
-Types leaf_types(const Types& types);
+/// Nothing if AddPacks does not apply to them.
+std::optional<Leaf> add_packs(const Leaf& a, const Leaf& b);
 
 /// The types of the leaves, with constant extents.
 Types types_of(const Object& object);

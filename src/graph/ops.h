@@ -327,6 +327,12 @@ struct IsNull : Plain {
   static constexpr std::string_view kName = "is_null";
 };
 
+/// The sum of two packs, field by field and to any depth, in which the null pack is zero. Their
+/// fields must be alike, and be float32, float64 or packs.
+struct AddPacks : Plain {
+  static constexpr std::string_view kName = "add_packs";
+};
+
 // ---- Control. A region may use the values and symbols of those around it.
 
 /// `types` are the callee's results in the caller's symbols; new symbols are bound here.
@@ -391,8 +397,8 @@ struct Scan {
 
 using Op = std::variant<Constant, Iota, DimValue, Map, Cast, Reshape, Transpose, Broadcast, Slice,
                         Pad, Concat, UpdateSlice, Window, Unwindow, Gather, Scatter, Reduce, CumSum,
-                        Contract, Conv, Read, Require, Tuple, Element, Pack, Unpack, IsNull, Call,
-                        Composite, If, While, Scan>;
+                        Contract, Conv, Read, Require, Tuple, Element, Pack, Unpack, IsNull,
+                        AddPacks, Call, Composite, If, While, Scan>;
 
 /// For messages: the scalar operation of a map, the tag of a composite, or else kName.
 std::string name_of(const Op& op);

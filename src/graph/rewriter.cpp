@@ -5,7 +5,11 @@
 namespace minitvm::ir {
 
 Rewriter::Rewriter(const Function& from, Builder& to, Rule rule)
-    : from_(from), to_(to), rule_(std::move(rule)), values_(from.types.size()) {}
+    : from_(from),
+      to_(to),
+      rule_(std::move(rule)),
+      values_(map_each(sequence(0, from.types.size()),
+                       [](int64_t i) { return static_cast<Value>(i); })) {}
 
 Values Rewriter::splice(const Region& region, const Values& arguments) {
   bind(region.params, region.binds, arguments);

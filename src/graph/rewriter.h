@@ -28,12 +28,16 @@ class Rewriter {
   /// The types of old values in the new symbols.
   Types translate(const Values& values) const;
 
+  /// The new values for old ones. One that the function does not define stands for itself.
+  Values lookup(const Values& old_values) const;
+  const Substitution& symbols() const { return symbols_; }
+
   /// For a rule that finds the value of a symbol that an old node binds.
   void define(const Symbol& old_symbol, const Dim& value);
+  /// Pairs old values with new ones, and with them the old symbols that their extents bind.
+  void bind(const Values& old_values, const Symbols& symbols, const Values& new_values);
 
  private:
-  void bind(const Values& old_values, const Symbols& symbols, const Values& new_values);
-  Values lookup(const Values& old_values) const;
   void renew(const Symbols& symbols);
 
   const Function& from_;

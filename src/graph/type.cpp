@@ -30,6 +30,14 @@ std::string to_string(const Types& types, const SymbolNamer& name) {
   return "(" + join(map_each(types, [&](const Type& type) { return to_string(type, name); })) + ")";
 }
 
+Types leaf_types(const Types& types) {
+  Types leaves;
+  for (const Type& type : types) {
+    append(leaves, type.kind == Type::Kind::Tuple ? leaf_types(type.elements) : Types{type});
+  }
+  return leaves;
+}
+
 Dims extents_of(const Types& types) {
   Dims extents;
   for_each_extent(types, [&](const Dim& extent) { extents.push_back(extent); });

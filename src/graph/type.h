@@ -44,6 +44,9 @@ struct Type {
 std::string to_string(const Type& type, const SymbolNamer& name = &Symbol::name);
 std::string to_string(const Types& types, const SymbolNamer& name = &Symbol::name);
 
+/// The tensor and pack types within `types`, in order.
+Types leaf_types(const Types& types);
+
 /// Every extent in the types, in order.
 Dims extents_of(const Types& types);
 /// The types with their extents, in that order, replaced.

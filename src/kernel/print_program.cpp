@@ -50,6 +50,9 @@ class Printer {
   std::string operator()(const ReadPack& i) {
     return format("{} = unpack {} {}", show(i.fields), i.layout, show(i.slot));
   }
+  std::string operator()(const AddPacks& i) {
+    return format("{} = add_packs {}, {}", show(i.slot), show(i.a), show(i.b));
+  }
   std::string operator()(const MakeNull& i) { return show(i.slot) + " = null"; }
   std::string operator()(const TestNull& i) {
     return format("test_null {}, {}", show(i.to), show(i.pack));

@@ -113,6 +113,13 @@ struct ReadPack {
   std::string layout;
   Received fields;
 };
+/// Gives a new reference, and takes none.
+struct AddPacks {
+  Slot slot;
+  std::string source;
+  Slot a;
+  Slot b;
+};
 struct MakeNull {
   Slot slot;
 };
@@ -144,8 +151,8 @@ using Code = std::vector<Instruction>;
 
 struct Instruction {
   std::variant<Argument, Result, Weights, Workspace, Allocate, Retain, Release, MakeUnique, Assign,
-               Copy, ReadScalar, Launch, Check, MakePack, ReadPack, MakeNull, TestNull, Call,
-               Branch, BranchOnNull, Loop>
+               Copy, ReadScalar, Launch, Check, MakePack, ReadPack, AddPacks, MakeNull, TestNull,
+               Call, Branch, BranchOnNull, Loop>
       kind;
   std::vector<Code> bodies;
 };

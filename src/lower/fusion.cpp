@@ -200,8 +200,8 @@ Value Fusion::storage(Value value) const {
 }
 
 bool is_host_node(const Node& node) {
-  return node
-      .is<Read, Require, Tuple, Element, Pack, Unpack, IsNull, Call, Composite, If, While, Scan>();
+  return node.is<Read, Require, Tuple, Element, Pack, Unpack, IsNull, AddPacks, Call, Composite, If,
+                 While, Scan>();
 }
 
 bool keeps_last_axis(const Node& node) {

@@ -123,6 +123,10 @@ class HostCoder {
                    [&](const IsNull&) {
                      frame_.emit(host::TestNull{allocate(node.results[0]), slot(node.operands[0])});
                    },
+                   [&](const AddPacks&) {
+                     frame_.emit(host::AddPacks{frame_.bind_counted(node.results)[0], node.source,
+                                                slot(node.operands[0]), slot(node.operands[1])});
+                   },
                    [&](const Call& op) { call(op, node, dying); },
                    [&](const If&) { branch(node, dying); },
                    [&](const While&) { loop(node, dying); },

@@ -28,7 +28,7 @@ Values Lifetimes::analyse(const Region& region, bool results_escape) {
     Values borrowed;
     if (fusion_.roots_kernel(*node)) {
       borrowed = kernels_.emplace(&*node, make_kernel(fusion_, *node)).first->second.inputs;
-    } else if (node->is<Read, Unpack, IsNull, If>()) {
+    } else if (node->is<Read, Unpack, IsNull, AddPacks, If>()) {
       borrowed = storage(node->operands);
     } else if (const auto* scan = node->as<Scan>()) {
       borrowed = storage(part(node->operands, scan->carries));

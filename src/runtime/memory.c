@@ -104,21 +104,6 @@ char* mt_make_unique(minitvm_context* context, char* data, mt_block* block, int6
   return copy;
 }
 
-mt_block* mt_pack(minitvm_context* context, const char* layout, int64_t fields, int64_t words) {
-  mt_block* pack = mt_allocate(context, words * (int64_t)sizeof(int64_t));
-  pack->fields = fields;
-  pack->layout = layout;
-  return pack;
-}
-
-/* A library holds each layout's text once, so addresses tell layouts apart. */
-void mt_check_pack(minitvm_context* context, const mt_block* pack, const char* source,
-                   const char* layout) {
-  if (pack->layout == layout) return;
-  mt_fail(context, "%s%sthe pack holds %s, not %s", source, *source ? ": " : "", pack->layout,
-          layout);
-}
-
 void mt_free_blocks(mt_block* list) {
   while (list) {
     mt_block* next = list->next;

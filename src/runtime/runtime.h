@@ -19,6 +19,8 @@ typedef struct mt_block {
   /* Of a pack, whose words are a pointer and a block for each field, then the fields' extents. */
   int64_t fields;
   const char* layout;
+  /* Links the sums of packs that are not finished. */
+  struct mt_block* unfinished;
 } mt_block;
 
 typedef struct mt_buffer {
@@ -75,10 +77,13 @@ void mt_retain(mt_block* block);
 void mt_release(minitvm_context* context, mt_block* block);
 /* Gives the data's new place, which directly follows its block. */
 char* mt_make_unique(minitvm_context* context, char* data, mt_block* block, int64_t bytes);
+void mt_free_blocks(mt_block* list);
+
+/* packs.c */
 mt_block* mt_pack(minitvm_context* context, const char* layout, int64_t fields, int64_t words);
 void mt_check_pack(minitvm_context* context, const mt_block* pack, const char* source,
                    const char* layout);
-void mt_free_blocks(mt_block* list);
+mt_block* mt_add_packs(minitvm_context* context, mt_block* a, mt_block* b, const char* source);
 
 /* pool.c */
 int mt_available_cores(void);

@@ -181,7 +181,15 @@ Value Generator::through_pack(Value x) {
   const Value other = one_of(frame_.pool);
   const auto full = [&](const Values& /*params*/) { return Values{b().apply(Pack{}, {x, other})}; };
   const auto null = [&](const Values& /*params*/) { return Values{b().apply(Pack{})}; };
-  const Value pack = (chance(50) ? b().branch(condition(), full, null) : full({}))[0];
+  const auto any = [&] { return (chance(50) ? b().branch(condition(), full, null) : full({}))[0]; };
+  const auto is_wide = [&](Value v) {
+    return is_float(b().dtype(v)) && !is_narrow_float(b().dtype(v));
+  };
+  Value pack = any();
+  if (is_wide(x) && is_wide(other)) {
+    const Values lists{b().apply(Pack{}, {x, pack}), b().apply(Pack{}, {x, any()})};
+    pack = b().emit(Unpack{{b().type(x), Type::pack()}}, {b().apply(AddPacks{}, lists)})[1];
+  }
   const Type type = chance(50) ? generalized(b().type(x)) : b().type(x);
   return derived(b().emit(Unpack{{type, b().type(other)}}, {pack})[0], {x});
 }

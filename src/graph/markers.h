@@ -1,0 +1,22 @@
+#pragma once
+
+// The tags of composites that compute nothing of their own, and that passes must respect.
+
+#include <string_view>
+
+#include "graph/ir.h"
+
+namespace minitvm::ir {
+
+/// An identity that hides its operands from common-subexpression elimination.
+inline constexpr std::string_view kBarrier = "barrier";
+inline constexpr std::string_view kStopGradient = "stop_gradient";
+inline constexpr std::string_view kCheckpoint = "checkpoint";
+/// Its settings "forward" and "backward" name functions.
+inline constexpr std::string_view kCustomVjp = "custom_vjp";
+
+inline bool is_tagged(const Node& node, std::string_view tag) {
+  return node.is<Composite>() && node.as<Composite>()->tag == tag;
+}
+
+}  // namespace minitvm::ir
