@@ -58,6 +58,7 @@ class Functions {
 
   const Request& request(const Request& wanted, const std::vector<std::string>& suffixes,
                          const std::vector<ir::Signature>& signatures);
+  const Request* request_for(const std::string& name) const;
   void define(ir::Module& module, const std::string& name);
   void expect_no_recursion_through_derivatives(const ir::Module& module) const;
 

@@ -62,6 +62,7 @@ constexpr std::array kPasses{
     Pass{"fold_scales", optimize::fold_scales},
     Pass{"fold_constants", fold_constants},
     Pass{"simplify", optimize::simplify},
+    Pass{"remove_barriers", optimize::remove_barriers},
 };
 
 }  // namespace

@@ -79,6 +79,8 @@ class FusionAnalysis {
     Demand demand;
     /// Everything between some product and this value could be that product's epilogue.
     bool ends_epilogue = false;
+    /// A later node updates it in place.
+    bool is_updated = false;
     // Of a kernel's root.
     const Region* region = nullptr;
     int stages = 0;
@@ -117,6 +119,10 @@ class FusionAnalysis {
     }
     if (node.is<Iota, DimValue>()) return Form::Inlined;
     if (demand.depth > kMaxDepth || node.is<CumSum, Scatter, UpdateSlice>()) return Form::Stored;
+    // Were the read put off until after the update, the update would have to work on a copy.
+    if (node.is<Slice, Gather>() && facts(fusion_.storage(node.operands[0])).is_updated) {
+      return Form::Stored;
+    }
     if (is_view(node)) return Form::Inlined;
 
     if (demand.direct || demand.kernel == kSeveral) return Form::Stored;
@@ -138,6 +144,7 @@ class FusionAnalysis {
     fusion_.forms_[id(value)] = form;
     if (!demand.used) return;
 
+    if (node.is<Scatter, UpdateSlice>()) facts(fusion_.storage(node.operands[0])).is_updated = true;
     if (form == Form::Stored) {
       facts(value).region = &region;
       demand = {.kernel = value, .path = value};

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/markers.h"
 #include "optimize/passes.h"
 
 namespace minitvm::optimize {
@@ -17,10 +18,17 @@ class Sweeper {
     std::vector<Node> kept;
     for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
       if (!is_needed(*node)) continue;
+      drop_dead_results(*node);
       for (Region& inner : node->regions) sweep(inner);
+      drop_dead_sequences(*node);
       use(joined(node->operands, node->results));
       collect_symbols(node->op, symbols_);
       if (const auto* call = node->as<Call>()) callees.push_back(call->callee);
+      if (is_tagged(*node, kCustomVjp)) {
+        for (const auto& [rule, name] : node->as<Composite>()->settings) {
+          callees.push_back(std::get<std::string>(name));
+        }
+      }
       kept.push_back(std::move(*node));
     }
     std::ranges::reverse(kept);
@@ -36,10 +44,40 @@ class Sweeper {
       collect_symbols(extent, symbols_);
   }
 
+  bool is_live(const Symbol& symbol) const { return symbols_.contains(symbol); }
+
+  /// A composite may hold requirements, which are never dead.
   bool is_needed(const Node& node) const {
-    return node.is<Require, Composite>() ||
+    return node.is<Require>() || (node.is<Composite>() && !is_tagged(node, kBarrier)) ||
            std::ranges::any_of(node.results, [&](Value value) { return live_[id(value)]; }) ||
-           std::ranges::any_of(node.binds, [&](const Symbol& s) { return symbols_.contains(s); });
+           std::ranges::any_of(node.binds, [&](const Symbol& s) { return is_live(s); });
+  }
+
+  /// Of a branch, and of a scan's stacks.
+  void drop_dead_results(Node& node) const {
+    if (!node.is<If, Scan>()) return;
+    const size_t first = node.is<Scan>() ? node.as<Scan>()->carries : 0;
+    for (size_t i = node.results.size(); i-- > first;) {
+      Symbols bound = bare_symbols({function_.type(node.results[i])});
+      std::erase_if(bound, [&](const Symbol& symbol) { return !contains(node.binds, symbol); });
+      if (live_[id(node.results[i])] ||
+          std::ranges::any_of(bound, [&](const Symbol& s) { return is_live(s); })) {
+        continue;
+      }
+      std::erase_if(node.binds, [&](const Symbol& symbol) { return contains(bound, symbol); });
+      node.results.erase(node.results.begin() + i);
+      for (Region& region : node.regions) region.results.erase(region.results.begin() + i);
+    }
+  }
+
+  void drop_dead_sequences(Node& node) const {
+    if (!node.is<Scan>()) return;
+    Values& params = node.regions[0].params;
+    for (auto i = std::ssize(params); i-- > node.as<Scan>()->carries;) {
+      if (live_[id(params[i])]) continue;
+      params.erase(params.begin() + i);
+      node.operands.erase(node.operands.begin() + i);
+    }
   }
 
   const Function& function_;

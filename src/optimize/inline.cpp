@@ -1,3 +1,4 @@
+#include "graph/markers.h"
 #include "optimize/passes.h"
 #include "optimize/rewrite.h"
 
@@ -61,13 +62,22 @@ Module inline_calls(const Module& module) {
   const InlinePolicy policy(module);
   const Rewriter::Rule rule = [&](Rewriter& rewriter, const Node& node, const Op& op,
                                   const Values& operands) {
-    if (node.is<Composite>()) return rewriter.splice(node.regions[0], operands);
+    if (node.is<Composite>() && !is_tagged(node, kBarrier))
+      return rewriter.splice(node.regions[0], operands);
     const auto* call = node.as<Call>();
     if (call == nullptr || !policy.inlines(call->callee)) return rewriter.copy(node, op, operands);
     const Function& callee = module.function(call->callee);
     return Rewriter(callee, rewriter.builder(), rule).splice(callee.body, operands);
   };
   return rewrite_each(module, [&](const Function&) { return rule; });
+}
+
+Module remove_barriers(const Module& module) {
+  return rewrite_each(module, [](const Function&) {
+    return [](Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
+      return is_tagged(node, kBarrier) ? operands : rewriter.copy(node, op, operands);
+    };
+  });
 }
 
 }  // namespace minitvm::optimize

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "graph/markers.h"
 #include "optimize/passes.h"
 #include "optimize/rewrite.h"
 
@@ -26,6 +27,16 @@ class TransposeSinker {
       }
       if (defined_by<Conv>(b, operands[0]) != nullptr)
         return {sink(b, operands[0], transpose->order)};
+    }
+    if (is_tagged(node, kBarrier)) {
+      const auto inner = [&](Value v) { return sinking_.contains(v) ? sinking_.at(v).inner : v; };
+      Values results =
+          b.composite(std::get<Composite>(op), map_each(operands, inner), std::identity());
+      for (size_t i = 0; i < results.size(); ++i) {
+        if (sinking_.contains(operands[i]))
+          results[i] = sink(b, results[i], sinking_.at(operands[i]).order);
+      }
+      return results;
     }
     if (first != operands.end()) {
       const Ints order = sinking_.at(*first).order;

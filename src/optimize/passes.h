@@ -26,8 +26,12 @@ struct Bindings {
 /// a shape that it does not take.
 ir::Module specialize(const ir::Module& module, const Bindings& bindings);
 
-/// Inlines composites, and calls that are neither recursive nor large and repeated.
+/// Inlines composites other than barriers, and calls that are neither recursive nor large and
+/// repeated.
 ir::Module inline_calls(const ir::Module& module);
+
+/// For when no pass that merges equal nodes is still to come.
+ir::Module remove_barriers(const ir::Module& module);
 
 /// Passes the elements of tuples one by one. Once simplified, the result has no tuples.
 ir::Module flatten_tuples(const ir::Module& module);

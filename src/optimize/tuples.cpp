@@ -2,6 +2,7 @@
 // side. Each `element` then reads a `tuple` that is in sight, which `simplify` sees through.
 
 #include "graph/tuples.h"
+#include "graph/markers.h"
 #include "optimize/passes.h"
 #include "optimize/rewrite.h"
 
@@ -17,7 +18,9 @@ Values splice_flat(Rewriter& rewriter, const Region& region, const Values& flat)
 }
 
 Values flatten_node(Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
-  if (!node.is<Pack, Unpack, Call, If, While, Scan>()) return rewriter.copy(node, op, operands);
+  const bool is_barrier = is_tagged(node, kBarrier);
+  if (!is_barrier && !node.is<Pack, Unpack, Call, If, While, Scan>())
+    return rewriter.copy(node, op, operands);
   Builder& b = rewriter.builder();
   const Values flat = take_apart(b, operands);
   const Types results = rewriter.translate(node.results);
@@ -28,6 +31,7 @@ Values flatten_node(Rewriter& rewriter, const Node& node, const Op& op, const Va
       Overloaded{
           [&](const Unpack& unpack) { return b.emit(Unpack{leaf_types(unpack.types)}, flat); },
           [&](const Call& call) { return b.emit(Call{call.callee, leaf_types(call.types)}, flat); },
+          [&](const Composite& barrier) { return b.composite(barrier, flat, std::identity()); },
           [&](const If&) { return b.branch(flat[0], body(0), body(1)); },
           [&](const While&) { return b.loop(flat, body(0), body(1), leaf_types(results)); },
           [&](const Scan& scan) {

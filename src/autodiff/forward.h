@@ -1,0 +1,13 @@
+#pragma once
+
+#include "autodiff/derive.h"
+
+namespace minitvm::autodiff {
+
+/// Copies the function's body into the builder with a tangent beside each active value. `sources`
+/// are any of its values, and `tangents` are added to whatever reaches them.
+Derived linearize(ir::Builder& builder, Functions& functions, const ir::Function& function,
+                  const ir::Values& arguments, const ir::Values& sources,
+                  const ir::Values& tangents);
+
+}  // namespace minitvm::autodiff

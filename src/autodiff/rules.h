@@ -1,0 +1,74 @@
+#pragma once
+
+// Each operation is described once, and both modes follow from that: an elementwise one by its
+// partial derivatives, a linear one by its transpose, a bilinear one by two, and a reduction by the
+// weights that make it a sum.
+
+#include <functional>
+#include <optional>
+
+#include "autodiff/functions.h"
+#include "nn/array.h"
+
+namespace minitvm::autodiff {
+
+/// A node as a rule sees it. Its values are fetched on demand, since in reverse mode each one that
+/// is used has to be kept.
+struct Site {
+  ir::Builder& builder;
+  ir::Op op;
+  ir::Types operand_types;
+  ir::Types result_types;
+  /// The operands, then the results.
+  std::function<ir::Value(size_t)> fetch;
+
+  nn::Array operand(size_t i) const { return {builder, fetch(i)}; }
+  nn::Array result() const { return operand(operand_types.size()); }
+  const Dims& shape(size_t i) const { return operand_types[i].shape; }
+};
+
+/// The tangents of the results, given at least one of an operand.
+Optionals push_forward(const Site& site, const Optionals& tangents);
+
+/// Adds operand i's share of the cotangents to `sum`. In a loop, a share that touches few elements
+/// is added in place, so that indexing stays linear in time.
+ir::Value pull_back(const Site& site, size_t i, const Optionals& cotangents,
+                    const std::optional<ir::Value>& sum, bool in_loop);
+
+/// What `pull_back` fetches for operand i.
+Ints fetched_by_pull_back(const ir::Op& op, size_t operands, size_t i);
+
+// ---- partials.cpp
+
+/// x times the derivative of an elementwise result by operand i.
+nn::Array times_partial(const Site& site, ScalarOp op, size_t i, const nn::Array& x);
+Ints fetched_by_partial(ScalarOp op, size_t i);
+bool gives_floats(ScalarOp op);
+
+bool has_stable_rule(const std::string& tag);
+std::vector<std::string> stable_rules();
+/// A stable composite's Jacobian, or its transpose, times x.
+nn::Array times_jacobian(const Site& site, const nn::Array& x, bool transposed);
+
+// ---- weights.cpp
+
+/// The derivative of a Reduce's result by each element of the operand; none stands for ones.
+std::optional<nn::Array> reduce_weights(const Site& site, const ir::Reduce& op);
+/// Likewise of a Scatter with a combiner, by each element of operand 0 or 1.
+std::optional<nn::Array> scatter_weights(const Site& site, const ir::Scatter& op, size_t i);
+
+// ---- transposes.cpp
+
+/// The transpose of a linear operation, or of a bilinear one in operand i, applied to g.
+nn::Array transpose(const Site& site, size_t i, const nn::Array& g);
+nn::Array unpad(const nn::Array& g, const ir::Pad& op, const Dims& shape);
+
+// ---- conv.cpp
+
+nn::Array transpose_conv(const Site& site, const ir::Conv& op, size_t i, const nn::Array& g);
+
+/// The index operands of a Gather or Scatter.
+nn::Arrays indices_of(const Site& site);
+nn::Array zeros_like(ir::Builder& builder, const ir::Type& type);
+
+}  // namespace minitvm::autodiff
