@@ -2,6 +2,8 @@
 // allocates registers.
 
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/Instructions.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -40,6 +42,18 @@ std::unique_ptr<llvm::TargetMachine> make_target_machine(const Machine& machine)
       target->createTargetMachine(triple, baseline, join(features, ","), {}, llvm::Reloc::PIC_));
 }
 
+/// Strength reduction recomputes, inside the innermost loop, any address that has a division by a
+/// variable in it, for fear of dividing by zero. It cannot see through a freeze.
+void hide_quotients(llvm::Module& module) {
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+      if (instruction.getOpcode() != llvm::Instruction::UDiv) continue;
+      auto* frozen = new llvm::FreezeInst(&instruction, "", std::next(instruction.getIterator()));
+      instruction.replaceUsesWithIf(frozen, [&](llvm::Use& use) { return use.getUser() != frozen; });
+    }
+  }
+}
+
 void optimize(llvm::Module& module, llvm::TargetMachine& target) {
   std::string problems;
   llvm::raw_string_ostream stream(problems);
@@ -52,6 +66,7 @@ void optimize(llvm::Module& module, llvm::TargetMachine& target) {
                         reinterpret_cast<LLVMTargetMachineRef>(&target), options.get())) {
     internal_error(LLVMGetErrorMessage(error));
   }
+  hide_quotients(module);
 }
 
 /// Part 0 is the host code, and each later one a few nests.

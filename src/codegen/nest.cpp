@@ -339,9 +339,10 @@ class NestEmitter {
       value = plain(position, 1);
     } else if (const auto stride = lane_stride(position); stride == Dim(1)) {
       const Dim first = at_lane(position, 0);
-      value = mask_ == nullptr
-                  ? static_cast<Value*>(plain(first, lanes_))
-                  : b_.CreateMaskedLoad(type, address(buffer, first), align, mask_, value);
+      // A masked load would keep a register tile in memory.
+      const bool is_safe = mask_ == nullptr || always(in_range(position, product(buffer->shape)));
+      value = is_safe ? static_cast<Value*>(plain(first, lanes_))
+                      : b_.CreateMaskedLoad(type, address(buffer, first), align, mask_, value);
     } else if (stride && mask_ == nullptr) {
       for (unsigned lane = 0; lane < lanes_; ++lane) {
         value = b_.CreateInsertElement(value, plain(at_lane(position, lane), 1), lane);

@@ -63,7 +63,8 @@ Domain replay(const StagePlan& plan, const Dims& axis_extents) {
       const Dim whole =
           values.at(outer(split->loop)) * before[i][1] + values.at(inner(split->loop));
       values[split->loop] = whole;
-      append(domain.guards, open_parts(at_most(whole, before[i][0] - 1)));
+      const bool divides = mod(before[i][0], before[i][1]) == 0;
+      if (!divides) append(domain.guards, open_parts(at_most(whole, before[i][0] - 1)));
     } else {
       const auto& fuse = std::get<Fuse>(plan.history[i]);
       const Dims coordinates = unflatten(values.at(fuse.outer), before[i]);
@@ -125,6 +126,13 @@ Dim make_harmless(Expr& value, const Axis& axis, const Dim& coordinate, const Le
   return coordinate;
 }
 
+/// The slack without its common factor, which says the same of integers.
+Dim reduced(const Condition& condition) {
+  int64_t common = 0;
+  for (const Term& term : condition.slack.terms()) common = std::gcd(common, term.coefficient);
+  return floordiv(condition.slack, std::max<int64_t>(common, 1));
+}
+
 class NestBuilder {
  public:
   NestBuilder(Conditions guards, Conditions facts)
@@ -176,7 +184,7 @@ class NestBuilder {
 
   bool is_implied(const Condition& guard) const {
     return std::ranges::any_of(
-        facts_, [&](const Condition& fact) { return is_at_most(fact.slack, guard.slack); });
+        facts_, [&](const Condition& fact) { return is_at_most(reduced(fact), reduced(guard)); });
   }
 
   Conditions guards_;
