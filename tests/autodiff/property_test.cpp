@@ -1,0 +1,223 @@
+// Every rule, on random programs in float64: forward mode against finite differences, reverse mode
+// against forward mode, and then all of it again on the gradient program, for second derivatives.
+
+#include <gtest/gtest.h>
+#include <minitvm/executable.h>
+
+#include <cmath>
+#include <random>
+
+#include "autodiff/derive.h"
+#include "graph/evaluate.h"
+#include "graph/rewriter.h"
+#include "graph/verify.h"
+#include "support/compare.h"
+#include "support/random_graph.h"
+#include "support/sweep.h"
+
+namespace minitvm::ir {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+void widen(DataType& dtype) {
+  if (is_float(dtype)) dtype = DataType::Float64;
+}
+
+void widen(Tensor& tensor) {
+  if (!is_float(tensor.dtype())) return;
+  Tensor wide(DataType::Float64, tensor.shape());
+  for (int64_t i = 0; i < tensor.size(); ++i) set_element(wide, i, element(tensor, i));
+  tensor = wide;
+}
+
+void widen(Types& types) {
+  for (Type& type : types) {
+    if (type.is_tensor()) widen(type.dtype);
+    widen(type.elements);
+  }
+}
+
+void widen(Region& region) {
+  const auto attribute = [](std::string_view, auto& value) {
+    if constexpr (requires { widen(value); }) widen(value);
+  };
+  for (Node& node : region.nodes) {
+    std::visit([&](auto& op) { op.attributes(attribute); }, node.op);
+    for (Region& inner : node.regions) widen(inner);
+  }
+}
+
+/// A module at a point, which gives every input.
+struct Problem {
+  Module module;
+  NamedTensors point;
+};
+
+Problem in_float64(const RandomProgram& program, size_t set) {
+  Problem problem{program.module, program.input_sets[set]};
+  for (Function& function : problem.module.functions) {
+    for (Types* types :
+         {&function.types, &function.signature.params, &function.signature.results}) {
+      widen(*types);
+    }
+    widen(function.body);
+  }
+  for (Input& input : problem.module.inputs) {
+    if (input.weight) problem.point.emplace(input.name, *input.weight);
+    input = {input.name};
+  }
+  for (auto& [name, tensor] : problem.point) widen(tensor);
+  return problem;
+}
+
+enum class Mode : uint8_t { Forward, Reverse };
+
+/// Forward mode takes a direction "dNAME" for each float input and gives the tangents. Reverse mode
+/// gives the gradients of the sum of `weights_for(output) * output`.
+Module derivative(const Module& module, Mode mode) {
+  Module derived{module.functions, module.inputs};
+  autodiff::Functions functions(
+      [&](const std::string& name) { return module.function(name).signature; });
+  Builder b;
+  const Function& entry = module.entry();
+  const Values params =
+      map_each(entry.signature.params, [&](const Type& t) { return b.parameter(t); });
+  Values wrt;
+  Values directions;
+  for (size_t i = 0; i < params.size(); ++i) {
+    if (!is_float(b.dtype(params[i]))) continue;
+    wrt.push_back(params[i]);
+    if (mode == Mode::Reverse) continue;
+    directions.push_back(b.parameter(Type(b.type(params[i]))));
+    derived.inputs.push_back({"d" + module.inputs[i].name});
+  }
+  Values outputs = Rewriter(entry, b).splice(entry.body, params);
+  std::erase_if(outputs, [&](Value y) { return !is_float(b.dtype(y)); });
+  const autodiff::Optionals cotangents = map_each(outputs, [&](Value y) {
+    const Value positions = b.apply(Cast{DataType::Float64}, {b.apply(Iota{product(b.shape(y))})});
+    return std::optional(b.apply(Reshape{b.shape(y)}, {b.apply(Map{ScalarOp::Cos}, {positions})}));
+  });
+  const Values results = mode == Mode::Forward
+                             ? forward(b, functions, outputs, wrt, directions).derivatives
+                             : reverse(b, functions, outputs, cotangents, wrt).derivatives;
+  derived.functions[0] = b.finish("main", results);
+  derived.outputs =
+      map_each(sequence(0, results.size()), [](int64_t i) { return std::to_string(i); });
+  functions.complete(derived);
+  verify(derived);
+  return derived;
+}
+
+double weighted_sum(const Tensors& outputs) {
+  double sum = 0;
+  for (const Tensor& output : outputs) {
+    for (int64_t i = 0; is_float(output.dtype()) && i < output.size(); ++i) {
+      sum += std::cos(static_cast<double>(i)) * output.values<double>()[i];
+    }
+  }
+  return sum;
+}
+
+struct Tally {
+  int smooth = 0;
+  int kinked = 0;
+};
+
+/// Gives the gradient as a problem of its own.
+Problem check_derivatives(const Problem& problem, int seed, Tally& tally) {
+  std::mt19937 random(seed);
+  NamedTensors with_directions = problem.point;
+  std::vector<std::string> floats;
+  for (const Input& input : problem.module.inputs) {
+    const Tensor& x = problem.point.at(input.name);
+    if (!is_float(x.dtype())) continue;
+    floats.push_back(input.name);
+    Tensor& direction = with_directions["d" + input.name] = Tensor(x.dtype(), x.shape());
+    for (double& d : direction.values<double>())
+      d = std::uniform_real_distribution(-1.0, 1.0)(random);
+  }
+  const auto value_at = [&](double step) {
+    NamedTensors moved_point = problem.point;
+    for (const std::string& name : floats) {
+      Tensor& x = moved_point[name] = Tensor(DataType::Float64, problem.point.at(name).shape());
+      for (int64_t i = 0; i < x.size(); ++i) {
+        x.values<double>()[i] = problem.point.at(name).values<double>()[i] +
+                                (step * with_directions["d" + name].values<double>()[i]);
+      }
+    }
+    return weighted_sum(evaluate(problem.module, moved_point));
+  };
+
+  const Problem gradient{derivative(problem.module, Mode::Reverse), problem.point};
+  const Tensors gradients = evaluate(gradient.module, problem.point);
+  double by_reverse = 0;
+  double scale = 1;
+  for (size_t k = 0; k < floats.size(); ++k) {
+    for (int64_t i = 0; i < gradients[k].size(); ++i) {
+      const double term =
+          gradients[k].values<double>()[i] * with_directions["d" + floats[k]].values<double>()[i];
+      by_reverse += term;
+      scale += std::abs(term);
+    }
+  }
+  const double by_forward =
+      weighted_sum(evaluate(derivative(problem.module, Mode::Forward), with_directions));
+  constexpr double kStep = 1e-6;
+  const double here = value_at(0);
+  const double ahead = (value_at(kStep) - here) / kStep;
+  const double behind = (here - value_at(-kStep)) / kStep;
+  // Inputs are drawn to make ties, where finite differences have no one answer.
+  if (!(std::abs(ahead - behind) < 2e-5 * scale) || std::abs(ahead) > 1e4 * scale) {
+    ++tally.kinked;
+    if (std::isfinite(by_forward + by_reverse)) EXPECT_NEAR(by_reverse, by_forward, 1e-10 * scale);
+    return gradient;
+  }
+  ++tally.smooth;
+  EXPECT_NEAR(by_reverse, by_forward, 1e-10 * scale);
+  EXPECT_NEAR(by_forward, (ahead + behind) / 2, 1e-5 * scale);
+  return gradient;
+}
+
+/// Moves each float a little, off the ties and steps that the inputs were drawn to hit.
+Problem jittered(Problem problem, int seed) {
+  std::mt19937 random(seed + 1);
+  for (auto& [name, x] : problem.point) {
+    if (!is_float(x.dtype())) continue;
+    for (double& value : x.values<double>())
+      value += std::uniform_real_distribution(0.001, 0.01)(random);
+  }
+  return problem;
+}
+
+TEST(Derivatives, AgreeWithFiniteDifferencesAndEachOtherToSecondOrder) {
+  Tally tally;
+  for (const int seed : seeds(500, 5000)) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    try {
+      const Problem problem = jittered(in_float64(random_program(seed), seed % 3), seed);
+      check_derivatives(check_derivatives(problem, seed, tally), seed + 1, tally);
+    } catch (const std::exception& error) {
+      ADD_FAILURE() << error.what();
+    }
+  }
+  EXPECT_LE(tally.kinked * 20, tally.smooth);
+}
+
+TEST(Derivatives, CompileToWhatTheyEvaluateTo) {
+  for (const int seed : seeds(100, 2000)) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    try {
+      const Problem problem = jittered(in_float64(random_program(seed), seed % 3), seed);
+      Module module = derivative(problem.module, Mode::Reverse);
+      if (seed % 4 == 0) module = derivative(module, Mode::Reverse);
+      EXPECT_TRUE(
+          close(evaluate(module, problem.point), compile(Graph(module)).run(problem.point)));
+    } catch (const std::exception& error) {
+      ADD_FAILURE() << error.what();
+    }
+  }
+}
+
+}  // namespace
+}  // namespace minitvm::ir
