@@ -19,6 +19,16 @@ Value* like(Value* model, int64_t number) {
   return llvm::ConstantInt::getSigned(model->getType(), number);
 }
 
+/// A 64-bit integer that float64 holds exactly. One bit records whether any were cut off, as in
+/// round_to_odd.
+Value* shortened(llvm::IRBuilderBase& b, Value* x, bool is_signed) {
+  constexpr int64_t kCut = (1 << 11) - 1;
+  Value* magnitude = is_signed ? b.CreateBinaryIntrinsic(intrinsic::abs, x, b.getFalse()) : x;
+  Value* sticky = b.CreateAdd(b.CreateAnd(x, like(x, kCut)), like(x, kCut));
+  return b.CreateSelect(b.CreateICmpULT(magnitude, like(x, int64_t{1} << 53)), x,
+                        b.CreateAnd(b.CreateOr(x, sticky), like(x, ~kCut)));
+}
+
 }  // namespace
 
 llvm::Type* Emitter::memory_type(DataType dtype, unsigned lanes) {
@@ -40,6 +50,9 @@ Value* Emitter::convert(Value* value, DataType from, DataType to) {
   if (from == to) return value;
   if (is_narrow_float(from)) return convert(widen(value, from), DataType::Float32, to);
   if (is_narrow_float(to)) {
+    if (is_integer(from) && size_of(from) == 8) {
+      value = shortened(*this, value, is_signed_integer(from));
+    }
     const bool fits_single = from == DataType::Float32 || size_of(from) < 4;
     return narrow(fits_single ? convert(value, from, DataType::Float32)
                               : round_to_odd(convert(value, from, DataType::Float64)),
