@@ -72,6 +72,13 @@ void mt_check_inputs(minitvm_context* context) {
   }
 }
 
+static bool overlap(const minitvm_tensor* a, const minitvm_tensor* b) {
+  const int64_t a_bytes = bytes_of(a->type, a->rank, a->shape);
+  const int64_t b_bytes = bytes_of(b->type, b->rank, b->shape);
+  return a_bytes > 0 && b_bytes > 0 && (uintptr_t)a->data < (uintptr_t)b->data + b_bytes &&
+         (uintptr_t)b->data < (uintptr_t)a->data + a_bytes;
+}
+
 static void check_callers_buffer(minitvm_context* context, int64_t index, const int64_t* shape) {
   const minitvm_info* info = &context->program->info;
   const minitvm_port* port = &info->outputs[index];
@@ -83,13 +90,17 @@ static void check_callers_buffer(minitvm_context* context, int64_t index, const 
     mt_fail(context, "output '%s' is %s [%s], and the tensor given for it is not", port->name,
             traits_of(port->type).name, wanted.text);
   }
-  const uintptr_t start = (uintptr_t)output->data;
-  const uintptr_t end = start + bytes_of(port->type, port->rank, shape);
   for (int i = 0; i < info->input_count; ++i) {
-    const minitvm_tensor* input = &context->inputs[i];
-    const uintptr_t other = (uintptr_t)input->data;
-    if (other < end && start < other + bytes_of(input->type, input->rank, input->shape)) {
+    if (overlap(output, &context->inputs[i])) {
       mt_fail(context, "output '%s' overlaps input '%s'", port->name, info->inputs[i].name);
+    }
+  }
+  for (int i = 0; i < info->output_count; ++i) {
+    const minitvm_tensor* other = &context->outputs[i];
+    /* One of the wrong rank is refused when its turn comes. */
+    if (i != index && other->data && other->rank == info->outputs[i].rank &&
+        overlap(output, other)) {
+      mt_fail(context, "output '%s' overlaps output '%s'", port->name, info->outputs[i].name);
     }
   }
 }
