@@ -32,6 +32,7 @@ class ElfReader {
   explicit ElfReader(std::string_view bytes) : bytes_(bytes) {
     if (!bytes.starts_with(ELFMAG)) fail("it is not a compiled library");
     header_ = read<Elf64_Ehdr>(0);
+    expect_inside(header_.e_shoff, header_.e_shnum * sizeof(Elf64_Shdr));
     for (size_t i = 0; i < header_.e_phnum; ++i) {
       const auto segment = read<Elf64_Phdr>(header_.e_phoff + (i * sizeof(Elf64_Phdr)));
       expect_inside(segment.p_offset, segment.p_filesz);
