@@ -59,7 +59,8 @@ def test_a_normalization_is_one_kernel(op: str, shape: list[int | str]) -> None:
 
 
 def test_bias_residual_and_relu_join_the_convolution() -> None:
-    graph = text_models.graph("""(%x: float32[1, 6, 6, 8], %w: float32[3, 3, 8, 8], %b: float32[8]) {
+    graph = text_models.graph("""(%x: float32[1, 6, 6, 8], %w: float32[3, 3, 8, 8],
+                                  %b: float32[8]) {
         %c = conv %x, %w {strides=[1, 1], dilations=[1, 1], input_dilations=[1, 1], low=[1, 1],
                           high=[1, 1]}
         %bias = broadcast %b {shape=[1, 6, 6, 8]}
