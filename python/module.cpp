@@ -73,7 +73,8 @@ void bind_graph(nb::module_& module) {
       .def_prop_ro("inputs", &Graph::inputs)
       .def_prop_ro("outputs", &Graph::outputs)
       .def("text", &Graph::text, WithoutGil(), "MiniTVM's text form, weights included.")
-      .def("save", &Graph::save, "path"_a, WithoutGil(), "Writes the text form.")
+      .def("save", &Graph::save, "path"_a, WithoutGil(),
+           "Writes ONNX if the name ends in .onnx, and else the text form.")
       .def("__repr__", [](const Graph& graph) { return "<Graph " + signature_of(graph) + ">"; });
 
   module.def("load_file", nb::overload_cast<const std::filesystem::path&>(&load), WithoutGil());

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "graph/text.h"
 #include "io/file.h"
+#include "onnx/export.h"
 #include "onnx/import.h"
 #include "workflow/file_kind.h"
 
@@ -35,11 +36,10 @@ Graph load(std::span<const std::byte> bytes) {
 
 void Graph::save(const std::filesystem::path& path) const {
   if (io::has_extension(path, ".onnx")) {
-    io::cannot_write(path,
-                     "MiniTVM does not export ONNX; under any other name, such as one ending in "
-                     ".mtvm, it saves its own text form");
+    onnx::export_model(module(), path);
+  } else {
+    io::write_atomically(path, text());
   }
-  io::write_atomically(path, text());
 }
 
 }  // namespace minitvm

@@ -114,8 +114,8 @@ def test_a_message_may_quote_bytes_that_are_not_text() -> None:
 
 def test_a_failed_save_leaves_nothing(folder: Path) -> None:
     graph = mt.load("model.onnx")
-    with pytest.raises(mt.Error, match="does not export ONNX"):
-        graph.save("out.onnx")
+    with pytest.raises(mt.Error, match=r"absent/out\.onnx"):
+        graph.save("absent/out.onnx")
     with pytest.raises(mt.Error, match=r"absent/model\."):
         mt.compile(graph).save("absent/model.so")
     Path("taken.h").mkdir()

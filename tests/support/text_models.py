@@ -65,9 +65,11 @@ def elementwise(dtype: str, operations: Sequence[str]) -> mt.Graph:
     return graph(f"(%a: {dtype}[n], %b: {dtype}[n]) {{ {nodes}\n return {', '.join(names)} }}")
 
 
-def every_cast(dtype: str) -> mt.Graph:
-    nodes = "\n".join(f"%to_{to} = cast %x {{to={to}}}" for to in TYPES)
-    return graph(f"(%x: {dtype}[n]) {{ {nodes} return {', '.join(f'%to_{to}' for to in TYPES)} }}")
+def every_cast(dtype: str, targets: Sequence[str] = TYPES) -> mt.Graph:
+    nodes = "\n".join(f"%to_{to} = cast %x {{to={to}}}" for to in targets)
+    return graph(
+        f"(%x: {dtype}[n]) {{ {nodes} return {', '.join(f'%to_{to}' for to in targets)} }}"
+    )
 
 
 def assert_within_ulps(actual: np.ndarray, expected: np.ndarray, ulps: int) -> None:

@@ -41,10 +41,13 @@ TEST(ModelFile, WrongKindsAreNamed) {
   }
 }
 
-TEST(ModelFile, SavingRefusesAnOnnxName) {
+TEST(ModelFile, TheNameChoosesTheFormat) {
   const TemporaryFolder folder;
-  EXPECT_ERROR(digits().save(folder / "out.ONNX"), "does not export ONNX");
-  EXPECT_EQ(folder.entry_count(), 0);
+  digits().save(folder / "out.ONNX");
+  digits().save(folder / "out.mtvm");
+  EXPECT_THAT(load(folder / "out.ONNX").text(), testing::HasSubstr("onnx.MatMul"));
+  EXPECT_FALSE(io::MappedFile(folder / "out.ONNX").text().starts_with("minitvm"));
+  EXPECT_TRUE(io::MappedFile(folder / "out.mtvm").text().starts_with("minitvm"));
 }
 
 TEST(Jobs, BenchListsTheSlowestKernelFirst) {

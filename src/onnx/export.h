@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include "graph/ir.h"
+
+namespace minitvm::onnx {
+
+/// A protobuf message must stay under 2 GB, and the nodes need some of that.
+inline constexpr int64_t kMostInlineBytes = 2'000'000'000;
+
+/// Writes a module as a standard ONNX model, without its run-time checks. If its tensors hold more
+/// than `most_inline_bytes`, they go to `path` + ".data". Throws Error for what ONNX cannot
+/// express.
+void export_model(const ir::Module& module, const std::filesystem::path& path,
+                  int64_t most_inline_bytes = kMostInlineBytes);
+
+}  // namespace minitvm::onnx

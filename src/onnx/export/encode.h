@@ -1,0 +1,62 @@
+#pragma once
+
+// ONNX's messages as bytes.
+
+#include <minitvm/tensor.h>
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "io/file.h"
+#include "symbolic/shape.h"
+
+namespace minitvm::onnx::encode {
+
+using Bytes = std::string;
+
+/// The file beside a model that holds the elements of its larger tensors.
+class DataFile {
+ public:
+  explicit DataFile(const std::filesystem::path& path) : name_(path.filename()), file_(path) {}
+
+  /// Gives the entries by which a tensor finds the elements.
+  std::map<std::string, std::string> add(std::string_view elements);
+  void commit() { file_.commit(); }
+
+ private:
+  std::string name_;
+  io::PendingFile file_;
+  int64_t size_ = 0;
+};
+
+struct TensorBytes {
+  Bytes bytes;
+};
+struct GraphBytes {
+  Bytes bytes;
+};
+using Attribute = std::variant<int64_t, Ints, std::string, TensorBytes, GraphBytes>;
+using Attributes = std::map<std::string, Attribute>;
+
+struct Graph {
+  std::vector<Bytes> nodes;
+  std::vector<Bytes> initializers;
+  std::vector<Bytes> inputs;
+  std::vector<Bytes> outputs;
+};
+
+/// `data` is null to keep the elements in the message.
+Bytes tensor(const std::string& name, const Tensor& value, DataFile* data);
+/// Extents that are not constant are named only if there is a `namer`.
+Bytes value_info(const std::string& name, DataType dtype, const Dims& shape,
+                 const SymbolNamer& namer = {});
+Bytes node(const std::string& name, const std::string& op, const std::vector<std::string>& inputs,
+           const std::vector<std::string>& outputs, const Attributes& attributes);
+Bytes graph(const std::string& name, const Graph& parts);
+Bytes model(const Bytes& graph);
+
+}  // namespace minitvm::onnx::encode

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/scalar.h"
+#include "onnx/export/encode.h"
+
+namespace minitvm::onnx {
+
+using Name = std::string;
+using Names = std::vector<Name>;
+
+/// The type in which values of `dtype` pass from node to node: bool, int32, int64, float32 or
+/// float64. Runtimes implement few operators for the others.
+DataType carrier(DataType dtype);
+
+/// A tensor of the exported graph. It lies there in the carrier of its type.
+struct Wire {
+  Name name;
+  DataType dtype = DataType::Float32;
+  Dims shape;
+};
+using Wires = std::vector<Wire>;
+
+/// Adds ONNX nodes to a graph, or to the subgraph that is open. A node that is in scope already is
+/// not added again, so sizes and constants can be asked for freely.
+class Writer {
+ public:
+  /// Where a symbol's value is: an axis of a tensor, or else an int64[1].
+  struct Place {
+    Name name;
+    std::optional<int64_t> axis;
+  };
+  std::map<Symbol, Place> symbols;
+  /// Goes into the name of each node added from now on.
+  std::string source;
+
+  /// No new name will be one of `taken`. `data` may be null.
+  Writer(const Names& taken, encode::DataFile* data);
+
+  Name fresh_name();
+  Name add(const std::string& op, const Names& inputs, const encode::Attributes& attributes = {});
+  void add_named(const std::string& op, const Names& inputs, const Names& outputs,
+                 const encode::Attributes& attributes = {});
+  Name cast(const Name& x, DataType to);
+
+  /// In their own type.
+  Name constant(const Tensor& value);
+  Name integers(const Ints& values);
+  /// A scalar, in the carrier of its type.
+  Name scalar(Scalar value);
+  Name number(DataType dtype, double value) { return scalar(Scalar::from_double(dtype, value)); }
+
+  /// As an int64 vector, and as an int64 scalar.
+  Name sizes(const Dims& dims);
+  Name size(const Dim& dim);
+
+  /// A graph that takes `inputs`, with the nodes that `body` adds and the results that it gives.
+  encode::GraphBytes subgraph(const Wires& inputs, const std::function<Wires()>& body);
+
+  std::vector<encode::Bytes> take_nodes() { return std::move(scopes_.back().nodes); }
+
+ private:
+  struct Scope {
+    std::vector<encode::Bytes> nodes;
+    /// Outputs, by their node without its names.
+    std::unordered_map<encode::Bytes, Name> made;
+  };
+
+  Name polynomial(const Dim& dim);
+  Name atom(const AtomPtr& factor);
+
+  std::vector<Scope> scopes_{1};
+  std::string prefix_ = "t";
+  int64_t names_made_ = 0;
+  encode::DataFile* data_;
+};
+
+}  // namespace minitvm::onnx
