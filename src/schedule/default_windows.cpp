@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/checked.h"
 #include "schedule/default_rules.h"
 
 namespace minitvm::schedule {
@@ -11,9 +12,9 @@ namespace minitvm::schedule {
 using namespace kernel;
 
 void schedule_windows(Draft& draft, const Name& root, const Name& sum) {
-  constexpr int64_t kVectors = 4;  // across, in one task: whole cache lines
-  constexpr int64_t kPoints = 8;   // in a tile: enough to hide the latency of combining
-  constexpr int64_t kLeastRows = 4;
+  constexpr int64_t kPoints = 8;  // in a tile: enough to hide the latency of combining
+  constexpr int64_t kLeastVectors = 4;
+  constexpr int64_t kTall = 16;
 
   Axes axes = long_axes(draft.stage(sum), AxisKind::Spatial);
   const auto take_last = [&]() -> std::optional<Axis> {
@@ -22,7 +23,8 @@ void schedule_windows(Draft& draft, const Name& root, const Name& sum) {
     axes.pop_back();
     return last;
   };
-  const Name c = take_last().value().name();
+  const Axis channels = take_last().value();
+  const Name& c = channels.name();
   const std::optional<Axis> across = take_last();
   const std::optional<Axis> down = take_last();
   Names others = names_of(draft.stage(root).axes);
@@ -33,7 +35,15 @@ void schedule_windows(Draft& draft, const Name& root, const Name& sum) {
   std::erase_if(inputs, [&](const Name& name) { return !down || draft.stage(name).combiner; });
 
   const int64_t lanes = draft.lanes(sum);
-  draft.plan.apply(Split{root, c, lanes * kVectors});
+  // A tall image is shared out by rows, each read from end to end, which is what the hardware
+  // prefetches. Any other is shared out by channels, a few cache lines wide.
+  const int64_t vector_row =
+      std::max<int64_t>(across ? estimate(across->extent()) : 1, 1) * draft.machine.vector_bytes;
+  const int64_t vectors = down && estimate(down->extent()) >= kTall
+                              ? even_part(ceil_div(estimate(channels.extent()), lanes),
+                                          draft.machine.l2_bytes / 8 / vector_row)
+                              : kLeastVectors;
+  draft.plan.apply(Split{root, c, lanes * vectors});
   draft.plan.apply(Split{root, inner(c), lanes});
   Names tasks = others;
   Names tiles;
@@ -44,9 +54,7 @@ void schedule_windows(Draft& draft, const Name& root, const Name& sum) {
     tiles.push_back(std::exchange(copies, inner(across->name())));
   }
   if (across && down) {
-    const int64_t row_bytes =
-        std::max<int64_t>(estimate(across->extent()), 1) * kVectors * draft.machine.vector_bytes;
-    const int64_t rows = std::max(draft.machine.l1_bytes / row_bytes, kLeastRows);
+    const int64_t rows = std::max<int64_t>(draft.machine.l1_bytes / (vectors * vector_row), 2);
     draft.plan.apply(Split{root, down->name(), even_part(estimate(down->extent()), rows)});
     tasks.push_back(outer(down->name()));
     tiles.insert(tiles.begin(), inner(down->name()));
