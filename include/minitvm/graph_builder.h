@@ -8,7 +8,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -30,6 +32,7 @@ class GraphBuilder {
   /// until it is known which extents change from step to step.
   using Body = std::function<Values(const Values& parameters)>;
   using Branch = std::function<Values()>;
+  using Recursion = std::function<Values(const Body& self, const Values& parameters)>;
   using Test = std::function<Value(const Values& carries)>;
 
   GraphBuilder();
@@ -56,6 +59,8 @@ class GraphBuilder {
   Value constant(T number) {
     return constant(Tensor::of<T>({}, {number}));
   }
+  /// 0, 1, ..., length - 1 as int64.
+  Value iota(const Extent& length);
 
   // ---- Control flow. Bodies may use the values around them. Extents may differ between branches,
   // and a carry's may change from step to step; types and ranks may not.
@@ -70,7 +75,8 @@ class GraphBuilder {
   Values scan(const Values& carries, const Values& sequences, const Body& body,
               bool reverse = false);
 
-  // ---- Functions. One that is declared can be called, from its own body too.
+  // ---- Functions, which may be made inside any body. One that is declared can be called, from
+  // its own body too.
 
   /// The names of sizes are the function's own. One that is only in `results` stands for a size
   /// that the function decides.
@@ -79,6 +85,24 @@ class GraphBuilder {
   /// The body may use no value from outside.
   void define(const std::string& name, const Body& body);
   Values call(const std::string& name, const Values& arguments);
+
+  /// A function whose body may use the values and sizes around it. The result adds a call of it,
+  /// wherever those are in scope, and so does `self` if `results` are given. The body may then be
+  /// called more than once, until it is known what it uses.
+  Body function(const std::vector<ValueType>& parameters,
+                const std::optional<std::vector<ValueType>>& results, const Recursion& body);
+
+  /// Such a function as a value: a pack that holds what the body uses. It can be passed, returned,
+  /// carried and chosen at run time, and derivatives reach what it holds.
+  Value closure(const std::vector<ValueType>& parameters, const Body& body);
+  /// The run fails unless the closure takes these arguments and gives these types.
+  Values apply(const Value& closure, const Values& arguments,
+               const std::vector<ValueType>& results);
+
+  /// The outputs of another graph, given its inputs in order. Its weights are constants, but for
+  /// those that are replaced by name.
+  Values call(const Graph& graph, const Values& inputs,
+              const std::map<std::string, Value>& weights = {});
 
   // ---- Records
 

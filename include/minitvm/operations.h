@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 namespace minitvm {
@@ -42,22 +43,38 @@ Value where(const Value& condition, const Operand& if_true, const Operand& if_fa
 Value minimum(const Operand& a, const Operand& b);
 Value maximum(const Operand& a, const Operand& b);
 Value abs(const Value& x);
+Value sign(const Value& x);
+/// The remainder that takes the sign of `b`, as in Python.
+Value floor_mod(const Value& a, const Value& b);
 Value relu(const Value& x);
 
-/// These take floats. `round` sends ties to even, and `gelu` is the exact one.
+/// Of two integer tensors too, for which a negative exponent truncates.
 Value pow(const Operand& base, const Operand& exponent);
+
+/// These take floats. `round` sends ties to even, and `gelu` is the exact one.
 Value floor(const Value& x);
 Value ceil(const Value& x);
 Value round(const Value& x);
 Value sqrt(const Value& x);
 Value exp(const Value& x);
+Value expm1(const Value& x);
 Value log(const Value& x);
+Value log1p(const Value& x);
 Value sin(const Value& x);
 Value cos(const Value& x);
+Value tan(const Value& x);
+Value asin(const Value& x);
+Value acos(const Value& x);
+Value atan(const Value& x);
+Value atan2(const Operand& y, const Operand& x);
+Value sinh(const Value& x);
+Value cosh(const Value& x);
 Value tanh(const Value& x);
 Value erf(const Value& x);
 Value sigmoid(const Value& x);
 Value gelu(const Value& x);
+Value softplus(const Value& x);
+Value elu(const Value& x, double alpha = 1);
 
 /// From floats to integers it truncates and saturates; between integers it wraps.
 Value cast(const Value& x, DataType dtype);
@@ -66,6 +83,8 @@ Value cast(const Value& x, DataType dtype);
 
 /// The extent of an axis, as an int64 scalar.
 Value length(const Value& x, int64_t axis);
+/// 0, 1, ..., count - 1 as int64, for an int64 scalar.
+Value iota(const Value& count);
 
 /// One extent may be -1, for whatever is left.
 Value reshape(const Value& x, const std::vector<Extent>& shape);
@@ -75,9 +94,18 @@ Value transpose(const Value& x, const std::vector<int64_t>& order);
 /// Python's start:stop:step along one axis.
 Value slice(const Value& x, int64_t axis, std::optional<int64_t> start,
             std::optional<int64_t> stop = std::nullopt, int64_t step = 1);
+/// x[..., index, ...], without that axis.
+Value select(const Value& x, int64_t axis, int64_t index);
 Value concat(const Values& parts, int64_t axis);
 /// NumPy's `take`. An index that is out of range fails the run.
 Value gather(const Value& x, const Value& indices, int64_t axis = 0);
+/// x[i, j, ...] as in NumPy: the indices broadcast, and address the first axes.
+Value gather_nd(const Value& x, const Values& indices);
+/// x with those elements replaced, or added to. The updates broadcast.
+Value scatter(const Value& x, const Values& indices, const Value& updates);
+Value scatter_add(const Value& x, const Values& indices, const Value& updates);
+/// [rank, count]: the int64 coordinates of the elements that are not zero.
+Value nonzero(const Value& x);
 
 // ---- Reductions. Without `axes` they are over every axis. The result has the type of x.
 
@@ -92,7 +120,10 @@ Value amin(const Value& x, const std::vector<int64_t>& axes, bool keep_axes = fa
 Value amax(const Value& x);
 Value amax(const Value& x, const std::vector<int64_t>& axes, bool keep_axes = false);
 
-/// The int64 position of the first maximum.
+Value log_sum_exp(const Value& x, const std::vector<int64_t>& axes, bool keep_axes = false);
+
+/// The int64 position of the first extreme.
+Value argmin(const Value& x, int64_t axis);
 Value argmax(const Value& x, int64_t axis);
 Value cumsum(const Value& x, int64_t axis);
 
@@ -100,10 +131,29 @@ Value cumsum(const Value& x, int64_t axis);
 
 /// By NumPy's rules.
 Value matmul(const Value& a, const Value& b);
+Value einsum(std::string_view equation, const Values& operands);
 Value softmax(const Value& x, int64_t axis = -1);
+Value log_softmax(const Value& x, int64_t axis = -1);
+/// The loss of each sample, for classes along the last axis. The labels are integers, without that
+/// axis, or probabilities.
+Value cross_entropy(const Value& logits, const Value& labels);
 /// Over as many of the last axes as `scale` has.
 Value layer_norm(const Value& x, const Value& scale,
                  const std::optional<Value>& bias = std::nullopt, double epsilon = 1e-5);
+
+struct AttentionOptions {
+  /// It broadcasts to [..., queries, keys]: true where a key is seen, or a float to add.
+  std::optional<Value> mask = {};
+  /// Whether query i sees only the keys up to i.
+  bool causal = false;
+  /// By default 1 / sqrt(depth).
+  std::optional<double> scale = {};
+};
+
+/// softmax(query key' * scale) value, each [..., positions, depth]. A query that sees no key gives
+/// zeros.
+Value attention(const Value& query, const Value& key, const Value& value,
+                const AttentionOptions& options = {});
 
 /// Each list has an element for every spatial axis, or none for the default.
 struct ConvOptions {

@@ -20,6 +20,13 @@ struct Declaration {
   /// Of the parameters' sizes.
   SizeNames sizes;
   std::optional<ir::Function> definition;
+  /// Counts the builder's functions from 1, as they are added. It is also a closure's tag.
+  size_t serial = 0;
+  bool is_called = false;
+  /// Of a closure's function: how many of its first parameters come from the closure.
+  std::optional<size_t> captures;
+  /// A dispatcher is defined last, once every closure is known.
+  bool is_dispatcher = false;
 };
 
 /// What a higher folder keeps in a builder.
@@ -41,6 +48,7 @@ struct GraphBuilder::State {
   std::vector<std::string> output_names;
   ir::Values outputs;
   std::map<std::string, nn::Declaration> functions;
+  size_t functions_added = 0;
   std::unique_ptr<nn::Extension> extension;
 
   State();
@@ -54,6 +62,9 @@ struct GraphBuilder::State {
   ir::Builder::Body adapted(const Body& body);
   /// Throws Error if there is none of this name.
   nn::Declaration& function(const std::string& name);
+  nn::Declaration& add_function(const std::string& name, nn::Declaration function);
+  /// For a function that users do not name. None is given twice, if each is added.
+  std::string unused_name(const std::string& stem) const;
   Values emit(ir::Op op, const Values& operands) const;
   /// The module so far, with these outputs.
   ir::Module module(const std::vector<std::string>& names, const ir::Values& results) const;

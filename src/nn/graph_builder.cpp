@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "graph/verify.h"
 #include "nn/builder_state.h"
+#include "nn/closures.h"
 
 namespace minitvm {
 namespace {
@@ -71,6 +72,21 @@ nn::Declaration& GraphBuilder::State::function(const std::string& name) {
   return found->second;
 }
 
+nn::Declaration& GraphBuilder::State::add_function(const std::string& name,
+                                                   nn::Declaration function) {
+  if (name == kEntryName || functions.contains(name)) {
+    fail("there already is a function named '{}'", name);
+  }
+  function.serial = ++functions_added;
+  return functions.emplace(name, std::move(function)).first->second;
+}
+
+std::string GraphBuilder::State::unused_name(const std::string& stem) const {
+  std::string name = fmt::format("{}.{}", stem, functions_added);
+  while (functions.contains(name)) name += "_";
+  return name;
+}
+
 Values GraphBuilder::State::emit(ir::Op op, const Values& operands) const {
   return draft->wrap(draft->builder.emit(std::move(op), draft->unwrap(operands)));
 }
@@ -80,8 +96,13 @@ ir::Module GraphBuilder::State::module(const std::vector<std::string>& names,
   ir::Builder entry = draft->builder;  // finishing empties a builder
   ir::Module module{moved(entry.finish(std::string(kEntryName), results)), inputs, names};
   for (const auto& [name, function] : functions) {
-    if (!function.definition) fail("the function '{}' is declared but not defined", name);
-    module.functions.push_back(*function.definition);
+    if (function.is_dispatcher) {
+      module.functions.push_back(nn::dispatcher(*this, name, function.signature));
+    } else if (function.definition) {
+      module.functions.push_back(*function.definition);
+    } else {
+      fail("the function '{}' is declared but not defined", name);
+    }
   }
   if (extension) extension->complete(module);
   ir::verify(module);
@@ -130,6 +151,10 @@ Value GraphBuilder::constant(const Tensor& value) {
   return state().emit(ir::Constant{copy_of(value)}, {})[0];
 }
 
+Value GraphBuilder::iota(const Extent& length) {
+  return state().emit(ir::Iota{state().draft->sizes.find(length)}, {})[0];
+}
+
 Values GraphBuilder::cond(const Value& condition, const Branch& if_true, const Branch& if_false) {
   nn::Draft& draft = *state().draft;
   const auto arm = [&](const Branch& branch) {
@@ -157,27 +182,22 @@ Values GraphBuilder::scan(const Values& carries, const Values& sequences, const 
 
 void GraphBuilder::declare(const std::string& name, const std::vector<ValueType>& parameters,
                            const std::vector<ValueType>& results) {
-  state().expect_outside_bodies("declare");
-  if (name == kEntryName || state().functions.contains(name)) {
-    fail("there already is a function named '{}'", name);
-  }
   nn::Declaration function;
   function.signature.params = function.sizes.declare(parameters);
   function.signature.results = nn::SizeNames(function.sizes).declare(results);
-  state().functions.emplace(name, std::move(function));
+  state().add_function(name, std::move(function));
 }
 
 void GraphBuilder::define(const std::string& name, const Body& body) {
   State& self = state();
-  self.expect_outside_bodies("define");
   nn::Declaration& function = self.function(name);
   if (function.definition) fail("the function '{}' is already defined", name);
 
-  const auto entry = std::exchange(self.draft, std::make_shared<nn::Draft>(self));
-  entry->is_open = false;
-  const AtExit return_to_entry([&] {
-    std::exchange(self.draft, entry)->is_open = false;
-    entry->is_open = true;
+  const auto outer = std::exchange(self.draft, std::make_shared<nn::Draft>(self));
+  outer->is_open = false;
+  const AtExit return_to_outer([&] {
+    std::exchange(self.draft, outer)->is_open = false;
+    outer->is_open = true;
   });
   self.draft->sizes = function.sizes;
   ir::Builder& builder = self.draft->builder;

@@ -7,9 +7,11 @@
 
 #include "base/error.h"
 #include "nn/activation.h"
+#include "nn/attention.h"
 #include "nn/broadcast.h"
 #include "nn/draft.h"
 #include "nn/indexing.h"
+#include "nn/loss.h"
 #include "nn/math.h"
 #include "nn/movement.h"
 #include "nn/normalization.h"
@@ -33,6 +35,10 @@ Array beside(const Value& x, const Value& y) {
 
 std::optional<Array> beside(const Value& x, const std::optional<Value>& y) {
   return y ? std::optional(beside(x, *y)) : std::nullopt;
+}
+
+nn::Arrays beside(const Value& x, const Values& others) {
+  return map_each(others, [&](const Value& other) { return beside(x, other); });
 }
 
 Array array_of(const Value& x) { return beside(x, x); }
@@ -80,6 +86,24 @@ Value reduce(ScalarOp combiner, const Value& x, const Ints& axes, bool keep_axes
   return made_from(x, nn::reduce(combiner, array_of(x), axes, keep(keep_axes)));
 }
 
+nn::Arrays checked_coordinates(const Value& x, const Values& indices) {
+  if (indices.empty() || indices.size() > x.shape().size()) {
+    fail("{} indices into a tensor of rank {}", indices.size(), x.shape().size());
+  }
+  return nn::broadcast(map_each(sequence(0, indices.size()), [&](int64_t axis) {
+    return nn::checked_indices(beside(x, indices[axis]), array_of(x).extent(axis));
+  }));
+}
+
+Value scatter_by(std::optional<ScalarOp> combiner, const Value& x, const Values& indices,
+                 const Value& updates) {
+  const Array array = array_of(x);
+  const nn::Arrays places = checked_coordinates(x, indices);
+  const Dims shape = joined(places[0].shape(), part(array.shape(), places.size()));
+  return made_from(
+      x, nn::scatter(array, places, nn::broadcast_to(beside(x, updates), shape), combiner));
+}
+
 Ints or_default(const Ints& given, const Ints& usual) { return given.empty() ? usual : given; }
 
 nn::Sliding sliding(size_t rank, const Ints& strides, const Ints& dilations, const Ints& padding) {
@@ -120,10 +144,18 @@ Value where(const Value& condition, const Operand& if_true, const Operand& if_fa
 Value minimum(const Operand& a, const Operand& b) { return elementwise(ScalarOp::Min, {a, b}); }
 Value maximum(const Operand& a, const Operand& b) { return elementwise(ScalarOp::Max, {a, b}); }
 Value abs(const Value& x) { return elementwise(ScalarOp::Abs, {x}); }
+Value sign(const Value& x) { return made_from(x, nn::sign(array_of(x))); }
+Value floor_mod(const Value& a, const Value& b) {
+  return made_from(a, nn::floor_mod(array_of(a), beside(a, b)));
+}
 Value relu(const Value& x) { return made_from(x, nn::relu(array_of(x))); }
 
 Value pow(const Operand& base, const Operand& exponent) {
   const auto* x = std::get_if<Value>(&base.value);
+  const auto* y = std::get_if<Value>(&exponent.value);
+  if (x != nullptr && y != nullptr && is_integer(x->dtype()) && x->dtype() == y->dtype()) {
+    return made_from(*x, nn::power(array_of(*x), beside(*x, *y)));
+  }
   if (x != nullptr && is_float(x->dtype())) {
     // A power that is known now is often a product or a root.
     if (const auto* whole = std::get_if<int64_t>(&exponent.value)) {
@@ -144,16 +176,33 @@ Value exp(const Value& x) { return elementwise(ScalarOp::Exp, {x}); }
 Value log(const Value& x) { return elementwise(ScalarOp::Log, {x}); }
 Value sin(const Value& x) { return elementwise(ScalarOp::Sin, {x}); }
 Value cos(const Value& x) { return elementwise(ScalarOp::Cos, {x}); }
+Value expm1(const Value& x) { return made_from(x, nn::expm1(array_of(x))); }
+Value log1p(const Value& x) { return made_from(x, nn::log1p(array_of(x))); }
+Value tan(const Value& x) { return made_from(x, nn::tan(array_of(x))); }
+Value asin(const Value& x) { return made_from(x, nn::asin(array_of(x))); }
+Value acos(const Value& x) { return made_from(x, nn::acos(array_of(x))); }
+Value atan(const Value& x) { return made_from(x, nn::atan(array_of(x))); }
+Value sinh(const Value& x) { return made_from(x, nn::sinh(array_of(x))); }
+Value cosh(const Value& x) { return made_from(x, nn::cosh(array_of(x))); }
+Value atan2(const Operand& y, const Operand& x) { return elementwise(ScalarOp::Atan2, {y, x}); }
 Value tanh(const Value& x) { return elementwise(ScalarOp::Tanh, {x}); }
 Value erf(const Value& x) { return elementwise(ScalarOp::Erf, {x}); }
 Value sigmoid(const Value& x) { return made_from(x, nn::sigmoid(array_of(x))); }
 Value gelu(const Value& x) { return made_from(x, nn::gelu(array_of(x))); }
+Value softplus(const Value& x) { return made_from(x, nn::softplus(array_of(x))); }
+Value elu(const Value& x, double alpha) { return made_from(x, nn::elu(array_of(x), alpha)); }
 
 Value cast(const Value& x, DataType dtype) { return made_from(x, nn::cast(array_of(x), dtype)); }
 
 Value length(const Value& x, int64_t axis) {
   const Array array = array_of(x);
   return made_from(x, nn::scalar(array.builder(), array.extent(axis)));
+}
+
+Value iota(const Value& count) {
+  const Array array = array_of(count);
+  ir::Builder& builder = array.builder();
+  return made_from(count, nn::iota(builder, builder.read(array.value(), {0, kMaxExtent})));
 }
 
 Value reshape(const Value& x, const std::vector<Extent>& shape) {
@@ -197,10 +246,15 @@ Value slice(const Value& x, int64_t axis, std::optional<int64_t> start, std::opt
   return made_from(x, nn::slice(array, axis, first, size, step));
 }
 
+Value select(const Value& x, int64_t axis, int64_t index) {
+  const Array array = array_of(x);
+  const Dim place = nn::checked_index(array.builder(), index, array.extent(axis));
+  return made_from(x, nn::select(array, axis, place));
+}
+
 Value concat(const Values& parts, int64_t axis) {
   if (parts.empty()) fail("there is nothing to concatenate");
-  const auto arrays = map_each(parts, [&](const Value& part) { return beside(parts[0], part); });
-  return made_from(parts[0], nn::concat(arrays, axis));
+  return made_from(parts[0], nn::concat(beside(parts[0], parts), axis));
 }
 
 Value gather(const Value& x, const Value& indices, int64_t axis) {
@@ -208,6 +262,20 @@ Value gather(const Value& x, const Value& indices, int64_t axis) {
   const Array checked = nn::checked_indices(beside(x, indices), array.extent(axis));
   return made_from(x, nn::take(array, checked, axis));
 }
+
+Value gather_nd(const Value& x, const Values& indices) {
+  return made_from(x, nn::gather(array_of(x), checked_coordinates(x, indices)));
+}
+
+Value scatter(const Value& x, const Values& indices, const Value& updates) {
+  return scatter_by(std::nullopt, x, indices, updates);
+}
+
+Value scatter_add(const Value& x, const Values& indices, const Value& updates) {
+  return scatter_by(ScalarOp::Add, x, indices, updates);
+}
+
+Value nonzero(const Value& x) { return made_from(x, nn::nonzero(array_of(x))); }
 
 Value sum(const Value& x) { return sum(x, all_axes(x)); }
 Value mean(const Value& x) { return mean(x, all_axes(x)); }
@@ -235,6 +303,14 @@ Value amax(const Value& x, const Ints& axes, bool keep_axes) {
   return reduce(ScalarOp::Max, x, axes, keep_axes);
 }
 
+Value log_sum_exp(const Value& x, const Ints& axes, bool keep_axes) {
+  return made_from(x, nn::log_sum_exp(array_of(x), axes, keep(keep_axes)));
+}
+
+Value argmin(const Value& x, int64_t axis) {
+  return made_from(x, nn::arg_extreme(ScalarOp::Min, array_of(x), axis));
+}
+
 Value argmax(const Value& x, int64_t axis) {
   return made_from(x, nn::arg_extreme(ScalarOp::Max, array_of(x), axis));
 }
@@ -245,8 +321,28 @@ Value matmul(const Value& a, const Value& b) {
   return made_from(a, nn::matmul(array_of(a), beside(a, b)));
 }
 
+Value einsum(std::string_view equation, const Values& operands) {
+  if (operands.empty()) fail("einsum needs an operand");
+  return made_from(operands[0], nn::einsum(equation, beside(operands[0], operands)));
+}
+
 Value softmax(const Value& x, int64_t axis) {
   return made_from(x, nn::softmax(array_of(x), {axis}));
+}
+
+Value log_softmax(const Value& x, int64_t axis) {
+  return made_from(x, nn::log_softmax(array_of(x), {axis}));
+}
+
+Value cross_entropy(const Value& logits, const Value& labels) {
+  return made_from(logits, nn::cross_entropy(array_of(logits), beside(logits, labels)));
+}
+
+Value attention(const Value& query, const Value& key, const Value& value,
+                const AttentionOptions& options) {
+  return made_from(query,
+                   nn::attention(array_of(query), beside(query, key), beside(query, value),
+                                 {beside(query, options.mask), options.causal, options.scale}));
 }
 
 Value layer_norm(const Value& x, const Value& scale, const std::optional<Value>& bias,

@@ -175,6 +175,56 @@ TEST_F(PublicBuilder, RecursesOverATree) {
   EXPECT_EQ(run(all), row({1, 2, 6, 15, 1, 2}));
 }
 
+TEST_F(PublicBuilder, DefinesFunctionsInsideBodies) {
+  const auto twice = [&] {
+    b.declare("twice", {x.type()}, {x.type()});
+    b.define("twice", [](const Values& v) { return Values{v[0] * 2}; });
+    return b.call("twice", {x});
+  };
+  EXPECT_EQ(run(sum(b.cond(b.constant(true), twice, [&] { return Values{x}; })[0])),
+            floats({}, {42}));
+}
+
+TEST_F(PublicBuilder, RecursesWithCaptures) {
+  const ValueType count = ValueType::tensor(Int64, {});
+  const auto body = [&](const GraphBuilder::Body& self, const Values& n) {
+    return b.cond(
+        greater(n[0], 0), [&] { return Values{self({n[0] - 1})[0] + x}; },
+        [&] { return Values{x * 0}; });
+  };
+  EXPECT_ERROR(b.function({count}, std::nullopt, body), "needs the types of its results");
+  const GraphBuilder::Body times = b.function({count}, std::vector{x.type()}, body);
+  const Value tripled = times({b.constant(number(3))})[0];
+  EXPECT_EQ(tripled.type(), x.type());
+  EXPECT_EQ(run(tripled), floats({2, 3}, {3, 6, 9, 12, 15, 18}));
+}
+
+TEST_F(PublicBuilder, AppliesClosures) {
+  const ValueType any = ValueType::tensor(Float32, {"rows", 3});
+  const Value add = b.closure({x.type()}, [&](const Values& v) { return Values{v[0] + x}; });
+  const Value negate = b.closure({any}, [](const Values& v) { return Values{-v[0]}; });
+  const auto chosen = [&](bool first) {
+    return b.cond(
+        b.constant(first), [&] { return Values{add}; }, [&] { return Values{negate}; })[0];
+  };
+  EXPECT_EQ(run(sum(b.apply(add, {x}, {x.type()})[0])), floats({}, {42}));
+  EXPECT_EQ(b.build().text().find("apply"), std::string::npos);
+  EXPECT_EQ(run(sum(b.apply(chosen(true), {x}, {x.type()})[0])), floats({}, {42}));
+  EXPECT_EQ(run(sum(b.apply(chosen(false), {x}, {x.type()})[0])), floats({}, {-21}));
+  EXPECT_ERROR(b.apply(add, {x}, {ValueType::pack()}), "the closure gives");
+  EXPECT_ERROR(run(b.apply(chosen(true), {sum(x)}, {x.type()})[0]), "does not take these");
+}
+
+TEST_F(PublicBuilder, CallsAnotherGraph) {
+  GraphBuilder other;
+  const Value input = other.input("input", Float32, {"n", 3});
+  other.output("y", matmul(input, other.weight("w", row({1, 0, 1}))));
+  const Graph graph = other.build();
+  EXPECT_EQ(run(b.call(graph, {x})[0]), row({4, 10}));
+  EXPECT_EQ(run(b.call(graph, {x}, {{"w", sum(x, {0})}})[0]), row({46, 109}));
+  EXPECT_ERROR(b.call(graph, {sum(x)}), "the input 'input' is");
+}
+
 TEST_F(PublicBuilder, HasTuples) {
   const Value pair = b.tuple({x, b.pack({})});
   EXPECT_EQ(pair.type(), ValueType::tuple({x.type(), ValueType::pack()}));

@@ -1,0 +1,54 @@
+#include "nn/attention.h"
+
+#include <limits>
+
+#include "base/error.h"
+#include "nn/activation.h"
+#include "nn/broadcast.h"
+#include "nn/indexing.h"
+#include "nn/movement.h"
+#include "nn/product.h"
+#include "nn/reduction.h"
+
+namespace minitvm::nn {
+namespace {
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+Array masked_softmax(const Array& scores, const Array& given) {
+  const Array mask = broadcast_to(given, scores.shape());
+  const Array masked =
+      is_float(mask.dtype()) ? scores + cast(mask, scores.dtype()) : where(mask, scores, kHidden);
+  // The softmax of a row that is all hidden is NaN, which would reach the gradients too.
+  const Array is_blind = equal(reduce(ScalarOp::Max, masked, {-1}, Keep::Axes), kHidden);
+  return where(is_blind, 0, softmax(where(is_blind, 0, masked), {-1}));
+}
+
+}  // namespace
+
+Array attention(const Array& query, const Array& key, const Array& value,
+                const Attention& options) {
+  Arrays operands{query, key, value};
+  for (const Array& x : operands) {
+    if (is_float(x.dtype()) && x.dtype() == query.dtype() && x.rank() >= 2) continue;
+    fail("attention takes floats of one type and of rank 2 or more, not {}", to_string(x.type()));
+  }
+  if (options.mask) operands.push_back(*options.mask);
+  ir::Composite op{"attention", {{"causal", int64_t{options.causal}}}};
+  if (options.scale) op.settings.emplace("scale", *options.scale);
+  return composite(op, operands, [&](const Arrays& params) {
+    ir::Builder& builder = query.builder();
+    Array scores = matmul(widen(params[0]), move_axis(widen(params[1]), -1, -2));
+    scores = options.scale ? scores * *options.scale
+                           : scores * (1 / sqrt(scalar(builder, query.extent(-1), scores.dtype())));
+    if (options.causal) {
+      const Array is_seen = less_equal(coordinate(builder, scores.shape(), -1),
+                                       coordinate(builder, scores.shape(), -2));
+      scores = where(is_seen, scores, kHidden);
+    }
+    const Array weights = options.mask ? masked_softmax(scores, params[3]) : softmax(scores, {-1});
+    return cast(matmul(weights, widen(params[2])), query.dtype());
+  });
+}
+
+}  // namespace minitvm::nn
