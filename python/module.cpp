@@ -13,6 +13,7 @@
 #include "arrays.h"
 #include "base/containers.h"
 #include "base/error.h"
+#include "tracing.h"
 #include "workflow/report.h"
 #include "workflow/stage.h"
 
@@ -195,4 +196,5 @@ NB_MODULE(_core, module) {
   bind_executable(module);
   bind_bench(module);
   bind_verify(module);
+  bind_tracing(module);
 }

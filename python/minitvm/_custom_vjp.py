@@ -1,0 +1,82 @@
+"""Functions with a reverse rule of their own."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any
+
+from minitvm import _native
+from minitvm._core import Error
+from minitvm._derivatives import Argnums, shaped_like
+from minitvm._jit import Function, as_numbers, transformation
+from minitvm._layout import Layout, lower, natives
+from minitvm._native import Value
+from minitvm._trace import builder
+
+
+class custom_vjp:  # noqa: N801
+    """A function with a reverse rule of its own, which `defvjp` gives."""
+
+    def __init__(self, fun: Function, nondiff_argnums: Argnums = ()) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self._fun, self._fixed = fun, sorted(as_numbers(nondiff_argnums))
+        self._rule: tuple[Function, Function] | None = None
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """`fwd(*args)` gives `(result, residuals)`. `bwd(*nondiff_args, residuals, cotangent)`
+        gives a tuple with a gradient, or None for zero, for each of the other arguments."""
+        self._rule = fwd, bwd
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) < len(inspect.signature(self._fun).parameters):
+            bound = inspect.signature(self._fun).bind(*args, **kwargs)
+            bound.apply_defaults()
+            if bound.kwargs:
+                raise Error("a custom_vjp function cannot have keyword-only arguments")
+            args = bound.args
+        free = tuple(arg for i, arg in enumerate(args) if i not in self._fixed)
+        return transformation(lambda free: self._trace(args, free))(free)
+
+    def _trace(self, args: tuple[Any, ...], free: tuple[Any, ...]) -> Any:
+        if self._rule is None:
+            raise Error("a custom_vjp function is called before its defvjp")
+        fwd, bwd = self._rule
+        operands, layout = lower(free)
+        results = Layout(None, ())
+        residuals = Layout(None, ())
+
+        def arguments(values: list[Value]) -> list[Any]:
+            given = iter(layout.wrap(values))
+            return [arg if i in self._fixed else next(given) for i, arg in enumerate(args)]
+
+        def body(values: list[Value]) -> list[Value]:
+            nonlocal results
+            leaves, results = lower(self._fun(*arguments(values)))
+            return natives(leaves)
+
+        def forward(values: list[Value]) -> list[Value]:
+            nonlocal residuals
+            pair = fwd(*arguments(values))
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise Error("the forward rule of custom_vjp must return (result, residuals)")
+            saved, residuals = lower(pair[1])
+            return shaped_like(results, pair[0], "the forward rule's result") + natives(saved)
+
+        def backward(values: list[Value]) -> list[Value]:
+            count = len(residuals.kinds)
+            fixed = [args[i] for i in self._fixed]
+            gradients = bwd(*fixed, residuals.wrap(values[:count]), results.wrap(values[count:]))
+            if not isinstance(gradients, tuple | list) or len(gradients) != len(free):
+                raise Error(f"the backward rule must return a tuple of {len(free)} gradients")
+            pairs = zip(gradients, free, strict=True)
+            filled = tuple(_zeros_like(x) if g is None else g for g, x in pairs)
+            return shaped_like(layout, filled, "the backward rule's gradients")
+
+        values = _native.custom_vjp(builder(), natives(operands), body, forward, backward)
+        return results.wrap(values)
+
+
+def _zeros_like(nest: Any) -> Any:
+    layout = lower(nest)[1]
+    return layout.wrap(builder().unpack(builder().pack([]), layout.native()))

@@ -1,0 +1,176 @@
+"""NumPy's indexing, for reading and for changed copies."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from minitvm import _native
+from minitvm._core import Error
+from minitvm._native import Value
+from minitvm._trace import builder
+from minitvm._tracer import BOOL, INT, Extent, Tracer, as_int, is_float, promote, trace_array
+
+WHOLE = slice(None, None, 1)
+
+
+@dataclass
+class _Index:
+    """An index as one item for each axis of x, to which the axes of None have been added."""
+
+    x: Value
+    slices: dict[int, slice]
+    points: dict[int, int | Tracer]
+    # Where the axes of the broadcast points come in the result.
+    place: int
+
+
+def _normalize(item: Any) -> Any:
+    if item is None or item is Ellipsis:
+        return item
+    if isinstance(item, slice):
+        bounds = (item.start, item.stop, item.step)
+        if any(isinstance(bound, Tracer | str) for bound in bounds):
+            raise Error("a slice's bounds must be numbers: else index by start + mt.arange(n)")
+        start, stop, step = (None if bound is None else as_int(bound) for bound in bounds)
+        return slice(start, stop, 1 if step is None else step)
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    array = trace_array(item, INT if isinstance(item, list) and not item else None)
+    if is_float(array.dtype) or (array.dtype == BOOL and not array.shape):
+        raise Error(f"an index is made of integers, or is a mask, unlike {array._kind}")
+    # The count of a mask that is known now is known too.
+    return np.asarray(item) if array.dtype == BOOL and isinstance(item, np.ndarray) else array
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, np.ndarray | Tracer) and item.dtype == BOOL
+
+
+def _points_of_mask(mask: Any, shape: tuple[Extent, ...]) -> list[Tracer]:
+    pairs = zip(mask.shape, shape, strict=True)
+    if any(m != n and isinstance(m, int) and isinstance(n, int) for m, n in pairs):
+        raise Error(f"a mask of the shape {mask.shape} cannot index axes of {shape}")
+    if isinstance(mask, np.ndarray):
+        return [trace_array(points) for points in np.nonzero(mask)]
+    return list(Tracer(_native.unary("nonzero", mask._native())))
+
+
+def _parse(x: Tracer, key: Any) -> _Index:
+    items = [_normalize(item) for item in (key if isinstance(key, tuple) else (key,))]
+    pointed = [i for i, item in enumerate(items) if isinstance(item, int | np.ndarray | Tracer)]
+    dots = [i for i, item in enumerate(items) if item is Ellipsis]
+    used = sum(
+        item.ndim if _is_mask(item) else item is not None and item is not Ellipsis for item in items
+    )
+    if used > x.ndim or len(dots) > 1:
+        raise Error(f"too many indices for {x._kind}")
+    gap = dots[0] if dots else len(items)
+    items[gap : gap + 1] = [WHOLE] * (x.ndim - used)
+
+    shape = list(x.shape)
+    by_axis: list[Any] = []
+    for item in items:
+        axis = len(by_axis)
+        if item is None:
+            shape.insert(axis, 1)
+        if _is_mask(item):
+            by_axis += _points_of_mask(item, tuple(shape[axis : axis + item.ndim]))
+        else:
+            by_axis.append(WHOLE if item is None else item)
+    points = {axis: item for axis, item in enumerate(by_axis) if not isinstance(item, slice)}
+    slices = {a: item for a, item in enumerate(by_axis) if a not in points and item != WHOLE}
+    are_adjacent = bool(pointed) and pointed[-1] - pointed[0] == len(pointed) - 1
+    place = min(points) if are_adjacent else 0
+    return _Index(_native.reshape(x._native(), shape), slices, points, place)
+
+
+def _slice(x: Value, axis: int, bounds: slice) -> Value:
+    return _native.slice(x, axis, bounds.start, bounds.stop, bounds.step)
+
+
+def _coordinates(index: _Index) -> list[Value]:
+    return [trace_array(point, INT)._native() for point in index.points.values()]
+
+
+def get(x: Tracer, key: Any) -> Tracer:
+    index = _parse(x, key)
+    result = index.x
+    for axis, bounds in index.slices.items():
+        result = _slice(result, axis, bounds)
+    if not any(isinstance(point, Tracer) for point in index.points.values()):
+        for axis, point in reversed(index.points.items()):
+            result = _native.select(result, axis, int(point))
+        return x._like(result)
+    others = [axis for axis in range(len(result.shape)) if axis not in index.points]
+    result = _native.transpose(result, [*index.points, *others])
+    result = _native.gather(result, _coordinates(index))
+    axes = list(range(len(result.shape)))
+    count = len(axes) - len(others)
+    order = axes[count : count + index.place] + axes[:count] + axes[count + index.place :]
+    return x._like(_native.transpose(result, order))
+
+
+def _update(x: Tracer, key: Any, values: Any, add: bool) -> Tracer:
+    """One scatter, in which each slice is a coordinate along an axis of its own."""
+    # A weak array takes the type of what is written; any other keeps its own, as in NumPy.
+    weak = False
+    if x._kind._weak:
+        (promoted, _), weak = promote([x, values])
+        x = Tracer(promoted)
+    index, updates = _parse(x, key), trace_array(values, x.dtype)._native()
+    extents = index.x.shape
+    if not index.points and not index.slices:
+        updates = _native.broadcast_to(updates, extents)
+        result = _native.binary("add", index.x, updates) if add else updates
+        return Tracer(_native.reshape(result, x.shape), weak)
+
+    points = _coordinates(index)
+    block = (
+        functools.reduce(functools.partial(_native.binary, "add"), points).shape if points else []
+    )
+    ranges = {a: _slice(builder().iota(extents[a]), 0, s) for a, s in index.slices.items()}
+    kept = [axis for axis in range(len(extents)) if axis not in index.points]
+    whole = [axis for axis in kept if axis not in ranges]
+
+    # The updates' axes in NumPy's order. Those of the block are labelled by negative numbers.
+    labels = [*kept[: index.place], *range(-len(block), 0), *kept[index.place :]]
+    shape = [
+        block[a] if a < 0 else ranges[a].shape[0] if a in ranges else extents[a] for a in labels
+    ]
+    wanted = [*range(-len(block), 0), *ranges, *whole]
+    updates = _native.transpose(_native.broadcast_to(updates, shape), [*map(labels.index, wanted)])
+
+    coordinates = [_native.reshape(p, p.shape + [1] * len(ranges)) for p in points]
+    for i, places in enumerate(ranges.values(), 1):
+        coordinates.append(_native.reshape(places, places.shape + [1] * (len(ranges) - i)))
+    order = [*index.points, *ranges, *whole]
+    scatter = _native.scatter_add if add else _native.scatter
+    result = scatter(_native.transpose(index.x, order), coordinates, updates)
+    result = _native.transpose(result, [order.index(axis) for axis in range(len(order))])
+    return Tracer(_native.reshape(result, x.shape), weak)
+
+
+@dataclass(frozen=True)
+class Selection:
+    _x: Tracer
+    _key: Any
+
+    def set(self, values: Any) -> Tracer:
+        """Of an index that repeats, the last value stays."""
+        return _update(self._x, self._key, values, add=False)
+
+    def add(self, values: Any) -> Tracer:
+        """An index that repeats adds each time."""
+        return _update(self._x, self._key, values, add=True)
+
+
+@dataclass(frozen=True)
+class At:
+    _x: Tracer
+
+    def __getitem__(self, key: Any) -> Selection:
+        return Selection(self._x, key)

@@ -1,0 +1,300 @@
+"""Lists and trees whose form is known only at run time.
+
+In a graph a node is a pack, and the empty tree is the null pack. At the graph's boundary a tree is
+a table with a row for each node, in preorder: a bool column for each child, which says whether that
+is there, and then a column for each array of the value. Loops convert, so depth costs no stack.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minitvm import _native
+from minitvm._control import cond
+from minitvm._core import Error
+from minitvm._jit import Function
+from minitvm._layout import Layout, lower
+from minitvm._native import Type, Value
+from minitvm._nest import flatten, paths, unflatten
+from minitvm._trace import LEAKED, Kind, Traced, builder, is_tracing
+from minitvm._tracer import (
+    BOOL,
+    ArrayType,
+    Tracer,
+    as_int,
+    common_type,
+    host_array,
+    is_float,
+    type_of,
+)
+
+Row = Sequence[NDArray[Any]]
+
+
+def _packs(count: int) -> list[Type]:
+    return [Type.pack() for _ in range(count)]
+
+
+@dataclass(frozen=True)
+class TreeType(Kind):
+    value: Layout
+    arity: int
+
+    def __post_init__(self) -> None:
+        if self.arity < 1:
+            raise Error("a tree's node needs a place for a child: give None for one that is absent")
+        if len(self.arrays) != len(self.value.kinds):
+            raise Error(f"the value of a tree's node is made of arrays, unlike {self.value}")
+
+    def __repr__(self) -> str:
+        return f"Tree({self.value}{', ...' * self.arity})"
+
+    @property
+    def arrays(self) -> list[ArrayType]:
+        return [kind for kind in self.value.kinds if isinstance(kind, ArrayType)]
+
+    def columns(self, name: str) -> dict[str, ArrayType]:
+        flags = {f"{name}.has{i}": ArrayType((), BOOL) for i in range(self.arity)}
+        names = paths(self.value.structure, f"{name}.value")
+        return flags | dict(zip(names, self.arrays, strict=True))
+
+    def wrap(self, value: Value) -> Tree:
+        tree = Tree._of(self, None)
+        tree._bind(self, value)
+        return tree
+
+    def declare(self, name: str) -> Tree:
+        table = [
+            builder().input(column, ArrayType((f"{name}.nodes", *row.shape), row.dtype).native())
+            for column, row in self.columns(name).items()
+        ]
+        return self.wrap(self.from_table(table))
+
+    def collect(self, outputs: Iterator[NDArray[Any]]) -> Tree:
+        table = [next(outputs) for _ in self.columns("")]
+        empty, stack = Tree._of(self, None), list[Tree]()
+        for i in reversed(range(len(table[0]))):
+            children = tuple(stack.pop() if has[i] else empty for has in table[: self.arity])
+            stack.append(Tree._of(self, ([x[i, ...] for x in table[self.arity :]], children)))
+        return stack[0] if stack else empty
+
+    # A pack's derivative has no field for an integer. With those in a pack of their own, whose
+    # derivative is null and reads as zeros, the derivative of a node is laid out like the node.
+
+    def pack(self, values: Sequence[Value], children: Sequence[Value]) -> Value:
+        pairs = list(zip(values, self.arrays, strict=True))
+        floats = [value for value, kind in pairs if is_float(kind.dtype)]
+        others = [value for value, kind in pairs if not is_float(kind.dtype)]
+        return builder().pack([*children, *floats, *([builder().pack(others)] if others else [])])
+
+    def unpack(self, node: Value) -> tuple[list[Value], list[Value]]:
+        floats = [kind.native() for kind in self.arrays if is_float(kind.dtype)]
+        others = [kind.native() for kind in self.arrays if not is_float(kind.dtype)]
+        fields = builder().unpack(node, _packs(self.arity) + floats + _packs(bool(others)))
+        real = iter(fields[self.arity :])
+        whole = iter(builder().unpack(fields[-1], others) if others else [])
+        values = [next(real if is_float(kind.dtype) else whole) for kind in self.arrays]
+        return values, fields[: self.arity]
+
+    def from_table(self, table: Sequence[Value]) -> Value:
+        graph = builder()
+        null = graph.pack([])
+
+        def pop_if(is_there: Value, stack: Value) -> list[Value]:
+            return graph.cond(
+                is_there, lambda: graph.unpack(stack, _packs(2)), lambda: [null, stack]
+            )
+
+        def add_node(values: list[Value]) -> list[Value]:
+            stack, *row = values
+            children = []
+            for is_there in row[: self.arity]:
+                child, stack = pop_if(is_there, stack)
+                children.append(child)
+            return [graph.pack([self.pack(row[self.arity :], children), stack])]
+
+        (stack,) = graph.scan([null], table, add_node, True)
+        return graph.unpack(stack, _packs(2))[0]
+
+    def to_table(self, form: Value, content: Value) -> list[Value]:
+        """The nodes of `form` with the values of `content`, which are zeros where that ends."""
+        graph = builder()
+        null, zero, one = graph.pack([]), *(graph.constant(host_array(n)) for n in (0, 1))
+
+        def is_there(pack: Value) -> Value:
+            return _native.unary("invert", graph.is_null(pack))
+
+        def push(form: Value, content: Value, stack: Value) -> Value:
+            pushed = graph.pack([form, content, stack])
+            return graph.cond(is_there(form), lambda: [pushed], lambda: [stack])[0]
+
+        def visit(state: list[Value]) -> list[Value]:
+            stack, rows, count = state
+            form, content, stack = graph.unpack(stack, _packs(3))
+            forms, (values, contents) = self.unpack(form)[1], self.unpack(content)
+            for child in reversed(range(self.arity)):
+                stack = push(forms[child], contents[child], stack)
+            row = graph.pack([rows, *map(is_there, forms), *values])
+            return [stack, row, _native.binary("add", count, one)]
+
+        first = [push(form, content, null), null, zero]
+        _, rows, count = graph.while_loop(first, lambda state: is_there(state[0]), visit)
+        fields = _packs(1) + [kind.native() for kind in self.columns("").values()]
+        steps = _native.unary("iota", count)
+        return graph.scan([rows], [steps], lambda state: graph.unpack(state[0], fields), True)[1:]
+
+
+class Tree(Traced):
+    """A tree that is data: one compiled function takes any. With one child a node, it is a list.
+
+    `Tree(value, *children)` is a node, in which None is an empty child. Each node of a tree has as
+    many children, and a value of one type: an array, or a nest of them.
+    """
+
+    __slots__ = ("_node",)
+    _kind: TreeType
+    # Of a tree outside any trace, unless it is empty.
+    _node: tuple[Row, tuple[Tree, ...]] | None
+
+    def __init__(self, value: Any, *children: Tree | None) -> None:
+        kinds = {child._kind if isinstance(child, Tree) else child for child in children} - {None}
+        kind = kinds.pop() if kinds else _type_like(value, len(children))
+        if kinds or not isinstance(kind, TreeType) or kind.arity != len(children):
+            raise Error("a node's children are None or trees of one type, with as many children")
+        self._kind, self._node = kind, None
+        full = tuple(Tree._of(kind, None) if child is None else child for child in children)
+        items, structure = flatten(value)
+        if structure != kind.value.structure or not all(map(_fits, items, kind.arrays)):
+            raise Error(
+                f"the values of this tree are {kind.value}, not {_type_like(value, 1).value}"
+            )
+        if is_tracing():
+            values = kind.value.convert(lower(value)[0])
+            self._bind(kind, kind.pack(values, [child._native() for child in full]))
+        else:
+            arrays = zip(items, kind.arrays, strict=True)
+            self._node = [host_array(item, kind.dtype).copy() for item, kind in arrays], full
+
+    @staticmethod
+    def _of(kind: TreeType, node: tuple[Row, tuple[Tree, ...]] | None) -> Tree:
+        tree = Tree.__new__(Tree)
+        tree._kind, tree._node = kind, node
+        return tree
+
+    @staticmethod
+    def empty(like: Any, arity: int = 1) -> Tree:
+        """The tree with no node, for values like this one, in which `ArrayType`s may stand."""
+        kind = _type_like(like, as_int(arity))
+        return kind.wrap(builder().pack([])) if is_tracing() else Tree._of(kind, None)
+
+    @staticmethod
+    def from_list(values: Iterable[Any]) -> Tree:
+        """A list: each node has the rest for its one child."""
+        rest = None
+        for value in reversed(list(values)):
+            rest = Tree(value, rest)
+        if rest is None:
+            raise Error("an empty list has no type: use Tree.empty")
+        return rest
+
+    def to_list(self) -> list[Any]:
+        """The values of a tree that is not traced, each before those of its children."""
+        return [unflatten(self._kind.value.structure, row) for row, _ in self._nodes()]
+
+    @property
+    def is_empty(self) -> Any:
+        return Tracer(builder().is_null(self._native())) if self._is_traced else self._node is None
+
+    @property
+    def value(self) -> Any:
+        """Of the empty tree, zeros."""
+        if self._is_traced:
+            return self._kind.value.wrap(self._kind.unpack(self._native())[0])
+        if self._node is None:
+            zeros = [np.zeros(tuple(map(int, x.shape)), x.dtype) for x in self._kind.arrays]
+            return unflatten(self._kind.value.structure, zeros)
+        return unflatten(self._kind.value.structure, self._node[0])
+
+    @property
+    def children(self) -> tuple[Tree, ...]:
+        """Of the empty tree, empty trees."""
+        if self._is_traced:
+            return tuple(map(self._kind.wrap, self._kind.unpack(self._native())[1]))
+        return (self,) * self._kind.arity if self._node is None else self._node[1]
+
+    def match(self, empty: Function, node: Function) -> Any:
+        """`empty()`, or else `node(value, *children)`."""
+        if self._is_traced:
+            return cond(self.is_empty, empty, lambda: node(self.value, *self.children))
+        return empty() if self._node is None else node(self.value, *self.children)
+
+    def __repr__(self) -> str:
+        return f"<{self._kind}>"
+
+    def __bool__(self) -> NoReturn:
+        raise Error("a tree is neither true nor false: use its `match`, or mt.cond on `is_empty`")
+
+    @property
+    def _is_traced(self) -> bool:
+        return hasattr(self, "_value")
+
+    def _nodes(self) -> Iterator[tuple[Row, tuple[Tree, ...]]]:
+        stack = [self]
+        while stack:
+            tree = stack.pop()
+            if tree._is_traced:
+                raise Error("a traced tree's form is not known yet" if is_tracing() else LEAKED)
+            if tree._node is not None:
+                yield tree._node
+                stack += reversed(tree._node[1])
+
+    def _inputs(self) -> list[NDArray[Any]]:
+        rows = [
+            [*(child._node is not None for child in children), *row]
+            for row, children in self._nodes()
+        ]
+        return [
+            np.array([row[i] for row in rows], x.dtype).reshape(len(rows), *map(int, x.shape))
+            for i, x in enumerate(self._kind.columns("").values())
+        ]
+
+    def _native(self) -> Value:
+        if self._is_traced:
+            return super()._native()
+        if self._node is None:
+            return builder().pack([])
+        return self._kind.from_table([builder().constant(column) for column in self._inputs()])
+
+    def _outputs(self, name: str) -> dict[str, Value]:
+        root = self._native()
+        return dict(zip(self._kind.columns(name), self._kind.to_table(root, root), strict=True))
+
+    def _derivative(self, value: Value) -> Tree:
+        # A derivative ends wherever the rest is zero, and users expect the tree's own form.
+        kind = self._kind
+        return kind.wrap(kind.from_table(kind.to_table(self._native(), value)))
+
+
+def _type_like(value: Any, arity: int) -> TreeType:
+    items, structure = flatten(value)
+    kinds = (
+        item
+        if isinstance(item, Kind)
+        else item._kind
+        if isinstance(item, Traced)
+        else type_of(item)
+        for item in items
+    )
+    return TreeType(Layout(structure, tuple(kinds)).strong(), arity)
+
+
+def _fits(item: Any, kind: ArrayType) -> bool:
+    given = type_of(item)
+    return given.shape == kind.shape and (
+        given.dtype == kind.dtype or (given._weak and common_type([given, kind])[0] == kind.dtype)
+    )
