@@ -33,7 +33,7 @@ test-all: test
 	python="$$($(BENCH_SETUP))" && $(WITH_EMPTY_CACHE) "$$python" -m pytest -q tests/models
 
 bench: build
-	python="$$($(BENCH_SETUP))" && "$$python" bench/race.py
+	python="$$($(BENCH_SETUP))" && "$$python" bench/race.py && "$$python" bench/gradients.py
 
 # The C example includes a header that the command writes, so lint needs the build.
 lint: build

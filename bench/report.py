@@ -15,18 +15,21 @@ from footprint import Footprint
 from speed import PRODUCT_SIZE, THREAD_COUNTS, Race
 from threadpoolctl import threadpool_info
 
-BEGIN, END = "<!-- results -->", "<!-- /results -->"
 SPEEDUP_TARGET = 0.8
 PEAK_TARGET = 0.8
 IDENTICAL = f"Same bits at {', '.join(map(str, THREAD_COUNTS))} threads"
 
 
-def setting(rounds: int) -> str:
+def processor() -> str:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    name = cpu[1] if cpu else "Unnamed CPU"
+    return f"{name} ({platform.machine()}, {os.cpu_count()} logical cores)"
+
+
+def setting(rounds: int) -> str:
     blas = "".join(f" with {lib['internal_api']} {lib['version']}" for lib in threadpool_info())
     return (
-        f"{cpu[1] if cpu else 'Unnamed CPU'} ({platform.machine()}, {os.cpu_count()} logical "
-        f"cores); ONNX Runtime {version('onnxruntime')}; NumPy {np.__version__}{blas}.\n"
+        f"{processor()}; ONNX Runtime {version('onnxruntime')}; NumPy {np.__version__}{blas}.\n"
         f"Untuned, float32, batch 1, {THREADS} threads. Medians of {rounds} interleaved rounds, "
         "with the quartiles in brackets.\nAn error is the largest, as a share of the largest "
         f"output, and has to be under {models.TOLERANCE:.0e}."
@@ -41,12 +44,12 @@ def model_table(races: dict[str, Race]) -> str:
             f"{1e3 * median(race.ours):.1f}",
             f"{1e3 * median(race.peer):.1f}",
             _spread(race.speedups, "{:.2f}x"),
-            _target(f"{SPEEDUP_TARGET}x", median(race.speedups) >= SPEEDUP_TARGET),
+            target(f"{SPEEDUP_TARGET}x", median(race.speedups) >= SPEEDUP_TARGET),
             *_checks(race),
         ]
         for name, race in races.items()
     ]
-    return _table(header, rows)
+    return table(header, rows)
 
 
 def product_table(race: Race, peak: float) -> str:
@@ -59,18 +62,18 @@ def product_table(race: Race, peak: float) -> str:
 
     title = f"{PRODUCT_SIZE} square product"
     header = [title, "GFLOP/s", "Share of peak", "Target", "Speed-up", "Error", IDENTICAL]
-    target = _target(f"{PEAK_TARGET:.0%}", rate(race.ours) >= PEAK_TARGET * peak)
+    verdict = target(f"{PEAK_TARGET:.0%}", rate(race.ours) >= PEAK_TARGET * peak)
     rows = [
-        ["MiniTVM", *speed(race.ours), target, _spread(race.speedups, "{:.2f}x"), *_checks(race)],
+        ["MiniTVM", *speed(race.ours), verdict, _spread(race.speedups, "{:.2f}x"), *_checks(race)],
         ["NumPy's BLAS", *speed(race.peer), "", "1x"],
         ["FMA peak, best round", f"{peak:.0f}", "100%"],
     ]
-    return _table(header, rows)
+    return table(header, rows)
 
 
 def footprint_table(name: str, cost: Footprint) -> str:
     def under(what: str, value: float, limit: float, unit: str) -> list[str]:
-        return [what, f"{value:.2f} {unit}", _target(f"under {limit} {unit}", value < limit)]
+        return [what, f"{value:.2f} {unit}", target(f"under {limit} {unit}", value < limit)]
 
     weights = cost.weight_bytes
     rows = [
@@ -80,17 +83,18 @@ def footprint_table(name: str, cost: Footprint) -> str:
         under("Peak memory beyond the weights", (cost.peak_bytes - weights) / 1e6, 30, "MB"),
         under("Library without the weights", (cost.library_bytes - weights) / 1e6, 1, "MB"),
     ]
-    return _table([models.title(name), "Measured", "Target"], rows)
+    return table([models.title(name), "Measured", "Target"], rows)
 
 
-def write(page: Path, results: str) -> None:
-    """Replaces what stands between the page's markers."""
-    before, _, rest = page.read_text().partition(BEGIN)
-    _, end, after = rest.partition(END)
-    if not end:
-        raise SystemExit(f"{page} lacks {BEGIN} followed by {END}")
+def write(page: Path, results: str, part: str = "results") -> None:
+    """Replaces what stands between the markers of one part of the page."""
+    begin, end = f"<!-- {part} -->", f"<!-- /{part} -->"
+    before, _, rest = page.read_text().partition(begin)
+    _, found, after = rest.partition(end)
+    if not found:
+        raise SystemExit(f"{page} lacks {begin} followed by {end}")
     staged = page.with_suffix(".tmp")
-    staged.write_text(f"{before}{BEGIN}\n{results}\n{END}{after}")
+    staged.write_text(f"{before}{begin}\n{results}\n{end}{after}")
     staged.replace(page)
 
 
@@ -103,11 +107,11 @@ def _spread(values: Sequence[float], style: str) -> str:
     return f"{middle} ({low} to {high})"
 
 
-def _target(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else '**missed**'}"
+def target(goal: str, met: bool) -> str:
+    return f"{goal}: {'met' if met else '**missed**'}"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     """Pads the columns, so that the table reads in a terminal too."""
     cells = [row + [""] * (len(header) - len(row)) for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
