@@ -223,8 +223,8 @@ def main() -> None:
 
     results = (
         f"{report.processor()}; PyTorch {version('torch')}; JAX {version('jax')}.\n"
-        f"Untuned, {THREADS} threads. Medians of {arguments.rounds} interleaved rounds. The models' "
-        "weights are inputs on both sides.\n\n"
+        f"Untuned, {THREADS} threads. Medians of {arguments.rounds} interleaved rounds. "
+        "The models' weights are inputs on both sides.\n\n"
     ) + report.table(["A / B", "A", "B", "Ratio", "Target"], rows)
     print(results)
     if not arguments.no_write and not arguments.only:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from minitvm._nest import Static, flatten, unflatten
 from minitvm._trace import Traced, builder, is_tracing
 from minitvm._tracer import ArrayType, Tracer, is_float, trace_array
 
-P = ParamSpec("P")
 Argnums = int | Sequence[int]
 
 
@@ -261,19 +260,29 @@ def stop_gradient(x: Any) -> Any:
     return layout.wrap([_native.stop_gradient(value) for value in natives(leaves)])
 
 
-def checkpoint(fun: Callable[P, Any]) -> Callable[P, Any]:
+def checkpoint(fun: Function, *, static_argnums: Argnums = ()) -> Function:
     """The same function, but reverse mode keeps only its arguments, and runs it again."""
 
     @functools.wraps(fun, updated=())
-    def call(*args: P.args, **kwargs: P.kwargs) -> Any:
-        leaves, layout = lower((args, kwargs))
-        results = Agreement("the results of a checkpoint")
+    def call(*args: Any, **kwargs: Any) -> Any:
+        numbers = {i + len(args) if i < 0 else i for i in as_numbers(static_argnums)}
 
-        def body(values: list[Value]) -> list[Value]:
-            args, kwargs = layout.wrap(values)
-            return results.values_of(fun(*args, **kwargs))
+        def with_static(free: list[Any], kwargs: Any) -> Any:
+            given = iter(free)
+            return fun(*(x if i in numbers else next(given) for i, x in enumerate(args)), **kwargs)
 
-        values = _native.checkpoint(builder(), natives(leaves), body)
-        return results.layout.wrap(values)
+        return _checkpointed(
+            with_static, [x for i, x in enumerate(args) if i not in numbers], kwargs
+        )
 
-    return transformation(call)
+    return call
+
+
+@transformation
+def _checkpointed(fun: Function, *args: Any) -> Any:
+    leaves, layout = lower(args)
+    results = Agreement("the results of a checkpoint")
+    values = _native.checkpoint(
+        builder(), natives(leaves), lambda values: results.values_of(fun(*layout.wrap(values)))
+    )
+    return results.layout.wrap(values)

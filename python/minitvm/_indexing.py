@@ -56,7 +56,7 @@ def _points_of_mask(mask: Any, shape: tuple[Extent, ...]) -> list[Tracer]:
         raise Error(f"a mask of the shape {mask.shape} cannot index axes of {shape}")
     if isinstance(mask, np.ndarray):
         return [trace_array(points) for points in np.nonzero(mask)]
-    return list(Tracer(_native.unary("nonzero", mask._native())))
+    return list(Tracer(_native.unary("nonzero", _native.reshape(mask._native(), shape))))
 
 
 def _parse(x: Tracer, key: Any) -> _Index:

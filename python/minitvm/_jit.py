@@ -68,7 +68,13 @@ def _trace(fun: Function, leaves: list[Any], structure: Structure) -> tuple[Grap
         names = _input_names(fun, structure)
         inputs = [_kind_of(leaf).declare(name) for leaf, name in zip(leaves, names, strict=True)]
         args, kwargs = unflatten(structure, inputs)
-        results, layout = lower(fun(*args, **kwargs))
+        try:
+            results, layout = lower(fun(*args, **kwargs))
+        except RecursionError:
+            raise Error(
+                "tracing recursed without end, as both branches of a cond are traced: "
+                "@mt.function keeps a recursive call in the graph"
+            ) from None
         for leaf, path in zip(results, _distinct(paths(layout.structure, "output")), strict=True):
             for name, value in leaf._outputs(path).items():
                 graph.output(name, value)

@@ -123,6 +123,8 @@ def test_checkpoint_and_stop_gradient() -> None:
     assert_allclose(mt.grad(f)(x), np.sin(x * x) + 2 * x * x * np.cos(x * x) + x, rtol=1e-13)
     second = 6 * x * np.cos(x * x) - 4 * x**3 * np.sin(x * x)
     assert_allclose(mt.grad(mt.grad(f))(x), second, rtol=1e-13)
+    repeat = mt.checkpoint(lambda times, y: mt.prod(mt.stack([y] * times)), static_argnums=0)
+    assert mt.grad(repeat, 1)(3, 2.0) == 12
 
 
 def test_custom_vjp() -> None:

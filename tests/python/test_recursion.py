@@ -84,6 +84,12 @@ def test_recursion_that_cannot_work_is_an_error() -> None:
         deep(1.0, 10**9)
     assert deep(1.0, 100) == (1, 100)
 
+    def unmarked(n: Any) -> Any:
+        return mt.cond(n == 0, lambda: 0, lambda: unmarked(n - 1))
+
+    with pytest.raises(mt.Error, match=r"@mt\.function"):
+        unmarked(3)
+
     growing = mt.function(lambda x: growing(mt.concatenate([x, x[:1]])))
     with pytest.raises(mt.Error, match="other types"):
         growing(np.ones(1))
