@@ -73,17 +73,14 @@ def shaped_like(layout: Layout, nest: Any, what: str) -> list[Value]:
     pairs = list(zip(leaves, layout.kinds, strict=False))
     if given.structure != layout.structure or not all(_fits(x._kind, kind) for x, kind in pairs):
         raise Error(f"{what} must be like {layout}, not {given}")
-    return [
-        _native.broadcast_to(value, kind.shape) if isinstance(kind, ArrayType) else value
-        for value, kind in zip(layout.convert(leaves), layout.kinds, strict=True)
-    ]
+    return layout.convert(leaves)
 
 
 def _fits(a: object, b: object) -> bool:
     if not (isinstance(a, ArrayType) and isinstance(b, ArrayType)):
         return a == b
     return len(a.shape) == len(b.shape) and all(
-        m == n or isinstance(m, str) or (isinstance(n, str) and m != 1)
+        m == n or isinstance(m, str) or isinstance(n, str)
         for m, n in zip(a.shape, b.shape, strict=True)
     )
 

@@ -167,12 +167,7 @@ class Closure(Traced):
 
     def __call__(self, *args: Any) -> Any:
         arguments = self._kind.parameters.accept(args, "a closure's parameters and its arguments")
-        # Another closure of this type, or another call, may give other run-time sizes.
-        results = self._kind.results.map_arrays(
-            lambda kind: ArrayType(
-                [current().new_size() if isinstance(n, str) else n for n in kind.shape], kind.dtype
-            )
-        )
+        results = _with_sizes(self._kind.results, current().new_size)
         return results.wrap(builder().apply(self._native(), arguments, results.native()))
 
     def _outputs(self, name: str) -> NoReturn:
@@ -195,4 +190,14 @@ def closure(fun: Function, *examples: Any) -> Closure:
     value = builder().closure(
         parameters.native(), lambda values: results.values_of(fun(*parameters.wrap(values)))
     )
-    return Closure(ClosureType(parameters, results.layout.strong()), value)
+    layouts = (_with_sizes(each, lambda: "?") for each in (parameters, results.layout))
+    return Closure(ClosureType(*layouts), value)
+
+
+def _with_sizes(layout: Layout, name: Callable[[], str]) -> Layout:
+    """Run-time sizes are no part of a closure's type: they are checked when it is called."""
+    return layout.map_arrays(
+        lambda kind: ArrayType(
+            [name() if isinstance(n, str) else n for n in kind.shape], kind.dtype
+        )
+    )

@@ -38,7 +38,7 @@ def _normalize(item: Any) -> Any:
         start, stop, step = (None if bound is None else as_int(bound) for bound in bounds)
         return slice(start, stop, 1 if step is None else step)
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
-        return int(item)
+        return as_int(item)
     array = trace_array(item, INT if isinstance(item, list) and not item else None)
     if is_float(array.dtype) or (array.dtype == BOOL and not array.shape):
         raise Error(f"an index is made of integers, or is a mask, unlike {array._kind}")

@@ -86,11 +86,17 @@ def _compile(fun: Function, leaves: list[Any], structure: Structure) -> Function
     graph, layout = _trace(fun, leaves, structure)
     run: Function = (lambda *_: []) if graph is None else _api.compile(graph)
 
-    def call(arrays: list[NDArray[Any]]) -> Any:
-        outputs = iter(run(*arrays))
-        return unflatten(layout.structure, [kind.collect(outputs) for kind in layout.kinds])
+    structure, kinds = layout.structure, layout.kinds
 
-    return call
+    def collect(arrays: Sequence[NDArray[Any]]) -> Any:
+        outputs = iter(run(*arrays))
+        return unflatten(structure, [kind.collect(outputs) for kind in kinds])
+
+    if not all(isinstance(kind, ArrayType) for kind in kinds):
+        return collect
+    if structure is None:
+        return lambda arrays: run(*arrays)[0]
+    return lambda arrays: unflatten(structure, run(*arrays))
 
 
 def _arguments(leaves: list[Any]) -> tuple[list[NDArray[Any]], tuple[Any, ...]]:
@@ -152,6 +158,11 @@ class Jitted:
         if is_tracing():
             args, kwargs = traced(self._mark_static(args, kwargs))
             return self._fun(*args, **kwargs)
+        # The commonest call is of plain arrays alone, which need no flattening.
+        plain = tuple([(x.dtype, x.shape) for x in args if type(x) is np.ndarray])
+        is_plain = len(plain) == len(args) and not kwargs
+        if is_plain and (compiled := self._compiled.get(plain)):
+            return compiled(args)
         leaves, structure = flatten(self._mark_static(args, kwargs))
         arrays, types = _arguments(leaves)
         try:
@@ -160,6 +171,8 @@ class Jitted:
             raise Error(f"a static argument must be hashable: {error}") from None
         if compiled is None:
             compiled = self._compiled[structure, types] = _compile(self._fun, leaves, structure)
+        if is_plain:
+            self._compiled[plain] = compiled
         return compiled(arrays)
 
     def graph(self, *args: Any, **kwargs: Any) -> Graph:

@@ -58,9 +58,11 @@ def as_shape(shape: ShapeLike) -> Shape:
 
 def as_int(number: Any) -> int:
     try:
-        return operator.index(number)
+        if abs(whole := operator.index(number)) < 2**63:
+            return whole
     except TypeError:
-        raise Error(f"expected a whole number, not {number!r}") from None
+        pass
+    raise Error(f"expected a whole number of 64 bits, not {number!r}")
 
 
 @dataclass(frozen=True, init=False)
@@ -265,7 +267,9 @@ class Tracer(Traced):
     __index__ = __int__
 
     def __float__(self) -> NoReturn:
-        _no_value("a Python float")
+        _no_value("a Python number")
+
+    item = tolist = __float__
 
     def __array__(self, *_args: Any, **_kwargs: Any) -> NoReturn:
         _no_value("a NumPy array")

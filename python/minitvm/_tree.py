@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minitvm import _native
+from minitvm._arrays import zeros_like
 from minitvm._control import cond
 from minitvm._core import Error
 from minitvm._jit import Function
@@ -38,6 +39,10 @@ Row = Sequence[NDArray[Any]]
 
 def _packs(count: int) -> list[Type]:
     return [Type.pack() for _ in range(count)]
+
+
+def _stored(kind: ArrayType) -> ArrayType:
+    return kind if kind.dtype.itemsize >= 4 else ArrayType(kind.shape, np.float32)
 
 
 @dataclass(frozen=True)
@@ -85,20 +90,26 @@ class TreeType(Kind):
 
     # A pack's derivative has no field for an integer. With those in a pack of their own, whose
     # derivative is null and reads as zeros, the derivative of a node is laid out like the node.
+    # It holds narrow floats as float32, so the node does too.
 
     def pack(self, values: Sequence[Value], children: Sequence[Value]) -> Value:
         pairs = list(zip(values, self.arrays, strict=True))
-        floats = [value for value, kind in pairs if is_float(kind.dtype)]
+        floats = [
+            _native.cast(x, _stored(kind).dtype.name) for x, kind in pairs if is_float(kind.dtype)
+        ]
         others = [value for value, kind in pairs if not is_float(kind.dtype)]
         return builder().pack([*children, *floats, *([builder().pack(others)] if others else [])])
 
     def unpack(self, node: Value) -> tuple[list[Value], list[Value]]:
-        floats = [kind.native() for kind in self.arrays if is_float(kind.dtype)]
+        floats = [_stored(kind).native() for kind in self.arrays if is_float(kind.dtype)]
         others = [kind.native() for kind in self.arrays if not is_float(kind.dtype)]
         fields = builder().unpack(node, _packs(self.arity) + floats + _packs(bool(others)))
         real = iter(fields[self.arity :])
         whole = iter(builder().unpack(fields[-1], others) if others else [])
-        values = [next(real if is_float(kind.dtype) else whole) for kind in self.arrays]
+        values = [
+            _native.cast(next(real if is_float(kind.dtype) else whole), kind.dtype.name)
+            for kind in self.arrays
+        ]
         return values, fields[: self.arity]
 
     def from_table(self, table: Sequence[Value]) -> Value:
@@ -277,7 +288,11 @@ class Tree(Traced):
     def _derivative(self, value: Value) -> Tree:
         # A derivative ends wherever the rest is zero, and users expect the tree's own form.
         kind = self._kind
-        return kind.wrap(kind.from_table(kind.to_table(self._native(), value)))
+        table = kind.to_table(self._native(), value)
+        for i, array in enumerate(kind.arrays, kind.arity):
+            if not is_float(array.dtype):  # a given tangent may hold integers that are not zero
+                table[i] = zeros_like(Tracer(table[i]))._native()
+        return kind.wrap(kind.from_table(table))
 
 
 def _type_like(value: Any, arity: int) -> TreeType:

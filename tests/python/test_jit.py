@@ -35,6 +35,14 @@ def test_traces_once_for_each_structure_type_and_shape() -> None:
     assert len(traces) == 3
 
 
+def test_plain_arrays_are_told_apart() -> None:
+    double = mt.jit(lambda x, y=2: x * y)
+    for _ in range(2):
+        for x in np.ones(2), np.ones(3), np.ones(2, np.int8):
+            assert (double(x).dtype, double(x).tolist()) == (x.dtype, (2 * x).tolist())
+            assert double(x, y=3).tolist() == double(x, 3 * x).tolist() == (3 * x).tolist()
+
+
 def test_static_arguments() -> None:
     def repeat(x: Any, times: int) -> Any:
         return mt.stack([x] * times)

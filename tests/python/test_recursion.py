@@ -117,6 +117,20 @@ def test_a_function_that_is_chosen_at_run_time() -> None:
     assert mt.jit(mt.hessian(f))(2.0, 3.0, False) == 18
 
 
+def test_closures_with_run_time_sizes() -> None:
+    def f(x: Any, choice: Any) -> Any:
+        chosen = mt.cond(
+            choice,
+            lambda: mt.closure(lambda y: y * x[1:], x[1:]),
+            lambda: mt.closure(lambda y: y + x[:-1], x[1:]),
+        )
+        return mt.sum(chosen(x[1:]) * x[1:])
+
+    gradient = mt.compile(mt.jit(mt.grad(f)).graph(mt.ArrayType("n", "float64"), True))
+    assert gradient(np.array([1.0, 2, 3]), True)[0].tolist() == [0, 12, 27]
+    assert gradient(np.array([1.0, 2, 3]), False)[0].tolist() == [2, 8, 8]
+
+
 def test_closures_are_carried_passed_and_returned() -> None:
     @mt.function
     def twice(g: Any) -> Any:
@@ -175,6 +189,11 @@ def test_a_gradient_has_the_form_of_its_tree() -> None:
     numbers = mt.Tree.from_list([1.0, 2.0, 3.0])
     assert mt.grad(lambda tree: tree.children[0].value ** 2)(numbers).to_list() == [0, 4, 0]
     assert mt.jit(lambda x: x * mt.function(lambda t: t.value)(numbers))(2.0) == 2
+    halves = mt.Tree.from_list(np.float16([1, 3]))
+    gradient = mt.grad(lambda tree: tree.value * tree.children[0].value)(halves)
+    assert (gradient.to_list(), gradient.value.dtype) == ([3, 1], np.float16)
+    mixed = node(2, 3)
+    assert mt.jvp(lambda tree: tree, (mixed,), (mixed,))[1].value == {"x": 2, "count": 0}
     with pytest.raises(mt.Error, match="values of this tree"):
         mt.Tree(np.ones(2), numbers)
     with pytest.raises(mt.Error, match="as many children"):
