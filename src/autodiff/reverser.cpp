@@ -133,7 +133,12 @@ void Reverser::reverse(const Step& step) {
 void Reverser::by_rule(const Step& step) {
   const Values all = joined(step.operands, step.results);
   const Optionals cotangents = optional_cotangents(step.results);
-  for (size_t i = 0; i < step.operands.size(); ++i) {
+  Ints order = sequence(0, step.operands.size());
+  // The updates' share is read first, so that it can then be cleared in place and not in a copy.
+  if (std::holds_alternative<Scatter>(step.op) || std::holds_alternative<UpdateSlice>(step.op)) {
+    std::ranges::reverse(order);
+  }
+  for (const size_t i : order) {
     if (!step.active[i]) continue;
     const Ints kept = fetched_by_pull_back(step.op, step.operands.size(), i);
     const Site site{b_, substitute(step.op, symbols_), types(step.operands), types(step.results),

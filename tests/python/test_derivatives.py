@@ -102,6 +102,19 @@ def test_a_million_steps() -> None:
     assert time.perf_counter() - begin < 30  # anything quadratic would take hours
 
 
+def test_a_loop_that_writes_elements_is_linear() -> None:
+    def f(x: Any) -> Any:
+        def step(y: Any, i: Any) -> Any:
+            return y.at[i].set(y[i - 1] + 2 * x[i]), None
+
+        return mt.scan(step, x, mt.arange(len(x))[1:])[0][-1]
+
+    gradient, x = mt.jit(mt.grad(f)), np.ones(10**6)
+    begin = time.perf_counter()
+    assert gradient(x).sum() == 2 * len(x) - 1
+    assert time.perf_counter() - begin < 30  # a copy at each step would take minutes
+
+
 def test_layers_and_indexing_against_differences() -> None:
     filters, mask = RNG.standard_normal((2, 2, 2, 2)), np.array([[1], [0], [1], [1]], bool)
 
