@@ -48,7 +48,7 @@ def compile_commands(files: list[Path]) -> Commands:
 
 
 def prepare(commands: Commands) -> None:
-    """Writes the database that the tools read, and the header that the C example includes."""
+    """Writes the database that the tools read, and the headers that C programs include."""
     WORK.mkdir(exist_ok=True)
     entries = [
         {"directory": str(BUILD), "file": str(file), "arguments": arguments}
@@ -56,7 +56,8 @@ def prepare(commands: Commands) -> None:
     ]
     (WORK / "compile_commands.json").write_text(json.dumps(entries))
     model = ROOT / "examples/digits/model.onnx"
-    output_of(BUILD / "bin/minitvm", "compile", "--quiet", model, "-o", WORK / "model.so")
+    for name in ("model", "layers", "pair"):
+        output_of(BUILD / "bin/minitvm", "compile", "--quiet", model, "-o", WORK / f"{name}.so")
 
 
 def files_read() -> dict[Path, list[str]]:
