@@ -20,7 +20,12 @@ class Sweeper {
       if (!is_needed(*node)) continue;
       drop_dead_results(*node);
       for (Region& inner : node->regions) sweep(inner);
-      drop_dead_sequences(*node);
+      drop_dead_operands(*node);
+      if (node->is<Composite>()) {
+        if (node->results.empty() && node->regions[0].nodes.empty()) continue;
+        node->binds.clear();
+        for (const Node& inner : node->regions[0].nodes) append(node->binds, inner.binds);
+      }
       use(joined(node->operands, node->results));
       collect_symbols(node->op, symbols_);
       if (const auto* call = node->as<Call>()) callees.push_back(call->callee);
@@ -44,17 +49,23 @@ class Sweeper {
       collect_symbols(extent, symbols_);
   }
 
+  bool any_live(const Values& values) const {
+    return std::ranges::any_of(values, [&](Value value) { return live_[id(value)]; });
+  }
   bool is_live(const Symbol& symbol) const { return symbols_.contains(symbol); }
 
   /// A composite may hold requirements, which are never dead.
   bool is_needed(const Node& node) const {
-    return node.is<Require>() || (node.is<Composite>() && !is_tagged(node, kBarrier)) ||
-           std::ranges::any_of(node.results, [&](Value value) { return live_[id(value)]; }) ||
+    return node.is<Require, Composite>() || any_live(node.results) ||
            std::ranges::any_of(node.binds, [&](const Symbol& s) { return is_live(s); });
   }
 
-  /// Of a branch, and of a scan's stacks.
+  /// Of a branch, of a scan's stacks, and of a composite if all are dead.
   void drop_dead_results(Node& node) const {
+    if (node.is<Composite>() && !any_live(node.results)) {
+      node.op = Composite{"requirements"};
+      node.results = node.regions[0].results = {};
+    }
     if (!node.is<If, Scan>()) return;
     const size_t first = node.is<Scan>() ? node.as<Scan>()->carries : 0;
     for (size_t i = node.results.size(); i-- > first;) {
@@ -70,10 +81,12 @@ class Sweeper {
     }
   }
 
-  void drop_dead_sequences(Node& node) const {
-    if (!node.is<Scan>()) return;
+  /// A scan's sequences, and any of a composite that has no results left.
+  void drop_dead_operands(Node& node) const {
+    if (!node.is<Scan>() && !(node.is<Composite>() && node.results.empty())) return;
+    const int64_t first = node.is<Scan>() ? node.as<Scan>()->carries : 0;
     Values& params = node.regions[0].params;
-    for (auto i = std::ssize(params); i-- > node.as<Scan>()->carries;) {
+    for (auto i = std::ssize(params); i-- > first;) {
       if (live_[id(params[i])]) continue;
       params.erase(params.begin() + i);
       node.operands.erase(node.operands.begin() + i);
