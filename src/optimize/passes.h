@@ -39,6 +39,9 @@ ir::Module flatten_tuples(const ir::Module& module);
 /// Local rewrites that change no bit of a result, and common subexpressions.
 ir::Module simplify(const ir::Module& module);
 
+/// Spells out powers with a constant exponent, such as squares and square roots.
+ir::Module expand_powers(const ir::Module& module);
+
 /// Removes the nodes and functions that no result or requirement needs.
 ir::Module remove_dead_code(const ir::Module& module);
 

@@ -38,8 +38,9 @@ Array average(const Node& n) {
 }
 
 Array exponentiate(const Node& n) {
-  // An exponent with a shape may broadcast, and is more likely to be trained.
-  const auto exponent = n[1].rank() == 0 ? n.certain_number(1) : std::nullopt;
+  // Among floats the exponent may be a weight to differentiate by, so it is read when compiling.
+  const bool may_vary = n[1].rank() != 0 || (is_float(n[0].dtype()) && is_float(n[1].dtype()));
+  const auto exponent = may_vary ? std::nullopt : n.certain_number(1);
   return exponent ? power(n[0], exponent->to_double()) : power(n[0], n[1]);
 }
 
