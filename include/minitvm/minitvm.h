@@ -1,5 +1,8 @@
 #pragma once
 
+#include <minitvm/autodiff.h>
+#include <minitvm/autodiff_engine.h>
+#include <minitvm/autodiff_rules.h>
 #include <minitvm/bench.h>
 #include <minitvm/data_type.h>
 #include <minitvm/error.h>
