@@ -14,6 +14,7 @@
 #include "base/containers.h"
 #include "base/error.h"
 #include "tracing.h"
+#include "workflow/derivative.h"
 #include "workflow/report.h"
 #include "workflow/stage.h"
 
@@ -25,6 +26,7 @@ using namespace nb::literals;
 
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 using Shapes = std::map<std::string, Shape>;
+using Names = std::vector<std::string>;
 using Sizes = std::map<std::string, int64_t>;
 
 template <class Work>
@@ -124,6 +126,23 @@ void bind_executable(nb::module_& module) {
       WithoutGil());
 }
 
+void bind_gradients(nb::module_& module) {
+  module.def(
+      "gradient",
+      [](const Graph& graph, const Names& wrt, const Names& of, const std::string& mode,
+         const CompileOptions& options, std::optional<int64_t> memory_limit) {
+        return workflow::parse_mode(mode)(
+            graph, {.wrt = wrt, .of = of, .memory_limit = memory_limit, .compile = options});
+      },
+      "graph"_a, "wrt"_a, "of"_a, "mode"_a, "options"_a, "memory_limit"_a.none(), WithoutGil());
+  module.def(
+      "missing_gradients",
+      [](const Graph& graph, const Names& wrt, const Names& of) {
+        return autodiff::missing_gradients(graph, {.wrt = wrt, .of = of});
+      },
+      WithoutGil());
+}
+
 template <class Result>
 nb::dict input_shapes(const Result& result) {
   nb::dict shapes;
@@ -194,6 +213,7 @@ NB_MODULE(_core, module) {
   bind_error(module);
   bind_graph(module);
   bind_executable(module);
+  bind_gradients(module);
   bind_bench(module);
   bind_verify(module);
   bind_tracing(module);

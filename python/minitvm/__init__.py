@@ -6,7 +6,16 @@ executable = mt.compile("model.onnx")
 outputs = executable.run({"input": x})
 """
 
-from minitvm._api import bench, compile, inspect, load, load_library, verify
+from minitvm._api import (
+    bench,
+    compile,
+    gradient,
+    inspect,
+    load,
+    load_library,
+    missing_gradients,
+    verify,
+)
 from minitvm._arrays import (
     all,
     any,
@@ -210,6 +219,7 @@ __all__ = [
     "function",
     "gelu",
     "grad",
+    "gradient",
     "greater",
     "greater_equal",
     "hessian",
@@ -242,6 +252,7 @@ __all__ = [
     "mean",
     "min",
     "minimum",
+    "missing_gradients",
     "multiply",
     "negative",
     "not_equal",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, runtime_checkable
 
@@ -25,6 +25,8 @@ Path: TypeAlias = str | PathLike[str]
 Model: TypeAlias = Graph | Path | bytes | bytearray | memoryview | ModelProto
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 Dims: TypeAlias = Mapping[str, int]
+Names: TypeAlias = str | Iterable[str]
+Mode: TypeAlias = Literal["reverse", "forward", "hvp"]
 Stage: TypeAlias = Literal["graph", "optimized", "kernels", "loops", "llvm", "asm"]
 
 
@@ -118,6 +120,47 @@ def inspect(
     """The model at one stage on its way to machine code, as text."""
     options = _options(None, shapes, dims, target)
     return _core.inspect(load(model), stage, options)
+
+
+def gradient(
+    model: Model,
+    wrt: Names | None = None,
+    of: Names | None = None,
+    *,
+    mode: Mode = "reverse",
+    memory_limit: int | None = None,
+    shapes: Shapes | None = None,
+    dims: Dims | None = None,
+    target: str = "native",
+) -> Graph:
+    """A graph that gives the model's outputs, and then `grad_X` for each X in `wrt`.
+
+    `wrt` names inputs and weights, by default every float input. What is differentiated is the sum
+    of all elements of the outputs in `of`, by default the first.
+
+    The other modes take an input `tangent_X` for each X. "forward" gives `tangent_Y` for each Y in
+    `of` in place of the gradients, and "hvp" gives Hessian-vector products, `hvp_X`, after them.
+
+    With `memory_limit`, in bytes, values are recomputed so that a run on `target` needs no more
+    beside its inputs, outputs and weights. `shapes` or `dims` must then fix every size.
+    """
+    options = _options(None, shapes, dims, target)
+    limit = None if memory_limit is None else _count(memory_limit, "memory_limit")
+    return _core.gradient(load(model), _names(wrt, "wrt"), _names(of, "of"), mode, options, limit)
+
+
+def missing_gradients(model: Model, wrt: Names | None = None, of: Names | None = None) -> list[str]:
+    """Every operation that keeps `gradient` from working, with the node that it came from."""
+    return _core.missing_gradients(load(model), _names(wrt, "wrt"), _names(of, "of"))
+
+
+def _names(names: Names | None, what: str) -> list[str]:
+    if names is None:
+        return []
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not listed or not all(isinstance(name, str) for name in listed):
+        raise Error(f"{what} must be a name or a list of one or more names, not {names!r}")
+    return listed
 
 
 def _options(

@@ -77,6 +77,25 @@ void add_stage(CLI::App& app, Arguments& arguments) {
   app.add_option_function<std::string>("--stage", assign, help)->type_name("STAGE");
 }
 
+void add_grad_flags(CLI::App& app, Arguments& arguments) {
+  app.add_option("--wrt", arguments.wrt, "Inputs and weights; by default every float input")
+      ->type_name("NAME");
+  app.add_option("--of", arguments.of, "An output; by default the first. Repeatable")
+      ->type_name("OUTPUT")
+      ->allow_extra_args(false);
+  add_text(app, "--mode", "MODE", arguments.mode, "reverse (the default), forward or hvp");
+  const auto set_limit = [&arguments](const std::string& text) {
+    arguments.memory_limit = parse_size(text);
+    if (!arguments.memory_limit) fail("--memory-limit takes a count of bytes, not '{}'", text);
+  };
+  app.add_option_function<std::string>("--memory-limit", set_limit,
+                                       "Recompute, so that a run works in this much memory")
+      ->type_name("BYTES");
+  add_text(app, "-o,--output", "FILE", arguments.output,
+           "ONNX if it ends in .onnx, and otherwise the text form")
+      ->required();
+}
+
 void add_shared_flags(CLI::App& app, Arguments& arguments) {
   add_text(app, "--target", "CPU", arguments.target,
            "native (the default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name");
@@ -139,7 +158,11 @@ void add_commands(CLI::App& app, Arguments& arguments) {
                           "Example:\n  minitvm inspect model.onnx --stage loops");
   add_stage(inspect, arguments);
 
-  for (CLI::App* command : {&run, &compile, &bench, &verify, &inspect}) {
+  CLI::App& grad = add(Command::Grad, "grad", "Write a model that also computes derivatives",
+                       "Example:\n  minitvm grad model.onnx --wrt image fc.weight -o grad.onnx");
+  add_grad_flags(grad, arguments);
+
+  for (CLI::App* command : {&run, &compile, &bench, &verify, &inspect, &grad}) {
     add_shared_flags(*command, arguments);
   }
 }

@@ -9,7 +9,7 @@
 
 namespace minitvm::cli {
 
-enum class Command : uint8_t { Run, Compile, Bench, Verify, Inspect };
+enum class Command : uint8_t { Run, Compile, Bench, Verify, Inspect, Grad };
 
 struct Arguments {
   Command command = Command::Run;
@@ -21,6 +21,10 @@ struct Arguments {
   Stage stage = Stage::Graph;
   bool profile = false;
   double seconds = BenchOptions().seconds;
+  std::vector<std::string> wrt;
+  std::vector<std::string> of;
+  std::optional<std::string> mode;
+  std::optional<int64_t> memory_limit;
 
   std::optional<std::string> target;
   int threads = 0;

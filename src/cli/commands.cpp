@@ -10,6 +10,7 @@
 #include "cli/inputs.h"
 #include "cli/json.h"
 #include "io/file.h"
+#include "workflow/derivative.h"
 #include "workflow/file_kind.h"
 #include "workflow/report.h"
 #include "workflow/stopwatch.h"
@@ -93,6 +94,16 @@ Outcome run_command(const Arguments& arguments) {
   return {arguments.json ? run_json(outputs, !arguments.output) : join(lines, "\n")};
 }
 
+std::string interface_text(const std::vector<TensorInfo>& inputs,
+                           const std::vector<TensorInfo>& outputs) {
+  const auto lines = [](std::string_view role, const std::vector<TensorInfo>& infos) {
+    return map_each(infos, [&](const TensorInfo& info) {
+      return fmt::format("{} {}: {}", role, info.name, workflow::type_text(info));
+    });
+  };
+  return join(joined(lines("input", inputs), lines("output", outputs)), "\n");
+}
+
 Outcome compile_command(const Arguments& arguments) {
   const std::filesystem::path library = arguments.output.value_or("");
   const std::string header = std::filesystem::path(library).replace_extension(".h");
@@ -102,13 +113,7 @@ Outcome compile_command(const Arguments& arguments) {
   if (arguments.json) {
     return {compile_json(executable, library, header, compile_options(arguments).target.name())};
   }
-  const auto lines = [](std::string_view role, const std::vector<TensorInfo>& infos) {
-    return map_each(infos, [&](const TensorInfo& info) {
-      return fmt::format("{} {}: {}", role, info.name, workflow::type_text(info));
-    });
-  };
-  return {join(joined(lines("input", executable.inputs()), lines("output", executable.outputs())),
-               "\n")};
+  return {interface_text(executable.inputs(), executable.outputs())};
 }
 
 Outcome bench_command(const Arguments& arguments) {
@@ -140,6 +145,22 @@ Outcome inspect_command(const Arguments& arguments) {
   return {arguments.json ? inspect_json(graph, text) : text};
 }
 
+Outcome grad_command(const Arguments& arguments) {
+  const workflow::Derivative derivative = workflow::parse_mode(arguments.mode.value_or("reverse"));
+  const autodiff::GradientOptions options{.wrt = arguments.wrt,
+                                          .of = arguments.of,
+                                          .memory_limit = arguments.memory_limit,
+                                          .compile = compile_options(arguments)};
+  const Graph model = load_model(arguments);
+  const Graph graph =
+      timed(arguments, "differentiated", [&] { return derivative(model, options); });
+  const std::string path = arguments.output.value_or("");
+  graph.save(path);
+  say(arguments, "wrote " + path);
+  return {arguments.json ? grad_json(graph, path)
+                         : interface_text(graph.inputs(), graph.outputs())};
+}
+
 /// A slip of the hand must not cost the user the model.
 void expect_output_is_not_model(const Arguments& arguments) {
   std::error_code ignored;
@@ -159,6 +180,7 @@ Outcome execute(const Arguments& arguments) {
     case Command::Bench: return bench_command(arguments);
     case Command::Verify: return verify_command(arguments);
     case Command::Inspect: return inspect_command(arguments);
+    case Command::Grad: return grad_command(arguments);
   }
   internal_error("unknown command");
 }

@@ -110,4 +110,10 @@ std::string inspect_json(const Graph& graph, const std::string& text) {
                {"text", text}});
 }
 
+std::string grad_json(const Graph& graph, const std::string& path) {
+  return dump({{"model", path},
+               {"inputs", array_of(graph.inputs(), info_json)},
+               {"outputs", array_of(graph.outputs(), info_json)}});
+}
+
 }  // namespace minitvm::cli

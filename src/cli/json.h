@@ -18,5 +18,6 @@ std::string compile_json(const Executable& executable, const std::string& librar
 std::string bench_json(const BenchResult& result);
 std::string verify_json(const VerifyResult& result);
 std::string inspect_json(const Graph& graph, const std::string& text);
+std::string grad_json(const Graph& graph, const std::string& path);
 
 }  // namespace minitvm::cli

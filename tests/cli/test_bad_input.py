@@ -13,7 +13,7 @@ from command import PROGRAM, minitvm, refusal
 from onnx_models import DIGITS, write_test_data
 
 X = np.ones((2, 3), np.float32)
-COMMANDS = ["run -o out.npz", "compile -o out.so", "bench", "verify", "inspect"]
+COMMANDS = ["run -o out.npz", "compile -o out.so", "bench", "verify", "inspect", "grad -o g.onnx"]
 
 
 @pytest.fixture(autouse=True)
@@ -102,6 +102,14 @@ def test_wrong_inputs(inputs: str, words: list[str]) -> None:
         ("compile model.onnx -o absent/out.so", ["absent/out."]),
         ("compile model.onnx -o out.h", ["out.h"]),
         ("compile model.onnx -o model.onnx", ["it is the model"]),
+        ("grad model.onnx --wrt left", ["--output"]),
+        ("grad model.onnx --wrt lift -o g.onnx", ["'lift'", "'left', 'right'"]),
+        ("grad model.onnx --wrt left left -o g.onnx", ["'left'", "twice"]),
+        ("grad model.onnx --of total -o g.onnx", ["'total'", "'sum', 'difference'"]),
+        ("grad model.onnx --mode sideways -o g.onnx", ["sideways", "hvp"]),
+        ("grad model.onnx --memory-limit 1GB -o g.onnx", ["--memory-limit", "1GB"]),
+        ("grad model.onnx --memory-limit 100 -o g.onnx", ["fixed", "'batch'"]),
+        ("grad model.onnx -o model.onnx", ["it is the model"]),
     ],
 )
 def test_wrong_usage(line: str, words: list[str]) -> None:
