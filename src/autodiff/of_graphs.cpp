@@ -188,6 +188,24 @@ void let_weights_vary(Task& task) {
   }
 }
 
+/// The functions in which, or in whose callees, an operation may have no derivative.
+std::set<std::string> suspects_of(const Task& task) {
+  std::set<std::string> suspects;
+  for (const ir::Function& f : task.module.functions) {
+    if (!find_missing(f, f.body.params, f.body.results, task.rules).empty())
+      suspects.insert(f.name);
+  }
+  for (size_t known = 0; std::exchange(known, suspects.size()) != suspects.size();) {
+    for (const ir::Function& caller : task.module.functions) {
+      ir::for_each_node(caller.body, [&](const ir::Node& node) {
+        const auto* call = node.as<ir::Call>();
+        if (call != nullptr && suspects.contains(call->callee)) suspects.insert(caller.name);
+      });
+    }
+  }
+  return suspects;
+}
+
 Graph derive(const Graph& graph, const GradientOptions& options, Mode mode) {
   Task task = task_of(graph, options);
   let_weights_vary(task);
@@ -217,13 +235,15 @@ Graph hvp(const Graph& graph, const GradientOptions& options) {
 
 std::vector<std::string> missing_gradients(const Graph& graph, const GradientOptions& options) {
   const Task task = task_of(graph, options);
-  // A called function is spliced in, so that what varies inside it is known.
+  // A suspect function is spliced in, so that what varies inside it is known.
+  const std::set<std::string> suspects = suspects_of(task);
   Names open;
   const ir::Rewriter::Rule rule = [&](ir::Rewriter& rewriter, const ir::Node& node,
                                       const ir::Op& op, const ir::Values& operands) {
     const auto* call = node.as<ir::Call>();
     // Twice, as the arguments that vary may be others in a recursive call.
-    if (call == nullptr || std::ranges::count(open, call->callee) >= 2) {
+    if (call == nullptr || !suspects.contains(call->callee) ||
+        std::ranges::count(open, call->callee) >= 2) {
       return rewriter.copy(node, op, operands);
     }
     const ir::Function& callee = task.module.function(call->callee);

@@ -167,6 +167,28 @@ TEST(GradientOfFunction, OfABuilderRecursesAndKeepsTuples) {
   EXPECT_ERROR(gradient(b, "power", "g", {.of = {1}}), "'power' has no result 1");
 }
 
+TEST(GradientOfFunction, ListsWhatIsMissingInsideCalls) {
+  GraphBuilder b;
+  const ValueType real = ValueType::tensor(Float64, {});
+  // Only the first argument is quantized, and the second becomes that by recursion.
+  b.declare("swap", {real, real}, {real});
+  b.declare("outer", {real, real}, {real});
+  b.define("swap", [&](const Values& p) {
+    return b.cond(
+        less(p[0], p[1]), [&] { return b.call("swap", {p[1], p[0]}); },
+        [&] {
+          return named_operation("quantize", {p[0]},
+                                 [](const Values& q) { return Values{round(q[0])}; });
+        });
+  });
+  b.define("outer", [&](const Values& p) { return b.call("swap", p); });
+  const Values inputs{b.input("x", Float64, {}), b.input("y", Float64, {})};
+  b.output("z", b.call("outer", inputs)[0] + b.input("bias", Float64, {}));
+  EXPECT_THAT(missing_gradients(b.build(), {.wrt = {"y"}}), ElementsAre("quantize"));
+  EXPECT_THAT(missing_gradients(b.build(), {.wrt = {"bias"}}), ElementsAre());
+  EXPECT_ERROR(gradient(b.build(), {.wrt = {"y"}}), "no derivative: quantize");
+}
+
 // ---- Values
 
 class OfValues : public testing::Test {

@@ -32,6 +32,16 @@ def test_writes_onnx_that_onnx_runtime_runs() -> None:
     assert_close(mt.compile("grad.onnx")(A, B), expected)
 
 
+def test_a_network_by_its_input_and_weights() -> None:
+    model, feed = onnx_models.cnn(), onnx_models.cnn_inputs(2)
+    onnx.save(model, "cnn.onnx")
+    wrt = ["image", *(each.name for each in model.graph.initializer[:5])]
+    minitvm("grad", "cnn.onnx", "--wrt", *wrt, "-o", "grad.onnx")
+    onnx.checker.check_model("grad.onnx", full_check=True)
+    expected = mt.compile(mt.gradient(model, wrt)).run(feed)
+    assert_close(onnx_models.onnx_runtime(Path("grad.onnx")).run(None, feed), expected)
+
+
 @pytest.mark.parametrize(
     ("mode", "inputs", "outputs"),
     [

@@ -236,14 +236,19 @@ def test_a_memory_limit_holds_and_changes_no_result() -> None:
     assert work[0] <= 1.4 * work[-1]
 
 
-def test_a_memory_limit_on_a_convolutional_network() -> None:
-    model, feed = onnx_models.cnn(), onnx_models.cnn_inputs(4)
+@pytest.mark.parametrize("mode", ["reverse", "hvp"])
+def test_a_memory_limit_on_a_transformer(mode: str) -> None:
+    model, feed = onnx_models.transformer(), dict(onnx_models.transformer_inputs(4, 32))
+    embedding = model.graph.initializer[0]
+    options = {"wrt": embedding.name, "mode": mode, "dims": {"batch": 4, "sequence": 32}}
     with pytest.raises(mt.Error, match="least possible") as error:
-        mt.gradient(model, memory_limit=0, dims={"batch": 4})
-    least = int(re.findall(r"\d+", str(error.value))[1])
-    graph = mt.gradient(model, memory_limit=least, dims={"batch": 4})
-    assert workspace(graph) <= least
-    assert_close(mt.compile(graph).run(feed), mt.compile(mt.gradient(model)).run(feed))
+        mt.gradient(model, memory_limit=0, **options)
+    _, least, most = map(int, re.findall(r"\d+", str(error.value)))
+    graph = mt.gradient(model, memory_limit=least, **options)
+    assert workspace(graph) <= least < most
+    if mode == "hvp":
+        feed[f"tangent_{embedding.name}"] = np.random.default_rng(0).random(embedding.dims, "f")
+    assert_close(mt.compile(graph).run(feed), mt.compile(mt.gradient(model, **options)).run(feed))
 
 
 def test_a_memory_limit_is_refused_for_a_loop() -> None:
