@@ -2,6 +2,7 @@
 #include <minitvm/autodiff_engine.h>
 
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "autodiff/builder_functions.h"
@@ -38,9 +39,9 @@ struct AutoDiffContext::State {
       if (std::ranges::any_of(sources(value), varies)) varying.insert(value);
     }
     std::set<ir::Value> reached(roots.begin(), roots.end());
-    for (auto value = all.rbegin(); value != all.rend(); ++value) {
-      if (!reached.contains(*value)) continue;
-      for (const ir::Value source : sources(*value)) reached.insert(source);
+    for (const ir::Value value : std::views::reverse(all)) {
+      if (!reached.contains(value)) continue;
+      for (const ir::Value source : sources(value)) reached.insert(source);
     }
     std::erase_if(reached, std::not_fn(varies));
     return reached;

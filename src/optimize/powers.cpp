@@ -7,8 +7,8 @@ namespace minitvm::optimize {
 using namespace ir;
 
 Module expand_powers(const Module& module) {
-  const Rewriter::Rule rule = [](Rewriter& rewriter, const Node& node, const Op& op,
-                                 const Values& operands) -> Values {
+  const auto rule = [](Rewriter& rewriter, const Node& node, const Op& op,
+                       const Values& operands) -> Values {
     Builder& builder = rewriter.builder();
     if (const auto* map = node.as<Map>(); map != nullptr && map->op == ScalarOp::Pow) {
       const Node* spread = defined_by<Broadcast>(builder, operands[1]);
@@ -20,7 +20,7 @@ Module expand_powers(const Module& module) {
     }
     return rewriter.copy(node, op, operands);
   };
-  return rewrite_each(module, [&](const Function&) { return rule; });
+  return rewrite_each(module, [&](const Function&) { return Rewriter::Rule(rule); });
 }
 
 }  // namespace minitvm::optimize
