@@ -40,7 +40,7 @@ void translate_error(const std::exception_ptr& thrown, void* python_type) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     // A message may quote bytes of a damaged file.
-    const std::string_view text = error.what();
+    const std::string text = error.what();
     const nb::object message =
         nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
     PyErr_SetObject(static_cast<PyObject*>(python_type), message.ptr());

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "graph/markers.h"
 #include "optimize/passes.h"
@@ -16,25 +17,25 @@ class Sweeper {
   void sweep(Region& region) {
     use(region.results);
     std::vector<Node> kept;
-    for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
-      if (!is_needed(*node)) continue;
-      drop_dead_results(*node);
-      for (Region& inner : node->regions) sweep(inner);
-      drop_dead_operands(*node);
-      if (node->is<Composite>()) {
-        if (node->results.empty() && node->regions[0].nodes.empty()) continue;
-        node->binds.clear();
-        for (const Node& inner : node->regions[0].nodes) append(node->binds, inner.binds);
+    for (Node& node : std::views::reverse(region.nodes)) {
+      if (!is_needed(node)) continue;
+      drop_dead_results(node);
+      for (Region& inner : node.regions) sweep(inner);
+      drop_dead_operands(node);
+      if (node.is<Composite>()) {
+        if (node.results.empty() && node.regions[0].nodes.empty()) continue;
+        node.binds.clear();
+        for (const Node& inner : node.regions[0].nodes) append(node.binds, inner.binds);
       }
-      use(joined(node->operands, node->results));
-      collect_symbols(node->op, symbols_);
-      if (const auto* call = node->as<Call>()) callees.push_back(call->callee);
-      if (is_tagged(*node, kCustomVjp)) {
-        for (const auto& [rule, name] : node->as<Composite>()->settings) {
+      use(joined(node.operands, node.results));
+      collect_symbols(node.op, symbols_);
+      if (const auto* call = node.as<Call>()) callees.push_back(call->callee);
+      if (is_tagged(node, kCustomVjp)) {
+        for (const auto& [rule, name] : node.as<Composite>()->settings) {
           callees.push_back(std::get<std::string>(name));
         }
       }
-      kept.push_back(std::move(*node));
+      kept.push_back(std::move(node));
     }
     std::ranges::reverse(kept);
     region.nodes = std::move(kept);
