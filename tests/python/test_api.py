@@ -141,10 +141,13 @@ def test_inspect_shows_code_for_the_target() -> None:
     assert "fmla" in mt.inspect(onnx_models.product(), "asm", target="aarch64")
 
 
-def test_the_stubs_declare_all_that_the_extension_has() -> None:
-    stubs = (PACKAGE / "_core.pyi").read_text()
-    for name, value in vars(mt._core).items():
-        if name.startswith("_"):
+@pytest.mark.parametrize(
+    ("module", "file"), [(mt._core, "_core.pyi"), (mt._core.tracing, "_native.pyi")]
+)
+def test_the_stubs_declare_all_that_the_extension_has(module: object, file: str) -> None:
+    stubs = (PACKAGE / file).read_text()
+    for name, value in vars(module).items():
+        if name.startswith("_") or value is mt._core.tracing:
             continue
         assert f"def {name}(" in stubs or f"class {name}" in stubs
         members = vars(value) if isinstance(value, type) else {}
