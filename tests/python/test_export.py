@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnx_models
 import pytest
+import test_gradient
 import text_models
 from onnx import numpy_helper
 from onnx_models import Feed
@@ -231,6 +232,48 @@ def test_a_scan_in_reverse_whose_length_is_data() -> None:
         return %last, %all }""")
     feeds = ({**random_inputs(graph, n=6, m=2), "wanted": np.array(n)} for n in (-1, 1, 4, 9))
     assert_exports(graph, *feeds)
+
+
+@pytest.mark.parametrize("name", ["cnn", "transformer"])
+def test_gradients_of_networks_by_every_weight(name: str) -> None:
+    model, feeds = {
+        "cnn": (onnx_models.cnn(), [onnx_models.cnn_inputs(batch) for batch in (1, 3)]),
+        "transformer": (onnx_models.transformer(), [onnx_models.transformer_inputs(3, 9)]),
+    }[name]
+    wrt = [w.name for w in model.graph.initializer if w.data_type == onnx.TensorProto.FLOAT]
+    graph = mt.gradient(model, wrt + ["image"] * (name == "cnn"))
+    session, executable = onnx_models.onnx_runtime(exported(graph)), mt.compile(graph)
+    for inputs in feeds:
+        actual, expected = session.run(None, inputs), executable.run(inputs)
+        assert [a.shape for a in actual] == [e.shape for e in expected]
+        # As one vector, since a gradient that should be zero holds nothing but rounding.
+        assert_same(*([np.concatenate(arrays, axis=None)] for arrays in (actual, expected)))
+
+
+@pytest.mark.parametrize("mode", ["reverse", "forward", "hvp"])
+@pytest.mark.parametrize("name", ["IF", "LOOP", "SCAN"])
+def test_derivatives_of_control_flow(name: str, mode: str) -> None:
+    model = test_gradient.parse(getattr(test_gradient, name))
+    graph = mt.gradient(model, of=[output.name for output in model.graph.output], mode=mode)
+    inputs = {key: value / 10 for key, value in random_inputs(graph, n=5).items()}
+    assert_exports(graph, inputs, {**inputs, "x": -inputs["x"]})
+
+
+@pytest.mark.parametrize("mode", ["reverse", "hvp"])
+def test_derivatives_of_a_loop_whose_carry_grows(mode: str) -> None:
+    graph = text_models.graph("""(%x: float64[n], %limit: int64[]) {
+        %y = while %x (%v: float64[k]) {
+          %length = dim_value {dim=k}
+          %more = less %length, %limit
+          yield %more
+        } (%v: float64[k]) {
+          %waves = sin %v
+          %longer = concat %waves, %x {axis=0}
+          yield %longer
+        }
+        return %y }""")
+    graph = mt.gradient(graph, mode=mode)
+    assert_exports(graph, *({**random_inputs(graph, n=3), "limit": np.array(n)} for n in (0, 14)))
 
 
 @pytest.mark.parametrize(

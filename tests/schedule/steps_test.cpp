@@ -310,7 +310,8 @@ TEST(Steps, RandomSchedulesComputeWhatTheKernelSays) {
       sizes.emplace(size, dice.among(Ints{0, 1, 3, 7, 16, 21}));
     EXPECT_TRUE(close(run(kernel, {}, scrambled, sizes), run(kernel, schedule, scrambled, sizes)));
   }
-  if (all.size() > 1) EXPECT_EQ(kinds.size(), std::variant_size_v<Step>);
+  EXPECT_TRUE(all.size() == 1 || kinds.size() == std::variant_size_v<Step>)
+      << "a step went untried";
 }
 
 }  // namespace
