@@ -3,6 +3,7 @@
 // under a mask runs only if some lane is on, so its scalar loads are safe.
 
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/MDBuilder.h>
 
 #include <bit>
 #include <map>
@@ -322,11 +323,21 @@ class NestEmitter {
     return b_.CreateGEP(type, base, b_.number(position.constant_term()));
   }
 
+  /// Tells LLVM that buffers do not overlap, so that sums in memory stay in registers over a loop.
+  void tag(llvm::Instruction* access, const Buffer& buffer) {
+    llvm::MDBuilder metadata(b_.getContext());
+    llvm::MDNode* type =
+        metadata.createTBAAScalarTypeNode(buffer->name, metadata.createTBAARoot("buffers"));
+    access->setMetadata(llvm::LLVMContext::MD_tbaa,
+                        metadata.createTBAAStructTagNode(type, type, 0));
+  }
+
   Value* read(const Buffer& buffer, const Dim& position) {
     const llvm::Align align(size_of(buffer->dtype));
     const auto plain = [&](const Dim& at, unsigned lanes) {
       auto* load =
           b_.CreateAlignedLoad(b_.memory_type(buffer->dtype, lanes), address(buffer, at), align);
+      tag(load, buffer);
       if (buffer != nest_.params.back() && !contains(nest_.locals, buffer)) {
         load->setMetadata(llvm::LLVMContext::MD_invariant_load,
                           llvm::MDNode::get(b_.getContext(), {}));
@@ -358,7 +369,7 @@ class NestEmitter {
     const llvm::Align align(size_of(buffer->dtype));
     if (buffer->dtype == DataType::Bool) value = b_.convert(value, DataType::Bool, DataType::UInt8);
     if (!varies(position) && Emitter::lanes_of(value) == 1) {
-      b_.CreateAlignedStore(value, address(buffer, position), align);
+      tag(b_.CreateAlignedStore(value, address(buffer, position), align), buffer);
       return;
     }
     value = b_.spread(value, lanes_);
@@ -367,7 +378,7 @@ class NestEmitter {
     } else if (mask_ != nullptr) {
       b_.CreateMaskedStore(value, address(buffer, at_lane(position, 0)), align, mask_);
     } else {
-      b_.CreateAlignedStore(value, address(buffer, at_lane(position, 0)), align);
+      tag(b_.CreateAlignedStore(value, address(buffer, at_lane(position, 0)), align), buffer);
     }
   }
 

@@ -55,12 +55,11 @@ Span span_read(const std::vector<Access>& loads, size_t axis, const SymbolSet& f
   const Dim exact = *last - *first + 1;
   const auto extent = upper_bound(exact, indices_in(exact));
   if (!extent) return whole;
-  // A constant extent is worth an overhang, since it can be a register tile.
-  const bool is_linear = indices_in(exact).empty();
-  if (is_linear ? *first == 0 && !extent->as_constant() && is_at_most(whole.extent, *extent)
-                : !is_at_most(*extent, whole.extent)) {
-    return whole;
-  }
+  // A small constant extent is worth an overhang, since it can be a register tile.
+  constexpr int64_t kOverhang = 256;
+  const bool is_tile =
+      exact.as_constant() && exact.constant_term() - kOverhang <= whole.extent.range().high;
+  if (!is_tile && (*extent == whole.extent || !is_at_most(*extent, whole.extent))) return whole;
   return {*first, max(*extent, 0)};
 }
 

@@ -1,6 +1,6 @@
-// Matrix products and convolutions. A tile of the result stays in registers for the whole
-// reduction and goes from there through the epilogue. The factor that runs along the vectors is
-// packed, and a block of it stays in the second-level cache while the rows stream past.
+// Matrix products and convolutions. A tile of the result stays in registers while the reduction
+// runs. The factor that runs along the vectors, the wide one, is packed, and a block of it stays in
+// the second-level cache while the rows of the other, the tall one, stream past.
 
 #include <algorithm>
 #include <cmath>
@@ -12,6 +12,8 @@ namespace minitvm::schedule {
 namespace {
 
 using namespace kernel;
+
+int64_t typical(const Dim& extent) { return std::max<int64_t>(estimate(extent), 1); }
 
 struct Tile {
   int64_t rows = 1;
@@ -38,132 +40,234 @@ Tile choose_tile(int64_t rows, int64_t vectors, int64_t registers) {
   return best;
 }
 
-/// Fuses, in both stages, the longest run of spatial axes that `columns` does not depend on.
-std::optional<Axis> fuse_rows(Draft& draft, const Name& root, const Name& sum, const Dim& columns) {
-  Axes best;
-  Axes run;
-  for (const Axis& axis : axes_of_kind(draft.stage(sum).axes, AxisKind::Spatial)) {
-    run = mentions(columns, axis.symbol) ? Axes{} : joined(run, {axis});
-    if (estimate(product(extents_of(run))) > estimate(product(extents_of(best)))) best = run;
-  }
-  if (best.empty()) return std::nullopt;
-  for (const Name& stage : {root, sum}) {
-    for (const Axis& axis : part(best, 1))
-      draft.plan.apply(Fuse{stage, best[0].name(), axis.name()});
-  }
-  const Axes& axes = draft.stage(sum).axes;
-  return axes[index_of(names_of(axes), best[0].name())];
-}
+class ProductScheduler {
+ public:
+  ProductScheduler(Draft& draft, const Name& root, const Name& sum, int64_t wide)
+      : draft_(draft), root_(root), sum_(sum), stage_(draft.stage(sum)), wide_(wide) {}
 
-/// How many tiles, down and across, make one task.
-struct Blocking {
-  int64_t down;
-  int64_t across;
+  void run() {
+    fuse_rows();
+    choose_tiles();
+    const auto depth_dims = [&] { return packs_ ? Dims{position(1 - wide_)} : dims_of(stage_); };
+    fuse_contiguous(draft_, sum_, 0, AxisKind::Reduce, depth_dims);
+    const int64_t depth = typical(product(extents_of(reduced())));
+    if (source_->role != Role::Constant &&
+        depth > kSlab * (is_transposed_ ? 1 : 4)) {
+      in_slabs();
+    } else {
+      in_one_pass(depth);
+    }
+  }
+
+ private:
+  /// How much of a long reduction is done at a time: a tile's rows then fit the first-level cache.
+  static constexpr int64_t kSlab = 256;
+  static constexpr int64_t kUnroll = 4;
+  /// A factor that no more tiles than this share is read where it lies.
+  static constexpr int64_t kFewTiles = 4;
+
+  Dim position(int64_t load) const { return loads_of(stage_)[load].position(); }
+  Axes reduced() const { return axes_of_kind(stage_.axes, AxisKind::Reduce); }
+  bool packs_per_task() const { return packs_ && source_->role != Role::Constant; }
+  int64_t width() const { return tile_.vectors * lanes_; }
+  int64_t panel_bytes(int64_t depth) const { return depth * width() * size_of(source_->dtype); }
+
+  /// Fuses, in both stages, the longest run of spatial axes that the wide factor does not depend
+  /// on. Where the tall one lies along those rather than the reduction, the run keeps to its
+  /// memory.
+  void fuse_rows() {
+    const Dim tall = position(1 - wide_);
+    const Axes depth = long_axes(stage_, AxisKind::Reduce);
+    const auto is_dense = [&](const Axis& axis) { return stride_of(tall, axis.symbol) == Dim(1); };
+    is_transposed_ = std::ranges::none_of(depth, is_dense) &&
+                     std::ranges::any_of(long_axes(stage_, AxisKind::Spatial), is_dense);
+    Axes best;
+    Axes run;
+    for (const Axis& axis : axes_of_kind(stage_.axes, AxisKind::Spatial)) {
+      if (is_transposed_ && !run.empty() && !runs_through(tall, run.back(), axis)) run.clear();
+      run = mentions(position(wide_), axis.symbol) ? Axes{} : joined(run, {axis});
+      if (estimate(product(extents_of(run))) > estimate(product(extents_of(best)))) best = run;
+    }
+    for (size_t i = 1; i < best.size(); ++i) {
+      for (const Name& stage : {root_, sum_}) {
+        draft_.plan.apply(Fuse{stage, best[0].name(), best[i].name()});
+      }
+    }
+    for (const Axis& axis : axes_of_kind(stage_.axes, AxisKind::Spatial)) {
+      if (!best.empty() && axis.name() == best[0].name()) {
+        row_ = axis;
+      } else if (axis.name() != column_.name()) {
+        batch_.push_back(axis);
+      }
+    }
+  }
+
+  void choose_tiles() {
+    lanes_ = std::clamp<int64_t>(column_.extent().range().high, 1, draft_.lanes(sum_));
+    const int64_t rows = row_ ? typical(row_->extent()) : 1;
+    const int64_t vectors = ceil_div(typical(column_.extent()), lanes_);
+    tile_ = choose_tile(rows, vectors, draft_.machine.vector_registers);
+    tiles_ = {ceil_div(rows, tile_.rows), ceil_div(vectors, tile_.vectors)};
+    packs_ = source_->role == Role::Constant || tiles_.down > kFewTiles ||
+             stride_of(position(wide_), column_.symbol) != Dim(1);
+  }
+
+  /// Counts of tiles.
+  struct Grid {
+    int64_t down = 1;
+    int64_t across = 1;
+  };
+
+  /// The block of one task: at most `most`, and cut smaller until there are enough tasks to share
+  /// out, first downwards to `least_down` and then across.
+  Grid choose_block(Grid most, int64_t least_down, int64_t tasks) const {
+    const int64_t per_batch = ceil_div(tasks, typical(product(extents_of(batch_))));
+    const int64_t columns = ceil_div(tiles_.across, std::max<int64_t>(most.across, 1));
+    const int64_t shared = tiles_.down / ceil_div(per_batch, columns);
+    const int64_t down = even_part(tiles_.down, std::min(most.down, std::max(shared, least_down)));
+    const int64_t across = tiles_.across / ceil_div(per_batch, ceil_div(tiles_.down, down));
+    // Rows of unknown number may turn out to be many.
+    const bool is_open = row_ && !row_->extent().as_constant() && packs_per_task();
+    return {is_open ? least_down : down, even_part(tiles_.across, std::min(most.across, across))};
+  }
+
+  /// The loops of a stage in tiles, from the outside in.
+  struct Tiling {
+    Names tiles;
+    Names inside;
+  };
+
+  Tiling split_into_tiles(const Name& stage) {
+    const Name& n = column_.name();
+    Tiling made{{outer(n)}, {outer(inner(n)), inner(inner(n))}};
+    draft_.plan.apply(Split{stage, n, width()});
+    draft_.plan.apply(Split{stage, inner(n), lanes_});
+    if (row_) {
+      draft_.plan.apply(Split{stage, row_->name(), tile_.rows});
+      made = {joined({outer(row_->name())}, made.tiles),
+              joined({inner(row_->name())}, made.inside)};
+    }
+    draft_.annotate(stage, part(made.inside, 0, made.inside.size() - 1), LoopMode::Unrolled);
+    draft_.annotate(stage, {made.inside.back()}, LoopMode::Vector);
+    return made;
+  }
+
+  /// Gives the loops over blocks, columns first, and the loops over the tiles of one.
+  std::pair<Names, Names> schedule_root(Grid block) {
+    const Tiling tiling = split_into_tiles(root_);
+    draft_.plan.apply(Split{root_, tiling.tiles.back(), block.across});
+    if (row_) draft_.plan.apply(Split{root_, tiling.tiles[0], block.down});
+    Names blocks = map_each(tiling.tiles, outer);
+    std::ranges::reverse(blocks);
+    const Names tasks = joined(names_of(batch_), blocks);
+    const Names tiles = map_each(tiling.tiles, inner);
+    draft_.plan.apply(Reorder{root_, joined(joined(tasks, tiles), tiling.inside)});
+    draft_.annotate(root_, tasks, LoopMode::Parallel);
+    return {blocks, tiles};
+  }
+
+  /// Puts the reduction loops `slabs` around the tiles and `steps` inside them.
+  Names schedule_sum(const Names& slabs, Names steps) {
+    const Tiling tiling = split_into_tiles(sum_);
+    const auto extent = steps.empty() ? std::nullopt : reduced().back().extent().as_constant();
+    if (extent.value_or(1) % kUnroll == 0) {
+      const Name last = std::exchange(steps.back(), outer(steps.back()));
+      draft_.plan.apply(Split{sum_, last, kUnroll});
+      draft_.annotate(sum_, {inner(last)}, LoopMode::Unrolled);
+      steps.push_back(inner(last));
+    }
+    const Names around = joined(joined(names_of(batch_), slabs), tiling.tiles);
+    draft_.plan.apply(Reorder{sum_, joined(joined(around, steps), tiling.inside)});
+    return tiling.tiles;
+  }
+
+  void pack_inside(int64_t load, const Name& stage, const Name& loop) {
+    const Name pack = packed(sum_, load);
+    schedule_inside(draft_, {pack, stage, loop}, draft_.stage(pack).axes.size() - 1);
+  }
+
+  /// Each tile goes from its registers straight through the epilogue.
+  void in_one_pass(int64_t depth) {
+    constexpr int64_t kTasks = 16;
+    constexpr int64_t kTaskBytes = 256 << 10;  // of panel that a task streams, to dwarf its start
+    constexpr int64_t kTilesPerPack = 32;      // over which the cost of packing is spread
+    // Constants arrive from main memory, so the cache holds the next block beside this one.
+    const int64_t room = draft_.machine.l2_bytes / (packs_per_task() ? 2 : 4);
+    const int64_t across = std::clamp<int64_t>(room / panel_bytes(depth), 1, tiles_.across);
+    const Grid block =
+        packs_per_task()
+            ? choose_block({INT64_MAX, across}, kTilesPerPack, kTasks)
+            : choose_block({kTaskBytes / (across * panel_bytes(depth)), across}, 1, kTasks);
+    const auto [blocks, tiles] = schedule_root(block);
+    if (packs_) draft_.plan.apply(Pack{sum_, wide_, column_.name(), width()});
+    draft_.plan.apply(ComputeAt{sum_, root_, tiles.back()});
+    schedule_sum({}, names_of(reduced()));
+    if (packs_per_task()) {
+      pack_inside(wide_, root_, blocks.back());
+    } else if (packs_ && tiles_.across > block.across && !reduced().empty()) {
+      draft_.plan.apply(Prefetch{root_, blocks[0], packed(sum_, wide_)});
+    }
+  }
+
+  /// A task keeps its block's sums in memory, and packs and adds one slab of the reduction at a
+  /// time. That lets a block be wide however long the reduction is.
+  void in_slabs() {
+    constexpr int64_t kTasks = 8;
+    constexpr int64_t kMostDown = 72;
+    const Axes depth = reduced();
+    size_t cut = depth.size() - 1;
+    int64_t within = 1;  // of the axes after the cut
+    while (cut > 0 && within * typical(depth[cut].extent()) <= kSlab) {
+      within *= typical(depth[cut--].extent());
+    }
+    const int64_t length = round_up(even_part(typical(depth[cut].extent()), kSlab / within),
+                                    cut + 1 == depth.size() ? kUnroll : 1);
+    const int64_t across = draft_.machine.l2_bytes / 2 / panel_bytes(within * length);
+    // Tall blocks spread the cost of packing the wide factor, and wide ones that of the tall.
+    const bool packs_rows = row_ && is_transposed_ && tiles_.across > kFewTiles;
+    const Grid block =
+        choose_block({kMostDown, across}, packs_rows ? kMostDown / 4 : kMostDown, kTasks);
+    const Names blocks = schedule_root(block).first;
+    if (packs_) draft_.plan.apply(Pack{sum_, wide_, column_.name(), width()});
+    if (packs_rows) draft_.plan.apply(Pack{sum_, 1 - wide_, row_->name(), tile_.rows});
+    draft_.plan.apply(ComputeAt{sum_, root_, blocks.back()});
+    const Name k = depth[cut].name();
+    draft_.plan.apply(Split{sum_, k, length});
+    const Names tiles = schedule_sum(joined(names_of(part(depth, 0, cut)), {outer(k)}),
+                                     joined({inner(k)}, names_of(part(depth, cut + 1))));
+    if (packs_) pack_inside(wide_, sum_, outer(k));
+    if (packs_rows) pack_inside(1 - wide_, sum_, tiles[0]);
+  }
+
+  Draft& draft_;
+  const Name& root_;
+  const Name& sum_;
+  const Stage& stage_;
+  /// Which of the two loads is the wide factor.
+  int64_t wide_;
+  Buffer source_ = loads_of(stage_)[wide_].buffer;
+  Axis column_ = long_axes(stage_, AxisKind::Spatial).back();
+  std::optional<Axis> row_;
+  Axes batch_;
+  bool is_transposed_ = false;
+  bool packs_ = false;
+  int64_t lanes_ = 1;
+  Tile tile_;
+  Grid tiles_;
 };
-
-Blocking choose_blocking(int64_t batch, int64_t tiles_down, int64_t tiles_across,
-                         int64_t panel_bytes, bool packs_per_task, const Machine& machine) {
-  constexpr int64_t kTasks = 16;             // to share out evenly
-  constexpr int64_t kTaskBytes = 256 << 10;  // of panel that a task streams, to dwarf its start
-  constexpr int64_t kTilesPerPack = 32;      // over which the cost of packing is spread
-  // Constants arrive from main memory, so the cache holds the next block beside this one.
-  const int64_t room = machine.l2_bytes / (packs_per_task ? 2 : 4);
-  const int64_t least_down = packs_per_task ? std::min(tiles_down, kTilesPerPack) : 1;
-  const int64_t blocks_down = tiles_down / least_down;
-  const int64_t across =
-      even_part(tiles_across,
-                std::min(room / panel_bytes, tiles_across / ceil_div(kTasks, batch * blocks_down)));
-  const int64_t wanted = ceil_div(kTasks, batch * ceil_div(tiles_across, across));
-  const int64_t down = packs_per_task
-                           ? ceil_div(tiles_down, wanted)
-                           : std::min(kTaskBytes / (across * panel_bytes), tiles_down / wanted);
-  return {even_part(tiles_down, std::max(down, least_down)), across};
-}
-
-int64_t typical(const Dim& extent) { return std::max<int64_t>(estimate(extent), 1); }
 
 }  // namespace
 
 bool try_schedule_product(Draft& draft, const Name& root, const Name& sum) {
   const Stage& stage = draft.stage(sum);
-  const Axis column = long_axes(stage, AxisKind::Spatial).back();
-  const auto position = [&](size_t load) { return loads_of(stage)[load].position(); };
-  if (!factors_of(stage) || is_conditional(stage.value) || loads_of(stage).size() != 2 ||
-      mentions(position(0), column.symbol) == mentions(position(1), column.symbol)) {
+  const Symbol column = long_axes(stage, AxisKind::Spatial).back().symbol;
+  const auto runs_along = map_each(
+      loads_of(stage), [&](const Access& access) { return mentions(access.position(), column); });
+  if (!factors_of(stage) || is_conditional(stage.value) || runs_along.size() != 2 ||
+      runs_along[0] == runs_along[1]) {
     return false;
   }
-  const int64_t wide = mentions(position(1), column.symbol) ? 1 : 0;
-  const Buffer source = loads_of(stage)[wide].buffer;
-  const std::optional<Axis> row = fuse_rows(draft, root, sum, position(wide));
-
-  const int64_t lanes =
-      std::min(draft.lanes(sum), std::max<int64_t>(column.extent().range().high, 1));
-  const int64_t rows = row ? typical(row->extent()) : 1;
-  const int64_t vectors = ceil_div(typical(column.extent()), lanes);
-  const Tile tile = choose_tile(rows, vectors, draft.machine.vector_registers);
-  const int64_t width = tile.vectors * lanes;
-
-  const bool is_constant = source->role == Role::Constant;
-  const bool is_dense = stride_of(position(wide), column.symbol) == Dim(1);
-  const bool packs = is_constant || !is_dense || rows > tile.rows;
-  fuse_contiguous(draft, sum, 0, AxisKind::Reduce,
-                  [&] { return packs ? Dims{position(1 - wide)} : dims_of(stage); });
-  const Axes reduced = axes_of_kind(stage.axes, AxisKind::Reduce);
-  Axes batch = axes_of_kind(stage.axes, AxisKind::Spatial);
-  std::erase_if(batch, [&](const Axis& axis) {
-    return axis.name() == column.name() || (row && axis.name() == row->name());
-  });
-  const Blocking blocking =
-      choose_blocking(typical(product(extents_of(batch))), ceil_div(rows, tile.rows),
-                      ceil_div(vectors, tile.vectors),
-                      typical(product(extents_of(reduced))) * width * size_of(source->dtype),
-                      packs && !is_constant, draft.machine);
-
-  const Name& n = column.name();
-  Names tasks = joined(names_of(batch), {outer(outer(n))});
-  Names tiles{inner(outer(n))};
-  Names copies{outer(inner(n))};
-  Names sum_copies{outer(n)};
-  draft.plan.apply(Split{root, n, width});
-  draft.plan.apply(Split{root, outer(n), blocking.across});
-  draft.plan.apply(Split{root, inner(n), lanes});
-  if (row) {
-    const Name& m = row->name();
-    // Rows of unknown number go in long blocks where each block packs for itself.
-    const bool open_ended = !row->extent().as_constant() && packs && !is_constant;
-    draft.plan.apply(Split{root, m, tile.rows});
-    draft.plan.apply(Split{root, outer(m), open_ended ? 64 : blocking.down});
-    tasks.push_back(outer(outer(m)));
-    tiles.insert(tiles.begin(), inner(outer(m)));
-    copies.insert(copies.begin(), inner(m));
-    sum_copies.insert(sum_copies.begin(), m);
-  }
-  draft.plan.apply(Reorder{root, joined(joined(tasks, tiles), joined(copies, {inner(inner(n))}))});
-  draft.annotate(root, tasks, LoopMode::Parallel);
-  draft.annotate(root, copies, LoopMode::Unrolled);
-  draft.annotate(root, {inner(inner(n))}, LoopMode::Vector);
-
-  if (packs) draft.plan.apply(Pack{sum, wide, n, width});
-  draft.plan.apply(ComputeAt{sum, root, tiles.back()});
-  draft.plan.apply(Split{sum, n, lanes});
-  Names steps = names_of(reduced);
-  constexpr int64_t kUnroll = 4;
-  if (!reduced.empty() && reduced.back().extent().as_constant().value_or(1) % kUnroll == 0) {
-    draft.plan.apply(Split{sum, steps.back(), kUnroll});
-    sum_copies.insert(sum_copies.begin(), inner(steps.back()));
-    steps.back() = outer(steps.back());
-  }
-  draft.plan.apply(
-      Reorder{sum, joined(joined(names_of(batch), steps), joined(sum_copies, {inner(n)}))});
-  draft.annotate(sum, sum_copies, LoopMode::Unrolled);
-  draft.annotate(sum, {inner(n)}, LoopMode::Vector);
-
-  const Name pack = packed(sum, wide);
-  if (packs && !is_constant) {
-    schedule_inside(draft, {pack, root, tasks.back()}, draft.stage(pack).axes.size() - 1);
-  } else if (packs && vectors > tile.vectors * blocking.across && !steps.empty()) {
-    draft.plan.apply(Prefetch{root, outer(outer(n)), pack});
-  }
+  ProductScheduler(draft, root, sum, runs_along[1] ? 1 : 0).run();
   return true;
 }
 

@@ -13,6 +13,8 @@ using namespace kernel;
 /// Elements in a task: enough to pay for finding its coordinates, few enough to share out evenly.
 constexpr int64_t kLeastTask = 256;
 constexpr int64_t kLongRow = 2048;
+/// Elements in a cache line, for the usual type.
+constexpr int64_t kLine = 16;
 
 void vectorize_along(Draft& draft, const Name& name) {
   fuse_contiguous(draft, name, 0, AxisKind::Reduce, [&] { return dims_of(draft.stage(name)); });
@@ -34,6 +36,20 @@ void vectorize_along(Draft& draft, const Name& name) {
   const Axes spatial = axes_of_kind(draft.stage(name).axes, AxisKind::Spatial);
   if (!spatial.empty()) draft.plan.apply(ComputeAt{parts, name, spatial.back().name()});
   draft.scheduled.insert(parts);
+}
+
+/// An axis along which the stage reads memory in order, if it does not along its last.
+std::optional<size_t> transposed_axis(const Stage& stage) {
+  for (const Access& access : loads_of(stage)) {
+    const auto stride = [&](size_t axis) {
+      return stride_of(access.position(), stage.axes[axis].symbol);
+    };
+    if (estimate(stride(stage.axes.size() - 1).value_or(0)) < kLine) continue;
+    for (size_t axis = 0; axis + 1 < stage.axes.size(); ++axis) {
+      if (stride(axis) == Dim(1)) return axis;
+    }
+  }
+  return std::nullopt;
 }
 
 /// A loop that could be parallel, and roughly how often it runs.
@@ -66,6 +82,13 @@ std::vector<Candidate> vectorize(Draft& draft, const Name& name, size_t fixed, b
       draft.plan.apply(Split{name, row.name, kLongRow / 2});
       leading.back() = {outer(row.name), 1 + (row.trips / kLongRow * 2)};
       leading.push_back({inner(row.name), std::min(row.trips, kLongRow / 2)});
+    }
+    if (const auto axis = is_root && trailing.empty() ? transposed_axis(stage) : std::nullopt) {
+      // Each line of the source is used up while it is in the cache.
+      Candidate& across = leading[*axis];
+      draft.plan.apply(Split{name, across.name, kLine});
+      trailing.push_back(inner(across.name));
+      across = {outer(across.name), 1 + (across.trips / kLine)};
     }
     draft.plan.apply(Split{name, leading.back().name, lanes});
     trailing.push_back(inner(leading.back().name));

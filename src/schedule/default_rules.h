@@ -27,6 +27,9 @@ Names names_of(const kernel::Axes& axes);
 /// The axes of this kind that are longer than 1.
 kernel::Axes long_axes(const kernel::Stage& stage, kernel::AxisKind kind);
 
+/// Whether `dim` runs through two axes as through one.
+bool runs_through(const Dim& dim, const kernel::Axis& a, const kernel::Axis& b);
+
 /// Fuses neighbouring axes of one kind, from axis `first` on, wherever each of `dims` runs through
 /// the two as through one. The Dims are in terms of the stage's axes.
 void fuse_contiguous(Draft& draft, const Name& stage, size_t first, kernel::AxisKind kind,

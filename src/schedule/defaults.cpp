@@ -95,17 +95,19 @@ Axes long_axes(const Stage& stage, AxisKind kind) {
   return axes;
 }
 
+bool runs_through(const Dim& dim, const Axis& a, const Axis& b) {
+  if (a.extent() == 1 || b.extent() == 1) return true;
+  const auto step = stride_of(dim, b.symbol);
+  return step && stride_of(dim, a.symbol) == *step * b.extent();
+}
+
 void fuse_contiguous(Draft& draft, const Name& stage, size_t first, AxisKind kind,
                      const std::function<Dims()>& dims) {
   for (size_t i = draft.stage(stage).axes.size(); i-- > first + 1;) {
     const Axis a = draft.stage(stage).axes[i - 1];
     const Axis b = draft.stage(stage).axes[i];
-    const auto runs_through = [&](const Dim& dim) {
-      const auto step = stride_of(dim, b.symbol);
-      return step && stride_of(dim, a.symbol) == *step * b.extent();
-    };
-    if (a.kind == kind && b.kind == kind &&
-        (a.extent() == 1 || b.extent() == 1 || std::ranges::all_of(dims(), runs_through))) {
+    const auto is_contiguous = [&](const Dim& dim) { return runs_through(dim, a, b); };
+    if (a.kind == kind && b.kind == kind && std::ranges::all_of(dims(), is_contiguous)) {
       draft.plan.apply(Fuse{stage, a.name(), b.name()});
     }
   }

@@ -110,18 +110,24 @@ bool mentions_any(const Dim& dim, const Leaves& leaves) {
 /// Makes `value` safe to evaluate where `coordinate` has run past the end of `axis` within a tile
 /// whose first point is inside. Gives the coordinate to use.
 Dim make_harmless(Expr& value, const Axis& axis, const Dim& coordinate, const Leaves& tile) {
+  const auto is_safe = [&](const Access& access) {
+    for (size_t i = 0; i < access.index.size(); ++i) {
+      if (!mentions(access.index[i], axis.symbol)) continue;
+      const Dim index = substitute(access.index[i], {{axis.symbol, coordinate}});
+      if (mentions_any(index, tile) && !always(in_range(index, access.buffer->shape[i])))
+        return false;
+    }
+    return true;
+  };
   if (tile.back().loop.mode != LoopMode::Vector || !mentions(coordinate, tile.back().variable)) {
-    return min(coordinate, axis.extent() - 1);
+    return std::ranges::all_of(loads_of(value), is_safe) ? coordinate
+                                                         : min(coordinate, axis.extent() - 1);
   }
   value = replace_loads(value, [&](const Access& access) {
     const Expr element = load(access.buffer, access.index);
-    for (size_t i = 0; i < access.index.size(); ++i) {
-      const Dim index = substitute(access.index[i], {{axis.symbol, coordinate}});
-      if (mentions_any(index, tile) && !always(in_range(index, access.buffer->shape[i]))) {
-        return guard(at_most(coordinate, axis.extent() - 1), element, zero(element->dtype));
-      }
-    }
-    return element;
+    return is_safe(access)
+               ? element
+               : guard(at_most(coordinate, axis.extent() - 1), element, zero(element->dtype));
   });
   return coordinate;
 }
@@ -178,6 +184,10 @@ class NestBuilder {
       record.facts.push_back({*best});
     }
     append(facts_, record.facts);
+    std::erase_if(guards_, [&](const Condition& guard) {
+      const auto worst = lower_bound(guard.slack, inside);
+      return worst && is_implied({*worst});
+    });
     records.emplace(leaf.loop.name, record);
     return {{For{leaf.variable, extent, leaf.loop.mode}, wrap(part(leaves, 1), further_in, body)}};
   }
