@@ -50,8 +50,9 @@ std::optional<Array> reduce_weights(const Site& site, const ir::Reduce& op) {
   if (op.combiner == ScalarOp::Add) return std::nullopt;
   const Array x = cast(site.operand(0), op.accumulator);
   if (op.combiner != ScalarOp::Mul) {
-    const Array reaches = cast(equal(x, unsqueeze(site.result(), op.axes)), widened(x.dtype()));
-    return cast(reaches * (1 / sum(reaches, op.axes, Keep::Axes)), x.dtype());
+    const Array reaches = equal(x, unsqueeze(site.result(), op.axes));
+    const Array count = emit(ir::Reduce{ScalarOp::Add, op.axes, widened(x.dtype())}, {reaches});
+    return where(reaches, unsqueeze(cast(1 / count, x.dtype()), op.axes), 0);
   }
   const Ints order = joined(op.axes, complement(op.axes, x.rank()));
   const Array moved = nn::transpose(x, order);

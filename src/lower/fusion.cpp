@@ -7,6 +7,8 @@
 #include <set>
 #include <unordered_map>
 
+#include "symbolic/axes.h"
+
 namespace minitvm::lower {
 
 using namespace ir;
@@ -161,11 +163,14 @@ class FusionAnalysis {
 
   /// How a node reads one of its operands, given how its own elements are read.
   Demand passed_on(const Node& node, size_t operand, Form form, Demand demand) const {
-    demand.depth += node.is<Reshape>() ? kReshapeDepth : 1;
+    const auto shape = [&](Value value) { return fusion_.function_.type(value).shape; };
+    const bool regroups =
+        node.is<Reshape>() && !differ_by_unit_axes(shape(node.operands[0]), shape(node.results[0]));
+    demand.depth += regroups ? kReshapeDepth : 1;
     if (node.is<Map, Cast>()) return demand;
     if (node.is<Reshape>()) {
       // Seen through a reshape, a view has divisions in its index.
-      demand.stored |= demand.direct || demand.depth > kMaxDepth;
+      demand.stored |= (regroups && demand.direct) || demand.depth > kMaxDepth;
       return demand;
     }
     if (form == Form::Stored && keeps_last_axis(node)) return demand;
@@ -174,9 +179,9 @@ class FusionAnalysis {
     demand.path = node.results[0] == demand.kernel ? kSeveral : node.results[0];
     demand.stored = node.is<Scatter, UpdateSlice>() && operand == 0;
     demand.direct |= is_product(node) || (node.is<Gather>() && operand == 0);
-    demand.repeated |= node.is<Broadcast, Window>() || (node.is<Pad>() && operand == 1) ||
-                       (node.is<Gather>() && fusion_.function_.type(node.results[0]).rank() >
-                                                 fusion_.function_.type(node.operands[1]).rank());
+    demand.repeated |=
+        node.is<Broadcast, Window>() || (node.is<Pad>() && operand == 1) ||
+        (node.is<Gather>() && shape(node.results[0]).size() > shape(node.operands[1]).size());
     return demand;
   }
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "graph/infer.h"
+#include "symbolic/axes.h"
 
 namespace minitvm::lower {
 namespace {
@@ -16,7 +17,14 @@ using ir::Node;
 using ir::Value;
 
 Dims reshape_index(const Dims& index, const Dims& from, const Dims& to) {
-  return from == to ? index : unflatten(flatten(index, from), to);
+  if (from == to) return index;
+  if (!differ_by_unit_axes(from, to)) return unflatten(flatten(index, from), to);
+  // Under a guard the index may be out of range, and its position would then not come apart again.
+  Dims moved(to.size());
+  const Dims kept = pick(index, non_unit_axes(from));
+  auto next = kept.begin();
+  for (const int64_t axis : non_unit_axes(to)) moved[axis] = *next++;
+  return moved;
 }
 
 /// Where an index of a padded axis falls in the axis itself, and whether it falls on an element.
