@@ -81,10 +81,31 @@ void Library::load() {
   api_ = api;
 }
 
+/// The memory of an output that its owner has let go, for the next run: touching fresh pages can
+/// take as long as computing what goes in them.
+struct Context::Spare {
+  std::atomic<void*> data = nullptr;
+
+  Spare() = default;
+  Spare(const Spare&) = delete;
+  Spare& operator=(const Spare&) = delete;
+  ~Spare() { std::free(data); }
+
+  void keep(void* memory) { std::free(data.exchange(memory)); }
+};
+
 Context::Context(std::shared_ptr<const Library> library, int threads)
     : library_(std::move(library)),
       context_(library_->api().create(threads, nullptr, 0), library_->api().destroy) {
   if (context_ == nullptr) fail("out of memory");
+  const minitvm_info& info = library_->api().program->info;
+  for (const minitvm_port& port : std::span(info.outputs, info.output_count)) {
+    constexpr double kLarge = 1 << 16;
+    double elements = 1;
+    for (const int64_t extent : std::span(port.shape, port.rank))
+      elements *= std::max<double>(extent, 0);
+    spares_.push_back(elements >= kLarge ? std::make_shared<Spare>() : nullptr);
+  }
 }
 
 std::vector<Tensor> Context::run(const std::vector<Tensor>& inputs, mt_site_profile* profile) {
@@ -96,13 +117,25 @@ std::vector<Tensor> Context::run(const std::vector<Tensor>& inputs, mt_site_prof
     return view;
   });
   std::vector<minitvm_tensor> made(api.program->info.output_count);
+  for (size_t i = 0; i < made.size(); ++i) {
+    if (!spares_[i]) continue;
+    const minitvm_port& port = api.program->info.outputs[i];
+    made[i] = {spares_[i]->data.exchange(nullptr), port.type, port.rank};
+    std::copy_n(port.shape, port.rank, made[i].shape);
+  }
   api.profile(context_.get(), profile);
-  if (api.run(context_.get(), given.data(), made.data()) != 0)
+  if (api.run(context_.get(), given.data(), made.data()) != 0) {
+    for (const minitvm_tensor& output : made) std::free(output.data);
     throw Error(api.error(context_.get()));
-  return map_each(made, [](const minitvm_tensor& output) {
-    return Tensor(static_cast<DataType>(output.type),
-                  Shape(output.shape, output.shape + output.rank),
-                  std::shared_ptr<void>(output.data, std::free));
+  }
+  return map_each(sequence(0, made.size()), [&](int64_t i) {
+    const auto release = [spare = std::weak_ptr(spares_[i])](void* memory) {
+      if (const auto home = spare.lock()) return home->keep(memory);
+      std::free(memory);
+    };
+    return Tensor(static_cast<DataType>(made[i].type),
+                  Shape(made[i].shape, made[i].shape + made[i].rank),
+                  std::shared_ptr<void>(made[i].data, release));
   });
 }
 

@@ -52,7 +52,11 @@ class Context {
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, mt_site_profile* profile = nullptr);
 
  private:
+  struct Spare;
+
   std::shared_ptr<const Library> library_;
+  /// For each output. Null unless it is large and its shape is fixed.
+  std::vector<std::shared_ptr<Spare>> spares_;
   std::unique_ptr<minitvm_context, void (*)(minitvm_context*)> context_;
 };
 

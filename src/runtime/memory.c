@@ -2,10 +2,16 @@
 
 enum { HUGE_PAGE = 2 << 20 };
 
+/* Large pages save faults on first touch, and misses in the TLB for strided kernels. */
 void* mt_aligned(int64_t bytes) {
+  if (bytes < 0 || bytes > INT64_MAX - HUGE_PAGE) return NULL;
+  const bool is_huge = bytes >= HUGE_PAGE;
+  const int64_t unit = is_huge ? HUGE_PAGE : MT_ALIGNMENT;
+  const int64_t room = bytes ? (bytes + unit - 1) / unit * unit : unit;
   void* memory = NULL;
-  return bytes >= 0 && posix_memalign(&memory, MT_ALIGNMENT, bytes ? bytes : 1) == 0 ? memory
-                                                                                     : NULL;
+  if (posix_memalign(&memory, unit, room) != 0) return NULL;
+  if (is_huge) madvise(memory, room, LIBC_MADV_HUGEPAGE);
+  return memory;
 }
 
 static _Noreturn void out_of_memory(minitvm_context* context, int64_t bytes) {
@@ -22,16 +28,8 @@ char* mt_grow(minitvm_context* context, mt_buffer* buffer, int64_t bytes) {
   if (bytes <= buffer->bytes) return buffer->data;
   free(buffer->data);
   *buffer = (mt_buffer){NULL, 0};
-  /* Strided kernels touch many pages at once, so large ones save misses in the TLB. */
-  const bool is_huge = bytes >= HUGE_PAGE / 2 && bytes < INT64_MAX - HUGE_PAGE;
-  const int64_t room = is_huge ? (bytes + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE : bytes;
-  void* memory = NULL;
-  if (posix_memalign(&memory, is_huge ? HUGE_PAGE : MT_ALIGNMENT, room) != 0) {
-    out_of_memory(context, bytes);
-  }
-  if (is_huge) madvise(memory, room, LIBC_MADV_HUGEPAGE);
-  *buffer = (mt_buffer){memory, room};
-  return memory;
+  *buffer = (mt_buffer){mt_aligned_or_fail(context, bytes), bytes};
+  return buffer->data;
 }
 
 char* mt_workspace(minitvm_context* context, int64_t bytes) {
@@ -46,7 +44,8 @@ char* mt_workspace(minitvm_context* context, int64_t bytes) {
   return context->workspace.data;
 }
 
-/* Small blocks come in powers of two and are kept for reuse, as loops make one at every step. */
+/* All but the largest blocks come in powers of two and are kept for reuse: loops make one at every
+   step, and fresh pages are slow to touch. */
 mt_block* mt_allocate(minitvm_context* context, int64_t bytes) {
   if (bytes < 0 || bytes > INT64_MAX - MT_ALIGNMENT) out_of_memory(context, bytes);
   const int size_class =

@@ -8,7 +8,7 @@
 #include "runtime/libc.h"
 #include "runtime/library.h"
 
-enum { MT_ALIGNMENT = 64, MT_SIZE_CLASSES = 10, MT_ERROR_ROOM = 1024 };
+enum { MT_ALIGNMENT = 64, MT_SIZE_CLASSES = 24, MT_ERROR_ROOM = 1024 };
 
 /* Counted memory. The bytes follow the header. */
 typedef struct mt_block {

@@ -51,8 +51,7 @@ class ProductScheduler {
     const auto depth_dims = [&] { return packs_ ? Dims{position(1 - wide_)} : dims_of(stage_); };
     fuse_contiguous(draft_, sum_, 0, AxisKind::Reduce, depth_dims);
     const int64_t depth = typical(product(extents_of(reduced())));
-    if (source_->role != Role::Constant &&
-        depth > kSlab * (is_transposed_ ? 1 : 4)) {
+    if (source_->role != Role::Constant && depth > kSlab * (is_transposed_ ? 1 : 4)) {
       in_slabs();
     } else {
       in_one_pass(depth);
