@@ -85,7 +85,7 @@ def check_slope(model: Path, feed: Feed, names: list[str], outputs: list[np.ndar
     run = timed.model_loss(model, feed)  # which reads the feed's arrays in place
     models.check(f"{model.name}'s loss", [value], run())
     squares = sum(np.sum(g * g, dtype=np.float64) for g in gradients)
-    step = 1e-3 / np.sqrt(squares)
+    step = 0.5 / squares  # a change in the loss well above rounding, which crosses few ReLUs' kinks
     losses = []
     for change in step, -2 * step:
         for name, gradient in zip(names, gradients, strict=True):
