@@ -119,7 +119,8 @@ class GraphBuilder {
 
   /// For MiniTVM's own use.
   struct State;
-  State& state() const;
+  State& state();
+  const State& state() const;
 
  private:
   std::unique_ptr<State> state_;

@@ -114,7 +114,12 @@ GraphBuilder::GraphBuilder(GraphBuilder&&) noexcept = default;
 GraphBuilder& GraphBuilder::operator=(GraphBuilder&&) noexcept = default;
 GraphBuilder::~GraphBuilder() = default;
 
-GraphBuilder::State& GraphBuilder::state() const {
+GraphBuilder::State& GraphBuilder::state() {
+  if (!state_) fail("the builder has been moved from");
+  return *state_;
+}
+
+const GraphBuilder::State& GraphBuilder::state() const {
   if (!state_) fail("the builder has been moved from");
   return *state_;
 }
