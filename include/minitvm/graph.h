@@ -37,7 +37,7 @@ class Graph {
   /// MiniTVM's text form, weights included.
   std::string text() const;
 
-  /// Writes the text form.
+  /// Writes ONNX if the name ends in .onnx, and else the text form.
   void save(const std::filesystem::path& path) const;
 
   /// For MiniTVM's own use.

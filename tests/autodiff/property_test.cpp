@@ -11,6 +11,16 @@
 #include "graph/evaluate.h"
 #include "graph/rewriter.h"
 #include "graph/verify.h"
+#include "nn/activation.h"
+#include "nn/attention.h"
+#include "nn/indexing.h"
+#include "nn/loss.h"
+#include "nn/math.h"
+#include "nn/movement.h"
+#include "nn/normalization.h"
+#include "nn/product.h"
+#include "nn/reduction.h"
+#include "nn/window.h"
 #include "support/compare.h"
 #include "support/random_graph.h"
 #include "support/sweep.h"
@@ -202,6 +212,148 @@ TEST(Derivatives, AgreeWithFiniteDifferencesAndEachOtherToSecondOrder) {
     }
   }
   EXPECT_LE(tally.kinked * 20, tally.smooth);
+}
+
+using nn::Array;
+using nn::Arrays;
+
+struct Case {
+  std::string name;
+  std::vector<Shape> shapes;
+  std::function<Array(const Arrays&)> formula;
+};
+
+Array indices(const Array& like, const Shape& shape, const Ints& values) {
+  return nn::constant(like.builder(), Tensor::of(shape, values));
+}
+
+std::vector<Case> primitive_cases() {
+  std::vector<Case> cases;
+  for (int code = 0; code <= static_cast<int>(ScalarOp::MulAdd); ++code) {
+    const auto op = static_cast<ScalarOp>(code);
+    if (op == ScalarOp::Select || !contains(autodiff::builtin_rules(), name_of(op))) continue;
+    const auto shapes = part<Shape>({{2, 3}, {3}, {2, 1}}, 0, arity(op));
+    cases.push_back({std::string(name_of(op)), shapes,
+                     [op](const Arrays& x) { return nn::map(op, {x.begin(), x.end()}); }});
+  }
+  for (const ScalarOp op : {ScalarOp::Add, ScalarOp::Mul, ScalarOp::Min, ScalarOp::Max}) {
+    cases.push_back(
+        {"reduce", {{2, 3, 4}}, [op](const Arrays& x) { return reduce(op, x[0], {0, 2}); }});
+  }
+  using Combiner = std::optional<ScalarOp>;
+  for (const Combiner op :
+       std::vector<Combiner>{{}, ScalarOp::Add, ScalarOp::Mul, ScalarOp::Min, ScalarOp::Max}) {
+    cases.push_back({"scatter", {{4, 2}, {4, 2}}, [op](const Arrays& x) {
+                       return scatter(x[0], {indices(x[0], {4}, {2, 0, 2, 9})}, x[1], op);
+                     }});
+  }
+  for (const int64_t groups : {1, 2, 4}) {
+    for (const int64_t stride : {1, 2}) {
+      const nn::Sliding sliding{{stride, 1}, {1, 2}, {1, 0}, {2, 1}};
+      cases.push_back({"conv", {{2, 4, 6, 5}, {4, 4 / groups, 3, 2}, {4}}, [=](const Arrays& x) {
+                         return conv(x[0], x[1], x[2], sliding, groups);
+                       }});
+      cases.push_back({"conv_transpose", {{1, 4, 3, 4}, {4, 2, 3, 2}}, [=](const Arrays& x) {
+                         return conv_transpose(x[0], x[1], {}, sliding, groups);
+                       }});
+    }
+  }
+  return joined(
+      cases,
+      {
+          {"select",
+           {{5}, {5}},
+           [](const Arrays& x) { return where(less(x[0], x[1]), x[0] * 2, x[1]); }},
+          {"slice", {{7, 2}}, [](const Arrays& x) { return slice(x[0], 0, 5, 3, -2); }},
+          {"pad",
+           {{3, 4}, {}},
+           [](const Arrays& x) { return emit(Pad{{1, -1}, {2, 0}, {2, 1}}, x); }},
+          {"concat", {{2, 1}, {2, 3}}, [](const Arrays& x) { return concat(x, 1); }},
+          {"update_slice",
+           {{4, 4}, {2, 3}},
+           [](const Arrays& x) { return emit(UpdateSlice{{1, 0}}, x); }},
+          {"unwindow",
+           {{3, 2}},
+           [](const Arrays& x) { return emit(Unwindow{{0}, {7}, {2}, {2}}, x); }},
+          {"take",
+           {{2, 3}},
+           [](const Arrays& x) { return take(x[0], indices(x[0], {3}, {2, 0, 2}), 1); }},
+          {"cumsum", {{3, 4}}, [](const Arrays& x) { return cumsum(x[0], 1); }},
+          {"matmul", {{2, 1, 3, 4}, {3, 4, 2}}, [](const Arrays& x) { return matmul(x[0], x[1]); }},
+      });
+}
+
+std::vector<Case> composite_cases() {
+  const nn::Pooling pooling{{3, 2}, {{2, 1}, {1, 1}, {1, 0}, {1, 1}}};
+  std::vector<Case> cases{
+      {"softmax", {{3, 4}}, [](const Arrays& x) { return softmax(x[0], {0}); }},
+      {"log_softmax", {{3, 4}}, [](const Arrays& x) { return log_softmax(x[0], {1}); }},
+      {"log_sum_exp", {{3, 4}}, [](const Arrays& x) { return log_sum_exp(x[0], {1}); }},
+      {"elu", {{9}}, [](const Arrays& x) { return elu(x[0] - 1); }},
+      {"max_pool", {{1, 2, 5, 4}}, [=](const Arrays& x) { return max_pool(x[0], pooling); }},
+      {"average_pool",
+       {{1, 2, 5, 4}},
+       [=](const Arrays& x) { return average_pool(x[0], pooling, false); }},
+      {"layer_norm",
+       {{3, 4}, {4}, {4}},
+       [](const Arrays& x) { return layer_norm(x[0], {1}, 1e-5, x[1], x[2]); }},
+      {"rms_norm", {{3, 4}, {4}}, [](const Arrays& x) { return rms_norm(x[0], {1}, 1e-5, x[1]); }},
+      {"group_norm",
+       {{2, 4, 3}, {4}, {4}},
+       [](const Arrays& x) { return group_norm(x[0], 2, 1e-5, x[1], x[2]); }},
+      {"batch_norm",
+       {{2, 3, 2}, {3}, {3}, {3}, {3}},
+       [](const Arrays& x) { return batch_norm(x[0], 1e-5, x[1], x[2], x[3], x[4]); }},
+      {"attention",
+       {{2, 3, 4}, {2, 5, 4}, {2, 5, 2}},
+       [](const Arrays& x) { return attention(x[0], x[1], x[2], {}); }},
+      {"cross_entropy",
+       {{3, 4}},
+       [](const Arrays& x) { return cross_entropy(x[0], indices(x[0], {3}, {3, 0, 1})); }},
+      {"checkpoint",
+       {{4}, {4}},
+       [](const Arrays& x) {
+         Builder& b = x[0].builder();
+         const auto body = [&](const Values& inside) {
+           return Values{tanh(Array(b, inside[0]) * x[1]).value()};
+         };
+         return Array(b, autodiff::checkpoint(b, {x[0].value()}, body)[0]);
+       }},
+  };
+  for (const auto f : {nn::relu, nn::sigmoid, nn::softplus, nn::gelu, nn::gelu_tanh, nn::mish,
+                       nn::hard_swish, nn::softsign, nn::tan, nn::asin, nn::acos, nn::atan,
+                       nn::sinh, nn::cosh, nn::asinh, nn::atanh}) {
+    cases.push_back({"unary", {{9}}, [f](const Arrays& x) { return f(x[0] - 1); }});
+  }
+  return cases;
+}
+
+TEST(Derivatives, EveryRuleIsRightToSecondOrder) {
+  int seed = 0;
+  for (const Case& one : joined(primitive_cases(), composite_cases())) {
+    SCOPED_TRACE(testing::Message() << "case " << ++seed << ", " << one.name);
+    std::mt19937 random(seed);
+    Problem problem{{.outputs = {"y"}}};
+    Builder b;
+    const Arrays operands = map_each(one.shapes, [&](const Shape& shape) {
+      const Input& input =
+          problem.module.inputs.emplace_back(Input{"x" + std::to_string(problem.point.size())});
+      Tensor& x = problem.point[input.name] = Tensor(DataType::Float64, shape);
+      for (double& value : x.values<double>())
+        value = std::uniform_real_distribution(0.3, 1.7)(random);
+      return Array(b, b.parameter(Type::tensor(x.dtype(), to_dims(shape))));
+    });
+    // The sine gives a linear operation a second derivative, and its transpose a cotangent that
+    // varies.
+    problem.module.functions.push_back(b.finish("main", {sin(one.formula(operands)).value()}));
+
+    Tally tally;
+    const Problem gradient = check_derivatives(problem, seed, tally);
+    check_derivatives(gradient, seed + 1, tally);
+    EXPECT_EQ(tally.smooth, 2);
+    EXPECT_TRUE(close(evaluate(gradient.module, problem.point),
+                      compile(Graph(gradient.module)).run(problem.point)));
+  }
 }
 
 TEST(Derivatives, CompileToWhatTheyEvaluateTo) {
