@@ -49,7 +49,8 @@ void hide_quotients(llvm::Module& module) {
     for (llvm::Instruction& instruction : llvm::instructions(function)) {
       if (instruction.getOpcode() != llvm::Instruction::UDiv) continue;
       auto* frozen = new llvm::FreezeInst(&instruction, "", std::next(instruction.getIterator()));
-      instruction.replaceUsesWithIf(frozen, [&](llvm::Use& use) { return use.getUser() != frozen; });
+      instruction.replaceUsesWithIf(frozen,
+                                    [&](llvm::Use& use) { return use.getUser() != frozen; });
     }
   }
 }
