@@ -1,6 +1,7 @@
 #pragma once
 
 #include <minitvm/graph.h>
+#include <minitvm/schedule.h>
 #include <minitvm/target.h>
 #include <minitvm/tensor.h>
 
@@ -17,13 +18,19 @@ using NamedTensors = std::map<std::string, Tensor>;
 
 struct CompileOptions {
   Target target;
-  /// Threads that a run uses, or 0 for every core that the process may use. The code and its
-  /// results do not depend on it.
+  /// Threads that a run uses, or 0 for every core that the process may use. It selects
+  /// among tuning records; a library's results do not depend on it.
   int threads = 0;
   /// Shapes to fix, by input name.
   std::map<std::string, Shape> shapes;
   /// Named sizes to fix, such as {"sequence", 128}.
   std::map<std::string, int64_t> dims;
+  /// The tuning records, if not those in the cache's folder.
+  std::filesystem::path database;
+  /// If false, tuning records are ignored.
+  bool tuned = true;
+  /// Schedules for some of the model's kernels. They outrank tuning records.
+  autoschedule::Schedules schedules;
 };
 
 /// What one kernel cost during a run.

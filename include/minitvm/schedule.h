@@ -1,0 +1,137 @@
+#pragma once
+
+// A loop is named "stage:loop". The stage may be left out, and is then the last one that has such a
+// loop. Splitting `i` gives `io` around `ii`.
+
+#include <minitvm/target.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace minitvm::autoschedule {
+
+class Kernel;
+
+enum class ScheduleTransform : uint8_t {
+  Split,
+  Fuse,
+  Reorder,
+  Parallel,
+  Vectorize,
+  Unroll,
+  Tile,
+  Bind,
+  CacheRead,
+  CacheWrite,
+  ComputeAt,
+  ComputeInline,
+  ComputeRoot,
+  Rfactor,
+  Pack,
+  Prefetch,
+  Winograd,
+};
+
+/// Such as "cache_read".
+std::string to_string(ScheduleTransform transform);
+ScheduleTransform parse_transform(std::string_view name);
+
+/// What to do to a loop, or for the transforms that say so, to a stage.
+struct ScheduleParam {
+  ScheduleTransform transform = ScheduleTransform::Split;
+  std::vector<int64_t> factors;
+  std::vector<std::string> names;
+
+  using Names = std::vector<std::string>;
+  using enum ScheduleTransform;
+
+  static ScheduleParam split(int64_t factor) { return {Split, {factor}, {}}; }
+  /// With the loop just inside it. The fused loop keeps this one's name.
+  static ScheduleParam fuse(const std::string& inner) { return {Fuse, {}, {inner}}; }
+  /// This loop and then the others take each other's places, to stand in that order.
+  static ScheduleParam reorder(const Names& others) { return {Reorder, {}, others}; }
+  static ScheduleParam parallel() { return {Parallel, {}, {}}; }
+  /// Splits off `width` lanes and moves them innermost; 0 takes the whole loop where it stands.
+  static ScheduleParam vectorize(int64_t width = 0) { return {Vectorize, {width}, {}}; }
+  /// Splits off `factor` copies; 0 takes the whole loop.
+  static ScheduleParam unroll(int64_t factor = 0) { return {Unroll, {factor}, {}}; }
+  /// Splits this loop and the others, one size each, and puts the outer parts around the inner.
+  static ScheduleParam tile(const Names& others, const std::vector<int64_t>& sizes) {
+    return {Tile, sizes, others};
+  }
+  /// "block.x" to "thread.z". On a CPU the pool shares out blocks, and threads run in turn.
+  static ScheduleParam bind(const std::string& index) { return {Bind, {}, {index}}; }
+  /// Of a stage: it reads `buffer` through a copy, the new stage "STAGE.BUFFER".
+  static ScheduleParam cache_read(const std::string& buffer) { return {CacheRead, {}, {buffer}}; }
+  /// Of a stage: its work moves to the new stage "STAGE.cache", which it copies.
+  static ScheduleParam cache_write() { return {CacheWrite, {}, {}}; }
+  /// Of a stage: each iteration of a consumer's loop computes the part that it reads.
+  static ScheduleParam compute_at(const std::string& loop) { return {ComputeAt, {}, {loop}}; }
+  /// Of a stage: its consumers compute each element where they read it.
+  static ScheduleParam compute_inline() { return {ComputeInline, {}, {}}; }
+  /// Of a stage: it is computed whole, before its consumers.
+  static ScheduleParam compute_root() { return {ComputeRoot, {}, {}}; }
+  /// Keeps partial results of a reduction loop in the new stage "STAGE.partial": `width` of them,
+  /// or for 0, one for each iteration.
+  static ScheduleParam rfactor(int64_t width = 0) { return {Rfactor, {width}, {}}; }
+  /// Copies what the stage's nth load reads to the new stage "STAGE.packN", in the order in which
+  /// tiles of `width` along this loop read it. For a constant, that runs at compile time.
+  static ScheduleParam pack(int64_t load, int64_t width) { return {Pack, {load, width}, {}}; }
+  /// While one iteration runs, fetches what the next reads of `buffer`.
+  static ScheduleParam prefetch(const std::string& buffer) { return {Prefetch, {}, {buffer}}; }
+  /// Of a stage that is a 3x3 convolution: uses Winograd's method, on tiles of 2 or 4 square.
+  static ScheduleParam winograd(int64_t tile) { return {Winograd, {tile}, {}}; }
+
+  bool operator==(const ScheduleParam&) const = default;
+};
+
+/// Each figure is from 0 to 1, and comes from a model, not from a run.
+struct ScheduleQuality {
+  /// The share of the target's peak arithmetic.
+  double estimated_speed = 0;
+  /// The least memory traffic possible, over the schedule's.
+  double memory_efficiency = 0;
+  /// How evenly it keeps the threads busy.
+  double parallelism = 0;
+  double overall = 0;
+};
+
+/// How a kernel runs: transforms, in the order in which they are applied.
+class ScheduleConfig {
+ public:
+  struct Entry {
+    /// Or the stage, for a transform of a stage.
+    std::string loop;
+    ScheduleParam param;
+
+    bool operator==(const Entry&) const = default;
+  };
+
+  /// Throws Error if the parameter lacks a factor or a name that its transform needs.
+  ScheduleConfig& add_transform(std::string loop, ScheduleParam param);
+  ScheduleConfig& add_compute_at(std::string stage, const std::string& loop);
+  ScheduleConfig& append(const ScheduleConfig& more);
+  const std::vector<Entry>& transforms() const { return entries_; }
+
+  /// A line for each transform.
+  std::string text() const;
+  std::string to_json() const;
+  static ScheduleConfig from_json(std::string_view json);
+
+  /// All zero if the schedule is illegal. 0 threads stands for every core.
+  ScheduleQuality evaluate_quality(const Kernel& kernel, const Target& target = {},
+                                   int threads = 0) const;
+
+  bool operator==(const ScheduleConfig&) const = default;
+
+ private:
+  std::vector<Entry> entries_;
+};
+
+/// By the keys of their kernels.
+using Schedules = std::map<std::string, ScheduleConfig>;
+
+}  // namespace minitvm::autoschedule

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <minitvm/kernel.h>
+
+#include "kernel/kernel.h"
+
+namespace minitvm::autoschedule {
+
+struct Kernel::State {
+  std::string name;
+  kernel::Kernel kernel;
+  /// The elements of each Constant parameter, by its name.
+  NamedTensors constants;
+  std::vector<std::string> sources;
+};
+
+}  // namespace minitvm::autoschedule
