@@ -92,12 +92,16 @@ struct SearchLimits {
   std::function<void(const Trial&)> on_trial;
   /// Gets the algorithm's progress, a line at a time.
   std::function<void(const std::string&)> log;
+  /// Seconds from any origin, if not those of the wall clock.
+  std::function<double()> clock;
 };
 
 struct SearchStats {
   std::string algorithm;
   int64_t trials = 0;
   int64_t valid_trials = 0;
+  /// Deliberate further timings of known points. They are not trials.
+  int64_t retimings = 0;
   /// Empty if no candidate was valid.
   std::optional<Trial> best;
   /// This search's trials, in order.
