@@ -1,1 +1,2 @@
-minitvm_folder()
+find_package(nlohmann_json REQUIRED)
+minitvm_folder(nlohmann_json::nlohmann_json)
