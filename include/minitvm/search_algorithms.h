@@ -59,9 +59,9 @@ class SearchSession {
   /// A point that is known, or stands for the same candidate as a known one, costs no trial.
   double measure(const Point& point);
   std::vector<double> measure_batch(const std::vector<Point>& points);
-  /// Times known, valid points again, side by side. That takes time but no trials. Gives nothing if
-  /// the time is up. From then on a point's time is the median of its timings.
-  std::optional<std::vector<double>> retime(const std::vector<Point>& points);
+  /// Times known points again, side by side, which takes time but no trials. Gives the new times of
+  /// as many of the first points as there is time for. A point's time is the median of its timings.
+  std::vector<double> retime(const std::vector<Point>& points);
 
   /// What is known of a point, without measuring.
   std::optional<Measurement> find(const Point& point);
@@ -77,7 +77,7 @@ class SearchSession {
   int64_t trials() const;
   /// How many more the limits are expected to allow, at the pace so far.
   int64_t trials_left() const;
-  /// Is done that much early, to leave room for an ending. The next call releases it.
+  /// Leaves room for an ending, up to a quarter of each limit, until the next call.
   void reserve(int64_t trials, int64_t retimings);
 
   SearchRandom& random();
@@ -95,7 +95,8 @@ class SearchSession {
 /// To plug in an algorithm of your own, override `run`.
 class SearchAlgorithm {
  public:
-  explicit SearchAlgorithm(std::string name, uint64_t seed = 42);
+  /// A `max_trials` above 0 holds for every search, besides its own limits.
+  explicit SearchAlgorithm(std::string name, uint64_t seed = 42, int64_t max_trials = 0);
   virtual ~SearchAlgorithm() = default;
 
   /// Each search starts afresh, from the same seed.
@@ -111,6 +112,7 @@ class SearchAlgorithm {
  private:
   std::string name_;
   uint64_t seed_;
+  int64_t max_trials_;
   SearchStats stats_;
 };
 
@@ -129,7 +131,6 @@ class RandomSearch : public SearchAlgorithm {
 
  private:
   void run(SearchSession& session) override;
-  RandomSearchOptions options_;
 };
 
 struct GridSearchOptions {
@@ -143,7 +144,6 @@ class GridSearch : public SearchAlgorithm {
 
  private:
   void run(SearchSession& session) override;
-  GridSearchOptions options_;
 };
 
 struct AnnealingOptions {
