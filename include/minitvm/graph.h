@@ -37,15 +37,19 @@ class Graph {
   /// MiniTVM's text form, weights included.
   std::string text() const;
 
-  /// Writes ONNX if the name ends in .onnx, and else the text form.
+  /// Writes ONNX if the name ends in .onnx, and else the text form. A graph that was read from
+  /// ONNX, or trained from one that was, keeps the original's nodes and names.
   void save(const std::filesystem::path& path) const;
 
   /// For MiniTVM's own use.
-  explicit Graph(ir::Module module);
+  struct Source;
+  explicit Graph(ir::Module module, std::shared_ptr<const Source> source = nullptr);
   const ir::Module& module() const { return *module_; }
+  const std::shared_ptr<const Source>& source() const { return source_; }
 
  private:
   std::shared_ptr<const ir::Module> module_;
+  std::shared_ptr<const Source> source_;
 };
 
 /// Reads an ONNX model or MiniTVM's text form, told apart by content.

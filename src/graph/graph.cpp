@@ -14,7 +14,8 @@ TensorInfo info_of(const std::string& name, const ir::Type& type) {
 
 }  // namespace
 
-Graph::Graph(ir::Module module) : module_(std::make_shared<const ir::Module>(std::move(module))) {}
+Graph::Graph(ir::Module module, std::shared_ptr<const Source> source)
+    : module_(std::make_shared<const ir::Module>(std::move(module))), source_(std::move(source)) {}
 
 std::vector<TensorInfo> Graph::inputs() const {
   std::vector<TensorInfo> infos;

@@ -12,6 +12,8 @@ namespace minitvm::ir {
 inline constexpr std::string_view kBarrier = "barrier";
 inline constexpr std::string_view kStopGradient = "stop_gradient";
 inline constexpr std::string_view kCheckpoint = "checkpoint";
+/// (x, ratio) gives x and a mask of the elements that are kept, which outside training is all.
+inline constexpr std::string_view kDropout = "dropout";
 /// Its settings "forward" and "backward" name functions.
 inline constexpr std::string_view kCustomVjp = "custom_vjp";
 

@@ -5,6 +5,7 @@
 #include "io/file.h"
 #include "onnx/export.h"
 #include "onnx/import.h"
+#include "onnx/source.h"
 #include "workflow/file_kind.h"
 
 namespace minitvm {
@@ -15,7 +16,9 @@ Graph parse_model(std::span<const std::byte> bytes,
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (ir::looks_like_text_form(text)) return Graph(ir::parse(text));
   if (const auto reason = workflow::why_not_a_model(text)) fail("{}", *reason);
-  return Graph(onnx::import_model(bytes, folder));
+  ir::Module module = onnx::import_model(bytes, folder);
+  auto source = std::make_shared<Graph::Source>(onnx::source_for(module, text, folder));
+  return Graph(std::move(module), std::move(source));
 }
 
 }  // namespace
@@ -35,10 +38,12 @@ Graph load(std::span<const std::byte> bytes) {
 }
 
 void Graph::save(const std::filesystem::path& path) const {
-  if (io::has_extension(path, ".onnx")) {
-    onnx::export_model(module(), path);
-  } else {
+  if (!io::has_extension(path, ".onnx")) {
     io::write_atomically(path, text());
+  } else if (source_) {
+    onnx::save_source(*source_, module(), path);
+  } else {
+    onnx::export_model(module(), path);
   }
 }
 

@@ -23,7 +23,8 @@ TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-12}
 
 
 def exported(graph: mt.Graph) -> Path:
-    graph.save("exported.onnx")
+    # By way of text, as a graph that came from ONNX would be saved as it was read.
+    mt.load(graph.text().encode()).save("exported.onnx")
     onnx.checker.check_model("exported.onnx", full_check=True)
     return Path("exported.onnx")
 

@@ -64,17 +64,22 @@ std::map<std::string, std::string> DataFile::add(std::string_view elements) {
           {"length", std::to_string(elements.size())}};
 }
 
-Bytes tensor(const std::string& name, const Tensor& value, DataFile* data) {
+Bytes elements(const Tensor& value, DataFile* data) {
   // Shape inference reads small tensors, and cannot if they are external.
   constexpr int64_t kLeastExternalBytes = 1024;
-  const std::string_view elements(static_cast<const char*>(value.data()), value.bytes());
+  const std::string_view bytes(static_cast<const char*>(value.data()), value.bytes());
   Message out;
-  out.add(1, value.shape()).add(2, static_cast<int64_t>(value.dtype())).add(8, name);
-  if (data == nullptr || value.bytes() < kLeastExternalBytes) return out.add(9, elements).take();
-  for (const auto& [key, text] : data->add(elements)) {
+  if (data == nullptr || value.bytes() < kLeastExternalBytes) return out.add(9, bytes).take();
+  for (const auto& [key, text] : data->add(bytes)) {
     out.add(13, Message().add(1, key).add(2, text).take());
   }
   return out.add(14, 1).take();
+}
+
+Bytes tensor(const std::string& name, const Tensor& value, DataFile* data) {
+  Message out;
+  out.add(1, value.shape()).add(2, static_cast<int64_t>(value.dtype())).add(8, name);
+  return out.take() + elements(value, data);
 }
 
 Bytes value_info(const std::string& name, DataType dtype, const Dims& shape,

@@ -49,7 +49,8 @@ struct Graph {
   std::vector<Bytes> outputs;
 };
 
-/// `data` is null to keep the elements in the message.
+/// The fields of a tensor that give its elements. `data` is null to keep them in the message.
+Bytes elements(const Tensor& value, DataFile* data);
 Bytes tensor(const std::string& name, const Tensor& value, DataFile* data);
 /// Extents that are not constant are named only if there is a `namer`.
 Bytes value_info(const std::string& name, DataType dtype, const Dims& shape,

@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "graph/markers.h"
 #include "nn/math.h"
 #include "onnx/ops/table.h"
 #include "onnx/tensor.h"
@@ -71,15 +72,33 @@ Array clamp(const Node& n) {
   return n.has_input(2) ? minimum(raised, n.scalar_input(2)) : raised;
 }
 
+/// The identity, as a composite that the trainer can find.
 Arrays dropout(const Node& n) {
-  const auto is_zero = [&](size_t i) {
-    const auto number = n.has_input(i) ? n.certain_number(i) : std::nullopt;
-    return number && number->to_double() == 0;
+  const auto certain = [&](size_t i) {
+    return n.has_input(i) ? n.certain_number(i) : std::nullopt;
   };
-  if (n.has_input(2) && !is_zero(2) && !is_zero(1)) fail("training mode is not supported");
-  if (!n.wants_output(1)) return {n[0]};
-  const DataType dtype = n.opset() < 10 ? n[0].dtype() : DataType::Bool;
-  return {n[0], nn::full(n.builder(), n[0].shape(), Scalar::from_int(dtype, 1))};
+  const auto is_zero = [&](size_t i) { return certain(i) && certain(i)->to_double() == 0; };
+  const bool is_random = n.has_input(2) && !is_zero(2) && !is_zero(1);
+  if (is_random && (!certain(2) || (n.has_input(1) && !certain(1)))) {
+    fail("training mode is not supported");
+  }
+  ir::Builder& builder = n.builder();
+  const Array ratio =
+      n.has_input(1)
+          ? n.scalar_input(1)
+          : nn::scalar(builder, Scalar::from_double(DataType::Float32, n.number("ratio", 0.5)));
+  const ir::Values results = builder.composite(
+      {std::string(ir::kDropout)}, {n[0].value(), ratio.value()}, [&](const ir::Values& params) {
+        if (is_random) {
+          // Read, so that it fails in compiling and not here: such a model can still be trained.
+          const Dim mode = builder.read(nn::scalar(builder, Dim(1)).value());
+          builder.require({at_most(mode, 0), "training mode is not supported outside training"});
+        }
+        const Array mask = nn::full(builder, n[0].shape(), Scalar::from_int(DataType::Bool, 1));
+        return ir::Values{params[0], mask.value()};
+      });
+  const DataType mask_type = n.opset() < 10 ? n[0].dtype() : DataType::Bool;
+  return {{builder, results[0]}, nn::cast({builder, results[1]}, mask_type)};
 }
 
 }  // namespace

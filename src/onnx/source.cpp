@@ -1,0 +1,126 @@
+// Messages are edited as bytes, so that fields which MiniTVM does not know survive. The field
+// numbers are those of onnx.proto.
+
+#include "onnx/source.h"
+
+#include <array>
+#include <functional>
+#include <map>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+
+#include "base/error.h"
+#include "onnx/export/encode.h"
+#include "onnx/tensor.h"
+
+namespace minitvm::onnx {
+namespace {
+
+constexpr uint32_t kGraphOfModel = 7;
+constexpr uint32_t kNodeOfGraph = 1;
+constexpr uint32_t kInitializerOfGraph = 5;
+constexpr uint32_t kAttributeOfNode = 5;
+constexpr uint32_t kTensorOfAttribute = 5;
+constexpr uint32_t kGraphOfAttribute = 6;
+/// The fields of a tensor that hold its elements, or say where they are.
+constexpr std::array<uint32_t, 8> kElementFields{4, 5, 7, 9, 10, 11, 13, 14};
+
+using Edit = std::function<std::string(std::string_view message)>;
+using Weights = std::map<std::string_view, Tensor>;
+
+/// The message with the submessages of some fields edited, and without the `dropped` fields.
+std::string edited(std::string_view message, const std::map<uint32_t, Edit>& edits,
+                   std::span<const uint32_t> dropped = {}) {
+  std::string result;
+  protozero::pbf_reader in(message.data(), message.size());
+  for (const char* start = message.data(); in.next(); start = in.data().data()) {
+    const uint32_t field = in.tag();
+    if (edits.contains(field) && in.wire_type() == protozero::pbf_wire_type::length_delimited) {
+      const protozero::data_view inner = in.get_view();
+      const std::string bytes = edits.at(field)({inner.data(), inner.size()});
+      if (result.size() + bytes.size() >= INT32_MAX) fail("the model is over ONNX's limit of 2 GB");
+      protozero::pbf_writer(result).add_bytes(field, bytes);
+    } else {
+      in.skip();
+      if (!contains(dropped, field)) result.append(start, in.data().data());
+    }
+  }
+  return result;
+}
+
+std::string without_elements(std::string_view tensor) { return edited(tensor, {}, kElementFields); }
+
+/// `others` sees the tensors in nodes and in the graphs inside them.
+std::string edited_graph(std::string_view graph, const Edit& initializers, const Edit& others) {
+  const Edit inner = [&](std::string_view bytes) { return edited_graph(bytes, others, others); };
+  const Edit attribute = [&](std::string_view bytes) {
+    return edited(bytes, {{kTensorOfAttribute, others}, {kGraphOfAttribute, inner}});
+  };
+  const Edit node = [&](std::string_view bytes) {
+    return edited(bytes, {{kAttributeOfNode, attribute}});
+  };
+  return edited(graph, {{kNodeOfGraph, node}, {kInitializerOfGraph, initializers}});
+}
+
+std::string edited_model(std::string_view model, const Edit& initializers, const Edit& others) {
+  const Edit graph = [&](std::string_view bytes) {
+    return edited_graph(bytes, initializers, others);
+  };
+  return edited(model, {{kGraphOfModel, graph}});
+}
+
+Weights weights_of(const ir::Module& module) {
+  Weights weights;
+  for (const ir::Input& input : module.inputs) {
+    if (input.weight) weights.emplace(input.name, *input.weight);
+  }
+  return weights;
+}
+
+}  // namespace
+
+Graph::Source source_for(const ir::Module& module, std::string_view model,
+                         const std::optional<std::filesystem::path>& folder) {
+  const Weights weights = weights_of(module);
+  Graph::Source source;
+  const Edit embedded = [&](std::string_view bytes) {
+    const proto::Tensor tensor = proto::parse_tensor(bytes);
+    try {
+      if (tensor.is_external) {
+        return without_elements(bytes) + encode::elements(to_tensor(tensor, folder), nullptr);
+      }
+    } catch (const Error&) {
+      // The import did not need it, so it is no reason to refuse the model.
+      return std::string(bytes);
+    }
+    return std::string(bytes);
+  };
+  const Edit initializer = [&](std::string_view bytes) {
+    const proto::Tensor tensor = proto::parse_tensor(bytes);
+    if (!weights.contains(tensor.name)) return embedded(bytes);
+    if (tensor.is_external) source.external.emplace(tensor.name);
+    return without_elements(bytes);
+  };
+  source.skeleton = edited_model(model, initializer, embedded);
+  return source;
+}
+
+void save_source(const Graph::Source& source, const ir::Module& module,
+                 const std::filesystem::path& path) {
+  const Weights weights = weights_of(module);
+  io::PendingFile file(path);
+  std::optional<encode::DataFile> data;
+  if (!source.external.empty()) data.emplace(path.string() + ".data");
+  const Edit unchanged = [](std::string_view bytes) { return std::string(bytes); };
+  const Edit filled_in = [&](std::string_view bytes) {
+    const std::string name(proto::parse_tensor(bytes).name);
+    if (!weights.contains(name)) return std::string(bytes);
+    encode::DataFile* outside = data && source.external.contains(name) ? &*data : nullptr;
+    return std::string(bytes) + encode::elements(weights.at(name), outside);
+  };
+  file.append(edited_model(source.skeleton, filled_in, unchanged));
+  if (data) data->commit();
+  file.commit();
+}
+
+}  // namespace minitvm::onnx
