@@ -1,1 +1,3 @@
-minitvm_folder(${CMAKE_DL_LIBS})
+find_package(nlohmann_json REQUIRED)
+find_package(SQLite3 REQUIRED)
+minitvm_folder(${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json SQLite::SQLite3)

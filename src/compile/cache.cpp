@@ -20,15 +20,6 @@ fs::path from_environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-fs::path cache_root() {
-  if (fs::path root = from_environment("MINITVM_CACHE"); !root.empty()) return root;
-  if (const fs::path home = from_environment("XDG_CACHE_HOME"); home.is_absolute()) {
-    return home / "minitvm";
-  }
-  if (const fs::path home = from_environment("HOME"); !home.empty()) return home / ".cache/minitvm";
-  fail("there is no folder for compiled code: set MINITVM_CACHE");
-}
-
 /// Removes the least recently used entries, and with them what killed processes left, beyond the
 /// limit. A library that is in use stays readable to those who have it open.
 void trim(const fs::path& folder) {
@@ -48,6 +39,15 @@ void trim(const fs::path& folder) {
 }
 
 }  // namespace
+
+fs::path cache_root() {
+  if (fs::path root = from_environment("MINITVM_CACHE"); !root.empty()) return root;
+  if (const fs::path home = from_environment("XDG_CACHE_HOME"); home.is_absolute()) {
+    return home / "minitvm";
+  }
+  if (const fs::path home = from_environment("HOME"); !home.empty()) return home / ".cache/minitvm";
+  fail("there is no folder for compiled code: set MINITVM_CACHE");
+}
 
 fs::path cache_folder() {
   fs::path folder = cache_root() / "libraries";

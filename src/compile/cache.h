@@ -9,6 +9,9 @@
 
 namespace minitvm {
 
+/// Where compiled code and tuning records are kept. It need not exist.
+std::filesystem::path cache_root();
+
 /// The folder of compiled libraries, made if need be.
 std::filesystem::path cache_folder();
 

@@ -38,6 +38,8 @@ struct TrialRecord {
   double default_seconds = 0;
 };
 
+struct RecordSet;
+
 class Records {
  public:
   /// `given`, or if that is empty, the database in the cache's folder.
@@ -47,7 +49,7 @@ class Records {
   /// damaged, newer or something else.
   explicit Records(const std::filesystem::path& path);
 
-  /// It is on disk when this returns.
+  /// Once this returns, it outlives the process. An exact repeat is kept once.
   void add(const Setting& setting, const TrialRecord& record);
   /// The oldest first.
   std::vector<TrialRecord> trials(const Setting& setting, const std::string& kernel,
@@ -58,14 +60,16 @@ class Records {
                                    const std::vector<int64_t>& extents, size_t limit) const;
 
   /// Changes all or none. A kernel without a schedule goes back to its default.
-  void set_winners(const Setting& setting,
-                   const std::map<std::string, std::optional<autoschedule::ScheduleConfig>>& winners);
+  void set_winners(
+      const Setting& setting,
+      const std::map<std::string, std::optional<autoschedule::ScheduleConfig>>& winners);
   /// Only reads, and finds none if there is no such file.
   static autoschedule::Schedules winners(const std::filesystem::path& path, const Setting& setting);
 
-  std::string to_json() const;
-  /// Adds all or none, and returns how many were new.
-  int64_t add_json(std::string_view json);
+  /// Only reads, like `winners`.
+  static RecordSet everything(const std::filesystem::path& path);
+  /// Adds all or none, and returns how many were new. A kernel that has a winner keeps it.
+  int64_t add_all(const RecordSet& records);
 
  private:
   class Connection;

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+struct sqlite3;
+
+namespace minitvm {
+
+/// A connection to an SQLite file. It waits its turn behind other processes, and throws Error with
+/// the cause alone.
+class Database {
+ public:
+  enum class Access : uint8_t {
+    Write,  // makes the file if there is none
+    Read,
+    Snapshot,  // reads the main file alone, and takes no locks
+  };
+  using Values = std::vector<std::variant<int64_t, double, std::string>>;
+  /// Each column as text.
+  using Row = std::vector<std::string>;
+
+  Database(const std::filesystem::path& path, Access access);
+
+  /// Runs one statement, with a value for each '?'.
+  std::vector<Row> query(const char* sql, const Values& values = {}) const;
+  /// Returns how many rows it changed.
+  int64_t change(const char* sql, const Values& values = {});
+  /// Keeps all that `body` changes, or if it throws, nothing.
+  void transaction(const std::function<void()>& body);
+
+  /// Makes a commit one write to a log. It then survives the end of the process at once, and a
+  /// power cut loses the last few but damages nothing.
+  void use_write_ahead_log();
+
+ private:
+  void check(int status) const;
+
+  std::shared_ptr<sqlite3> handle_;
+};
+
+/// Calls `read` on the database, and changes nothing in its file or its folder.
+void read_database(const std::filesystem::path& path,
+                   const std::function<void(const Database&)>& read);
+
+}  // namespace minitvm

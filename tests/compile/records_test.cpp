@@ -1,0 +1,236 @@
+#include <minitvm/tune.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "compile/database.h"
+#include "compile/records_json.h"
+#include "io/file.h"
+#include "support/errors.h"
+#include "support/temporary_folder.h"
+
+namespace minitvm {
+namespace {
+
+namespace fs = std::filesystem;
+using autoschedule::Measurement;
+using autoschedule::ScheduleConfig;
+using autoschedule::ScheduleParam;
+using autoschedule::Schedules;
+using testing::ElementsAre;
+
+const Setting kHere{"cpu", 2};
+
+ScheduleConfig split_by(int64_t factor) {
+  return ScheduleConfig().add_transform("out:i", ScheduleParam::split(factor));
+}
+
+TrialRecord trial(const std::string& kernel, int64_t factor, double seconds = 1,
+                  int64_t extent = 64) {
+  return {kernel,
+          {7},
+          "product",
+          {extent, 3},
+          split_by(factor),
+          {{"split i", factor}},
+          {.seconds = seconds, .compile_seconds = 0.1},
+          2};
+}
+
+TrialRecord failed_trial(const std::string& kernel) {
+  TrialRecord record = trial(kernel, 99);
+  record.measurement = {.status = Measurement::Status::Crashed, .cause = "signal \"11\""};
+  return record;
+}
+
+std::vector<int64_t> factors(const std::vector<TrialRecord>& records) {
+  std::vector<int64_t> chosen;
+  for (const TrialRecord& record : records) chosen.push_back(record.choices.at("split i"));
+  return chosen;
+}
+
+std::string contents(const fs::path& path) { return std::string(io::MappedFile(path).text()); }
+
+pid_t in_child(const std::function<void()>& body) {
+  const pid_t child = fork();
+  if (child != 0) return child;
+  const std::string error = error_of(body);
+  if (error != "(no error)") std::cerr << error << '\n';
+  _exit(error == "(no error)" ? 0 : 1);
+}
+
+int status_of(pid_t child) {
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+class RecordsTest : public testing::Test {
+ protected:
+  void fill() const {
+    Records records(path);
+    for (int64_t i = 1; i <= 40; ++i) records.add(kHere, trial("a", i, 0.1 / i));
+    records.add(kHere, failed_trial("b"));
+    records.set_winners(kHere, {{"a", split_by(40)}});
+  }
+
+  void expect_refused(const std::string& cause) const {
+    const std::string before = contents(path);
+    EXPECT_ERROR(Records{path}, cause);
+    EXPECT_ERROR(Records{path}, path.string());
+    EXPECT_ERROR(Records::everything(path), cause);
+    EXPECT_EQ(contents(path), before);
+    EXPECT_EQ(folder.entry_count(), 1);
+  }
+
+  const TemporaryFolder folder;
+  const fs::path path = folder / "odd ?#%20 name.db";
+};
+
+TEST_F(RecordsTest, KeepsTrialsByKernelSizesAndSetting) {
+  Records(path).add(kHere, trial("a", 8, 1.0 / 3));
+  Records records(path);
+  records.add(kHere, failed_trial("a"));
+  records.add(kHere, trial("b", 3));
+  records.add({"cpu", 4}, trial("a", 4));
+  records.add({"other", 2}, trial("a", 5));
+
+  const auto found = records.trials(kHere, "a", {7});
+  ASSERT_THAT(factors(found), ElementsAre(8, 99));
+  EXPECT_EQ(found[0].schedule, split_by(8));
+  EXPECT_EQ(found[0].measurement.seconds, 1.0 / 3);
+  EXPECT_EQ(found[0].default_seconds, 2);
+  EXPECT_THAT(found[0].extents, ElementsAre(64, 3));
+  EXPECT_EQ(found[1].measurement.status, Measurement::Status::Crashed);
+  EXPECT_EQ(found[1].measurement.seconds, INFINITY);
+  EXPECT_EQ(found[1].measurement.cause, "signal \"11\"");
+  EXPECT_TRUE(records.trials(kHere, "a", {8}).empty());
+}
+
+TEST_F(RecordsTest, FindsTheBestOfEachSimilarKernelNearestFirst) {
+  Records records(path);
+  records.add(kHere, trial("small", 1, 1, 8));
+  records.add(kHere, trial("large", 2, 1, 200));
+  TrialRecord on_a_slow_day = trial("large", 3, 1.5, 200);
+  on_a_slow_day.default_seconds = 6;
+  records.add(kHere, on_a_slow_day);
+  records.add(kHere, trial("large", 4, 1.2, 200));
+  records.add(kHere, failed_trial("same"));
+  EXPECT_THAT(factors(records.similar(kHere, "product", {64, 3}, 5)), ElementsAre(3, 1));
+  EXPECT_THAT(factors(records.similar(kHere, "product", {16, 3}, 1)), ElementsAre(1));
+  EXPECT_TRUE(records.similar(kHere, "rows", {64, 3}, 5).empty());
+}
+
+TEST_F(RecordsTest, ReplacesAndWithdrawsWinners) {
+  EXPECT_TRUE(Records::winners(path, kHere).empty());
+  EXPECT_EQ(folder.entry_count(), 0);
+  Records records(path);
+  records.set_winners(kHere, {{"a", split_by(2)}, {"b", split_by(3)}, {"c", split_by(4)}});
+  records.set_winners(kHere, {{"a", split_by(5)}, {"b", std::nullopt}});
+  EXPECT_EQ(Records::winners(path, kHere), (Schedules{{"a", split_by(5)}, {"c", split_by(4)}}));
+  EXPECT_TRUE(Records::winners(path, {"cpu", 1}).empty());
+}
+
+TEST_F(RecordsTest, ReadsWinnersInAReadOnlyFolder) {
+  fill();
+  fs::permissions(path, fs::perms(0444));
+  fs::permissions(folder.path(), fs::perms(0555));
+  EXPECT_EQ(Records::winners(path, kHere).at("a"), split_by(40));
+  EXPECT_EQ(folder.entry_count(), 1);
+  fs::permissions(folder.path(), fs::perms::owner_all);
+}
+
+TEST_F(RecordsTest, SurvivesAKill) {
+  const pid_t child = in_child([&] {
+    Records records(path);
+    records.add(kHere, trial("a", 1));
+    records.set_winners(kHere, {{"a", split_by(1)}});
+    raise(SIGKILL);
+  });
+  ASSERT_TRUE(WIFSIGNALED(status_of(child)));
+  EXPECT_EQ(Records::winners(path, kHere).size(), 1);
+  EXPECT_THAT(factors(Records(path).trials(kHere, "a", {7})), ElementsAre(1));
+}
+
+TEST_F(RecordsTest, ProcessesMakeAndShareOneDatabase) {
+  for (int round = 0; round < 5; ++round) {
+    const fs::path shared = folder / std::to_string(round) / "shared.db";
+    std::vector<pid_t> children;
+    for (int child = 0; child < 4; ++child) {
+      children.push_back(in_child([&] {
+        Records::winners(shared, kHere);
+        Records records(shared);
+        for (int i = 1; i <= 10; ++i) records.add(kHere, trial("a", (10 * child) + i));
+      }));
+    }
+    for (const pid_t child : children) EXPECT_EQ(status_of(child), 0);
+    EXPECT_EQ(Records(shared).trials(kHere, "a", {7}).size(), 40);
+  }
+}
+
+TEST_F(RecordsTest, LeavesADamagedFileAlone) {
+  fill();
+  const std::string sound = contents(path);
+  io::write_atomically(path, std::string(sound).replace(sound.size() / 2, 8192, 8192, 'x'));
+  expect_refused("damaged");
+  for (const std::string& ruin : {sound.substr(0, sound.size() / 2), std::string("my notes\n")}) {
+    io::write_atomically(path, ruin);
+    expect_refused("damaged");
+    EXPECT_ERROR(Records::winners(path, kHere), "damaged");
+  }
+}
+
+TEST_F(RecordsTest, LeavesANewerOrForeignDatabaseAlone) {
+  fill();
+  Database(path, Database::Access::Write).change("PRAGMA user_version = 2");
+  expect_refused("version 2, newer");
+  EXPECT_ERROR(Records::winners(path, kHere), "version 2, newer");
+  fs::remove(path);
+  Database(path, Database::Access::Write).change("CREATE TABLE trials (patient)");
+  expect_refused("another program's");
+  EXPECT_ERROR(Records{folder.path()}, "not a file");
+}
+
+TEST_F(RecordsTest, ExportsAndImports) {
+  EXPECT_ERROR(export_records(folder / "a.json", path), "no tuning records");
+  fill();
+  EXPECT_ERROR(export_records(path, path), "it is the database");
+  export_records(folder / "a.json", path);
+  const fs::path copy = folder / "copy.db";
+  EXPECT_EQ(import_records(folder / "a.json", copy), 42);
+  EXPECT_EQ(import_records(folder / "a.json", copy), 0);
+  EXPECT_EQ(import_records(folder / "a.json", path), 0);
+  export_records(folder / "b.json", copy);
+  EXPECT_EQ(contents(folder / "b.json"), contents(folder / "a.json"));
+  EXPECT_EQ(Records(copy).trials(kHere, "b", {7}).at(0).measurement.seconds, INFINITY);
+
+  Records(copy).set_winners(kHere, {{"a", split_by(2)}});
+  import_records(folder / "a.json", copy);
+  EXPECT_EQ(Records::winners(copy, kHere).at("a"), split_by(2));
+}
+
+TEST_F(RecordsTest, BadJsonChangesNothing) {
+  fill();
+  const std::string good = to_json(Records::everything(path));
+  const auto expect_rejected = [&](const std::string& json, const std::string& cause) {
+    io::write_atomically(folder / "bad.json", json);
+    EXPECT_ERROR(import_records(folder / "bad.json", folder / "new.db"), cause);
+    EXPECT_FALSE(fs::exists(folder / "new.db"));
+  };
+  const auto with = [&](const std::string& old_text, const std::string& new_text) {
+    return std::string(good).replace(good.find(old_text), old_text.size(), new_text);
+  };
+  expect_rejected(good.substr(0, good.size() / 2), "not JSON");
+  expect_rejected("[1]", "does not hold");
+  expect_rejected(std::string(100000, '[') + std::string(100000, ']'), "nested too deeply");
+  expect_rejected(with("\"version\":1", "\"version\":2"), "version 2");
+  expect_rejected(with("\"crashed\"", "\"lost\""), "trial 41: 'lost' is no status");
+  expect_rejected(with("\"crashed\"", "\"valid\""), "has no time");
+  expect_rejected(with("\"sizes\":[7]", "\"sizes\":[0.5]"), "trial 1: 'sizes'");
+  expect_rejected(with("\"threads\":2", "\"threads\":\"2\""), "winner 1: 'threads'");
+  expect_rejected(with("\"split\"", "\"shred\""), "shred");
+}
+
+}  // namespace
+}  // namespace minitvm
