@@ -13,6 +13,7 @@
 #include "arrays.h"
 #include "base/containers.h"
 #include "base/error.h"
+#include "precision.h"
 #include "tracing.h"
 #include "workflow/derivative.h"
 #include "workflow/report.h"
@@ -196,11 +197,12 @@ void bind_verify(nb::module_& module) {
   module.def(
       "verify",
       [](const Graph& graph, const CompileOptions& compile_options, nb::handle inputs,
-         std::optional<std::filesystem::path> expect) {
-        const VerifyOptions options{compile_options, to_named_tensors(inputs), std::move(expect)};
+         std::optional<std::filesystem::path> expect, const precision::PrecisionConfig& config) {
+        const VerifyOptions options{compile_options, to_named_tensors(inputs), std::move(expect),
+                                    config};
         return without_gil([&] { return verify(graph, options); });
       },
-      "graph"_a, "options"_a, "inputs"_a, "expect"_a.none());
+      "graph"_a, "options"_a, "inputs"_a, "expect"_a.none(), "precision"_a);
 }
 
 }  // namespace
@@ -213,6 +215,7 @@ NB_MODULE(_core, module) {
   bind_error(module);
   bind_graph(module);
   bind_executable(module);
+  bind_precision(module);
   bind_gradients(module);
   bind_bench(module);
   bind_verify(module);

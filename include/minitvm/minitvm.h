@@ -9,6 +9,7 @@
 #include <minitvm/executable.h>
 #include <minitvm/graph.h>
 #include <minitvm/graph_builder.h>
+#include <minitvm/precision.h>
 #include <minitvm/target.h>
 #include <minitvm/tensor.h>
 #include <minitvm/verify.h>

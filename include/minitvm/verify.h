@@ -1,6 +1,7 @@
 #pragma once
 
 #include <minitvm/executable.h>
+#include <minitvm/precision.h>
 
 #include <filesystem>
 #include <map>
@@ -17,6 +18,9 @@ struct VerifyOptions {
   /// A folder of ONNX's `test_data_set_*` folders, or one of those. Its inputs and outputs take
   /// the place of `inputs` and the reference evaluator.
   std::optional<std::filesystem::path> expect;
+  /// The model is converted to this, and held against what is expected of it as it stands, with a
+  /// tolerance that fits the narrow type.
+  precision::PrecisionConfig precision;
 };
 
 /// One output, held against what was expected.

@@ -6,6 +6,7 @@ executable = mt.compile("model.onnx")
 outputs = executable.run({"input": x})
 """
 
+from minitvm import precision
 from minitvm._api import (
     bench,
     compile,
@@ -260,6 +261,7 @@ __all__ = [
     "ones_like",
     "outer",
     "power",
+    "precision",
     "prod",
     "ravel",
     "relu",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, runtime_checkabl
 
 from minitvm import _core
 from minitvm._core import BenchResult, Error, Executable, Graph, VerifyResult
+from minitvm._precision_config import Precision, native_config
 
 if TYPE_CHECKING:
     from minitvm._core import _Array
@@ -50,14 +51,16 @@ def compile(
     shapes: Shapes | None = None,
     dims: Dims | None = None,
     target: str = "native",
+    precision: Precision = "fp32",
 ) -> Executable:
     """Compiles a graph, or anything that `load` takes.
 
     `threads` is by default every core that the process may use; results do not depend on it.
     `shapes` fixes inputs' shapes and `dims` named sizes. The code takes any value of the rest.
+    `precision` is "fp32", "fp16", "bf16", "auto", "measured" or a `precision.PrecisionConfig`.
     """
     options = _options(threads, shapes, dims, target)
-    return _core.compile(load(model), options)
+    return _core.compile(_converted(model, precision, options), options)
 
 
 def load_library(path: Path, threads: int | None = None) -> Executable:
@@ -75,18 +78,22 @@ def bench(
     shapes: Shapes | None = None,
     dims: Dims | None = None,
     target: str = "native",
+    precision: Precision = "fp32",
 ) -> BenchResult:
     """Times a model for about `seconds`, and with `profile` each of its kernels.
 
     Inputs that are not given are generated. For an `Executable`, which is already compiled,
     `shapes` and `dims` choose their sizes.
     """
+    given = {} if inputs is None else inputs
     if not isinstance(model, Executable):
-        model = compile(model, threads=threads, shapes=shapes, dims=dims, target=target)
+        options = _options(threads, shapes, dims, target)
+        model = _core.compile(_converted(model, precision, options, given), options)
         shapes = dims = None
     elif threads is not None or target != "native":
         raise Error("threads and target cannot change an executable that is already compiled")
-    given = {} if inputs is None else inputs
+    elif precision != "fp32":
+        raise Error("precision cannot change an executable that is already compiled")
     return _core.bench(model, given, _shapes(shapes), _dims(dims), seconds, profile)
 
 
@@ -99,6 +106,7 @@ def verify(
     shapes: Shapes | None = None,
     dims: Dims | None = None,
     target: str = "native",
+    precision: Precision = "fp32",
 ) -> VerifyResult:
     """Checks compiled code against the reference evaluator, on given or generated inputs.
 
@@ -106,7 +114,8 @@ def verify(
     A mismatch does not raise: it makes the result false.
     """
     options = _options(threads, shapes, dims, target)
-    return _core.verify(load(model), options, {} if inputs is None else inputs, expect)
+    given = {} if inputs is None else inputs
+    return _core.verify(load(model), options, given, expect, native_config(precision))
 
 
 def inspect(
@@ -116,10 +125,11 @@ def inspect(
     shapes: Shapes | None = None,
     dims: Dims | None = None,
     target: str = "native",
+    precision: Precision = "fp32",
 ) -> str:
     """The model at one stage on its way to machine code, as text."""
     options = _options(None, shapes, dims, target)
-    return _core.inspect(load(model), stage, options)
+    return _core.inspect(_converted(model, precision, options), stage, options)
 
 
 def gradient(
@@ -132,6 +142,7 @@ def gradient(
     shapes: Shapes | None = None,
     dims: Dims | None = None,
     target: str = "native",
+    precision: Precision = "fp32",
 ) -> Graph:
     """A graph that gives the model's outputs, and then `grad_X` for each X in `wrt`.
 
@@ -146,12 +157,24 @@ def gradient(
     """
     options = _options(None, shapes, dims, target)
     limit = None if memory_limit is None else _count(memory_limit, "memory_limit")
-    return _core.gradient(load(model), _names(wrt, "wrt"), _names(of, "of"), mode, options, limit)
+    config = native_config(precision)
+    config.master_weights = True
+    graph = _core.in_precision(load(model), config, options, {})
+    return _core.gradient(graph, _names(wrt, "wrt"), _names(of, "of"), mode, options, limit)
 
 
 def missing_gradients(model: Model, wrt: Names | None = None, of: Names | None = None) -> list[str]:
     """Every operation that keeps `gradient` from working, with the node that it came from."""
     return _core.missing_gradients(load(model), _names(wrt, "wrt"), _names(of, "of"))
+
+
+def _converted(
+    model: Model,
+    precision: Precision,
+    options: _core.CompileOptions,
+    sample: Mapping[str, _Array] | None = None,
+) -> Graph:
+    return _core.in_precision(load(model), native_config(precision), options, sample or {})
 
 
 def _names(names: Names | None, what: str) -> list[str]:

@@ -69,6 +69,11 @@ void add_inputs(CLI::App& app, Arguments& arguments) {
       ->allow_extra_args(false);
 }
 
+void add_sample(CLI::App& app, Arguments& arguments) {
+  add_inputs(app, arguments);
+  app.get_option("--input")->description("A sample input, for --precision measured");
+}
+
 void add_stage(CLI::App& app, Arguments& arguments) {
   const auto assign = [&arguments](const std::string& name) {
     arguments.stage = workflow::parse_stage(name);
@@ -99,6 +104,8 @@ void add_grad_flags(CLI::App& app, Arguments& arguments) {
 void add_shared_flags(CLI::App& app, Arguments& arguments) {
   add_text(app, "--target", "CPU", arguments.target,
            "native (the default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name");
+  add_text(app, "--precision", "NAME", arguments.precision,
+           "fp32 (the default), fp16, bf16, auto or measured");
   const auto set_threads = [&arguments](const std::string& text) {
     const std::optional<int64_t> count = parse_size(text);
     if (!count || !std::in_range<int>(*count)) fail("--threads takes a count, not '{}'", text);
@@ -138,6 +145,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       add(Command::Compile, "compile", "Write a standalone library and its C header",
           "Example:\n  minitvm compile model.onnx --dim batch=1 -o model.so");
   add_text(compile, "-o,--output", "FILE", arguments.output, "The library")->required();
+  add_sample(compile, arguments);
 
   CLI::App& bench = add(Command::Bench, "bench", "Time a model",
                         std::string(kGeneratedInputs) +
@@ -157,10 +165,12 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& inspect = add(Command::Inspect, "inspect", "Show a model at a stage of compiling",
                           "Example:\n  minitvm inspect model.onnx --stage loops");
   add_stage(inspect, arguments);
+  add_sample(inspect, arguments);
 
   CLI::App& grad = add(Command::Grad, "grad", "Write a model that also computes derivatives",
                        "Example:\n  minitvm grad model.onnx --wrt image fc.weight -o grad.onnx");
   add_grad_flags(grad, arguments);
+  add_sample(grad, arguments);
 
   for (CLI::App* command : {&run, &compile, &bench, &verify, &inspect, &grad}) {
     add_shared_flags(*command, arguments);

@@ -27,6 +27,7 @@ struct Arguments {
   std::optional<int64_t> memory_limit;
 
   std::optional<std::string> target;
+  std::optional<std::string> precision;
   int threads = 0;
   std::map<std::string, Shape> shapes;
   std::map<std::string, int64_t> dims;

@@ -12,6 +12,7 @@
 #include "io/file.h"
 #include "workflow/derivative.h"
 #include "workflow/file_kind.h"
+#include "workflow/precision.h"
 #include "workflow/report.h"
 #include "workflow/stopwatch.h"
 #include "workflow/tensor_file.h"
@@ -45,9 +46,28 @@ Graph load_model(const Arguments& arguments) {
   return timed(arguments, "read the model", [&] { return load(arguments.model); });
 }
 
+precision::PrecisionConfig precision_config(const Arguments& arguments) {
+  return precision::PrecisionConfig::named(arguments.precision.value_or("fp32"));
+}
+
+/// The model in the precision that was asked for.
+Graph load_converted(const Arguments& arguments) {
+  precision::PrecisionConfig config = precision_config(arguments);
+  config.master_weights = arguments.command == Command::Grad;
+  const bool measures = config.policy == precision::PrecisionPolicy::DYNAMIC_MIXED;
+  const bool runs = arguments.command == Command::Run || arguments.command == Command::Bench;
+  if (!measures && !runs && !arguments.inputs.empty()) fail("-i needs --precision measured here");
+  Graph graph = load_model(arguments);
+  if (!arguments.precision) return graph;
+  const auto sample = measures ? read_inputs(arguments.inputs, graph.inputs()) : NamedTensors();
+  return timed(arguments, "converted to " + *arguments.precision, [&] {
+    return workflow::in_precision(graph, config, compile_options(arguments), sample);
+  });
+}
+
 Executable compile_model(const Arguments& arguments) {
   const CompileOptions options = compile_options(arguments);
-  const Graph graph = load_model(arguments);
+  const Graph graph = load_converted(arguments);
   return timed(arguments, "compiled for " + options.target.name(),
                [&] { return compile(graph, options); });
 }
@@ -58,6 +78,7 @@ bool is_library(const Arguments& arguments) {
 
 Executable open_library(const Arguments& arguments) {
   if (arguments.target) fail("--target cannot change a library that is already compiled");
+  if (arguments.precision) fail("--precision cannot change a library that is already compiled");
   return timed(arguments, "loaded the library",
                [&] { return load_library(arguments.model, arguments.threads); });
 }
@@ -134,13 +155,14 @@ Outcome verify_command(const Arguments& arguments) {
   const Graph graph = load_model(arguments);
   const VerifyOptions options{.compile = compile_options(arguments),
                               .inputs = read_inputs(arguments.inputs, graph.inputs()),
-                              .expect = arguments.expect};
+                              .expect = arguments.expect,
+                              .precision = precision_config(arguments)};
   const VerifyResult result = timed(arguments, "verified", [&] { return verify(graph, options); });
   return {arguments.json ? verify_json(result) : workflow::report(result), result.passed};
 }
 
 Outcome inspect_command(const Arguments& arguments) {
-  const Graph graph = load_model(arguments);
+  const Graph graph = load_converted(arguments);
   const std::string text = inspect(graph, arguments.stage, compile_options(arguments));
   return {arguments.json ? inspect_json(graph, text) : text};
 }
@@ -151,7 +173,7 @@ Outcome grad_command(const Arguments& arguments) {
                                           .of = arguments.of,
                                           .memory_limit = arguments.memory_limit,
                                           .compile = compile_options(arguments)};
-  const Graph model = load_model(arguments);
+  const Graph model = load_converted(arguments);
   const Graph graph =
       timed(arguments, "differentiated", [&] { return derivative(model, options); });
   const std::string path = arguments.output.value_or("");

@@ -57,6 +57,7 @@ constexpr std::array kPasses{
     Pass{"flatten_tuples", optimize::flatten_tuples},
     Pass{"choose_layout", optimize::choose_layout},
     Pass{"simplify", optimize::simplify},
+    Pass{"place_widening", optimize::place_widening},
     Pass{"expand_powers", optimize::expand_powers},
     Pass{"fold_constants", fold_constants},
     Pass{"simplify", optimize::simplify},  // branches and sizes that are now known

@@ -90,6 +90,7 @@ class FusionAnalysis {
   };
 
   Facts& facts(Value value) { return facts_[id(value)]; }
+  DataType dtype(Value value) const { return fusion_.function_.type(value).dtype; }
 
   void find_epilogues(const Region& region) {
     constexpr size_t kEnd = SIZE_MAX;
@@ -126,6 +127,12 @@ class FusionAnalysis {
       return Form::Stored;
     }
     if (is_view(node)) return Form::Inlined;
+    // Widening is cheaper than the traffic that it saves. A product that should do its own has been
+    // given the narrow value.
+    if (node.is<Cast>() && !demand.direct && dtype(node.results[0]) == DataType::Float32 &&
+        is_narrow_float(dtype(node.operands[0]))) {
+      return Form::Inlined;
+    }
 
     if (demand.direct || demand.kernel == kSeveral) return Form::Stored;
     const Facts& kernel = facts(demand.kernel);

@@ -27,7 +27,10 @@ class KnownValues {
 
   bool is_worth_storing(const Node& node) const {
     const Value value = node.results[0];
-    return !node.is<Constant, Broadcast, Iota>() &&
+    const bool widens =
+        node.is<Cast>() && size(value) > 1 &&
+        is_widening(function_.type(node.operands[0]).dtype, function_.type(value).dtype);
+    return !node.is<Constant, Broadcast, Iota>() && !widens &&
            size(value) <= std::max(sources_[id(value)], kSmall);
   }
 

@@ -42,6 +42,9 @@ ir::Module simplify(const ir::Module& module);
 /// Spells out powers with a constant exponent, such as squares and square roots.
 ir::Module expand_powers(const ir::Module& module);
 
+/// Moves casts from narrow floats to where they cost least, and removes those that are undone.
+ir::Module place_widening(const ir::Module& module);
+
 /// Removes the nodes and functions that no result or requirement needs.
 ir::Module remove_dead_code(const ir::Module& module);
 

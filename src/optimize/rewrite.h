@@ -15,6 +15,9 @@ const ir::Node* defined_by(const ir::Builder& builder, ir::Value value) {
   return node != nullptr && node->is<Kind>() ? node : nullptr;
 }
 
+/// Whether a cast only gives a narrow float the type that its arithmetic is done in.
+inline bool is_widening(DataType from, DataType to) { return from != to && widened(from) == to; }
+
 /// Null unless the value is a constant.
 const Tensor* constant_of(const ir::Builder& builder, ir::Value value);
 

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "base/error.h"
-#include "workflow/sample_inputs.h"
+#include "compile/sample_inputs.h"
 #include "workflow/stopwatch.h"
 
 namespace minitvm {
@@ -57,15 +57,15 @@ BenchResult bench(const Executable& executable, const BenchOptions& options) {
   if (!std::isfinite(options.seconds) || options.seconds < 0) {
     fail("cannot measure for {} seconds", options.seconds);
   }
-  const NamedTensors inputs = workflow::with_sample_inputs(options.inputs, executable.inputs(),
-                                                           options.shapes, options.dims);
+  const NamedTensors inputs =
+      with_sample_inputs(options.inputs, executable.inputs(), options.shapes, options.dims);
   const workflow::Stopwatch warm_up;
   do {
     executable.run(inputs);
   } while (warm_up.seconds() < kWarmUpShare * options.seconds);
 
   const std::vector<double> times = sorted_times(executable, inputs, options.seconds);
-  BenchResult result{.input_shapes = workflow::shapes_of(inputs),
+  BenchResult result{.input_shapes = shapes_of(inputs),
                      .runs = std::ssize(times),
                      .fastest = times.front(),
                      .lower_quartile = quantile(times, 0.25),

@@ -62,6 +62,12 @@ Tolerance reference_tolerance(const Tensor& expected) {
   return tolerance;
 }
 
+Tolerance mixed_tolerance(const Tensor& expected, DataType narrow) {
+  // Thirty-two roundings, since a deep model's add up, and a softmax multiplies them by its logits.
+  const double share = narrow == DataType::BFloat16 ? 0x1p-3 : 0x1p-6;
+  return {.relative = share, .absolute = std::max(1e-5, share * typical_magnitude(expected))};
+}
+
 Comparison compare(const Tensor& actual, const Tensor& expected, Tolerance tolerance) {
   if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
     return {std::numeric_limits<double>::infinity(),

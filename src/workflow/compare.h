@@ -19,6 +19,9 @@ Tolerance test_data_tolerance(DataType dtype);
 /// typical element, since a sum whose terms cancel keeps the rounding errors of those terms.
 Tolerance reference_tolerance(const Tensor& expected);
 
+/// For a result of a model that was converted to hold values in a narrow type.
+Tolerance mixed_tolerance(const Tensor& expected, DataType narrow);
+
 struct Comparison {
   double largest_error = 0;
   /// Empty if the tensors agree.

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace minitvm::workflow {
+namespace minitvm {
 
 /// `given`, and a generated tensor for each of `inputs` that it lacks, as BenchOptions describes.
 NamedTensors with_sample_inputs(NamedTensors given, const std::vector<TensorInfo>& inputs,
@@ -15,4 +15,4 @@ NamedTensors with_sample_inputs(NamedTensors given, const std::vector<TensorInfo
 
 std::map<std::string, Shape> shapes_of(const NamedTensors& tensors);
 
-}  // namespace minitvm::workflow
+}  // namespace minitvm

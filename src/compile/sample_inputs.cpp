@@ -1,4 +1,4 @@
-#include "workflow/sample_inputs.h"
+#include "compile/sample_inputs.h"
 
 #include <random>
 
@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/scalar.h"
 
-namespace minitvm::workflow {
+namespace minitvm {
 namespace {
 
 constexpr int64_t kDefaultBatch = 1;
@@ -91,4 +91,4 @@ std::map<std::string, Shape> shapes_of(const NamedTensors& tensors) {
   return shapes;
 }
 
-}  // namespace minitvm::workflow
+}  // namespace minitvm

@@ -1,4 +1,4 @@
-#include "workflow/sample_inputs.h"
+#include "compile/sample_inputs.h"
 
 #include <gtest/gtest.h>
 
@@ -7,7 +7,7 @@
 #include "support/compare.h"
 #include "support/errors.h"
 
-namespace minitvm::workflow {
+namespace minitvm {
 namespace {
 
 using Shapes = std::map<std::string, Shape>;
@@ -46,4 +46,4 @@ TEST(SampleInputs, RefuseUnknownNames) {
 }
 
 }  // namespace
-}  // namespace minitvm::workflow
+}  // namespace minitvm

@@ -1,0 +1,126 @@
+#include <minitvm/precision.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "precision/batch_norm.h"
+#include "precision/casts.h"
+#include "precision/measure.h"
+#include "precision/operations.h"
+#include "precision/plan.h"
+
+namespace minitvm::precision {
+namespace {
+
+constexpr DataType kWide = DataType::Float32;
+
+void expect_hint(std::string_view name, DataType type) {
+  if (type != kWide && !is_narrow_float(type)) {
+    fail("the precision of '{}' must be float32, float16 or bfloat16, not {}", name, name_of(type));
+  }
+}
+
+void expect_valid(const PrecisionConfig& config) {
+  if (!is_narrow_float(config.narrow_type)) {
+    fail("the narrow type must be float16 or bfloat16, not {}", name_of(config.narrow_type));
+  }
+  if (!(config.tolerance > 0)) fail("the tolerance must be positive, not {}", config.tolerance);
+  if (!(config.loss_scale > 0) || std::isinf(config.loss_scale)) {
+    fail("the loss scale must be positive and finite, not {}", config.loss_scale);
+  }
+  for (const auto& [name, type] : config.node_hints) expect_hint(name, type);
+  for (const auto& [name, type] : config.operation_hints) expect_hint(name, type);
+}
+
+bool changes_nothing(const PrecisionConfig& config) {
+  return config.policy == PrecisionPolicy::FP32_ONLY && config.node_hints.empty() &&
+         config.operation_hints.empty();
+}
+
+ir::Module prepared(const ir::Module& module, const PrecisionConfig& config) {
+  for (const auto& [name, type] : config.node_hints) expect_node(module, name);
+  if (config.master_weights || config.policy == PrecisionPolicy::FP32_ONLY) return module;
+  // A batch norm that the user has asked something of has to stay.
+  return fold_batch_norms(module, [&](const ir::Node& node) {
+    const std::string operation = operation_of(node);
+    return family_of(operation) == "batchnorm" && !config.node_hints.contains(node.source) &&
+           !operation_hint(config, operation) && listing_of(config, operation) == Listing::Narrow;
+  });
+}
+
+/// A module with the types chosen for it.
+struct Conversion {
+  Conversion(const Graph& graph, const PrecisionConfig& config)
+      : module(prepared(graph.module(), config)),
+        hazards(module, config.narrow_type),
+        plan(make_plan(module, hazards, config)) {
+    if (config.policy == PrecisionPolicy::DYNAMIC_MIXED)
+      plan = measured(module, hazards, plan, config);
+  }
+
+  ir::Module module;
+  Hazards hazards;
+  Plan plan;
+};
+
+}  // namespace
+
+PrecisionConfig PrecisionConfig::named(std::string_view name) {
+  using enum PrecisionPolicy;
+  if (name == "fp32") return {};
+  if (name == "fp16") return {.policy = MIXED_FP16};
+  if (name == "bf16") return {.policy = MIXED_FP16, .narrow_type = DataType::BFloat16};
+  if (name == "auto") return {.policy = AUTO_MIXED};
+  if (name == "measured") return {.policy = DYNAMIC_MIXED};
+  fail("unknown precision '{}': choose from fp32, fp16, bf16, auto and measured", name);
+}
+
+MixedPrecisionConverter::MixedPrecisionConverter(PrecisionConfig config)
+    : config_(std::move(config)) {
+  expect_valid(config_);
+}
+
+void MixedPrecisionConverter::set_node_precision(const std::string& node, DataType type) {
+  expect_hint(node, type);
+  config_.node_hints[node] = type;
+}
+
+void MixedPrecisionConverter::set_operation_precision(const std::string& operation, DataType type) {
+  expect_hint(operation, type);
+  std::erase_if(config_.operation_hints,
+                [&](const auto& hint) { return canonical(hint.first) == canonical(operation); });
+  config_.operation_hints[operation] = type;
+}
+
+bool MixedPrecisionConverter::is_fp16_safe(std::string_view operation) const {
+  return listing_of(config_, operation) == Listing::Narrow;
+}
+
+DataType MixedPrecisionConverter::get_recommended_precision(std::string_view operation) const {
+  const bool is_narrow = config_.policy != PrecisionPolicy::FP32_ONLY && is_fp16_safe(operation);
+  return operation_hint(config_, operation).value_or(is_narrow ? config_.narrow_type : kWide);
+}
+
+DataType MixedPrecisionConverter::get_recommended_precision(const Graph& graph,
+                                                            std::string_view node) const {
+  expect_node(graph.module(), node);
+  for (const NodePrecision& each : explain(graph)) {
+    if (each.node == node && each.weights != kWide) return each.weights;
+  }
+  return kWide;
+}
+
+std::vector<NodePrecision> MixedPrecisionConverter::explain(const Graph& graph) const {
+  return map_each(Conversion(graph, config_).plan,
+                  [](const NodePrecision& choice) { return choice; });
+}
+
+Graph MixedPrecisionConverter::convert_graph(const Graph& graph) const {
+  if (changes_nothing(config_)) return graph;
+  const Conversion conversion(graph, config_);
+  return Graph(
+      apply_plan(conversion.module, conversion.hazards, conversion.plan, config_.master_weights));
+}
+
+}  // namespace minitvm::precision
