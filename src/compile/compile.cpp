@@ -69,7 +69,7 @@ std::string inspect(const Graph& graph, Stage stage, const CompileOptions& optio
     case Stage::Graph:
       return ir::print(fixes_sizes ? bound() : graph.module(), ir::Elements::Digest);
     case Stage::Optimized: return ir::print(optimized(bound()), ir::Elements::Digest);
-    case Stage::Kernels: return lowered().kernel_listing;
+    case Stage::Kernels: return lower::list_kernels(lowered());
     case Stage::Loops: return host::print(lowered().program);
     case Stage::Llvm: return codegen::llvm_text(lowered().program, machine);
     case Stage::Asm: return codegen::assembly_text(lowered().program, machine);

@@ -52,6 +52,16 @@ void transform_exprs(Stage& stage, const std::function<Expr(const Expr&)>& rule)
   for (DataIndex& index : stage.data_indices) index.position = rule(index.position);
 }
 
+void replace_reads(Stage& stage, const Buffer& buffer,
+                   const std::function<Expr(const Dims&)>& element) {
+  transform_exprs(stage, [&](const Expr& expr) {
+    return transform(expr, [&](const Expr& node) {
+      const auto* access = node->as<Access>();
+      return access != nullptr && access->buffer == buffer ? element(access->index) : node;
+    });
+  });
+}
+
 void substitute_in(Stage& stage, const Substitution& values) {
   stage.target.index = substitute(stage.target.index, values);
   transform_exprs(stage, [&](const Expr& expr) { return substitute(expr, values); });

@@ -69,6 +69,8 @@ std::vector<Access> loads_of(const Stage& stage);
 /// Every Dim that the stage evaluates at a point.
 Dims dims_of(const Stage& stage);
 void transform_exprs(Stage& stage, const std::function<Expr(const Expr&)>& rule);
+void replace_reads(Stage& stage, const Buffer& buffer,
+                   const std::function<Expr(const Dims& index)>& element);
 /// In its expressions and its target, but not in its axes.
 void substitute_in(Stage& stage, const Substitution& values);
 

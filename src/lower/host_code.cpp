@@ -198,7 +198,7 @@ class HostCoder {
 
   void launch(const Node& node, Owned& dying) {
     const FusedKernel& fused = *lifetimes_.kernel(node);
-    const ScheduledKernel& scheduled = shared_.kernels.add(fused);
+    const ScheduledKernel& scheduled = shared_.kernels.add(fused, fusion_);
     const Value result = node.results[0];
     Address out;
     if (fused.updated) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "kernel/print.h"
 #include "schedule/apply.h"
 #include "schedule/defaults.h"
@@ -11,32 +12,28 @@ namespace minitvm::lower {
 
 using namespace kernel;
 
-const ScheduledKernel& KernelTable::add(const FusedKernel& fused) {
-  const auto [entry, is_new] = by_text_.try_emplace(print(fused.kernel), kernels_.size());
+std::string key_of(const Kernel& kernel) { return digest(print(kernel)); }
+
+const ScheduledKernel& KernelTable::add(const FusedKernel& fused, const Fusion& fusion) {
+  const auto [entry, is_new] = by_key_.try_emplace(key_of(fused.kernel), kernels_.size());
   if (!is_new) return kernels_[entry->second];
 
   ScheduledKernel& made = kernels_.emplace_back(
-      ScheduledKernel{fmt::format("k{}_{}", entry->second, fused.name), fused.kernel,
-                      schedule::default_schedule(fused.kernel, machine_)});
-  auto applied = schedule::apply(made.kernel, made.schedule);
-  if (const auto* refusal = std::get_if<schedule::Refusal>(&applied)) {
-    internal_error("the default schedule is illegal: " + refusal->reason + "\n" + entry->first);
+      ScheduledKernel{fmt::format("k{}_{}", entry->second, fused.name), fused});
+  for (size_t i = 0; i < fused.inputs.size(); ++i) {
+    const Buffer& param = fused.kernel.params[i];
+    if (param->role != Role::Constant) continue;
+    made.constants[param->name] = fusion.definition(fused.inputs[i])->as<ir::Constant>()->value;
   }
-
-  Buffers prepared;
-  const auto is_known = [&](const Buffer& buffer) {
-    return buffer->role == Role::Constant || contains(prepared, buffer);
-  };
-  for (Nest& nest : std::get<std::vector<Nest>>(applied)) {
+  std::vector<Nest> nests = apply_schedule(made, entry->first);
+  const Buffers prepared = schedule::prepared_buffers(nests);
+  for (Nest& nest : nests) {
     const Buffer& target = nest.params.back();
     nest.name = made.name + (target->role == Role::Local ? "." + nest.name : "");
     const Ints sizes = map_each(nest.sizes, [&](const Symbol& size) {
-      return static_cast<int64_t>(index_of(made.kernel.sizes, size));
+      return static_cast<int64_t>(index_of(fused.kernel.sizes, size));
     });
-    // A nest without inputs, such as a mask, may be large and is cheap to redo.
-    if (target->role == Role::Local && nest.sizes.empty() && nest.params.size() > 1 &&
-        std::all_of(nest.params.begin(), nest.params.end() - 1, is_known)) {
-      prepared.push_back(target);
+    if (contains(prepared, target)) {
       made.nests.push_back({std::move(nest), sizes});
     } else {
       made.nests.push_back({nest, sizes, nests_.size()});
@@ -44,6 +41,24 @@ const ScheduledKernel& KernelTable::add(const FusedKernel& fused) {
     }
   }
   return made;
+}
+
+std::vector<Nest> KernelTable::apply_schedule(ScheduledKernel& made, const std::string& key) const {
+  std::variant<std::vector<Nest>, schedule::Refusal> applied;
+  const auto is_legal = [&](const autoschedule::ScheduleConfig& config) {
+    made.schedule = config;
+    applied = schedule::apply(made.fused.kernel, config);
+    return applied.index() == 0;
+  };
+  const auto reason = [&] { return std::get<schedule::Refusal>(applied).reason; };
+  if (chosen_.demanded.contains(key)) {
+    if (!is_legal(chosen_.demanded.at(key))) fail("cannot schedule {}: {}", made.name, reason());
+  } else if (!(chosen_.recorded.contains(key) && is_legal(chosen_.recorded.at(key))) &&
+             !is_legal(schedule::default_schedule(made.fused.kernel, machine_))) {
+    internal_error("the default schedule is illegal: " + reason() + "\n" +
+                   print(made.fused.kernel));
+  }
+  return std::get<std::vector<Nest>>(std::move(applied));
 }
 
 }  // namespace minitvm::lower

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <minitvm/schedule.h>
+
 #include <deque>
 #include <string>
 #include <unordered_map>
@@ -7,7 +9,6 @@
 
 #include "base/machine.h"
 #include "lower/kernels.h"
-#include "schedule/steps.h"
 
 namespace minitvm::lower {
 
@@ -21,27 +22,45 @@ struct ScheduledNest {
 
 struct ScheduledKernel {
   std::string name;
-  kernel::Kernel kernel;
-  schedule::Schedule schedule;
+  /// As it was first met.
+  FusedKernel fused;
+  /// The elements of its constants there, by their parameters' names.
+  std::map<std::string, Tensor> constants;
+  autoschedule::ScheduleConfig schedule;
   std::vector<ScheduledNest> nests;
+};
+
+/// Equal for kernels that compute the same thing.
+std::string key_of(const kernel::Kernel& kernel);
+
+/// The schedules to use in place of the default ones.
+struct ChosenSchedules {
+  /// By the user. An illegal one is an Error.
+  autoschedule::Schedules demanded;
+  /// By the tuner, perhaps that of another version. An illegal one is passed over.
+  autoschedule::Schedules recorded;
 };
 
 /// The distinct kernels of a program. Equal ones are scheduled and compiled once.
 class KernelTable {
  public:
-  explicit KernelTable(const Machine& machine) : machine_(machine) {}
+  KernelTable(const Machine& machine, const ChosenSchedules& chosen)
+      : machine_(machine), chosen_(chosen) {}
 
   /// The result's parameters and sizes correspond to the given kernel's by position.
-  const ScheduledKernel& add(const FusedKernel& fused);
+  const ScheduledKernel& add(const FusedKernel& fused, const Fusion& fusion);
 
   const std::deque<ScheduledKernel>& kernels() const { return kernels_; }
   /// The nests that run at run time, by index.
   const std::vector<kernel::Nest>& nests() const { return nests_; }
 
  private:
+  std::vector<kernel::Nest> apply_schedule(ScheduledKernel& made, const std::string& key) const;
+
   const Machine& machine_;
+  const ChosenSchedules& chosen_;
   std::deque<ScheduledKernel> kernels_;
-  std::unordered_map<std::string, size_t> by_text_;
+  std::unordered_map<std::string, size_t> by_key_;
   std::vector<kernel::Nest> nests_;
 };
 

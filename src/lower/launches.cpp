@@ -8,7 +8,7 @@ using kernel::Buffer;
 
 void emit_launches(Frame& frame, const FusedKernel& fused, const ScheduledKernel& scheduled,
                    const host::Address& output, size_t site) {
-  const kernel::Kernel& shared = scheduled.kernel;
+  const kernel::Kernel& shared = scheduled.fused.kernel;
   Substitution sizes;
   for (size_t i = 0; i < shared.sizes.size(); ++i)
     sizes.emplace(shared.sizes[i], fused.kernel.sizes[i]);

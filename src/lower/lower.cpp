@@ -2,6 +2,8 @@
 
 #include <minitvm/graph.h>
 
+#include <sstream>
+
 #include "kernel/print.h"
 #include "lower/host_code.h"
 
@@ -16,7 +18,7 @@ TensorInfo describe(const std::string& name, const ir::Type& type) {
 
 }  // namespace
 
-Lowered lower(const ir::Module& module, const Machine& machine) {
+Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSchedules& chosen) {
   Lowered lowered;
   host::Program& program = lowered.program;
   const ir::Signature& signature = module.entry().signature;
@@ -27,19 +29,24 @@ Lowered lower(const ir::Module& module, const Machine& machine) {
     program.outputs.push_back(describe(module.outputs[i], signature.results[i]));
   }
 
-  KernelTable kernels(machine);
+  KernelTable kernels(machine, chosen);
   for (const ir::Function& function : module.functions) {
     add_host_function({module, kernels, lowered.weights, program}, function);
   }
   program.nests = kernels.nests();
+  lowered.kernels = kernels.kernels();
+  return lowered;
+}
 
-  for (const ScheduledKernel& one : kernels.kernels()) {
-    std::string& text = lowered.kernel_listing;
-    text += "kernel " + one.name + ":\n" + kernel::print(one.kernel) + "  schedule:\n";
-    for (const schedule::Step& step : one.schedule) text += "    " + to_string(step) + "\n";
+std::string list_kernels(const Lowered& lowered) {
+  std::string text;
+  for (const ScheduledKernel& one : lowered.kernels) {
+    text += "kernel " + one.name + ":\n" + kernel::print(one.fused.kernel) + "  schedule:\n";
+    std::istringstream lines(one.schedule.text());
+    for (std::string line; std::getline(lines, line);) text += "    " + line + "\n";
     text += "\n";
   }
-  return lowered;
+  return text;
 }
 
 }  // namespace minitvm::lower

@@ -5,6 +5,7 @@
 #include "base/machine.h"
 #include "graph/ir.h"
 #include "kernel/program.h"
+#include "lower/kernel_table.h"
 #include "lower/weights.h"
 
 namespace minitvm::lower {
@@ -12,11 +13,13 @@ namespace minitvm::lower {
 struct Lowered {
   host::Program program;
   WeightPlan weights;
-  /// Each distinct kernel with its schedule, for people.
-  std::string kernel_listing;
+  std::deque<ScheduledKernel> kernels;
 };
 
 /// Turns a module with no weights, composites or tuples left into a program.
-Lowered lower(const ir::Module& module, const Machine& machine);
+Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSchedules& chosen = {});
+
+/// Each distinct kernel with its schedule, for people.
+std::string list_kernels(const Lowered& lowered);
 
 }  // namespace minitvm::lower

@@ -177,10 +177,11 @@ class Assembler {
 
 }  // namespace
 
-std::variant<std::vector<Nest>, Refusal> apply(const Kernel& kernel, const Schedule& schedule) {
+std::variant<std::vector<Nest>, Refusal> apply(const Kernel& kernel,
+                                               const autoschedule::ScheduleConfig& config) {
   try {
     Plan plan(kernel);
-    for (const Step& step : schedule) plan.apply(step);
+    plan.apply(config);
     Assembler assembler;
     for (auto stage = plan.stages().rbegin(); stage != plan.stages().rend(); ++stage) {
       if (stage->place) {
@@ -189,13 +190,28 @@ std::variant<std::vector<Nest>, Refusal> apply(const Kernel& kernel, const Sched
         assembler.place_at_root(*stage);
       }
     }
-    for (const Step& step : schedule) {
+    for (const Step& step : plan.steps()) {
       if (const auto* prefetch = std::get_if<Prefetch>(&step)) assembler.prefetch(*prefetch);
     }
     return assembler.finish();
   } catch (const Illegal& illegal) {
     return Refusal{illegal.what()};
   }
+}
+
+Buffers prepared_buffers(const std::vector<Nest>& nests) {
+  Buffers prepared;
+  const auto is_known = [&](const Buffer& buffer) {
+    return buffer->role == Role::Constant || contains(prepared, buffer);
+  };
+  for (const Nest& nest : nests) {
+    // A nest without inputs, such as a mask, may be large and is cheap to redo.
+    if (nest.params.back()->role == Role::Local && nest.sizes.empty() && nest.params.size() > 1 &&
+        std::all_of(nest.params.begin(), nest.params.end() - 1, is_known)) {
+      prepared.push_back(nest.params.back());
+    }
+  }
+  return prepared;
 }
 
 }  // namespace minitvm::schedule

@@ -16,6 +16,9 @@ struct Refusal {
 /// parameters pass from one to the next. An illegal schedule is routine in a search, so it gives a
 /// reason rather than an error.
 std::variant<std::vector<kernel::Nest>, Refusal> apply(const kernel::Kernel& kernel,
-                                                       const Schedule& schedule);
+                                                       const autoschedule::ScheduleConfig& config);
+
+/// The buffers that these nests can fill at compile time, from constants.
+kernel::Buffers prepared_buffers(const std::vector<kernel::Nest>& nests);
 
 }  // namespace minitvm::schedule

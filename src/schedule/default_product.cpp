@@ -51,10 +51,15 @@ class ProductScheduler {
     const auto depth_dims = [&] { return packs_ ? Dims{position(1 - wide_)} : dims_of(stage_); };
     fuse_contiguous(draft_, sum_, 0, AxisKind::Reduce, depth_dims);
     const int64_t depth = typical(product(extents_of(reduced())));
-    if (source_->role != Role::Constant && depth > kSlab * (is_transposed_ ? 1 : 4)) {
+    const bool is_long = !is_constant_ && depth > kSlab * (is_transposed_ ? 1 : 4);
+    if (depth > kSlab / 2 && draft_.flag(sum_, "slabs", is_long)) {
       in_slabs();
     } else {
       in_one_pass(depth);
+    }
+    // Else the library would hold it twice, as it is and packed.
+    if (packs_ && is_constant_ && source_->role == Role::Local && !stage_of_source().combiner) {
+      draft_.plan.apply(ComputeInline{source_->name});
     }
   }
 
@@ -67,7 +72,8 @@ class ProductScheduler {
 
   Dim position(int64_t load) const { return loads_of(stage_)[load].position(); }
   Axes reduced() const { return axes_of_kind(stage_.axes, AxisKind::Reduce); }
-  bool packs_per_task() const { return packs_ && source_->role != Role::Constant; }
+  bool packs_per_task() const { return packs_ && !is_constant_; }
+  const Stage& stage_of_source() const { return draft_.stage(source_->name); }
   int64_t width() const { return tile_.vectors * lanes_; }
   int64_t panel_bytes(int64_t depth) const { return depth * width() * size_of(source_->dtype); }
 
@@ -106,9 +112,17 @@ class ProductScheduler {
     const int64_t rows = row_ ? typical(row_->extent()) : 1;
     const int64_t vectors = ceil_div(typical(column_.extent()), lanes_);
     tile_ = choose_tile(rows, vectors, draft_.machine.vector_registers);
+    const int64_t most_rows = draft_.machine.vector_registers / 2 - 2;
+    const auto up_to = [](int64_t most, const Dim& extent) {
+      return sequence(1, std::clamp<int64_t>(extent.range().high, 1, most) + 1);
+    };
+    tile_ = {draft_.number(sum_, "rows", tile_.rows,
+                           up_to(std::max<int64_t>(most_rows, 8), row_ ? row_->extent() : 1)),
+             draft_.number(sum_, "vectors", tile_.vectors,
+                           up_to(tile_.rows == 1 ? 8 : 4, ceildiv(column_.extent(), lanes_)))};
     tiles_ = {ceil_div(rows, tile_.rows), ceil_div(vectors, tile_.vectors)};
-    packs_ = source_->role == Role::Constant || tiles_.down > kFewTiles ||
-             stride_of(position(wide_), column_.symbol) != Dim(1);
+    packs_ = is_constant_ || stride_of(position(wide_), column_.symbol) != Dim(1) ||
+             draft_.flag(sum_, "pack", tiles_.down > kFewTiles);
   }
 
   /// Counts of tiles.
@@ -128,6 +142,18 @@ class ProductScheduler {
     // Rows of unknown number may turn out to be many.
     const bool is_open = row_ && !row_->extent().as_constant() && packs_per_task();
     return {is_open ? least_down : down, even_part(tiles_.across, std::min(most.across, across))};
+  }
+
+  Grid decide_block(const Name& kind, Grid usual) {
+    constexpr int64_t kMostTiles = 256;
+    const auto side = [&](const Name& what, const Dim& extent, int64_t tiles, int64_t length) {
+      if (!extent.as_constant())
+        return draft_.number(sum_, kind + what, length, ladder(kMostTiles));
+      const Ints options = ladder(std::min(tiles, kMostTiles));
+      return even_part(tiles, draft_.number(sum_, kind + what, length, options));
+    };
+    return {side(".down", row_ ? row_->extent() : 1, tiles_.down, usual.down),
+            side(".across", column_.extent(), tiles_.across, usual.across)};
   }
 
   /// The loops of a stage in tiles, from the outside in.
@@ -151,33 +177,62 @@ class ProductScheduler {
     return made;
   }
 
-  /// Gives the loops over blocks, columns first, and the loops over the tiles of one.
-  std::pair<Names, Names> schedule_root(Grid block) {
+  /// The loops over blocks, and those over the tiles of one, each with any rows first.
+  struct Blocks {
+    Names blocks;
+    Names tiles;
+    /// The innermost of the loops over blocks.
+    Name task;
+  };
+
+  Names in_tile_order(Names tiles) const {
+    if (goes_down_) std::ranges::reverse(tiles);
+    return tiles;
+  }
+
+  Blocks schedule_root(Grid block) {
+    const bool is_grid = tiles_.down > 1 && tiles_.across > 1;
+    goes_down_ = is_grid && draft_.flag(sum_, "tiles go down", false);
     const Tiling tiling = split_into_tiles(root_);
     draft_.plan.apply(Split{root_, tiling.tiles.back(), block.across});
     if (row_) draft_.plan.apply(Split{root_, tiling.tiles[0], block.down});
-    Names blocks = map_each(tiling.tiles, outer);
-    std::ranges::reverse(blocks);
-    const Names tasks = joined(names_of(batch_), blocks);
+    Names order = map_each(tiling.tiles, outer);
+    if (!is_grid || draft_.flag(sum_, "blocks go down", true)) std::ranges::reverse(order);
+    const Names tasks = joined(names_of(batch_), order);
     const Names tiles = map_each(tiling.tiles, inner);
-    draft_.plan.apply(Reorder{root_, joined(joined(tasks, tiles), tiling.inside)});
-    draft_.annotate(root_, tasks, LoopMode::Parallel);
-    return {blocks, tiles};
+    draft_.plan.apply(Reorder{root_, joined(joined(tasks, in_tile_order(tiles)), tiling.inside)});
+    if (!draft_.plan[root_].place) draft_.annotate(root_, tasks, LoopMode::Parallel);
+    return {map_each(tiling.tiles, outer), tiles, tasks.back()};
+  }
+
+  int64_t decide_unroll() {
+    const auto extent = reduced().empty() ? std::nullopt : reduced().back().extent().as_constant();
+    Ints options{1, 2, 3, kUnroll, 8};
+    std::erase_if(options, [&](int64_t factor) { return extent.value_or(1) % factor != 0; });
+    return draft_.number(sum_, "unroll", contains(options, kUnroll) ? kUnroll : 1, options);
   }
 
   /// Puts the reduction loops `slabs` around the tiles and `steps` inside them.
-  Names schedule_sum(const Names& slabs, Names steps) {
+  Names schedule_sum(const Names& slabs, Names steps, int64_t unroll) {
     const Tiling tiling = split_into_tiles(sum_);
-    const auto extent = steps.empty() ? std::nullopt : reduced().back().extent().as_constant();
-    if (extent.value_or(1) % kUnroll == 0) {
+    if (unroll > 1 && !steps.empty()) {
       const Name last = std::exchange(steps.back(), outer(steps.back()));
-      draft_.plan.apply(Split{sum_, last, kUnroll});
+      draft_.plan.apply(Split{sum_, last, unroll});
       draft_.annotate(sum_, {inner(last)}, LoopMode::Unrolled);
       steps.push_back(inner(last));
     }
-    const Names around = joined(joined(names_of(batch_), slabs), tiling.tiles);
+    const Names around = joined(joined(names_of(batch_), slabs), in_tile_order(tiling.tiles));
     draft_.plan.apply(Reorder{sum_, joined(joined(around, steps), tiling.inside)});
     return tiling.tiles;
+  }
+
+  /// Packs the factors that need it, and says whether the tall one does.
+  bool pack(const Name& kind, bool usually_rows) {
+    const bool packs_rows = row_ && !reduced().empty() && tiles_.across > 1 &&
+                            draft_.flag(sum_, kind + ".pack rows", usually_rows);
+    if (packs_) draft_.plan.apply(Pack{sum_, wide_, column_.name(), width()});
+    if (packs_rows) draft_.plan.apply(Pack{sum_, 1 - wide_, row_->name(), tile_.rows});
+    return packs_rows;
   }
 
   void pack_inside(int64_t load, const Name& stage, const Name& loop) {
@@ -193,19 +248,35 @@ class ProductScheduler {
     // Constants arrive from main memory, so the cache holds the next block beside this one.
     const int64_t room = draft_.machine.l2_bytes / (packs_per_task() ? 2 : 4);
     const int64_t across = std::clamp<int64_t>(room / panel_bytes(depth), 1, tiles_.across);
-    const Grid block =
+    const Grid block = decide_block(
+        "block",
         packs_per_task()
             ? choose_block({INT64_MAX, across}, kTilesPerPack, kTasks)
-            : choose_block({kTaskBytes / (across * panel_bytes(depth)), across}, 1, kTasks);
-    const auto [blocks, tiles] = schedule_root(block);
-    if (packs_) draft_.plan.apply(Pack{sum_, wide_, column_.name(), width()});
-    draft_.plan.apply(ComputeAt{sum_, root_, tiles.back()});
-    schedule_sum({}, names_of(reduced()));
-    if (packs_per_task()) {
-      pack_inside(wide_, root_, blocks.back());
-    } else if (packs_ && tiles_.across > block.across && !reduced().empty()) {
-      draft_.plan.apply(Prefetch{root_, blocks[0], packed(sum_, wide_)});
+            : choose_block({kTaskBytes / (across * panel_bytes(depth)), across}, 1, kTasks));
+    const auto [blocks, tiles, task] = schedule_root(block);
+    const bool packs_rows = pack("block", false);
+    draft_.plan.apply(ComputeAt{sum_, root_, in_tile_order(tiles).back()});
+    schedule_sum({}, names_of(reduced()), decide_unroll());
+    if (packs_rows) pack_inside(1 - wide_, root_, goes_down_ ? task : tiles[0]);
+    if (packs_per_task()) pack_inside(wide_, root_, goes_down_ ? tiles.back() : task);
+    if (packs_ && is_constant_ && !reduced().empty()) {
+      // The next of whatever is used up first: a panel, a block of them, or a whole matrix.
+      const bool is_whole = tiles_.across <= block.across;
+      const Axes batch = wide_batch();
+      const Name loop = goes_down_                   ? tiles.back()
+                        : is_whole && !batch.empty() ? batch.back().name()
+                                                     : blocks.back();
+      if (draft_.flag(sum_, "prefetch", !is_whole || !batch.empty())) {
+        draft_.plan.apply(Prefetch{root_, loop, packed(sum_, wide_)});
+      }
     }
+  }
+
+  /// The batch axes along which the wide factor changes.
+  Axes wide_batch() const {
+    Axes axes = batch_;
+    std::erase_if(axes, [&](const Axis& axis) { return !mentions(position(wide_), axis.symbol); });
+    return axes;
   }
 
   /// A task keeps its block's sums in memory, and packs and adds one slab of the reduction at a
@@ -213,29 +284,30 @@ class ProductScheduler {
   void in_slabs() {
     constexpr int64_t kTasks = 8;
     constexpr int64_t kMostDown = 72;
+    const int64_t slab = draft_.number(sum_, "slab", kSlab, {64, 96, 128, 192, 384, 512, 1024});
+    const int64_t unroll = decide_unroll();
     const Axes depth = reduced();
     size_t cut = depth.size() - 1;
     int64_t within = 1;  // of the axes after the cut
-    while (cut > 0 && within * typical(depth[cut].extent()) <= kSlab) {
+    while (cut > 0 && within * typical(depth[cut].extent()) <= slab) {
       within *= typical(depth[cut--].extent());
     }
-    const int64_t length = round_up(even_part(typical(depth[cut].extent()), kSlab / within),
-                                    cut + 1 == depth.size() ? kUnroll : 1);
+    const int64_t length = round_up(even_part(typical(depth[cut].extent()), slab / within),
+                                    cut + 1 == depth.size() ? unroll : 1);
     const int64_t across = draft_.machine.l2_bytes / 2 / panel_bytes(within * length);
     // Tall blocks spread the cost of packing the wide factor, and wide ones that of the tall.
-    const bool packs_rows = row_ && is_transposed_ && tiles_.across > kFewTiles;
-    const Grid block =
-        choose_block({kMostDown, across}, packs_rows ? kMostDown / 4 : kMostDown, kTasks);
-    const Names blocks = schedule_root(block).first;
-    if (packs_) draft_.plan.apply(Pack{sum_, wide_, column_.name(), width()});
-    if (packs_rows) draft_.plan.apply(Pack{sum_, 1 - wide_, row_->name(), tile_.rows});
-    draft_.plan.apply(ComputeAt{sum_, root_, blocks.back()});
+    const bool needs_rows = row_ && is_transposed_ && tiles_.across > kFewTiles;
+    const Grid block = decide_block(
+        "slab", choose_block({kMostDown, across}, needs_rows ? kMostDown / 4 : kMostDown, kTasks));
+    const Name task = schedule_root(block).task;
+    const bool packs_rows = pack("slab", needs_rows);
+    draft_.plan.apply(ComputeAt{sum_, root_, task});
     const Name k = depth[cut].name();
     draft_.plan.apply(Split{sum_, k, length});
     const Names tiles = schedule_sum(joined(names_of(part(depth, 0, cut)), {outer(k)}),
-                                     joined({inner(k)}, names_of(part(depth, cut + 1))));
-    if (packs_) pack_inside(wide_, sum_, outer(k));
-    if (packs_rows) pack_inside(1 - wide_, sum_, tiles[0]);
+                                     joined({inner(k)}, names_of(part(depth, cut + 1))), unroll);
+    if (packs_per_task()) pack_inside(wide_, sum_, goes_down_ ? tiles.back() : outer(k));
+    if (packs_rows) pack_inside(1 - wide_, sum_, goes_down_ ? outer(k) : tiles[0]);
   }
 
   Draft& draft_;
@@ -245,11 +317,14 @@ class ProductScheduler {
   /// Which of the two loads is the wide factor.
   int64_t wide_;
   Buffer source_ = loads_of(stage_)[wide_].buffer;
+  bool is_constant_ = draft_.is_constant(source_);
   Axis column_ = long_axes(stage_, AxisKind::Spatial).back();
   std::optional<Axis> row_;
   Axes batch_;
   bool is_transposed_ = false;
   bool packs_ = false;
+  /// Whether the tiles of a block are done a column at a time.
+  bool goes_down_ = false;
   int64_t lanes_ = 1;
   Tile tile_;
   Grid tiles_;

@@ -25,6 +25,8 @@ void vectorize_along(Draft& draft, const Name& name) {
     const bool leaves_tail = axis.extent().as_constant().value_or(0) % (width * 2) != 0;
     if (estimate(axis.extent()) >= width * (leaves_tail ? 16 : 3)) width *= 2;
   }
+  const int64_t lanes = draft.lanes(name);
+  width = lanes * draft.number(name, "partial vectors", width / lanes, {1, 2, 4});
   draft.plan.apply(Rfactor{name, axis.name(), width});
 
   const Name parts = partial(name);
@@ -76,19 +78,23 @@ std::vector<Candidate> vectorize(Draft& draft, const Name& name, size_t fixed, b
 
   if (!along && spatial.size() > fixed && spatial.back().extent() != 1 &&
       (trailing.empty() || stride_of(stage.target.position(), spatial.back().symbol) == Dim(1))) {
-    const int64_t lanes = draft.lanes(name);
+    const bool is_wide = spatial.back().extent().range().high > draft.lanes(name);
+    const int64_t lanes =
+        draft.lanes(name) * (is_wide ? draft.number(name, "vectors", 1, {2, 4}) : 1);
     if (is_root && spatial.back().extent().range().high > kLongRow) {
       const Candidate row = leading.back();
-      draft.plan.apply(Split{name, row.name, kLongRow / 2});
-      leading.back() = {outer(row.name), 1 + (row.trips / kLongRow * 2)};
-      leading.push_back({inner(row.name), std::min(row.trips, kLongRow / 2)});
+      const int64_t piece = draft.number(name, "piece", kLongRow / 2, {256, 4096, 16384});
+      draft.plan.apply(Split{name, row.name, piece});
+      leading.back() = {outer(row.name), 1 + (row.trips / piece)};
+      leading.push_back({inner(row.name), std::min(row.trips, piece)});
     }
     if (const auto axis = is_root && trailing.empty() ? transposed_axis(stage) : std::nullopt) {
       // Each line of the source is used up while it is in the cache.
       Candidate& across = leading[*axis];
-      draft.plan.apply(Split{name, across.name, kLine});
+      const int64_t strip = draft.number(name, "strip", kLine, {4, 8, 32, 64});
+      draft.plan.apply(Split{name, across.name, strip});
       trailing.push_back(inner(across.name));
-      across = {outer(across.name), 1 + (across.trips / kLine)};
+      across = {outer(across.name), 1 + (across.trips / strip)};
     }
     draft.plan.apply(Split{name, leading.back().name, lanes});
     trailing.push_back(inner(leading.back().name));
@@ -188,6 +194,11 @@ void schedule_rows(Draft& draft, const Name& root) {
       task = std::max<int64_t>(task, 1) * leading[--parallel].trips;
     }
     if (as_constants(extents_of(axes)) && points <= kLongRow) parallel = 0;
+  }
+  // Where it is part of a larger model, a small kernel may do better on one thread.
+  if (parallel > 0) {
+    const Ints options = depth == 0 ? sequence(0, leading.size() + 1) : Ints{0};
+    parallel = draft.number(root, "parallel loops", static_cast<int64_t>(parallel), options);
   }
   for (const Candidate& loop : part(leading, 0, parallel)) {
     draft.annotate(root, {loop.name}, LoopMode::Parallel);

@@ -1,10 +1,12 @@
 #pragma once
 
-// The parts of the default schedule, one file for each shape of computation.
+// The parts of the default schedule, one file for each shape of computation. They take each
+// decision through the Draft, and so define the space that the tuner searches too.
 
 #include <set>
 
 #include "base/machine.h"
+#include "schedule/decisions.h"
 #include "schedule/plan.h"
 
 namespace minitvm::schedule {
@@ -13,7 +15,14 @@ namespace minitvm::schedule {
 struct Draft {
   Plan plan;
   const Machine& machine;
+  const autoschedule::SearchSpace::Values& given;
   std::set<Name> scheduled;
+  std::vector<Decision> decisions;
+
+  /// Each gives `usual`, unless a search has asked for something else.
+  int64_t decide(const Name& stage, Decision decision);
+  int64_t number(const Name& stage, const Name& what, int64_t usual, Ints options);
+  bool flag(const Name& stage, const Name& what, bool usual);
 
   const kernel::Stage& stage(const Name& name) const { return plan[name].stage; }
   void annotate(const Name& stage, const Names& loops, kernel::LoopMode mode);
@@ -21,6 +30,8 @@ struct Draft {
   int64_t lanes(const Name& name) const;
   /// The Local stages, not yet scheduled, that only this one reads.
   Names private_producers(const Name& name) const;
+  /// Whether its elements can be had at compile time.
+  bool is_constant(const kernel::Buffer& buffer) const;
 };
 
 Names names_of(const kernel::Axes& axes);
@@ -50,6 +61,13 @@ void schedule_rows(Draft& draft, const Name& root);
 /// one.
 bool try_schedule_product(Draft& draft, const Name& root, const Name& sum);
 void schedule_windows(Draft& draft, const Name& root, const Name& sum);
+
+/// Says whether the search wants Winograd's method for the convolution `sum`, which is `root` or is
+/// read by it point for point. If so, it leaves only the products to be scheduled.
+bool try_schedule_winograd(Draft& draft, const Name& root, const Name& sum);
+
+/// 1, 2, 3, 4, 6, 8, 12 and so on, as far as the first that reaches `limit`.
+Ints ladder(int64_t limit);
 
 /// The size, at most `limit`, that cuts `count` into the fewest and most even parts.
 int64_t even_part(int64_t count, int64_t limit);

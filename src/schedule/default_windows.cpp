@@ -39,23 +39,30 @@ void schedule_windows(Draft& draft, const Name& root, const Name& sum) {
   // prefetches. Any other is shared out by channels, a few cache lines wide.
   const int64_t vector_row =
       std::max<int64_t>(across ? estimate(across->extent()) : 1, 1) * draft.machine.vector_bytes;
-  const int64_t vectors = down && estimate(down->extent()) >= kTall
-                              ? even_part(ceil_div(estimate(channels.extent()), lanes),
-                                          draft.machine.l2_bytes / 8 / vector_row)
-                              : kLeastVectors;
+  const int64_t all_vectors = ceil_div(estimate(channels.extent()), lanes);
+  const int64_t vectors =
+      draft.number(sum, "vectors",
+                   down && estimate(down->extent()) >= kTall
+                       ? even_part(all_vectors, draft.machine.l2_bytes / 8 / vector_row)
+                       : kLeastVectors,
+                   ladder(across ? all_vectors : kPoints));
   draft.plan.apply(Split{root, c, lanes * vectors});
   draft.plan.apply(Split{root, inner(c), lanes});
   Names tasks = others;
   Names tiles;
   Name copies = outer(inner(c));
   if (across) {
-    draft.plan.apply(Split{root, across->name(), even_part(estimate(across->extent()), kPoints)});
+    const int64_t width = estimate(across->extent());
+    const int64_t points = draft.number(sum, "points", kPoints, {2, 4, 5, 6, 7, 10, 14});
+    draft.plan.apply(Split{root, across->name(), even_part(width, points)});
     (down ? tiles : tasks).push_back(outer(across->name()));
     tiles.push_back(std::exchange(copies, inner(across->name())));
   }
   if (across && down) {
-    const int64_t rows = std::max<int64_t>(draft.machine.l1_bytes / (vectors * vector_row), 2);
-    draft.plan.apply(Split{root, down->name(), even_part(estimate(down->extent()), rows)});
+    const int64_t height = estimate(down->extent());
+    const int64_t fitting = std::max<int64_t>(draft.machine.l1_bytes / (vectors * vector_row), 2);
+    const int64_t rows = draft.number(sum, "rows", even_part(height, fitting), ladder(height));
+    draft.plan.apply(Split{root, down->name(), even_part(height, rows)});
     tasks.push_back(outer(down->name()));
     tiles.insert(tiles.begin(), inner(down->name()));
   }
@@ -75,10 +82,19 @@ void schedule_windows(Draft& draft, const Name& root, const Name& sum) {
   draft.annotate(sum, tile, LoopMode::Unrolled);
   draft.annotate(sum, {inner(c)}, LoopMode::Vector);
   const Axes window = long_axes(draft.stage(sum), AxisKind::Reduce);
-  if (!window.empty() && window.back().extent().as_constant().value_or(INT64_MAX) < kPoints) {
-    draft.annotate(sum, {window.back().name()}, LoopMode::Unrolled);
+  size_t small = 0;
+  while (small < std::min<size_t>(window.size(), 2) &&
+         window.rbegin()[small].extent().as_constant().value_or(kPoints) < kPoints) {
+    ++small;
   }
+  const int64_t unrolled =
+      draft.number(sum, "unrolled axes", small > 0 ? 1 : 0, sequence(0, small + 1));
+  draft.annotate(sum, names_of(part(window, window.size() - unrolled)), LoopMode::Unrolled);
   for (const Name& input : inputs) {
+    if (draft.flag(input, "inline", false)) {
+      draft.plan.apply(ComputeInline{input});
+      continue;
+    }
     const size_t rank = draft.stage(input).axes.size();
     schedule_inside(draft, {input, root, tasks.back()}, rank - std::min<size_t>(rank, 1));
   }

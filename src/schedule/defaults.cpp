@@ -28,7 +28,9 @@ bool suits_register_tiles(const Draft& draft, const Name& name) {
 
 void schedule_root(Draft& draft, const Name& root) {
   draft.scheduled.insert(root);
-  if (suits_register_tiles(draft, root)) draft.plan.apply(CacheWrite{root});
+  if (try_schedule_winograd(draft, root, root)) return;
+  const bool is_cached = suits_register_tiles(draft, root);
+  if (is_cached) draft.plan.apply(CacheWrite{root});
 
   std::optional<Name> sum;
   for (const Name& producer : draft.private_producers(root)) {
@@ -44,23 +46,56 @@ void schedule_root(Draft& draft, const Name& root) {
     return;
   }
   draft.scheduled.insert(*sum);
+  if (!is_cached && try_schedule_winograd(draft, root, *sum)) return;
   if (!try_schedule_product(draft, root, *sum)) schedule_windows(draft, root, *sum);
 }
 
 }  // namespace
 
-Schedule default_schedule(const Kernel& kernel, const Machine& machine) {
-  Draft draft{Plan(kernel), machine};
+Outcome follow_rules(const Kernel& kernel, const Machine& machine,
+                     const autoschedule::SearchSpace::Values& given) {
+  Draft draft{Plan(kernel), machine, given};
   try {
     // New stages go before their consumer, so this loop meets them too.
     for (auto next = draft.plan.stages().end(); next != draft.plan.stages().begin();) {
       const Name name = (--next)->stage.name();
       if (!draft.scheduled.contains(name)) schedule_root(draft, name);
     }
-  } catch (const Illegal& illegal) {
-    internal_error(illegal.what());
+  } catch (const Illegal&) {  // NOLINT(bugprone-empty-catch): applying the steps gives the reason
   }
-  return draft.plan.steps();
+  return {draft.plan.steps(), std::move(draft.decisions)};
+}
+
+autoschedule::ScheduleConfig default_schedule(const Kernel& kernel, const Machine& machine) {
+  return config_of(follow_rules(kernel, machine, {}).steps);
+}
+
+int64_t Draft::decide(const Name& stage, Decision decision) {
+  decision.name = stage + ":" + decision.name;
+  const std::set<int64_t> options(decision.options.begin(), decision.options.end());
+  decision.options.assign(options.begin(), options.end());
+  const auto found = given.find(decision.name);
+  if (options.size() > 1 && !is_constant(plan[stage].stage.target.buffer)) {
+    decisions.push_back(decision);
+  }
+  return found != given.end() ? found->second : decision.usual;
+}
+
+int64_t Draft::number(const Name& stage, const Name& what, int64_t usual, Ints options) {
+  options.push_back(usual);
+  return decide(stage, {what, autoschedule::Choice::Kind::Ordered, std::move(options), usual});
+}
+
+bool Draft::flag(const Name& stage, const Name& what, bool usual) {
+  return decide(stage, {what, autoschedule::Choice::Kind::Flag, {0, 1}, usual ? 1 : 0}) != 0;
+}
+
+bool Draft::is_constant(const Buffer& buffer) const {
+  if (buffer->role != Role::Local) return buffer->role == Role::Constant;
+  const std::vector<Access> loads = loads_of(stage(buffer->name));
+  return !loads.empty() &&
+         std::ranges::all_of(loads, [&](const Access& at) { return is_constant(at.buffer); }) &&
+         sizes_of({stage(buffer->name)}).empty();
 }
 
 void Draft::annotate(const Name& stage, const Names& loops, LoopMode mode) {
@@ -111,6 +146,15 @@ void fuse_contiguous(Draft& draft, const Name& stage, size_t first, AxisKind kin
       draft.plan.apply(Fuse{stage, a.name(), b.name()});
     }
   }
+}
+
+Ints ladder(int64_t limit) {
+  Ints rungs{1};
+  while (rungs.back() < limit) {
+    const int64_t last = rungs.back();
+    rungs.push_back(last % 3 == 0 ? last / 3 * 4 : ceil_div(last * 3, 2));
+  }
+  return rungs;
 }
 
 int64_t even_part(int64_t count, int64_t limit) {

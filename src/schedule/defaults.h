@@ -1,5 +1,7 @@
 #pragma once
 
+#include <minitvm/search_space.h>
+
 #include "base/machine.h"
 #include "schedule/steps.h"
 
@@ -7,6 +9,10 @@ namespace minitvm::schedule {
 
 /// The schedule that a kernel gets without tuning. It follows from the kernel's axes and accesses
 /// and from the machine's vectors, registers and caches, and never from a thread count.
-Schedule default_schedule(const kernel::Kernel& kernel, const Machine& machine);
+autoschedule::ScheduleConfig default_schedule(const kernel::Kernel& kernel, const Machine& machine);
+
+/// The schedules that the default rules make when their decisions go other ways.
+autoschedule::SearchSpace derive_space(const kernel::Kernel& kernel, const Machine& machine,
+                                       bool with_winograd);
 
 }  // namespace minitvm::schedule

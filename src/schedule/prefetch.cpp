@@ -26,8 +26,13 @@ void add_prefetches(Stmt& loop, const Name& buffer) {
   const Symbol& variable = loop.as<For>()->variable;
   const auto access = first_load(loop.body, buffer);
   if (!access) refuse("{} does not read {}", variable.name(), buffer);
-  const auto stride = stride_of(access->position(), variable);
-  if (!stride) refuse("{} does not step evenly through {}", variable.name(), buffer);
+  // Measured at the first iteration, which serves for positions that are clamped at the last.
+  Substitution origin;
+  for (const Symbol& symbol : symbols_of(access->position())) {
+    if (symbol.is_index() && symbol != variable) origin.emplace(symbol, 0);
+  }
+  const Dim along = substitute(access->position(), origin);
+  const Dim stride = substitute(along, {{variable, 1}}) - substitute(along, {{variable, 0}});
 
   Block* innermost = nullptr;
   Dim done;       // iterations of the loops down to that one
@@ -53,8 +58,8 @@ void add_prefetches(Stmt& loop, const Name& buffer) {
 
   const int64_t line = kLineBytes / size_of(access->buffer->dtype);
   const int64_t hints = std::clamp<int64_t>(
-      ceil_div(estimate(*stride), std::max<int64_t>(estimate(total), 1) * line), 1, kMaxHints);
-  const Dim pace = min(ceildiv(*stride, total), hints * line);
+      ceil_div(estimate(stride), std::max<int64_t>(estimate(total), 1) * line), 1, kMaxHints);
+  const Dim pace = min(ceildiv(stride, total), hints * line);
   const Dim position = substitute(access->position(), at_start) + done * pace;
   for (int64_t i = hints; i-- > 0;) {
     innermost->insert(innermost->begin(), {kernel::Prefetch{access->buffer, position + i * line}});

@@ -1,7 +1,9 @@
 #pragma once
 
-// A schedule says how a kernel runs, as a list of steps. Steps name stages and loops; a stage
+// The steps that a ScheduleConfig's transforms come down to. They name stages and loops; a stage
 // starts with one loop per axis, named like it.
+
+#include <minitvm/schedule.h>
 
 #include <cstdint>
 #include <string>
@@ -43,6 +45,19 @@ struct Annotate {
   kernel::LoopMode mode = kernel::LoopMode::Serial;
 };
 
+/// Gives the loop to an index of a grid, such as "block.x".
+struct Bind {
+  Name stage;
+  Name loop;
+  Name index;
+};
+
+/// The stage reads `buffer` through a copy, the new stage copied(stage, buffer).
+struct CacheRead {
+  Name stage;
+  Name buffer;
+};
+
 /// Moves the work to a new stage, cached(stage), which this one then copies.
 struct CacheWrite {
   Name stage;
@@ -55,6 +70,15 @@ struct ComputeAt {
   Name loop;
 };
 
+/// The stage goes, and its consumers compute its elements where they read them.
+struct ComputeInline {
+  Name stage;
+};
+
+struct ComputeRoot {
+  Name stage;
+};
+
 /// Copies what the stage's nth load reads to a new stage, packed(stage, load), in the order in
 /// which a tile of `width` along `axis` reads it: [other spatial axes, tile, reduction axes,
 /// width]. A pack of constants that stays at the root runs at compile time.
@@ -65,11 +89,11 @@ struct Pack {
   int64_t width = 1;
 };
 
-/// Keeps `width` partial results along a reduction axis, in a new stage, partial(stage), whose
-/// last spatial axis is inner(axis).
+/// Keeps `width` partial results along a reduction loop, in a new stage, partial(stage), whose
+/// last spatial axis is inner(loop). With a width of 0, that axis is the whole loop.
 struct Rfactor {
   Name stage;
-  Name axis;
+  Name loop;
   int64_t width = 1;
 };
 
@@ -81,19 +105,25 @@ struct Prefetch {
   Name buffer;
 };
 
-using Step =
-    std::variant<Split, Fuse, Reorder, Annotate, CacheWrite, ComputeAt, Pack, Rfactor, Prefetch>;
+/// Replaces a 3x3 convolution by the stages that winograd.h describes.
+struct Winograd {
+  Name stage;
+  int64_t tile = 2;
+};
+
+using Step = std::variant<Split, Fuse, Reorder, Annotate, Bind, CacheRead, CacheWrite, ComputeAt,
+                          ComputeInline, ComputeRoot, Pack, Rfactor, Prefetch, Winograd>;
 using Schedule = std::vector<Step>;
 
 inline Name outer(const Name& loop) { return loop + "o"; }
 inline Name inner(const Name& loop) { return loop + "i"; }
+inline Name copied(const Name& stage, const Name& buffer) { return stage + "." + buffer; }
 inline Name cached(const Name& stage) { return stage + ".cache"; }
 inline Name partial(const Name& stage) { return stage + ".partial"; }
 inline Name packed(const Name& stage, int64_t load) {
   return stage + ".pack" + std::to_string(load);
 }
 
-/// Such as "split out i0 6".
-std::string to_string(const Step& step);
+autoschedule::ScheduleConfig config_of(const Schedule& steps);
 
 }  // namespace minitvm::schedule

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <minitvm/search_space.h>
+
+#include <vector>
+
+#include "base/machine.h"
+#include "schedule/steps.h"
+
+namespace minitvm::schedule {
+
+/// Something that a rule could have done otherwise.
+struct Decision {
+  Name name;
+  autoschedule::Choice::Kind kind;
+  /// In rising order.
+  Ints options;
+  int64_t usual;
+};
+
+struct Outcome {
+  /// If a step is illegal, it is the last.
+  Schedule steps;
+  std::vector<Decision> decisions;
+};
+
+/// Runs the rules. Decisions that are not `given` go their usual way.
+Outcome follow_rules(const kernel::Kernel& kernel, const Machine& machine,
+                     const autoschedule::SearchSpace::Values& given);
+
+/// The decision between Winograd's tiles, or 0 for the direct method.
+inline constexpr const char* kAlgorithm = "algorithm";
+
+}  // namespace minitvm::schedule
