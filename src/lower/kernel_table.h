@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/machine.h"
+#include "kernel/loops.h"
 #include "lower/kernels.h"
 
 namespace minitvm::lower {

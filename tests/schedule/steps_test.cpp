@@ -13,6 +13,7 @@
 #include "kernel/print.h"
 #include "lower/kernels.h"
 #include "schedule/apply.h"
+#include "schedule/defaults.h"
 #include "schedule/plan.h"
 #include "support/compare.h"
 #include "support/sweep.h"
@@ -22,6 +23,7 @@ namespace minitvm::schedule {
 namespace {
 
 using namespace kernel;
+using autoschedule::ScheduleConfig;
 using testing::HasSubstr;
 
 /// Elements on each side of a buffer. A read of them gives NaN, and a write is noticed.
@@ -29,8 +31,8 @@ constexpr int64_t kMargin = 64;
 
 using Filler = std::function<double(int64_t position)>;
 
-std::string refusal(const Kernel& kernel, const Schedule& schedule) {
-  const auto applied = schedule::apply(kernel, schedule);
+std::string refusal(const Kernel& kernel, const ScheduleConfig& config) {
+  const auto applied = schedule::apply(kernel, config);
   const auto* refused = std::get_if<Refusal>(&applied);
   return refused != nullptr ? refused->reason : "(legal)";
 }
@@ -56,9 +58,9 @@ host::Program launcher(const std::vector<Nest>& nests, const Buffers& buffers,
 }
 
 /// The elements of the kernel's output. Buffers that it only writes start as NaN.
-Tensor run(const Kernel& kernel, const Schedule& schedule, const Filler& fill,
-           const Substitution& sizes = {}) {
-  const auto nests = std::get<std::vector<Nest>>(schedule::apply(kernel, schedule));
+Tensor run(const Kernel& kernel, const ScheduleConfig& config, const Filler& fill,
+           const Substitution& sizes) {
+  const auto nests = std::get<std::vector<Nest>>(schedule::apply(kernel, config));
   Buffers buffers = kernel.params;
   for (const Nest& nest : nests) {
     if (!contains(buffers, nest.params.back())) buffers.push_back(nest.params.back());
@@ -93,6 +95,14 @@ Tensor run(const Kernel& kernel, const Schedule& schedule, const Filler& fill,
 }
 
 // ---- Cases that broke other compilers
+
+std::string refusal(const Kernel& kernel, const Schedule& steps) {
+  return refusal(kernel, config_of(steps));
+}
+
+Tensor run(const Kernel& kernel, const Schedule& steps, const Filler& fill) {
+  return run(kernel, config_of(steps), fill, {});
+}
 
 double one(int64_t /*position*/) { return 1; }
 
@@ -143,7 +153,8 @@ TEST(Steps, SpatialLoopsMayLieInsideAReduction) {
                        Reorder{"out", {"i0o", "k0o", "i1o", "i0i", "k0i", "i1i"}}};
   const Tensor eights = floats(64, [](int64_t) { return 8; });
   EXPECT_EQ(run(sum, tiled, one), eights);
-  EXPECT_THAT(refusal(sum, joined(tiled, {CacheWrite{"out"}})), HasSubstr("must come before"));
+  EXPECT_EQ(run(sum, joined(tiled, {CacheWrite{"out"}, ComputeAt{"out.cache", "out", "i1o"}}), one),
+            eights);
   EXPECT_EQ(
       run(sum,
           {CacheWrite{"out"}, Split{"out", "i0", 4}, Split{"out", "i1", 4},
@@ -175,12 +186,36 @@ TEST(Steps, NestedSplitsThatDoNotDivideCountEachTermOnce) {
   const Tensor expected = Tensor::of<float>({1}, {91});
   const Schedule splits{Split{"out", "k0", 8}, Split{"out", "k0i", 3}};
   EXPECT_EQ(run(sum, splits, from_one), expected);
-  EXPECT_THAT(refusal(sum, joined(splits, {Rfactor{"out", "k0", 3}})),
-              HasSubstr("must come before"));
+  for (const Name loop : {"k0o", "k0io", "k0ii"}) {
+    for (const int64_t width : {0, 2}) {
+      EXPECT_EQ(run(sum, joined(splits, {Rfactor{"out", loop, width}}), from_one), expected);
+    }
+  }
   EXPECT_EQ(
       run(sum, {Rfactor{"out", "k0", 8}, Split{"out", "k0i", 3}, Rfactor{"out.partial", "k0o", 3}},
           from_one),
       expected);
+}
+
+TEST(Steps, InliningLeavesOutputsAndReductionsAlone) {
+  const auto position = [](int64_t i) { return static_cast<double>(i); };
+  EXPECT_EQ(run(diamond(), {ComputeInline{"c"}, ComputeInline{"d"}}, position),
+            floats(37, [&](int64_t i) { return (3 * position(i)) + 2; }));
+  EXPECT_THAT(refusal(diamond(), {ComputeInline{"out"}}), HasSubstr("must be written"));
+  EXPECT_THAT(refusal(diamond(), {ComputeAt{"c", "d", "i0"}, ComputeInline{"d"}}),
+              HasSubstr("c is computed in its loops"));
+  EXPECT_THAT(refusal(middle_sum(2, 3, 4), {CacheWrite{"out"}, ComputeInline{"out.cache"}}),
+              HasSubstr("loops of its own"));
+}
+
+TEST(Steps, OnlyIndependentLoopsAreBoundAndEachIndexOnce) {
+  const Kernel sum = middle_sum(5, 3, 7);
+  const Schedule grid{Bind{"out", "i0", "block.x"}, Bind{"out", "i1", "thread.x"}};
+  EXPECT_EQ(run(sum, grid, one), floats(35, [](int64_t) { return 3; }));
+  EXPECT_EQ(std::get<0>(schedule::apply(sum, config_of(grid)))[0].tasks.size(), 1);
+  EXPECT_THAT(refusal(sum, {Bind{"out", "k0", "thread.x"}}), HasSubstr("the same elements"));
+  EXPECT_THAT(refusal(sum, {Bind{"out", "i0", "warp"}}), HasSubstr("block.x, block.y"));
+  EXPECT_THAT(refusal(sum, {grid[0], Bind{"out", "i1", "block.x"}}), HasSubstr("another loop"));
 }
 
 // ---- Random schedules
@@ -197,6 +232,10 @@ constexpr std::array kPrograms{
       %c = conv %x, %w {strides=[2, 1], dilations=[1, 2], input_dilations=[1, 1], low=[2, 1],
                         high=[1, 0], groups=1, accumulator=float32}
       %y = abs %c)",
+    R"((%x: float32[2, M, N, K], %w: float32[3, 3, K, 9]) {
+      %c = conv %x, %w {strides=[1, 1], dilations=[1, 1], input_dilations=[1, 1], low=[1, 2],
+                        high=[1, 0], groups=1, accumulator=float32}
+      %y = neg %c)",
     R"((%x: float32[M, N, 6], %w: float32[3, 2, 6]) {
       %y = conv %x, %w {strides=[1], dilations=[1], input_dilations=[2], low=[2], high=[2],
                         groups=3, accumulator=float32})",
@@ -252,66 +291,114 @@ Kernel random_kernel(Dice& dice) {
   return lower::make_kernel(fusion, *fusion.definition(module.entry().body.results[0])).kernel;
 }
 
-Step random_step(Dice& dice, const Plan& plan, bool is_early) {
+ScheduleConfig random_transform(Dice& dice, const Plan& plan, bool is_early) {
+  using Param = autoschedule::ScheduleParam;
   const StagePlan at = dice.among(plan.stages());
-  const Name& name = at.stage.name();
-  if (at.loops.empty()) return CacheWrite{name};
-  Names loops = map_each(at.loops, std::mem_fn(&Loop::name));
+  const Name& stage = at.stage.name();
+  const auto only = [](const Name& loop, const Param& param) {
+    return ScheduleConfig().add_transform(loop, param);
+  };
+  if (at.loops.empty()) return only(stage, Param::cache_write());
+  Names loops = map_each(at.loops, [&](const Loop& loop) { return stage + ":" + loop.name; });
   const size_t position = dice.below(loops.size());
-  const Name axis = dice.among(at.stage.axes).name();
+  const Name loop = loops[position];
+  const Name next = loops[(position + 1) % loops.size()];
   const int64_t factor = dice.among(Ints{1, 2, 3, 4, 8, 16});
+  const int64_t part_or_all = dice.below(2) * factor;
   const std::vector<Access> loads = loads_of(at.stage);
-  // The steps that add stages come early, as most must come before their stage's others.
-  switch (dice.below(is_early ? 5 : 9) + (is_early ? 0 : 2)) {
-    case 0: return CacheWrite{name};
-    case 1: return Rfactor{name, axis, factor};
-    case 2: return Pack{name, dice.below(2), axis, factor};
-    case 3: return Fuse{name, loops[position], loops[(position + 1) % loops.size()]};
-    case 4: return Split{name, loops[position], factor};
+  const Name read = loads.empty() ? "" : dice.among(loads).buffer->name;
+  const Name other = dice.among(plan.stages()).stage.name();
+  // Stages are mostly added early, so that later transforms meet them.
+  switch (is_early ? dice.below(6) : 1 + dice.below(19)) {
+    // With this tile the coefficients are powers of two, and small integers stay exact.
+    case 0: return only(stage, Param::winograd(2));
+    case 1: return only(stage, Param::cache_write());
+    case 2: return only(loop, Param::rfactor(part_or_all));
+    case 3: return only(loop, Param::pack(dice.below(2), factor));
+    case 4: return only(stage, Param::cache_read(read));
     case 5:
+    case 6: return only(loop, Param::fuse(next));
+    case 7: return only(loop, Param::split(factor));
+    case 8: return only(loop, Param::tile({next}, {factor, 1 + dice.below(5)}));
+    case 9:
       for (size_t i = 1; i < loops.size(); ++i) std::swap(loops[i], loops[dice.below(i + 1)]);
-      return Reorder{name, loops};
-    case 6: return Annotate{name, loops.back(), LoopMode::Vector};
-    case 7:
-      return Annotate{name, loops[position],
-                      position < 2 ? LoopMode::Parallel : LoopMode::Unrolled};
-    case 8:
-      return Prefetch{name, loops[position], loads.empty() ? "" : dice.among(loads).buffer->name};
-    default: return ComputeAt{dice.among(plan.stages()).stage.name(), name, loops[position]};
+      return only(loops[0], Param::reorder(part(loops, 1)));
+    case 10: return only(part_or_all == 0 ? loops.back() : loop, Param::vectorize(part_or_all));
+    case 11: return only(loop, Param::unroll(part_or_all % 8));
+    case 12: return only(loops[position / 3], Param::parallel());
+    case 13: return only(loop, Param::bind(position < 2 ? "block.y" : "thread.x"));
+    case 14: return only(loop, Param::prefetch(read));
+    case 15:
+      return only(stage, dice.below(2) == 0 ? Param::compute_inline() : Param::compute_root());
+    default: return only(other, Param::compute_at(loop));
   }
 }
 
-/// Keeps each step with which the schedule stays legal.
-Schedule random_schedule(Dice& dice, const Kernel& kernel) {
+/// Keeps each transform with which the schedule stays legal.
+ScheduleConfig random_schedule(Dice& dice, const Kernel& kernel) {
   Plan plan(kernel);
-  for (int attempt = 0; attempt < 30; ++attempt) {
-    const Step step = random_step(dice, plan, attempt < 6);
-    const std::string reason = refusal(kernel, joined(plan.steps(), {step}));
-    EXPECT_NE(reason, "") << to_string(step);
-    if (reason == "(legal)") plan.apply(step);
+  ScheduleConfig config;
+  for (int attempt = 0; attempt < 32; ++attempt) {
+    const ScheduleConfig more = random_transform(dice, plan, attempt < 6);
+    const std::string reason = refusal(kernel, ScheduleConfig(config).append(more));
+    EXPECT_NE(reason, "") << more.text();
+    if (reason != "(legal)") continue;
+    plan.apply(more);
+    config.append(more);
   }
-  return plan.steps();
+  return config;
+}
+
+/// Small integers, whose sums are exact in any order, and some of which are indices out of range.
+double scrambled(int64_t i) { return static_cast<double>(((i * i * 7 + i) % 11) - 3); }
+
+Substitution random_sizes(Dice& dice, const Kernel& kernel) {
+  Substitution sizes;
+  for (const Symbol& size : kernel.sizes) sizes.emplace(size, dice.among(Ints{0, 1, 3, 7, 16, 21}));
+  return sizes;
 }
 
 TEST(Steps, RandomSchedulesComputeWhatTheKernelSays) {
-  // Small integers, whose sums are exact in any order, and some of which are indices out of range.
-  const auto scrambled = [](int64_t i) { return static_cast<double>((i * i * 7 + i) % 11 - 3); };
-  std::set<size_t> kinds;
-  const std::vector<int> all = seeds(150, 5000);
+  std::set<autoschedule::ScheduleTransform> kinds;
+  const std::vector<int> all = seeds(200, 5000);
   for (const int seed : all) {
     Dice dice(seed);
     const Kernel kernel = random_kernel(dice);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + print(kernel));
-    const Schedule schedule = random_schedule(dice, kernel);
-    SCOPED_TRACE(join(map_each(schedule, [](const Step& step) { return to_string(step); }), "\n"));
-    for (const Step& step : schedule) kinds.insert(step.index());
-    Substitution sizes;
-    for (const Symbol& size : kernel.sizes)
-      sizes.emplace(size, dice.among(Ints{0, 1, 3, 7, 16, 21}));
-    EXPECT_TRUE(close(run(kernel, {}, scrambled, sizes), run(kernel, schedule, scrambled, sizes)));
+    const ScheduleConfig config = random_schedule(dice, kernel);
+    SCOPED_TRACE(config.text());
+    EXPECT_EQ(ScheduleConfig::from_json(config.to_json()), config);
+    for (const auto& entry : config.transforms()) kinds.insert(entry.param.transform);
+    const Substitution sizes = random_sizes(dice, kernel);
+    EXPECT_TRUE(close(run(kernel, ScheduleConfig(), scrambled, sizes),
+                      run(kernel, config, scrambled, sizes)));
   }
-  EXPECT_TRUE(all.size() == 1 || kinds.size() == std::variant_size_v<Step>)
-      << "a step went untried";
+  const auto last = static_cast<size_t>(autoschedule::ScheduleTransform::Winograd);
+  EXPECT_TRUE(all.size() == 1 || kinds.size() == last + 1) << "a transform went untried";
+}
+
+TEST(Steps, DerivedSpacesHoldTheDefaultAndComputeWhatTheKernelSays) {
+  size_t refused = 0;
+  const std::vector<int> all = seeds(80, 3000);
+  for (const int seed : all) {
+    Dice dice(seed);
+    const Kernel kernel = random_kernel(dice);
+    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + print(kernel));
+    const Target target(dice.below(2) == 0 ? "native" : "x86-64-v4");
+    const autoschedule::SearchSpace space = derive_space(kernel, target.machine(), true);
+    EXPECT_EQ(space.config(space.default_point().value()),
+              default_schedule(kernel, target.machine()));
+    const ScheduleConfig config = space.config(space.sample(1, seed)[0]);
+    SCOPED_TRACE(config.text());
+    if (refusal(kernel, config) != "(legal)") {
+      ++refused;
+      continue;
+    }
+    const Substitution sizes = random_sizes(dice, kernel);
+    EXPECT_TRUE(close(run(kernel, ScheduleConfig(), scrambled, sizes),
+                      run(kernel, config, scrambled, sizes)));
+  }
+  EXPECT_LE(refused, all.size() / 10);
 }
 
 }  // namespace

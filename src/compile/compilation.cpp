@@ -1,0 +1,103 @@
+#include "compile/compilation.h"
+
+#include <sched.h>
+
+#include <iostream>
+#include <mutex>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "codegen/codegen.h"
+#include "compile/cache.h"
+#include "compile/executable.h"
+#include "compile/pipeline.h"
+#include "graph/text.h"
+#include "optimize/passes.h"
+
+namespace minitvm {
+namespace {
+
+std::string describe(const Machine& machine) {
+  return fmt::format("{} {} {} {} {} {} {}", static_cast<int>(machine.architecture), machine.cpu,
+                     join(machine.features), machine.vector_bytes, machine.vector_registers,
+                     machine.l1_bytes, machine.l2_bytes);
+}
+
+std::string describe(const autoschedule::Schedules& schedules) {
+  std::string text;
+  for (const auto& [kernel, config] : schedules) text += kernel + config.to_json();
+  return text;
+}
+
+}  // namespace
+
+Compilation::Compilation(const Graph& graph, CompileOptions options,
+                         const std::set<std::string>& kept)
+    : options_(std::move(options)),
+      bound_(optimize::specialize(graph.module(), {options_.shapes, options_.dims, kept})) {
+  expect_thread_count(options_.threads);
+}
+
+const ir::Module& Compilation::optimized() {
+  if (!optimized_) optimized_ = minitvm::optimized(bound_.module());
+  return *optimized_;
+}
+
+lower::ChosenSchedules Compilation::chosen() const {
+  lower::ChosenSchedules chosen{.demanded = options_.schedules};
+  if (!options_.tuned) return chosen;
+  try {
+    chosen.recorded = Records::winners(Records::location(options_.database),
+                                       setting_of(options_.target, options_.threads));
+  } catch (const Error& error) {
+    // Records that nobody asked for by name should not stop a model from compiling.
+    if (!options_.database.empty()) throw;
+    static std::once_flag warned;
+    std::call_once(warned, [&] {
+      std::cerr << "minitvm: warning: compiling without tuning records: " << error.what() << '\n';
+    });
+  }
+  return chosen;
+}
+
+lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
+  lower::Lowered lowered = lower::lower(optimized(), options_.target.machine(), chosen);
+  for (const auto& [key, config] : chosen.demanded) {
+    const auto key_of = [](const auto& one) { return lower::key_of(one.fused.kernel); };
+    if (!contains(map_each(lowered.kernels, key_of), key)) {
+      fail("a schedule is given for the key '{}', but no kernel of the model has it", key);
+    }
+  }
+  return lowered;
+}
+
+std::shared_ptr<Executable::State> Compilation::build(const lower::ChosenSchedules& chosen) {
+  const Machine& machine = options_.target.machine();
+  // Which kernels the model has is not known until it is lowered, so all records count.
+  const std::string key =
+      join({codegen::compiler_identity(), describe(machine), describe(chosen.demanded),
+            describe(chosen.recorded), ir::print(bound_.module(), ir::Elements::Digest)},
+           "\n");
+  const auto write = [&](const auto& path) { write_library(lower(chosen), machine, path); };
+  auto state = std::make_shared<Executable::State>(cached_library(key, write), options_.threads);
+  if (!state->library->is_loaded()) {
+    state->inputs = bound_.inputs();
+    state->outputs = bound_.outputs();
+  }
+  return state;
+}
+
+int threads_used(int threads) {
+  expect_thread_count(threads);
+  if (threads != 0) return threads;
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+Setting setting_of(const Target& target, int threads) {
+  constexpr size_t kDigits = 8;
+  return {target.name() + "-" + digest(describe(target.machine())).substr(0, kDigits),
+          threads_used(threads)};
+}
+
+}  // namespace minitvm

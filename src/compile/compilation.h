@@ -1,0 +1,38 @@
+#pragma once
+
+#include <minitvm/executable.h>
+
+#include <optional>
+#include <set>
+
+#include "compile/records.h"
+#include "lower/lower.h"
+
+namespace minitvm {
+
+/// A model with its sizes and weights bound. It can be built under several sets of schedules, and
+/// is optimized at most once.
+class Compilation {
+ public:
+  /// `kept` names the weights that callers pass.
+  Compilation(const Graph& graph, CompileOptions options, const std::set<std::string>& kept = {});
+
+  const Graph& bound() const { return bound_; }
+  const ir::Module& optimized();
+  /// What the options and the tuning records ask for.
+  lower::ChosenSchedules chosen() const;
+  lower::Lowered lower(const lower::ChosenSchedules& chosen);
+  /// From the cache, if it is there.
+  std::shared_ptr<Executable::State> build(const lower::ChosenSchedules& chosen);
+
+ private:
+  CompileOptions options_;
+  Graph bound_;
+  std::optional<ir::Module> optimized_;
+};
+
+/// The count itself, or for 0, that of the cores which the process may use.
+int threads_used(int threads);
+Setting setting_of(const Target& target, int threads);
+
+}  // namespace minitvm
