@@ -52,7 +52,8 @@ class SearchSession {
   const std::vector<Point>& seeds() const;
   /// Without the records that are not points of this space.
   const std::vector<Point>& stored() const;
-  /// The problem's, asked once for each point.
+  /// These two ask the problem once for each point.
+  const std::string& identity(const Point& point);
   double estimate(const Point& point);
   void limit_compile_time(double seconds);
 

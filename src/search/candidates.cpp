@@ -99,6 +99,7 @@ Point Candidates::varied(const Points& parents) {
   Point point = parent();
   if (random.chance(0.2)) point = crossed(point, parent(), random);
   const Ints slots = free_slots(session_.choices());
+  if (slots.empty()) return point;
   do {
     const int64_t slot = any_of(slots, random);
     point[slot] = mutated_value(session_.choices()[slot], point[slot], random);

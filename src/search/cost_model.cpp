@@ -15,8 +15,12 @@ namespace {
 constexpr int64_t kEstimatesPerTrial = 2;
 /// How much of the estimate's differences is believed before there are measurements.
 constexpr double kTrustInEstimate = 0.5;
-/// The weight of the model's doubt, at the start. It falls as the budget is spent.
-constexpr double kExploration = 1.0;
+
+/// The weight of the model's doubt. Exploring pays only while there are trials left to use what it
+/// finds.
+double exploration_weight(int64_t trials_left) {
+  return std::min(static_cast<double>(trials_left) / 35, 3.0);
+}
 
 /// Flattens large slowdowns. It matters little how bad a bad point is, but it would sway the model.
 double softened(double log_slowdown) { return 0.5 * std::asinh(log_slowdown / 0.5); }
@@ -35,11 +39,13 @@ class CostModel {
       if (unit != kNoTime) unit_ = unit;
     }
 
+    estimated_.insert(estimated.begin(), estimated.end());
     const Points examples = latest(estimated, GaussianProcess::kMostSamples);
     estimates_.fit(without_features(examples), features(examples));
 
     const Points points = map_each(trials, [](const Trial& trial) { return trial.point; });
-    const std::vector<GaussianProcess::Input> inputs = with_features(points, features(points));
+    const std::vector<GaussianProcess::Input> inputs =
+        with_features(points, affordable_features(points));
     std::vector<double> corrections = map_each(log_slowdowns(trials), softened);
     for (size_t i = 0; i < inputs.size(); ++i)
       corrections[i] -= kTrustInEstimate * inputs[i].feature;
@@ -68,6 +74,16 @@ class CostModel {
     });
   }
 
+  /// Earlier searches may have left many trials. They get their estimates a few at a time.
+  std::vector<double> affordable_features(const Points& points) {
+    int64_t allowance = kEstimatesPerTrial * session_.batch_size();
+    return map_each(points, [&](const Point& point) {
+      if (!estimated_.contains(point) && allowance-- > 0) estimated_.insert(point);
+      return estimated_.contains(point) ? features({point}).front()
+                                        : estimates_.predict_means({{point}}).front();
+    });
+  }
+
   /// An optimistic bound on each time.
   std::vector<double> scores(const std::vector<GaussianProcess::Input>& inputs,
                              double exploration) const {
@@ -81,6 +97,7 @@ class CostModel {
   SearchSession& session_;
   /// The estimate of the fastest point.
   double unit_ = 1;
+  std::set<Point> estimated_;
   GaussianProcess estimates_{session_.choices()};
   GaussianProcess corrections_{session_.choices()};
 };
@@ -102,9 +119,7 @@ void CostModelSearch::run(SearchSession& session) {
   double best = kNoTime;
   while (!session.is_done()) {
     session.reserve(0, std::min(2 * options_.finalists, expected_trials(session) / 8));
-    const auto left = static_cast<double>(session.trials_left());
-    const double exploration =
-        kExploration * left / std::max(left + static_cast<double>(session.trials()), 1.0);
+    const double exploration = exploration_weight(session.trials_left());
     model.learn(candidates.legal());
     const Points shortlist = candidates.promising(
         kEstimatesPerTrial * session.batch_size(), options_.candidates,
@@ -121,12 +136,9 @@ void CostModelSearch::run(SearchSession& session) {
 
   session.reserve(0, 0);
   if (options_.finalists < 2) return;
-  Points finalists = fastest_known(session, options_.finalists);
+  const Points fastest = fastest_known(session, options_.finalists);
   // An earlier search's best was timed under other conditions, so it may only seem to be beaten.
-  if (!incumbent.empty() && !contains(finalists, incumbent.front())) {
-    finalists.insert(finalists.begin() + 1, incumbent.front());
-  }
-  play_off(session, finalists);
+  play_off(session, joined(joined(part(fastest, 0, 1), incumbent), fastest));
 }
 
 }  // namespace minitvm::autoschedule

@@ -45,11 +45,8 @@ class Evolution {
 
     session_.reserve(finishing_trials, 0);
     sort_by_time(session_, population_);
-    Points finalists = fastest_known(session_, 1);  // it may be from an earlier search
-    for (const Point& member : population_) {
-      if (!contains(finalists, member)) finalists.push_back(member);
-    }
-    play_off(session_, finalists);
+    // The fastest point may be from an earlier search.
+    play_off(session_, joined(fastest_known(session_, 1), population_));
 
     session_.reserve(0, 0);
     for (int64_t round = 1; round <= options_.finishing_rounds; ++round) {

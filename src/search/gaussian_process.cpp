@@ -57,8 +57,8 @@ class GaussianProcess::Model {
   explicit Model(const Choices& choices) {
     for (const int64_t slot : free_slots(choices)) axes_.emplace_back(choices[slot], slot);
     const Index count = kWeights + std::ssize(axes_);
-    prior_ = ArrayXd::Constant(count, std::log(0.3));
-    prior_.head(kWeights) << std::log(0.04), std::log(0.01), std::log(0.001);
+    prior_ = ArrayXd::Constant(count, std::log(0.4));
+    prior_.head(kWeights) << std::log(0.015), std::log(0.03), std::log(0.001);
     parameters_ = prior_;
     steps_ = ArrayXd::Constant(count, 0.3);
     last_gradient_ = ArrayXd::Zero(count);

@@ -44,19 +44,22 @@ Points first_population(SearchSession& session, const Points& first,
   Points population;
   Points batch;
   std::set<Point> drawn;
+  std::set<std::string> members;
   const auto draw = [&](const Point& point) {
     if (drawn.insert(point).second) batch.push_back(point);
   };
   std::ranges::for_each(first, draw);
   do {
-    const int64_t wanted = std::min(size(), space_size(session.choices()));
-    while (std::ssize(batch) < session.batch_size() && std::ssize(drawn) < wanted) {
+    const int64_t wanted = std::min(size() - std::ssize(population), session.batch_size());
+    while (std::ssize(batch) < wanted && std::ssize(drawn) < space_size(session.choices())) {
       draw(session.random().point(session.choices()));
     }
     if (batch.empty()) break;
     session.measure_batch(batch);
     for (const Point& point : batch) {
-      if (session.find(point)) population.push_back(point);
+      if (session.find(point) && members.insert(session.identity(point)).second) {
+        population.push_back(point);
+      }
     }
     batch.clear();
   } while (!session.is_done());
@@ -64,7 +67,12 @@ Points first_population(SearchSession& session, const Points& first,
   return population;
 }
 
-void play_off(SearchSession& session, Points finalists) {
+void play_off(SearchSession& session, const Points& entrants) {
+  Points finalists;
+  std::set<std::string> entered;
+  for (const Point& point : entrants) {
+    if (entered.insert(session.identity(point)).second) finalists.push_back(point);
+  }
   const auto is_invalid = [&](const Point& point) { return time_of(session, point) == kNoTime; };
   // Earlier timings were taken under other conditions, and favour the lucky. Of the new ones the
   // lower counts, since disturbances only ever add time.

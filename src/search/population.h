@@ -22,16 +22,16 @@ Points fastest_known(const SearchSession& session, int64_t count);
 /// The seeds, the default point, and up to `records` of the stored records.
 Points starting_points(const SearchSession& session, int64_t records);
 
-/// Measures `first`, and then random points until there are `size()` distinct ones. The size is
-/// asked for anew as the pace becomes known. Gives them the fastest first.
+/// Measures `first`, and then random points until there are `size()` distinct candidates. The size
+/// is asked for anew as the pace becomes known. Gives them the fastest first.
 Points first_population(SearchSession& session, const Points& first,
                         const std::function<int64_t()>& size);
 
-/// How many of the finalists play a second round.
+/// How many play a second round.
 constexpr int64_t kRematches = 4;
-/// Times the finalists side by side, the leading ones twice, and chooses the winner. If time is
+/// Times the entrants side by side, the leading ones twice, and chooses the winner. If time is
 /// short, the last are left out.
-void play_off(SearchSession& session, Points finalists);
+void play_off(SearchSession& session, const Points& entrants);
 
 /// Such as "1.25 ms".
 std::string time_text(double seconds);

@@ -68,6 +68,8 @@ struct SearchSession::State {
   double setup_seconds = 0;
   int64_t reserved_trials = 0;
   int64_t reserved_retimings = 0;
+  std::set<Point> proposed;
+  /// Known points that were proposed in a row.
   int64_t repeats = 0;
   bool stopped = false;
 
@@ -177,11 +179,11 @@ struct SearchSession::State {
     Points unknown;
     std::set<std::string> taken;
     for (const Point& point : points) {
-      const bool is_new_name = !by_point.contains(point);
+      const bool is_new_name = can_cover && proposed.insert(point).second;
       if (!place_of(point) && taken.insert(identity(point)).second) {
         unknown.push_back(point);
       } else {
-        repeats = can_cover && is_new_name ? 0 : repeats + 1;
+        repeats = is_new_name ? 0 : repeats + 1;
       }
     }
     if (!unknown.empty()) repeats = 0;
@@ -218,6 +220,8 @@ const std::vector<Trial>& SearchSession::known() const { return state_->known; }
 int64_t SearchSession::trials() const { return std::ssize(state_->history); }
 int64_t SearchSession::trials_left() const { return state_->trials_left(); }
 SearchRandom& SearchSession::random() { return state_->random; }
+
+const std::string& SearchSession::identity(const Point& point) { return state_->identity(point); }
 
 double SearchSession::estimate(const Point& point) {
   State& state = *state_;
