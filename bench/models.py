@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "minitvm-dev/models"
 IMAGE_SHAPE = (1, 3, 224, 224)
 TOKENS = 128
+CACHED_TOKENS = 64
 TOLERANCE = 1e-4
 
 TIMM_NAMES = {
@@ -37,6 +38,11 @@ TITLES = {
     "minilm": f"MiniLM-L6, {TOKENS} tokens",
 }
 NAMES = list(TITLES)
+# A decoding step, which precision.py measures.
+DECODER = "distilgpt2"
+TITLES[DECODER] = f"DistilGPT2, one token after {CACHED_TOKENS}"
+DECODER_LAYERS, DECODER_HEADS, DECODER_HEAD_WIDTH = 6, 12, 64
+CACHE_NAMES = [f"{part}_{i}" for i in range(DECODER_LAYERS) for part in ("key", "value")]
 EXPORTERS = ("dynamo", "legacy")
 
 
@@ -53,12 +59,44 @@ def inputs(name: str) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(0)
     if name in TIMM_NAMES:
         return {"input": rng.standard_normal(IMAGE_SHAPE, np.float32)}
+    if name == DECODER:
+        return decoder_inputs(1, 1, CACHED_TOKENS)
     ids = rng.integers(1000, 30000, (1, TOKENS), np.int64)
     return {
         "input_ids": ids,
         "attention_mask": np.ones_like(ids),
         "token_type_ids": np.zeros_like(ids),
     }
+
+
+def decoder_inputs(batch: int, tokens: int, cached: int) -> dict[str, np.ndarray]:
+    rng = np.random.default_rng(0)
+    size = (batch, DECODER_HEADS, cached, DECODER_HEAD_WIDTH)
+    return {
+        "input_ids": rng.integers(1000, 30000, (batch, tokens), np.int64),
+        "attention_mask": np.ones((batch, cached + tokens), np.int64),
+        **{f"past_{name}": rng.standard_normal(size, np.float32) for name in CACHE_NAMES},
+    }
+
+
+def decoder() -> torch.nn.Module:
+    """DistilGPT2 in PyTorch: `decoder_inputs` by position give the logits and the longer cache."""
+    import torch
+    import transformers
+
+    class Step(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2")
+
+        def forward(
+            self, ids: torch.Tensor, mask: torch.Tensor, *past: torch.Tensor
+        ) -> tuple[torch.Tensor, ...]:
+            cache = transformers.DynamicCache(zip(past[::2], past[1::2], strict=True))
+            logits = self.model(ids, cache, attention_mask=mask).logits
+            return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    return Step().eval()
 
 
 def check(what: str, actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
@@ -74,14 +112,20 @@ def check(what: str, actual: list[np.ndarray], expected: list[np.ndarray]) -> fl
 
 def fetch(name: str) -> None:
     """Makes sure that all of the model's files exist."""
-    if name not in TIMM_NAMES:
+    if name == DECODER:
+        if not path(name).exists():
+            _export_decoder()
+    elif name not in TIMM_NAMES:
         if not path(name).exists():
             _download("Xenova/all-MiniLM-L6-v2", path(name))
     elif not all(path(name, exporter).exists() for exporter in EXPORTERS):
         # Both are written again, so that they always hold the same weights.
         module = _create(name)
         for exporter in EXPORTERS:
-            _export(name, module, exporter)
+            dynamo = exporter == "dynamo"
+            _export(
+                path(name, exporter), module, inputs(name), output_names=["output"], dynamo=dynamo
+            )
 
 
 def _random_marker(name: str) -> Path:
@@ -125,33 +169,41 @@ def _create(name: str) -> torch.nn.Module:
     return module.eval()
 
 
-def _export(name: str, module: torch.nn.Module, exporter: str) -> None:
+def _export_decoder() -> None:
+    cache = tuple({0: "batch", 2: "cached"} for _ in CACHE_NAMES)
+    _export(
+        path(DECODER),
+        decoder(),
+        decoder_inputs(2, 3, 5),  # the exporter would take a size of 1 to be fixed
+        output_names=["logits", *(f"present_{name}" for name in CACHE_NAMES)],
+        dynamic_shapes=({0: "batch", 1: "sequence"}, {0: "batch", 1: "total"}, cache),
+        dynamo=True,
+    )
+
+
+def _export(
+    target: Path, module: torch.nn.Module, feed: dict[str, np.ndarray], **options: Any
+) -> None:
     import onnxruntime
     import torch
 
-    feed = inputs(name)
-    image = torch.from_numpy(feed["input"])
+    arguments = tuple(map(torch.from_numpy, feed.values()))
     with torch.no_grad():
-        expected = module(image).numpy()
-    with _staged(path(name, exporter)) as staged:
+        results = module(*arguments)
+    expected = [each.numpy() for each in (results if isinstance(results, tuple) else [results])]
+    with _staged(target) as staged:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             torch.onnx.export(
-                module,
-                (image,),
-                staged,
-                input_names=["input"],
-                output_names=["output"],
-                dynamo=exporter == "dynamo",
-                verbose=False,
+                module, arguments, staged, input_names=list(feed), verbose=False, **options
             )
         actual = onnxruntime.InferenceSession(staged).run(None, feed)
-        error = check(f"{staged.name} against PyTorch", actual, [expected])
+        error = check(f"{staged.name} against PyTorch", actual, expected)
         print(f"  matches PyTorch to {error:.1e}", file=sys.stderr)
 
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(NAMES):
-        raise SystemExit(f"unknown models {sorted(unknown)}: choose from {NAMES}")
-    for model in sys.argv[1:] or NAMES:
+    if unknown := set(sys.argv[1:]) - set(TITLES):
+        raise SystemExit(f"unknown models {sorted(unknown)}: choose from {list(TITLES)}")
+    for model in sys.argv[1:] or TITLES:
         fetch(model)

@@ -1,0 +1,88 @@
+#include <gtest/gtest.h>
+#include <minitvm/precision.h>
+
+#include "graph/evaluate.h"
+#include "graph/text.h"
+#include "graph/verify.h"
+#include "precision/storage.h"
+#include "support/compare.h"
+#include "support/errors.h"
+#include "support/random_graph.h"
+#include "support/sweep.h"
+
+namespace minitvm::precision {
+namespace {
+
+using enum DataType;
+
+constexpr std::string_view kTwoSums = R"(minitvm 1
+function main(%x: float32[2], %w: float32[2] = [1, 0.1]) {
+  %a = add %x, %w  from "first"
+  %b = add %a, %w  from "second"
+  %c = exp %b  from "third"
+  return %c
+})";
+
+TEST(Converter, ANodeHintOutranksAnOperationHintWhichOutranksThePolicy) {
+  const Graph graph(ir::parse(kTwoSums));
+  MixedPrecisionConverter converter(PrecisionConfig::named("fp16"));
+  const auto types = [&] {
+    return map_each(std::array{"first", "second", "third"}, [&](std::string_view node) {
+      return converter.get_recommended_precision(graph, node);
+    });
+  };
+  EXPECT_EQ(types(), (std::vector{Float16, Float16, Float32}));
+  converter.set_operation_precision("Add", Float32);
+  converter.set_operation_precision("Exp", BFloat16);
+  EXPECT_EQ(types(), (std::vector{Float32, Float32, BFloat16}));
+  converter.set_node_precision("second", Float16);
+  converter.set_node_precision("third", Float32);
+  EXPECT_EQ(types(), (std::vector{Float32, Float16, Float32}));
+  EXPECT_EQ(converter.get_recommended_precision("Add"), Float32);
+  EXPECT_TRUE(converter.is_fp16_safe("Add"));
+}
+
+TEST(Converter, RefusesWhatMakesNoSense) {
+  const Graph graph(ir::parse(kTwoSums));
+  EXPECT_ERROR(PrecisionConfig::named("half"), "unknown precision 'half'");
+  EXPECT_ERROR(MixedPrecisionConverter({.narrow_type = Int8}), "float16 or bfloat16, not int8");
+  EXPECT_ERROR(MixedPrecisionConverter({.tolerance = 0}), "tolerance must be positive");
+  EXPECT_ERROR(MixedPrecisionConverter({.loss_scale = -1}), "loss scale must be positive");
+  MixedPrecisionConverter converter;
+  EXPECT_ERROR(converter.set_operation_precision("Add", Float64), "not float64");
+  converter.set_node_precision("fourth", Float16);
+  EXPECT_ERROR(converter.convert_graph(graph), "no node named 'fourth'");
+}
+
+/// So that `close` allows for a rounding that falls the other way.
+std::vector<Tensor> rounded(const std::vector<Tensor>& tensors, DataType type) {
+  return map_each(tensors,
+                  [&](const Tensor& x) { return x.dtype() == Float32 ? narrowed(x, type) : x; });
+}
+
+TEST(Converter, RandomProgramsKeepTheirSignaturesAndCompileToWhatTheyMean) {
+  for (const int seed : seeds(60, 2000)) {
+    SCOPED_TRACE(seed);
+    const ir::RandomProgram program = ir::random_program(seed);
+    const Graph graph(program.module);
+    PrecisionConfig config = PrecisionConfig::named(seed % 2 == 0 ? "fp16" : "bf16");
+    const Graph converted = MixedPrecisionConverter(config).convert_graph(graph);
+    config.master_weights = true;
+    const Graph with_masters = MixedPrecisionConverter(config).convert_graph(graph);
+    ir::verify(converted.module());
+    ir::verify(with_masters.module());
+    EXPECT_EQ(with_masters.module().entry().signature.params,
+              graph.module().entry().signature.params);
+    EXPECT_TRUE(ir::same_structure(converted.module().entry().signature.results,
+                                   graph.module().entry().signature.results));
+
+    const NamedTensors& inputs = program.input_sets.back();
+    const std::vector<Tensor> expected = ir::evaluate(converted.module(), inputs);
+    EXPECT_EQ(ir::evaluate(with_masters.module(), inputs), expected);
+    EXPECT_TRUE(close(rounded(expected, config.narrow_type),
+                      rounded(compile(converted).run(inputs), config.narrow_type)));
+  }
+}
+
+}  // namespace
+}  // namespace minitvm::precision
