@@ -15,6 +15,7 @@
 #include "base/error.h"
 #include "precision.h"
 #include "tracing.h"
+#include "training.h"
 #include "workflow/derivative.h"
 #include "workflow/report.h"
 #include "workflow/stage.h"
@@ -220,4 +221,5 @@ NB_MODULE(_core, module) {
   bind_bench(module);
   bind_verify(module);
   bind_tracing(module);
+  bind_training(module);
 }

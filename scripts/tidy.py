@@ -58,6 +58,8 @@ def prepare(commands: Commands) -> None:
     model = ROOT / "examples/digits/model.onnx"
     for name in ("model", "layers", "pair"):
         output_of(BUILD / "bin/minitvm", "compile", "--quiet", model, "-o", WORK / f"{name}.so")
+    train = "train", "--quiet", model, "--data", model.with_name("samples.npz"), "--epochs", "0"
+    output_of(BUILD / "bin/minitvm", *train, "-o", WORK / "m.onnx", "--library", WORK / "step.so")
 
 
 def files_read() -> dict[Path, list[str]]:

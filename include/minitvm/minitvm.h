@@ -9,7 +9,9 @@
 #include <minitvm/executable.h>
 #include <minitvm/graph.h>
 #include <minitvm/graph_builder.h>
+#include <minitvm/mixed_training.h>
 #include <minitvm/precision.h>
 #include <minitvm/target.h>
 #include <minitvm/tensor.h>
+#include <minitvm/train.h>
 #include <minitvm/verify.h>

@@ -152,6 +152,7 @@ from minitvm._layers import (
     softplus,
 )
 from minitvm._tracer import ArrayType, Tracer
+from minitvm._training import Trainer, train
 from minitvm._tree import Tree
 
 __all__ = [
@@ -166,6 +167,7 @@ __all__ = [
     "OutputCheck",
     "TensorInfo",
     "Tracer",
+    "Trainer",
     "Tree",
     "VerifyResult",
     "__version__",
@@ -287,6 +289,7 @@ __all__ = [
     "take",
     "tan",
     "tanh",
+    "train",
     "transpose",
     "value_and_grad",
     "var",

@@ -8,12 +8,20 @@ from typing import TYPE_CHECKING
 from minitvm import _core
 from minitvm._api import Model, load
 from minitvm._core import Graph, NodePrecision, PrecisionPolicy
+from minitvm._mixed_training import AutoMixedPrecision, LossScaler
 from minitvm._precision_config import Precision, PrecisionConfig, native_config, type_name
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-__all__ = ["MixedPrecisionConverter", "NodePrecision", "PrecisionConfig", "PrecisionPolicy"]
+__all__ = [
+    "AutoMixedPrecision",
+    "LossScaler",
+    "MixedPrecisionConverter",
+    "NodePrecision",
+    "PrecisionConfig",
+    "PrecisionPolicy",
+]
 
 
 class MixedPrecisionConverter:

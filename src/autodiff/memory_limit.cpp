@@ -53,33 +53,36 @@ int64_t heap_bytes(const host::Code& code, bool repeats) {
 }
 
 int64_t planned_bytes(const ir::Module& module, const std::set<std::string>& kept,
-                      const Machine& machine) {
+                      const Machine& machine, const lower::Donations& donations) {
   const host::Program program =
-      lower::lower(optimized(optimize::specialize(module, {.kept = kept})), machine).program;
+      lower::lower(optimized(optimize::specialize(module, {.kept = kept})), machine, {}, donations)
+          .program;
   return program.workspace_bytes + heap_bytes(program.functions[0].body, false);
 }
 
 /// With the weights at their defaults, or with all that may be passed in, whichever takes more.
-int64_t bytes_of_a_run(const ir::Module& module, const Machine& machine) {
+int64_t bytes_of_a_run(const ir::Module& module, const Machine& machine,
+                       const lower::Donations& donations) {
   std::set<std::string> passed;
   for (const ir::Input& input : module.inputs) {
     if (input.weight && input.overridable) passed.insert(input.name);
   }
-  const int64_t bytes = planned_bytes(module, {}, machine);
-  return passed.empty() ? bytes : std::max(bytes, planned_bytes(module, passed, machine));
+  const int64_t bytes = planned_bytes(module, {}, machine, donations);
+  return passed.empty() ? bytes
+                        : std::max(bytes, planned_bytes(module, passed, machine, donations));
 }
 
 }  // namespace
 
 ir::Module within_memory(const ir::Module& module, const Derivative& derivative, int64_t limit,
-                         const Machine& machine) {
+                         const Machine& machine, const lower::Donations& donations) {
   if (limit < 0) fail("a memory limit cannot be {} bytes", limit);
   ir::Module plain = derivative(module);
   if (const Symbols& sizes = plain.entry().body.binds; !sizes.empty()) {
     fail("a memory limit needs every size fixed: give the inputs' shapes, or a value for '{}'",
          join(map_each(sizes, std::mem_fn(&Symbol::name)), "', '"));
   }
-  const int64_t most = bytes_of_a_run(plain, machine);
+  const int64_t most = bytes_of_a_run(plain, machine, donations);
   if (most <= limit) return plain;
 
   const SegmentModel model(module.entry(), most);
@@ -96,7 +99,7 @@ ir::Module within_memory(const ir::Module& module, const Derivative& derivative,
   std::map<Cuts, int64_t> judged{{Cuts(), most}};
   const auto fits = [&](int rung) {
     const auto [entry, is_new] = judged.try_emplace(cuts_at(rung));
-    if (is_new) entry->second = bytes_of_a_run(derived(entry->first), machine);
+    if (is_new) entry->second = bytes_of_a_run(derived(entry->first), machine, donations);
     return entry->second <= limit;
   };
 

@@ -5,6 +5,7 @@
 
 #include "base/machine.h"
 #include "graph/ir.h"
+#include "lower/donation.h"
 
 namespace minitvm::autodiff {
 
@@ -14,6 +15,6 @@ using Derivative = std::function<ir::Module(const ir::Module&)>;
 /// `limit` bytes beside its inputs, outputs and weights. Throws Error with the least that would do,
 /// or if the memory is not known before the run.
 ir::Module within_memory(const ir::Module& module, const Derivative& derivative, int64_t limit,
-                         const Machine& machine);
+                         const Machine& machine, const lower::Donations& donations = {});
 
 }  // namespace minitvm::autodiff

@@ -101,6 +101,20 @@ void add_grad_flags(CLI::App& app, Arguments& arguments) {
       ->required();
 }
 
+void add_train_flags(CLI::App& app, Arguments& arguments) {
+  add_text(app, "-o,--output", "FILE", arguments.output, "The trained model")->required();
+  for (const Flag& flag : train_flags(arguments.train)) {
+    if (flag.type_name.empty()) {
+      app.add_flag_callback(flag.name, [flag] { flag.assign(""); }, flag.help);
+      continue;
+    }
+    CLI::Option* option = app.add_option(flag.name, flag.help)->type_name(flag.type_name);
+    option->each(flag.assign);
+    if (flag.repeats) option->take_all();
+  }
+  app.get_option("--data")->required();
+}
+
 void add_shared_flags(CLI::App& app, Arguments& arguments) {
   add_text(app, "--target", "CPU", arguments.target,
            "native (the default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name");
@@ -172,7 +186,12 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_grad_flags(grad, arguments);
   add_sample(grad, arguments);
 
-  for (CLI::App* command : {&run, &compile, &bench, &verify, &inspect, &grad}) {
+  CLI::App& train =
+      add(Command::Train, "train", "Train or fine-tune a model",
+          "Example:\n  minitvm train model.onnx --data train.npz --epochs 2 -o trained.onnx");
+  add_train_flags(train, arguments);
+
+  for (CLI::App* command : {&run, &compile, &bench, &verify, &inspect, &grad, &train}) {
     add_shared_flags(*command, arguments);
   }
 }

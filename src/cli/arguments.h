@@ -7,9 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "cli/train_flags.h"
+
 namespace minitvm::cli {
 
-enum class Command : uint8_t { Run, Compile, Bench, Verify, Inspect, Grad };
+enum class Command : uint8_t { Run, Compile, Bench, Verify, Inspect, Grad, Train };
 
 struct Arguments {
   Command command = Command::Run;
@@ -25,6 +27,7 @@ struct Arguments {
   std::vector<std::string> of;
   std::optional<std::string> mode;
   std::optional<int64_t> memory_limit;
+  TrainArguments train;
 
   std::optional<std::string> target;
   std::optional<std::string> precision;

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
+#include "cli/train.h"
 #include "io/file.h"
 #include "workflow/derivative.h"
 #include "workflow/file_kind.h"
@@ -203,6 +204,8 @@ Outcome execute(const Arguments& arguments) {
     case Command::Verify: return verify_command(arguments);
     case Command::Inspect: return inspect_command(arguments);
     case Command::Grad: return grad_command(arguments);
+    case Command::Train:
+      return train_command(arguments, load_model(arguments), compile_options(arguments));
   }
   internal_error("unknown command");
 }

@@ -116,4 +116,19 @@ std::string grad_json(const Graph& graph, const std::string& path) {
                {"outputs", array_of(graph.outputs(), info_json)}});
 }
 
+std::string train_json(const History& history, const std::vector<std::string>& notes,
+                       const std::string& path) {
+  const auto epoch_json = [](const Epoch& epoch) {
+    Json json{{"loss", number(epoch.loss)}};
+    if (epoch.eval) json["eval_loss"] = number(epoch.eval->loss);
+    if (epoch.eval && epoch.eval->accuracy) json["accuracy"] = *epoch.eval->accuracy;
+    return json;
+  };
+  return dump({{"model", path},
+               {"epochs", array_of(history.epochs, epoch_json)},
+               {"losses", array_of(history.losses, number)},
+               {"skipped", history.skipped},
+               {"notes", notes}});
+}
+
 }  // namespace minitvm::cli

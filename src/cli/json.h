@@ -1,6 +1,7 @@
 #pragma once
 
 #include <minitvm/bench.h>
+#include <minitvm/train.h>
 #include <minitvm/verify.h>
 
 #include <string>
@@ -19,5 +20,7 @@ std::string bench_json(const BenchResult& result);
 std::string verify_json(const VerifyResult& result);
 std::string inspect_json(const Graph& graph, const std::string& text);
 std::string grad_json(const Graph& graph, const std::string& path);
+std::string train_json(const History& history, const std::vector<std::string>& notes,
+                       const std::string& path);
 
 }  // namespace minitvm::cli

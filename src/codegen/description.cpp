@@ -88,6 +88,13 @@ void define_description(llvm::Module& module, const Machine& machine, const host
              "mt_the_program");
   whole->setLinkage(llvm::GlobalValue::ExternalLinkage);
   whole->setVisibility(llvm::GlobalValue::HiddenVisibility);
+
+  const Constants state = map_each(program.state, [&](const host::StateInput& each) {
+    return d.record(
+        {d.int64(static_cast<int64_t>(each.input)), d.int64(each.initial.value_or(-1))});
+  });
+  define(module, d.record({d.int64(std::ssize(state)), d.list(state)}), "minitvm_state")
+      ->setLinkage(llvm::GlobalValue::ExternalLinkage);
 }
 
 }  // namespace minitvm::codegen

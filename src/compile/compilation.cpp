@@ -29,12 +29,22 @@ std::string describe(const autoschedule::Schedules& schedules) {
   return text;
 }
 
+std::string describe(const lower::Donations& donations) {
+  std::string text;
+  for (const auto& [input, output, initial] : donations) {
+    text += fmt::format("{} {} {}, ", input, output,
+                        initial ? digest(initial->data(), initial->bytes()) : "");
+  }
+  return text;
+}
+
 }  // namespace
 
 Compilation::Compilation(const Graph& graph, CompileOptions options,
-                         const std::set<std::string>& kept)
+                         const std::set<std::string>& kept, lower::Donations donations)
     : options_(std::move(options)),
-      bound_(optimize::specialize(graph.module(), {options_.shapes, options_.dims, kept})) {
+      bound_(optimize::specialize(graph.module(), {options_.shapes, options_.dims, kept})),
+      donations_(std::move(donations)) {
   expect_thread_count(options_.threads);
 }
 
@@ -61,7 +71,7 @@ lower::ChosenSchedules Compilation::chosen() const {
 }
 
 lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
-  lower::Lowered lowered = lower::lower(optimized(), options_.target.machine(), chosen);
+  lower::Lowered lowered = lower::lower(optimized(), options_.target.machine(), chosen, donations_);
   for (const auto& [key, config] : chosen.demanded) {
     const auto key_of = [](const auto& one) { return lower::key_of(one.fused.kernel); };
     if (!contains(map_each(lowered.kernels, key_of), key)) {
@@ -76,13 +86,18 @@ std::shared_ptr<Executable::State> Compilation::build(const lower::ChosenSchedul
   // Which kernels the model has is not known until it is lowered, so all records count.
   const std::string key =
       join({codegen::compiler_identity(), describe(machine), describe(chosen.demanded),
-            describe(chosen.recorded), ir::print(bound_.module(), ir::Elements::Digest)},
+            describe(chosen.recorded), describe(donations_),
+            ir::print(bound_.module(), ir::Elements::Digest)},
            "\n");
   const auto write = [&](const auto& path) { write_library(lower(chosen), machine, path); };
   auto state = std::make_shared<Executable::State>(cached_library(key, write), options_.threads);
   if (!state->library->is_loaded()) {
     state->inputs = bound_.inputs();
-    state->outputs = bound_.outputs();
+    const std::vector<TensorInfo> outputs = bound_.outputs();
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!is_donated(donations_, i)) state->outputs.push_back(outputs[i]);
+    }
+    state->state = map_each(donations_, [](const auto& each) { return int64_t(each.input); });
   }
   return state;
 }

@@ -14,8 +14,9 @@ namespace minitvm {
 /// is optimized at most once.
 class Compilation {
  public:
-  /// `kept` names the weights that callers pass.
-  Compilation(const Graph& graph, CompileOptions options, const std::set<std::string>& kept = {});
+  /// `kept` names the weights that callers pass. Donations count the inputs that are then left.
+  Compilation(const Graph& graph, CompileOptions options, const std::set<std::string>& kept = {},
+              lower::Donations donations = {});
 
   const Graph& bound() const { return bound_; }
   const ir::Module& optimized();
@@ -28,6 +29,7 @@ class Compilation {
  private:
   CompileOptions options_;
   Graph bound_;
+  lower::Donations donations_;
   std::optional<ir::Module> optimized_;
 };
 

@@ -80,6 +80,7 @@ State::State(std::shared_ptr<const Library> compiled, int thread_count)
   if (!library->is_loaded()) return;
   inputs = library->inputs();
   outputs = library->outputs();
+  state = map_each(library->state(), std::mem_fn(&mt_state_input::input));
 }
 
 Executable::Executable(std::shared_ptr<State> state) : state_(std::move(state)) {}
@@ -124,7 +125,7 @@ void Executable::save(const std::filesystem::path& path) const {
   io::PendingFile library(path);
   io::PendingFile header(header_path);
   library.append(renamed(state_->library->contents().text(), prefix));
-  header.append(c_header(prefix, inputs(), outputs()));
+  header.append(c_header(prefix, inputs(), outputs(), state_->state));
   library.commit();
   header.commit();
 }

@@ -18,6 +18,8 @@ struct Executable::State {
   int threads;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  /// The positions of the inputs that a run changes.
+  std::vector<int64_t> state;
 
   /// Weights that a caller may pass. They were folded into the code, so a run that passes some uses
   /// a variant that is compiled for them then.

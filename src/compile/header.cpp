@@ -40,12 +40,20 @@ int {0}_run(minitvm_context* context, const minitvm_tensor* inputs, minitvm_tens
 
 /* Why the last run failed. */
 const char* {0}_error(const minitvm_context* context);
-
+{4}
 #ifdef __cplusplus
 }}
 #endif
 
 #endif
+)";
+
+constexpr std::string_view kStateTemplate = R"(
+/* A run changes the inputs that are marked as state where they lie, so each needs memory of its
+   own. This gives them their first values, and returns 0 on success. One whose data is NULL is
+   described and allocated here, and the caller frees its data with free(), after a failure too. */
+int {0}_initialize(minitvm_context* context, minitvm_tensor* inputs);
+enum {{ {0}_STATE_COUNT = {1}, {0}_INPUT_COUNT = {2} }};
 )";
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -63,7 +71,7 @@ std::string as_comment(std::string text) {
   return text;
 }
 
-std::string listed(const std::vector<TensorInfo>& infos) {
+std::string listed(const std::vector<TensorInfo>& infos, const Ints& state = {}) {
   std::string lines;
   for (const TensorInfo& info : infos) {
     const auto extents = map_each(info.shape, [](const Extent& extent) {
@@ -72,7 +80,7 @@ std::string listed(const std::vector<TensorInfo>& infos) {
     });
     lines +=
         as_comment(fmt::format("     {}: {} [{}]", info.name, name_of(info.dtype), join(extents)));
-    lines += "\n";
+    lines += contains(state, &info - infos.data()) ? ", state\n" : "\n";
   }
   return lines;
 }
@@ -91,9 +99,11 @@ std::string c_prefix(const std::filesystem::path& library) {
 }
 
 std::string c_header(const std::string& prefix, const std::vector<TensorInfo>& inputs,
-                     const std::vector<TensorInfo>& outputs) {
-  return fmt::format(kTemplate, prefix, listed(inputs), listed(outputs),
-                     std::string_view(mt_interface_header.data, mt_interface_header.size));
+                     const std::vector<TensorInfo>& outputs, const Ints& state) {
+  return fmt::format(
+      kTemplate, prefix, listed(inputs, state), listed(outputs),
+      std::string_view(mt_interface_header.data, mt_interface_header.size),
+      state.empty() ? "" : fmt::format(kStateTemplate, prefix, state.size(), inputs.size()));
 }
 
 }  // namespace minitvm

@@ -11,7 +11,8 @@ namespace minitvm {
 /// What the functions of a library at this path are called: its name as a C identifier.
 std::string c_prefix(const std::filesystem::path& library);
 
+/// `state` has the positions of the inputs that a run changes.
 std::string c_header(const std::string& prefix, const std::vector<TensorInfo>& inputs,
-                     const std::vector<TensorInfo>& outputs);
+                     const std::vector<TensorInfo>& outputs, const std::vector<int64_t>& state);
 
 }  // namespace minitvm

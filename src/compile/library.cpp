@@ -79,6 +79,16 @@ void Library::load() {
          api->format_version, static_cast<int>(MT_FORMAT_VERSION));
   }
   api_ = api;
+  if (const auto* state = static_cast<const mt_state*>(dlsym(handle_, "minitvm_state"))) {
+    state_ = std::span(state->inputs, state->count);
+  }
+}
+
+minitvm_tensor view_of(const Tensor& tensor) {
+  minitvm_tensor view{const_cast<void*>(tensor.data()), static_cast<int32_t>(tensor.dtype()),
+                      static_cast<int32_t>(tensor.shape().size())};
+  std::copy_n(tensor.shape().begin(), std::min<int>(view.rank, MINITVM_MAX_RANK), view.shape);
+  return view;
 }
 
 /// The memory of an output that its owner has let go, for the next run: touching fresh pages can
@@ -108,14 +118,21 @@ Context::Context(std::shared_ptr<const Library> library, int threads)
   }
 }
 
+void Context::run_in_place(const minitvm_tensor* inputs, minitvm_tensor* outputs) {
+  const mt_library& api = library_->api();
+  api.profile(context_.get(), nullptr);
+  if (api.run(context_.get(), inputs, outputs) != 0) throw Error(api.error(context_.get()));
+}
+
 std::vector<Tensor> Context::run(const std::vector<Tensor>& inputs, mt_site_profile* profile) {
   const mt_library& api = library_->api();
-  const auto given = map_each(inputs, [](const Tensor& tensor) {
-    minitvm_tensor view{const_cast<void*>(tensor.data()), static_cast<int32_t>(tensor.dtype()),
-                        static_cast<int32_t>(tensor.shape().size())};
-    std::copy_n(tensor.shape().begin(), std::min<int>(view.rank, MINITVM_MAX_RANK), view.shape);
-    return view;
-  });
+  auto given = map_each(inputs, view_of);
+  std::vector<Tensor> copies;
+  for (const mt_state_input& state : library_->state()) {
+    const Tensor& input = inputs[state.input];
+    void* copy = copies.emplace_back(input.dtype(), input.shape()).data();
+    if (input.size() > 0) given[state.input].data = std::memcpy(copy, input.data(), input.bytes());
+  }
   std::vector<minitvm_tensor> made(api.program->info.output_count);
   for (size_t i = 0; i < made.size(); ++i) {
     if (!spares_[i]) continue;

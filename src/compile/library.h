@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "io/file.h"
@@ -34,6 +35,8 @@ class Library {
   const mt_library& api() const;
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
+  /// The inputs that a run changes where they lie.
+  std::span<const mt_state_input> state() const { return state_; }
 
  private:
   void load();
@@ -41,7 +44,11 @@ class Library {
   int descriptor_;
   void* handle_ = nullptr;
   const mt_library* api_ = nullptr;
+  std::span<const mt_state_input> state_;
 };
+
+/// The tensor as a library takes it.
+minitvm_tensor view_of(const Tensor& tensor);
 
 /// A library's threads and memory, for one run at a time.
 class Context {
@@ -49,7 +56,10 @@ class Context {
   Context(std::shared_ptr<const Library> library, int threads);
 
   /// Takes one tensor for each input, and if given, one entry for each site to add its costs to.
+  /// The library changes only copies of its state.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, mt_site_profile* profile = nullptr);
+  /// With the caller's own state, and the caller's memory for every output.
+  void run_in_place(const minitvm_tensor* inputs, minitvm_tensor* outputs);
 
  private:
   struct Spare;

@@ -1,2 +1,3 @@
 find_library(ZIP_LIBRARY zip REQUIRED)
-minitvm_folder(${ZIP_LIBRARY})
+find_library(STB_LIBRARY stb REQUIRED)
+minitvm_folder(${ZIP_LIBRARY} ${STB_LIBRARY})

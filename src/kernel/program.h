@@ -6,6 +6,7 @@
 #include <minitvm/graph.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -170,6 +171,13 @@ struct Site {
   std::vector<std::string> sources;
 };
 
+/// An input that a run changes where it lies.
+struct StateInput {
+  size_t input = 0;
+  /// Where its first value lies among the weights, unless that is zeros.
+  std::optional<int64_t> initial;
+};
+
 struct Program {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
@@ -179,6 +187,7 @@ struct Program {
   std::vector<Site> sites;
   /// The workspace's size, or -1 if it depends on the inputs' shapes.
   int64_t workspace_bytes = 0;
+  std::vector<StateInput> state;
 };
 
 }  // namespace minitvm::host

@@ -173,9 +173,10 @@ class HostCoder {
       const Dims& shape = function_.type(results[i]).shape;
       const auto is_known = [&](const Dim& extent) { return frame_.is_known_at_entry(extent); };
       if (fusion_.storage(results[i]) == value && size == frame_.bytes(value) &&
+          !is_donated(donations_, i) &&
           (results[i] == value || std::ranges::all_of(shape, is_known))) {
         const host::Slot slot = frame_.bind_external(value);
-        frame_.emit(host::Result{slot, static_cast<int64_t>(i), shape});
+        frame_.emit(host::Result{slot, port_of(i), shape});
         delivered_.insert(i);
         return {slot};
       }
@@ -185,23 +186,55 @@ class HostCoder {
 
   void deliver_results(const Owned& owned) {
     for (size_t i = 0; i < function_.body.results.size(); ++i) {
-      if (delivered_.contains(i)) continue;
+      if (delivered_.contains(i) || is_donated(donations_, i)) continue;
       const Value result = function_.body.results[i];
       const host::Slot slot = frame_.new_slot();
-      frame_.emit(host::Result{slot, static_cast<int64_t>(i), function_.type(result).shape});
+      frame_.emit(host::Result{slot, port_of(i), function_.type(result).shape});
       frame_.emit(host::Copy{{slot}, frame_.address(result), frame_.bytes(result)});
     }
+    deliver_donated_results();
     frame_.drop(owned);
+  }
+
+  /// An output's place among those that are not donated.
+  int64_t port_of(size_t output) const {
+    return static_cast<int64_t>(output) -
+           std::ranges::count_if(donations_, [&](const Donation& d) { return d.output < output; });
+  }
+
+  void deliver_donated_results() {
+    std::vector<host::Copy> copies;
+    std::vector<Frame::Place> held;
+    for (const Donation& donation : donations_) {
+      const Value input = function_.body.params[donation.input];
+      const Value result = fusion_.storage(function_.body.results[donation.output]);
+      if (delivered_.contains(donation.output) || result == input) continue;
+      host::Copy& copy = copies.emplace_back(
+          host::Copy{frame_.address(input), frame_.address(result), frame_.bytes(input)});
+      // What no kernel made may be an input, which another of these copies is about to replace.
+      if (const Node* node = fusion_.definition(result); node == nullptr || is_host_node(*node)) {
+        const Address aside = held.emplace_back(frame_.acquire(copy.bytes)).address;
+        frame_.emit(host::Copy{aside, std::exchange(copy.from, aside), copy.bytes});
+      }
+    }
+    for (const host::Copy& copy : copies) frame_.emit(copy);
+    for (const Frame::Place& place : held) frame_.release(place);
   }
 
   // ---- Straight-line nodes
 
   void launch(const Node& node, Owned& dying) {
-    const FusedKernel& fused = *lifetimes_.kernel(node);
+    const auto overwrite = overwrites_.find(&node);
+    const bool overwrites = overwrite != overwrites_.end();
+    const FusedKernel& fused = overwrites ? overwrite->second.kernel : *lifetimes_.kernel(node);
     const ScheduledKernel& scheduled = shared_.kernels.add(fused, fusion_);
     const Value result = node.results[0];
     Address out;
-    if (fused.updated) {
+    if (overwrites) {
+      out = {frame_.bind_external(result)};
+      frame_.emit(host::Assign{{{out.slot}}, {{frame_.address(overwrite->second.input)}}});
+      delivered_.insert(overwrite->second.output);
+    } else if (fused.updated) {
       const auto old = frame_.hand_over({*fused.updated}, dying, fused.inputs);
       out = {frame_.bind_counted({result})[0]};
       frame_.emit(host::Assign{{{out.slot}}, {old}});
@@ -398,6 +431,9 @@ class HostCoder {
   const bool is_entry_;
   const Fusion fusion_{function_};
   const Lifetimes lifetimes_{fusion_, is_entry_};
+  const Donations donations_ = is_entry_ ? shared_.donations : Donations();
+  const std::unordered_map<const Node*, Overwrite> overwrites_ =
+      plan_overwrites(fusion_, lifetimes_, donations_);
   Frame frame_{fusion_, lifetimes_, shared_.weights};
   /// The outputs that were computed in the caller's memory.
   std::set<size_t> delivered_;

@@ -2,6 +2,7 @@
 
 #include "graph/ir.h"
 #include "kernel/program.h"
+#include "lower/donation.h"
 #include "lower/kernel_table.h"
 #include "lower/weights.h"
 
@@ -13,6 +14,7 @@ struct Shared {
   KernelTable& kernels;
   WeightPlan& weights;
   host::Program& program;
+  const Donations& donations;
 };
 
 /// Fuses a function into kernels, and adds the host code that runs them to the program.

@@ -18,7 +18,8 @@ TensorInfo describe(const std::string& name, const ir::Type& type) {
 
 }  // namespace
 
-Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSchedules& chosen) {
+Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSchedules& chosen,
+              const Donations& donations) {
   Lowered lowered;
   host::Program& program = lowered.program;
   const ir::Signature& signature = module.entry().signature;
@@ -26,12 +27,19 @@ Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSche
     program.inputs.push_back(describe(module.inputs[i].name, signature.params[i]));
   }
   for (size_t i = 0; i < module.outputs.size(); ++i) {
+    if (is_donated(donations, i)) continue;
     program.outputs.push_back(describe(module.outputs[i], signature.results[i]));
+  }
+  for (const auto& [input, output, initial] : donations) {
+    host::StateInput& state = program.state.emplace_back(host::StateInput{input});
+    if (initial && *initial != Tensor(initial->dtype(), initial->shape())) {
+      state.initial = lowered.weights.place(*initial);
+    }
   }
 
   KernelTable kernels(machine, chosen);
   for (const ir::Function& function : module.functions) {
-    add_host_function({module, kernels, lowered.weights, program}, function);
+    add_host_function({module, kernels, lowered.weights, program, donations}, function);
   }
   program.nests = kernels.nests();
   lowered.kernels = kernels.kernels();

@@ -5,6 +5,7 @@
 #include "base/machine.h"
 #include "graph/ir.h"
 #include "kernel/program.h"
+#include "lower/donation.h"
 #include "lower/kernel_table.h"
 #include "lower/weights.h"
 
@@ -17,7 +18,8 @@ struct Lowered {
 };
 
 /// Turns a module with no weights, composites or tuples left into a program.
-Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSchedules& chosen = {});
+Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSchedules& chosen = {},
+              const Donations& donations = {});
 
 /// Each distinct kernel with its schedule, for people.
 std::string list_kernels(const Lowered& lowered);

@@ -62,6 +62,15 @@ static int run(minitvm_context* context, const minitvm_tensor* inputs, minitvm_t
   return 0;
 }
 
+static int initialize(minitvm_context* context, minitvm_tensor* inputs) {
+  if (!context) return 1;
+  context->error[0] = '\0';
+  if (_setjmp(&context->on_failure)) return 1;
+  if (context->program != &mt_the_program) mt_fail(context, "the context is another library's");
+  mt_initialize_state(context, inputs);
+  return 0;
+}
+
 static const char* error(const minitvm_context* context) {
   return context ? context->error : "there is no context: it was null, or memory ran out";
 }
@@ -82,5 +91,6 @@ _Static_assert(sizeof(PREFIX) == MT_PREFIX_ROOM + 1, "the prefix fills its room"
 EXPORT(info);
 EXPORT(create);
 EXPORT(destroy);
+EXPORT(initialize);
 EXPORT(run);
 EXPORT(error);

@@ -41,6 +41,19 @@ typedef struct mt_program {
   const mt_feature* features;
 } mt_program;
 
+/* An input that a run changes where it lies. Its first value is at an offset among the weights, or
+   is zeros if that is -1. */
+typedef struct mt_state_input {
+  int64_t input;
+  int64_t initial;
+} mt_state_input;
+
+/* Exported as `minitvm_state`. A library without that symbol changes no input. */
+typedef struct mt_state {
+  int64_t count;
+  const mt_state_input* inputs;
+} mt_state;
+
 /* Exported as `minitvm_library`, whatever the library is called. */
 typedef struct mt_library {
   int64_t format_version;

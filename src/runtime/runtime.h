@@ -65,6 +65,7 @@ void mt_check_stack(minitvm_context* context);
 
 /* tensors.c */
 void mt_check_inputs(minitvm_context* context);
+void mt_initialize_state(minitvm_context* context, minitvm_tensor* inputs);
 void* mt_result(minitvm_context* context, int64_t index, const int64_t* shape);
 
 /* memory.c */

@@ -4,6 +4,9 @@
 
 #define MAX_EXTENT ((int64_t)1 << 40)
 
+__attribute__((visibility("default"))) extern const mt_state minitvm_state;
+__attribute__((visibility("hidden"))) extern const char mt_weights[];
+
 typedef struct type_traits {
   const char* name;
   int64_t bytes;
@@ -72,6 +75,37 @@ void mt_check_inputs(minitvm_context* context) {
   }
 }
 
+static bool has_type_and_shape(const minitvm_tensor* tensor, const minitvm_port* port,
+                               const int64_t* shape) {
+  bool fits = tensor->type == port->type && tensor->rank == port->rank;
+  for (int i = 0; fits && i < port->rank; ++i) fits = tensor->shape[i] == shape[i];
+  return fits;
+}
+
+void mt_initialize_state(minitvm_context* context, minitvm_tensor* inputs) {
+  if (minitvm_state.count && !inputs) mt_fail(context, "the inputs are null");
+  for (int64_t i = 0; i < minitvm_state.count; ++i) {
+    const mt_state_input* state = &minitvm_state.inputs[i];
+    const minitvm_port* port = &context->program->info.inputs[state->input];
+    minitvm_tensor* input = &inputs[state->input];
+    const int64_t bytes = bytes_of(port->type, port->rank, port->shape);
+    if (bytes < 0) mt_fail(context, "input '%s' has no fixed shape", port->name);
+    if (!input->data) {
+      *input = (minitvm_tensor){mt_aligned_or_fail(context, bytes), port->type, port->rank, {0}};
+      memcpy(input->shape, port->shape, port->rank * sizeof *port->shape);
+    } else if (!has_type_and_shape(input, port, port->shape)) {
+      const shape_text wanted = describe(port->rank, port->shape, NULL);
+      mt_fail(context, "input '%s' is %s [%s], and the tensor given for it is not", port->name,
+              traits_of(port->type).name, wanted.text);
+    }
+    if (state->initial < 0) {
+      memset(input->data, 0, bytes);
+    } else {
+      memcpy(input->data, mt_weights + state->initial, bytes);
+    }
+  }
+}
+
 static bool overlap(const minitvm_tensor* a, const minitvm_tensor* b) {
   const int64_t a_bytes = bytes_of(a->type, a->rank, a->shape);
   const int64_t b_bytes = bytes_of(b->type, b->rank, b->shape);
@@ -83,9 +117,7 @@ static void check_callers_buffer(minitvm_context* context, int64_t index, const 
   const minitvm_info* info = &context->program->info;
   const minitvm_port* port = &info->outputs[index];
   const minitvm_tensor* output = &context->outputs[index];
-  bool fits = output->type == port->type && output->rank == port->rank;
-  for (int i = 0; fits && i < port->rank; ++i) fits = output->shape[i] == shape[i];
-  if (!fits) {
+  if (!has_type_and_shape(output, port, shape)) {
     const shape_text wanted = describe(port->rank, shape, NULL);
     mt_fail(context, "output '%s' is %s [%s], and the tensor given for it is not", port->name,
             traits_of(port->type).name, wanted.text);

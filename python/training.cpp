@@ -1,0 +1,211 @@
+#include "training.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "io/file.h"
+#include "train/options.h"
+#include "train/recipe.h"
+#include "workflow/training.h"
+
+namespace minitvm::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace precision;
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using Path = std::filesystem::path;
+/// Gives the graph of a loss for the types of an output and of labels.
+using Tracer = std::function<Graph(TensorInfo, TensorInfo)>;
+
+Data to_data(nb::handle data) {
+  if (Path path; nb::try_cast(data, path)) return path;
+  return to_named_tensors(data);
+}
+
+LossFunction traced_loss(const Tracer& trace) {
+  return [trace](GraphBuilder& builder, const Value& output, const Value& labels) {
+    const Graph loss = trace({"output", output.dtype(), output.shape()},
+                             {"labels", labels.dtype(), labels.shape()});
+    return builder.call(loss, {output, labels}).at(0);
+  };
+}
+
+void bind_options(nb::module_& module) {
+  using T = TrainOptions;
+  nb::class_<T>(module, "TrainOptions")
+      .def("__init__",
+           [](T* self, const CompileOptions& compile) { new (self) T{.compile = compile}; })
+      .def("set_loss", [](T& self, const std::string& name) { self.loss = name; })
+      .def("set_loss", [](T& self, const Graph& graph) { self.loss = graph; })
+      .def("set_loss", [](T& self, const Tracer& trace) { self.loss = traced_loss(trace); })
+      .def("set_optimizer",
+           [](T& self, const std::string& name) {
+             self.optimizer = training::parse_optimizer(name);
+           })
+      .def("set_schedule",
+           [](T& self, const std::string& name) { self.schedule = training::parse_schedule(name); })
+      .def_rw("lr", &T::lr)
+      .def_rw("momentum", &T::momentum)
+      .def_rw("nesterov", &T::nesterov)
+      .def_rw("beta1", &T::beta1)
+      .def_rw("beta2", &T::beta2)
+      .def_rw("epsilon", &T::epsilon)
+      .def_rw("weight_decay", &T::weight_decay)
+      .def_rw("warmup_steps", &T::warmup_steps)
+      .def_rw("decay_steps", &T::decay_steps)
+      .def_rw("gamma", &T::gamma)
+      .def_rw("clip_norm", &T::clip_norm)
+      .def_rw("accumulate", &T::accumulate)
+      .def_rw("freeze", &T::freeze)
+      .def_rw("only", &T::only)
+      .def_rw("memory_limit", &T::memory_limit)
+      .def_rw("seed", &T::seed);
+
+  using F = FitOptions;
+  nb::class_<F>(module, "FitOptions")
+      .def(nb::init())
+      .def_rw("epochs", &F::epochs)
+      .def_rw("batch_size", &F::batch_size)
+      .def_rw("shuffle", &F::shuffle)
+      .def_rw("drop_last", &F::drop_last)
+      .def_rw("image_mean", &F::image_mean)
+      .def_rw("image_std", &F::image_std)
+      .def_rw("checkpoint", &F::checkpoint)
+      .def_rw("checkpoint_every", &F::checkpoint_every)
+      .def_rw("resume", &F::resume);
+}
+
+void bind_history(nb::module_& module) {
+  nb::class_<Metrics>(module, "Metrics", "A mean loss, and for a cross-entropy the accuracy.")
+      .def_ro("loss", &Metrics::loss)
+      .def_ro("accuracy", &Metrics::accuracy);
+  nb::class_<Epoch>(module, "Epoch", "The mean loss in training, and any evaluation after it.")
+      .def_ro("loss", &Epoch::loss)
+      .def_ro("eval", &Epoch::eval, nb::rv_policy::copy);
+  nb::class_<History>(module, "History", "A run of `fit`.")
+      .def_ro("losses", &History::losses)
+      .def_ro("batches", &History::batches)
+      .def_ro("epochs", &History::epochs, nb::rv_policy::copy)
+      .def_ro("skipped", &History::skipped)
+      .def("__repr__", &workflow::status_text);
+  module.def("epoch_text", &workflow::epoch_text);
+  module.def("write_report", [](const Path& path, const History& history, const Trainer& trainer) {
+    io::write_atomically(path, workflow::training_page(history, trainer.notes()));
+  });
+}
+
+/// `progress` gets a history that is valid only during the call, and how many batches are done.
+History fit(Trainer& trainer, nb::handle data, nb::handle eval, FitOptions options,
+            const nb::callable& progress) {
+  const Data samples = to_data(data);
+  if (!eval.is_none()) options.eval = to_data(eval);
+  options.progress = [&](const History& history) {
+    const nb::gil_scoped_acquire held;
+    progress(nb::cast(&history, nb::rv_policy::reference), history.losses.size(),
+             history.epochs.size());
+  };
+  const nb::gil_scoped_release released;
+  return trainer.fit(samples, options);
+}
+
+/// A method that takes a batch, as one that takes Python's arrays and runs without the GIL.
+template <class Result>
+auto on_batch(Result (Trainer::*method)(const NamedTensors&)) {
+  return [method](Trainer& trainer, nb::handle arrays) {
+    const NamedTensors batch = to_named_tensors(arrays);
+    const nb::gil_scoped_release released;
+    return (trainer.*method)(batch);
+  };
+}
+
+nb::dict weights_of(const Trainer& trainer) {
+  nb::dict arrays;
+  for (const auto& [name, tensor] : trainer.weights())
+    arrays[nb::cast(name)] = to_arrays({tensor})[0];
+  return arrays;
+}
+
+void bind_trainer(nb::module_& module) {
+  nb::class_<Trainer>(module, "Trainer")
+      .def("step", on_batch(&Trainer::step), "batch"_a.none())
+      .def("evaluate", on_batch(&Trainer::evaluate), "batch"_a.none())
+      .def("flush", &Trainer::flush, WithoutGil())
+      .def("fit", fit, "data"_a.none(), "eval"_a.none(), "options"_a, "progress"_a)
+      .def("graph", &Trainer::graph, WithoutGil())
+      .def("weights", weights_of)
+      .def("notes", &Trainer::notes)
+      .def("lr", &Trainer::lr)
+      .def("set_lr", &Trainer::set_lr)
+      .def("loss_scale", &Trainer::loss_scale)
+      .def("save_checkpoint", &Trainer::save_checkpoint, WithoutGil())
+      .def("load_checkpoint", &Trainer::load_checkpoint, WithoutGil())
+      .def("save_library", [](const Trainer& trainer, const Path& path, nb::handle arrays) {
+        const NamedTensors batch = to_named_tensors(arrays);
+        const nb::gil_scoped_release released;
+        trainer.save_library(path, batch);
+      });
+  module.def("make_trainer", &workflow::make_trainer);
+  module.def("with_weights", [](const Graph& graph, nb::handle weights) {
+    return training::with_weights(graph, to_named_tensors(weights));
+  });
+}
+
+/// The methods that LossScaler and AutoMixedPrecision share.
+template <class Scaler>
+void bind_scaling(nb::class_<Scaler> type) {
+  type.def("scale_loss",
+           [](const Scaler& self, nb::handle loss) {
+             return nb::object(to_arrays({self.scale_loss(to_tensor(loss))})[0]);
+           })
+      .def("unscale_gradients",
+           [](const Scaler& self, const nb::args& gradients) {
+             return to_arrays(self.unscale_gradients(to_tensors(gradients)));
+           })
+      .def("check_gradients_finite",
+           [](const Scaler&, const nb::args& gradients) {
+             return Scaler::check_gradients_finite(to_tensors(gradients));
+           })
+      .def("update_scale", &Scaler::update_scale)
+      .def("get_current_scale", &Scaler::get_current_scale);
+}
+
+void bind_mixed(nb::module_& module) {
+  using S = LossScalerOptions;
+  nb::class_<S>(module, "LossScalerOptions")
+      .def(nb::init())
+      .def_rw("initial_scale", &S::initial_scale)
+      .def_rw("dynamic", &S::dynamic)
+      .def_rw("growth_interval", &S::growth_interval)
+      .def_rw("growth_factor", &S::growth_factor)
+      .def_rw("backoff_factor", &S::backoff_factor);
+  using M = MixedTrainingOptions;
+  nb::class_<M>(module, "MixedTrainingOptions")
+      .def(nb::init())
+      .def_rw("growth_interval", &M::growth_interval)
+      .def_rw("growth_factor", &M::growth_factor)
+      .def_rw("backoff_factor", &M::backoff_factor)
+      .def_rw("clip_norm", &M::clip_norm)
+      .def_rw("max_skips", &M::max_skips);
+  bind_scaling(nb::class_<LossScaler>(module, "LossScaler").def(nb::init<S>()));
+  bind_scaling(nb::class_<AutoMixedPrecision>(module, "AutoMixedPrecision")
+                   .def(nb::init<PrecisionConfig, M>()));
+}
+
+}  // namespace
+
+void bind_training(nb::module_& parent) {
+  nb::module_ module = parent.def_submodule("training");
+  bind_options(module);
+  bind_history(module);
+  bind_trainer(module);
+  bind_mixed(module);
+}
+
+}  // namespace minitvm::python

@@ -1,0 +1,128 @@
+#include "cli/train.h"
+
+#include "base/containers.h"
+#include "base/error.h"
+#include "cli/json.h"
+#include "cli/progress_bar.h"
+#include "io/file.h"
+#include "train/losses.h"
+#include "workflow/training.h"
+
+namespace minitvm::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+/// Hours of training must not end at a file that cannot be written, or in the loss of another.
+void expect_writable(const std::vector<fs::path>& outputs, std::vector<fs::path> others) {
+  const auto resolved = [](const fs::path& path) {
+    std::error_code ignored;
+    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  };
+  others = map_each(others, resolved);
+  for (const fs::path& output : outputs) {
+    const io::PendingFile trial(output);
+    if (contains(others, resolved(output)))
+      io::cannot_write(output, "this command uses it already");
+    others.push_back(resolved(output));
+  }
+}
+
+void expect_sound_paths(const Arguments& arguments, const FitOptions& fit) {
+  std::vector<fs::path> outputs{arguments.output.value_or("")};
+  for (const auto& path : {fit.checkpoint, arguments.train.html, arguments.train.library}) {
+    if (path) outputs.push_back(*path);
+  }
+  std::vector<fs::path> inputs{arguments.model, arguments.train.data};
+  if (fit.eval) inputs.push_back(std::get<fs::path>(*fit.eval));
+  expect_writable(outputs, inputs);
+}
+
+Trainer trainer_for(const Arguments& arguments, const Graph& model, const CompileOptions& compile) {
+  const TrainArguments& given = arguments.train;
+  TrainOptions options = given.options;
+  options.compile = compile;
+  const std::string loss = std::get<std::string>(options.loss);
+  if (!training::parse_built_in(loss) && !contains(model.module().outputs, loss) &&
+      is_there(loss)) {
+    options.loss = load(loss);
+  }
+  auto config = precision::PrecisionConfig::named(arguments.precision.value_or("fp32"));
+  if (config.policy == precision::PrecisionPolicy::FP32_ONLY &&
+      (given.loss_scale || given.fixed_loss_scale)) {
+    fail("a loss is scaled only in mixed precision: give --precision");
+  }
+  config.loss_scale = given.loss_scale.value_or(config.loss_scale);
+  config.dynamic_loss_scale = !given.fixed_loss_scale;
+  return workflow::make_trainer(model, options, config, given.mixed);
+}
+
+/// Shows a run on standard error.
+class Commentary {
+ public:
+  explicit Commentary(const Arguments& arguments) : arguments_(arguments), bar_(!arguments.quiet) {}
+
+  void say(const std::string& line) {
+    if (!arguments_.quiet) bar_.print(line);
+  }
+
+  void show(const History& history, const Trainer& trainer) {
+    if (!epochs_) {
+      // Only now, so that a refusal is the one thing that is said.
+      for (const std::string& note : trainer.notes()) say("note: " + note);
+      if (arguments_.train.fit.resume) {
+        say(history.losses.empty() ? "there is no checkpoint yet, so this run starts afresh"
+                                   : "resuming at " + workflow::status_text(history));
+      }
+    } else if (*epochs_ < history.epochs.size()) {
+      say(workflow::epoch_text(history, *epochs_));
+    }
+    epochs_ = history.epochs.size();
+    bar_.update(double(history.losses.size()) / double(history.batches),
+                workflow::status_text(history));
+  }
+
+ private:
+  const Arguments& arguments_;
+  ProgressBar bar_;
+  std::optional<size_t> epochs_;
+};
+
+}  // namespace
+
+Outcome train_command(const Arguments& arguments, const Graph& model,
+                      const CompileOptions& compile) {
+  const TrainArguments& given = arguments.train;
+  const std::string output = arguments.output.value_or("");
+  FitOptions fit = given.fit;
+  if (!fit.checkpoint) fit.checkpoint = output + ".checkpoint";
+  expect_sound_paths(arguments, fit);
+  if (given.library && given.options.accumulate != 1)
+    fail("a saved step cannot accumulate gradients");
+
+  Trainer trainer = trainer_for(arguments, model, compile);
+  Commentary commentary(arguments);
+  fit.progress = [&](const History& history) { commentary.show(history, trainer); };
+  const History history = trainer.fit(given.data, fit);
+
+  trainer.graph().save(output);
+  commentary.say("wrote " + output);
+  if (given.html) {
+    io::write_atomically(*given.html, workflow::training_page(history, trainer.notes()));
+    commentary.say("wrote " + given.html->string());
+  }
+  if (given.library) {
+    trainer.save_library(*given.library, workflow::example_batch(trainer, given.data, fit));
+    commentary.say("wrote " + given.library->string() + " and its header");
+  }
+  if (arguments.json) return {train_json(history, trainer.notes(), output)};
+  if (history.epochs.empty()) return {"no epochs"};
+  return {workflow::epoch_text(history, history.epochs.size() - 1)};
+}
+
+}  // namespace minitvm::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+// A checkpoint is an .npz file: the state's tensors under their names, and a few arrays more.
+
+#include "train/options.h"
+#include "train/trainer.h"
+
+namespace minitvm::training {
+
+/// The model, the loss and the options.
+Identity identity_of(const Recipe& recipe);
+
+/// Throws Error, and leaves any earlier file, if a weight is not finite.
+void write_checkpoint(const std::filesystem::path& path, const Trainer::State& state,
+                      const Identity& identity, const History& history);
+
+/// Throws Error, and changes nothing, unless the file is sound and agrees with all of `identity`.
+History read_checkpoint(const std::filesystem::path& path, Trainer::State& state,
+                        const Identity& identity);
+
+}  // namespace minitvm::training

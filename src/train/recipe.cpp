@@ -1,0 +1,194 @@
+#include "train/recipe.h"
+
+#include <algorithm>
+#include <set>
+
+#include "autodiff/activity.h"
+#include "base/error.h"
+#include "graph/markers.h"
+#include "io/data_set.h"
+#include "train/layers.h"
+#include "train/losses.h"
+#include "train/options.h"
+#include "train/tensors.h"
+
+namespace minitvm::training {
+namespace {
+
+using Names = std::vector<std::string>;
+
+/// Brackets are ordinary, as names such as "layers[0].weight" have them.
+bool matches(std::string_view pattern, std::string_view name) {
+  // Whether the pattern so far matches the first i letters.
+  std::vector<bool> reached(name.size() + 1);
+  reached[0] = true;
+  for (const char letter : pattern) {
+    std::vector<bool> next(reached.size());
+    for (size_t i = 0; i <= name.size(); ++i) {
+      next[i] = letter == '*' ? reached[i] || (i > 0 && next[i - 1])
+                              : i > 0 && reached[i - 1] && (letter == '?' || letter == name[i - 1]);
+    }
+    reached = std::move(next);
+  }
+  return reached.back();
+}
+
+std::string some_names(const Recipe& recipe, const Ints& inputs) {
+  constexpr size_t kShown = 6;
+  const Names shown = map_each(part(inputs, 0, kShown),
+                               [&](int64_t i) { return "'" + recipe.input(i).name + "'"; });
+  return join(shown) +
+         (inputs.size() > kShown ? fmt::format(" and {} more", inputs.size() - kShown) : "");
+}
+
+Ints float_weights(const ir::Module& module) {
+  Ints weights = sequence(0, module.inputs.size());
+  std::erase_if(weights, [&](int64_t i) {
+    const std::optional<Tensor>& weight = module.inputs[i].weight;
+    return !weight || !is_float(weight->dtype());
+  });
+  return weights;
+}
+
+std::set<int64_t> matched(const Recipe& recipe, const Ints& weights, const Names& patterns) {
+  std::set<int64_t> found;
+  for (const std::string& pattern : patterns) {
+    Ints hits = weights;
+    std::erase_if(hits, [&](int64_t i) { return !matches(pattern, recipe.input(i).name); });
+    if (hits.empty()) {
+      fail("'{}' matches no weight; the model has {}", pattern, some_names(recipe, weights));
+    }
+    found.insert(hits.begin(), hits.end());
+  }
+  return found;
+}
+
+Ints unfrozen_weights(const Recipe& recipe) {
+  Ints weights = float_weights(recipe.model.module());
+  if (weights.empty()) fail("the model has no float weights to train");
+  const std::set<int64_t> frozen = matched(recipe, weights, recipe.options.freeze);
+  const std::set<int64_t> chosen = matched(recipe, weights, recipe.options.only);
+  std::erase_if(weights, [&](int64_t i) {
+    return frozen.contains(i) || (!chosen.empty() && !chosen.contains(i));
+  });
+  return weights;
+}
+
+void choose_statistics(Recipe& recipe, const std::vector<BatchNorm>& norms, const Ints& unfrozen) {
+  size_t live = 0;
+  for (const BatchNorm& norm : norms) {
+    const auto is_unfrozen = [&](int64_t i) { return contains(unfrozen, i); };
+    if (!norm.can_train || !std::ranges::all_of(norm.statistics, is_unfrozen)) continue;
+    if (norm.is_tied) {
+      fail(
+          "node '{}' shares its statistics ({}) with another use, as happens when an exporter "
+          "merges equal tensors: export with keep_initializers_as_inputs, or freeze them",
+          norm.node->source, some_names(recipe, norm.statistics));
+    }
+    ++live;
+    for (const int64_t i : norm.statistics) {
+      if (!contains(recipe.statistics, i)) recipe.statistics.push_back(i);
+    }
+  }
+  if (live < norms.size()) {
+    recipe.notes.push_back(fmt::format(
+        "{} of {} BatchNormalization nodes run as at inference: their statistics are frozen, are "
+        "not weights, or lie inside a branch or loop",
+        norms.size() - live, norms.size()));
+  }
+}
+
+void choose_trained(Recipe& recipe, const std::vector<BatchNorm>& norms, Ints weights) {
+  const ir::Function& entry = recipe.model.module().entry();
+  for (const BatchNorm& norm : norms) {
+    std::erase_if(weights, [&](int64_t i) { return contains(norm.statistics, i); });
+  }
+  const autodiff::Activity is_active(
+      entry, pick(entry.body.params, weights),
+      pick(entry.body.results, outputs_in_loss(recipe.model, recipe.options.loss)), nullptr);
+  Ints constants;
+  for (const int64_t i : weights) {
+    if (!is_active(entry.body.params[i])) continue;
+    // Exporters store a formula's numbers, and masks, as initializers like any other.
+    const Tensor& tensor = recipe.input(i).weight.value();
+    const bool is_number = recipe.model.source() && tensor.shape().empty();
+    const bool is_constant =
+        (is_number && recipe.options.only.empty()) || io::first_non_finite(tensor);
+    (is_constant ? constants : recipe.trained).push_back(i);
+  }
+  const std::string note =
+      fmt::format("{} not trained, being scalar or not finite; a scalar is if `only` names it",
+                  some_names(recipe, constants) + (constants.size() == 1 ? " is" : " are"));
+  if (recipe.trained.empty()) {
+    fail("there is nothing to train: {}",
+         constants.empty() ? "every weight that the loss depends on is frozen" : note);
+  }
+  if (!constants.empty()) recipe.notes.push_back(note);
+}
+
+void note_missing_layers(Recipe& recipe, bool has_norms) {
+  bool has_dropout = false;
+  ir::for_each_node(recipe.model.module().entry().body,
+                    [&](const ir::Node& node) { has_dropout |= is_tagged(node, ir::kDropout); });
+  if (!recipe.model.source() || (has_norms && has_dropout)) return;
+  const std::string_view missing = has_norms     ? "Dropout"
+                                   : has_dropout ? "BatchNormalization"
+                                                 : "BatchNormalization or Dropout";
+  recipe.notes.push_back(fmt::format(
+      "the model has no {} node; if it had any, an export for inference has folded or dropped them",
+      missing));
+}
+
+void describe_batches(Recipe& recipe) {
+  for (const TensorInfo& input : recipe.model.inputs()) {
+    if (input.shape.empty())
+      fail("the input '{}' is a scalar, with no axis of samples", input.name);
+    recipe.arrays.push_back(input.name);
+    const auto* samples = std::get_if<int64_t>(input.shape.data());
+    if (samples != nullptr && *samples > 0) recipe.fixed_batch = *samples;
+  }
+  for (const std::string& name : arrays_in_loss(recipe.model, recipe.options.loss)) {
+    if (!contains(recipe.arrays, name)) recipe.arrays.push_back(name);
+  }
+  if (recipe.arrays.empty()) fail("neither the model nor the loss takes any data");
+  if (recipe.fixed_batch) {
+    recipe.notes.push_back(fmt::format(
+        "the model fixes its batch at {0}, so a larger one is run {0} at a time; an export with a "
+        "named batch size trains faster",
+        *recipe.fixed_batch));
+  }
+}
+
+}  // namespace
+
+Recipe make_recipe(const Graph& model, const TrainOptions& options,
+                   const std::optional<Mixed>& mixed) {
+  validate(options);
+  Recipe recipe{model, options, mixed};
+  const Ints unfrozen = unfrozen_weights(recipe);
+  const std::vector<BatchNorm> norms = batch_norms_of(model.module());
+  choose_trained(recipe, norms, unfrozen);
+  choose_statistics(recipe, norms, unfrozen);
+  note_missing_layers(recipe, !norms.empty());
+  describe_batches(recipe);
+  return recipe;
+}
+
+Graph with_weights(const Graph& graph, const NamedTensors& weights) {
+  ir::Module module = graph.module();
+  bool keeps_source = true;
+  for (const auto& [name, tensor] : weights) {
+    const auto input = std::ranges::find(module.inputs, name, &ir::Input::name);
+    if (input == module.inputs.end()) fail("the model has no input or weight named '{}'", name);
+    const ir::Type& type = module.entry().signature.params[input - module.inputs.begin()];
+    if (type.shape != to_dims(tensor.shape()) || is_float(type.dtype) != is_float(tensor.dtype())) {
+      fail("the weight '{}' is {}, not {}{}", name, to_string(type), name_of(tensor.dtype()),
+           to_string(tensor.shape()));
+    }
+    keeps_source = keeps_source && input->weight;
+    input->weight = converted(tensor, type.dtype);
+  }
+  return Graph(std::move(module), keeps_source ? graph.source() : nullptr);
+}
+
+}  // namespace minitvm::training

@@ -1,0 +1,80 @@
+#include "train/runner.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "compile/compilation.h"
+#include "io/data_set.h"
+#include "train/objective.h"
+
+namespace minitvm::training {
+
+Runner::Runner(const Recipe& recipe, Job job, const StateTensors& state, const NamedTensors& batch,
+               int64_t rows, bool keeps_state)
+    : job_(job), rows_(rows) {
+  inputs_ = map_each(state, [](const io::NamedArray& each) { return view_of(each.tensor); });
+  std::optional<Objective> objective;
+  if (job != Job::Apply) {
+    arrays_ = recipe.arrays;
+    objective = make_objective(recipe, job == Job::Evaluate ? Mode::Inference : Mode::Training,
+                               infos_of(recipe, batch, rows));
+    for (const std::string& name : arrays_) {
+      inputs_.emplace_back(view_of(batch.at(name))).shape[0] = rows;
+    }
+    highest_label_ = objective->highest_label;
+  }
+  inputs_.push_back({nullptr, MINITVM_FLOAT64});
+
+  StepGraph step = make_step(recipe, job, state, objective ? &objective->module : nullptr);
+  for (lower::Donation& donation : step.donations) {
+    if (keeps_state) donation.initial = state[donation.input].tensor;
+  }
+  // Records may change between a checkpoint and its resumption, and the order of sums with them.
+  CompileOptions options = recipe.options.compile;
+  options.tuned = false;
+  Compilation compilation(Graph(std::move(step.module)), options, {}, step.donations);
+  compiled_ = compilation.build(compilation.chosen());
+}
+
+bool Runner::takes(Job job, const NamedTensors& batch, int64_t rows) const {
+  if (job != job_ || rows != rows_) return false;
+  auto input = inputs_.end() - 1 - std::ssize(arrays_);
+  return std::ranges::all_of(arrays_, [&](const std::string& name) {
+    const Tensor& array = batch.at(name);
+    const minitvm_tensor& known = *input++;
+    return known.type == static_cast<int32_t>(array.dtype()) &&
+           std::ranges::equal(std::span(known.shape, known.rank).subspan(1),
+                              std::span(array.shape()).subspan(1));
+  });
+}
+
+void Runner::check_labels(const NamedTensors& arrays) const {
+  if (!highest_label_) return;
+  const Tensor& labels = arrays.at(io::kLabels);
+  for (int64_t i = 0; i < labels.size(); ++i) {
+    const double label = element(labels, i).to_double();
+    if (label >= 0 && label <= static_cast<double>(*highest_label_)) continue;
+    fail("the label {} of sample {} is out of range: this model and loss take 0 to {}",
+         to_string(element(labels, i)), io::sample_at(labels, i), *highest_label_);
+  }
+}
+
+Runner::Results Runner::run(const NamedTensors& batch, int64_t first, double lr) {
+  auto input = inputs_.end() - 1 - std::ssize(arrays_);
+  for (const std::string& name : arrays_) {
+    const Tensor& array = batch.at(name);
+    (input++)->data =
+        static_cast<std::byte*>(view_of(array).data) + (array.bytes() / array.shape()[0] * first);
+  }
+  input->data = &lr;
+  Results results;
+  std::array outputs{minitvm_tensor{&results.loss, MINITVM_FLOAT32},
+                     job_ == Job::Evaluate ? minitvm_tensor{&results.accuracy, MINITVM_FLOAT32}
+                                           : minitvm_tensor{&results.flag, MINITVM_BOOL}};
+  if (!context_) context_.emplace(compiled_->library, compiled_->threads);
+  context_->run_in_place(inputs_.data(), outputs.data());
+  return results;
+}
+
+}  // namespace minitvm::training

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "compile/executable.h"
+#include "train/step.h"
+
+namespace minitvm::training {
+
+/// A job, compiled for one shape of batch and tied to the memory of the state.
+class Runner {
+ public:
+  /// It takes `rows` samples at a time from arrays like those of `batch`. With `keeps_state`, the
+  /// library carries the state's present values, for a program to start from.
+  Runner(const Recipe& recipe, Job job, const StateTensors& state, const NamedTensors& batch,
+         int64_t rows, bool keeps_state = false);
+
+  bool takes(Job job, const NamedTensors& batch, int64_t rows) const;
+  Job job() const { return job_; }
+  int64_t rows() const { return rows_; }
+  Executable executable() const { return Executable(compiled_); }
+
+  /// Throws Error, naming the label and its sample, if one is out of range.
+  void check_labels(const NamedTensors& arrays) const;
+
+  struct Results {
+    float loss = 0;
+    /// The job's second result.
+    bool flag = false;
+    float accuracy = 0;
+  };
+  /// On the samples from `first` on. It allocates only the first time after `rest`.
+  Results run(const NamedTensors& batch, int64_t first, double lr);
+  /// Gives up its workspace and threads.
+  void rest() { context_.reset(); }
+
+ private:
+  Job job_;
+  int64_t rows_;
+  std::vector<std::string> arrays_;
+  std::optional<int64_t> highest_label_;
+  std::shared_ptr<Executable::State> compiled_;
+  /// The state, the batch and the learning rate.
+  std::vector<minitvm_tensor> inputs_;
+  std::optional<Context> context_;
+};
+
+}  // namespace minitvm::training

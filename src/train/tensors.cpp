@@ -1,0 +1,31 @@
+#include "train/tensors.h"
+
+#include <cstring>
+
+#include "base/error.h"
+#include "base/scalar.h"
+
+namespace minitvm::training {
+
+Tensor converted(const Tensor& tensor, DataType dtype) {
+  Tensor copy(dtype, tensor.shape());
+  if (dtype != tensor.dtype()) {
+    for (int64_t i = 0; i < copy.size(); ++i) set_element(copy, i, element(tensor, i).cast(dtype));
+  } else if (copy.size() > 0) {
+    std::memcpy(copy.data(), tensor.data(), copy.bytes());
+  }
+  return copy;
+}
+
+Tensor scaled(const Tensor& tensor, double factor) {
+  if (!is_float(tensor.dtype())) fail("cannot scale {}, only floats", name_of(tensor.dtype()));
+  Tensor copy = converted(tensor, widened(tensor.dtype()));
+  if (copy.dtype() == DataType::Float64) {
+    for (double& value : copy.values<double>()) value *= factor;
+  } else {
+    for (float& value : copy.values<float>()) value = static_cast<float>(value * factor);
+  }
+  return copy;
+}
+
+}  // namespace minitvm::training

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <minitvm/mixed_training.h>
+
+#include <string>
+#include <vector>
+
+namespace minitvm::workflow {
+
+/// A plain trainer if the config leaves everything in float32.
+Trainer make_trainer(const Graph& model, const TrainOptions& options,
+                     const precision::PrecisionConfig& config,
+                     const precision::MixedTrainingOptions& mixed);
+
+/// A batch with the types and shapes that `fit` would start with.
+NamedTensors example_batch(const Trainer& trainer, const Data& data, const FitOptions& options);
+
+/// Such as "epoch 2: loss 0.2741, eval loss 0.2690, accuracy 90.31%". Epochs count from 0 here.
+std::string epoch_text(const History& history, size_t epoch);
+/// Such as "batch 412 of 1876, loss 0.3512", with the mean of the last few losses.
+std::string status_text(const History& history);
+
+/// An HTML page with the loss curve.
+std::string training_page(const History& history, const std::vector<std::string>& notes);
+
+}  // namespace minitvm::workflow
