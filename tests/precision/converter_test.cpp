@@ -19,7 +19,7 @@ constexpr std::string_view kTwoSums = R"(minitvm 1
 function main(%x: float32[2], %w: float32[2] = [1, 0.1]) {
   %a = add %x, %w  from "first"
   %b = add %a, %w  from "second"
-  %c = exp %b  from "third"
+  %c = log %b  from "third"
   return %c
 })";
 
@@ -33,7 +33,7 @@ TEST(Converter, ANodeHintOutranksAnOperationHintWhichOutranksThePolicy) {
   };
   EXPECT_EQ(types(), (std::vector{Float16, Float16, Float32}));
   converter.set_operation_precision("Add", Float32);
-  converter.set_operation_precision("Exp", BFloat16);
+  converter.set_operation_precision("Log", BFloat16);
   EXPECT_EQ(types(), (std::vector{Float32, Float32, BFloat16}));
   converter.set_node_precision("second", Float16);
   converter.set_node_precision("third", Float32);
