@@ -3,8 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS arrays.cpp module.cpp precision.cpp tracing.cpp
-                    training.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(_core PRIVATE minitvm minitvm_internal)
 target_compile_definitions(_core PRIVATE MINITVM_VERSION="${PROJECT_VERSION}")
 

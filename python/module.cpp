@@ -16,6 +16,7 @@
 #include "precision.h"
 #include "tracing.h"
 #include "training.h"
+#include "tuning.h"
 #include "workflow/derivative.h"
 #include "workflow/report.h"
 #include "workflow/stage.h"
@@ -102,8 +103,15 @@ nb::list run_by_position(const Executable& executable, const nb::args& arrays) {
 void bind_executable(nb::module_& module) {
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def("__init__", [](CompileOptions* options, const std::string& target, int threads,
-                          Shapes shapes, Sizes dims) {
-        new (options) CompileOptions{target, threads, std::move(shapes), std::move(dims)};
+                          Shapes shapes, Sizes dims, std::filesystem::path database, bool tuned,
+                          autoschedule::Schedules schedules) {
+        new (options) CompileOptions{.target = target,
+                                     .threads = threads,
+                                     .shapes = std::move(shapes),
+                                     .dims = std::move(dims),
+                                     .database = std::move(database),
+                                     .tuned = tuned,
+                                     .schedules = std::move(schedules)};
       });
 
   nb::class_<Executable>(module, "Executable", "A compiled model. Threads may share it.")
@@ -222,4 +230,5 @@ NB_MODULE(_core, module) {
   bind_verify(module);
   bind_tracing(module);
   bind_training(module);
+  bind_tuning(module);
 }

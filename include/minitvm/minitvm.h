@@ -3,6 +3,7 @@
 #include <minitvm/autodiff.h>
 #include <minitvm/autodiff_engine.h>
 #include <minitvm/autodiff_rules.h>
+#include <minitvm/autoschedule.h>
 #include <minitvm/bench.h>
 #include <minitvm/data_type.h>
 #include <minitvm/error.h>
@@ -14,4 +15,5 @@
 #include <minitvm/target.h>
 #include <minitvm/tensor.h>
 #include <minitvm/train.h>
+#include <minitvm/tune.h>
 #include <minitvm/verify.h>

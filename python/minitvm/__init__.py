@@ -6,7 +6,7 @@ executable = mt.compile("model.onnx")
 outputs = executable.run({"input": x})
 """
 
-from minitvm import precision
+from minitvm import autoschedule, precision
 from minitvm._api import (
     bench,
     compile,
@@ -67,6 +67,9 @@ from minitvm._core import (
     KernelProfile,
     OutputCheck,
     TensorInfo,
+    TunedKernel,
+    TuneProgress,
+    TuneResult,
     VerifyResult,
     __version__,
 )
@@ -154,6 +157,7 @@ from minitvm._layers import (
 from minitvm._tracer import ArrayType, Tracer
 from minitvm._training import Trainer, train
 from minitvm._tree import Tree
+from minitvm._tuning import export_records, import_records, kernel, tune
 
 __all__ = [
     "ArrayType",
@@ -169,6 +173,9 @@ __all__ = [
     "Tracer",
     "Trainer",
     "Tree",
+    "TuneProgress",
+    "TuneResult",
+    "TunedKernel",
     "VerifyResult",
     "__version__",
     "abs",
@@ -185,6 +192,7 @@ __all__ = [
     "array",
     "asarray",
     "attention",
+    "autoschedule",
     "average_pool",
     "bench",
     "bitwise_and",
@@ -213,6 +221,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "export_records",
     "eye",
     "flip",
     "floor",
@@ -227,6 +236,7 @@ __all__ = [
     "greater_equal",
     "hessian",
     "hvp",
+    "import_records",
     "inspect",
     "invert",
     "isfinite",
@@ -234,6 +244,7 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "kernel",
     "layer_norm",
     "less",
     "less_equal",
@@ -291,6 +302,7 @@ __all__ = [
     "tanh",
     "train",
     "transpose",
+    "tune",
     "value_and_grad",
     "var",
     "verify",

@@ -13,6 +13,7 @@ from minitvm._precision_config import Precision, native_config
 
 if TYPE_CHECKING:
     from minitvm._core import _Array
+    from minitvm.autoschedule import ScheduleConfig
 
 
 @runtime_checkable
@@ -52,14 +53,20 @@ def compile(
     dims: Dims | None = None,
     target: str = "native",
     precision: Precision = "fp32",
+    database: Path | None = None,
+    tuned: bool = True,
+    schedules: Mapping[str, ScheduleConfig] | None = None,
 ) -> Executable:
     """Compiles a graph, or anything that `load` takes.
 
     `threads` is by default every core that the process may use; results do not depend on it.
     `shapes` fixes inputs' shapes and `dims` named sizes. The code takes any value of the rest.
     `precision` is "fp32", "fp16", "bf16", "auto", "measured" or a `precision.PrecisionConfig`.
+
+    What `tune` recorded, in the cache or in `database`, is used unless `tuned` is false.
+    `schedules`, by the keys of their kernels, outrank it.
     """
-    options = _options(threads, shapes, dims, target)
+    options = _options(threads, shapes, dims, target, database, tuned, schedules)
     return _core.compile(_converted(model, precision, options), options)
 
 
@@ -79,6 +86,7 @@ def bench(
     dims: Dims | None = None,
     target: str = "native",
     precision: Precision = "fp32",
+    database: Path | None = None,
 ) -> BenchResult:
     """Times a model for about `seconds`, and with `profile` each of its kernels.
 
@@ -87,13 +95,15 @@ def bench(
     """
     given = {} if inputs is None else inputs
     if not isinstance(model, Executable):
-        options = _options(threads, shapes, dims, target)
+        options = _options(threads, shapes, dims, target, database)
         model = _core.compile(_converted(model, precision, options, given), options)
         shapes = dims = None
     elif threads is not None or target != "native":
         raise Error("threads and target cannot change an executable that is already compiled")
     elif precision != "fp32":
         raise Error("precision cannot change an executable that is already compiled")
+    elif database is not None:
+        raise Error("database cannot change an executable that is already compiled")
     return _core.bench(model, given, _shapes(shapes), _dims(dims), seconds, profile)
 
 
@@ -107,13 +117,14 @@ def verify(
     dims: Dims | None = None,
     target: str = "native",
     precision: Precision = "fp32",
+    database: Path | None = None,
 ) -> VerifyResult:
     """Checks compiled code against the reference evaluator, on given or generated inputs.
 
     With `expect` it is checked against the ONNX `test_data_set_*` folders there instead.
     A mismatch does not raise: it makes the result false.
     """
-    options = _options(threads, shapes, dims, target)
+    options = _options(threads, shapes, dims, target, database)
     given = {} if inputs is None else inputs
     return _core.verify(load(model), options, given, expect, native_config(precision))
 
@@ -126,9 +137,11 @@ def inspect(
     dims: Dims | None = None,
     target: str = "native",
     precision: Precision = "fp32",
+    threads: int | None = None,
+    database: Path | None = None,
 ) -> str:
     """The model at one stage on its way to machine code, as text."""
-    options = _options(None, shapes, dims, target)
+    options = _options(threads, shapes, dims, target, database)
     return _core.inspect(_converted(model, precision, options), stage, options)
 
 
@@ -187,9 +200,23 @@ def _names(names: Names | None, what: str) -> list[str]:
 
 
 def _options(
-    threads: int | None, shapes: Shapes | None, dims: Dims | None, target: str
+    threads: int | None,
+    shapes: Shapes | None,
+    dims: Dims | None,
+    target: str,
+    database: Path | None = None,
+    tuned: bool = True,
+    schedules: Mapping[str, ScheduleConfig] | None = None,
 ) -> _core.CompileOptions:
-    return _core.CompileOptions(target, _thread_count(threads), _shapes(shapes), _dims(dims))
+    return _core.CompileOptions(
+        target,
+        _thread_count(threads),
+        _shapes(shapes),
+        _dims(dims),
+        database or "",
+        bool(tuned),
+        dict(schedules or {}),
+    )
 
 
 def _count(value: int, what: str, bits: int = 63) -> int:

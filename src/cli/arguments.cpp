@@ -4,6 +4,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <charconv>
+#include <cmath>
 
 #include "base/containers.h"
 #include "base/error.h"
@@ -35,6 +36,18 @@ std::optional<Shape> parse_shape(std::string_view text) {
     start = end + 1;
   }
   return shape;
+}
+
+/// Such as 90, 90s, 1.5m, 1h or 500ms.
+std::optional<double> parse_seconds(std::string_view text) {
+  const std::map<std::string_view, double> units{
+      {"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}};
+  double count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  const auto unit = units.find(text.substr(end - text.data()));
+  if (error != std::errc() || unit == units.end()) return std::nullopt;
+  const double seconds = count * unit->second;
+  return seconds > 0 && std::isfinite(seconds) ? std::optional(seconds) : std::nullopt;
 }
 
 /// Adds an option NAME=VALUE that may be repeated.
@@ -115,6 +128,43 @@ void add_train_flags(CLI::App& app, Arguments& arguments) {
   app.get_option("--data")->required();
 }
 
+/// Adds an option whose value `parse` reads. `expected` says what that takes.
+template <class Field, class T>
+void add_parsed(CLI::App& app, const std::string& flag, const std::string& type_name, Field& field,
+                std::optional<T> (*parse)(std::string_view), const std::string& expected,
+                const std::string& help) {
+  const auto assign = [=, &field](const std::string& text) {
+    const std::optional<T> value = parse(text);
+    if (!value) fail("{} takes {}, not '{}'", flag, expected, text);
+    field = *value;
+  };
+  app.add_option_function<std::string>(flag, assign, help)->type_name(type_name);
+}
+
+void add_tune_flags(CLI::App& app, TuneArguments& tune) {
+  TuneOptions& options = tune.options;
+  app.get_option("MODEL")->required(false);
+  add_parsed(app, "--budget", "TIME", options.budget, parse_seconds,
+             "a time such as 60s, 2m, 1h or 500ms", "Time for everything; by default 60s");
+  add_parsed(app, "--trials", "N", options.trials, parse_size, "a count",
+             "Measure at most this many candidates");
+  app.add_option("--algorithm", options.algorithm,
+                 "One of " + join(autoschedule::search_algorithm_names()))
+      ->type_name("NAME");
+  const auto set_effort = [&options](const std::string& name) {
+    options.effort = autoschedule::parse_effort(name);
+  };
+  app.add_option_function<std::string>("--effort", set_effort, "none, quick or full (the default)")
+      ->type_name("EFFORT");
+  add_parsed(app, "--seed", "N", options.seed, parse_size, "a whole number", "By default 42");
+  add_assignments<std::string>(
+      app, "--option", "NAME=VALUE", "A parameter of the algorithm, or repeats or winograd",
+      options.options, [](std::string_view text) { return std::optional<std::string>(text); });
+  add_text(app, "--html", "FILE", tune.html, "Write a report with convergence curves");
+  add_text(app, "--import", "FILE", tune.import_from, "First add the records in this JSON file");
+  add_text(app, "--export", "FILE", tune.export_to, "At the end, write all records as JSON");
+}
+
 void add_shared_flags(CLI::App& app, Arguments& arguments) {
   add_text(app, "--target", "CPU", arguments.target,
            "native (the default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name");
@@ -131,6 +181,13 @@ void add_shared_flags(CLI::App& app, Arguments& arguments) {
   add_assignments(app, "--shape", "NAME=1x3x224x224", "Fix an input's shape", arguments.shapes,
                   parse_shape);
   add_assignments(app, "--dim", "NAME=128", "Fix a named size", arguments.dims, parse_size);
+  const auto set_database = [&arguments](const std::string& path) {
+    if (path.empty()) fail("--database takes a file's name");
+    arguments.database = path;
+  };
+  app.add_option_function<std::string>("--database", set_database,
+                                       "Tuning records; by default those in the cache")
+      ->type_name("FILE");
   app.add_flag("--json", arguments.json, "Print the results as JSON");
   CLI::Option* quiet = app.add_flag("-q,--quiet", arguments.quiet, "Print no messages but errors");
   app.add_flag("-v,--verbose", arguments.verbose, "Say what each step takes")->excludes(quiet);
@@ -191,7 +248,13 @@ void add_commands(CLI::App& app, Arguments& arguments) {
           "Example:\n  minitvm train model.onnx --data train.npz --epochs 2 -o trained.onnx");
   add_train_flags(train, arguments);
 
-  for (CLI::App* command : {&run, &compile, &bench, &verify, &inspect, &grad, &train}) {
+  CLI::App& tune =
+      add(Command::Tune, "tune", "Search for faster schedules, for later compiles",
+          "--dim gives the value at which a size is tuned; the model still takes any.\n\n"
+          "Example:\n  minitvm tune model.onnx --budget 2m --html report.html");
+  add_tune_flags(tune, arguments.tune);
+
+  for (CLI::App* command : {&run, &compile, &bench, &verify, &inspect, &grad, &train, &tune}) {
     add_shared_flags(*command, arguments);
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <minitvm/bench.h>
+#include <minitvm/tune.h>
 
 #include <filesystem>
 #include <optional>
@@ -11,7 +12,15 @@
 
 namespace minitvm::cli {
 
-enum class Command : uint8_t { Run, Compile, Bench, Verify, Inspect, Grad, Train };
+enum class Command : uint8_t { Run, Compile, Bench, Verify, Inspect, Grad, Train, Tune };
+
+struct TuneArguments {
+  /// Without what the shared flags say.
+  TuneOptions options;
+  std::optional<std::string> html;
+  std::optional<std::string> export_to;
+  std::optional<std::string> import_from;
+};
 
 struct Arguments {
   Command command = Command::Run;
@@ -28,12 +37,14 @@ struct Arguments {
   std::optional<std::string> mode;
   std::optional<int64_t> memory_limit;
   TrainArguments train;
+  TuneArguments tune;
 
   std::optional<std::string> target;
   std::optional<std::string> precision;
   int threads = 0;
   std::map<std::string, Shape> shapes;
   std::map<std::string, int64_t> dims;
+  std::filesystem::path database;
   bool json = false;
   bool quiet = false;
   bool verbose = false;

@@ -10,6 +10,7 @@
 #include "cli/inputs.h"
 #include "cli/json.h"
 #include "cli/train.h"
+#include "cli/tune_command.h"
 #include "io/file.h"
 #include "workflow/derivative.h"
 #include "workflow/file_kind.h"
@@ -40,7 +41,8 @@ CompileOptions compile_options(const Arguments& arguments) {
   return {.target = arguments.target.value_or("native"),
           .threads = arguments.threads,
           .shapes = arguments.shapes,
-          .dims = arguments.dims};
+          .dims = arguments.dims,
+          .database = arguments.database};
 }
 
 Graph load_model(const Arguments& arguments) {
@@ -80,6 +82,9 @@ bool is_library(const Arguments& arguments) {
 Executable open_library(const Arguments& arguments) {
   if (arguments.target) fail("--target cannot change a library that is already compiled");
   if (arguments.precision) fail("--precision cannot change a library that is already compiled");
+  if (!arguments.database.empty()) {
+    fail("--database cannot change a library that is already compiled");
+  }
   return timed(arguments, "loaded the library",
                [&] { return load_library(arguments.model, arguments.threads); });
 }
@@ -206,6 +211,7 @@ Outcome execute(const Arguments& arguments) {
     case Command::Grad: return grad_command(arguments);
     case Command::Train:
       return train_command(arguments, load_model(arguments), compile_options(arguments));
+    case Command::Tune: return tune_command(arguments, load_converted);
   }
   internal_error("unknown command");
 }

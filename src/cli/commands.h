@@ -11,6 +11,8 @@ struct Outcome {
   std::string results;
   /// False if a check failed.
   bool passed = true;
+  /// Whether Ctrl-C cut it short.
+  bool interrupted = false;
 };
 
 Outcome execute(const Arguments& arguments);

@@ -66,6 +66,29 @@ Json check_json(const OutputCheck& check) {
           {"mismatch", check.mismatch}};
 }
 
+Json trial_json(const autoschedule::Trial& trial) {
+  return {{"at", trial.at},
+          {"status", to_string(trial.measurement.status)},
+          {"seconds", number(trial.measurement.seconds)},
+          {"cause", trial.measurement.cause}};
+}
+
+Json tuned_kernel_json(const TunedKernel& kernel) {
+  return {{"name", kernel.name},
+          {"sources", kernel.sources},
+          {"calls", kernel.calls},
+          {"flops", kernel.flops},
+          {"seconds_before", kernel.seconds_before},
+          {"seconds_after", kernel.seconds_after},
+          {"schedule_before", Json::parse(kernel.schedule_before.to_json())},
+          {"schedule_after", Json::parse(kernel.schedule_after.to_json())},
+          {"default_seconds", number(kernel.default_seconds)},
+          {"algorithm", kernel.search.algorithm},
+          {"trials", kernel.search.trials},
+          {"valid_trials", kernel.search.valid_trials},
+          {"history", array_of(kernel.search.history, trial_json)}};
+}
+
 }  // namespace
 
 std::string run_json(const std::vector<io::NamedArray>& outputs, bool with_values) {
@@ -129,6 +152,27 @@ std::string train_json(const History& history, const std::vector<std::string>& n
                {"losses", array_of(history.losses, number)},
                {"skipped", history.skipped},
                {"notes", notes}});
+}
+
+std::string tune_json(const std::optional<TuneResult>& result, std::optional<int64_t> imported,
+                      const std::string& database) {
+  Json json{{"database", database}};
+  if (imported) json["imported"] = *imported;
+  if (result) {
+    json.update({{"target", result->target},
+                 {"threads", result->threads},
+                 {"input_shapes", result->input_shapes},
+                 {"seconds_before", result->seconds_before},
+                 {"seconds_after", result->seconds_after},
+                 {"speedup", result->speedup()},
+                 {"improved", result->improved},
+                 {"interrupted", result->interrupted},
+                 {"trials", result->trials},
+                 {"valid_trials", result->valid_trials},
+                 {"seconds", result->seconds},
+                 {"kernels", array_of(result->kernels, tuned_kernel_json)}});
+  }
+  return dump(json);
 }
 
 }  // namespace minitvm::cli

@@ -2,6 +2,7 @@
 
 #include <minitvm/bench.h>
 #include <minitvm/train.h>
+#include <minitvm/tune.h>
 #include <minitvm/verify.h>
 
 #include <string>
@@ -22,5 +23,7 @@ std::string inspect_json(const Graph& graph, const std::string& text);
 std::string grad_json(const Graph& graph, const std::string& path);
 std::string train_json(const History& history, const std::vector<std::string>& notes,
                        const std::string& path);
+std::string tune_json(const std::optional<TuneResult>& result, std::optional<int64_t> imported,
+                      const std::string& database);
 
 }  // namespace minitvm::cli

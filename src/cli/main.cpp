@@ -5,7 +5,13 @@
 
 namespace {
 
-enum ExitCode : uint8_t { Success = 0, FailedCheck = 1, BadInput = 2, InternalFault = 3 };
+enum ExitCode : uint8_t {
+  Success = 0,
+  FailedCheck = 1,
+  BadInput = 2,
+  InternalFault = 3,
+  Interrupted = 130
+};
 
 ExitCode report_internal_fault(std::string_view message) {
   std::cerr << "minitvm: " << message << "\nThis is a fault in MiniTVM; please report it.\n";
@@ -22,6 +28,7 @@ int main(int argc, char** argv) {
     const cli::Outcome outcome = cli::execute(*arguments);
     std::cout << outcome.results << (outcome.results.ends_with('\n') ? "" : "\n") << std::flush;
     if (!std::cout) fail("cannot write to standard output");
+    if (outcome.interrupted) return Interrupted;
     return outcome.passed ? Success : FailedCheck;
   } catch (const Error& error) {
     std::cerr << "minitvm: error: " << error.what() << '\n';

@@ -1,0 +1,94 @@
+"""Tuning models, and defining kernels by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, Literal
+
+from minitvm import _core
+from minitvm._api import Dims, Model, Path, Shapes, _converted, _count, _options
+from minitvm._core import Error, TuneProgress, TuneResult
+from minitvm._precision_config import Precision
+
+if TYPE_CHECKING:
+    from minitvm._core import _Array
+    from minitvm.autoschedule import Kernel, SearchAlgorithm
+else:
+    from minitvm._core.autoschedule import Kernel, SearchAlgorithm
+
+
+def tune(
+    model: Model,
+    budget: float = 60,
+    algorithm: str | SearchAlgorithm = "auto",
+    *,
+    trials: int | None = None,
+    effort: Literal["none", "quick", "full"] = "full",
+    seed: int = 42,
+    options: Mapping[str, str | float] | None = None,
+    threads: int | None = None,
+    shapes: Shapes | None = None,
+    dims: Dims | None = None,
+    target: str = "native",
+    precision: Precision = "fp32",
+    database: Path | None = None,
+    on_progress: Callable[[TuneProgress], object] | None = None,
+    log: Callable[[str], object] | None = None,
+) -> TuneResult:
+    """Searches for faster schedules, for `budget` seconds and at most `trials` candidates.
+
+    Later compiles with the same `target`, `threads` and `database` use what proved faster. `dims`
+    gives the values at which named sizes are tuned; the model still takes any. `options` holds the
+    algorithm's parameters, "repeats" and "winograd". After Ctrl-C, the next call goes on.
+    """
+    if not isinstance(budget, Real):
+        raise Error(f"budget must be a number of seconds, not {budget!r}")
+    if not isinstance(algorithm, str | SearchAlgorithm):
+        raise Error(f"algorithm must be a name or a SearchAlgorithm, not {algorithm!r}")
+    setting = _options(threads, shapes, dims, target, database)
+    return _core.tune(
+        _converted(model, precision, setting),
+        setting,
+        float(budget),
+        None if trials is None else _count(trials, "trials"),
+        algorithm,
+        effort,
+        _count(seed, "seed", bits=64),
+        dict(options or {}),
+        on_progress,
+        log,
+    )
+
+
+def export_records(path: Path, database: Path | None = None) -> None:
+    """Writes every tuning record as JSON."""
+    _core.export_records(path, database or "")
+
+
+def import_records(path: Path, database: Path | None = None) -> int:
+    """Adds the records that `export_records` wrote, and returns how many were new."""
+    return _core.import_records(path, database or "")
+
+
+def kernel(definition: str, /, **constants: _Array) -> Kernel:
+    """A kernel from index notation. `constants` are arrays that it reads, known at compile time.
+
+    product = mt.kernel("input A: float32[M, 64]; C[i, j] += A[i, k] * W[k, j]", W=w)
+    [c] = product(a)
+    by_hand = product.compile(ScheduleConfig().parallel("i").vectorize("j", 8))
+    """
+    return Kernel(definition, constants)
+
+
+def kernels_of(
+    model: Model,
+    *,
+    shapes: Shapes | None = None,
+    dims: Dims | None = None,
+    target: str = "native",
+    precision: Precision = "fp32",
+) -> list[Kernel]:
+    """The distinct kernels that `compile` makes of a model."""
+    options = _options(None, shapes, dims, target)
+    return _core.kernels_of(_converted(model, precision, options), options)

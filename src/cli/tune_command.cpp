@@ -1,0 +1,89 @@
+#include "cli/tune_command.h"
+
+#include <minitvm/tune.h>
+
+#include "base/containers.h"
+#include "base/error.h"
+#include "cli/interrupt.h"
+#include "cli/json.h"
+#include "cli/progress_bar.h"
+#include "compile/records.h"
+#include "io/file.h"
+#include "workflow/tune_report.h"
+
+namespace minitvm::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_same_file(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  const auto resolved = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  };
+  return fs::equivalent(a, b, ignored) || resolved(a) == resolved(b);
+}
+
+/// Finds out now, and not once the budget is spent.
+void expect_writable(const std::optional<std::string>& path, const Arguments& arguments) {
+  if (!path) return;
+  const io::PendingFile trial(*path);
+  if (is_same_file(*path, arguments.model)) io::cannot_write(*path, "it is the model");
+  if (is_same_file(*path, Records::location(arguments.database))) {
+    io::cannot_write(*path, "it is the database");
+  }
+}
+
+TuneResult tune_model(const Graph& graph, const Arguments& arguments, ProgressBar& bar) {
+  TuneOptions options = arguments.tune.options;
+  options.target = arguments.target.value_or("native");
+  options.threads = arguments.threads;
+  options.shapes = arguments.shapes;
+  options.dims = arguments.dims;
+  options.database = arguments.database;
+  options.on_progress = [&](const TuneProgress& progress) {
+    bar.update(progress.done, fmt::format("{:.2f}x  {} trials  {:.0f} s  {}", progress.speedup,
+                                          progress.trials, progress.seconds, progress.activity));
+  };
+  if (arguments.verbose) options.log = [&](const std::string& line) { bar.print(line); };
+  options.should_stop = InterruptGuard::was_interrupted;
+  const InterruptGuard guard;
+  TuneResult result = tune(graph, options);
+  bar.clear();
+  return result;
+}
+
+}  // namespace
+
+Outcome tune_command(const Arguments& arguments, Graph (*load_model)(const Arguments&)) {
+  const auto& [options, html, export_to, import_from] = arguments.tune;
+  if (arguments.model.empty() && (html || !(export_to || import_from))) {
+    fail(
+        "MODEL is required, unless tune only has to --import or --export. See 'minitvm tune "
+        "--help'");
+  }
+  expect_writable(html, arguments);
+  expect_writable(export_to, arguments);
+  if (html && export_to && is_same_file(*html, *export_to))
+    fail("--html and --export name one file");
+  const auto graph = arguments.model.empty() ? std::nullopt : std::optional(load_model(arguments));
+
+  ProgressBar bar(!arguments.quiet);
+  std::optional<int64_t> imported;
+  if (import_from) imported = import_records(*import_from, arguments.database);
+  std::optional<TuneResult> result;
+  if (graph) result = tune_model(*graph, arguments, bar);
+  if (html) io::write_atomically(*html, result->html());
+  if (html && !arguments.quiet) bar.print("wrote " + *html);
+  if (export_to) export_records(*export_to, arguments.database);
+
+  std::vector<std::string> lines;
+  if (imported) lines.push_back(fmt::format("new records from {}: {}", *import_from, *imported));
+  if (result) lines.push_back(workflow::report(*result));
+  if (export_to) lines.push_back("exported the records to " + *export_to);
+  const std::string database = Records::location(arguments.database);
+  return {.results = arguments.json ? tune_json(result, imported, database) : join(lines, "\n"),
+          .interrupted = result && result->interrupted};
+}
+
+}  // namespace minitvm::cli
