@@ -80,7 +80,7 @@ class PerformanceMeasurer {
 struct AutoScheduleOptions {
   MeasureOptions measure;
   SearchLimits limits;
-  /// Schedules to try first. Each must be a point of the space.
+  /// Schedules to try first. One that is not in the space lends it the point that is most like it.
   std::vector<ScheduleConfig> seeds;
   /// If false, the search is not told of the default schedule.
   bool start_from_default = true;

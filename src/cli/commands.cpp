@@ -16,7 +16,7 @@
 #include "workflow/file_kind.h"
 #include "workflow/precision.h"
 #include "workflow/report.h"
-#include "workflow/stopwatch.h"
+#include "base/stopwatch.h"
 #include "workflow/tensor_file.h"
 
 namespace minitvm::cli {
@@ -29,7 +29,7 @@ void say(const Arguments& arguments, const std::string& message) {
 /// Returns `step()`, and under --verbose says how long it took.
 template <class Step>
 auto timed(const Arguments& arguments, std::string_view done, const Step& step) {
-  const workflow::Stopwatch stopwatch;
+  const Stopwatch stopwatch;
   auto result = step();
   if (arguments.verbose) {
     say(arguments, fmt::format("{} in {}", done, workflow::time_text(stopwatch.seconds())));

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "codegen/codegen.h"
 #include "compile/cache.h"
-#include "compile/library.h"
+#include "compile/executable.h"
 #include "graph/verify.h"
 #include "io/file.h"
 #include "optimize/passes.h"
@@ -84,6 +84,15 @@ ir::Module optimized(ir::Module module) {
 void write_library(const lower::Lowered& lowered, const Machine& machine,
                    const std::filesystem::path& path) {
   codegen::write_library(lowered.program, bytes_of(pack_weights(lowered.weights)), machine, path);
+}
+
+Executable build_uncached(const lower::Lowered& lowered, const Machine& machine, int threads) {
+  const io::PendingFile file(cache_folder() / "uncached.so");
+  write_library(lowered, machine, file.path());
+  auto state = std::make_shared<Executable::State>(Library::open(file.path()), threads);
+  state->inputs = lowered.program.inputs;
+  state->outputs = lowered.program.outputs;
+  return Executable(std::move(state));
 }
 
 }  // namespace minitvm

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <minitvm/executable.h>
+
 #include <filesystem>
 
 #include "base/machine.h"
@@ -14,5 +16,8 @@ ir::Module optimized(ir::Module module);
 /// Packs the weights, and writes the library.
 void write_library(const lower::Lowered& lowered, const Machine& machine,
                    const std::filesystem::path& path);
+
+/// For a library that is not worth a place in the cache.
+Executable build_uncached(const lower::Lowered& lowered, const Machine& machine, int threads);
 
 }  // namespace minitvm

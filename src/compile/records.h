@@ -26,7 +26,7 @@ struct TrialRecord {
   std::string kernel;
   /// The values of its sizes.
   std::vector<int64_t> sizes;
-  /// Equal for kernels whose spaces have the same choices.
+  /// Equal for kernels in whose spaces a choice means the same.
   std::string family;
   /// The extents of its main stage, by which kernels of a family are near or far.
   std::vector<int64_t> extents;

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "compile/sample_inputs.h"
-#include "workflow/stopwatch.h"
+#include "base/stopwatch.h"
 
 namespace minitvm {
 namespace {
@@ -24,8 +24,8 @@ double quantile(const std::vector<double>& sorted, double share) {
 std::vector<double> sorted_times(const Executable& executable, const NamedTensors& inputs,
                                  double seconds) {
   std::vector<double> times;
-  for (const workflow::Stopwatch total; times.size() < kLeastRuns || total.seconds() < seconds;) {
-    const workflow::Stopwatch run;
+  for (const Stopwatch total; times.size() < kLeastRuns || total.seconds() < seconds;) {
+    const Stopwatch run;
     executable.run(inputs);
     times.push_back(run.seconds());
   }
@@ -59,7 +59,7 @@ BenchResult bench(const Executable& executable, const BenchOptions& options) {
   }
   const NamedTensors inputs =
       with_sample_inputs(options.inputs, executable.inputs(), options.shapes, options.dims);
-  const workflow::Stopwatch warm_up;
+  const Stopwatch warm_up;
   do {
     executable.run(inputs);
   } while (warm_up.seconds() < kWarmUpShare * options.seconds);

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tune/kernel_records.h"
+#include "tune/measurer.h"
+
+namespace minitvm::tuning {
+
+/// A kernel's space as a problem for the search algorithms. Each measurement is recorded at once.
+class KernelSearch : public SearchProblem {
+ public:
+  struct Start {
+    bool from_default = true;
+    std::vector<Point> seeds;
+    std::optional<KernelRecords> records;
+  };
+
+  KernelSearch(PerformanceMeasurer::State& measurer, SearchSpace space, Start start);
+
+  std::vector<Choice> choices() const override { return space_.choices(); }
+  std::vector<Measurement> measure(const std::vector<Point>& points) override;
+  int64_t batch_size() const override { return measurer_.batch_size(); }
+  std::string identity(const Point& point) const override { return config(point).text(); }
+  double estimate(const Point& point) const override;
+  void limit_compile_time(double seconds) override { measurer_.limit_compile_time(seconds); }
+
+  std::optional<Point> default_point() const override;
+  std::vector<Point> seeds() const override { return start_.seeds; }
+  std::vector<Point> stored() const override;
+  std::vector<Trial> earlier_trials() const override { return earlier_; }
+
+ private:
+  const ScheduleConfig& config(const Point& point) const;
+
+  PerformanceMeasurer::State& measurer_;
+  SearchSpace space_;
+  Start start_;
+  std::vector<Trial> earlier_;
+  mutable std::map<Point, ScheduleConfig> configs_;
+};
+
+/// Makes `limits` log each candidate that fails, with the cause.
+void log_failures(SearchLimits& limits);
+
+}  // namespace minitvm::tuning

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <minitvm/error.h>
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "io/file.h"
+#include "schedule/apply.h"
+#include "tune/rig.h"
+#include "tune/worker.h"
+
+namespace minitvm::tuning {
+
+/// The default schedule fails with these sizes, so nothing can be checked against it.
+class DoesNotRun : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace minitvm::tuning
+
+namespace minitvm::autoschedule {
+
+class PerformanceMeasurer::State {
+ public:
+  /// `schedule::apply`, unless a test wants faulty code.
+  using Lowering = std::function<decltype(schedule::apply)>;
+
+  /// Throws DoesNotRun.
+  explicit State(tuning::Task task, Lowering lowering = schedule::apply);
+
+  const tuning::Task& task() const { return task_; }
+  int64_t batch_size() const;
+  double default_seconds() const { return default_seconds_; }
+  /// Times are scaled to the machine's speed when the default schedule was first timed.
+  std::vector<Measurement> measure(const std::vector<ScheduleConfig>& configs);
+
+  /// Tells of a time that candidates have to beat.
+  void add_incumbent(double seconds) { incumbent_ = std::min(incumbent_, seconds); }
+  void limit_compile_time(double seconds) { compile_limit_ = seconds; }
+
+ private:
+  using File = std::shared_ptr<const io::PendingFile>;
+  struct Compiled {
+    /// Null if it failed.
+    File library;
+    Measurement measurement;
+  };
+
+  std::vector<Compiled> compile(const std::vector<ScheduleConfig>& configs);
+  Measurement run(const Compiled& candidate);
+  double time_default(int64_t repeats);
+
+  // These two are called in workers.
+  tuning::Message serve_compile(const tuning::Message& request) const;
+  tuning::Message serve_run(const tuning::Message& request);
+
+  tuning::Task task_;
+  Lowering lowering_;
+  std::vector<tuning::Sample> samples_;
+  double compile_limit_ = 30;
+  double incumbent_ = std::numeric_limits<double>::infinity();
+  double default_seconds_ = 0;
+  File default_library_;
+  /// The libraries of the fastest candidates, which searches like to time again.
+  std::map<std::string, Compiled> contenders_;
+
+  std::optional<tuning::Rig> rig_;
+  std::deque<tuning::Worker> compilers_;
+  tuning::Worker runner_;
+};
+
+}  // namespace minitvm::autoschedule
