@@ -7,6 +7,7 @@
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "base/stopwatch.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
 #include "cli/train.h"
@@ -16,7 +17,6 @@
 #include "workflow/file_kind.h"
 #include "workflow/precision.h"
 #include "workflow/report.h"
-#include "base/stopwatch.h"
 #include "workflow/tensor_file.h"
 
 namespace minitvm::cli {

@@ -32,8 +32,9 @@ ScheduleApplier::ScheduleApplier(Target target, int threads)
 Executable ScheduleApplier::apply_schedule(const Kernel& kernel,
                                            const ScheduleConfig& config) const {
   const Kernel::State& state = kernel.state();
-  return build_uncached(lower::lower_kernel(state.kernel, nests_of(kernel, config), state.constants),
-                        target_.machine(), threads_);
+  return build_uncached(
+      lower::lower_kernel(state.kernel, nests_of(kernel, config), state.constants),
+      target_.machine(), threads_);
 }
 
 Validation ScheduleApplier::validate_schedule(const Kernel& kernel,

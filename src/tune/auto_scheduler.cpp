@@ -12,14 +12,15 @@ using namespace tuning;
 /// How many transforms are in one schedule and not in the other.
 int64_t distance(const ScheduleConfig& a, const ScheduleConfig& b) {
   const auto missing = [](const ScheduleConfig& from, const ScheduleConfig& in) {
-    return std::ranges::count_if(from.transforms(),
-                                 [&](const auto& entry) { return !contains(in.transforms(), entry); });
+    return std::ranges::count_if(
+        from.transforms(), [&](const auto& entry) { return !contains(in.transforms(), entry); });
   };
   return a == b ? 0 : 1 + missing(a, b) + missing(b, a);
 }
 
 /// Changes one choice at a time for as long as that lowers the cost.
-Point descend(const SearchSpace& space, Point point, const std::function<double(const Point&)>& cost) {
+Point descend(const SearchSpace& space, Point point,
+              const std::function<double(const Point&)>& cost) {
   double least = cost(point);
   for (bool has_moved = true; has_moved && least > 0;) {
     has_moved = false;

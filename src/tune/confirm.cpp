@@ -14,7 +14,8 @@ class Field {
 
   /// The position of the build with these schedules, or 0 if its results are wrong.
   int64_t enter(const Schedules& schedules) {
-    if (contains(schedules_, schedules)) return static_cast<int64_t>(index_of(schedules_, schedules));
+    if (contains(schedules_, schedules))
+      return static_cast<int64_t>(index_of(schedules_, schedules));
     const Executable build = model_.build(schedules);
     if (const std::string fault = model_.fault_in(build); !fault.empty()) {
       log_("passing over schedules that change the model's result: " + fault);
@@ -36,7 +37,8 @@ class Field {
 };
 
 /// A later build's schedule has to beat an earlier one's.
-Schedules best_of_each(const Model& model, const Field& field, const std::vector<KernelLaps>& laps) {
+Schedules best_of_each(const Model& model, const Field& field,
+                       const std::vector<KernelLaps>& laps) {
   Schedules best;
   for (const ModelKernel& each : model.kernels()) {
     const std::string& name = each.kernel.name();
@@ -79,18 +81,21 @@ Verdict confirm(Model& model, const Schedules& recorded, const Schedules& found,
     const double seconds = median(race(field.builds(), model.inputs(), 0).front());
     return {.seconds_before = seconds, .seconds_after = seconds};
   }
-  const std::vector<KernelLaps> by_kernel = race_kernels(field.builds(), model.inputs(), race_seconds);
+  const std::vector<KernelLaps> by_kernel =
+      race_kernels(field.builds(), model.inputs(), race_seconds);
   const int64_t mixed = field.enter(best_of_each(model, field, by_kernel));
 
   Ints finalists{0};
   for (const int64_t each : {old, mixed}) {
     if (!contains(finalists, each)) finalists.push_back(each);
   }
-  const std::vector<Laps> laps = race(pick(field.builds(), finalists), model.inputs(), race_seconds);
+  const std::vector<Laps> laps =
+      race(pick(field.builds(), finalists), model.inputs(), race_seconds);
   const auto laps_of = [&](int64_t position) { return laps[index_of(finalists, position)]; };
   const auto share = [&](int64_t position) { return ratio(laps_of(position), laps[0]); };
-  log(fmt::format("against the untuned model, the recorded schedules take {:.3f} and the new {:.3f}",
-                  share(old), share(mixed)));
+  log(fmt::format(
+      "against the untuned model, the recorded schedules take {:.3f} and the new {:.3f}",
+      share(old), share(mixed)));
   int64_t winner = share(old) < 1 ? old : 0;
   if (share(mixed) < 1 && is_faster(laps_of(mixed), laps_of(winner))) winner = mixed;
   return {.winners = field.schedules(winner),

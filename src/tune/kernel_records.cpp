@@ -41,7 +41,8 @@ KernelRecords::KernelRecords(Records records, const Task& task, SearchSpace spac
       space_(std::move(space)),
       blank_(blank_record(task)) {}
 
-void KernelRecords::add(const Point& point, const Measurement& measurement, double default_seconds) {
+void KernelRecords::add(const Point& point, const Measurement& measurement,
+                        double default_seconds) {
   TrialRecord record = blank_;
   record.schedule = space_.config(point);
   record.choices = space_.values(point);

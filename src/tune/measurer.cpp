@@ -59,7 +59,8 @@ int64_t PerformanceMeasurer::State::batch_size() const {
 std::vector<Measurement> PerformanceMeasurer::State::measure(
     const std::vector<ScheduleConfig>& configs) {
   std::vector<Compiled> candidates = compile(configs);
-  if (std::ranges::none_of(candidates, [](const Compiled& one) { return one.library != nullptr; })) {
+  if (std::ranges::none_of(candidates,
+                           [](const Compiled& one) { return one.library != nullptr; })) {
     return map_each(candidates, std::mem_fn(&Compiled::measurement));
   }
   const int64_t repeats = (task_.options().repeats + 1) / 2;

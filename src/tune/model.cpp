@@ -45,7 +45,8 @@ Model::Model(const Graph& graph, const CompileOptions& options,
   outputs_ = untuned_->run(inputs_);
   build_seconds_ = clock.seconds();
   conditions_.cold_constants = !stays_in_cache(lowered.weights.bytes, options.target.machine());
-  kernels_ = map_each(lowered.kernels, [](const auto& each) { return ModelKernel{kernel_of(each)}; });
+  kernels_ =
+      map_each(lowered.kernels, [](const auto& each) { return ModelKernel{kernel_of(each)}; });
   profile();
 }
 

@@ -29,7 +29,8 @@ void take_turns(const std::vector<Executable>& builds, const NamedTensors& input
       const size_t build = (turn + round) % builds.size();
       // The last build's threads spin for a moment before they sleep.
       std::this_thread::sleep_for(std::chrono::microseconds(300));
-      for (const Stopwatch warming; last_lap < kWarmingSeconds && warming.seconds() < kTurnSeconds;) {
+      for (const Stopwatch warming;
+           last_lap < kWarmingSeconds && warming.seconds() < kTurnSeconds;) {
         builds[build].run(inputs);
       }
       const Stopwatch timer;
@@ -61,7 +62,8 @@ std::vector<KernelLaps> race_kernels(const std::vector<Executable>& builds,
   std::vector<KernelLaps> laps(builds.size());
   take_turns(builds, inputs, seconds, [&](size_t build) {
     std::map<std::string, double> totals;
-    for (const KernelProfile& site : builds[build].profile(inputs)) totals[site.name] += site.seconds;
+    for (const KernelProfile& site : builds[build].profile(inputs))
+      totals[site.name] += site.seconds;
     for (const auto& [name, total] : totals) laps[build][name].push_back(total);
   });
   return laps;
@@ -84,7 +86,8 @@ double ratio(const Laps& a, const Laps& b) {
 
 bool is_faster(const Laps& a, const Laps& b) {
   constexpr double kLeastGain = 0.005;
-  const auto wins = std::ranges::count_if(sequence(0, a.size()), [&](int64_t i) { return a[i] < b[i]; });
+  const auto wins =
+      std::ranges::count_if(sequence(0, a.size()), [&](int64_t i) { return a[i] < b[i]; });
   // Equal builds win half the rounds, give or take half the root of their number.
   const auto rounds = static_cast<double>(a.size());
   const double needed = (rounds + (1.3 * std::sqrt(rounds))) / 2;

@@ -13,7 +13,9 @@ namespace {
 /// and logarithms. Wide integers are mostly indices, so they stay small.
 Tensor generated(DataType dtype, const Shape& shape, uint64_t seed, bool is_positive) {
   SearchRandom random(seed);
-  const auto real = [&] { return is_positive ? random.uniform() + 0.25 : 2 * random.uniform() - 1; };
+  const auto real = [&] {
+    return is_positive ? random.uniform() + 0.25 : 2 * random.uniform() - 1;
+  };
   Tensor tensor(dtype, shape);
   if (dtype == DataType::Float32) {
     for (float& value : tensor.values<float>()) value = static_cast<float>(real());
@@ -37,7 +39,8 @@ double tolerance_of(DataType dtype) {
 
 /// A sum whose terms cancel keeps their rounding errors, so the typical element counts too.
 template <class Actual, class Expected>
-int64_t first_error(int64_t size, const Actual& actual, const Expected& expected, double tolerance) {
+int64_t first_error(int64_t size, const Actual& actual, const Expected& expected,
+                    double tolerance) {
   double squares = 0;
   for (int64_t i = 0; i < size; ++i) {
     const double value = expected(i);
@@ -82,7 +85,8 @@ std::vector<Sample> make_samples(const Task& task) {
   for (const Substitution& sizes : task.sizes()) {
     const size_t set = samples.size();
     const auto tensor_for = [&](const kernel::Buffer& param) {
-      if (param->role == kernel::Role::Constant) return task.kernel().state().constants.at(param->name);
+      if (param->role == kernel::Role::Constant)
+        return task.kernel().state().constants.at(param->name);
       const Shape shape = shape_at(param->shape, sizes);
       if (!is_passed(param)) return Tensor(param->dtype, shape);
       return given.empty() ? generated(param->dtype, shape, ++seed, set % 2 == 1)

@@ -17,7 +17,8 @@ Settings settings_of(const TuneOptions& options) {
   std::map<std::string, std::string> rest = options.options;
   if (const auto entry = rest.extract("repeats")) {
     const std::string& text = entry.mapped();
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), settings.repeats);
+    const auto [end, error] =
+        std::from_chars(text.data(), text.data() + text.size(), settings.repeats);
     if (error != std::errc() || *end != '\0' || settings.repeats < 1) {
       fail("repeats must be a whole number from 1 up, not '{}'", text);
     }
@@ -32,10 +33,10 @@ Settings settings_of(const TuneOptions& options) {
   if (options.custom_algorithm && !rest.empty()) {
     fail("the option '{}' is for an algorithm that is chosen by name", rest.begin()->first);
   }
-  settings.algorithm =
-      options.custom_algorithm
-          ? options.custom_algorithm
-          : autoschedule::make_search_algorithm(options.algorithm, options.effort, options.seed, rest);
+  settings.algorithm = options.custom_algorithm
+                           ? options.custom_algorithm
+                           : autoschedule::make_search_algorithm(options.algorithm, options.effort,
+                                                                 options.seed, rest);
   return settings;
 }
 

@@ -4,7 +4,8 @@ namespace minitvm::tuning {
 
 double first_share(const std::vector<double>& seconds, double amount, double least) {
   double total = seconds.front();
-  for (size_t i = 1; i < seconds.size() && amount * seconds[i] / (total + seconds[i]) >= least; ++i) {
+  for (size_t i = 1; i < seconds.size() && amount * seconds[i] / (total + seconds[i]) >= least;
+       ++i) {
     total += seconds[i];
   }
   return amount * seconds.front() / total;

@@ -67,7 +67,8 @@ host::Program trial_program(const kernel::Kernel& kernel, const std::vector<Nest
   }
   const Dim workspace_bytes = arena.finish(code);
   code.push_back({host::Workspace{workspace, workspace_bytes}});
-  code.push_back({host::Branch{at_most(phase, static_cast<int64_t>(Phase::Prepare))}, {prepare, run}});
+  code.push_back(
+      {host::Branch{at_most(phase, static_cast<int64_t>(Phase::Prepare))}, {prepare, run}});
   program.inputs[kWeightsInput].shape = {weight_bytes};
   program.functions = {{.name = "main", .body = std::move(code)}};
   return program;

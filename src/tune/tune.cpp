@@ -108,7 +108,8 @@ class Tuner {
   void search_all(const Model& model, double deadline) {
     if (options_.effort == Effort::None) return;
     if (deadline < clock_.seconds() + kLeastSeconds) {
-      log(fmt::format("no time is left to search: one compile takes {:.1f} s", model.build_seconds()));
+      log(fmt::format("no time is left to search: one compile takes {:.1f} s",
+                      model.build_seconds()));
     }
     Ints queue = sequence(0, subjects_.size());
     std::erase_if(queue, [&](int64_t i) {
@@ -135,7 +136,8 @@ class Tuner {
   void search(Subject& subject, TunedKernel& report, SearchLimits limits) {
     const Stopwatch setup;
     show(report.name);
-    log(fmt::format("{}: {:.3g} points, {:.1f} s", report.name, subject.space.size(), limits.seconds));
+    log(fmt::format("{}: {:.3g} points, {:.1f} s", report.name, subject.space.size(),
+                    limits.seconds));
     PerformanceMeasurer::State measurer(subject.task);
     measurer.limit_compile_time(std::max(options_.budget / 30, 1.0));
     report.default_seconds = measurer.default_seconds();
@@ -164,7 +166,8 @@ class Tuner {
     std::erase_if(allowed, [&](const auto& each) {
       return !settings_.winograd && uses_winograd(each.second);
     });
-    Verdict verdict = confirm(model, allowed, found, race_seconds(), std::bind_front(&Tuner::log, this));
+    Verdict verdict =
+        confirm(model, allowed, found, race_seconds(), std::bind_front(&Tuner::log, this));
     std::map<std::string, std::optional<ScheduleConfig>> changes;
     for (const auto& [key, config] : stored) changes[key] = std::nullopt;
     for (const auto& [key, config] : verdict.winners) changes[key] = config;
@@ -180,7 +183,8 @@ class Tuner {
       const std::string key = subjects_[i].task.kernel().key();
       subjects_[i].ratio = verdict.ratios.contains(key) ? verdict.ratios.at(key) : 1;
       result_.kernels[i].seconds_after *= subjects_[i].ratio;
-      if (verdict.winners.contains(key)) result_.kernels[i].schedule_after = verdict.winners.at(key);
+      if (verdict.winners.contains(key))
+        result_.kernels[i].schedule_after = verdict.winners.at(key);
     }
   }
 
@@ -193,7 +197,8 @@ class Tuner {
     Schedules found;
     for (const ModelKernel& each : fixed.kernels()) {
       if (clock_.seconds() > deadline || is_stopped()) break;
-      const auto twin = std::ranges::find(result_.kernels, each.kernel.sources(), &TunedKernel::sources);
+      const auto twin =
+          std::ranges::find(result_.kernels, each.kernel.sources(), &TunedKernel::sources);
       if (twin == result_.kernels.end()) continue;
       const Subject& subject = subjects_[twin - result_.kernels.begin()];
       const auto winner = winners.find(subject.task.kernel().key());

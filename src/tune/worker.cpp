@@ -43,8 +43,8 @@ bool write_message(int socket, const Message& message) {
 
 std::optional<Message> read_message(int socket) {
   const auto read = [&](void* to, size_t size) {
-    return move_all(size,
-                    [&](size_t at) { return recv(socket, static_cast<char*>(to) + at, size - at, 0); });
+    return move_all(
+        size, [&](size_t at) { return recv(socket, static_cast<char*>(to) + at, size - at, 0); });
   };
   size_t size = 0;
   if (!read(&size, sizeof size)) return std::nullopt;

@@ -5,8 +5,8 @@
 #include <functional>
 
 #include "base/error.h"
-#include "compile/sample_inputs.h"
 #include "base/stopwatch.h"
+#include "compile/sample_inputs.h"
 
 namespace minitvm {
 namespace {

@@ -1,0 +1,133 @@
+#include <gmock/gmock.h>
+#include <minitvm/tune.h>
+
+#include <cmath>
+
+#include "compile/sample_inputs.h"
+#include "graph/evaluate.h"
+#include "graph/text.h"
+#include "support/temporary_folder.h"
+#include "tune/confirm.h"
+#include "tune/kernel_records.h"
+#include "tune/race.h"
+#include "tune/samples.h"
+#include "tune/shares.h"
+
+namespace minitvm::tuning {
+namespace {
+
+using testing::HasSubstr;
+
+Kernel product(int64_t rows, int64_t columns) {
+  return Kernel(fmt::format(
+      "input A: float32[{0}, {1}]; input B: float32[{1}, {1}]; C[i, j] += A[i, k] * B[k, j]", rows,
+      columns));
+}
+
+ScheduleConfig only(const std::string& loop, const ScheduleParam& param) {
+  return ScheduleConfig().add_transform(loop, param);
+}
+
+Graph convolution(const std::string& image) {
+  return Graph(ir::parse(fmt::format(R"(minitvm 1
+      function main(%x: float32[{}, 16], %w: float32[3, 3, 16, 20]) {{
+        %c = conv %x, %w {{strides=[1, 1], dilations=[1, 1], input_dilations=[1, 1], low=[1, 1],
+                          high=[1, 1], groups=1, accumulator=float32}}
+        %y = abs %c
+        return %y
+      }})",
+                                     image)));
+}
+
+TEST(AutoScheduler, WhenEveryCandidateFailsTheDefaultStays) {
+  const SearchSpace space = SearchSpace().add_enumeration(
+      "way", {only("k", ScheduleParam::parallel()), only("z", ScheduleParam::split(2))});
+  AutoScheduler scheduler;
+  scheduler.set_algorithm(std::make_shared<GridSearch>());
+  EXPECT_EQ(scheduler.auto_schedule(product(8, 8), space),
+            ScheduleApplier().default_schedule(product(8, 8)));
+  EXPECT_EQ(scheduler.get_stats().valid_trials, 0);
+  EXPECT_THAT(scheduler.get_stats().history.at(0).measurement.cause, HasSubstr("same elements"));
+}
+
+TEST(AutoScheduler, SeedsComeFirstAndTheDefaultCanBeWithheld) {
+  const Kernel kernel = product(48, 40);
+  const std::vector<ScheduleConfig> suggested = AutoScheduler().suggest_schedules(kernel);
+  ASSERT_EQ(suggested.size(), 5);
+  const auto estimates = map_each(
+      suggested, [&](const ScheduleConfig& config) { return Task(kernel, {}).estimate(config); });
+  EXPECT_TRUE(std::ranges::is_sorted(estimates) && std::isfinite(estimates.back()));
+
+  AutoScheduler scheduler(
+      {.limits = {.trials = 1}, .seeds = {suggested[3]}, .start_from_default = false});
+  EXPECT_EQ(scheduler.auto_schedule(kernel), suggested[3]);
+}
+
+TEST(AutoScheduler, ARecordOfOneShapeSeedsAnotherOnlyAsAPointOfItsOwnSpace) {
+  const TemporaryFolder folder;
+  AutoScheduler scheduler({.limits = {.trials = 4}, .database = folder / "records.db"});
+  scheduler.auto_schedule(product(64, 64));
+
+  const Task odd(product(65, 3), {});
+  const SearchSpace space = odd.derive_space(true);
+  const KernelRecords records(Records(folder / "records.db"), odd, space);
+  EXPECT_THAT(records.trials(1), testing::IsEmpty());
+  ASSERT_EQ(records.similar().size(), 1);
+  const Measurement measured =
+      PerformanceMeasurer(odd.kernel()).measure(space.config(records.similar()[0]));
+  EXPECT_TRUE(measured.is_valid()) << measured.cause;
+}
+
+TEST(Winograd, BothTilesMatchTheEvaluatorAtEverySize) {
+  const Graph graph = convolution("n, h, w");
+  const Kernel kernel = kernels_of(graph).back();
+  const SearchSpace space = AutoScheduler().analyze_and_create_search_space(kernel);
+  const auto named = [&](const std::string& ending) {
+    return std::ranges::find_if(space.choices(),
+                                [&](const Choice& choice) { return choice.name.ends_with(ending); })
+        ->name;
+  };
+  for (const auto& [tile, one_pass] : {std::pair(2, 1), std::pair(4, 0), std::pair(4, 1)}) {
+    const ScheduleConfig config =
+        space.config(space.nearest({{named("algorithm"), tile}, {named("one pass"), one_pass}}));
+    EXPECT_THAT(config.text(), HasSubstr("winograd"));
+    const Executable compiled = compile(graph, {.schedules = {{kernel.key(), config}}});
+    for (const Shape& shape : {Shape{1, 1, 1, 16}, Shape{2, 7, 9, 16}, Shape{1, 16, 13, 16}}) {
+      const NamedTensors inputs = with_sample_inputs({}, graph.inputs(), {{"x", shape}});
+      const Tensor expected = ir::evaluate(graph.module(), {inputs.at("x"), inputs.at("w")})[0];
+      EXPECT_EQ(mismatch(compiled.run(inputs)[0], expected, DataType::Float32), "")
+          << config.text();
+    }
+  }
+  EXPECT_LT(AutoScheduler({.winograd = false}).analyze_and_create_search_space(kernel).size(),
+            space.size());
+}
+
+// Plain loops are some fifty times slower here, which no noise can hide.
+TEST(Confirm, SlowerSchedulesAreDroppedWhetherFoundOrRecorded) {
+  Model model(convolution("1, 40, 40"), {.threads = 1}, {});
+  const Schedules plain{{model.kernels()[0].kernel.key(), ScheduleConfig()}};
+  for (const auto& [recorded, found] :
+       {std::pair(plain, Schedules()), std::pair(Schedules(), plain)}) {
+    const Verdict verdict = confirm(model, recorded, found, 0, [](const std::string&) {});
+    EXPECT_THAT(verdict.winners, testing::IsEmpty());
+    EXPECT_FALSE(verdict.is_new);
+    EXPECT_EQ(verdict.seconds_after, verdict.seconds_before);
+  }
+}
+
+TEST(Confirm, AGainMustBeSteady) {
+  const Laps even(9, 100);
+  EXPECT_TRUE(is_faster({98, 97, 98, 99, 150, 98, 97, 98, 98}, even));
+  EXPECT_FALSE(is_faster({90, 110, 90, 110, 90, 110, 90, 110, 90}, even));
+  EXPECT_FALSE(is_faster(Laps(9, 99.9), even));
+}
+
+TEST(Shares, TimeGoesWhereTheModelSpendsIt) {
+  EXPECT_DOUBLE_EQ(first_share({6, 3, 1}, 100, 1), 60);
+  EXPECT_DOUBLE_EQ(first_share({6, 2, 0.1}, 16, 1), 12);
+  EXPECT_DOUBLE_EQ(first_share({6, 5}, 0.5, 1), 0.5);
+}
+
+}  // namespace
+}  // namespace minitvm::tuning
