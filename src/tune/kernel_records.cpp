@@ -10,7 +10,7 @@ namespace {
 
 /// The choices are named after the stage, and mean the same wherever it has the same structure.
 std::string family_of(const kernel::Stage& stage) {
-  std::string family = stage.name() + " " + to_string(stage.value->dtype) + " ";
+  std::string family = stage.name() + " " + std::string(name_of(stage.value->dtype)) + " ";
   for (const kernel::Axis& axis : stage.axes) family += "sro"[static_cast<int>(axis.kind)];
   for (const kernel::Access& load : loads_of(stage)) {
     family += load.buffer->role == kernel::Role::Constant ? " constant" : " varying";

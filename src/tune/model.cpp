@@ -62,7 +62,7 @@ void Model::profile() {
       each.seconds = median(laps.at(site.name));
     }
   }
-  std::ranges::stable_sort(kernels_, std::greater(), &ModelKernel::seconds);
+  std::ranges::sort(kernels_, std::greater(), &ModelKernel::seconds);
   const Stopwatch clock;
   untuned_->run(inputs_);
   run_seconds_ = clock.seconds();

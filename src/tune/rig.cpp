@@ -18,6 +18,8 @@ namespace minitvm::tuning {
 namespace {
 
 constexpr int64_t kMargin = 4096;
+/// A small float, which unlike the poison shows whatever is added to it.
+constexpr std::byte kMarginByte{0x3c};
 /// Starting threads, touching new pages and the timer's own ticks all count as a run's time.
 constexpr double kSlackSeconds = 0.05;
 
@@ -128,10 +130,15 @@ double Rig::run(Candidate& candidate, size_t sample, const Tensor& weights) {
 double Rig::run_afresh(Candidate& candidate, size_t sample) {
   for (size_t param = 0; param < written_.size(); ++param) {
     if (written_[param].size() == 0) continue;
-    std::memset(written_[param].data(), poison_for(sample), written_[param].bytes());
-    if (!is_passed(task_.stages().params[param])) continue;
     const Tensor& start = samples_[sample].params[param];
-    std::copy_n(bytes_in(start), start.bytes(), bytes_in(result(sample, param)));
+    std::byte* inside = bytes_in(result(sample, param));
+    std::fill_n(inside - kMargin, kMargin, kMarginByte);
+    std::fill_n(inside + start.bytes(), kMargin, kMarginByte);
+    if (is_passed(task_.stages().params[param])) {
+      std::copy_n(bytes_in(start), start.bytes(), inside);
+    } else {
+      std::memset(inside, poison_for(sample), start.bytes());
+    }
   }
   return run(candidate, sample, candidate.weights);
 }
@@ -142,8 +149,8 @@ std::string Rig::fault_in(size_t sample) const {
     if (written_[param].size() == 0) continue;
     const std::string& name = task_.stages().params[param]->name;
     const Tensor made = result(sample, param);
-    const auto is_intact = [&](const std::byte* margin) {
-      return std::count(margin, margin + kMargin, std::byte(poison_for(sample))) == kMargin;
+    const auto is_intact = [](const std::byte* margin) {
+      return std::count(margin, margin + kMargin, kMarginByte) == kMargin;
     };
     if (!is_intact(bytes_in(made) - kMargin) || !is_intact(bytes_in(made) + made.bytes())) {
       return fmt::format("it writes outside '{}'", name);

@@ -46,8 +46,8 @@ Substitution sizes_for(const NamedTensors& inputs, const kernel::Kernel& kernel,
   for (const kernel::Buffer& param : passed) {
     const Tensor& given = inputs.at(param->name);
     if (given.dtype() != param->dtype || given.shape() != shape_at(param->shape, sizes)) {
-      fail("input '{}' is {}{}, and the kernel takes {}{}", param->name, to_string(given.dtype()),
-           minitvm::to_string(given.shape()), to_string(param->dtype), to_string(param->shape));
+      fail("input '{}' is {}{}, and the kernel takes {}{}", param->name, name_of(given.dtype()),
+           minitvm::to_string(given.shape()), name_of(param->dtype), to_string(param->shape));
     }
   }
   return sizes;

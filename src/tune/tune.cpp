@@ -31,6 +31,7 @@ class Tuner {
   TuneResult run() {
     show("compiling");
     Model model(graph_, compile_options({}), options_.dims);
+    records_.emplace(Records::location(options_.database));  // not before the model proves sound
     result_ = {.target = options_.target.name(),
                .threads = setting_.threads,
                .input_shapes = shapes_of(model.inputs())};
@@ -81,7 +82,7 @@ class Tuner {
     const Task task = task_of(model, each.kernel);
     Subject& subject =
         subjects_.emplace_back(Subject{task, task.derive_space(settings_.winograd), each.seconds});
-    if (const std::optional<Trial> best = KernelRecords(records_, task, subject.space).best()) {
+    if (const std::optional<Trial> best = KernelRecords(*records_, task, subject.space).best()) {
       propose(subject, best->point, best->measurement.seconds);
     }
     const auto calls = static_cast<double>(std::max<int64_t>(each.calls, 1));
@@ -142,7 +143,7 @@ class Tuner {
     measurer.limit_compile_time(std::max(options_.budget / 30, 1.0));
     report.default_seconds = measurer.default_seconds();
     KernelSearch problem(measurer, subject.space,
-                         {.records = KernelRecords(records_, subject.task, subject.space)});
+                         {.records = KernelRecords(*records_, subject.task, subject.space)});
     limits.seconds -= setup.seconds();
     limits.should_stop = [this] { return is_stopped(); };
     limits.log = options_.log;
@@ -171,7 +172,7 @@ class Tuner {
     std::map<std::string, std::optional<ScheduleConfig>> changes;
     for (const auto& [key, config] : stored) changes[key] = std::nullopt;
     for (const auto& [key, config] : verdict.winners) changes[key] = config;
-    if (verdict.winners != stored) records_.set_winners(setting_, changes);
+    if (verdict.winners != stored) records_->set_winners(setting_, changes);
     return verdict;
   }
 
@@ -214,7 +215,7 @@ class Tuner {
   std::optional<ScheduleConfig> likeness(const Subject& subject, const ScheduleConfig& winner,
                                          const Task& task) const {
     const SearchSpace space = task.derive_space(settings_.winograd);
-    for (const Trial& trial : KernelRecords(records_, subject.task, subject.space).trials(1)) {
+    for (const Trial& trial : KernelRecords(*records_, subject.task, subject.space).trials(1)) {
       if (subject.space.config(trial.point) != winner) continue;
       const ScheduleConfig config = space.config(space.nearest(subject.space.values(trial.point)));
       if (config == task.default_schedule()) break;
@@ -256,7 +257,7 @@ class Tuner {
   const TuneOptions& options_;
   const Settings settings_ = settings_of(options_);
   const Setting setting_ = setting_of(options_.target, options_.threads);
-  Records records_{Records::location(options_.database)};
+  std::optional<Records> records_;
   /// In the order of the result's kernels.
   std::vector<Subject> subjects_;
   Schedules found_;

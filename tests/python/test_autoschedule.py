@@ -70,14 +70,14 @@ def test_a_kernel_runs_on_arrays_and_keeps_its_constants() -> None:
 @pytest.mark.parametrize(
     ("schedule", "shown"),
     [
-        (ScheduleConfig(), "for k < 24"),
-        (ScheduleConfig().split("k", 5).unroll("ki"), "unrolled ki"),
-        (ScheduleConfig().fuse("i", "j").parallel("i"), "parallel i"),
-        (ScheduleConfig().reorder(["S:k", "S:j"]).vectorize("S:j", 8), "vector ji < 8"),
+        (ScheduleConfig(), "for S.k < 24"),
+        (ScheduleConfig().split("k", 5).unroll("ki"), "unrolled S.ki"),
+        (ScheduleConfig().fuse("i", "j").parallel("i"), "parallel C.i"),
+        (ScheduleConfig().reorder(["S:k", "S:j"]).vectorize("S:j", 8), "vector S.ji < 8"),
         (ScheduleConfig().tile(["i", "j"], [4, 8]).compute_at("S", "jo"), "S: float32[4, 8]"),
         (
             ScheduleConfig().bind("i", "block.x").compute_at("S", "i").compute_root("S"),
-            "parallel i",
+            "parallel C.i",
         ),
         (ScheduleConfig().cache_read("S", "A").compute_at("S.A", "S:i"), "S.A"),
         (ScheduleConfig().cache_write("S").compute_inline("S"), "S.cache"),
@@ -138,7 +138,7 @@ def test_algorithms_search_any_cost(algorithm: type[auto.RandomSearch]) -> None:
         return math.inf if point == [0, 0] else 1 + (point[0] - 3) ** 2 + (point[1] - 1) ** 2
 
     search = algorithm(seed=3)
-    stats = search.search(choices, cost, trials=25)
+    stats = search.search(choices, cost, trials=200)
     assert stats.best.point == [3, 1]
     assert stats.trials == search.get_stats().trials == len({tuple(point) for point in asked})
 

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <csignal>
 
+#include "support/errors.h"
 #include "support/temporary_folder.h"
 #include "tune/kernel_search.h"
 
@@ -148,14 +149,13 @@ TEST(Measurer, InputSetsMayDifferInSizeAndMustFitTheKernel) {
   PerformanceMeasurer measurer(
       rows, {.inputs = {ones({3, 8}), ones({0, 8}), ones({70, 8})}, .cold_constants = true});
   EXPECT_TRUE(measurer.measure(with(Fault::Throws)).is_valid());
-  const auto refuses = [&](const MeasureOptions& options, const std::string& cause) {
-    EXPECT_THAT([&] { return PerformanceMeasurer(rows, options); },
-                testing::ThrowsMessage<Error>(HasSubstr(cause)));
+  const auto refusal = [&](const MeasureOptions& options) {
+    return error_of([&] { PerformanceMeasurer(rows, options).default_seconds(); });
   };
-  refuses({.inputs = {ones({3, 7})}}, "input 'A' is float32[3, 7]");
-  refuses({.inputs = {NamedTensors()}}, "input 'A' is missing");
-  refuses({.dims = {{"M", -1}}}, "'M' cannot be -1");
-  refuses({.repeats = 0}, "repeats");
+  EXPECT_THAT(refusal({.inputs = {ones({3, 7})}}), HasSubstr("input 'A' is float32[3, 7]"));
+  EXPECT_THAT(refusal({.inputs = {NamedTensors()}}), HasSubstr("input 'A' is missing"));
+  EXPECT_THAT(refusal({.dims = {{"M", -1}}}), HasSubstr("'M' cannot be -1"));
+  EXPECT_THAT(refusal({.repeats = 0}), HasSubstr("repeats"));
 }
 
 TEST(Measurer, RoundingPassesAndNothingElseDoes) {

@@ -94,7 +94,7 @@ TEST(Winograd, BothTilesMatchTheEvaluatorAtEverySize) {
     const Executable compiled = compile(graph, {.schedules = {{kernel.key(), config}}});
     for (const Shape& shape : {Shape{1, 1, 1, 16}, Shape{2, 7, 9, 16}, Shape{1, 16, 13, 16}}) {
       const NamedTensors inputs = with_sample_inputs({}, graph.inputs(), {{"x", shape}});
-      const Tensor expected = ir::evaluate(graph.module(), {inputs.at("x"), inputs.at("w")})[0];
+      const Tensor expected = ir::evaluate(graph.module(), inputs)[0];
       EXPECT_EQ(mismatch(compiled.run(inputs)[0], expected, DataType::Float32), "")
           << config.text();
     }
