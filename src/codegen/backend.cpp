@@ -24,7 +24,7 @@ namespace minitvm::codegen {
 namespace {
 
 constexpr const char* kPasses =
-    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,loop-mssa(licm),simplifycfg)";
+    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,adce,loop-mssa(licm),simplifycfg)";
 constexpr size_t kNestsPerPart = 4;
 
 enum class Output : uint8_t { Llvm, Assembly, Object };

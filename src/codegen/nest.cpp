@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "codegen/emitter.h"
 #include "codegen/modules.h"
+#include "codegen/single_row.h"
 #include "kernel/math.h"
 
 namespace minitvm::codegen {
@@ -68,7 +69,7 @@ class NestEmitter {
       for (size_t i = 0; i < coordinates.size(); ++i) {
         symbols_[nest_.tasks[i]] = value_of(coordinates[i]);
       }
-      emit(unroll(nest_.body));
+      emit(unroll(with_single_row_version(nest_)));
     });
     b_.CreateRetVoid();
   }

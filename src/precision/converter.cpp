@@ -21,6 +21,10 @@ void expect_hint(std::string_view name, DataType type) {
   }
 }
 
+void expect_node(const ir::Module& module, std::string_view name) {
+  if (!has_node(module, name)) fail("the model has no node named '{}'", name);
+}
+
 void expect_valid(const PrecisionConfig& config) {
   if (!is_narrow_float(config.narrow_type)) {
     fail("the narrow type must be float16 or bfloat16, not {}", name_of(config.narrow_type));
@@ -105,7 +109,10 @@ DataType MixedPrecisionConverter::get_recommended_precision(std::string_view ope
 DataType MixedPrecisionConverter::get_recommended_precision(const Graph& graph,
                                                             std::string_view node) const {
   expect_node(graph.module(), node);
-  for (const NodePrecision& each : explain(graph)) {
+  const Conversion conversion(graph, config_);
+  // A batch norm that is gone has been folded into weights that are then narrowed.
+  if (!has_node(conversion.module, node)) return config_.narrow_type;
+  for (const Choice& each : conversion.plan) {
     if (each.node == node && each.weights != kWide) return each.weights;
   }
   return kWide;

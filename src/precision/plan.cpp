@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/machine.h"
 #include "graph/markers.h"
 #include "precision/operations.h"
@@ -155,12 +154,12 @@ Plan make_plan(const Module& module, const Hazards& hazards, const PrecisionConf
   return plan;
 }
 
-void expect_node(const Module& module, std::string_view name) {
+bool has_node(const Module& module, std::string_view name) {
   bool found = false;
   for (const Function& function : module.functions) {
     for_each_node(function.body, [&](const Node& node) { found = found || node.source == name; });
   }
-  if (!found || name.empty()) fail("the model has no node named '{}'", name);
+  return found && !name.empty();
 }
 
 }  // namespace minitvm::precision

@@ -31,7 +31,6 @@ using Plan = std::vector<Choice>;
 /// By the hints, the lists, the hazards and the target. Nothing is measured.
 Plan make_plan(const ir::Module& module, const Hazards& hazards, const PrecisionConfig& config);
 
-/// Throws Error if the module has no node of this name.
-void expect_node(const ir::Module& module, std::string_view name);
+bool has_node(const ir::Module& module, std::string_view name);
 
 }  // namespace minitvm::precision

@@ -1,5 +1,6 @@
 """What a conversion computes, against NumPy's float16 and ONNX Runtime's float32."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ import minitvm as mt
 from minitvm.precision import MixedPrecisionConverter, PrecisionConfig, PrecisionPolicy
 
 # A few roundings, as a share of the largest output.
-TOLERANCE = {"fp16": 4e-3, "bf16": 3e-2, "auto": 2e-3, "measured": 4e-3}
+TOLERANCE = {"fp32": 1e-6, "fp16": 4e-3, "bf16": 3e-2, "auto": 2e-3, "measured": 4e-3}
 LOWEST = np.finfo(np.float32).min
 
 
@@ -210,6 +211,29 @@ def test_weights_take_half_the_room_in_a_saved_graph_and_a_library(
     assert "float32[128, 2100]" not in optimized
 
 
+@pytest.mark.parametrize("name", ["fp32", "fp16", "bf16"])
+def test_one_row_gets_the_same_bits_alone_as_among_others(name: str) -> None:
+    b = ModelBuilder()
+    y = b.node("MatMul", b.input("x", ["batch", "length", 70]), b.weight(70, 83))
+    model = b.model(b.node("Relu", b.node("Add", y, b.weight(83))))
+    executable, x = mt.compile(model, precision=name), normal(3, 5, 70)
+    (whole,) = executable(x)
+    assert_near([whole], onnx_runtime(model).run(None, {"x": x}), name)
+    for batch, length in ((1, 1), (1, 2), (2, 1), (0, 1)):
+        assert_identical(executable(x[:batch, :length]), [whole[:batch, :length]])
+
+
+@pytest.mark.parametrize(("name", "widens"), [("fp16", "vcvtph2ps"), ("bf16", "vpmovzxwd")])
+def test_packed_weights_are_narrow_and_widen_in_registers(name: str, widens: str) -> None:
+    b = ModelBuilder()
+    model = b.model(b.node("MatMul", b.input("x", ["n", 64]), b.weight(64, 96)))
+    loops = mt.inspect(model, "loops", precision=name, target="x86-64-v3")
+    packs = re.findall(r"pack\d: (\w+)\[", loops)
+    assert set(packs) == {PrecisionConfig.named(name).narrow_type}
+    assembly = mt.inspect(model, "asm", precision=name, target="x86-64-v3")
+    assert any(widens in block and "vfmadd" in block for block in re.split(r"\n\.LBB", assembly))
+
+
 @pytest.mark.parametrize("has_bias", [False, True])
 def test_a_batch_norm_is_folded_before_its_weights_are_rounded(has_bias: bool) -> None:
     b = ModelBuilder()
@@ -220,6 +244,8 @@ def test_a_batch_norm_is_folded_before_its_weights_are_rounded(has_bias: bool) -
     model = b.model(b.node("BatchNormalization", y, b.weight(4, mean=1), b.weight(4), *statistics))
     assert_survives(model, {"x": 10 * normal(1, 3, 5, 5)})
     assert "batch_norm" not in mt.inspect(model, precision="fp16")
+    converter = MixedPrecisionConverter("fp16")
+    assert converter.get_recommended_precision(mt.load(model), "BatchNormalization_1") == "float16"
 
 
 def test_a_batch_norm_is_not_folded_into_what_others_use() -> None:
