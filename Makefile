@@ -34,6 +34,7 @@ test-all: test
 
 bench: build
 	python="$$($(BENCH_SETUP))" && "$$python" bench/race.py && "$$python" bench/gradients.py
+	"$$($(BENCH_SETUP))" bench/precision.py
 
 # The C example includes a header that the command writes, so lint needs the build.
 lint: build

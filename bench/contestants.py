@@ -20,6 +20,13 @@ def minitvm(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     return lambda: executable.run(feed)
 
 
+def minitvm_library(library: Path, feed: Feed) -> Run:
+    import minitvm as mt
+
+    executable = mt.load_library(library, THREADS)
+    return lambda: executable.run(feed)
+
+
 def onnx_runtime(model: Path, feed: Feed) -> Run:
     import onnxruntime as ort
 

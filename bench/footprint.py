@@ -29,7 +29,7 @@ def measure(model: Path, folder: Path) -> Footprint:
         cold_seconds=cold,
         cached_seconds=statistics.median(cached),
         peak_bytes=_peak_memory(library),
-        weight_bytes=_section_size(library, ".weights"),
+        weight_bytes=weight_bytes(library),
         library_bytes=library.stat().st_size,
     )
 
@@ -54,7 +54,8 @@ def _peak_memory(library: Path) -> int:
     return int(native.output(launcher, program).splitlines()[-1])
 
 
-def _section_size(library: Path, section: str) -> int:
+def weight_bytes(library: Path) -> int:
+    section = ".weights"
     for line in native.output("size", "-A", library).splitlines():
         if line.startswith(f"{section} "):
             return int(line.split()[1])

@@ -43,7 +43,7 @@ def model_table(races: dict[str, Race]) -> str:
             models.title(name),
             f"{1e3 * median(race.ours):.1f}",
             f"{1e3 * median(race.peer):.1f}",
-            _spread(race.speedups, "{:.2f}x"),
+            spread(race.speedups, "{:.2f}x"),
             target(f"{SPEEDUP_TARGET}x", median(race.speedups) >= SPEEDUP_TARGET),
             *_checks(race),
         ]
@@ -58,13 +58,13 @@ def product_table(race: Race, peak: float) -> str:
 
     def speed(times: list[float]) -> list[str]:
         shares = [rate([time]) / peak for time in times]
-        return [f"{rate(times):.0f}", _spread(shares, "{:.1%}")]
+        return [f"{rate(times):.0f}", spread(shares, "{:.1%}")]
 
     title = f"{PRODUCT_SIZE} square product"
     header = [title, "GFLOP/s", "Share of peak", "Target", "Speed-up", "Error", IDENTICAL]
     verdict = target(f"{PEAK_TARGET:.0%}", rate(race.ours) >= PEAK_TARGET * peak)
     rows = [
-        ["MiniTVM", *speed(race.ours), verdict, _spread(race.speedups, "{:.2f}x"), *_checks(race)],
+        ["MiniTVM", *speed(race.ours), verdict, spread(race.speedups, "{:.2f}x"), *_checks(race)],
         ["NumPy's BLAS", *speed(race.peer), "", "1x"],
         ["FMA peak, best round", f"{peak:.0f}", "100%"],
     ]
@@ -102,7 +102,7 @@ def _checks(race: Race) -> list[str]:
     return [f"{race.error:.1e}", "yes" if race.identical else "**no**"]
 
 
-def _spread(values: Sequence[float], style: str) -> str:
+def spread(values: Sequence[float], style: str) -> str:
     low, middle, high = map(style.format, np.percentile(values, [25, 50, 75]))
     return f"{middle} ({low} to {high})"
 
