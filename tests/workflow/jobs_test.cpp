@@ -45,7 +45,7 @@ TEST(ModelFile, TheNameChoosesTheFormat) {
   const TemporaryFolder folder;
   digits().save(folder / "out.ONNX");
   digits().save(folder / "out.mtvm");
-  EXPECT_THAT(load(folder / "out.ONNX").text(), testing::HasSubstr("onnx.MatMul"));
+  EXPECT_THAT(load(folder / "out.ONNX").text(), testing::HasSubstr("onnx.Gemm"));
   EXPECT_FALSE(io::MappedFile(folder / "out.ONNX").text().starts_with("minitvm"));
   EXPECT_TRUE(io::MappedFile(folder / "out.mtvm").text().starts_with("minitvm"));
 }
