@@ -87,6 +87,7 @@ class FusionAnalysis {
     const Region* region = nullptr;
     int stages = 0;
     int nodes = 0;
+    int later_products = 0;
   };
 
   Facts& facts(Value value) { return facts_[id(value)]; }
@@ -114,6 +115,23 @@ class FusionAnalysis {
     }
   }
 
+  /// Whether the node is a reduction whose result is smaller than the memory that it may free.
+  bool shrinks_operands(const Node& node) const {
+    if (!is_product(node) && !node.is<Reduce>()) return false;
+    const auto size = [&](Value value) { return product(fusion_.function_.type(value).shape); };
+    Dim freed;
+    for (const Value operand : node.operands) {
+      const Node* source = fusion_.definition(operand);
+      while (source != nullptr && (is_view(*source) || source->is<Reshape>())) {
+        source = fusion_.definition(source->operands[0]);
+      }
+      if (source != nullptr && !source->is<Constant>() && !is_host_node(*source)) {
+        freed += size(source->results[0]);
+      }
+    }
+    return estimate(freed) > estimate(size(node.results[0]));
+  }
+
   Form choose(const Node& node, const Region& region, const Demand& demand) {
     if (node.is<Reshape>()) return Form::Inlined;
     if (demand.stored) return Form::Stored;
@@ -137,6 +155,9 @@ class FusionAnalysis {
     if (demand.direct || demand.kernel == kSeveral) return Form::Stored;
     const Facts& kernel = facts(demand.kernel);
     if (kernel.region != &region || kernel.nodes >= kMaxNodes) return Form::Stored;
+    // Were it put off, as a weight's gradient would be until the update, they would be kept as
+    // long.
+    if (products_ > kernel.later_products && shrinks_operands(node)) return Form::Stored;
     if (is_product(node)) {
       const bool joins = demand.is_pointwise_in_root() && fusion_.anchor(demand.kernel) == nullptr;
       return joins ? Form::Staged : Form::Stored;
@@ -156,12 +177,14 @@ class FusionAnalysis {
     if (node.is<Scatter, UpdateSlice>()) facts(fusion_.storage(node.operands[0])).is_updated = true;
     if (form == Form::Stored) {
       facts(value).region = &region;
+      facts(value).later_products = products_;
       demand = {.kernel = value, .path = value};
     } else if (form == Form::Staged) {
       ++facts(demand.kernel).stages;
       if (is_product(node)) fusion_.anchors_[id(demand.kernel)] = &node;
       demand = {.kernel = demand.kernel, .path = value, .depth = demand.depth};
     }
+    if (is_product(node)) ++products_;
     if (!demand.stored && demand.kernel != kSeveral) ++facts(demand.kernel).nodes;
     for (size_t i = 0; i < node.operands.size(); ++i) {
       facts(node.operands[i]).demand.merge(passed_on(node, i, form, demand));
@@ -194,6 +217,8 @@ class FusionAnalysis {
 
   Fusion& fusion_;
   std::vector<Facts> facts_;
+  /// Those decided so far.
+  int products_ = 0;
 };
 
 Fusion::Fusion(const Function& function)

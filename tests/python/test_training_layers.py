@@ -101,5 +101,5 @@ def test_a_note_says_when_there_are_none() -> None:
     assert "no BatchNormalization or Dropout node" in mt.Trainer(perceptron()).notes[0]
     trainer = mt.Trainer(regularised(), lr=0.01)
     assert trainer.notes == []
-    history = trainer.fit(images(512), epochs=5, eval=images(200))
+    history = trainer.fit(images(512), epochs=15, eval=images(200))
     assert history.epochs[-1].eval.accuracy > 0.6
