@@ -170,7 +170,8 @@ def main() -> None:
         f"{arguments.rounds} interleaved rounds, with the quartiles in brackets.\n"
         "Errors and cosines are against ONNX Runtime; an error is the largest, as a share of the "
         "largest value.\nPeak memory is what loading the saved library and running it add to a "
-        "process."
+        "process.\nDistilGPT2's library holds its embedding table twice: as it is, and packed for "
+        "the output layer."
     )
     results = "\n\n".join([setting, *tables])
     print(results)
