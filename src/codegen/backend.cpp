@@ -19,6 +19,7 @@
 #include "codegen/features.h"
 #include "codegen/link.h"
 #include "codegen/modules.h"
+#include "kernel/print.h"
 
 namespace minitvm::codegen {
 namespace {
@@ -73,22 +74,18 @@ void optimize(llvm::Module& module, llvm::TargetMachine& target) {
   hide_quotients(module);
 }
 
-/// Part 0 is the host code, and each later one a few nests.
-std::string compile_part(const host::Program& program, const Machine& machine, size_t index,
-                         Output output) {
+/// Compiles some of the nests, or if none are given, the host code.
+std::string compile_part(const host::Program& program, std::span<const kernel::Nest> nests,
+                         const Machine& machine, Output output) {
   const auto target = make_target_machine(machine);
   llvm::LLVMContext context;
-  llvm::Module module("part" + std::to_string(index), context);
+  llvm::Module module(nests.empty() ? "host" : nests.front().name, context);
   module.setTargetTriple(target->getTargetTriple().str());
   module.setDataLayout(target->createDataLayout());
-  if (index == 0) {
+  if (nests.empty()) {
     define_description(module, machine, program, define_host(module, machine, program));
-  } else {
-    const size_t end = std::min(index * kNestsPerPart, program.nests.size());
-    for (size_t i = (index - 1) * kNestsPerPart; i < end; ++i) {
-      define_nest(module, machine, program.nests[i]);
-    }
   }
+  for (const kernel::Nest& nest : nests) define_nest(module, machine, nest);
   optimize(module, *target);
 
   llvm::SmallString<0> bytes;
@@ -107,11 +104,15 @@ std::string compile_part(const host::Program& program, const Machine& machine, s
 
 std::vector<std::string> compile_parts(const host::Program& program, const Machine& machine,
                                        Output output) {
-  std::vector<std::string> parts(1 + ((program.nests.size() + kNestsPerPart - 1) / kNestsPerPart));
+  std::vector<std::span<const kernel::Nest>> groups(1);
+  for (std::span rest(program.nests); !rest.empty(); rest = rest.subspan(groups.back().size())) {
+    groups.push_back(rest.first(std::min(rest.size(), kNestsPerPart)));
+  }
+  std::vector<std::string> parts(groups.size());
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t i = next++; i < parts.size(); i = next++) {
-      parts[i] = compile_part(program, machine, i, output);
+      parts[i] = compile_part(program, groups[i], machine, output);
     }
   };
   std::vector<std::future<void>> others;
@@ -128,6 +129,17 @@ std::vector<std::string> compile_parts(const host::Program& program, const Machi
 void write_library(const host::Program& program, std::span<const std::byte> weights,
                    const Machine& machine, const std::filesystem::path& path) {
   link(compile_parts(program, machine, Output::Object), weights, machine.architecture, path);
+}
+
+void write_library(const host::Program& program, const Machine& machine, CompiledNests& known,
+                   const std::filesystem::path& path) {
+  std::vector<std::string> objects{compile_part(program, {}, machine, Output::Object)};
+  for (const kernel::Nest& nest : program.nests) {
+    std::string& object = known[print(nest)];
+    if (object.empty()) object = compile_part(program, {&nest, 1}, machine, Output::Object);
+    objects.push_back(object);
+  }
+  link(objects, {}, machine.architecture, path);
 }
 
 std::string llvm_text(const host::Program& program, const Machine& machine) {

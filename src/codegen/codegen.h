@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <map>
 #include <span>
 #include <string>
 
@@ -13,6 +14,12 @@ namespace minitvm::codegen {
 /// Compiles a program and links it with the runtime and its weights into a shared object.
 void write_library(const host::Program& program, std::span<const std::byte> weights,
                    const Machine& machine, const std::filesystem::path& path);
+
+/// Machine code for one machine, by the text of its nest.
+using CompiledNests = std::map<std::string, std::string>;
+/// For many programs that have nests in common. It compiles only those that are not yet `known`.
+void write_library(const host::Program& program, const Machine& machine, CompiledNests& known,
+                   const std::filesystem::path& path);
 
 std::string llvm_text(const host::Program& program, const Machine& machine);
 std::string assembly_text(const host::Program& program, const Machine& machine);

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "codegen/codegen.h"
 #include "compile/cache.h"
 #include "compile/compilation.h"
 #include "tune/trial_program.h"
@@ -124,12 +123,12 @@ auto PerformanceMeasurer::State::compile(const std::vector<ScheduleConfig>& conf
 }
 
 /// Answers with nothing, or with why the schedule is illegal.
-Message PerformanceMeasurer::State::serve_compile(const Message& request) const {
+Message PerformanceMeasurer::State::serve_compile(const Message& request) {
   limit_processor_time(number(request[2]));
   const auto applied = lowering_(task_.stages(), ScheduleConfig::from_json(request[0]));
   if (const auto* refusal = std::get_if<schedule::Refusal>(&applied)) return {refusal->reason};
-  codegen::write_library(trial_program(task_.stages(), std::get<0>(applied)), {},
-                         task_.options().target.machine(), request[1]);
+  codegen::write_library(trial_program(task_.stages(), std::get<0>(applied)),
+                         task_.options().target.machine(), compiled_nests_, request[1]);
   return {};
 }
 

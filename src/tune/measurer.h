@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 
+#include "codegen/codegen.h"
 #include "io/file.h"
 #include "schedule/apply.h"
 #include "tune/rig.h"
@@ -56,7 +57,7 @@ class PerformanceMeasurer::State {
   double time_default(int64_t repeats);
 
   // These two are called in workers.
-  tuning::Message serve_compile(const tuning::Message& request) const;
+  tuning::Message serve_compile(const tuning::Message& request);
   tuning::Message serve_run(const tuning::Message& request);
 
   tuning::Task task_;
@@ -69,7 +70,10 @@ class PerformanceMeasurer::State {
   /// The libraries of the fastest candidates, which searches like to time again.
   std::map<std::string, Compiled> contenders_;
 
+  // Each worker fills its own copy of one of these.
+  codegen::CompiledNests compiled_nests_;
   std::optional<tuning::Rig> rig_;
+
   std::deque<tuning::Worker> compilers_;
   tuning::Worker runner_;
 };
