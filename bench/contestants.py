@@ -10,6 +10,7 @@ THREADS = 2
 Feed = dict[str, np.ndarray]
 Run = Callable[[], list[np.ndarray]]
 Contestant = Callable[[Path, Feed], Run]
+Ours = Callable[..., Run]  # a contestant that may also be given a thread count
 
 
 def minitvm(model: Path, feed: Feed, threads: int = THREADS) -> Run:
@@ -20,10 +21,18 @@ def minitvm(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     return lambda: executable.run(feed)
 
 
-def minitvm_library(library: Path, feed: Feed) -> Run:
+def minitvm_fixed(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     import minitvm as mt
 
-    executable = mt.load_library(library, THREADS)
+    shapes = {name: array.shape for name, array in feed.items()}
+    executable = mt.compile(str(model), threads=threads, shapes=shapes)
+    return lambda: executable.run(feed)
+
+
+def minitvm_library(library: Path, feed: Feed, threads: int = THREADS) -> Run:
+    import minitvm as mt
+
+    executable = mt.load_library(library, threads)
     return lambda: executable.run(feed)
 
 

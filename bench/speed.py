@@ -9,7 +9,7 @@ import models
 import native
 import numpy as np
 import workers
-from contestants import THREADS, Contestant, Feed
+from contestants import THREADS, Contestant, Feed, Ours
 
 PRODUCT_SIZE = 1024
 THREAD_COUNTS = (1, 2, 5)
@@ -33,10 +33,10 @@ def race_model(name: str, rounds: int) -> Race:
     model, feed = models.path(name), models.inputs(name)
     if (legacy := models.path(name, "legacy")) != model:
         workers.in_fresh_process(_check, legacy, feed)
-    return _race(model, feed, contestants.onnx_runtime, rounds)
+    return race(model, feed, contestants.minitvm, contestants.onnx_runtime, rounds)
 
 
-def race_product(rounds: int, folder: Path) -> tuple[Race, float]:
+def race_product(rounds: int, folder: Path, library: Path | None = None) -> tuple[Race, float]:
     """Returns the race against NumPy, and the best FMA rate in GFLOP/s between its rounds."""
     flags = ("-march=native", "-ffp-contract=fast", "-pthread")
     fma_peak = native.build(native.BENCH / "fma_peak.c", folder, *flags)
@@ -47,32 +47,31 @@ def race_product(rounds: int, folder: Path) -> tuple[Race, float]:
 
     rng = np.random.default_rng(0)
     feed = {name: rng.standard_normal((PRODUCT_SIZE,) * 2, np.float32) for name in "ab"}
-    model = _write_product(folder / "product.onnx")
-    return _race(model, feed, contestants.numpy_product, rounds, measure_peak), max(peaks)
+    model = library or _write_product(folder / "product.onnx")
+    ours = contestants.minitvm_library if library else contestants.minitvm
+    return race(model, feed, ours, contestants.numpy_product, rounds, measure_peak), max(peaks)
 
 
-def _race(
+def race(
     model: Path,
     feed: Feed,
+    ourselves: Ours,
     rival: Contestant,
     rounds: int,
     after_round: Callable[[], None] = lambda: None,
 ) -> Race:
-    with (
-        workers.start(contestants.minitvm, model, feed) as ours,
-        workers.start(rival, model, feed) as peer,
-    ):
-        race = Race(
+    with workers.start(ourselves, model, feed) as ours, workers.start(rival, model, feed) as peer:
+        result = Race(
             error=models.check(model.name, ours.outputs, peer.outputs),
-            identical=workers.in_fresh_process(_identical_across_threads, model, feed),
+            identical=workers.in_fresh_process(_identical_across_threads, ourselves, model, feed),
         )
-        turns = [(ours, race.ours), (peer, race.peer)]
+        turns = [(ours, result.ours), (peer, result.peer)]
         for _ in range(rounds):
             for worker, times in turns:
                 times.append(worker.take_turn())
             turns.reverse()  # neither side always goes first
             after_round()
-    return race
+    return result
 
 
 def _check(model: Path, feed: Feed) -> None:
@@ -80,8 +79,8 @@ def _check(model: Path, feed: Feed) -> None:
     models.check(model.name, ours(), peer())
 
 
-def _identical_across_threads(model: Path, feed: Feed) -> bool:
-    runs = (contestants.minitvm(model, feed, threads) for threads in THREAD_COUNTS)
+def _identical_across_threads(ours: Ours, model: Path, feed: Feed) -> bool:
+    runs = (ours(model, feed, threads) for threads in THREAD_COUNTS)
     return len({b"".join(output.tobytes() for output in run()) for run in runs}) == 1
 
 
