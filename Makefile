@@ -35,6 +35,7 @@ test-all: test
 bench: build
 	python="$$($(BENCH_SETUP))" && "$$python" bench/race.py && "$$python" bench/gradients.py
 	"$$($(BENCH_SETUP))" bench/precision.py
+	"$$($(BENCH_SETUP))" bench/tuning.py
 
 # The C example includes a header that the command writes, so lint needs the build.
 lint: build
