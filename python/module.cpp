@@ -104,14 +104,15 @@ void bind_executable(nb::module_& module) {
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def("__init__", [](CompileOptions* options, const std::string& target, int threads,
                           Shapes shapes, Sizes dims, std::filesystem::path database, bool tuned,
-                          autoschedule::Schedules schedules) {
+                          autoschedule::Schedules schedules, bool winograd) {
         new (options) CompileOptions{.target = target,
                                      .threads = threads,
                                      .shapes = std::move(shapes),
                                      .dims = std::move(dims),
                                      .database = std::move(database),
                                      .tuned = tuned,
-                                     .schedules = std::move(schedules)};
+                                     .schedules = std::move(schedules),
+                                     .winograd = winograd};
       });
 
   nb::class_<Executable>(module, "Executable", "A compiled model. Threads may share it.")

@@ -41,18 +41,20 @@ void bind_measurer(nb::module_& module) {
           "__init__",
           [](MeasureOptions* options, const std::string& target, std::optional<int> threads,
              const std::vector<nb::object>& inputs, const Sizes& dims, int64_t repeats,
-             bool cold_constants, double patience) {
+             bool cold_constants, double patience, bool winograd) {
             new (options) MeasureOptions{.target = target,
                                          .threads = threads.value_or(0),
                                          .inputs = map_each(inputs, to_named_tensors),
                                          .dims = dims,
                                          .repeats = repeats,
                                          .cold_constants = cold_constants,
-                                         .patience = patience};
+                                         .patience = patience,
+                                         .winograd = winograd};
           },
           nb::kw_only(), "target"_a = "native", "threads"_a = nb::none(), "inputs"_a = nb::tuple(),
           "dims"_a = nb::dict(), "repeats"_a = usual.repeats,
-          "cold_constants"_a = usual.cold_constants, "patience"_a = usual.patience);
+          "cold_constants"_a = usual.cold_constants, "patience"_a = usual.patience,
+          "winograd"_a = usual.winograd);
 
   using Measurer = PerformanceMeasurer;
   using Configs = std::vector<ScheduleConfig>;
@@ -85,7 +87,7 @@ void bind_scheduler(nb::module_& module) {
           "__init__",
           [](Scheduler* self, const Algorithm& algorithm, int64_t trials, double seconds,
              const std::optional<MeasureOptions>& measure, const std::vector<ScheduleConfig>& seeds,
-             bool start_from_default, bool winograd, const std::optional<Path>& database) {
+             bool start_from_default, const std::optional<Path>& database) {
             const Signals signals;
             AutoScheduler scheduler({.measure = measure.value_or(MeasureOptions()),
                                      .limits = {.trials = trials,
@@ -93,15 +95,13 @@ void bind_scheduler(nb::module_& module) {
                                                 .should_stop = signals.should_stop()},
                                      .seeds = seeds,
                                      .start_from_default = start_from_default,
-                                     .winograd = winograd,
                                      .database = database.value_or("")});
             scheduler.set_algorithm(resolved(algorithm));
             new (self) Scheduler{std::move(scheduler), signals};
           },
           "algorithm"_a = "auto", nb::kw_only(), "trials"_a = usual.limits.trials,
           "seconds"_a = usual.limits.seconds, "measure"_a = nb::none(), "seeds"_a = nb::tuple(),
-          "start_from_default"_a = usual.start_from_default, "winograd"_a = usual.winograd,
-          "database"_a = nb::none())
+          "start_from_default"_a = usual.start_from_default, "database"_a = nb::none())
       .def(
           "set_algorithm",
           [](Scheduler& self, const Algorithm& algorithm) {
@@ -178,6 +178,7 @@ TuneResult tune_model(const Graph& graph, const CompileOptions& model, double bu
                       .shapes = model.shapes,
                       .dims = model.dims,
                       .database = model.database,
+                      .winograd = model.winograd,
                       .budget = budget,
                       .trials = trials,
                       .effort = parse_effort(effort),

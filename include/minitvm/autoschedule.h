@@ -53,6 +53,8 @@ struct MeasureOptions {
   bool cold_constants = false;
   /// A candidate is stopped at this many times the best time so far.
   double patience = 5;
+  /// As in CompileOptions, for the default schedule and the derived space.
+  bool winograd = true;
 };
 
 /// Compiles, checks and times schedules in worker processes, so that a crash or a hang costs one
@@ -84,8 +86,6 @@ struct AutoScheduleOptions {
   std::vector<ScheduleConfig> seeds;
   /// If false, the search is not told of the default schedule.
   bool start_from_default = true;
-  /// Winograd's method rounds differently, and spreads an infinity or NaN over its whole tile.
-  bool winograd = true;
   /// Where trials are recorded, and earlier ones found. Empty for none.
   std::filesystem::path database;
 };

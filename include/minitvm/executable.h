@@ -31,6 +31,9 @@ struct CompileOptions {
   bool tuned = true;
   /// Schedules for some of the model's kernels. They outrank tuning records.
   autoschedule::Schedules schedules;
+  /// Winograd's method speeds up 3x3 convolutions with many channels. It rounds more, and spreads
+  /// an infinity or NaN over a tile of up to 4x4 outputs.
+  bool winograd = true;
 };
 
 /// What one kernel cost during a run.

@@ -33,6 +33,8 @@ struct TuneOptions {
   std::map<std::string, int64_t> dims;
   /// The records, if not those in the cache's folder.
   std::filesystem::path database;
+  /// As in CompileOptions.
+  bool winograd = true;
 
   /// Seconds for everything, the last compile and the confirmation included.
   double budget = 60;
@@ -41,7 +43,7 @@ struct TuneOptions {
   std::string algorithm = "auto";
   autoschedule::Effort effort = autoschedule::Effort::Full;
   uint64_t seed = 42;
-  /// The algorithm's parameters, and "repeats" and "winograd".
+  /// The algorithm's parameters, and "repeats".
   std::map<std::string, std::string> options;
   /// Used instead of `algorithm`.
   std::shared_ptr<autoschedule::SearchAlgorithm> custom_algorithm;

@@ -56,6 +56,7 @@ def compile(
     database: Path | None = None,
     tuned: bool = True,
     schedules: Mapping[str, ScheduleConfig] | None = None,
+    winograd: bool = True,
 ) -> Executable:
     """Compiles a graph, or anything that `load` takes.
 
@@ -64,9 +65,10 @@ def compile(
     `precision` is "fp32", "fp16", "bf16", "auto", "measured" or a `precision.PrecisionConfig`.
 
     What `tune` recorded, in the cache or in `database`, is used unless `tuned` is false.
-    `schedules`, by the keys of their kernels, outrank it.
+    `schedules`, by the keys of their kernels, outrank it. Without `winograd`, 3x3 convolutions are
+    slower, but round less and keep an infinity or NaN to the outputs that depend on it.
     """
-    options = _options(threads, shapes, dims, target, database, tuned, schedules)
+    options = _options(threads, shapes, dims, target, database, tuned, schedules, winograd)
     return _core.compile(_converted(model, precision, options), options)
 
 
@@ -207,6 +209,7 @@ def _options(
     database: Path | None = None,
     tuned: bool = True,
     schedules: Mapping[str, ScheduleConfig] | None = None,
+    winograd: bool = True,
 ) -> _core.CompileOptions:
     return _core.CompileOptions(
         target,
@@ -216,6 +219,7 @@ def _options(
         database or "",
         bool(tuned),
         dict(schedules or {}),
+        bool(winograd),
     )
 
 

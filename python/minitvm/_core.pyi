@@ -45,6 +45,7 @@ class CompileOptions:
         database: _Path,
         tuned: bool,
         schedules: Mapping[str, ScheduleConfig],
+        winograd: bool,
         /,
     ) -> None: ...
 

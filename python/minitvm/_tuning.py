@@ -33,6 +33,7 @@ def tune(
     target: str = "native",
     precision: Precision = "fp32",
     database: Path | None = None,
+    winograd: bool = True,
     on_progress: Callable[[TuneProgress], object] | None = None,
     log: Callable[[str], object] | None = None,
 ) -> TuneResult:
@@ -40,13 +41,13 @@ def tune(
 
     Later compiles with the same `target`, `threads` and `database` use what proved faster. `dims`
     gives the values at which named sizes are tuned; the model still takes any. `options` holds the
-    algorithm's parameters, "repeats" and "winograd". After Ctrl-C, the next call goes on.
+    algorithm's parameters, and "repeats". After Ctrl-C, the next call goes on.
     """
     if not isinstance(budget, Real):
         raise Error(f"budget must be a number of seconds, not {budget!r}")
     if not isinstance(algorithm, str | SearchAlgorithm):
         raise Error(f"algorithm must be a name or a SearchAlgorithm, not {algorithm!r}")
-    setting = _options(threads, shapes, dims, target, database)
+    setting = _options(threads, shapes, dims, target, database, winograd=winograd)
     return _core.tune(
         _converted(model, precision, setting),
         setting,

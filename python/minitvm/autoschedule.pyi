@@ -207,6 +207,7 @@ class MeasureOptions:
         repeats: int = 10,
         cold_constants: bool = False,
         patience: float = 5,
+        winograd: bool = True,
     ) -> None: ...
 
 class PerformanceMeasurer:
@@ -376,7 +377,6 @@ class AutoScheduler:
         measure: MeasureOptions | None = None,
         seeds: Sequence[ScheduleConfig] = (),
         start_from_default: bool = True,
-        winograd: bool = True,
         database: _Path | None = None,
     ) -> None: ...
     def set_algorithm(self, algorithm: str | SearchAlgorithm) -> None: ...

@@ -158,8 +158,8 @@ void add_tune_flags(CLI::App& app, TuneArguments& tune) {
       ->type_name("EFFORT");
   add_parsed(app, "--seed", "N", options.seed, parse_size, "a whole number", "By default 42");
   add_assignments<std::string>(
-      app, "--option", "NAME=VALUE", "A parameter of the algorithm, or repeats or winograd",
-      options.options, [](std::string_view text) { return std::optional<std::string>(text); });
+      app, "--option", "NAME=VALUE", "A parameter of the algorithm, or repeats", options.options,
+      [](std::string_view text) { return std::optional<std::string>(text); });
   add_text(app, "--html", "FILE", tune.html, "Write a report with convergence curves");
   add_text(app, "--import", "FILE", tune.import_from, "First add the records in this JSON file");
   add_text(app, "--export", "FILE", tune.export_to, "At the end, write all records as JSON");
@@ -188,6 +188,7 @@ void add_shared_flags(CLI::App& app, Arguments& arguments) {
   app.add_option_function<std::string>("--database", set_database,
                                        "Tuning records; by default those in the cache")
       ->type_name("FILE");
+  app.add_flag("--no-winograd{false}", arguments.winograd, "Compute 3x3 convolutions directly");
   app.add_flag("--json", arguments.json, "Print the results as JSON");
   CLI::Option* quiet = app.add_flag("-q,--quiet", arguments.quiet, "Print no messages but errors");
   app.add_flag("-v,--verbose", arguments.verbose, "Say what each step takes")->excludes(quiet);

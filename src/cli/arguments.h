@@ -45,6 +45,7 @@ struct Arguments {
   std::map<std::string, Shape> shapes;
   std::map<std::string, int64_t> dims;
   std::filesystem::path database;
+  bool winograd = true;
   bool json = false;
   bool quiet = false;
   bool verbose = false;

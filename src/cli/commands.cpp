@@ -42,7 +42,8 @@ CompileOptions compile_options(const Arguments& arguments) {
           .threads = arguments.threads,
           .shapes = arguments.shapes,
           .dims = arguments.dims,
-          .database = arguments.database};
+          .database = arguments.database,
+          .winograd = arguments.winograd};
 }
 
 Graph load_model(const Arguments& arguments) {
@@ -82,6 +83,7 @@ bool is_library(const Arguments& arguments) {
 Executable open_library(const Arguments& arguments) {
   if (arguments.target) fail("--target cannot change a library that is already compiled");
   if (arguments.precision) fail("--precision cannot change a library that is already compiled");
+  if (!arguments.winograd) fail("--no-winograd cannot change a library that is already compiled");
   if (!arguments.database.empty()) {
     fail("--database cannot change a library that is already compiled");
   }

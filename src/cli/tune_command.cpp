@@ -41,6 +41,7 @@ TuneResult tune_model(const Graph& graph, const Arguments& arguments, ProgressBa
   options.shapes = arguments.shapes;
   options.dims = arguments.dims;
   options.database = arguments.database;
+  options.winograd = arguments.winograd;
   options.on_progress = [&](const TuneProgress& progress) {
     bar.update(progress.done, fmt::format("{:.2f}x  {} trials  {:.0f} s  {}", progress.speedup,
                                           progress.trials, progress.seconds, progress.activity));

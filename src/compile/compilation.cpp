@@ -13,6 +13,7 @@
 #include "compile/pipeline.h"
 #include "graph/text.h"
 #include "optimize/passes.h"
+#include "schedule/winograd.h"
 
 namespace minitvm {
 namespace {
@@ -54,7 +55,7 @@ const ir::Module& Compilation::optimized() {
 }
 
 lower::ChosenSchedules Compilation::chosen() const {
-  lower::ChosenSchedules chosen{.demanded = options_.schedules};
+  lower::ChosenSchedules chosen{.demanded = options_.schedules, .winograd = options_.winograd};
   if (!options_.tuned) return chosen;
   try {
     chosen.recorded = Records::winners(Records::location(options_.database),
@@ -67,6 +68,9 @@ lower::ChosenSchedules Compilation::chosen() const {
       std::cerr << "minitvm: warning: compiling without tuning records: " << error.what() << '\n';
     });
   }
+  std::erase_if(chosen.recorded, [&](const auto& each) {
+    return !chosen.winograd && schedule::uses_winograd(each.second);
+  });
   return chosen;
 }
 
@@ -86,8 +90,8 @@ std::shared_ptr<Executable::State> Compilation::build(const lower::ChosenSchedul
   // Which kernels the model has is not known until it is lowered, so all records count.
   const std::string key =
       join({codegen::compiler_identity(), describe(machine), describe(chosen.demanded),
-            describe(chosen.recorded), describe(donations_),
-            ir::print(bound_.module(), ir::Elements::Digest)},
+            describe(chosen.recorded), chosen.winograd ? "winograd" : "direct",
+            describe(donations_), ir::print(bound_.module(), ir::Elements::Digest)},
            "\n");
   const auto write = [&](const auto& path) { write_library(lower(chosen), machine, path); };
   auto state = std::make_shared<Executable::State>(cached_library(key, write), options_.threads);

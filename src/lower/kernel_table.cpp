@@ -54,7 +54,7 @@ std::vector<Nest> KernelTable::apply_schedule(ScheduledKernel& made, const std::
   if (chosen_.demanded.contains(key)) {
     if (!is_legal(chosen_.demanded.at(key))) fail("cannot schedule {}: {}", made.name, reason());
   } else if (!(chosen_.recorded.contains(key) && is_legal(chosen_.recorded.at(key))) &&
-             !is_legal(schedule::default_schedule(made.fused.kernel, machine_))) {
+             !is_legal(schedule::default_schedule(made.fused.kernel, machine_, chosen_.winograd))) {
     internal_error("the default schedule is illegal: " + reason() + "\n" +
                    print(made.fused.kernel));
   }

@@ -40,6 +40,8 @@ struct ChosenSchedules {
   autoschedule::Schedules demanded;
   /// By the tuner, perhaps that of another version. An illegal one is passed over.
   autoschedule::Schedules recorded;
+  /// Whether default schedules may use Winograd's method.
+  bool winograd = true;
 };
 
 /// The distinct kernels of a program. Equal ones are scheduled and compiled once.

@@ -25,10 +25,7 @@ struct Outcome {
 };
 
 /// Runs the rules. Decisions that are not `given` go their usual way.
-Outcome follow_rules(const kernel::Kernel& kernel, const Machine& machine,
+Outcome follow_rules(const kernel::Kernel& kernel, const Machine& machine, bool with_winograd,
                      const autoschedule::SearchSpace::Values& given);
-
-/// The decision between Winograd's tiles, or 0 for the direct method.
-inline constexpr const char* kAlgorithm = "algorithm";
 
 }  // namespace minitvm::schedule

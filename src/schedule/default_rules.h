@@ -15,6 +15,7 @@ namespace minitvm::schedule {
 struct Draft {
   Plan plan;
   const Machine& machine;
+  bool with_winograd;
   const autoschedule::SearchSpace::Values& given;
   std::set<Name> scheduled;
   std::vector<Decision> decisions;
@@ -62,7 +63,7 @@ void schedule_rows(Draft& draft, const Name& root);
 bool try_schedule_product(Draft& draft, const Name& root, const Name& sum);
 void schedule_windows(Draft& draft, const Name& root, const Name& sum);
 
-/// Says whether the search wants Winograd's method for the convolution `sum`, which is `root` or is
+/// Says whether Winograd's method is chosen for the convolution `sum`, which is `root` or is
 /// read by it point for point. If so, it leaves only the products to be scheduled.
 bool try_schedule_winograd(Draft& draft, const Name& root, const Name& sum);
 

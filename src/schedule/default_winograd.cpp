@@ -2,6 +2,9 @@
 // first half stays in registers or on the stack. A task either does one of the three phases, or all
 // of them for a few tiles, whose values then stay in its cache while the filter streams past.
 
+#include <cmath>
+
+#include "base/checked.h"
 #include "schedule/default_rules.h"
 #include "schedule/winograd.h"
 
@@ -12,6 +15,38 @@ using namespace kernel;
 
 /// With fewer, the transforms cost more than they save.
 constexpr int64_t kLeastChannels = 8;
+
+/// Cycles for each pair of an input and an output channel, on a core that keeps its two
+/// multiply-add units three quarters busy and gets one weight a cycle from main memory.
+double cycles_with(int64_t tile, const Dims& extents, int64_t lanes) {
+  // An unknown batch may well be 1, where the larger filter hurts most.
+  const int64_t batch = extents[0].as_constant().value_or(1);
+  const int64_t side = std::max<int64_t>(tile, 1);
+  const auto tiles = static_cast<double>(batch * ceil_div(estimate(extents[1]), side) *
+                                         ceil_div(estimate(extents[2]), side));
+  const auto weights = static_cast<double>((side + 2) * (side + 2));
+  const double vectors = tiles * weights / static_cast<double>(lanes);
+  const double computing = vectors / 1.5;
+  const double per_channel = (1.0 / static_cast<double>(estimate(extents[3]))) +
+                             (1.0 / static_cast<double>(estimate(extents.back())));
+  return std::max(computing, weights) + (0.3 * std::min(computing, weights)) +
+         (tile == 0 ? 0 : 8 * vectors * per_channel);
+}
+
+/// Only a clear gain is worth more rounding, and only a constant filter is transformed for free.
+int64_t usual_tile(const Draft& draft, const Name& sum) {
+  constexpr int64_t kManyChannels = 32;
+  const Stage& stage = draft.stage(sum);
+  const Dims extents = extents_of(stage.axes);
+  const auto is_constant = [&](const Access& access) { return draft.is_constant(access.buffer); };
+  if (std::min(estimate(extents[3]), estimate(extents.back())) < kManyChannels ||
+      std::ranges::count_if(loads_of(stage), is_constant) != 1) {
+    return 0;
+  }
+  return std::ranges::min(Ints{0, 2, 4}, {}, [&](int64_t tile) {
+    return cycles_with(tile, extents, draft.lanes(sum)) * (tile == 0 ? 0.75 : 1);
+  });
+}
 
 /// Computes a half-transformed tile, for one vector of channels.
 void schedule_half(Draft& draft, const ComputeAt& place, const Name& channels) {
@@ -58,9 +93,13 @@ Name schedule_result(Draft& draft, const Name& root, const WinogradNames& names,
 
 bool try_schedule_winograd(Draft& draft, const Name& root, const Name& sum) {
   const Stage& stage = draft.stage(sum);
-  if (!suits_winograd(stage) || estimate(stage.axes.back().extent()) < kLeastChannels) return false;
-  const int64_t tile =
-      draft.decide(sum, {kAlgorithm, autoschedule::Choice::Kind::Enumeration, {0, 2, 4}, 0});
+  if (!draft.with_winograd || !suits_winograd(stage) ||
+      estimate(stage.axes.back().extent()) < kLeastChannels) {
+    return false;
+  }
+  const int64_t tile = draft.decide(
+      sum,
+      {"algorithm", autoschedule::Choice::Kind::Enumeration, {0, 2, 4}, usual_tile(draft, sum)});
   if (tile == 0) return false;
 
   const WinogradNames names{sum};

@@ -52,9 +52,9 @@ void schedule_root(Draft& draft, const Name& root) {
 
 }  // namespace
 
-Outcome follow_rules(const Kernel& kernel, const Machine& machine,
+Outcome follow_rules(const Kernel& kernel, const Machine& machine, bool with_winograd,
                      const autoschedule::SearchSpace::Values& given) {
-  Draft draft{Plan(kernel), machine, given};
+  Draft draft{Plan(kernel), machine, with_winograd, given};
   try {
     // New stages go before their consumer, so this loop meets them too.
     for (auto next = draft.plan.stages().end(); next != draft.plan.stages().begin();) {
@@ -66,8 +66,9 @@ Outcome follow_rules(const Kernel& kernel, const Machine& machine,
   return {draft.plan.steps(), std::move(draft.decisions)};
 }
 
-autoschedule::ScheduleConfig default_schedule(const Kernel& kernel, const Machine& machine) {
-  return config_of(follow_rules(kernel, machine, {}).steps);
+autoschedule::ScheduleConfig default_schedule(const Kernel& kernel, const Machine& machine,
+                                              bool with_winograd) {
+  return config_of(follow_rules(kernel, machine, with_winograd, {}).steps);
 }
 
 int64_t Draft::decide(const Name& stage, Decision decision) {

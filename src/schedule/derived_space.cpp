@@ -16,11 +16,9 @@ std::vector<Decision> all_decisions(const kernel::Kernel& kernel, const Machine&
                                     bool with_winograd) {
   std::vector<Decision> all;
   for (std::deque<SearchSpace::Values> paths(1); !paths.empty(); paths.pop_front()) {
-    for (const Decision& decision : follow_rules(kernel, machine, paths.front()).decisions) {
-      if (std::ranges::count(all, decision.name, &Decision::name) != 0 ||
-          (!with_winograd && decision.name.ends_with(kAlgorithm))) {
-        continue;
-      }
+    const Outcome outcome = follow_rules(kernel, machine, with_winograd, paths.front());
+    for (const Decision& decision : outcome.decisions) {
+      if (std::ranges::count(all, decision.name, &Decision::name) != 0) continue;
       all.push_back(decision);
       for (const int64_t option : decision.options) {
         if (decision.kind == Choice::Kind::Ordered || option == decision.usual) continue;
@@ -47,7 +45,7 @@ SearchSpace derive_space(const kernel::Kernel& kernel, const Machine& machine, b
     for (size_t i = 0; i < decisions.size(); ++i) {
       given[decisions[i].name] = decisions[i].options[point[i]];
     }
-    return config_of(follow_rules(kernel, machine, given).steps);
+    return config_of(follow_rules(kernel, machine, with_winograd, given).steps);
   });
   return space;
 }

@@ -204,6 +204,12 @@ class Rewriter {
 
 bool suits_winograd(const Stage& stage) { return match(stage).has_value(); }
 
+bool uses_winograd(const autoschedule::ScheduleConfig& config) {
+  return std::ranges::any_of(config.transforms(), [](const auto& entry) {
+    return entry.param.transform == autoschedule::ScheduleTransform::Winograd;
+  });
+}
+
 std::vector<Stage> winograd_stages(const Stage& stage, int64_t tile) {
   if (tile != 2 && tile != 4) refuse("the tile must be 2 or 4");
   const auto factors = match(stage);

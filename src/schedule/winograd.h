@@ -23,6 +23,8 @@ struct WinogradNames {
 /// of an image with strides and dilations of 1 times a filter.
 bool suits_winograd(const kernel::Stage& stage);
 
+bool uses_winograd(const autoschedule::ScheduleConfig& config);
+
 /// Producers first. Throws Illegal.
 std::vector<kernel::Stage> winograd_stages(const kernel::Stage& stage, int64_t tile);
 

@@ -53,7 +53,7 @@ void AutoScheduler::set_algorithm(std::shared_ptr<SearchAlgorithm> algorithm) {
 }
 
 SearchSpace AutoScheduler::analyze_and_create_search_space(const Kernel& kernel) const {
-  return Task(kernel, options_.measure).derive_space(options_.winograd);
+  return Task(kernel, options_.measure).derive_space();
 }
 
 ScheduleConfig AutoScheduler::auto_schedule(const Kernel& kernel) {
@@ -91,7 +91,7 @@ std::vector<ScheduleConfig> AutoScheduler::suggest_schedules(const Kernel& kerne
   constexpr int64_t kSampled = 32;
   if (count < 0) fail("cannot suggest {} schedules", count);
   const Task task(kernel, options_.measure);
-  const SearchSpace space = task.derive_space(options_.winograd);
+  const SearchSpace space = task.derive_space();
   std::map<std::string, std::pair<double, ScheduleConfig>> seen;
   const auto estimate = [&](const Point& point) {
     const ScheduleConfig config = space.config(point);

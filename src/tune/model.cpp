@@ -35,12 +35,13 @@ std::map<std::string, int64_t> named_sizes(const std::vector<TensorInfo>& infos,
 Model::Model(const Graph& graph, const CompileOptions& options,
              const std::map<std::string, int64_t>& dims)
     : compilation_(graph, options),
-      conditions_{.target = options.target, .threads = options.threads},
+      conditions_{
+          .target = options.target, .threads = options.threads, .winograd = options.winograd},
       inputs_(with_sample_inputs({}, compilation_.bound().inputs(), {}, dims)) {
   conditions_.dims = named_sizes(compilation_.bound().inputs(), inputs_);
   compilation_.optimized();
   const Stopwatch clock;
-  const lower::Lowered lowered = compilation_.lower({});
+  const lower::Lowered lowered = compilation_.lower({.winograd = options.winograd});
   untuned_ = build_uncached(lowered, options.target.machine(), options.threads);
   outputs_ = untuned_->run(inputs_);
   build_seconds_ = clock.seconds();
@@ -69,8 +70,9 @@ void Model::profile() {
 }
 
 Executable Model::build(const Schedules& schedules) {
-  return build_uncached(compilation_.lower({.recorded = schedules}), conditions_.target.machine(),
-                        conditions_.threads);
+  return build_uncached(
+      compilation_.lower({.recorded = schedules, .winograd = conditions_.winograd}),
+      conditions_.target.machine(), conditions_.threads);
 }
 
 std::string Model::fault_in(const Executable& build) const {

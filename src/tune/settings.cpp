@@ -23,13 +23,6 @@ Settings settings_of(const TuneOptions& options) {
       fail("repeats must be a whole number from 1 up, not '{}'", text);
     }
   }
-  if (const auto entry = rest.extract("winograd")) {
-    const std::string& text = entry.mapped();
-    settings.winograd = text == "true" || text == "1";
-    if (!settings.winograd && text != "false" && text != "0") {
-      fail("winograd must be true or false, not '{}'", text);
-    }
-  }
   if (options.custom_algorithm && !rest.empty()) {
     fail("the option '{}' is for an algorithm that is chosen by name", rest.begin()->first);
   }

@@ -10,7 +10,6 @@ namespace minitvm::tuning {
 struct Settings {
   std::shared_ptr<autoschedule::SearchAlgorithm> algorithm;
   int64_t repeats = autoschedule::MeasureOptions().repeats;
-  bool winograd = true;
 };
 
 /// Throws Error, naming the option, if one makes no sense.

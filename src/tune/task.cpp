@@ -67,11 +67,11 @@ Task::Task(Kernel kernel, MeasureOptions options)
 }
 
 ScheduleConfig Task::default_schedule() const {
-  return schedule::default_schedule(stages(), options_.target.machine());
+  return schedule::default_schedule(stages(), options_.target.machine(), options_.winograd);
 }
 
-SearchSpace Task::derive_space(bool with_winograd) const {
-  return schedule::derive_space(stages(), options_.target.machine(), with_winograd);
+SearchSpace Task::derive_space() const {
+  return schedule::derive_space(stages(), options_.target.machine(), options_.winograd);
 }
 
 schedule::Circumstances Task::circumstances() const {

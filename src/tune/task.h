@@ -25,7 +25,7 @@ class Task {
   const std::vector<Substitution>& sizes() const { return sizes_; }
 
   ScheduleConfig default_schedule() const;
-  SearchSpace derive_space(bool with_winograd) const;
+  SearchSpace derive_space() const;
   schedule::Circumstances circumstances() const;
   /// Seconds, or infinity if the schedule is illegal.
   double estimate(const ScheduleConfig& config) const;

@@ -18,12 +18,6 @@ using namespace tuning;
 constexpr double kLeastSeconds = 0.7;
 constexpr double kLeastTrials = 4;
 
-bool uses_winograd(const ScheduleConfig& config) {
-  return std::ranges::any_of(config.transforms(), [](const ScheduleConfig::Entry& entry) {
-    return entry.param.transform == ScheduleTransform::Winograd;
-  });
-}
-
 class Tuner {
  public:
   Tuner(const Graph& graph, const TuneOptions& options) : graph_(graph), options_(options) {}
@@ -67,7 +61,8 @@ class Tuner {
             .threads = options_.threads,
             .shapes = options_.shapes,
             .dims = dims,
-            .database = Records::location(options_.database)};
+            .database = Records::location(options_.database),
+            .winograd = options_.winograd};
   }
   double race_seconds() const { return std::min(0.025 * options_.budget, 5.0); }
   double seconds_to_carry_over() const { return 0.04 * options_.budget; }
@@ -80,8 +75,7 @@ class Tuner {
 
   void add_kernel(const Model& model, const ModelKernel& each) {
     const Task task = task_of(model, each.kernel);
-    Subject& subject =
-        subjects_.emplace_back(Subject{task, task.derive_space(settings_.winograd), each.seconds});
+    Subject& subject = subjects_.emplace_back(Subject{task, task.derive_space(), each.seconds});
     if (const std::optional<Trial> best = KernelRecords(*records_, task, subject.space).best()) {
       propose(subject, best->point, best->measurement.seconds);
     }
@@ -163,12 +157,8 @@ class Tuner {
   /// Confirms, and records the winners.
   Verdict settle(Model& model, const Schedules& found) {
     const Schedules stored = model.recorded();
-    Schedules allowed = stored;
-    std::erase_if(allowed, [&](const auto& each) {
-      return !settings_.winograd && uses_winograd(each.second);
-    });
     Verdict verdict =
-        confirm(model, allowed, found, race_seconds(), std::bind_front(&Tuner::log, this));
+        confirm(model, stored, found, race_seconds(), std::bind_front(&Tuner::log, this));
     std::map<std::string, std::optional<ScheduleConfig>> changes;
     for (const auto& [key, config] : stored) changes[key] = std::nullopt;
     for (const auto& [key, config] : verdict.winners) changes[key] = config;
@@ -214,7 +204,7 @@ class Tuner {
   /// The schedule of `task` that chooses as `winner` does, if its result is right.
   std::optional<ScheduleConfig> likeness(const Subject& subject, const ScheduleConfig& winner,
                                          const Task& task) const {
-    const SearchSpace space = task.derive_space(settings_.winograd);
+    const SearchSpace space = task.derive_space();
     for (const Trial& trial : KernelRecords(*records_, subject.task, subject.space).trials(1)) {
       if (subject.space.config(trial.point) != winner) continue;
       const ScheduleConfig config = space.config(space.nearest(subject.space.values(trial.point)));

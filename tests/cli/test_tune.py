@@ -102,7 +102,7 @@ def test_tuning_reports_and_records_its_trials() -> None:
     ("algorithm", "option"),
     [
         ("random", "repeats=3"),
-        ("grid", "winograd=false"),
+        ("grid", "max_trials=3"),
         ("annealing", "cooling_rate=0.5"),
         ("genetic", "mutation_rate=0.5"),
         ("bayesian", "acquisition=ei"),

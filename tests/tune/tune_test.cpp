@@ -69,7 +69,7 @@ TEST(AutoScheduler, ARecordOfOneShapeSeedsAnotherOnlyAsAPointOfItsOwnSpace) {
   scheduler.auto_schedule(product(64, 64));
 
   const Task odd(product(65, 3), {});
-  const SearchSpace space = odd.derive_space(true);
+  const SearchSpace space = odd.derive_space();
   const KernelRecords records(Records(folder / "records.db"), odd, space);
   EXPECT_THAT(records.trials(1), testing::IsEmpty());
   ASSERT_EQ(records.similar().size(), 1);
@@ -99,7 +99,9 @@ TEST(Winograd, BothTilesMatchTheEvaluatorAtEverySize) {
           << config.text();
     }
   }
-  EXPECT_LT(AutoScheduler({.winograd = false}).analyze_and_create_search_space(kernel).size(),
+  EXPECT_LT(AutoScheduler({.measure = {.winograd = false}})
+                .analyze_and_create_search_space(kernel)
+                .size(),
             space.size());
 }
 
