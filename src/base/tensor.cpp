@@ -1,4 +1,5 @@
 #include <minitvm/tensor.h>
+#include <sys/mman.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -19,12 +20,21 @@ int64_t element_count(DataType dtype, const Shape& shape) {
   return bytes / size_of(dtype);
 }
 
+/// They save misses in the TLB, when a step streams through its weights and moments.
+void prefer_huge_pages(void* start, size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  if (std::align(kHugePage, kHugePage, start, bytes) != nullptr) {
+    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+}
+
 /// Aligned to a cache line, so that no vector load straddles two.
 std::shared_ptr<void> allocate_zeros(int64_t bytes) {
   constexpr size_t kAlignment = 64;
   size_t space = static_cast<size_t>(bytes) + kAlignment;
   const std::shared_ptr<void> block(std::calloc(space, 1), std::free);
   if (!block) fail("out of memory for a tensor of {} bytes", bytes);
+  prefer_huge_pages(block.get(), space);
   void* start = block.get();
   return {block, std::align(kAlignment, bytes, start, space)};
 }

@@ -24,11 +24,12 @@
 namespace minitvm::codegen {
 namespace {
 
-/// LICM keeps a tile of sums in registers only if its loop has at most 250 loads and stores. With
-/// 32 registers it has more, unless repeated loads are first merged across the stores.
+/// LICM keeps a tile of sums in registers only if its loop has at most 250 loads and stores, so
+/// repeated loads are first merged across the stores. It goes on to the loops around that one only
+/// if the inner ones are sure to run, so the tests of constant extents are first removed.
 constexpr const char* kPasses =
-    "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,adce,loop-mssa(licm),"
-    "simplifycfg)";
+    "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,adce,simplifycfg,"
+    "loop-mssa(licm),simplifycfg)";
 constexpr size_t kNestsPerPart = 4;
 
 enum class Output : uint8_t { Llvm, Assembly, Object };

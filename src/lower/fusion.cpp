@@ -1,5 +1,6 @@
 // Values are decided from the last to the first, each from how its users read it. Nothing is
-// computed twice, except that moving elements about is free and is repeated in every user.
+// computed twice, except that moving elements about is free and is repeated in every user, as is
+// one operation with a number, which costs less than a pass over memory.
 
 #include "lower/fusion.h"
 
@@ -132,6 +133,19 @@ class FusionAnalysis {
     return estimate(freed) > estimate(size(node.results[0]));
   }
 
+  /// Whether the node only scales or shifts a value that is in memory anyway.
+  bool is_cheap_to_redo(const Node& node) {
+    using enum ScalarOp;
+    const auto* map = node.as<Map>();
+    if (map == nullptr || !contains(std::array{Add, Sub, Mul, Div}, map->op)) return false;
+    const Node* spread = fusion_.definition(node.operands[1]);
+    const Node* number = spread != nullptr && spread->is<Broadcast>()
+                             ? fusion_.definition(spread->operands[0])
+                             : nullptr;
+    return number != nullptr && number->is<Constant>() &&
+           facts(node.operands[0]).demand.kernel == kSeveral;
+  }
+
   Form choose(const Node& node, const Region& region, const Demand& demand) {
     if (node.is<Reshape>()) return Form::Inlined;
     if (demand.stored) return Form::Stored;
@@ -152,6 +166,9 @@ class FusionAnalysis {
       return Form::Inlined;
     }
 
+    if (!demand.direct && demand.kernel == kSeveral && is_cheap_to_redo(node)) {
+      return Form::Inlined;
+    }
     if (demand.direct || demand.kernel == kSeveral) return Form::Stored;
     const Facts& kernel = facts(demand.kernel);
     if (kernel.region != &region || kernel.nodes >= kMaxNodes) return Form::Stored;

@@ -29,9 +29,11 @@ Tile choose_tile(int64_t rows, int64_t vectors, int64_t registers) {
   double least = INFINITY;
   for (int64_t r = 1; r <= std::min(rows, kMaxRows); ++r) {
     for (int64_t v = 1; v <= std::min(vectors, kMaxVectors) && (r * v) + v < registers; ++v) {
-      // Vectors come from the second-level cache, and a step has little slack to hide that in.
+      // Vectors come from the second-level cache, as do rows at first, and a step has little slack
+      // to hide that in.
       const auto busy = static_cast<double>(std::max<int64_t>({r * v, r + v, 8}));
-      const double step = (busy / 2) + (0.15 * static_cast<double>(v)) + 0.1;
+      const double loads = static_cast<double>((5 * v) + r) * 0.03;
+      const double step = (busy / 2) + loads + 0.1;
       const double cycles =
           step * static_cast<double>(ceil_div(rows, r)) * static_cast<double>(ceil_div(vectors, v));
       if (cycles < least) std::tie(least, best) = std::pair(cycles, Tile{r, v});
@@ -51,7 +53,8 @@ class ProductScheduler {
     const auto depth_dims = [&] { return packs_ ? Dims{position(1 - wide_)} : dims_of(stage_); };
     fuse_contiguous(draft_, sum_, 0, AxisKind::Reduce, depth_dims);
     const int64_t depth = typical(product(extents_of(reduced())));
-    const bool is_long = !is_constant_ && depth > kSlab * (is_transposed_ ? 1 : 4);
+    const int64_t longest = is_transposed_ ? kSlab : draft_.machine.l2_bytes / kBytesPerDepth;
+    const bool is_long = !is_constant_ && depth > longest;
     if (depth > kSlab / 2 && draft_.flag(sum_, "slabs", is_long)) {
       in_slabs();
     } else {
@@ -66,6 +69,8 @@ class ProductScheduler {
  private:
   /// How much of a long reduction is done at a time: a tile's rows then fit the first-level cache.
   static constexpr int64_t kSlab = 256;
+  /// Of second-level cache, for each step of a reduction that is done in one pass.
+  static constexpr int64_t kBytesPerDepth = 512;
   static constexpr int64_t kUnroll = 4;
   /// A factor that no more tiles than this share is read where it lies.
   static constexpr int64_t kFewTiles = 4;
@@ -270,6 +275,21 @@ class ProductScheduler {
         draft_.plan.apply(Prefetch{root_, loop, packed(sum_, wide_)});
       }
     }
+    if (!packs_rows && tiles_.down <= block.down && tiles_.across <= block.across) {
+      prefetch_next_matrix(depth);
+    }
+  }
+
+  /// For a batch of small products with a task each, whose tiles cut across the tall factor's
+  /// memory in a way that the hardware does not foresee.
+  void prefetch_next_matrix(int64_t depth) {
+    if (!row_ || batch_.empty() || reduced().empty() || draft_.plan[root_].place) return;
+    const Access tall = loads_of(stage_)[1 - wide_];
+    const bool is_dense =
+        stride_of(tall.position(), batch_.back().symbol) == row_->extent() * depth;
+    if (is_dense && tall.buffer->role == Role::Input && draft_.flag(sum_, "prefetch rows", true)) {
+      draft_.plan.apply(Prefetch{root_, batch_.back().name(), tall.buffer->name});
+    }
   }
 
   /// The batch axes along which the wide factor changes.
@@ -330,6 +350,38 @@ class ProductScheduler {
   Grid tiles_;
 };
 
+/// A small result of a long reduction, such as a filter's gradient, has too few tiles to share out
+/// without each task reading much of both factors. Tasks then take a part of the reduction each.
+bool try_cut_reduction(Draft& draft, const Name& sum) {
+  constexpr int64_t kMostParts = 8;
+  constexpr int64_t kLeastDepth = 1024;  // of a part, to dwarf the adding of the parts
+  const Stage& stage = draft.stage(sum);
+  const Axes reduced = long_axes(stage, AxisKind::Reduce);
+  const auto extent = reduced.empty() ? std::nullopt : reduced[0].extent().as_constant();
+  if (!extent || sum.find(partial("")) != Name::npos ||
+      std::ranges::any_of(loads_of(stage),
+                          [&](auto& at) { return draft.is_constant(at.buffer); })) {
+    return false;
+  }
+  const int64_t depth = typical(product(extents_of(reduced)));
+  Ints options = sequence(1, std::clamp<int64_t>(depth / kLeastDepth, 1, kMostParts) + 1);
+  // A remainder would put a test in the hot loop.
+  std::erase_if(options, [&](int64_t parts) { return *extent % parts != 0; });
+  const bool is_small = typical(bytes_of(stage.target.buffer)) <= draft.machine.l2_bytes / 2;
+  const int64_t parts = draft.number(sum, "parts", is_small ? options.back() : 1, options);
+  if (parts == 1) return false;
+
+  const Name k = reduced[0].name();
+  const Names spatial = names_of(axes_of_kind(stage.axes, AxisKind::Spatial));
+  draft.plan.apply(Split{sum, k, *extent / parts});
+  Names order = map_each(draft.plan[sum].loops, std::mem_fn(&Loop::name));
+  std::erase(order, outer(k));
+  draft.plan.apply(Reorder{sum, joined({outer(k)}, order)});
+  draft.plan.apply(Rfactor{sum, outer(k), 0});
+  draft.plan.apply(Reorder{sum, joined(spatial, {outer(k)})});
+  return true;
+}
+
 }  // namespace
 
 bool try_schedule_product(Draft& draft, const Name& root, const Name& sum) {
@@ -338,7 +390,7 @@ bool try_schedule_product(Draft& draft, const Name& root, const Name& sum) {
   const auto runs_along = map_each(
       loads_of(stage), [&](const Access& access) { return mentions(access.position(), column); });
   if (!factors_of(stage) || is_conditional(stage.value) || runs_along.size() != 2 ||
-      runs_along[0] == runs_along[1]) {
+      runs_along[0] == runs_along[1] || try_cut_reduction(draft, sum)) {
     return false;
   }
   ProductScheduler(draft, root, sum, runs_along[1] ? 1 : 0).run();

@@ -217,13 +217,15 @@ void Plan::run(const Rfactor& step) {
     lane = tiles.lane;
   }
   const Axes spatial = axes_of_kind(work.axes, AxisKind::Spatial);
-  work.axes.insert(work.axes.begin() + std::ssize(spatial), lane);
+  const bool leads = step.width == 0 && plan.position(step.loop) == 0;
+  work.axes.insert(work.axes.begin() + (leads ? 0 : std::ssize(spatial)), lane);
   const Stage parts =
       with_own_axes(local_stage(partial(step.stage), work.axes, work.value, work.combiner));
   add_producer(step.stage, parts);
 
   plan.stage.axes = joined(spatial, {{lane.symbol, AxisKind::Reduce}});
-  plan.stage.value = load(parts.target.buffer, coordinates_of(plan.stage.axes));
+  plan.stage.value =
+      load(parts.target.buffer, coordinates_of(leads ? joined({lane}, spatial) : plan.stage.axes));
   const auto first =
       std::ranges::find(plan.loops, AxisKind::Reduce, &Loop::kind) - plan.loops.begin();
   drop_loops(plan, AxisKind::Reduce);

@@ -90,7 +90,8 @@ struct Pack {
 };
 
 /// Keeps `width` partial results along a reduction loop, in a new stage, partial(stage), whose
-/// last spatial axis is inner(loop). With a width of 0, that axis is the whole loop.
+/// last spatial axis is inner(loop). With a width of 0, that axis is the whole loop, and it comes
+/// first if the loop does.
 struct Rfactor {
   Name stage;
   Name loop;

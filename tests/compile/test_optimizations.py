@@ -73,6 +73,14 @@ def test_bias_residual_and_relu_join_the_convolution() -> None:
     assert distinct_kernels(graph) == 1
 
 
+def test_a_scaled_copy_of_what_is_in_memory_is_not_stored() -> None:
+    def f(x: mt.Tracer) -> tuple[mt.Tracer, mt.Tracer]:
+        third = x / 3
+        return x * mt.tanh(third), x * mt.exp(third)
+
+    assert distinct_kernels(mt.jit(f).graph(np.ones(100, np.float32))) == 2
+
+
 def test_equal_kernels_are_compiled_once() -> None:
     assert distinct_kernels(layers(6)) == 1
     assert len(mt.bench(layers(6), profile=True, seconds=0).kernels) == 6

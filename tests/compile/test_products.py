@@ -66,3 +66,25 @@ def test_convolution(name: str, form: str) -> None:
     w = b.input("w", shapes["w"]) if form == "input" else b.weight(*shapes.pop("w"))
     convolved = b.node("Conv", x, w, b.weight(after), **attributes)
     assert_verified(b.model(b.node("Relu", convolved)), **shapes)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 4096, 40), (13, 6 * 1031, 35), (9, 2053, 20)])
+def test_a_long_reduction_is_cut_into_equal_parts_if_it_can_be(m: int, k: int, n: int) -> None:
+    random = np.random.default_rng(0)
+    a, b = (np.float32(random.integers(-8, 9, (k, width))) for width in (m, n))
+    graph = mt.jit(lambda a, b: mt.relu(a.T @ b)).graph(a, b)
+    assert ("rfactor" in mt.inspect(graph, "kernels")) == (k % 2 == 0)
+    np.testing.assert_array_equal(mt.compile(graph, threads=3)(a, b)[0], np.maximum(a.T @ b, 0))
+
+
+@pytest.mark.parametrize(("batch", "side", "groups"), [(1, 48, 1), (12, 21, 1), (4, 25, 2)])
+def test_the_gradient_of_a_filter_over_many_positions(batch: int, side: int, groups: int) -> None:
+    random = np.random.default_rng(0)
+    shapes = (6, 4 // groups, 3, 3), (batch, 4, side + 2, side + 2), (batch, 6, side, side)
+    w, x, g = (np.float32(random.integers(-4, 5, shape)) for shape in shapes)
+    gradient = mt.jit(mt.grad(lambda w, x, g: mt.sum(mt.conv(x, w, groups=groups) * g)))
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
+    pairs = zip(np.split(g, groups, 1), np.split(windows, groups, 1), strict=True)
+    expected = np.concatenate([np.einsum("nkyx,ncyxij->kcij", *pair) for pair in pairs])
+    assert "rfactor" in mt.inspect(gradient.graph(w, x, g), "kernels")
+    np.testing.assert_array_equal(gradient(w, x, g), expected)
