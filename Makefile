@@ -36,6 +36,7 @@ bench: build
 	python="$$($(BENCH_SETUP))" && "$$python" bench/race.py && "$$python" bench/gradients.py
 	"$$($(BENCH_SETUP))" bench/precision.py
 	"$$($(BENCH_SETUP))" bench/tuning.py
+	"$$($(BENCH_SETUP))" bench/training.py
 
 # The C example includes a header that the command writes, so lint needs the build.
 lint: build

@@ -1,0 +1,159 @@
+"""Measures training, and writes its tables in docs/performance.md.
+
+Run it like race.py, with Debian's dataset-fashion-mnist installed. It stops if the contestants'
+losses disagree. A missed target is only shown.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+from statistics import mean, median
+
+import models
+import numpy as np
+import onnx
+import report
+import training_contestants as timed
+import workers
+from contestants import THREADS, Contestant, Feed
+from gradients import at_least, interleave, ratio, started
+from race import PAGE
+
+CNN_BATCH, MINILM_BATCH = 64, 8
+EPOCHS, SEEDS = 2, 3
+PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+LEAST_ACCURACY, MOST_LOST = 89.5, 0.5
+
+
+def step_table(
+    title: str, model: Path, batch: Feed, team: dict[str, Contestant], goal: float, rounds: int
+) -> str:
+    """MiniTVM is the first of the team. The goal is against the fastest that is PyTorch."""
+    with started(model, *((who, batch) for who in team.values())) as running:
+        for name, worker in zip(team, running, strict=True):
+            models.check(f"the loss of {name}", worker.outputs, running[0].outputs)
+        times = dict(zip(team, interleave(running, rounds), strict=True))
+    speedups = {name: ratio(each, times["MiniTVM"]) for name, each in times.items()}
+    best = min((name for name in team if name.startswith("PyTorch")), key=speedups.__getitem__)
+    rows = [
+        [
+            name,
+            f"{1e3 * median(times[name]):.1f}",
+            "" if name == "MiniTVM" else f"{speedup:.2f}x",
+            at_least(speedup, goal) if name == best else "",
+        ]
+        for name, speedup in speedups.items()
+    ]
+    return report.table([title, "ms", "MiniTVM's speed-up", "Target"], rows)
+
+
+def measure_cnn(rounds: int) -> str:
+    import fashion_mnist
+
+    batch = {name: x[:CNN_BATCH] for name, x in fashion_mnist.read("t10k").items()}
+    team = {
+        "MiniTVM": timed.cnn_minitvm,
+        "PyTorch eager": timed.cnn_eager,
+        "PyTorch channels-last": timed.cnn_channels_last,
+        "PyTorch Inductor": timed.cnn_inductor,
+        "JAX": timed.cnn_jax,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(fashion_mnist.untrained(), model := Path(folder) / "fashion.onnx")
+        title = f"Fashion-MNIST CNN, Adam, batch {CNN_BATCH}"
+        return step_table(title, model, batch, team, 1.5, rounds)
+
+
+def minilm_batch() -> Feed:
+    rng = np.random.default_rng(0)
+    ids = rng.integers(1000, 30000, (MINILM_BATCH, models.TOKENS), np.int64)
+    return {
+        "input_ids": ids,
+        "attention_mask": np.ones_like(ids),
+        "token_type_ids": np.zeros_like(ids),
+        "labels": rng.standard_normal((MINILM_BATCH, 384), np.float32) / 4,
+    }
+
+
+def measure_minilm(rounds: int) -> str:
+    workers.in_fresh_process(models.fetch, "minilm")
+    team = {
+        "MiniTVM": timed.minilm_minitvm,
+        "PyTorch eager": timed.minilm_eager,
+        "PyTorch Inductor": timed.minilm_inductor,
+        "JAX": timed.minilm_jax,
+    }
+    title = f"{models.title('minilm')}, AdamW, batch {MINILM_BATCH}"
+    return step_table(title, models.path("minilm"), minilm_batch(), team, 1.1, rounds)
+
+
+def train_cnn(precision: str, seed: int) -> tuple[float, float]:
+    """The test accuracy in per cent, which ONNX Runtime finds, and the seconds of training."""
+    import fashion_mnist
+    import onnxruntime
+
+    import minitvm as mt
+
+    data, test = fashion_mnist.read("train"), fashion_mnist.read("t10k")
+    options = {"lr": timed.CNN_LR, "precision": precision, "seed": seed, "threads": THREADS}
+    begin = time.perf_counter()
+    trained = mt.train(fashion_mnist.untrained(seed), data, epochs=EPOCHS, quiet=True, **options)
+    seconds = time.perf_counter() - begin
+    with tempfile.TemporaryDirectory() as folder:
+        trained.save(path := Path(folder) / "trained.onnx")
+        session = onnxruntime.InferenceSession(path)
+    logits = [session.run(None, {"image": part})[0] for part in np.split(test["image"], 100)]
+    return 100 * np.mean(np.concatenate(logits).argmax(axis=1) == test["labels"]), seconds
+
+
+def measure_accuracy(_rounds: int) -> str:
+    rows, means = [], []
+    for precision, name in PRECISIONS.items():
+        runs = [workers.in_fresh_process(train_cnn, precision, seed) for seed in range(SEEDS)]
+        accuracies, seconds = zip(*runs, strict=True)
+        means.append(mean(accuracies))
+        verdict = (
+            report.target(f"at least {LEAST_ACCURACY}%", means[0] >= LEAST_ACCURACY)
+            if precision == "fp32"
+            else report.target(f"within {MOST_LOST} points", abs(means[-1] - means[0]) <= MOST_LOST)
+        )
+        each = ", ".join(f"{accuracy:.2f}" for accuracy in accuracies)
+        rows.append([name, f"{means[-1]:.2f}%", each, verdict, f"{median(seconds):.0f}"])
+    title = f"Fashion-MNIST, {EPOCHS} epochs"
+    return report.table([title, "Test accuracy", "By seed", "Target", "Seconds"], rows)
+
+
+MEASUREMENTS = {"cnn": measure_cnn, "minilm": measure_minilm, "accuracy": measure_accuracy}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=MEASUREMENTS, help="default: all")
+    parser.add_argument("--rounds", type=int, default=7, metavar="N", help="default: %(default)s")
+    parser.add_argument("--no-write", action="store_true", help="only print the tables")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    machine = f"{report.processor()}, {THREADS} threads, untuned."
+    against_peers = (
+        f"{machine} PyTorch {version('torch')}; JAX {version('jax')}.\n"
+        f"Float32. Medians of {arguments.rounds} interleaved rounds."
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["MINITVM_CACHE"] = folder
+        for name in arguments.only or MEASUREMENTS:
+            print(f"Measuring {name}", file=sys.stderr)
+            setting = machine if name == "accuracy" else against_peers
+            results = f"{setting}\n\n{MEASUREMENTS[name](arguments.rounds)}"
+            print(results)
+            if not arguments.no_write:
+                report.write(PAGE, results, f"training-{name}")
+
+
+if __name__ == "__main__":
+    main()
