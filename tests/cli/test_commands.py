@@ -109,7 +109,7 @@ def test_bench_prints_the_spread_and_a_profile() -> None:
     assert text.startswith("input image: [1, 1, 8, 8]\n")
     assert re.search(r"median [\d.]+ [mu]s of \d+ runs \(middle half", text)
     assert "GFLOP/s" in text
-    assert "node_Conv_39" in text
+    assert "conv2" in text
 
 
 def test_verify_against_the_reference_evaluator() -> None:

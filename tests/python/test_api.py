@@ -151,7 +151,8 @@ def test_the_stubs_declare_all_that_the_extension_has(module: object, file: str)
             continue
         assert f"def {name}(" in stubs or f"class {name}" in stubs
         members = vars(value) if isinstance(value, type) else {}
-        assert all(f"def {each}(" in stubs for each in members if not each.startswith("_"))
+        for each in (each for each in members if not each.startswith("_")):
+            assert any(form in stubs for form in (f"def {each}(", f"\n    {each}: ", f" {each} = "))
 
 
 def run_python(*arguments: str | Path) -> str:
