@@ -8,7 +8,6 @@ import argparse
 import os
 import sys
 import tempfile
-import time
 from importlib.metadata import version
 from pathlib import Path
 from statistics import mean, median
@@ -91,8 +90,8 @@ def measure_minilm(rounds: int) -> str:
     return step_table(title, models.path("minilm"), minilm_batch(), team, 1.1, rounds)
 
 
-def train_cnn(precision: str, seed: int) -> tuple[float, float]:
-    """The test accuracy in per cent, which ONNX Runtime finds, and the seconds of training."""
+def train_cnn(precision: str, seed: int) -> float:
+    """The test accuracy in per cent, as ONNX Runtime finds it."""
     import fashion_mnist
     import onnxruntime
 
@@ -100,21 +99,18 @@ def train_cnn(precision: str, seed: int) -> tuple[float, float]:
 
     data, test = fashion_mnist.read("train"), fashion_mnist.read("t10k")
     options = {"lr": timed.CNN_LR, "precision": precision, "seed": seed, "threads": THREADS}
-    begin = time.perf_counter()
     trained = mt.train(fashion_mnist.untrained(seed), data, epochs=EPOCHS, quiet=True, **options)
-    seconds = time.perf_counter() - begin
     with tempfile.TemporaryDirectory() as folder:
         trained.save(path := Path(folder) / "trained.onnx")
         session = onnxruntime.InferenceSession(path)
     logits = [session.run(None, {"image": part})[0] for part in np.split(test["image"], 100)]
-    return 100 * np.mean(np.concatenate(logits).argmax(axis=1) == test["labels"]), seconds
+    return 100 * np.mean(np.concatenate(logits).argmax(axis=1) == test["labels"])
 
 
 def measure_accuracy(_rounds: int) -> str:
     rows, means = [], []
     for precision, name in PRECISIONS.items():
-        runs = [workers.in_fresh_process(train_cnn, precision, seed) for seed in range(SEEDS)]
-        accuracies, seconds = zip(*runs, strict=True)
+        accuracies = [workers.in_fresh_process(train_cnn, precision, seed) for seed in range(SEEDS)]
         means.append(mean(accuracies))
         verdict = (
             report.target(f"at least {LEAST_ACCURACY}%", means[0] >= LEAST_ACCURACY)
@@ -122,9 +118,9 @@ def measure_accuracy(_rounds: int) -> str:
             else report.target(f"within {MOST_LOST} points", abs(means[-1] - means[0]) <= MOST_LOST)
         )
         each = ", ".join(f"{accuracy:.2f}" for accuracy in accuracies)
-        rows.append([name, f"{means[-1]:.2f}%", each, verdict, f"{median(seconds):.0f}"])
+        rows.append([name, f"{means[-1]:.2f}%", each, verdict])
     title = f"Fashion-MNIST, {EPOCHS} epochs"
-    return report.table([title, "Test accuracy", "By seed", "Target", "Seconds"], rows)
+    return report.table([title, "Test accuracy", "By seed", "Target"], rows)
 
 
 MEASUREMENTS = {"cnn": measure_cnn, "minilm": measure_minilm, "accuracy": measure_accuracy}

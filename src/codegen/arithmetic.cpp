@@ -175,7 +175,11 @@ Value* Emitter::call_libm(const std::string& name, DataType dtype, const Values&
 Value* Emitter::widen(Value* bits, DataType from) {
   const unsigned lanes = lanes_of(bits);
   llvm::Type* single = register_type(DataType::Float32, lanes);
-  if (from == DataType::Float16) return CreateFPExt(CreateBitCast(bits, half_type(lanes)), single);
+  if (from == DataType::Float16) {
+    Value* wide = CreateFPExt(CreateBitCast(bits, half_type(lanes)), single);
+    // LLVM would otherwise compare the narrow values, which it does one lane at a time.
+    return llvm::isa<llvm::Constant>(wide) ? wide : CreateArithmeticFence(wide, single);
+  }
   return CreateBitCast(CreateShl(CreateZExt(bits, register_type(DataType::Int32, lanes)), 16),
                        single);
 }

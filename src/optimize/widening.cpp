@@ -23,11 +23,17 @@ Value unwidened(const Builder& b, Value value) {
              : value;
 }
 
-/// The cast goes below any broadcast, so that it is done once for each element.
+bool repeats_elements(const Builder& b, Value value) {
+  const Node* node = b.definition(value);
+  if (node != nullptr && node->is<Transpose>()) node = b.definition(node->operands[0]);
+  return node != nullptr && node->is<Broadcast, Window>();
+}
+
+/// The cast goes below any broadcast or window, so that it is done once for each element.
 Value converted(Builder& b, Value value, DataType type) {
-  const Node* broadcast = defined_by<Broadcast>(b, value);
-  if (broadcast == nullptr) return b.apply(Cast{type}, {value});
-  return b.apply(broadcast->op, {b.apply(Cast{type}, broadcast->operands)});
+  if (!repeats_elements(b, value)) return b.apply(Cast{type}, {value});
+  const Node view = *b.definition(value);
+  return b.apply(view.op, {converted(b, view.operands[0], type)});
 }
 
 bool is_weight(const Builder& b, Value value) {

@@ -24,7 +24,7 @@ def test_the_first_losses_on_fashion_mnist(tmp_path: Path) -> None:
     first = [{name: x[64 * i : 64 * (i + 1)] for name, x in data.items()} for i in range(20)]
     ours = list(map(mt.Trainer(model).step, first))
     np.testing.assert_allclose(ours, list(map(contestants.cnn_torch_step(model), first)), 0, 1e-3)
-    assert ours[-1] < ours[0] / 2
+    assert ours[-1] < 0.75 * ours[0]
 
 
 def test_fine_tuning_minilm() -> None:

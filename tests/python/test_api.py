@@ -142,12 +142,13 @@ def test_inspect_shows_code_for_the_target() -> None:
 
 
 @pytest.mark.parametrize(
-    ("module", "file"), [(mt._core, "_core.pyi"), (mt._core.tracing, "_native.pyi")]
+    ("module", "file"),
+    [(mt._core, "_core.pyi"), (mt._core.tracing, "_native.pyi")],
 )
 def test_the_stubs_declare_all_that_the_extension_has(module: object, file: str) -> None:
     stubs = (PACKAGE / file).read_text()
     for name, value in vars(module).items():
-        if name.startswith("_") or value is mt._core.tracing:
+        if name.startswith("_") or isinstance(value, type(mt)):
             continue
         assert f"def {name}(" in stubs or f"class {name}" in stubs
         members = vars(value) if isinstance(value, type) else {}

@@ -152,3 +152,11 @@ def test_the_scale_never_reaches_zero_or_infinity() -> None:
         assert scaler.get_current_scale() == (2.0**-126 if overflow else 2.0**127)
     with pytest.raises(mt.Error, match="the loss scale must be a float32 above 0, not 0"):
         LossScaler(0)
+
+
+def test_a_filters_gradient_widens_the_image_and_not_its_windows() -> None:
+    b = ModelBuilder()
+    model = b.model(b.node("Conv", b.input("x", [2, 4, 9, 9]), b.constant(np.ones((8, 4, 3, 3)))))
+    text = mt.inspect(mt.gradient(model, wrt="constant0", precision="fp16"), "kernels")
+    assert "float32[2, 9, 9, 4]" in text
+    assert "2, 7, 7]" not in text
