@@ -54,6 +54,19 @@ struct Demand {
   bool is_pointwise_in_root() const { return !repeated && !direct && path == kernel; }
 };
 
+/// The positions of the nodes that use each value.
+using Users = std::unordered_map<Value, std::vector<size_t>>;
+constexpr size_t kEnd = SIZE_MAX;
+
+Users users_in(const Region& region) {
+  Users users;
+  for (size_t i = 0; i < region.nodes.size(); ++i) {
+    for (const Value used : uses_of(region.nodes[i])) users[used].push_back(i);
+  }
+  for (const Value result : region.results) users[result].push_back(kEnd);
+  return users;
+}
+
 bool is_product(const Node& node) { return node.is<Contract, Conv>(); }
 bool is_view(const Node& node) { return node.is<Transpose, Broadcast, Slice, Window>(); }
 
@@ -66,7 +79,9 @@ class FusionAnalysis {
 
   void run(const Region& region) {
     for (const Value result : region.results) facts(result).demand.merge({.stored = true});
-    find_epilogues(region);
+    const Users users = users_in(region);
+    find_epilogues(region, users);
+    find_chained_products(region, users);
     for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
       if (!is_host_node(*node)) {
         decide(*node, region);
@@ -84,24 +99,20 @@ class FusionAnalysis {
     bool ends_epilogue = false;
     /// A later node updates it in place.
     bool is_updated = false;
+    /// If it lies on the way from one product to the next, as attention's scores do, the second.
+    const Node* chained_to = nullptr;
     // Of a kernel's root.
     const Region* region = nullptr;
     int stages = 0;
     int nodes = 0;
     int later_products = 0;
+    const Node* product = nullptr;
   };
 
   Facts& facts(Value value) { return facts_[id(value)]; }
   DataType dtype(Value value) const { return fusion_.function_.type(value).dtype; }
 
-  void find_epilogues(const Region& region) {
-    constexpr size_t kEnd = SIZE_MAX;
-    std::unordered_map<Value, std::vector<size_t>> users;
-    for (size_t i = 0; i < region.nodes.size(); ++i) {
-      for (const Value used : uses_of(region.nodes[i])) users[used].push_back(i);
-    }
-    for (const Value result : region.results) users[result].push_back(kEnd);
-
+  void find_epilogues(const Region& region, Users users) {
     for (const Node& product : region.nodes) {
       if (!is_product(product)) continue;
       const auto& first = users[product.results[0]];
@@ -113,6 +124,39 @@ class FusionAnalysis {
         if (waiting.empty()) facts(result).ends_epilogue = true;
         waiting.insert(users[result].begin(), users[result].end());
       }
+    }
+  }
+
+  /// Whether the node multiplies matrices of which neither is a weight, with enough rows to share
+  /// out in blocks.
+  bool is_batch_of_products(const Node& node) const {
+    constexpr int64_t kLeastRows = 16;
+    const auto* op = node.as<Contract>();
+    if (op == nullptr || op->depth != 1) return false;
+    const Dims& shape = fusion_.function_.type(node.results[0]).shape;
+    const Node* right = fusion_.definition(node.operands[1]);
+    return std::ssize(shape) == op->batch + 2 && shape[op->batch].range().high >= kLeastRows &&
+           (right == nullptr || !right->is<Constant>());
+  }
+
+  /// Marks the values that lead, row by row, from one such product to the left of another. They
+  /// are often the largest of all, and one kernel can make and use them a few rows at a time.
+  void find_chained_products(const Region& region, const Users& users) {
+    for (const Node& second : region.nodes) {
+      if (!is_batch_of_products(second) || users.at(second.operands[0]).size() != 1) continue;
+      const Dims& shape = fusion_.function_.type(second.operands[0]).shape;
+      Values chain{second.operands[0]};
+      int products = 0;
+      for (size_t i = 0; i < chain.size() && std::cmp_less(i, kMaxDepth); ++i) {
+        const Node* node = fusion_.definition(chain[i]);
+        if (node == nullptr || fusion_.function_.type(chain[i]).shape != shape) continue;
+        products += is_batch_of_products(*node) ? 1 : 0;
+        for (const Value operand : node->is<Map, Cast>() ? node->operands : Values{}) {
+          if (!contains(chain, operand)) chain.push_back(operand);
+        }
+      }
+      if (products != 1) continue;
+      for (const Value value : chain) facts(value).chained_to = &second;
     }
   }
 
@@ -169,15 +213,25 @@ class FusionAnalysis {
     if (!demand.direct && demand.kernel == kSeveral && is_cheap_to_redo(node)) {
       return Form::Inlined;
     }
-    if (demand.direct || demand.kernel == kSeveral) return Form::Stored;
+    if (demand.kernel == kSeveral) return Form::Stored;
     const Facts& kernel = facts(demand.kernel);
     if (kernel.region != &region || kernel.nodes >= kMaxNodes) return Form::Stored;
+    const Node* second = kernel.product;
+    const bool has_chain = second != nullptr && facts(second->operands[0]).chained_to == second;
+    if (has_chain && facts(node.results[0]).chained_to == second) {
+      if (node.results[0] == second->operands[0] || (is_product(node) && !demand.direct)) {
+        return Form::Staged;
+      }
+      if (!demand.direct) return demand.repeated ? Form::Staged : Form::Inlined;
+    }
+    if (demand.direct) return Form::Stored;
     // Were it put off, as a weight's gradient would be until the update, they would be kept as
     // long.
-    if (products_ > kernel.later_products && shrinks_operands(node)) return Form::Stored;
+    if (!has_chain && products_ > kernel.later_products && shrinks_operands(node))
+      return Form::Stored;
     if (is_product(node)) {
-      const bool joins = demand.is_pointwise_in_root() && fusion_.anchor(demand.kernel) == nullptr;
-      return joins ? Form::Staged : Form::Stored;
+      return demand.is_pointwise_in_root() && kernel.product == nullptr ? Form::Staged
+                                                                        : Form::Stored;
     }
     if (facts(node.results[0]).ends_epilogue && !demand.is_pointwise_in_root()) return Form::Stored;
     if (!demand.repeated && !node.is<Reduce, Unwindow>()) return Form::Inlined;
@@ -198,10 +252,15 @@ class FusionAnalysis {
       demand = {.kernel = value, .path = value};
     } else if (form == Form::Staged) {
       ++facts(demand.kernel).stages;
-      if (is_product(node)) fusion_.anchors_[id(demand.kernel)] = &node;
+      if (is_product(node) && facts(demand.kernel).product == nullptr) {
+        fusion_.anchors_[id(demand.kernel)] = &node;
+      }
       demand = {.kernel = demand.kernel, .path = value, .depth = demand.depth};
     }
-    if (is_product(node)) ++products_;
+    if (is_product(node)) {
+      ++products_;
+      if (facts(demand.kernel).product == nullptr) facts(demand.kernel).product = &node;
+    }
     if (!demand.stored && demand.kernel != kSeveral) ++facts(demand.kernel).nodes;
     for (size_t i = 0; i < node.operands.size(); ++i) {
       facts(node.operands[i]).demand.merge(passed_on(node, i, form, demand));

@@ -91,7 +91,8 @@ class KernelBuilder {
       index = reshape_index(stage.target.index, stage.target.buffer->shape, natural);
     } else {
       const Node* anchor = fusion_.anchor(result);
-      const Dims domain = anchor != nullptr ? staged(*anchor)->shape : natural;
+      const Dims domain =
+          anchor != nullptr ? staged(*anchor, shape(anchor->results[0]))->shape : natural;
       stage.axes = make_axes("i", domain);
       index = reshape_index(coordinates_of(stage.axes), domain, natural);
       if (anchor != nullptr) epilogue_index_ = coordinates_of(stage.axes);
@@ -225,15 +226,18 @@ class KernelBuilder {
     return fused_.kernel.stages.emplace_back(std::move(stage)).target.buffer;
   }
 
-  Buffer staged(const Node& node) {
+  /// Elementwise work takes the shape in which it is first `seen`, so that its axes line up with
+  /// its consumer's.
+  Buffer staged(const Node& node, const Dims& seen) {
     const Value value = node.results[0];
     if (!buffers_.contains(value)) {
       note(node);
       const std::string name = "s" + std::to_string(stages_named_++);
-      const Axes axes = make_axes("i", shape(value));
-      buffers_[value] = add_stage(
-          is_reduction(node) ? reduction(node, name)
-                             : local_stage(name, axes, compute(node, coordinates_of(axes))));
+      const Axes axes = make_axes("i", seen);
+      const Dims index = reshape_index(coordinates_of(axes), seen, shape(value));
+      buffers_[value] =
+          add_stage(is_reduction(node) ? reduction(node, name)
+                                       : local_stage(name, axes, compute(node, index)));
     }
     return buffers_[value];
   }
@@ -263,7 +267,8 @@ class KernelBuilder {
     } else if (fusion_.form(value) == Form::Inlined) {
       note(*node);
       expr = compute(*node, index);
-    } else if (const Buffer buffer = staged(*node); node == fusion_.anchor(root_.results[0])) {
+    } else if (const Buffer buffer = staged(*node, shape(value));
+               node == fusion_.anchor(root_.results[0])) {
       expr = load(buffer, epilogue_index_);
     } else {
       expr = load(buffer, reshape_index(index, shape(value), buffer->shape));
@@ -285,6 +290,10 @@ class KernelBuilder {
             },
             [&](const ir::Cast& op) { return convert(element(operands[0], index), op.to); },
             [&](const ir::Reshape& op) {
+              if (fusion_.form(operands[0]) == Form::Staged &&
+                  differ_by_unit_axes(op.shape, shape(operands[0]))) {
+                staged(*fusion_.definition(operands[0]), op.shape);
+              }
               return element(operands[0], reshape_index(index, op.shape, shape(operands[0])));
             },
             [&](const ir::Transpose& op) {

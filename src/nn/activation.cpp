@@ -102,7 +102,7 @@ Array gelu_tanh(const Array& x) {
 Array softmax(const Array& x, const Ints& axes) {
   return float_composite({"softmax", {{"axes", x.axes(axes)}}}, x, [&](const Array& x) {
     const Array weights = exp(below_maximum(x, axes));
-    return weights / sum(weights, axes, Keep::Axes);
+    return weights * (1 / sum(weights, axes, Keep::Axes));  // safe, as the sum is at least 1
   });
 }
 

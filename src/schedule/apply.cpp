@@ -38,6 +38,21 @@ SymbolSet indices_in(const Dim& dim) {
   return symbols;
 }
 
+/// A register tile clamps its spare rows to the last. That moves no two of them further apart.
+std::optional<Span> clamped_span(const Dim& index, const SymbolSet& varying) {
+  const Atom* atom = index.as_atom();
+  if (atom == nullptr || atom->kind != Atom::Kind::Min) return std::nullopt;
+  for (const size_t i : {0, 1}) {
+    const Dim& limit = atom->operands[1 - i];
+    const auto low = lower_bound(atom->operands[i], varying);
+    const auto high = upper_bound(atom->operands[i], varying);
+    if (indices_in(limit).empty() && low && high && (*high - *low).as_constant()) {
+      return Span{min(*low, limit), *high - *low + 1};
+    }
+  }
+  return std::nullopt;
+}
+
 /// The span of one axis that the loads read while the `fixed` variables stand still.
 Span span_read(const std::vector<Access>& loads, size_t axis, const SymbolSet& fixed) {
   const Span whole{0, loads[0].buffer->shape[axis]};
@@ -46,6 +61,8 @@ Span span_read(const std::vector<Access>& loads, size_t axis, const SymbolSet& f
   for (const Access& access : loads) {
     SymbolSet varying = indices_in(access.index[axis]);
     std::erase_if(varying, [&](const Symbol& symbol) { return fixed.contains(symbol); });
+    const auto clamped = clamped_span(access.index[axis], varying);
+    if (clamped && loads.size() == 1 && !is_at_most(whole.extent, clamped->extent)) return *clamped;
     const auto low = lower_bound(access.index[axis], varying);
     const auto high = upper_bound(access.index[axis], varying);
     if (!low || !high) return whole;

@@ -49,13 +49,14 @@ class ProductScheduler {
 
   void run() {
     fuse_rows();
+    find_source_of_rows();
     choose_tiles();
     const auto depth_dims = [&] { return packs_ ? Dims{position(1 - wide_)} : dims_of(stage_); };
     fuse_contiguous(draft_, sum_, 0, AxisKind::Reduce, depth_dims);
     const int64_t depth = typical(product(extents_of(reduced())));
     const int64_t longest = is_transposed_ ? kSlab : draft_.machine.l2_bytes / kBytesPerDepth;
     const bool is_long = !is_constant_ && depth > longest;
-    if (depth > kSlab / 2 && draft_.flag(sum_, "slabs", is_long)) {
+    if (!shares_packs() && depth > kSlab / 2 && draft_.flag(sum_, "slabs", is_long)) {
       in_slabs();
     } else {
       in_one_pass(depth);
@@ -77,7 +78,10 @@ class ProductScheduler {
 
   Dim position(int64_t load) const { return loads_of(stage_)[load].position(); }
   Axes reduced() const { return axes_of_kind(stage_.axes, AxisKind::Reduce); }
-  bool packs_per_task() const { return packs_ && !is_constant_; }
+  bool is_placed() const { return draft_.plan[root_].place.has_value(); }
+  /// With few rows to a task, the wide factor is packed once for all of them.
+  bool shares_packs() const { return is_placed() || rows_source_; }
+  bool packs_per_task() const { return packs_ && !is_constant_ && !shares_packs(); }
   const Stage& stage_of_source() const { return draft_.stage(source_->name); }
   int64_t width() const { return tile_.vectors * lanes_; }
   int64_t panel_bytes(int64_t depth) const { return depth * width() * size_of(source_->dtype); }
@@ -112,9 +116,21 @@ class ProductScheduler {
     }
   }
 
+  /// In attention, the tall factor is made row by row from another product.
+  void find_source_of_rows() {
+    const auto [buffer, index] = loads_of(stage_)[1 - wide_];
+    if (row_ && !is_placed() && column_.extent().as_constant() && index.size() >= 2 &&
+        index.rbegin()[1] == Dim(row_->symbol) &&
+        contains(draft_.private_producers(sum_), buffer->name)) {
+      rows_source_ = source_of_rows(draft_, buffer->name);
+    }
+  }
+
   void choose_tiles() {
     lanes_ = std::clamp<int64_t>(column_.extent().range().high, 1, draft_.lanes(sum_));
-    const int64_t rows = row_ ? typical(row_->extent()) : 1;
+    int64_t rows = row_ ? typical(row_->extent()) : 1;
+    const int64_t all_rows = rows;
+    if (row_ && is_placed()) rows = std::min(rows, draft_.rows_at_a_time.at(root_));
     const int64_t vectors = ceil_div(typical(column_.extent()), lanes_);
     tile_ = choose_tile(rows, vectors, draft_.machine.vector_registers);
     const int64_t most_rows = draft_.machine.vector_registers / 2 - 2;
@@ -127,7 +143,7 @@ class ProductScheduler {
                            up_to(tile_.rows == 1 ? 8 : 4, ceildiv(column_.extent(), lanes_)))};
     tiles_ = {ceil_div(rows, tile_.rows), ceil_div(vectors, tile_.vectors)};
     packs_ = is_constant_ || stride_of(position(wide_), column_.symbol) != Dim(1) ||
-             draft_.flag(sum_, "pack", tiles_.down > kFewTiles);
+             draft_.flag(sum_, "pack", all_rows > kFewTiles * tile_.rows);
   }
 
   /// Counts of tiles.
@@ -195,9 +211,9 @@ class ProductScheduler {
     return tiles;
   }
 
-  Blocks schedule_root(Grid block) {
+  Blocks schedule_root(Grid block, bool usually_down = false) {
     const bool is_grid = tiles_.down > 1 && tiles_.across > 1;
-    goes_down_ = is_grid && draft_.flag(sum_, "tiles go down", false);
+    goes_down_ = is_grid && draft_.flag(sum_, "tiles go down", usually_down);
     const Tiling tiling = split_into_tiles(root_);
     draft_.plan.apply(Split{root_, tiling.tiles.back(), block.across});
     if (row_) draft_.plan.apply(Split{root_, tiling.tiles[0], block.down});
@@ -206,7 +222,7 @@ class ProductScheduler {
     const Names tasks = joined(names_of(batch_), order);
     const Names tiles = map_each(tiling.tiles, inner);
     draft_.plan.apply(Reorder{root_, joined(joined(tasks, in_tile_order(tiles)), tiling.inside)});
-    if (!draft_.plan[root_].place) draft_.annotate(root_, tasks, LoopMode::Parallel);
+    draft_.annotate(root_, tasks, LoopMode::Parallel);
     return {map_each(tiling.tiles, outer), tiles, tasks.back()};
   }
 
@@ -245,20 +261,46 @@ class ProductScheduler {
     schedule_inside(draft_, {pack, stage, loop}, draft_.stage(pack).axes.size() - 1);
   }
 
-  /// Each tile goes from its registers straight through the epilogue.
-  void in_one_pass(int64_t depth) {
+  /// Few enough rows that a task can make them in its own cache, in whole tiles of both products.
+  Grid block_of_own_rows() {
+    constexpr int64_t kRows = 24;
+    const Ints options = ladder(std::min<int64_t>(tiles_.down, 2 * kRows));
+    return {draft_.number(sum_, "own rows", ceil_div(kRows, tile_.rows), options), tiles_.across};
+  }
+
+  Grid block_for_one_pass(int64_t depth, int64_t across, bool panels_stay) {
     constexpr int64_t kTasks = 16;
     constexpr int64_t kTaskBytes = 256 << 10;  // of panel that a task streams, to dwarf its start
     constexpr int64_t kTilesPerPack = 32;      // over which the cost of packing is spread
+    if (rows_source_) return block_of_own_rows();
+    if (is_placed()) return {tiles_.down, across};
+    if (packs_per_task()) {
+      return decide_block("block", choose_block({INT64_MAX, across}, kTilesPerPack, kTasks));
+    }
+    if (panels_stay) {
+      const int64_t tile_bytes = depth * tile_.rows * size_of(source_->dtype);
+      const int64_t down = std::max<int64_t>(draft_.machine.l2_bytes / 8 / tile_bytes, 1);
+      return decide_block("block", choose_block({down, across}, 1, kTasks / 4));
+    }
+    const int64_t down = kTaskBytes / (across * panel_bytes(depth));
+    return decide_block("block", choose_block({down, across}, 1, kTasks));
+  }
+
+  /// Each tile goes from its registers straight through the epilogue.
+  void in_one_pass(int64_t depth) {
     // Constants arrive from main memory, so the cache holds the next block beside this one.
     const int64_t room = draft_.machine.l2_bytes / (packs_per_task() ? 2 : 4);
     const int64_t across = std::clamp<int64_t>(room / panel_bytes(depth), 1, tiles_.across);
-    const Grid block = decide_block(
-        "block",
-        packs_per_task()
-            ? choose_block({INT64_MAX, across}, kTilesPerPack, kTasks)
-            : choose_block({kTaskBytes / (across * panel_bytes(depth)), across}, 1, kTasks));
-    const auto [blocks, tiles, task] = schedule_root(block);
+    // If one block is all there is, only its own next panel can be fetched ahead.
+    const bool panels_stay = is_constant_ && across == tiles_.across && across > 1 &&
+                             panel_bytes(depth) <= draft_.machine.l1_bytes;
+    const Grid block = block_for_one_pass(depth, across, panels_stay);
+    const auto [blocks, tiles, task] = schedule_root(block, panels_stay || is_placed());
+    if (rows_source_) {
+      draft_.plan.apply(ComputeAt{loads_of(stage_)[1 - wide_].buffer->name, root_, task});
+      draft_.plan.apply(ComputeAt{*rows_source_, root_, task});
+      draft_.rows_at_a_time[*rows_source_] = block.down * tile_.rows;
+    }
     const bool packs_rows = pack("block", false);
     draft_.plan.apply(ComputeAt{sum_, root_, in_tile_order(tiles).back()});
     schedule_sum({}, names_of(reduced()), decide_unroll());
@@ -271,7 +313,7 @@ class ProductScheduler {
       const Name loop = goes_down_                   ? tiles.back()
                         : is_whole && !batch.empty() ? batch.back().name()
                                                      : blocks.back();
-      if (draft_.flag(sum_, "prefetch", !is_whole || !batch.empty())) {
+      if (draft_.flag(sum_, "prefetch", goes_down_ || !is_whole || !batch.empty())) {
         draft_.plan.apply(Prefetch{root_, loop, packed(sum_, wide_)});
       }
     }
@@ -341,6 +383,7 @@ class ProductScheduler {
   Axis column_ = long_axes(stage_, AxisKind::Spatial).back();
   std::optional<Axis> row_;
   Axes batch_;
+  std::optional<Name> rows_source_;
   bool is_transposed_ = false;
   bool packs_ = false;
   /// Whether the tiles of a block are done a column at a time.

@@ -2,6 +2,7 @@
 // memory, with each row's statistics computed while it is in the first-level cache.
 
 #include <algorithm>
+#include <bit>
 
 #include "schedule/default_rules.h"
 
@@ -118,6 +119,10 @@ bool reads_own_row(const Stage& consumer, const Stage& producer, size_t depth) {
          });
 }
 
+bool is_matrix_work(const Draft& draft, const Stage& stage) {
+  return factors_of(stage) && !reduces_along_vectors(draft, stage.name());
+}
+
 /// The stages that can be computed, with nothing done twice, inside the root's first `depth` loops.
 Names row_members(const Draft& draft, const Name& root, size_t depth) {
   Names members{root};
@@ -127,9 +132,9 @@ Names row_members(const Draft& draft, const Name& root, size_t depth) {
     const auto shares_rows = [&](const Name& consumer) {
       return contains(members, consumer) && reads_own_row(draft.stage(consumer), stage, depth);
     };
-    const bool is_matrix_work = factors_of(stage) && !reduces_along_vectors(draft, stage.name());
     if (stage.target.buffer->role == Role::Local && !draft.scheduled.contains(stage.name()) &&
-        !is_matrix_work && std::ranges::all_of(draft.plan.consumers(stage.name()), shares_rows)) {
+        !plan->place && !is_matrix_work(draft, stage) &&
+        std::ranges::all_of(draft.plan.consumers(stage.name()), shares_rows)) {
       members.push_back(stage.name());
       has_vectors = has_vectors || reduces_along_vectors(draft, stage.name());
     }
@@ -169,6 +174,29 @@ void schedule_inside(Draft& draft, const ComputeAt& place, size_t fixed) {
   draft.scheduled.insert(place.stage);
 }
 
+std::optional<Name> source_of_rows(const Draft& draft, const Name& name) {
+  const size_t depth = draft.stage(name).target.buffer->shape.size() - 1;
+  if (is_matrix_work(draft, draft.stage(name))) return name;
+  if (draft.stage(name).combiner) return std::nullopt;
+  const Names members = joined({name}, row_members(draft, name, depth));
+  for (const StagePlan& plan : draft.plan.stages()) {
+    const Stage& product = plan.stage;
+    const Names consumers = draft.plan.consumers(product.name());
+    const auto shares_rows = [&](const Name& consumer) {
+      return contains(members, consumer) && reads_own_row(draft.stage(consumer), product, depth);
+    };
+    if (consumers.empty() || !is_matrix_work(draft, product) ||
+        !std::ranges::all_of(consumers, shares_rows)) {
+      continue;
+    }
+    const Stage& first = draft.stage(consumers[0]);
+    const bool is_epilogue =
+        consumers.size() == 1 && !first.combiner && reads_point_for_point(first, product);
+    return is_epilogue ? first.name() : product.name();
+  }
+  return std::nullopt;
+}
+
 void schedule_rows(Draft& draft, const Name& root) {
   const Axes axes = draft.stage(root).axes;
   const int64_t points = estimate(product(extents_of(axes)));
@@ -184,9 +212,23 @@ void schedule_rows(Draft& draft, const Name& root) {
     }
   }
 
-  const std::vector<Candidate> leading = vectorize(draft, root, depth, depth == 0);
-  size_t parallel = depth;
-  if (depth == 0) {
+  const bool is_placed = draft.plan[root].place.has_value();
+  if (is_placed && depth == 0) depth = axes.size() - 1;
+  std::vector<Candidate> leading = vectorize(draft, root, depth, depth == 0);
+  if (!members.empty() && leading[depth - 1].trips > 1) {
+    // A short row's passes mostly wait for each other, and those of several rows can overlap.
+    const int64_t row = std::max<int64_t>(estimate(product(extents_of(part(axes, depth)))), 1);
+    const int64_t usual = std::min(kLongRow / 2 / row, leading[depth - 1].trips / 8);
+    const int64_t together =
+        draft.number(root, "rows together",
+                     std::bit_floor<uint64_t>(std::clamp<int64_t>(usual, 1, 8)), {1, 2, 4, 8});
+    if (together > 1) {
+      draft.plan.apply(Split{root, leading[depth - 1].name, together});
+      leading[depth - 1].name = outer(leading[depth - 1].name);
+    }
+  }
+  size_t parallel = is_placed ? 0 : depth;
+  if (depth == 0 && !is_placed) {
     // The outermost loop is always shared out, since an unknown extent may turn out large.
     int64_t task = points;
     for (const Candidate& loop : leading) task /= std::max<int64_t>(loop.trips, 1);

@@ -19,6 +19,8 @@ struct Draft {
   const autoschedule::SearchSpace::Values& given;
   std::set<Name> scheduled;
   std::vector<Decision> decisions;
+  /// Of a product that is computed inside another stage: how many rows at a time.
+  std::map<Name, int64_t> rows_at_a_time;
 
   /// Each gives `usual`, unless a search has asked for something else.
   int64_t decide(const Name& stage, Decision decision);
@@ -26,6 +28,7 @@ struct Draft {
   bool flag(const Name& stage, const Name& what, bool usual);
 
   const kernel::Stage& stage(const Name& name) const { return plan[name].stage; }
+  /// A stage that is computed inside another gets no parallel loops.
   void annotate(const Name& stage, const Names& loops, kernel::LoopMode mode);
   /// How many elements of the stage's widest type a vector holds.
   int64_t lanes(const Name& name) const;
@@ -36,6 +39,7 @@ struct Draft {
 };
 
 Names names_of(const kernel::Axes& axes);
+bool reads_point_for_point(const kernel::Stage& consumer, const kernel::Stage& producer);
 /// The axes of this kind that are longer than 1.
 kernel::Axes long_axes(const kernel::Stage& stage, kernel::AxisKind kind);
 
@@ -53,6 +57,9 @@ bool reduces_along_vectors(const Draft& draft, const Name& stage);
 
 /// Vectorizes a stage that is computed inside another, leaving its first `fixed` axes alone.
 void schedule_inside(Draft& draft, const ComputeAt& place, size_t fixed);
+
+/// If the stage is made row by row from a product, that product, or else its epilogue.
+std::optional<Name> source_of_rows(const Draft& draft, const Name& name);
 
 /// A root stage, row by row, with the producers that work on the same rows.
 void schedule_rows(Draft& draft, const Name& root);

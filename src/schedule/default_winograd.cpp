@@ -63,7 +63,7 @@ void schedule_image(Draft& draft, const WinogradNames& names) {
   const Name& stage = names.tiles;
   draft.plan.apply(Split{stage, "c", draft.lanes(stage)});
   draft.plan.apply(Reorder{stage, {outer("c"), "p", "q", inner("c")}});
-  if (!draft.plan[stage].place) draft.annotate(stage, {"t"}, LoopMode::Parallel);
+  draft.annotate(stage, {"t"}, LoopMode::Parallel);
   draft.annotate(stage, {"p", "q"}, LoopMode::Unrolled);
   draft.annotate(stage, {inner("c")}, LoopMode::Vector);
   draft.scheduled.insert(stage);
@@ -93,7 +93,7 @@ Name schedule_result(Draft& draft, const Name& root, const WinogradNames& names,
 
 bool try_schedule_winograd(Draft& draft, const Name& root, const Name& sum) {
   const Stage& stage = draft.stage(sum);
-  if (!draft.with_winograd || !suits_winograd(stage) ||
+  if (!draft.with_winograd || draft.plan[root].place || !suits_winograd(stage) ||
       estimate(stage.axes.back().extent()) < kLeastChannels) {
     return false;
   }
@@ -112,6 +112,7 @@ bool try_schedule_winograd(Draft& draft, const Name& root, const Name& sum) {
   if (is_one_pass) {
     draft.plan.apply(ComputeAt{names.products, root, task});
     draft.plan.apply(ComputeAt{names.tiles, root, task});
+    draft.rows_at_a_time[names.products] = tiles;
   }
   schedule_image(draft, names);
   return true;

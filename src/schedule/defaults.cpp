@@ -10,16 +10,6 @@ namespace {
 
 using namespace kernel;
 
-bool reads_point_for_point(const Stage& consumer, const Stage& producer) {
-  const Axes spatial = axes_of_kind(producer.axes, AxisKind::Spatial);
-  return names_of(spatial) == names_of(consumer.axes) &&
-         extents_of(spatial) == extents_of(consumer.axes) &&
-         std::ranges::all_of(loads_of(consumer), [&](const Access& access) {
-           return access.buffer != producer.target.buffer ||
-                  access.index == coordinates_of(consumer.axes);
-         });
-}
-
 bool suits_register_tiles(const Draft& draft, const Name& name) {
   const Stage& stage = draft.stage(name);
   return stage.is_reduction() && !long_axes(stage, AxisKind::Spatial).empty() &&
@@ -28,6 +18,10 @@ bool suits_register_tiles(const Draft& draft, const Name& name) {
 
 void schedule_root(Draft& draft, const Name& root) {
   draft.scheduled.insert(root);
+  if (draft.plan[root].place && !draft.rows_at_a_time.contains(root)) {
+    schedule_rows(draft, root);
+    return;
+  }
   if (try_schedule_winograd(draft, root, root)) return;
   const bool is_cached = suits_register_tiles(draft, root);
   if (is_cached) draft.plan.apply(CacheWrite{root});
@@ -100,6 +94,7 @@ bool Draft::is_constant(const Buffer& buffer) const {
 }
 
 void Draft::annotate(const Name& stage, const Names& loops, LoopMode mode) {
+  if (mode == LoopMode::Parallel && plan[stage].place) return;  // its consumer has the threads
   for (const Name& loop : loops) plan.apply(Annotate{stage, loop, mode});
 }
 
@@ -124,6 +119,16 @@ Names Draft::private_producers(const Name& name) const {
 }
 
 Names names_of(const Axes& axes) { return map_each(axes, std::mem_fn(&Axis::name)); }
+
+bool reads_point_for_point(const Stage& consumer, const Stage& producer) {
+  const Axes spatial = axes_of_kind(producer.axes, AxisKind::Spatial);
+  return names_of(spatial) == names_of(consumer.axes) &&
+         extents_of(spatial) == extents_of(consumer.axes) &&
+         std::ranges::all_of(loads_of(consumer), [&](const Access& access) {
+           return access.buffer != producer.target.buffer ||
+                  access.index == coordinates_of(consumer.axes);
+         });
+}
 
 Axes long_axes(const Stage& stage, AxisKind kind) {
   Axes axes = axes_of_kind(stage.axes, kind);
