@@ -215,7 +215,7 @@ void schedule_rows(Draft& draft, const Name& root) {
   const bool is_placed = draft.plan[root].place.has_value();
   if (is_placed && depth == 0) depth = axes.size() - 1;
   std::vector<Candidate> leading = vectorize(draft, root, depth, depth == 0);
-  if (!members.empty() && leading[depth - 1].trips > 1) {
+  if (!members.empty() && !draft.stage(root).combiner && leading[depth - 1].trips > 1) {
     // A short row's passes mostly wait for each other, and those of several rows can overlap.
     const int64_t row = std::max<int64_t>(estimate(product(extents_of(part(axes, depth)))), 1);
     const int64_t usual = std::min(kLongRow / 2 / row, leading[depth - 1].trips / 8);

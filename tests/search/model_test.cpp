@@ -105,7 +105,7 @@ TEST(GuidedSearch, SpendsNoTrialOnWhatTheEstimateCallsIllegal) {
 }
 
 TEST(CostModelSearch, ComesWithinFivePercentInAHundredTrials) {
-  EXPECT_LT(mean_excess("auto", 100, 6), 0.05);
+  EXPECT_LT(mean_excess("auto", 100, 30), 0.05);  // a few seeds give a noisy mean
 }
 
 TEST(CostModelSearch, GainsFromTheEstimateAndSurvivesAWrongOne) {
