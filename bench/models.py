@@ -133,7 +133,7 @@ def _random_marker(name: str) -> Path:
 
 
 @contextmanager
-def _staged(target: Path) -> Iterator[Path]:
+def staged(target: Path) -> Iterator[Path]:
     """Yields where to write `target`, which appears whole, after its external weights."""
     print(f"Preparing {target}", file=sys.stderr)
     FOLDER.mkdir(parents=True, exist_ok=True)
@@ -146,8 +146,8 @@ def _staged(target: Path) -> Iterator[Path]:
 def _download(repository: str, target: Path) -> None:
     from huggingface_hub import hf_hub_download
 
-    with _staged(target) as staged:
-        shutil.copyfile(hf_hub_download(repository, "onnx/model.onnx"), staged)
+    with staged(target) as file:
+        shutil.copyfile(hf_hub_download(repository, "onnx/model.onnx"), file)
 
 
 def _create(name: str) -> torch.nn.Module:
@@ -191,14 +191,14 @@ def _export(
     with torch.no_grad():
         results = module(*arguments)
     expected = [each.numpy() for each in (results if isinstance(results, tuple) else [results])]
-    with _staged(target) as staged:
+    with staged(target) as file:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             torch.onnx.export(
-                module, arguments, staged, input_names=list(feed), verbose=False, **options
+                module, arguments, file, input_names=list(feed), verbose=False, **options
             )
-        actual = onnxruntime.InferenceSession(staged).run(None, feed)
-        error = check(f"{staged.name} against PyTorch", actual, expected)
+        actual = onnxruntime.InferenceSession(file).run(None, feed)
+        error = check(f"{file.name} against PyTorch", actual, expected)
         print(f"  matches PyTorch to {error:.1e}", file=sys.stderr)
 
 

@@ -13,6 +13,7 @@
 #include "arrays.h"
 #include "base/containers.h"
 #include "base/error.h"
+#include "graph/source.h"
 #include "precision.h"
 #include "tracing.h"
 #include "training.h"
@@ -68,6 +69,19 @@ std::string signature_of(const Model& model) {
                      join(map_each(model.outputs(), describe)));
 }
 
+/// What the ONNX file declares, or None for any other graph.
+nb::object interface_of(const Graph& graph) {
+  if (!graph.source()) return nb::none();
+  const Graph::Source& source = *graph.source();
+  const auto ports = [](const std::vector<Graph::Source::Port>& all) {
+    return map_each(all, [](const auto& port) {
+      return nb::make_tuple(port.name, port.type, port.shape, port.has_default);
+    });
+  };
+  return nb::make_tuple(ports(source.inputs), ports(source.outputs), source.description,
+                        source.metadata, source.is_random);
+}
+
 void bind_graph(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo", "An input or output of a model.")
       .def_ro("name", &TensorInfo::name)
@@ -83,6 +97,7 @@ void bind_graph(nb::module_& module) {
            "Writes ONNX if the name ends in .onnx, and else the text form.")
       .def("__repr__", [](const Graph& graph) { return "<Graph " + signature_of(graph) + ">"; });
 
+  module.def("interface_of", interface_of);
   module.def("load_file", nb::overload_cast<const std::filesystem::path&>(&load), WithoutGil());
   module.def("load_bytes", [](const nb::bytes& data) {
     const std::span bytes(static_cast<const std::byte*>(data.data()), data.size());

@@ -154,6 +154,16 @@ from minitvm._layers import (
     softmax,
     softplus,
 )
+from minitvm._session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
 from minitvm._tracer import ArrayType, Tracer
 from minitvm._training import Trainer, train
 from minitvm._tree import Tree
@@ -165,10 +175,15 @@ __all__ = [
     "Closure",
     "Error",
     "Executable",
+    "ExecutionMode",
     "Graph",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "Jitted",
     "KernelProfile",
     "OutputCheck",
+    "RunOptions",
+    "SessionOptions",
     "TensorInfo",
     "Tracer",
     "Trainer",
@@ -230,6 +245,8 @@ __all__ = [
     "full_like",
     "function",
     "gelu",
+    "get_available_providers",
+    "get_device",
     "grad",
     "gradient",
     "greater",
@@ -282,6 +299,7 @@ __all__ = [
     "reshape",
     "round",
     "scan",
+    "set_default_logger_severity",
     "sigmoid",
     "sign",
     "sin",

@@ -23,10 +23,47 @@ Executable compile_keeping(const Graph& graph, const CompileOptions& options,
   return Executable(std::move(state));
 }
 
+/// What an open model needs, if the options say it all.
+std::optional<FixedInputs> fixed_by(const CompileOptions& options, const Graph& graph,
+                                    const NeededInputs& needs) {
+  std::map<std::string, Shape> shapes = options.shapes;
+  for (const TensorInfo& input : graph.inputs()) {
+    Shape shape;
+    for (const Extent& extent : input.shape) {
+      const auto* name = std::get_if<std::string>(&extent);
+      if (name == nullptr) shape.push_back(std::get<int64_t>(extent));
+      if (name != nullptr && options.dims.contains(*name)) shape.push_back(options.dims.at(*name));
+    }
+    if (shape.size() == input.shape.size()) shapes.emplace(input.name, shape);
+  }
+  const auto is_given = [&](const std::string& name) { return shapes.contains(name); };
+  if (!needs.values.empty() || !std::ranges::all_of(needs.ranks, is_given) ||
+      !std::ranges::all_of(needs.shapes, is_given)) {
+    return std::nullopt;
+  }
+  FixedInputs fixed;
+  for (const std::string& name : needs.ranks) fixed.ranks[name] = shapes[name].size();
+  for (const std::string& name : needs.shapes) fixed.shapes[name] = shapes[name];
+  return fixed;
+}
+
 }  // namespace
 
 Executable compile(const Graph& graph, const CompileOptions& options) {
-  return compile_keeping(graph, options, {});
+  if (!graph.source() || !graph.source()->open) return compile_keeping(graph, options, {});
+  const auto fixed = fixed_by(options, graph, graph.source()->open.value().needs);
+  if (fixed) return compile_for(*graph.source(), *fixed, options);
+  return Executable(std::make_shared<Executable::State>(graph, options));
+}
+
+Executable compile_for(const Graph::Source& source, const FixedInputs& fixed,
+                       CompileOptions options) {
+  const Graph graph = source.open.value().specialize(fixed);
+  std::vector<Extent> extents;
+  for (const TensorInfo& input : graph.inputs()) append(extents, input.shape);
+  std::erase_if(options.dims,
+                [&](const auto& dim) { return !contains(extents, Extent(dim.first)); });
+  return compile(graph, options);
 }
 
 Executable load_library(const std::filesystem::path& path, int threads) {

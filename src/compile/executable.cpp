@@ -1,6 +1,7 @@
 #include "compile/executable.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/containers.h"
 #include "base/error.h"
@@ -39,8 +40,43 @@ class Lease {
   std::list<Context> held_;
 };
 
-/// The variant that takes these inputs, if some of them override weights.
-const Executable* variant_for(State& state, const NamedTensors& inputs) {
+FixedInputs needed_of(const State& state, const NamedTensors& inputs) {
+  const auto input = [&](const std::string& name) -> const Tensor& {
+    if (inputs.contains(name)) return inputs.at(name);
+    fail("input '{}' is missing; the model takes {}", name, names_of(state.inputs));
+  };
+  const NeededInputs& needs = state.open->open.value().needs;
+  FixedInputs fixed;
+  for (const std::string& name : needs.ranks) fixed.ranks[name] = input(name).shape().size();
+  for (const std::string& name : needs.shapes) fixed.shapes[name] = input(name).shape();
+  for (const std::string& name : needs.values) {
+    // A copy, as the caller may change the elements.
+    Tensor copy(input(name).dtype(), input(name).shape());
+    if (copy.size() > 0) std::memcpy(copy.data(), input(name).data(), copy.bytes());
+    fixed.values[name] = copy;
+  }
+  return fixed;
+}
+
+Executable version_for(State& state, const NamedTensors& inputs) {
+  constexpr size_t kVersionsKept = 32;
+  const FixedInputs fixed = needed_of(state, inputs);
+  const std::scoped_lock lock(state.mutex);
+  auto& versions = state.versions;
+  const auto found =
+      std::ranges::find_if(versions, [&](const auto& each) { return each.first == fixed; });
+  if (found != versions.end()) {
+    versions.splice(versions.begin(), versions, found);
+  } else {
+    versions.emplace_front(fixed, compile_for(*state.open, fixed, state.options));
+    if (versions.size() > kVersionsKept) versions.pop_back();
+  }
+  return versions.front().second;
+}
+
+/// What runs these inputs, if the model is open or some of them override weights.
+std::optional<Executable> variant_for(State& state, const NamedTensors& inputs) {
+  if (state.open) return version_for(state, inputs);
   std::set<std::string> overridden;
   for (const auto& [name, tensor] : inputs) {
     if (state.overridable.contains(name)) {
@@ -49,11 +85,11 @@ const Executable* variant_for(State& state, const NamedTensors& inputs) {
       fail("the model has no input named '{}'; it has {}", name, names_of(state.inputs));
     }
   }
-  if (overridden.empty()) return nullptr;
+  if (overridden.empty()) return std::nullopt;
   const std::scoped_lock lock(state.mutex);
   if (!state.variants.contains(overridden))
     state.variants.emplace(overridden, state.recompile(overridden));
-  return &state.variants.at(overridden);
+  return state.variants.at(overridden);
 }
 
 std::vector<Tensor> in_order(const State& state, const NamedTensors& inputs) {
@@ -83,13 +119,22 @@ State::State(std::shared_ptr<const Library> compiled, int thread_count)
   state = map_each(library->state(), std::mem_fn(&mt_state_input::input));
 }
 
+State::State(const Graph& graph, CompileOptions compile_options)
+    : threads(compile_options.threads),
+      inputs(graph.inputs()),
+      outputs(graph.outputs()),
+      open(graph.source()),
+      options(std::move(compile_options)) {
+  expect_thread_count(threads);
+}
+
 Executable::Executable(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 const std::vector<TensorInfo>& Executable::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& Executable::outputs() const { return state_->outputs; }
 
 std::vector<Tensor> Executable::run(const NamedTensors& inputs) const {
-  if (const Executable* variant = variant_for(*state_, inputs)) return variant->run(inputs);
+  if (const auto variant = variant_for(*state_, inputs)) return variant->run(inputs);
   return (*this)(in_order(*state_, inputs));
 }
 
@@ -98,11 +143,14 @@ std::vector<Tensor> Executable::operator()(const std::vector<Tensor>& inputs) co
     fail("the model takes {} input{} ({}), not {}", state_->inputs.size(),
          state_->inputs.size() == 1 ? "" : "s", names_of(state_->inputs), inputs.size());
   }
-  return Lease(*state_)->run(inputs);
+  if (!state_->open) return Lease(*state_)->run(inputs);
+  NamedTensors named;
+  for (size_t i = 0; i < inputs.size(); ++i) named.emplace(state_->inputs[i].name, inputs[i]);
+  return run(named);
 }
 
 std::vector<KernelProfile> Executable::profile(const NamedTensors& inputs) const {
-  if (const Executable* variant = variant_for(*state_, inputs)) return variant->profile(inputs);
+  if (const auto variant = variant_for(*state_, inputs)) return variant->profile(inputs);
   const mt_program& program = *state_->library->api().program;
   std::vector<mt_site_profile> costs(program.site_count);
   Lease(*state_)->run(in_order(*state_, inputs), costs.data());
@@ -119,6 +167,7 @@ std::vector<KernelProfile> Executable::profile(const NamedTensors& inputs) const
 }
 
 void Executable::save(const std::filesystem::path& path) const {
+  if (state_->open) throw Error(state_->open->open.value().refusal);
   const auto header_path = std::filesystem::path(path).replace_extension(".h");
   if (header_path == path) io::cannot_write(path, "that is the name of the library's header");
   const std::string prefix = c_prefix(path);

@@ -8,11 +8,14 @@
 #include <set>
 
 #include "compile/library.h"
+#include "graph/source.h"
 
 namespace minitvm {
 
 struct Executable::State {
   State(std::shared_ptr<const Library> compiled, int thread_count);
+  /// For a model that is compiled only as its inputs are seen. It has no library.
+  State(const Graph& graph, CompileOptions compile_options);
 
   std::shared_ptr<const Library> library;
   int threads;
@@ -26,11 +29,20 @@ struct Executable::State {
   std::set<std::string> overridable;
   std::function<Executable(const std::set<std::string>&)> recompile;
 
+  /// The model that has no library, and its latest versions by what was fixed, the newest first.
+  std::shared_ptr<const Graph::Source> open;
+  CompileOptions options;
+  std::list<std::pair<FixedInputs, Executable>> versions;
+
   std::mutex mutex;
   std::map<std::set<std::string>, Executable> variants;
   /// One for each run that has been under way at once.
   std::list<Context> idle;
 };
+
+/// Compiles an open model for some inputs. Sizes that they fix are taken out of the options.
+Executable compile_for(const Graph::Source& source, const FixedInputs& fixed,
+                       CompileOptions options);
 
 void expect_thread_count(int threads);
 

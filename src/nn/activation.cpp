@@ -95,7 +95,8 @@ Array gelu(const Array& x) {
 
 Array gelu_tanh(const Array& x) {
   return float_composite({"gelu_tanh"}, x, [](const Array& x) {
-    return x * 0.5 * (1 + tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    // (1 + tanh(y)) / 2 would cancel where y is far below 0.
+    return x * sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
   });
 }
 
@@ -109,7 +110,10 @@ Array softmax(const Array& x, const Ints& axes) {
 Array log_softmax(const Array& x, const Ints& axes) {
   return float_composite({"log_softmax", {{"axes", x.axes(axes)}}}, x, [&](const Array& x) {
     const Array shifted = below_maximum(x, axes);
-    return shifted - log(sum(exp(shifted), axes, Keep::Axes));
+    // The maximum's own 1 is kept out of the sum, where it would round small terms away.
+    const Array is_top = equal(shifted, 0);
+    const Array ties = sum(cast(is_top, x.dtype()), axes, Keep::Axes) - 1;
+    return shifted - log1p(sum(where(is_top, 0, exp(shifted)), axes, Keep::Axes) + ties);
   });
 }
 

@@ -15,16 +15,20 @@ namespace {
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
-Array masked_softmax(const Array& scores, const Array& given) {
-  const Array mask = broadcast_to(given, scores.shape());
-  const Array masked =
-      is_float(mask.dtype()) ? scores + cast(mask, scores.dtype()) : where(mask, scores, kHidden);
-  // The softmax of a row that is all hidden is NaN, which would reach the gradients too.
-  const Array is_blind = equal(reduce(ScalarOp::Max, masked, {-1}, Keep::Axes), kHidden);
-  return where(is_blind, 0, softmax(where(is_blind, 0, masked), {-1}));
+}  // namespace
+
+Array masked(const Array& scores, const Array& mask) {
+  const Array whole = broadcast_to(mask, scores.shape());
+  return is_float(mask.dtype()) ? scores + cast(whole, scores.dtype())
+                                : where(whole, scores, kHidden);
 }
 
-}  // namespace
+Array masked_softmax(const Array& scores, const Array& mask) {
+  const Array seen = masked(scores, mask);
+  // The softmax of a row that is all hidden is NaN, which would reach the gradients too.
+  const Array is_blind = equal(reduce(ScalarOp::Max, seen, {-1}, Keep::Axes), kHidden);
+  return where(is_blind, 0, softmax(where(is_blind, 0, seen), {-1}));
+}
 
 Array attention(const Array& query, const Array& key, const Array& value,
                 const Attention& options) {

@@ -15,6 +15,10 @@ struct Attention {
   std::optional<double> scale;
 };
 
+/// The scores under such a mask, and their softmax along the last axis.
+Array masked(const Array& scores, const Array& mask);
+Array masked_softmax(const Array& scores, const Array& mask);
+
 /// Each operand is [..., positions, depth]. A query that sees no key gives zeros.
 Array attention(const Array& query, const Array& key, const Array& value, const Attention& options);
 

@@ -63,18 +63,28 @@ Array argsort_rows(const Array& x, Order order) {
   return {builder, builder.loop(values_of(first), unsorted, exchange)[1]};
 }
 
-}  // namespace
-
-Array checked_indices(const Array& indices, const Dim& extent) {
+/// The indices as int64, once they are known to lie in [lowest, extent).
+Array checked_from(const Dim& lowest, const Array& indices, const Dim& extent) {
   if (!is_integer(indices.dtype())) fail("indices cannot be {}", name_of(indices.dtype()));
   ir::Builder& builder = indices.builder();
   const Array wide = cast(indices, DataType::Int64);
   constexpr Interval kAnyIndex{INT64_MIN / 4, INT64_MAX / 4};  // with room for the check's sums
   const Dim least = builder.read(reduce_all(ScalarOp::Min, wide).value(), kAnyIndex);
   const Dim greatest = builder.read(reduce_all(ScalarOp::Max, wide).value(), kAnyIndex);
-  builder.require({at_most(-extent, least), std::string(kOutOfRange), {least, extent}});
+  builder.require({at_most(lowest, least), std::string(kOutOfRange), {least, extent}});
   builder.require({at_most(greatest, extent - 1), std::string(kOutOfRange), {greatest, extent}});
+  return wide;
+}
+
+}  // namespace
+
+Array checked_indices(const Array& indices, const Dim& extent) {
+  const Array wide = checked_from(-extent, indices, extent);
   return where(less(wide, 0), wide + extent, wide);
+}
+
+Array checked_positions(const Array& indices, const Dim& extent) {
+  return checked_from(0, indices, extent);
 }
 
 Dim checked_index(ir::Builder& builder, const Dim& index, const Dim& extent) {
@@ -147,6 +157,15 @@ Array nonzero(const Array& x) {
     };
     return concat(map_each(sequence(0, shape.size()), row), 0);
   });
+}
+
+Arrays scan(const ir::Scan& op, const Arrays& operands,
+            const std::function<Arrays(const Arrays&)>& body) {
+  ir::Builder& builder = operands.at(0).builder();
+  const auto on_values = [&](const ir::Values& params) {
+    return values_of(body(arrays_of(builder, params)));
+  };
+  return arrays_of(builder, builder.scan(op, values_of(operands), on_values));
 }
 
 Array argsort(const Array& x, int64_t axis, Order order) {

@@ -12,7 +12,9 @@ namespace minitvm::nn {
 /// Indices of any integer type as int64, with negative ones counted from the end. The run fails,
 /// naming the index, unless all lie in [-extent, extent).
 Array checked_indices(const Array& indices, const Dim& extent);
-/// The same for one index.
+/// Likewise, but a negative one fails too.
+Array checked_positions(const Array& indices, const Dim& extent);
+/// As `checked_indices`, for one.
 Dim checked_index(ir::Builder& builder, const Dim& index, const Dim& extent);
 /// index + extent if the index is negative, or else the index.
 Dim wrap_index(const Dim& index, const Dim& extent);
@@ -37,6 +39,11 @@ Array true_positions(const Array& mask);
 Array compress(const Array& x, const Array& mask, int64_t axis);
 /// [rank, count]: the coordinates of the elements that are not zero, in row-major order.
 Array nonzero(const Array& x);
+
+/// ir::Scan, with a body from the carries and one slice of each sequence to the next carries and
+/// the slices to stack.
+Arrays scan(const ir::Scan& op, const Arrays& operands,
+            const std::function<Arrays(const Arrays&)>& body);
 
 enum class Order : uint8_t { Ascending, Descending };
 

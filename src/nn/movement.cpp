@@ -84,6 +84,10 @@ Array concat(const Arrays& parts, int64_t axis) {
   return parts.size() == 1 ? parts[0] : emit(ir::Concat{axis}, parts);
 }
 
+Array stack(const Arrays& parts, int64_t axis) {
+  return concat(map_each(parts, [&](const Array& part) { return unsqueeze(part, {axis}); }), axis);
+}
+
 Array pad(const Array& x, const Dims& low, const Dims& high, const Array& fill) {
   const Dims none(x.rank(), 0);
   if (low == none && high == none) return x;

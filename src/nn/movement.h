@@ -21,6 +21,8 @@ Array slice(const Array& x, int64_t axis, const Dim& start, const Dim& size, int
 Array select(const Array& x, int64_t axis, const Dim& index);
 Array flip(const Array& x, const Ints& axes);
 Array concat(const Arrays& parts, int64_t axis);
+/// Along a new axis.
+Array stack(const Arrays& parts, int64_t axis);
 
 /// Negative amounts cut elements off.
 Array pad(const Array& x, const Dims& low, const Dims& high, const Array& fill);

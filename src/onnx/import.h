@@ -1,5 +1,6 @@
 #pragma once
 
+#include <minitvm/graph.h>
 #include <minitvm/tensor.h>
 
 #include <cstddef>
@@ -14,6 +15,9 @@ namespace minitvm::onnx {
 
 /// Translates a serialised ModelProto, and keeps no pointer into it. External data is looked for
 /// in `folder`. Throws Error for a model that is damaged, invalid or not supported.
+Graph read_model(std::span<const std::byte> bytes,
+                 const std::optional<std::filesystem::path>& folder);
+/// The module alone, and an Error too if more must be known of the inputs to build it.
 ir::Module import_model(std::span<const std::byte> bytes,
                         const std::optional<std::filesystem::path>& folder);
 

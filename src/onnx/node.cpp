@@ -13,8 +13,9 @@ constexpr int64_t kMaxListLength = 4096;
 
 }  // namespace
 
-Node::Node(const Scope& scope, const proto::Node& node, const nn::Arrays& given)
-    : scope_(scope), node_(node) {
+Node::Node(const Scope& scope, const proto::Node& node, const nn::Arrays& given,
+           std::vector<const SmallType*>& small)
+    : scope_(scope), node_(node), small_(small) {
   auto next = given.begin();
   for (const std::string_view name : node.inputs) {
     inputs_.push_back(name.empty() ? std::nullopt : std::optional(*next++));
@@ -22,18 +23,39 @@ Node::Node(const Scope& scope, const proto::Node& node, const nn::Arrays& given)
 }
 
 std::optional<nn::Array> Node::optional_input(size_t i) const {
-  return i < inputs_.size() ? inputs_[i] : std::nullopt;
+  return has_input(i) ? std::optional((*this)[i]) : std::nullopt;
 }
 
 nn::Array Node::operator[](size_t i) const {
-  const auto input = optional_input(i);
-  if (!input) fail("input {} is missing", i);
-  return *input;
+  const nn::Array input = any(i);
+  if (!input.type().is_tensor()) fail("input {} is a sequence or an optional, not a tensor", i);
+  return input;
+}
+
+nn::Array Node::any(size_t i) const {
+  if (!has_input(i)) fail("input {} is missing", i);
+  return inputs_[i].value();
+}
+
+nn::Arrays Node::all(size_t first) const {
+  return map_each(sequence(first, std::max(first, inputs_.size())),
+                  [&](int64_t i) { return any(i); });
+}
+
+void Node::set_small_type(size_t output, const SmallType* type) const {
+  if (output < small_.size()) small_[output] = type;
 }
 
 nn::Arrays Node::inputs(size_t first) const {
   return map_each(sequence(first, std::max(first, inputs_.size())),
                   [&](int64_t i) { return (*this)[i]; });
+}
+
+nn::Array Node::of_rank(size_t i, size_t rank) const {
+  const nn::Array input = (*this)[i];
+  if (input.rank() != rank)
+    fail("input {} is {}, not of rank {}", i, to_string(input.type()), rank);
+  return input;
 }
 
 nn::Array Node::scalar_input(size_t i) const { return nn::reshape((*this)[i], {}); }
@@ -52,9 +74,9 @@ const Contents& Node::contents(size_t i) const {
 Dims Node::dims(size_t i) const {
   const nn::Array input = (*this)[i];
   const auto length = product(input.shape()).as_constant();
-  if (!is_integer(input.dtype()) || !length || *length > kMaxListLength) {
-    fail("input {} is {}, not a short list of integers of a fixed length", i,
-         to_string(input.type()));
+  if (!length) fail_without_sizes(fmt::format("the length of input {} is not fixed", i));
+  if (!is_integer(input.dtype()) || *length > kMaxListLength) {
+    fail("input {} is {}, not a short list of integers", i, to_string(input.type()));
   }
   const Contents& known = contents(i);
   return map_each(sequence(0, *length), [&](int64_t position) {
@@ -72,8 +94,28 @@ Dim Node::dim(size_t i) const {
 
 Ints Node::constants(size_t i) const {
   const auto numbers = as_constants(dims(i));
-  if (!numbers) fail("input {}, '{}', is supported only as a constant", i, node_.inputs[i]);
-  return *numbers;
+  if (numbers) return *numbers;
+  fail_without_value(
+      i, fmt::format("input {}, '{}', is supported only as a constant", i, node_.inputs[i]));
+}
+
+int64_t Node::constant(size_t i) const {
+  const Ints all = constants(i);
+  if (all.size() != 1) fail("input {} has {} elements, not one", i, all.size());
+  return all[0];
+}
+
+void Node::fail_without_value(size_t i, const std::string& message) const {
+  if (binding(i).origins.empty()) fail_without_sizes(message);
+  scope_.context().needs.values = binding(i).origins;
+  throw Error(message);
+}
+
+void Node::fail_without_sizes(const std::string& message) const {
+  Context& context = scope_.context();
+  context.needs.shapes = context.unshaped;
+  if (context.unshaped.empty()) context.needs.values = context.settings;
+  throw Error(message);
 }
 
 std::optional<std::vector<Known>> Node::certain_contents(size_t i) const {
@@ -110,6 +152,16 @@ double Node::number(std::string_view name, double otherwise) const {
 
 Ints Node::integers(std::string_view name, const Ints& otherwise) const {
   return has(name) && !get<Ints>(name).empty() ? get<Ints>(name) : otherwise;
+}
+
+int64_t Node::positive(std::string_view name) const {
+  const int64_t value = get<int64_t>(name);
+  if (value < 1 || value > kMaxExtent) fail("{} is {}", name, value);
+  return value;
+}
+
+std::vector<double> Node::numbers(std::string_view name) const {
+  return has(name) ? get<std::vector<double>>(name) : std::vector<double>();
 }
 
 Tensor Node::tensor(std::string_view name) const {

@@ -15,8 +15,9 @@ namespace minitvm::onnx {
 /// missing, or of the wrong kind, throws Error.
 class Node {
  public:
-  /// `given` has an array for each input that is not left out.
-  Node(const Scope& scope, const proto::Node& node, const nn::Arrays& given);
+  /// `given` has an array for each input that is not left out. `small` has a place for each output.
+  Node(const Scope& scope, const proto::Node& node, const nn::Arrays& given,
+       std::vector<const SmallType*>& small);
 
   const proto::Node& message() const { return node_; }
   const Scope& scope() const { return scope_; }
@@ -28,12 +29,23 @@ class Node {
 
   // ---- Inputs as tensors
 
-  bool has_input(size_t i) const { return optional_input(i).has_value(); }
+  bool has_input(size_t i) const { return i < inputs_.size() && inputs_[i]; }
   std::optional<nn::Array> optional_input(size_t i) const;
   nn::Array operator[](size_t i) const;
   nn::Arrays inputs(size_t first = 0) const;
+  /// An input that must have this rank.
+  nn::Array of_rank(size_t i, size_t rank) const;
   /// An input with one element, as a tensor of rank 0.
   nn::Array scalar_input(size_t i) const;
+
+  // ---- Other kinds of value, for operators whose rows say that they take them
+
+  /// An input that may be a sequence or an optional too.
+  nn::Array any(size_t i) const;
+  nn::Arrays all(size_t first = 0) const;
+  /// What the bytes of an input stand for, or null.
+  const SmallType* small_type_of(size_t i) const { return binding(i).small; }
+  void set_small_type(size_t output, const SmallType* type) const;
 
   // ---- Inputs as numbers. A weight that one is taken from can no longer be overridden.
 
@@ -44,6 +56,12 @@ class Node {
   Dim dim(size_t i) const;
   /// Integers that must be known now.
   Ints constants(size_t i) const;
+  int64_t constant(size_t i) const;
+  /// Throws Error. If the value of input `i` follows from inputs of the model or their shapes, the
+  /// model is built again once those are known.
+  [[noreturn]] void fail_without_value(size_t i, const std::string& message) const;
+  /// Likewise, where it is sizes that are not known.
+  [[noreturn]] void fail_without_sizes(const std::string& message) const;
   /// The elements, if all are known and hold however the model is called. This fixes no weight.
   std::optional<std::vector<Known>> certain_contents(size_t i) const;
   /// The same for an input that is one number.
@@ -66,6 +84,9 @@ class Node {
   bool flag(std::string_view name, bool otherwise = false) const;
   double number(std::string_view name, double otherwise) const;
   Ints integers(std::string_view name, const Ints& otherwise) const;
+  /// One that must be there, and be from 1 to the greatest extent.
+  int64_t positive(std::string_view name) const;
+  std::vector<double> numbers(std::string_view name) const;
   Tensor tensor(std::string_view name) const;
   /// A string that must be one of `choices`, and by default is the first.
   std::string_view choice(std::string_view name,
@@ -81,6 +102,7 @@ class Node {
   const Scope& scope_;
   const proto::Node& node_;
   std::vector<std::optional<nn::Array>> inputs_;
+  std::vector<const SmallType*>& small_;
 };
 
 }  // namespace minitvm::onnx

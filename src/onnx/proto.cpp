@@ -13,9 +13,6 @@ namespace {
 using Reader = protozero::pbf_reader;
 using Wire = protozero::pbf_wire_type;
 
-/// Graphs are read, checked and built by recursion.
-constexpr int kMaxNesting = 32;
-
 constexpr uint32_t varint(uint32_t field) { return protozero::tag_and_type(field, Wire::varint); }
 constexpr uint32_t fixed32(uint32_t field) { return protozero::tag_and_type(field, Wire::fixed32); }
 constexpr uint32_t fixed64(uint32_t field) { return protozero::tag_and_type(field, Wire::fixed64); }
@@ -102,16 +99,30 @@ void parse_tensor_type(Reader in, ValueInfo& info) {
   }
 }
 
+/// An optional may hold a sequence, and nothing else nests.
+void parse_type(Reader in, ValueInfo& info) {
+  const auto parse_held = [&](bool& is_held, bool may_hold) {
+    is_held = true;
+    for (Reader holder = in.get_message(); may_hold && holder.next(1, Wire::length_delimited);) {
+      parse_type(holder.get_message(), info);
+    }
+  };
+  while (in.next()) {
+    switch (in.tag_and_type()) {
+      case bytes(1): parse_tensor_type(in.get_message(), info); break;
+      case bytes(4): parse_held(info.is_sequence, !info.is_sequence); break;
+      case bytes(9): parse_held(info.is_optional, !info.is_sequence && !info.is_optional); break;
+      default: in.skip();
+    }
+  }
+}
+
 ValueInfo parse_value_info(Reader in) {
   ValueInfo info;
   while (in.next()) {
     switch (in.tag_and_type()) {
       case bytes(1): info.name = text(in); break;
-      case bytes(2):
-        for (Reader type = in.get_message(); type.next(1, Wire::length_delimited);) {
-          parse_tensor_type(type.get_message(), info);
-        }
-        break;
+      case bytes(2): parse_type(in.get_message(), info); break;
       default: in.skip();
     }
   }
@@ -128,6 +139,7 @@ Attribute default_of(int64_t attribute_type) {
     case 3: return std::string_view();
     case 6: return std::vector<double>();
     case 7: return Ints();
+    case 8: return Texts();
     default: return {};
   }
 }
@@ -138,6 +150,8 @@ std::pair<std::string_view, Attribute> parse_attribute(Reader in, int depth) {
   int64_t type = 0;
   Ints integers;
   std::vector<double> numbers;
+  Texts texts;
+  std::string_view referred;
   while (in.next()) {
     switch (in.tag_and_type()) {
       case bytes(1): name = text(in); break;
@@ -150,10 +164,14 @@ std::pair<std::string_view, Attribute> parse_attribute(Reader in, int depth) {
       case bytes(7): append_all(numbers, in.get_packed_float()); break;
       case varint(8): integers.push_back(in.get_int64()); break;
       case bytes(8): append_all(integers, in.get_packed_int64()); break;
+      case bytes(9): texts.push_back(text(in)); break;
       case varint(20): type = in.get_int64(); break;
+      case bytes(21): referred = text(in); break;
       default: in.skip();
     }
   }
+  if (!referred.empty()) return {name, Reference{referred}};
+  if (!texts.empty()) return {name, std::move(texts)};
   if (!integers.empty()) return {name, std::move(integers)};
   if (!numbers.empty()) return {name, std::move(numbers)};
   if (std::holds_alternative<std::monostate>(value)) return {name, default_of(type)};
@@ -170,6 +188,7 @@ Node parse_node(Reader in, int depth) {
       case bytes(4): node.op_type = text(in); break;
       case bytes(5): node.attributes.insert(parse_attribute(in.get_message(), depth)); break;
       case bytes(7): node.domain = text(in); break;
+      case bytes(8): node.overload = text(in); break;
       default: in.skip();
     }
   }
@@ -183,6 +202,7 @@ Graph parse_graph(Reader in, int depth) {
   while (in.next()) {
     switch (in.tag_and_type()) {
       case bytes(1): graph.nodes.push_back(parse_node(in.get_message(), depth)); break;
+      case bytes(2): graph.name = text(in); break;
       case bytes(5): graph.initializers.push_back(parse_tensor_message(in.get_message())); break;
       case bytes(11): graph.inputs.push_back(parse_value_info(in.get_message())); break;
       case bytes(12): graph.outputs.push_back(parse_value_info(in.get_message())); break;
@@ -205,12 +225,43 @@ std::pair<std::string_view, int64_t> parse_opset(Reader in) {
   return opset;
 }
 
+std::pair<FunctionKey, Function> parse_function(Reader in) {
+  FunctionKey key;
+  Function function;
+  while (in.next()) {
+    switch (in.tag_and_type()) {
+      case bytes(1): key[1] = text(in); break;
+      case bytes(4): function.graph.inputs.push_back({text(in)}); break;
+      case bytes(5): function.graph.outputs.push_back({text(in)}); break;
+      case bytes(7): function.graph.nodes.push_back(parse_node(in.get_message(), 0)); break;
+      case bytes(9): {
+        const auto [domain, version] = parse_opset(in.get_message());
+        if (is_standard(domain)) function.opset = version;
+        break;
+      }
+      case bytes(10): key[0] = text(in); break;
+      case bytes(11): function.defaults.insert(parse_attribute(in.get_message(), 0)); break;
+      case bytes(13): key[2] = text(in); break;
+      default: in.skip();
+    }
+  }
+  if (is_standard(key[0])) key[0] = {};
+  return {key, std::move(function)};
+}
+
 Model parse_model_message(Reader in) {
+  Model model;
   std::optional<Graph> graph;
   std::optional<int64_t> opset;
   while (in.next()) {
     switch (in.tag_and_type()) {
+      case bytes(2): model.description["producer_name"] = text(in); break;
+      case bytes(4): model.description["domain"] = text(in); break;
+      case varint(5): model.description["version"] = std::to_string(in.get_int64()); break;
+      case bytes(6): model.description["description"] = text(in); break;
       case bytes(7): graph = parse_graph(in.get_message(), 0); break;
+      case bytes(14): model.metadata.insert(parse_entry(in.get_message())); break;
+      case bytes(25): model.functions.insert(parse_function(in.get_message())); break;
       case bytes(8): {
         const auto [domain, version] = parse_opset(in.get_message());
         opset = is_standard(domain) ? version : opset.value_or(0);
@@ -222,7 +273,10 @@ Model parse_model_message(Reader in) {
   if (!graph || !opset) {
     fail("this is not an ONNX model, or it is cut off: it has no {}", graph ? "opset" : "graph");
   }
-  return {*opset, std::move(*graph)};
+  model.opset = *opset;
+  model.graph = std::move(*graph);
+  model.description["graph_name"] = model.graph.name;
+  return model;
 }
 
 template <class Message>

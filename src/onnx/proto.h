@@ -2,9 +2,11 @@
 
 // The parts of ONNX's messages that the importer reads. Every view points into the file's bytes.
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -12,6 +14,9 @@
 #include "base/containers.h"
 
 namespace minitvm::onnx::proto {
+
+/// Graphs and functions are read, checked and built by recursion.
+inline constexpr int kMaxNesting = 32;
 
 struct Tensor {
   std::string_view name;
@@ -29,7 +34,10 @@ using Extent = std::variant<std::string_view, int64_t>;
 
 struct ValueInfo {
   std::string_view name;
+  /// Whether it is a tensor, once it is taken out of these.
   bool is_tensor = false;
+  bool is_sequence = false;
+  bool is_optional = false;
   int64_t data_type = 0;
   std::optional<std::vector<Extent>> shape;
 };
@@ -37,6 +45,7 @@ struct ValueInfo {
 struct Node;
 
 struct Graph {
+  std::string_view name;
   std::vector<Node> nodes;
   std::vector<Tensor> initializers;
   std::vector<ValueInfo> inputs;
@@ -44,24 +53,46 @@ struct Graph {
   bool has_sparse_initializers = false;
 };
 
+/// In a function, stands for an attribute of the call.
+struct Reference {
+  std::string_view name;
+};
+
+using Texts = std::vector<std::string_view>;
+
 /// The first alternative stands for the kinds that no supported operator takes.
 using Attribute = std::variant<std::monostate, int64_t, double, std::string_view, Ints,
-                               std::vector<double>, Tensor, Graph>;
+                               std::vector<double>, Texts, Tensor, Graph, Reference>;
+using Attributes = std::map<std::string_view, Attribute>;
 
 struct Node {
   std::string_view name;
   std::string_view domain;  // empty for the standard one
   std::string_view op_type;
+  std::string_view overload;
   /// An empty name leaves an optional one out.
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
-  std::map<std::string_view, Attribute> attributes;
+  Attributes attributes;
 };
+
+struct Function {
+  /// Of the standard domain, if the function names one.
+  std::optional<int64_t> opset;
+  Graph graph;
+  Attributes defaults;
+};
+
+/// The domain, the name and the overload.
+using FunctionKey = std::array<std::string_view, 3>;
 
 struct Model {
   /// Of the standard domain.
   int64_t opset = 0;
   Graph graph;
+  std::map<FunctionKey, Function> functions;
+  std::map<std::string, std::string> description;
+  std::map<std::string_view, std::string_view> metadata;
 };
 
 /// These throw Error if the bytes are not such a message.

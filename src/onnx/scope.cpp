@@ -6,13 +6,14 @@
 #include "graph/infer.h"
 #include "onnx/node.h"
 #include "onnx/ops/table.h"
+#include "onnx/survey.h"
 #include "onnx/tensor.h"
 
 namespace minitvm::onnx {
 namespace {
 
 ir::Composite identity_of(const proto::Node& node) {
-  ir::Composite op{fmt::format("onnx.{}", node.op_type)};
+  ir::Composite op{"onnx." + full_name(node)};
   for (const auto& [name, attribute] : node.attributes) {
     const auto setting = [&, name = name]() -> ir::Setting& {
       return op.settings[std::string(name)];
@@ -59,10 +60,11 @@ Ints used_params(const ir::Region& region) {
 
 /// A node is built as a region before anything is emitted, since most shape arithmetic turns out
 /// to need no node at all.
-ir::Region build_region(const Scope& scope, const proto::Node& node, const ir::Types& params) {
+ir::Region build_region(const Scope& scope, const proto::Node& node, const ir::Types& params,
+                        std::vector<const SmallType*>& small) {
   ir::Builder& builder = scope.context().builder;
   return builder.region(params, [&](const ir::Values& values) {
-    const Node view(scope, node, nn::arrays_of(builder, values));
+    const Node view(scope, node, nn::arrays_of(builder, values), small);
     const nn::Arrays results = find_operator(node)->apply(view);
     for (size_t i = results.size(); i < node.outputs.size(); ++i) {
       if (view.wants_output(i)) fail("output {} is not supported", i);
@@ -71,7 +73,20 @@ ir::Region build_region(const Scope& scope, const proto::Node& node, const ir::T
   });
 }
 
+std::set<std::string> origins_of(const std::vector<Binding>& operands) {
+  std::set<std::string> origins;
+  for (const Binding& operand : operands) {
+    if (operand.origins.empty() && !is_complete(operand.contents)) return {};
+    origins.insert(operand.origins.begin(), operand.origins.end());
+  }
+  return origins;
+}
+
 }  // namespace
+
+std::string full_name(const proto::Node& node) {
+  return fmt::format("{}{}{}", node.domain, node.domain.empty() ? "" : ".", node.op_type);
+}
 
 std::string source_of(const proto::Node& node, size_t position) {
   return node.name.empty() ? fmt::format("{}_{}", node.op_type, position) : std::string(node.name);
@@ -89,11 +104,24 @@ const Binding& Scope::find(std::string_view name) const {
   return outer_->find(name);
 }
 
-nn::Arrays Scope::import_nodes(const proto::Graph& graph) {
+Scope Scope::inner_scope() const {
+  if (depth_ >= proto::kMaxNesting) {
+    fail("the model's graphs and functions nest more than {} deep", proto::kMaxNesting);
+  }
+  Scope inner(context_);
+  inner.is_certain_ = is_certain_;
+  inner.depth_ = depth_ + 1;
+  inner.prefix_ = prefix_;
+  return inner;
+}
+
+void Scope::import_nodes(const proto::Graph& graph) {
+  graph_ = &graph;
   ir::Builder& builder = context_.builder;
   const std::string outer_source = builder.source;
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
-    const std::string source = builder.source = source_of(graph.nodes[i], i);
+    const std::string source = builder.source = prefix_ + source_of(graph.nodes[i], i);
+    if (--context_.builds_left < 0) fail("the model's loops nest too deeply to be built");
     try {
       import_node(graph.nodes[i]);
     } catch (const Error& error) {
@@ -103,44 +131,71 @@ nn::Arrays Scope::import_nodes(const proto::Graph& graph) {
     }
   }
   builder.source = outer_source;
-  return map_each(graph.outputs, [&](const proto::ValueInfo& output) {
-    return nn::Array(builder, value_of(find(output.name)));
-  });
 }
 
 nn::Arrays Scope::import_subgraph(const proto::Graph& graph, const nn::Arrays& arguments) const {
   if (graph.inputs.size() != arguments.size()) {
     fail("its graph has {} inputs, not {}", graph.inputs.size(), arguments.size());
   }
-  Scope inner(context_, this);
+  Scope inner = inner_scope();
+  inner.outer_ = this;
+  inner.is_certain_ = false;
   for (size_t i = 0; i < arguments.size(); ++i) {
     inner.define(graph.inputs[i].name, {arguments[i].type(), arguments[i].value()});
   }
   for (const proto::Tensor& initializer : graph.initializers) {
     const Tensor tensor = to_tensor(initializer, context_.folder);
     Binding binding{.type = ir::Type::tensor(tensor.dtype(), to_dims(tensor.shape())),
-                    .contents = contents_of(tensor)};
+                    .contents = contents_of(tensor),
+                    .small = small_type(initializer.data_type)};
     if (!binding.contents) binding.value = nn::constant(context_.builder, tensor).value();
     inner.define(initializer.name, std::move(binding));
   }
-  return inner.import_nodes(graph);
+  inner.import_nodes(graph);
+  return map_each(graph.outputs, [&](const proto::ValueInfo& output) {
+    const Binding& binding = inner.find(output.name);
+    if (binding.small != nullptr) fail("its graph cannot give {}", binding.small->name);
+    return inner.array_of(binding);
+  });
+}
+
+void Scope::import_call(const proto::Node& node, const proto::Function& function) {
+  const proto::Graph graph = instantiate(function, node);
+  Scope inner = inner_scope();
+  inner.prefix_ = context_.builder.source + "/";
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (!node.inputs[i].empty()) inner.define(graph.inputs[i].name, find(node.inputs[i]));
+  }
+  const int64_t opset = std::exchange(context_.opset, function.opset.value_or(context_.opset));
+  inner.import_nodes(graph);
+  context_.opset = opset;
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (!node.outputs[i].empty()) define(node.outputs[i], inner.find(graph.outputs[i].name));
+  }
 }
 
 void Scope::import_node(const proto::Node& node) {
+  if (const proto::Function* function = find_function(context_.model, node)) {
+    import_call(node, *function);
+    return;
+  }
   ir::Builder& builder = context_.builder;
   Ints given = sequence(0, node.inputs.size());
   std::erase_if(given, [&](int64_t i) { return node.inputs[i].empty(); });
   const std::vector<Binding> inputs =
       map_each(given, [&](int64_t i) { return find(node.inputs[i]); });
-  ir::Region region = build_region(*this, node, map_each(inputs, std::mem_fn(&Binding::type)));
-  if (outer_ == nullptr) refuse_failed_requirements(region);
+  std::vector<const SmallType*> small(node.outputs.size());
+  ir::Region region =
+      build_region(*this, node, map_each(inputs, std::mem_fn(&Binding::type)), small);
+  if (is_certain_) refuse_failed_requirements(region);
 
   if (region.nodes.empty()) {
     for (size_t i = 0; i < region.results.size(); ++i) {
       const ir::Value result = region.results[i];
       const size_t input = index_of(region.params, result);
-      define(node.outputs[i],
-             input < inputs.size() ? inputs[input] : Binding{builder.type(result), result});
+      Binding same = input < inputs.size() ? inputs[input] : Binding{builder.type(result), result};
+      same.small = small[i];
+      define(node.outputs[i], std::move(same));
     }
     return;
   }
@@ -159,18 +214,21 @@ void Scope::import_node(const proto::Node& node) {
   if (!weights.empty() || !std::ranges::all_of(contents, is_complete) || has_effects(region)) {
     ir::Composite op = identity_of(node);
     if (pick(given, used) != sequence(0, used.size())) op.settings["operands"] = pick(given, used);
-    values = builder.emit(op, map_each(operands, [&](const Binding& x) { return value_of(x); }),
-                          moved(std::move(region)));
+    values =
+        builder.emit(op, map_each(operands, [&](const Binding& x) { return array_of(x).value(); }),
+                     moved(std::move(region)));
   }
   for (size_t i = 0; i < types.size(); ++i) {
-    define(node.outputs[i], {types[i], values.empty() ? std::nullopt : std::optional(values[i]),
-                             contents[i], contents[i] ? weights : std::set<size_t>()});
+    define(node.outputs[i],
+           {types[i], values.empty() ? std::nullopt : std::optional(values[i]), contents[i],
+            contents[i] ? weights : std::set<size_t>(),
+            is_complete(contents[i]) ? std::set<std::string>() : origins_of(operands), small[i]});
   }
 }
 
-ir::Value Scope::value_of(const Binding& binding) const {
-  if (binding.value) return *binding.value;
-  return materialize(context_.builder, binding.type, binding.contents).value();
+nn::Array Scope::array_of(const Binding& binding) const {
+  if (binding.value) return {context_.builder, *binding.value};
+  return materialize(context_.builder, binding.type, binding.contents);
 }
 
 }  // namespace minitvm::onnx

@@ -9,8 +9,9 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
-#include "base/error.h"
+#include "base/checked.h"
 #include "onnx/export/encode.h"
+#include "onnx/small_types.h"
 #include "onnx/tensor.h"
 
 namespace minitvm::onnx {
@@ -69,6 +70,21 @@ std::string edited_model(std::string_view model, const Edit& initializers, const
   return edited(model, {{kGraphOfModel, graph}});
 }
 
+/// The elements as the message's raw data has them, where those of under 8 bits share bytes.
+Tensor as_stored(const Tensor& tensor, const proto::Tensor& message) {
+  const SmallType* type = small_type(message.data_type);
+  if (type == nullptr || type->bits == 8) return tensor;
+  Tensor packed(DataType::UInt8, {ceil_div(tensor.size() * type->bits, 8)});
+  const std::span<uint8_t> out = packed.values<uint8_t>();
+  const auto* in = static_cast<const uint8_t*>(tensor.data());
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const int bits = (in[i] & ((1 << type->bits) - 1)) << (i * type->bits % 8);
+    out[i * type->bits / 8] |= bits;
+    if (bits > UINT8_MAX) out[i * type->bits / 8 + 1] |= bits >> 8;
+  }
+  return packed;
+}
+
 Weights weights_of(const ir::Module& module) {
   Weights weights;
   for (const ir::Input& input : module.inputs) {
@@ -79,15 +95,15 @@ Weights weights_of(const ir::Module& module) {
 
 }  // namespace
 
-Graph::Source source_for(const ir::Module& module, std::string_view model,
-                         const std::optional<std::filesystem::path>& folder) {
+void keep_skeleton(Graph::Source& source, const ir::Module& module, std::string_view model,
+                   const std::optional<std::filesystem::path>& folder) {
   const Weights weights = weights_of(module);
-  Graph::Source source;
   const Edit embedded = [&](std::string_view bytes) {
     const proto::Tensor tensor = proto::parse_tensor(bytes);
     try {
       if (tensor.is_external) {
-        return without_elements(bytes) + encode::elements(to_tensor(tensor, folder), nullptr);
+        return without_elements(bytes) +
+               encode::elements(as_stored(to_tensor(tensor, folder), tensor), nullptr);
       }
     } catch (const Error&) {
       // The import did not need it, so it is no reason to refuse the model.
@@ -102,7 +118,6 @@ Graph::Source source_for(const ir::Module& module, std::string_view model,
     return without_elements(bytes);
   };
   source.skeleton = edited_model(model, initializer, embedded);
-  return source;
 }
 
 void save_source(const Graph::Source& source, const ir::Module& module,
@@ -113,10 +128,11 @@ void save_source(const Graph::Source& source, const ir::Module& module,
   if (!source.external.empty()) data.emplace(path.string() + ".data");
   const Edit unchanged = [](std::string_view bytes) { return std::string(bytes); };
   const Edit filled_in = [&](std::string_view bytes) {
-    const std::string name(proto::parse_tensor(bytes).name);
+    const proto::Tensor tensor = proto::parse_tensor(bytes);
+    const std::string name(tensor.name);
     if (!weights.contains(name)) return std::string(bytes);
     encode::DataFile* outside = data && source.external.contains(name) ? &*data : nullptr;
-    return std::string(bytes) + encode::elements(weights.at(name), outside);
+    return std::string(bytes) + encode::elements(as_stored(weights.at(name), tensor), outside);
   };
   file.append(edited_model(source.skeleton, filled_in, unchanged));
   if (data) data->commit();

@@ -7,23 +7,12 @@
 #include "base/checked.h"
 #include "base/data_type.h"
 #include "base/scalar.h"
+#include "onnx/small_types.h"
 
 namespace minitvm::onnx {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string name_of_unsupported(int64_t code) {
-  static const std::map<int64_t, std::string> kNames{{0, "undefined"},     {8, "string"},
-                                                     {14, "complex64"},    {15, "complex128"},
-                                                     {17, "float8e4m3fn"}, {18, "float8e4m3fnuz"},
-                                                     {19, "float8e5m2"},   {20, "float8e5m2fnuz"},
-                                                     {21, "uint4"},        {22, "int4"},
-                                                     {23, "float4e2m1"},   {24, "float8e8m0"},
-                                                     {25, "uint2"},        {26, "int2"}};
-  const auto found = kNames.find(code);
-  return found == kNames.end() ? fmt::format("number {}", code) : found->second;
-}
 
 /// Found before anything is allocated, so that a damaged shape cannot ask for all of memory.
 int64_t element_count(const Shape& shape) {
@@ -82,7 +71,7 @@ Tensor read_external(const proto::Tensor& message, DataType dtype, int64_t bytes
 }
 
 Tensor copy_elements(const proto::Tensor& message, const std::optional<fs::path>& folder) {
-  const DataType dtype = to_data_type(message.data_type);
+  const DataType dtype = storage_type(message.data_type);
   const int64_t count = element_count(message.shape);
   const int64_t bytes = checked_mul(count, size_of(dtype));
   if (message.is_external) {
@@ -105,17 +94,60 @@ Tensor copy_elements(const proto::Tensor& message, const std::optional<fs::path>
   return tensor;
 }
 
+/// Elements of under 8 bits follow one another from the lowest bit of the first byte on.
+Tensor unpack_elements(const proto::Tensor& message, const SmallType& type,
+                       const std::optional<fs::path>& folder) {
+  const int64_t count = element_count(message.shape);
+  // As numbers, rather than raw data, elements never straddle bytes.
+  const int stride = message.elements.empty() || 8 % type.bits == 0 ? type.bits : 8;
+  proto::Tensor bytes = message;
+  bytes.data_type = static_cast<int64_t>(DataType::UInt8);
+  bytes.shape = {ceil_div(checked_mul(count, stride), 8)};
+  const Tensor packed = copy_elements(bytes, folder);
+  const std::span<const uint8_t> in = packed.values<uint8_t>();
+
+  Tensor tensor(type.storage(), message.shape);
+  auto* out = static_cast<uint8_t*>(tensor.data());
+  const int sign = type.kind == SmallType::Kind::Signed ? 1 << (type.bits - 1) : 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const size_t byte = i * stride / 8;
+    const int pair = in[byte] | (byte + 1 < in.size() ? in[byte + 1] << 8 : 0);
+    const int bits = (pair >> (i * stride % 8)) & ((1 << type.bits) - 1);
+    out[i] = (bits ^ sign) - sign;
+  }
+  return tensor;
+}
+
 }  // namespace
+
+std::string name_of_code(int64_t code) {
+  static const std::map<int64_t, std::string> kNames{{0, "undefined"},  {1, "float"},
+                                                     {8, "string"},     {11, "double"},
+                                                     {14, "complex64"}, {15, "complex128"}};
+  if (kNames.contains(code)) return kNames.at(code);
+  if (const SmallType* small = small_type(code)) return std::string(small->name);
+  for (const DataType dtype : kDataTypes) {
+    if (static_cast<int64_t>(dtype) == code) return std::string(name_of(dtype));
+  }
+  return fmt::format("number {}", code);
+}
+
+DataType storage_type(int64_t code) {
+  const SmallType* small = small_type(code);
+  return small != nullptr ? small->storage() : to_data_type(code);
+}
 
 DataType to_data_type(int64_t code) {
   for (const DataType dtype : kDataTypes) {
     if (static_cast<int64_t>(dtype) == code) return dtype;
   }
-  fail("the data type {} is not supported", name_of_unsupported(code));
+  fail("the data type {} is not supported", name_of_code(code));
 }
 
 Tensor to_tensor(const proto::Tensor& message, const std::optional<fs::path>& folder) {
   try {
+    const SmallType* small = small_type(message.data_type);
+    if (small != nullptr && small->bits < 8) return unpack_elements(message, *small, folder);
     Tensor tensor = copy_elements(message, folder);
     if (tensor.dtype() == DataType::Bool) {
       // Compiled code relies on each being 0 or 1.

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 
 #include "onnx/proto.h"
 
@@ -11,6 +12,10 @@ namespace minitvm::onnx {
 
 /// Throws Error for a type that MiniTVM does not have.
 DataType to_data_type(int64_t code);
+/// The same, but a small type gives the one that holds it.
+DataType storage_type(int64_t code);
+/// ONNX's name for the type, such as "float".
+std::string name_of_code(int64_t code);
 
 /// A copy of the elements. External ones are read from a file in or below `folder`.
 Tensor to_tensor(const proto::Tensor& message, const std::optional<std::filesystem::path>& folder);

@@ -7,18 +7,6 @@ namespace {
 
 using nn::Array;
 
-// The increment and the multipliers of Steele, Lea and Flood's SplitMix64.
-constexpr uint64_t kIncrement = 0x9e3779b97f4a7c15;
-constexpr uint64_t kFirstFactor = 0xbf58476d1ce4e5b9;
-constexpr uint64_t kSecondFactor = 0x94d049bb133111eb;
-
-uint64_t derived_key(uint64_t key, uint64_t number) {
-  uint64_t x = key + (number + 1) * kIncrement;
-  x = (x ^ (x >> 30)) * kFirstFactor;
-  x = (x ^ (x >> 27)) * kSecondFactor;
-  return x ^ (x >> 31);
-}
-
 Array shifted(const Array& x, int bits) { return nn::map(ScalarOp::ShiftRight, {x, bits}); }
 Array folded(const Array& x, int bits) { return x ^ shifted(x, bits); }
 
@@ -28,14 +16,6 @@ Array mixed32(const Array& x) {
 }
 
 }  // namespace
-
-Array derived_key(const Array& key, const nn::Operand& number) {
-  const auto bits = [&](uint64_t value) {
-    return nn::scalar(key.builder(), Scalar::from_bits(DataType::UInt64, value));
-  };
-  const Array x = key + (number + bits(1)) * bits(kIncrement);
-  return folded(folded(folded(x, 30) * bits(kFirstFactor), 27) * bits(kSecondFactor), 31);
-}
 
 Array occurs(const Array& probability, const Dims& shape, const Array& key) {
   constexpr int kBits = 24;  // as many as a float32 has

@@ -1,14 +1,10 @@
 #pragma once
 
-// Random numbers are hashes of counters. They need no state, and are the same on every machine and
-// at any thread count.
-
-#include "nn/array.h"
+#include "nn/random.h"
 
 namespace minitvm::training {
 
-/// A uint64 scalar for each number, unrelated to `key` and to the others.
-nn::Array derived_key(const nn::Array& key, const nn::Operand& number);
+using nn::derived_key;
 
 /// Bools, each true with the probability given by a float32 scalar.
 nn::Array occurs(const nn::Array& probability, const Dims& shape, const nn::Array& key);

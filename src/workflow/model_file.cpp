@@ -16,9 +16,7 @@ Graph parse_model(std::span<const std::byte> bytes,
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (ir::looks_like_text_form(text)) return Graph(ir::parse(text));
   if (const auto reason = workflow::why_not_a_model(text)) fail("{}", *reason);
-  ir::Module module = onnx::import_model(bytes, folder);
-  auto source = std::make_shared<Graph::Source>(onnx::source_for(module, text, folder));
-  return Graph(std::move(module), std::move(source));
+  return onnx::read_model(bytes, folder);
 }
 
 }  // namespace

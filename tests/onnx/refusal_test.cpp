@@ -68,7 +68,7 @@ TEST(Refusal, OfGraphsThatAreNotValid) {
   EXPECT_ERROR(import_nodes(node("Neg", {"x"}, {"y", "z"})), "output 1 is not supported");
   EXPECT_ERROR(import_nodes(node("Split", {"x"}, {"y", "z"}, attribute("split", Ints{1, 0})), 11),
                "the parts add up to 1, not 2");
-  EXPECT_ERROR(import_nodes(neg, 6), "opset 6 is not supported");
+  EXPECT_ERROR(import_nodes(neg, 0), "names no opset");
   EXPECT_ERROR(import_nodes(input("s", DataType{8}, {}) + neg),
                "the input 's': the data type string is not supported");
   EXPECT_ERROR(import_nodes(input("axes", Int64, {"1"}) + node("ReduceSum", {"x", "axes"}, {"y"})),

@@ -46,6 +46,12 @@ Array shrink(const Node& n) {
               n[0].dtype());
 }
 
+Array parametric_relu(const Node& n) {
+  const bool is_per_channel = n.opset() < 7 && n[1].rank() == 1 && n[0].rank() > 1;
+  return leaky_relu(
+      n[0], broadcast_to(is_per_channel ? along(n[1], 1, n[0].rank()) : n[1], n[0].shape()));
+}
+
 }  // namespace
 
 Operators activation_operators() {
@@ -62,8 +68,7 @@ Operators activation_operators() {
       {"LeakyRelu", 1, "alpha", leaky},
       {"LogSoftmax", 1, "axis", [](const Node& n) { return log_softmax(n[0], softmax_axes(n)); }},
       {"Mish", 1, "", [](const Node& n) { return mish(n[0]); }},
-      {"PRelu", 2, "",
-       [](const Node& n) { return leaky_relu(n[0], broadcast_to(n[1], n[0].shape())); }},
+      {"PRelu", 2, "", parametric_relu},
       {"Relu", 1, "", [](const Node& n) { return relu(n[0]); }},
       {"Selu", 1, "alpha gamma", scaled_elu},
       {"Shrink", 1, "bias lambd", shrink},

@@ -1,7 +1,11 @@
 #include <algorithm>
+#include <array>
 
 #include "graph/infer.h"
+#include "nn/indexing.h"
 #include "nn/movement.h"
+#include "nn/random.h"
+#include "onnx/containers.h"
 #include "onnx/ops/table.h"
 
 namespace minitvm::onnx {
@@ -22,17 +26,55 @@ Arrays run(const Node& n, std::string_view attribute, const Arrays& arguments, s
   return n.scope().import_subgraph(graph, arguments);
 }
 
+/// The same for one turn of a loop, which draws random numbers of its own.
+Arrays run_body(const Node& n, const Array& count, const Arrays& arguments, size_t outputs) {
+  std::optional<Array>& seed = n.scope().context().seed;
+  const std::optional<Array> outer = seed;
+  if (outer) seed = derived_key(*outer, cast(count, DataType::UInt64));
+  const Arrays results = run(n, "body", arguments, outputs);
+  seed = outer;
+  return results;
+}
+
+bool are_tensors(const ir::Types& types) {
+  return std::ranges::all_of(types, &ir::Type::is_tensor);
+}
+
+ir::Types types_of(const Arrays& arrays) { return map_each(arrays, std::mem_fn(&Array::type)); }
+
+ir::Types common_types(const ir::Types& a, const ir::Types& b) {
+  return map_each(sequence(0, a.size()), [&](int64_t i) { return common_type(a[i], b[i]); });
+}
+
+Arrays in_forms_of(const Arrays& values, const ir::Types& types) {
+  return map_each(sequence(0, types.size()),
+                  [&](int64_t i) { return in_form_of(values[i], types[i]); });
+}
+
 Arrays branch(const Node& n) {
+  ir::Builder& builder = n.builder();
   const auto take = [&](bool condition) {
     return run(n, condition ? "then_branch" : "else_branch", {}, n.output_count());
   };
   // Exporters branch on shapes, and the branch that is not taken often makes no sense for them.
   if (const auto known = n.certain_number(0)) return take(known->bits() != 0);
-  const auto body = [&](bool condition) {
-    return on_arrays(n, [&, condition](const Arrays& /*none*/) { return take(condition); });
+  const auto both = [&](const std::optional<ir::Types>& forms) {
+    return map_each(std::array{true, false}, [&](bool condition) {
+      const auto body = [&](const Arrays& /*none*/) {
+        return forms ? in_forms_of(take(condition), *forms) : take(condition);
+      };
+      return builder.region({}, on_arrays(n, body));
+    });
   };
-  return nn::arrays_of(n.builder(),
-                       n.builder().branch(n.scalar_input(0).value(), body(true), body(false)));
+  std::vector<ir::Region> regions = both(std::nullopt);
+  const auto types = [&](size_t i) { return builder.types(regions[i].results); };
+  if (!are_tensors(joined(types(0), types(1)))) regions = both(common_types(types(0), types(1)));
+  if (!ir::same_structure(types(0), types(1))) {
+    n.fail_without_value(0, fmt::format("one branch gives {} and the other {}", to_string(types(0)),
+                                        to_string(types(1))));
+  }
+  return nn::arrays_of(builder,
+                       builder.emit(ir::If{}, {n.scalar_input(0).value()}, std::move(regions)));
 }
 
 // ---- Loop
@@ -47,9 +89,25 @@ struct Turn {
 Turn turn(const Node& n, const Array& count, const Arrays& carries) {
   if (n.output_count() < carries.size()) fail("it has fewer outputs than it carries values");
   const Array going = nn::scalar(n.builder(), 1, DataType::Bool);
-  const Arrays results = run(n, "body", joined({count, going}, carries), 1 + n.output_count());
+  const Arrays results = run_body(n, count, joined({count, going}, carries), 1 + n.output_count());
   return {reshape(results[0], {}), part(results, 1, 1 + carries.size()),
           part(results, 1 + carries.size())};
+}
+
+/// The carries in forms that every turn can keep.
+Arrays first_carries(const Node& n) {
+  Arrays carries = n.all(2);
+  if (are_tensors(types_of(carries))) return carries;
+  ir::Types forms = common_types(types_of(carries), types_of(carries));
+  // Each trial that is not the last makes a form wider.
+  while (true) {
+    carries = in_forms_of(carries, forms);
+    const auto next = [&](const Arrays& count) { return turn(n, count[0], carries).carries; };
+    const ir::Region trial =
+        n.builder().region({ir::Type::tensor(DataType::Int64, {})}, on_arrays(n, next));
+    const ir::Types wider = common_types(forms, n.builder().types(trial.results));
+    if (wider == std::exchange(forms, wider)) return carries;
+  }
 }
 
 /// Whether only the trip count ends the loop, as in what exporters write for a `for`.
@@ -74,10 +132,10 @@ struct SliceTypes {
   bool are_known = true;
 };
 
-SliceTypes slice_types(const Node& n) {
-  if (n.output_count() <= n.inputs(2).size()) return {};
+SliceTypes slice_types(const Node& n, const Arrays& first) {
+  if (n.output_count() <= first.size()) return {};
   ir::Builder& builder = n.builder();
-  const auto slices = [&](const Arrays& count) { return turn(n, count[0], n.inputs(2)).slices; };
+  const auto slices = [&](const Arrays& count) { return turn(n, count[0], first).slices; };
   const ir::Region trial =
       builder.region({ir::Type::tensor(DataType::Int64, {})}, on_arrays(n, slices));
   Symbols inner;
@@ -90,16 +148,13 @@ SliceTypes slice_types(const Node& n) {
   return {ir::with_extents(types, extents), extents == ir::extents_of(types)};
 }
 
-Arrays counted_loop(const Node& n) {
-  const Arrays first = n.inputs(2);
+Arrays counted_loop(const Node& n, const Arrays& first) {
   const ir::Scan op{std::ssize(first), max(n.dim(0), 0)};
   const auto body = [&](const Arrays& params) {
     const Turn next = turn(n, params.back(), part(params, 0, first.size()));
-    return joined(next.carries, next.slices);
+    return joined(in_forms_of(next.carries, types_of(first)), next.slices);
   };
-  const Arrays operands = joined(first, {nn::iota(n.builder(), op.length)});
-  return nn::arrays_of(n.builder(),
-                       n.builder().scan(op, nn::values_of(operands), on_arrays(n, body)));
+  return nn::scan(op, joined(first, {nn::iota(n.builder(), op.length)}), body);
 }
 
 /// Writes a slice at `place` in a stack whose room doubles, so that a long loop takes linear time.
@@ -122,10 +177,10 @@ Array push(const Node& n, const Array& stack, const Dim& place, const Array& sli
 }
 
 /// The state is the count of turns, whether to go on, the carries, and a stack for each slice.
-Arrays open_loop(const Node& n, const ir::Types& slices) {
+Arrays open_loop(const Node& n, const Arrays& carries, const ir::Types& slices) {
   ir::Builder& builder = n.builder();
   const Array going = n.has_input(1) ? n.scalar_input(1) : nn::scalar(builder, 1, DataType::Bool);
-  Arrays first = joined({nn::scalar(builder, 0), going}, n.inputs(2));
+  Arrays first = joined({nn::scalar(builder, 0), going}, carries);
   const size_t stacks = first.size();
   for (const ir::Type& type : slices) {
     first.push_back(nn::full(builder, joined({0}, type.shape), Scalar::from_int(type.dtype, 0)));
@@ -138,7 +193,8 @@ Arrays open_loop(const Node& n, const ir::Types& slices) {
   };
   const auto body = [&](const Arrays& state) {
     const Turn next = turn(n, state[0], part(state, 2, stacks));
-    Arrays results = joined({state[0] + 1, is_counted(n) ? state[1] : next.again}, next.carries);
+    Arrays results = joined({state[0] + 1, is_counted(n) ? state[1] : next.again},
+                            in_forms_of(next.carries, types_of(carries)));
     for (size_t i = 0; i < slices.size(); ++i) {
       results.push_back(push(n, state[stacks + i], turns(state), next.slices[i]));
     }
@@ -152,8 +208,10 @@ Arrays open_loop(const Node& n, const ir::Types& slices) {
 }
 
 Arrays loop(const Node& n) {
-  const SliceTypes slices = slice_types(n);
-  return is_counted(n) && slices.are_known ? counted_loop(n) : open_loop(n, slices.types);
+  const Arrays first = first_carries(n);
+  const SliceTypes slices = slice_types(n, first);
+  return is_counted(n) && slices.are_known ? counted_loop(n, first)
+                                           : open_loop(n, first, slices.types);
 }
 
 // ---- Scan
@@ -164,9 +222,7 @@ Ints per_sequence(const Node& n, std::string_view name, size_t count) {
   return values;
 }
 
-Arrays scan(const Node& n) {
-  if (n.opset() < 9) fail("its form in opset 8 is not supported");
-  Arrays operands = n.inputs();
+Arrays scan_over(const Node& n, Arrays operands) {
   const int64_t sequences = n.get<int64_t>("num_scan_inputs");
   if (sequences < 1 || sequences > std::ssize(operands)) fail("num_scan_inputs is {}", sequences);
   const size_t carries = operands.size() - sequences;
@@ -176,16 +232,18 @@ Arrays scan(const Node& n) {
   };
 
   const Ints input_axes = per_sequence(n, "scan_input_axes", sequences);
-  const Ints input_directions = per_sequence(n, "scan_input_directions", sequences);
+  const Ints input_directions =
+      per_sequence(n, n.opset() < 9 ? "directions" : "scan_input_directions", sequences);
   for (int64_t i = 0; i < sequences; ++i) {
     Array& operand = operands[carries + i];
     operand = oriented(move_axis(operand, input_axes[i], 0), input_directions[i]);
   }
   const ir::Scan op{static_cast<int64_t>(carries), operands[carries].extent(0)};
-  const auto body = [&](const Arrays& params) { return run(n, "body", params, n.output_count()); };
-  Arrays results =
-      nn::arrays_of(n.builder(), n.builder().scan(op, nn::values_of(operands), on_arrays(n, body)));
-
+  const size_t given = operands.size();
+  if (n.scope().context().seed) operands.push_back(nn::iota(n.builder(), op.length));
+  Arrays results = nn::scan(op, operands, [&](const Arrays& params) {
+    return run_body(n, params.back(), part(params, 0, given), n.output_count());
+  });
   const Ints output_axes = per_sequence(n, "scan_output_axes", results.size() - carries);
   const Ints output_directions = per_sequence(n, "scan_output_directions", output_axes.size());
   for (size_t i = 0; i < output_axes.size(); ++i) {
@@ -195,6 +253,14 @@ Arrays scan(const Node& n) {
   return results;
 }
 
+Arrays scan(const Node& n) {
+  if (n.opset() >= 9) return scan_over(n, n.inputs());
+  // At first every operand had a batch axis.
+  if (n.has_input(0)) fail("sequence_lens is not supported");
+  return nn::scan({0, n[1].extent(0)}, n.inputs(1),
+                  [&](const Arrays& sample) { return scan_over(n, sample); });
+}
+
 }  // namespace
 
 Operators control_operators() {
@@ -202,7 +268,7 @@ Operators control_operators() {
       {"If", 1, "else_branch then_branch", branch},
       {"Loop", kVariadic, "body", loop},
       {"Scan", kVariadic,
-       "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+       "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
        "scan_output_directions",
        scan},
   };

@@ -1,6 +1,8 @@
 #include "nn/indexing.h"
 
+#include "nn/math.h"
 #include "nn/movement.h"
+#include "nn/reduction.h"
 #include "onnx/ops/table.h"
 
 namespace minitvm::onnx {
@@ -50,16 +52,43 @@ Arrays index_tuples(const Node& n, int64_t batch_axes) {
   });
 }
 
-std::optional<ScalarOp> combiner_of(const Node& n) {
-  const std::string_view name = n.choice("reduction", {"none", "add", "mul", "max", "min"});
-  if (name == "none") return std::nullopt;
-  if (n[0].dtype() != DataType::Bool) return parse_scalar_op(name);
-  return name == "add" || name == "max" ? ScalarOp::Or : ScalarOp::And;
+using Scatter =
+    std::function<Array(const Array& data, const Array& updates, std::optional<ScalarOp>)>;
+
+/// Each element is averaged with all its updates.
+Array scattered_mean(const Node& n, const Scatter& scatter) {
+  const DataType dtype = is_float(n[0].dtype()) ? DataType::Float64 : DataType::Int64;
+  const auto ones = [&](size_t i) {
+    return nn::full(n.builder(), n[i].shape(), Scalar::from_int(dtype, 1));
+  };
+  const Array counts = scatter(ones(0), ones(2), ScalarOp::Add);
+  const Array sums = scatter(cast(n[0], dtype), cast(n[2], dtype), ScalarOp::Add);
+  return cast((is_float(dtype) ? sums : sums - floor_mod(sums, counts)) / counts, n[0].dtype());
+}
+
+Array scattered(const Node& n, const Scatter& scatter) {
+  const std::string_view name = n.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (name == "none") return scatter(n[0], n[2], std::nullopt);
+  if (name == "mean") return scattered_mean(n, scatter);
+  if (n[0].dtype() != DataType::Bool) return scatter(n[0], n[2], parse_scalar_op(name));
+  return scatter(n[0], n[2], name == "add" || name == "max" ? ScalarOp::Or : ScalarOp::And);
 }
 
 Array scatter_elements(const Node& n) {
   const int64_t axis = n.integer("axis", 0);
-  return put_along_axis(n[0], indices_along(n, axis), n[2], axis, combiner_of(n));
+  const Array indices = indices_along(n, axis);
+  return scattered(n,
+                   [&](const Array& data, const Array& updates, std::optional<ScalarOp> combiner) {
+                     return put_along_axis(data, indices, updates, axis, combiner);
+                   });
+}
+
+Array scatter_slices(const Node& n) {
+  const Arrays indices = index_tuples(n, 0);
+  return scattered(n,
+                   [&](const Array& data, const Array& updates, std::optional<ScalarOp> combiner) {
+                     return scatter(data, indices, updates, combiner);
+                   });
 }
 
 Array keep_where(const Node& n) {
@@ -92,22 +121,77 @@ Array triangle(const Node& n) {
                0);
 }
 
+Array reverse_sequences(const Node& n) {
+  const int64_t time = n[0].axis(n.integer("time_axis", 0));
+  const int64_t batch = n[0].axis(n.integer("batch_axis", 1));
+  if (time + batch != 1) fail("the axes of time and batch are not the first two");
+  const Dims shape = part(n[0].shape(), 0, 2);
+  const Array lengths =
+      along(reshape(checked_positions(n[1], shape[time] + 1), {shape[batch]}), batch, 2);
+  Arrays indices{nn::coordinate(n.builder(), shape, 0), nn::coordinate(n.builder(), shape, 1)};
+  indices[time] = where(less(indices[time], lengths), lengths - 1 - indices[time], indices[time]);
+  return gather(n[0], indices);
+}
+
+/// The order of a matrix's rows, by stable sorts from the last column to the first.
+Array lexical_order(const Array& rows) {
+  if (rows.extent(1) == 1) return argsort(squeeze(rows, {1}), 0);
+  const auto refine = [](const Arrays& now) {
+    return Arrays{gather(now[0], {argsort(gather(now[1], {now[0]}), 0)})};
+  };
+  const Arrays operands{nn::iota(rows.builder(), rows.extent(0)), transpose(rows, {1, 0})};
+  return nn::scan({1, rows.extent(1), true}, operands, refine)[0];
+}
+
+Arrays unique(const Node& n) {
+  ir::Builder& builder = n.builder();
+  const int64_t axis = n.integer("axis", 0);
+  const Array x = n.has("axis") ? n[0] : reshape(n[0], {product(n[0].shape())});
+  const Array slices = move_axis(x, axis, 0);
+  const Dim& count = slices.extent(0);
+  const Array rows = reshape(slices, {count, product(part(slices.shape(), 1))});
+  const Array order = lexical_order(rows);
+  const Array place = nn::iota(builder, count);
+  const Array here = gather(rows, {order});
+  const Array before = gather(here, {place - 1});
+  const Array repeats =
+      reduce(ScalarOp::And, equal(here, before) | (is_nan(here) & is_nan(before)), {1});
+  const Array is_new = equal(place, 0) | ~repeats;
+
+  const auto inverse_of = [](const Array& permutation, const Array& values) {
+    return scatter(values, {permutation}, values);
+  };
+  Array firsts = gather(order, {true_positions(is_new)});
+  Array groups = inverse_of(order, cumsum(cast(is_new, DataType::Int64), 0) - 1);
+  if (!n.flag("sorted", true)) {
+    const Array by_age = argsort(firsts, 0);
+    firsts = gather(firsts, {by_age});
+    groups = gather(inverse_of(by_age, nn::iota(builder, firsts.extent(0))), {groups});
+  }
+  const auto all = [&](const Array& like, int64_t value) {
+    return nn::full(builder, like.shape(), Scalar::from_int(DataType::Int64, value));
+  };
+  return {take(x, firsts, axis), firsts, groups,
+          scatter(all(firsts, 0), {groups}, all(groups, 1), ScalarOp::Add)};
+}
+
 }  // namespace
 
 Operators indexing_operators() {
   return {
       {"Compress", 2, "axis", keep_where},
-      {"Gather", 2, "axis", gather_slices},
+      {"Gather", 2, "axis", gather_slices, Trait::Moves},
       {"GatherElements", 2, "axis", gather_elements},
       {"GatherND", 2, "batch_dims",
        [](const Node& n) { return gather(n[0], index_tuples(n, n.integer("batch_dims", 0))); }},
       {"NonZero", 1, "", [](const Node& n) { return nonzero(n[0]); }},
       {"OneHot", 3, "axis", one_hot},
+      {"ReverseSequence", 2, "batch_axis time_axis", reverse_sequences},
       {"Scatter", 3, "axis", scatter_elements},
       {"ScatterElements", 3, "axis reduction", scatter_elements},
-      {"ScatterND", 3, "reduction",
-       [](const Node& n) { return scatter(n[0], index_tuples(n, 0), n[2], combiner_of(n)); }},
+      {"ScatterND", 3, "reduction", scatter_slices},
       {"Trilu", 2, "upper", triangle},
+      {"Unique", 1, "axis sorted", unique},
   };
 }
 

@@ -18,7 +18,14 @@ Ints trailing_axes(const Node& n) {
 }
 
 Arrays batch_normalization(const Node& n) {
-  if (!n.flag("spatial", true)) fail("statistics for each position (spatial=0) are not supported");
+  if (!n.flag("spatial", true)) {
+    // Each position has statistics of its own.
+    const Dim count = product(part(n[0].shape(), std::min<size_t>(1, n[0].rank())));
+    const auto each = [&](size_t i) { return reshape(n[i], {count}); };
+    const Array rows = reshape(n[0], {n[0].extent(0), count});
+    return {
+        reshape(batch_norm(rows, epsilon_of(n), each(1), each(2), each(3), each(4)), n[0].shape())};
+  }
   if (!n.flag("training_mode")) return {batch_norm(n[0], epsilon_of(n), n[1], n[2], n[3], n[4])};
   const Ints axes = complement({n[0].axis(1)}, n[0].rank());
   const nn::Moments batch = moments(n[0], axes);
@@ -86,7 +93,8 @@ Array local_response_normalization(const Node& n) {
 
 Operators normalization_operators() {
   return {
-      {"BatchNormalization", 5, "epsilon momentum spatial training_mode", batch_normalization},
+      {"BatchNormalization", 5, "epsilon is_test momentum spatial training_mode",
+       batch_normalization},
       {"GroupNormalization", 3, "epsilon num_groups stash_type", group_normalization},
       {"InstanceNormalization", 3, "epsilon",
        [](const Node& n) { return group_norm(n[0], n[0].extent(1), epsilon_of(n), n[1], n[2]); }},

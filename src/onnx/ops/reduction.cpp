@@ -54,13 +54,34 @@ Array position_of(const Node& n) {
   return keep_of(n) == nn::Keep::Axes ? unsqueeze(positions, {axis}) : positions;
 }
 
-Array running_sum(const Node& n) {
-  const Ints axes = n.constants(1);
-  if (axes.size() != 1) fail("it takes one axis, not {}", to_string(axes));
-  const Ints reversed = n.flag("reverse") ? axes : Ints{};
-  Array x = flip(n[0], reversed);
-  if (n.flag("exclusive")) x = pad(x, axes[0], 1, -1, nn::scalar(n.builder(), 0, x.dtype()));
-  return flip(cumsum(x, axes[0]), reversed);
+/// The combination of each element with all before it, along the first axis.
+Array accumulated(const Array& x, Scalar identity, Array (*combine)(const Array&, const Array&)) {
+  const auto step = [&](const Arrays& now) { return Arrays(2, combine(now[0], now[1])); };
+  return nn::scan({1, x.extent(0)}, {nn::full(x.builder(), part(x.shape(), 1), identity), x},
+                  step)[1];
+}
+
+template <ScalarOp Combiner>
+Array running(const Node& n) {
+  const int64_t axis = n.constant(1);
+  const Ints reversed = n.flag("reverse") ? Ints{axis} : Ints{};
+  const auto identity = identity_of(Combiner, widened(n[0].dtype()));
+  if (!identity) fail("it does not apply to {}", name_of(n[0].dtype()));
+  Array x = flip(widen(n[0]), reversed);
+  if (n.flag("exclusive")) x = pad(x, axis, 1, -1, nn::scalar(n.builder(), *identity));
+  const auto times = [](const Array& a, const Array& b) { return a * b; };
+  x = Combiner == Add ? cumsum(x, axis)
+                      : move_axis(accumulated(move_axis(x, axis, 0), *identity, times), 0, axis);
+  return cast(flip(x, reversed), n[0].dtype());
+}
+
+Array running_log_sum_exp(const Node& n) {
+  const int64_t axis = n.integer("axis", 0);
+  const Array x = move_axis(real(n), axis, 0);
+  const auto add = [](const Array& a, const Array& b) {
+    return log_sum_exp(nn::stack({a, b}, 0), {0});
+  };
+  return cast(move_axis(accumulated(x, Scalar::lowest(x.dtype()), add), 0, axis), n[0].dtype());
 }
 
 Arrays top_k(const Node& n) {
@@ -78,7 +99,9 @@ Operators reduction_operators() {
   return {
       {"ArgMax", 1, "axis keepdims select_last_index", position_of<Max>},
       {"ArgMin", 1, "axis keepdims select_last_index", position_of<Min>},
-      {"CumSum", 2, "exclusive reverse", running_sum},
+      {"CumProd", 2, "exclusive reverse", running<Mul>},
+      {"CumSum", 2, "exclusive reverse", running<Add>},
+      {"LogCumSumExp", 1, "axis", running_log_sum_exp},
       {"ReduceL1", 2, kReduce, [](const Node& n) { return total(n, abs(n[0])); }},
       {"ReduceL2", 2, kReduce, euclidean_norm},
       {"ReduceLogSum", 2, kReduce, log_of_sum},

@@ -4,7 +4,9 @@
 
 #include "nn/indexing.h"
 #include "nn/movement.h"
+#include "nn/reduction.h"
 #include "onnx/ops/table.h"
+#include "onnx/ops/window.h"
 
 namespace minitvm::onnx {
 namespace {
@@ -19,6 +21,8 @@ struct Stretch {
   std::optional<Array> scale;
   /// The scale, if it is known to be a whole number.
   std::optional<int64_t> times;
+  /// For tf_crop_and_resize, the shares of the axis at which the result starts and ends.
+  Arrays region;
 };
 
 std::string_view mode_of(const Node& n) { return n.choice("mode", {"nearest", "linear", "cubic"}); }
@@ -27,7 +31,7 @@ std::string_view transformation_of(const Node& n) {
   if (n.opset() < 11) return "asymmetric";
   return n.choice("coordinate_transformation_mode",
                   {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                   "asymmetric", "tf_half_pixel_for_nn"});
+                   "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
 }
 
 std::string_view rounding_of(const Node& n) {
@@ -48,6 +52,12 @@ Array source_positions(const Node& n, const Stretch& stretch) {
   if (transformation == "align_corners") {
     return rounded(place * (stretch.from - 1) / max(stretch.to - 1, 1));
   }
+  if (transformation == "tf_crop_and_resize") {
+    const Array share =
+        where(equal(nn::scalar(n.builder(), stretch.to), 1), 0.5, place / max(stretch.to - 1, 1));
+    return rounded((stretch.region[0] + share * (stretch.region[1] - stretch.region[0])) *
+                   (stretch.from - 1));
+  }
   if (transformation == "tf_half_pixel_for_nn") return unscaled(place + 0.5);
   const Array centred = unscaled(place + 0.5) - 0.5;
   if (transformation == "pytorch_half_pixel") return centred * min(stretch.to - 1, 1);
@@ -67,11 +77,53 @@ Array nearest(const Node& n, const Array& position, const Stretch& stretch) {
 
 /// The weight of an element at a distance of at most 1 (linear) or 2 (cubic).
 Array weight_at(const Node& n, const Array& distance) {
-  if (mode_of(n) == "linear") return 1 - distance;
-  const double a = n.number("cubic_coeff_a", -0.75);
-  const Array inner = ((a + 2) * distance - (a + 3)) * distance * distance + 1;
-  return where(less_equal(distance, 1), inner,
-               a * (((distance - 5) * distance + 8) * distance - 4));
+  return mode_of(n) == "linear" ? 1 - distance
+                                : cubic_weight(distance, n.number("cubic_coeff_a", -0.75));
+}
+
+int64_t reach_of(const Node& n) { return mode_of(n) == "linear" ? 1 : 2; }
+
+Array elements_at(const Array& x, const Array& places, const Stretch& stretch) {
+  return take(x, clip(cast(places, DataType::Int64), 0, stretch.from - 1), stretch.axis);
+}
+
+Array inside_only(const Node& n, const Array& weight, const Array& place, const Stretch& stretch) {
+  if (!n.flag("exclude_outside")) return weight;
+  return where(less(place, 0) | greater_equal(place, stretch.from), 0, weight);
+}
+
+/// The kernel is stretched by as much as the axis shrinks.
+Array antialiased(const Node& n, const Array& x, const Array& positions, const Stretch& stretch) {
+  const Array ratio =
+      stretch.scale.value_or(nn::scalar(n.builder(), stretch.to, kExact) / stretch.from);
+  const Dim reach =
+      max(ceildiv(2 * reach_of(n) * stretch.from, max(2 * stretch.to - 1, 1)), reach_of(n));
+  const Array position = unsqueeze(positions, {1});
+  const Array place =
+      floor(position) + cast(nn::iota(n.builder(), 2 * reach) - (reach - 1), position.dtype());
+  const Array distance = abs(position - place) * cast(minimum(ratio, 1), position.dtype());
+  const Array weights =
+      inside_only(n, weight_at(n, minimum(distance, reach_of(n))), place, stretch);
+  const Array shares = cast(weights / sum(weights, {1}, nn::Keep::Axes), x.dtype());
+  const Array terms =
+      elements_at(x, place, stretch) * unsqueeze(shares, sequence(2, x.rank() + 1 - stretch.axis));
+  return sum(terms, {stretch.axis + 1});
+}
+
+Array interpolated(const Node& n, const Array& x, const Array& position, const Stretch& stretch) {
+  if (mode_of(n) == "nearest") return elements_at(x, nearest(n, position, stretch), stretch);
+  if (n.flag("antialias")) return antialiased(n, x, position, stretch);
+  std::optional<Array> total;
+  std::optional<Array> total_weight;
+  for (int64_t offset = 1 - reach_of(n); offset <= reach_of(n); ++offset) {
+    const Array place = floor(position) + offset;
+    const Array share = inside_only(n, weight_at(n, abs(position - place)), place, stretch);
+    const Array weight = along(cast(share, x.dtype()), stretch.axis, x.rank());
+    const Array term = elements_at(x, place, stretch) * weight;
+    total = total ? *total + term : term;
+    total_weight = total_weight ? *total_weight + weight : weight;
+  }
+  return n.flag("exclude_outside") ? *total / *total_weight : *total;
 }
 
 bool only_repeats(const Node& n) {
@@ -81,31 +133,16 @@ bool only_repeats(const Node& n) {
 }
 
 Array resize_axis(const Node& n, const Array& x, const Stretch& stretch) {
-  if (stretch.times == 1) return x;
+  if (stretch.times == 1 && stretch.region.empty()) return x;
   if (stretch.times && only_repeats(n)) return repeat(x, stretch.axis, *stretch.times);
   n.builder().require(
       {at_most(1, stretch.from) | at_most(stretch.to, 0), "an axis to enlarge is empty"});
-  const auto elements_at = [&](const Array& places) {
-    return take(x, clip(cast(places, DataType::Int64), 0, stretch.from - 1), stretch.axis);
-  };
   const Array position = source_positions(n, stretch);
-  if (mode_of(n) == "nearest") return elements_at(nearest(n, position, stretch));
-
-  const int64_t reach = mode_of(n) == "linear" ? 1 : 2;
-  std::optional<Array> total;
-  std::optional<Array> total_weight;
-  for (int64_t offset = 1 - reach; offset <= reach; ++offset) {
-    const Array place = floor(position) + offset;
-    Array weight = weight_at(n, abs(position - place));
-    if (n.flag("exclude_outside")) {
-      weight = where(less(place, 0) | greater_equal(place, stretch.from), 0, weight);
-    }
-    weight = along(cast(weight, x.dtype()), stretch.axis, x.rank());
-    const Array term = elements_at(place) * weight;
-    total = total ? *total + term : term;
-    total_weight = total_weight ? *total_weight + weight : weight;
-  }
-  return n.flag("exclude_outside") ? *total / *total_weight : *total;
+  const Array result = interpolated(n, x, position, stretch);
+  if (stretch.region.empty()) return result;
+  const Array is_outside = less(position, 0) | greater(position, stretch.from - 1);
+  return where(along(is_outside, stretch.axis, x.rank()), n.number("extrapolation_value", 0),
+               result);
 }
 
 Stretch to_size(const Node& n, int64_t axis, const Dim& size) {
@@ -129,6 +166,28 @@ Stretch by_scale(const Node& n, int64_t axis, const Array& scale, std::optional<
   return {axis, from, to, cast(scale, kExact)};
 }
 
+/// By the one scale at which all axes fit into the sizes, or cover them.
+std::vector<Stretch> in_proportion(const Node& n, const Ints& axes, const Dims& sizes,
+                                   bool must_fit) {
+  std::optional<Array> scale;
+  std::optional<Dims> counts;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim& from = n[0].extent(axes[i]);
+    const Array ratio = nn::scalar(n.builder(), sizes[i], kExact) / from;
+    scale = nn::map(must_fit ? ScalarOp::Min : ScalarOp::Max, {scale.value_or(ratio), ratio});
+    Dims rounded = map_each(axes, [&](int64_t axis) {
+      return floordiv(2 * sizes[i] * n[0].extent(axis) + from, max(2 * from, 1));
+    });
+    for (size_t j = 0; counts && j < axes.size(); ++j) {
+      rounded[j] = must_fit ? min(rounded[j], (*counts)[j]) : max(rounded[j], (*counts)[j]);
+    }
+    counts = rounded;
+  }
+  return map_each(sequence(0, axes.size()), [&](int64_t i) {
+    return Stretch{axes[i], n[0].extent(axes[i]), counts.value()[i], scale};
+  });
+}
+
 std::vector<Stretch> stretches_of(const Node& n) {
   const Ints axes = nn::wrap_axes(n.integers("axes", sequence(0, n[0].rank())), n[0].rank());
   const auto expect_per_axis = [&](const Dim& count) {
@@ -137,9 +196,11 @@ std::vector<Stretch> stretches_of(const Node& n) {
   };
   const Ints each = sequence(0, axes.size());
   if (n.has_input(3) && n[3].shape() != Dims{0}) {
-    n.choice("keep_aspect_ratio_policy", {"stretch"});
+    const std::string_view policy =
+        n.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
     const Dims sizes = n.dims(3);
     expect_per_axis(std::ssize(sizes));
+    if (policy != "stretch") return in_proportion(n, axes, sizes, policy == "not_larger");
     return map_each(each, [&](int64_t i) { return to_size(n, axes[i], sizes[i]); });
   }
   if (n.has("scales")) {
@@ -163,16 +224,26 @@ std::vector<Stretch> stretches_of(const Node& n) {
 
 Array resize(const Node& n) {
   const bool blends = mode_of(n) != "nearest";
-  if (blends && n.flag("antialias")) fail("antialias is not supported");
   if (blends && !is_float(n[0].dtype()))
     fail("interpolating {} is not supported", name_of(n[0].dtype()));
-  transformation_of(n);  // those that are refused act even where no size changes
+  std::vector<Stretch> stretches = stretches_of(n);
+  const auto count = std::ssize(stretches);
+  for (int64_t i = 0; transformation_of(n) == "tf_crop_and_resize" && i < count; ++i) {
+    const Array region = select(reshape(cast(n[1], kExact), {2, count}), 1, i);
+    stretches[i].region = {select(region, 0, 0), select(region, 0, 1)};
+  }
   Array x = blends ? widen(n[0]) : n[0];
-  for (const Stretch& stretch : stretches_of(n)) x = resize_axis(n, x, stretch);
+  for (const Stretch& stretch : stretches) x = resize_axis(n, x, stretch);
   return cast(x, n[0].dtype());
 }
 
 }  // namespace
+
+Array cubic_weight(const Array& distance, double a) {
+  const Array inner = ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+  return where(less_equal(distance, 1), inner,
+               a * (((distance - 5) * distance + 8) * distance - 4));
+}
 
 Operators resize_operators() {
   return {

@@ -78,10 +78,10 @@ Array squeeze_axes(const Node& n) {
     const Dim& extent = n[0].extent(axis);
     if (extent == 1) {
       axes.push_back(axis);
-    } else {
-      n.builder().require({!equal(extent, 1),
-                           "without axes, the result's rank would depend on a size that is {}",
-                           {extent}});
+    } else if (!never(equal(extent, 1))) {
+      const std::string reason = "without axes, the result's rank would depend on a size";
+      if (!n.scope().context().unshaped.empty()) n.fail_without_sizes(reason);
+      n.builder().require({!equal(extent, 1), reason + " that is {}", {extent}});
     }
   }
   return squeeze(n[0], axes);
@@ -237,25 +237,39 @@ Array expand(const Node& n) {
   return broadcast_to(n[0], shape);
 }
 
+Array centre_crop_pad(const Node& n) {
+  const Ints axes = nn::wrap_axes(n.integers("axes", sequence(0, n[0].rank())), n[0].rank());
+  const Dims sizes = n.dims(1);
+  if (sizes.size() != axes.size()) fail("{} sizes for {} axes", sizes.size(), axes.size());
+  Array x = n[0];
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim added = sizes[i] - x.extent(axes[i]);
+    const Dim low = floordiv(max(added, 0), 2) - floordiv(max(-added, 0), 2);
+    x = pad(x, axes[i], low, added - low, nn::scalar(n.builder(), 0, x.dtype()));
+  }
+  return x;
+}
+
 }  // namespace
 
 Operators shape_operators() {
   return {
+      {"CenterCropPad", 2, "axes", centre_crop_pad},
       {"Concat", kVariadic, "axis",
-       [](const Node& n) { return nn::concat(n.inputs(), n.get<int64_t>("axis")); }},
+       [](const Node& n) { return nn::concat(n.inputs(), n.get<int64_t>("axis")); }, Trait::Moves},
       {"DepthToSpace", 1, "blocksize mode", depth_to_space},
-      {"Expand", 2, "", expand},
-      {"Flatten", 1, "axis", flatten_at},
-      {"Pad", 4, "mode pads value", pad_axes},
-      {"Reshape", 2, "allowzero", reshape_to},
-      {"Slice", 5, "axes ends starts", slice_axes},
+      {"Expand", 2, "", expand, Trait::Moves},
+      {"Flatten", 1, "axis", flatten_at, Trait::Moves},
+      {"Pad", 4, "mode pads value", pad_axes, Trait::Moves},
+      {"Reshape", 2, "allowzero", reshape_to, Trait::Moves},
+      {"Slice", 5, "axes ends starts", slice_axes, Trait::Moves},
       {"SpaceToDepth", 1, "blocksize mode", space_to_depth},
-      {"Split", 2, "axis num_outputs split", split},
-      {"Squeeze", 2, "axes", squeeze_axes},
-      {"Tile", 2, "", [](const Node& n) { return tile(n[0], n.dims(1)); }},
-      {"Transpose", 1, "perm", transpose_axes},
+      {"Split", 2, "axis num_outputs split", split, Trait::Moves},
+      {"Squeeze", 2, "axes", squeeze_axes, Trait::Moves},
+      {"Tile", 2, "", [](const Node& n) { return tile(n[0], n.dims(1)); }, Trait::Moves},
+      {"Transpose", 1, "perm", transpose_axes, Trait::Moves},
       {"Unsqueeze", 2, "axes",
-       [](const Node& n) { return unsqueeze(n[0], n.constants("axes", 1)); }},
+       [](const Node& n) { return unsqueeze(n[0], n.constants("axes", 1)); }, Trait::Moves},
   };
 }
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "nn/indexing.h"
 #include "nn/math.h"
+#include "nn/movement.h"
 #include "nn/reduction.h"
 #include "onnx/ops/table.h"
 
@@ -45,17 +47,6 @@ void share_padding(const Node& n, nn::Sliding& sliding, size_t i, const Dim& tot
   sliding.high[i] = total - sliding.low[i];
 }
 
-nn::Sliding sliding_of(const Node& n, const Array& x, const Dims& window) {
-  nn::Sliding sliding = given_sliding(n, x, window);
-  for (size_t i = 0; auto_pad(n).starts_with("SAME") && i < window.size(); ++i) {
-    const Dim& extent = x.shape()[i + 2];
-    const Dim last_start = (ceildiv(extent, sliding.strides[i]) - 1) * sliding.strides[i];
-    share_padding(n, sliding, i,
-                  last_start + nn::window_span(window[i], sliding.dilations[i]) - extent);
-  }
-  return sliding;
-}
-
 Dims window_of(const Array& filter) { return pick(filter.shape(), spatial_axes(filter)); }
 
 Array transposed_convolution(const Node& n) {
@@ -87,11 +78,22 @@ nn::Pooling pooling_of(const Node& n) {
           n.flag("ceil_mode") && !auto_pad(n).starts_with("SAME")};
 }
 
+/// Row-major positions with the order of the spatial axes reversed.
+Array column_major(const Array& positions, const Dims& shape) {
+  const Dim plane = product(part(shape, 2));
+  Array result = positions / plane * plane;
+  for (size_t i = 2; i < shape.size(); ++i) {
+    result =
+        result + positions / product(part(shape, i + 1)) % shape[i] * product(part(shape, 2, i));
+  }
+  return result;
+}
+
 Arrays max_pooling(const Node& n) {
   const Array result = max_pool(n[0], pooling_of(n));
   if (!n.wants_output(1)) return {result};
-  if (n.flag("storage_order")) fail("column-major indices (storage_order=1) are not supported");
-  return {result, max_pool_positions(n[0], pooling_of(n))};
+  const Array positions = max_pool_positions(n[0], pooling_of(n));
+  return {result, n.flag("storage_order") ? column_major(positions, n[0].shape()) : positions};
 }
 
 Array lp_norm(const Node& n, const std::function<Array(const Array&)>& add_up) {
@@ -107,7 +109,57 @@ Array global_lp_pooling(const Node& n) {
   return lp_norm(n, [](const Array& x) { return sum(x, spatial_axes(x), nn::Keep::Axes); });
 }
 
+Array max_unpooling(const Node& n) {
+  const Dims window = to_dims(n.get<Ints>("kernel_shape"));
+  const nn::Sliding sliding = given_sliding(n, n[0], window);
+  Dims shape = n[0].shape();
+  for (size_t i = 0; i < window.size(); ++i) {
+    shape[i + 2] =
+        (shape[i + 2] - 1) * sliding.strides[i] + window[i] - sliding.low[i] - sliding.high[i];
+  }
+  if (n.has_input(2)) shape = n.dims(2);
+  const Array zeros = nn::full(n.builder(), {product(shape)}, Scalar::from_int(n[0].dtype(), 0));
+  return reshape(scatter(zeros, {checked_positions(n[1], product(shape))}, n[0]), shape);
+}
+
+Array columns_to_image(const Node& n) {
+  const Dims image = n.dims(1);
+  const Dims window = to_dims(n.constants(2));
+  const size_t spatial = image.size();
+  if (window.size() != spatial)
+    fail("the image has {} axes, and the block {}", spatial, window.size());
+  const Ints strides = per_axis(n, "strides", spatial, 1);
+  const Ints dilations = per_axis(n, "dilations", spatial, 1);
+  const Dims pads = to_dims(per_axis(n, "pads", 2 * spatial, 0));
+  Dims padded;
+  Dims places;
+  for (size_t i = 0; i < spatial; ++i) {
+    padded.push_back(image[i] + pads[i] + pads[spatial + i]);
+    places.push_back(floordiv(padded[i] - nn::window_span(window[i], dilations[i]), strides[i]) +
+                     1);
+  }
+  const Array columns = widen(n.of_rank(0, 3));
+  const Dims front{columns.extent(0), floordiv(columns.extent(1), max(product(window), 1))};
+  const Array blocks =
+      move_axis(reshape(columns, joined(front, {product(window), product(places)})), 2, 3);
+  Array result = nn::emit(ir::Unwindow{sequence(2, 2 + spatial), padded, strides, dilations},
+                          {reshape(blocks, joined(joined(front, places), window))});
+  for (const int64_t i : sequence(0, spatial)) result = slice(result, i + 2, pads[i], image[i]);
+  return cast(result, n[0].dtype());
+}
+
 }  // namespace
+
+nn::Sliding sliding_of(const Node& n, const Array& x, const Dims& window) {
+  nn::Sliding sliding = given_sliding(n, x, window);
+  for (size_t i = 0; auto_pad(n).starts_with("SAME") && i < window.size(); ++i) {
+    const Dim& extent = x.shape()[i + 2];
+    const Dim last_start = (ceildiv(extent, sliding.strides[i]) - 1) * sliding.strides[i];
+    share_padding(n, sliding, i,
+                  last_start + nn::window_span(window[i], sliding.dilations[i]) - extent);
+  }
+  return sliding;
+}
 
 Array convolve(const Node& n, const Array& x, const Array& filter, const std::optional<Array>& bias,
                std::optional<DataType> accumulator) {
@@ -121,6 +173,7 @@ Operators window_operators() {
        [](const Node& n) {
          return average_pool(n[0], pooling_of(n), n.flag("count_include_pad"));
        }},
+      {"Col2Im", 3, "dilations pads strides", columns_to_image},
       {"Conv", 3, "auto_pad dilations group kernel_shape pads strides",
        [](const Node& n) { return convolve(n, n[0], n[1], n.optional_input(2)); }},
       {"ConvTranspose", 3,
@@ -136,6 +189,7 @@ Operators window_operators() {
       {"LpPool", 1, "auto_pad ceil_mode dilations kernel_shape p pads strides", lp_pooling},
       {"MaxPool", 1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
        max_pooling},
+      {"MaxUnpool", 3, "kernel_shape pads strides", max_unpooling},
   };
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// What other families take from those of windows, products and resizing.
+
 #include "nn/window.h"
 #include "onnx/node.h"
 
@@ -9,5 +11,12 @@ namespace minitvm::onnx {
 nn::Array convolve(const Node& n, const nn::Array& x, const nn::Array& filter,
                    const std::optional<nn::Array>& bias,
                    std::optional<DataType> accumulator = std::nullopt);
+
+nn::Sliding sliding_of(const Node& n, const nn::Array& x, const Dims& window);
+
+nn::Array gemm(const Node& n);
+
+/// Of an element at a distance of at most 2, by Keys's kernel with the coefficient `a`.
+nn::Array cubic_weight(const nn::Array& distance, double a);
 
 }  // namespace minitvm::onnx

@@ -1,0 +1,55 @@
+#pragma once
+
+// ONNX's sequences and optionals, as tuples of ordinary tensors, so that they compile and
+// differentiate like any. The type of a value tells which form it has:
+//
+//   a list      ((tensors...), T[0])       a sequence whose length is known at import
+//   a table     (T[n], int64[length, r])   any sequence: all its elements, and its tensors' shapes,
+//                                          each filled up with -1 to the greatest rank
+//   nothing     ()                         an optional that is known to be empty
+//   a maybe     (bool[], value)            an optional that may be
+//
+// An optional that is known to hold a value is that value.
+
+#include <optional>
+
+#include "nn/array.h"
+
+namespace minitvm::onnx {
+
+enum class Form : uint8_t { Tensor, List, Table, Nothing, Maybe };
+Form form_of(const ir::Type& type);
+
+nn::Array tuple_of(ir::Builder& builder, const nn::Arrays& members);
+nn::Array member(const nn::Array& tuple, int64_t index);
+
+// ---- Optionals
+
+/// A bool scalar.
+nn::Array is_present(const nn::Array& optional);
+/// The run fails if there is none.
+nn::Array held_value(const nn::Array& optional);
+
+// ---- Sequences. Each of these throws Error for a tensor.
+
+nn::Array list_of(ir::Builder& builder, DataType dtype, const nn::Arrays& tensors);
+DataType element_type(const nn::Array& sequence);
+Dim length_of(const nn::Array& sequence);
+/// Nothing for a table.
+std::optional<nn::Arrays> listed(const nn::Array& sequence);
+nn::Array as_table(const nn::Array& sequence);
+
+/// Positions are counted from the front, and known to be in range.
+nn::Array tensor_at(const nn::Array& sequence, const Dim& position);
+nn::Array inserted(const nn::Array& sequence, const Dim& position, const nn::Array& tensor);
+nn::Array erased(const nn::Array& sequence, const Dim& position);
+nn::Array concatenated(const nn::Array& sequence, int64_t axis, bool is_new_axis);
+
+// ---- Where branches and the turns of a loop meet
+
+/// A type that values of both can be given. Only its structure and its tables' widths matter.
+ir::Type common_type(const ir::Type& a, const ir::Type& b);
+/// The value in the form of `type`, as far as it can be. Tensors stay as they are.
+nn::Array in_form_of(const nn::Array& value, const ir::Type& type);
+
+}  // namespace minitvm::onnx

@@ -1,0 +1,207 @@
+// RNN, GRU and LSTM. The inputs of all steps are projected at once, and a scan does the rest.
+
+#include <algorithm>
+#include <cctype>
+
+#include "nn/activation.h"
+#include "nn/broadcast.h"
+#include "nn/indexing.h"
+#include "nn/movement.h"
+#include "nn/product.h"
+#include "onnx/ops/table.h"
+
+namespace minitvm::onnx {
+namespace {
+
+using Activation = std::function<Array(const Array&)>;
+
+/// Hands out the values of a list in turn, and then each asker's default.
+class Parameters {
+ public:
+  explicit Parameters(std::vector<double> values) : values_(std::move(values)) {}
+  double next(double otherwise) { return used_ < values_.size() ? values_[used_++] : otherwise; }
+
+ private:
+  std::vector<double> values_;
+  size_t used_ = 0;
+};
+
+Activation activation_named(std::string name, Parameters& alphas, Parameters& betas) {
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (name == "sigmoid") return nn::sigmoid;
+  if (name == "tanh") return nn::tanh;
+  if (name == "relu") return nn::relu;
+  if (name == "softsign") return nn::softsign;
+  if (name == "softplus") return nn::softplus;
+  if (name == "elu") return [a = alphas.next(1)](const Array& x) { return elu(x, a); };
+  if (name == "leakyrelu") {
+    return [a = alphas.next(0.01)](const Array& x) { return where(less(x, 0), x * a, x); };
+  }
+  if (name == "thresholdedrelu") {
+    return [a = alphas.next(1)](const Array& x) { return where(greater(x, a), x, 0); };
+  }
+  if (name == "affine") {
+    return [a = alphas.next(1), b = betas.next(0)](const Array& x) { return x * a + b; };
+  }
+  if (name == "scaledtanh") {
+    return [a = alphas.next(1), b = betas.next(1)](const Array& x) { return tanh(x * b) * a; };
+  }
+  if (name != "hardsigmoid") fail("the activation '{}' is not supported", name);
+  return
+      [a = alphas.next(0.2), b = betas.next(0.5)](const Array& x) { return hard_sigmoid(x, a, b); };
+}
+
+/// One direction of a layer.
+struct Layer {
+  const Node& node;
+  Dim width;
+  /// [width, gates * width]
+  Array recurrent;
+  /// That of the recurrent product.
+  Array bias;
+  std::optional<Array> peepholes;
+  std::vector<Activation> activations;
+
+  /// Some of the gates that lie side by side in x.
+  Array gates(const Array& x, int64_t first, int64_t count = 1) const {
+    return slice(x, -1, width * first, width * count);
+  }
+  Array activate(size_t which, const Array& x) const {
+    const double limit = node.number("clip", 0);
+    return activations[which](node.has("clip") ? clip(x, -limit, limit) : x);
+  }
+};
+
+/// From a step's projected input and the state, the next state. Its first part is the output.
+using Step = Arrays (*)(const Layer&, const Array& input, const Arrays& state);
+
+Arrays simple_step(const Layer& layer, const Array& input, const Arrays& state) {
+  return {layer.activate(0, input + matmul(state[0], layer.recurrent) + layer.bias)};
+}
+
+Arrays gru_step(const Layer& layer, const Array& input, const Arrays& state) {
+  const auto projected = [&](const Array& x, int64_t first, int64_t count) {
+    return matmul(x, layer.gates(layer.recurrent, first, count)) +
+           layer.gates(layer.bias, first, count);
+  };
+  const bool resets_after = layer.node.flag("linear_before_reset");
+  const Array recurrent = projected(state[0], 0, resets_after ? 3 : 2);
+  const Array both = layer.activate(0, layer.gates(input, 0, 2) + layer.gates(recurrent, 0, 2));
+  const Array update = layer.gates(both, 0);
+  const Array reset = layer.gates(both, 1);
+  const Array recalled =
+      resets_after ? reset * layer.gates(recurrent, 2) : projected(reset * state[0], 2, 1);
+  return {(1 - update) * layer.activate(1, layer.gates(input, 2) + recalled) + update * state[0]};
+}
+
+Arrays lstm_step(const Layer& layer, const Array& input, const Arrays& state) {
+  const Array sums = input + matmul(state[0], layer.recurrent) + layer.bias;
+  const auto gate = [&](int64_t which, const Array& cell) {
+    const Array sum = layer.gates(sums, which);
+    return layer.activate(
+        0, layer.peepholes ? sum + layer.gates(*layer.peepholes, which) * cell : sum);
+  };
+  const Array in = gate(0, state[1]);
+  const Array forget = layer.node.flag("input_forget") ? 1 - in : gate(2, state[1]);
+  const Array cell = forget * state[1] + in * layer.activate(1, layer.gates(sums, 3));
+  return {gate(1, cell) * layer.activations[2](cell), cell};
+}
+
+struct Cell {
+  int64_t gates = 1;
+  int64_t states = 1;
+  proto::Texts activations;
+  Step step = nullptr;
+};
+
+std::vector<Activation> activations_of(const Node& n, const Cell& cell, int64_t directions) {
+  proto::Texts names =
+      directions == 1 ? cell.activations : joined(cell.activations, cell.activations);
+  if (n.has("activations")) {
+    const auto& given = n.get<proto::Texts>("activations");
+    if (given.size() < names.size())
+      fail("it has {} activations, not {}", given.size(), names.size());
+    names = given;
+  }
+  Parameters alphas(n.numbers("activation_alpha"));
+  Parameters betas(n.numbers("activation_beta"));
+  return map_each(names, [&](std::string_view name) {
+    return activation_named(std::string(name), alphas, betas);
+  });
+}
+
+/// The last state, and then the outputs of all steps. `x` is [steps, batch, features].
+Arrays run_direction(const Node& n, const Cell& cell, const Array& x, int64_t direction,
+                     bool is_reverse, std::vector<Activation> activations) {
+  ir::Builder& builder = n.builder();
+  const Dim& width = n.of_rank(2, 3).extent(2);
+  const Dim all = width * cell.gates;
+  const auto own = [&](size_t i, const Dims& shape, int64_t axis = 0) {
+    if (!n.has_input(i)) return nn::full(builder, shape, Scalar::from_int(x.dtype(), 0));
+    return reshape(select(widen(n.of_rank(i, shape.size() + 1)), axis, direction), shape);
+  };
+  const Array biases = own(3, {2 * all});
+  const Layer layer{n,
+                    width,
+                    transpose(own(2, {all, width}), {1, 0}),
+                    slice(biases, 0, all, all),
+                    n.has_input(7) ? std::optional(own(7, {3 * width})) : std::nullopt,
+                    std::move(activations)};
+  const Array inputs =
+      matmul(x, transpose(own(1, {all, x.extent(2)}), {1, 0})) + slice(biases, 0, 0, all);
+  const Arrays first = map_each(sequence(0, cell.states), [&](int64_t i) {
+    return own(5 + i, {x.extent(1), width}, n.flag("layout") ? 1 : 0);
+  });
+
+  std::optional<Array> lengths;
+  if (n.has_input(4)) lengths = reshape(cast(n[4], DataType::Int64), {x.extent(1), 1});
+  const auto step = [&](const Arrays& now) {
+    Arrays next = cell.step(layer, now[first.size()], part(now, 0, first.size()));
+    if (!lengths) return joined(next, {next[0]});
+    const Array is_live = less(now.back(), *lengths);
+    for (size_t i = 0; i < next.size(); ++i) next[i] = where(is_live, next[i], now[i]);
+    return joined(next, {where(is_live, next[0], 0)});
+  };
+  const Arrays steps = lengths ? Arrays{inputs, nn::iota(builder, x.extent(0))} : Arrays{inputs};
+  return nn::scan({cell.states, x.extent(0), is_reverse}, joined(first, steps), step);
+}
+
+Arrays recur(const Node& n, const Cell& cell) {
+  const std::string_view way = n.choice("direction", {"forward", "reverse", "bidirectional"});
+  const int64_t directions = way == "bidirectional" ? 2 : 1;
+  const bool batch_first = n.flag("layout");
+  const Array x = move_axis(widen(n.of_rank(0, 3)), batch_first ? 1 : 0, 0);
+  const std::vector<Activation> activations = activations_of(n, cell, directions);
+  const std::vector<Arrays> runs = map_each(sequence(0, directions), [&](int64_t i) {
+    return run_direction(n, cell, x, i, i == 1 || way == "reverse",
+                         part(activations, i * cell.activations.size()));
+  });
+  const auto stacked = [&](int64_t which, int64_t axis) {
+    const Array all =
+        nn::stack(map_each(runs, [&](const Arrays& run) { return run[which]; }), axis);
+    return cast(batch_first ? move_axis(all, axis + 1, 0) : all, n[0].dtype());
+  };
+  return joined({stacked(cell.states, 1)},
+                map_each(sequence(0, cell.states), [&](int64_t i) { return stacked(i, 0); }));
+}
+
+}  // namespace
+
+Operators recurrent_operators() {
+  return {
+      {"GRU", 6,
+       "activation_alpha activation_beta activations clip direction hidden_size layout "
+       "linear_before_reset output_sequence",
+       [](const Node& n) { return recur(n, {3, 1, {"Sigmoid", "Tanh"}, gru_step}); }},
+      {"LSTM", 8,
+       "activation_alpha activation_beta activations clip direction hidden_size input_forget "
+       "layout output_sequence",
+       [](const Node& n) { return recur(n, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}); }},
+      {"RNN", 6,
+       "activation_alpha activation_beta activations clip direction hidden_size layout "
+       "output_sequence",
+       [](const Node& n) { return recur(n, {1, 1, {"Tanh"}, simple_step}); }},
+  };
+}
+
+}  // namespace minitvm::onnx

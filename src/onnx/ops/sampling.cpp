@@ -1,0 +1,313 @@
+// Operators that read images at computed places, and the others of detection models.
+
+#include <limits>
+
+#include "nn/broadcast.h"
+#include "nn/indexing.h"
+#include "nn/math.h"
+#include "nn/movement.h"
+#include "nn/product.h"
+#include "nn/reduction.h"
+#include "onnx/ops/table.h"
+#include "onnx/ops/window.h"
+
+namespace minitvm::onnx {
+namespace {
+
+using nn::coordinate;
+
+constexpr DataType kIndex = DataType::Int64;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// An element along one axis, and its share in a sample.
+struct Tap {
+  Array index;
+  Array weight;
+};
+using Taps = std::vector<Tap>;
+
+Taps linear_taps(const Array& position) {
+  const Array below = floor(position);
+  const Array fraction = position - below;
+  return {{cast(below, kIndex), 1 - fraction}, {cast(below + 1, kIndex), fraction}};
+}
+
+/// The weighted elements of x[indices..., one tap of each axis], for every choice of taps. Outside
+/// x they are zeros.
+Arrays terms_at(const Array& x, const Arrays& indices, const std::vector<Taps>& axes,
+                const std::optional<Array>& weight = std::nullopt) {
+  if (axes.empty()) return {gather(x, indices) * unsqueeze(cast(weight.value(), x.dtype()), {-1})};
+  Arrays terms;
+  for (const Tap& tap : axes[0]) {
+    append(terms, terms_at(x, joined(indices, {tap.index}), part(axes, 1),
+                           weight ? *weight * tap.weight : tap.weight));
+  }
+  return terms;
+}
+
+Array combined(ScalarOp combiner, const Arrays& terms) {
+  Array total = terms.at(0);
+  for (const Array& term : part(terms, 1)) total = nn::map(combiner, {total, term});
+  return total;
+}
+
+/// Up to three, since the terms of a sample are exponential in them.
+int64_t spatial_rank(const Array& x) {
+  if (x.rank() < 3 || x.rank() > 5)
+    fail("{} does not have 1 to 3 spatial axes", to_string(x.type()));
+  return std::ssize(x.shape()) - 2;
+}
+
+// ---- GridSample
+
+/// x folded back and forth into [low, low + span].
+Array reflected(const Array& x, double low, const Array& span) {
+  const Array period = maximum(2 * span, 1);
+  const Array phase = abs(x - low) - floor(abs(x - low) / period) * period;
+  return low + clip(minimum(phase, 2 * span - phase), 0, span);
+}
+
+Taps grid_taps(const Node& n, const Array& place, const Dim& extent) {
+  const bool aligns = n.flag("align_corners");
+  const std::string_view padding = n.choice("padding_mode", {"zeros", "border", "reflection"});
+  const std::string_view mode =
+      n.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  const Array span = nn::scalar(n.builder(), aligns ? extent - 1 : extent, place.dtype());
+  const double low = aligns ? 0 : -0.5;
+  const auto inside = [&](const Array& x) {
+    if (padding == "zeros") return x;
+    return clip(padding == "border" ? x : reflected(x, low, span), 0, extent - 1);
+  };
+
+  const Array position = (place + 1) * span * 0.5 + low;
+  if (mode == "nearest")
+    return {{cast(round(inside(position)), kIndex), nn::scalar(n.builder(), 1, place.dtype())}};
+  if (mode.ends_with("linear")) return linear_taps(inside(position));
+  return map_each(sequence(0, 4), [&](int64_t i) {
+    const Array there = floor(position) + (i - 1);
+    return Tap{cast(inside(there), kIndex), cubic_weight(abs(position - there), -0.75)};
+  });
+}
+
+Array grid_sample(const Node& n) {
+  const int64_t spatial = spatial_rank(n[0]);
+  const Array grid = widen(n.of_rank(1, n[0].rank()));
+  n.builder().require({equal(grid.extent(-1), spatial) & equal(grid.extent(0), n[0].extent(0)),
+                       "the grid has {} coordinates and a batch of {}",
+                       {grid.extent(-1), grid.extent(0)}});
+  const std::vector<Taps> axes = map_each(sequence(0, spatial), [&](int64_t i) {
+    return grid_taps(n, select(grid, -1, spatial - 1 - i), n[0].extent(i + 2));
+  });
+  const Array x =
+      move_axis(is_float(n[0].dtype()) ? widen(n[0]) : cast(n[0], DataType::Float64), 1, -1);
+  const Array sample = coordinate(n.builder(), part(grid.shape(), 0, spatial + 1), 0);
+  return cast(move_axis(combined(ScalarOp::Add, terms_at(x, {sample}, axes)), -1, 1), n[0].dtype());
+}
+
+Array affine_grid(const Node& n) {
+  const Dims size = n.dims(1);
+  if (size.size() != 4 && size.size() != 5)
+    fail("the size has {} elements, not 4 or 5", size.size());
+  const Dims shape = part(size, 2);
+  const Array theta = cast(n.of_rank(0, 3), DataType::Float64);
+  const auto column = [&](int64_t i) {
+    return unsqueeze(select(theta, 2, i), sequence(1, shape.size() + 1));
+  };
+  Array grid = column(std::ssize(shape));
+  for (int64_t i = 0; i < std::ssize(shape); ++i) {
+    const Array index =
+        cast(along(nn::iota(n.builder(), shape[i]), i, shape.size() + 1), theta.dtype());
+    const Array place =
+        n.flag("align_corners") ? 2 * index / max(shape[i] - 1, 1) : (2 * index + 1) / shape[i];
+    grid = grid + (place - 1) * column(std::ssize(shape) - 1 - i);
+  }
+  return cast(grid, n[0].dtype());
+}
+
+// ---- DeformConv
+
+Array deformable_conv(const Node& n) {
+  const int64_t spatial = spatial_rank(n[0]);
+  const Dims window = part(n.of_rank(1, n[0].rank()).shape(), 2);
+  const nn::Sliding sliding = sliding_of(n, n[0], window);
+  const int64_t groups = n.has("group") ? n.positive("group") : 1;
+  const int64_t offset_groups = n.has("offset_group") ? n.positive("offset_group") : 1;
+  const Dim batch = n[0].extent(0);
+  const Dims outputs = map_each(sequence(0, spatial), [&](int64_t i) {
+    const Dim room = n[0].extent(i + 2) + sliding.low[i] + sliding.high[i];
+    return floordiv(room - nn::window_span(window[i], sliding.dilations[i]), sliding.strides[i]) +
+           1;
+  });
+
+  // The samples are [batch, offset group, window..., outputs..., channel of the group].
+  const Dims front = joined({batch, offset_groups}, window);
+  const Dims places = joined(front, outputs);
+  const Array offsets = reshape(widen(n[2]), joined(joined(front, {spatial}), outputs));
+  const std::vector<Taps> axes = map_each(sequence(0, spatial), [&](int64_t i) {
+    const Array regular = coordinate(n.builder(), places, 2 + i) * sliding.dilations[i] +
+                          coordinate(n.builder(), places, 2 + spatial + i) * sliding.strides[i] -
+                          sliding.low[i];
+    return linear_taps(cast(regular, offsets.dtype()) + select(offsets, 2 + spatial, i));
+  });
+  const Dims grouped = joined({batch, offset_groups, floordiv(n[0].extent(1), offset_groups)},
+                              part(n[0].shape(), 2));
+  const Arrays leading{coordinate(n.builder(), places, 0), coordinate(n.builder(), places, 1)};
+  Array samples = combined(
+      ScalarOp::Add, terms_at(move_axis(reshape(widen(n[0]), grouped), 2, -1), leading, axes));
+  if (n.has_input(4)) samples = samples * reshape(widen(n[4]), joined(places, {1}));
+
+  const Dim depth = n[1].extent(1) * product(window);
+  const Array columns =
+      reshape(move_axis(samples, -1, 2), {batch, groups, depth, product(outputs)});
+  const Array filters = reshape(widen(n[1]), {groups, floordiv(n[1].extent(0), groups), depth});
+  const Array sums = reshape(matmul(filters, columns), joined({batch, n[1].extent(0)}, outputs));
+  return cast(n.has_input(3) ? sums + along(widen(n[3]), 1, sums.rank()) : sums, n[0].dtype());
+}
+
+// ---- Regions of interest, one in each step of a scan
+
+/// The taps of one axis of a region, as [bins, samples in a bin].
+Taps region_taps(const Node& n, const Array& box, int64_t corner, int64_t bins, const Dim& extent) {
+  const std::string_view mode = n.opset() < 16 ? "output_half_pixel"
+                                               : n.choice("coordinate_transformation_mode",
+                                                          {"half_pixel", "output_half_pixel"});
+  const auto edge = [&](int64_t i) {
+    return select(box, 0, i) * n.number("spatial_scale", 1) - (mode == "half_pixel" ? 0.5 : 0.0);
+  };
+  const Array length = edge(corner + 2) - edge(corner);
+  const Array bin = (mode == "half_pixel" ? length : maximum(length, 1)) / bins;
+  const Dim samples = n.integer("sampling_ratio", 0) > 0
+                          ? Dim(n.positive("sampling_ratio"))
+                          : n.builder().read(cast(ceil(bin), kIndex).value(), {0, kMaxExtent});
+  const auto index = [&](int64_t axis) {
+    return cast(coordinate(n.builder(), {bins, samples}, axis), box.dtype());
+  };
+  const Array position = edge(corner) + index(0) * bin + (index(1) + 0.5) * bin / samples;
+  const Array is_outside = less(position, -1) | greater(position, extent);
+  return map_each(linear_taps(clip(position, 0, extent - 1)),
+                  [&](const Tap& tap) { return Tap{tap.index, where(is_outside, 0, tap.weight)}; });
+}
+
+Array roi_align(const Node& n) {
+  const Array x = move_axis(widen(n.of_rank(0, 4)), 1, -1);
+  const auto bins = [&](std::string_view name) { return n.has(name) ? n.positive(name) : 1; };
+  const auto region = [&](const Arrays& now) {
+    const Taps rows =
+        map_each(region_taps(n, now[0], 1, bins("output_height"), x.extent(1)), [](const Tap& tap) {
+          return Tap{unsqueeze(tap.index, {2, 3}), unsqueeze(tap.weight, {2, 3})};
+        });
+    const Taps columns = region_taps(n, now[0], 0, bins("output_width"), x.extent(2));
+    const Arrays terms = terms_at(x, {now[1]}, {rows, columns});
+    const Dim count = terms[0].extent(1) * terms[0].extent(3);
+    if (n.choice("mode", {"avg", "max"}) == "avg") {
+      return Arrays{sum(combined(ScalarOp::Add, terms), {1, 3}) / max(count, 1)};
+    }
+    const Array greatest = reduce(ScalarOp::Max, combined(ScalarOp::Max, terms), {1, 3});
+    return Arrays{where(equal(nn::scalar(n.builder(), count), 0), 0, greatest)};
+  };
+  const Array boxes = widen(n.of_rank(1, 2));
+  const Arrays regions{boxes, checked_positions(n.of_rank(2, 1), x.extent(0))};
+  return cast(move_axis(nn::scan({0, boxes.extent(0)}, regions, region)[0], -1, 1), n[0].dtype());
+}
+
+Array max_roi_pool(const Node& n) {
+  const Array x = widen(n.of_rank(0, 4));
+  const Ints& bins = n.get<Ints>("pooled_shape");
+  if (bins.size() != 2 || bins[0] < 1 || bins[1] < 1) fail("pooled_shape is {}", to_string(bins));
+  // [bins, extent]: whether a bin holds a row, or a column.
+  const auto members = [&](const Array& box, int64_t axis) {
+    const auto edge = [&](int64_t i) {
+      const Array scaled = select(box, 0, i) * n.number("spatial_scale", 1);
+      return sign(scaled) * floor(abs(scaled) + 0.5);
+    };
+    const Dims shape{bins[axis], x.extent(2 + axis)};
+    const Array bin = maximum(edge(4 - axis) - edge(2 - axis) + 1, 1) / bins[axis];
+    const Array which = cast(coordinate(n.builder(), shape, 0), x.dtype());
+    const Array place = cast(coordinate(n.builder(), shape, 1), x.dtype()) - edge(2 - axis);
+    return less_equal(floor(which * bin), place) & less(place, ceil((which + 1) * bin));
+  };
+  const auto region = [&](const Arrays& now) {
+    const Array image = unsqueeze(gather(x, {now[1]}), {2});
+    const Array wide = reduce(ScalarOp::Max, where(members(now[0], 1), image, -kInfinity), {3});
+    const Array tall = where(unsqueeze(members(now[0], 0), {2}), unsqueeze(wide, {1}), -kInfinity);
+    const Array greatest = reduce(ScalarOp::Max, tall, {2});
+    return Arrays{where(equal(greatest, -kInfinity), 0, greatest)};
+  };
+  const Array boxes = widen(n.of_rank(1, 2));
+  const Arrays regions{boxes, checked_positions(cast(select(boxes, 1, 0), kIndex), x.extent(0))};
+  return cast(nn::scan({0, boxes.extent(0)}, regions, region)[0], n[0].dtype());
+}
+
+// ---- NonMaxSuppression
+
+/// The low corners and the high ones, each [..., 2].
+Arrays corners_of(const Node& n, const Array& boxes) {
+  const Array first = slice(boxes, -1, 0, 2);
+  const Array second = slice(boxes, -1, 2, 2);
+  if (n.flag("center_point_box")) return {first - second / 2, first + second / 2};
+  return {minimum(first, second), maximum(first, second)};
+}
+
+/// Intersection over union, and 0 for boxes that do not meet.
+Array overlap(const Arrays& a, const Arrays& b) {
+  const auto area = [](const Array& low, const Array& high) {
+    const Array sides = maximum(high - low, 0);
+    return select(sides, -1, 0) * select(sides, -1, 1);
+  };
+  const Array shared = area(maximum(a[0], b[0]), minimum(a[1], b[1]));
+  return where(greater(shared, 0), shared / (area(a[0], a[1]) + area(b[0], b[1]) - shared), 0);
+}
+
+/// Each turn keeps the best box that is left in every class, and drops those that it covers.
+Array non_max_suppression(const Node& n) {
+  ir::Builder& builder = n.builder();
+  const auto is_given = [&](size_t i) { return n.has_input(i) && product(n[i].shape()) != 0; };
+  const Array scores = n.of_rank(1, 3);
+  const Dims& shape = scores.shape();
+  const Array order = argsort(scores, 2, nn::Order::Descending);
+  const Array sample = coordinate(builder, shape, 0);
+  const Array boxes = gather(reshape(n[0], {shape[0], shape[2], 4}), {sample, order});
+  const Array most = is_given(2) ? n.scalar_input(2) : nn::scalar(builder, 0);
+  const nn::Operand limit = is_given(3) ? nn::Operand(n.scalar_input(3)) : nn::Operand(0);
+
+  const Array none = nn::full(builder, shape, Scalar::from_int(DataType::Bool, 0));
+  const Array candidates =
+      is_given(4) ? greater(take_along_axis(scores, order, 2), n.scalar_input(4)) : ~none;
+  const auto test = [&](const ir::Values& params) {
+    const Arrays state = nn::arrays_of(builder, params);
+    return ir::Values{(less(state[0], most) & reduce_all(ScalarOp::Or, state[1])).value()};
+  };
+  const auto turn = [&](const ir::Values& params) {
+    const Arrays state = nn::arrays_of(builder, params);
+    const Array &left = state[1], &kept = state[2];
+    const Array place = nn::iota(builder, shape[2]);
+    const Array best = reduce(ScalarOp::Min, where(left, place, shape[2]), {2}, nn::Keep::Axes);
+    const Array box = gather(boxes, {sample, coordinate(builder, shape, 1), best});
+    const Array is_covered = greater(overlap(corners_of(n, boxes), corners_of(n, box)), limit);
+    return nn::values_of(
+        {state[0] + 1, left & ~is_covered & less(best, place), kept | equal(best, place)});
+  };
+  const Array kept(builder, builder.loop(nn::values_of({nn::scalar(builder, 0), candidates, none}),
+                                         test, turn)[2]);
+  const Array found = nonzero(kept);
+  const Arrays places = map_each(sequence(0, 3), [&](int64_t i) { return select(found, 0, i); });
+  return nn::stack({places[0], places[1], gather(order, places)}, 1);
+}
+
+}  // namespace
+
+Operators sampling_operators() {
+  return {
+      {"AffineGrid", 2, "align_corners", affine_grid},
+      {"DeformConv", 5, "dilations group kernel_shape offset_group pads strides", deformable_conv},
+      {"GridSample", 2, "align_corners mode padding_mode", grid_sample},
+      {"MaxRoiPool", 2, "pooled_shape spatial_scale", max_roi_pool},
+      {"NonMaxSuppression", 5, "center_point_box", non_max_suppression},
+      {"RoiAlign", 3,
+       "coordinate_transformation_mode mode output_height output_width sampling_ratio "
+       "spatial_scale",
+       roi_align},
+  };
+}
+
+}  // namespace minitvm::onnx
