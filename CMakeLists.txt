@@ -7,6 +7,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
 
 option(MINITVM_TESTS "Build the tests" OFF)
 option(MINITVM_PYTHON "Build the Python package, which needs nanobind" OFF)
+set(MINITVM_SANITIZE "" CACHE STRING "What -fsanitize is given, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -22,6 +23,12 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Werror=switch
                     -Werror=return-type -fno-semantic-interposition)
 
+if(MINITVM_SANITIZE)
+  add_compile_options(-fsanitize=${MINITVM_SANITIZE} -fno-sanitize-recover=all -gline-tables-only)
+  add_link_options(-fsanitize=${MINITVM_SANITIZE})
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+endif()
+
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -30,7 +37,10 @@ target_include_directories(minitvm PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_compile_features(minitvm PUBLIC cxx_std_20)
 # The build id is the compiler's identity in the cache key.
 target_link_options(minitvm PRIVATE LINKER:--build-id=sha1 LINKER:--exclude-libs,ALL
-                    LINKER:-Bsymbolic-functions LINKER:-z,defs)
+                    LINKER:-Bsymbolic-functions)
+if(NOT MINITVM_SANITIZE)  # a sanitizer's own code is in the program
+  target_link_options(minitvm PRIVATE LINKER:-z,defs)
+endif()
 
 # What code inside the project compiles against.
 add_library(minitvm_internal INTERFACE)

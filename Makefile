@@ -2,18 +2,23 @@
 
 PYTHON ?= python3
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 600
 
 VENV_PYTHON := .venv/bin/python
 # Expanded only in recipes, once the environment exists.
 BENCH_SETUP = bench/setup.sh $(shell $(VENV_PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 # With paths relative to the checkout, a clone in another folder finds the same cache entries.
 CCACHE := env;CCACHE_BASEDIR=$(CURDIR);CCACHE_NOHASHDIR=1;ccache
+CONFIGURE = cmake -S . -G Ninja -DMINITVM_TESTS=ON \
+  -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_ASM_COMPILER=clang-19 \
+  "-DCMAKE_C_COMPILER_LAUNCHER=$(CCACHE)" "-DCMAKE_CXX_COMPILER_LAUNCHER=$(CCACHE)" \
+  $(foreach kind,EXE SHARED MODULE,-DCMAKE_$(kind)_LINKER_FLAGS=-fuse-ld=lld) $(CMAKE_FLAGS)
 # Tests must neither use nor fill the user's cache of compiled models.
 WITH_EMPTY_CACHE := scripts/with-empty-cache.sh
 
 export PYTHONPATH := $(CURDIR)/build/python
 
-.PHONY: build demo test test-all bench lint format packages clean
+.PHONY: build demo test test-all sanitize fuzz onnx-suite bench lint format packages clean
 .NOTPARALLEL:
 
 build: build/configured
@@ -32,9 +37,35 @@ test-all: export MINITVM_TEST_ALL := 1
 test-all: test
 	python="$$($(BENCH_SETUP))" && $(WITH_EMPTY_CACHE) "$$python" -m pytest -q tests/models
 
+# Generated code is not instrumented, so TSan cannot see how its threads wait for each other.
+sanitize: export TSAN_OPTIONS := ignore_noninstrumented_modules=1:allocator_may_return_null=1
+sanitize fuzz: export ASAN_OPTIONS := allocator_may_return_null=1
+sanitize: packages
+	@scripts/install-packages.sh sanitize
+	$(CONFIGURE) -B build/address -DMINITVM_SANITIZE=address,undefined,fuzzer-no-link
+	$(CONFIGURE) -B build/thread -DMINITVM_SANITIZE=thread
+	set -e; for kind in address thread; do \
+	  ninja -C build/$$kind minitvm_tests; \
+	  $(WITH_EMPTY_CACHE) build/$$kind/tests/minitvm_tests --gtest_brief=1; \
+	done
+
+fuzz: build
+	@scripts/install-packages.sh sanitize
+	$(CONFIGURE) -B build/address -DMINITVM_SANITIZE=address,undefined,fuzzer-no-link
+	ninja -C build/address minitvm_fuzz
+	PYTHONPATH=$(PYTHONPATH):tests/support $(VENV_PYTHON) tests/fuzz/seeds.py build/corpus
+	set -e; for parser in onnx numpy text schedule; do \
+	  MINITVM_FUZZ=$$parser build/address/tests/minitvm_fuzz build/corpus/$$parser \
+	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=build/$$parser-; \
+	done
+
+onnx-suite: build
+	PYTHONPATH=$(PYTHONPATH):tests/support $(WITH_EMPTY_CACHE) $(VENV_PYTHON) tests/onnx/shortfalls.py
+
 bench: build
 	python="$$($(BENCH_SETUP))" && "$$python" bench/race.py && "$$python" bench/gradients.py
 	"$$($(BENCH_SETUP))" bench/precision.py
+	"$$($(BENCH_SETUP))" bench/scale.py
 	"$$($(BENCH_SETUP))" bench/tuning.py
 	"$$($(BENCH_SETUP))" bench/training.py
 
@@ -68,9 +99,5 @@ clean:
 	@touch $@
 
 build/configured: Makefile .venv/installed
-	cmake -S . -B build -G Ninja -DMINITVM_TESTS=ON -DMINITVM_PYTHON=ON \
-	  "-DPython_EXECUTABLE=$(CURDIR)/$(VENV_PYTHON)" \
-	  -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_ASM_COMPILER=clang-19 \
-	  "-DCMAKE_C_COMPILER_LAUNCHER=$(CCACHE)" "-DCMAKE_CXX_COMPILER_LAUNCHER=$(CCACHE)" \
-	  $(foreach kind,EXE SHARED MODULE,-DCMAKE_$(kind)_LINKER_FLAGS=-fuse-ld=lld) $(CMAKE_FLAGS)
+	$(CONFIGURE) -B build -DMINITVM_PYTHON=ON "-DPython_EXECUTABLE=$(CURDIR)/$(VENV_PYTHON)"
 	@touch $@

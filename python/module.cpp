@@ -216,6 +216,7 @@ void bind_verify(nb::module_& module) {
       .def_ro("passed", &VerifyResult::passed)
       .def_prop_ro("input_shapes", input_shapes<VerifyResult>)
       .def_ro("checks", &VerifyResult::checks)
+      .def_ro("first_wrong_node", &VerifyResult::first_wrong_node)
       .def("__bool__", [](const VerifyResult& result) { return result.passed; })
       .def("__repr__", nb::overload_cast<const VerifyResult&>(&workflow::report));
 

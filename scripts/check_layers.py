@@ -26,7 +26,12 @@ ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}
 
 # The runtime is linked into compiled libraries, so it stands outside the rows.
 RUNTIME = "runtime"
-RUNTIME_INTERFACE = {"runtime/embedded.h", "runtime/interface.h", "runtime/library.h"}
+RUNTIME_INTERFACE = {
+    "runtime/cores.h",
+    "runtime/embedded.h",
+    "runtime/interface.h",
+    "runtime/library.h",
+}
 PUBLIC = "minitvm"
 LLVM = {"llvm", "llvm-c", "lld"}
 

@@ -39,6 +39,8 @@ struct VerifyResult {
   /// The shapes that the reference evaluator was given.
   std::map<std::string, Shape> input_shapes;
   std::vector<OutputCheck> checks;
+  /// After a mismatch with the reference evaluator, the first node whose result differs.
+  std::string first_wrong_node;
 };
 
 /// Compiles the model, runs it and checks its outputs. A mismatch is a result, not an Error.

@@ -77,9 +77,18 @@ CLI::Option* add_text(CLI::App& app, const std::string& flag, const std::string&
 }
 
 void add_inputs(CLI::App& app, Arguments& arguments) {
-  app.add_option("-i,--input", arguments.inputs, "An input: .npy, .npz or ONNX .pb")
+  app.add_option("-i,--input", arguments.inputs, "An input: .npy, .npz, ONNX .pb, PNG or JPEG")
       ->type_name("[NAME=]FILE")
       ->allow_extra_args(false);
+  const auto add_numbers = [&](const char* flag, std::vector<double>& numbers, const char* help) {
+    app.add_option(flag, numbers, help)
+        ->type_name("R,G,B")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+  };
+  add_numbers("--image-mean", arguments.image_mean,
+              "Subtracted from pixels, which are from 0 to 1");
+  add_numbers("--image-std", arguments.image_std, "Pixels are then divided by this");
 }
 
 void add_sample(CLI::App& app, Arguments& arguments) {

@@ -27,6 +27,8 @@ struct Arguments {
   std::filesystem::path model;
   /// Each is FILE or NAME=FILE.
   std::vector<std::string> inputs;
+  std::vector<double> image_mean;
+  std::vector<double> image_std;
   std::optional<std::string> output;
   std::optional<std::string> expect;
   Stage stage = Stage::Graph;

@@ -63,7 +63,7 @@ Graph load_converted(const Arguments& arguments) {
   if (!measures && !runs && !arguments.inputs.empty()) fail("-i needs --precision measured here");
   Graph graph = load_model(arguments);
   if (!arguments.precision) return graph;
-  const auto sample = measures ? read_inputs(arguments.inputs, graph.inputs()) : NamedTensors();
+  const auto sample = measures ? read_inputs(arguments, graph.inputs()) : NamedTensors();
   return timed(arguments, "converted to " + *arguments.precision, [&] {
     return workflow::in_precision(graph, config, compile_options(arguments), sample);
   });
@@ -105,7 +105,7 @@ Outcome run_command(const Arguments& arguments) {
     fail("--shape and --dim cannot change a library that is already compiled");
   }
   const Executable executable = library ? open_library(arguments) : compile_model(arguments);
-  const NamedTensors inputs = read_inputs(arguments.inputs, executable.inputs());
+  const NamedTensors inputs = read_inputs(arguments, executable.inputs());
   const std::vector<Tensor> tensors =
       timed(arguments, "ran", [&] { return executable.run(inputs); });
 
@@ -148,7 +148,7 @@ Outcome compile_command(const Arguments& arguments) {
 Outcome bench_command(const Arguments& arguments) {
   const bool library = is_library(arguments);
   const Executable executable = library ? open_library(arguments) : compile_model(arguments);
-  BenchOptions options{.inputs = read_inputs(arguments.inputs, executable.inputs()),
+  BenchOptions options{.inputs = read_inputs(arguments, executable.inputs()),
                        .seconds = arguments.seconds,
                        .profile = arguments.profile};
   if (library) {  // a model has been compiled with them
@@ -162,7 +162,7 @@ Outcome bench_command(const Arguments& arguments) {
 Outcome verify_command(const Arguments& arguments) {
   const Graph graph = load_model(arguments);
   const VerifyOptions options{.compile = compile_options(arguments),
-                              .inputs = read_inputs(arguments.inputs, graph.inputs()),
+                              .inputs = read_inputs(arguments, graph.inputs()),
                               .expect = arguments.expect,
                               .precision = precision_config(arguments)};
   const VerifyResult result = timed(arguments, "verified", [&] { return verify(graph, options); });

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/scalar.h"
 #include "io/file.h"
+#include "io/image.h"
 #include "workflow/tensor_file.h"
 
 namespace minitvm::cli {
@@ -64,21 +65,57 @@ Tensor converted(const Tensor& tensor, const TensorInfo& input) {
   return result;
 }
 
+/// One sample gets the batch axis that it lacks.
+Tensor batched(const Tensor& tensor, const TensorInfo& input) {
+  const Shape shape = joined({1}, tensor.shape());
+  const auto fits = [](int64_t extent, const Extent& declared) {
+    return std::holds_alternative<std::string>(declared) || declared == Extent(extent);
+  };
+  return std::ranges::equal(shape, input.shape, fits) ? tensor.reshaped(shape) : tensor;
+}
+
+bool is_image(const std::string& path) {
+  const io::MappedFile file(path);
+  return file.text().starts_with("\x89PNG") || file.text().starts_with("\xff\xd8\xff");
+}
+
+Tensor image_for(const TensorInfo& input, const std::string& path, const Arguments& arguments) {
+  io::ImageFormat format = io::image_format(input, arguments.image_mean, arguments.image_std);
+  if (!format.size) format.size = io::image_size(path);
+  const Tensor pixels = io::read_image(path, format);
+  Tensor image(input.dtype, pixels.shape());
+  for (int64_t i = 0; i < image.size(); ++i)
+    set_element(image, i, element(pixels, i).cast(input.dtype));
+  return image;
+}
+
 }  // namespace
 
-NamedTensors read_inputs(const std::vector<std::string>& arguments,
-                         const std::vector<TensorInfo>& inputs) {
+NamedTensors read_inputs(const Arguments& arguments, const std::vector<TensorInfo>& inputs) {
   const Names names = map_each(inputs, [](const TensorInfo& input) { return input.name; });
   NamedTensors tensors;
-  const auto assign = [&](const std::string& name, const Tensor& tensor) {
+  // An image is read only once its input is known.
+  using Given = std::variant<Tensor, std::string>;
+  const auto assign = [&](const std::string& name, const Given& given) {
     const size_t position = index_of(names, name);
-    const Tensor value = position < names.size() ? converted(tensor, inputs[position]) : tensor;
+    const auto* image = std::get_if<std::string>(&given);
+    if (image != nullptr && position == names.size()) {
+      fail("the model has no input named '{}'; it has: {}", name, join(names));
+    }
+    Tensor value =
+        image != nullptr ? image_for(inputs[position], *image, arguments) : std::get<Tensor>(given);
+    if (position < names.size())
+      value = batched(converted(value, inputs[position]), inputs[position]);
     if (!tensors.emplace(name, value).second) fail("input '{}' is given twice", name);
   };
 
-  std::vector<io::NamedArray> positional;
-  for (const std::string& argument : arguments) {
+  std::vector<Given> positional;
+  for (const std::string& argument : arguments.inputs) {
     const Source source = split_argument(argument, names);
+    if (is_image(source.path)) {
+      source.name ? assign(*source.name, source.path) : positional.push_back(source.path);
+      continue;
+    }
     const workflow::TensorFile file = workflow::read_tensor_file(source.path);
     if (source.name) {
       assign(*source.name,
@@ -88,20 +125,20 @@ NamedTensors read_inputs(const std::vector<std::string>& arguments,
     for (const io::NamedArray& array : file.arrays) {
       const bool is_input = contains(names, array.name);
       if (!is_input && (!file.is_archive || array.name.starts_with("arr_"))) {
-        positional.push_back(array);  // np.savez calls unnamed arrays arr_0, arr_1, ...
+        positional.emplace_back(array.tensor);  // np.savez calls unnamed arrays arr_0, arr_1, ...
       } else if (is_input || array.name != "labels") {  // a data set has them beside its inputs
         assign(array.name, array.tensor);
       }
     }
   }
 
-  for (const io::NamedArray& array : positional) {
+  for (const Given& given : positional) {
     const auto next = std::ranges::find_if(
         names, [&](const std::string& name) { return !tensors.contains(name); });
     if (next == names.end()) {
       fail("more tensors are given than the model has inputs; they are: {}", join(names));
     }
-    assign(*next, array.tensor);
+    assign(*next, given);
   }
   return tensors;
 }

@@ -123,6 +123,7 @@ std::string bench_json(const BenchResult& result) {
 
 std::string verify_json(const VerifyResult& result) {
   return dump({{"passed", result.passed},
+               {"first_wrong_node", result.first_wrong_node},
                {"input_shapes", result.input_shapes},
                {"checks", array_of(result.checks, check_json)}});
 }

@@ -1,7 +1,5 @@
 #include "compile/compilation.h"
 
-#include <sched.h>
-
 #include <iostream>
 #include <mutex>
 
@@ -13,6 +11,7 @@
 #include "compile/pipeline.h"
 #include "graph/text.h"
 #include "optimize/passes.h"
+#include "runtime/cores.h"
 #include "schedule/winograd.h"
 
 namespace minitvm {
@@ -108,9 +107,7 @@ std::shared_ptr<Executable::State> Compilation::build(const lower::ChosenSchedul
 
 int threads_used(int threads) {
   expect_thread_count(threads);
-  if (threads != 0) return threads;
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  return threads != 0 ? threads : mt_available_cores("");
 }
 
 Setting setting_of(const Target& target, int threads) {

@@ -1,7 +1,6 @@
 #include "compile/executable.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/containers.h"
 #include "base/error.h"
@@ -40,27 +39,9 @@ class Lease {
   std::list<Context> held_;
 };
 
-FixedInputs needed_of(const State& state, const NamedTensors& inputs) {
-  const auto input = [&](const std::string& name) -> const Tensor& {
-    if (inputs.contains(name)) return inputs.at(name);
-    fail("input '{}' is missing; the model takes {}", name, names_of(state.inputs));
-  };
-  const NeededInputs& needs = state.open->open.value().needs;
-  FixedInputs fixed;
-  for (const std::string& name : needs.ranks) fixed.ranks[name] = input(name).shape().size();
-  for (const std::string& name : needs.shapes) fixed.shapes[name] = input(name).shape();
-  for (const std::string& name : needs.values) {
-    // A copy, as the caller may change the elements.
-    Tensor copy(input(name).dtype(), input(name).shape());
-    if (copy.size() > 0) std::memcpy(copy.data(), input(name).data(), copy.bytes());
-    fixed.values[name] = copy;
-  }
-  return fixed;
-}
-
 Executable version_for(State& state, const NamedTensors& inputs) {
   constexpr size_t kVersionsKept = 32;
-  const FixedInputs fixed = needed_of(state, inputs);
+  const FixedInputs fixed = state.open->open.value().needs.found_in(inputs);
   const std::scoped_lock lock(state.mutex);
   auto& versions = state.versions;
   const auto found =

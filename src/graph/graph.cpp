@@ -1,5 +1,9 @@
 #include <minitvm/graph.h>
 
+#include <cstring>
+
+#include "base/error.h"
+#include "graph/source.h"
 #include "graph/text.h"
 
 namespace minitvm {
@@ -13,6 +17,23 @@ TensorInfo info_of(const std::string& name, const ir::Type& type) {
 }
 
 }  // namespace
+
+FixedInputs NeededInputs::found_in(const std::map<std::string, Tensor>& inputs) const {
+  const auto input = [&](const std::string& name) -> const Tensor& {
+    if (!inputs.contains(name)) fail("input '{}' is missing", name);
+    return inputs.at(name);
+  };
+  FixedInputs fixed;
+  for (const std::string& name : ranks) fixed.ranks[name] = input(name).shape().size();
+  for (const std::string& name : shapes) fixed.shapes[name] = input(name).shape();
+  for (const std::string& name : values) {
+    // A copy, as the caller may change the elements.
+    Tensor copy(input(name).dtype(), input(name).shape());
+    if (copy.size() > 0) std::memcpy(copy.data(), input(name).data(), copy.bytes());
+    fixed.values[name] = copy;
+  }
+  return fixed;
+}
 
 Graph::Graph(ir::Module module, std::shared_ptr<const Source> source)
     : module_(std::make_shared<const ir::Module>(std::move(module))), source_(std::move(source)) {}

@@ -28,6 +28,8 @@ struct NeededInputs {
   std::set<std::string> values;
 
   bool empty() const { return ranks.empty() && shapes.empty() && values.empty(); }
+  /// Throws Error if one is missing.
+  FixedInputs found_in(const std::map<std::string, Tensor>& inputs) const;
 };
 
 /// The ONNX model that a graph was read from. It needs no other file.

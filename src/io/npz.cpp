@@ -28,9 +28,27 @@ std::string describe_zip_error(int code) {
   return text;
 }
 
-/// Grows with what really unpacks, whatever size the archive declares. Reading to the end is also
-/// what makes libzip compare the checksum.
+constexpr uint64_t kMostUnpacked = uint64_t{32} << 30;
+
+uint64_t declared_size(zip_t* archive, int64_t index) {
+  zip_stat_t stat;
+  if (zip_stat_index(archive, index, 0, &stat) != 0) fail("{}", zip_strerror(archive));
+  return stat.size;
+}
+
+void expect_bearable_size(zip_t* archive, const Ints& entries) {
+  uint64_t room = kMostUnpacked;
+  for (const int64_t index : entries) {
+    const uint64_t size = declared_size(archive, index);
+    if (size > room) fail("it unpacks to more than the limit of {} GiB", kMostUnpacked >> 30);
+    room -= size;
+  }
+}
+
+/// Grows with what really unpacks, up to the size that the archive declares. Reading to the end is
+/// also what makes libzip compare the checksum.
 std::string unpack(zip_t* archive, int64_t index) {
+  const uint64_t declared = declared_size(archive, index);
   const Entry entry(zip_fopen_index(archive, index, 0), zip_fclose);
   if (!entry) fail("{}", zip_strerror(archive));
   std::string contents;
@@ -38,6 +56,7 @@ std::string unpack(zip_t* archive, int64_t index) {
   while (const int64_t size = zip_fread(entry.get(), chunk.data(), chunk.size())) {
     if (size < 0) fail("it is damaged ({})", zip_file_strerror(entry.get()));
     contents.append(chunk.data(), size);
+    if (contents.size() > declared) fail("it is damaged (it is longer than it declares)");
   }
   return contents;
 }
@@ -76,8 +95,9 @@ std::vector<NamedArray> read_npz(const std::filesystem::path& path) {
     int code = 0;
     const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
     if (!archive) fail("the archive is cut off or damaged ({})", describe_zip_error(code));
-    return map_each(sequence(0, zip_get_num_entries(archive.get(), 0)),
-                    [&](int64_t index) { return read_entry(archive.get(), index); });
+    const Ints entries = sequence(0, zip_get_num_entries(archive.get(), 0));
+    expect_bearable_size(archive.get(), entries);
+    return map_each(entries, [&](int64_t index) { return read_entry(archive.get(), index); });
   });
 }
 

@@ -68,7 +68,7 @@ class Importer {
     if (model.graph.outputs.empty()) fail("the model has no outputs");
     // A loop's body is built a few times, and loops nest.
     constexpr int64_t kMostBuilds = 256;
-    context_.builds_left = kMostBuilds * (survey_.nodes + kMostBuilds);
+    context_.builds_left = kMostBuilds * (survey_.nodes + 16);
   }
 
   /// Fills in the source's ports, and if the module only stands in for the model, what it needs.

@@ -93,7 +93,8 @@ Dim Node::dim(size_t i) const {
 }
 
 Ints Node::constants(size_t i) const {
-  const auto numbers = as_constants(dims(i));
+  const bool has_length = as_constants((*this)[i].shape()).has_value();
+  const auto numbers = has_length ? as_constants(dims(i)) : std::nullopt;
   if (numbers) return *numbers;
   fail_without_value(
       i, fmt::format("input {}, '{}', is supported only as a constant", i, node_.inputs[i]));

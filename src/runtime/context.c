@@ -1,5 +1,6 @@
 /* The library's exported functions. */
 
+#include "runtime/cores.h"
 #include "runtime/runtime.h"
 
 extern const mt_program mt_the_program;
@@ -12,7 +13,7 @@ static minitvm_context* create(int threads, void* workspace, size_t workspace_by
   if (!context) return NULL;
   memset(context, 0, bytes);
   context->program = &mt_the_program;
-  context->threads = threads > 0 ? threads : mt_available_cores();
+  context->threads = threads > 0 ? threads : mt_available_cores("");
   if (context->threads > MAX_THREADS) context->threads = MAX_THREADS;
   context->missing_feature = mt_missing_feature(&mt_the_program);
   context->output_is_ours = (bool*)(context + 1);

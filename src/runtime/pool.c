@@ -172,11 +172,3 @@ void mt_launch(minitvm_context* context, mt_nest nest, const int64_t* arguments,
     context->profile[site].flops += flops;
   }
 }
-
-int mt_available_cores(void) {
-  uint64_t mask[16] = {0};
-  int count = 0;
-  if (sched_getaffinity(0, sizeof mask, mask) != 0) return 1;
-  for (size_t i = 0; i < sizeof mask / sizeof *mask; ++i) count += __builtin_popcountll(mask[i]);
-  return count;
-}

@@ -87,7 +87,6 @@ void mt_check_pack(minitvm_context* context, const mt_block* pack, const char* s
 mt_block* mt_add_packs(minitvm_context* context, mt_block* a, mt_block* b, const char* source);
 
 /* pool.c */
-int mt_available_cores(void);
 void mt_launch(minitvm_context* context, mt_nest nest, const int64_t* arguments, int64_t tasks,
                int64_t work, int64_t scratch_bytes, int64_t site, int64_t calls, int64_t flops);
 void mt_stop_pool(mt_pool* pool);

@@ -11,6 +11,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr const char* kFormat = "minitvm-schedule";
 constexpr int kVersion = 1;
+constexpr int kMaxNesting = 16;
 
 ScheduleParam param_of(const Json& entry) {
   for (const auto& [key, value] : entry.items()) {
@@ -43,7 +44,11 @@ std::string ScheduleConfig::to_json() const {
 
 ScheduleConfig ScheduleConfig::from_json(std::string_view json) {
   try {
-    const Json whole = Json::parse(json);
+    const Json whole =
+        Json::parse(json, [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+          if (depth > kMaxNesting) fail("it is nested too deeply");
+          return true;
+        });
     if (!whole.is_object() || whole.value("format", "") != kFormat) {
       fail("its \"format\" is not \"{}\"", kFormat);
     }

@@ -86,6 +86,10 @@ std::string report(const BenchResult& result) {
 
 std::string report(const VerifyResult& result) {
   Lines lines = joined(input_lines(result.input_shapes), map_each(result.checks, check_line));
+  if (!result.first_wrong_node.empty()) {
+    lines.push_back(
+        fmt::format("the results first differ at the node '{}'", result.first_wrong_node));
+  }
   lines.emplace_back(result.passed ? "passed" : "FAILED");
   return join(lines, "\n");
 }

@@ -3,6 +3,9 @@
 #include "base/error.h"
 #include "compile/sample_inputs.h"
 #include "graph/evaluate.h"
+#include "graph/rewriter.h"
+#include "graph/source.h"
+#include "graph/tuples.h"
 #include "workflow/compare.h"
 #include "workflow/precision.h"
 #include "workflow/test_data.h"
@@ -35,9 +38,8 @@ Executable compile_converted(const Graph& graph, const VerifyOptions& options,
                  options.compile);
 }
 
-VerifyResult against_reference(const Graph& graph, const VerifyOptions& options) {
-  const Executable executable = compile_converted(graph, options, options.inputs);
-  const NamedTensors inputs = with_sample_inputs(options.inputs, executable.inputs());
+VerifyResult compared(const Graph& graph, const Executable& executable, const NamedTensors& inputs,
+                      const VerifyOptions& options) {
   const std::vector<Tensor> actual = executable.run(inputs);
   const std::vector<Tensor> expected = ir::evaluate(graph.module(), inputs);
   VerifyResult result{.input_shapes = shapes_of(inputs)};
@@ -47,6 +49,70 @@ VerifyResult against_reference(const Graph& graph, const VerifyOptions& options)
     record(result, "", graph.module().outputs[i],
            workflow::compare(actual.at(i), expected[i], tolerance));
   }
+  return result;
+}
+
+/// The first `count` nodes, with every tensor of theirs that is used later as an output. Values
+/// between them are fused as they are in the whole model.
+Graph beginning_of(const ir::Module& module, size_t count) {
+  const ir::Function& entry = module.entry();
+  std::set<ir::Value> used(entry.body.results.begin(), entry.body.results.end());
+  for (size_t i = count; i < entry.body.nodes.size(); ++i) {
+    for (const ir::Value value : ir::uses_of(entry.body.nodes[i])) used.insert(value);
+  }
+  ir::Region region{entry.body.params, entry.body.binds, part(entry.body.nodes, 0, count)};
+  for (const ir::Node& node : region.nodes) {
+    std::ranges::copy_if(node.results, std::back_inserter(region.results),
+                         [&](ir::Value value) { return used.contains(value); });
+  }
+  ir::Builder builder;
+  const ir::Values params = map_each(entry.signature.params,
+                                     [&](const ir::Type& type) { return builder.parameter(type); });
+  ir::Values results = take_apart(builder, ir::Rewriter(entry, builder).splice(region, params));
+  std::erase_if(results, [&](ir::Value value) { return !builder.type(value).is_tensor(); });
+  ir::Module result{
+      module.functions, module.inputs,
+      map_each(sequence(0, results.size()), [](int64_t i) { return fmt::format("value {}", i); })};
+  result.functions[0] = builder.finish(entry.name, results);
+  return Graph(std::move(result));
+}
+
+/// By bisection, in a model whose outputs are wrong.
+std::string first_wrong_node(const Graph& graph, const NamedTensors& inputs,
+                             const VerifyOptions& options) {
+  const std::vector<ir::Node>& nodes = graph.module().entry().body.nodes;
+  size_t right = 0;
+  size_t wrong = nodes.size();
+  while (wrong - right > 1) {
+    const size_t middle = (right + wrong) / 2;
+    const Graph beginning = beginning_of(graph.module(), middle);
+    // Hints for nodes that are cut off would be refused.
+    VerifyOptions its = options;
+    std::erase_if(its.precision.node_hints, [&](const auto& hint) {
+      return std::ranges::find(nodes, hint.first, &ir::Node::source) >=
+             nodes.begin() + std::ptrdiff_t(middle);
+    });
+    const bool agrees =
+        beginning.outputs().empty() ||
+        compared(beginning, compile_converted(beginning, its, inputs), inputs, its).passed;
+    (agrees ? right : wrong) = middle;
+  }
+  if (wrong == 0) return "";
+  return nodes[wrong - 1].source.empty() ? name_of(nodes[wrong - 1].op) : nodes[wrong - 1].source;
+}
+
+VerifyResult against_reference(Graph graph, const VerifyOptions& options) {
+  NamedTensors inputs = options.inputs;
+  while (graph.source() && graph.source()->open) {
+    inputs =
+        with_sample_inputs(inputs, graph.inputs(), options.compile.shapes, options.compile.dims);
+    const Graph::Source::Open open = graph.source()->open.value();
+    graph = open.specialize(open.needs.found_in(inputs));
+  }
+  const Executable executable = compile_converted(graph, options, inputs);
+  inputs = with_sample_inputs(inputs, executable.inputs());
+  VerifyResult result = compared(graph, executable, inputs, options);
+  if (!result.passed) result.first_wrong_node = first_wrong_node(graph, inputs, options);
   return result;
 }
 

@@ -1,5 +1,6 @@
 """Tensor files as NumPy and ONNX write them, and how -i assigns them to inputs."""
 
+import zipfile
 from pathlib import Path
 
 import ml_dtypes
@@ -10,6 +11,7 @@ import pytest
 from command import minitvm, minitvm_json, refusal
 from onnx import numpy_helper
 from onnx_models import assert_identical
+from PIL import Image
 
 BLOCK = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
@@ -120,3 +122,31 @@ def test_any_names() -> None:
     with np.load("out.npz") as saved:
         assert saved.files == [output]
         assert_identical([saved[output]], [-BLOCK])
+
+
+def test_a_sample_gets_the_batch_axis_that_it_lacks() -> None:
+    np.save("x.npy", BLOCK)
+    assert_identical([through_model("x.npy", rank=4)], [BLOCK[None]])
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("a.png", "RGB"), ("a.PNG", "RGBA"), ("a.png", "L"), ("a b.JPG", "RGB")]
+)
+def test_a_picture_is_resized_and_normalized(name: str, mode: str) -> None:
+    rows, columns = np.mgrid[:48, :64]
+    pixels = np.stack([4 * rows, 3 * columns, rows + columns], axis=-1).astype(np.uint8)
+    Image.fromarray(pixels).convert(mode).save(name, quality=100)
+    onnx.save(onnx_models.identity(np.float32, ["batch", 3, 24, 32]), "copy.onnx")
+    flags = ["--image-mean", "0.1,0.2,0.3", "--image-std", "0.5"]
+    minitvm("run", "copy.onnx", "-i", name, *flags, "-o", "out.npy")
+    small = np.asarray(Image.open(name).convert("RGB").resize((32, 24)))
+    expected = ((small / 255 - [0.1, 0.2, 0.3]) / 0.5).transpose(2, 0, 1)[None]
+    # The two filters and the two JPEG decoders each differ by a level or so.
+    np.testing.assert_allclose(np.load("out.npy"), expected, atol=3 / 255 / 0.5)
+
+
+def test_an_archive_that_declares_too_much_is_refused_before_it_is_read() -> None:
+    with zipfile.ZipFile("x.npz", "w") as archive:
+        archive.writestr("x.npy", b"")
+        archive.getinfo("x.npy").file_size = 2**50
+    assert "more than the limit of 32 GiB" in refusal("run", "model.onnx", "-i", "x.npz")

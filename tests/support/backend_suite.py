@@ -71,11 +71,11 @@ def cases() -> list[Case]:
     return sorted(found, key=lambda case: (KINDS.index(case.kind), case.name))
 
 
-def sample(chosen: list[Case], one_in: int) -> list[Case]:
-    """The first case of each operator and a fixed share of the rest; all with MINITVM_TEST_ALL."""
+def sample(chosen: list[Case], one_in: int, each_operator: bool = True) -> list[Case]:
+    """A fixed share of them and the first case of each operator; all with MINITVM_TEST_ALL."""
     if os.environ.get("MINITVM_TEST_ALL"):
         return chosen
-    nodes = [(case.model.graph.node, case.name) for case in reversed(chosen)]
+    nodes = [(case.model.graph.node, case.name) for case in reversed(chosen) if each_operator]
     firsts = {each[0].op_type: name for each, name in nodes if len(each) == 1}.values()
     return [c for c in chosen if c.name in firsts or zlib.crc32(c.name.encode()) % one_in == 0]
 

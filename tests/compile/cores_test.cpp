@@ -1,0 +1,58 @@
+#include "runtime/cores.h"
+
+#include <gtest/gtest.h>
+#include <sched.h>
+
+#include <map>
+
+#include "io/file.h"
+#include "support/temporary_folder.h"
+
+namespace minitvm {
+namespace {
+
+int cores_with(const std::map<std::string, std::string>& files) {
+  const TemporaryFolder root;
+  for (const auto& [name, text] : files) {
+    std::filesystem::create_directories((root / name).parent_path());
+    io::write_atomically(root / name, text);
+  }
+  return mt_available_cores((root / ".").c_str());
+}
+
+TEST(Cores, FollowAffinity) {
+  cpu_set_t all;
+  ASSERT_EQ(sched_getaffinity(0, sizeof all, &all), 0);
+  EXPECT_EQ(cores_with({}), CPU_COUNT(&all));
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(sched_getcpu(), &one);
+  ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+  EXPECT_EQ(cores_with({}), 1);
+  sched_setaffinity(0, sizeof all, &all);
+}
+
+TEST(Cores, FollowTheQuotaOfTheGroupAndOfThoseAboveIt) {
+  const auto with_quotas = [](const std::string& outer, const std::string& inner) {
+    return cores_with({{"proc/self/cgroup", "0::/outer/inner\n"},
+                       {"sys/fs/cgroup/outer/cpu.max", outer + " 100000\n"},
+                       {"sys/fs/cgroup/outer/inner/cpu.max", inner + " 100000\n"}});
+  };
+  EXPECT_EQ(with_quotas("max", "max"), cores_with({}));
+  EXPECT_EQ(with_quotas("max", "100000"), 1);
+  EXPECT_EQ(with_quotas("30000", "max"), 1);
+  EXPECT_EQ(with_quotas("max", "150000"), std::min(cores_with({}), 2));
+}
+
+TEST(Cores, FollowAContainersQuotaInVersionOne) {
+  const auto with_quota = [](const std::string& quota) {
+    return cores_with({{"proc/self/cgroup", "5:cpuset:/\n4:cpu,cpuacct:/docker/abc\n"},
+                       {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", quota},
+                       {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"}});
+  };
+  EXPECT_EQ(with_quota("-1\n"), cores_with({}));
+  EXPECT_EQ(with_quota("50000\n"), 1);
+}
+
+}  // namespace
+}  // namespace minitvm

@@ -1,0 +1,80 @@
+"""Real models against ONNX Runtime, each compiled once. Needs bench/setup.sh's environment."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import models
+import numpy as np
+import onnx
+import onnx_models
+import pytest
+import zoo
+from onnx import helper
+
+import minitvm as mt
+
+
+def assert_same_as_onnx_runtime(path: Path, feeds: list[zoo.Feed]) -> None:
+    session, oracle = mt.InferenceSession(path), onnx_models.onnx_runtime(path)
+    for feed in feeds:
+        onnx_models.assert_close(session.run(None, feed), oracle.run(None, feed))
+
+
+@pytest.mark.parametrize("name", zoo.ENTRIES)
+def test_matches_onnx_runtime(name: str) -> None:
+    assert_same_as_onnx_runtime(zoo.path(name), zoo.ENTRIES[name].feeds())
+
+
+def test_a_decoder_with_a_cache() -> None:
+    models.fetch(models.DECODER)
+    feeds = [models.decoder_inputs(*sizes) for sizes in ((1, 6, 0), (1, 1, 6), (3, 2, 17))]
+    assert_same_as_onnx_runtime(models.path(models.DECODER), feeds)
+
+
+def test_the_example_writes_what_pytorch_does() -> None:
+    import transformers
+
+    models.fetch(models.DECODER)
+    prompt = "The capital of France is"
+    example = [sys.executable, onnx_models.ROOT / "examples/generate_text.py"]
+    arguments = [*example, models.path(models.DECODER), prompt]
+    written = subprocess.run(arguments, stdout=subprocess.PIPE, text=True, check=True).stdout
+    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+    ids = tokenizer(prompt, return_tensors="pt")
+    expected = models.decoder().model.generate(**ids, max_new_tokens=30, do_sample=False)
+    assert written == tokenizer.decode(expected[0]) + "\n"
+
+
+def test_a_model_that_onnx_runtime_has_optimized(tmp_path: Path) -> None:
+    from onnxruntime.transformers import optimizer
+
+    models.fetch("minilm")
+    path = tmp_path / "optimized.onnx"
+    optimizer.optimize_model(str(models.path("minilm"))).save_model_to_file(str(path))
+    fused = {node.op_type for node in onnx.load(path).graph.node if node.domain}
+    assert fused >= {"Attention", "BiasGelu", "SkipLayerNormalization"}
+    feed = models.inputs("minilm") | {"attention_mask": (np.arange(128) < 100)[None].astype(int)}
+    assert_same_as_onnx_runtime(path, [feed])
+
+
+def test_weights_of_over_two_gigabytes_behind_links(tmp_path: Path) -> None:
+    """Laid out as in a Hugging Face cache."""
+    rows, width = 2**19 + 3, 1024
+    table = np.memmap(tmp_path / "blob", np.float32, "w+", shape=(rows, width))
+    chosen = np.array([0, rows // 2, rows - 1])
+    table[chosen] = zoo.normal(3, width)
+    table.flush()
+    weight = onnx.TensorProto(name="table", data_type=onnx.TensorProto.FLOAT, dims=table.shape)
+    weight.data_location = onnx.TensorProto.EXTERNAL
+    weight.external_data.add(key="location", value="model.onnx_data")
+    ids = helper.make_tensor_value_info("ids", onnx.TensorProto.INT64, ["n"])
+    node = helper.make_node("Gather", ["table", "ids"], ["y"])
+    graph = helper.make_graph([node], "rows", [ids], [onnx.ValueInfoProto(name="y")], [weight])
+    (tmp_path / "graph").write_bytes(helper.make_model(graph).SerializeToString())
+    (tmp_path / "snapshot").mkdir()
+    (tmp_path / "snapshot/model.onnx").symlink_to("../graph")
+    (tmp_path / "snapshot/model.onnx_data").symlink_to("../blob")
+    onnx_models.assert_identical(
+        mt.compile(tmp_path / "snapshot/model.onnx")(chosen), [table[chosen]]
+    )
