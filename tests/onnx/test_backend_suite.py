@@ -70,7 +70,8 @@ def has_plain_tensors(case: Case) -> bool:
     inputs, outputs = case.data_sets[0]
     plain = all(isinstance(x, np.ndarray) and x.dtype.isbuiltin == 1 for x in inputs + outputs)
     numbers = plain and all(x.dtype.kind in "biuf" for x in inputs + outputs)
-    return numbers and len(inputs) == len(case.model.graph.input)
+    declared = [info for info in case.model.graph.input if info.type.HasField("tensor_type")]
+    return numbers and len(inputs) == len(declared)
 
 
 def is_compiled_ahead(case: Case) -> bool:
@@ -109,11 +110,15 @@ def is_differentiable(case: Case) -> bool:
     floats = [x for x in outputs if x.dtype == np.float32 and x.size > 0]
     is_finite = all(np.abs(x).max(initial=0) < 1e20 for x in inputs + floats if x.dtype.kind == "f")
     is_stepped = any(STEPPED.search(node.op_type) for node in case.model.graph.node)
+    is_stepped |= any(x.dtype == np.float16 for x in inputs)
     return bool(floats and varying_inputs(case)) and is_finite and not is_stepped
 
 
 def widen(graph: onnx.GraphProto) -> None:
     """Turns float32 into float64, in which finite differences are exact enough."""
+    for node in graph.node:
+        if node.op_type == "LayerNormalization":
+            node.attribute.append(helper.make_attribute("stash_type", TensorProto.DOUBLE))
     tensors = list(graph.initializer)
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
         tensors.append(attribute.t)

@@ -49,7 +49,7 @@ def test_functions_take_attributes_and_leave_inputs_out() -> None:
 
 
 GROWING = """
-    main (float[n, 3, 4] x, int64 turns) => (seq(float) all, joined, last) {
+    main (float[n, 3, 4] x, int64 turns) => (seq(float[a, b, c]) all, joined, last) {
         empty = SequenceEmpty()
         go = Constant<value = bool {1}>()
         all = Loop(turns, go, empty) <body = body (int64 i, bool on, before) => (on_, after) {
