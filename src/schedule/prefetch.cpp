@@ -20,6 +20,20 @@ std::optional<Access> first_load(const Block& block, const Name& buffer) {
   return std::nullopt;
 }
 
+/// Other loads may be guarded, such as those of the columns beside a tile.
+bool guards_load(const Expr& expr, const Name& buffer) {
+  const auto reads = [&](const Expr& operand) {
+    return std::ranges::any_of(loads_of(operand),
+                               [&](const Access& access) { return access.buffer->name == buffer; });
+  };
+  bool found = false;
+  for_each_node(expr, [&](const ExprNode& node) {
+    const bool chooses = node.as<Guard>() != nullptr || node.as<Lookup>() != nullptr;
+    found = found || (chooses && std::ranges::any_of(node.operands, reads));
+  });
+  return found;
+}
+
 }  // namespace
 
 void add_prefetches(Stmt& loop, const Name& buffer) {
@@ -43,7 +57,8 @@ void add_prefetches(Stmt& loop, const Name& buffer) {
         stmt->body, [&](const Stmt& inside) { return first_load({inside}, buffer).has_value(); });
     if (next == stmt->body.end()) break;
     stmt = &*next;
-    if (stmt->as<DataIndex>() != nullptr || (expr_of(*stmt) && is_conditional(expr_of(*stmt)))) {
+    if (stmt->as<DataIndex>() != nullptr ||
+        (expr_of(*stmt) && guards_load(expr_of(*stmt), buffer))) {
       refuse("the loads of {} are conditional", buffer);
     }
     const auto* inner_loop = stmt->as<For>();
