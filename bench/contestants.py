@@ -48,6 +48,21 @@ def onnx_runtime(model: Path, feed: Feed) -> Run:
     return lambda: session.run(None, feed)
 
 
+def openvino(model: Path, feed: Feed) -> Run:
+    import openvino as ov
+
+    core = ov.Core()
+    graph = core.read_model(model)
+    graph.reshape({name: list(array.shape) for name, array in feed.items()})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": THREADS,
+        "INFERENCE_PRECISION_HINT": "f32",
+    }
+    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    return lambda: list(request.infer(feed, share_inputs=True, share_outputs=True).values())
+
+
 def numpy_product(_model: Path, feed: Feed) -> Run:
     from threadpoolctl import threadpool_limits
 

@@ -30,13 +30,19 @@ TIMM_NAMES = {
     "resnet18": "resnet18.a1_in1k",
     "resnet50": "resnet50.a1_in1k",
     "mobilenetv2": "mobilenetv2_100.ra_in1k",
+    "vit_tiny": "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
 }
 TITLES = {
     "resnet18": "ResNet-18",
     "resnet50": "ResNet-50",
     "mobilenetv2": "MobileNetV2",
     "minilm": f"MiniLM-L6, {TOKENS} tokens",
+    "vit_tiny": "ViT-tiny",
+    "distilgpt2_prompt": f"DistilGPT2, {CACHED_TOKENS} tokens",
+    "whisper_encoder": "Whisper-tiny encoder",
+    "lstm": "2-layer BiLSTM, 256 wide, 64 steps",
 }
+SEQUENCE_SHAPES = {"whisper_encoder": (1, 80, 3000), "lstm": (64, 1, 256)}
 NAMES = list(TITLES)
 # A decoding step, which precision.py measures.
 DECODER = "distilgpt2"
@@ -59,6 +65,10 @@ def inputs(name: str) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(0)
     if name in TIMM_NAMES:
         return {"input": rng.standard_normal(IMAGE_SHAPE, np.float32)}
+    if name in SEQUENCE_SHAPES:
+        return {"input": rng.standard_normal(SEQUENCE_SHAPES[name], np.float32)}
+    if name == "distilgpt2_prompt":
+        return {"input_ids": rng.integers(1000, 30000, (1, CACHED_TOKENS), np.int64)}
     if name == DECODER:
         return decoder_inputs(1, 1, CACHED_TOKENS)
     ids = rng.integers(1000, 30000, (1, TOKENS), np.int64)
@@ -115,9 +125,12 @@ def fetch(name: str) -> None:
     if name == DECODER:
         if not path(name).exists():
             _export_decoder()
-    elif name not in TIMM_NAMES:
+    elif name == "minilm":
         if not path(name).exists():
             _download("Xenova/all-MiniLM-L6-v2", path(name))
+    elif name not in TIMM_NAMES:
+        if not path(name).exists():
+            _export(path(name), _sequence_model(name), inputs(name), dynamo=name != "lstm")
     elif not all(path(name, exporter).exists() for exporter in EXPORTERS):
         # Both are written again, so that they always hold the same weights.
         module = _create(name)
@@ -167,6 +180,31 @@ def _create(name: str) -> torch.nn.Module:
         torch.optim.swa_utils.update_bn([torch.randn(16, *IMAGE_SHAPE[1:])], module)
         _random_marker(name).touch()
     return module.eval()
+
+
+def _sequence_model(name: str) -> torch.nn.Module:
+    import torch
+    import transformers
+
+    class FirstOutput(torch.nn.Module):
+        def __init__(self, model: torch.nn.Module) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            return self.model(x)[0]
+
+    torch.manual_seed(0)
+    create = {
+        "lstm": lambda: torch.nn.LSTM(256, 256, num_layers=2, bidirectional=True),
+        "whisper_encoder": lambda: (
+            transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+        ),
+        "distilgpt2_prompt": lambda: transformers.GPT2LMHeadModel.from_pretrained(
+            "distilbert/distilgpt2", use_cache=False
+        ),
+    }
+    return FirstOutput(create[name]()).eval()
 
 
 def _export_decoder() -> None:

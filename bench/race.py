@@ -43,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def measure(chosen: list[str], rounds: int, folder: Path) -> tuple[list[str], list[speed.Race]]:
     """Returns the tables, and the races behind them."""
-    races: dict[str, speed.Race] = {}
+    races: dict[str, list[speed.Race]] = {}
     for name in models.NAMES:
         if name in chosen:
             workers.in_fresh_process(models.fetch, name)  # keeps PyTorch's threads out of here
@@ -53,14 +53,15 @@ def measure(chosen: list[str], rounds: int, folder: Path) -> tuple[list[str], li
 
     if PRODUCT in chosen:
         print("Racing the matrix product", file=sys.stderr)
-        races[PRODUCT], peak = speed.race_product(rounds, folder)
-        tables.append(report.product_table(races[PRODUCT], peak))
+        product, peak = speed.race_product(rounds, folder)
+        races[PRODUCT] = [product]
+        tables.append(report.product_table(product, peak))
 
     if FOOTPRINT_MODEL in chosen:
         print("Measuring compile time, memory and size", file=sys.stderr)
         cost = footprint.measure(models.path(FOOTPRINT_MODEL), folder)
         tables.append(report.footprint_table(FOOTPRINT_MODEL, cost))
-    return tables, list(races.values())
+    return tables, [each[0] for each in races.values()]
 
 
 def main() -> int:

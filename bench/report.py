@@ -6,16 +6,16 @@ import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 import models
 import numpy as np
 from contestants import THREADS
 from footprint import Footprint
-from speed import PRODUCT_SIZE, THREAD_COUNTS, Race
+from speed import PEERS, PRODUCT_SIZE, THREAD_COUNTS, Race
 from threadpoolctl import threadpool_info
 
-SPEEDUP_TARGET = 0.8
+SPEEDUP_TARGET = 1.1
 PEAK_TARGET = 0.8
 IDENTICAL = f"Same bits at {', '.join(map(str, THREAD_COUNTS))} threads"
 
@@ -29,27 +29,32 @@ def processor() -> str:
 def setting(rounds: int) -> str:
     blas = "".join(f" with {lib['internal_api']} {lib['version']}" for lib in threadpool_info())
     return (
-        f"{processor()}; ONNX Runtime {version('onnxruntime')}; NumPy {np.__version__}{blas}.\n"
+        f"{processor()}; ONNX Runtime {version('onnxruntime')}; "
+        f"OpenVINO {version('openvino')}; NumPy {np.__version__}{blas}.\n"
         f"Untuned, float32, batch 1, {THREADS} threads. Medians of {rounds} interleaved rounds, "
         "with the quartiles in brackets.\nAn error is the largest, as a share of the largest "
         f"output, and has to be under {models.TOLERANCE:.0e}."
     )
 
 
-def model_table(races: dict[str, Race]) -> str:
-    header = ["Model", "MiniTVM, ms", "ONNX Runtime, ms", "Speed-up", "Target", "Error", IDENTICAL]
+def model_table(races: dict[str, list[Race]]) -> str:
+    header = ["Model", "MiniTVM, ms", *(f"Over {peer}" for peer in PEERS), "Error", IDENTICAL]
     rows = [
         [
             models.title(name),
-            f"{1e3 * median(race.ours):.1f}",
-            f"{1e3 * median(race.peer):.1f}",
-            spread(race.speedups, "{:.2f}x"),
-            target(f"{SPEEDUP_TARGET}x", median(race.speedups) >= SPEEDUP_TARGET),
-            *_checks(race),
+            f"{1e3 * median(each[0].ours):.1f}",
+            *(_spread(race.speedups, "{:.2f}x") for race in each),
+            *_checks(each[0]),
         ]
-        for name, race in races.items()
+        for name, each in races.items()
     ]
-    return table(header, rows)
+    means = [
+        geometric_mean(median(race.speedups) for race in column)
+        for column in zip(*races.values(), strict=True)
+    ]
+    verdict = target(f"target {SPEEDUP_TARGET}x", means[0] >= SPEEDUP_TARGET)
+    last = ["Geometric mean", "", f"{means[0]:.2f}x, {verdict}", *(f"{x:.2f}x" for x in means[1:])]
+    return table(header, [*rows, last])
 
 
 def product_table(race: Race, peak: float) -> str:

@@ -1,6 +1,7 @@
 """Races MiniTVM against a peer in interleaved rounds, once their outputs agree."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from contestants import THREADS, Contestant, Feed, Ours
 
 PRODUCT_SIZE = 1024
 THREAD_COUNTS = (1, 2, 5)
+PEERS = {"ONNX Runtime": contestants.onnx_runtime, "OpenVINO": contestants.openvino}
 
 
 @dataclass
@@ -28,12 +30,12 @@ class Race:
         return [peer / ours for ours, peer in zip(self.ours, self.peer, strict=True)]
 
 
-def race_model(name: str, rounds: int) -> Race:
-    """Times the default exporter's file. The older exporter's is only checked."""
+def race_model(name: str, rounds: int) -> list[Race]:
+    """Against each of PEERS. Times the default exporter's file. The older exporter's is only checked."""
     model, feed = models.path(name), models.inputs(name)
     if (legacy := models.path(name, "legacy")) != model:
         workers.in_fresh_process(_check, legacy, feed)
-    return race(model, feed, contestants.minitvm, contestants.onnx_runtime, rounds)
+    return race(model, feed, contestants.minitvm, list(PEERS.values()), rounds)
 
 
 def race_product(rounds: int, folder: Path, library: Path | None = None) -> tuple[Race, float]:
@@ -49,29 +51,36 @@ def race_product(rounds: int, folder: Path, library: Path | None = None) -> tupl
     feed = {name: rng.standard_normal((PRODUCT_SIZE,) * 2, np.float32) for name in "ab"}
     model = library or _write_product(folder / "product.onnx")
     ours = contestants.minitvm_library if library else contestants.minitvm
-    return race(model, feed, ours, contestants.numpy_product, rounds, measure_peak), max(peaks)
+    [result] = race(model, feed, ours, [contestants.numpy_product], rounds, measure_peak)
+    return result, max(peaks)
 
 
 def race(
     model: Path,
     feed: Feed,
     ourselves: Ours,
-    rival: Contestant,
+    rivals: list[Contestant],
     rounds: int,
     after_round: Callable[[], None] = lambda: None,
-) -> Race:
-    with workers.start(ourselves, model, feed) as ours, workers.start(rival, model, feed) as peer:
-        result = Race(
-            error=models.check(model.name, ours.outputs, peer.outputs),
-            identical=workers.in_fresh_process(_identical_across_threads, ourselves, model, feed),
+) -> list[Race]:
+    """One for each rival, all from the same rounds."""
+    identical = workers.in_fresh_process(_identical_across_threads, ourselves, model, feed)
+    with ExitStack() as stack:
+        ours, *peers = (
+            stack.enter_context(workers.start(each, model, feed)) for each in [ourselves, *rivals]
         )
-        turns = [(ours, result.ours), (peer, result.peer)]
+        our_times: list[float] = []
+        races = [
+            Race(models.check(model.name, ours.outputs, peer.outputs), identical, our_times)
+            for peer in peers
+        ]
+        turns = [(ours, our_times), *((p, r.peer) for p, r in zip(peers, races, strict=True))]
         for _ in range(rounds):
             for worker, times in turns:
                 times.append(worker.take_turn())
-            turns.reverse()  # neither side always goes first
+            turns.append(turns.pop(0))  # nobody always goes first
             after_round()
-    return result
+    return races
 
 
 def _check(model: Path, feed: Feed) -> None:

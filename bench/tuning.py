@@ -24,7 +24,8 @@ from minitvm import autoschedule as auto
 
 PAGE = native.BENCH.parent / "docs/performance.md"
 BUDGET = 60
-ROUNDS = 15
+ROUNDS = 9
+MODELS = ("resnet18", "mobilenetv2", "minilm")
 
 
 def from_plain_loops(folder: Path) -> str:
@@ -50,13 +51,15 @@ def from_plain_loops(folder: Path) -> str:
 
 def whole_models(_folder: Path) -> str:
     rows = []
-    for name in models.NAMES:
+    for name in MODELS:
         workers.in_fresh_process(models.fetch, name)
         print(f"Tuning {models.title(name)}", file=sys.stderr)
         model, feed = models.path(name), models.inputs(name)
         shapes = {input: array.shape for input, array in feed.items()}
         result = mt.tune(model, BUDGET, threads=THREADS, shapes=shapes)
-        race = speed.race(model, feed, contestants.minitvm_fixed, contestants.onnx_runtime, ROUNDS)
+        [race] = speed.race(
+            model, feed, contestants.minitvm_fixed, [contestants.onnx_runtime], ROUNDS
+        )
         rows.append(
             [
                 models.title(name),

@@ -157,7 +157,7 @@ Value operate(ScalarOp op, const Values& operands, bool needs_float = false) {
   if (needs_float && !is_float(dtype)) {
     fail("'/' takes floats; cast {}, or use div, which truncates", name_of(dtype));
   }
-  const Expr expr =
+  Expr expr =
       kernel::apply(op, map_each(operands, [&](const Value& v) { return typed(v, dtype); }));
   // Numbers stay numbers, so that 1 / 3 is as exact as the type that it meets.
   const auto is_number = [](const Value& value) { return as_number(value).has_value(); };

@@ -55,7 +55,7 @@ std::optional<Span> clamped_span(const Dim& index, const SymbolSet& varying) {
 
 /// The span of one axis that the loads read while the `fixed` variables stand still.
 Span span_read(const std::vector<Access>& loads, size_t axis, const SymbolSet& fixed) {
-  const Span whole{0, loads[0].buffer->shape[axis]};
+  Span whole{0, loads[0].buffer->shape[axis]};
   std::optional<Dim> first;
   std::optional<Dim> last;
   for (const Access& access : loads) {

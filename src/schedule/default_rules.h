@@ -53,7 +53,7 @@ void fuse_contiguous(Draft& draft, const Name& stage, size_t first, kernel::Axis
 
 /// Whether a reduction's vectors should lie along its last reduction axis, as for the sum of a
 /// row, rather than across its last spatial axis.
-bool reduces_along_vectors(const Draft& draft, const Name& stage);
+bool reduces_along_vectors(const Draft& draft, const Name& name);
 
 /// Vectorizes a stage that is computed inside another, leaving its first `fixed` axes alone.
 void schedule_inside(Draft& draft, const ComputeAt& place, size_t fixed);

@@ -114,7 +114,7 @@ std::string statistics(SearchSession& session, const Points& population) {
       map_each(population, [&](const Point& point) { return time_of(session, point); });
   std::erase(times, kNoTime);
   std::ranges::sort(times);
-  const std::string valid = fmt::format("{} of {} valid", times.size(), population.size());
+  std::string valid = fmt::format("{} of {} valid", times.size(), population.size());
   if (times.empty()) return valid;
   return fmt::format("{}, best {}, median {}, worst {}", valid, time_text(times.front()),
                      time_text(times[times.size() / 2]), time_text(times.back()));

@@ -86,6 +86,7 @@ auto PerformanceMeasurer::State::compile(const std::vector<ScheduleConfig>& conf
     -> std::vector<Compiled> {
   std::vector<Compiled> made(configs.size());
   std::vector<Worker*> idle;
+  idle.reserve(compilers_.size());
   for (Worker& worker : compilers_) idle.push_back(&worker);
   std::vector<Worker*> busy;
   std::map<Worker*, std::pair<size_t, Stopwatch>> jobs;

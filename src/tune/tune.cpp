@@ -207,7 +207,7 @@ class Tuner {
     const SearchSpace space = task.derive_space();
     for (const Trial& trial : KernelRecords(*records_, subject.task, subject.space).trials(1)) {
       if (subject.space.config(trial.point) != winner) continue;
-      const ScheduleConfig config = space.config(space.nearest(subject.space.values(trial.point)));
+      ScheduleConfig config = space.config(space.nearest(subject.space.values(trial.point)));
       if (config == task.default_schedule()) break;
       if (PerformanceMeasurer::State(task).measure({config}).front().is_valid()) return config;
       break;

@@ -253,7 +253,7 @@ Formula random_index(std::mt19937& random, int depth) {
 Formula random_condition(std::mt19937& random) {
   const Formula x = random_index(random, random() % 2);
   const std::string op = std::vector{"<", ">=", "<", ">=", "==", "!="}[random() % 6];
-  const Formula test = combine(x, op, random_index(random, random() % 2));
+  Formula test = combine(x, op, random_index(random, random() % 2));
   if (random() % 3 != 0) return test;
   const std::string joint = random() % 2 == 0 ? "and" : "or";
   return combine(test, joint, random_condition(random));
