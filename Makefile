@@ -67,6 +67,7 @@ bench: build
 	"$$($(BENCH_SETUP))" bench/precision.py
 	"$$($(BENCH_SETUP))" bench/scale.py
 	"$$($(BENCH_SETUP))" bench/tuning.py
+	"$$($(BENCH_SETUP))" bench/ranks.py
 	"$$($(BENCH_SETUP))" bench/training.py
 
 # The C example includes a header that the command writes, so lint needs the build.

@@ -43,7 +43,7 @@ def model_table(races: dict[str, list[Race]]) -> str:
         [
             models.title(name),
             f"{1e3 * median(each[0].ours):.1f}",
-            *(_spread(race.speedups, "{:.2f}x") for race in each),
+            *(spread(race.speedups, "{:.2f}x") for race in each),
             *_checks(each[0]),
         ]
         for name, each in races.items()

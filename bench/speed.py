@@ -31,7 +31,7 @@ class Race:
 
 
 def race_model(name: str, rounds: int) -> list[Race]:
-    """Against each of PEERS. Times the default exporter's file. The older exporter's is only checked."""
+    """Against each of PEERS, on the default exporter's file. The older one's is only checked."""
     model, feed = models.path(name), models.inputs(name)
     if (legacy := models.path(name, "legacy")) != model:
         workers.in_fresh_process(_check, legacy, feed)

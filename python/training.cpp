@@ -79,7 +79,8 @@ void bind_options(nb::module_& module) {
       .def_rw("image_std", &F::image_std)
       .def_rw("checkpoint", &F::checkpoint)
       .def_rw("checkpoint_every", &F::checkpoint_every)
-      .def_rw("resume", &F::resume);
+      .def_rw("resume", &F::resume)
+      .def_rw("distributed", &F::distributed);
 }
 
 void bind_history(nb::module_& module) {

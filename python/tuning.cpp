@@ -170,7 +170,7 @@ void bind_results(nb::module_& module) {
 TuneResult tune_model(const Graph& graph, const CompileOptions& model, double budget,
                       std::optional<int64_t> trials, const Algorithm& algorithm,
                       const std::string& effort, uint64_t seed, const nb::dict& parameters,
-                      const std::function<void(TuneProgress)>& on_progress,
+                      bool distributed, const std::function<void(TuneProgress)>& on_progress,
                       const std::function<void(const std::string&)>& log) {
   const Signals signals;
   TuneOptions options{.target = model.target,
@@ -184,6 +184,7 @@ TuneResult tune_model(const Graph& graph, const CompileOptions& model, double bu
                       .effort = parse_effort(effort),
                       .seed = seed,
                       .options = option_texts(parameters),
+                      .distributed = distributed,
                       .on_progress = on_progress,
                       .log = log,
                       .should_stop = signals.should_stop()};
@@ -207,7 +208,8 @@ void bind_tuning(nb::module_& module) {
   bind_results(module);
   module.def("kernels_of", &kernels_of, WithoutGil());
   module.def("tune", tune_model, "graph"_a, "model"_a, "budget"_a, "trials"_a.none(), "algorithm"_a,
-             "effort"_a, "seed"_a, "options"_a, "on_progress"_a.none(), "log"_a.none());
+             "effort"_a, "seed"_a, "options"_a, "distributed"_a, "on_progress"_a.none(),
+             "log"_a.none());
   module.def("export_records", &export_records, WithoutGil());
   module.def("import_records", &import_records, WithoutGil());
 }

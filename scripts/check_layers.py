@@ -10,7 +10,7 @@ from sources import ROOT, sources
 # From the bottom up. docs/architecture.md says what each folder is for.
 ROWS = [
     ["base"],
-    ["io", "search", "symbolic"],
+    ["cluster", "io", "search", "symbolic"],
     ["kernel"],
     ["codegen", "graph", "schedule"],
     ["nn"],

@@ -115,6 +115,8 @@ struct FitOptions {
   std::optional<int64_t> checkpoint_every = {};
   /// Whether to go on from the checkpoint, if there is one.
   bool resume = false;
+  /// Under mpirun, whether the ranks share out each batch. Only rank 0 needs the checkpoint.
+  bool distributed = false;
 
   /// Called before the first batch, after each, and after each epoch. It may throw, to stop.
   std::function<void(const History&)> progress = {};

@@ -48,6 +48,9 @@ struct TuneOptions {
   /// Used instead of `algorithm`.
   std::shared_ptr<autoschedule::SearchAlgorithm> custom_algorithm;
 
+  /// Under mpirun, whether all ranks tune together. Only rank 0's graph and database are used.
+  bool distributed = false;
+
   std::function<void(const TuneProgress&)> on_progress;
   std::function<void(const std::string&)> log;
   /// Asked between measurements. Once it says so, tuning ends without confirming anything.

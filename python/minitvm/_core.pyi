@@ -231,6 +231,7 @@ def tune(
     effort: str,
     seed: int,
     options: dict[str, str | float],
+    distributed: bool,
     on_progress: Callable[[TuneProgress], object] | None,
     log: Callable[[str], object] | None,
 ) -> TuneResult: ...

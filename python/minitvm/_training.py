@@ -193,6 +193,7 @@ class Trainer:
         checkpoint: Path | None = None,
         checkpoint_every: int | None = None,
         resume: bool = False,
+        distributed: bool = False,
         html: Path | None = None,
         quiet: bool = False,
     ) -> History:
@@ -212,6 +213,7 @@ class Trainer:
             checkpoint=checkpoint,
             checkpoint_every=checkpoint_every,
             resume=resume,
+            distributed=distributed,
         )
         commentary = _Commentary(self.notes)
         with self._held() as trainer:

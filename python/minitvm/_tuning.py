@@ -34,6 +34,7 @@ def tune(
     precision: Precision = "fp32",
     database: Path | None = None,
     winograd: bool = True,
+    distributed: bool = False,
     on_progress: Callable[[TuneProgress], object] | None = None,
     log: Callable[[str], object] | None = None,
 ) -> TuneResult:
@@ -41,7 +42,8 @@ def tune(
 
     Later compiles with the same `target`, `threads` and `database` use what proved faster. `dims`
     gives the values at which named sizes are tuned; the model still takes any. `options` holds the
-    algorithm's parameters, and "repeats". After Ctrl-C, the next call goes on.
+    algorithm's parameters, and "repeats". After Ctrl-C, the next call goes on. With
+    `distributed`, the ranks that mpirun started tune together.
     """
     if not isinstance(budget, Real):
         raise Error(f"budget must be a number of seconds, not {budget!r}")
@@ -57,6 +59,7 @@ def tune(
         effort,
         _count(seed, "seed", bits=64),
         dict(options or {}),
+        bool(distributed),
         on_progress,
         log,
     )

@@ -26,7 +26,8 @@ int main(int argc, char** argv) {
     const std::optional<cli::Arguments> arguments = cli::parse_arguments(argc, argv);
     if (!arguments) return Success;
     const cli::Outcome outcome = cli::execute(*arguments);
-    std::cout << outcome.results << (outcome.results.ends_with('\n') ? "" : "\n") << std::flush;
+    const bool is_whole_line = outcome.results.empty() || outcome.results.ends_with('\n');
+    std::cout << outcome.results << (is_whole_line ? "" : "\n") << std::flush;
     if (!std::cout) fail("cannot write to standard output");
     if (outcome.interrupted) return Interrupted;
     return outcome.passed ? Success : FailedCheck;

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "cli/json.h"
 #include "cli/progress_bar.h"
+#include "cluster/team.h"
 #include "io/file.h"
 #include "train/losses.h"
 #include "workflow/training.h"
@@ -101,14 +102,17 @@ Outcome train_command(const Arguments& arguments, const Graph& model,
   const std::string output = arguments.output.value_or("");
   FitOptions fit = given.fit;
   if (!fit.checkpoint) fit.checkpoint = output + ".checkpoint";
-  expect_sound_paths(arguments, fit);
+  fit.distributed = true;
+  const bool speaks = cluster::speaks_for_team();
+  if (speaks) expect_sound_paths(arguments, fit);
   if (given.library && given.options.accumulate != 1)
     fail("a saved step cannot accumulate gradients");
 
   Trainer trainer = trainer_for(arguments, model, compile);
   Commentary commentary(arguments);
-  fit.progress = [&](const History& history) { commentary.show(history, trainer); };
+  if (speaks) fit.progress = [&](const History& history) { commentary.show(history, trainer); };
   const History history = trainer.fit(given.data, fit);
+  if (!speaks) return {};
 
   trainer.graph().save(output);
   commentary.say("wrote " + output);

@@ -1,14 +1,14 @@
 #include "cli/tune_command.h"
 
-#include <minitvm/tune.h>
-
 #include "base/containers.h"
 #include "base/error.h"
 #include "cli/interrupt.h"
 #include "cli/json.h"
 #include "cli/progress_bar.h"
+#include "cluster/team.h"
 #include "compile/records.h"
 #include "io/file.h"
+#include "tune/tune.h"
 #include "workflow/tune_report.h"
 
 namespace minitvm::cli {
@@ -34,7 +34,7 @@ void expect_writable(const std::optional<std::string>& path, const Arguments& ar
   }
 }
 
-TuneResult tune_model(const Graph& graph, const Arguments& arguments, ProgressBar& bar) {
+TuneResult tune_model(const Graph* graph, const Arguments& arguments, ProgressBar& bar) {
   TuneOptions options = arguments.tune.options;
   options.target = arguments.target.value_or("native");
   options.threads = arguments.threads;
@@ -42,6 +42,7 @@ TuneResult tune_model(const Graph& graph, const Arguments& arguments, ProgressBa
   options.dims = arguments.dims;
   options.database = arguments.database;
   options.winograd = arguments.winograd;
+  options.distributed = true;
   options.on_progress = [&](const TuneProgress& progress) {
     bar.update(progress.done, fmt::format("{:.2f}x  {} trials  {:.0f} s  {}", progress.speedup,
                                           progress.trials, progress.seconds, progress.activity));
@@ -49,7 +50,7 @@ TuneResult tune_model(const Graph& graph, const Arguments& arguments, ProgressBa
   if (arguments.verbose) options.log = [&](const std::string& line) { bar.print(line); };
   options.should_stop = InterruptGuard::was_interrupted;
   const InterruptGuard guard;
-  TuneResult result = tune(graph, options);
+  TuneResult result = tuning::take_part(graph, options);
   bar.clear();
   return result;
 }
@@ -63,6 +64,11 @@ Outcome tune_command(const Arguments& arguments, Graph (*load_model)(const Argum
         "MODEL is required, unless tune only has to --import or --export. See 'minitvm tune "
         "--help'");
   }
+  if (!cluster::speaks_for_team()) {
+    ProgressBar silent(false);
+    if (!arguments.model.empty()) tune_model(nullptr, arguments, silent);
+    return {};
+  }
   expect_writable(html, arguments);
   expect_writable(export_to, arguments);
   if (html && export_to && is_same_file(*html, *export_to))
@@ -73,7 +79,7 @@ Outcome tune_command(const Arguments& arguments, Graph (*load_model)(const Argum
   std::optional<int64_t> imported;
   if (import_from) imported = import_records(*import_from, arguments.database);
   std::optional<TuneResult> result;
-  if (graph) result = tune_model(*graph, arguments, bar);
+  if (graph) result = tune_model(&*graph, arguments, bar);
   if (html) io::write_atomically(*html, result->html());
   if (html && !arguments.quiet) bar.print("wrote " + *html);
   if (export_to) export_records(*export_to, arguments.database);

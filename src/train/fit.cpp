@@ -3,10 +3,13 @@
 
 #include <chrono>
 #include <cmath>
+#include <cstring>
 
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/hash.h"
+#include "compile/cache.h"
+#include "compile/compilation.h"
 #include "graph/text.h"
 #include "io/file.h"
 #include "train/checkpoint.h"
@@ -14,6 +17,7 @@
 #include "train/objective.h"
 #include "train/random.h"
 #include "train/tensors.h"
+#include "train/together.h"
 
 namespace minitvm {
 namespace {
@@ -21,46 +25,59 @@ namespace {
 using namespace training;
 using Clock = std::chrono::steady_clock;
 
-/// A data set, cut into batches.
+/// A data set, cut into batches, of which a rank reads its own share.
 class Batches {
  public:
-  Batches(io::DataSet data, int64_t size, bool drop_last)
+  Batches(io::DataSet data, int64_t size, bool drop_last, const Recipe& recipe,
+          const cluster::Team& team)
       : data_(std::move(data)), size_(std::min(size, data_.size())) {
     if (drop_last && size > data_.size()) {
       fail("the {} samples do not fill one batch of {}", data_.size(), size);
     }
     count_ = drop_last ? data_.size() / size_ : ceil_div(data_.size(), size_);
-    buffers_.push_back(data_.empty_batch(size_));
-    if (samples(count_ - 1) < size_) buffers_.push_back(data_.empty_batch(samples(count_ - 1)));
+    for (const int64_t whole : {size_, samples(count_ - 1)}) {
+      const int64_t own = (shares_[whole] = share_of(recipe, team, whole)).count;
+      if (own > 0 && !buffers_.contains(own)) buffers_[own] = data_.empty_batch(own);
+    }
   }
 
   const io::DataSet& data() const { return data_; }
   int64_t count() const { return count_; }
   int64_t samples(int64_t batch) const { return std::min(size_, data_.size() - (batch * size_)); }
-  /// A batch of each shape that there is.
-  const std::vector<NamedTensors>& examples() const { return buffers_; }
+  /// A share of each shape that there is, the largest first.
+  std::vector<NamedTensors> examples() const {
+    return map_each(buffers_, [](const auto& each) { return each.second; });
+  }
 
-  const NamedTensors& read(const Ints& order, int64_t batch) {
-    NamedTensors& buffer = samples(batch) == size_ ? buffers_.front() : buffers_.back();
-    data_.read(std::span(order).subspan(batch * size_, samples(batch)), buffer);
-    return buffer;
+  int64_t own_samples(int64_t batch) const { return shares_.at(samples(batch)).count; }
+  /// Null if the share is empty.
+  const NamedTensors* read(const Ints& order, int64_t batch) {
+    const auto [first, count] = shares_.at(samples(batch));
+    if (count == 0) return nullptr;
+    NamedTensors& buffer = buffers_.at(count);
+    data_.read(std::span(order).subspan((batch * size_) + first, count), buffer);
+    return &buffer;
   }
 
  private:
   io::DataSet data_;
   int64_t size_;
   int64_t count_ = 0;
-  std::vector<NamedTensors> buffers_;
+  /// By the batch's samples, and by the share's.
+  std::map<int64_t, Share> shares_;
+  std::map<int64_t, NamedTensors, std::greater<>> buffers_;
 };
 
 class Fit {
  public:
-  Fit(Trainer& trainer, const Data& data, const FitOptions& options)
-      : trainer_(trainer),
+  Fit(Trainer& trainer, const Data& data, const FitOptions& options, const cluster::Team& team)
+      : team_(team),
+        trainer_(trainer),
         state_(trainer.state()),
         options_(options),
         batch_size_(batch_size_for(state_.recipe, options)),
-        batches_(open_data(data, state_.recipe, options), batch_size_, options.drop_last) {}
+        batches_(open_data(data, state_.recipe, options), batch_size_, options.drop_last,
+                 state_.recipe, team) {}
 
   History run() && {
     if (options_.epochs == 0) return {};
@@ -77,7 +94,7 @@ class Fit {
     if (auto& mixed = state_.recipe.mixed; mixed && state_.runners.empty())
       give_sample(mixed->config);
     for (const NamedTensors& batch : batches_.examples()) {
-      state_.learner_for(batch).check_labels(batches_.data().arrays());
+      learner_for(batch).check_labels(batches_.data().arrays());
     }
     if (options_.eval) prepare_evaluation(*options_.eval);
     TrainOptions& training = state_.recipe.options;
@@ -85,8 +102,28 @@ class Fit {
       const int64_t each = ceil_div(batches_.count(), training.accumulate);
       training.decay_steps = checked_mul(each, options_.epochs);
     }
+    if (options_.checkpoint || is_shared()) identify();
+    if (is_shared()) expect_agreement();
     if (options_.checkpoint) prepare_checkpoints(*options_.checkpoint);
+    // Rank 0 alone keeps what was waiting, lest it count once for each rank.
+    for (auto& [name, sum] : state_.sums) {
+      if (!team_.is_root()) std::memset(sum.data(), 0, sum.bytes());
+    }
     history_.batches = checked_mul(batches_.count(), options_.epochs);
+  }
+
+  bool is_shared() const { return team_.size() > 1; }
+
+  Runner& learner_for(const NamedTensors& batch) {
+    return is_shared() ? accumulator_for(state_, batch) : state_.learner_for(batch);
+  }
+
+  void expect_agreement() const {
+    team_.expect_same("target", setting_of(state_.recipe.options.compile.target, 1).target);
+    team_.expect_same("number of epochs", std::to_string(options_.epochs));
+    team_.expect_same("number of settings", std::to_string(identity_.size()));
+    for (const auto& [name, value] : identity_) team_.expect_same(name, value);
+    team_.expect_same("data for evaluation", eval_ ? eval_->data().digest() : "none");
   }
 
   /// For the policy that measures.
@@ -104,8 +141,9 @@ class Fit {
 
   void prepare_evaluation(const Data& data) {
     try {
-      Batches& eval = eval_.emplace(
-          open_data(data, state_.recipe, options_, batches_.data().classes()), batch_size_, false);
+      Batches& eval =
+          eval_.emplace(open_data(data, state_.recipe, options_, batches_.data().classes()),
+                        batch_size_, false, state_.recipe, team_);
       for (const NamedTensors& batch : eval.examples()) {
         state_.evaluator_for(batch).check_labels(eval.data().arrays());
       }
@@ -114,8 +152,7 @@ class Fit {
     }
   }
 
-  void prepare_checkpoints(const std::filesystem::path& path) {
-    const io::PendingFile can_be_written(path);
+  void identify() {
     identity_ = identity_of(state_.recipe);
     identity_.insert({{"data set", "#" + batches_.data().digest()},
                       {"batch_size", std::to_string(batch_size_)},
@@ -123,14 +160,32 @@ class Fit {
                       {"drop_last", fmt::format("{}", options_.drop_last)}});
     if (std::holds_alternative<LossFunction>(state_.recipe.options.loss)) {
       // What a function computes shows only once it has been given a batch.
-      const NamedTensors& batch = batches_.examples()[0];
-      const auto infos = infos_of(state_.recipe, batch, state_.learner_for(batch).rows());
+      const int64_t rows = state_.recipe.fixed_batch.value_or(batches_.samples(0));
+      const auto infos = infos_of(state_.recipe, batches_.data().empty_batch(1), rows);
       const Objective objective = make_objective(state_.recipe, Mode::Training, infos);
       identity_["objective"] = "#" + digest(ir::print(objective.module, ir::Elements::Digest));
     }
-    if (std::error_code ignored; !options_.resume || !exists(path, ignored)) return;
+  }
 
-    history_ = read_checkpoint(path, state_, identity_);
+  /// Says whether there is one. The other ranks get a copy of rank 0's.
+  bool resume_from(const std::filesystem::path& path) {
+    std::error_code ignored;
+    const bool is_there = team_.is_root() && options_.resume && exists(path, ignored);
+    if (is_there) history_ = read_checkpoint(path, state_, identity_);
+    if (!is_shared()) return is_there;
+    const std::string bytes =
+        team_.broadcast(is_there ? std::string(io::MappedFile(path).text()) : "");
+    if (!team_.is_root() && !bytes.empty()) {
+      io::PendingFile copy(cache_folder() / "checkpoint");
+      copy.append(bytes);
+      history_ = read_checkpoint(copy.path(), state_, identity_);
+    }
+    return !bytes.empty();
+  }
+
+  void prepare_checkpoints(const std::filesystem::path& path) {
+    if (team_.is_root()) const io::PendingFile can_be_written(path);
+    if (!resume_from(path)) return;
     const int64_t done = std::ssize(history_.epochs);
     if (position() < 0 || position() > batches_.count()) {
       fail("cannot resume from '{}': its history is damaged", path.string());
@@ -151,15 +206,19 @@ class Fit {
                                                    state_.counts.batches - position())
                                         : sequence(0, size);
     while (position() < batches_.count()) {
-      const double loss = trainer_.step(batches_.read(order, position()));
+      const NamedTensors* own = batches_.read(order, position());
+      const double loss = is_shared()
+                              ? step_together(trainer_, team_, own, batches_.samples(position()))
+                              : trainer_.step(*own);
       history_.losses.push_back(static_cast<float>(loss));
-      const bool is_due = options_.checkpoint_every
-                              ? std::ssize(history_.losses) % *options_.checkpoint_every == 0
-                              : Clock::now() - last_saved_ >= std::chrono::minutes(1);
-      if (is_due) save();
+      is_due_ |= options_.checkpoint_every
+                     ? std::ssize(history_.losses) % *options_.checkpoint_every == 0
+                     : Clock::now() - last_saved_ >= std::chrono::minutes(1);
+      // Rank 0 does not have the gradients that are waiting on the others.
+      if (is_due_ && (!is_shared() || state_.counts.waiting == 0)) save();
       report();
     }
-    trainer_.flush();
+    flush_together(trainer_, team_);
     history_.epochs.push_back(
         {mean_loss(), eval_ ? std::optional(evaluate(*eval_)) : std::nullopt});
     save();
@@ -181,18 +240,26 @@ class Fit {
 
   Metrics evaluate(Batches& batches) {
     const Ints order = sequence(0, batches.data().size());
-    Metrics total;
+    double loss = 0;
+    double accuracy = 0;
+    double scored = 0;
     for (int64_t i = 0; i < batches.count(); ++i) {
-      const Metrics one = trainer_.evaluate(batches.read(order, i));
-      const double share = double(batches.samples(i)) / double(batches.data().size());
-      total.loss += one.loss * share;
-      if (one.accuracy) total.accuracy = total.accuracy.value_or(0) + (*one.accuracy * share);
+      const NamedTensors* own = batches.read(order, i);
+      if (own == nullptr) continue;
+      const Metrics one = trainer_.evaluate(*own);
+      const double share = double(batches.own_samples(i)) / double(batches.data().size());
+      loss += one.loss * share;
+      accuracy += one.accuracy.value_or(0) * share;
+      scored += one.accuracy ? 1 : 0;
     }
-    return total;
+    const std::vector<double> all = team_.sum(std::vector{loss, accuracy, scored});
+    return {all[0], all[2] > 0 ? std::optional(all[1]) : std::nullopt};
   }
 
   void save() {
-    if (options_.checkpoint) write_checkpoint(*options_.checkpoint, state_, identity_, history_);
+    is_due_ = false;
+    if (options_.checkpoint && team_.is_root())
+      write_checkpoint(*options_.checkpoint, state_, identity_, history_);
     last_saved_ = Clock::now();
   }
 
@@ -201,6 +268,7 @@ class Fit {
     if (options_.progress) options_.progress(history_);
   }
 
+  const cluster::Team& team_;
   Trainer& trainer_;
   Trainer::State& state_;
   const FitOptions& options_;
@@ -209,6 +277,7 @@ class Fit {
   std::optional<Batches> eval_;
   Identity identity_;
   History history_;
+  bool is_due_ = false;
   Clock::time_point last_saved_ = Clock::now();
 };
 
@@ -216,7 +285,8 @@ class Fit {
 
 History Trainer::fit(const Data& data, const FitOptions& options) {
   validate(options);
-  return Fit(*this, data, options).run();
+  const cluster::Team team(options.distributed);
+  return Fit(*this, data, options, team).run();
 }
 
 Graph train(const Graph& model, const Data& data, const TrainOptions& options,

@@ -111,7 +111,7 @@ double accumulate(State& state, Runner& runner, const NamedTensors& batch, int64
 State::State(Recipe how)
     : recipe(std::move(how)), tensors(initial_state(recipe)), lr(recipe.options.lr) {}
 
-Runner& State::learner_for(const NamedTensors& batch) {
+int64_t State::rows_to_learn(const NamedTensors& batch) const {
   const int64_t samples = io::sample_count(batch, recipe.arrays);
   const int64_t rows = rows_for(recipe, samples);
   if (rows != samples && !recipe.statistics.empty()) {
@@ -120,7 +120,13 @@ Runner& State::learner_for(const NamedTensors& batch) {
         "export it with a named batch size, or freeze the running statistics",
         rows, samples);
   }
-  const bool is_whole = rows == samples && recipe.options.accumulate == 1;
+  return rows;
+}
+
+Runner& State::learner_for(const NamedTensors& batch) {
+  const int64_t rows = rows_to_learn(batch);
+  const bool is_whole =
+      rows == io::sample_count(batch, recipe.arrays) && recipe.options.accumulate == 1;
   return runner_for(is_whole ? Job::Step : Job::Accumulate, batch, rows);
 }
 

@@ -32,6 +32,8 @@ struct Trainer::State {
   std::optional<double> last_loss;
   std::list<training::Runner> runners;
 
+  /// How many of the batch's samples the model takes at a time.
+  int64_t rows_to_learn(const NamedTensors& batch) const;
   /// Each compiles if it must, and throws Error if the batch does not fit the model.
   training::Runner& learner_for(const NamedTensors& batch);
   training::Runner& evaluator_for(const NamedTensors& batch);

@@ -7,13 +7,26 @@ namespace minitvm::tuning {
 KernelSearch::KernelSearch(PerformanceMeasurer::State& measurer, SearchSpace space, Start start)
     : measurer_(measurer), space_(std::move(space)), start_(std::move(start)) {
   if (start_.records) earlier_ = start_.records->trials(measurer_.default_seconds());
-  for (const Trial& trial : earlier_) measurer_.add_incumbent(trial.measurement.seconds);
+  for (const Trial& trial : earlier_) {
+    measurer_.add_incumbent(trial.measurement.seconds);
+    measured_.insert(trial.point);
+  }
   if (KernelSearch::default_point()) measurer_.add_incumbent(measurer_.default_seconds());
 }
 
+int64_t KernelSearch::batch_size() const {
+  constexpr int64_t kHelpings = 4;  // for each rank, so that all finish at about the same time
+  return measurer_.batch_size() * (start_.crew != nullptr ? kHelpings * start_.crew->size() : 1);
+}
+
 std::vector<Measurement> KernelSearch::measure(const std::vector<Point>& points) {
-  std::vector<Measurement> measurements =
-      measurer_.measure(map_each(points, [&](const Point& point) { return config(point); }));
+  const auto configs = map_each(points, [&](const Point& point) { return config(point); });
+  // Points are timed again to tell close ones apart, which takes one machine.
+  const size_t known = measured_.size();
+  measured_.insert(points.begin(), points.end());
+  std::vector<Measurement> measurements = start_.crew != nullptr && measured_.size() > known
+                                              ? start_.crew->measure(measurer_, configs)
+                                              : measurer_.measure(configs);
   for (size_t i = 0; start_.records && i < points.size(); ++i) {
     start_.records->add(points[i], measurements[i], measurer_.default_seconds());
   }

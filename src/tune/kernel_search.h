@@ -1,10 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
+#include "tune/crew.h"
 #include "tune/kernel_records.h"
-#include "tune/measurer.h"
 
 namespace minitvm::tuning {
 
@@ -15,13 +16,15 @@ class KernelSearch : public SearchProblem {
     bool from_default = true;
     std::vector<Point> seeds;
     std::optional<KernelRecords> records;
+    /// Other ranks that are ready to measure.
+    const Crew* crew = nullptr;
   };
 
   KernelSearch(PerformanceMeasurer::State& measurer, SearchSpace space, Start start);
 
   std::vector<Choice> choices() const override { return space_.choices(); }
   std::vector<Measurement> measure(const std::vector<Point>& points) override;
-  int64_t batch_size() const override { return measurer_.batch_size(); }
+  int64_t batch_size() const override;
   std::string identity(const Point& point) const override { return config(point).text(); }
   double estimate(const Point& point) const override;
   void limit_compile_time(double seconds) override { measurer_.limit_compile_time(seconds); }
@@ -38,6 +41,7 @@ class KernelSearch : public SearchProblem {
   SearchSpace space_;
   Start start_;
   std::vector<Trial> earlier_;
+  std::set<Point> measured_;
   mutable std::map<Point, ScheduleConfig> configs_;
 };
 

@@ -1,6 +1,5 @@
 #include "tune/measurer.h"
 
-#include <bit>
 #include <cmath>
 
 #include "base/error.h"
@@ -18,12 +17,6 @@ constexpr int kMostCompilers = 8;
 constexpr size_t kMostContenders = 32;
 /// By the clock, a worker gets this many times what it may use of the processor.
 constexpr double kAllowanceForLoad = 10;
-
-/// Numbers travel as their bits, which no locale can change.
-std::string word(double number) { return std::to_string(std::bit_cast<uint64_t>(number)); }
-double number(const std::string& word) {
-  return std::bit_cast<double>(static_cast<uint64_t>(std::stoull(word)));
-}
 
 Measurement failure(Status status, std::string cause) {
   return {.status = status, .cause = std::move(cause)};

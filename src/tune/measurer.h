@@ -40,6 +40,8 @@ class PerformanceMeasurer::State {
   /// Times are scaled to the machine's speed when the default schedule was first timed.
   std::vector<Measurement> measure(const std::vector<ScheduleConfig>& configs);
 
+  double incumbent() const { return incumbent_; }
+  double compile_limit() const { return compile_limit_; }
   /// Tells of a time that candidates have to beat.
   void add_incumbent(double seconds) { incumbent_ = std::min(incumbent_, seconds); }
   void limit_compile_time(double seconds) { compile_limit_ = seconds; }

@@ -25,6 +25,7 @@ class Model {
         const std::map<std::string, int64_t>& dims);
 
   Executable build(const Schedules& schedules);
+  const ir::Module& optimized() { return compilation_.optimized(); }
   const Executable& untuned() const { return *untuned_; }
   const NamedTensors& inputs() const { return inputs_; }
   /// Says how a build's outputs differ from the untuned ones, beyond rounding.

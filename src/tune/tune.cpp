@@ -1,4 +1,4 @@
-#include <minitvm/tune.h>
+#include "tune/tune.h"
 
 #include <cmath>
 
@@ -20,12 +20,14 @@ constexpr double kLeastTrials = 4;
 
 class Tuner {
  public:
-  Tuner(const Graph& graph, const TuneOptions& options) : graph_(graph), options_(options) {}
+  Tuner(const Graph& graph, const TuneOptions& options, const cluster::Team& team)
+      : graph_(graph), options_(options), team_(team) {}
 
   TuneResult run() {
     show("compiling");
     Model model(graph_, compile_options({}), options_.dims);
     records_.emplace(Records::location(options_.database));  // not before the model proves sound
+    crew_.emplace(team_, model.optimized());
     result_ = {.target = options_.target.name(),
                .threads = setting_.threads,
                .input_shapes = shapes_of(model.inputs())};
@@ -42,6 +44,7 @@ class Tuner {
       if (verdict.is_new && !options_.dims.empty()) carry_over(verdict.winners);
     }
     result_.seconds = clock_.seconds();
+    crew_->dismiss(result_);
     show("done", 1);
     return result_;
   }
@@ -133,11 +136,13 @@ class Tuner {
     show(report.name);
     log(fmt::format("{}: {:.3g} points, {:.1f} s", report.name, subject.space.size(),
                     limits.seconds));
+    crew_->assign(subject.task);
     PerformanceMeasurer::State measurer(subject.task);
     measurer.limit_compile_time(std::max(options_.budget / 30, 1.0));
     report.default_seconds = measurer.default_seconds();
     KernelSearch problem(measurer, subject.space,
-                         {.records = KernelRecords(*records_, subject.task, subject.space)});
+                         {.records = KernelRecords(*records_, subject.task, subject.space),
+                          .crew = team_.size() > 1 ? &*crew_ : nullptr});
     limits.seconds -= setup.seconds();
     limits.should_stop = [this] { return is_stopped(); };
     limits.log = options_.log;
@@ -245,6 +250,8 @@ class Tuner {
   const Stopwatch clock_;
   const Graph& graph_;
   const TuneOptions& options_;
+  const cluster::Team& team_;
+  std::optional<Crew> crew_;
   const Settings settings_ = settings_of(options_);
   const Setting setting_ = setting_of(options_.target, options_.threads);
   std::optional<Records> records_;
@@ -256,8 +263,17 @@ class Tuner {
 
 }  // namespace
 
+TuneResult tuning::take_part(const Graph* graph, const TuneOptions& options) {
+  const cluster::Team team(options.distributed);
+  const Setting setting = setting_of(options.target, options.threads);
+  team.expect_same("processor", setting_of(Target(), 1).target);
+  team.expect_same("target", setting.target);
+  team.expect_same("number of threads", std::to_string(setting.threads));
+  return team.is_root() ? Tuner(*graph, options, team).run() : serve(team, options);
+}
+
 TuneResult tune(const Graph& graph, const TuneOptions& options) {
-  return Tuner(graph, options).run();
+  return take_part(&graph, options);
 }
 
 }  // namespace minitvm

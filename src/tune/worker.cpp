@@ -32,8 +32,7 @@ bool move_all(size_t size, const Move& move) {
 }
 
 bool write_message(int socket, const Message& message) {
-  std::string bytes(sizeof(size_t), '\0');
-  for (const std::string& word : message) bytes.append(word.c_str(), std::strlen(word.c_str()) + 1);
+  std::string bytes = std::string(sizeof(size_t), '\0') + bytes_of(message);
   const size_t size = bytes.size() - sizeof size;
   std::memcpy(bytes.data(), &size, sizeof size);
   return move_all(bytes.size(), [&](size_t at) {
@@ -50,9 +49,7 @@ std::optional<Message> read_message(int socket) {
   if (!read(&size, sizeof size)) return std::nullopt;
   std::string bytes(size, '\0');
   if (!read(bytes.data(), size)) return std::nullopt;
-  Message message;
-  for (size_t at = 0; at < size; at += message.back().size() + 1) message.emplace_back(&bytes[at]);
-  return message;
+  return message_in(bytes);
 }
 
 /// Drops what the parent's program has set up for itself, and returns the socket's new number.

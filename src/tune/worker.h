@@ -8,11 +8,9 @@
 #include <vector>
 
 #include "base/stopwatch.h"
+#include "tune/message.h"
 
 namespace minitvm::tuning {
-
-/// Words of text.
-using Message = std::vector<std::string>;
 
 struct Reply {
   enum class Kind : uint8_t { Answered, Threw, Crashed, OutOfTime };
