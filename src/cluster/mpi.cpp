@@ -14,6 +14,13 @@ std::atomic<bool> is_abandoned = false;
 int (*finalize)() = nullptr;
 int (*finalized)(int*) = nullptr;
 
+/// The handshake waits for every rank, and after a failure some are waiting for this one.
+void finish(int status, void* /*unused*/) {
+  int is_done = 0;
+  finalized(&is_done);
+  if (status == 0 && is_done == 0 && !is_abandoned) finalize();
+}
+
 void* open_library() {
   const char* given = std::getenv("MINITVM_MPI_LIBRARY");
   // Its own plug-ins look for its symbols.
@@ -64,11 +71,7 @@ Mpi load() {
   if (answer == 0) {
     constexpr int kOneCallerAtATime = 2;  // MPI_THREAD_SERIALIZED
     init_thread(nullptr, nullptr, kOneCallerAtATime, &answer);
-    std::atexit([] {
-      int is_done = 0;
-      finalized(&is_done);
-      if (is_done == 0 && !is_abandoned) finalize();
-    });
+    on_exit(finish, nullptr);
   }
   duplicate(world, &mpi.world);
   rank(mpi.world, &mpi.rank);
