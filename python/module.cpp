@@ -15,6 +15,7 @@
 #include "base/error.h"
 #include "graph/source.h"
 #include "precision.h"
+#include "quantization.h"
 #include "tracing.h"
 #include "training.h"
 #include "tuning.h"
@@ -247,5 +248,6 @@ NB_MODULE(_core, module) {
   bind_verify(module);
   bind_tracing(module);
   bind_training(module);
+  bind_quantization(module);
   bind_tuning(module);
 }

@@ -49,7 +49,8 @@ void bind_config(nb::module_& module) {
       .value("FP32_ONLY", PrecisionPolicy::FP32_ONLY)
       .value("MIXED_FP16", PrecisionPolicy::MIXED_FP16)
       .value("AUTO_MIXED", PrecisionPolicy::AUTO_MIXED)
-      .value("DYNAMIC_MIXED", PrecisionPolicy::DYNAMIC_MIXED);
+      .value("DYNAMIC_MIXED", PrecisionPolicy::DYNAMIC_MIXED)
+      .value("INT8_QUANTIZED", PrecisionPolicy::INT8_QUANTIZED);
 
   nb::class_<Config>(module, "PrecisionConfig")
       .def(nb::init())

@@ -66,6 +66,7 @@ void bind_transforms(nb::class_<ScheduleParam>& params, nb::class_<ScheduleConfi
   binder.add("pack", "loop", ScheduleParam::pack, "load"_a, "width"_a);
   binder.add("prefetch", "loop", ScheduleParam::prefetch, "buffer"_a);
   binder.add("winograd", "stage", ScheduleParam::winograd, "tile"_a);
+  binder.add("tensorize", "loop", ScheduleParam::tensorize, "instruction"_a);
 
   // A schedule takes all the loops of these in one list.
   const auto first = [](Names loops) {
@@ -93,7 +94,7 @@ void bind_transforms(nb::class_<ScheduleParam>& params, nb::class_<ScheduleConfi
 
 void bind_configs(nb::module_& module) {
   nb::enum_<ScheduleTransform> transforms(module, "ScheduleTransform");
-  for (int i = 0; i <= static_cast<int>(ScheduleTransform::Winograd); ++i) {
+  for (int i = 0; i <= static_cast<int>(ScheduleTransform::Tensorize); ++i) {
     const auto transform = static_cast<ScheduleTransform>(i);
     transforms.value(nb::str(nb::cast(to_string(transform)).attr("upper")()).c_str(), transform);
   }

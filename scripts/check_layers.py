@@ -19,6 +19,7 @@ ROWS = [
     ["autodiff", "precision"],
     ["onnx"],
     ["train", "tune"],
+    ["quantize"],
     ["workflow"],
     ["cli", "python"],
 ]

@@ -12,6 +12,7 @@
 #include <minitvm/graph_builder.h>
 #include <minitvm/mixed_training.h>
 #include <minitvm/precision.h>
+#include <minitvm/quantization.h>
 #include <minitvm/target.h>
 #include <minitvm/tensor.h>
 #include <minitvm/train.h>

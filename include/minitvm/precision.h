@@ -22,6 +22,8 @@ enum class PrecisionPolicy : uint8_t {
   AUTO_MIXED,
   /// Of what the lists allow, only what keeps its range and accuracy on sample data.
   DYNAMIC_MIXED,
+  /// Products and convolutions in int8, by Quantization: static if there are samples, else dynamic.
+  INT8_QUANTIZED,
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -51,12 +53,13 @@ struct PrecisionConfig {
   /// Whose costs AUTO_MIXED goes by.
   Target target;
 
-  /// The runs that DYNAMIC_MIXED measures. Inputs that are not given are generated.
+  /// The runs that INT8_QUANTIZED calibrates on and that DYNAMIC_MIXED measures. The latter
+  /// generates inputs that are not given.
   std::vector<NamedTensors> samples;
   /// The error that it allows a node or an output: a root mean square, as a share of the values'.
   double tolerance = 0.01;
 
-  /// "fp32", "fp16", "bf16", "auto" or "measured".
+  /// "fp32", "fp16", "bf16", "auto", "measured" or "int8".
   static PrecisionConfig named(std::string_view name);
 };
 

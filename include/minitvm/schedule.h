@@ -33,6 +33,7 @@ enum class ScheduleTransform : uint8_t {
   Pack,
   Prefetch,
   Winograd,
+  Tensorize,
 };
 
 /// Such as "cache_read".
@@ -84,6 +85,11 @@ struct ScheduleParam {
   static ScheduleParam prefetch(const std::string& buffer) { return {Prefetch, {}, {buffer}}; }
   /// Of a stage that is a 3x3 convolution: uses Winograd's method, on tiles of 2 or 4 square.
   static ScheduleParam winograd(int64_t tile) { return {Winograd, {tile}, {}}; }
+  /// Of a reduction loop over products of bytes: each step takes four, by "vpdpbusd", "vpmaddubsw",
+  /// "vpmaddwd" or "sdot". The sums stay exact, and a target without the instruction imitates it.
+  static ScheduleParam tensorize(const std::string& instruction) {
+    return {Tensorize, {}, {instruction}};
+  }
 
   bool operator==(const ScheduleParam&) const = default;
 };

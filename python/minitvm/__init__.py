@@ -154,6 +154,7 @@ from minitvm._layers import (
     softmax,
     softplus,
 )
+from minitvm._quantization import quantize
 from minitvm._session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -293,6 +294,7 @@ __all__ = [
     "power",
     "precision",
     "prod",
+    "quantize",
     "ravel",
     "relu",
     "remainder",

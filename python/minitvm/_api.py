@@ -62,7 +62,7 @@ def compile(
 
     `threads` is by default every core that the process may use; results do not depend on it.
     `shapes` fixes inputs' shapes and `dims` named sizes. The code takes any value of the rest.
-    `precision` is "fp32", "fp16", "bf16", "auto", "measured" or a `precision.PrecisionConfig`.
+    `precision` is "fp32", "fp16", "bf16", "auto", "measured", "int8" or a `PrecisionConfig`.
 
     What `tune` recorded, in the cache or in `database`, is used unless `tuned` is false.
     `schedules`, by the keys of their kernels, outrank it. Without `winograd`, 3x3 convolutions are

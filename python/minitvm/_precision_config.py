@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from minitvm._core import _Array
 
-PrecisionName: TypeAlias = Literal["fp32", "fp16", "bf16", "auto", "measured"]
+PrecisionName: TypeAlias = Literal["fp32", "fp16", "bf16", "auto", "measured", "int8"]
 
 _DEFAULTS = _core.PrecisionConfig()
 

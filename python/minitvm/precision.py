@@ -1,4 +1,4 @@
-"""Mixed precision: rewrites a float32 graph to hold some values in float16 or bfloat16."""
+"""Rewrites a float32 graph to hold some values in float16, bfloat16 or integers."""
 
 from __future__ import annotations
 
@@ -7,9 +7,17 @@ from typing import TYPE_CHECKING
 
 from minitvm import _core
 from minitvm._api import Model, load
-from minitvm._core import Graph, NodePrecision, PrecisionPolicy
+from minitvm._core import (
+    Graph,
+    NodePrecision,
+    PrecisionPolicy,
+    QuantizationParams,
+    QuantizationReport,
+    QuantizedLayer,
+)
 from minitvm._mixed_training import AutoMixedPrecision, LossScaler
 from minitvm._precision_config import Precision, PrecisionConfig, native_config, type_name
+from minitvm._quantization import Quantization
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -21,6 +29,10 @@ __all__ = [
     "NodePrecision",
     "PrecisionConfig",
     "PrecisionPolicy",
+    "Quantization",
+    "QuantizationParams",
+    "QuantizationReport",
+    "QuantizedLayer",
 ]
 
 

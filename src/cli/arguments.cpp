@@ -123,9 +123,8 @@ void add_grad_flags(CLI::App& app, Arguments& arguments) {
       ->required();
 }
 
-void add_train_flags(CLI::App& app, Arguments& arguments) {
-  add_text(app, "-o,--output", "FILE", arguments.output, "The trained model")->required();
-  for (const Flag& flag : train_flags(arguments.train)) {
+void add_flags(CLI::App& app, const std::vector<Flag>& flags) {
+  for (const Flag& flag : flags) {
     if (flag.type_name.empty()) {
       app.add_flag_callback(flag.name, [flag] { flag.assign(""); }, flag.help);
       continue;
@@ -134,6 +133,11 @@ void add_train_flags(CLI::App& app, Arguments& arguments) {
     option->each(flag.assign);
     if (flag.repeats) option->take_all();
   }
+}
+
+void add_train_flags(CLI::App& app, Arguments& arguments) {
+  add_text(app, "-o,--output", "FILE", arguments.output, "The trained model")->required();
+  add_flags(app, train_flags(arguments.train));
   app.get_option("--data")->required();
 }
 
@@ -178,7 +182,7 @@ void add_shared_flags(CLI::App& app, Arguments& arguments) {
   add_text(app, "--target", "CPU", arguments.target,
            "native (the default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name");
   add_text(app, "--precision", "NAME", arguments.precision,
-           "fp32 (the default), fp16, bf16, auto or measured");
+           "fp32 (the default), fp16, bf16, auto, measured or int8");
   const auto set_threads = [&arguments](const std::string& text) {
     const std::optional<int64_t> count = parse_size(text);
     if (!count || !std::in_range<int>(*count)) fail("--threads takes a count, not '{}'", text);
@@ -264,7 +268,14 @@ void add_commands(CLI::App& app, Arguments& arguments) {
           "Example:\n  minitvm tune model.onnx --budget 2m --html report.html");
   add_tune_flags(tune, arguments.tune);
 
-  for (CLI::App* command : {&run, &compile, &bench, &verify, &inspect, &grad, &train, &tune}) {
+  CLI::App& quantize =
+      add(Command::Quantize, "quantize", "Write a model that works in int8",
+          "Example:\n  minitvm quantize model.onnx --data calib.npz --max-drop 0.5 -o int8.onnx");
+  add_text(quantize, "-o,--output", "FILE", arguments.output, "The quantized model")->required();
+  add_flags(quantize, quantize_flags(arguments.quantize));
+
+  for (CLI::App* command :
+       {&run, &compile, &bench, &verify, &inspect, &grad, &train, &tune, &quantize}) {
     add_shared_flags(*command, arguments);
   }
 }

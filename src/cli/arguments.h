@@ -12,7 +12,7 @@
 
 namespace minitvm::cli {
 
-enum class Command : uint8_t { Run, Compile, Bench, Verify, Inspect, Grad, Train, Tune };
+enum class Command : uint8_t { Run, Compile, Bench, Verify, Inspect, Grad, Train, Tune, Quantize };
 
 struct TuneArguments {
   /// Without what the shared flags say.
@@ -40,6 +40,7 @@ struct Arguments {
   std::optional<int64_t> memory_limit;
   TrainArguments train;
   TuneArguments tune;
+  QuantizeArguments quantize;
 
   std::optional<std::string> target;
   std::optional<std::string> precision;

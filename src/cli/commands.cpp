@@ -10,6 +10,7 @@
 #include "base/stopwatch.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
+#include "cli/quantize.h"
 #include "cli/train.h"
 #include "cli/tune_command.h"
 #include "io/file.h"
@@ -214,6 +215,8 @@ Outcome execute(const Arguments& arguments) {
     case Command::Train:
       return train_command(arguments, load_model(arguments), compile_options(arguments));
     case Command::Tune: return tune_command(arguments, load_converted);
+    case Command::Quantize:
+      return quantize_command(arguments, load_model(arguments), compile_options(arguments));
   }
   internal_error("unknown command");
 }

@@ -155,6 +155,33 @@ std::string train_json(const History& history, const std::vector<std::string>& n
                {"notes", notes}});
 }
 
+std::string quantize_json(const precision::QuantizationReport& report, const std::string& path) {
+  const auto if_known = [](std::optional<double> value) { return value ? number(*value) : Json(); };
+  const auto layer_json = [&](const precision::QuantizedLayer& layer) {
+    return Json{{"node", layer.node},
+                {"operation", layer.operation},
+                {"type", layer.type},
+                {"reason", layer.reason},
+                {"signal_to_noise", if_known(layer.signal_to_noise)},
+                {"seconds_before", if_known(layer.seconds_before)},
+                {"seconds_after", if_known(layer.seconds_after)}};
+  };
+  const auto figures_json = [&](const precision::QuantizationReport::Figures& figures) {
+    return Json{{"bytes", figures.bytes},
+                {"seconds", if_known(figures.seconds)},
+                {"accuracy", if_known(figures.accuracy)}};
+  };
+  return dump({{"model", report.is_within_budget ? Json(path) : Json()},
+               {"is_within_budget", report.is_within_budget},
+               {"before", figures_json(report.before)},
+               {"after", figures_json(report.after)},
+               {"agreement", if_known(report.agreement)},
+               {"calibration_samples", report.calibration_samples},
+               {"judged_samples", report.judged_samples},
+               {"layers", array_of(report.layers, layer_json)},
+               {"notes", report.notes}});
+}
+
 std::string tune_json(const std::optional<TuneResult>& result, std::optional<int64_t> imported,
                       const std::string& database) {
   Json json{{"database", database}};

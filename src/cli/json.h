@@ -1,6 +1,7 @@
 #pragma once
 
 #include <minitvm/bench.h>
+#include <minitvm/quantization.h>
 #include <minitvm/train.h>
 #include <minitvm/tune.h>
 #include <minitvm/verify.h>
@@ -23,6 +24,7 @@ std::string inspect_json(const Graph& graph, const std::string& text);
 std::string grad_json(const Graph& graph, const std::string& path);
 std::string train_json(const History& history, const std::vector<std::string>& notes,
                        const std::string& path);
+std::string quantize_json(const precision::QuantizationReport& report, const std::string& path);
 std::string tune_json(const std::optional<TuneResult>& result, std::optional<int64_t> imported,
                       const std::string& database);
 

@@ -19,21 +19,6 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-/// Hours of training must not end at a file that cannot be written, or in the loss of another.
-void expect_writable(const std::vector<fs::path>& outputs, std::vector<fs::path> others) {
-  const auto resolved = [](const fs::path& path) {
-    std::error_code ignored;
-    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
-  };
-  others = map_each(others, resolved);
-  for (const fs::path& output : outputs) {
-    const io::PendingFile trial(output);
-    if (contains(others, resolved(output)))
-      io::cannot_write(output, "this command uses it already");
-    others.push_back(resolved(output));
-  }
-}
-
 void expect_sound_paths(const Arguments& arguments, const FitOptions& fit) {
   std::vector<fs::path> outputs{arguments.output.value_or("")};
   for (const auto& path : {fit.checkpoint, arguments.train.html, arguments.train.library}) {
@@ -95,6 +80,20 @@ class Commentary {
 };
 
 }  // namespace
+
+void expect_writable(const std::vector<fs::path>& outputs, std::vector<fs::path> others) {
+  const auto resolved = [](const fs::path& path) {
+    std::error_code ignored;
+    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  };
+  others = map_each(others, resolved);
+  for (const fs::path& output : outputs) {
+    const io::PendingFile trial(output);
+    if (contains(others, resolved(output)))
+      io::cannot_write(output, "this command uses it already");
+    others.push_back(resolved(output));
+  }
+}
 
 Outcome train_command(const Arguments& arguments, const Graph& model,
                       const CompileOptions& compile) {

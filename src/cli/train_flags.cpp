@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "quantize/settings.h"
 #include "train/options.h"
 
 namespace minitvm::cli {
@@ -108,6 +109,46 @@ std::vector<Flag> train_flags(TrainArguments& arguments) {
       toggle("--resume", fit.resume, "Go on from the checkpoint, if there is one"),
       file("--html", arguments.html, "Write a report with the loss curve"),
       file("--library", arguments.library, "Write the step as a standalone library, for C"),
+  };
+}
+
+std::vector<Flag> quantize_flags(QuantizeArguments& arguments) {
+  precision::QuantizationConfig& config = arguments.config;
+  return {
+      file("--data", arguments.data,
+           "An .npz file of the inputs and perhaps `labels`, or a folder of images"),
+      {"--mode", "MODE", "static (the default), dynamic, qat or weight-only",
+       [&](Text name) { config.mode = quantize::parse_mode(name); }},
+      number<double>("--max-drop", "POINTS", config.max_drop,
+                     "Of accuracy, or without labels of agreement; layers stay float to keep it"),
+      toggle("--prefer-size", config.prefer_size,
+             "Under --max-drop, quantize even what that makes slower"),
+      {"--keep-float", "NODE", "A layer to leave alone. Repeatable",
+       [&](Text name) { config.keep_float.insert(name); }, true},
+      {"--dtype", "TYPE", "int8 (the default) or uint8",
+       [&](Text name) { config.dtype = quantize::parse_type(name); }},
+      toggle("--per-tensor", config.per_channel, "One scale for all of a layer's weights"),
+      toggle("--asymmetric-weights", config.symmetric_weights, "Give weights a zero point"),
+      toggle("--symmetric-activations", config.symmetric_activations, "Give activations none"),
+      number<int64_t>("--weight-bits", "N", config.weight_bits, "8 (the default) or 4"),
+      number<int64_t>("--block-size", "N", config.block_size,
+                      "In weight-only, the inputs that share a scale; by default 32 for 4 bits"),
+      {"--calibration", "NAME", "minmax (the default), percentile, entropy or least-error",
+       [&](Text name) { config.calibration = quantize::parse_calibration(name); }},
+      number<double>("--percentile", "X", config.percentile, "By default 99.99"),
+      number<double>("--calibration-share", "X", config.calibration_share,
+                     "Of the data; by default 0.1, but at least 128 samples"),
+      toggle("--no-bias-correction", config.bias_correction, "Leave the biases as they are"),
+      number<double>("--smoothing", "X", config.smoothing,
+                     "Of outliers, from 0 to 1; by default the best for each layer"),
+      {"--loss", "NAME", "For qat, as in train", [&](Text name) { config.train.loss = name; }},
+      number<double>("--lr", "RATE", config.train.lr, "For qat; by default 1e-4"),
+      number<int64_t>("--epochs", "N", config.fit.epochs, "For qat; by default 1"),
+      number<int64_t>("--batch-size", "N", config.fit.batch_size, "For qat; by default 64"),
+      numbers("--image-mean", config.fit.image_mean,
+              "Subtracted from pixels, which are from 0 to 1"),
+      numbers("--image-std", config.fit.image_std, "Pixels are then divided by this"),
+      file("--html", arguments.html, "Write the report as a page too"),
   };
 }
 

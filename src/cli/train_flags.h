@@ -1,6 +1,7 @@
 #pragma once
 
 #include <minitvm/mixed_training.h>
+#include <minitvm/quantization.h>
 
 #include <functional>
 #include <optional>
@@ -20,6 +21,12 @@ struct TrainArguments {
   std::optional<std::filesystem::path> library;
 };
 
+struct QuantizeArguments {
+  std::optional<std::filesystem::path> data;
+  precision::QuantizationConfig config;
+  std::optional<std::filesystem::path> html;
+};
+
 struct Flag {
   std::string name;
   /// Empty for a switch.
@@ -31,5 +38,6 @@ struct Flag {
 };
 
 std::vector<Flag> train_flags(TrainArguments& arguments);
+std::vector<Flag> quantize_flags(QuantizeArguments& arguments);
 
 }  // namespace minitvm::cli

@@ -64,6 +64,16 @@ Value* Emitter::convert(Value* value, DataType from, DataType to) {
     return is_float(from) ? CreateFCmpUNE(value, zero) : CreateICmpNE(value, zero);
   }
   if (is_float(from) && is_float(to)) return CreateFPCast(value, type);
+  if (is_float(from) && size_of(to) < 4) {
+    // LLVM would saturate lane by lane. For an unsigned type the lower bound takes care of NaN.
+    const auto number = [&](double x) { return llvm::ConstantFP::get(value->getType(), x); };
+    Value* low = number(Scalar::lowest(to).to_double());
+    Value* high = number(Scalar::highest(to).to_double());
+    if (is_signed_integer(to)) value = CreateSelect(CreateFCmpORD(value, value), value, number(0));
+    value = CreateSelect(CreateFCmpOGT(value, low), value, low);
+    value = CreateSelect(CreateFCmpOLT(value, high), value, high);
+    return CreateTrunc(CreateFPToSI(value, register_type(DataType::Int32, lanes_of(value))), type);
+  }
   if (is_float(from)) {
     return CreateIntrinsic(
         type, is_signed_integer(to) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat, {value});

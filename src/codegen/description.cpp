@@ -18,6 +18,17 @@ llvm::GlobalVariable* define(llvm::Module& module, Constant* value, const std::s
                                   llvm::GlobalValue::PrivateLinkage, value, name);
 }
 
+bool has_dots(const kernel::Nest& nest) {
+  bool found = false;
+  for_each_stmt(nest.body, [&](const kernel::Stmt& stmt) {
+    if (const kernel::Expr expr = expr_of(stmt)) {
+      for_each_node(
+          expr, [&](const kernel::ExprNode& node) { found |= node.as<kernel::Dot>() != nullptr; });
+    }
+  });
+  return found;
+}
+
 class Describer {
  public:
   explicit Describer(llvm::Module& module) : module_(module) {}
@@ -72,7 +83,9 @@ void define_description(llvm::Module& module, const Machine& machine, const host
     return d.record({d.text(site.name), d.list(joined(sources, {d.null()}))});
   });
   Constants features;
-  for (const mt_feature& f : kX86Features) {
+  std::vector<mt_feature> used(kX86Features.begin(), kX86Features.end());
+  if (std::ranges::any_of(program.nests, has_dots)) used.push_back(kDotProduct);
+  for (const mt_feature& f : used) {
     if (!contains(machine.features, f.name)) continue;
     features.push_back(d.record(
         {d.text(f.name), d.int32(f.leaf), d.int32(f.reg), d.int32(f.bit), d.int32(f.state)}));

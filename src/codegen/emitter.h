@@ -9,6 +9,7 @@
 
 #include "base/machine.h"
 #include "base/scalar_op.h"
+#include "kernel/expr.h"
 #include "symbolic/condition.h"
 
 namespace minitvm::codegen {
@@ -65,6 +66,11 @@ class Emitter : public llvm::IRBuilder<> {
   Value* convert(Value* value, DataType from, DataType to);
   /// `dtype` is that of the operands, or of a select's choices.
   Value* apply(ScalarOp op, DataType dtype, const Values& operands);
+
+  // ---- Products of bytes: dot.cpp
+
+  /// The sums plus the Dot of two words.
+  Value* add_dot(const kernel::Dot& dot, Value* b, Value* a, Value* sums);
 
  private:
   Value* apply_float(ScalarOp op, DataType dtype, const Values& x);

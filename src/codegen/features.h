@@ -10,7 +10,7 @@ namespace minitvm::codegen {
 
 /// The extensions that x86 code may use. LLVM is given these alone, not all that the CPU has, so a
 /// library can check for exactly what it needs.
-inline constexpr std::array<mt_feature, 16> kX86Features{{
+inline constexpr std::array<mt_feature, 18> kX86Features{{
     {"ssse3", 1, 2, 9, 0},
     {"sse4.1", 1, 2, 19, 0},
     {"sse4.2", 1, 2, 20, 0},
@@ -27,7 +27,12 @@ inline constexpr std::array<mt_feature, 16> kX86Features{{
     {"avx512cd", 7, 1, 28, 0xe6},
     {"avx512bw", 7, 1, 30, 0xe6},
     {"avx512vl", 7, 1, 31, 0xe6},
+    {"avx512vnni", 7, 2, 11, 0xe6},
+    {"avxvnni", 7, 4, 4, 0x06},
 }};
+
+/// The one extension that AArch64 code may use. Only a library that has an sdot asks for it.
+inline constexpr mt_feature kDotProduct{"dotprod", 0, 0, 20, 0};
 
 std::string triple_of(Architecture architecture);
 

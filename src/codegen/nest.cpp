@@ -119,6 +119,10 @@ class NestEmitter {
     Value* combined = nullptr;
     if (lanes_ > 1 && !varies(position)) {
       combined = b_.apply(combiner, dtype, {old, across_lanes(combiner, store.value)});
+    } else if (const auto* dot = store.value->as<Dot>();
+               dot != nullptr && combiner == ScalarOp::Add) {
+      const Exprs& words = store.value->operands;
+      combined = b_.add_dot(*dot, value_of(words[0]), value_of(words[1]), old);
     } else if (combiner == ScalarOp::Add && top != nullptr && top->op == ScalarOp::Mul &&
                !is_narrow_float(dtype)) {
       const Exprs& factors = store.value->operands;
@@ -258,8 +262,11 @@ class NestEmitter {
             [&](const Apply& apply) { return compute(apply.op, x); },
             [&](const Convert&) { return b_.convert(value_of(x[0]), x[0]->dtype, expr->dtype); },
             [&](const Reinterpret&) {
-              Value* bits = value_of(x[0]);
+              Value* bits = x.size() == 1 ? value_of(x[0]) : word_from(x);
               return b_.CreateBitCast(bits, b_.register_type(expr->dtype, Emitter::lanes_of(bits)));
+            },
+            [&](const Dot& dot) {
+              return b_.add_dot(dot, value_of(x[0]), value_of(x[1]), b_.getInt32(0));
             },
             [&](const Guard& guard) { return choose(test(guard.condition), x[0], x[1]); },
             [&](const Lookup& at) {
@@ -277,6 +284,29 @@ class NestEmitter {
       if (series) return value_of(convert(series, dtype));
     }
     return b_.apply(op, dtype, map_each(operands, [&](const Expr& x) { return value_of(x); }));
+  }
+
+  /// Bytes that lie side by side are loaded at once.
+  Value* word_from(const Exprs& bytes) {
+    const auto* first = bytes[0]->as<Access>();
+    const auto follows = [&](int64_t i) {
+      const auto* next = bytes[i]->as<Access>();
+      return next != nullptr && next->buffer == first->buffer &&
+             next->position() == first->position() + i;
+    };
+    if (first != nullptr && !varies(first->position()) &&
+        std::ranges::all_of(sequence(1, bytes.size()), follows)) {
+      auto* load = b_.CreateAlignedLoad(b_.getInt32Ty(), address(first->buffer, first->position()),
+                                        llvm::Align(1));
+      tag(load, first->buffer);
+      return load;
+    }
+    Value* word = b_.getInt32(0);
+    for (size_t i = 0; i < bytes.size(); ++i) {
+      Value* byte = b_.convert(value_of(bytes[i]), DataType::UInt8, DataType::UInt32);
+      word = b_.apply(ScalarOp::Or, DataType::UInt32, {word, b_.CreateShl(byte, 8 * i)});
+    }
+    return word;
   }
 
   /// Combines the lanes pairwise.

@@ -4,6 +4,7 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/TargetParser/Host.h>
 #include <minitvm/target.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <functional>
@@ -34,9 +35,10 @@ Machine x86(std::string cpu, const std::function<bool(const std::string&)>& has)
   return machine;
 }
 
-Machine aarch64(std::string cpu) {
+Machine aarch64(std::string cpu, bool has_dot_product) {
   return {.architecture = Architecture::AArch64,
           .cpu = std::move(cpu),
+          .features = std::vector<std::string>(has_dot_product ? 1 : 0, codegen::kDotProduct.name),
           .vector_registers = 32,
           .l1_bytes = 64 << 10};
 }
@@ -47,7 +49,7 @@ Machine native() {
   const auto features = llvm::sys::getHostCPUFeatures();
   Machine machine = x86(cpu, [&](const std::string& name) { return features.lookup(name); });
 #else
-  Machine machine = aarch64(cpu);
+  Machine machine = aarch64(cpu, ((getauxval(AT_HWCAP) >> codegen::kDotProduct.bit) & 1) != 0);
 #endif
   if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) machine.l1_bytes = bytes;
   if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) machine.l2_bytes = bytes;
@@ -69,12 +71,14 @@ std::unique_ptr<llvm::MCSubtargetInfo> subtarget(Architecture architecture,
 }
 
 Machine named(const std::string& cpu) {
-  if (cpu == "aarch64") return aarch64("generic");
+  if (cpu == "aarch64") return aarch64("generic", true);
   const auto info = subtarget(Architecture::X86_64, cpu);
   if (info && info->checkFeatures("+64bit")) {
     return x86(cpu, [&](const std::string& name) { return info->checkFeatures("+" + name); });
   }
-  if (subtarget(Architecture::AArch64, cpu)) return aarch64(cpu);
+  if (const auto arm = subtarget(Architecture::AArch64, cpu)) {
+    return aarch64(cpu, arm->checkFeatures("+dotprod"));
+  }
   fail("unknown target '{}': use native, x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name", cpu);
 }
 

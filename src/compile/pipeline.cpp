@@ -54,6 +54,7 @@ struct Pass {
 
 constexpr std::array kPasses{
     Pass{"inline_calls", optimize::inline_calls},
+    Pass{"use_integers", optimize::use_integers},
     Pass{"flatten_tuples", optimize::flatten_tuples},
     Pass{"choose_layout", optimize::choose_layout},
     Pass{"simplify", optimize::simplify},

@@ -43,6 +43,12 @@ Expr reinterpret(Expr value, DataType dtype) {
   return make({Reinterpret{}, dtype, {std::move(value)}});
 }
 
+Expr word_of(Exprs bytes) { return make({Reinterpret{}, DataType::UInt32, std::move(bytes)}); }
+
+Expr dot(Dot kind, Expr b, Expr a) {
+  return make({kind, DataType::Int32, {std::move(b), std::move(a)}});
+}
+
 Expr guard(const Condition& condition, Expr if_true, Expr if_false) {
   ensure(if_true->dtype == if_false->dtype, "the sides of a guard differ in type");
   const Truth truth = decide(condition);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -55,8 +56,26 @@ struct Apply {
 };
 /// By the rules of Scalar::cast.
 struct Convert {};
-/// The same bits.
+/// The same bits. Of several operands, the first gives the lowest.
 struct Reinterpret {};
+/// (b, a), two words of four bytes each: the sum of the four products, as an int32.
+struct Dot {
+  /// A target that lacks it does the same some other way.
+  enum class Instruction : uint8_t {
+    Vpdpbusd,    // a is unsigned and b signed
+    Vpmaddubsw,  // likewise, and only for pairs of products whose sums fit 16 bits
+    Vpmaddwd,
+    Sdot,  // both are signed
+  };
+  static constexpr int64_t kBytes = 4;
+
+  Instruction instruction = Instruction::Vpmaddwd;
+  bool is_a_signed = false;
+  bool is_b_signed = true;
+};
+/// In the order of Dot::Instruction.
+inline constexpr std::array<std::string_view, 4> kDotInstructions{"vpdpbusd", "vpmaddubsw",
+                                                                  "vpmaddwd", "sdot"};
 /// (if true, if false). Only the chosen one is evaluated, so a guard can protect a load.
 struct Guard {
   Condition condition;
@@ -73,7 +92,7 @@ using Expr = std::shared_ptr<const ExprNode>;
 using Exprs = std::vector<Expr>;
 
 struct ExprNode {
-  std::variant<Literal, Index, Access, Apply, Convert, Reinterpret, Guard, Lookup> kind;
+  std::variant<Literal, Index, Access, Apply, Convert, Reinterpret, Dot, Guard, Lookup> kind;
   DataType dtype;
   Exprs operands;
 
@@ -90,6 +109,9 @@ Expr load(Buffer buffer, Dims index);
 Expr apply(ScalarOp op, Exprs operands);
 Expr convert(Expr value, DataType dtype);
 Expr reinterpret(Expr value, DataType dtype);
+/// Four bytes as a uint32.
+Expr word_of(Exprs bytes);
+Expr dot(Dot kind, Expr b, Expr a);
 Expr guard(const Condition& condition, Expr if_true, Expr if_false);
 Expr lookup(Symbol symbol, Expr position, Expr body);
 

@@ -84,13 +84,16 @@ Dim flops_of(const Stage& stage) {
   int64_t operations = stage.combiner ? 1 : 0;
   for_each_node(stage.value, [&](const ExprNode& node) {
     if (node.as<Apply>() != nullptr) ++operations;
+    if (node.as<Dot>() != nullptr) operations += (2 * Dot::kBytes) - 1;
   });
   return product(extents_of(stage.axes)) * operations;
 }
 
 std::optional<std::pair<Expr, Expr>> factors_of(const Stage& stage) {
   const auto* top = stage.value->as<Apply>();
-  if (stage.combiner != ScalarOp::Add || top == nullptr || top->op != ScalarOp::Mul) return {};
+  const bool multiplies =
+      top != nullptr ? top->op == ScalarOp::Mul : stage.value->as<Dot>() != nullptr;
+  if (stage.combiner != ScalarOp::Add || !multiplies) return {};
   return std::pair(stage.value->operands[0], stage.value->operands[1]);
 }
 

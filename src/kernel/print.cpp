@@ -103,6 +103,11 @@ class Printer {
             [&](const Apply& op) { return std::string(name_of(op.op)) + operands; },
             [&](const Convert&) { return "to_" + dtype + operands; },
             [&](const Reinterpret&) { return "as_" + dtype + operands; },
+            [&](const Dot& dot) {
+              return fmt::format(
+                  "{}_{}{}{}", kDotInstructions.at(static_cast<size_t>(dot.instruction)),
+                  dot.is_b_signed ? 's' : 'u', dot.is_a_signed ? 's' : 'u', operands);
+            },
             [&](const Guard& test) { return "guard{" + claim(test.condition) + "}" + operands; },
             [&](const Lookup& at) {
               return "lookup{" + range(at.symbol, at.symbol.extent()) + "}" + operands;

@@ -82,6 +82,7 @@ class FusionAnalysis {
     const Users users = users_in(region);
     find_epilogues(region, users);
     find_chained_products(region, users);
+    find_decoding(region);
     for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
       if (!is_host_node(*node)) {
         decide(*node, region);
@@ -97,6 +98,9 @@ class FusionAnalysis {
     Demand demand;
     /// Everything between some product and this value could be that product's epilogue.
     bool ends_epilogue = false;
+    /// It is worked out, element by element, from constants; and those hold packed weights.
+    bool is_constant = false;
+    bool decodes = false;
     /// A later node updates it in place.
     bool is_updated = false;
     /// If it lies on the way from one product to the next, as attention's scores do, the second.
@@ -117,11 +121,16 @@ class FusionAnalysis {
       if (!is_product(product)) continue;
       const auto& first = users[product.results[0]];
       std::set<size_t> waiting(first.begin(), first.end());
+      bool is_quantized = false;
       for (int steps = 0; steps < kMaxDepth && !waiting.empty(); ++steps) {
         const size_t next = waiting.extract(waiting.begin()).value();
         if (next == kEnd || !region.nodes[next].is<Map, Cast, Reshape>()) break;
         const Value result = region.nodes[next].results[0];
-        if (waiting.empty()) facts(result).ends_epilogue = true;
+        // What has been quantized is stored as bytes, not as the floats that are made of them
+        // again.
+        const bool is_byte = is_integer(dtype(result)) && size_of(dtype(result)) == 1;
+        is_quantized |= is_byte;
+        if (waiting.empty() && (is_byte || !is_quantized)) facts(result).ends_epilogue = true;
         waiting.insert(users[result].begin(), users[result].end());
       }
     }
@@ -157,6 +166,21 @@ class FusionAnalysis {
       }
       if (products != 1) continue;
       for (const Value value : chain) facts(value).chained_to = &second;
+    }
+  }
+
+  /// Weights of under 8 bits come in words, and are of use only if they stay so in memory.
+  void find_decoding(const Region& region) {
+    for (const Node& node : region.nodes) {
+      if (!node.is<Constant, Iota, Map, Cast, Reshape, Broadcast>()) continue;
+      const auto is_constant = [&](Value x) { return facts(x).is_constant; };
+      const auto decodes = [&](Value x) { return facts(x).decodes; };
+      Facts& result = facts(node.results[0]);
+      result.is_constant = std::ranges::all_of(node.operands, is_constant);
+      result.decodes =
+          node.is<Constant>()
+              ? dtype(node.results[0]) == DataType::UInt32 && node.as<Constant>()->value.size() > 1
+              : result.is_constant && std::ranges::any_of(node.operands, decodes);
     }
   }
 
@@ -202,7 +226,7 @@ class FusionAnalysis {
     if (node.is<Slice, Gather>() && facts(fusion_.storage(node.operands[0])).is_updated) {
       return Form::Stored;
     }
-    if (is_view(node)) return Form::Inlined;
+    if (is_view(node) || (demand.direct && facts(node.results[0]).decodes)) return Form::Inlined;
     // Widening is cheaper than the traffic that it saves. A product that should do its own has been
     // given the narrow value.
     if (node.is<Cast>() && !demand.direct && dtype(node.results[0]) == DataType::Float32 &&
@@ -273,7 +297,11 @@ class FusionAnalysis {
     const bool regroups =
         node.is<Reshape>() && !differ_by_unit_axes(shape(node.operands[0]), shape(node.results[0]));
     demand.depth += regroups ? kReshapeDepth : 1;
-    if (node.is<Map, Cast>()) return demand;
+    if (node.is<Map, Cast>()) {
+      demand.direct &=
+          facts_[id(node.operands[operand])].decodes || !facts_[id(node.results[0])].decodes;
+      return demand;
+    }
     if (node.is<Reshape>()) {
       // Seen through a reshape, a view has divisions in its index.
       demand.stored |= (regroups && demand.direct) || demand.depth > kMaxDepth;

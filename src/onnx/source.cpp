@@ -70,7 +70,16 @@ std::string edited_model(std::string_view model, const Edit& initializers, const
   return edited(model, {{kGraphOfModel, graph}});
 }
 
-/// The elements as the message's raw data has them, where those of under 8 bits share bytes.
+Weights weights_of(const ir::Module& module) {
+  Weights weights;
+  for (const ir::Input& input : module.inputs) {
+    if (input.weight) weights.emplace(input.name, *input.weight);
+  }
+  return weights;
+}
+
+}  // namespace
+
 Tensor as_stored(const Tensor& tensor, const proto::Tensor& message) {
   const SmallType* type = small_type(message.data_type);
   if (type == nullptr || type->bits == 8) return tensor;
@@ -84,16 +93,6 @@ Tensor as_stored(const Tensor& tensor, const proto::Tensor& message) {
   }
   return packed;
 }
-
-Weights weights_of(const ir::Module& module) {
-  Weights weights;
-  for (const ir::Input& input : module.inputs) {
-    if (input.weight) weights.emplace(input.name, *input.weight);
-  }
-  return weights;
-}
-
-}  // namespace
 
 void keep_skeleton(Graph::Source& source, const ir::Module& module, std::string_view model,
                    const std::optional<std::filesystem::path>& folder) {

@@ -6,8 +6,12 @@
 
 #include "graph/ir.h"
 #include "graph/source.h"
+#include "onnx/proto.h"
 
 namespace minitvm::onnx {
+
+/// The elements as the message's raw data has them, where those of under 8 bits share bytes.
+Tensor as_stored(const Tensor& tensor, const proto::Tensor& message);
 
 /// Sets the source's skeleton. `module` is what `model` was imported as.
 void keep_skeleton(Graph::Source& source, const ir::Module& module, std::string_view model,

@@ -1,4 +1,5 @@
 #include "graph/markers.h"
+#include "nn/quantize.h"
 #include "optimize/passes.h"
 #include "optimize/rewrite.h"
 
@@ -62,7 +63,7 @@ Module inline_calls(const Module& module) {
   const InlinePolicy policy(module);
   const Rewriter::Rule rule = [&](Rewriter& rewriter, const Node& node, const Op& op,
                                   const Values& operands) {
-    if (node.is<Composite>() && !is_tagged(node, kBarrier))
+    if (node.is<Composite>() && !is_tagged(node, kBarrier) && !nn::is_quantization(node))
       return rewriter.splice(node.regions[0], operands);
     const auto* call = node.as<Call>();
     if (call == nullptr || !policy.inlines(call->callee)) return rewriter.copy(node, op, operands);

@@ -80,6 +80,12 @@ class TransposeSinker {
     if (transpose != nullptr && defined_by<Conv>(*b_, operands[0]) != nullptr) {
       channels_.emplace(operands[0], b_->rank(operands[0]) - 1);
     }
+    // Integer sums are scaled before they are transposed.
+    if (const auto* conv = std::get_if<Conv>(&op);
+        conv != nullptr && is_integer(conv->accumulator)) {
+      const Value sums = b_->apply(op, operands);
+      return channels_.emplace(sums, b_->rank(sums) - 1).first->first;
+    }
     const auto first =
         std::ranges::find_if(operands, [&](Value v) { return channels_.contains(v); });
     if (first == operands.end()) return std::nullopt;

@@ -26,9 +26,13 @@ struct Bindings {
 /// a shape that it does not take.
 ir::Module specialize(const ir::Module& module, const Bindings& bindings);
 
-/// Inlines composites other than barriers, and calls that are neither recursive nor large and
-/// repeated.
+/// Inlines composites other than barriers and those of quantization, and calls that are neither
+/// recursive nor large and repeated.
 ir::Module inline_calls(const ir::Module& module);
+
+/// Does on the integers themselves what is done to dequantized values, and inlines the composites
+/// of quantization.
+ir::Module use_integers(const ir::Module& module);
 
 /// For when no pass that merges equal nodes is still to come.
 ir::Module remove_barriers(const ir::Module& module);

@@ -1,6 +1,8 @@
 #include <minitvm/precision.h>
+#include <minitvm/quantization.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -53,6 +55,46 @@ ir::Module prepared(const ir::Module& module, const PrecisionConfig& config) {
   });
 }
 
+/// The runs as one data set.
+std::optional<Data> stacked(const std::vector<NamedTensors>& runs) {
+  if (runs.empty()) return std::nullopt;
+  NamedTensors arrays;
+  for (const auto& [name, first] : runs[0]) {
+    Shape shape = first.shape();
+    if (shape.empty()) fail("the sample of '{}' is a scalar, with no axis of samples", name);
+    for (size_t i = 1; i < runs.size(); ++i) {
+      const auto next = runs[i].find(name);
+      if (next == runs[i].end() || next->second.dtype() != first.dtype() ||
+          next->second.shape().empty() || part(next->second.shape(), 1) != part(shape, 1)) {
+        fail("in sample {}, '{}' is missing or unlike that of sample 0", i, name);
+      }
+      shape[0] += next->second.shape()[0];
+    }
+    auto* out = static_cast<std::byte*>((arrays[name] = Tensor(first.dtype(), shape)).data());
+    for (const NamedTensors& run : runs) {
+      out = std::copy_n(static_cast<const std::byte*>(run.at(name).data()), run.at(name).bytes(),
+                        out);
+    }
+  }
+  return arrays;
+}
+
+Quantization quantization_for(const Graph& graph, const PrecisionConfig& config) {
+  if (config.master_weights) fail("int8 has no gradients: use quantization-aware training");
+  QuantizationConfig settings{
+      .mode = config.samples.empty() ? QuantizationMode::Dynamic : QuantizationMode::Static,
+      .calibration_share = 1};
+  const auto keep = [&](const std::string& node, DataType type) {
+    if (type != kWide) fail("beside int8, the hint for '{}' can only be float32", node);
+    settings.keep_float.insert(node);
+  };
+  for (const auto& [node, type] : config.node_hints) keep(node, type);
+  for (const ir::Node& node : graph.module().entry().body.nodes) {
+    if (const auto hint = operation_hint(config, operation_of(node))) keep(node.source, *hint);
+  }
+  return Quantization(settings);
+}
+
 /// A module with the types chosen for it.
 struct Conversion {
   Conversion(const Graph& graph, const PrecisionConfig& config)
@@ -77,7 +119,8 @@ PrecisionConfig PrecisionConfig::named(std::string_view name) {
   if (name == "bf16") return {.policy = MIXED_FP16, .narrow_type = DataType::BFloat16};
   if (name == "auto") return {.policy = AUTO_MIXED};
   if (name == "measured") return {.policy = DYNAMIC_MIXED};
-  fail("unknown precision '{}': choose from fp32, fp16, bf16, auto and measured", name);
+  if (name == "int8") return {.policy = INT8_QUANTIZED};
+  fail("unknown precision '{}': choose from fp32, fp16, bf16, auto, measured and int8", name);
 }
 
 MixedPrecisionConverter::MixedPrecisionConverter(PrecisionConfig config)
@@ -102,6 +145,10 @@ bool MixedPrecisionConverter::is_fp16_safe(std::string_view operation) const {
 }
 
 DataType MixedPrecisionConverter::get_recommended_precision(std::string_view operation) const {
+  if (config_.policy == PrecisionPolicy::INT8_QUANTIZED) {
+    const bool multiplies = contains(std::array{"conv", "gemm", "matmul"}, canonical(operation));
+    return operation_hint(config_, operation).value_or(multiplies ? DataType::Int8 : kWide);
+  }
   const bool is_narrow = config_.policy != PrecisionPolicy::FP32_ONLY && is_fp16_safe(operation);
   return operation_hint(config_, operation).value_or(is_narrow ? config_.narrow_type : kWide);
 }
@@ -109,6 +156,11 @@ DataType MixedPrecisionConverter::get_recommended_precision(std::string_view ope
 DataType MixedPrecisionConverter::get_recommended_precision(const Graph& graph,
                                                             std::string_view node) const {
   expect_node(graph.module(), node);
+  if (config_.policy == PrecisionPolicy::INT8_QUANTIZED) {
+    const std::vector<NodePrecision> layers = explain(graph);
+    const auto found = std::ranges::find(layers, node, &NodePrecision::node);
+    return found == layers.end() ? kWide : found->weights;
+  }
   const Conversion conversion(graph, config_);
   // A batch norm that is gone has been folded into weights that are then narrowed.
   if (!has_node(conversion.module, node)) return config_.narrow_type;
@@ -119,12 +171,24 @@ DataType MixedPrecisionConverter::get_recommended_precision(const Graph& graph,
 }
 
 std::vector<NodePrecision> MixedPrecisionConverter::explain(const Graph& graph) const {
+  if (config_.policy == PrecisionPolicy::INT8_QUANTIZED) {
+    const QuantizationReport report =
+        quantization_for(graph, config_).quantize(graph, stacked(config_.samples));
+    return map_each(report.layers, [](const QuantizedLayer& layer) {
+      return NodePrecision{layer.node, layer.operation,
+                           layer.type == "float32" ? kWide : DataType::Int8,
+                           layer.type == "int8" ? DataType::Int8 : kWide, layer.reason};
+    });
+  }
   return map_each(Conversion(graph, config_).plan,
                   [](const NodePrecision& choice) { return choice; });
 }
 
 Graph MixedPrecisionConverter::convert_graph(const Graph& graph) const {
   if (changes_nothing(config_)) return graph;
+  if (config_.policy == PrecisionPolicy::INT8_QUANTIZED) {
+    return quantization_for(graph, config_).convert_graph(graph, stacked(config_.samples));
+  }
   const Conversion conversion(graph, config_);
   return Graph(
       apply_plan(conversion.module, conversion.hazards, conversion.plan, config_.master_weights));

@@ -7,8 +7,8 @@
 static bool has(const mt_feature* feature) {
   enum { OSXSAVE = 1U << 27 };
   unsigned regs[4];
-  if (!__get_cpuid_count(feature->leaf, 0, &regs[0], &regs[1], &regs[2], &regs[3]) ||
-      !((regs[feature->reg] >> feature->bit) & 1)) {
+  if (!__get_cpuid_count(feature->leaf, feature->reg / 4, &regs[0], &regs[1], &regs[2], &regs[3]) ||
+      !((regs[feature->reg % 4] >> feature->bit) & 1)) {
     return false;
   }
   if (!feature->state) return true;
@@ -18,19 +18,17 @@ static bool has(const mt_feature* feature) {
   return (regs[0] & feature->state) == feature->state;
 }
 
+#else
+
+static bool has(const mt_feature* feature) {
+  return (getauxval(LIBC_AT_HWCAP) >> feature->bit) & 1;
+}
+
+#endif
+
 const char* mt_missing_feature(const mt_program* program) {
   for (int64_t i = 0; i < program->feature_count; ++i) {
     if (!has(&program->features[i])) return program->features[i].name;
   }
   return NULL;
 }
-
-#else
-
-/* Every AArch64 processor has NEON, and code uses nothing beyond it. */
-const char* mt_missing_feature(const mt_program* program) {
-  (void)program;
-  return NULL;
-}
-
-#endif

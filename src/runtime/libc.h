@@ -27,7 +27,8 @@ enum {
   LIBC_FUTEX_WAIT_PRIVATE = 128,
   LIBC_FUTEX_WAKE_PRIVATE = 129,
   LIBC_CLOCK_MONOTONIC = 1,
-  LIBC_MADV_HUGEPAGE = 14
+  LIBC_MADV_HUGEPAGE = 14,
+  LIBC_AT_HWCAP = 16
 };
 
 int posix_memalign(void** memory, size_t alignment, size_t bytes);
@@ -48,6 +49,7 @@ long read(int file, void* to, size_t bytes);
 int close(int file);
 int clock_gettime(int clock, libc_time* time);
 int getpid(void);
+unsigned long getauxval(unsigned long type);
 long syscall(long number, ...);
 int sched_getaffinity(int process, size_t bytes, void* mask);
 int sched_yield(void);

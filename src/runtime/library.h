@@ -22,11 +22,12 @@ typedef struct mt_site_profile {
   int64_t flops;
 } mt_site_profile;
 
-/* An x86 extension: its CPUID bit, and the register state that the system must save for it. */
+/* An x86 extension: its CPUID bit, and the register state that the system must save for it. An
+   AArch64 one has only its bit in AT_HWCAP. */
 typedef struct mt_feature {
   const char* name;
   uint32_t leaf;
-  uint32_t reg; /* eax, ebx, ecx, edx */
+  uint32_t reg; /* eax, ebx, ecx, edx, and then those of the next subleaf */
   uint32_t bit;
   uint32_t state;
 } mt_feature;

@@ -7,6 +7,7 @@
 
 #include "schedule/prefetch.h"
 #include "schedule/stage_loops.h"
+#include "schedule/tensorize.h"
 #include "symbolic/bounds.h"
 
 namespace minitvm::schedule {
@@ -210,7 +211,7 @@ std::variant<std::vector<Nest>, Refusal> apply(const Kernel& kernel,
     for (const Step& step : plan.steps()) {
       if (const auto* prefetch = std::get_if<Prefetch>(&step)) assembler.prefetch(*prefetch);
     }
-    return assembler.finish();
+    return with_sparse_remainders(assembler.finish(), plan.steps());
   } catch (const Illegal& illegal) {
     return Refusal{illegal.what()};
   }

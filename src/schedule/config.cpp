@@ -17,7 +17,7 @@ struct Form {
 };
 
 /// In the order of ScheduleTransform.
-constexpr std::array<Form, 17> kForms{{
+constexpr std::array<Form, 18> kForms{{
     {"split", 1, 0},
     {"fuse", 0, 1},
     {"reorder", 0, kAny},
@@ -35,6 +35,7 @@ constexpr std::array<Form, 17> kForms{{
     {"pack", 2, 0},
     {"prefetch", 0, 1},
     {"winograd", 1, 0},
+    {"tensorize", 0, 1},
 }};
 
 const Form& form_of(ScheduleTransform transform) {

@@ -182,6 +182,11 @@ class Model {
       if (const auto* access = node->as<Access>())
         summary.touches.push_back({access->buffer, access->position()});
       if (const auto* apply = node->as<Apply>()) operations += operations_in(apply->op);
+      if (node->as<Dot>() != nullptr) {  // each word is one load
+        for (const Expr& word : node->operands)
+          visit(word->operands.empty() ? word : word->operands[0]);
+        return;
+      }
       const bool is_test = node->as<Guard>() != nullptr;
       if (is_test) operations += 1;
       for (const Expr& operand : part(node->operands, 0, is_test ? 1 : SIZE_MAX)) visit(operand);

@@ -44,15 +44,16 @@ Tile choose_tile(int64_t rows, int64_t vectors, int64_t registers) {
 
 class ProductScheduler {
  public:
-  ProductScheduler(Draft& draft, const Name& root, const Name& sum, int64_t wide)
-      : draft_(draft), root_(root), sum_(sum), stage_(draft.stage(sum)), wide_(wide) {}
+  ProductScheduler(Draft& draft, const Name& root, const Name& sum, int64_t wide,
+                   std::optional<Dot::Instruction> dot)
+      : draft_(draft), root_(root), sum_(sum), stage_(draft.stage(sum)), wide_(wide), dot_(dot) {}
 
   void run() {
     fuse_rows();
     find_source_of_rows();
     choose_tiles();
     const auto depth_dims = [&] { return packs_ ? Dims{position(1 - wide_)} : dims_of(stage_); };
-    fuse_contiguous(draft_, sum_, 0, AxisKind::Reduce, depth_dims);
+    if (!is_decoded()) fuse_contiguous(draft_, sum_, 0, AxisKind::Reduce, depth_dims);
     const int64_t depth = typical(product(extents_of(reduced())));
     const int64_t longest = is_transposed_ ? kSlab : draft_.machine.l2_bytes / kBytesPerDepth;
     const bool is_long = !is_constant_ && depth > longest;
@@ -82,6 +83,16 @@ class ProductScheduler {
   /// With few rows to a task, the wide factor is packed once for all of them.
   bool shares_packs() const { return is_placed() || rows_source_; }
   bool packs_per_task() const { return packs_ && !is_constant_ && !shares_packs(); }
+  /// Whether the wide factor is worked out from several constants, such as nibbles and scales.
+  bool is_decoded() const { return !dot_ && loads_of(stage_).size() > 2; }
+  bool has_remainder() const { return dot_ == Dot::Instruction::Vpmaddubsw; }
+  /// Those that a tile may use. Most ways to multiply bytes need some for themselves.
+  int64_t registers() const {
+    const int64_t spare = !dot_ || dot_ == Dot::Instruction::Vpdpbusd ? 0
+                          : dot_ == Dot::Instruction::Sdot            ? 1
+                                                                      : 4;
+    return draft_.machine.vector_registers - spare;
+  }
   const Stage& stage_of_source() const { return draft_.stage(source_->name); }
   int64_t width() const { return tile_.vectors * lanes_; }
   int64_t panel_bytes(int64_t depth) const { return depth * width() * size_of(source_->dtype); }
@@ -119,7 +130,7 @@ class ProductScheduler {
   /// In attention, the tall factor is made row by row from another product.
   void find_source_of_rows() {
     const auto [buffer, index] = loads_of(stage_)[1 - wide_];
-    if (row_ && !is_placed() && column_.extent().as_constant() && index.size() >= 2 &&
+    if (row_ && !dot_ && !is_placed() && column_.extent().as_constant() && index.size() >= 2 &&
         index.rbegin()[1] == Dim(row_->symbol) &&
         contains(draft_.private_producers(sum_), buffer->name)) {
       rows_source_ = source_of_rows(draft_, buffer->name);
@@ -127,12 +138,15 @@ class ProductScheduler {
   }
 
   void choose_tiles() {
-    lanes_ = std::clamp<int64_t>(column_.extent().range().high, 1, draft_.lanes(sum_));
+    lanes_ = std::clamp<int64_t>(
+        column_.extent().range().high, 1,
+        is_decoded() ? draft_.machine.vector_bytes / size_of(widened(stage_.value->dtype))
+                     : draft_.lanes(sum_));
     int64_t rows = row_ ? typical(row_->extent()) : 1;
     const int64_t all_rows = rows;
     if (row_ && is_placed()) rows = std::min(rows, draft_.rows_at_a_time.at(root_));
     const int64_t vectors = ceil_div(typical(column_.extent()), lanes_);
-    tile_ = choose_tile(rows, vectors, draft_.machine.vector_registers);
+    tile_ = choose_tile(rows, vectors, registers());
     const int64_t most_rows = draft_.machine.vector_registers / 2 - 2;
     const auto up_to = [](int64_t most, const Dim& extent) {
       return sequence(1, std::clamp<int64_t>(extent.range().high, 1, most) + 1);
@@ -230,7 +244,9 @@ class ProductScheduler {
     const auto extent = reduced().empty() ? std::nullopt : reduced().back().extent().as_constant();
     Ints options{1, 2, 3, kUnroll, 8};
     std::erase_if(options, [&](int64_t factor) { return extent.value_or(1) % factor != 0; });
-    return draft_.number(sum_, "unroll", contains(options, kUnroll) ? kUnroll : 1, options);
+    if (has_remainder()) return 1;
+    const int64_t usual = is_decoded() ? options.back() : contains(options, kUnroll) ? kUnroll : 1;
+    return draft_.number(sum_, "unroll", usual, options);
   }
 
   /// Puts the reduction loops `slabs` around the tiles and `steps` inside them.
@@ -249,9 +265,12 @@ class ProductScheduler {
 
   /// Packs the factors that need it, and says whether the tall one does.
   bool pack(const Name& kind, bool usually_rows) {
-    const bool packs_rows = row_ && !reduced().empty() && tiles_.across > 1 &&
+    const bool packs_rows = row_ && !dot_ && !reduced().empty() && tiles_.across > 1 &&
                             draft_.flag(sum_, kind + ".pack rows", usually_rows);
     if (packs_) draft_.plan.apply(Pack{sum_, wide_, column_.name(), width()});
+    for (int64_t load = 2; is_decoded() && load < std::ssize(loads_of(stage_)); ++load) {
+      draft_.plan.apply(Pack{sum_, load, column_.name(), width()});
+    }
     if (packs_rows) draft_.plan.apply(Pack{sum_, 1 - wide_, row_->name(), tile_.rows});
     return packs_rows;
   }
@@ -378,6 +397,7 @@ class ProductScheduler {
   const Stage& stage_;
   /// Which of the two loads is the wide factor.
   int64_t wide_;
+  std::optional<Dot::Instruction> dot_;
   Buffer source_ = loads_of(stage_)[wide_].buffer;
   bool is_constant_ = draft_.is_constant(source_);
   Axis column_ = long_axes(stage_, AxisKind::Spatial).back();
@@ -428,15 +448,25 @@ bool try_cut_reduction(Draft& draft, const Name& sum) {
 }  // namespace
 
 bool try_schedule_product(Draft& draft, const Name& root, const Name& sum) {
+  if (const auto dot = try_tensorize(draft, sum)) {
+    ProductScheduler(draft, root, sum, 0, dot).run();
+    return true;
+  }
   const Stage& stage = draft.stage(sum);
+  const std::vector<Access> loads = loads_of(stage);
   const Symbol column = long_axes(stage, AxisKind::Spatial).back().symbol;
-  const auto runs_along = map_each(
-      loads_of(stage), [&](const Access& access) { return mentions(access.position(), column); });
-  if (!factors_of(stage) || is_conditional(stage.value) || runs_along.size() != 2 ||
+  const auto runs_along =
+      map_each(loads, [&](const Access& access) { return mentions(access.position(), column); });
+  const auto is_weight = [&](const Access& access) {
+    return access.buffer->role == Role::Constant && mentions(access.position(), column);
+  };
+  const bool is_decoded =
+      loads.size() > 2 && !runs_along[0] && std::all_of(loads.begin() + 1, loads.end(), is_weight);
+  if (!factors_of(stage) || is_conditional(stage.value) || (loads.size() != 2 && !is_decoded) ||
       runs_along[0] == runs_along[1] || try_cut_reduction(draft, sum)) {
     return false;
   }
-  ProductScheduler(draft, root, sum, runs_along[1] ? 1 : 0).run();
+  ProductScheduler(draft, root, sum, runs_along[1] ? 1 : 0, std::nullopt).run();
   return true;
 }
 

@@ -70,6 +70,9 @@ void schedule_rows(Draft& draft, const Name& root);
 bool try_schedule_product(Draft& draft, const Name& root, const Name& sum);
 void schedule_windows(Draft& draft, const Name& root, const Name& sum);
 
+/// For a sum of products of bytes, picks the target's instruction, if it has one.
+std::optional<kernel::Dot::Instruction> try_tensorize(Draft& draft, const Name& sum);
+
 /// Says whether Winograd's method is chosen for the convolution `sum`, which is `root` or is
 /// read by it point for point. If so, it leaves only the products to be scheduled.
 bool try_schedule_winograd(Draft& draft, const Name& root, const Name& sum);

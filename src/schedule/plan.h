@@ -89,6 +89,7 @@ class Plan {
   void run(const Pack& step);
   void run(const Rfactor& step);
   void run(const Winograd& step);
+  void run(const Tensorize& step);
 
   std::list<StagePlan>::iterator find(const Name& stage);
   StagePlan& add_producer(const Name& consumer, kernel::Stage producer);

@@ -43,6 +43,9 @@ ScheduleConfig::Entry entry_of(const Step& step) {
           [](const Rfactor& s) { return Entry{path(s.stage, s.loop), Param::rfactor(s.width)}; },
           [](const Prefetch& s) { return Entry{path(s.stage, s.loop), Param::prefetch(s.buffer)}; },
           [](const Winograd& s) { return Entry{s.stage, Param::winograd(s.tile)}; },
+          [](const Tensorize& s) {
+            return Entry{path(s.stage, s.axis), Param::tensorize(s.instruction)};
+          },
       },
       step);
 }
@@ -149,6 +152,8 @@ void apply_entry(Plan& plan, const ScheduleConfig::Entry& entry) {
     case ScheduleTransform::Prefetch:
       return at_loop([&](auto& s, auto& loop) { plan.apply(Prefetch{s, loop, names[0]}); });
     case ScheduleTransform::Winograd: return plan.apply(Winograd{stage(), factors[0]});
+    case ScheduleTransform::Tensorize:
+      return at_loop([&](auto& s, auto& loop) { plan.apply(Tensorize{s, loop, names[0]}); });
   }
 }
 

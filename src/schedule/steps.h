@@ -112,8 +112,15 @@ struct Winograd {
   int64_t tile = 2;
 };
 
+/// Makes each step of a reduction over products of bytes a Dot of four. See tensorize.h.
+struct Tensorize {
+  Name stage;
+  Name axis;
+  Name instruction;
+};
+
 using Step = std::variant<Split, Fuse, Reorder, Annotate, Bind, CacheRead, CacheWrite, ComputeAt,
-                          ComputeInline, ComputeRoot, Pack, Rfactor, Prefetch, Winograd>;
+                          ComputeInline, ComputeRoot, Pack, Rfactor, Prefetch, Winograd, Tensorize>;
 using Schedule = std::vector<Step>;
 
 inline Name outer(const Name& loop) { return loop + "o"; }

@@ -22,6 +22,9 @@ void record(VerifyResult& result, const std::string& data_set, const std::string
 /// `usual`, unless the config asks for narrow values.
 workflow::Tolerance fitting(workflow::Tolerance usual, const Tensor& expected,
                             const precision::PrecisionConfig& config) {
+  // Like bfloat16, it has 8 bits.
+  if (config.policy == precision::PrecisionPolicy::INT8_QUANTIZED)
+    return workflow::mixed_tolerance(expected, DataType::BFloat16);
   std::set<DataType> types;
   if (config.policy != precision::PrecisionPolicy::FP32_ONLY) types.insert(config.narrow_type);
   for (const auto& [node, type] : config.node_hints) types.insert(type);

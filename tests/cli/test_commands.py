@@ -12,7 +12,7 @@ from onnx_models import DIGITS, assert_close, assert_identical, write_test_data
 
 import minitvm as mt
 
-COMMANDS = ["run", "compile", "bench", "verify", "inspect", "grad", "tune"]
+COMMANDS = ["run", "compile", "bench", "verify", "inspect", "grad", "tune", "quantize"]
 LEFT = np.array([[1, 2, 3], [4, 5, 6]], np.float32)
 RIGHT = np.full((2, 3), 0.5, np.float32)
 FEED = {"left": LEFT, "right": RIGHT}

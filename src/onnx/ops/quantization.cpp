@@ -30,20 +30,40 @@ DataType type_attribute(const Node& n, std::string_view name, DataType otherwise
   return n.flag(name) ? to_data_type(n.get<int64_t>(name)) : otherwise;
 }
 
-Array zero_point_of(const Node& n, DataType dtype) {
-  return n.has_input(2) ? spread(n, n[2]) : nn::scalar(n.builder(), 0, dtype);
+/// Small floats as float32.
+Array decoded(const Node& n, size_t i) {
+  return n.small_type_of(i) != nullptr ? from_small(n[i], *n.small_type_of(i)) : n[i];
 }
 
 Array quantize_linear(const Node& n) {
-  const DataType of_scale = is_float(n[1].dtype()) ? n[1].dtype() : DataType::Float32;
-  const DataType precision = type_attribute(n, "precision", of_scale);
-  return quantize(cast(n[0], precision), cast(spread(n, n[1]), precision),
-                  zero_point_of(n, type_attribute(n, "output_dtype", DataType::UInt8)));
+  const Array given = decoded(n, 1);
+  const DataType precision =
+      type_attribute(n, "precision", is_float(given.dtype()) ? given.dtype() : DataType::Float32);
+  const Array x = cast(decoded(n, 0), precision);
+  const Array scale = cast(spread(n, given), precision);
+  const int64_t code = n.flag("output_dtype") ? n.get<int64_t>("output_dtype")
+                                              : static_cast<int64_t>(DataType::UInt8);
+  const SmallType* small = n.has_input(2) ? n.small_type_of(2) : small_type(code);
+  n.set_small_type(0, small);
+  if (small != nullptr && small->is_float()) {
+    const Array steps = widen(x / scale);
+    return to_small(n.has_input(2) ? steps + cast(spread(n, decoded(n, 2)), steps.dtype()) : steps,
+                    *small, {n.flag("saturate", true)});
+  }
+  const Array integers = quantize(
+      x, scale, n.has_input(2) ? spread(n, n[2]) : nn::scalar(n.builder(), 0, storage_type(code)));
+  return small != nullptr ? to_small(integers, *small, {}) : integers;
 }
 
 Array dequantize_linear(const Node& n) {
-  const Array scale = cast(spread(n, n[1]), type_attribute(n, "output_dtype", n[1].dtype()));
-  return dequantize(n[0], scale, zero_point_of(n, n[0].dtype()));
+  const Array x = decoded(n, 0);
+  const Array given = decoded(n, 1);
+  const Array scale = cast(given, type_attribute(n, "output_dtype", given.dtype()));
+  const Array zero_point = n.has_input(2) ? decoded(n, 2) : nn::scalar(n.builder(), 0, x.dtype());
+  if (const int64_t block = n.integer("block_size", 0); block > 0 && product(scale.shape()) != 1) {
+    return dequantize_blocks(x, scale, zero_point, n.integer("axis", 1), block);
+  }
+  return dequantize(x, spread(n, scale), spread(n, zero_point));
 }
 
 Arrays dynamic_quantize_linear(const Node& n) {
@@ -58,8 +78,7 @@ Arrays dynamic_quantize_linear(const Node& n) {
 Array centred(const Node& n, size_t i, size_t zero, int64_t axis) {
   if (!n.has_input(zero)) return n[i];
   if (const auto number = n.certain_number(zero); number && number->bits() == 0) return n[i];
-  // The difference of two bytes fits 16 bits, and the narrower operands are, the faster.
-  return cast(n[i], DataType::Int16) - cast(spread(n[zero], n[i], axis), DataType::Int16);
+  return centre(n[i], spread(n[zero], n[i], axis));
 }
 
 Array integer_matmul(const Node& n) {
@@ -89,18 +108,52 @@ Array quantized_conv(const Node& n) {
                     1);
 }
 
+/// The first `count` numbers of `bits` bits in each row of bytes, the lowest bits first.
+Array unpacked(const Array& bytes, const Dim& rows, int64_t bits, const Dim& count) {
+  const Dim length = ceildiv(count * bits, 8);
+  const Array shifts = cast(nn::iota(bytes.builder(), 8 / bits) * bits, DataType::UInt8);
+  const Array shifted = nn::map(ScalarOp::ShiftRight, {reshape(bytes, {rows, length, 1}), shifts});
+  return slice(reshape(shifted & ((1 << bits) - 1), {rows, length * (8 / bits)}), 1, 0, count);
+}
+
+Array matmul_n_bits(const Node& n) {
+  const int64_t depth = n.get<int64_t>("K");
+  const int64_t columns = n.get<int64_t>("N");
+  const int64_t bits = n.integer("bits", 4);
+  const int64_t block = n.get<int64_t>("block_size");
+  if (bits != 2 && bits != 4 && bits != 8) fail("'bits' is {}, not 2, 4 or 8", bits);
+  if (block < 8 || block % 8 != 0) fail("'block_size' is {}, not a multiple of 8", block);
+  if (depth < 1 || columns < 1) fail("'K' and 'N' must be positive");
+  if (n[1].dtype() != DataType::UInt8) fail("B is {}, not uint8", name_of(n[1].dtype()));
+  if (n.has_input(4)) fail("group indices are not supported");
+
+  const Dim blocks = ceildiv(depth, block);
+  Array zero_point = nn::scalar(n.builder(), 1 << (bits - 1), DataType::UInt8);
+  if (n.has_input(3)) {
+    zero_point = is_float(n[3].dtype()) ? reshape(n[3], {columns, blocks})
+                                        : unpacked(n[3], columns, bits, blocks);
+  }
+  const Array integers = slice(unpacked(n[1], columns, bits, blocks * block), 1, 0, depth);
+  const Array weights = dequantize_blocks(integers, widen(reshape(n[2], {columns, blocks})),
+                                          zero_point, 1, block, bits);
+  const Array result = matmul(widen(n[0]), transpose(weights, {1, 0}));
+  return cast(n.has_input(5) ? result + widen(n[5]) : result, n[0].dtype());
+}
+
 }  // namespace
 
 Operators quantization_operators() {
   constexpr std::string_view kConv = "auto_pad dilations group kernel_shape pads strides";
   return {
       {"ConvInteger", 4, kConv, integer_conv},
-      {"DequantizeLinear", 3, "axis block_size output_dtype", dequantize_linear},
+      {"DequantizeLinear", 3, "axis block_size output_dtype", dequantize_linear, Trait::SmallTypes},
       {"DynamicQuantizeLinear", 1, "", dynamic_quantize_linear},
       {"MatMulInteger", 4, "", integer_matmul},
       {"QLinearConv", 9, kConv, quantized_conv},
       {"QLinearMatMul", 8, "", quantized_matmul},
-      {"QuantizeLinear", 3, "axis block_size output_dtype precision saturate", quantize_linear},
+      {"QuantizeLinear", 3, "axis block_size output_dtype precision saturate", quantize_linear,
+       Trait::SmallTypes},
+      {"com.microsoft.MatMulNBits", 6, "K N accuracy_level bits block_size", matmul_n_bits},
   };
 }
 

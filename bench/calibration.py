@@ -1,0 +1,72 @@
+"""Real pictures and sentences to calibrate on, and others to judge by."""
+
+import re
+from pathlib import Path
+
+import embeddings
+import numpy as np
+from contestants import Feed
+
+# Of those that scikit-image and scikit-learn ship, which their documentation credits.
+CALIBRATION_PHOTOGRAPHS = ["astronaut.png", "coffee.png", "brick.png", "ihc.png", "china.jpg"]
+JUDGED_PHOTOGRAPHS = [
+    "chelsea.png",
+    "motorcycle_left.png",
+    "rocket.jpg",
+    "camera.png",
+    "coins.png",
+    "flower.jpg",
+]
+SIDE = 224
+# With the licence alone, the activations of a very short sentence fall outside the ranges.
+EVERYDAY_SENTENCES = [
+    "No.",
+    "Hello!",
+    "Thank you",
+    "Why not?",
+    "Good morning, everyone.",
+    "My phone will not charge.",
+    "Where can I buy a ticket for tomorrow's concert?",
+    "The dog ran across the field and jumped into the river.",
+    "Sales fell by 12% in the third quarter.",
+    "Boil the potatoes for twenty minutes, then drain them.",
+    "Ich habe meinen Schlüssel verloren.",
+    "Water freezes at zero degrees Celsius.",
+]
+
+
+def crops(photographs: list[str], each: int) -> Feed:
+    """Seeded squares of at least half a photograph's height, as ImageNet's models take them."""
+    import skimage
+    import sklearn
+    from PIL import Image
+
+    folders = [
+        Path(skimage.__file__).parent / "data",
+        Path(sklearn.__file__).parent / "datasets/images",
+    ]
+    random, squares = np.random.default_rng(0), []
+    for name in photographs:
+        image = Image.open(next(f / name for f in folders if (f / name).exists())).convert("RGB")
+        for _ in range(each):
+            side = random.uniform(0.5, 1) * min(image.size)
+            left, top = (random.uniform(0, extent - side) for extent in image.size)
+            squares.append(image.resize((SIDE, SIDE), box=(left, top, left + side, top + side)))
+    pixels = (np.stack(squares) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return {"input": np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32)}
+
+
+def sentences() -> Feed:
+    """Those above, and the clauses of this project's licence. None is among those judged."""
+    from transformers import AutoTokenizer
+
+    text = " ".join((Path(__file__).parents[1] / "LICENSE").read_text().split())
+    clauses = EVERYDAY_SENTENCES + [each for each in re.split(r"(?<=[.;]) ", text) if len(each) > 3]
+    tokenizer = AutoTokenizer.from_pretrained(embeddings.TOKENIZER)
+    tokens = tokenizer(clauses, padding=True, truncation=True, max_length=48)
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    return {name: np.array(tokens[name], np.int64) for name in names}
+
+
+def samples(model: str) -> Feed:
+    return sentences() if model == "minilm" else crops(CALIBRATION_PHOTOGRAPHS, 8)

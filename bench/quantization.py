@@ -1,0 +1,344 @@
+"""Measures quantized models against float32 and ONNX Runtime, for docs/performance.md.
+
+Run it like race.py, with Debian's dataset-fashion-mnist installed. Exits with 1 if a float32 output
+is wrong. A missed target is only shown.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import calibration
+import contestants
+import embeddings
+import footprint
+import models
+import native
+import numpy as np
+import report
+import workers
+from contestants import THREADS, Feed
+
+sys.path.append(str(native.BENCH.parent / "examples"))  # for fashion_mnist
+
+PAGE = native.BENCH.parent / "docs/performance.md"
+RACED = ("resnet18", "resnet50", "minilm")
+# With AVX-512, the AVX2 code is raced too.
+HAS_AVX512 = "avx512vl" in Path("/proc/cpuinfo").read_text()
+PEER_SETTINGS = ("full range", "reduced range", "dynamic")
+WEIGHT_ONLY = {"int8": 8, "int4": 4}
+
+SPEEDUP_TARGET = 1.4
+DECODER_TARGET = 2.5
+SIZE_TARGET = 0.3
+DROP_TARGET = 0.3
+COSINE_TARGET = 0.99
+
+Times = dict[str, list[float]]
+
+
+def made(file: Path, make: Callable[..., None], *arguments: object) -> Path:
+    if not file.exists():
+        print(f"Making {file.name}", file=sys.stderr)
+        workers.in_fresh_process(make, file, *arguments)
+    return file
+
+
+def _quantize(file: Path, name: str, settings: dict[str, Any]) -> None:
+    import minitvm as mt
+
+    models.fetch(name)
+    data = None if name == models.DECODER else calibration.samples(name)
+    mt.quantize(models.path(name), data, **settings).save(file)
+
+
+def _compile(file: Path, model: Path, options: dict[str, Any]) -> None:
+    import minitvm as mt
+
+    mt.compile(model, **options).save(file)
+
+
+def _quantize_by_peer(file: Path, name: str, setting: str) -> None:
+    """As ONNX Runtime's manual advises for x86: unsigned activations and signed weights."""
+    from onnxruntime import quantization as peer
+
+    data = calibration.samples(name)
+    feeds = iter([{key: array[i : i + 1] for key, array in data.items()} for i in range(8)])
+
+    class Reader(peer.CalibrationDataReader):
+        def get_next(self) -> Feed | None:
+            return next(feeds, None)
+
+    source = file.with_suffix(".source.onnx")
+    if name == "minilm":
+        from onnxruntime.transformers import optimizer
+
+        optimizer.optimize_model(str(models.path(name)), opt_level=0).save_model_to_file(
+            str(source)
+        )
+    else:
+        peer.quant_pre_process(models.path(name, "legacy"), source, skip_symbolic_shape=True)
+    if setting == "dynamic":
+        peer.quantize_dynamic(source, file, extra_options={"DefaultTensorType": 1})
+    else:
+        options = {"per_channel": True, "reduce_range": setting == "reduced range"}
+        peer.quantize_static(
+            source, file, Reader(), activation_type=peer.QuantType.QUInt8, **options
+        )
+
+
+def race(name: str, files: dict[str, Path], rounds: int) -> tuple[Times, dict[str, np.ndarray]]:
+    """Libraries are MiniTVM's, and ONNX files ONNX Runtime's. Gives their first outputs too."""
+    runners = {".so": contestants.minitvm_library, ".onnx": contestants.onnx_runtime}
+    with ExitStack() as stack:
+        running = {
+            each: stack.enter_context(
+                workers.start(runners[file.suffix], file, models.inputs(name))
+            )
+            for each, file in files.items()
+        }
+        models.check(name, running["float32"].outputs, running["peer float32"].outputs)
+        times: Times = {each: [] for each in running}
+        order = list(running)
+        for _ in range(rounds):
+            for each in order:
+                times[each].append(running[each].take_turn())
+            order.reverse()
+        return times, {each: worker.outputs[0] for each, worker in running.items()}
+
+
+def _ms(times: list[float]) -> str:
+    return f"{1e3 * median(times):.1f}"
+
+
+def _speedup(slower: list[float], faster: list[float], goal: float | None = None) -> str:
+    ratios = [a / b for a, b in zip(slower, faster, strict=True)]
+    verdict = "" if goal is None else "; " + report.target(f"{goal}x", median(ratios) >= goal)
+    return report.spread(ratios, "{:.2f}x") + verdict
+
+
+def _size(name: str, file: Path) -> str:
+    original = models.path(name)
+    share = file.stat().st_size / sum(
+        f.stat().st_size for f in original.parent.glob(f"{original.name}*")
+    )
+    return f"{share:.3f}; {report.target(str(SIZE_TARGET), share <= SIZE_TARGET)}"
+
+
+def speed_table(name: str, folder: Path, rounds: int) -> str:
+    int8 = made(folder / f"{name}.onnx", _quantize, name, {})
+    builds = {"float32": (models.path(name), {"winograd": False}), "int8": (int8, {})}
+    if HAS_AVX512:
+        builds |= {
+            f"AVX2 {each}": (model, {**options, "target": "x86-64-v3"})
+            for each, (model, options) in builds.items()
+        }
+    files = {
+        each: made(folder / f"{name} {each}.so", _compile, *build) for each, build in builds.items()
+    }
+    settings = PEER_SETTINGS[2:] if name == "minilm" else PEER_SETTINGS[:2]
+    peers = {
+        each: made(folder / f"{name} {each}.onnx", _quantize_by_peer, name, each)
+        for each in settings
+    }
+    peers["MiniTVM's file"] = int8
+    if rounds == 0:
+        return ""
+    times, _ = race(name, {**files, **peers, "peer float32": models.path(name)}, rounds)
+    fastest = min(peers, key=lambda each: median(times[each]))
+    rows = [
+        [
+            "MiniTVM",
+            _ms(times["float32"]),
+            _ms(times["int8"]),
+            _speedup(times["float32"], times["int8"], SPEEDUP_TARGET),
+        ]
+    ]
+    if HAS_AVX512:
+        wide, narrow = times["AVX2 float32"], times["AVX2 int8"]
+        rows.append(
+            ["MiniTVM, `x86-64-v3`", _ms(wide), _ms(narrow), _speedup(wide, narrow, SPEEDUP_TARGET)]
+        )
+    for each in peers:
+        rows.append(
+            [
+                f"ONNX Runtime, {each}",
+                _ms(times["peer float32"]),
+                _ms(times[each]),
+                _speedup(times["peer float32"], times[each]),
+            ]
+        )
+    rows.append(["Against its fastest", "", "", _speedup(times[fastest], times["int8"], 1)])
+    rows.append(["Share of the file's size", "", "", _size(name, int8)])
+    return report.table([models.title(name), "float32, ms", "int8, ms", "Ratio; target"], rows)
+
+
+def decoder_table(name: str, folder: Path, rounds: int) -> str:
+    sources = {
+        each: made(
+            folder / f"{name} {each}.onnx",
+            _quantize,
+            name,
+            {"mode": "weight-only", "weight_bits": bits},
+        )
+        for each, bits in WEIGHT_ONLY.items()
+    }
+    files = {
+        each: made(folder / f"{name} {each}.so", _compile, source, {})
+        for each, source in {"float32": models.path(name), **sources}.items()
+    }
+    if rounds == 0:
+        return ""
+    times, logits = race(name, {**files, "peer float32": models.path(name)}, rounds)
+    exact = logits["peer float32"]
+    rows = [
+        [
+            each,
+            _ms(times[each]),
+            _speedup(times["float32"], times[each], DECODER_TARGET if each == "int8" else None)
+            if each in sources
+            else "1x",
+            _size(name, sources[each]) if each in sources else "1",
+            f"{footprint.weight_bytes(file) / 1e6:.0f}",
+            f"{np.abs(logits[each] - exact).max() / np.abs(exact).max():.1e}",
+        ]
+        for each, file in files.items()
+    ]
+    header = [
+        "ms",
+        "Speed-up; target",
+        "Share of the file's size",
+        "Packed weights, MB",
+        "Error of the logits",
+    ]
+    return report.table([f"{models.title(name)}, weight-only", *header], rows)
+
+
+def _fashion_rows() -> list[list[str]]:
+    import fashion_mnist
+
+    import minitvm as mt
+
+    data, test = fashion_mnist.read("train"), fashion_mnist.read("t10k")
+
+    def accuracy(graph: mt.Graph) -> float:
+        return 100 * np.mean(mt.compile(graph)(test["image"])[0].argmax(1) == test["labels"])
+
+    model = mt.train(fashion_mnist.untrained(), data, epochs=2, quiet=True)
+    exact = accuracy(model)
+    rows = [["Fashion-MNIST, float32", f"{exact:.2f}%"]]
+    for mode in ("static", "dynamic"):
+        score = accuracy(mt.quantize(model, data, mode))
+        rows.append(
+            [
+                f"... {mode}",
+                f"{score:.2f}%",
+                report.target(f"within {DROP_TARGET}", exact - score <= DROP_TARGET),
+            ]
+        )
+    harsh: dict[str, Any] = {"weight_bits": 4, "per_channel": False, "bias_correction": False}
+    rounded, trained = (
+        accuracy(mt.quantize(model, data, mode, **harsh)) for mode in ("static", "qat")
+    )
+    return [
+        *rows,
+        [
+            "... 4 bits, per tensor, no bias correction",
+            f"{rounded:.2f}%",
+            report.target("loses 2 or more", exact - rounded >= 2),
+        ],
+        [
+            "... the same, and one epoch of `qat`",
+            f"{trained:.2f}%",
+            report.target("recovers half", 2 * trained >= exact + rounded),
+        ],
+    ]
+
+
+def _pretrained_rows() -> list[list[str]]:
+    import minitvm as mt
+
+    rows = []
+    for name in ("minilm", "resnet18"):
+        models.fetch(name)
+    path, feed = models.path("minilm"), embeddings.inputs()
+    (exact,) = contestants.onnx_runtime(path, feed)()
+    for mode in ("static", "dynamic"):
+        (states,) = mt.compile(mt.quantize(path, calibration.sentences(), mode)).run(feed)
+        least = embeddings.cosines(states, exact, feed).min()
+        what = f"MiniLM, {mode}: least cosine of {len(states)} sentences"
+        rows.append(
+            [what, f"{least:.4f}", report.target(str(COSINE_TARGET), least >= COSINE_TARGET)]
+        )
+
+    path, pictures = (
+        models.path("resnet18"),
+        calibration.crops(calibration.JUDGED_PHOTOGRAPHS, 40)["input"],
+    )
+    graphs = mt.load(path), mt.quantize(path, calibration.samples("resnet18"))
+    wide, narrow = (
+        np.concatenate([run(x[None])[0] for x in pictures]) for run in map(mt.compile, graphs)
+    )
+    what = f"{models.title('resnet18')}: same class for {len(pictures)} crops of photographs"
+    among = (np.argsort(narrow)[:, -5:] == wide.argmax(1)[:, None]).any(1)
+    return [
+        *rows,
+        [what, f"{np.mean(wide.argmax(1) == narrow.argmax(1)):.1%}"],
+        ["... float32's class among the first five", f"{among.mean():.1%}"],
+    ]
+
+
+def accuracy_table(_name: str, _folder: Path, _rounds: int) -> str:
+    rows = workers.in_fresh_process(_fashion_rows) + workers.in_fresh_process(_pretrained_rows)
+    return report.table(["Accuracy", "Measured", "Target"], rows)
+
+
+TABLES = {
+    **dict.fromkeys(RACED, speed_table),
+    models.DECODER: decoder_table,
+    "accuracy": accuracy_table,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        default=9,
+        metavar="N",
+        help="default: %(default)s; 0 only makes the files",
+    )
+    parser.add_argument(
+        "--folder", type=Path, help="keeps the models and libraries, and uses those that are there"
+    )
+    parser.add_argument("--no-write", action="store_true", help="only print the tables")
+    arguments = parser.parse_args()
+
+    setting = (
+        f"{report.processor()}; ONNX Runtime {version('onnxruntime')}. "
+        f"Medians of {arguments.rounds} interleaved rounds on {THREADS} threads."
+    )
+    with tempfile.TemporaryDirectory() as temporary:
+        os.environ["MINITVM_CACHE"] = f"{temporary}/cache"
+        folder = arguments.folder or Path(temporary)
+        folder.mkdir(exist_ok=True)
+        for name in arguments.only:
+            if not (table := TABLES[name](name, folder, arguments.rounds)):
+                continue
+            results = table if name == "accuracy" else f"{table}\n\n{setting}"
+            print(results, flush=True)
+            if not arguments.no_write:
+                report.write(PAGE, results, f"quantization-{name}")
+
+
+if __name__ == "__main__":
+    main()

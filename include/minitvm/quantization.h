@@ -1,0 +1,150 @@
+#pragma once
+
+// Quantization: a float32 model's products and convolutions are rewritten to work on integers. The
+// result is standard ONNX. docs/quantization.md has more.
+
+#include <minitvm/train.h>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace minitvm::precision {
+
+enum class QuantizationMode : uint8_t {
+  /// The ranges of activations are found from data.
+  Static,
+  /// They are found while the model runs, for each row.
+  Dynamic,
+  /// Static, and then trained further with the rounding in place.
+  Qat,
+  /// Activations stay float32.
+  WeightOnly,
+};
+
+/// How the range of an activation follows from its values.
+enum class Calibration : uint8_t { MinMax, Percentile, Entropy, LeastError };
+
+struct QuantizationConfig {
+  QuantizationMode mode = QuantizationMode::Static;
+
+  /// Int8 or UInt8, for weights and activations.
+  DataType dtype = DataType::Int8;
+  /// Whether weights have a scale for each output channel.
+  bool per_channel = true;
+  bool symmetric_weights = true;
+  bool symmetric_activations = false;
+  /// 8 or 4.
+  int64_t weight_bits = 8;
+  /// In WeightOnly, how many of a matrix's inputs share a scale; 0 for all. By default 32 for 4
+  /// bits, and otherwise 0.
+  std::optional<int64_t> block_size = {};
+
+  Calibration calibration = Calibration::MinMax;
+  double percentile = 99.99;
+  /// The share of the data to calibrate on. By default a tenth, but at least 128 samples.
+  std::optional<double> calibration_share = {};
+  /// Whether biases make up for the mean error of the rounded weights.
+  bool bias_correction = true;
+  /// From 0 for none to 1: how far outlying channels of an activation move into the weights. By
+  /// default each activation gets what leaves the least noise.
+  std::optional<double> smoothing = {};
+
+  /// The names of nodes to leave alone.
+  std::set<std::string> keep_float = {};
+  /// The most points of accuracy to lose, or without labels, of agreement with the float model.
+  std::optional<double> max_drop = {};
+  /// Under `max_drop`, whether to quantize even the layers that this makes slower.
+  bool prefer_size = false;
+
+  /// For Qat. The first's `compile` is replaced by the one below.
+  TrainOptions train = {.lr = 1e-4, .schedule = LrSchedule::Cosine};
+  /// Its `image_mean` and `image_std` hold for a folder of images in any mode.
+  FitOptions fit = {};
+  /// For the models that are run on the way.
+  CompileOptions compile = {};
+  /// Called with what is being done, and how far that is from 0 to 1. It may throw, to stop.
+  std::function<void(const std::string&, double)> progress = {};
+};
+
+/// A real number is (integer - zero_point) * scale.
+struct QuantizationParams {
+  double scale = 1;
+  int64_t zero_point = 0;
+  /// The range that they were chosen for, before it was stretched to 0.
+  double minimum = 0;
+  double maximum = 0;
+  DataType dtype = DataType::Int8;
+};
+
+struct QuantizedLayer {
+  std::string node;
+  std::string operation;
+  /// Such as "int8", "int4 weights" or "float32".
+  std::string type;
+  std::string reason;
+  /// In decibels: of its integer kernel's output, given the float model's input.
+  std::optional<double> signal_to_noise = {};
+  std::optional<double> seconds_before = {};
+  std::optional<double> seconds_after = {};
+};
+
+struct QuantizationReport {
+  struct Figures {
+    /// Of the ONNX file.
+    int64_t bytes = 0;
+    /// For one sample, or one batch if the model fixes that.
+    std::optional<double> seconds = {};
+    /// In percent, as is `agreement`.
+    std::optional<double> accuracy = {};
+  };
+
+  Graph graph;
+  /// False if the model loses more than `max_drop`. The graph is then the closest that was found.
+  bool is_within_budget = true;
+  std::vector<QuantizedLayer> layers = {};
+  Figures before = {};
+  Figures after = {};
+  std::optional<double> agreement = {};
+  int64_t calibration_samples = 0;
+  int64_t judged_samples = 0;
+  std::vector<std::string> notes = {};
+
+  std::string text() const;
+  std::string html() const;
+};
+
+class Quantization {
+ public:
+  /// Throws Error for a setting that is out of range, or that does not go with the others.
+  explicit Quantization(QuantizationConfig config = {});
+
+  const QuantizationConfig& config() const { return config_; }
+
+  /// In any mode, and with everything measured. Dynamic and WeightOnly need no data.
+  QuantizationReport quantize(const Graph& model, const std::optional<Data>& data = {}) const;
+  /// The same without the report, and so quicker. Throws Error if `max_drop` cannot be met.
+  Graph convert_graph(const Graph& model, const std::optional<Data>& data = {}) const;
+  /// As `convert_graph`, but it never trains.
+  Graph post_training_quantize(const Graph& model, const std::optional<Data>& data = {}) const;
+
+  /// A model that rounds as the quantized one would, but keeps float weights, and lets gradients
+  /// straight through. A Trainer can train it.
+  Graph quantization_aware_training_prepare(const Graph& model, const Data& data) const;
+  /// The quantized model for one that was prepared, and perhaps trained.
+  static Graph quantization_aware_training_convert(const Graph& prepared);
+
+  /// As for an activation. The tensor is float32.
+  QuantizationParams calibrate_tensor(const Tensor& tensor) const;
+  /// Halves round to even, and the result saturates.
+  static Tensor quantize_tensor(const Tensor& tensor, const QuantizationParams& params);
+  static Tensor dequantize_tensor(const Tensor& tensor, const QuantizationParams& params);
+
+ private:
+  QuantizationConfig config_;
+};
+
+}  // namespace minitvm::precision

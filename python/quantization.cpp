@@ -1,0 +1,165 @@
+// What minitvm/_quantization.py stands on.
+
+#include "quantization.h"
+
+#include <minitvm/quantization.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/set.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "quantize/settings.h"
+
+namespace minitvm::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace precision;
+
+using Config = QuantizationConfig;
+using Params = QuantizationParams;
+using Report = QuantizationReport;
+
+std::optional<Data> to_data(nb::handle data) {
+  if (data.is_none()) return std::nullopt;
+  if (std::filesystem::path path; nb::try_cast(data, path)) return path;
+  return to_named_tensors(data);
+}
+
+/// Lets Ctrl-C through.
+void check_signals(const std::string& /*activity*/, double /*done*/) {
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+void bind_config(nb::module_& module) {
+  nb::class_<Config>(module, "QuantizationConfig")
+      .def("__init__",
+           [](Config* self, const CompileOptions& compile) {
+             new (self) Config{.compile = compile, .progress = check_signals};
+           })
+      .def("set_mode",
+           [](Config& self, std::string_view name) { self.mode = quantize::parse_mode(name); })
+      .def("set_dtype",
+           [](Config& self, std::string_view name) { self.dtype = quantize::parse_type(name); })
+      .def("set_calibration",
+           [](Config& self, std::string_view name) {
+             self.calibration = quantize::parse_calibration(name);
+           })
+      .def_rw("per_channel", &Config::per_channel)
+      .def_rw("symmetric_weights", &Config::symmetric_weights)
+      .def_rw("symmetric_activations", &Config::symmetric_activations)
+      .def_rw("weight_bits", &Config::weight_bits)
+      .def_rw("block_size", &Config::block_size)
+      .def_rw("percentile", &Config::percentile)
+      .def_rw("calibration_share", &Config::calibration_share)
+      .def_rw("bias_correction", &Config::bias_correction)
+      .def_rw("smoothing", &Config::smoothing)
+      .def_rw("keep_float", &Config::keep_float)
+      .def_rw("max_drop", &Config::max_drop)
+      .def_rw("prefer_size", &Config::prefer_size)
+      .def_rw("train", &Config::train)
+      .def_rw("fit", &Config::fit);
+
+  nb::class_<Params>(module, "QuantizationParams",
+                     "A real number is (integer - zero_point) * scale.")
+      .def(
+          "__init__",
+          [](Params* self, double scale, int64_t zero_point, nb::handle dtype) {
+            const nb::object name = nb::isinstance<nb::str>(dtype)
+                                        ? nb::borrow(dtype)
+                                        : nb::module_::import_("numpy").attr("dtype")(dtype);
+            new (self) Params{.scale = scale,
+                              .zero_point = zero_point,
+                              .dtype = quantize::parse_type(nb::str(name).c_str())};
+          },
+          "scale"_a, "zero_point"_a = 0, "dtype"_a = "int8")
+      .def_ro("scale", &Params::scale)
+      .def_ro("zero_point", &Params::zero_point)
+      .def_ro("minimum", &Params::minimum)
+      .def_ro("maximum", &Params::maximum)
+      .def_prop_ro("dtype", [](const Params& self) { return name_of(self.dtype); })
+      .def("__repr__", [](const Params& self) {
+        return nb::str("QuantizationParams({}, {}, '{}')")
+            .format(self.scale, self.zero_point, name_of(self.dtype));
+      });
+}
+
+void bind_report(nb::module_& module) {
+  nb::class_<QuantizedLayer>(module, "QuantizedLayer", "What became of a layer, and why.")
+      .def_ro("node", &QuantizedLayer::node)
+      .def_ro("operation", &QuantizedLayer::operation)
+      .def_ro("type", &QuantizedLayer::type)
+      .def_ro("reason", &QuantizedLayer::reason)
+      .def_ro("signal_to_noise", &QuantizedLayer::signal_to_noise)
+      .def_ro("seconds_before", &QuantizedLayer::seconds_before)
+      .def_ro("seconds_after", &QuantizedLayer::seconds_after);
+  nb::class_<Report::Figures>(module, "QuantizationFigures", "A model's size, time and accuracy.")
+      .def_ro("bytes", &Report::Figures::bytes)
+      .def_ro("seconds", &Report::Figures::seconds)
+      .def_ro("accuracy", &Report::Figures::accuracy);
+  nb::class_<Report>(module, "QuantizationReport", "A quantized model, and what it cost.")
+      .def_ro("graph", &Report::graph, nb::rv_policy::copy)
+      .def_ro("is_within_budget", &Report::is_within_budget)
+      .def_ro("layers", &Report::layers, nb::rv_policy::copy)
+      .def_ro("before", &Report::before)
+      .def_ro("after", &Report::after)
+      .def_ro("agreement", &Report::agreement)
+      .def_ro("calibration_samples", &Report::calibration_samples)
+      .def_ro("judged_samples", &Report::judged_samples)
+      .def_ro("notes", &Report::notes)
+      .def("html", &Report::html)
+      .def("text", &Report::text)
+      .def("__str__", &Report::text);
+}
+
+/// A method that takes a model and data, as one that takes Python's and runs without the GIL.
+template <class Result>
+auto on_data(Result (Quantization::*method)(const Graph&, const std::optional<Data>&) const) {
+  return [method](const Quantization& self, const Graph& model, nb::handle arrays) {
+    const std::optional<Data> data = to_data(arrays);
+    const nb::gil_scoped_release released;
+    return (self.*method)(model, data);
+  };
+}
+
+auto on_tensor(Tensor (*function)(const Tensor&, const Params&)) {
+  return [function](nb::handle array, const Params& params) {
+    return nb::object(to_arrays({function(to_tensor(array), params)})[0]);
+  };
+}
+
+}  // namespace
+
+void bind_quantization(nb::module_& module) {
+  bind_config(module);
+  bind_report(module);
+  nb::class_<Quantization>(module, "Quantization")
+      .def(nb::init<Config>())
+      .def("quantize", on_data(&Quantization::quantize), "model"_a, "data"_a.none())
+      .def("convert_graph", on_data(&Quantization::convert_graph), "model"_a, "data"_a.none())
+      .def("post_training_quantize", on_data(&Quantization::post_training_quantize), "model"_a,
+           "data"_a.none())
+      .def(
+          "prepare",
+          [](const Quantization& self, const Graph& model, nb::handle arrays) {
+            const Data data = to_data(arrays).value_or(NamedTensors());
+            const nb::gil_scoped_release released;
+            return self.quantization_aware_training_prepare(model, data);
+          },
+          "model"_a, "data"_a.none())
+      .def_static("convert", &Quantization::quantization_aware_training_convert,
+                  nb::call_guard<nb::gil_scoped_release>())
+      .def("calibrate_tensor",
+           [](const Quantization& self, nb::handle array) {
+             return self.calibrate_tensor(to_tensor(array));
+           })
+      .def_static("quantize_tensor", on_tensor(&Quantization::quantize_tensor))
+      .def_static("dequantize_tensor", on_tensor(&Quantization::dequantize_tensor));
+}
+
+}  // namespace minitvm::python

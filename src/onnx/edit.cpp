@@ -1,0 +1,430 @@
+// The field numbers are those of onnx.proto.
+
+#include "onnx/edit.h"
+
+#include <array>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+
+#include "base/error.h"
+#include "compile/cache.h"
+#include "io/file.h"
+#include "onnx/export.h"
+#include "onnx/export/encode.h"
+#include "onnx/import.h"
+#include "onnx/scope.h"
+#include "onnx/source.h"
+#include "onnx/tensor.h"
+
+namespace minitvm::onnx::edit {
+namespace {
+
+using Reader = protozero::pbf_reader;
+using Writer = protozero::pbf_writer;
+using Wire = protozero::pbf_wire_type;
+
+std::string_view text(Reader& in) {
+  const protozero::data_view view = in.get_view();
+  return {view.data(), view.size()};
+}
+
+/// Gives the fields that `take` leaves. It sees those that hold bytes.
+std::string read_fields(std::string_view message,
+                        const std::function<bool(uint32_t, std::string_view)>& take) {
+  std::string rest;
+  Reader in(message.data(), message.size());
+  for (const char* start = message.data(); in.next(); start = in.data().data()) {
+    const uint32_t field = in.tag();
+    if (in.wire_type() != Wire::length_delimited) {
+      in.skip();
+    } else if (take(field, text(in))) {
+      continue;
+    }
+    rest.append(start, in.data().data());
+  }
+  return rest;
+}
+
+std::vector<std::string_view> fields_of(std::string_view message, uint32_t field) {
+  std::vector<std::string_view> all;
+  for (Reader in(message.data(), message.size()); in.next(field, Wire::length_delimited);)
+    all.push_back(text(in));
+  return all;
+}
+
+std::string text_of(std::string_view message, uint32_t field) {
+  const auto all = fields_of(message, field);
+  return std::string(all.empty() ? "" : all.back());
+}
+
+int64_t integer_of(std::string_view message, uint32_t field) {
+  Reader in(message.data(), message.size());
+  return in.next(field, Wire::varint) ? in.get_int64() : 0;
+}
+
+bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+Node read_node(std::string_view bytes) {
+  Node node;
+  node.other_fields = read_fields(bytes, [&](uint32_t field, std::string_view value) {
+    switch (field) {
+      case 1: node.inputs.emplace_back(value); return true;
+      case 2: node.outputs.emplace_back(value); return true;
+      case 3: node.name = value; return true;
+      case 4: node.op_type = value; return true;
+      case 5: node.attributes.emplace(text_of(value, 1), value); return true;
+      case 7: node.domain = is_standard(value) ? "" : value; return true;
+      default: return false;
+    }
+  });
+  return node;
+}
+
+void add(std::string& message, uint32_t field, std::string_view bytes) {
+  if (message.size() + bytes.size() >= INT32_MAX) fail("the model is over ONNX's limit of 2 GB");
+  Writer(message).add_bytes(field, bytes.data(), bytes.size());
+}
+
+std::string bytes_of(const Node& node) {
+  std::string out = encode::node(node.name, node.op_type, node.inputs, node.outputs, {});
+  for (const auto& [name, attribute] : node.attributes) add(out, 5, attribute);
+  if (!node.domain.empty()) add(out, 7, node.domain);
+  return out + node.other_fields;
+}
+
+std::string bytes_of(const std::string& name, const Weight& weight) {
+  std::string out;
+  for (const int64_t extent : weight.value.shape()) Writer(out).add_int64(1, extent);
+  Writer(out).add_int64(2, weight.type);
+  add(out, 8, name);
+  return out + encode::elements(as_stored(weight.value, {.data_type = weight.type}), nullptr);
+}
+
+std::string attribute_of(const std::string& name, const encode::Attribute& value) {
+  return text_of(encode::node("", "", {}, {}, {{name, value}}), 5);
+}
+
+Graph exported(const Graph& graph) {
+  const io::PendingFile file(cache_folder() / "exported.onnx");
+  export_model(graph.module(), file.path(), INT64_MAX);
+  return read_model(io::MappedFile(file.path()).bytes(), std::nullopt);
+}
+
+// ---- What later opsets changed
+
+constexpr int64_t kOldestKnown = 7;
+
+/// An attribute that became an input.
+struct Move {
+  std::string_view ops;
+  int64_t since;
+  const char* attribute;
+  size_t input;
+  bool is_float = false;
+};
+
+constexpr std::array<Move, 12> kMoves{{
+    {" Slice ", 10, "starts", 1},
+    {" Slice ", 10, "ends", 2},
+    {" Slice ", 10, "axes", 3},
+    {" TopK ", 10, "k", 1},
+    {" Clip ", 11, "min", 1, true},
+    {" Clip ", 11, "max", 2, true},
+    {" Pad ", 11, "pads", 1},
+    {" Pad ", 11, "value", 2, true},
+    {" Dropout ", 12, "ratio", 1, true},
+    {" Squeeze Unsqueeze ReduceSum ", 13, "axes", 1},
+    {" Split ", 13, "split", 1},
+    {" ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
+     "ReduceSumSquare ",
+     18, "axes", 1},
+}};
+
+/// Operators that changed in other ways, and when.
+struct Change {
+  std::string_view ops;
+  int64_t since;
+};
+constexpr Change kSoftmax{" Softmax LogSoftmax Hardmax ", 13};
+constexpr Change kSplit{" Split ", 18};
+constexpr Change kBatchNorm{" BatchNormalization ", 9};
+constexpr std::array<Change, 6> kBreaks{{{" Scan ", 9},
+                                         {" Upsample ", 10},
+                                         {" Resize Scatter ", 11},
+                                         {" RoiAlign ", 16},
+                                         {" DFT GridSample ", 20},
+                                         {" GroupNormalization ", 21}}};
+
+bool meets(const Node& node, const auto& change, int64_t from, int64_t to) {
+  return from < change.since && change.since <= to && node.domain.empty() &&
+         change.ops.find(" " + node.op_type + " ") != std::string_view::npos;
+}
+
+}  // namespace
+
+int64_t Node::integer(const std::string& attribute, int64_t otherwise) const {
+  return attributes.contains(attribute) ? integer_of(attributes.at(attribute), 3) : otherwise;
+}
+
+double Node::number(const std::string& attribute, double otherwise) const {
+  if (!attributes.contains(attribute)) return otherwise;
+  Reader in(attributes.at(attribute));
+  return in.next(2, Wire::fixed32) ? in.get_float() : 0;
+}
+
+Ints Node::integers(const std::string& attribute) const {
+  Ints values;
+  if (!attributes.contains(attribute)) return values;
+  for (Reader in(attributes.at(attribute)); in.next(8);) {
+    if (in.wire_type() == Wire::varint) {
+      values.push_back(in.get_int64());
+    } else if (in.wire_type() == Wire::length_delimited) {
+      for (const int64_t value : in.get_packed_int64()) values.push_back(value);
+    } else {
+      in.skip();
+    }
+  }
+  return values;
+}
+
+Node& Node::set(const std::string& attribute, int64_t value) {
+  attributes[attribute] = attribute_of(attribute, value);
+  return *this;
+}
+
+Node& Node::set(const std::string& attribute, const Ints& values) {
+  attributes[attribute] = attribute_of(attribute, values);
+  return *this;
+}
+
+void for_each_inner_node(const Node& node, const std::function<void(const Node&)>& visit) {
+  for (const auto& [name, attribute] : node.attributes) {
+    for (const std::string_view graph : fields_of(attribute, 6)) {
+      for (const std::string_view bytes : fields_of(graph, 1)) {
+        const Node inner = read_node(bytes);
+        visit(inner);
+        for_each_inner_node(inner, visit);
+      }
+      visit({.inputs = map_each(fields_of(graph, 12),
+                                [](std::string_view port) { return text_of(port, 1); })});
+    }
+  }
+}
+
+Model::Model(const Graph& graph, int64_t least_opset) {
+  if (graph.source()) {
+    if (graph.source()->open) fail("{}", graph.source()->open->refusal);
+    read(graph);
+    if (!upgrade(least_opset)) return;
+  }
+  read(exported(graph));
+  if (const auto obstacle = upgrade(least_opset))
+    fail("cannot write {} in opset {}", *obstacle, least_opset);
+}
+
+void Model::read(const Graph& graph) {
+  const std::string& skeleton = graph.source()->skeleton;
+  ir_version_ = integer_of(skeleton, 1);
+  has_functions_ = !fields_of(skeleton, 25).empty();
+  other_model_fields_ = read_fields(skeleton, [&](uint32_t field, std::string_view value) {
+    const bool is_opset = field == 8 && is_standard(text_of(value, 1));
+    if (is_opset) opset_ = integer_of(value, 2);
+    if (field == 7) read_graph(value, graph);
+    return is_opset || field == 7;
+  });
+  // Such a model had to list its weights among its inputs.
+  if (ir_version_ < 4)
+    std::erase_if(inputs, [&](const Port& port) { return weights.contains(port.name); });
+
+  taken_.clear();
+  const auto take = [&](const Node& node) {
+    taken_.insert(node.outputs.begin(), node.outputs.end());
+  };
+  for (const auto& [name, count] : uses()) taken_.insert(name);
+  for (const Port& port : inputs) taken_.insert(port.name);
+  for (const auto& [name, weight] : weights) taken_.insert(name);
+  std::set<std::string> node_names;
+  for (Node& node : nodes) {
+    take(node);
+    for_each_inner_node(node, take);
+    while (!node_names.insert(node.name).second) node.name += "_";
+  }
+  taken_.merge(node_names);
+}
+
+void Model::read_graph(std::string_view bytes, const Graph& graph) {
+  nodes.clear();
+  weights.clear();
+  inputs.clear();
+  outputs.clear();
+  std::map<std::string, Tensor> held;
+  for (const ir::Input& input : graph.module().inputs) {
+    if (input.weight) held.emplace(input.name, *input.weight);
+  }
+  size_t position = 0;
+  const auto add_node = [&](Node node) {
+    node.name = source_of({.name = node.name, .op_type = node.op_type}, position++);
+    if (!node.is("Constant") || !node.attributes.contains("value") || node.outputs.size() != 1) {
+      nodes.push_back(std::move(node));
+      return;
+    }
+    const std::string value = text_of(node.attributes.at("value"), 5);
+    const proto::Tensor message = proto::parse_tensor(value);
+    weights[node.outputs[0]] = {to_tensor(message, std::nullopt), message.data_type, true};
+  };
+  const auto add_initializer = [&](const proto::Tensor& message) {
+    const std::string name(message.name);
+    if (held.contains(name)) weights[name] = {held.at(name), message.data_type};
+  };
+  other_graph_fields_ = read_fields(bytes, [&](uint32_t field, std::string_view value) {
+    switch (field) {
+      case 1: add_node(read_node(value)); return true;
+      case 5: add_initializer(proto::parse_tensor(value)); return true;
+      case 11: inputs.push_back({text_of(value, 1), std::string(value)}); return true;
+      case 12: outputs.push_back({text_of(value, 1), std::string(value)}); return true;
+      default: return field == 13;  // the types of values, which edits may change
+    }
+  });
+}
+
+std::optional<std::string> Model::upgrade(int64_t opset) {
+  if (opset <= opset_) return std::nullopt;
+  if (has_functions_) return "functions";
+  if (opset_ < kOldestKnown) return "its operators";
+  std::optional<std::string> obstacle;
+  Model probe = *this;
+  for (const Node& node : nodes) {
+    const auto breaks = [&](const Node& each, const auto& changes) {
+      if (std::ranges::any_of(
+              changes, [&](const auto& change) { return meets(each, change, opset_, opset); }))
+        obstacle = each.op_type;
+    };
+    breaks(node, kBreaks);
+    for_each_inner_node(node, [&](const Node& inner) {
+      breaks(inner, kBreaks);
+      breaks(inner, kMoves);
+      breaks(inner, std::array{kSoftmax, kSplit, kBatchNorm});
+    });
+    if (meets(node, kSoftmax, opset_, opset)) probe.add_output(node.outputs.at(0));
+  }
+  if (obstacle) return obstacle;
+  std::map<std::string, size_t> ranks;
+  for (const TensorInfo& info : probe.graph().outputs()) ranks[info.name] = info.shape.size();
+  for (Node& node : std::exchange(nodes, {})) upgrade(std::move(node), opset, ranks);
+  opset_ = opset;
+  ir_version_ = std::max<int64_t>(ir_version_, opset < 19 ? 8 : 10);
+  return std::nullopt;
+}
+
+void Model::upgrade(Node node, int64_t opset, const std::map<std::string, size_t>& ranks) {
+  for (const Move& move : kMoves) {
+    if (!meets(node, move, opset_, opset) || !node.attributes.contains(move.attribute)) continue;
+    const Ints values =
+        node.is("TopK") ? Ints{node.integer("k", 0)} : node.integers(move.attribute);
+    const Tensor value =
+        move.is_float ? Tensor::of<float>({}, {static_cast<float>(node.number(move.attribute, 0))})
+                      : Tensor::of({std::ssize(values)}, values);
+    node.attributes.erase(move.attribute);
+    node.inputs.resize(std::max(node.inputs.size(), move.input + 1));
+    node.inputs[move.input] =
+        add_weight(node.name + "_" + move.attribute, {.value = value, .is_node = true});
+  }
+  if (meets(node, kBatchNorm, opset_, opset)) node.attributes.erase("spatial");
+  if (meets(node, kSplit, opset_, opset) && !node.has_input(1))
+    node.set("num_outputs", std::ssize(node.outputs));
+  if (!meets(node, kSoftmax, opset_, opset)) {
+    nodes.push_back(std::move(node));
+    return;
+  }
+  // It used to work on all the axes from `axis` on.
+  const int64_t axis = node.integer("axis", 1);
+  node.set("axis", -1);
+  if (axis == -1 || std::cmp_equal(axis + 1, ranks.at(node.outputs[0]))) {
+    nodes.push_back(std::move(node));
+    return;
+  }
+  const std::string shape = fresh_name(node.name + "_shape");
+  const std::string flat = fresh_name(node.name + "_flat");
+  const std::string rows = fresh_name(node.name + "_rows");
+  nodes.push_back({"Shape", node.inputs, {shape}, shape});
+  nodes.push_back(
+      Node{"Flatten", std::exchange(node.inputs, {flat}), {flat}, flat}.set("axis", axis));
+  const Names results = std::exchange(node.outputs, {rows});
+  nodes.push_back(std::move(node));
+  nodes.push_back({"Reshape", {rows, shape}, results, rows});
+}
+
+std::map<std::string, int> Model::uses() const {
+  std::map<std::string, int> counts;
+  const auto count = [&](const Node& node) {
+    for (const std::string& input : node.inputs) ++counts[input];
+  };
+  for (const Node& node : nodes) {
+    count(node);
+    for_each_inner_node(node, count);
+  }
+  for (const Port& port : outputs) ++counts[port.name];
+  return counts;
+}
+
+const Tensor* Model::floats(const std::string& name) const {
+  const auto found = weights.find(name);
+  return found != weights.end() && found->second.value.dtype() == DataType::Float32
+             ? &found->second.value
+             : nullptr;
+}
+
+std::string Model::fresh_name(const std::string& wish) {
+  std::string name = wish;
+  for (int i = 2; !taken_.insert(name).second; ++i) name = fmt::format("{}_{}", wish, i);
+  return name;
+}
+
+std::string Model::add_weight(const std::string& wish, Weight weight) {
+  return weights.emplace(fresh_name(wish), std::move(weight)).first->first;
+}
+
+void Model::add_flag_input(const std::string& name) {
+  inputs.push_back({name, encode::value_info(name, DataType::Bool, {})});
+}
+
+void Model::add_output(const std::string& name) {
+  if (std::ranges::count(outputs, name, &Port::name) != 0) return;
+  add(outputs.emplace_back(Port{name}).message, 1, name);
+}
+
+std::string Model::bytes() const {
+  const std::map<std::string, int> counts = uses();
+  std::string graph = other_graph_fields_;
+  for (const auto& [name, weight] : weights) {
+    if (!counts.contains(name)) continue;
+    const std::string tensor = bytes_of(name, weight);
+    if (weight.is_node) {
+      add(graph, 1,
+          encode::node("", "Constant", {}, {name}, {{"value", encode::TensorBytes{tensor}}}));
+    } else {
+      add(graph, 5, tensor);
+    }
+  }
+  for (const Node& node : nodes) add(graph, 1, bytes_of(node));
+  for (const Port& port : inputs) {
+    if (counts.contains(port.name) || !weights.contains(port.name)) add(graph, 11, port.message);
+  }
+  for (const Port& port : outputs) add(graph, 12, port.message);
+
+  // Of two values for a field, the later counts.
+  std::string model = other_model_fields_;
+  std::string opset;
+  Writer(opset).add_int64(2, opset_);
+  Writer(model).add_int64(1, std::max<int64_t>(ir_version_, 4));
+  add(model, 8, opset);
+  add(model, 7, graph);
+  return model;
+}
+
+Graph Model::graph() const {
+  const std::string model = bytes();
+  return read_model(std::as_bytes(std::span(model)), std::nullopt);
+}
+
+}  // namespace minitvm::onnx::edit

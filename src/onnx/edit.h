@@ -1,0 +1,104 @@
+#pragma once
+
+// An ONNX model whose top-level graph can be changed, and that keeps what it does not understand.
+
+#include <minitvm/graph.h>
+#include <minitvm/tensor.h>
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/containers.h"
+
+namespace minitvm::onnx::edit {
+
+using Names = std::vector<std::string>;
+
+struct Node {
+  std::string op_type;
+  Names inputs;
+  Names outputs;
+  /// No two nodes have the same.
+  std::string name;
+  std::string domain;
+  /// Whole messages, by name.
+  std::map<std::string, std::string> attributes;
+  std::string other_fields;
+
+  bool is(std::string_view op) const { return domain.empty() && op_type == op; }
+  bool has_input(size_t i) const { return i < inputs.size() && !inputs[i].empty(); }
+  int64_t integer(const std::string& attribute, int64_t otherwise) const;
+  double number(const std::string& attribute, double otherwise) const;
+  Ints integers(const std::string& attribute) const;
+  Node& set(const std::string& attribute, int64_t value);
+  Node& set(const std::string& attribute, const Ints& values);
+};
+
+struct Weight {
+  Tensor value;
+  /// ONNX's number for the type. Those of 4 bits are held as bytes.
+  int64_t type = static_cast<int64_t>(value.dtype());
+  /// Whether it is a Constant node, and so is never trained.
+  bool is_node = false;
+};
+
+inline constexpr int64_t kUInt4 = 21;
+inline constexpr int64_t kInt4 = 22;
+
+/// An input or output, and its whole message.
+struct Port {
+  std::string name;
+  std::string message;
+};
+
+class Model {
+ public:
+  /// In at least that opset. A graph that did not come from ONNX, or that has nodes which cannot be
+  /// brought up to it one by one, is exported first.
+  Model(const Graph& graph, int64_t least_opset);
+
+  int64_t opset() const { return opset_; }
+  /// How often each tensor is read: by nodes, by the graphs inside them, and as an output.
+  std::map<std::string, int> uses() const;
+  /// Null unless there is such a weight, and it is float32.
+  const Tensor* floats(const std::string& name) const;
+
+  /// Like `wish`, and used for no tensor or node yet.
+  std::string fresh_name(const std::string& wish);
+  std::string add_weight(const std::string& wish, Weight weight);
+  void add_flag_input(const std::string& name);
+  void add_output(const std::string& name);
+
+  /// Without the weights that nothing reads.
+  std::string bytes() const;
+  Graph graph() const;
+
+  std::vector<Node> nodes;
+  std::map<std::string, Weight> weights;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+
+ private:
+  void read(const Graph& graph);
+  void read_graph(std::string_view bytes, const Graph& graph);
+  /// Gives the operator that stands in the way, if one does.
+  std::optional<std::string> upgrade(int64_t opset);
+  void upgrade(Node node, int64_t opset, const std::map<std::string, size_t>& ranks);
+
+  int64_t opset_ = 0;
+  int64_t ir_version_ = 0;
+  bool has_functions_ = false;
+  std::set<std::string> taken_;
+  std::string other_model_fields_;
+  std::string other_graph_fields_;
+};
+
+/// Visits the nodes of the graphs inside a node, at any depth, and those graphs' outputs as the
+/// inputs of a node without an operator.
+void for_each_inner_node(const Node& node, const std::function<void(const Node&)>& visit);
+
+}  // namespace minitvm::onnx::edit

@@ -1,0 +1,1 @@
+minitvm_folder()

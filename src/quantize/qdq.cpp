@@ -1,0 +1,372 @@
+#include "quantize/qdq.h"
+
+#include <cfloat>
+
+#include "base/error.h"
+#include "base/scalar.h"
+#include "graph/markers.h"
+#include "nn/movement.h"
+#include "optimize/rewrite.h"
+
+namespace minitvm::quantize {
+namespace {
+
+using edit::Names;
+using edit::Node;
+using Name = std::string;
+
+enum class Style : uint8_t { Final, Switched, Trainable };
+
+Tensor number(double value) { return filled({}, Scalar::from_double(DataType::Float32, value)); }
+
+class Writer {
+ public:
+  Writer(const Plan& plan, const Chosen& chosen, Style style)
+      : model(plan.network.model),
+        plan_(plan),
+        config_(plan.config),
+        style_(style),
+        params_(plan.activations.params) {
+    const bool carries = is_static(config_) && style != Style::Switched;
+    const Placement placement(plan.network, carries ? chosen : Chosen());
+    auto next = chosen.begin();
+    const std::vector<Node> nodes = std::exchange(model.nodes, {});
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      if (next != chosen.end() && plan.network.layers[*next].node == i) {
+        write_layer(*next++, nodes[i]);
+      } else if (placement.carriers.contains(i)) {
+        write_carrier(nodes[i]);
+      } else {
+        model.nodes.push_back(nodes[i]);
+      }
+    }
+    remove_unread_transposes();
+  }
+
+  edit::Model model;
+  Names switches;
+
+ private:
+  /// Gives its output, which has the node's name.
+  Name emit(const Name& op, const Names& inputs, const Name& wish) {
+    const Name name = model.fresh_name(wish);
+    model.nodes.push_back({op, inputs, {name}, name});
+    return name;
+  }
+  Node& last() { return model.nodes.back(); }
+
+  /// Training must leave it alone.
+  Name constant(const Name& wish, const Tensor& value) {
+    return model.add_weight(wish, {.value = value, .is_node = style_ == Style::Trainable});
+  }
+
+  Name reduced(const Name& op, const Name& x, const Ints& axes) {
+    constexpr int64_t kAxesAsInput = 18;
+    if (model.opset() >= kAxesAsInput)
+      return emit(op, {x, constant(x + "_axes", Tensor::of({std::ssize(axes)}, axes))},
+                  x + "_" + op);
+    const Name result = emit(op, {x}, x + "_" + op);
+    last().set("axes", axes);
+    return result;
+  }
+
+  /// Those of float weights that are gone, which would keep them in the file.
+  void remove_unread_transposes() {
+    for (size_t removed = 1; removed != 0;) {
+      const auto uses = model.uses();
+      removed = std::erase_if(model.nodes, [&](const Node& node) {
+        return node.is("Transpose") && !uses.contains(node.outputs.at(0));
+      });
+    }
+  }
+
+  // ---- Activations
+
+  Name round_trip(const Name& x, double scale, int64_t zero_point) {
+    const Name scales = constant(x + "_scale", number(scale));
+    const Name zeros =
+        constant(x + "_zero_point", filled({}, Scalar::from_int(config_.dtype, zero_point)));
+    return emit("DequantizeLinear",
+                {emit("QuantizeLinear", {x, scales, zeros}, x + "_quantized"), scales, zeros},
+                x + "_dequantized");
+  }
+
+  Name smoothed(const Name& x) {
+    if (!plan_.activations.smoothing.contains(x)) return x;
+    const auto inverses =
+        map_each(plan_.activations.smoothing.at(x), [](float factor) { return 1 / factor; });
+    return emit("Mul",
+                {x, constant(x + "_smoothing", Tensor::of({std::ssize(inverses)}, inverses))},
+                x + "_smoothed");
+  }
+
+  Name statically(const Name& x) {
+    if (!rounded_.contains(x))
+      rounded_[x] = round_trip(smoothed(x), params_.at(x).scale, params_.at(x).zero_point);
+    return rounded_[x];
+  }
+
+  /// x is `steps` * `scale`, plus `least` unless that is empty.
+  struct Rows {
+    Name steps;
+    Name scale;
+    Name least;
+  };
+
+  /// A convolution's rows are its samples. It pads with zeros, so it cannot take an offset.
+  const Rows& dynamically(const Layer& layer) {
+    const auto [entry, is_new] = rows_.try_emplace({layer.input, layer.is_conv()});
+    Rows& rows = entry->second;
+    if (!is_new) return rows;
+    const Grid grid{config_.dtype, 8, config_.symmetric_activations || layer.is_conv()};
+    const Ints axes = layer.is_conv() ? sequence(1, layer.order.size()) : Ints{-1};
+    const Name& name = layer.input;
+    Name x = smoothed(name);
+    Name reach =
+        reduced("ReduceMax", grid.is_symmetric ? emit("Abs", {x}, name + "_size") : x, axes);
+    if (!grid.is_symmetric) {
+      rows.least = reduced("ReduceMin", x, axes);
+      reach = emit("Sub", {reach, rows.least}, name + "_reach");
+      x = emit("Sub", {x, rows.least}, name + "_raised");
+    }
+    const QuantizationParams unit = grid.fit(0, 1);
+    const Name step =
+        emit("Mul", {reach, constant(name + "_unit", number(unit.scale))}, name + "_step");
+    rows.scale =
+        emit("Max", {step, constant(name + "_least_step", number(FLT_MIN))}, name + "_row_scale");
+    rows.steps = round_trip(emit("Div", {x, rows.scale}, name + "_steps"), 1, unit.zero_point);
+    return rows;
+  }
+
+  void write_carrier(Node node) {
+    if (keeps_scale(node)) params_[node.outputs[0]] = params_.at(node.inputs[0]);
+    for (size_t i = 0; i < carried_inputs(node); ++i) node.inputs[i] = statically(node.inputs[i]);
+    model.nodes.push_back(std::move(node));
+  }
+
+  // ---- Weights
+
+  /// A weight that is tied, and is rounded the same way twice, is stored once.
+  Name stored(const Name& wish, const edit::Weight& weight) {
+    for (auto [entry, end] = stored_.equal_range(wish); entry != end; ++entry) {
+      const edit::Weight& earlier = model.weights.at(entry->second);
+      if (earlier.type == weight.type && earlier.value == weight.value) return entry->second;
+    }
+    return stored_.emplace(wish, model.add_weight(wish, weight))->second;
+  }
+
+  Name dequantized_weights(const Layer& layer, const RoundedWeights& rounded) {
+    const Name scales = constant(layer.weight + "_scale", rounded.scales);
+    const Name zeros = stored(layer.weight + "_zero_point", rounded.zero_points);
+    const auto step = [&](const Name& op, const Name& x, const Name& suffix) {
+      const Name result = emit(op, {x, scales, zeros}, layer.weight + suffix);
+      if (!rounded.scales.shape().empty()) last().set("axis", rounded.axis);
+      if (rounded.block != 0) last().set("block_size", rounded.block);
+      return result;
+    };
+    const Name integers = style_ == Style::Trainable
+                              ? step("QuantizeLinear", layer.weight, "_quantized")
+                              : stored(layer.weight + "_quantized", rounded.integers);
+    Name weights = step("DequantizeLinear", integers, "_dequantized");
+    if (!std::ranges::is_sorted(layer.order)) {
+      weights = emit("Transpose", {weights}, layer.weight + "_transposed");
+      last().set("perm", layer.order);
+    }
+    return weights;
+  }
+
+  Name integer_bias(const Node& node, const RoundedWeights& rounded, double input_scale) {
+    Tensor scales(DataType::Float32, rounded.scales.shape());
+    std::ranges::transform(
+        rounded.scales.values<float>(), scales.values<float>().begin(),
+        [&](float scale) { return std::max(scale * static_cast<float>(input_scale), FLT_MIN); });
+    Tensor integers(DataType::Int32, {std::ssize(rounded.bias)});
+    for (int64_t i = 0; i < integers.size(); ++i) {
+      const double steps =
+          double{rounded.bias[i]} / scales.values<float>()[scales.size() == 1 ? 0 : i];
+      set_element(integers, i, Scalar::from_double(DataType::Int32, std::nearbyint(steps)));
+    }
+    const Name bias = emit("DequantizeLinear",
+                           {constant(node.name + "_bias_quantized", integers),
+                            constant(node.name + "_bias_scale", scales)},
+                           node.name + "_bias_dequantized");
+    if (!scales.shape().empty()) last().set("axis", 0);
+    return bias;
+  }
+
+  // ---- Layers
+
+  /// Only the rows that are looked up are dequantized.
+  void write_table(const Layer& layer, const RoundedWeights& rounded, Node node) {
+    const Name indices = node.inputs.at(1);
+    node.inputs[0] = style_ == Style::Trainable
+                         ? dequantized_weights(layer, rounded)
+                         : stored(layer.weight + "_quantized", rounded.integers);
+    const Name rows = push(node);
+    if (style_ == Style::Trainable) return;
+    const Name reals = emit("Cast", {rows}, node.name + "_reals");
+    last().set("to", static_cast<int64_t>(DataType::Float32));
+    const Name scales =
+        stored(layer.weight + "_row_scales", {rounded.scales.reshaped({rounded.scales.size(), 1})});
+    emit("Mul", {reals, emit("Gather", {scales, indices}, node.name + "_scales")},
+         node.name + "_scaled");
+  }
+
+  void write_product(const Layer& layer, const RoundedWeights& rounded, Node node) {
+    const bool is_dynamic = config_.mode == precision::QuantizationMode::Dynamic;
+    const Rows rows = is_dynamic ? dynamically(layer)
+                                 : Rows{is_static(config_) ? statically(layer.input) : layer.input};
+    node.inputs = {rows.steps, dequantized_weights(layer, rounded)};
+    const int64_t outputs = std::ssize(rounded.bias);
+    const Tensor bias = Tensor::of({outputs}, rounded.bias);
+    bool lacks_bias = std::ranges::any_of(rounded.bias, [](float b) { return b != 0; });
+    if (style_ == Style::Trainable) {
+      if (!layer.bias.empty()) node.inputs.push_back(layer.bias);
+      lacks_bias = false;
+    } else if (lacks_bias && !is_dynamic && !node.is("MatMul")) {
+      node.inputs.push_back(is_static(config_)
+                                ? integer_bias(node, rounded, params_.at(layer.input).scale)
+                                : constant(node.name + "_bias", bias));
+      lacks_bias = false;
+    }
+    Name result = push(node);
+    if (is_dynamic) result = emit("Mul", {result, rows.scale}, node.name + "_scaled");
+    if (!rows.least.empty()) {
+      const Name sums = constant(node.name + "_sums", Tensor::of({outputs}, rounded.sums));
+      result = emit("Add", {result, emit("Mul", {rows.least, sums}, node.name + "_offset")},
+                    node.name + "_lowered");
+    }
+    if (!lacks_bias) return;
+    const Shape shape = joined({outputs}, Shape(layer.order.size() - 2, 1));
+    emit("Add", {result, constant(node.name + "_bias", bias.reshaped(shape))},
+         node.name + "_biased");
+  }
+
+  /// Under a new name for its output.
+  Name push(Node node) {
+    node.outputs = {model.fresh_name(node.name + "_output")};
+    model.nodes.push_back(std::move(node));
+    return last().outputs[0];
+  }
+
+  void write_layer(size_t index, const Node& node) {
+    const Layer& layer = plan_.network.layers[index];
+    Node copy = node;
+    if (style_ == Style::Switched) copy.name = model.fresh_name(node.name + "_integer");
+    if (layer.is_table()) {
+      write_table(layer, plan_.weights[index], copy);
+    } else {
+      write_product(layer, plan_.weights[index], copy);
+    }
+    if (style_ == Style::Switched) {
+      const Name rounded = last().outputs[0];
+      const Name exact = push(node);
+      for (const Name& x : {exact, emit("Sub", {rounded, exact}, node.name + "_noise")}) {
+        model.add_output(emit("ReduceSumSquare", {x}, x + "_power"));
+      }
+      model.add_flag_input(switches.emplace_back(model.fresh_name(node.name + "_switch")));
+      emit("Where", {switches.back(), rounded, exact}, node.name + "_chosen");
+    }
+    last().outputs = node.outputs;
+  }
+
+  const Plan& plan_;
+  const QuantizationConfig& config_;
+  Style style_;
+  std::map<Name, QuantizationParams> params_;
+  std::map<Name, Name> rounded_;
+  std::map<std::pair<Name, bool>, Rows> rows_;
+  std::multimap<Name, Name> stored_;
+};
+
+nn::Array without_gradient(const nn::Array& x) {
+  return nn::composite({std::string(ir::kStopGradient)}, {x},
+                       [](const nn::Arrays& same) { return same[0]; });
+}
+
+/// A value that is quantized and dequantized gets the gradient of the result, unless it saturated.
+ir::Module with_straight_through(const ir::Module& module) {
+  return optimize::rewrite_each(module, [](const ir::Function&) {
+    return [sources = std::map<ir::Value, ir::Value>()](ir::Rewriter& rewriter,
+                                                        const ir::Node& node, const ir::Op& op,
+                                                        ir::Values operands) mutable {
+      ir::Builder& builder = rewriter.builder();
+      if (is_tagged(node, "onnx.QuantizeLinear")) {
+        const ir::Value x =
+            std::exchange(operands[0], without_gradient({builder, operands[0]}).value());
+        const ir::Values results = rewriter.copy(node, op, operands);
+        sources.emplace(results[0], x);
+        return results;
+      }
+      ir::Values results = rewriter.copy(node, op, operands);
+      if (!is_tagged(node, "onnx.DequantizeLinear") || !sources.contains(operands[0]))
+        return results;
+      const nn::Array x(builder, sources.at(operands[0]));
+      const nn::Array rounded(builder, results[0]);
+      nn::Array scale(builder, operands.at(1));
+      if (product(scale.shape()) != 1) {
+        const ir::Settings& settings = node.as<ir::Composite>()->settings;
+        if (scale.rank() != 1 || settings.contains("block_size")) return results;
+        scale = along(scale, settings.contains("axis") ? std::get<int64_t>(settings.at("axis")) : 1,
+                      x.rank());
+      }
+      const nn::Array fixed = without_gradient(x);
+      return ir::Values{(rounded + where(less(abs(fixed - rounded), scale), x - fixed, 0)).value()};
+    };
+  });
+}
+
+}  // namespace
+
+edit::Model quantized_model(const Plan& plan, const Chosen& chosen) {
+  return Writer(plan, chosen, Style::Final).model;
+}
+
+SwitchedModel switched_model(const Plan& plan) {
+  const Writer writer(plan, all_layers(plan.network), Style::Switched);
+  return {writer.model.graph(), writer.switches};
+}
+
+Graph trainable_model(const Plan& plan) {
+  const Graph graph = Writer(plan, all_layers(plan.network), Style::Trainable).model.graph();
+  return Graph(with_straight_through(graph.module()), graph.source());
+}
+
+edit::Model with_integer_weights(const Graph& graph) {
+  if (!graph.source()) fail("the model was not prepared for quantization-aware training");
+  edit::Model model(graph, 0);
+  const size_t stored = std::erase_if(model.nodes, [&](const Node& node) {
+    if (!node.is("QuantizeLinear") || !node.has_input(2) || node.integer("block_size", 0) != 0)
+      return false;
+    const Tensor* reals = model.floats(node.inputs[0]);
+    const Tensor* scales = model.floats(node.inputs[1]);
+    if (reals == nullptr || scales == nullptr || !model.weights.contains(node.inputs[2]))
+      return false;
+    const edit::Weight& zeros = model.weights.at(node.inputs[2]);
+    const bool is_short = zeros.type == edit::kInt4 || zeros.type == edit::kUInt4;
+    if (size_of(zeros.value.dtype()) != 1 ||
+        (!is_short && zeros.type != static_cast<int64_t>(zeros.value.dtype())))
+      return false;
+    const Grid grid{zeros.value.dtype(), is_short ? 4 : 8};
+    const Shape& shape = reals->shape();
+    const int64_t axis = scales->size() == 1 ? std::ssize(shape) - 1
+                                             : nn::wrap_axis(node.integer("axis", 1), shape.size());
+    const int64_t stride =
+        std::accumulate(shape.begin() + axis + 1, shape.end(), int64_t{1}, std::multiplies());
+    Tensor integers(grid.dtype, shape);
+    for (int64_t i = 0; i < integers.size(); ++i) {
+      const int64_t c = i / stride % scales->size();
+      const int64_t zero = element(zeros.value, c % zeros.value.size()).to_int();
+      set_element(integers, i,
+                  Scalar::from_int(grid.dtype, grid.round(reals->values<float>()[i],
+                                                          scales->values<float>()[c], zero)));
+    }
+    model.weights[node.outputs.at(0)] = {integers, zeros.type};
+    return true;
+  });
+  if (stored == 0) fail("the model was not prepared for quantization-aware training");
+  for (auto& [name, weight] : model.weights) weight.is_node = false;
+  return model;
+}
+
+}  // namespace minitvm::quantize

@@ -1,0 +1,81 @@
+#pragma once
+
+// From values to a scale and a zero point.
+
+#include <minitvm/quantization.h>
+
+#include <cmath>
+#include <vector>
+
+namespace minitvm::quantize {
+
+using precision::QuantizationConfig;
+using precision::QuantizationParams;
+
+/// The integers that a tensor is rounded to.
+struct Grid {
+  DataType dtype = DataType::Int8;
+  int64_t bits = 8;
+  bool is_symmetric = false;
+
+  static Grid of_activations(const QuantizationConfig& config) {
+    return {config.dtype, 8, config.symmetric_activations};
+  }
+  int64_t least() const { return dtype == DataType::Int8 ? -(int64_t{1} << (bits - 1)) : 0; }
+  int64_t most() const { return least() + (int64_t{1} << bits) - 1; }
+
+  /// The scale is finite and at least `least_scale`, and 0 is exact.
+  QuantizationParams fit(double low, double high, double least_scale = 0) const;
+  /// As ONNX's QuantizeLinear. NaN gives the zero point.
+  int64_t round(float x, float scale, int64_t zero_point) const;
+};
+
+/// Of finite values. It is empty until it has seen one.
+struct Range {
+  float low = INFINITY;
+  float high = -INFINITY;
+
+  void add(float x) {
+    if (!std::isfinite(x)) return;
+    low = std::min(low, x);
+    high = std::max(high, x);
+  }
+  float magnitude() const { return std::max({0.0F, -low, high}); }
+};
+
+/// Counts the values of a range that is known. Zeros are left out, since they are always exact.
+class Histogram {
+ public:
+  explicit Histogram(const Range& range);
+
+  void add(float x) {
+    const double position = (x - low_) * density_;
+    if (x != 0 && position >= -1 && position <= kBins + 1)
+      ++counts_[std::clamp<int64_t>(static_cast<int64_t>(position), 0, kBins - 1)];
+  }
+  /// By the config's method.
+  QuantizationParams choose(const QuantizationConfig& config) const;
+
+ private:
+  static constexpr int64_t kBins = 8192;
+
+  /// The bins from `first` up to `end`.
+  struct Window {
+    int64_t first = 0;
+    int64_t end = kBins;
+  };
+
+  double edge(double bin) const { return low_ + (bin / density_); }
+  Window by_percentile(double percentile) const;
+  Window cheapest(const std::function<double(const Window&)>& cost) const;
+  double squared_error(const Window& window, const Grid& grid) const;
+  double divergence(const Window& window) const;
+
+  Range range_;
+  double low_;
+  /// Bins for each unit.
+  double density_;
+  std::vector<double> counts_;
+};
+
+}  // namespace minitvm::quantize

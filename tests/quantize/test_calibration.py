@@ -1,0 +1,87 @@
+"""Scales and zero points for single tensors."""
+
+import numpy as np
+import pytest
+
+import minitvm as mt
+from minitvm.precision import Quantization, QuantizationParams
+
+METHODS = ["minmax", "percentile", "entropy", "least-error"]
+
+
+def there_and_back(values: np.ndarray | list[float], params: QuantizationParams) -> np.ndarray:
+    return Quantization.dequantize_tensor(Quantization.quantize_tensor(values, params), params)
+
+
+def test_halves_round_to_even_and_the_ends_saturate() -> None:
+    values = [0.75, 1.5, 2.5, -0.5, -1.5, 1e9, -np.inf]
+    integers = Quantization.quantize_tensor(values, QuantizationParams(1))
+    assert (integers.dtype, integers.tolist()) == (np.int8, [1, 2, 2, 0, -2, 127, -128])
+    odd = QuantizationParams(1, 3, np.uint8)
+    assert Quantization.quantize_tensor(values, odd).tolist() == [4, 5, 5, 3, 1, 255, 0]
+
+
+def test_the_zero_point_lies_in_the_types_own_range() -> None:
+    params = Quantization().calibrate_tensor([0, 255])
+    assert (params.scale, params.zero_point, params.minimum, params.maximum) == (1, -128, 0, 255)
+    assert there_and_back([200], params) == [200]
+    assert Quantization(dtype="uint8").calibrate_tensor([0, 255]).zero_point == 0
+
+
+@pytest.mark.parametrize(("dtype", "zero_point"), [("int8", 0), ("uint8", 128)])
+def test_symmetric_ranges(dtype: str, zero_point: int) -> None:
+    params = Quantization(dtype=dtype, symmetric_activations=True).calibrate_tensor([-254, 3])
+    assert (params.scale, params.zero_point) == (2, zero_point)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("values", [[0, 0], [5, 9], [-9, -5], [7], [1e-44, 0], [-3e38, 3e38]])
+def test_the_scale_is_finite_and_zero_is_exact(method: str, values: list[float]) -> None:
+    params = Quantization(calibration=method).calibrate_tensor(values)
+    assert 0 < params.scale < np.inf
+    assert -128 <= params.zero_point <= 127
+    assert there_and_back([0], params) == [0]
+    assert np.abs(np.float64(there_and_back(values, params)) - values).max() <= params.scale
+
+
+def test_percentiles_are_numpys() -> None:
+    values = np.random.default_rng(0).standard_normal(100_000)
+    params = Quantization(calibration="percentile", percentile=99).calibrate_tensor(values)
+    np.testing.assert_allclose(
+        [params.minimum, params.maximum], np.percentile(values, [0.5, 99.5]), atol=3e-3
+    )
+    params = Quantization(calibration="percentile", percentile=99).calibrate_tensor(abs(values))
+    assert params.maximum == pytest.approx(np.percentile(abs(values), 99), abs=3e-3)
+
+
+def test_least_error_is_as_good_as_a_search() -> None:
+    values = np.float32(np.random.default_rng(0).laplace(size=200_000))
+
+    def error(params: QuantizationParams) -> float:
+        return float(np.mean((there_and_back(values, params) - values) ** 2))
+
+    best = min(error(QuantizationParams(reach / 127.5)) for reach in np.linspace(5, 15, 41))
+    found = error(Quantization(calibration="least-error").calibrate_tensor(values))
+    assert found < 1.02 * best
+    assert found < error(Quantization().calibrate_tensor(values))
+
+
+def test_entropy_cuts_outliers_and_nothing_else() -> None:
+    random, entropy = np.random.default_rng(0), Quantization(calibration="entropy")
+    params = entropy.calibrate_tensor(np.append(random.standard_normal(200_000), [60, -45]))
+    assert 2.5 < params.maximum < 15
+    assert -15 < params.minimum < -2.5
+    assert entropy.calibrate_tensor(random.uniform(0, 1, 200_000)).maximum > 0.99
+
+
+def test_bad_tensors_and_parameters() -> None:
+    with pytest.raises(mt.Error, match="element 1 of the tensor is nan"):
+        Quantization().calibrate_tensor([1, np.nan])
+    with pytest.raises(mt.Error, match="empty"):
+        Quantization().calibrate_tensor([])
+    with pytest.raises(mt.Error, match="scale must be positive"):
+        Quantization.quantize_tensor([1], QuantizationParams(0))
+    with pytest.raises(mt.Error, match="zero point 200 is outside the range of int8"):
+        Quantization.quantize_tensor([1], QuantizationParams(1, 200))
+    with pytest.raises(mt.Error, match="is uint8, not int8"):
+        Quantization.dequantize_tensor(np.uint8([1]), QuantizationParams(1))

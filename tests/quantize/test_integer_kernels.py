@@ -1,0 +1,248 @@
+"""Integer products and convolutions are exact, and the same on every target."""
+
+import re
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_models
+import pytest
+from onnx_models import ModelBuilder
+
+import minitvm as mt
+from minitvm import autoschedule as auto
+
+INSTRUCTIONS = ["vpdpbusd", "vpmaddubsw", "vpmaddwd", "sdot"]
+FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+NEEDS = {"x86-64": "sse2", "x86-64-v3": "avx2", "x86-64-v4": "avx512vl", "native": "processor"}
+TARGETS = [target for target, flag in NEEDS.items() if flag in FLAGS]
+
+
+def any_bytes(random: np.random.Generator, dtype: type, *shape: int) -> np.ndarray:
+    return random.integers(0, 256, shape).astype(dtype)
+
+
+def mostly_small(random: np.random.Generator, *shape: int) -> np.ndarray:
+    """Weights of which some neighbours would saturate vpmaddubsw, and most would not."""
+    return np.clip(random.normal(0, 36, shape).round(), -128, 127).astype(np.int8)
+
+
+def convolve(x: np.ndarray, w: np.ndarray, stride: int, pad: int, groups: int) -> np.ndarray:
+    x = np.pad(x.astype(np.int64), [(0, 0), (0, 0), (pad, pad), (pad, pad)])
+    windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:], (2, 3))
+    parts = zip(
+        np.split(windows[:, :, ::stride, ::stride], groups, 1), np.split(w, groups), strict=True
+    )
+    return np.concatenate([np.einsum("ncyxij,kcij->nkyx", a, b) for a, b in parts], 1)
+
+
+def integer_layers() -> tuple[onnx.ModelProto, dict[str, np.ndarray], list[np.ndarray]]:
+    """Products and convolutions of many kinds, their inputs, and NumPy's answers."""
+    b, random = ModelBuilder(), np.random.default_rng(0)
+    feed, outputs, expected = {}, [], []
+
+    def given(value: np.ndarray, rows: int | str | None = None) -> str:
+        name = f"x{len(feed)}"
+        feed[name] = value
+        return b.input(name, [rows or value.shape[0], *value.shape[1:]], value.dtype)
+
+    def fixed(value: np.ndarray) -> str:
+        return b.constant(value, value.dtype)
+
+    def product(
+        x: np.ndarray,
+        w: np.ndarray,
+        zero_points: bool,
+        place: Callable = fixed,
+        rows: str | None = None,
+    ) -> None:
+        zx, zw = any_bytes(random, x.dtype), any_bytes(random, w.dtype, w.shape[1])
+        zeros = [fixed(zx), fixed(zw)] if zero_points else []
+        outputs.append(b.node("MatMulInteger", given(x, rows), place(w), *zeros))
+        expected.append((np.int64(x) - zx * zero_points) @ (np.int64(w) - zw * zero_points))
+
+    def convolution(x: np.ndarray, w: np.ndarray, stride: int, pad: int, zw: int = 0) -> None:
+        zx, groups = any_bytes(random, x.dtype), x.shape[1] // w.shape[1]
+        operands = given(x), fixed(w), fixed(zx), b.constant(zw, w.dtype)
+        outputs.append(
+            b.node("ConvInteger", *operands, strides=[stride] * 2, pads=[pad] * 4, group=groups)
+        )
+        expected.append(convolve(np.int64(x) - zx, np.int64(w) - zw, stride, pad, groups))
+
+    product(np.full((3, 64), 255, np.uint8), np.full((64, 20), 127, np.int8), False)
+    # At the very edge of saturating, and just over it.
+    pairs = [[64, 64], [64, 65], [-64, -64], [-64, -65], [-128, 0], [-128, -1], [127, -128]]
+    edge = np.kron(np.eye(7, dtype=np.int8), np.ones((4, 3), np.int8)) * np.tile(pairs, 2).reshape(
+        -1, 1
+    )
+    product(np.full((2, 28), 255, np.uint8), np.int8(edge), False)
+    product(any_bytes(random, np.uint8, 13, 200), mostly_small(random, 200, 37), False, rows="m")
+    product(any_bytes(random, np.int8, 1, 30), any_bytes(random, np.uint8, 30, 5), True)
+    product(any_bytes(random, np.int8, 9, 21), any_bytes(random, np.int8, 21, 18), True, given)
+    convolution(any_bytes(random, np.uint8, 2, 3, 9, 8), mostly_small(random, 10, 3, 3, 3), 2, 1)
+    convolution(
+        any_bytes(random, np.int8, 1, 8, 5, 6), any_bytes(random, np.uint8, 9, 8, 3, 2), 1, 1, 77
+    )
+    convolution(
+        any_bytes(random, np.uint8, 1, 20, 6, 6), any_bytes(random, np.int8, 20, 1, 3, 3), 1, 1
+    )
+    convolution(
+        any_bytes(random, np.uint8, 1, 12, 4, 4), any_bytes(random, np.int8, 10, 6, 1, 1), 1, 0
+    )
+    convolution(
+        any_bytes(random, np.uint8, 1, 4, 4, 4), any_bytes(random, np.int8, 6, 2, 2, 2), 1, 1, -5
+    )
+    return b.model(*outputs), feed, expected
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_integer_layers_are_exact(target: str) -> None:
+    model, feed, expected = integer_layers()
+    actual = mt.compile(model, target=target).run(feed)
+    assert actual[0][0, 0] == 2_072_640
+    for got, wanted in zip(actual, expected, strict=True):
+        assert got.dtype == np.int32
+        np.testing.assert_array_equal(got, wanted)
+
+
+def run_on_arm(
+    model: onnx.ModelProto | mt.Graph,
+    feed: onnx_models.Feed,
+    like: list[np.ndarray],
+    cpu: str = "max",
+) -> list[np.ndarray] | str:
+    """The outputs under qemu, or else the error."""
+    shapes = {name: array.shape for name, array in feed.items()}
+    mt.compile(model, target="aarch64", shapes=shapes).save("model.so")
+    runner = Path(__file__).with_name("run_files.c")
+    subprocess.run(["aarch64-linux-gnu-gcc", "-I.", runner, "./model.so"], check=True)
+    for i, array in enumerate(feed.values()):
+        array.tofile(f"input{i}")
+    command = ["qemu-aarch64", "-cpu", cpu, "-L", "/usr/aarch64-linux-gnu", "./a.out"]
+    sizes = [str(array.itemsize) for array in like]
+    result = subprocess.run(command + sizes, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        return result.stderr
+    return [np.fromfile(f"output{i}", a.dtype).reshape(a.shape) for i, a in enumerate(like)]
+
+
+@pytest.mark.usefixtures("folder")
+def test_integer_layers_are_exact_on_arm() -> None:
+    model, feed, expected = integer_layers()
+    expected = [np.int32(each) for each in expected]
+    onnx_models.assert_identical(run_on_arm(model, feed, expected), expected)
+
+
+@pytest.mark.usefixtures("folder")
+def test_only_a_library_with_sdot_asks_for_it() -> None:
+    b = ModelBuilder()
+    x = {"x": np.ones((2, 8), np.uint8)}
+    model = b.model(
+        b.node(
+            "MatMulInteger", b.input("x", [2, 8], np.uint8), b.constant(np.ones((8, 4)), np.int8)
+        )
+    )
+    assert "lacks dotprod" in run_on_arm(model, x, [np.zeros((2, 4), np.int32)], "cortex-a72")
+    copy = run_on_arm(onnx_models.identity(np.uint8, [2, 8]), x, [x["x"]], "cortex-a72")
+    onnx_models.assert_identical(copy, [x["x"]])
+
+
+@pytest.mark.usefixtures("folder")
+def test_a_quantized_network_gives_the_same_bits_on_every_target() -> None:
+    b = ModelBuilder()
+    x = b.node(
+        "Relu",
+        b.node(
+            "Conv", b.input("x", ["n", 3, 10, 9]), b.weight(12, 3, 3, 3), b.weight(12), pads=[1] * 4
+        ),
+    )
+    x = b.node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    x = b.node("Add", x, b.node("Conv", x, b.weight(12, 1, 3, 3), group=12, pads=[1] * 4))
+    model = b.model(b.node("MatMul", b.node("Flatten", x), b.weight(300, 7)))
+    feed = {"x": np.random.default_rng(0).standard_normal((5, 3, 10, 9), np.float32)}
+    graph = mt.quantize(model, feed)
+    first, *others = (mt.compile(graph, target=target).run(feed) for target in reversed(TARGETS))
+    for outputs in [*others, run_on_arm(graph, feed, first)]:
+        onnx_models.assert_identical(outputs, first)
+
+
+@pytest.mark.parametrize(
+    ("target", "present", "absent"),
+    [
+        ("icelake-server", r"vpdpbusd\s.*zmm", "vpmaddubsw"),
+        ("alderlake", r"\{vex\}\s+vpdpbusd\s.*ymm", "zmm"),
+        ("x86-64-v4", r"vpmaddubsw\s.*zmm", "vpdpbusd"),
+        ("x86-64-v3", r"vpmaddubsw\s.*ymm", "vpdpbusd"),
+        ("aarch64", r"sdot\s", "udot"),
+        ("cortex-a72", "mla", "sdot"),
+    ],
+)
+def test_each_target_gets_its_instruction(target: str, present: str, absent: str) -> None:
+    b = ModelBuilder()
+    weights = b.constant(mostly_small(np.random.default_rng(0), 64, 32), np.int8)
+    model = b.model(b.node("MatMulInteger", b.input("x", [8, 64], np.uint8), weights))
+    assembly = mt.inspect(model, "asm", target=target)
+    assert re.search(present, assembly)
+    assert absent not in assembly
+
+
+def test_a_convolution_has_a_safe_part_and_a_remainder_too() -> None:
+    b = ModelBuilder()
+    weights = b.constant(mostly_small(np.random.default_rng(0), 32, 16, 3, 3), np.int8)
+    model = b.model(b.node("ConvInteger", b.input("x", [1, 16, 9, 9], np.uint8), weights))
+    loops = mt.inspect(model, "loops", target="x86-64-v3")
+    assert "vpmaddubsw" in loops
+    assert "vpmaddwd" in loops
+
+
+@pytest.mark.parametrize("instruction", INSTRUCTIONS)
+@pytest.mark.parametrize(("left", "right"), [(np.uint8, np.int8), (np.int8, np.uint8)])
+def test_any_instruction_can_be_asked_for(instruction: str, left: type, right: type) -> None:
+    random = np.random.default_rng(1)
+    w = any_bytes(random, right, 22, 19)
+    kernel = mt.kernel(
+        f"input A: {np.dtype(left)}[M, 22]; S[i, j] += int32(A[i, k]) * int32(W[k, j]); "
+        "C[i, j] = S[i, j] + 1",
+        W=w,
+    )
+    schedule = auto.ScheduleConfig().tensorize("S:k", instruction).vectorize("S:j", 6)
+    x = any_bytes(random, left, 5, 22)
+    np.testing.assert_array_equal(kernel.compile(schedule)(x)[0], np.int64(x) @ w + 1)
+
+
+def test_every_schedule_that_the_tuner_may_try_is_exact() -> None:
+    random = np.random.default_rng(2)
+    w, x = mostly_small(random, 600, 40), any_bytes(random, np.uint8, 11, 600)
+    kernel = mt.kernel("input A: uint8[11, 600]; C[i, j] += int32(A[i, k]) * int32(W[k, j])", W=w)
+    target = "x86-64-v3" if "avx2" in FLAGS else "native"
+    space = auto.AutoScheduler(
+        measure=auto.MeasureOptions(target=target)
+    ).analyze_and_create_search_space(kernel)
+    configs = [space.config(point) for point in space.sample(12)]
+    for config in configs:
+        np.testing.assert_array_equal(kernel.compile(config, target=target)(x)[0], np.int64(x) @ w)
+    if target != "native":
+        assert all(any(name in each.text() for each in configs) for name in INSTRUCTIONS[1:3])
+
+
+@pytest.mark.parametrize(
+    ("definition", "schedule", "reason"),
+    [
+        ("float32", auto.ScheduleConfig().tensorize("k", "sdot"), "products of two bytes"),
+        ("int32", auto.ScheduleConfig().tensorize("k", "fma"), "the instructions are vpdpbusd"),
+        ("int32", auto.ScheduleConfig().tensorize("j", "sdot"), "no reduction loop"),
+        ("int32", auto.ScheduleConfig().split("k", 2).tensorize("C:k", "sdot"), "before"),
+        ("int32", auto.ScheduleConfig().tensorize("k", "vpdpbusd"), "cache the write first"),
+    ],
+)
+def test_tensorize_says_why_not(
+    definition: str, schedule: auto.ScheduleConfig, reason: str
+) -> None:
+    kernel = mt.kernel(
+        f"input A: int8[4, 8]; input B: int8[8, 4]; "
+        f"C[i, j] += {definition}(A[i, k]) * {definition}(B[k, j])"
+    )
+    with pytest.raises(mt.Error, match=reason):
+        kernel.compile(schedule)

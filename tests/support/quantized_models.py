@@ -1,0 +1,40 @@
+"""Helpers for judging quantized models."""
+
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx_models import Feed
+
+import minitvm as mt
+
+
+def as_proto(graph: mt.Graph) -> onnx.ModelProto:
+    """The saved model, which must pass ONNX's checker."""
+    with tempfile.TemporaryDirectory() as folder:
+        graph.save(Path(folder) / "model.onnx")
+        model = onnx.load(Path(folder) / "model.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def as_written(model: onnx.ModelProto, feed: Feed) -> list[np.ndarray]:
+    """By ONNX Runtime, node for node, so that its own integer kernels stay out of it."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+
+
+def integer_products(model: onnx.ModelProto | mt.Graph) -> int:
+    """How many products and convolutions are left that sum in int32."""
+    return len(
+        re.findall(r"= (?:conv|contract)\b.*accumulator=int32", mt.inspect(model, "optimized"))
+    )
+
+
+def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    assert actual.shape == expected.shape
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
