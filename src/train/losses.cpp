@@ -135,8 +135,8 @@ Head head_of(const ir::Module& module, const Loss& loss) {
   return {};
 }
 
-Score score(BuiltIn loss, const Array& narrow, const Array& labels, const Head& head) {
-  const Array output = widen(narrow);
+Score score(BuiltIn loss, const Array& result, const Array& labels, const Head& head) {
+  const Array output = widen(result);
   if (loss == BuiltIn::CrossEntropy) return cross_entropy(output, labels, head);
   if (!differ_by_unit_axes(labels.shape(), output.shape())) {
     misfit(labels, output, "a label for each element");

@@ -37,7 +37,7 @@ struct Score {
   /// If labels have a range, it is from 0 to this.
   std::optional<int64_t> highest_label;
 };
-Score score(BuiltIn loss, const nn::Array& output, const nn::Array& labels, const Head& head);
+Score score(BuiltIn loss, const nn::Array& result, const nn::Array& labels, const Head& head);
 
 /// Of all elements, in float32 or wider.
 nn::Array mean_of(const nn::Array& x);

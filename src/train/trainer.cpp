@@ -164,6 +164,8 @@ State& Trainer::state() const {
   return *state_;
 }
 
+// They change the state, which lies behind a pointer.
+// NOLINTBEGIN(readability-make-member-function-const)
 double Trainer::step(const NamedTensors& batch) {
   State& self = state();
   const double rate = lr();
@@ -250,6 +252,7 @@ void Trainer::save_checkpoint(const std::filesystem::path& path) const {
 void Trainer::load_checkpoint(const std::filesystem::path& path) {
   read_checkpoint(path, state(), identity_of(state().recipe));
 }
+// NOLINTEND(readability-make-member-function-const)
 
 void Trainer::save_library(const std::filesystem::path& path, const NamedTensors& batch) const {
   const State& self = state();
