@@ -72,8 +72,12 @@ def vision(name: str, axes: dict[int, str], target: Path, feed: Feed, **options:
     torch.manual_seed(0)
     module = torchvision.models.get_model(name, weights=None, **options)
     # With default statistics the activations fade to nothing, and no check would mean much.
-    if not hasattr(module, "transform"):
-        torch.optim.swa_utils.update_bn([torch.from_numpy(feed["input"])], module)
+    images = torch.from_numpy(feed["input"])
+    if hasattr(module, "transform"):
+        images = module.eval().transform([images[0], -images[0].flip(1)])[0].tensors
+    torch.optim.swa_utils.update_bn(
+        [images], module.backbone if "transform" in dir(module) else module
+    )
     export(target, module, feed, dynamo=False, opset_version=17, dynamic_axes={"input": axes})
 
 
