@@ -58,8 +58,10 @@ std::string text_of(std::string_view message, uint32_t field) {
 }
 
 int64_t integer_of(std::string_view message, uint32_t field) {
-  Reader in(message.data(), message.size());
-  return in.next(field, Wire::varint) ? in.get_int64() : 0;
+  int64_t last = 0;
+  for (Reader in(message.data(), message.size()); in.next(field, Wire::varint);)
+    last = in.get_int64();
+  return last;
 }
 
 bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
