@@ -163,3 +163,4 @@ def _plot(outcomes: dict[str, Outcome], path: Path) -> None:
     figure.supylabel("time over the best found")
     figure.legend(*grid.flat[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.savefig(path, metadata={"Date": None, "Creator": None})
+    path.write_text(" ".join(path.read_text().split()) + "\n")  # it is not read as text
