@@ -226,7 +226,7 @@ def _fashion_rows() -> list[list[str]]:
 
     import minitvm as mt
 
-    data, test = fashion_mnist.read("train"), fashion_mnist.read("t10k")
+    data, test = (fashion_mnist.read(part, standardise=False) for part in ("train", "t10k"))
 
     def accuracy(graph: mt.Graph) -> float:
         return 100 * np.mean(mt.compile(graph)(test["image"])[0].argmax(1) == test["labels"])

@@ -14,6 +14,7 @@ import onnx
 import minitvm as mt
 
 FOLDER = Path("/usr/share/datasets/fashion-mnist")
+MEAN, DEVIATION = 0.286, 0.353  # of the training pixels
 NETWORK = """
 <ir_version: 8, opset_import: ["": 17]>
 fashion (float[batch, 1, 28, 28] image) => (float[batch, 10] logits) {
@@ -48,8 +49,8 @@ def untrained(seed: int = 0) -> onnx.ModelProto:
     return model
 
 
-def read(part: str) -> dict[str, np.ndarray]:
-    """The part "train" or "t10k", with pixels from 0 to 1."""
+def read(part: str, standardise: bool = True) -> dict[str, np.ndarray]:
+    """The part "train" or "t10k", with pixels of mean 0 and deviation 1, or else from 0 to 1."""
     if not FOLDER.is_dir():
         raise SystemExit(f"{FOLDER} is missing: install Debian's dataset-fashion-mnist")
 
@@ -57,8 +58,9 @@ def read(part: str) -> dict[str, np.ndarray]:
         packed = (FOLDER / f"{part}-{name}-ubyte.gz").read_bytes()
         return np.frombuffer(gzip.decompress(packed), np.uint8, offset=header)
 
+    pixels = array("images-idx3", 16).reshape(-1, 1, 28, 28) / np.float32(255)
     return {
-        "image": array("images-idx3", 16).reshape(-1, 1, 28, 28) / np.float32(255),
+        "image": (pixels - MEAN) / DEVIATION if standardise else pixels,
         "labels": array("labels-idx1", 8).astype(np.int64),
     }
 

@@ -149,7 +149,8 @@ void add_parsed(CLI::App& app, const std::string& flag, const std::string& type_
   const auto assign = [=, &field](const std::string& text) {
     const std::optional<T> value = parse(text);
     if (!value) fail("{} takes {}, not '{}'", flag, expected, text);
-    field = *value;
+    const T& parsed = *value;
+    field = parsed;
   };
   app.add_option_function<std::string>(flag, assign, help)->type_name(type_name);
 }

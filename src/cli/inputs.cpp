@@ -113,7 +113,11 @@ NamedTensors read_inputs(const Arguments& arguments, const std::vector<TensorInf
   for (const std::string& argument : arguments.inputs) {
     const Source source = split_argument(argument, names);
     if (is_image(source.path)) {
-      source.name ? assign(*source.name, source.path) : positional.push_back(source.path);
+      if (source.name) {
+        assign(*source.name, source.path);
+      } else {
+        positional.emplace_back(source.path);
+      }
       continue;
     }
     const workflow::TensorFile file = workflow::read_tensor_file(source.path);

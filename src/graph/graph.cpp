@@ -49,6 +49,7 @@ std::vector<TensorInfo> Graph::inputs() const {
 
 std::vector<TensorInfo> Graph::outputs() const {
   std::vector<TensorInfo> infos;
+  infos.reserve(module_->outputs.size());
   for (size_t i = 0; i < module_->outputs.size(); ++i) {
     infos.push_back(info_of(module_->outputs[i], module_->entry().signature.results[i]));
   }

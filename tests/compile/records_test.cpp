@@ -46,6 +46,7 @@ TrialRecord failed_trial(const std::string& kernel) {
 
 std::vector<int64_t> factors(const std::vector<TrialRecord>& records) {
   std::vector<int64_t> chosen;
+  chosen.reserve(records.size());
   for (const TrialRecord& record : records) chosen.push_back(record.choices.at("split i"));
   return chosen;
 }
@@ -157,6 +158,7 @@ TEST_F(RecordsTest, ProcessesMakeAndShareOneDatabase) {
   for (int round = 0; round < 5; ++round) {
     const fs::path shared = folder / std::to_string(round) / "shared.db";
     std::vector<pid_t> children;
+    children.reserve(4);
     for (int child = 0; child < 4; ++child) {
       children.push_back(in_child([&] {
         Records::winners(shared, kHere);

@@ -123,9 +123,9 @@ TEST(Refusal, OrAValidModuleComesOfAnyDamagedByte) {
 class ExternalData : public testing::Test {
  protected:
   ExternalData() {
-    fs::create_directory(folder_ / "model");
-    io::write_atomically(folder_ / "outside", "\1\2\3\4");
-    io::write_atomically(folder_ / "model/inside", "\5\6\7\10");
+    fs::create_directory(folder / "model");
+    io::write_atomically(folder / "outside", "\1\2\3\4");
+    io::write_atomically(folder / "model/inside", "\5\6\7\10");
   }
 
   static std::string model_at(const std::string& location, int64_t offset = 0) {
@@ -133,23 +133,23 @@ class ExternalData : public testing::Test {
   }
 
   Tensor weight_at(const std::string& location, int64_t offset = 0) const {
-    const ir::Module module = import_model(bytes_of(model_at(location, offset)), folder_ / "model");
+    const ir::Module module = import_model(bytes_of(model_at(location, offset)), folder / "model");
     return module.inputs.at(0).weight.value();
   }
 
-  TemporaryFolder folder_;
+  TemporaryFolder folder;
 };
 
 TEST_F(ExternalData, IsReadAtItsOffsetAndThroughLinks) {
   EXPECT_EQ(weight_at("inside", 1), Tensor::of({2}, std::vector<uint8_t>{6, 7}));
-  fs::create_symlink(folder_ / "outside", folder_ / "model/link");
+  fs::create_symlink(folder / "outside", folder / "model/link");
   EXPECT_EQ(weight_at("link"), Tensor::of({2}, std::vector<uint8_t>{1, 2}));
 }
 
 TEST_F(ExternalData, StaysInTheFolder) {
   EXPECT_ERROR(weight_at("../outside"), "outside the model's folder");
   EXPECT_ERROR(weight_at("inside/../../outside"), "outside the model's folder");
-  EXPECT_ERROR(weight_at(folder_ / "outside"), "outside the model's folder");
+  EXPECT_ERROR(weight_at(folder / "outside"), "outside the model's folder");
 }
 
 TEST_F(ExternalData, MustBeThereInFull) {
