@@ -104,7 +104,7 @@ Array convolved(ir::Conv op, const Quantized& x, const Array& w) {
       transpose != nullptr ? transpose->as<ir::Transpose>()->order : sequence(0, spatial + 2);
   const Array image =
       transpose != nullptr ? Array(w.builder(), transpose->operands[0]) : x.integers;
-  const auto all_axes = [&](auto ends, const auto& middle) {
+  const auto all_axes = [&](const auto& ends, const auto& middle) {
     return pick(joined(joined(ends, middle), ends), inverse_permutation(order));
   };
   const ir::Pad border{all_axes(Dims{0}, std::exchange(op.low, none)),

@@ -67,7 +67,7 @@ class Judge {
   double drop(const Score& score) const;
 
  private:
-  std::vector<float> answers(const Run& run, bool* has_classes) const;
+  std::vector<float> answers(const Run& run, bool* picks) const;
   Score score(const std::vector<float>& answers) const;
 
   const Samples& samples_;
