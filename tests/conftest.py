@@ -1,5 +1,6 @@
 """Fixtures for all the Python tests."""
 
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,3 +22,7 @@ def folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     monkeypatch.chdir(tmp_path)
     onnx.save(onnx_models.sum_and_difference(), "model.onnx")
     return tmp_path
+
+
+# A shell starts background jobs with Ctrl-C ignored, which tests and their children inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
