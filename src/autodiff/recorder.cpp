@@ -17,7 +17,7 @@ namespace {
 
 /// The values that running a step backwards reads.
 Values read_by(const Step& step) {
-  const Values all = joined(step.operands, step.results);
+  Values all = joined(step.operands, step.results);
   if (step.treatment == Treatment::Registered) return all;
   if (step.treatment == Treatment::Checkpoint) return step.operands;
   Values read = step.tape;
@@ -170,6 +170,7 @@ void Recorder::call(Step& step, const std::string& forward) {
 void Recorder::branch(Step& step) {
   const Outside outside = here();
   std::vector<Region> regions;
+  regions.reserve(step.node->regions.size());
   for (const Region& old : step.node->regions) {
     regions.push_back(b_.region({}, [&](const Values&) {
       return step.regions.emplace_back(record_and_save(old, {}, outside)).results;

@@ -187,7 +187,7 @@ Contents contents_after(const ir::Builder& builder, const ir::Node& node,
     is_hopeless = is_hopeless && !contents[operand];
   }
   if (is_hopeless) return std::nullopt;
-  const Elements elements = map_each(sequence(0, *size), [&](int64_t position) {
+  Elements elements = map_each(sequence(0, *size), [&](int64_t position) {
     return std::visit(ElementRule(operands, type.shape, position), node.op);
   });
   if (*size > 0 && count_of<std::monostate>(elements) == elements.size()) return std::nullopt;

@@ -61,8 +61,8 @@ class InlinePolicy {
 
 Module inline_calls(const Module& module) {
   const InlinePolicy policy(module);
-  const Rewriter::Rule rule = [&](Rewriter& rewriter, const Node& node, const Op& op,
-                                  const Values& operands) {
+  Rewriter::Rule rule = [&](Rewriter& rewriter, const Node& node, const Op& op,
+                            const Values& operands) {
     if (node.is<Composite>() && !is_tagged(node, kBarrier) && !nn::is_quantization(node))
       return rewriter.splice(node.regions[0], operands);
     const auto* call = node.as<Call>();

@@ -31,7 +31,7 @@ Value random_signs(Builder& b, const Dims& shape, double size, double phase) {
 
 Values add_noise(Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
   Builder& b = rewriter.builder();
-  const Values results = rewriter.copy(node, op, operands);
+  Values results = rewriter.copy(node, op, operands);
   if (results.size() != 1 || !rounds_freely(op, b.dtype(results[0]))) return results;
   const Type type = b.type(results[0]);
   const auto wide = [&](Value x) { return b.apply(Cast{DataType::Float64}, {x}); };
