@@ -23,8 +23,8 @@ import minitvm as mt
 PAGE = native.BENCH.parent / "docs/performance.md"
 ROUNDS = 3
 TARGET = 1.7
-TRIALS = 192
-BATCH, STEPS = 256, 24
+TRIALS = 96
+BATCH, STEPS = 256, 8
 PREDICTED_RANKS = 64
 NETWORK_BYTES, NETWORK_LATENCY = 1.25e9, 20e-6  # ten-gigabit Ethernet
 

@@ -47,7 +47,7 @@ bool gives_floats(ScalarOp op);
 
 bool has_stable_rule(const std::string& tag);
 std::vector<std::string> stable_rules();
-/// A stable composite's Jacobian, or its transpose, times x.
+/// A stable composite's Jacobian, or its transpose, times an array.
 nn::Array times_jacobian(const Site& site, const nn::Array& narrow, bool transposed);
 
 // ---- weights.cpp
