@@ -45,8 +45,11 @@ def test_it_matches_onnx_runtime(
         onnx_models.assert_close(executable.run(inputs), session.run(None, inputs))
 
 
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4"])
 @pytest.mark.parametrize("rows", ["m", 500])
-def test_the_scores_are_never_stored_whole(rows: int | str) -> None:
+def test_the_scores_are_never_stored_whole(rows: int | str, target: str) -> None:
     [kernel] = auto.kernels_of(model("masked", 3, rows, 300))
-    assert "[1, 1, 24, 30" in kernel.loop_nests()
-    assert ", 500, 300]" not in kernel.loop_nests()
+    applier = auto.ScheduleApplier(target)
+    nests = applier.loop_nests(kernel, applier.default_schedule(kernel))
+    assert "[1, 1, 24, 30" in nests
+    assert ", 500, 300]" not in nests
