@@ -15,8 +15,8 @@ KernelSearch::KernelSearch(PerformanceMeasurer::State& measurer, SearchSpace spa
 }
 
 int64_t KernelSearch::batch_size() const {
-  constexpr int64_t kHelpings = 4;  // for each rank, so that all finish at about the same time
-  return measurer_.batch_size() * (start_.crew != nullptr ? kHelpings * start_.crew->size() : 1);
+  return measurer_.batch_size() *
+         (start_.crew != nullptr ? start_.helpings * start_.crew->size() : 1);
 }
 
 std::vector<Measurement> KernelSearch::measure(const std::vector<Point>& points) {

@@ -18,6 +18,8 @@ class KernelSearch : public SearchProblem {
     std::optional<KernelRecords> records;
     /// Other ranks that are ready to measure.
     const Crew* crew = nullptr;
+    /// Of a batch, for each rank. More even out the ranks' work; fewer let the search learn sooner.
+    int64_t helpings = 1;
   };
 
   KernelSearch(PerformanceMeasurer::State& measurer, SearchSpace space, Start start);

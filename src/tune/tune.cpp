@@ -142,7 +142,8 @@ class Tuner {
     report.default_seconds = measurer.default_seconds();
     KernelSearch problem(measurer, subject.space,
                          {.records = KernelRecords(*records_, subject.task, subject.space),
-                          .crew = team_.size() > 1 ? &*crew_ : nullptr});
+                          .crew = team_.size() > 1 ? &*crew_ : nullptr,
+                          .helpings = std::clamp<int64_t>(std::lround(limits.seconds), 2, 12)});
     limits.seconds -= setup.seconds();
     limits.should_stop = [this] { return is_stopped(); };
     limits.log = options_.log;
