@@ -29,7 +29,7 @@ struct SessionHandle {
   SearchSession* session;
 
   SearchSession& get() const {
-    if (session == nullptr) fail("this session's search has ended");
+    if (session == nullptr) fail("the search has ended");
     return *session;
   }
 };
