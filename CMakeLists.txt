@@ -1,5 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
 
+# The runtime needs Clang and lld in any case, so they build the rest too, unless told otherwise.
+if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  set(CMAKE_C_COMPILER clang-19)
+  set(CMAKE_CXX_COMPILER clang++-19)
+  foreach(kind EXE SHARED MODULE)
+    set(CMAKE_${kind}_LINKER_FLAGS_INIT -fuse-ld=lld)
+  endforeach()
+endif()
+
 file(STRINGS pyproject.toml version_line REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(minitvm VERSION ${version} LANGUAGES C CXX ASM)
@@ -36,11 +45,12 @@ add_library(minitvm SHARED)
 target_include_directories(minitvm PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(minitvm PUBLIC cxx_std_20)
 # The build id is the compiler's identity in the cache key.
-target_link_options(minitvm PRIVATE LINKER:--build-id=sha1 LINKER:--exclude-libs,ALL
-                    LINKER:-Bsymbolic-functions)
+set(library_link_options LINKER:--build-id=sha1,--exclude-libs,ALL,-Bsymbolic-functions
+                         LINKER:--gc-sections,--as-needed)
 if(NOT MINITVM_SANITIZE)  # a sanitizer's own code is in the program
-  target_link_options(minitvm PRIVATE LINKER:-z,defs)
+  list(APPEND library_link_options LINKER:-z,defs)
 endif()
+target_link_options(minitvm PRIVATE ${library_link_options})
 
 # What code inside the project compiles against.
 add_library(minitvm_internal INTERFACE)
@@ -62,11 +72,14 @@ foreach(list_file IN LISTS folders)
   add_subdirectory(${folder})
 endforeach()
 
+add_dependencies(minitvm_cli minitvm_llvm)
 if(MINITVM_PYTHON)
   add_subdirectory(python)
+  add_dependencies(_core minitvm_llvm)
 endif()
 if(MINITVM_TESTS)
   add_subdirectory(tests)
+  add_dependencies(minitvm_tests minitvm_llvm)
 endif()
 
 if(SKBUILD)

@@ -10,15 +10,14 @@ BENCH_SETUP = bench/setup.sh $(shell $(VENV_PYTHON) -c 'import sys; print("%d.%d
 # With paths relative to the checkout, a clone in another folder finds the same cache entries.
 CCACHE := env;CCACHE_BASEDIR=$(CURDIR);CCACHE_NOHASHDIR=1;ccache
 CONFIGURE = cmake -S . -G Ninja -DMINITVM_TESTS=ON \
-  -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_ASM_COMPILER=clang-19 \
   "-DCMAKE_C_COMPILER_LAUNCHER=$(CCACHE)" "-DCMAKE_CXX_COMPILER_LAUNCHER=$(CCACHE)" \
-  $(foreach kind,EXE SHARED MODULE,-DCMAKE_$(kind)_LINKER_FLAGS=-fuse-ld=lld) $(CMAKE_FLAGS)
+  $(CMAKE_FLAGS)
 # Tests must neither use nor fill the user's cache of compiled models.
 WITH_EMPTY_CACHE := scripts/with-empty-cache.sh
 
 export PYTHONPATH := $(CURDIR)/build/python
 
-.PHONY: build demo test test-all sanitize fuzz onnx-suite bench lint format packages clean
+.PHONY: build demo test test-all wheel sanitize fuzz onnx-suite bench lint format packages clean
 .NOTPARALLEL:
 
 build: build/configured
@@ -37,18 +36,27 @@ test-all: export MINITVM_TEST_ALL := 1
 test-all: test
 	python="$$($(BENCH_SETUP))" && $(WITH_EMPTY_CACHE) "$$python" -m pytest -q tests/models
 
-# Generated code is not instrumented, so TSan cannot see how its threads wait for each other.
-sanitize: export TSAN_OPTIONS := ignore_noninstrumented_modules=1:allocator_may_return_null=1
-sanitize fuzz: export ASAN_OPTIONS := allocator_may_return_null=1
+# auditwheel copies in the shared libraries that not every Linux has.
+wheel: .venv/installed
+	$(VENV_PYTHON) -m pip install -q --disable-pip-version-check auditwheel patchelf
+	rm -rf build/wheel
+	$(VENV_PYTHON) -m pip wheel --disable-pip-version-check --no-deps -w build/wheel .
+	PATH="$(CURDIR)/.venv/bin:$$PATH" auditwheel repair -w dist build/wheel/*.whl
+
+# The OpenCL driver is not instrumented, so the tests that run on it are left to `make test`.
+sanitize: export TSAN_OPTIONS := allocator_may_return_null=1
+sanitize: export ASAN_OPTIONS := allocator_may_return_null=1
 sanitize: packages
 	@scripts/install-packages.sh sanitize
 	$(CONFIGURE) -B build/address -DMINITVM_SANITIZE=address,undefined,fuzzer-no-link
 	$(CONFIGURE) -B build/thread -DMINITVM_SANITIZE=thread
 	set -e; for kind in address thread; do \
 	  ninja -C build/$$kind minitvm_tests; \
-	  $(WITH_EMPTY_CACHE) build/$$kind/tests/minitvm_tests --gtest_brief=1; \
+	  $(WITH_EMPTY_CACHE) build/$$kind/tests/minitvm_tests --gtest_brief=1 --gtest_filter='-GpuSteps.*:*.GpuCode*'; \
 	done
 
+# Recording where each allocation was made slows the fuzzers. Replay a fault to see it.
+fuzz: export ASAN_OPTIONS := allocator_may_return_null=1:malloc_context_size=0:quarantine_size_mb=32
 fuzz: build
 	@scripts/install-packages.sh sanitize
 	$(CONFIGURE) -B build/address -DMINITVM_SANITIZE=address,undefined,fuzzer-no-link
@@ -56,7 +64,8 @@ fuzz: build
 	PYTHONPATH=$(PYTHONPATH):tests/support $(VENV_PYTHON) tests/fuzz/seeds.py build/corpus
 	set -e; for parser in onnx numpy text schedule; do \
 	  MINITVM_FUZZ=$$parser build/address/tests/minitvm_fuzz build/corpus/$$parser \
-	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=build/$$parser-; \
+	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=build/$$parser- \
+	    -mutate_depth=2 -entropic_scale_per_exec_time=1 -print_funcs=0; \
 	done
 
 onnx-suite: build

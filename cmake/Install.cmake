@@ -8,7 +8,7 @@ set_target_properties(minitvm_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib
 
 install(DIRECTORY include/minitvm TYPE INCLUDE)
 install(TARGETS minitvm EXPORT minitvm INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(TARGETS minitvm_cli)
+install(TARGETS minitvm_cli minitvm_llvm LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 
 # The public headers need nothing but the standard library, so the export is the whole package.
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/minitvm)

@@ -2,4 +2,5 @@
 
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN")
 set_target_properties(minitvm_cli PROPERTIES INSTALL_RPATH "$ORIGIN/..")
-install(TARGETS _core minitvm minitvm_cli LIBRARY DESTINATION minitvm RUNTIME DESTINATION minitvm/bin)
+install(TARGETS _core minitvm minitvm_llvm minitvm_cli
+        LIBRARY DESTINATION minitvm RUNTIME DESTINATION minitvm/bin)

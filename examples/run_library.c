@@ -1,4 +1,5 @@
-/* minitvm compile resnet.onnx -o model.so && cc -I. examples/run_library.c ./model.so && ./a.out */
+/* minitvm compile resnet18.onnx -o model.so
+   cc -I. examples/run_library.c ./model.so && ./a.out */
 #include <stdio.h>
 #include <stdlib.h>
 

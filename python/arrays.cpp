@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include <nanobind/stl/vector.h>
 #include "base/data_type.h"
 #include "base/error.h"
 #include "io/strided.h"
@@ -200,6 +201,12 @@ nb::list to_arrays(std::vector<Tensor> tensors) {
 nb::object to_numpy_dtype(DataType dtype) {
   if (dtype == DataType::BFloat16) nb::module_::import_("ml_dtypes");  // teaches NumPy the name
   return numpy.attr("dtype")(std::string(name_of(dtype)));
+}
+
+nb::dict to_tuples(const std::map<std::string, Shape>& shapes) {
+  nb::dict tuples;
+  for (const auto& [name, shape] : shapes) tuples[nb::cast(name)] = nb::tuple(nb::cast(shape));
+  return tuples;
 }
 
 }  // namespace minitvm::python

@@ -25,4 +25,12 @@ nanobind::list to_arrays(std::vector<Tensor> tensors);
 
 nanobind::object to_numpy_dtype(DataType dtype);
 
+/// With a tuple for each shape, as NumPy has.
+nanobind::dict to_tuples(const std::map<std::string, Shape>& shapes);
+
+template <class Result>
+nanobind::dict input_shapes(const Result& result) {
+  return to_tuples(result.input_shapes);
+}
+
 }  // namespace minitvm::python

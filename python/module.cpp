@@ -13,12 +13,16 @@
 #include "arrays.h"
 #include "base/containers.h"
 #include "base/error.h"
+#include "gil.h"
+#include "graph/graph.h"
+#include "graph/ir.h"
 #include "graph/source.h"
 #include "precision.h"
 #include "quantization.h"
 #include "tracing.h"
 #include "training.h"
 #include "tuning.h"
+#include "watched.h"
 #include "workflow/derivative.h"
 #include "workflow/report.h"
 #include "workflow/stage.h"
@@ -29,16 +33,9 @@ namespace {
 namespace nb = nanobind;
 using namespace nb::literals;
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 using Shapes = std::map<std::string, Shape>;
 using Names = std::vector<std::string>;
 using Sizes = std::map<std::string, int64_t>;
-
-template <class Work>
-auto without_gil(const Work& work) {
-  const nb::gil_scoped_release released;
-  return work();
-}
 
 void translate_error(const std::exception_ptr& thrown, void* python_type) {
   try {
@@ -72,15 +69,24 @@ std::string signature_of(const Model& model) {
 
 /// What the ONNX file declares, or None for any other graph.
 nb::object interface_of(const Graph& graph) {
-  if (!graph.source()) return nb::none();
-  const Graph::Source& source = *graph.source();
-  const auto ports = [](const std::vector<Graph::Source::Port>& all) {
+  if (!onnx_source_of(graph)) return nb::none();
+  const OnnxSource& source = *onnx_source_of(graph);
+  const auto ports = [](const std::vector<OnnxSource::Port>& all) {
     return map_each(all, [](const auto& port) {
       return nb::make_tuple(port.name, port.type, port.shape, port.has_default);
     });
   };
   return nb::make_tuple(ports(source.inputs), ports(source.outputs), source.description,
                         source.metadata, source.is_random);
+}
+
+/// The model with no default for an input, so that it is compiled once, for any value of that.
+Graph without_default(const Graph& graph, const std::string& name) {
+  ir::Module module = module_of(graph);
+  for (ir::Input& input : module.inputs) {
+    if (input.name == name) input = {name};
+  }
+  return graph_of(std::move(module), onnx_source_of(graph));
 }
 
 void bind_graph(nb::module_& module) {
@@ -99,6 +105,7 @@ void bind_graph(nb::module_& module) {
       .def("__repr__", [](const Graph& graph) { return "<Graph " + signature_of(graph) + ">"; });
 
   module.def("interface_of", interface_of);
+  module.def("without_default", without_default);
   module.def("load_file", nb::overload_cast<const std::filesystem::path&>(&load), WithoutGil());
   module.def("load_bytes", [](const nb::bytes& data) {
     const std::span bytes(static_cast<const std::byte*>(data.data()), data.size());
@@ -143,14 +150,15 @@ void bind_executable(nb::module_& module) {
         return "<Executable " + signature_of(executable) + ">";
       });
 
-  module.def("compile", &compile, WithoutGil());
+  module.def("compile", &compile, nb::call_guard<Watched>());
   module.def("load_library", &load_library, WithoutGil());
   module.def(
       "inspect",
       [](const Graph& graph, const std::string& stage, const CompileOptions& options) {
+        if (stage == "html") return inspect_html(graph, options);
         return inspect(graph, workflow::parse_stage(stage), options);
       },
-      WithoutGil());
+      nb::call_guard<Watched>());
 }
 
 void bind_gradients(nb::module_& module) {
@@ -161,22 +169,14 @@ void bind_gradients(nb::module_& module) {
         return workflow::parse_mode(mode)(
             graph, {.wrt = wrt, .of = of, .memory_limit = memory_limit, .compile = options});
       },
-      "graph"_a, "wrt"_a, "of"_a, "mode"_a, "options"_a, "memory_limit"_a.none(), WithoutGil());
+      "graph"_a, "wrt"_a, "of"_a, "mode"_a, "options"_a, "memory_limit"_a.none(),
+      nb::call_guard<Watched>());
   module.def(
       "missing_gradients",
       [](const Graph& graph, const Names& wrt, const Names& of) {
         return autodiff::missing_gradients(graph, {.wrt = wrt, .of = of});
       },
       WithoutGil());
-}
-
-template <class Result>
-nb::dict input_shapes(const Result& result) {
-  nb::dict shapes;
-  for (const auto& [name, shape] : result.input_shapes) {
-    shapes[nb::cast(name)] = nb::tuple(nb::cast(shape));
-  }
-  return shapes;
 }
 
 void bind_bench(nb::module_& module) {
@@ -202,7 +202,8 @@ void bind_bench(nb::module_& module) {
                          double seconds, bool profile) {
     const BenchOptions options{to_named_tensors(inputs), std::move(shapes), std::move(dims),
                                seconds, profile};
-    return without_gil([&] { return bench(executable, options); });
+    const Watched watched;
+    return bench(executable, options);
   });
 }
 
@@ -227,7 +228,8 @@ void bind_verify(nb::module_& module) {
          std::optional<std::filesystem::path> expect, const precision::PrecisionConfig& config) {
         const VerifyOptions options{compile_options, to_named_tensors(inputs), std::move(expect),
                                     config};
-        return without_gil([&] { return verify(graph, options); });
+        const Watched watched;
+        return verify(graph, options);
       },
       "graph"_a, "options"_a, "inputs"_a, "expect"_a.none(), "precision"_a);
 }

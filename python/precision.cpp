@@ -11,6 +11,7 @@
 #include "arrays.h"
 #include "base/data_type.h"
 #include "base/error.h"
+#include "gil.h"
 #include "workflow/precision.h"
 
 namespace minitvm::python {
@@ -19,7 +20,6 @@ namespace {
 namespace nb = nanobind;
 using namespace precision;
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 using Converter = MixedPrecisionConverter;
 
 // Types cross by name, since NumPy has no bfloat16.

@@ -12,6 +12,8 @@
 
 #include "arrays.h"
 #include "quantize/settings.h"
+#include "training.h"
+#include "watched.h"
 
 namespace minitvm::python {
 namespace {
@@ -24,23 +26,15 @@ using Config = QuantizationConfig;
 using Params = QuantizationParams;
 using Report = QuantizationReport;
 
-std::optional<Data> to_data(nb::handle data) {
-  if (data.is_none()) return std::nullopt;
-  if (std::filesystem::path path; nb::try_cast(data, path)) return path;
-  return to_named_tensors(data);
-}
-
-/// Lets Ctrl-C through.
-void check_signals(const std::string& /*activity*/, double /*done*/) {
-  const nb::gil_scoped_acquire held;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+std::optional<Data> data_if_any(nb::handle data) {
+  return data.is_none() ? std::nullopt : std::optional(to_data(data));
 }
 
 void bind_config(nb::module_& module) {
   nb::class_<Config>(module, "QuantizationConfig")
       .def("__init__",
            [](Config* self, const CompileOptions& compile) {
-             new (self) Config{.compile = compile, .progress = check_signals};
+             new (self) Config{.compile = compile, .progress = tell_watcher};
            })
       .def("set_mode",
            [](Config& self, std::string_view name) { self.mode = quantize::parse_mode(name); })
@@ -53,6 +47,7 @@ void bind_config(nb::module_& module) {
       .def_rw("per_channel", &Config::per_channel)
       .def_rw("symmetric_weights", &Config::symmetric_weights)
       .def_rw("symmetric_activations", &Config::symmetric_activations)
+      .def_rw("unsigned_activations", &Config::unsigned_activations)
       .def_rw("weight_bits", &Config::weight_bits)
       .def_rw("block_size", &Config::block_size)
       .def_rw("percentile", &Config::percentile)
@@ -61,6 +56,7 @@ void bind_config(nb::module_& module) {
       .def_rw("smoothing", &Config::smoothing)
       .def_rw("keep_float", &Config::keep_float)
       .def_rw("max_drop", &Config::max_drop)
+      .def_rw("embeddings", &Config::embeddings)
       .def_rw("prefer_size", &Config::prefer_size)
       .def_rw("train", &Config::train)
       .def_rw("fit", &Config::fit);
@@ -121,8 +117,8 @@ void bind_report(nb::module_& module) {
 template <class Result>
 auto on_data(Result (Quantization::*method)(const Graph&, const std::optional<Data>&) const) {
   return [method](const Quantization& self, const Graph& model, nb::handle arrays) {
-    const std::optional<Data> data = to_data(arrays);
-    const nb::gil_scoped_release released;
+    const std::optional<Data> data = data_if_any(arrays);
+    const Watched watched;
     return (self.*method)(model, data);
   };
 }
@@ -147,8 +143,8 @@ void bind_quantization(nb::module_& module) {
       .def(
           "prepare",
           [](const Quantization& self, const Graph& model, nb::handle arrays) {
-            const Data data = to_data(arrays).value_or(NamedTensors());
-            const nb::gil_scoped_release released;
+            const Data data = data_if_any(arrays).value_or(NamedTensors());
+            const Watched watched;
             return self.quantization_aware_training_prepare(model, data);
           },
           "model"_a, "data"_a.none())

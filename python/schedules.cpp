@@ -11,6 +11,7 @@
 #include "arrays.h"
 #include "base/containers.h"
 #include "base/error.h"
+#include "gil.h"
 #include "tuning.h"
 
 namespace minitvm::python {
@@ -20,7 +21,6 @@ namespace nb = nanobind;
 using namespace nb::literals;
 using namespace autoschedule;
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 using Name = const std::string&;
 using Names = const std::vector<std::string>&;
 using Threads = std::optional<int>;

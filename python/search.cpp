@@ -12,6 +12,8 @@
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "gil.h"
+#include "search/catalogue.h"
 #include "tuning.h"
 #include "workflow/tune_report.h"
 
@@ -119,7 +121,6 @@ void bind_results(nb::module_& module) {
 void bind_session(nb::module_& module) {
   using Session = SearchSession;
   using Points = std::vector<Point>;
-  using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<SessionHandle>(module, "SearchSession", "An algorithm's view of one search.")
       .def_prop_ro("choices", forwarded(&Session::choices))
       .def_prop_ro("batch_size", forwarded(&Session::batch_size))

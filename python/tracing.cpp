@@ -34,7 +34,7 @@ DataType data_type_named(std::string_view name) {
   fail("arrays of {} are not supported", name);
 }
 
-nn::Draft& draft_of(GraphBuilder& builder) { return *builder.state().draft; }
+nn::Draft& draft_of(GraphBuilder& builder) { return *state_of(builder).draft; }
 
 void bind_builder(nb::module_& module) {
   nb::class_<ValueType>(module, "Type")
@@ -97,7 +97,7 @@ std::pair<Values, Values> forward(GraphBuilder& builder, const Values& outputs, 
 
 template <ir::Value (*Mark)(ir::Builder&, ir::Value)>
 Value marked(const Value& x) {
-  nn::Draft& draft = *x.state().draft;
+  nn::Draft& draft = *state_of(x).draft;
   return draft.wrap(Mark(draft.builder, draft.unwrap(x)));
 }
 
@@ -108,8 +108,8 @@ void bind_derivatives(nb::module_& module) {
   module.def("stop_gradient", marked<autodiff::stop_gradient>);
   module.def("checkpoint", [](GraphBuilder& builder, const Values& operands, const Body& body) {
     nn::Draft& draft = draft_of(builder);
-    return draft.wrap(
-        autodiff::checkpoint(draft.builder, draft.unwrap(operands), builder.state().adapted(body)));
+    return draft.wrap(autodiff::checkpoint(draft.builder, draft.unwrap(operands),
+                                           state_of(builder).adapted(body)));
   });
   module.def("custom_vjp", &autodiff::with_custom_rule);
 }

@@ -7,9 +7,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "gil.h"
 #include "io/file.h"
 #include "train/options.h"
 #include "train/recipe.h"
+#include "watched.h"
 #include "workflow/training.h"
 
 namespace minitvm::python {
@@ -19,15 +21,9 @@ namespace nb = nanobind;
 using namespace nb::literals;
 using namespace precision;
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 using Path = std::filesystem::path;
 /// Gives the graph of a loss for the types of an output and of labels.
 using Tracer = std::function<Graph(TensorInfo, TensorInfo)>;
-
-Data to_data(nb::handle data) {
-  if (Path path; nb::try_cast(data, path)) return path;
-  return to_named_tensors(data);
-}
 
 LossFunction traced_loss(const Tracer& trace) {
   return [trace](GraphBuilder& builder, const Value& output, const Value& labels) {
@@ -63,6 +59,7 @@ void bind_options(nb::module_& module) {
       .def_rw("gamma", &T::gamma)
       .def_rw("clip_norm", &T::clip_norm)
       .def_rw("accumulate", &T::accumulate)
+      .def_rw("classes", &T::classes)
       .def_rw("freeze", &T::freeze)
       .def_rw("only", &T::only)
       .def_rw("memory_limit", &T::memory_limit)
@@ -104,7 +101,7 @@ void bind_history(nb::module_& module) {
 
 /// `progress` gets a history that is valid only during the call, and how many batches are done.
 History fit(Trainer& trainer, nb::handle data, nb::handle eval, FitOptions options,
-            const nb::callable& progress) {
+            const nb::callable& progress, bool quiet) {
   const Data samples = to_data(data);
   if (!eval.is_none()) options.eval = to_data(eval);
   options.progress = [&](const History& history) {
@@ -112,7 +109,7 @@ History fit(Trainer& trainer, nb::handle data, nb::handle eval, FitOptions optio
     progress(nb::cast(&history, nb::rv_policy::reference), history.losses.size(),
              history.epochs.size());
   };
-  const nb::gil_scoped_release released;
+  const Watched watched(!quiet);
   return trainer.fit(samples, options);
 }
 
@@ -138,7 +135,7 @@ void bind_trainer(nb::module_& module) {
       .def("step", on_batch(&Trainer::step), "batch"_a.none())
       .def("evaluate", on_batch(&Trainer::evaluate), "batch"_a.none())
       .def("flush", &Trainer::flush, WithoutGil())
-      .def("fit", fit, "data"_a.none(), "eval"_a.none(), "options"_a, "progress"_a)
+      .def("fit", fit, "data"_a.none(), "eval"_a.none(), "options"_a, "progress"_a, "quiet"_a)
       .def("graph", &Trainer::graph, WithoutGil())
       .def("weights", weights_of)
       .def("notes", &Trainer::notes)
@@ -200,6 +197,11 @@ void bind_mixed(nb::module_& module) {
 }
 
 }  // namespace
+
+Data to_data(nb::handle data) {
+  if (Path path; nb::try_cast(data, path)) return path;
+  return to_named_tensors(data);
+}
 
 void bind_training(nb::module_& parent) {
   nb::module_ module = parent.def_submodule("training");

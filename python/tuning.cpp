@@ -15,6 +15,9 @@
 #include "arrays.h"
 #include "base/containers.h"
 #include "base/error.h"
+#include "gil.h"
+#include "search/catalogue.h"
+#include "watched.h"
 #include "workflow/tune_report.h"
 
 namespace minitvm::python {
@@ -24,7 +27,6 @@ namespace nb = nanobind;
 using namespace nb::literals;
 using namespace autoschedule;
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 using Path = std::filesystem::path;
 using Sizes = std::map<std::string, int64_t>;
 using Algorithm = std::variant<std::string, std::shared_ptr<SearchAlgorithm>>;
@@ -144,17 +146,10 @@ void bind_results(nb::module_& module) {
       .def_ro("default_seconds", &TunedKernel::default_seconds)
       .def_ro("search", &TunedKernel::search);
 
-  const auto input_shapes = [](const TuneResult& result) {
-    nb::dict shapes;
-    for (const auto& [name, shape] : result.input_shapes) {
-      shapes[nb::cast(name)] = nb::tuple(nb::cast(shape));
-    }
-    return shapes;
-  };
   nb::class_<TuneResult>(module, "TuneResult", "What tuning did, and what it gained.")
       .def_ro("target", &TuneResult::target)
       .def_ro("threads", &TuneResult::threads)
-      .def_prop_ro("input_shapes", input_shapes)
+      .def_prop_ro("input_shapes", input_shapes<TuneResult>)
       .def_ro("seconds_before", &TuneResult::seconds_before)
       .def_ro("seconds_after", &TuneResult::seconds_after)
       .def_prop_ro("speedup", &TuneResult::speedup)
@@ -192,6 +187,12 @@ TuneResult tune_model(const Graph& graph, const CompileOptions& model, double bu
     options.algorithm = *name;
   } else {
     options.custom_algorithm = resolved(algorithm);
+  }
+  workflow::ProgressBar bar = late_bar();
+  if (!on_progress && !log) {
+    options.on_progress = [&](const TuneProgress& progress) {
+      bar.update(progress.done, workflow::status_text(progress));
+    };
   }
   return signals.run([&] { return tune(graph, options); });
 }

@@ -11,7 +11,9 @@ for group in "$@"; do
             llvm-19-dev liblld-19-dev zlib1g-dev libzstd-dev libprotozero-dev libcli11-dev
             libfmt-dev nlohmann-json3-dev libzip-dev libxxhash-dev libsqlite3-dev libeigen3-dev
             libstb-dev libgtest-dev libgmock-dev python3-venv python3-dev" ;;
-    test) packages="$packages openmpi-bin qemu-user libc6-dev-arm64-cross gcc-aarch64-linux-gnu" ;;
+    test)
+        packages="$packages openmpi-bin qemu-user libc6-dev-arm64-cross gcc-aarch64-linux-gnu
+            pocl-opencl-icd ocl-icd-libopencl1" ;;
     sanitize) packages="$packages libclang-rt-19-dev" ;;
     lint) packages="$packages clang-format-19 clang-tidy-19 clang-tools-19" ;;
     *) echo "$0: unknown group '$group'" >&2; exit 2 ;;

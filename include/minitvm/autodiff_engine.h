@@ -43,11 +43,10 @@ class AutoDiffContext {
   bool retain_graph() const;
   void set_retain_graph(bool retain);
 
-  /// For MiniTVM's own use.
-  struct State;
-  State& state() const { return *state_; }
-
  private:
+  friend class BackwardEngine;
+  struct State;
+
   std::unique_ptr<State> state_;
 };
 

@@ -4,6 +4,7 @@
 
 #include <minitvm/graph_builder.h>
 
+#include <minitvm/detail.h>
 #include <memory>
 #include <string>
 #include <vector>
@@ -38,11 +39,11 @@ class GradientRegistry {
   Values compute_gradient(const std::string& operation, const Value& output,
                           const Value& output_gradient, const Values& inputs) const;
 
-  /// For MiniTVM's own use. Null until a rule is registered.
-  struct State;
-  const std::shared_ptr<const State>& state() const { return state_; }
-
  private:
+  friend struct detail::Internals;
+  struct State;
+
+  /// Null until a rule is registered.
   std::shared_ptr<const State> state_;
 };
 

@@ -71,11 +71,9 @@ class PerformanceMeasurer {
   /// The default schedule's time.
   double default_seconds();
 
-  /// For MiniTVM's own use.
-  class State;
-  State& state() const { return *state_; }
-
  private:
+  struct State;
+
   std::shared_ptr<State> state_;
 };
 

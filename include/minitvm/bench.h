@@ -38,4 +38,10 @@ struct BenchResult {
 
 BenchResult bench(const Executable& executable, const BenchOptions& options = {});
 
+/// A page that needs no other file: the graph of fused kernels, each one's schedule and time, a
+/// roofline and the memory plan. The model is compiled for the shapes of its inputs, which are
+/// generated as above where they are not given.
+std::string inspect_html(const Graph& graph, const CompileOptions& options = {},
+                         const NamedTensors& inputs = {});
+
 }  // namespace minitvm

@@ -5,6 +5,7 @@
 #include <minitvm/target.h>
 #include <minitvm/tensor.h>
 
+#include <minitvm/detail.h>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -62,11 +63,11 @@ class Executable {
   /// Writes a standalone shared library, and its C header beside it.
   void save(const std::filesystem::path& path) const;
 
-  /// For MiniTVM's own use.
+ private:
+  friend struct detail::Internals;
   struct State;
   explicit Executable(std::shared_ptr<State> state);
 
- private:
   std::shared_ptr<State> state_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <minitvm/data_type.h>
 
+#include <minitvm/detail.h>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -12,10 +13,6 @@
 #include <vector>
 
 namespace minitvm {
-
-namespace ir {
-struct Module;
-}
 
 /// The length of an axis: a number, or the name of a size that is known only at run time.
 using Extent = std::variant<int64_t, std::string>;
@@ -41,15 +38,12 @@ class Graph {
   /// ONNX, or trained from one that was, keeps the original's nodes and names.
   void save(const std::filesystem::path& path) const;
 
-  /// For MiniTVM's own use.
-  struct Source;
-  explicit Graph(ir::Module module, std::shared_ptr<const Source> source = nullptr);
-  const ir::Module& module() const { return *module_; }
-  const std::shared_ptr<const Source>& source() const { return source_; }
-
  private:
-  std::shared_ptr<const ir::Module> module_;
-  std::shared_ptr<const Source> source_;
+  friend struct detail::Internals;
+  struct State;
+  explicit Graph(std::shared_ptr<const State> state);
+
+  std::shared_ptr<const State> state_;
 };
 
 /// Reads an ONNX model or MiniTVM's text form, told apart by content.

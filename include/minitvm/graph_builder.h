@@ -5,6 +5,7 @@
 #include <minitvm/tensor.h>
 #include <minitvm/value.h>
 
+#include <minitvm/detail.h>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -117,12 +118,10 @@ class GraphBuilder {
   /// A bool scalar.
   Value is_null(const Value& pack);
 
-  /// For MiniTVM's own use.
-  struct State;
-  State& state();
-  const State& state() const;
-
  private:
+  friend struct detail::Internals;
+  struct State;
+
   std::unique_ptr<State> state_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <minitvm/executable.h>
 
+#include <minitvm/detail.h>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -25,12 +26,11 @@ class Kernel {
   /// Its buffers and stages, for people.
   std::string text() const;
 
-  /// For MiniTVM's own use.
-  struct State;
-  explicit Kernel(std::shared_ptr<const State> state) : state_(std::move(state)) {}
-  const State& state() const { return *state_; }
-
  private:
+  friend struct detail::Internals;
+  struct State;
+  explicit Kernel(std::shared_ptr<const State> state);
+
   std::shared_ptr<const State> state_;
 };
 

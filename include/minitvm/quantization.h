@@ -33,14 +33,17 @@ struct QuantizationConfig {
 
   /// Int8 or UInt8, for weights and activations.
   DataType dtype = DataType::Int8;
+  /// Makes activations UInt8 whatever the weights are. The results are the same, and on x86 ONNX
+  /// Runtime is quicker.
+  bool unsigned_activations = false;
   /// Whether weights have a scale for each output channel.
   bool per_channel = true;
   bool symmetric_weights = true;
   bool symmetric_activations = false;
-  /// 8 or 4.
+  /// From 2 to 8. Up to 4 are stored two to a byte.
   int64_t weight_bits = 8;
-  /// In WeightOnly, how many of a matrix's inputs share a scale; 0 for all. By default 32 for 4
-  /// bits, and otherwise 0.
+  /// In WeightOnly, how many of a matrix's inputs share a scale; 0 for all. By default 32 for up to
+  /// 4 bits, and otherwise 0.
   std::optional<int64_t> block_size = {};
 
   Calibration calibration = Calibration::MinMax;
@@ -57,6 +60,9 @@ struct QuantizationConfig {
   std::set<std::string> keep_float = {};
   /// The most points of accuracy to lose, or without labels, of agreement with the float model.
   std::optional<double> max_drop = {};
+  /// Whether the first output holds vectors along its last axis, and not scores. Agreement is then
+  /// their mean cosine similarity.
+  bool embeddings = false;
   /// Under `max_drop`, whether to quantize even the layers that this makes slower.
   bool prefer_size = false;
 

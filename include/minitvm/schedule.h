@@ -38,7 +38,6 @@ enum class ScheduleTransform : uint8_t {
 
 /// Such as "cache_read".
 std::string to_string(ScheduleTransform transform);
-ScheduleTransform parse_transform(std::string_view name);
 
 /// What to do to a loop, or for the transforms that say so, to a stage.
 struct ScheduleParam {
@@ -47,7 +46,6 @@ struct ScheduleParam {
   std::vector<std::string> names;
 
   using Names = std::vector<std::string>;
-  using enum ScheduleTransform;
 
   static ScheduleParam split(int64_t factor) { return {Split, {factor}, {}}; }
   /// With the loop just inside it. The fused loop keeps this one's name.
@@ -92,6 +90,9 @@ struct ScheduleParam {
   }
 
   bool operator==(const ScheduleParam&) const = default;
+
+ private:
+  using enum ScheduleTransform;
 };
 
 /// Each figure is from 0 to 1, and comes from a model, not from a run.

@@ -15,10 +15,6 @@ namespace minitvm::autoschedule {
 /// Sets the sizes of every algorithm.
 enum class Effort : uint8_t { None, Quick, Full };
 
-/// "none", "quick" or "full".
-Effort parse_effort(std::string_view name);
-std::string to_string(Effort effort);
-
 /// Random numbers that are the same with any standard library.
 class SearchRandom {
  public:
@@ -283,10 +279,8 @@ class CostModelSearch : public SearchAlgorithm {
 
 /// "auto", "random", "grid", "annealing", "genetic", "bayesian" and "differential-evolution".
 std::vector<std::string> search_algorithm_names();
-/// An algorithm's options, named as the fields above are, with their defaults.
-std::map<std::string, std::string> search_algorithm_options(std::string_view name,
-                                                            Effort effort = Effort::Full);
-/// Throws Error, listing what there is, if a name is unknown or a value is bad.
+/// Options are named as the fields above are. Throws Error, listing what there is, if a name is
+/// unknown or a value is bad.
 std::shared_ptr<SearchAlgorithm> make_search_algorithm(
     std::string_view name, Effort effort = Effort::Full, uint64_t seed = 42,
     const std::map<std::string, std::string>& options = {});

@@ -3,6 +3,7 @@
 #include <minitvm/schedule.h>
 #include <minitvm/search.h>
 
+#include <minitvm/detail.h>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -16,6 +17,8 @@ namespace minitvm::autoschedule {
 /// a transform or a few for each declaration, in their order.
 class SearchSpace {
  public:
+  SearchSpace() = default;
+
   /// A transform that every schedule has.
   SearchSpace& add_transform(const std::string& loop, const ScheduleParam& param);
   SearchSpace& add_split(const std::string& loop, const std::vector<int64_t>& factors);
@@ -48,13 +51,15 @@ class SearchSpace {
   Values values(const Point& point) const;
   Point nearest(const Values& values) const;
 
-  /// For MiniTVM's own use: choices with their values, and the transforms for a point.
+ private:
+  friend struct detail::Internals;
+  /// The transforms for a point.
   using Rule = std::function<ScheduleConfig(const Point&)>;
+  SearchSpace(std::vector<Choice> choices, std::vector<std::vector<int64_t>> values,
+              Point default_point, Rule rule);
+
   void add_choice(const std::string& name, Choice::Kind kind, std::vector<int64_t> values);
   void add_rule(Rule rule) { rules_.push_back(std::move(rule)); }
-  void set_default_point(Point point) { default_point_ = std::move(point); }
-
- private:
   void expect_inside(const Point& point) const;
 
   std::vector<Choice> choices_;

@@ -5,6 +5,7 @@
 #include <minitvm/executable.h>
 #include <minitvm/graph_builder.h>
 
+#include <minitvm/detail.h>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -60,6 +61,9 @@ struct TrainOptions {
   /// Batches in each update.
   int64_t accumulate = 1;
 
+  /// Replaces a classifier's last layer by a new one with this many outputs. Its weights are
+  /// "new_head.weight" and "new_head.bias".
+  std::optional<int64_t> classes = {};
   /// Patterns of weights' names, with * and ?. If `only` has any, all others are frozen.
   std::vector<std::string> freeze = {};
   std::vector<std::string> only = {};
@@ -161,12 +165,11 @@ class Trainer {
   /// state, and its C header beside it.
   void save_library(const std::filesystem::path& path, const NamedTensors& batch) const;
 
-  /// For MiniTVM's own use.
+ private:
+  friend struct detail::Internals;
   struct State;
   explicit Trainer(std::unique_ptr<State> state);
-  State& state() const;
 
- private:
   std::unique_ptr<State> state_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <minitvm/graph.h>
 
+#include <minitvm/detail.h>
 #include <concepts>
 #include <cstdint>
 #include <memory>
@@ -42,12 +43,11 @@ class Value {
   DataType dtype() const;
   const std::vector<Extent>& shape() const;
 
-  /// For MiniTVM's own use.
-  struct State;
-  explicit Value(std::shared_ptr<const State> state) : state_(std::move(state)) {}
-  const State& state() const;
-
  private:
+  friend struct detail::Internals;
+  struct State;
+  explicit Value(std::shared_ptr<const State> state);
+
   std::shared_ptr<const State> state_;
 };
 
@@ -55,13 +55,17 @@ using Values = std::vector<Value>;
 
 /// A tensor, or a number that takes the type of the tensors beside it. A number that an integer
 /// type cannot hold exactly is an Error.
-struct Operand {
-  Operand(Value tensor) : value(std::move(tensor)) {}
-  Operand(std::signed_integral auto number) : value(static_cast<int64_t>(number)) {}
-  Operand(std::unsigned_integral auto number) : value(static_cast<uint64_t>(number)) {}
-  Operand(std::floating_point auto number) : value(static_cast<double>(number)) {}
+class Operand {
+ public:
+  Operand(Value tensor) : state_(std::move(tensor)) {}
+  Operand(std::signed_integral auto number) : state_(static_cast<int64_t>(number)) {}
+  Operand(std::unsigned_integral auto number) : state_(static_cast<uint64_t>(number)) {}
+  Operand(std::floating_point auto number) : state_(static_cast<double>(number)) {}
 
-  std::variant<Value, int64_t, uint64_t, double> value;
+ private:
+  friend struct detail::Internals;
+
+  std::variant<Value, int64_t, uint64_t, double> state_;
 };
 
 }  // namespace minitvm

@@ -1,14 +1,25 @@
-"""The package's functions, over the compiled ones in `_core`."""
+"""Loading, compiling, checking and differentiating models."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, runtime_checkable
 
 from minitvm import _core
 from minitvm._core import BenchResult, Error, Executable, Graph, VerifyResult
+from minitvm._options import (
+    Dims,
+    Names,
+    Path,
+    Shapes,
+    as_count,
+    as_dims,
+    as_names,
+    as_shapes,
+    compile_options,
+    thread_count,
+)
 from minitvm._precision_config import Precision, native_config
 
 if TYPE_CHECKING:
@@ -23,13 +34,9 @@ class ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...  # noqa: N802
 
 
-Path: TypeAlias = str | PathLike[str]
 Model: TypeAlias = Graph | Path | bytes | bytearray | memoryview | ModelProto
-Shapes: TypeAlias = Mapping[str, Sequence[int]]
-Dims: TypeAlias = Mapping[str, int]
-Names: TypeAlias = str | Iterable[str]
 Mode: TypeAlias = Literal["reverse", "forward", "hvp"]
-Stage: TypeAlias = Literal["graph", "optimized", "kernels", "loops", "llvm", "asm"]
+Stage: TypeAlias = Literal["graph", "optimized", "kernels", "loops", "llvm", "asm", "html"]
 
 
 def load(model: Model) -> Graph:
@@ -68,13 +75,13 @@ def compile(
     `schedules`, by the keys of their kernels, outrank it. Without `winograd`, 3x3 convolutions are
     slower, but round less and keep an infinity or NaN to the outputs that depend on it.
     """
-    options = _options(threads, shapes, dims, target, database, tuned, schedules, winograd)
-    return _core.compile(_converted(model, precision, options), options)
+    options = compile_options(threads, shapes, dims, target, database, tuned, schedules, winograd)
+    return _core.compile(in_precision(model, precision, options), options)
 
 
 def load_library(path: Path, threads: int | None = None) -> Executable:
     """Opens a library that `Executable.save` or `minitvm compile` wrote."""
-    return _core.load_library(path, _thread_count(threads))
+    return _core.load_library(path, thread_count(threads))
 
 
 def bench(
@@ -97,8 +104,8 @@ def bench(
     """
     given = {} if inputs is None else inputs
     if not isinstance(model, Executable):
-        options = _options(threads, shapes, dims, target, database)
-        model = _core.compile(_converted(model, precision, options, given), options)
+        options = compile_options(threads, shapes, dims, target, database)
+        model = _core.compile(in_precision(model, precision, options, given), options)
         shapes = dims = None
     elif threads is not None or target != "native":
         raise Error("threads and target cannot change an executable that is already compiled")
@@ -106,7 +113,7 @@ def bench(
         raise Error("precision cannot change an executable that is already compiled")
     elif database is not None:
         raise Error("database cannot change an executable that is already compiled")
-    return _core.bench(model, given, _shapes(shapes), _dims(dims), seconds, profile)
+    return _core.bench(model, given, as_shapes(shapes), as_dims(dims), seconds, profile)
 
 
 def verify(
@@ -126,7 +133,7 @@ def verify(
     With `expect` it is checked against the ONNX `test_data_set_*` folders there instead.
     A mismatch does not raise: it makes the result false.
     """
-    options = _options(threads, shapes, dims, target, database)
+    options = compile_options(threads, shapes, dims, target, database)
     given = {} if inputs is None else inputs
     return _core.verify(load(model), options, given, expect, native_config(precision))
 
@@ -142,9 +149,12 @@ def inspect(
     threads: int | None = None,
     database: Path | None = None,
 ) -> str:
-    """The model at one stage on its way to machine code, as text."""
-    options = _options(threads, shapes, dims, target, database)
-    return _core.inspect(_converted(model, precision, options), stage, options)
+    """The model at one stage on its way to machine code, as text.
+
+    "html" gives a page with its kernels, their schedules and times, and its memory plan.
+    """
+    options = compile_options(threads, shapes, dims, target, database)
+    return _core.inspect(in_precision(model, precision, options), stage, options)
 
 
 def gradient(
@@ -170,78 +180,23 @@ def gradient(
     With `memory_limit`, in bytes, values are recomputed so that a run on `target` needs no more
     beside its inputs, outputs and weights. `shapes` or `dims` must then fix every size.
     """
-    options = _options(None, shapes, dims, target)
-    limit = None if memory_limit is None else _count(memory_limit, "memory_limit")
+    options = compile_options(None, shapes, dims, target)
+    limit = None if memory_limit is None else as_count(memory_limit, "memory_limit")
     config = native_config(precision)
     config.master_weights = True
     graph = _core.in_precision(load(model), config, options, {})
-    return _core.gradient(graph, _names(wrt, "wrt"), _names(of, "of"), mode, options, limit)
+    return _core.gradient(graph, as_names(wrt, "wrt"), as_names(of, "of"), mode, options, limit)
 
 
 def missing_gradients(model: Model, wrt: Names | None = None, of: Names | None = None) -> list[str]:
     """Every operation that keeps `gradient` from working, with the node that it came from."""
-    return _core.missing_gradients(load(model), _names(wrt, "wrt"), _names(of, "of"))
+    return _core.missing_gradients(load(model), as_names(wrt, "wrt"), as_names(of, "of"))
 
 
-def _converted(
+def in_precision(
     model: Model,
     precision: Precision,
     options: _core.CompileOptions,
     sample: Mapping[str, _Array] | None = None,
 ) -> Graph:
     return _core.in_precision(load(model), native_config(precision), options, sample or {})
-
-
-def _names(names: Names | None, what: str) -> list[str]:
-    if names is None:
-        return []
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not listed or not all(isinstance(name, str) for name in listed):
-        raise Error(f"{what} must be a name or a list of one or more names, not {names!r}")
-    return listed
-
-
-def _options(
-    threads: int | None,
-    shapes: Shapes | None,
-    dims: Dims | None,
-    target: str,
-    database: Path | None = None,
-    tuned: bool = True,
-    schedules: Mapping[str, ScheduleConfig] | None = None,
-    winograd: bool = True,
-) -> _core.CompileOptions:
-    return _core.CompileOptions(
-        target,
-        _thread_count(threads),
-        _shapes(shapes),
-        _dims(dims),
-        database or "",
-        bool(tuned),
-        dict(schedules or {}),
-        bool(winograd),
-    )
-
-
-def _count(value: int, what: str, bits: int = 63) -> int:
-    try:
-        if 0 <= operator.index(value) < 2**bits:
-            return int(value)
-    except TypeError:
-        pass
-    raise Error(f"{what} must be a whole number from 0 to 2**{bits} - 1, not {value!r}")
-
-
-def _thread_count(threads: int | None) -> int:
-    return 0 if threads is None else _count(threads, "threads", bits=31)
-
-
-def _shapes(shapes: Shapes | None) -> dict[str, list[int]]:
-    return {
-        name: [_count(extent, f"an extent in the shape of '{name}'") for extent in shape]
-        for name, shape in (shapes or {}).items()
-    }
-
-
-def _dims(dims: Dims | None) -> dict[str, int]:
-    return {name: _count(size, f"the size '{name}'") for name, size in (dims or {}).items()}

@@ -168,6 +168,7 @@ class QuantizationConfig:
     per_channel: bool
     symmetric_weights: bool
     symmetric_activations: bool
+    unsigned_activations: bool
     weight_bits: int
     block_size: int | None
     percentile: float
@@ -176,6 +177,7 @@ class QuantizationConfig:
     smoothing: float | None
     keep_float: set[str]
     max_drop: float | None
+    embeddings: bool
     prefer_size: bool
     train: TrainOptions
     fit: FitOptions
@@ -335,6 +337,7 @@ def tune(
 def export_records(path: _Path, database: _Path, /) -> None: ...
 def import_records(path: _Path, database: _Path, /) -> int: ...
 def interface_of(graph: Graph, /) -> _Interface | None: ...
+def without_default(graph: Graph, name: str, /) -> Graph: ...
 def load_file(path: _Path, /) -> Graph: ...
 def load_bytes(data: bytes, /) -> Graph: ...
 def compile(graph: Graph, options: CompileOptions, /) -> Executable: ...

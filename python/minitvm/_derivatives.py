@@ -31,7 +31,7 @@ class _Run:
         if not isinstance(primals, tuple | list):
             raise Error("the primals must be a tuple of the function's arguments")
         given, self.parameters = lower(tuple(primals))
-        self.inputs = [leaf._kind.wrap(_native.alias(leaf._native())) for leaf in given]
+        self.inputs = [leaf._kind._wrap(_native.alias(leaf._native())) for leaf in given]
         result = fun(*unflatten(self.parameters.structure, self.inputs))
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise Error("with has_aux, the function must return a pair, (result, aux)")
@@ -55,7 +55,7 @@ class _Run:
         again, changes = _native.forward(
             builder(), natives(self.outputs + self._aux), natives(self.inputs), tangents
         )
-        outputs = [x._kind.wrap(value) for x, value in zip(self.outputs, again, strict=False)]
+        outputs = [x._kind._wrap(value) for x, value in zip(self.outputs, again, strict=False)]
         return self._split(again), _derivatives(outputs, changes[: len(outputs)])
 
     def _split(self, values: list[Value]) -> tuple[Any, Any]:

@@ -143,13 +143,13 @@ class ClosureType(Kind):
     def __repr__(self) -> str:
         return f"closure {self.parameters} -> {self.results}"
 
-    def wrap(self, value: Value) -> Closure:
+    def _wrap(self, value: Value) -> Closure:
         return Closure(self, value)
 
-    def declare(self, name: str) -> NoReturn:
+    def _declare(self, name: str) -> NoReturn:
         _refuse_boundary()
 
-    def collect(self, outputs: Iterator[Any]) -> NoReturn:
+    def _collect(self, outputs: Iterator[Any]) -> NoReturn:
         _refuse_boundary()
 
 
@@ -159,8 +159,8 @@ class Closure(Traced):
     __slots__ = ()
     _kind: ClosureType
 
-    def __init__(self, kind: ClosureType, value: Value) -> None:
-        self._bind(kind, value)
+    def __init__(self, _kind: ClosureType, _value: Value) -> None:
+        self._bind(_kind, _value)
 
     def __repr__(self) -> str:
         return f"<{self._kind}>"

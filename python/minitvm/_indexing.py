@@ -154,7 +154,7 @@ def _update(x: Tracer, key: Any, values: Any, add: bool) -> Tracer:
     return Tracer(_native.reshape(result, x.shape), weak)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Selection:
     _x: Tracer
     _key: Any
@@ -168,7 +168,7 @@ class Selection:
         return _update(self._x, self._key, values, add=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class At:
     _x: Tracer
 

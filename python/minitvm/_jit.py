@@ -66,7 +66,7 @@ def _trace(fun: Function, leaves: list[Any], structure: Structure) -> tuple[Grap
     """There is no graph if the result holds no array."""
     with new_trace() as graph:
         names = _input_names(fun, structure)
-        inputs = [_kind_of(leaf).declare(name) for leaf, name in zip(leaves, names, strict=True)]
+        inputs = [_kind_of(leaf)._declare(name) for leaf, name in zip(leaves, names, strict=True)]
         args, kwargs = unflatten(structure, inputs)
         try:
             results, layout = lower(fun(*args, **kwargs))
@@ -90,7 +90,7 @@ def _compile(fun: Function, leaves: list[Any], structure: Structure) -> Function
 
     def collect(arrays: Sequence[NDArray[Any]]) -> Any:
         outputs = iter(run(*arrays))
-        return unflatten(structure, [kind.collect(outputs) for kind in kinds])
+        return unflatten(structure, [kind._collect(outputs) for kind in kinds])
 
     if not all(isinstance(kind, ArrayType) for kind in kinds):
         return collect
@@ -142,7 +142,14 @@ def transformation(fun: Callable[P, Any]) -> Callable[P, Any]:
 class Jitted:
     """A function that is compiled once for each structure, type and shape of its arguments."""
 
-    def __init__(self, fun: Function, numbers: Sequence[int], names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        fun: Function,
+        static_argnums: int | Sequence[int] = (),
+        static_argnames: str | Sequence[str] = (),
+    ) -> None:
+        numbers = as_numbers(static_argnums)
+        names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
         functools.update_wrapper(self, fun, updated=())
         self._fun = fun
         self._compiled: dict[Any, Function] = {}
@@ -205,8 +212,7 @@ def jit(
 
     Static arguments reach it as they are, and each new value of one compiles it again.
     """
-    names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
-    return Jitted(fun, as_numbers(static_argnums), names)
+    return Jitted(fun, static_argnums, static_argnames)
 
 
 @transformation

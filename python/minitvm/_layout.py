@@ -26,11 +26,11 @@ class Layout:
         return repr(unflatten(self.structure, self.kinds))
 
     def native(self) -> list[Type]:
-        return [kind.native() for kind in self.kinds]
+        return [kind._type() for kind in self.kinds]
 
     def wrap(self, values: Sequence[Value]) -> Any:
         pairs = zip(self.kinds, values, strict=True)
-        return unflatten(self.structure, [kind.wrap(value) for kind, value in pairs])
+        return unflatten(self.structure, [kind._wrap(value) for kind, value in pairs])
 
     def map_arrays(self, change: Callable[[ArrayType], ArrayType]) -> Layout:
         kinds = (change(kind) if isinstance(kind, ArrayType) else kind for kind in self.kinds)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from minitvm import _native_training as native
 from minitvm._api import Model
+from minitvm._options import filled
 from minitvm._precision_config import Precision, native_config
-from minitvm._training import Trainer, filled
+from minitvm._training import Trainer
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

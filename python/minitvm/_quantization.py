@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
 import numpy as np
 
 from minitvm import _core
-from minitvm._api import Dims, Model, Names, Shapes, _options, load
+from minitvm._api import Model, load
 from minitvm._core import Error, Graph, QuantizationParams, QuantizationReport
+from minitvm._options import Dims, Names, Shapes, compile_options, filled
 from minitvm._precision_config import type_name
-from minitvm._training import Data, filled
+from minitvm._training import Data
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -26,6 +27,7 @@ class Settings(TypedDict, total=False):
     per_channel: bool
     symmetric_weights: bool
     symmetric_activations: bool
+    unsigned_activations: bool
     weight_bits: int
     block_size: int
     calibration: Literal["minmax", "percentile", "entropy", "least-error"]
@@ -34,6 +36,7 @@ class Settings(TypedDict, total=False):
     bias_correction: bool
     smoothing: float
     keep_float: Names
+    embeddings: bool
     prefer_size: bool
     loss: str | Graph
     lr: float
@@ -65,7 +68,7 @@ class Quantization:
             return {name: rest.pop(name) for name in names if name in rest}
 
         threads, shapes, dims = (rest.pop(name, None) for name in ("threads", "shapes", "dims"))
-        options = _options(threads, shapes, dims, rest.pop("target", "native"))
+        options = compile_options(threads, shapes, dims, rest.pop("target", "native"))
         config = _core.QuantizationConfig(options)
         filled(config.train, **taken("loss", "lr"))
         filled(config.fit, **taken("epochs", "batch_size", "image_mean", "image_std"))

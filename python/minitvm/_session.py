@@ -116,6 +116,8 @@ class InferenceSession:
         sizes = {extent for info in graph.inputs for extent in info.shape}
         dims = {k: v for k, v in getattr(self._options, "_dims", {}).items() if k in sizes}
         threads = self._options.intra_op_num_threads
+        if is_random:
+            graph = _core.without_default(graph, _SEED)
         self._executable = _api.compile(graph, threads=threads, dims=dims)
         self._given = {argument.name: argument for argument in self._inputs + self._initializers}
         self._taken = {info.name: info for info in self._executable.inputs}

@@ -62,18 +62,18 @@ def new_trace() -> Iterator[Builder]:
 class Kind(ABC):
     """The type of a leaf of a nest. It is hashable."""
 
-    def native(self) -> Type:
+    def _type(self) -> Type:
         return Type.pack()
 
     @abstractmethod
-    def wrap(self, value: Value) -> Traced: ...
+    def _wrap(self, value: Value) -> Traced: ...
 
     @abstractmethod
-    def declare(self, name: str) -> Traced:
+    def _declare(self, name: str) -> Traced:
         """A leaf that is made from new inputs of the graph."""
 
     @abstractmethod
-    def collect(self, outputs: Iterator[NDArray[Any]]) -> Any:
+    def _collect(self, outputs: Iterator[NDArray[Any]]) -> Any:
         """The leaf that the next outputs of a run stand for."""
 
 
@@ -91,12 +91,12 @@ class Traced(ABC):
         return self._value
 
     def _inputs(self) -> list[NDArray[Any]]:
-        """What a run takes for the inputs of `Kind.declare`."""
+        """What a run takes for the inputs of `Kind._declare`."""
         raise Error(LEAKED)
 
     @abstractmethod
     def _outputs(self, name: str) -> dict[str, Value]:
-        """The tensors for `Kind.collect`, by name."""
+        """The tensors for `Kind._collect`, by name."""
 
     @abstractmethod
     def _derivative(self, value: Value) -> Traced:

@@ -80,16 +80,16 @@ class ArrayType(Kind):
     def __repr__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
-    def native(self) -> Type:
+    def _type(self) -> Type:
         return Type.tensor(self.dtype.name, self.shape)
 
-    def wrap(self, value: Value) -> Tracer:
+    def _wrap(self, value: Value) -> Tracer:
         return Tracer(value, self._weak)
 
-    def declare(self, name: str) -> Tracer:
-        return self.wrap(builder().input(name, self.native()))
+    def _declare(self, name: str) -> Tracer:
+        return self._wrap(builder().input(name, self._type()))
 
-    def collect(self, outputs: Iterator[NDArray[Any]]) -> NDArray[Any]:
+    def _collect(self, outputs: Iterator[NDArray[Any]]) -> NDArray[Any]:
         return next(outputs)
 
 
@@ -186,8 +186,8 @@ class Tracer(Traced):
     __array_priority__ = 100  # so that `array + tracer` is left to the tracer
     _kind: ArrayType
 
-    def __init__(self, value: Value, weak: bool = False) -> None:
-        self._bind(ArrayType(value.shape, value.dtype, _weak=weak), value)
+    def __init__(self, _value: Value, _weak: bool = False) -> None:
+        self._bind(ArrayType(_value.shape, _value.dtype, _weak=_weak), _value)
 
     def _like(self, value: Value) -> Tracer:
         return Tracer(value, self._kind._weak)

@@ -8,13 +8,14 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from minitvm import _native_training as native
-from minitvm._api import Model, Names, Path, _options, load
+from minitvm._api import Model, load
 from minitvm._core import Error, Graph, TensorInfo
 from minitvm._jit import jit
 from minitvm._native_training import History, Metrics
+from minitvm._options import Names, Path, compile_options, filled
 from minitvm._precision_config import Precision, native_config
 from minitvm._tracer import ArrayType
 
@@ -27,20 +28,6 @@ if TYPE_CHECKING:
 Batch: TypeAlias = "Mapping[str, _Array]"
 Data: TypeAlias = "Batch | Path"
 Loss: TypeAlias = str | Graph | Callable[[Any, Any], Any]
-Options = TypeVar("Options")
-
-
-def filled(options: Options, **fields: object) -> Options:
-    """Sets the fields of native options, of which some have a method for it."""
-    for name, value in fields.items():
-        try:
-            if hasattr(options, f"set_{name}"):
-                getattr(options, f"set_{name}")(value)
-            else:
-                setattr(options, name, value)
-        except TypeError:
-            raise Error(f"{name} cannot be {value!r}") from None
-    return options
 
 
 def _traced(loss: Callable[[Any, Any], Any]) -> Callable[[TensorInfo, TensorInfo], Graph]:
@@ -56,7 +43,7 @@ class _Commentary:
     _WIDTH = 24
     _SECONDS = 0.1
 
-    def __init__(self, notes: list[str]) -> None:
+    def __init__(self, notes: Callable[[], list[str]]) -> None:
         self._notes = notes
         self._epochs: int | None = None
         self._drawn_at = 0.0
@@ -64,7 +51,7 @@ class _Commentary:
 
     def show(self, history: History, batches: int, epochs: int) -> None:
         if self._epochs is None:
-            for note in self._notes:
+            for note in self._notes():
                 self._write(f"note: {note}\n")
         elif self._epochs < epochs:
             self._write(native.epoch_text(history, self._epochs) + "\n")
@@ -86,7 +73,8 @@ class Trainer:
 
     `loss` is "cross-entropy", "binary-cross-entropy" or "mse"; the name of an output; a function
     of the first output and the labels, which is traced; or a graph whose inputs are named after
-    outputs and arrays. `freeze` and `only` are patterns of weights' names. `weights` gives first
+    outputs and arrays. `classes` replaces the last layer by "new_head.weight" and "new_head.bias",
+    with so many outputs. `freeze` and `only` are patterns of weights' names. `weights` gives first
     values by name, and makes weights of inputs, such as those of a traced function.
     """
 
@@ -109,6 +97,7 @@ class Trainer:
         gamma: float = 0.1,
         clip_norm: float | None = None,
         accumulate: int = 1,
+        classes: int | None = None,
         freeze: Names = (),
         only: Names = (),
         weights: Batch | None = None,
@@ -125,7 +114,7 @@ class Trainer:
             self._trace = _traced(loss)
             loss = weakref.proxy(self._trace)
         options = filled(
-            native.TrainOptions(_options(threads, None, None, target)),
+            native.TrainOptions(compile_options(threads, None, None, target)),
             loss=loss,
             optimizer=optimizer,
             lr=lr,
@@ -141,6 +130,7 @@ class Trainer:
             gamma=gamma,
             clip_norm=clip_norm,
             accumulate=accumulate,
+            classes=classes,
             freeze=[freeze] if isinstance(freeze, str) else freeze,
             only=[only] if isinstance(only, str) else only,
             memory_limit=memory_limit,
@@ -215,10 +205,11 @@ class Trainer:
             resume=resume,
             distributed=distributed,
         )
-        commentary = _Commentary(self.notes)
+        commentary = _Commentary(self._native.notes)
         with self._held() as trainer:
             try:
-                history = trainer.fit(data, eval, options, _ignore if quiet else commentary.show)
+                show = _ignore if quiet else commentary.show
+                history = trainer.fit(data, eval, options, show, quiet)
             finally:
                 if not quiet:
                     commentary.end()

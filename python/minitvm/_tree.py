@@ -68,19 +68,19 @@ class TreeType(Kind):
         names = paths(self.value.structure, f"{name}.value")
         return flags | dict(zip(names, self.arrays, strict=True))
 
-    def wrap(self, value: Value) -> Tree:
+    def _wrap(self, value: Value) -> Tree:
         tree = Tree._of(self, None)
         tree._bind(self, value)
         return tree
 
-    def declare(self, name: str) -> Tree:
+    def _declare(self, name: str) -> Tree:
         table = [
-            builder().input(column, ArrayType((f"{name}.nodes", *row.shape), row.dtype).native())
+            builder().input(column, ArrayType((f"{name}.nodes", *row.shape), row.dtype)._type())
             for column, row in self.columns(name).items()
         ]
-        return self.wrap(self.from_table(table))
+        return self._wrap(self.from_table(table))
 
-    def collect(self, outputs: Iterator[NDArray[Any]]) -> Tree:
+    def _collect(self, outputs: Iterator[NDArray[Any]]) -> Tree:
         table = [next(outputs) for _ in self.columns("")]
         empty, stack = Tree._of(self, None), list[Tree]()
         for i in reversed(range(len(table[0]))):
@@ -101,8 +101,8 @@ class TreeType(Kind):
         return builder().pack([*children, *floats, *([builder().pack(others)] if others else [])])
 
     def unpack(self, node: Value) -> tuple[list[Value], list[Value]]:
-        floats = [_stored(kind).native() for kind in self.arrays if is_float(kind.dtype)]
-        others = [kind.native() for kind in self.arrays if not is_float(kind.dtype)]
+        floats = [_stored(kind)._type() for kind in self.arrays if is_float(kind.dtype)]
+        others = [kind._type() for kind in self.arrays if not is_float(kind.dtype)]
         fields = builder().unpack(node, _packs(self.arity) + floats + _packs(bool(others)))
         real = iter(fields[self.arity :])
         whole = iter(builder().unpack(fields[-1], others) if others else [])
@@ -155,7 +155,7 @@ class TreeType(Kind):
 
         first = [push(form, content, null), null, zero]
         _, rows, count = graph.while_loop(first, lambda state: is_there(state[0]), visit)
-        fields = _packs(1) + [kind.native() for kind in self.columns("").values()]
+        fields = _packs(1) + [kind._type() for kind in self.columns("").values()]
         steps = _native.unary("iota", count)
         return graph.scan([rows], [steps], lambda state: graph.unpack(state[0], fields), True)[1:]
 
@@ -201,7 +201,7 @@ class Tree(Traced):
     def empty(like: Any, arity: int = 1) -> Tree:
         """The tree with no node, for values like this one, in which `ArrayType`s may stand."""
         kind = _type_like(like, as_int(arity))
-        return kind.wrap(builder().pack([])) if is_tracing() else Tree._of(kind, None)
+        return kind._wrap(builder().pack([])) if is_tracing() else Tree._of(kind, None)
 
     @staticmethod
     def from_list(values: Iterable[Any]) -> Tree:
@@ -235,7 +235,7 @@ class Tree(Traced):
     def children(self) -> tuple[Tree, ...]:
         """Of the empty tree, empty trees."""
         if self._is_traced:
-            return tuple(map(self._kind.wrap, self._kind.unpack(self._native())[1]))
+            return tuple(map(self._kind._wrap, self._kind.unpack(self._native())[1]))
         return (self,) * self._kind.arity if self._node is None else self._node[1]
 
     def match(self, empty: Function, node: Function) -> Any:
@@ -292,7 +292,7 @@ class Tree(Traced):
         for i, array in enumerate(kind.arrays, kind.arity):
             if not is_float(array.dtype):  # a given tangent may hold integers that are not zero
                 table[i] = zeros_like(Tracer(table[i]))._native()
-        return kind.wrap(kind.from_table(table))
+        return kind._wrap(kind.from_table(table))
 
 
 def _type_like(value: Any, arity: int) -> TreeType:

@@ -7,8 +7,9 @@ from numbers import Real
 from typing import TYPE_CHECKING, Literal
 
 from minitvm import _core
-from minitvm._api import Dims, Model, Path, Shapes, _converted, _count, _options
+from minitvm._api import Model, in_precision
 from minitvm._core import Error, TuneProgress, TuneResult
+from minitvm._options import Dims, Path, Shapes, as_count, compile_options
 from minitvm._precision_config import Precision
 
 if TYPE_CHECKING:
@@ -49,15 +50,15 @@ def tune(
         raise Error(f"budget must be a number of seconds, not {budget!r}")
     if not isinstance(algorithm, str | SearchAlgorithm):
         raise Error(f"algorithm must be a name or a SearchAlgorithm, not {algorithm!r}")
-    setting = _options(threads, shapes, dims, target, database, winograd=winograd)
+    setting = compile_options(threads, shapes, dims, target, database, winograd=winograd)
     return _core.tune(
-        _converted(model, precision, setting),
+        in_precision(model, precision, setting),
         setting,
         float(budget),
-        None if trials is None else _count(trials, "trials"),
+        None if trials is None else as_count(trials, "trials"),
         algorithm,
         effort,
-        _count(seed, "seed", bits=64),
+        as_count(seed, "seed", bits=64),
         dict(options or {}),
         bool(distributed),
         on_progress,
@@ -94,5 +95,5 @@ def kernels_of(
     precision: Precision = "fp32",
 ) -> list[Kernel]:
     """The distinct kernels that `compile` makes of a model."""
-    options = _options(None, shapes, dims, target)
-    return _core.kernels_of(_converted(model, precision, options), options)
+    options = compile_options(None, shapes, dims, target)
+    return _core.kernels_of(in_precision(model, precision, options), options)

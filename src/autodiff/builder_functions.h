@@ -9,11 +9,11 @@
 
 namespace minitvm::autodiff {
 
-inline Functions& functions_of(GraphBuilder::State& state) {
+inline Functions& functions_of(BuilderState& state) {
   struct Table : nn::Extension {
     Functions functions;
 
-    explicit Table(GraphBuilder::State& owner)
+    explicit Table(BuilderState& owner)
         : functions([&owner](const std::string& name) { return owner.function(name).signature; }) {}
     void complete(ir::Module& module) const override { Functions(functions).complete(module); }
   };
@@ -21,7 +21,7 @@ inline Functions& functions_of(GraphBuilder::State& state) {
   return static_cast<Table&>(*state.extension).functions;
 }
 
-inline Functions& functions_of(GraphBuilder& builder) { return functions_of(builder.state()); }
+inline Functions& functions_of(GraphBuilder& builder) { return functions_of(state_of(builder)); }
 inline Functions& functions_of(const Value& value) { return functions_of(nn::owner_of(value)); }
 
 }  // namespace minitvm::autodiff

@@ -9,7 +9,7 @@ namespace {
 
 using Definition = std::function<ir::Values(ir::Builder&, const ir::Values& params)>;
 
-std::string define(GraphBuilder::State& state, const std::string& stem, const ir::Types& types,
+std::string define(BuilderState& state, const std::string& stem, const ir::Types& types,
                    const Definition& body) {
   ir::Builder builder;
   const ir::Values params =
@@ -32,7 +32,7 @@ ir::Value zeros_like(ir::Builder& builder, ir::Value x) {
 Values with_custom_rule(GraphBuilder& builder, const Values& operands,
                         const GraphBuilder::Body& body, const GraphBuilder::Body& forward,
                         const GraphBuilder::Body& backward) {
-  GraphBuilder::State& state = builder.state();
+  BuilderState& state = state_of(builder);
   nn::Draft& draft = *state.draft;
   const ir::Values own = draft.unwrap(operands);
   const ir::Types types = draft.builder.types(own);

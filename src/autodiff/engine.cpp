@@ -56,7 +56,8 @@ struct AutoDiffContext::State {
 };
 
 AutoDiffContext::AutoDiffContext(GraphBuilder& builder)
-    : state_(std::make_unique<State>(State{builder.state().draft, builder.state().open_bodies})) {}
+    : state_(
+          std::make_unique<State>(State{state_of(builder).draft, state_of(builder).open_bodies})) {}
 
 AutoDiffContext::~AutoDiffContext() { set_grad_enabled(true); }
 
@@ -116,7 +117,7 @@ void BackwardEngine::backward(const Value& loss, const std::optional<Value>& out
 
 void BackwardEngine::backward_batch(const Values& losses,
                                     const std::vector<std::optional<Value>>& output_gradients) {
-  AutoDiffContext::State& state = context_.state();
+  AutoDiffContext::State& state = *context_.state_;
   nn::Draft& draft = *state.draft;
   const ir::Values roots = draft.unwrap(losses);
   state.expect_own_body("backward");
@@ -157,14 +158,14 @@ void BackwardEngine::backward_batch(const Values& losses,
 
 Values BackwardEngine::compute_gradients(const Value& output, const Values& inputs,
                                          const std::optional<Value>& output_gradient) const {
-  context_.state().draft->unwrap(output);
+  context_.state_->draft->unwrap(output);
   if (!output_gradient) return gradient(output, inputs, registry_);
   return vjp({output}, inputs, {*output_gradient}, registry_).derivatives;
 }
 
 Values BackwardEngine::compute_hessian_vector_product(const Value& output, const Values& inputs,
                                                       const Values& vectors) const {
-  context_.state().draft->unwrap(output);
+  context_.state_->draft->unwrap(output);
   return hvp(output, inputs, vectors, registry_);
 }
 

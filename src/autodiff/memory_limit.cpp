@@ -55,7 +55,8 @@ int64_t heap_bytes(const host::Code& code, bool repeats) {
 int64_t planned_bytes(const ir::Module& module, const std::set<std::string>& kept,
                       const Machine& machine, const lower::Donations& donations) {
   const host::Program program =
-      lower::lower(optimized(optimize::specialize(module, {.kept = kept})), machine, {}, donations)
+      lower::lower(optimized(optimize::specialize(module, {.kept = kept}), machine), machine, {},
+                   donations)
           .program;
   return program.workspace_bytes + heap_bytes(program.functions[0].body, false);
 }

@@ -2,12 +2,16 @@
 
 #include <minitvm/autodiff.h>
 
+#include <map>
 #include <set>
 
 #include "autodiff/function_graph.h"
 #include "autodiff/memory_limit.h"
 #include "autodiff/seeds.h"
 #include "base/error.h"
+#include "base/machine.h"
+#include "base/suggestion.h"
+#include "graph/graph.h"
 #include "graph/rewriter.h"
 #include "graph/verify.h"
 #include "optimize/passes.h"
@@ -27,27 +31,36 @@ struct Task {
   SharedRules rules;
 };
 
+std::map<std::string_view, int64_t> first_places(const Names& names) {
+  std::map<std::string_view, int64_t> places;
+  for (int64_t i = 0; i < std::ssize(names); ++i) places.emplace(names[i], i);
+  return places;
+}
+
 /// The positions of the chosen names. Where there are `tuples`, one stands for the floats in it.
 Ints positions_of(const Names& chosen, const Names& names, const ir::Types& types,
                   std::string_view kind, bool tuples) {
+  const auto places = first_places(names);
+  std::set<int64_t> seen;
   Ints positions;
   for (const std::string& name : chosen) {
     Ints found = sequence(0, tuples ? names.size() : 0);
     std::erase_if(found, [&](int64_t i) {
       return !names[i].starts_with(name + ".") || !is_float(types[i].dtype);
     });
-    if (const size_t i = index_of(names, name); i < names.size()) {
-      expect_differentiable(types[i], fmt::format("'{}'", name));
-      found = {static_cast<int64_t>(i)};
+    if (places.contains(name)) {
+      found = {places.at(name)};
+      expect_differentiable(types[found[0]], fmt::format("'{}'", name));
     }
     if (found.empty()) {
       Ints floats = sequence(0, names.size());
       std::erase_if(floats, [&](int64_t i) { return !is_float(types[i].dtype); });
-      fail("the model has no float {} named '{}'; it has {}", kind, name,
-           floats.empty() ? "none" : "'" + join(pick(names, floats), "', '") + "'");
+      fail("the model has no float {} named '{}'; it has {}{}", kind, name,
+           floats.empty() ? "none" : "'" + join(pick(names, floats), "', '") + "'",
+           suggestion(name, names));
     }
     for (const int64_t i : found) {
-      if (contains(positions, i)) fail("'{}' is chosen twice", names[i]);
+      if (!seen.insert(i).second) fail("'{}' is chosen twice", names[i]);
       positions.push_back(i);
     }
   }
@@ -64,9 +77,10 @@ ir::Module with_fixed_sizes(ir::Module module, const CompileOptions& options) {
 }
 
 Task task_of(const Graph& graph, const GradientOptions& options) {
-  const bool tuples = options.function && *options.function != graph.module().entry().name;
-  Task task{with_fixed_sizes(
-      tuples ? with_entry(graph.module(), *options.function) : graph.module(), options.compile)};
+  const bool tuples = options.function && *options.function != module_of(graph).entry().name;
+  Task task{
+      with_fixed_sizes(tuples ? with_entry(module_of(graph), *options.function) : module_of(graph),
+                       options.compile)};
   const ir::Module& module = task.module;
   const auto& [params, results] = module.entry().signature;
   const Names inputs = map_each(module.inputs, std::mem_fn(&ir::Input::name));
@@ -140,9 +154,9 @@ class Deriver {
 
   /// An output that is listed twice must stay one value.
   ir::Values with_repeats(const ir::Values& outputs) const {
-    return map_each(sequence(0, outputs.size()), [&](int64_t i) {
-      return outputs[index_of(module_.outputs, module_.outputs[i])];
-    });
+    const auto places = first_places(module_.outputs);
+    return map_each(sequence(0, outputs.size()),
+                    [&](int64_t i) { return outputs[places.at(module_.outputs[i])]; });
   }
 
   ir::Values add_tangents() {
@@ -210,9 +224,9 @@ Graph derive(const Graph& graph, const GradientOptions& options, Mode mode) {
   Task task = task_of(graph, options);
   let_weights_vary(task);
   const auto derivative = [&](const ir::Module& module) { return Deriver(task, module).run(mode); };
-  if (!options.memory_limit) return Graph(derivative(task.module));
-  return Graph(within_memory(task.module, derivative, *options.memory_limit,
-                             options.compile.target.machine()));
+  if (!options.memory_limit) return graph_of(derivative(task.module));
+  return graph_of(within_memory(task.module, derivative, *options.memory_limit,
+                                machine_of(options.compile.target)));
 }
 
 }  // namespace

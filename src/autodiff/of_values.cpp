@@ -5,6 +5,7 @@
 #include "autodiff/builder_functions.h"
 #include "autodiff/seeds.h"
 #include "base/error.h"
+#include "graph/graph.h"
 
 namespace minitvm::autodiff {
 namespace {
@@ -23,7 +24,7 @@ ir::Values variables(const nn::Draft& draft, const Values& wrt) {
 }
 
 Derived reverse_from_ones(const Value& output, const ir::Values& wrt, const SharedRules& rules) {
-  nn::Draft& draft = *output.state().draft;
+  nn::Draft& draft = *state_of(output).draft;
   const ir::Value result = draft.unwrap(output);
   expect_differentiable(draft.builder.type(result), "the output");
   return reverse(draft.builder, functions_of(output), {result}, {ones_like(draft.builder, result)},
@@ -44,7 +45,7 @@ void expect_positions(const std::vector<size_t>& positions, const ir::Types& typ
 
 void gradient(GraphBuilder& builder, const std::string& function, const std::string& name,
               const FunctionGradientOptions& options) {
-  GraphBuilder::State& state = builder.state();
+  BuilderState& state = state_of(builder);
   state.expect_outside_bodies("gradient");
   const ir::Signature signature = state.function(function).signature;
   std::vector<size_t> wrt = options.wrt;
@@ -76,7 +77,7 @@ void gradient(GraphBuilder& builder, const std::string& function, const std::str
 }
 
 Values gradient(const Value& output, const Values& wrt, const GradientRegistry& registry) {
-  nn::Draft& draft = *output.state().draft;
+  nn::Draft& draft = *state_of(output).draft;
   return draft.wrap(
       reverse_from_ones(output, variables(draft, wrt), rules_of(registry)).derivatives);
 }
@@ -100,7 +101,7 @@ Derivatives jvp(const Values& outputs, const Values& wrt, const Values& tangents
 
 Values hvp(const Value& output, const Values& wrt, const Values& tangents,
            const GradientRegistry& registry) {
-  nn::Draft& draft = *output.state().draft;
+  nn::Draft& draft = *state_of(output).draft;
   const SharedRules rules = rules_of(registry);
   const ir::Values moving = variables(draft, wrt);
   const ir::Values directions = draft.unwrap(tangents);
@@ -112,7 +113,7 @@ Values hvp(const Value& output, const Values& wrt, const Values& tangents,
 }
 
 Value stop_gradient(const Value& x) {
-  nn::Draft& draft = *x.state().draft;
+  nn::Draft& draft = *state_of(x).draft;
   return draft.wrap(stop_gradient(draft.builder, draft.unwrap(x)));
 }
 
@@ -127,7 +128,7 @@ std::vector<Tensor> evaluate(const Values& values, const NamedTensors& inputs,
   draft.owner->expect_outside_bodies("evaluate");
   const auto names =
       map_each(sequence(0, values.size()), [](int64_t i) { return std::to_string(i); });
-  return compile(Graph(draft.owner->module(names, draft.unwrap(values))), options).run(inputs);
+  return compile(graph_of(draft.owner->module(names, draft.unwrap(values))), options).run(inputs);
 }
 
 }  // namespace minitvm::autodiff

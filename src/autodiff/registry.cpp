@@ -18,7 +18,7 @@ class Loan {
   Loan& operator=(const Loan&) = delete;
   ~Loan() { std::swap(draft().builder, lender_); }
 
-  nn::Draft& draft() const { return *borrower_.state().draft; }
+  nn::Draft& draft() const { return *state_of(borrower_).draft; }
 
  private:
   ir::Builder& lender_;
@@ -82,7 +82,7 @@ std::vector<std::string> GradientRegistry::list_supported_operations() const {
 Values GradientRegistry::compute_gradient(const std::string& operation, const Value& output,
                                           const Value& output_gradient,
                                           const Values& inputs) const {
-  nn::Draft& draft = *output.state().draft;
+  nn::Draft& draft = *state_of(output).draft;
   ir::Builder& builder = draft.builder;
   ir::Value result = draft.unwrap(output);
   ir::Values operands = draft.unwrap(inputs);
@@ -116,7 +116,7 @@ Values GradientRegistry::compute_gradient(const std::string& operation, const Va
 Values named_operation(const std::string& name, const Values& inputs,
                        const GraphBuilder::Body& body) {
   if (inputs.empty()) fail("the operation '{}' needs an input", name);
-  GraphBuilder::State& state = nn::owner_of(inputs[0]);
+  BuilderState& state = nn::owner_of(inputs[0]);
   nn::Draft& draft = *state.draft;
   const ir::Values operands = draft.unwrap(inputs);
   ir::Node node{

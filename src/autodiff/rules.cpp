@@ -152,8 +152,6 @@ nn::Arrays indices_of(const Site& site) {
                   [&](int64_t i) { return site.operand(i); });
 }
 
-Array zeros_like(Builder& builder, const Type& type) { return {builder, zeros(builder, type)}; }
-
 std::vector<std::string> builtin_rules() {
   std::vector<std::string> names = stable_rules();
   for (const Op& op :

@@ -69,6 +69,5 @@ nn::Array transpose_conv(const Site& site, const ir::Conv& op, size_t i, const n
 
 /// The index operands of a Gather or Scatter.
 nn::Arrays indices_of(const Site& site);
-nn::Array zeros_like(ir::Builder& builder, const ir::Type& type);
 
 }  // namespace minitvm::autodiff

@@ -10,7 +10,7 @@ namespace minitvm::autodiff {
 using ir::Type;
 
 SharedRules rules_of(const GradientRegistry& registry) {
-  const auto& state = registry.state();
+  const auto& state = detail::Internals::held_by(registry);
   return state ? SharedRules(state, &state->rules) : nullptr;
 }
 

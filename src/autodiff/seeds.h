@@ -8,6 +8,7 @@
 
 #include "autodiff/activity.h"
 #include "autodiff/derive.h"
+#include "base/handle.h"
 
 namespace minitvm::autodiff {
 

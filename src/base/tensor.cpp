@@ -1,4 +1,5 @@
-#include <minitvm/tensor.h>
+#include "base/tensor.h"
+
 #include <sys/mman.h>
 
 #include <cstdlib>
@@ -72,6 +73,12 @@ void Tensor::expect_size(size_t size) const {
   if (std::cmp_not_equal(size, size_)) {
     fail("the shape {} holds {} elements, not {}", to_string(shape_), size_, size);
   }
+}
+
+Tensor copy_of(const Tensor& tensor) {
+  Tensor copy(tensor.dtype(), tensor.shape());
+  if (copy.size() > 0) std::memcpy(copy.data(), tensor.data(), copy.bytes());
+  return copy;
 }
 
 }  // namespace minitvm

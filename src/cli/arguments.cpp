@@ -8,6 +8,8 @@
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "base/suggestion.h"
+#include "search/catalogue.h"
 #include "workflow/stage.h"
 
 namespace minitvm::cli {
@@ -180,8 +182,8 @@ void add_tune_flags(CLI::App& app, TuneArguments& tune) {
 }
 
 void add_shared_flags(CLI::App& app, Arguments& arguments) {
-  add_text(app, "--target", "CPU", arguments.target,
-           "native (the default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name");
+  add_text(app, "--target", "NAME", arguments.target,
+           "native (the default), x86-64-v3, x86-64-v4, aarch64, opencl, cuda or an LLVM CPU name");
   add_text(app, "--precision", "NAME", arguments.precision,
            "fp32 (the default), fp16, bf16, auto, measured or int8");
   const auto set_threads = [&arguments](const std::string& text) {
@@ -249,9 +251,13 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_text(verify, "--expect", "DIR", arguments.expect, "A folder of ONNX test_data_set_* folders");
 
   CLI::App& inspect = add(Command::Inspect, "inspect", "Show a model at a stage of compiling",
-                          "Example:\n  minitvm inspect model.onnx --stage loops");
+                          "Example:\n  minitvm inspect model.onnx --stage loops\n  minitvm inspect "
+                          "model.onnx --html report.html");
   add_stage(inspect, arguments);
-  add_sample(inspect, arguments);
+  add_inputs(inspect, arguments);
+  add_text(inspect, "--html", "FILE", arguments.html,
+           "Write a page of kernels, times and memory instead")
+      ->excludes("--stage");
 
   CLI::App& grad = add(Command::Grad, "grad", "Write a model that also computes derivatives",
                        "Example:\n  minitvm grad model.onnx --wrt image fc.weight -o grad.onnx");
@@ -283,10 +289,26 @@ void add_commands(CLI::App& app, Arguments& arguments) {
 
 /// CLI11 would say only that a subcommand is required, whatever stood in its place.
 [[noreturn]] void report_missing_command(CLI::App& app) {
-  const std::string names = join(
-      map_each(app.get_subcommands({}), [](const CLI::App* each) { return each->get_name(); }));
-  if (app.remaining().empty()) fail("a command is needed: {}. See 'minitvm --help'", names);
-  fail("'{}' is not a command; the commands are: {}", app.remaining().front(), names);
+  const auto names =
+      map_each(app.get_subcommands({}), [](const CLI::App* each) { return each->get_name(); });
+  if (app.remaining().empty()) fail("a command is needed: {}. See 'minitvm --help'", join(names));
+  const std::string given = app.remaining().front();
+  fail("'{}' is not a command; the commands are: {}{}", given, join(names),
+       suggestion(given, names));
+}
+
+/// A mistyped flag is the cause of whatever else CLI11 finds, such as that one is missing.
+void expect_known_flags(const CLI::App& command) {
+  std::vector<std::string> flags;
+  for (const CLI::Option* option : command.get_options()) {
+    append(flags, map_each(option->get_lnames(), [](const auto& name) { return "--" + name; }));
+  }
+  for (const std::string& word : command.remaining()) {
+    const std::string flag = word.substr(0, word.find('='));
+    if (const std::string hint = suggestion(flag, flags); flag.starts_with("--") && !hint.empty()) {
+      fail("{} has no flag {}{}", command.get_name(), flag, hint);
+    }
+  }
 }
 
 }  // namespace
@@ -309,6 +331,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     if (app.get_subcommands().empty()) report_missing_command(app);
+    expect_known_flags(*app.get_subcommands().front());
     fail("{}. See 'minitvm {} --help'", error.what(), app.get_subcommands().front()->get_name());
   }
   return arguments;

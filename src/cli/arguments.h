@@ -32,6 +32,7 @@ struct Arguments {
   std::optional<std::string> output;
   std::optional<std::string> expect;
   Stage stage = Stage::Graph;
+  std::optional<std::string> html;
   bool profile = false;
   double seconds = BenchOptions().seconds;
   std::vector<std::string> wrt;

@@ -14,8 +14,8 @@
 #include "cli/train.h"
 #include "cli/tune_command.h"
 #include "io/file.h"
+#include "io/file_kind.h"
 #include "workflow/derivative.h"
-#include "workflow/file_kind.h"
 #include "workflow/precision.h"
 #include "workflow/report.h"
 #include "workflow/tensor_file.h"
@@ -27,11 +27,14 @@ void say(const Arguments& arguments, const std::string& message) {
   if (!arguments.quiet) std::cerr << message << '\n';
 }
 
-/// Returns `step()`, and under --verbose says how long it took.
+/// Returns `step()`. It shows its progress, and under --verbose says how long it took.
 template <class Step>
 auto timed(const Arguments& arguments, std::string_view done, const Step& step) {
   const Stopwatch stopwatch;
+  ProgressBar bar(!arguments.quiet);
+  const Watcher watcher = bar.watch();
   auto result = step();
+  bar.clear();
   if (arguments.verbose) {
     say(arguments, fmt::format("{} in {}", done, workflow::time_text(stopwatch.seconds())));
   }
@@ -61,7 +64,8 @@ Graph load_converted(const Arguments& arguments) {
   config.master_weights = arguments.command == Command::Grad;
   const bool measures = config.policy == precision::PrecisionPolicy::DYNAMIC_MIXED;
   const bool runs = arguments.command == Command::Run || arguments.command == Command::Bench;
-  if (!measures && !runs && !arguments.inputs.empty()) fail("-i needs --precision measured here");
+  if (!measures && !runs && !arguments.html && !arguments.inputs.empty())
+    fail("-i needs --precision measured here");
   Graph graph = load_model(arguments);
   if (!arguments.precision) return graph;
   const auto sample = measures ? read_inputs(arguments, graph.inputs()) : NamedTensors();
@@ -78,7 +82,7 @@ Executable compile_model(const Arguments& arguments) {
 }
 
 bool is_library(const Arguments& arguments) {
-  return workflow::looks_like_library(io::MappedFile(arguments.model).text());
+  return io::looks_like_library(io::MappedFile(arguments.model).text());
 }
 
 Executable open_library(const Arguments& arguments) {
@@ -156,7 +160,7 @@ Outcome bench_command(const Arguments& arguments) {
     options.shapes = arguments.shapes;
     options.dims = arguments.dims;
   }
-  const BenchResult result = bench(executable, options);
+  const BenchResult result = timed(arguments, "timed", [&] { return bench(executable, options); });
   return {arguments.json ? bench_json(result) : workflow::report(result)};
 }
 
@@ -172,7 +176,16 @@ Outcome verify_command(const Arguments& arguments) {
 
 Outcome inspect_command(const Arguments& arguments) {
   const Graph graph = load_converted(arguments);
-  const std::string text = inspect(graph, arguments.stage, compile_options(arguments));
+  const CompileOptions options = compile_options(arguments);
+  std::string text;
+  if (arguments.html) {
+    const NamedTensors inputs = read_inputs(arguments, graph.inputs());
+    const auto page = [&] { return inspect_html(graph, options, inputs); };
+    io::write_atomically(*arguments.html, timed(arguments, "inspected", page));
+    say(arguments, "wrote " + *arguments.html);
+  } else {
+    text = timed(arguments, "inspected", [&] { return inspect(graph, arguments.stage, options); });
+  }
   return {arguments.json ? inspect_json(graph, text) : text};
 }
 
@@ -195,9 +208,10 @@ Outcome grad_command(const Arguments& arguments) {
 /// A slip of the hand must not cost the user the model.
 void expect_output_is_not_model(const Arguments& arguments) {
   std::error_code ignored;
-  if (arguments.output &&
-      std::filesystem::equivalent(*arguments.output, arguments.model, ignored)) {
-    io::cannot_write(*arguments.output, "it is the model");
+  for (const auto& file : {arguments.output, arguments.html, arguments.tune.html}) {
+    if (file && std::filesystem::equivalent(*file, arguments.model, ignored)) {
+      io::cannot_write(*file, "it is the model");
+    }
   }
 }
 

@@ -3,8 +3,11 @@
 #include <string>
 
 #include "cli/arguments.h"
+#include "workflow/progress_bar.h"
 
 namespace minitvm::cli {
+
+using workflow::ProgressBar;
 
 struct Outcome {
   /// For standard output.

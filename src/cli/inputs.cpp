@@ -7,6 +7,7 @@
 #include "base/containers.h"
 #include "base/error.h"
 #include "base/scalar.h"
+#include "base/suggestion.h"
 #include "io/file.h"
 #include "io/image.h"
 #include "workflow/tensor_file.h"
@@ -38,7 +39,8 @@ Source split_argument(const std::string& argument, const Names& names) {
 Tensor pick_array(const workflow::TensorFile& file, const std::string& name) {
   if (file.arrays.size() == 1) return file.arrays.front().tensor;
   const Names held = map_each(file.arrays, [](const io::NamedArray& array) { return array.name; });
-  if (!contains(held, name)) fail("it has no array '{}', only: {}", name, join(held));
+  if (!contains(held, name))
+    fail("it has no array '{}', only: {}{}", name, join(held), suggestion(name, held));
   return file.arrays[index_of(held, name)].tensor;
 }
 
@@ -100,7 +102,8 @@ NamedTensors read_inputs(const Arguments& arguments, const std::vector<TensorInf
     const size_t position = index_of(names, name);
     const auto* image = std::get_if<std::string>(&given);
     if (image != nullptr && position == names.size()) {
-      fail("the model has no input named '{}'; it has: {}", name, join(names));
+      fail("the model has no input named '{}'; it has: {}{}", name, join(names),
+           suggestion(name, names));
     }
     Tensor value =
         image != nullptr ? image_for(inputs[position], *image, arguments) : std::get<Tensor>(given);

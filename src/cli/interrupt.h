@@ -4,6 +4,10 @@
 
 namespace minitvm::cli {
 
+/// From now on, Ctrl-C and SIGTERM remove unfinished files and the progress bar before they end the
+/// process. For the main thread.
+void clean_up_on_signals();
+
 /// While one exists, Ctrl-C only makes a note, so that a long job can stop where it suits it. A
 /// second Ctrl-C ends the process as usual.
 class InterruptGuard {

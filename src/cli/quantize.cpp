@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "cli/json.h"
-#include "cli/progress_bar.h"
 #include "cli/train.h"
 #include "io/file.h"
 

@@ -3,8 +3,8 @@
 #include "base/containers.h"
 #include "base/error.h"
 #include "cli/json.h"
-#include "cli/progress_bar.h"
 #include "cluster/team.h"
+#include "graph/graph.h"
 #include "io/file.h"
 #include "train/losses.h"
 #include "workflow/training.h"
@@ -34,7 +34,7 @@ Trainer trainer_for(const Arguments& arguments, const Graph& model, const Compil
   TrainOptions options = given.options;
   options.compile = compile;
   const std::string loss = std::get<std::string>(options.loss);
-  if (!training::parse_built_in(loss) && !contains(model.module().outputs, loss) &&
+  if (!training::parse_built_in(loss) && !contains(module_of(model).outputs, loss) &&
       is_there(loss)) {
     options.loss = load(loss);
   }
@@ -51,7 +51,8 @@ Trainer trainer_for(const Arguments& arguments, const Graph& model, const Compil
 /// Shows a run on standard error.
 class Commentary {
  public:
-  explicit Commentary(const Arguments& arguments) : arguments_(arguments), bar_(!arguments.quiet) {}
+  explicit Commentary(const Arguments& arguments)
+      : arguments_(arguments), bar_(!arguments.quiet && cluster::speaks_for_team()) {}
 
   void say(const std::string& line) {
     if (!arguments_.quiet) bar_.print(line);
@@ -76,6 +77,7 @@ class Commentary {
  private:
   const Arguments& arguments_;
   ProgressBar bar_;
+  const Watcher watcher_ = bar_.watch();
   std::optional<size_t> epochs_;
 };
 

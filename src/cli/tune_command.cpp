@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "cli/interrupt.h"
 #include "cli/json.h"
-#include "cli/progress_bar.h"
 #include "cluster/team.h"
 #include "compile/records.h"
 #include "io/file.h"
@@ -44,8 +43,7 @@ TuneResult tune_model(const Graph* graph, const Arguments& arguments, ProgressBa
   options.winograd = arguments.winograd;
   options.distributed = true;
   options.on_progress = [&](const TuneProgress& progress) {
-    bar.update(progress.done, fmt::format("{:.2f}x  {} trials  {:.0f} s  {}", progress.speedup,
-                                          progress.trials, progress.seconds, progress.activity));
+    bar.update(progress.done, workflow::status_text(progress));
   };
   if (arguments.verbose) options.log = [&](const std::string& line) { bar.print(line); };
   options.should_stop = InterruptGuard::was_interrupted;

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <array>
-#include <string>
 
-#include "base/machine.h"
 #include "runtime/library.h"
 
 namespace minitvm::codegen {
@@ -33,10 +31,5 @@ inline constexpr std::array<mt_feature, 18> kX86Features{{
 
 /// The one extension that AArch64 code may use. Only a library that has an sdot asks for it.
 inline constexpr mt_feature kDotProduct{"dotprod", 0, 0, 20, 0};
-
-std::string triple_of(Architecture architecture);
-
-/// Registers LLVM's back ends, once.
-void initialise_llvm();
 
 }  // namespace minitvm::codegen

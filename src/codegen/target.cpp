@@ -1,18 +1,17 @@
 #include <llvm/ADT/StringMap.h>
-#include <llvm/MC/MCSubtargetInfo.h>
-#include <llvm/MC/TargetRegistry.h>
-#include <llvm/Support/TargetSelect.h>
 #include <llvm/TargetParser/Host.h>
 #include <minitvm/target.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include <charconv>
 #include <functional>
-#include <mutex>
 #include <optional>
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "base/suggestion.h"
+#include "codegen/codegen.h"
 #include "codegen/features.h"
 
 namespace minitvm {
@@ -56,62 +55,51 @@ Machine native() {
   return machine;
 }
 
-/// Null unless LLVM knows the CPU.
-std::unique_ptr<llvm::MCSubtargetInfo> subtarget(Architecture architecture,
-                                                 const std::string& cpu) {
-  codegen::initialise_llvm();
-  const std::string triple = codegen::triple_of(architecture);
-  std::string error;
-  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
-  ensure(target != nullptr, error);
-  std::unique_ptr<llvm::MCSubtargetInfo> info(target->createMCSubtargetInfo(triple, "", ""));
-  if (!info->isCPUStringValid(cpu)) return nullptr;
-  info.reset(target->createMCSubtargetInfo(triple, cpu, ""));
-  return info;
+/// The host's code is for any processor of this architecture.
+Machine with_device(std::string name, const Device& device) {
+  return {.architecture = native().architecture, .cpu = std::move(name), .device = device};
+}
+
+std::optional<Machine> gpu(const std::string& name) {
+  // What every desktop GPU has, since a library may be run on any.
+  if (name == "opencl") return with_device(name, {Device::Api::OpenCl, 256, 32 << 10});
+  int64_t capability = name == "cuda" ? 80 : 0;
+  if (name.starts_with("sm_")) {
+    const char* end = name.data() + name.size();
+    if (std::from_chars(name.data() + 3, end, capability).ptr != end) capability = 0;
+  }
+  if (capability <= 0) return std::nullopt;
+  return with_device(name, {Device::Api::Cuda, 1024, 48 << 10, capability});
 }
 
 Machine named(const std::string& cpu) {
+  if (const auto machine = gpu(cpu)) return *machine;
   if (cpu == "aarch64") return aarch64("generic", true);
-  const auto info = subtarget(Architecture::X86_64, cpu);
-  if (info && info->checkFeatures("+64bit")) {
-    return x86(cpu, [&](const std::string& name) { return info->checkFeatures("+" + name); });
+  const auto features = codegen::backend().features_of(Architecture::X86_64, cpu);
+  if (features && contains(*features, "64bit")) {
+    return x86(cpu, [&](const std::string& name) { return contains(*features, name); });
   }
-  if (const auto arm = subtarget(Architecture::AArch64, cpu)) {
-    return aarch64(cpu, arm->checkFeatures("+dotprod"));
+  if (const auto arm = codegen::backend().features_of(Architecture::AArch64, cpu)) {
+    return aarch64(cpu, contains(*arm, codegen::kDotProduct.name));
   }
-  fail("unknown target '{}': use native, x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name", cpu);
+  const std::vector<std::string> usual{"native",  "x86-64-v3", "x86-64-v4",
+                                       "aarch64", "opencl",    "cuda"};
+  fail("unknown target '{}': use {} or an LLVM CPU name{}", cpu, join(usual),
+       suggestion(cpu, usual));
 }
 
 }  // namespace
 
 Target::Target(std::string_view name) {
-  static const auto this_machine = std::make_shared<const Machine>(native());
-  machine_ = name == "native" ? this_machine : std::make_shared<Machine>(named(std::string(name)));
+  static const auto this_machine = std::make_shared<const State>(State{native()});
+  state_ = name == "native" ? this_machine
+                            : std::make_shared<const State>(State{named(std::string(name))});
 }
 
 std::string Target::name() const {
-  return machine_->architecture == Architecture::AArch64 && machine_->cpu == "generic"
-             ? "aarch64"
-             : machine_->cpu;
-}
-
-std::string codegen::triple_of(Architecture architecture) {
-  return architecture == Architecture::X86_64 ? "x86_64-unknown-linux-gnu"
-                                              : "aarch64-unknown-linux-gnu";
-}
-
-void codegen::initialise_llvm() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    LLVMInitializeAArch64TargetInfo();
-    LLVMInitializeAArch64Target();
-    LLVMInitializeAArch64TargetMC();
-    LLVMInitializeAArch64AsmPrinter();
-  });
+  const Machine& machine = machine_of(*this);
+  return machine.architecture == Architecture::AArch64 && machine.cpu == "generic" ? "aarch64"
+                                                                                   : machine.cpu;
 }
 
 }  // namespace minitvm

@@ -5,10 +5,13 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/machine.h"
+#include "base/progress.h"
 #include "codegen/codegen.h"
 #include "compile/cache.h"
 #include "compile/executable.h"
 #include "compile/pipeline.h"
+#include "graph/graph.h"
 #include "graph/text.h"
 #include "optimize/passes.h"
 #include "runtime/cores.h"
@@ -43,13 +46,14 @@ std::string describe(const lower::Donations& donations) {
 Compilation::Compilation(const Graph& graph, CompileOptions options,
                          const std::set<std::string>& kept, lower::Donations donations)
     : options_(std::move(options)),
-      bound_(optimize::specialize(graph.module(), {options_.shapes, options_.dims, kept})),
+      bound_(
+          graph_of(optimize::specialize(module_of(graph), {options_.shapes, options_.dims, kept}))),
       donations_(std::move(donations)) {
   expect_thread_count(options_.threads);
 }
 
 const ir::Module& Compilation::optimized() {
-  if (!optimized_) optimized_ = minitvm::optimized(bound_.module());
+  if (!optimized_) optimized_ = minitvm::optimized(module_of(bound_), machine_of(options_.target));
   return *optimized_;
 }
 
@@ -74,7 +78,9 @@ lower::ChosenSchedules Compilation::chosen() const {
 }
 
 lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
-  lower::Lowered lowered = lower::lower(optimized(), options_.target.machine(), chosen, donations_);
+  const ir::Module& module = optimized();
+  tell_watcher("scheduling kernels", 0);
+  lower::Lowered lowered = lower::lower(module, machine_of(options_.target), chosen, donations_);
   for (const auto& [key, config] : chosen.demanded) {
     const auto key_of = [](const auto& one) { return lower::key_of(one.fused.kernel); };
     if (!contains(map_each(lowered.kernels, key_of), key)) {
@@ -84,16 +90,16 @@ lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
   return lowered;
 }
 
-std::shared_ptr<Executable::State> Compilation::build(const lower::ChosenSchedules& chosen) {
-  const Machine& machine = options_.target.machine();
+std::shared_ptr<ExecutableState> Compilation::build(const lower::ChosenSchedules& chosen) {
+  const Machine& machine = machine_of(options_.target);
   // Which kernels the model has is not known until it is lowered, so all records count.
   const std::string key =
-      join({codegen::compiler_identity(), describe(machine), describe(chosen.demanded),
+      join({codegen::compiler_identity(machine), describe(machine), describe(chosen.demanded),
             describe(chosen.recorded), chosen.winograd ? "winograd" : "direct",
-            describe(donations_), ir::print(bound_.module(), ir::Elements::Digest)},
+            describe(donations_), ir::print(module_of(bound_), ir::Elements::Digest)},
            "\n");
   const auto write = [&](const auto& path) { write_library(lower(chosen), machine, path); };
-  auto state = std::make_shared<Executable::State>(cached_library(key, write), options_.threads);
+  auto state = std::make_shared<ExecutableState>(cached_library(key, write), options_.threads);
   if (!state->library->is_loaded()) {
     state->inputs = bound_.inputs();
     const std::vector<TensorInfo> outputs = bound_.outputs();
@@ -112,7 +118,7 @@ int threads_used(int threads) {
 
 Setting setting_of(const Target& target, int threads) {
   constexpr size_t kDigits = 8;
-  return {target.name() + "-" + digest(describe(target.machine())).substr(0, kDigits),
+  return {target.name() + "-" + digest(describe(machine_of(target))).substr(0, kDigits),
           threads_used(threads)};
 }
 

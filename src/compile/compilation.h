@@ -1,10 +1,9 @@
 #pragma once
 
-#include <minitvm/executable.h>
-
 #include <optional>
 #include <set>
 
+#include "compile/executable.h"
 #include "compile/records.h"
 #include "lower/lower.h"
 
@@ -24,7 +23,7 @@ class Compilation {
   lower::ChosenSchedules chosen() const;
   lower::Lowered lower(const lower::ChosenSchedules& chosen);
   /// From the cache, if it is there.
-  std::shared_ptr<Executable::State> build(const lower::ChosenSchedules& chosen);
+  std::shared_ptr<ExecutableState> build(const lower::ChosenSchedules& chosen);
 
  private:
   CompileOptions options_;

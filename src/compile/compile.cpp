@@ -1,9 +1,11 @@
 #include <minitvm/executable.h>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "codegen/codegen.h"
 #include "compile/compilation.h"
 #include "compile/executable.h"
+#include "graph/graph.h"
 #include "graph/text.h"
 #include "kernel/print.h"
 
@@ -15,12 +17,12 @@ Executable compile_keeping(const Graph& graph, const CompileOptions& options,
                            const std::set<std::string>& kept) {
   Compilation compilation(graph, options, kept);
   auto state = compilation.build(compilation.chosen());
-  for (const ir::Input& input : graph.module().inputs) {
+  for (const ir::Input& input : module_of(graph).inputs) {
     if (input.weight && input.overridable && kept.empty()) state->overridable.insert(input.name);
   }
   if (!state->overridable.empty())
     state->recompile = std::bind_front(compile_keeping, graph, options);
-  return Executable(std::move(state));
+  return handle_to<Executable>(std::move(state));
 }
 
 /// What an open model needs, if the options say it all.
@@ -50,14 +52,14 @@ std::optional<FixedInputs> fixed_by(const CompileOptions& options, const Graph& 
 }  // namespace
 
 Executable compile(const Graph& graph, const CompileOptions& options) {
-  if (!graph.source() || !graph.source()->open) return compile_keeping(graph, options, {});
-  const auto fixed = fixed_by(options, graph, graph.source()->open.value().needs);
-  if (fixed) return compile_for(*graph.source(), *fixed, options);
-  return Executable(std::make_shared<Executable::State>(graph, options));
+  if (!onnx_source_of(graph) || !onnx_source_of(graph)->open)
+    return compile_keeping(graph, options, {});
+  const auto fixed = fixed_by(options, graph, onnx_source_of(graph)->open.value().needs);
+  if (fixed) return compile_for(*onnx_source_of(graph), *fixed, options);
+  return handle_to<Executable>(std::make_shared<ExecutableState>(graph, options));
 }
 
-Executable compile_for(const Graph::Source& source, const FixedInputs& fixed,
-                       CompileOptions options) {
+Executable compile_for(const OnnxSource& source, const FixedInputs& fixed, CompileOptions options) {
   const Graph graph = source.open.value().specialize(fixed);
   std::vector<Extent> extents;
   for (const TensorInfo& input : graph.inputs()) append(extents, input.shape);
@@ -70,23 +72,23 @@ Executable load_library(const std::filesystem::path& path, int threads) {
   expect_thread_count(threads);
   auto library = Library::open(path);
   if (!library->is_loaded()) fail("cannot load {}: it is for another architecture", path.string());
-  return Executable(std::make_shared<Executable::State>(std::move(library), threads));
+  return handle_to<Executable>(std::make_shared<ExecutableState>(std::move(library), threads));
 }
 
 std::string inspect(const Graph& graph, Stage stage, const CompileOptions& options) {
-  const Machine& machine = options.target.machine();
+  const Machine& machine = machine_of(options.target);
   Compilation compilation(graph, options);
   const auto lowered = [&] { return compilation.lower(compilation.chosen()); };
   const bool fixes_sizes = !options.shapes.empty() || !options.dims.empty();
   switch (stage) {
     case Stage::Graph:
-      return ir::print(fixes_sizes ? compilation.bound().module() : graph.module(),
+      return ir::print(fixes_sizes ? module_of(compilation.bound()) : module_of(graph),
                        ir::Elements::Digest);
     case Stage::Optimized: return ir::print(compilation.optimized(), ir::Elements::Digest);
     case Stage::Kernels: return lower::list_kernels(lowered());
     case Stage::Loops: return host::print(lowered().program);
-    case Stage::Llvm: return codegen::llvm_text(lowered().program, machine);
-    case Stage::Asm: return codegen::assembly_text(lowered().program, machine);
+    case Stage::Llvm: return codegen::backend().llvm_text(lowered().program, machine);
+    case Stage::Asm: return codegen::backend().assembly_text(lowered().program, machine);
   }
   fail("unknown stage {}", static_cast<int>(stage));
 }

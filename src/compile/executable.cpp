@@ -1,34 +1,43 @@
 #include "compile/executable.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "base/suggestion.h"
 #include "compile/header.h"
 #include "compile/library_file.h"
+#include "graph/graph.h"
 
 namespace minitvm {
 namespace {
 
-using State = Executable::State;
+using State = ExecutableState;
 
 std::string names_of(const std::vector<TensorInfo>& infos) {
   return infos.empty() ? "none"
                        : "'" + join(map_each(infos, std::mem_fn(&TensorInfo::name)), "', '") + "'";
 }
 
+/// Guards every list of idle contexts. A fork waits for it, or the child could find it locked.
+std::mutex lending;
+[[maybe_unused]] const int kForksWait =
+    pthread_atfork([] { lending.lock(); }, [] { lending.unlock(); }, [] { lending.unlock(); });
+
 /// Borrows an idle context, or a new one, for a run.
 class Lease {
  public:
   explicit Lease(State& state) : state_(state) {
-    const std::scoped_lock lock(state.mutex);
+    const std::scoped_lock lock(lending);
     if (state.idle.empty()) state.idle.emplace_back(state.library, state.threads);
     held_.splice(held_.end(), state.idle, state.idle.begin());
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() {
-    const std::scoped_lock lock(state_.mutex);
+    const std::scoped_lock lock(lending);
     state_.idle.splice(state_.idle.begin(), held_);
   }
 
@@ -63,7 +72,8 @@ std::optional<Executable> variant_for(State& state, const NamedTensors& inputs) 
     if (state.overridable.contains(name)) {
       overridden.insert(name);
     } else if (std::ranges::find(state.inputs, name, &TensorInfo::name) == state.inputs.end()) {
-      fail("the model has no input named '{}'; it has {}", name, names_of(state.inputs));
+      fail("the model has no input named '{}'; it has {}{}", name, names_of(state.inputs),
+           suggestion(name, map_each(state.inputs, std::mem_fn(&TensorInfo::name))));
     }
   }
   if (overridden.empty()) return std::nullopt;
@@ -104,7 +114,7 @@ State::State(const Graph& graph, CompileOptions compile_options)
     : threads(compile_options.threads),
       inputs(graph.inputs()),
       outputs(graph.outputs()),
-      open(graph.source()),
+      open(onnx_source_of(graph)),
       options(std::move(compile_options)) {
   expect_thread_count(threads);
 }

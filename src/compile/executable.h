@@ -7,6 +7,7 @@
 #include <mutex>
 #include <set>
 
+#include "base/handle.h"
 #include "compile/library.h"
 #include "graph/source.h"
 
@@ -30,7 +31,7 @@ struct Executable::State {
   std::function<Executable(const std::set<std::string>&)> recompile;
 
   /// The model that has no library, and its latest versions by what was fixed, the newest first.
-  std::shared_ptr<const Graph::Source> open;
+  std::shared_ptr<const OnnxSource> open;
   CompileOptions options;
   std::list<std::pair<FixedInputs, Executable>> versions;
 
@@ -40,9 +41,10 @@ struct Executable::State {
   std::list<Context> idle;
 };
 
+using ExecutableState = StateOf<Executable>;
+
 /// Compiles an open model for some inputs. Sizes that they fix are taken out of the options.
-Executable compile_for(const Graph::Source& source, const FixedInputs& fixed,
-                       CompileOptions options);
+Executable compile_for(const OnnxSource& source, const FixedInputs& fixed, CompileOptions options);
 
 void expect_thread_count(int threads);
 

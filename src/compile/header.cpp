@@ -53,6 +53,11 @@ constexpr std::string_view kStateTemplate = R"(
    own. This gives them their first values, and returns 0 on success. One whose data is NULL is
    described and allocated here, and the caller frees its data with free(), after a failure too. */
 int {0}_initialize(minitvm_context* context, minitvm_tensor* inputs);
+
+/* On a GPU, each run copies the state there and back. After this is called with 1, runs leave it
+   there, and calling it with 0 copies it to the memory that the last run was given. On a CPU it
+   does nothing. Returns 0 on success. */
+int {0}_hold(minitvm_context* context, int holds_state);
 enum {{ {0}_STATE_COUNT = {1}, {0}_INPUT_COUNT = {2} }};
 )";
 

@@ -2,6 +2,7 @@
 
 #include <minitvm/kernel.h>
 
+#include "base/handle.h"
 #include "kernel/kernel.h"
 
 namespace minitvm::autoschedule {

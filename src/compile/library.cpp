@@ -10,6 +10,7 @@
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "base/tensor.h"
 #include "compile/library_file.h"
 
 namespace minitvm {
@@ -118,10 +119,18 @@ Context::Context(std::shared_ptr<const Library> library, int threads)
   }
 }
 
-void Context::run_in_place(const minitvm_tensor* inputs, minitvm_tensor* outputs) {
+void Context::run_in_place(const minitvm_tensor* inputs, minitvm_tensor* outputs,
+                           mt_site_profile* profile) {
   const mt_library& api = library_->api();
-  api.profile(context_.get(), nullptr);
+  api.profile(context_.get(), profile);
   if (api.run(context_.get(), inputs, outputs) != 0) throw Error(api.error(context_.get()));
+}
+
+void Context::hold_state(bool is_held) {
+  if (is_held == holds_state_) return;
+  const mt_library& api = library_->api();
+  if (api.hold(context_.get(), is_held ? 1 : 0) != 0) throw Error(api.error(context_.get()));
+  holds_state_ = is_held;
 }
 
 std::vector<Tensor> Context::run(const std::vector<Tensor>& inputs, mt_site_profile* profile) {
@@ -129,9 +138,7 @@ std::vector<Tensor> Context::run(const std::vector<Tensor>& inputs, mt_site_prof
   auto given = map_each(inputs, view_of);
   std::vector<Tensor> copies;
   for (const mt_state_input& state : library_->state()) {
-    const Tensor& input = inputs[state.input];
-    void* copy = copies.emplace_back(input.dtype(), input.shape()).data();
-    if (input.size() > 0) given[state.input].data = std::memcpy(copy, input.data(), input.bytes());
+    given[state.input] = view_of(copies.emplace_back(copy_of(inputs[state.input])));
   }
   std::vector<minitvm_tensor> made(api.program->info.output_count);
   for (size_t i = 0; i < made.size(); ++i) {

@@ -59,7 +59,10 @@ class Context {
   /// The library changes only copies of its state.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, mt_site_profile* profile = nullptr);
   /// With the caller's own state, and the caller's memory for every output.
-  void run_in_place(const minitvm_tensor* inputs, minitvm_tensor* outputs);
+  void run_in_place(const minitvm_tensor* inputs, minitvm_tensor* outputs,
+                    mt_site_profile* profile = nullptr);
+  /// While it is held, the state of runs in place may be on a GPU, and out of date here.
+  void hold_state(bool is_held);
 
  private:
   struct Spare;
@@ -68,6 +71,7 @@ class Context {
   /// For each output. Null unless it is large and its shape is fixed.
   std::vector<std::shared_ptr<Spare>> spares_;
   std::unique_ptr<minitvm_context, void (*)(minitvm_context*)> context_;
+  bool holds_state_ = false;
 };
 
 }  // namespace minitvm

@@ -2,9 +2,11 @@
 
 #include <minitvm/target.h>
 
-#include <array>
+#include <functional>
 
 #include "base/error.h"
+#include "base/machine.h"
+#include "base/progress.h"
 #include "codegen/codegen.h"
 #include "compile/cache.h"
 #include "compile/executable.h"
@@ -19,7 +21,7 @@ namespace {
 std::vector<Tensor> run_once(const host::Program& program, std::span<const std::byte> weights,
                              const std::vector<Tensor>& inputs) {
   const io::PendingFile file(cache_folder() / "constants.so");
-  codegen::write_library(program, weights, Target().machine(), file.path());
+  codegen::backend().write_library(program, weights, machine_of(Target()), file.path());
   return Context(Library::open(file.path()), 0).run(inputs);
 }
 
@@ -42,36 +44,43 @@ std::span<const std::byte> bytes_of(const Tensor& tensor) {
 
 ir::Module fold_constants(const ir::Module& module) {
   return optimize::fold_constants(module, [](const ir::Module& part, const auto& inputs) {
-    const lower::Lowered lowered = lower::lower(part, Target().machine());
+    const lower::Lowered lowered = lower::lower(part, machine_of(Target()));
     return run_once(lowered.program, bytes_of(pack_weights(lowered.weights)), inputs);
   });
 }
 
 struct Pass {
   const char* name;
-  ir::Module (*run)(const ir::Module&);
+  std::function<ir::Module(const ir::Module&)> run;
 };
 
-constexpr std::array kPasses{
-    Pass{"inline_calls", optimize::inline_calls},
-    Pass{"use_integers", optimize::use_integers},
-    Pass{"flatten_tuples", optimize::flatten_tuples},
-    Pass{"choose_layout", optimize::choose_layout},
-    Pass{"simplify", optimize::simplify},
-    Pass{"place_widening", optimize::place_widening},
-    Pass{"expand_powers", optimize::expand_powers},
-    Pass{"fold_constants", fold_constants},
-    Pass{"simplify", optimize::simplify},  // branches and sizes that are now known
-    Pass{"fold_scales", optimize::fold_scales},
-    Pass{"fold_constants", fold_constants},
-    Pass{"simplify", optimize::simplify},
-    Pass{"remove_barriers", optimize::remove_barriers},
-};
+std::vector<Pass> passes_for(const Machine& machine) {
+  const auto place_widening = [&](const ir::Module& module) {
+    return optimize::place_widening(module, machine);
+  };
+  return {
+      {"inline_calls", optimize::inline_calls},
+      {"use_integers", optimize::use_integers},
+      {"flatten_tuples", optimize::flatten_tuples},
+      {"choose_layout", optimize::choose_layout},
+      {"simplify", optimize::simplify},
+      {"place_widening", place_widening},
+      {"expand_powers", optimize::expand_powers},
+      {"fold_constants", fold_constants},
+      {"simplify", optimize::simplify},  // branches and sizes that are now known
+      {"fold_scales", optimize::fold_scales},
+      {"fold_constants", fold_constants},
+      {"simplify", optimize::simplify},
+      {"remove_barriers", optimize::remove_barriers},
+  };
+}
 
 }  // namespace
 
-ir::Module optimized(ir::Module module) {
-  for (const Pass& pass : kPasses) {
+ir::Module optimized(ir::Module module, const Machine& machine) {
+  const std::vector<Pass> passes = passes_for(machine);
+  for (const Pass& pass : passes) {
+    tell_watcher("optimizing", double(&pass - passes.data()) / double(passes.size()));
     module = optimize::remove_dead_code(pass.run(module));
     try {
       ir::verify(module);
@@ -84,16 +93,19 @@ ir::Module optimized(ir::Module module) {
 
 void write_library(const lower::Lowered& lowered, const Machine& machine,
                    const std::filesystem::path& path) {
-  codegen::write_library(lowered.program, bytes_of(pack_weights(lowered.weights)), machine, path);
+  tell_watcher("packing weights", 0);
+  const Tensor weights = pack_weights(lowered.weights);
+  tell_watcher("generating code", 0);
+  codegen::backend().write_library(lowered.program, bytes_of(weights), machine, path);
 }
 
 Executable build_uncached(const lower::Lowered& lowered, const Machine& machine, int threads) {
   const io::PendingFile file(cache_folder() / "uncached.so");
   write_library(lowered, machine, file.path());
-  auto state = std::make_shared<Executable::State>(Library::open(file.path()), threads);
+  auto state = std::make_shared<ExecutableState>(Library::open(file.path()), threads);
   state->inputs = lowered.program.inputs;
   state->outputs = lowered.program.outputs;
-  return Executable(std::move(state));
+  return handle_to<Executable>(std::move(state));
 }
 
 }  // namespace minitvm

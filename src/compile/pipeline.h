@@ -11,7 +11,7 @@
 namespace minitvm {
 
 /// Runs every graph pass on a module whose weights are bound.
-ir::Module optimized(ir::Module module);
+ir::Module optimized(ir::Module module, const Machine& machine);
 
 /// Packs the weights, and writes the library.
 void write_library(const lower::Lowered& lowered, const Machine& machine,

@@ -5,6 +5,7 @@
 #include "base/containers.h"
 #include "base/error.h"
 #include "base/scalar.h"
+#include "base/suggestion.h"
 
 namespace minitvm {
 namespace {
@@ -54,7 +55,8 @@ void expect_known_names(const std::vector<TensorInfo>& inputs,
   const auto names = map_each(inputs, [](const TensorInfo& input) { return input.name; });
   for (const auto& [name, shape] : shapes) {
     if (!contains(names, name)) {
-      fail("the model has no input '{}'; its inputs are: {}", name, join(names));
+      fail("the model has no input '{}'; its inputs are: {}{}", name, join(names),
+           suggestion(name, names));
     }
   }
   std::vector<Extent> extents;

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "base/checked.h"
+#include "base/progress.h"
 #include "graph/infer.h"
 #include "graph/object.h"
 #include "graph/reference.h"
@@ -125,6 +126,8 @@ struct Run {
   const Module& module;
   uintptr_t floor = stack_floor();
   std::unordered_map<const Region*, std::vector<Values>> dying;
+  /// The share of the entry's nodes.
+  double done = 0;
 };
 
 /// One call of a function.
@@ -139,6 +142,8 @@ class Frame {
     const std::vector<Values>& dying = run_.dying.at(&region);
     define(region.params, region.binds, std::move(arguments));
     for (size_t i = 0; i < region.nodes.size(); ++i) {
+      if (&region == &run_.module.entry().body) run_.done = double(i) / double(region.nodes.size());
+      tell_watcher("running the reference evaluator", run_.done);
       const Node& node = region.nodes[i];
       define(node.results, node.is<Read, Composite>() ? Symbols{} : node.binds,
              std::visit([&](const auto& op) { return step(op, node); }, node.op));

@@ -1,9 +1,6 @@
-#include <minitvm/graph.h>
+#include "graph/graph.h"
 
-#include <cstring>
-
-#include "base/error.h"
-#include "graph/source.h"
+#include "base/handle.h"
 #include "graph/text.h"
 
 namespace minitvm {
@@ -18,44 +15,44 @@ TensorInfo info_of(const std::string& name, const ir::Type& type) {
 
 }  // namespace
 
-FixedInputs NeededInputs::found_in(const std::map<std::string, Tensor>& inputs) const {
-  const auto input = [&](const std::string& name) -> const Tensor& {
-    if (!inputs.contains(name)) fail("input '{}' is missing", name);
-    return inputs.at(name);
-  };
-  FixedInputs fixed;
-  for (const std::string& name : ranks) fixed.ranks[name] = input(name).shape().size();
-  for (const std::string& name : shapes) fixed.shapes[name] = input(name).shape();
-  for (const std::string& name : values) {
-    // A copy, as the caller may change the elements.
-    Tensor copy(input(name).dtype(), input(name).shape());
-    if (copy.size() > 0) std::memcpy(copy.data(), input(name).data(), copy.bytes());
-    fixed.values[name] = copy;
-  }
-  return fixed;
+struct Graph::State {
+  ir::Module module;
+  std::shared_ptr<const OnnxSource> source;
+};
+
+Graph::Graph(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+Graph graph_of(ir::Module module, std::shared_ptr<const OnnxSource> source) {
+  using State = StateOf<Graph>;
+  return handle_to<Graph>(std::make_shared<State>(State{std::move(module), std::move(source)}));
 }
 
-Graph::Graph(ir::Module module, std::shared_ptr<const Source> source)
-    : module_(std::make_shared<const ir::Module>(std::move(module))), source_(std::move(source)) {}
+const ir::Module& module_of(const Graph& graph) { return state_of(graph).module; }
+
+const std::shared_ptr<const OnnxSource>& onnx_source_of(const Graph& graph) {
+  return state_of(graph).source;
+}
 
 std::vector<TensorInfo> Graph::inputs() const {
+  const ir::Module& module = module_of(*this);
   std::vector<TensorInfo> infos;
-  for (size_t i = 0; i < module_->inputs.size(); ++i) {
-    const ir::Input& input = module_->inputs[i];
-    if (!input.weight) infos.push_back(info_of(input.name, module_->entry().signature.params[i]));
+  for (size_t i = 0; i < module.inputs.size(); ++i) {
+    const ir::Input& input = module.inputs[i];
+    if (!input.weight) infos.push_back(info_of(input.name, module.entry().signature.params[i]));
   }
   return infos;
 }
 
 std::vector<TensorInfo> Graph::outputs() const {
+  const ir::Module& module = module_of(*this);
   std::vector<TensorInfo> infos;
-  infos.reserve(module_->outputs.size());
-  for (size_t i = 0; i < module_->outputs.size(); ++i) {
-    infos.push_back(info_of(module_->outputs[i], module_->entry().signature.results[i]));
+  infos.reserve(module.outputs.size());
+  for (size_t i = 0; i < module.outputs.size(); ++i) {
+    infos.push_back(info_of(module.outputs[i], module.entry().signature.results[i]));
   }
   return infos;
 }
 
-std::string Graph::text() const { return ir::print(*module_); }
+std::string Graph::text() const { return ir::print(module_of(*this)); }
 
 }  // namespace minitvm

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/checked.h"
+#include "base/tensor.h"
 #include "graph/reference.h"
 #include "symbolic/interval.h"
 
@@ -46,12 +47,6 @@ void write(Tensor& target, const Tensor& block, const Ints& starts, const Ints& 
        positions(block.shape(), dot(starts, strides), scaled(strides, dilations))) {
     copy(block, next++, target, position, 1);
   }
-}
-
-Tensor copy_of(const Tensor& x) {
-  Tensor result(x.dtype(), x.shape());
-  copy(x, 0, result, 0, x.size());
-  return result;
 }
 
 /// Calls visit(n, position, length) for each n-th index that is in range. It addresses `length`

@@ -33,7 +33,7 @@ struct NeededInputs {
 };
 
 /// The ONNX model that a graph was read from. It needs no other file.
-struct Graph::Source {
+struct OnnxSource {
   /// An input or output as the file declares it.
   struct Port {
     std::string name;

@@ -52,9 +52,10 @@ Types with_extents(Types types, const Dims& extents) {
 
 Symbols bare_symbols(const Types& types) {
   Symbols symbols;
+  SymbolSet seen;
   for_each_extent(types, [&](const Dim& extent) {
     const auto symbol = extent.as_symbol();
-    if (symbol && !contains(symbols, *symbol)) symbols.push_back(*symbol);
+    if (symbol && seen.insert(*symbol).second) symbols.push_back(*symbol);
   });
   return symbols;
 }
@@ -75,11 +76,12 @@ Substitution match(const Symbols& symbols, const Types& pattern, const Types& ac
   if (symbols.empty()) return values;
   const Dims wanted = extents_of(pattern);
   const Dims given = extents_of(actual);
-  for (const Symbol& symbol : symbols) {
-    const size_t place = index_of(wanted, Dim(symbol));
-    ensure(place < given.size(), "a bound symbol is no extent of what binds it");
-    values.emplace(symbol, given[place]);
+  const SymbolSet sought(symbols.begin(), symbols.end());
+  for (size_t i = 0; i < std::min(wanted.size(), given.size()); ++i) {
+    const auto symbol = wanted[i].as_symbol();
+    if (symbol && sought.contains(*symbol)) values.emplace(*symbol, given[i]);
   }
+  ensure(values.size() == sought.size(), "a bound symbol is no extent of what binds it");
   return values;
 }
 

@@ -9,7 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "base/containers.h"
 #include "io/image.h"
+#include "io/lazy_array.h"
 
 namespace minitvm::io {
 
@@ -26,33 +28,40 @@ std::optional<int64_t> first_non_finite(const Tensor& tensor);
 /// The sample that holds the element at a position.
 int64_t sample_at(const Tensor& array, int64_t position);
 
-/// Samples that can be read in any order.
+/// Samples that are read when they are needed, in any order.
 class DataSet {
  public:
   /// Keeps the named arrays. Throws Error as `sample_count` does, and if one holds NaN.
-  DataSet(const Samples& arrays, const std::vector<std::string>& names);
+  DataSet(const LazyArrays& arrays, const std::vector<std::string>& names);
 
-  /// The images in each subfolder, which are read when they are needed, as the array `name`. A
-  /// label is a subfolder's position in `classes`, which by default are their sorted names. Where
-  /// the format leaves the size open, it is that of the first image.
+  /// The images in each subfolder, as the array `name`. A label is a subfolder's position in
+  /// `classes`, which by default are their sorted names. If there are none, it is the folder's own
+  /// images, without labels. Where the format leaves the size open, it is that of the first image.
   DataSet(const std::filesystem::path& folder, const std::string& name, ImageFormat format,
           std::vector<std::string> classes = {});
 
   int64_t size() const { return size_; }
-  /// Those that are in memory, which labels always are.
-  const Samples& arrays() const { return arrays_; }
+  const LazyArrays& arrays() const { return arrays_; }
+  bool is_folder() const { return !images_.empty(); }
   const std::vector<std::string>& classes() const { return classes_; }
   /// Of the contents.
   std::string digest() const;
+  /// These samples alone, in this order.
+  DataSet only(const Ints& samples) const;
 
   /// Zeros, with room for this many samples.
   Samples empty_batch(int64_t samples) const;
   void read(std::span<const int64_t> samples, Samples& batch) const;
+  Tensor read(const std::string& name, std::span<const int64_t> samples) const;
+  /// Goes through one array in pieces of a bounded size, each with the number of its first sample.
+  void for_each_piece(const std::string& name,
+                      const std::function<void(const Tensor&, int64_t first)>& visit) const;
 
  private:
   int64_t size_ = 0;
-  Samples arrays_;
+  LazyArrays arrays_;
   std::vector<std::string> classes_;
+  /// Of a folder.
   std::vector<std::filesystem::path> images_;
   std::string image_name_;
   ImageFormat format_;

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "io/leftovers.h"
 
 namespace minitvm::io {
 namespace {
@@ -41,6 +42,14 @@ class Descriptor {
 };
 
 std::string last_system_error() { return std::generic_category().message(errno); }
+
+void write_all(int descriptor, std::string_view contents, const fs::path& path) {
+  while (!contents.empty()) {
+    const ssize_t written = write(descriptor, contents.data(), contents.size());
+    if (written < 0 && errno != EINTR) cannot_write(path, last_system_error());
+    if (written > 0) contents.remove_prefix(written);
+  }
+}
 
 /// Renaming onto a link or a device would replace it, where the user meant to write through it.
 fs::path resolve_destination(const fs::path& path) {
@@ -90,22 +99,22 @@ PendingFile::PendingFile(fs::path destination)
   // mkstemp would leave the file private to its owner, whatever the umask.
   std::random_device random;
   temporary_ = resolved_.parent_path() / fmt::format(".minitvm-{:08x}{:08x}", random(), random());
+  note_leftover(temporary_.c_str());
   const Descriptor file(temporary_, O_WRONLY | O_CREAT | O_EXCL);
-  if (!file.is_open()) cannot_write(destination_, last_system_error());
+  if (file.is_open()) return;
+  drop_leftover(temporary_.c_str());
+  cannot_write(destination_, last_system_error());
 }
 
 PendingFile::~PendingFile() {
   if (!committed_) unlink(temporary_.c_str());
+  drop_leftover(temporary_.c_str());
 }
 
 void PendingFile::append(std::string_view contents) {
   Descriptor file(temporary_, O_WRONLY | O_APPEND);
   if (!file.is_open()) cannot_write(destination_, last_system_error());
-  while (!contents.empty()) {
-    const ssize_t written = write(file.number(), contents.data(), contents.size());
-    if (written < 0 && errno != EINTR) cannot_write(destination_, last_system_error());
-    if (written > 0) contents.remove_prefix(written);
-  }
+  write_all(file.number(), contents, destination_);
   if (!file.close()) cannot_write(destination_, last_system_error());
 }
 
@@ -114,6 +123,29 @@ void PendingFile::commit() {
   fs::rename(temporary_, resolved_, error);
   if (error) cannot_write(destination_, error.message());
   committed_ = true;
+}
+
+ScratchFile::ScratchFile() {
+  std::error_code error;
+  folder_ = fs::temp_directory_path(error);
+  if (error) fail("there is no folder for temporary files: {}; set TMPDIR", error.message());
+  std::string name = folder_ / "minitvm-XXXXXX";
+  descriptor_ = mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor_ < 0) cannot_write(folder_, last_system_error());
+  unlink(name.c_str());
+}
+
+ScratchFile::~ScratchFile() { ::close(descriptor_); }
+
+void ScratchFile::append(std::string_view contents) { write_all(descriptor_, contents, folder_); }
+
+void ScratchFile::read(int64_t offset, std::span<char> target) const {
+  while (!target.empty()) {
+    const ssize_t size = pread(descriptor_, target.data(), target.size(), offset);
+    if (size <= 0) cannot_read(folder_, size < 0 ? last_system_error() : "a file there is cut off");
+    target = target.subspan(size);
+    offset += size;
+  }
 }
 
 void write_atomically(const fs::path& path, std::string_view contents) {

@@ -63,6 +63,22 @@ class PendingFile {
   bool committed_ = false;
 };
 
+/// Room on disk, in the folder for temporary files. It has no name, so nothing is ever left behind.
+class ScratchFile {
+ public:
+  ScratchFile();
+  ScratchFile(const ScratchFile&) = delete;
+  ScratchFile& operator=(const ScratchFile&) = delete;
+  ~ScratchFile();
+
+  void append(std::string_view contents);
+  void read(int64_t offset, std::span<char> target) const;
+
+ private:
+  std::filesystem::path folder_;
+  int descriptor_ = -1;
+};
+
 void write_atomically(const std::filesystem::path& path, std::string_view contents);
 
 }  // namespace minitvm::io

@@ -5,10 +5,13 @@
 
 #include <algorithm>
 #include <climits>
+#include <cmath>
 
+#include "base/containers.h"
 #include "base/data_type.h"
 #include "base/error.h"
 #include "io/file.h"
+#include "io/file_kind.h"
 
 namespace minitvm::io {
 namespace {
@@ -23,7 +26,9 @@ int length_of(const MappedFile& file) {
 }
 
 [[noreturn]] void not_an_image(const fs::path& path) {
-  cannot_read(path, "it is not an image, or it is damaged");
+  cannot_read(path, why_unusable(MappedFile(path).text())
+                        .value_or("it is not an image in a format that is read (PNG, JPEG, BMP, "
+                                  "GIF, PGM, PPM or TGA), or it is damaged"));
 }
 
 /// [height, width, channels]
@@ -84,6 +89,10 @@ ImageFormat image_format(const TensorInfo& input, const std::vector<double>& mea
     if (count > 1 && std::cmp_not_equal(count, format.channels)) {
       fail("the images have {} channels, and their mean or std has {}", format.channels, count);
     }
+  }
+  const auto is_finite = [](double number) { return std::isfinite(number); };
+  if (contains(std, 0.0) || !std::ranges::all_of(joined(mean, std), is_finite)) {
+    fail("the images' mean and std must be finite, and their std must not be 0");
   }
   return format;
 }

@@ -117,10 +117,12 @@ class HeaderParser {
   std::string_view rest_;
 };
 
+void expect_size(int64_t size, int64_t needed) {
+  if (size < needed) fail("the .npy data is cut off: {} bytes are missing", needed - size);
+}
+
 std::string_view take(std::string_view& contents, size_t size) {
-  if (contents.size() < size) {
-    fail("the .npy data is cut off: {} bytes are missing", size - contents.size());
-  }
+  expect_size(std::ssize(contents), static_cast<int64_t>(size));
   return std::exchange(contents, contents.substr(size)).substr(0, size);
 }
 
@@ -137,26 +139,41 @@ Header take_header(std::string_view& contents) {
 
 }  // namespace
 
-Tensor parse_npy(std::string_view contents) {
-  const Header header = take_header(contents);
-  const DataType dtype = parse_type_code(header.descr);
-  // Worked out before any allocation, so that a damaged shape cannot ask for all memory.
-  int64_t bytes = contains(header.shape, 0) ? 0 : size_of(dtype);
-  for (const int64_t extent : header.shape) bytes = checked_mul(bytes, extent);
+int64_t NpyLayout::bytes() const {
+  int64_t bytes = contains(shape, 0) ? 0 : size_of(dtype);
+  for (const int64_t extent : shape) bytes = checked_mul(bytes, extent);
+  return bytes;
+}
 
-  const auto strides_of = header.fortran_order ? column_major_strides : row_major_strides;
+void NpyLayout::expect_within(int64_t file_size) const { expect_size(file_size - offset, bytes()); }
+
+Tensor NpyLayout::decode(const void* elements) const {
+  const auto strides_of = is_column_major ? column_major_strides : row_major_strides;
   Tensor tensor = dense_copy({.dtype = dtype,
-                              .shape = header.shape,
-                              .strides = strides_of(dtype, header.shape),
-                              .data = take(contents, bytes).data(),
-                              .big_endian = header.descr.starts_with('>')});
+                              .shape = shape,
+                              .strides = strides_of(dtype, shape),
+                              .data = elements,
+                              .big_endian = is_big_endian});
   if (dtype == DataType::Bool) {
     // NumPy takes any byte but zero as true; compiled code expects 1.
-    for (uint8_t& byte : std::span(static_cast<uint8_t*>(tensor.data()), bytes)) {
+    for (uint8_t& byte : std::span(static_cast<uint8_t*>(tensor.data()), tensor.bytes())) {
       byte = std::min<uint8_t>(byte, 1);
     }
   }
   return tensor;
+}
+
+NpyLayout parse_npy_header(std::string_view start) {
+  std::string_view rest = start;
+  const Header header = take_header(rest);
+  return {parse_type_code(header.descr), header.shape, header.fortran_order,
+          header.descr.starts_with('>'), std::ssize(start) - std::ssize(rest)};
+}
+
+Tensor parse_npy(std::string_view contents) {
+  const NpyLayout layout = parse_npy_header(contents);
+  layout.expect_within(std::ssize(contents));
+  return layout.decode(contents.substr(layout.offset).data());
 }
 
 std::string format_npy(const Tensor& tensor) {
@@ -177,11 +194,6 @@ std::string format_npy(const Tensor& tensor) {
   contents += header;
   contents += std::string_view(static_cast<const char*>(tensor.data()), tensor.bytes());
   return contents;
-}
-
-Tensor read_npy(const std::filesystem::path& path) {
-  const MappedFile file(path);
-  return reading(path, [&] { return parse_npy(file.text()); });
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {

@@ -12,11 +12,29 @@ namespace minitvm::io {
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
+/// How the elements of a `.npy` file lie.
+struct NpyLayout {
+  DataType dtype = DataType::Float32;
+  Shape shape;
+  bool is_column_major = false;
+  bool is_big_endian = false;
+  /// Where in the file they start.
+  int64_t offset = 0;
+
+  /// Throws Error if that overflows, so a damaged shape cannot ask for all memory.
+  int64_t bytes() const;
+  /// Throws Error unless a file of this size holds them all.
+  void expect_within(int64_t file_size) const;
+  Tensor decode(const void* elements) const;
+};
+
+/// `start` is enough of the file to hold its header.
+NpyLayout parse_npy_header(std::string_view start);
+
 /// The array in the contents of a `.npy` file: any header version, byte order or axis order.
 Tensor parse_npy(std::string_view contents);
 std::string format_npy(const Tensor& tensor);
 
-Tensor read_npy(const std::filesystem::path& path);
 void write_npy(const std::filesystem::path& path, const Tensor& tensor);
 
 }  // namespace minitvm::io

@@ -4,11 +4,13 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <tuple>
 
 #include "base/containers.h"
 #include "base/error.h"
 #include "io/file.h"
+#include "io/file_kind.h"
 #include "io/npy.h"
 
 namespace minitvm::io {
@@ -30,48 +32,137 @@ std::string describe_zip_error(int code) {
 
 constexpr uint64_t kMostUnpacked = uint64_t{32} << 30;
 
-uint64_t declared_size(zip_t* archive, int64_t index) {
+zip_stat_t stat_of(zip_t* archive, int64_t index) {
   zip_stat_t stat;
   if (zip_stat_index(archive, index, 0, &stat) != 0) fail("{}", zip_strerror(archive));
-  return stat.size;
+  return stat;
 }
 
 void expect_bearable_size(zip_t* archive, const Ints& entries) {
   uint64_t room = kMostUnpacked;
   for (const int64_t index : entries) {
-    const uint64_t size = declared_size(archive, index);
+    // What the file itself holds is bounded by the disk.
+    const zip_stat_t stat = stat_of(archive, index);
+    const uint64_t size = stat.size - std::min(stat.size, stat.comp_size);
     if (size > room) fail("it unpacks to more than the limit of {} GiB", kMostUnpacked >> 30);
     room -= size;
   }
 }
 
-/// Grows with what really unpacks, up to the size that the archive declares. Reading to the end is
-/// also what makes libzip compare the checksum.
-std::string unpack(zip_t* archive, int64_t index) {
-  const uint64_t declared = declared_size(archive, index);
-  const Entry entry(zip_fopen_index(archive, index, 0), zip_fclose);
+Entry open_entry(zip_t* archive, int64_t index) {
+  Entry entry(zip_fopen_index(archive, index, 0), zip_fclose);
   if (!entry) fail("{}", zip_strerror(archive));
-  std::string contents;
-  std::array<char, 1 << 16> chunk{};
-  while (const int64_t size = zip_fread(entry.get(), chunk.data(), chunk.size())) {
-    if (size < 0) fail("it is damaged ({})", zip_file_strerror(entry.get()));
-    contents.append(chunk.data(), size);
-    if (contents.size() > declared) fail("it is damaged (it is longer than it declares)");
-  }
-  return contents;
+  return entry;
 }
 
-NamedArray read_entry(zip_t* archive, int64_t index) {
-  const char* entry_name = zip_get_name(archive, index, 0);
-  if (entry_name == nullptr) fail("{}", zip_strerror(archive));
-  std::string_view name = entry_name;
-  if (!name.ends_with(kSuffix)) fail("it is not an .npz file, as it holds '{}'", name);
-  name.remove_suffix(kSuffix.size());
-  try {
-    return {std::string(name), parse_npy(unpack(archive, index))};
-  } catch (const Error& error) {
-    fail("array '{}': {}", name, error.what());
+/// Gives less only at the entry's end.
+std::string_view read_some(const Entry& entry, std::span<char> room) {
+  const int64_t size = zip_fread(entry.get(), room.data(), room.size());
+  if (size < 0) fail("it is damaged ({})", zip_file_strerror(entry.get()));
+  return {room.data(), static_cast<size_t>(size)};
+}
+
+using Chunk = std::array<char, 1 << 16>;
+
+/// Gives the size that really unpacks, which is at most what the archive declares. Reading to the
+/// end is also what makes libzip compare the checksum.
+int64_t unpack(zip_t* archive, int64_t index, const std::function<void(std::string_view)>& take) {
+  const uint64_t declared = stat_of(archive, index).size;
+  const Entry entry = open_entry(archive, index);
+  Chunk chunk{};
+  for (uint64_t total = 0;;) {
+    const std::string_view piece = read_some(entry, chunk);
+    if (piece.empty()) return static_cast<int64_t>(total);
+    total += piece.size();
+    if (total > declared) fail("it is damaged (it is longer than it declares)");
+    take(piece);
   }
+}
+
+Tensor read_whole(zip_t* archive, int64_t index) {
+  std::string contents;
+  unpack(archive, index, [&](std::string_view piece) { contents += piece; });
+  return parse_npy(contents);
+}
+
+/// An entry's bytes, in any order. Deflated ones can only be had from the start, so those are
+/// unpacked once.
+class EntryBytes {
+ public:
+  EntryBytes(std::shared_ptr<zip_t> archive, int64_t index)
+      : archive_(std::move(archive)), entry_(open_entry(archive_.get(), index)) {
+    if (stat_of(archive_.get(), index).comp_method != ZIP_CM_STORE) unpacked_.emplace();
+    size_ = unpack(archive_.get(), index, [&](std::string_view piece) {
+      if (unpacked_) unpacked_->append(piece);
+    });
+  }
+
+  int64_t size() const { return size_; }
+
+  void read(int64_t offset, std::span<char> target) const {
+    if (unpacked_) {
+      unpacked_->read(offset, target);
+    } else if (zip_fseek(entry_.get(), offset, SEEK_SET) != 0 ||
+               read_some(entry_, target).size() != target.size()) {
+      fail("it changed while it was being read");
+    }
+  }
+
+ private:
+  std::shared_ptr<zip_t> archive_;
+  Entry entry_;
+  std::optional<ScratchFile> unpacked_;
+  int64_t size_ = 0;
+};
+
+LazyArray open_array(const std::shared_ptr<zip_t>& archive, int64_t index,
+                     const std::filesystem::path& path) {
+  constexpr uint64_t kSmall = 1 << 20;
+  const auto whole = [&] { return LazyArray::of(read_whole(archive.get(), index)); };
+  if (stat_of(archive.get(), index).size <= kSmall) return whole();
+  Chunk start{};
+  const NpyLayout layout = parse_npy_header(read_some(open_entry(archive.get(), index), start));
+  if (layout.is_column_major || layout.shape.empty()) return whole();
+
+  const auto bytes = std::make_shared<const EntryBytes>(archive, index);
+  layout.expect_within(bytes->size());
+  NpyLayout one = layout;
+  one.shape[0] = 1;
+  return {layout.dtype, layout.shape, [=](int64_t sample, std::byte* target) {
+            const int64_t size = one.bytes();
+            reading(path, [&] {
+              bytes->read(one.offset + (sample * size),
+                          std::span(reinterpret_cast<char*>(target), size));
+            });
+            if (one.is_big_endian || one.dtype == DataType::Bool)
+              std::memcpy(target, one.decode(target).data(), size);
+          }};
+}
+
+/// Calls `visit(name, archive, index)`, and names the file and the array in any Error.
+template <class Visit>
+void for_each_array(const std::filesystem::path& path, const Visit& visit) {
+  const MappedFile file(path);
+  if (const auto reason = why_not_arrays(file.text())) cannot_read(path, *reason);
+  if (!looks_like_zip(file.text())) cannot_read(path, "it is not an .npz file");
+  reading(path, [&] {
+    int code = 0;
+    const std::shared_ptr<zip_t> archive =
+        Archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
+    if (!archive) fail("the archive is cut off or damaged ({})", describe_zip_error(code));
+    const Ints entries = sequence(0, zip_get_num_entries(archive.get(), 0));
+    expect_bearable_size(archive.get(), entries);
+    for (const int64_t index : entries) {
+      std::string_view name = stat_of(archive.get(), index).name;
+      if (!name.ends_with(kSuffix)) fail("it is not an .npz file, as it holds '{}'", name);
+      name.remove_suffix(kSuffix.size());
+      try {
+        visit(std::string(name), archive, index);
+      } catch (const Error& error) {
+        fail("array '{}': {}", name, error.what());
+      }
+    }
+  });
 }
 
 /// `contents` must outlive the archive.
@@ -90,15 +181,19 @@ bool looks_like_zip(std::string_view contents) {
 }
 
 std::vector<NamedArray> read_npz(const std::filesystem::path& path) {
-  if (!looks_like_zip(MappedFile(path).text())) cannot_read(path, "it is not an .npz file");
-  return reading(path, [&] {
-    int code = 0;
-    const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
-    if (!archive) fail("the archive is cut off or damaged ({})", describe_zip_error(code));
-    const Ints entries = sequence(0, zip_get_num_entries(archive.get(), 0));
-    expect_bearable_size(archive.get(), entries);
-    return map_each(entries, [&](int64_t index) { return read_entry(archive.get(), index); });
+  std::vector<NamedArray> arrays;
+  for_each_array(path, [&](const std::string& name, const auto& archive, int64_t index) {
+    arrays.push_back({name, read_whole(archive.get(), index)});
   });
+  return arrays;
+}
+
+LazyArrays open_npz(const std::filesystem::path& path) {
+  LazyArrays arrays;
+  for_each_array(path, [&](const std::string& name, const auto& archive, int64_t index) {
+    arrays[name] = open_array(archive, index, path);
+  });
+  return arrays;
 }
 
 void write_npz(const std::filesystem::path& path, const std::vector<NamedArray>& arrays) {

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "io/lazy_array.h"
+
 namespace minitvm::io {
 
 struct NamedArray {
@@ -21,6 +23,11 @@ bool looks_like_zip(std::string_view contents);
 
 /// The arrays in the archive's order. They may be stored or compressed.
 std::vector<NamedArray> read_npz(const std::filesystem::path& path);
+
+/// The same, with the same checks, but large arrays stay on disk: where they lie if they are
+/// stored, and in a temporary file if they are compressed. Only those in Fortran order are read
+/// whole.
+LazyArrays open_npz(const std::filesystem::path& path);
 
 /// The names must differ. The arrays are stored, as floats hardly compress.
 void write_npz(const std::filesystem::path& path, const std::vector<NamedArray>& arrays);

@@ -63,7 +63,7 @@ struct Dot {
   /// A target that lacks it does the same some other way.
   enum class Instruction : uint8_t {
     Vpdpbusd,    // a is unsigned and b signed
-    Vpmaddubsw,  // likewise, and only for pairs of products whose sums fit 16 bits
+    Vpmaddubsw,  // likewise, if pairs of products fit 16 bits, with those of a Dot added to it
     Vpmaddwd,
     Sdot,  // both are signed
   };

@@ -3,6 +3,19 @@
 #include "base/error.h"
 
 namespace minitvm::kernel {
+namespace {
+
+/// The value and the data indices' positions.
+Exprs exprs_of(const Stage& stage) {
+  return joined({stage.value}, map_each(stage.data_indices, std::mem_fn(&DataIndex::position)));
+}
+
+void transform_exprs(Stage& stage, const std::function<Expr(const Expr&)>& rule) {
+  stage.value = rule(stage.value);
+  for (DataIndex& index : stage.data_indices) index.position = rule(index.position);
+}
+
+}  // namespace
 
 Axes make_axes(const std::string& prefix, const Dims& extents, AxisKind kind) {
   Axes axes;
@@ -31,10 +44,6 @@ Stage local_stage(std::string name, Axes axes, Expr value, std::optional<ScalarO
       std::move(axes), {std::move(buffer), coordinates_of(spatial)}, std::move(value), combiner};
 }
 
-Exprs exprs_of(const Stage& stage) {
-  return joined({stage.value}, map_each(stage.data_indices, std::mem_fn(&DataIndex::position)));
-}
-
 std::vector<Access> loads_of(const Stage& stage) {
   std::vector<Access> loads;
   for (const Expr& expr : exprs_of(stage)) append(loads, loads_of(expr));
@@ -45,11 +54,6 @@ Dims dims_of(const Stage& stage) {
   Dims dims{stage.target.position()};
   for (const Expr& expr : exprs_of(stage)) append(dims, dims_of(expr));
   return dims;
-}
-
-void transform_exprs(Stage& stage, const std::function<Expr(const Expr&)>& rule) {
-  stage.value = rule(stage.value);
-  for (DataIndex& index : stage.data_indices) index.position = rule(index.position);
 }
 
 void replace_reads(Stage& stage, const Buffer& buffer,

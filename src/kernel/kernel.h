@@ -63,12 +63,9 @@ Dims coordinates_of(const Axes& axes);
 /// A stage that fills a new Local buffer over its spatial axes.
 Stage local_stage(std::string name, Axes axes, Expr value, std::optional<ScalarOp> combiner = {});
 
-/// The value and the data indices' positions.
-Exprs exprs_of(const Stage& stage);
 std::vector<Access> loads_of(const Stage& stage);
 /// Every Dim that the stage evaluates at a point.
 Dims dims_of(const Stage& stage);
-void transform_exprs(Stage& stage, const std::function<Expr(const Expr&)>& rule);
 void replace_reads(Stage& stage, const Buffer& buffer,
                    const std::function<Expr(const Dims& index)>& element);
 /// In its expressions and its target, but not in its axes.

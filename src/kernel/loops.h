@@ -17,7 +17,12 @@ enum class LoopMode : uint8_t {
   Parallel,  // only the outermost loops of a nest
   Unrolled,  // the extent is constant
   Vector,    // the extent is constant, and no loop is inside
+  ThreadX,   // a block's threads take these on a GPU, and on a CPU they are serial
+  ThreadY,
+  ThreadZ,
 };
+
+inline bool is_thread(LoopMode mode) { return mode >= LoopMode::ThreadX; }
 
 /// The extent may stop short of the variable's own, and may be negative.
 struct For {
@@ -42,11 +47,22 @@ struct Prefetch {
   Dim position;
 };
 
+/// Waits for the block's other threads, and for what they have written to shared memory.
+struct Barrier {};
+
+/// A thread's part in the tensor cores' m16n8k16, which a whole warp runs together. Its elements
+/// are in the instruction's order.
+struct Mma {
+  std::vector<Access> sums;
+  Exprs a;
+  Exprs b;
+};
+
 struct Stmt;
 using Block = std::vector<Stmt>;
 
 struct Stmt {
-  std::variant<For, When, DataIndex, Store, Prefetch> kind;
+  std::variant<For, When, DataIndex, Store, Prefetch, Barrier, Mma> kind;
   Block body;
 
   template <class Kind>
@@ -68,6 +84,9 @@ struct Nest {
   Block body;
   /// Roughly how many scalar operations it takes, by which small launches stay on one thread.
   Dim work;
+  /// On a GPU a task is a block, each of whose threads runs the body.
+  std::optional<Symbol> thread;
+  Buffers shared;
 };
 
 /// Visits statements before their bodies.
@@ -77,6 +96,10 @@ void for_each_stmt(Block& block, const std::function<void(Stmt&)>& visit);
 /// The expression of a Store or a DataIndex, else null.
 Expr expr_of(const Stmt& stmt);
 std::vector<Access> loads_of(const Block& block);
+/// These three leave out the statement's body.
+std::vector<Access> own_loads(const Stmt& stmt);
+std::vector<Access> targets_of(const Stmt& stmt);
+void transform_accesses(Stmt& stmt, const std::function<Access(const Access&)>& rule);
 
 Block substitute(Block block, const Substitution& values);
 

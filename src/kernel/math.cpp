@@ -37,27 +37,29 @@ Expr polynomial(const Expr& x, Coefficients coefficients) {
   return sum;
 }
 
-Expr power_of_two(const Expr& exponent) {
-  return from_bits(op(ShiftLeft, op(Add, exponent, integer(127)), integer(23)));
-}
+/// From the exponent's field, which may have anything above it.
+Expr power_of_two(const Expr& field) { return from_bits(op(ShiftLeft, field, integer(23))); }
 
+/// A core waits for each step in turn, so the chain of them is kept short.
 Expr exponential(const Expr& argument) {
-  // Results that vanish are not computed, as underflow is slow on some processors.
-  const Expr vanishes = op(Less, argument, real(-104));
-  const Expr x = op(Select, vanishes, real(0), op(Min, argument, real(89)));
-  // Adding 1.5 * 2^23 rounds to an integer, which the low bits then hold.
-  const Expr shifter = real(0x1.8p23);
+  const Expr x = op(Max, op(Min, argument, real(89)), real(-104));
+  // Adding 1.5 * 2^23 rounds to an integer, which the low bits then hold, here with two biases.
+  const Expr shifter = real(0x1.8p23 + (2 * 127));
   const Expr shifted = op(MulAdd, x, real(std::numbers::log2e), shifter);
   const Expr n = op(Sub, shifted, shifter);
   const Expr r = op(MulAdd, n, real(-kLn2Low), op(MulAdd, n, real(-kLn2High), x));
-  const Expr near_one =
-      polynomial(r, {1, 1, 0.49999994, 0.166665211, 0.041668389, 0.00836871564, 0.00138146023});
-  // In two halves, 2^n reaches the subnormals and infinity.
-  const Expr exponent = op(Sub, bits_of(shifted), bits_of(shifter));
-  const Expr half = op(ShiftRight, exponent, integer(1));
-  const Expr scaled =
-      op(Mul, op(Mul, near_one, power_of_two(half)), power_of_two(op(Sub, exponent, half)));
-  return op(Select, vanishes, real(0), scaled);
+  const Expr square = op(Mul, r, r);
+  const Expr high =
+      op(MulAdd, square, real(0.00138146023), polynomial(r, {0.041668389, 0.00836871564}));
+  const Expr tail = op(MulAdd, square, high, polynomial(r, {0.49999994, 0.166665211}));
+  const Expr above_one = op(MulAdd, square, tail, r);
+  // In two halves, 2^n reaches the subnormals and infinity. Results that vanish are not rounded to
+  // zero, as underflow is slow on some processors.
+  const Expr half = op(ShiftRight, bits_of(shifted), integer(1));
+  const Expr first = power_of_two(half);
+  const Expr second =
+      op(Select, op(Equal, x, real(-104)), real(0), power_of_two(op(Sub, bits_of(shifted), half)));
+  return op(Mul, op(MulAdd, above_one, first, first), second);
 }
 
 Expr logarithm(const Expr& x) {

@@ -10,15 +10,16 @@ namespace {
 
 constexpr std::array kRoleNames{"input", "constant", "output", "updated", "local"};
 constexpr std::array kAxisNames{"", "reduce ", "ordered "};
-constexpr std::array kModeNames{"for", "parallel", "unrolled", "vector"};
+constexpr std::array kModeNames{"for",      "parallel", "unrolled", "vector",
+                                "thread.x", "thread.y", "thread.z"};
 
 class Printer {
  public:
   explicit Printer(const Symbols& sizes) : sizes_(sizes) {}
 
-  void declare(const Buffers& buffers) {
+  void declare(const Buffers& buffers, const char* scope = "") {
     for (const Buffer& buffer : buffers) {
-      line(1, fmt::format("{} {}: {}{}", kRoleNames.at(static_cast<size_t>(buffer->role)),
+      line(1, fmt::format("{}{} {}: {}{}", scope, kRoleNames.at(static_cast<size_t>(buffer->role)),
                           buffer->name, name_of(buffer->dtype), to_string(buffer->shape, namer_)));
     }
   }
@@ -41,7 +42,7 @@ class Printer {
 
   void print(const Block& block, size_t depth) {
     for (const Stmt& stmt : block) {
-      line(depth, std::visit([this](const auto& kind) { return heading(kind); }, stmt.kind));
+      line(depth, std::visit([this](const auto& kind) { return this->heading(kind); }, stmt.kind));
       print(stmt.body, depth + 1);
     }
   }
@@ -68,6 +69,15 @@ class Printer {
   }
   std::string heading(const Prefetch& hint) const {
     return fmt::format("prefetch {} + {}", hint.buffer->name, to_string(hint.position, namer_));
+  }
+  static std::string heading(const Barrier& /*barrier*/) { return "barrier"; }
+  std::string heading(const Mma& mma) {
+    const auto list = [&](const Exprs& elements) {
+      return join(map_each(elements, [&](const Expr& one) { return whole(one); }));
+    };
+    return fmt::format("({}) add= mma(({}), ({}))",
+                       join(map_each(mma.sums, [&](const Access& sum) { return element(sum); })),
+                       list(mma.a), list(mma.b));
   }
 
   std::string range(const Symbol& variable, const Dim& extent) const {
@@ -142,7 +152,9 @@ std::string print(const Nest& nest) {
   Printer printer(nest.sizes);
   printer.declare_sizes();
   printer.declare(joined(nest.params, nest.locals));
+  printer.declare(nest.shared, "shared ");
   Block body = nest.body;
+  if (nest.thread) body = {{For{*nest.thread, nest.thread->extent(), LoopMode::ThreadX}, body}};
   for (size_t i = nest.tasks.size(); i-- > 0;) {
     body = {{For{nest.tasks[i], nest.tasks[i].extent(), LoopMode::Parallel}, body}};
   }

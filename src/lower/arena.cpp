@@ -17,19 +17,36 @@ Arena::Handle Arena::acquire(const Dim& bytes) {
   const Handle handle = buffers_.size();
 
   // The lowest gap that fits, which is the likeliest to be in the cache still.
-  auto above = live_.begin();
-  for (; above != live_.end() && above->first < buffer.typical_offset + buffer.typical_bytes;
-       ++above) {
-    buffer.typical_offset = checked_add(above->first, buffers_[above->second].typical_bytes);
-    buffer.below = {above->second};
+  buffer.typical_offset = INT64_MAX;
+  for (auto gap = gaps_.lower_bound({buffer.typical_bytes, 0}); gap != gaps_.end();
+       gap = gaps_.upper_bound({gap->first, INT64_MAX})) {
+    buffer.typical_offset = std::min(buffer.typical_offset, gap->second);
   }
+  const auto above = live_.lower_bound(buffer.typical_offset);
+  if (above != live_.begin()) buffer.below = {std::prev(above)->second};
   if (above != live_.end()) buffers_[above->second].below.push_back(handle);
+  gaps_.erase(gap_below(above));
   live_.emplace(buffer.typical_offset, handle);
   buffers_.push_back(std::move(buffer));
+  gaps_.insert(gap_below(above));
   return handle;
 }
 
-void Arena::release(Handle buffer) { live_.erase(buffers_[buffer].typical_offset); }
+void Arena::release(Handle buffer) {
+  const auto here = live_.find(buffers_[buffer].typical_offset);
+  gaps_.erase(gap_below(here));
+  gaps_.erase(gap_below(std::next(here)));
+  gaps_.insert(gap_below(live_.erase(here)));
+}
+
+Arena::Gap Arena::gap_below(Live::const_iterator above) const {
+  int64_t start = 0;
+  if (above != live_.begin()) {
+    const Buffer& below = buffers_[std::prev(above)->second];
+    start = checked_add(below.typical_offset, below.typical_bytes);
+  }
+  return {above == live_.end() ? INT64_MAX : above->first - start, start};
+}
 
 Dim Arena::finish(host::Code& code) const {
   Ints order = sequence(0, buffers_.size());

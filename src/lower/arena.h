@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "kernel/program.h"
@@ -35,9 +37,17 @@ class Arena {
     std::vector<Handle> below;
   };
 
+  using Live = std::map<int64_t, Handle>;
+  /// A size and an offset.
+  using Gap = std::pair<int64_t, int64_t>;
+
+  /// The room that is free just below a live buffer, or above them all.
+  Gap gap_below(Live::const_iterator above) const;
+
   std::vector<Buffer> buffers_;
   /// By typical offset.
-  std::map<int64_t, Handle> live_;
+  Live live_;
+  std::set<Gap> gaps_{gap_below(live_.end())};
 };
 
 }  // namespace minitvm::lower

@@ -8,7 +8,10 @@ using ir::Value;
 using ir::Values;
 
 Frame::Frame(const Fusion& fusion, const Lifetimes& lifetimes, WeightPlan& weights)
-    : fusion_(fusion), lifetimes_(lifetimes), weights_(weights) {}
+    : fusion_(fusion),
+      lifetimes_(lifetimes),
+      weights_(weights),
+      known_at_entry_(fusion.function().body.binds.begin(), fusion.function().body.binds.end()) {}
 
 host::Address Frame::address(Value value) {
   if (const Tensor* tensor = constant(value)) return in_weights(weights_.place(*tensor));
@@ -26,9 +29,8 @@ Dim Frame::bytes(Value value) const {
 }
 
 bool Frame::is_known_at_entry(const Dim& dim) const {
-  return std::ranges::all_of(symbols_of(dim), [&](const Symbol& symbol) {
-    return contains(fusion_.function().body.binds, symbol);
-  });
+  return std::ranges::all_of(
+      symbols_of(dim), [&](const Symbol& symbol) { return known_at_entry_.contains(symbol); });
 }
 
 Frame::Place Frame::acquire(const Dim& size, bool counted) {

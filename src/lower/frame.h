@@ -64,6 +64,7 @@ class Frame {
   const Fusion& fusion_;
   const Lifetimes& lifetimes_;
   WeightPlan& weights_;
+  SymbolSet known_at_entry_;
   uint32_t slots_ = 0;
   host::Slot weights_slot_ = new_slot();
   host::Slot arena_slot_ = new_slot();

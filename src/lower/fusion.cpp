@@ -285,7 +285,9 @@ class FusionAnalysis {
       ++products_;
       if (facts(demand.kernel).product == nullptr) facts(demand.kernel).product = &node;
     }
-    if (!demand.stored && demand.kernel != kSeveral) ++facts(demand.kernel).nodes;
+    if (!demand.stored && demand.kernel != kSeveral) {
+      facts(demand.kernel).nodes += node.is<Concat>() ? static_cast<int>(node.operands.size()) : 1;
+    }
     for (size_t i = 0; i < node.operands.size(); ++i) {
       facts(node.operands[i]).demand.merge(passed_on(node, i, form, demand));
     }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 
 #include "base/error.h"
 #include "graph/infer.h"
@@ -34,7 +35,9 @@ Symbols fresh_symbols(size_t count) {
 class HostCoder {
  public:
   HostCoder(const Shared& shared, const Function& function)
-      : shared_(shared), function_(function), is_entry_(&function == &shared.module.entry()) {}
+      : shared_(shared), function_(function), is_entry_(&function == &shared.module.entry()) {
+    if (is_entry_) find_ports();
+  }
 
   host::Function run() {
     host::Function made{function_.name};
@@ -142,6 +145,22 @@ class HostCoder {
 
   // ---- The entry function's boundary
 
+  /// An output that is not donated, and its place among those.
+  struct Port {
+    Value result;
+    int64_t index;
+  };
+
+  void find_ports() {
+    std::set<size_t> donated;
+    for (const Donation& donation : donations_) donated.insert(donation.output);
+    for (size_t i = 0; i < function_.body.results.size(); ++i) {
+      if (donated.contains(i)) continue;
+      const Value result = function_.body.results[i];
+      undelivered_.emplace(fusion_.storage(result), Port{result, std::ssize(undelivered_)});
+    }
+  }
+
   void receive_arguments() {
     const Types& declared = function_.signature.params;
     Types given = with_extents(declared, to_dims(fresh_symbols(extents_of(declared).size())));
@@ -150,7 +169,9 @@ class HostCoder {
                                  static_cast<int64_t>(i), bare_symbols({given[i]})});
     }
     const Substitution sizes = match(function_.body.binds, declared, given);
-    assign_sizes(function_.body.binds, declared, given);
+    for (const auto& [symbol, size] : sizes) {
+      frame_.emit(host::Assign{{.symbols = {symbol}}, {.dims = {size}}});
+    }
     for (size_t i = 0; i < given.size(); ++i) {
       Require fits = equal_extents(given[i].shape, substitute(declared[i].shape, sizes),
                                    "it has the shape {}, and the model takes {}");
@@ -167,17 +188,15 @@ class HostCoder {
 
   /// Room for a value, which is the caller's own memory if the value is an output.
   Address allocate(Value value) {
-    const Values& results = function_.body.results;
-    for (size_t i = 0; is_entry_ && i < results.size(); ++i) {
-      const Dim size = frame_.bytes(results[i]);
-      const Dims& shape = function_.type(results[i]).shape;
+    for (auto [port, end] = undelivered_.equal_range(value); port != end; ++port) {
+      const auto [result, index] = port->second;
+      const Dims& shape = function_.type(result).shape;
       const auto is_known = [&](const Dim& extent) { return frame_.is_known_at_entry(extent); };
-      if (fusion_.storage(results[i]) == value && size == frame_.bytes(value) &&
-          !is_donated(donations_, i) &&
-          (results[i] == value || std::ranges::all_of(shape, is_known))) {
+      if (frame_.bytes(result) == frame_.bytes(value) &&
+          (result == value || std::ranges::all_of(shape, is_known))) {
         const host::Slot slot = frame_.bind_external(value);
-        frame_.emit(host::Result{slot, port_of(i), shape});
-        delivered_.insert(i);
+        frame_.emit(host::Result{slot, index, shape});
+        undelivered_.erase(port);
         return {slot};
       }
     }
@@ -185,21 +204,14 @@ class HostCoder {
   }
 
   void deliver_results(const Owned& owned) {
-    for (size_t i = 0; i < function_.body.results.size(); ++i) {
-      if (delivered_.contains(i) || is_donated(donations_, i)) continue;
-      const Value result = function_.body.results[i];
+    for (const auto& [stored, port] : undelivered_) {
+      const auto [result, index] = port;
       const host::Slot slot = frame_.new_slot();
-      frame_.emit(host::Result{slot, port_of(i), function_.type(result).shape});
+      frame_.emit(host::Result{slot, index, function_.type(result).shape});
       frame_.emit(host::Copy{{slot}, frame_.address(result), frame_.bytes(result)});
     }
     deliver_donated_results();
     frame_.drop(owned);
-  }
-
-  /// An output's place among those that are not donated.
-  int64_t port_of(size_t output) const {
-    return static_cast<int64_t>(output) -
-           std::ranges::count_if(donations_, [&](const Donation& d) { return d.output < output; });
   }
 
   void deliver_donated_results() {
@@ -208,7 +220,7 @@ class HostCoder {
     for (const Donation& donation : donations_) {
       const Value input = function_.body.params[donation.input];
       const Value result = fusion_.storage(function_.body.results[donation.output]);
-      if (delivered_.contains(donation.output) || result == input) continue;
+      if (overwritten_.contains(donation.output) || result == input) continue;
       host::Copy& copy = copies.emplace_back(
           host::Copy{frame_.address(input), frame_.address(result), frame_.bytes(input)});
       // What no kernel made may be an input, which another of these copies is about to replace.
@@ -233,7 +245,7 @@ class HostCoder {
     if (overwrites) {
       out = {frame_.bind_external(result)};
       frame_.emit(host::Assign{{{out.slot}}, {{frame_.address(overwrite->second.input)}}});
-      delivered_.insert(overwrite->second.output);
+      overwritten_.insert(overwrite->second.output);
     } else if (fused.updated) {
       const auto old = frame_.hand_over({*fused.updated}, dying, fused.inputs);
       out = {frame_.bind_counted({result})[0]};
@@ -435,8 +447,10 @@ class HostCoder {
   const std::unordered_map<const Node*, Overwrite> overwrites_ =
       plan_overwrites(fusion_, lifetimes_, donations_);
   Frame frame_{fusion_, lifetimes_, shared_.weights};
-  /// The outputs that were computed in the caller's memory.
-  std::set<size_t> delivered_;
+  /// By the value that holds their elements.
+  std::multimap<Value, Port> undelivered_;
+  /// The donated outputs that were computed over their inputs.
+  std::set<size_t> overwritten_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "graph/infer.h"
 #include "lower/arena.h"
+#include "schedule/apply.h"
 #include "symbolic/bounds.h"
 
 namespace minitvm::lower {
@@ -50,6 +51,7 @@ class KernelCoder {
     emit(host::Weights{weights_});
     deliver_outputs();
 
+    prepared_ = schedule::prepared_buffers(nests);
     host::Code launches;
     for (const Nest& nest : nests) add_nest(nest, &nest == &nests.back(), launches);
     const Dim bytes = arena_.finish(code_);
@@ -184,12 +186,7 @@ class KernelCoder {
     nest.name = fmt::format("{}.{}", kName, nest.name);
     const Buffer& target = nest.params.back();
     const Buffers sources = part(nest.params, 0, nest.params.size() - 1);
-    const auto is_known = [&](const Buffer& buffer) {
-      return buffer->role == Role::Constant || (places_.at(buffer).slot == weights_);
-    };
-    // A nest without inputs, such as a mask, may be large and is cheap to redo.
-    if (target->role == Role::Local && nest.sizes.empty() && !sources.empty() &&
-        std::ranges::all_of(sources, is_known)) {
+    if (contains(prepared_, target)) {
       const auto source = [&](const Buffer& buffer) -> WeightPlan::Source {
         if (buffer->role == Role::Constant) return constant(buffer);
         return places_.at(buffer).offset.constant_term();
@@ -216,6 +213,7 @@ class KernelCoder {
   host::Slot weights_ = new_slot();
   host::Slot workspace_ = new_slot();
   Arena arena_;
+  Buffers prepared_;
   std::map<Buffer, host::Address> places_;
 };
 

@@ -47,7 +47,7 @@ std::vector<Nest> KernelTable::apply_schedule(ScheduledKernel& made, const std::
   std::variant<std::vector<Nest>, schedule::Refusal> applied;
   const auto is_legal = [&](const autoschedule::ScheduleConfig& config) {
     made.schedule = config;
-    applied = schedule::apply(made.fused.kernel, config);
+    applied = schedule::apply(made.fused.kernel, config, machine_);
     return applied.index() == 0;
   };
   const auto reason = [&] { return std::get<schedule::Refusal>(applied).reason; };

@@ -73,8 +73,8 @@ struct GraphBuilder::State {
 namespace nn {
 
 /// The builder of a value. Throws Error for one that cannot be used here and now.
-inline GraphBuilder::State& owner_of(const Value& value) {
-  const Draft& draft = *value.state().draft;
+inline BuilderState& owner_of(const Value& value) {
+  const Draft& draft = *state_of(value).draft;
   draft.unwrap(value);
   return *draft.owner;
 }

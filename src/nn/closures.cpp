@@ -68,7 +68,7 @@ ir::Values dispatch(ir::Builder& builder, const std::vector<const Entry*>& targe
 }
 
 /// The name of the dispatcher for these types, which is declared on first use.
-std::string dispatcher_for(GraphBuilder::State& state, const ir::Types& arguments,
+std::string dispatcher_for(BuilderState& state, const ir::Types& arguments,
                            const ir::Types& results) {
   const ir::Signature wanted{joined({ir::Type::pack()}, generalized(arguments)),
                              generalized(results)};
@@ -85,7 +85,7 @@ std::string dispatcher_for(GraphBuilder::State& state, const ir::Types& argument
 }
 
 /// The call itself, if the closure was made in plain sight.
-std::optional<ir::Values> call_directly(GraphBuilder::State& state, ir::Value closure,
+std::optional<ir::Values> call_directly(BuilderState& state, ir::Value closure,
                                         const ir::Values& arguments) {
   ir::Builder& builder = state.draft->builder;
   const ir::Node* made = builder.definition(closure);
@@ -105,11 +105,11 @@ std::optional<ir::Values> call_directly(GraphBuilder::State& state, ir::Value cl
 }
 
 /// Names that are new in the parameters are known in the body alone.
-ir::Types parameter_types(const GraphBuilder::State& state, const std::vector<ValueType>& types) {
+ir::Types parameter_types(const BuilderState& state, const std::vector<ValueType>& types) {
   return SizeNames(state.draft->sizes).declare(types);
 }
 
-GraphBuilder::Body caller_of(GraphBuilder::State& state, const Lifted& function) {
+GraphBuilder::Body caller_of(BuilderState& state, const Lifted& function) {
   return [draft = state.draft, function](const Values& arguments) {
     if (!draft->is_open) fail("a function is called outside the builder or function that made it");
     return draft->wrap(function.call(*draft->owner, draft->unwrap(arguments)));
@@ -118,7 +118,7 @@ GraphBuilder::Body caller_of(GraphBuilder::State& state, const Lifted& function)
 
 }  // namespace
 
-ir::Function dispatcher(const GraphBuilder::State& state, const std::string& name,
+ir::Function dispatcher(const BuilderState& state, const std::string& name,
                         const ir::Signature& signature) {
   std::vector<const Entry*> targets;
   for (const Entry& entry : state.functions) {
@@ -140,7 +140,7 @@ ir::Function dispatcher(const GraphBuilder::State& state, const std::string& nam
 GraphBuilder::Body GraphBuilder::function(const std::vector<ValueType>& parameters,
                                           const std::optional<std::vector<ValueType>>& results,
                                           const Recursion& body) {
-  State& self = state();
+  State& self = state_of(*this);
   nn::SizeNames sizes = self.draft->sizes;
   const ir::Types params = sizes.declare(parameters);
   const auto declared = results ? std::optional(sizes.declare(*results)) : std::nullopt;
@@ -155,7 +155,7 @@ GraphBuilder::Body GraphBuilder::function(const std::vector<ValueType>& paramete
 }
 
 Value GraphBuilder::closure(const std::vector<ValueType>& parameters, const Body& body) {
-  State& self = state();
+  State& self = state_of(*this);
   ir::Builder& builder = self.draft->builder;
   const nn::Lifted lifted = nn::lift(self, "closure", nn::parameter_types(self, parameters), body);
   nn::Declaration& function = self.function(lifted.name);
@@ -167,14 +167,15 @@ Value GraphBuilder::closure(const std::vector<ValueType>& parameters, const Body
 
 Values GraphBuilder::apply(const Value& closure, const Values& arguments,
                            const std::vector<ValueType>& results) {
-  nn::Draft& draft = *state().draft;
+  nn::Draft& draft = *state_of(*this).draft;
   const ir::Value target = draft.unwrap(closure);
   const ir::Values given = draft.unwrap(arguments);
   const ir::Types types = draft.sizes.declare(results);
-  std::optional<ir::Values> values = nn::call_directly(state(), target, given);
+  std::optional<ir::Values> values = nn::call_directly(state_of(*this), target, given);
   if (!values) {
-    const std::string name = nn::dispatcher_for(state(), draft.builder.types(given), types);
-    values = draft.builder.call(name, state().function(name).signature, joined({target}, given));
+    const std::string name = nn::dispatcher_for(state_of(*this), draft.builder.types(given), types);
+    values =
+        draft.builder.call(name, state_of(*this).function(name).signature, joined({target}, given));
   } else if (!nn::could_match(draft.builder.types(*values), types)) {
     fail("the closure gives {}, not {}", to_string(draft.builder.types(*values)), to_string(types));
   }

@@ -10,7 +10,7 @@ namespace minitvm::nn {
 
 /// The function that takes a closure and its arguments, and calls what the tag names. It knows each
 /// of the builder's closures that could have this signature.
-ir::Function dispatcher(const GraphBuilder::State& state, const std::string& name,
+ir::Function dispatcher(const BuilderState& state, const std::string& name,
                         const ir::Signature& signature);
 
 }  // namespace minitvm::nn

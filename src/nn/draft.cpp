@@ -13,12 +13,9 @@ const ValueType& tensor_type(const Value& value) {
 
 }  // namespace
 
-const Value::State& Value::state() const {
-  if (!state_) fail("the value has been moved from");
-  return *state_;
-}
+Value::Value(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
-const ValueType& Value::type() const { return state().type; }
+const ValueType& Value::type() const { return state_of(*this).type; }
 DataType Value::dtype() const { return tensor_type(*this).dtype; }
 const std::vector<Extent>& Value::shape() const { return tensor_type(*this).shape; }
 
@@ -80,8 +77,9 @@ std::string SizeNames::name_of(const Symbol& symbol) {
 
 Value Draft::wrap(ir::Value value) {
   if (filter) value = filter(builder, value);
-  return Value(std::make_shared<const Value::State>(
-      Value::State{shared_from_this(), value, sizes.publish(builder.type(value))}));
+  using State = StateOf<Value>;
+  return handle_to<Value>(std::make_shared<const State>(
+      State{shared_from_this(), value, sizes.publish(builder.type(value))}));
 }
 
 Values Draft::wrap(const ir::Values& values) {
@@ -89,10 +87,10 @@ Values Draft::wrap(const ir::Values& values) {
 }
 
 ir::Value Draft::unwrap(const Value& value) const {
-  if (value.state().draft.get() != this) fail("a value belongs to another builder or function");
+  if (state_of(value).draft.get() != this) fail("a value belongs to another builder or function");
   if (!is_open) fail("a value is used outside the builder or function that made it");
-  builder.definition(value.state().value);  // throws if its region has ended
-  return value.state().value;
+  builder.definition(state_of(value).value);  // throws if its region has ended
+  return state_of(value).value;
 }
 
 ir::Values Draft::unwrap(const Values& values) const {

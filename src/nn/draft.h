@@ -9,7 +9,14 @@
 #include <memory>
 #include <string>
 
+#include "base/handle.h"
 #include "nn/array.h"
+
+namespace minitvm {
+
+using BuilderState = StateOf<GraphBuilder>;
+
+}  // namespace minitvm
 
 namespace minitvm::nn {
 
@@ -39,10 +46,10 @@ class SizeNames {
 
 /// A function that is being built. Its values share it, so they may outlive their builder.
 struct Draft : std::enable_shared_from_this<Draft> {
-  explicit Draft(GraphBuilder::State& state) : owner(&state) {}
+  explicit Draft(BuilderState& state) : owner(&state) {}
 
   /// It may be gone unless the draft is open.
-  GraphBuilder::State* owner;
+  BuilderState* owner;
   ir::Builder builder;
   SizeNames sizes;
   /// False while another function is being defined, and for good once this one has ended.

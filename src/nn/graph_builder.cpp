@@ -1,8 +1,8 @@
 #include <minitvm/graph_builder.h>
 
-#include <cstring>
-
 #include "base/error.h"
+#include "base/tensor.h"
+#include "graph/graph.h"
 #include "graph/verify.h"
 #include "nn/builder_state.h"
 #include "nn/closures.h"
@@ -23,12 +23,6 @@ class AtExit {
  private:
   std::function<void()> action_;
 };
-
-Tensor copy_of(const Tensor& tensor) {
-  Tensor copy(tensor.dtype(), tensor.shape());
-  if (tensor.size() != 0) std::memcpy(copy.data(), tensor.data(), tensor.bytes());
-  return copy;
-}
 
 }  // namespace
 
@@ -114,30 +108,20 @@ GraphBuilder::GraphBuilder(GraphBuilder&&) noexcept = default;
 GraphBuilder& GraphBuilder::operator=(GraphBuilder&&) noexcept = default;
 GraphBuilder::~GraphBuilder() = default;
 
-GraphBuilder::State& GraphBuilder::state() {
-  if (!state_) fail("the builder has been moved from");
-  return *state_;
-}
-
-const GraphBuilder::State& GraphBuilder::state() const {
-  if (!state_) fail("the builder has been moved from");
-  return *state_;
-}
-
 Value GraphBuilder::input(const std::string& name, DataType dtype,
                           const std::vector<Extent>& shape) {
-  state().expect_outside_bodies("input");
-  return state().add_input({name}, ValueType::tensor(dtype, shape));
+  state_of(*this).expect_outside_bodies("input");
+  return state_of(*this).add_input({name}, ValueType::tensor(dtype, shape));
 }
 
 Value GraphBuilder::weight(const std::string& name, const Tensor& value) {
-  state().expect_outside_bodies("weight");
+  state_of(*this).expect_outside_bodies("weight");
   const std::vector<Extent> shape(value.shape().begin(), value.shape().end());
-  return state().add_input({name, copy_of(value)}, ValueType::tensor(value.dtype(), shape));
+  return state_of(*this).add_input({name, copy_of(value)}, ValueType::tensor(value.dtype(), shape));
 }
 
 void GraphBuilder::output(const std::string& name, const Value& value) {
-  State& self = state();
+  State& self = state_of(*this);
   self.expect_outside_bodies("output");
   if (contains(self.output_names, name)) fail("two outputs are named '{}'", name);
   if (value.type().kind != ValueType::Kind::Tensor) fail("the output '{}' is not a tensor", name);
@@ -146,43 +130,45 @@ void GraphBuilder::output(const std::string& name, const Value& value) {
 }
 
 Graph GraphBuilder::build() const {
-  const State& self = state();
+  const State& self = state_of(*this);
   self.expect_outside_bodies("build");
   if (self.outputs.empty()) fail("the graph has no output");
-  return Graph(self.module(self.output_names, self.outputs));
+  return graph_of(self.module(self.output_names, self.outputs));
 }
 
 Value GraphBuilder::constant(const Tensor& value) {
-  return state().emit(ir::Constant{copy_of(value)}, {})[0];
+  return state_of(*this).emit(ir::Constant{copy_of(value)}, {})[0];
 }
 
 Value GraphBuilder::iota(const Extent& length) {
-  return state().emit(ir::Iota{state().draft->sizes.find(length)}, {})[0];
+  return state_of(*this).emit(ir::Iota{state_of(*this).draft->sizes.find(length)}, {})[0];
 }
 
 Values GraphBuilder::cond(const Value& condition, const Branch& if_true, const Branch& if_false) {
-  nn::Draft& draft = *state().draft;
+  nn::Draft& draft = *state_of(*this).draft;
   const auto arm = [&](const Branch& branch) {
-    return state().adapted([&branch](const Values& /*none*/) { return branch(); });
+    return state_of(*this).adapted([&branch](const Values& /*none*/) { return branch(); });
   };
   return draft.wrap(draft.builder.branch(draft.unwrap(condition), arm(if_true), arm(if_false)));
 }
 
 Values GraphBuilder::while_loop(const Values& carries, const Test& test, const Body& body) {
-  nn::Draft& draft = *state().draft;
-  const auto check = state().adapted([&](const Values& params) { return Values{test(params)}; });
-  return draft.wrap(draft.builder.loop(draft.unwrap(carries), check, state().adapted(body)));
+  nn::Draft& draft = *state_of(*this).draft;
+  const auto check =
+      state_of(*this).adapted([&](const Values& params) { return Values{test(params)}; });
+  return draft.wrap(
+      draft.builder.loop(draft.unwrap(carries), check, state_of(*this).adapted(body)));
 }
 
 Values GraphBuilder::scan(const Values& carries, const Values& sequences, const Body& body,
                           bool reverse) {
-  nn::Draft& draft = *state().draft;
+  nn::Draft& draft = *state_of(*this).draft;
   if (sequences.empty() || sequences[0].shape().empty())
     fail("scan needs a sequence to step along");
   const ir::Scan op{std::ssize(carries), draft.builder.shape(draft.unwrap(sequences[0]))[0],
                     reverse};
   const ir::Values operands = draft.unwrap(joined(carries, sequences));
-  return draft.wrap(draft.builder.scan(op, operands, state().adapted(body)));
+  return draft.wrap(draft.builder.scan(op, operands, state_of(*this).adapted(body)));
 }
 
 void GraphBuilder::declare(const std::string& name, const std::vector<ValueType>& parameters,
@@ -190,11 +176,11 @@ void GraphBuilder::declare(const std::string& name, const std::vector<ValueType>
   nn::Declaration function;
   function.signature.params = function.sizes.declare(parameters);
   function.signature.results = nn::SizeNames(function.sizes).declare(results);
-  state().add_function(name, std::move(function));
+  state_of(*this).add_function(name, std::move(function));
 }
 
 void GraphBuilder::define(const std::string& name, const Body& body) {
-  State& self = state();
+  State& self = state_of(*this);
   nn::Declaration& function = self.function(name);
   if (function.definition) fail("the function '{}' is already defined", name);
 
@@ -213,23 +199,29 @@ void GraphBuilder::define(const std::string& name, const Body& body) {
 }
 
 Values GraphBuilder::call(const std::string& name, const Values& arguments) {
-  nn::Draft& draft = *state().draft;
-  const ir::Signature& signature = state().function(name).signature;
+  nn::Draft& draft = *state_of(*this).draft;
+  const ir::Signature& signature = state_of(*this).function(name).signature;
   return draft.wrap(draft.builder.call(name, signature, draft.unwrap(arguments)));
 }
 
-Value GraphBuilder::tuple(const Values& elements) { return state().emit(ir::Tuple{}, elements)[0]; }
+Value GraphBuilder::tuple(const Values& elements) {
+  return state_of(*this).emit(ir::Tuple{}, elements)[0];
+}
 
 Value GraphBuilder::element(const Value& tuple, size_t index) {
-  return state().emit(ir::Element{static_cast<int64_t>(index)}, {tuple})[0];
+  return state_of(*this).emit(ir::Element{static_cast<int64_t>(index)}, {tuple})[0];
 }
 
-Value GraphBuilder::pack(const Values& fields) { return state().emit(ir::Pack{}, fields)[0]; }
+Value GraphBuilder::pack(const Values& fields) {
+  return state_of(*this).emit(ir::Pack{}, fields)[0];
+}
 
 Values GraphBuilder::unpack(const Value& pack, const std::vector<ValueType>& types) {
-  return state().emit(ir::Unpack{state().draft->sizes.declare(types)}, {pack});
+  return state_of(*this).emit(ir::Unpack{state_of(*this).draft->sizes.declare(types)}, {pack});
 }
 
-Value GraphBuilder::is_null(const Value& pack) { return state().emit(ir::IsNull{}, {pack})[0]; }
+Value GraphBuilder::is_null(const Value& pack) {
+  return state_of(*this).emit(ir::IsNull{}, {pack})[0];
+}
 
 }  // namespace minitvm

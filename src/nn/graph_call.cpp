@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "graph/binding.h"
+#include "graph/graph.h"
 #include "graph/infer.h"
 #include "graph/rewriter.h"
 #include "nn/builder_state.h"
@@ -49,7 +50,7 @@ ir::Values arguments_of(nn::Draft& draft, const Graph& graph, const Values& inpu
     fail("the graph takes {} inputs, not {}", count, inputs.size());
   }
   auto next = inputs.begin();
-  const ir::Values arguments = map_each(graph.module().inputs, [&](const ir::Input& input) {
+  const ir::Values arguments = map_each(module_of(graph).inputs, [&](const ir::Input& input) {
     if (!input.weight) return draft.unwrap(*next++);
     const auto replaced = weights.extract(input.name);
     return replaced ? draft.unwrap(replaced.mapped())
@@ -63,9 +64,9 @@ ir::Values arguments_of(nn::Draft& draft, const Graph& graph, const Values& inpu
 
 Values GraphBuilder::call(const Graph& graph, const Values& inputs,
                           const std::map<std::string, Value>& weights) {
-  State& self = state();
+  State& self = state_of(*this);
   nn::Draft& draft = *self.draft;
-  const ir::Module& module = graph.module();
+  const ir::Module& module = module_of(graph);
   const ir::Values arguments = arguments_of(draft, graph, inputs, weights);
   expect_fit(draft.builder, module, arguments);
 

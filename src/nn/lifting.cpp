@@ -61,7 +61,7 @@ ir::Function extract(const ir::Builder& builder, ir::Region region, const ir::Va
 }
 
 /// Forgets the functions of a body that is given up, which may call one that will never exist.
-void forget_since(GraphBuilder::State& state, size_t serial) {
+void forget_since(BuilderState& state, size_t serial) {
   std::erase_if(state.functions, [&](const auto& entry) { return entry.second.serial >= serial; });
 }
 
@@ -74,13 +74,13 @@ ir::Values Lifted::environment(ir::Builder& builder) const {
   return joined(map_each(sizes, witness), captures);
 }
 
-ir::Values Lifted::call(GraphBuilder::State& state, const ir::Values& arguments) const {
+ir::Values Lifted::call(BuilderState& state, const ir::Values& arguments) const {
   ir::Builder& builder = state.draft->builder;
   state.function(name).is_called = true;
   return builder.call(name, signature, joined(environment(builder), arguments));
 }
 
-Lifted lift(GraphBuilder::State& state, const std::string& stem, const ir::Types& params,
+Lifted lift(BuilderState& state, const std::string& stem, const ir::Types& params,
             const std::optional<ir::Types>& results, const LiftedBody& body) {
   ir::Builder& builder = state.draft->builder;
   Lifted function;
@@ -109,7 +109,7 @@ Lifted lift(GraphBuilder::State& state, const std::string& stem, const ir::Types
   }
 }
 
-Lifted lift(GraphBuilder::State& state, const std::string& stem, const ir::Types& params,
+Lifted lift(BuilderState& state, const std::string& stem, const ir::Types& params,
             const GraphBuilder::Body& body) {
   return lift(state, stem, params, std::nullopt,
               [&](const Lifted&, const ir::Values& given) { return state.adapted(body)(given); });

@@ -21,16 +21,16 @@ struct Lifted {
   /// The arguments that come before the caller's own.
   ir::Values environment(ir::Builder& builder) const;
   size_t environment_size() const { return sizes.size() + captures.size(); }
-  ir::Values call(GraphBuilder::State& state, const ir::Values& arguments) const;
+  ir::Values call(BuilderState& state, const ir::Values& arguments) const;
 };
 
 /// `self` is the function that is being made. It can be called only if `results` were given.
 using LiftedBody = std::function<ir::Values(const Lifted& self, const ir::Values& params)>;
 
 /// A body that calls itself is built again if that shows it to capture more than it was passed.
-Lifted lift(GraphBuilder::State& state, const std::string& stem, const ir::Types& params,
+Lifted lift(BuilderState& state, const std::string& stem, const ir::Types& params,
             const std::optional<ir::Types>& results, const LiftedBody& body);
-Lifted lift(GraphBuilder::State& state, const std::string& stem, const ir::Types& params,
+Lifted lift(BuilderState& state, const std::string& stem, const ir::Types& params,
             const GraphBuilder::Body& body);
 
 }  // namespace minitvm::nn

@@ -81,7 +81,16 @@ Array flip(const Array& x, const Ints& axes) {
 Array concat(const Arrays& parts, int64_t axis) {
   if (parts.empty()) fail("there is nothing to concatenate");
   axis = parts[0].axis(axis);
-  return parts.size() == 1 ? parts[0] : emit(ir::Concat{axis}, parts);
+  // One kernel reads all the operands, and its gradient takes time quadratic in their number.
+  constexpr size_t kMostOperands = 64;
+  if (parts.size() <= kMostOperands) {
+    return parts.size() == 1 ? parts[0] : emit(ir::Concat{axis}, parts);
+  }
+  Arrays groups;
+  for (size_t first = 0; first < parts.size(); first += kMostOperands) {
+    groups.push_back(concat(part(parts, first, first + kMostOperands), axis));
+  }
+  return concat(groups, axis);
 }
 
 Array stack(const Arrays& parts, int64_t axis) {

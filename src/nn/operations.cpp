@@ -24,7 +24,9 @@ namespace {
 
 using nn::Array;
 
-nn::Draft& draft_of(const Value& x) { return *x.state().draft; }
+const auto& held_by(const Operand& operand) { return detail::Internals::held_by(operand); }
+
+nn::Draft& draft_of(const Value& x) { return *state_of(x).draft; }
 
 /// `y`, which must be a tensor that can be used beside `x`.
 Array beside(const Value& x, const Value& y) {
@@ -58,10 +60,10 @@ Scalar number_as(DataType dtype, Scalar number) {
 Value elementwise(ScalarOp op, const std::vector<Operand>& operands,
                   const std::optional<Value>& condition = std::nullopt) {
   const auto model = std::ranges::find_if(operands, [](const Operand& operand) {
-    return std::holds_alternative<Value>(operand.value);
+    return std::holds_alternative<Value>(held_by(operand));
   });
   if (model == operands.end()) fail("{} of plain numbers has no type", name_of(op));
-  const auto& x = std::get<Value>(model->value);
+  const auto& x = std::get<Value>(held_by(*model));
   const Overloaded convert{
       [&](const Value& y) -> nn::Operand { return beside(x, y); },
       [&]<class T>(T number) -> nn::Operand {
@@ -71,7 +73,8 @@ Value elementwise(ScalarOp op, const std::vector<Operand>& operands,
   };
   std::vector<nn::Operand> converted;
   if (condition) converted.emplace_back(beside(x, *condition));
-  for (const Operand& operand : operands) converted.push_back(std::visit(convert, operand.value));
+  for (const Operand& operand : operands)
+    converted.push_back(std::visit(convert, held_by(operand)));
   return made_from(x, nn::map(op, converted));
 }
 
@@ -151,17 +154,17 @@ Value floor_mod(const Value& a, const Value& b) {
 Value relu(const Value& x) { return made_from(x, nn::relu(array_of(x))); }
 
 Value pow(const Operand& base, const Operand& exponent) {
-  const auto* x = std::get_if<Value>(&base.value);
-  const auto* y = std::get_if<Value>(&exponent.value);
+  const auto* x = std::get_if<Value>(&held_by(base));
+  const auto* y = std::get_if<Value>(&held_by(exponent));
   if (x != nullptr && y != nullptr && is_integer(x->dtype()) && x->dtype() == y->dtype()) {
     return made_from(*x, nn::power(array_of(*x), beside(*x, *y)));
   }
   if (x != nullptr && is_float(x->dtype())) {
     // A power that is known now is often a product or a root.
-    if (const auto* whole = std::get_if<int64_t>(&exponent.value)) {
+    if (const auto* whole = std::get_if<int64_t>(&held_by(exponent))) {
       return made_from(*x, nn::power(array_of(*x), static_cast<double>(*whole)));
     }
-    if (const auto* real = std::get_if<double>(&exponent.value)) {
+    if (const auto* real = std::get_if<double>(&held_by(exponent))) {
       return made_from(*x, nn::power(array_of(*x), *real));
     }
   }

@@ -5,6 +5,7 @@
 #include "nn/indexing.h"
 #include "nn/movement.h"
 #include "nn/reduction.h"
+#include "onnx/sizes.h"
 
 namespace minitvm::onnx {
 namespace {
@@ -62,7 +63,8 @@ struct Table {
   /// With the tensors from `begin` to `end` replaced.
   Table spliced(const Dim& begin, const Dim& end, const Table& middle) const {
     const auto splice = [](const Array& x, const Dim& from, const Dim& to, const Array& other) {
-      return nn::concat({slice(x, 0, 0, from), other, slice(x, 0, to, x.extent(0) - to)}, 0);
+      return with_short_extents(
+          nn::concat({slice(x, 0, 0, from), other, slice(x, 0, to, x.extent(0) - to)}, 0));
     };
     const Dim from = offset(begin);
     return {
@@ -125,6 +127,12 @@ Array concatenated(const Table& table, int64_t axis, bool is_new_axis) {
                     unsqueeze(nn::iota(builder, outer), {1}) * gather(lengths, {owner});
   const Array rows = reshape(table.elements, {outer * shape[axis], product(part(shape, axis + 1))});
   return reshape(gather(rows, {row}), shape);
+}
+
+/// The tensors, if the sequence is to stay a list when it changes at this position.
+std::optional<Arrays> editable(const Array& sequence, const Dim& position) {
+  const bool is_short = length_of(sequence).constant_term() <= kLongestList;
+  return position.as_constant() && is_short ? listed(sequence) : std::nullopt;
 }
 
 ir::Type table_type(DataType dtype, const Dim& width) {
@@ -219,7 +227,7 @@ Array tensor_at(const Array& sequence, const Dim& position) {
 Array inserted(const Array& sequence, const Dim& position, const Array& tensor) {
   ir::Builder& builder = sequence.builder();
   const DataType dtype = element_type(sequence);
-  if (auto tensors = position.as_constant() ? listed(sequence) : std::nullopt) {
+  if (auto tensors = editable(sequence, position)) {
     tensors->insert(tensors->begin() + position.constant_term(), tensor);
     return list_of(builder, dtype, *tensors);
   }
@@ -230,7 +238,7 @@ Array inserted(const Array& sequence, const Dim& position, const Array& tensor) 
 Array erased(const Array& sequence, const Dim& position) {
   ir::Builder& builder = sequence.builder();
   const DataType dtype = element_type(sequence);
-  if (auto tensors = position.as_constant() ? listed(sequence) : std::nullopt) {
+  if (auto tensors = editable(sequence, position)) {
     tensors->erase(tensors->begin() + position.constant_term());
     return list_of(builder, dtype, *tensors);
   }

@@ -17,6 +17,9 @@
 
 namespace minitvm::onnx {
 
+/// A list has nodes for each of its tensors, and a table does not.
+inline constexpr int64_t kLongestList = 256;
+
 enum class Form : uint8_t { Tensor, List, Table, Nothing, Maybe };
 Form form_of(const ir::Type& type);
 

@@ -2,16 +2,17 @@
 
 #include "onnx/edit.h"
 
-#include <array>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
 #include "base/error.h"
 #include "compile/cache.h"
+#include "graph/graph.h"
 #include "io/file.h"
 #include "onnx/export.h"
 #include "onnx/export/encode.h"
 #include "onnx/import.h"
+#include "onnx/proto.h"
 #include "onnx/scope.h"
 #include "onnx/source.h"
 #include "onnx/tensor.h"
@@ -64,8 +65,6 @@ int64_t integer_of(std::string_view message, uint32_t field) {
   return last;
 }
 
-bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
-
 Node read_node(std::string_view bytes) {
   Node node;
   node.other_fields = read_fields(bytes, [&](uint32_t field, std::string_view value) {
@@ -75,7 +74,7 @@ Node read_node(std::string_view bytes) {
       case 3: node.name = value; return true;
       case 4: node.op_type = value; return true;
       case 5: node.attributes.emplace(text_of(value, 1), value); return true;
-      case 7: node.domain = is_standard(value) ? "" : value; return true;
+      case 7: node.domain = proto::is_standard(value) ? "" : value; return true;
       default: return false;
     }
   });
@@ -108,58 +107,8 @@ std::string attribute_of(const std::string& name, const encode::Attribute& value
 
 Graph exported(const Graph& graph) {
   const io::PendingFile file(cache_folder() / "exported.onnx");
-  export_model(graph.module(), file.path(), INT64_MAX);
+  export_model(module_of(graph), file.path(), INT64_MAX);
   return read_model(io::MappedFile(file.path()).bytes(), std::nullopt);
-}
-
-// ---- What later opsets changed
-
-constexpr int64_t kOldestKnown = 7;
-
-/// An attribute that became an input.
-struct Move {
-  std::string_view ops;
-  int64_t since;
-  const char* attribute;
-  size_t input;
-  bool is_float = false;
-};
-
-constexpr std::array<Move, 12> kMoves{{
-    {" Slice ", 10, "starts", 1},
-    {" Slice ", 10, "ends", 2},
-    {" Slice ", 10, "axes", 3},
-    {" TopK ", 10, "k", 1},
-    {" Clip ", 11, "min", 1, true},
-    {" Clip ", 11, "max", 2, true},
-    {" Pad ", 11, "pads", 1},
-    {" Pad ", 11, "value", 2, true},
-    {" Dropout ", 12, "ratio", 1, true},
-    {" Squeeze Unsqueeze ReduceSum ", 13, "axes", 1},
-    {" Split ", 13, "split", 1},
-    {" ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
-     "ReduceSumSquare ",
-     18, "axes", 1},
-}};
-
-/// Operators that changed in other ways, and when.
-struct Change {
-  std::string_view ops;
-  int64_t since;
-};
-constexpr Change kSoftmax{" Softmax LogSoftmax Hardmax ", 13};
-constexpr Change kSplit{" Split ", 18};
-constexpr Change kBatchNorm{" BatchNormalization ", 9};
-constexpr std::array<Change, 6> kBreaks{{{" Scan ", 9},
-                                         {" Upsample ", 10},
-                                         {" Resize Scatter ", 11},
-                                         {" RoiAlign ", 16},
-                                         {" DFT GridSample ", 20},
-                                         {" GroupNormalization ", 21}}};
-
-bool meets(const Node& node, const auto& change, int64_t from, int64_t to) {
-  return from < change.since && change.since <= to && node.domain.empty() &&
-         change.ops.find(" " + node.op_type + " ") != std::string_view::npos;
 }
 
 }  // namespace
@@ -214,8 +163,8 @@ void for_each_inner_node(const Node& node, const std::function<void(const Node&)
 }
 
 Model::Model(const Graph& graph, int64_t least_opset) {
-  if (graph.source()) {
-    if (graph.source()->open) fail("{}", graph.source()->open->refusal);
+  if (onnx_source_of(graph)) {
+    if (onnx_source_of(graph)->open) fail("{}", onnx_source_of(graph)->open->refusal);
     read(graph);
     if (!upgrade(least_opset)) return;
   }
@@ -225,11 +174,11 @@ Model::Model(const Graph& graph, int64_t least_opset) {
 }
 
 void Model::read(const Graph& graph) {
-  const std::string& skeleton = graph.source()->skeleton;
+  const std::string& skeleton = onnx_source_of(graph)->skeleton;
   ir_version_ = integer_of(skeleton, 1);
   has_functions_ = !fields_of(skeleton, 25).empty();
   other_model_fields_ = read_fields(skeleton, [&](uint32_t field, std::string_view value) {
-    const bool is_opset = field == 8 && is_standard(text_of(value, 1));
+    const bool is_opset = field == 8 && proto::is_standard(text_of(value, 1));
     if (is_opset) opset_ = integer_of(value, 2);
     if (field == 7) read_graph(value, graph);
     return is_opset || field == 7;
@@ -260,7 +209,7 @@ void Model::read_graph(std::string_view bytes, const Graph& graph) {
   inputs.clear();
   outputs.clear();
   std::map<std::string, Tensor> held;
-  for (const ir::Input& input : graph.module().inputs) {
+  for (const ir::Input& input : module_of(graph).inputs) {
     if (input.weight) held.emplace(input.name, *input.weight);
   }
   size_t position = 0;
@@ -287,73 +236,6 @@ void Model::read_graph(std::string_view bytes, const Graph& graph) {
       default: return field == 13;  // the types of values, which edits may change
     }
   });
-}
-
-std::optional<std::string> Model::upgrade(int64_t opset) {
-  if (opset <= opset_) return std::nullopt;
-  if (has_functions_) return "functions";
-  if (opset_ < kOldestKnown) return "its operators";
-  std::optional<std::string> obstacle;
-  Model probe = *this;
-  for (const Node& node : nodes) {
-    const auto breaks = [&](const Node& each, const auto& changes) {
-      if (std::ranges::any_of(
-              changes, [&](const auto& change) { return meets(each, change, opset_, opset); }))
-        obstacle = each.op_type;
-    };
-    breaks(node, kBreaks);
-    for_each_inner_node(node, [&](const Node& inner) {
-      breaks(inner, kBreaks);
-      breaks(inner, kMoves);
-      breaks(inner, std::array{kSoftmax, kSplit, kBatchNorm});
-    });
-    if (meets(node, kSoftmax, opset_, opset)) probe.add_output(node.outputs.at(0));
-  }
-  if (obstacle) return obstacle;
-  std::map<std::string, size_t> ranks;
-  for (const TensorInfo& info : probe.graph().outputs()) ranks[info.name] = info.shape.size();
-  for (Node& node : std::exchange(nodes, {})) upgrade(std::move(node), opset, ranks);
-  opset_ = opset;
-  ir_version_ = std::max<int64_t>(ir_version_, opset < 19 ? 8 : 10);
-  return std::nullopt;
-}
-
-void Model::upgrade(Node node, int64_t opset, const std::map<std::string, size_t>& ranks) {
-  for (const Move& move : kMoves) {
-    if (!meets(node, move, opset_, opset) || !node.attributes.contains(move.attribute)) continue;
-    const Ints values =
-        node.is("TopK") ? Ints{node.integer("k", 0)} : node.integers(move.attribute);
-    const Tensor value =
-        move.is_float ? Tensor::of<float>({}, {static_cast<float>(node.number(move.attribute, 0))})
-                      : Tensor::of({std::ssize(values)}, values);
-    node.attributes.erase(move.attribute);
-    node.inputs.resize(std::max(node.inputs.size(), move.input + 1));
-    node.inputs[move.input] =
-        add_weight(node.name + "_" + move.attribute, {.value = value, .is_node = true});
-  }
-  if (meets(node, kBatchNorm, opset_, opset)) node.attributes.erase("spatial");
-  if (meets(node, kSplit, opset_, opset) && !node.has_input(1))
-    node.set("num_outputs", std::ssize(node.outputs));
-  if (!meets(node, kSoftmax, opset_, opset)) {
-    nodes.push_back(std::move(node));
-    return;
-  }
-  // It used to work on all the axes from `axis` on.
-  const int64_t axis = node.integer("axis", 1);
-  node.set("axis", -1);
-  if (axis == -1 || std::cmp_equal(axis + 1, ranks.at(node.outputs[0]))) {
-    nodes.push_back(std::move(node));
-    return;
-  }
-  const std::string shape = fresh_name(node.name + "_shape");
-  const std::string flat = fresh_name(node.name + "_flat");
-  const std::string rows = fresh_name(node.name + "_rows");
-  nodes.push_back({"Shape", node.inputs, {shape}, shape});
-  nodes.push_back(
-      Node{"Flatten", std::exchange(node.inputs, {flat}), {flat}, flat}.set("axis", axis));
-  const Names results = std::exchange(node.outputs, {rows});
-  nodes.push_back(std::move(node));
-  nodes.push_back({"Reshape", {rows, shape}, results, rows});
 }
 
 std::map<std::string, int> Model::uses() const {
@@ -393,6 +275,15 @@ void Model::add_flag_input(const std::string& name) {
 void Model::add_output(const std::string& name) {
   if (std::ranges::count(outputs, name, &Port::name) != 0) return;
   add(outputs.emplace_back(Port{name}).message, 1, name);
+}
+
+void Model::declare_output(size_t position, const TensorInfo& info) {
+  const Dims shape = map_each(info.shape, [](const Extent& extent) {
+    const auto* name = std::get_if<std::string>(&extent);
+    return name != nullptr ? Dim(Symbol(*name)) : Dim(std::get<int64_t>(extent));
+  });
+  outputs.at(position).message =
+      encode::value_info(outputs.at(position).name, info.dtype, shape, std::mem_fn(&Symbol::name));
 }
 
 std::string Model::bytes() const {

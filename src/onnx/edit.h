@@ -72,6 +72,8 @@ class Model {
   std::string add_weight(const std::string& wish, Weight weight);
   void add_flag_input(const std::string& name);
   void add_output(const std::string& name);
+  /// Replaces what the model says of an output's type.
+  void declare_output(size_t position, const TensorInfo& info);
 
   /// Without the weights that nothing reads.
   std::string bytes() const;

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "graph/graph.h"
 #include "nn/movement.h"
 #include "onnx/containers.h"
 #include "onnx/proto.h"
@@ -17,7 +18,7 @@ namespace {
 
 using nn::Array;
 using Folder = std::optional<std::filesystem::path>;
-using Port = Graph::Source::Port;
+using Port = OnnxSource::Port;
 
 // A sequence or an optional crosses the interface as several tensors, whose names end in these.
 constexpr std::string_view kShapes = ".shapes";
@@ -72,7 +73,7 @@ class Importer {
   }
 
   /// Fills in the source's ports, and if the module only stands in for the model, what it needs.
-  ir::Module run(Graph::Source& source) && {
+  ir::Module run(OnnxSource& source) && {
     add_inputs(source);
     source.outputs = map_each(model_.graph.outputs, port_of);
     try {
@@ -97,7 +98,7 @@ class Importer {
   // ---- Inputs
 
   /// The graph's inputs in their order, and then the other initializers that are used.
-  void add_inputs(Graph::Source& source) {
+  void add_inputs(OnnxSource& source) {
     const proto::Graph& graph = model_.graph;
     std::map<std::string_view, const proto::Tensor*> initializers;
     for (const proto::Tensor& initializer : graph.initializers) {
@@ -216,7 +217,7 @@ class Importer {
       const auto* number = std::get_if<int64_t>(&extent);
       const auto* size = std::get_if<std::string_view>(&extent);
       if (number != nullptr && *number >= 0) {
-        if (*number > kMaxExtent) fail("an axis of {} is too long", *number);
+        if (*number > kMaxExtent) fail("an axis of {} is above the limit of 2^40", *number);
         shape.emplace_back(*number);
       } else if (fixed && fixed->size() == declared.size()) {
         shape.emplace_back((*fixed)[shape.size()]);
@@ -241,9 +242,13 @@ class Importer {
 
   // ---- Outputs
 
-  void add_result(std::string name, const Array& value) {
+  /// An output may be listed twice. A name that `ending` completes must not be another output's.
+  void add_result(std::string_view output, std::string_view ending, const Array& value) {
+    std::string name = name_with(output, ending);
+    const auto& [owner, first] = named_.try_emplace(name, output, value.value()).first->second;
+    if (owner != output) fail("two outputs are named '{}'", name);
     outputs_.push_back(std::move(name));
-    results_.push_back(value.value());
+    results_.push_back(first);
   }
 
   /// Gives the output as it turns out to be.
@@ -271,12 +276,12 @@ class Importer {
   void add_results(const proto::ValueInfo& output, const Array& value, const Array& present) {
     if (output.is_sequence) {
       const Array table = as_table(value);
-      add_result(std::string(output.name), member(table, 0));
-      add_result(name_with(output.name, kShapes), member(table, 1));
+      add_result(output.name, "", member(table, 0));
+      add_result(output.name, kShapes, member(table, 1));
     } else {
-      add_result(std::string(output.name), value);
+      add_result(output.name, "", value);
     }
-    if (output.is_optional) add_result(name_with(output.name, kPresent), present);
+    if (output.is_optional) add_result(output.name, kPresent, present);
   }
 
   Array blank_output(const proto::ValueInfo& output) {
@@ -309,11 +314,13 @@ class Importer {
   std::map<std::string_view, Symbol> sizes_;
   std::vector<std::string> outputs_;
   ir::Values results_;
+  /// For each result's name, the model's output that it is a part of, and its value.
+  std::map<std::string, std::pair<std::string_view, ir::Value>> named_;
 };
 
 Graph read_for(std::string_view bytes, const Folder& folder, const FixedInputs& fixed) {
   const proto::Model model = proto::parse_model(bytes);
-  const auto source = std::make_shared<Graph::Source>();
+  const auto source = std::make_shared<OnnxSource>();
   ir::Module module = Importer(model, folder, fixed).run(*source);
   for (const auto& [key, value] : model.metadata) source->metadata.emplace(key, value);
   source->description = model.description;
@@ -327,20 +334,13 @@ Graph read_for(std::string_view bytes, const Folder& folder, const FixedInputs& 
       return read_for(*whole, folder, more);
     };
   }
-  return Graph(std::move(module), source);
+  return graph_of(std::move(module), source);
 }
 
 }  // namespace
 
 Graph read_model(std::span<const std::byte> bytes, const Folder& folder) {
   return read_for(as_text(bytes), folder, {});
-}
-
-ir::Module import_model(std::span<const std::byte> bytes, const Folder& folder) {
-  Graph::Source source;
-  ir::Module module = Importer(proto::parse_model(as_text(bytes)), folder, {}).run(source);
-  if (source.open) throw Error(source.open->refusal);
-  return module;
 }
 
 Tensor read_tensor(std::span<const std::byte> bytes) {

@@ -9,17 +9,12 @@
 #include <span>
 #include <string>
 
-#include "graph/ir.h"
-
 namespace minitvm::onnx {
 
 /// Translates a serialised ModelProto, and keeps no pointer into it. External data is looked for
 /// in `folder`. Throws Error for a model that is damaged, invalid or not supported.
 Graph read_model(std::span<const std::byte> bytes,
                  const std::optional<std::filesystem::path>& folder);
-/// The module alone, and an Error too if more must be known of the inputs to build it.
-ir::Module import_model(std::span<const std::byte> bytes,
-                        const std::optional<std::filesystem::path>& folder);
 
 /// The tensor in a serialised TensorProto, as in a `.pb` file.
 Tensor read_tensor(std::span<const std::byte> bytes);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "nn/movement.h"
 #include "symbolic/bounds.h"
+#include "symbolic/length.h"
 
 namespace minitvm::onnx {
 namespace {
@@ -24,7 +25,7 @@ size_t count_of(const Elements& elements) {
 
 Known from_dim(const Dim& dim) {
   if (const auto number = dim.as_constant()) return Scalar::from_int(DataType::Int64, *number);
-  return dim;
+  return is_long(dim) ? Known() : dim;
 }
 
 Known from_condition(const Condition& condition) {

@@ -6,6 +6,7 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "base/error.h"
+#include "onnx/node_limit.h"
 
 namespace minitvm::onnx::proto {
 namespace {
@@ -29,8 +30,6 @@ template <class T, class Range>
 void append_all(std::vector<T>& items, const Range& packed) {
   for (const auto item : packed) items.push_back(item);
 }
-
-bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
 std::pair<std::string_view, std::string_view> parse_entry(Reader in) {
   std::pair<std::string_view, std::string_view> entry;
@@ -129,7 +128,15 @@ ValueInfo parse_value_info(Reader in) {
   return info;
 }
 
-Graph parse_graph(Reader in, int depth);
+/// Where the parser is. Limits are checked on the way, as two bytes can stand for a node.
+struct Place {
+  int64_t& nodes_before;
+  int depth = 0;
+
+  Place inside() const { return {nodes_before, depth + 1}; }
+};
+
+Graph parse_graph(Reader in, Place place);
 
 /// Writers may leave out a value that is zero or empty.
 Attribute default_of(int64_t attribute_type) {
@@ -144,7 +151,7 @@ Attribute default_of(int64_t attribute_type) {
   }
 }
 
-std::pair<std::string_view, Attribute> parse_attribute(Reader in, int depth) {
+std::pair<std::string_view, Attribute> parse_attribute(Reader in, Place place) {
   std::string_view name;
   Attribute value;
   int64_t type = 0;
@@ -159,7 +166,7 @@ std::pair<std::string_view, Attribute> parse_attribute(Reader in, int depth) {
       case varint(3): value = in.get_int64(); break;
       case bytes(4): value = text(in); break;
       case bytes(5): value = parse_tensor_message(in.get_message()); break;
-      case bytes(6): value = parse_graph(in.get_message(), depth + 1); break;
+      case bytes(6): value = parse_graph(in.get_message(), place.inside()); break;
       case fixed32(7): numbers.push_back(in.get_float()); break;
       case bytes(7): append_all(numbers, in.get_packed_float()); break;
       case varint(8): integers.push_back(in.get_int64()); break;
@@ -178,7 +185,8 @@ std::pair<std::string_view, Attribute> parse_attribute(Reader in, int depth) {
   return {name, std::move(value)};
 }
 
-Node parse_node(Reader in, int depth) {
+Node parse_node(Reader in, Place place) {
+  expect_nodes_in_limit(++place.nodes_before);
   Node node;
   while (in.next()) {
     switch (in.tag_and_type()) {
@@ -186,7 +194,7 @@ Node parse_node(Reader in, int depth) {
       case bytes(2): node.outputs.push_back(text(in)); break;
       case bytes(3): node.name = text(in); break;
       case bytes(4): node.op_type = text(in); break;
-      case bytes(5): node.attributes.insert(parse_attribute(in.get_message(), depth)); break;
+      case bytes(5): node.attributes.insert(parse_attribute(in.get_message(), place)); break;
       case bytes(7): node.domain = text(in); break;
       case bytes(8): node.overload = text(in); break;
       default: in.skip();
@@ -196,12 +204,12 @@ Node parse_node(Reader in, int depth) {
   return node;
 }
 
-Graph parse_graph(Reader in, int depth) {
-  if (depth > kMaxNesting) fail("the model's graphs nest more than {} deep", kMaxNesting);
+Graph parse_graph(Reader in, Place place) {
+  if (place.depth > kMaxNesting) fail("the model's graphs nest more than {} deep", kMaxNesting);
   Graph graph;
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case bytes(1): graph.nodes.push_back(parse_node(in.get_message(), depth)); break;
+      case bytes(1): graph.nodes.push_back(parse_node(in.get_message(), place)); break;
       case bytes(2): graph.name = text(in); break;
       case bytes(5): graph.initializers.push_back(parse_tensor_message(in.get_message())); break;
       case bytes(11): graph.inputs.push_back(parse_value_info(in.get_message())); break;
@@ -225,7 +233,7 @@ std::pair<std::string_view, int64_t> parse_opset(Reader in) {
   return opset;
 }
 
-std::pair<FunctionKey, Function> parse_function(Reader in) {
+std::pair<FunctionKey, Function> parse_function(Reader in, Place place) {
   FunctionKey key;
   Function function;
   while (in.next()) {
@@ -233,14 +241,14 @@ std::pair<FunctionKey, Function> parse_function(Reader in) {
       case bytes(1): key[1] = text(in); break;
       case bytes(4): function.graph.inputs.push_back({text(in)}); break;
       case bytes(5): function.graph.outputs.push_back({text(in)}); break;
-      case bytes(7): function.graph.nodes.push_back(parse_node(in.get_message(), 0)); break;
+      case bytes(7): function.graph.nodes.push_back(parse_node(in.get_message(), place)); break;
       case bytes(9): {
         const auto [domain, version] = parse_opset(in.get_message());
         if (is_standard(domain)) function.opset = version;
         break;
       }
       case bytes(10): key[0] = text(in); break;
-      case bytes(11): function.defaults.insert(parse_attribute(in.get_message(), 0)); break;
+      case bytes(11): function.defaults.insert(parse_attribute(in.get_message(), place)); break;
       case bytes(13): key[2] = text(in); break;
       default: in.skip();
     }
@@ -253,15 +261,16 @@ Model parse_model_message(Reader in) {
   Model model;
   std::optional<Graph> graph;
   std::optional<int64_t> opset;
+  int64_t nodes = 0;
   while (in.next()) {
     switch (in.tag_and_type()) {
       case bytes(2): model.description["producer_name"] = text(in); break;
       case bytes(4): model.description["domain"] = text(in); break;
       case varint(5): model.description["version"] = std::to_string(in.get_int64()); break;
       case bytes(6): model.description["description"] = text(in); break;
-      case bytes(7): graph = parse_graph(in.get_message(), 0); break;
+      case bytes(7): graph = parse_graph(in.get_message(), {nodes}); break;
       case bytes(14): model.metadata.insert(parse_entry(in.get_message())); break;
-      case bytes(25): model.functions.insert(parse_function(in.get_message())); break;
+      case bytes(25): model.functions.insert(parse_function(in.get_message(), {nodes})); break;
       case bytes(8): {
         const auto [domain, version] = parse_opset(in.get_message());
         opset = is_standard(domain) ? version : opset.value_or(0);

@@ -99,4 +99,7 @@ struct Model {
 Model parse_model(std::string_view bytes);
 Tensor parse_tensor(std::string_view bytes);
 
+/// Whether a domain is that of ONNX's own operators.
+inline bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
 }  // namespace minitvm::onnx::proto

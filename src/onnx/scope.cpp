@@ -6,6 +6,7 @@
 #include "graph/infer.h"
 #include "onnx/node.h"
 #include "onnx/ops/table.h"
+#include "onnx/sizes.h"
 #include "onnx/survey.h"
 #include "onnx/tensor.h"
 
@@ -69,7 +70,7 @@ ir::Region build_region(const Scope& scope, const proto::Node& node, const ir::T
     for (size_t i = results.size(); i < node.outputs.size(); ++i) {
       if (view.wants_output(i)) fail("output {} is not supported", i);
     }
-    return nn::values_of(part(results, 0, node.outputs.size()));
+    return nn::values_of(map_each(part(results, 0, node.outputs.size()), with_short_extents));
   });
 }
 
@@ -204,11 +205,15 @@ void Scope::import_node(const proto::Node& node) {
   const std::vector<Binding> operands = pick(inputs, used);
   region.params = pick(region.params, used);
   const ir::Types types = builder.types(region.results);
-  const std::vector<Contents> contents =
-      propagate(builder, region, map_each(operands, std::mem_fn(&Binding::contents)));
   std::set<size_t> weights;
   for (const Binding& operand : operands)
     weights.insert(operand.weights.begin(), operand.weights.end());
+  // What comes from so many weights is no shape, and each node would copy the set of them.
+  constexpr size_t kMostWeights = 256;
+  const std::vector<Contents> contents =
+      weights.size() > kMostWeights
+          ? std::vector<Contents>(types.size())
+          : propagate(builder, region, map_each(operands, std::mem_fn(&Binding::contents)));
 
   ir::Values values;
   if (!weights.empty() || !std::ranges::all_of(contents, is_complete) || has_effects(region)) {

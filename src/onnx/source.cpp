@@ -94,7 +94,7 @@ Tensor as_stored(const Tensor& tensor, const proto::Tensor& message) {
   return packed;
 }
 
-void keep_skeleton(Graph::Source& source, const ir::Module& module, std::string_view model,
+void keep_skeleton(OnnxSource& source, const ir::Module& module, std::string_view model,
                    const std::optional<std::filesystem::path>& folder) {
   const Weights weights = weights_of(module);
   const Edit embedded = [&](std::string_view bytes) {
@@ -119,7 +119,7 @@ void keep_skeleton(Graph::Source& source, const ir::Module& module, std::string_
   source.skeleton = edited_model(model, initializer, embedded);
 }
 
-void save_source(const Graph::Source& source, const ir::Module& module,
+void save_source(const OnnxSource& source, const ir::Module& module,
                  const std::filesystem::path& path) {
   const Weights weights = weights_of(module);
   io::PendingFile file(path);

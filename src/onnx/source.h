@@ -14,11 +14,11 @@ namespace minitvm::onnx {
 Tensor as_stored(const Tensor& tensor, const proto::Tensor& message);
 
 /// Sets the source's skeleton. `module` is what `model` was imported as.
-void keep_skeleton(Graph::Source& source, const ir::Module& module, std::string_view model,
+void keep_skeleton(OnnxSource& source, const ir::Module& module, std::string_view model,
                    const std::optional<std::filesystem::path>& folder);
 
 /// Writes the source with the module's weights. External ones go to `path` + ".data".
-void save_source(const Graph::Source& source, const ir::Module& module,
+void save_source(const OnnxSource& source, const ir::Module& module,
                  const std::filesystem::path& path);
 
 }  // namespace minitvm::onnx

@@ -4,12 +4,11 @@
 #include <string>
 
 #include "base/error.h"
+#include "onnx/node_limit.h"
 #include "onnx/ops/table.h"
 
 namespace minitvm::onnx {
 namespace {
-
-constexpr int64_t kMaxNodes = 1'000'000;
 
 class Surveyor {
  public:
@@ -40,7 +39,7 @@ class Surveyor {
       const proto::Node& node = graph.nodes[i];
       survey_.used_names.insert(node.inputs.begin(), node.inputs.end());
       total += 1 + count_called(node, i, depth) + count_inner(node.attributes, depth);
-      if (total > kMaxNodes) fail("the model has more than {} nodes", kMaxNodes);
+      expect_nodes_in_limit(total);
     }
     return total;
   }

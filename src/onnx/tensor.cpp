@@ -7,6 +7,8 @@
 #include "base/checked.h"
 #include "base/data_type.h"
 #include "base/scalar.h"
+#include "io/file.h"
+#include "io/file_kind.h"
 #include "onnx/small_types.h"
 
 namespace minitvm::onnx {
@@ -60,6 +62,9 @@ Tensor read_external(const proto::Tensor& message, DataType dtype, int64_t bytes
   const int64_t length = external_number(message, "length").value_or(bytes);
   if (length != bytes) fail("it has {} bytes of data, not {}", length, bytes);
   if (offset > size - bytes) {
+    if (const auto reason = io::why_unusable(io::MappedFile(path).text())) {
+      io::cannot_read(path, *reason);
+    }
     fail("'{}' is cut off: it has {} bytes, not {} from {} on", path.string(), size, bytes, offset);
   }
   Tensor tensor(dtype, message.shape);

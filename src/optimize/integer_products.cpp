@@ -79,8 +79,8 @@ bool is_level(const Quantized& x, const Ints& depth) {
 
 /// A sum of integers wraps like the original. One of reals must not.
 bool may_overflow(const Quantized& x, const Quantized& w, const Ints& depth) {
-  const int64_t largest = int64_t{UINT8_MAX} * (has_zero(w) ? UINT8_MAX : -INT8_MIN);
-  return x.scale && !always(at_most(product(pick(w.integers.shape(), depth)), INT32_MAX / largest));
+  return x.scale && !always(at_most(product(pick(w.integers.shape(), depth)),
+                                    longest_integer_sum(has_zero(w))));
 }
 
 template <class Op>

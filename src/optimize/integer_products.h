@@ -25,6 +25,11 @@ struct Quantized {
   bool is_four_bits = false;
 };
 
+/// The most terms that an int32 is sure to hold.
+constexpr int64_t longest_integer_sum(bool weights_have_zero_point) {
+  return INT32_MAX / UINT8_MAX / (weights_have_zero_point ? UINT8_MAX : -INT8_MIN);
+}
+
 /// `op` is a Contract or a Conv. Each gives nothing where a scale varies along the sum.
 
 /// In integers alone, and exact.

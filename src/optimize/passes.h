@@ -12,6 +12,10 @@
 
 #include "graph/ir.h"
 
+namespace minitvm {
+struct Machine;
+}
+
 namespace minitvm::optimize {
 
 /// What is settled at compile time.
@@ -47,7 +51,7 @@ ir::Module simplify(const ir::Module& module);
 ir::Module expand_powers(const ir::Module& module);
 
 /// Moves casts from narrow floats to where they cost least, and removes those that are undone.
-ir::Module place_widening(const ir::Module& module);
+ir::Module place_widening(const ir::Module& module, const Machine& machine);
 
 /// Removes the nodes and functions that no result or requirement needs.
 ir::Module remove_dead_code(const ir::Module& module);

@@ -8,6 +8,7 @@
 #include "graph/infer.h"
 #include "optimize/passes.h"
 #include "optimize/rewrite.h"
+#include "symbolic/length.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -28,7 +29,7 @@ class Simplifier {
         return rewriter.splice(node.regions[flag->bits() != 0 ? 0 : 1], {});
       }
     } else if (node.is<Read>()) {
-      if (const auto dim = dim_of(operands[0])) {
+      if (const auto dim = dim_of(operands[0]); dim && !is_long(*dim)) {
         const Interval range = node.binds[0].range();
         rewriter.define(node.binds[0], min(max(*dim, range.low), range.high));
         return {};

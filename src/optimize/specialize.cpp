@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/suggestion.h"
 #include "graph/rewriter.h"
 #include "optimize/passes.h"
 
@@ -29,7 +30,8 @@ Substitution fixed_sizes(const Module& module, const Bindings& bindings) {
   const auto size_names = map_each(entry.body.binds, std::mem_fn(&Symbol::name));
   for (const auto& [name, value] : bindings.dims) {
     if (!contains(size_names, name)) {
-      fail("the model has no size named '{}'; it has {}", name, listed(size_names));
+      fail("the model has no size named '{}'; it has {}{}", name, listed(size_names),
+           suggestion(name, size_names));
     }
     for (const Symbol& symbol : entry.body.binds) {
       if (symbol.name() == name) fix(sizes, symbol, value);
@@ -42,7 +44,8 @@ Substitution fixed_sizes(const Module& module, const Bindings& bindings) {
   }
   for (const auto& [name, shape] : bindings.shapes) {
     if (!contains(input_names, name)) {
-      fail("the model has no input named '{}'; it has {}", name, listed(input_names));
+      fail("the model has no input named '{}'; it has {}{}", name, listed(input_names),
+           suggestion(name, input_names));
     }
   }
   for (size_t i = 0; i < module.inputs.size(); ++i) {

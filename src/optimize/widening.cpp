@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/machine.h"
 #include "optimize/passes.h"
 #include "optimize/rewrite.h"
 
@@ -49,18 +50,20 @@ bool broadcasts_left(const Builder& b, const Op& op, const Values& x) {
   return product(part(b.shape(x[1]), contract.batch + contract.depth)) != 1;
 }
 
-Value place_in_product(Builder& b, const Op& op, const Values& operands) {
+/// A GPU reads both operands alike, and its tensor cores need them narrow.
+Value place_in_product(Builder& b, const Op& op, const Values& operands, const Machine& machine) {
   Values x = map_each(operands, [&](Value value) { return unwidened(b, value); });
-  if (is_narrow_float(b.dtype(x[0])) && broadcasts_left(b, op, x) && !is_weight(b, x[0])) {
+  if (!machine.device && is_narrow_float(b.dtype(x[0])) && broadcasts_left(b, op, x) &&
+      !is_weight(b, x[0])) {
     x[0] = converted(b, x[0], kWide);
   }
   return b.apply(op, x);
 }
 
 std::optional<Value> place(Builder& b, const Function& from, const Node& node, const Op& op,
-                           Values x) {
+                           Values x, const Machine& machine) {
   if (node.is<Contract, Conv>() && from.type(node.results[0]).dtype == kWide) {
-    return place_in_product(b, op, x);
+    return place_in_product(b, op, x, machine);
   }
   if (const auto* cast = node.as<Cast>(); cast != nullptr && is_narrow_float(cast->to)) {
     const Value source = unwidened(b, x[0]);
@@ -76,10 +79,10 @@ std::optional<Value> place(Builder& b, const Function& from, const Node& node, c
 
 }  // namespace
 
-Module place_widening(const Module& module) {
-  return rewrite_each(module, [](const Function&) {
-    return [](Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
-      const auto placed = place(rewriter.builder(), rewriter.from(), node, op, operands);
+Module place_widening(const Module& module, const Machine& machine) {
+  return rewrite_each(module, [&](const Function&) {
+    return [&](Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
+      const auto placed = place(rewriter.builder(), rewriter.from(), node, op, operands, machine);
       return placed ? Values{*placed} : rewriter.copy(node, op, operands);
     };
   });

@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/suggestion.h"
+#include "graph/graph.h"
 #include "precision/batch_norm.h"
 #include "precision/casts.h"
 #include "precision/measure.h"
@@ -89,7 +91,7 @@ Quantization quantization_for(const Graph& graph, const PrecisionConfig& config)
     settings.keep_float.insert(node);
   };
   for (const auto& [node, type] : config.node_hints) keep(node, type);
-  for (const ir::Node& node : graph.module().entry().body.nodes) {
+  for (const ir::Node& node : module_of(graph).entry().body.nodes) {
     if (const auto hint = operation_hint(config, operation_of(node))) keep(node.source, *hint);
   }
   return Quantization(settings);
@@ -98,7 +100,7 @@ Quantization quantization_for(const Graph& graph, const PrecisionConfig& config)
 /// A module with the types chosen for it.
 struct Conversion {
   Conversion(const Graph& graph, const PrecisionConfig& config)
-      : module(prepared(graph.module(), config)),
+      : module(prepared(module_of(graph), config)),
         hazards(module, config.narrow_type),
         plan(make_plan(module, hazards, config)) {
     if (config.policy == PrecisionPolicy::DYNAMIC_MIXED)
@@ -120,7 +122,8 @@ PrecisionConfig PrecisionConfig::named(std::string_view name) {
   if (name == "auto") return {.policy = AUTO_MIXED};
   if (name == "measured") return {.policy = DYNAMIC_MIXED};
   if (name == "int8") return {.policy = INT8_QUANTIZED};
-  fail("unknown precision '{}': choose from fp32, fp16, bf16, auto, measured and int8", name);
+  fail("unknown precision '{}': choose from fp32, fp16, bf16, auto, measured and int8{}", name,
+       suggestion(name, {"fp32", "fp16", "bf16", "auto", "measured", "int8"}));
 }
 
 MixedPrecisionConverter::MixedPrecisionConverter(PrecisionConfig config)
@@ -155,7 +158,7 @@ DataType MixedPrecisionConverter::get_recommended_precision(std::string_view ope
 
 DataType MixedPrecisionConverter::get_recommended_precision(const Graph& graph,
                                                             std::string_view node) const {
-  expect_node(graph.module(), node);
+  expect_node(module_of(graph), node);
   if (config_.policy == PrecisionPolicy::INT8_QUANTIZED) {
     const std::vector<NodePrecision> layers = explain(graph);
     const auto found = std::ranges::find(layers, node, &NodePrecision::node);
@@ -190,7 +193,7 @@ Graph MixedPrecisionConverter::convert_graph(const Graph& graph) const {
     return quantization_for(graph, config_).convert_graph(graph, stacked(config_.samples));
   }
   const Conversion conversion(graph, config_);
-  return Graph(
+  return graph_of(
       apply_plan(conversion.module, conversion.hazards, conversion.plan, config_.master_weights));
 }
 

@@ -11,6 +11,9 @@
 namespace minitvm::precision {
 namespace {
 
+/// The least number of float16 or bfloat16 that has all its digits.
+double least_normal_of(DataType narrow) { return narrow == DataType::Float16 ? 0x1p-14 : 0x1p-126; }
+
 using namespace ir;
 using enum ScalarOp;
 using Numbers = std::vector<size_t>;
@@ -228,7 +231,5 @@ Hazards::Hazards(const Module& module, DataType narrow)
     : numbers_(module), traits_(Analysis(module, numbers_, narrow).run()) {}
 
 double largest_of(DataType narrow) { return narrow == DataType::Float16 ? 65504 : 0x1.fep127; }
-
-double least_normal_of(DataType narrow) { return narrow == DataType::Float16 ? 0x1p-14 : 0x1p-126; }
 
 }  // namespace minitvm::precision

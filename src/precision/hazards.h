@@ -44,8 +44,7 @@ class Hazards {
   std::vector<Traits> traits_;
 };
 
-/// The largest finite number of float16 or bfloat16, and the least that has all its digits.
+/// The largest finite number of float16 or bfloat16.
 double largest_of(DataType narrow);
-double least_normal_of(DataType narrow);
 
 }  // namespace minitvm::precision

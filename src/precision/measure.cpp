@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "compile/sample_inputs.h"
+#include "graph/graph.h"
 #include "nn/math.h"
 #include "nn/reduction.h"
 #include "precision/casts.h"
@@ -75,7 +76,7 @@ class Probes {
     module.functions[0] = b_.finish(entry_.name, outputs_);
     module.outputs =
         map_each(sequence(0, outputs_.size()), [](int64_t i) { return std::to_string(i); });
-    return Graph(std::move(module));
+    return graph_of(std::move(module));
   }
 
   Values rewrite(Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
@@ -174,7 +175,7 @@ std::vector<std::pair<size_t, bool>> retreat(const Plan& plan, const Measurement
 
 Plan measured(const Module& module, const Hazards& hazards, Plan plan,
               const PrecisionConfig& config) {
-  const Graph original(module);
+  const Graph original = graph_of(module);
   const Samples samples = map_each(
       config.samples.empty() ? Samples(1) : config.samples,
       [&](const NamedTensors& given) { return with_sample_inputs(given, original.inputs()); });
@@ -208,7 +209,7 @@ Plan measured(const Module& module, const Hazards& hazards, Plan plan,
   size_t least = 0;
   size_t enough = steps.size();
   for (size_t count = 0; least < enough; count = (least + enough) / 2) {
-    const Graph trial(apply_plan(module, hazards, after(count), config.master_weights));
+    const Graph trial = graph_of(apply_plan(module, hazards, after(count), config.master_weights));
     if (error_of(trial, samples, expected) <= config.tolerance) {
       enough = count;
     } else {

@@ -14,11 +14,15 @@ using namespace ir;
 constexpr DataType kWide = DataType::Float32;
 
 bool converts_in_one_step(const Machine& machine, DataType narrow) {
-  return narrow == DataType::BFloat16 || machine.architecture != Architecture::X86_64 ||
-         contains(machine.features, "f16c");
+  return narrow == DataType::BFloat16 || machine.device ||
+         machine.architecture != Architecture::X86_64 || contains(machine.features, "f16c");
 }
 
-/// Arithmetic is float32 on every target, so a narrow activation gains only where it spares main
+bool feeds_tensor_cores(const Node& node, const Machine& machine) {
+  return machine.device && machine.device->has_tensor_cores() && is_product(node);
+}
+
+/// Elsewhere arithmetic is float32, so a narrow activation gains only where it spares main
 /// memory. Elementwise work is fused and never gets there, and a product would have to widen its
 /// activations one at a time. That leaves depthwise convolutions, which read whole vectors.
 bool is_bound_by_activations(const Function& function, const Node& node, const Machine& machine) {
@@ -76,7 +80,7 @@ class Planner {
   void decide(Choice& choice) const {
     const Node& node = *choice.at;
     const DataType narrow = config_.narrow_type;
-    const Machine& machine = config_.target.machine();
+    const Machine& machine = machine_of(config_.target);
     const bool is_auto = config_.policy == PrecisionPolicy::AUTO_MIXED;
     // Rounding a product's weights is safe whatever they multiply.
     const auto keep_activations = [&](DataType type, const char* why) {
@@ -104,7 +108,8 @@ class Planner {
       keep_activations(narrow, "it handles a mask");
     } else if (is_fragile(choice)) {
       keep_activations(narrow, "it handles a statistic, a power or an epsilon");
-    } else if (is_auto && !is_bound_by_activations(*choice.function, node, machine)) {
+    } else if (is_auto && !feeds_tensor_cores(node, machine) &&
+               !is_bound_by_activations(*choice.function, node, machine)) {
       keep_activations(narrow, "narrow activations would cost more than they save");
     } else {
       choice.set(narrow, narrow, "on the narrow list");

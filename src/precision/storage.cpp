@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "graph/builder.h"
+#include "graph/graph.h"
 #include "graph/markers.h"
 #include "precision/operations.h"
 
@@ -165,7 +166,7 @@ Tensor narrowed(const Tensor& tensor, DataType type) {
   }
   Builder builder;
   const Value wide = builder.parameter(Type::tensor(kWide, {Symbol("size")}));
-  const Graph cast(
+  const Graph cast = graph_of(
       {moved(builder.finish("narrow", builder.emit(Cast{type}, {wide}))), {{"wide"}}, {"narrow"}});
   return compile(cast)({tensor.reshaped({tensor.size()})})[0].reshaped(tensor.shape());
 }

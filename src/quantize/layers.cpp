@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "base/error.h"
+#include "graph/graph.h"
 #include "graph/ir.h"
 #include "io/data_set.h"
 
@@ -163,7 +164,7 @@ class LayerFinder {
 /// The names of the nodes that hold a product or a convolution, in order.
 edit::Names multiplying_nodes(const Graph& graph) {
   edit::Names names;
-  for (const ir::Function& function : graph.module().functions) {
+  for (const ir::Function& function : module_of(graph).functions) {
     ir::for_each_node(function.body, [&](const ir::Node& node) {
       if (node.is<ir::Contract, ir::Conv>() && !contains(names, node.source))
         names.push_back(node.source);
@@ -176,7 +177,7 @@ edit::Names multiplying_nodes(const Graph& graph) {
 
 Network::Network(const Graph& graph, const precision::QuantizationConfig& config)
     : model(graph,
-            config.weight_bits == 4 || config.block_size.value_or(0) != 0 ? kBlockOpset : kOpset) {
+            config.weight_bits <= 4 || config.block_size.value_or(0) != 0 ? kBlockOpset : kOpset) {
   for (const std::string& name : config.keep_float) {
     if (std::ranges::count(model.nodes, name, &Node::name) == 0)
       fail("the model has no node named '{}'", name);
@@ -199,6 +200,11 @@ Network::Network(const Graph& graph, const precision::QuantizationConfig& config
   }
   for (const std::string& name : others)
     left_out.push_back({name, "", "float32", "it is inside a branch, a loop or a function"});
+}
+
+Chosen all_layers(const Network& network) {
+  const Ints all = sequence(0, network.layers.size());
+  return {all.begin(), all.end()};
 }
 
 size_t carried_inputs(const Node& node) {

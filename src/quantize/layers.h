@@ -39,6 +39,7 @@ struct Network {
   Network(const Graph& graph, const precision::QuantizationConfig& config);
 
   const edit::Node& node(const Layer& layer) const { return model.nodes[layer.node]; }
+  const std::string& name(size_t layer) const { return node(layers[layer]).name; }
 
   edit::Model model;
   std::vector<Layer> layers;
@@ -48,6 +49,8 @@ struct Network {
 
 /// Positions among a network's layers.
 using Chosen = std::set<size_t>;
+
+Chosen all_layers(const Network& network);
 
 /// Where activations are integers, in static quantization.
 struct Placement {

@@ -2,25 +2,9 @@
 
 // The numbers that a quantized model is written with. They serve for any choice of its layers.
 
-#include "quantize/layers.h"
-#include "quantize/ranges.h"
-#include "quantize/samples.h"
+#include "quantize/calibration.h"
 
 namespace minitvm::quantize {
-
-/// What the data says of the activations, by name.
-struct Activations {
-  /// Of static quantization, after smoothing.
-  std::map<std::string, QuantizationParams> params;
-  /// What each channel is divided by, and the weights that read it multiplied.
-  std::map<std::string, std::vector<float>> smoothing;
-  /// Of each channel of each layer's input, before smoothing.
-  std::vector<std::vector<double>> means;
-};
-
-/// Runs the float model once or twice over the samples. Memory does not grow with their number.
-Activations calibrate(const Network& network, const Samples& samples,
-                      const QuantizationConfig& config);
 
 struct RoundedWeights {
   /// In the stored weight's shape.
@@ -45,11 +29,7 @@ struct Plan {
   std::vector<RoundedWeights> weights;
 };
 
-inline bool is_static(const QuantizationConfig& config) {
-  return config.mode == precision::QuantizationMode::Static ||
-         config.mode == precision::QuantizationMode::Qat;
-}
-
-Chosen all_layers(const Network& network);
+/// ONNX's number for the narrowest type that holds a grid's integers.
+int64_t stored_type(const Grid& grid);
 
 }  // namespace minitvm::quantize

@@ -2,11 +2,8 @@
 
 #include <cfloat>
 
-#include "base/error.h"
 #include "base/scalar.h"
-#include "graph/markers.h"
-#include "nn/movement.h"
-#include "optimize/rewrite.h"
+#include "quantize/settings.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -60,6 +57,10 @@ class Writer {
     return model.add_weight(wish, {.value = value, .is_node = style_ == Style::Trainable});
   }
 
+  Name integer(const Name& wish, const Grid& grid, int64_t value) {
+    return constant(wish, filled({}, Scalar::from_int(grid.dtype, value)));
+  }
+
   Name reduced(const Name& op, const Name& x, const Ints& axes) {
     constexpr int64_t kAxesAsInput = 18;
     if (model.opset() >= kAxesAsInput)
@@ -84,8 +85,7 @@ class Writer {
 
   Name round_trip(const Name& x, double scale, int64_t zero_point) {
     const Name scales = constant(x + "_scale", number(scale));
-    const Name zeros =
-        constant(x + "_zero_point", filled({}, Scalar::from_int(config_.dtype, zero_point)));
+    const Name zeros = integer(x + "_zero_point", Grid::of_activations(config_), zero_point);
     return emit("DequantizeLinear",
                 {emit("QuantizeLinear", {x, scales, zeros}, x + "_quantized"), scales, zeros},
                 x + "_dequantized");
@@ -118,7 +118,8 @@ class Writer {
     const auto [entry, is_new] = rows_.try_emplace({layer.input, layer.is_conv()});
     Rows& rows = entry->second;
     if (!is_new) return rows;
-    const Grid grid{config_.dtype, 8, config_.symmetric_activations || layer.is_conv()};
+    Grid grid = Grid::of_activations(config_);
+    grid.is_symmetric |= layer.is_conv();
     const Ints axes = layer.is_conv() ? sequence(1, layer.order.size()) : Ints{-1};
     const Name& name = layer.input;
     Name x = smoothed(name);
@@ -155,18 +156,31 @@ class Writer {
     return stored_.emplace(wish, model.add_weight(wish, weight))->second;
   }
 
+  /// ONNX has no type for most numbers of bits, so weights that are trained round to bytes first.
+  Name within_bits(const Layer& layer, const Name& bytes) {
+    const Grid grid = Grid::of_weights(config_);
+    if (layer.is_table() || grid.bits == 8) return bytes;
+    return emit("Clip",
+                {bytes, integer(layer.weight + "_least", grid, grid.least()),
+                 integer(layer.weight + "_most", grid, grid.most())},
+                layer.weight + "_clipped");
+  }
+
   Name dequantized_weights(const Layer& layer, const RoundedWeights& rounded) {
     const Name scales = constant(layer.weight + "_scale", rounded.scales);
-    const Name zeros = stored(layer.weight + "_zero_point", rounded.zero_points);
+    const Name zeros = style_ == Style::Trainable
+                           ? constant(layer.weight + "_zero_point", rounded.zero_points.value)
+                           : stored(layer.weight + "_zero_point", rounded.zero_points);
     const auto step = [&](const Name& op, const Name& x, const Name& suffix) {
       const Name result = emit(op, {x, scales, zeros}, layer.weight + suffix);
       if (!rounded.scales.shape().empty()) last().set("axis", rounded.axis);
       if (rounded.block != 0) last().set("block_size", rounded.block);
       return result;
     };
-    const Name integers = style_ == Style::Trainable
-                              ? step("QuantizeLinear", layer.weight, "_quantized")
-                              : stored(layer.weight + "_quantized", rounded.integers);
+    const Name integers =
+        style_ == Style::Trainable
+            ? within_bits(layer, step("QuantizeLinear", layer.weight, "_quantized"))
+            : stored(layer.weight + "_quantized", rounded.integers);
     Name weights = step("DequantizeLinear", integers, "_dequantized");
     if (!std::ranges::is_sorted(layer.order)) {
       weights = emit("Transpose", {weights}, layer.weight + "_transposed");
@@ -279,43 +293,6 @@ class Writer {
   std::multimap<Name, Name> stored_;
 };
 
-nn::Array without_gradient(const nn::Array& x) {
-  return nn::composite({std::string(ir::kStopGradient)}, {x},
-                       [](const nn::Arrays& same) { return same[0]; });
-}
-
-/// A value that is quantized and dequantized gets the gradient of the result, unless it saturated.
-ir::Module with_straight_through(const ir::Module& module) {
-  return optimize::rewrite_each(module, [](const ir::Function&) {
-    return [sources = std::map<ir::Value, ir::Value>()](ir::Rewriter& rewriter,
-                                                        const ir::Node& node, const ir::Op& op,
-                                                        ir::Values operands) mutable {
-      ir::Builder& builder = rewriter.builder();
-      if (is_tagged(node, "onnx.QuantizeLinear")) {
-        const ir::Value x =
-            std::exchange(operands[0], without_gradient({builder, operands[0]}).value());
-        const ir::Values results = rewriter.copy(node, op, operands);
-        sources.emplace(results[0], x);
-        return results;
-      }
-      ir::Values results = rewriter.copy(node, op, operands);
-      if (!is_tagged(node, "onnx.DequantizeLinear") || !sources.contains(operands[0]))
-        return results;
-      const nn::Array x(builder, sources.at(operands[0]));
-      const nn::Array rounded(builder, results[0]);
-      nn::Array scale(builder, operands.at(1));
-      if (product(scale.shape()) != 1) {
-        const ir::Settings& settings = node.as<ir::Composite>()->settings;
-        if (scale.rank() != 1 || settings.contains("block_size")) return results;
-        scale = along(scale, settings.contains("axis") ? std::get<int64_t>(settings.at("axis")) : 1,
-                      x.rank());
-      }
-      const nn::Array fixed = without_gradient(x);
-      return ir::Values{(rounded + where(less(abs(fixed - rounded), scale), x - fixed, 0)).value()};
-    };
-  });
-}
-
 }  // namespace
 
 edit::Model quantized_model(const Plan& plan, const Chosen& chosen) {
@@ -327,46 +304,8 @@ SwitchedModel switched_model(const Plan& plan) {
   return {writer.model.graph(), writer.switches};
 }
 
-Graph trainable_model(const Plan& plan) {
-  const Graph graph = Writer(plan, all_layers(plan.network), Style::Trainable).model.graph();
-  return Graph(with_straight_through(graph.module()), graph.source());
-}
-
-edit::Model with_integer_weights(const Graph& graph) {
-  if (!graph.source()) fail("the model was not prepared for quantization-aware training");
-  edit::Model model(graph, 0);
-  const size_t stored = std::erase_if(model.nodes, [&](const Node& node) {
-    if (!node.is("QuantizeLinear") || !node.has_input(2) || node.integer("block_size", 0) != 0)
-      return false;
-    const Tensor* reals = model.floats(node.inputs[0]);
-    const Tensor* scales = model.floats(node.inputs[1]);
-    if (reals == nullptr || scales == nullptr || !model.weights.contains(node.inputs[2]))
-      return false;
-    const edit::Weight& zeros = model.weights.at(node.inputs[2]);
-    const bool is_short = zeros.type == edit::kInt4 || zeros.type == edit::kUInt4;
-    if (size_of(zeros.value.dtype()) != 1 ||
-        (!is_short && zeros.type != static_cast<int64_t>(zeros.value.dtype())))
-      return false;
-    const Grid grid{zeros.value.dtype(), is_short ? 4 : 8};
-    const Shape& shape = reals->shape();
-    const int64_t axis = scales->size() == 1 ? std::ssize(shape) - 1
-                                             : nn::wrap_axis(node.integer("axis", 1), shape.size());
-    const int64_t stride =
-        std::accumulate(shape.begin() + axis + 1, shape.end(), int64_t{1}, std::multiplies());
-    Tensor integers(grid.dtype, shape);
-    for (int64_t i = 0; i < integers.size(); ++i) {
-      const int64_t c = i / stride % scales->size();
-      const int64_t zero = element(zeros.value, c % zeros.value.size()).to_int();
-      set_element(integers, i,
-                  Scalar::from_int(grid.dtype, grid.round(reals->values<float>()[i],
-                                                          scales->values<float>()[c], zero)));
-    }
-    model.weights[node.outputs.at(0)] = {integers, zeros.type};
-    return true;
-  });
-  if (stored == 0) fail("the model was not prepared for quantization-aware training");
-  for (auto& [name, weight] : model.weights) weight.is_node = false;
-  return model;
+edit::Model model_with_float_weights(const Plan& plan, const Chosen& chosen) {
+  return Writer(plan, chosen, Style::Trainable).model;
 }
 
 }  // namespace minitvm::quantize

@@ -18,9 +18,7 @@ struct SwitchedModel {
 };
 SwitchedModel switched_model(const Plan& plan);
 
-/// The weights stay float, and gradients pass straight through the rounding.
-Graph trainable_model(const Plan& plan);
-/// Stores as integers the weights that a model quantizes.
-edit::Model with_integer_weights(const Graph& graph);
+/// The weights stay float, and are rounded as the model runs.
+edit::Model model_with_float_weights(const Plan& plan, const Chosen& chosen);
 
 }  // namespace minitvm::quantize

@@ -19,7 +19,11 @@ struct Grid {
   bool is_symmetric = false;
 
   static Grid of_activations(const QuantizationConfig& config) {
-    return {config.dtype, 8, config.symmetric_activations};
+    return {config.unsigned_activations ? DataType::UInt8 : config.dtype, 8,
+            config.symmetric_activations};
+  }
+  static Grid of_weights(const QuantizationConfig& config) {
+    return {config.dtype, config.weight_bits, config.symmetric_weights};
   }
   int64_t least() const { return dtype == DataType::Int8 ? -(int64_t{1} << (bits - 1)) : 0; }
   int64_t most() const { return least() + (int64_t{1} << bits) - 1; }

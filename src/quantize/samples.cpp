@@ -4,8 +4,8 @@
 #include <random>
 
 #include "base/error.h"
-#include "base/scalar.h"
-#include "io/npz.h"
+#include "quantize/settings.h"
+#include "train/data.h"
 #include "train/tensors.h"
 
 namespace minitvm::quantize {
@@ -14,31 +14,35 @@ namespace {
 constexpr double kUsualShare = 0.1;
 constexpr int64_t kSmallSet = 128;
 
-void expect_fit(const Tensor& array, const TensorInfo& input) {
-  const Shape sample = part(array.shape(), 1);
+void expect_fit(const io::DataSet& data, const TensorInfo& input) {
+  const io::LazyArray& array = data.arrays().at(input.name);
+  const Shape sample = part(array.shape, 1);
   const auto fits = [&](int64_t axis) {
     const auto* extent = std::get_if<int64_t>(&input.shape[axis + 1]);
     return extent == nullptr || *extent == sample[axis];
   };
-  if (input.shape.size() != array.shape().size() ||
+  if (input.shape.size() != array.shape.size() ||
       !std::ranges::all_of(sequence(0, sample.size()), fits)) {
     const auto wanted = map_each(part(input.shape, 1), [](const Extent& extent) {
       return std::visit([](const auto& kind) { return fmt::format("{}", kind); }, extent);
     });
     fail("the array '{}' has the shape {}: sample 0 is {}, and the model takes [{}]", input.name,
-         to_string(array.shape()), to_string(sample), join(wanted));
+         to_string(array.shape), to_string(sample), join(wanted));
   }
-  if (array.size() == 0)
-    fail("the array '{}' has the shape {}: sample 0 is empty", input.name,
-         to_string(array.shape()));
-  if (is_float(array.dtype()) != is_float(input.dtype)) {
-    fail("the array '{}' is {}, and must be {}", input.name, name_of(array.dtype()),
+  if (contains(sample, 0))
+    fail("the array '{}' has the shape {}: sample 0 is empty", input.name, to_string(array.shape));
+  if (is_float(array.dtype) != is_float(input.dtype)) {
+    fail("the array '{}' is {}, and must be {}", input.name, name_of(array.dtype),
          name_of(input.dtype));
   }
-  if (const auto position = io::first_non_finite(array)) {
-    fail("the array '{}' holds infinity, in sample {}", input.name,
-         io::sample_at(array, *position));
-  }
+  // A folder's pixels are finite.
+  if (!is_float(array.dtype) || data.is_folder()) return;
+  data.for_each_piece(input.name, [&](const Tensor& piece, int64_t first) {
+    if (const auto position = io::first_non_finite(piece)) {
+      fail("the array '{}' holds infinity, in sample {}", input.name,
+           first + io::sample_at(piece, *position));
+    }
+  });
 }
 
 io::DataSet open(const Data& data, const std::vector<TensorInfo>& inputs,
@@ -48,31 +52,11 @@ io::DataSet open(const Data& data, const std::vector<TensorInfo>& inputs,
     if (input.shape.empty())
       fail("the input '{}' is a scalar, with no axis of samples", input.name);
   }
-  const auto* path = std::get_if<std::filesystem::path>(&data);
-  if (std::error_code ignored; path != nullptr && is_directory(*path, ignored)) {
-    if (inputs.size() != 1)
-      fail("a folder gives images, and the model has {} inputs", inputs.size());
-    return {*path, inputs[0].name,
-            io::image_format(inputs[0], options.image_mean, options.image_std)};
-  }
-  if (!options.image_mean.empty() || !options.image_std.empty()) {
-    fail("image_mean and image_std apply only to a folder of images");
-  }
-  NamedTensors arrays = path == nullptr ? std::get<NamedTensors>(data) : NamedTensors();
-  for (const auto& [name, tensor] :
-       path == nullptr ? std::vector<io::NamedArray>() : io::read_npz(*path))
-    arrays[name] = tensor;
-  auto names = map_each(inputs, std::mem_fn(&TensorInfo::name));
-  if (arrays.contains(io::kLabels) && !contains(names, io::kLabels))
-    names.emplace_back(io::kLabels);
-  try {
-    io::DataSet set(arrays, names);
-    for (const TensorInfo& input : inputs) expect_fit(arrays.at(input.name), input);
-    return set;
-  } catch (const Error& error) {
-    if (path == nullptr) throw;
-    fail("'{}': {}", path->string(), error.what());
-  }
+  io::DataSet set = training::open_data(
+      data, inputs, map_each(inputs, std::mem_fn(&TensorInfo::name)), true, options);
+  for (const TensorInfo& input : inputs)
+    training::naming_file(data, [&] { expect_fit(set, input); });
+  return set;
 }
 
 /// The standard's shuffle differs from library to library, but its generator does not.
@@ -83,52 +67,10 @@ Ints shuffled(int64_t count) {
   return order;
 }
 
-/// The last, or the second of an image's.
-size_t class_axis(const Shape& shape) { return shape.size() > 3 ? 1 : shape.size() - 1; }
-
-bool has_classes(const Tensor& output) {
-  return is_float(output.dtype()) && output.shape().size() > 1 &&
-         output.shape()[class_axis(output.shape())] > 1;
-}
-
-std::vector<float> answers_in(const Tensor& output, bool picks) {
-  Tensor floats = training::converted(output, DataType::Float32);
-  const std::span values = floats.values<float>();
-  if (!picks) return {values.begin(), values.end()};
-  const Shape& shape = output.shape();
-  const int64_t classes = shape[class_axis(shape)];
-  const int64_t inner = std::accumulate(shape.begin() + class_axis(shape) + 1, shape.end(),
-                                        int64_t{1}, std::multiplies());
-  std::vector<float> picked;
-  for (int64_t i = 0; i < output.size() / classes; ++i) {
-    const float* scores = &values[(i / inner * classes * inner) + (i % inner)];
-    int64_t best = 0;
-    for (int64_t c = 1; c < classes; ++c)
-      best = scores[c * inner] > scores[best * inner] ? c : best;
-    picked.push_back(static_cast<float>(best));
-  }
-  return picked;
-}
-
-double percent_equal(const std::vector<float>& a, const std::vector<float>& b) {
-  return 100 *
-         std::inner_product(a.begin(), a.end(), b.begin(), 0.0, std::plus(), std::equal_to()) /
-         static_cast<double>(a.size());
-}
-
 }  // namespace
 
-double squared_distance(const Tensor& rounded, const Tensor& exact) {
-  if (rounded.shape() != exact.shape()) return INFINITY;
-  const std::vector<float> a = answers_in(rounded, false);
-  const std::vector<float> b = answers_in(exact, false);
-  double total = 0;
-  for (size_t i = 0; i < a.size(); ++i) total += std::isfinite(b[i]) ? std::pow(a[i] - b[i], 2) : 0;
-  return std::isnan(total) ? INFINITY : total;
-}
-
 Samples::Samples(const Data& data, const Graph& model, const precision::QuantizationConfig& config)
-    : inputs_(model.inputs()), data_(open(data, inputs_, config.fit)), progress_(config.progress) {
+    : config_(config), inputs_(model.inputs()), data_(open(data, inputs_, config.fit)) {
   const int64_t size = data_.size();
   const auto share = [&](double part) {
     return static_cast<int64_t>(std::ceil((part * static_cast<double>(size)) - 1e-9));
@@ -145,6 +87,11 @@ Samples::Samples(const Data& data, const Graph& model, const precision::Quantiza
   const Ints order = shuffled(size);
   calibration = part(order, 0, std::clamp<int64_t>(count, 1, size));
   judged = calibration.size() == order.size() ? order : part(order, calibration.size());
+  trained = sequence(0, size);
+  if (config.max_drop && config.mode == precision::QuantizationMode::Qat) {
+    judged.resize(std::min(judged.size(), calibration.size()));
+    trained = joined(calibration, part(order, calibration.size() + judged.size()));
+  }
 
   for (const TensorInfo& input : inputs_) {
     if (const auto* extent = std::get_if<int64_t>(input.shape.data())) fixed_batch_ = *extent;
@@ -160,8 +107,7 @@ Samples::Samples(const Data& data, const Graph& model, const precision::Quantiza
 void Samples::for_each_batch(const Ints& samples, const std::string& activity,
                              const Visit& visit) const {
   for (size_t first = 0; first < samples.size(); first += batch_size_) {
-    if (progress_)
-      progress_(activity, static_cast<double>(first) / static_cast<double>(samples.size()));
+    report_progress(config_, activity, first, samples.size());
     const Ints some = part(samples, first, first + batch_size_);
     visit(batch(some), some);
   }
@@ -169,88 +115,13 @@ void Samples::for_each_batch(const Ints& samples, const std::string& activity,
 
 NamedTensors Samples::one() const { return batch({calibration[0]}); }
 
-NamedTensors Samples::arrays(const Ints& samples) const {
-  NamedTensors all = data_.empty_batch(std::ssize(samples));
-  data_.read(samples, all);
-  return all;
-}
-
-const Tensor* Samples::labels() const {
-  const auto found = data_.arrays().find(io::kLabels);
-  return found == data_.arrays().end() ? nullptr : &found->second;
-}
-
 NamedTensors Samples::batch(Ints samples) const {
   for (size_t i = 0; std::ssize(samples) < fixed_batch_.value_or(0); ++i)
     samples.push_back(samples[i]);
-  const NamedTensors all = arrays(samples);
   NamedTensors inputs;
   for (const TensorInfo& input : inputs_)
-    inputs[input.name] = training::converted(all.at(input.name), input.dtype);
+    inputs[input.name] = training::converted(data_.read(input.name, samples), input.dtype);
   return inputs;
-}
-
-Judge::Judge(const Samples& samples, Ints judged, const Run& original)
-    : samples_(samples), judged_(std::move(judged)), expected_(answers(original, &has_classes_)) {
-  if (expected_.empty()) fail("the model's first output is empty, so there is nothing to judge");
-  if (const Tensor* labels = samples.labels(); labels != nullptr && has_classes_) {
-    const int64_t each = labels->size() / labels->shape()[0];
-    const bool is_one_hot =
-        std::cmp_not_equal(each * judged_.size(), expected_.size()) && has_classes(*labels);
-    const std::vector<float> all = answers_in(*labels, is_one_hot);
-    const size_t length = all.size() / labels->shape()[0];
-    for (const int64_t sample : judged_)
-      append(labels_, part(all, sample * length, (sample + 1) * length));
-    if (labels_.size() != expected_.size()) {
-      fail(
-          "the array 'labels' has the shape {}: sample 0 has {} labels, and the model gives {} "
-          "answers",
-          to_string(labels->shape()), length, expected_.size() / judged_.size());
-    }
-  }
-  original_ = score(expected_);
-}
-
-std::vector<float> Judge::answers(const Run& run, bool* picks) const {
-  std::vector<float> all;
-  samples_.for_each_batch(
-      judged_, "judging", [&](const NamedTensors& inputs, std::span<const int64_t> samples) {
-        const Tensor output = run(inputs);
-        *picks = has_classes(output);
-        const std::vector<float> some = answers_in(output, *picks);
-        append(all,
-               part(some, 0, some.size() * samples.size() / inputs.begin()->second.shape()[0]));
-      });
-  return all;
-}
-
-Score Judge::score(const Run& run) const {
-  bool picks = false;
-  return score(answers(run, &picks));
-}
-
-Score Judge::score(const std::vector<float>& answers) const {
-  // A size that depends on the data may have changed.
-  if (answers.size() != expected_.size())
-    return {labels_.empty() ? std::nullopt : std::optional(0.0), 0};
-  if (has_classes_) {
-    return {labels_.empty() ? std::nullopt : std::optional(percent_equal(answers, labels_)),
-            percent_equal(answers, expected_)};
-  }
-  double signal = 0;
-  double noise = 0;
-  for (size_t i = 0; i < answers.size(); ++i) {
-    if (!std::isfinite(expected_[i])) continue;
-    signal += std::pow(expected_[i], 2);
-    noise += std::pow(answers[i] - expected_[i], 2);
-  }
-  if (noise == 0) return {};
-  return {.agreement = noise < signal ? 100 * (1 - std::sqrt(noise / signal)) : 0};
-}
-
-double Judge::drop(const Score& score) const {
-  return score.accuracy && original_.accuracy ? *original_.accuracy - *score.accuracy
-                                              : 100 - score.agreement;
 }
 
 }  // namespace minitvm::quantize

@@ -1,13 +1,12 @@
 #pragma once
 
-// The data: which samples serve for what, running a model on them, and scoring its answers.
+// The data: which samples serve for what, and feeding them to a model a batch at a time.
 
 #include <minitvm/quantization.h>
 
 #include <functional>
 #include <optional>
 
-#include "base/containers.h"
 #include "io/data_set.h"
 
 namespace minitvm::quantize {
@@ -22,60 +21,26 @@ class Samples {
   void for_each_batch(const Ints& samples, const std::string& activity, const Visit& visit) const;
   /// The smallest batch that the model takes.
   NamedTensors one() const;
-  /// With their labels.
-  NamedTensors arrays(const Ints& samples) const;
-  /// Null if there are none.
-  const Tensor* labels() const;
+  const io::DataSet& data() const { return data_; }
 
   /// Chosen at random, but the same each time.
   Ints calibration;
-  /// The others, or if there are none, the same.
+  /// The others, or if there are none, the same. Training under a budget leaves out only as many as
+  /// are calibrated on.
   Ints judged;
+  /// All, or under a budget those that are not judged.
+  Ints trained;
   /// Those of the first on which each layer can be tried in turn.
   Ints few;
 
  private:
   NamedTensors batch(Ints samples) const;
 
+  const precision::QuantizationConfig& config_;
   std::vector<TensorInfo> inputs_;
   io::DataSet data_;
   std::optional<int64_t> fixed_batch_;
   int64_t batch_size_ = 1;
-  std::function<void(const std::string&, double)> progress_;
-};
-
-/// Over the elements that are finite in `exact`.
-double squared_distance(const Tensor& rounded, const Tensor& exact);
-
-/// In percent.
-struct Score {
-  std::optional<double> accuracy;
-  double agreement = 100;
-};
-
-/// Scores a model's first output. Where that has an axis of classes, the greatest is the answer.
-/// Otherwise agreement is what is left after the relative error.
-class Judge {
- public:
-  using Run = std::function<Tensor(const NamedTensors&)>;
-
-  Judge(const Samples& samples, Ints judged, const Run& original);
-
-  Score score(const Run& run) const;
-  const Score& original() const { return original_; }
-  /// Points of accuracy, or else of agreement.
-  double drop(const Score& score) const;
-
- private:
-  std::vector<float> answers(const Run& run, bool* picks) const;
-  Score score(const std::vector<float>& answers) const;
-
-  const Samples& samples_;
-  Ints judged_;
-  bool has_classes_ = false;
-  std::vector<float> expected_;
-  std::vector<float> labels_;
-  Score original_;
 };
 
 }  // namespace minitvm::quantize

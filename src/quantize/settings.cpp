@@ -2,21 +2,13 @@
 
 #include <cmath>
 
+#include "base/choice.h"
 #include "base/containers.h"
 #include "base/error.h"
 
 namespace minitvm::quantize {
-namespace {
 
 using namespace precision;
-
-size_t position_of(std::string_view name, std::string_view what,
-                   const std::vector<std::string>& names) {
-  if (!contains(names, name)) fail("unknown {} '{}': choose from {}", what, name, join(names));
-  return index_of(names, name);
-}
-
-}  // namespace
 
 QuantizationMode parse_mode(std::string_view name) {
   return static_cast<QuantizationMode>(
@@ -32,12 +24,15 @@ DataType parse_type(std::string_view name) {
   return position_of(name, "type", {"int8", "uint8"}) == 0 ? DataType::Int8 : DataType::UInt8;
 }
 
+void expect_byte_type(DataType dtype) {
+  if (dtype != DataType::Int8 && dtype != DataType::UInt8)
+    fail("the type must be int8 or uint8, not {}", name_of(dtype));
+}
+
 void expect_valid(const QuantizationConfig& config) {
-  if (config.dtype != DataType::Int8 && config.dtype != DataType::UInt8) {
-    fail("the type must be int8 or uint8, not {}", name_of(config.dtype));
-  }
-  if (config.weight_bits != 4 && config.weight_bits != 8)
-    fail("weights have 8 bits or 4, not {}", config.weight_bits);
+  expect_byte_type(config.dtype);
+  if (config.weight_bits < 2 || config.weight_bits > 8)
+    fail("weights have from 2 to 8 bits, not {}", config.weight_bits);
   if (const int64_t block = config.block_size.value_or(0); block != 0) {
     if (block < 0 || block % 8 != 0)
       fail("the block size must be a positive multiple of 8, not {}", block);

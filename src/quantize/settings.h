@@ -13,5 +13,17 @@ precision::Calibration parse_calibration(std::string_view name);
 DataType parse_type(std::string_view name);
 
 void expect_valid(const precision::QuantizationConfig& config);
+void expect_byte_type(DataType dtype);
+
+inline void report_progress(const precision::QuantizationConfig& config,
+                            const std::string& activity, size_t done = 0, size_t total = 1) {
+  if (config.progress && total > 0)
+    config.progress(activity, static_cast<double>(done) / static_cast<double>(total));
+}
+
+inline bool is_static(const precision::QuantizationConfig& config) {
+  return config.mode == precision::QuantizationMode::Static ||
+         config.mode == precision::QuantizationMode::Qat;
+}
 
 }  // namespace minitvm::quantize

@@ -6,6 +6,7 @@ find_program(MINITVM_LLD NAMES ld.lld-19 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 file(GLOB headers CONFIGURE_DEPENDS *.h)
 set(flags -std=c11 -O2 -Wall -Wextra -fPIC -ffreestanding -fvisibility=hidden -fno-stack-protector
+          -ffunction-sections -fdata-sections
           -I${PROJECT_SOURCE_DIR}/src)
 set(flags_aarch64 -mno-outline-atomics)
 

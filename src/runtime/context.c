@@ -3,8 +3,6 @@
 #include "runtime/cores.h"
 #include "runtime/runtime.h"
 
-extern const mt_program mt_the_program;
-
 enum { MAX_THREADS = 1024 };
 
 static minitvm_context* create(int threads, void* workspace, size_t workspace_bytes) {
@@ -25,15 +23,20 @@ static minitvm_context* create(int threads, void* workspace, size_t workspace_by
 static void destroy(minitvm_context* context) {
   if (!context) return;
   mt_stop_pool(context->pool);
-  for (int i = 0; i < MT_SIZE_CLASSES; ++i) mt_free_blocks(context->spare[i]);
+  for (int i = 0; i < MT_SIZE_CLASSES; ++i) {
+    mt_free_blocks(context, context->spare[0][i]);
+    mt_free_blocks(context, context->spare[1][i]);
+  }
+  mt_device_close(context);
   if (context->owns_workspace) free(context->workspace.data);
   free(context->scratch.data);
   free(context);
 }
 
 static void clean_up_after_failure(minitvm_context* context) {
-  mt_free_blocks(context->live);
+  mt_free_blocks(context, context->live);
   context->live = NULL;
+  mt_device_leave(context);
   for (int i = 0; i < context->program->info.output_count; ++i) {
     if (!context->output_is_ours[i]) continue;
     free(context->outputs[i].data);
@@ -58,8 +61,13 @@ static int run(minitvm_context* context, const minitvm_tensor* inputs, minitvm_t
   }
   mt_check_inputs(context);
   mt_forget_lost_pool(context);
+  if (mt_the_device_code.driver) mt_device_enter(context);
   mt_the_program.entry(context, inputs);
   if (context->live) mt_fail(context, "internal error in MiniTVM: a run left memory behind");
+  if (context->device) {
+    mt_device_deliver(context);
+    mt_device_leave(context);
+  }
   return 0;
 }
 
@@ -72,6 +80,22 @@ static int initialize(minitvm_context* context, minitvm_tensor* inputs) {
   return 0;
 }
 
+static int hold(minitvm_context* context, int holds_state) {
+  if (!context) return 1;
+  context->error[0] = '\0';
+  if (_setjmp(&context->on_failure)) {
+    mt_device_leave(context);
+    return 1;
+  }
+  if (context->program != &mt_the_program) mt_fail(context, "the context is another library's");
+  context->holds_state = holds_state;
+  if (holds_state || !context->device) return 0;
+  mt_device_enter(context);
+  mt_device_deliver(context);
+  mt_device_leave(context);
+  return 0;
+}
+
 static const char* error(const minitvm_context* context) {
   return context ? context->error : "there is no context: it was null, or memory ran out";
 }
@@ -81,7 +105,7 @@ static void profile(minitvm_context* context, mt_site_profile* sites) { context-
 static const minitvm_info* info(void) { return &mt_the_program.info; }
 
 __attribute__((visibility("default"))) const mt_library minitvm_library = {
-    MT_FORMAT_VERSION, &mt_the_program, create, destroy, run, error, profile};
+    MT_FORMAT_VERSION, &mt_the_program, create, destroy, run, error, profile, hold};
 
 #define PREFIX "minitvm_unnamed_model___________________________________________"
 _Static_assert(sizeof(PREFIX) == MT_PREFIX_ROOM + 1, "the prefix fills its room");
@@ -93,5 +117,6 @@ EXPORT(info);
 EXPORT(create);
 EXPORT(destroy);
 EXPORT(initialize);
+EXPORT(hold);
 EXPORT(run);
 EXPORT(error);

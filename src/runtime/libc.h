@@ -28,7 +28,8 @@ enum {
   LIBC_FUTEX_WAKE_PRIVATE = 129,
   LIBC_CLOCK_MONOTONIC = 1,
   LIBC_MADV_HUGEPAGE = 14,
-  LIBC_AT_HWCAP = 16
+  LIBC_AT_HWCAP = 16,
+  LIBC_RTLD_NOW = 2
 };
 
 int posix_memalign(void** memory, size_t alignment, size_t bytes);
@@ -49,6 +50,10 @@ long read(int file, void* to, size_t bytes);
 int close(int file);
 int clock_gettime(int clock, libc_time* time);
 int getpid(void);
+char* getenv(const char* name);
+void* dlopen(const char* file, int mode);
+void* dlsym(void* library, const char* name);
+char* dlerror(void);
 unsigned long getauxval(unsigned long type);
 long syscall(long number, ...);
 int sched_getaffinity(int process, size_t bytes, void* mask);
@@ -56,6 +61,8 @@ int sched_yield(void);
 int pthread_create(libc_thread* thread, const void* attributes, void* (*start)(void*), void* data);
 int pthread_join(libc_thread thread, void** result);
 libc_thread pthread_self(void);
+int pthread_mutex_lock(libc_opaque* mutex);
+int pthread_mutex_unlock(libc_opaque* mutex);
 int pthread_getattr_np(libc_thread thread, libc_opaque* attributes);
 int pthread_attr_getstack(const libc_opaque* attributes, void** lowest, size_t* bytes);
 int pthread_attr_destroy(libc_opaque* attributes);

@@ -42,6 +42,18 @@ typedef struct mt_program {
   const mt_feature* features;
 } mt_program;
 
+typedef struct mt_driver mt_driver;
+
+/* The code generator defines one of these too. For a CPU it is all zeros. */
+typedef struct mt_device_code {
+  const mt_driver* driver;
+  /* OpenCL C or PTX. */
+  const char* text;
+  int64_t kernel_count;
+  const char* const* kernel_names;
+  int64_t weight_bytes;
+} mt_device_code;
+
 /* An input that a run changes where it lies. Its first value is at an offset among the weights, or
    is zeros if that is -1. */
 typedef struct mt_state_input {
@@ -65,4 +77,5 @@ typedef struct mt_library {
   const char* (*error)(const minitvm_context* context);
   /* Later runs add to one entry for each site, until this is called with null. */
   void (*profile)(minitvm_context* context, mt_site_profile* sites);
+  int (*hold)(minitvm_context* context, int holds_state);
 } mt_library;

@@ -44,24 +44,46 @@ char* mt_workspace(minitvm_context* context, int64_t bytes) {
   return context->workspace.data;
 }
 
+static mt_block* new_block(minitvm_context* context, int64_t bytes, bool on_device) {
+  char* address = on_device ? mt_device_allocate(context, bytes) : NULL;
+  mt_block* block = mt_aligned_or_fail(context, (int64_t)sizeof *block + (address ? 0 : bytes));
+  block->data = address ? address : (char*)(block + 1);
+  return block;
+}
+
+static bool is_on_device(const mt_block* block) { return block->data != (char*)(block + 1); }
+
+static void free_block(minitvm_context* context, mt_block* block) {
+  if (is_on_device(block)) mt_device_free(context, block->data);
+  free(block);
+}
+
 /* All but the largest blocks come in powers of two and are kept for reuse: loops make one at every
    step, and fresh pages are slow to touch. */
-mt_block* mt_allocate(minitvm_context* context, int64_t bytes) {
+static mt_block* take_block(minitvm_context* context, int64_t bytes, bool on_device) {
   if (bytes < 0 || bytes > INT64_MAX - MT_ALIGNMENT) out_of_memory(context, bytes);
   const int size_class =
       bytes <= MT_ALIGNMENT ? 0 : 64 - __builtin_clzll((bytes - 1) / MT_ALIGNMENT);
   const bool is_small = size_class < MT_SIZE_CLASSES;
-  mt_block* block = is_small ? context->spare[size_class] : NULL;
+  mt_block* block = is_small ? context->spare[on_device][size_class] : NULL;
   if (block) {
-    context->spare[size_class] = block->next;
+    context->spare[on_device][size_class] = block->next;
   } else {
-    const int64_t room = is_small ? (int64_t)MT_ALIGNMENT << size_class : bytes;
-    block = mt_aligned_or_fail(context, (int64_t)sizeof *block + room);
+    block = new_block(context, is_small ? (int64_t)MT_ALIGNMENT << size_class : bytes, on_device);
   }
-  *block = (mt_block){.next = context->live, .references = 1, .size_class = size_class};
+  *block = (mt_block){
+      .data = block->data, .next = context->live, .references = 1, .size_class = size_class};
   if (context->live) context->live->previous = block;
   context->live = block;
   return block;
+}
+
+mt_block* mt_allocate(minitvm_context* context, int64_t bytes) {
+  return take_block(context, bytes, context->device);
+}
+
+mt_block* mt_allocate_on_host(minitvm_context* context, int64_t bytes) {
+  return take_block(context, bytes, false);
 }
 
 void mt_retain(mt_block* block) {
@@ -87,26 +109,31 @@ void mt_release(minitvm_context* context, mt_block* block) {
     mt_block** words = (mt_block**)(done + 1);
     for (int64_t i = 0; i < done->fields; ++i) unreference(context, words[(2 * i) + 1], &dead);
     if (done->size_class < MT_SIZE_CLASSES) {
-      done->next = context->spare[done->size_class];
-      context->spare[done->size_class] = done;
+      mt_block** spare = &context->spare[is_on_device(done)][done->size_class];
+      done->next = *spare;
+      *spare = done;
     } else {
-      free(done);
+      free_block(context, done);
     }
   }
 }
 
-char* mt_make_unique(minitvm_context* context, char* data, mt_block* block, int64_t bytes) {
-  if (block && block->references == 1 && data == (char*)(block + 1)) return data;
-  char* copy = (char*)(mt_allocate(context, bytes) + 1);
-  if (bytes > 0) memcpy(copy, data, bytes);
+mt_block* mt_make_unique(minitvm_context* context, char* data, mt_block* block, int64_t bytes) {
+  if (block && block->references == 1 && data == block->data) return block;
+  mt_block* copy = mt_allocate(context, bytes);
+  if (context->device) {
+    mt_device_copy(context, copy->data, data, bytes);
+  } else if (bytes > 0) {
+    memcpy(copy->data, data, bytes);
+  }
   mt_release(context, block);
   return copy;
 }
 
-void mt_free_blocks(mt_block* list) {
+void mt_free_blocks(minitvm_context* context, mt_block* list) {
   while (list) {
     mt_block* next = list->next;
-    free(list);
+    free_block(context, list);
     list = next;
   }
 }

@@ -1,7 +1,7 @@
 #include "runtime/runtime.h"
 
 mt_block* mt_pack(minitvm_context* context, const char* layout, int64_t fields, int64_t words) {
-  mt_block* pack = mt_allocate(context, words * (int64_t)sizeof(int64_t));
+  mt_block* pack = mt_allocate_on_host(context, words * (int64_t)sizeof(int64_t));
   pack->fields = fields;
   pack->layout = layout;
   return pack;
@@ -49,16 +49,32 @@ static field_type next_type(const char** layout) {
   return type;
 }
 
-static field add_tensors(adder* self, field_type type, int64_t count, field a, field b) {
-  mt_block* sum = mt_allocate(self->context, count * type.float_bytes);
+static void add_elements(field_type type, int64_t count, void* sum, const void* a, const void* b) {
   for (int64_t i = 0; i < count; ++i) {
     if (type.float_bytes == 4) {
-      ((float*)(sum + 1))[i] = ((float*)a.data)[i] + ((float*)b.data)[i];
+      ((float*)sum)[i] = ((const float*)a)[i] + ((const float*)b)[i];
     } else {
-      ((double*)(sum + 1))[i] = ((double*)a.data)[i] + ((double*)b.data)[i];
+      ((double*)sum)[i] = ((const double*)a)[i] + ((const double*)b)[i];
     }
   }
-  return (field){sum + 1, sum};
+}
+
+/* Types are known only now, so no kernel was made for this. */
+static field add_tensors(adder* self, field_type type, int64_t count, field a, field b) {
+  minitvm_context* context = self->context;
+  const int64_t bytes = count * type.float_bytes;
+  mt_block* sum = mt_allocate(context, bytes);
+  if (context->device) {
+    mt_block* terms = mt_allocate_on_host(context, 2 * bytes);
+    mt_device_read(context, terms->data, a.data, bytes);
+    mt_device_read(context, terms->data + bytes, b.data, bytes);
+    add_elements(type, count, terms->data, terms->data, terms->data + bytes);
+    mt_device_write(context, sum->data, terms->data, bytes);
+    mt_release(context, terms);
+  } else {
+    add_elements(type, count, sum->data, a.data, b.data);
+  }
+  return (field){sum->data, sum};
 }
 
 static _Noreturn void cannot_add(const adder* self) {

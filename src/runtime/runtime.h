@@ -10,9 +10,11 @@
 
 enum { MT_ALIGNMENT = 64, MT_SIZE_CLASSES = 24, MT_ERROR_ROOM = 1024 };
 
-/* Counted memory. The bytes follow the header. */
+/* Counted memory. */
 typedef struct mt_block {
-  _Alignas(MT_ALIGNMENT) struct mt_block* next;
+  /* The bytes follow this header, unless they are a tensor's on a device. */
+  _Alignas(MT_ALIGNMENT) char* data;
+  struct mt_block* next;
   struct mt_block* previous;
   int64_t references;
   int64_t size_class;
@@ -29,6 +31,7 @@ typedef struct mt_buffer {
 } mt_buffer;
 
 typedef struct mt_pool mt_pool;
+typedef struct mt_device mt_device;
 
 struct minitvm_context {
   const mt_program* program;
@@ -39,7 +42,10 @@ struct minitvm_context {
   mt_buffer scratch;
   mt_pool* pool;
   mt_block* live;
-  mt_block* spare[MT_SIZE_CLASSES];
+  /* On the host, and on the device. */
+  mt_block* spare[2][MT_SIZE_CLASSES];
+  mt_device* device;
+  bool holds_state;
   mt_site_profile* profile;
 
   libc_thread stack_thread;
@@ -51,6 +57,12 @@ struct minitvm_context {
   libc_opaque on_failure;
   char error[MT_ERROR_ROOM];
 };
+
+/* What the code generator defines. */
+extern const mt_program mt_the_program;
+extern const mt_device_code mt_the_device_code;
+__attribute__((visibility("default"))) extern const mt_state minitvm_state;
+__attribute__((visibility("hidden"))) extern const char mt_weights[];
 
 /* Runs tasks first to last - 1 of a loop nest. */
 typedef void (*mt_nest)(const int64_t* arguments, int64_t first, int64_t last, char* scratch);
@@ -64,6 +76,7 @@ _Noreturn void mt_fail_overflow(minitvm_context* context);
 void mt_check_stack(minitvm_context* context);
 
 /* tensors.c */
+int64_t mt_bytes_of(const minitvm_tensor* tensor);
 void mt_check_inputs(minitvm_context* context);
 void mt_initialize_state(minitvm_context* context, minitvm_tensor* inputs);
 void* mt_result(minitvm_context* context, int64_t index, const int64_t* shape);
@@ -73,12 +86,13 @@ void* mt_aligned(int64_t bytes);
 void* mt_aligned_or_fail(minitvm_context* context, int64_t bytes);
 char* mt_grow(minitvm_context* context, mt_buffer* buffer, int64_t bytes);
 char* mt_workspace(minitvm_context* context, int64_t bytes);
+/* For a tensor. */
 mt_block* mt_allocate(minitvm_context* context, int64_t bytes);
+mt_block* mt_allocate_on_host(minitvm_context* context, int64_t bytes);
 void mt_retain(mt_block* block);
 void mt_release(minitvm_context* context, mt_block* block);
-/* Gives the data's new place, which directly follows its block. */
-char* mt_make_unique(minitvm_context* context, char* data, mt_block* block, int64_t bytes);
-void mt_free_blocks(mt_block* list);
+mt_block* mt_make_unique(minitvm_context* context, char* data, mt_block* block, int64_t bytes);
+void mt_free_blocks(minitvm_context* context, mt_block* list);
 
 /* packs.c */
 mt_block* mt_pack(minitvm_context* context, const char* layout, int64_t fields, int64_t words);
@@ -92,6 +106,27 @@ void mt_launch(minitvm_context* context, mt_nest nest, const int64_t* arguments,
 void mt_stop_pool(mt_pool* pool);
 /* A forked child has the pool but not its threads. */
 void mt_forget_lost_pool(minitvm_context* context);
+
+/* device.c. What it calls a char* is an address on the device. */
+void mt_device_enter(minitvm_context* context);
+/* Waits for the device, and copies the outputs and any state that is not held. */
+void mt_device_deliver(minitvm_context* context);
+void mt_device_leave(minitvm_context* context);
+void mt_device_close(minitvm_context* context);
+char* mt_device_input(minitvm_context* context, int64_t index);
+char* mt_device_result(minitvm_context* context, int64_t index, const int64_t* shape);
+char* mt_device_weights(minitvm_context* context);
+char* mt_device_workspace(minitvm_context* context, int64_t bytes);
+char* mt_device_allocate(minitvm_context* context, int64_t bytes);
+/* Outside a run it does nothing, and closing frees all. */
+void mt_device_free(minitvm_context* context, char* address);
+void mt_device_write(minitvm_context* context, char* to, const void* from, int64_t bytes);
+void mt_device_read(minitvm_context* context, void* to, const char* from, int64_t bytes);
+void mt_device_copy(minitvm_context* context, char* to, const char* from, int64_t bytes);
+void mt_device_clear(minitvm_context* context, char* to, int64_t bytes);
+void mt_device_launch(minitvm_context* context, int64_t kernel, const int64_t* arguments,
+                      int64_t buffer_count, int64_t size_count, int64_t blocks, int64_t threads,
+                      int64_t site, int64_t calls, int64_t flops);
 
 /* cpu.c */
 const char* mt_missing_feature(const mt_program* program);

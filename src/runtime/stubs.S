@@ -17,7 +17,8 @@ functions expm1f, log1pf, sinf, cosf, powf, atan2f, fmodf, floorf, ceilf, rounde
 functions posix_memalign, free, madvise, memcpy, memmove, memset, snprintf, vsnprintf
 functions _setjmp, _longjmp, clock_gettime, getpid, syscall, sched_getaffinity, sched_yield
 functions strchr, strrchr, strstr, strtol, open, read, close, getauxval
-functions pthread_create, pthread_join, pthread_self
+functions getenv, dlopen, dlsym, dlerror
+functions pthread_create, pthread_join, pthread_self, pthread_mutex_lock, pthread_mutex_unlock
 functions pthread_getattr_np, pthread_attr_getstack, pthread_attr_destroy
 #endif
   nop

@@ -4,9 +4,6 @@
 
 #define MAX_EXTENT ((int64_t)1 << 40)
 
-__attribute__((visibility("default"))) extern const mt_state minitvm_state;
-__attribute__((visibility("hidden"))) extern const char mt_weights[];
-
 typedef struct type_traits {
   const char* name;
   int64_t bytes;
@@ -33,6 +30,10 @@ static int64_t bytes_of(int32_t type, int32_t rank, const int64_t* shape) {
     if (__builtin_mul_overflow(bytes, shape[i], &bytes)) return -1;
   }
   return bytes;
+}
+
+int64_t mt_bytes_of(const minitvm_tensor* tensor) {
+  return bytes_of(tensor->type, tensor->rank, tensor->shape);
 }
 
 typedef struct shape_text {
@@ -63,8 +64,7 @@ void mt_check_inputs(minitvm_context* context) {
       mt_fail(context, "input '%s' is %s, and the model takes %s", port->name,
               traits_of(input->type).name, traits_of(port->type).name);
     }
-    const int64_t bytes =
-        input->rank == port->rank ? bytes_of(input->type, input->rank, input->shape) : -1;
+    const int64_t bytes = input->rank == port->rank ? mt_bytes_of(input) : -1;
     if (bytes < 0) {
       const shape_text given = describe(input->rank, input->shape, NULL);
       const shape_text wanted = describe(port->rank, port->shape, port->sizes);
@@ -107,8 +107,8 @@ void mt_initialize_state(minitvm_context* context, minitvm_tensor* inputs) {
 }
 
 static bool overlap(const minitvm_tensor* a, const minitvm_tensor* b) {
-  const int64_t a_bytes = bytes_of(a->type, a->rank, a->shape);
-  const int64_t b_bytes = bytes_of(b->type, b->rank, b->shape);
+  const int64_t a_bytes = mt_bytes_of(a);
+  const int64_t b_bytes = mt_bytes_of(b);
   return a_bytes > 0 && b_bytes > 0 && (uintptr_t)a->data < (uintptr_t)b->data + b_bytes &&
          (uintptr_t)b->data < (uintptr_t)a->data + a_bytes;
 }

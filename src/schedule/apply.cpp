@@ -5,9 +5,11 @@
 
 #include <algorithm>
 
+#include "schedule/device/tensor_cores.h"
+#include "schedule/device/threads.h"
 #include "schedule/prefetch.h"
+#include "schedule/remainder.h"
 #include "schedule/stage_loops.h"
-#include "schedule/tensorize.h"
 #include "symbolic/bounds.h"
 
 namespace minitvm::schedule {
@@ -132,6 +134,8 @@ class Assembler {
     add_prefetches(*locate(step.stage, step.loop).second.back(), step.buffer);
   }
 
+  Symbol variable(const Name& stage, const Name& loop) const { return find(stage, loop).second; }
+
   std::vector<Nest> finish() {
     std::ranges::reverse(nests_);
     for (Nest& nest : nests_) {
@@ -163,28 +167,25 @@ class Assembler {
     return std::move(made.block);
   }
 
-  std::pair<size_t, std::vector<Stmt*>> locate(const Name& stage, const Name& loop) {
+  const std::pair<size_t, Symbol>& find(const Name& stage, const Name& loop) const {
     const auto found = loops_.find({stage, loop});
-    if (found == loops_.end()) refuse("{} has no loop {} to compute a producer in", stage, loop);
-    const auto& [nest_index, variable] = found->second;
+    if (found == loops_.end()) refuse("{} has no loop {}", stage, loop);
+    return found->second;
+  }
+
+  std::pair<size_t, std::vector<Stmt*>> locate(const Name& stage, const Name& loop) {
+    const auto& [nest_index, variable] = find(stage, loop);
     return {nest_index, path_to(nests_[nest_index].body, variable)};
   }
 
   static void redirect(Block& block, const Buffer& from, const Buffer& to,
                        const std::vector<Span>& region) {
-    const auto rebase = [&](const Access& access) {
-      if (access.buffer != from) return load(access.buffer, access.index);
-      Dims index = access.index;
-      for (size_t i = 0; i < index.size(); ++i) index[i] += -region[i].start;
-      return load(to, index);
+    const auto rebase = [&](Access access) {
+      if (access.buffer != from) return access;
+      for (size_t i = 0; i < region.size(); ++i) access.index[i] += -region[i].start;
+      return Access{to, access.index};
     };
-    for_each_stmt(block, [&](Stmt& stmt) {
-      if (auto* store = std::get_if<Store>(&stmt.kind)) {
-        store->value = replace_loads(store->value, rebase);
-      } else if (auto* index = std::get_if<DataIndex>(&stmt.kind)) {
-        index->position = replace_loads(index->position, rebase);
-      }
-    });
+    for_each_stmt(block, [&](Stmt& stmt) { transform_accesses(stmt, rebase); });
   }
 
   std::vector<Nest> nests_;
@@ -193,10 +194,22 @@ class Assembler {
   std::map<Symbol, std::vector<Condition>> facts_;
 };
 
+std::vector<Nest> for_device(Assembler& assembler, const Schedule& steps, const Device& device) {
+  Symbols tensorized;
+  for (const Step& step : steps) {
+    const auto* tensorize = std::get_if<Tensorize>(&step);
+    if (tensorize == nullptr || tensorize->instruction != kMma.name) continue;
+    tensorized.push_back(assembler.variable(tensorize->stage, tensorize->axis));
+  }
+  return map_each(assembler.finish(),
+                  [&](const Nest& nest) { return for_one_thread(nest, device, tensorized); });
+}
+
 }  // namespace
 
 std::variant<std::vector<Nest>, Refusal> apply(const Kernel& kernel,
-                                               const autoschedule::ScheduleConfig& config) {
+                                               const autoschedule::ScheduleConfig& config,
+                                               const Machine& machine) {
   try {
     Plan plan(kernel);
     plan.apply(config);
@@ -208,6 +221,7 @@ std::variant<std::vector<Nest>, Refusal> apply(const Kernel& kernel,
         assembler.place_at_root(*stage);
       }
     }
+    if (machine.device) return for_device(assembler, plan.steps(), *machine.device);
     for (const Step& step : plan.steps()) {
       if (const auto* prefetch = std::get_if<Prefetch>(&step)) assembler.prefetch(*prefetch);
     }
@@ -224,7 +238,8 @@ Buffers prepared_buffers(const std::vector<Nest>& nests) {
   };
   for (const Nest& nest : nests) {
     // A nest without inputs, such as a mask, may be large and is cheap to redo.
-    if (nest.params.back()->role == Role::Local && nest.sizes.empty() && nest.params.size() > 1 &&
+    if (!nest.thread && nest.params.back()->role == Role::Local && nest.sizes.empty() &&
+        nest.params.size() > 1 &&
         std::all_of(nest.params.begin(), nest.params.end() - 1, is_known)) {
       prepared.push_back(nest.params.back());
     }

@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/machine.h"
 #include "schedule/steps.h"
 
 namespace minitvm::schedule {
@@ -16,9 +17,10 @@ struct Refusal {
 /// parameters pass from one to the next. An illegal schedule is routine in a search, so it gives a
 /// reason rather than an error.
 std::variant<std::vector<kernel::Nest>, Refusal> apply(const kernel::Kernel& kernel,
-                                                       const autoschedule::ScheduleConfig& config);
+                                                       const autoschedule::ScheduleConfig& config,
+                                                       const Machine& machine);
 
-/// The buffers that these nests can fill at compile time, from constants.
+/// The buffers that these nests can fill at compile time, from constants. On a GPU, none.
 kernel::Buffers prepared_buffers(const std::vector<kernel::Nest>& nests);
 
 }  // namespace minitvm::schedule

@@ -1,9 +1,10 @@
-#include <minitvm/schedule.h>
+#include "schedule/config.h"
 
 #include <array>
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "base/suggestion.h"
 
 namespace minitvm::autoschedule {
 namespace {
@@ -50,7 +51,8 @@ std::string to_string(ScheduleTransform transform) { return std::string(form_of(
 
 ScheduleTransform parse_transform(std::string_view name) {
   const auto names = map_each(kForms, [](const Form& form) { return std::string(form.name); });
-  if (!contains(names, name)) fail("there is no transform '{}'; there are {}", name, join(names));
+  if (!contains(names, name))
+    fail("there is no transform '{}'; there are {}{}", name, join(names), suggestion(name, names));
   return static_cast<ScheduleTransform>(index_of(names, name));
 }
 

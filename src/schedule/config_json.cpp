@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "schedule/config.h"
 
 namespace minitvm::autoschedule {
 namespace {

@@ -11,6 +11,7 @@
 
 #include "base/checked.h"
 #include "schedule/apply.h"
+#include "schedule/device/block_cost.h"
 
 namespace minitvm::schedule {
 namespace {
@@ -241,6 +242,7 @@ class Model {
 }  // namespace
 
 Cost estimate_cost(const std::vector<Nest>& nests, const Circumstances& given) {
+  if (given.machine.device) return estimate_block_cost(nests, given);
   const Buffers prepared = prepared_buffers(nests);
   Model model(given);
   Cost cost;
@@ -272,6 +274,7 @@ Cost estimate_cost(const std::vector<Nest>& nests, const Circumstances& given) {
 }
 
 double peak_flops(const Circumstances& given, DataType dtype) {
+  if (given.machine.device) return peak_block_flops();
   const int64_t lanes = given.machine.vector_bytes / size_of(widened(dtype));
   return 2 * kUnits * kCyclesPerSecond * static_cast<double>(lanes * given.threads);
 }

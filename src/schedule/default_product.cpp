@@ -7,27 +7,28 @@
 
 #include "base/checked.h"
 #include "schedule/default_rules.h"
+#include "symbolic/bounds.h"
 
 namespace minitvm::schedule {
 namespace {
 
 using namespace kernel;
 
-int64_t typical(const Dim& extent) { return std::max<int64_t>(estimate(extent), 1); }
-
 struct Tile {
   int64_t rows = 1;
   int64_t vectors = 1;
 };
 
-/// The tile that covers the result in the fewest cycles, on a core with two multiply-add units of
-/// latency four and two load ports.
-Tile choose_tile(int64_t rows, int64_t vectors, int64_t registers) {
+/// The tile that covers results with each of these many rows in the fewest cycles, on a core with
+/// two multiply-add units of latency four and two load ports.
+Tile choose_tile(const Ints& row_counts, int64_t vectors, int64_t registers) {
   constexpr int64_t kMaxRows = 8;  // each row takes a general register too
   constexpr int64_t kMaxVectors = 4;
   Tile best;
   double least = INFINITY;
-  for (int64_t r = 1; r <= std::min(rows, kMaxRows); ++r) {
+  for (int64_t r = 1; r <= std::min(row_counts.back(), kMaxRows); ++r) {
+    int64_t down = 0;
+    for (const int64_t rows : row_counts) down += ceil_div(rows, r);
     for (int64_t v = 1; v <= std::min(vectors, kMaxVectors) && (r * v) + v < registers; ++v) {
       // Vectors come from the second-level cache, as do rows at first, and a step has little slack
       // to hide that in.
@@ -35,7 +36,7 @@ Tile choose_tile(int64_t rows, int64_t vectors, int64_t registers) {
       const double loads = static_cast<double>((5 * v) + r) * 0.03;
       const double step = (busy / 2) + loads + 0.1;
       const double cycles =
-          step * static_cast<double>(ceil_div(rows, r)) * static_cast<double>(ceil_div(vectors, v));
+          step * static_cast<double>(down) * static_cast<double>(ceil_div(vectors, v));
       if (cycles < least) std::tie(least, best) = std::pair(cycles, Tile{r, v});
     }
   }
@@ -57,7 +58,8 @@ class ProductScheduler {
     const int64_t depth = typical(product(extents_of(reduced())));
     const int64_t longest = is_transposed_ ? kSlab : draft_.machine.l2_bytes / kBytesPerDepth;
     const bool is_long = !is_constant_ && depth > longest;
-    if (!shares_packs() && depth > kSlab / 2 && draft_.flag(sum_, "slabs", is_long)) {
+    if (!shares_packs() && depth > kSlab / 2 &&
+        draft_.flag(sum_, "slabs", is_long || is_streamed())) {
       in_slabs();
     } else {
       in_one_pass(depth);
@@ -76,6 +78,8 @@ class ProductScheduler {
   static constexpr int64_t kUnroll = 4;
   /// A factor that no more tiles than this share is read where it lies.
   static constexpr int64_t kFewTiles = 4;
+  /// Few enough that a task can make them in its own cache, and a multiple of most tiles' heights.
+  static constexpr int64_t kOwnRows = 24;
 
   Dim position(int64_t load) const { return loads_of(stage_)[load].position(); }
   Axes reduced() const { return axes_of_kind(stage_.axes, AxisKind::Reduce); }
@@ -83,6 +87,15 @@ class ProductScheduler {
   /// With few rows to a task, the wide factor is packed once for all of them.
   bool shares_packs() const { return is_placed() || rows_source_; }
   bool packs_per_task() const { return packs_ && !is_constant_ && !shares_packs(); }
+  /// Whether each step down a column of the wide factor, as it lies, would miss the cache.
+  bool has_far_rows() const {
+    constexpr int64_t kLeastRowBytes = 512;
+    const int64_t row_bytes = typical(column_.extent()) * size_of(source_->dtype);
+    return row_bytes >= kLeastRowBytes &&
+           row_bytes * typical(product(extents_of(reduced()))) > draft_.machine.l2_bytes / 2;
+  }
+  /// Unless it is packed, it is then read a few whole rows at a time.
+  bool is_streamed() const { return !packs_ && has_far_rows(); }
   /// Whether the wide factor is worked out from several constants, such as nibbles and scales.
   bool is_decoded() const { return !dot_ && loads_of(stage_).size() > 2; }
   bool has_remainder() const { return dot_ == Dot::Instruction::Vpmaddubsw; }
@@ -137,6 +150,16 @@ class ProductScheduler {
     }
   }
 
+  /// In rising order. An unknown number is often small, and then a tile's spare rows count most.
+  Ints likely_row_counts(int64_t rows) const {
+    if (rows_source_) return {std::min(rows, kOwnRows)};
+    if (!row_ || is_placed() || row_->extent().as_constant()) return {rows};
+    constexpr int64_t kFewest = 8;
+    constexpr int64_t kMost = 32;
+    const int64_t unit = common_factor(row_->extent());
+    return map_each(sequence(kFewest, kMost), [&](int64_t n) { return std::min(n * unit, rows); });
+  }
+
   void choose_tiles() {
     lanes_ = std::clamp<int64_t>(
         column_.extent().range().high, 1,
@@ -146,7 +169,7 @@ class ProductScheduler {
     const int64_t all_rows = rows;
     if (row_ && is_placed()) rows = std::min(rows, draft_.rows_at_a_time.at(root_));
     const int64_t vectors = ceil_div(typical(column_.extent()), lanes_);
-    tile_ = choose_tile(rows, vectors, registers());
+    tile_ = choose_tile(likely_row_counts(rows), vectors, registers());
     const int64_t most_rows = draft_.machine.vector_registers / 2 - 2;
     const auto up_to = [](int64_t most, const Dim& extent) {
       return sequence(1, std::clamp<int64_t>(extent.range().high, 1, most) + 1);
@@ -157,7 +180,7 @@ class ProductScheduler {
                            up_to(tile_.rows == 1 ? 8 : 4, ceildiv(column_.extent(), lanes_)))};
     tiles_ = {ceil_div(rows, tile_.rows), ceil_div(vectors, tile_.vectors)};
     packs_ = is_constant_ || stride_of(position(wide_), column_.symbol) != Dim(1) ||
-             draft_.flag(sum_, "pack", all_rows > kFewTiles * tile_.rows);
+             draft_.flag(sum_, "pack", all_rows > (has_far_rows() ? 1 : kFewTiles) * tile_.rows);
   }
 
   /// Counts of tiles.
@@ -201,7 +224,9 @@ class ProductScheduler {
     const Name& n = column_.name();
     Tiling made{{outer(n)}, {outer(inner(n)), inner(inner(n))}};
     draft_.plan.apply(Split{stage, n, width()});
-    draft_.plan.apply(Split{stage, inner(n), lanes_});
+    // Requantizing is a long chain of operations. In one wide vector, a row's chains overlap.
+    const bool is_whole = has_remainder() && mod(column_.extent(), width()) == 0;
+    draft_.plan.apply(Split{stage, inner(n), is_whole ? width() : lanes_});
     if (row_) {
       draft_.plan.apply(Split{stage, row_->name(), tile_.rows});
       made = {joined({outer(row_->name())}, made.tiles),
@@ -280,11 +305,10 @@ class ProductScheduler {
     schedule_inside(draft_, {pack, stage, loop}, draft_.stage(pack).axes.size() - 1);
   }
 
-  /// Few enough rows that a task can make them in its own cache, in whole tiles of both products.
   Grid block_of_own_rows() {
-    constexpr int64_t kRows = 24;
-    const Ints options = ladder(std::min<int64_t>(tiles_.down, 2 * kRows));
-    return {draft_.number(sum_, "own rows", ceil_div(kRows, tile_.rows), options), tiles_.across};
+    const Ints options = ladder(std::min<int64_t>(tiles_.down, 2 * kOwnRows));
+    return {draft_.number(sum_, "own rows", ceil_div(kOwnRows, tile_.rows), options),
+            tiles_.across};
   }
 
   Grid block_for_one_pass(int64_t depth, int64_t across, bool panels_stay) {
@@ -360,12 +384,18 @@ class ProductScheduler {
     return axes;
   }
 
+  /// Long rows stream best, but unless the reduction has been cut they alone make the tasks.
+  int64_t stream_bytes() const { return is_partial(sum_) && tile_.rows == 1 ? 16 << 10 : 2 << 10; }
+
   /// A task keeps its block's sums in memory, and packs and adds one slab of the reduction at a
   /// time. That lets a block be wide however long the reduction is.
   void in_slabs() {
     constexpr int64_t kTasks = 8;
     constexpr int64_t kMostDown = 72;
-    const int64_t slab = draft_.number(sum_, "slab", kSlab, {64, 96, 128, 192, 384, 512, 1024});
+    constexpr int64_t kStreams = 8;  // which a first-level cache and its prefetcher can follow
+    const int64_t slab =
+        is_streamed() ? draft_.number(sum_, "streams", kStreams, {4, 12, 16, 32})
+                      : draft_.number(sum_, "slab", kSlab, {64, 96, 128, 192, 384, 512, 1024});
     const int64_t unroll = decide_unroll();
     const Axes depth = reduced();
     size_t cut = depth.size() - 1;
@@ -379,8 +409,11 @@ class ProductScheduler {
     // Tall blocks spread the cost of packing the wide factor, and wide ones that of the tall.
     const bool needs_rows = row_ && is_transposed_ && tiles_.across > kFewTiles;
     const Grid block = decide_block(
-        "slab", choose_block({kMostDown, across}, needs_rows ? kMostDown / 4 : kMostDown, kTasks));
-    const Name task = schedule_root(block).task;
+        "slab",
+        is_streamed()
+            ? Grid{tiles_.down, even_part(tiles_.across, stream_bytes() / panel_bytes(1))}
+            : choose_block({kMostDown, across}, needs_rows ? kMostDown / 4 : kMostDown, kTasks));
+    const Name task = schedule_root(block, is_streamed()).task;
     const bool packs_rows = pack("slab", needs_rows);
     draft_.plan.apply(ComputeAt{sum_, root_, task});
     const Name k = depth[cut].name();
@@ -417,32 +450,19 @@ class ProductScheduler {
 /// without each task reading much of both factors. Tasks then take a part of the reduction each.
 bool try_cut_reduction(Draft& draft, const Name& sum) {
   constexpr int64_t kMostParts = 8;
-  constexpr int64_t kLeastDepth = 1024;  // of a part, to dwarf the adding of the parts
   const Stage& stage = draft.stage(sum);
+  // Of a part, to dwarf the adding of the parts. A single row's terms come from memory, and cost
+  // more.
+  const int64_t least_depth = long_axes(stage, AxisKind::Spatial).size() == 1 ? 256 : 1024;
   const Axes reduced = long_axes(stage, AxisKind::Reduce);
-  const auto extent = reduced.empty() ? std::nullopt : reduced[0].extent().as_constant();
-  if (!extent || sum.find(partial("")) != Name::npos ||
-      std::ranges::any_of(loads_of(stage),
+  if (std::ranges::any_of(loads_of(stage),
                           [&](auto& at) { return draft.is_constant(at.buffer); })) {
     return false;
   }
-  const int64_t depth = typical(product(extents_of(reduced)));
-  Ints options = sequence(1, std::clamp<int64_t>(depth / kLeastDepth, 1, kMostParts) + 1);
-  // A remainder would put a test in the hot loop.
-  std::erase_if(options, [&](int64_t parts) { return *extent % parts != 0; });
+  const int64_t most =
+      std::clamp<int64_t>(typical(product(extents_of(reduced))) / least_depth, 1, kMostParts);
   const bool is_small = typical(bytes_of(stage.target.buffer)) <= draft.machine.l2_bytes / 2;
-  const int64_t parts = draft.number(sum, "parts", is_small ? options.back() : 1, options);
-  if (parts == 1) return false;
-
-  const Name k = reduced[0].name();
-  const Names spatial = names_of(axes_of_kind(stage.axes, AxisKind::Spatial));
-  draft.plan.apply(Split{sum, k, *extent / parts});
-  Names order = map_each(draft.plan[sum].loops, std::mem_fn(&Loop::name));
-  std::erase(order, outer(k));
-  draft.plan.apply(Reorder{sum, joined({outer(k)}, order)});
-  draft.plan.apply(Rfactor{sum, outer(k), 0});
-  draft.plan.apply(Reorder{sum, joined(spatial, {outer(k)})});
-  return true;
+  return try_cut_evenly(draft, sum, most, is_small ? most : 1);
 }
 
 }  // namespace

@@ -55,6 +55,17 @@ std::optional<size_t> transposed_axis(const Stage& stage) {
   return std::nullopt;
 }
 
+/// An exponential is a long chain of steps, and those of two vectors can overlap.
+int64_t usual_vectors(const Draft& draft, const Name& name) {
+  const Stage& stage = draft.stage(name);
+  bool has_chain = false;
+  for_each_node(stage.value, [&](const ExprNode& node) {
+    has_chain |= node.as<Apply>() != nullptr && node.as<Apply>()->op == ScalarOp::Exp;
+  });
+  const Dim row = axes_of_kind(stage.axes, AxisKind::Spatial).back().extent();
+  return has_chain && row.as_constant().value_or(0) >= 16 * draft.lanes(name) ? 2 : 1;
+}
+
 /// A loop that could be parallel, and roughly how often it runs.
 struct Candidate {
   Name name;
@@ -81,7 +92,8 @@ std::vector<Candidate> vectorize(Draft& draft, const Name& name, size_t fixed, b
       (trailing.empty() || stride_of(stage.target.position(), spatial.back().symbol) == Dim(1))) {
     const bool is_wide = spatial.back().extent().range().high > draft.lanes(name);
     const int64_t lanes =
-        draft.lanes(name) * (is_wide ? draft.number(name, "vectors", 1, {2, 4}) : 1);
+        draft.lanes(name) *
+        (is_wide ? draft.number(name, "vectors", usual_vectors(draft, name), {1, 2, 4}) : 1);
     if (is_root && spatial.back().extent().range().high > kLongRow) {
       const Candidate row = leading.back();
       const int64_t piece = draft.number(name, "piece", kLongRow / 2, {256, 4096, 16384});
@@ -107,16 +119,6 @@ std::vector<Candidate> vectorize(Draft& draft, const Name& name, size_t fixed, b
     draft.plan.apply(Reorder{name, order});
   }
   return leading;
-}
-
-bool reads_own_row(const Stage& consumer, const Stage& producer, size_t depth) {
-  const Axes row = part(consumer.axes, 0, depth);
-  const Dims& shape = producer.target.buffer->shape;
-  return shape.size() >= depth && part(shape, 0, depth) == extents_of(row) &&
-         std::ranges::all_of(loads_of(consumer), [&](const Access& access) {
-           return access.buffer != producer.target.buffer ||
-                  part(access.index, 0, depth) == coordinates_of(row);
-         });
 }
 
 bool is_matrix_work(const Draft& draft, const Stage& stage) {

@@ -40,6 +40,8 @@ struct Draft {
 
 Names names_of(const kernel::Axes& axes);
 bool reads_point_for_point(const kernel::Stage& consumer, const kernel::Stage& producer);
+/// Whether the two have their first `depth` axes in common.
+bool reads_own_row(const kernel::Stage& consumer, const kernel::Stage& producer, size_t depth);
 /// The axes of this kind that are longer than 1.
 kernel::Axes long_axes(const kernel::Stage& stage, kernel::AxisKind kind);
 
@@ -76,6 +78,16 @@ std::optional<kernel::Dot::Instruction> try_tensorize(Draft& draft, const Name& 
 /// Says whether Winograd's method is chosen for the convolution `sum`, which is `root` or is
 /// read by it point for point. If so, it leaves only the products to be scheduled.
 bool try_schedule_winograd(Draft& draft, const Name& root, const Name& sum);
+
+/// Moves the work to partial(sum), whose first axis runs over parts of the loop, each this long.
+void cut_reduction(Draft& draft, const Name& sum, const Name& loop, int64_t length);
+
+/// Decides on at most `most` equal parts of the first reduction axis, usually the most up to
+/// `wanted`, and says whether that cuts it.
+bool try_cut_evenly(Draft& draft, const Name& sum, int64_t most, int64_t wanted);
+
+/// The likely value of an extent, and at least 1.
+int64_t typical(const Dim& extent);
 
 /// 1, 2, 3, 4, 6, 8, 12 and so on, as far as the first that reaches `limit`.
 Ints ladder(int64_t limit);

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "schedule/default_rules.h"
+#include "schedule/device/rules.h"
 
 namespace minitvm::schedule {
 namespace {
@@ -49,11 +50,13 @@ void schedule_root(Draft& draft, const Name& root) {
 Outcome follow_rules(const Kernel& kernel, const Machine& machine, bool with_winograd,
                      const autoschedule::SearchSpace::Values& given) {
   Draft draft{Plan(kernel), machine, with_winograd, given};
+  const auto schedule = machine.device ? schedule_grid : schedule_root;
   try {
+    if (machine.device) inline_elementwise(draft);
     // New stages go before their consumer, so this loop meets them too.
     for (auto next = draft.plan.stages().end(); next != draft.plan.stages().begin();) {
       const Name name = (--next)->stage.name();
-      if (!draft.scheduled.contains(name)) schedule_root(draft, name);
+      if (!draft.scheduled.contains(name)) schedule(draft, name);
     }
   } catch (const Illegal&) {  // NOLINT(bugprone-empty-catch): applying the steps gives the reason
   }
@@ -130,6 +133,16 @@ bool reads_point_for_point(const Stage& consumer, const Stage& producer) {
          });
 }
 
+bool reads_own_row(const Stage& consumer, const Stage& producer, size_t depth) {
+  const Axes row = part(consumer.axes, 0, depth);
+  const Dims& shape = producer.target.buffer->shape;
+  return shape.size() >= depth && part(shape, 0, depth) == extents_of(row) &&
+         std::ranges::all_of(loads_of(consumer), [&](const Access& access) {
+           return access.buffer != producer.target.buffer ||
+                  part(access.index, 0, depth) == coordinates_of(row);
+         });
+}
+
 Axes long_axes(const Stage& stage, AxisKind kind) {
   Axes axes = axes_of_kind(stage.axes, kind);
   std::erase_if(axes, [](const Axis& axis) { return axis.extent() == 1; });
@@ -153,6 +166,31 @@ void fuse_contiguous(Draft& draft, const Name& stage, size_t first, AxisKind kin
     }
   }
 }
+
+void cut_reduction(Draft& draft, const Name& sum, const Name& loop, int64_t length) {
+  const Names spatial = names_of(axes_of_kind(draft.stage(sum).axes, AxisKind::Spatial));
+  draft.plan.apply(Split{sum, loop, length});
+  Names order = map_each(draft.plan[sum].loops, std::mem_fn(&Loop::name));
+  std::erase(order, outer(loop));
+  draft.plan.apply(Reorder{sum, joined({outer(loop)}, order)});
+  draft.plan.apply(Rfactor{sum, outer(loop), 0});
+  draft.plan.apply(Reorder{sum, joined(spatial, {outer(loop)})});
+}
+
+bool try_cut_evenly(Draft& draft, const Name& sum, int64_t most, int64_t wanted) {
+  const Axes reduced = long_axes(draft.stage(sum), AxisKind::Reduce);
+  const auto extent = reduced.empty() ? std::nullopt : reduced[0].extent().as_constant();
+  if (!extent || is_partial(sum)) return false;
+  Ints options = sequence(1, most + 1);
+  // A remainder would put a test in the hot loop.
+  std::erase_if(options, [&](int64_t parts) { return *extent % parts != 0; });
+  const int64_t usual = *std::prev(std::ranges::upper_bound(options, wanted));
+  const int64_t parts = draft.number(sum, "parts", usual, options);
+  if (parts > 1) cut_reduction(draft, sum, reduced[0].name(), *extent / parts);
+  return parts > 1;
+}
+
+int64_t typical(const Dim& extent) { return std::max<int64_t>(estimate(extent), 1); }
 
 Ints ladder(int64_t limit) {
   Ints rungs{1};

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "base/handle.h"
 #include "schedule/decisions.h"
 #include "schedule/defaults.h"
 
@@ -33,21 +34,21 @@ std::vector<Decision> all_decisions(const kernel::Kernel& kernel, const Machine&
 
 SearchSpace derive_space(const kernel::Kernel& kernel, const Machine& machine, bool with_winograd) {
   const std::vector<Decision> decisions = all_decisions(kernel, machine, with_winograd);
-  SearchSpace space;
+  std::vector<Choice> choices;
+  Point usual;
   for (const Decision& decision : decisions) {
-    space.add_choice(decision.name, decision.kind, decision.options);
+    choices.push_back({decision.name, decision.kind, std::ssize(decision.options)});
+    usual.push_back(static_cast<int64_t>(index_of(decision.options, decision.usual)));
   }
-  space.set_default_point(map_each(decisions, [](const Decision& decision) {
-    return static_cast<int64_t>(index_of(decision.options, decision.usual));
-  }));
-  space.add_rule([=](const Point& point) {
+  const auto rule = [=](const Point& point) {
     SearchSpace::Values given;
     for (size_t i = 0; i < decisions.size(); ++i) {
       given[decisions[i].name] = decisions[i].options[point[i]];
     }
     return config_of(follow_rules(kernel, machine, with_winograd, given).steps);
-  });
-  return space;
+  };
+  return handle_to<SearchSpace>(choices, map_each(decisions, std::mem_fn(&Decision::options)),
+                                usual, rule);
 }
 
 }  // namespace minitvm::schedule

@@ -1,6 +1,7 @@
 #include "schedule/plan.h"
 
 #include <algorithm>
+#include <array>
 
 namespace minitvm::schedule {
 namespace {
@@ -124,6 +125,8 @@ void Plan::run(const Annotate& step) {
 
 void Plan::run(const Bind& step) {
   const Names indices{"block.x", "block.y", "block.z", "thread.x", "thread.y", "thread.z"};
+  using enum LoopMode;
+  const std::array modes{Parallel, Parallel, Parallel, ThreadX, ThreadY, ThreadZ};
   if (!contains(indices, step.index)) refuse("the indices are {}", join(indices));
   StagePlan& plan = *find(step.stage);
   Loop& loop = plan.loops[plan.position(step.loop)];
@@ -133,7 +136,7 @@ void Plan::run(const Bind& step) {
     refuse("another loop is bound to {}", step.index);
   }
   loop.binding = step.index;
-  if (step.index.starts_with("block")) loop.mode = LoopMode::Parallel;
+  loop.mode = modes.at(index_of(indices, step.index));
 }
 
 void Plan::run(const ComputeAt& step) {

@@ -67,7 +67,7 @@ void add_prefetches(Stmt& loop, const Name& buffer) {
     if (inner_loop->mode == LoopMode::Unrolled || inner_loop->mode == LoopMode::Vector) continue;
     done = done * inner_loop->variable.extent() + inner_loop->variable;
     total *= inner_loop->variable.extent();
-    if (inner_loop->mode == LoopMode::Serial) innermost = &stmt->body;
+    if (inner_loop->mode != LoopMode::Parallel) innermost = &stmt->body;
   }
   if (innermost == nullptr) refuse("no serial loop inside {} reads {}", variable.name(), buffer);
 

@@ -27,6 +27,13 @@ Ints sorted_factors(const std::string& loop, const Ints& factors) {
 
 }  // namespace
 
+SearchSpace::SearchSpace(std::vector<Choice> choices, std::vector<Ints> values, Point default_point,
+                         Rule rule)
+    : choices_(std::move(choices)),
+      values_(std::move(values)),
+      rules_{std::move(rule)},
+      default_point_(std::move(default_point)) {}
+
 void SearchSpace::add_choice(const std::string& name, Choice::Kind kind, Ints values) {
   if (values.empty()) fail("the choice '{}' has no options", name);
   const bool is_taken = std::ranges::count(choices_, name, &Choice::name) != 0;

@@ -24,7 +24,7 @@ void check_modes(const StagePlan& plan, const Leaves& leaves) {
   for (size_t i = 0; i < leaves.size(); ++i) {
     const LoopMode mode = leaves[i].loop.mode;
     const Name& name = leaves[i].variable.name();
-    if (mode == LoopMode::Serial) continue;
+    if (mode == LoopMode::Serial || is_thread(mode)) continue;
     if (mode == LoopMode::Parallel) {
       if (plan.place || (i > 0 && leaves[i - 1].loop.mode != LoopMode::Parallel)) {
         refuse("{} is parallel, but a loop around it is not", name);

@@ -219,8 +219,12 @@ void Plan::run(const Rfactor& step) {
   const Axes spatial = axes_of_kind(work.axes, AxisKind::Spatial);
   const bool leads = step.width == 0 && plan.position(step.loop) == 0;
   work.axes.insert(work.axes.begin() + (leads ? 0 : std::ssize(spatial)), lane);
-  const Stage parts =
-      with_own_axes(local_stage(partial(step.stage), work.axes, work.value, work.combiner));
+  Name name = partial(step.stage);
+  const auto is_taken = [&](const StagePlan& other) { return other.stage.name() == name; };
+  for (int level = 2; std::ranges::any_of(stages_, is_taken); ++level) {
+    name = partial(step.stage) + std::to_string(level);
+  }
+  const Stage parts = with_own_axes(local_stage(name, work.axes, work.value, work.combiner));
   add_producer(step.stage, parts);
 
   plan.stage.axes = joined(spatial, {{lane.symbol, AxisKind::Reduce}});

@@ -91,7 +91,7 @@ struct Pack {
 
 /// Keeps `width` partial results along a reduction loop, in a new stage, partial(stage), whose
 /// last spatial axis is inner(loop). With a width of 0, that axis is the whole loop, and it comes
-/// first if the loop does.
+/// first if the loop does. Further such stages are numbered from 2.
 struct Rfactor {
   Name stage;
   Name loop;
@@ -112,7 +112,8 @@ struct Winograd {
   int64_t tile = 2;
 };
 
-/// Makes each step of a reduction over products of bytes a Dot of four. See tensorize.h.
+/// Makes each step of a reduction over products of bytes a Dot of four, as tensorize.h says, or
+/// gives a loop to tensor cores, as device/tensor_cores.h does.
 struct Tensorize {
   Name stage;
   Name axis;
@@ -128,6 +129,7 @@ inline Name inner(const Name& loop) { return loop + "i"; }
 inline Name copied(const Name& stage, const Name& buffer) { return stage + "." + buffer; }
 inline Name cached(const Name& stage) { return stage + ".cache"; }
 inline Name partial(const Name& stage) { return stage + ".partial"; }
+inline bool is_partial(const Name& stage) { return stage.find(partial("")) != Name::npos; }
 inline Name packed(const Name& stage, int64_t load) {
   return stage + ".pack" + std::to_string(load);
 }

@@ -1,9 +1,13 @@
-#include "schedule/tensorize.h"
+// Products of bytes, four at a time. The step Tensorize leaves a sum of Dots of 32-bit words, which
+// is tiled, packed and vectorized like a sum of products of floats.
+//
+// A factor that cannot be read as words where it lies gets the stage STAGE.wordsN. One whose sign
+// does not suit the instruction is moved by 128, and the stage STAGE.offsetN makes up for that.
 
 #include <algorithm>
 
-#include "schedule/apply.h"
 #include "schedule/default_rules.h"
+#include "schedule/device/tensor_cores.h"
 
 namespace minitvm::schedule {
 namespace {
@@ -13,15 +17,11 @@ using enum Dot::Instruction;
 
 constexpr DataType kSum = DataType::Int32;
 constexpr int64_t kHalf = 128;
-/// Of a panel: they are tested in one vector.
-constexpr int64_t kMostColumns = 128;
 
 Name name_of(Dot::Instruction instruction) {
   return Name(kDotInstructions.at(static_cast<size_t>(instruction)));
 }
 Expr number(int64_t value, DataType dtype) { return literal(Scalar::from_int(dtype, value)); }
-
-// ---- The step
 
 /// `b` is the one that runs along the vectors, if just one does.
 struct Factors {
@@ -149,126 +149,16 @@ int64_t shift_of(const Access& factor, bool is_signed) {
   return is_signed ? kHalf : -kHalf;
 }
 
-// ---- The remainder
-
-/// 1 if some unsigned bytes would make vpmaddubsw saturate with this word of weights.
-Expr may_saturate(const Expr& word) {
-  const auto weight = [&](int64_t i) {
-    const Expr shifted = kernel::apply(ScalarOp::ShiftRight, {word, number(8 * i, word->dtype)});
-    return convert(convert(shifted, DataType::Int8), kSum);
-  };
-  // Weights of opposite signs add up to less than either, and either alone is safe.
-  const auto pair = [&](int64_t i) {
-    const Expr size =
-        kernel::apply(ScalarOp::Abs, {kernel::apply(ScalarOp::Add, {weight(i), weight(i + 1)})});
-    return kernel::apply(ScalarOp::Less, {number(kHalf, kSum), size});
-  };
-  return convert(kernel::apply(ScalarOp::Or, {pair(0), pair(2)}), kSum);
-}
-
-/// A run of rows in packed weights, one for each step of a loop.
-struct Panel {
-  Buffer weights;
-  Dim steps;
-  /// Which of such runs it is.
-  Dim number;
-};
-
-Dims rows_of(const Dims& dims) { return part(dims, 0, dims.size() - 1); }
-
-/// Fills [panels, steps + 1]: the safe steps, then the others, and last how many are safe.
-Nest sorting_nest(const Buffer& weights, const Dim& steps) {
-  const Dims rows = rows_of(weights->shape);
-  const Axes axes = make_axes("i", {floordiv(product(rows), steps), steps, weights->shape.back()});
-  const Axis& step = axes[1];
-  const Dims panel{axes[0].symbol};
-  const Dims index = joined(unflatten(panel[0] * steps + step.symbol, rows), {axes[2].symbol});
-  const Buffer order =
-      make_buffer(weights->name + ".order", Role::Local, kSum, {axes[0].extent(), steps + 1});
-  const Buffer flag = make_buffer("saturates", Role::Local, kSum, {});
-  const Access count{order, joined(panel, {step.extent()})};
-  const Expr safe = load(order, count.index);
-  const Expr saturates = load(flag, {});
-  const auto integer = [](const Dim& dim) { return convert(index_value(dim), kSum); };
-  // The others fill the list from its end.
-  const Expr skipped =
-      kernel::apply(ScalarOp::Mul, {saturates, integer(step.extent() - 1 - step.symbol)});
-  const Symbol place = Symbol::index("place", step.extent());
-
-  Block body{
-      {Store{count, zero(kSum)}},
-      {For{step.symbol, step.extent()},
-       {{Store{{flag, {}}, zero(kSum)}},
-        {For{axes.back().symbol, axes.back().extent(), LoopMode::Vector},
-         {{Store{{flag, {}}, may_saturate(load(weights, index)), ScalarOp::Max}}}},
-        {DataIndex{place, convert(kernel::apply(ScalarOp::Add, {safe, skipped}), DataType::Int64)},
-         {{Store{{order, joined(panel, {place})}, integer(step.symbol)}}}},
-        {Store{count, kernel::apply(ScalarOp::Sub, {number(1, kSum), saturates}),
-               ScalarOp::Add}}}}};
-  return {.name = order->name,
-          .params = {weights, order},
-          .locals = {flag},
-          .tasks = {axes[0].symbol},
-          .body = std::move(body),
-          .work = product(weights->shape)};
-}
-
-/// If the loop holds one Dot, and reads a panel of constant weights for it.
-std::optional<Panel> panel_read(const Stmt& loop, const Buffers& prepared) {
-  std::vector<const Store*> stores;
-  SymbolSet inside{loop.as<For>()->variable};
-  for_each_stmt(loop.body, [&](const Stmt& stmt) {
-    if (const auto* store = stmt.as<Store>()) stores.push_back(store);
-    if (const auto* inner_loop = stmt.as<For>()) inside.insert(inner_loop->variable);
-  });
-  const Dot* dot = stores.size() == 1 ? stores[0]->value->as<Dot>() : nullptr;
-  if (dot == nullptr || dot->instruction != Vpmaddwd || dot->is_a_signed || !dot->is_b_signed)
-    return std::nullopt;
-  const auto* weights = stores[0]->value->operands[0]->as<Access>();
-  if (weights == nullptr || !contains(prepared, weights->buffer) || weights->index.size() < 2)
-    return std::nullopt;
-  const auto& [variable, steps, mode] = *loop.as<For>();
-  const Dims rows = rows_of(weights->buffer->shape);
-  const Dim first = flatten(rows_of(weights->index), rows) - variable;
-  if (steps.as_constant().value_or(0) < 2 || mod(first, steps) != 0 ||
-      mod(product(rows), steps) != 0 ||
-      weights->buffer->shape.back().constant_term() > kMostColumns ||
-      std::ranges::any_of(inside, [&](const Symbol& symbol) { return mentions(first, symbol); })) {
-    return std::nullopt;
-  }
-  return Panel{weights->buffer, steps, floordiv(first, steps)};
-}
-
-Stmt in_two_parts(const Stmt& loop, const Panel& panel, const Buffer& order) {
-  const Symbol& variable = loop.as<For>()->variable;
-  const Dim& steps = panel.steps;
-  const auto entry = [&](const Dim& i) {
-    return convert(convert(load(order, {panel.number, i}), DataType::UInt32), DataType::Int64);
-  };
-  const auto over = [&](const Dim& first, const Dim& count, Dot::Instruction instruction) {
-    const Symbol nth = Symbol::index(variable.name() + ".nth", steps);
-    // No entry can be outside this extent, so the hot loop is spared the test.
-    const Symbol step = Symbol::index(variable.name(), int64_t{UINT32_MAX} + 1);
-    Block body = substitute(loop.body, {{variable, step}});
-    for_each_stmt(body, [&](Stmt& stmt) {
-      if (auto* store = std::get_if<Store>(&stmt.kind)) {
-        store->value = dot({instruction}, store->value->operands[0], store->value->operands[1]);
-      }
-    });
-    return Stmt{For{nth, count}, {{DataIndex{step, entry(first + nth)}, std::move(body)}}};
-  };
-  const Symbol safe = Symbol::index(variable.name() + ".safe", steps + 1);
-  return {DataIndex{safe, entry(steps)},
-          {over(0, safe, Vpmaddubsw), over(safe, steps - safe, Vpmaddwd)}};
-}
-
 }  // namespace
 
 void Plan::run(const Tensorize& step) {
   StagePlan& plan = *find(step.stage);
   const Stage stage = plan.stage;
+  if (step.instruction == kMma.name) return expect_tile_product(plan, step.axis);
   const Names names(kDotInstructions.begin(), kDotInstructions.end());
-  if (!contains(names, step.instruction)) refuse("the instructions are {}", join(names));
+  if (!contains(names, step.instruction)) {
+    refuse("the instructions are {}, {}", join(names), kMma.name);
+  }
   const std::optional<Factors> factors = byte_factors(stage);
   if (!factors) refuse("the stage is no int32 sum of products of two bytes from memory");
   const size_t axis = plan.axis_position(step.axis);
@@ -279,6 +169,7 @@ void Plan::run(const Tensorize& step) {
 
   const auto& [b, a] = *factors;
   const auto wanted = static_cast<Dot::Instruction>(index_of(names, step.instruction));
+  // See remainder.h for how vpmaddubsw comes in.
   Dot kind{wanted == Vpmaddubsw ? Vpmaddwd : wanted, wanted == Sdot, true};
   if (wanted == Vpmaddwd)
     kind = {wanted, is_signed_integer(a.buffer->dtype), is_signed_integer(b.buffer->dtype)};
@@ -316,37 +207,6 @@ void Plan::run(const Tensorize& step) {
       sum = kernel::apply(ScalarOp::Add, {sum, substitute(offset, at)});
     return sum;
   });
-}
-
-std::vector<Nest> with_sparse_remainders(std::vector<Nest> nests, const Schedule& steps) {
-  const auto asks = [](const Step& step) {
-    const auto* tensorize = std::get_if<Tensorize>(&step);
-    return tensorize != nullptr && tensorize->instruction == name_of(Vpmaddubsw);
-  };
-  if (std::ranges::none_of(steps, asks)) return nests;
-  const Buffers prepared = prepared_buffers(nests);
-  std::vector<Nest> result;
-  for (Nest& nest : nests) {
-    const std::function<void(Block&)> visit = [&](Block& block) {
-      for (Stmt& stmt : block) {
-        const auto* loop = stmt.as<For>();
-        const auto panel = loop != nullptr && loop->mode == LoopMode::Serial
-                               ? panel_read(stmt, prepared)
-                               : std::nullopt;
-        if (!panel) {
-          visit(stmt.body);
-          continue;
-        }
-        const Buffer order =
-            result.emplace_back(sorting_nest(panel->weights, panel->steps)).params.back();
-        nest.params.insert(nest.params.end() - 1, order);
-        stmt = in_two_parts(stmt, *panel, order);
-      }
-    };
-    visit(nest.body);
-    result.push_back(std::move(nest));
-  }
-  return result;
 }
 
 std::optional<Dot::Instruction> try_tensorize(Draft& draft, const Name& sum) {

@@ -6,6 +6,8 @@
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "base/suggestion.h"
+#include "search/catalogue.h"
 #include "search/options.h"
 
 namespace minitvm::autoschedule {
@@ -72,7 +74,8 @@ Entry entry_named(std::string_view name) {
   for (const Entry& entry : catalogue()) {
     if (entry.name == name) return entry;
   }
-  fail("there is no search algorithm '{}'; there are {}", name, join(search_algorithm_names()));
+  fail("there is no search algorithm '{}'; there are {}{}", name, join(search_algorithm_names()),
+       suggestion(name, search_algorithm_names()));
 }
 
 class NoSearch : public SearchAlgorithm {
@@ -102,8 +105,9 @@ std::shared_ptr<SearchAlgorithm> make_search_algorithm(std::string_view name, Ef
     std::string option = given;
     std::ranges::replace(option, '-', '_');
     if (!defaults.contains(option)) {
-      fail("the search algorithm '{}' has no option '{}'; it has {}", name, given,
-           join(map_each(defaults, [](const auto& each) { return each.first; })));
+      const auto options = map_each(defaults, [](const auto& each) { return each.first; });
+      fail("the search algorithm '{}' has no option '{}'; it has {}{}", name, given, join(options),
+           suggestion(given, options));
     }
     settings[option] = value;
   }

@@ -95,7 +95,7 @@ class GaussianProcess::Model {
 
   std::vector<Prediction> predict(const std::vector<Input>& inputs) const {
     const MatrixXd cross = covariances(inputs);
-    const MatrixXd explained = samples_.empty() ? cross : cholesky_.matrixL().solve(cross);
+    const MatrixXd explained = cross.size() == 0 ? cross : cholesky_.matrixL().solve(cross);
     std::vector<Prediction> predictions;
     for (Index column = 0; column < cross.cols(); ++column) {
       const Input input = in_levels(inputs[column]);

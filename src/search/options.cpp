@@ -9,6 +9,7 @@
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "search/catalogue.h"
 
 namespace minitvm::autoschedule {
 namespace {
@@ -80,8 +81,6 @@ Effort parse_effort(std::string_view name) {
   effort_option(effort).set(name);
   return effort;
 }
-
-std::string to_string(Effort effort) { return effort_option(effort).value; }
 
 std::vector<Option> options_of(RandomSearchOptions& options) {
   return {seed(options.seed), count("max_trials", options.max_trials, 0)};

@@ -7,6 +7,7 @@
 #include "base/containers.h"
 #include "symbolic/bounds.h"
 #include "symbolic/dim.h"
+#include "symbolic/length.h"
 
 namespace minitvm {
 namespace {
@@ -24,7 +25,9 @@ Dim make_atom(Kind kind, Dims operands, Interval range) {
       }
     }
   }
-  return dim_of(std::make_shared<const Atom>(std::move(atom)));
+  Dim made = dim_of(std::make_shared<const Atom>(std::move(atom)));
+  expect_length_in_limit(length_of(made));
+  return made;
 }
 
 bool lies_below(const Dim& dim, const Dim& limit) {

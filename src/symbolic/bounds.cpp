@@ -1,6 +1,7 @@
 #include "symbolic/bounds.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/containers.h"
 #include "base/error.h"
@@ -133,6 +134,16 @@ std::optional<Dim> lower_bound(const Dim& dim, const SymbolSet& varying) {
 
 std::optional<Dim> upper_bound(const Dim& dim, const SymbolSet& varying) {
   return bound(dim, varying, true);
+}
+
+bool mentions_any(const Dim& dim, const Symbols& symbols) {
+  return std::ranges::any_of(symbols, [&](const Symbol& symbol) { return mentions(dim, symbol); });
+}
+
+int64_t common_factor(const Dim& dim) {
+  int64_t common = dim.constant_term();
+  for (const Term& term : dim.terms()) common = std::gcd(common, term.coefficient);
+  return std::max<int64_t>(std::abs(common), 1);
 }
 
 std::optional<Dim> exact_quotient(const Term& term, const Term& divisor) {

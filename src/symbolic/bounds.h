@@ -15,6 +15,11 @@ bool is_at_most(const Dim& a, const Dim& b);
 std::optional<Dim> lower_bound(const Dim& dim, const SymbolSet& varying);
 std::optional<Dim> upper_bound(const Dim& dim, const SymbolSet& varying);
 
+bool mentions_any(const Dim& dim, const Symbols& symbols);
+
+/// A number that divides `dim` whatever its symbols are, and is at least 1.
+int64_t common_factor(const Dim& dim);
+
 /// term / divisor, if the divisor's coefficient and factors are all in the term.
 std::optional<Dim> exact_quotient(const Term& term, const Term& divisor);
 

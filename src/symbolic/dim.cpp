@@ -9,6 +9,7 @@
 #include "base/containers.h"
 #include "base/hash.h"
 #include "symbolic/interval.h"
+#include "symbolic/length.h"
 
 namespace minitvm {
 namespace {
@@ -143,7 +144,10 @@ uint64_t Dim::hash() const {
   uint64_t seed = constant_;
   for (const Term& term : terms()) {
     seed = hash_combine(seed, term.coefficient);
-    for (const AtomPtr& atom : term.factors) seed = hash_combine(seed, atom->serial);
+    for (const AtomPtr& atom : term.factors) {
+      seed = hash_combine(seed, atom->serial);
+      for (const Dim& operand : atom->operands) seed = hash_combine(seed, operand.hash());
+    }
   }
   return seed;
 }
@@ -178,6 +182,9 @@ Dim operator-(const Dim& a) { return a * -1; }
 Dim operator*(const Dim& a, const Dim& b) {
   if (a.as_constant() == 1) return b;
   if (b.as_constant() == 1) return a;
+  if (!a.as_constant() && !b.as_constant()) {
+    expect_length_in_limit((length_of(a) * b.terms().size()) + (length_of(b) * a.terms().size()));
+  }
   std::vector<Term> terms;
   for (const Term& x : a.terms()) {
     for (const Term& y : b.terms()) terms.push_back(multiply(x, y));

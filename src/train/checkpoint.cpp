@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "graph/graph.h"
+#include "graph/source.h"
 #include "graph/text.h"
 #include "io/file.h"
 
@@ -25,8 +27,17 @@ constexpr const char* kEpochs = "history:epochs";
 constexpr int64_t kEpochColumns = 4;
 constexpr int64_t kCountFields = 5;
 
+/// An ONNX model goes by what its file holds, as another release may import that differently.
 std::string digest_of(const Graph& graph) {
-  return digest(ir::print(graph.module(), ir::Elements::Digest));
+  const auto& source = onnx_source_of(graph);
+  if (!source) return digest(ir::print(module_of(graph), ir::Elements::Digest));
+  std::map<std::string, std::string> weights;
+  for (const ir::Input& input : module_of(graph).inputs) {
+    if (input.weight) weights[input.name] = digest(input.weight->data(), input.weight->bytes());
+  }
+  std::string parts = digest(source->skeleton);
+  for (const auto& [name, elements] : weights) parts += name + elements;
+  return digest(parts);
 }
 
 std::string digest_of(const precision::PrecisionConfig& config) {
@@ -118,7 +129,8 @@ Identity identity_of(const Recipe& recipe) {
   if (recipe.mixed) identity["PrecisionConfig"] = "#" + digest_of(recipe.mixed->config);
   // A value that starts with # is a hash, and is not shown.
   identity["model"] = "#" + digest_of(recipe.model);
-  identity["set of frozen weights"] = "#" + digest(to_string(recipe.variables()));
+  const auto name_at = [&](int64_t position) { return recipe.input(position).name; };
+  identity["set of frozen weights"] = "#" + digest(join(map_each(recipe.variables(), name_at)));
   identity["loss"] =
       std::visit(Overloaded{[](const std::string& name) { return name; },
                             [](const Graph& graph) { return "#" + digest_of(graph); },
@@ -127,7 +139,7 @@ Identity identity_of(const Recipe& recipe) {
   return identity;
 }
 
-void write_checkpoint(const std::filesystem::path& path, const Trainer::State& state,
+void write_checkpoint(const std::filesystem::path& path, const TrainerState& state,
                       const Identity& identity, const History& history) {
   state.expect_finite_weights();
   const auto [batches, updates, waiting, skipped, in_a_row] = state.counts;
@@ -139,21 +151,23 @@ void write_checkpoint(const std::filesystem::path& path, const Trainer::State& s
       {kLr, Tensor::of<double>({}, {state.lr})},
       {kLosses, Tensor::of({std::ssize(history.losses)}, history.losses)},
       {kEpochs, epochs_tensor(history.epochs)}};
+  state.settle();
   append(arrays, state.tensors);
   if (waiting > 0) append(arrays, state.sums);
   io::write_npz(path, arrays);
 }
 
-History read_checkpoint(const std::filesystem::path& path, Trainer::State& state,
+History read_checkpoint(const std::filesystem::path& path, TrainerState& state,
                         const Identity& identity) {
   const std::vector<io::NamedArray> arrays = io::read_npz(path);
+  state.settle();
   try {
     const Contents file(arrays);
     file.expect(identity);
     History history = file.history();
     const double lr = file.get(kLr, DataType::Float64, {}).values<double>()[0];
     const std::span n = file.get(kCounts, DataType::Int64, {kCountFields}).values<int64_t>();
-    const Trainer::State::Counts counts{n[0], n[1], n[2], n[3], n[4]};
+    const TrainerState::Counts counts{n[0], n[1], n[2], n[3], n[4]};
     if (counts.waiting > 0) state.need_sums();
     StateTensors targets = counts.waiting > 0 ? joined(state.tensors, state.sums) : state.tensors;
     const auto sources = map_each(targets, [&](const io::NamedArray& target) {
@@ -167,6 +181,7 @@ History read_checkpoint(const std::filesystem::path& path, Trainer::State& state
     }
     state.counts = counts;
     state.lr = lr;
+    state.known_scale.reset();
     return history;
   } catch (const Error& error) {
     fail("cannot resume from '{}': {}", path.string(), error.what());

@@ -11,11 +11,11 @@ namespace minitvm::training {
 Identity identity_of(const Recipe& recipe);
 
 /// Throws Error, and leaves any earlier file, if a weight is not finite.
-void write_checkpoint(const std::filesystem::path& path, const Trainer::State& state,
+void write_checkpoint(const std::filesystem::path& path, const TrainerState& state,
                       const Identity& identity, const History& history);
 
 /// Throws Error, and changes nothing, unless the file is sound and agrees with all of `identity`.
-History read_checkpoint(const std::filesystem::path& path, Trainer::State& state,
+History read_checkpoint(const std::filesystem::path& path, TrainerState& state,
                         const Identity& identity);
 
 }  // namespace minitvm::training

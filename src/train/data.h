@@ -2,12 +2,31 @@
 
 #include <minitvm/train.h>
 
+#include "base/error.h"
 #include "io/data_set.h"
 #include "train/recipe.h"
 
 namespace minitvm::training {
 
-/// The recipe's arrays. A folder's classes are numbered as in `classes`, if there are any.
+/// Returns `work()`, and if the data is in a file, names that in any Error.
+template <class Work>
+auto naming_file(const Data& data, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    const auto* path = std::get_if<std::filesystem::path>(&data);
+    if (path == nullptr) throw;
+    fail("'{}': {}", path->string(), error.what());
+  }
+}
+
+/// The named arrays, and labels too if there are any and `takes_labels`. A folder's images are for
+/// the one input, and its classes are numbered as in `classes`, if there are any.
+io::DataSet open_data(const Data& data, const std::vector<TensorInfo>& inputs,
+                      std::vector<std::string> names, bool takes_labels, const FitOptions& options,
+                      const std::vector<std::string>& classes = {});
+
+/// The recipe's arrays.
 io::DataSet open_data(const Data& data, const Recipe& recipe, const FitOptions& options,
                       const std::vector<std::string>& classes = {});
 

@@ -1,6 +1,8 @@
 // The loop over epochs. Where it stands is all in the history, and the order of an epoch follows
 // from the batches before it, so a checkpoint can be taken after any batch.
 
+#include "train/fit.h"
+
 #include <chrono>
 #include <cmath>
 #include <cstring>
@@ -49,6 +51,13 @@ class Batches {
     return map_each(buffers_, [](const auto& each) { return each.second; });
   }
 
+  void check_labels(const Runner& runner) const {
+    if (!data_.arrays().contains(io::kLabels)) return;
+    data_.for_each_piece(io::kLabels, [&](const Tensor& labels, int64_t first) {
+      runner.check_labels({{io::kLabels, labels}}, first);
+    });
+  }
+
   int64_t own_samples(int64_t batch) const { return shares_.at(samples(batch)).count; }
   /// Null if the share is empty.
   const NamedTensors* read(const Ints& order, int64_t batch) {
@@ -70,14 +79,13 @@ class Batches {
 
 class Fit {
  public:
-  Fit(Trainer& trainer, const Data& data, const FitOptions& options, const cluster::Team& team)
+  Fit(Trainer& trainer, io::DataSet data, const FitOptions& options, const cluster::Team& team)
       : team_(team),
         trainer_(trainer),
-        state_(trainer.state()),
+        state_(state_of(trainer)),
         options_(options),
         batch_size_(batch_size_for(state_.recipe, options)),
-        batches_(open_data(data, state_.recipe, options), batch_size_, options.drop_last,
-                 state_.recipe, team) {}
+        batches_(std::move(data), batch_size_, options.drop_last, state_.recipe, team) {}
 
   History run() && {
     if (options_.epochs == 0) return {};
@@ -94,8 +102,9 @@ class Fit {
     if (auto& mixed = state_.recipe.mixed; mixed && state_.runners.empty())
       give_sample(mixed->config);
     for (const NamedTensors& batch : batches_.examples()) {
-      learner_for(batch).check_labels(batches_.data().arrays());
+      batches_.check_labels(learner_for(batch));
     }
+    note_classes();
     if (options_.eval) prepare_evaluation(*options_.eval);
     TrainOptions& training = state_.recipe.options;
     if (training.schedule != LrSchedule::Constant && !training.decay_steps) {
@@ -110,6 +119,23 @@ class Fit {
       if (!team_.is_root()) std::memset(sum.data(), 0, sum.bytes());
     }
     history_.batches = checked_mul(batches_.count(), options_.epochs);
+  }
+
+  /// Says which output is which subfolder, as the saved model will not.
+  void note_classes() {
+    constexpr size_t kShown = 10;
+    const std::vector<std::string>& classes = batches_.data().classes();
+    if (classes.empty()) return;
+    std::string note =
+        fmt::format("the {} subfolders are the classes, in the order {}{}", classes.size(),
+                    join(part(classes, 0, kShown)), classes.size() > kShown ? " and so on" : "");
+    const std::vector<Extent> shape = state_.recipe.model.outputs().at(0).shape;
+    const auto* scores = shape.size() == 2 ? std::get_if<int64_t>(&shape[1]) : nullptr;
+    if (scores != nullptr && *scores > std::ssize(classes)) {
+      note +=
+          fmt::format("; the model has {}, and `classes` would give it a new last layer", *scores);
+    }
+    if (!contains(state_.recipe.notes, note)) state_.recipe.notes.push_back(note);
   }
 
   bool is_shared() const { return team_.size() > 1; }
@@ -145,7 +171,7 @@ class Fit {
           eval_.emplace(open_data(data, state_.recipe, options_, batches_.data().classes()),
                         batch_size_, false, state_.recipe, team_);
       for (const NamedTensors& batch : eval.examples()) {
-        state_.evaluator_for(batch).check_labels(eval.data().arrays());
+        eval.check_labels(state_.evaluator_for(batch));
       }
     } catch (const Error& error) {
       fail("in the data for evaluation, {}", error.what());
@@ -270,7 +296,7 @@ class Fit {
 
   const cluster::Team& team_;
   Trainer& trainer_;
-  Trainer::State& state_;
+  TrainerState& state_;
   const FitOptions& options_;
   int64_t batch_size_;
   Batches batches_;
@@ -283,10 +309,16 @@ class Fit {
 
 }  // namespace
 
+History training::fit(Trainer& trainer, io::DataSet data, const FitOptions& options) {
+  validate(options);
+  const cluster::Team team(options.distributed);
+  return Fit(trainer, std::move(data), options, team).run();
+}
+
 History Trainer::fit(const Data& data, const FitOptions& options) {
   validate(options);
   const cluster::Team team(options.distributed);
-  return Fit(*this, data, options, team).run();
+  return Fit(*this, open_data(data, state_of(*this).recipe, options), options, team).run();
 }
 
 Graph train(const Graph& model, const Data& data, const TrainOptions& options,

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "graph/graph.h"
 #include "graph/markers.h"
 #include "io/data_set.h"
 #include "nn/activation.h"
@@ -80,7 +81,7 @@ std::optional<BuiltIn> built_in(const Loss& loss) {
 }
 
 Ints outputs_in_loss(const Graph& model, const Loss& loss) {
-  const std::vector<std::string>& outputs = model.module().outputs;
+  const std::vector<std::string>& outputs = module_of(model).outputs;
   const std::string listed = "'" + join(outputs, "', '") + "'";
   if (outputs.empty()) fail("the model has no output");
   Ints positions;
@@ -110,7 +111,7 @@ std::vector<std::string> arrays_in_loss(const Graph& model, const Loss& loss) {
   const auto* graph = std::get_if<Graph>(&loss);
   if (graph == nullptr) return {};
   auto names = map_each(graph->inputs(), std::mem_fn(&TensorInfo::name));
-  std::erase_if(names, [&](const auto& name) { return contains(model.module().outputs, name); });
+  std::erase_if(names, [&](const auto& name) { return contains(module_of(model).outputs, name); });
   return names;
 }
 

@@ -78,7 +78,8 @@ Trainer AutoMixedPrecision::wrap_model(const Graph& model, const TrainOptions& o
   mixed.config.target = options.compile.target;
   TrainOptions clipped = options;
   if (!clipped.clip_norm) clipped.clip_norm = options_.clip_norm;
-  return Trainer(std::make_unique<Trainer::State>(training::make_recipe(model, clipped, mixed)));
+  return handle_to<Trainer>(
+      std::make_unique<TrainerState>(training::make_recipe(model, clipped, mixed)));
 }
 
 std::vector<Tensor> AutoMixedPrecision::unscale_gradients(

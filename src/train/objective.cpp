@@ -1,6 +1,7 @@
 #include "train/objective.h"
 
 #include "base/error.h"
+#include "graph/graph.h"
 #include "io/data_set.h"
 #include "nn/builder_state.h"
 #include "train/losses.h"
@@ -27,7 +28,7 @@ Values arguments_for(const Graph& graph, const Named& available) {
 
 /// A loss that is not built in.
 Value users_loss(GraphBuilder& b, const Recipe& recipe, const Values& outputs, Named available) {
-  const std::vector<std::string>& names = recipe.model.module().outputs;
+  const std::vector<std::string>& names = module_of(recipe.model).outputs;
   return std::visit(
       Overloaded{
           [&](const std::string& name) { return outputs[index_of(names, name)]; },
@@ -53,9 +54,9 @@ std::vector<TensorInfo> infos_of(const Recipe& recipe, const NamedTensors& batch
 }
 
 Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<TensorInfo>& batch) {
-  const ir::Module& module = recipe.model.module();
+  const ir::Module& module = module_of(recipe.model);
   const Head head = head_of(module, recipe.options.loss);
-  Graph model(in_mode(module, mode, recipe.statistics, head.node));
+  Graph model = graph_of(in_mode(module, mode, recipe.statistics, head.node));
   if (recipe.mixed && mode == Mode::Training) {
     model = precision::MixedPrecisionConverter(recipe.mixed->config).convert_graph(model);
   }
@@ -76,7 +77,7 @@ Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<Tens
     available.emplace(name, b.input(name, dtype, shape));
   const Values outputs = b.call(model, arguments_for(model, available), variables);
 
-  nn::Draft& draft = *b.state().draft;
+  nn::Draft& draft = *state_of(b).draft;
   const auto array = [&](const Value& value) {
     return nn::Array(draft.builder, draft.unwrap(value));
   };
@@ -90,12 +91,12 @@ Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<Tens
   b.output("mean:loss", draft.wrap(result.loss.value()));
   if (mode == Mode::Training) {
     for (size_t i = module.outputs.size(); i < outputs.size(); ++i) {
-      b.output(model.module().outputs[i], cast(outputs[i], widened(outputs[i].dtype())));
+      b.output(module_of(model).outputs[i], cast(outputs[i], widened(outputs[i].dtype())));
     }
   } else if (result.accuracy) {
     b.output("mean:accuracy", draft.wrap(result.accuracy->value()));
   }
-  return {b.build().module(), result.highest_label};
+  return {module_of(b.build()), result.highest_label};
 }
 
 }  // namespace minitvm::training

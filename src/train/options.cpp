@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include "base/choice.h"
 #include "base/containers.h"
 #include "base/data_type.h"
 #include "base/error.h"
@@ -16,11 +17,6 @@ using Names = std::vector<std::string>;
 /// In the order of the enums.
 Names optimizer_names() { return {"sgd", "adam", "adamw"}; }
 Names schedule_names() { return {"constant", "linear", "cosine", "step"}; }
-
-size_t position_of(std::string_view name, const Names& names, std::string_view what) {
-  if (!contains(names, name)) fail("there is no {} '{}'; there are {}", what, name, join(names));
-  return index_of(names, name);
-}
 
 void expect(bool holds, std::string_view name, double value, std::string_view rule) {
   if (!holds || !std::isfinite(value)) fail("{} must be {}, not {}", name, rule, value);
@@ -62,6 +58,7 @@ void validate(const TrainOptions& options) {
   expect_positive("gamma", options.gamma);
   expect_positive("clip_norm", options.clip_norm.value_or(1));
   expect_at_least("accumulate", options.accumulate, 1);
+  expect_at_least("classes", options.classes.value_or(1), 1);
   expect_at_least("memory_limit", options.memory_limit.value_or(0), 0);
   if (!options.compile.shapes.empty() || !options.compile.dims.empty()) {
     fail("in training, shapes and sizes come from the data and cannot be given");
@@ -95,11 +92,11 @@ void validate(const precision::MixedTrainingOptions& options) {
 }
 
 Optimizer parse_optimizer(std::string_view name) {
-  return static_cast<Optimizer>(position_of(name, optimizer_names(), "optimizer"));
+  return static_cast<Optimizer>(position_of(name, "optimizer", optimizer_names()));
 }
 
 LrSchedule parse_schedule(std::string_view name) {
-  return static_cast<LrSchedule>(position_of(name, schedule_names(), "schedule"));
+  return static_cast<LrSchedule>(position_of(name, "schedule", schedule_names()));
 }
 
 double weight_decay_of(const TrainOptions& options) {

@@ -5,8 +5,10 @@
 
 #include "autodiff/activity.h"
 #include "base/error.h"
+#include "graph/graph.h"
 #include "graph/markers.h"
 #include "io/data_set.h"
+#include "train/head.h"
 #include "train/layers.h"
 #include "train/losses.h"
 #include "train/options.h"
@@ -64,7 +66,7 @@ std::set<int64_t> matched(const Recipe& recipe, const Ints& weights, const Names
 }
 
 Ints unfrozen_weights(const Recipe& recipe) {
-  Ints weights = float_weights(recipe.model.module());
+  Ints weights = float_weights(module_of(recipe.model));
   if (weights.empty()) fail("the model has no float weights to train");
   const std::set<int64_t> frozen = matched(recipe, weights, recipe.options.freeze);
   const std::set<int64_t> chosen = matched(recipe, weights, recipe.options.only);
@@ -99,7 +101,7 @@ void choose_statistics(Recipe& recipe, const std::vector<BatchNorm>& norms, cons
 }
 
 void choose_trained(Recipe& recipe, const std::vector<BatchNorm>& norms, Ints weights) {
-  const ir::Function& entry = recipe.model.module().entry();
+  const ir::Function& entry = module_of(recipe.model).entry();
   for (const BatchNorm& norm : norms) {
     std::erase_if(weights, [&](int64_t i) { return contains(norm.statistics, i); });
   }
@@ -111,7 +113,7 @@ void choose_trained(Recipe& recipe, const std::vector<BatchNorm>& norms, Ints we
     if (!is_active(entry.body.params[i])) continue;
     // Exporters store a formula's numbers, and masks, as initializers like any other.
     const Tensor& tensor = recipe.input(i).weight.value();
-    const bool is_number = recipe.model.source() && tensor.shape().empty();
+    const bool is_number = onnx_source_of(recipe.model) && tensor.shape().empty();
     const bool is_constant =
         (is_number && recipe.options.only.empty()) || io::first_non_finite(tensor);
     (is_constant ? constants : recipe.trained).push_back(i);
@@ -128,9 +130,9 @@ void choose_trained(Recipe& recipe, const std::vector<BatchNorm>& norms, Ints we
 
 void note_missing_layers(Recipe& recipe, bool has_norms) {
   bool has_dropout = false;
-  ir::for_each_node(recipe.model.module().entry().body,
+  ir::for_each_node(module_of(recipe.model).entry().body,
                     [&](const ir::Node& node) { has_dropout |= is_tagged(node, ir::kDropout); });
-  if (!recipe.model.source() || (has_norms && has_dropout)) return;
+  if (!onnx_source_of(recipe.model) || (has_norms && has_dropout)) return;
   const std::string_view missing = has_norms     ? "Dropout"
                                    : has_dropout ? "BatchNormalization"
                                                  : "BatchNormalization or Dropout";
@@ -165,8 +167,9 @@ Recipe make_recipe(const Graph& model, const TrainOptions& options,
                    const std::optional<Mixed>& mixed) {
   validate(options);
   Recipe recipe{model, options, mixed};
+  if (options.classes) recipe.model = with_new_head(model, *options.classes, options.seed);
   const Ints unfrozen = unfrozen_weights(recipe);
-  const std::vector<BatchNorm> norms = batch_norms_of(model.module());
+  const std::vector<BatchNorm> norms = batch_norms_of(module_of(recipe.model));
   choose_trained(recipe, norms, unfrozen);
   choose_statistics(recipe, norms, unfrozen);
   note_missing_layers(recipe, !norms.empty());
@@ -175,7 +178,7 @@ Recipe make_recipe(const Graph& model, const TrainOptions& options,
 }
 
 Graph with_weights(const Graph& graph, const NamedTensors& weights) {
-  ir::Module module = graph.module();
+  ir::Module module = module_of(graph);
   bool keeps_source = true;
   for (const auto& [name, tensor] : weights) {
     const auto input = std::ranges::find(module.inputs, name, &ir::Input::name);
@@ -188,7 +191,7 @@ Graph with_weights(const Graph& graph, const NamedTensors& weights) {
     keeps_source = keeps_source && input->weight;
     input->weight = converted(tensor, type.dtype);
   }
-  return Graph(std::move(module), keeps_source ? graph.source() : nullptr);
+  return graph_of(std::move(module), keeps_source ? onnx_source_of(graph) : nullptr);
 }
 
 }  // namespace minitvm::training

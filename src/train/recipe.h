@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/graph.h"
 #include "graph/ir.h"
 
 namespace minitvm::training {
@@ -34,7 +35,7 @@ struct Recipe {
 
   /// The weights that change.
   Ints variables() const { return joined(trained, statistics); }
-  const ir::Input& input(int64_t position) const { return model.module().inputs[position]; }
+  const ir::Input& input(int64_t position) const { return module_of(model).inputs[position]; }
 };
 
 /// Throws Error if the options make no sense, or leave nothing to train.

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "compile/compilation.h"
+#include "graph/graph.h"
 #include "io/data_set.h"
 #include "train/objective.h"
 
@@ -33,7 +34,7 @@ Runner::Runner(const Recipe& recipe, Job job, const StateTensors& state, const N
   // Records may change between a checkpoint and its resumption, and the order of sums with them.
   CompileOptions options = recipe.options.compile;
   options.tuned = false;
-  Compilation compilation(Graph(std::move(step.module)), options, {}, step.donations);
+  Compilation compilation(graph_of(std::move(step.module)), options, {}, step.donations);
   compiled_ = compilation.build(compilation.chosen());
 }
 
@@ -49,14 +50,14 @@ bool Runner::takes(Job job, const NamedTensors& batch, int64_t rows) const {
   });
 }
 
-void Runner::check_labels(const NamedTensors& arrays) const {
+void Runner::check_labels(const NamedTensors& arrays, int64_t first_sample) const {
   if (!highest_label_) return;
   const Tensor& labels = arrays.at(io::kLabels);
   for (int64_t i = 0; i < labels.size(); ++i) {
     const double label = element(labels, i).to_double();
     if (label >= 0 && label <= static_cast<double>(*highest_label_)) continue;
     fail("the label {} of sample {} is out of range: this model and loss take 0 to {}",
-         to_string(element(labels, i)), io::sample_at(labels, i), *highest_label_);
+         to_string(element(labels, i)), first_sample + io::sample_at(labels, i), *highest_label_);
   }
 }
 
@@ -73,6 +74,7 @@ Runner::Results Runner::run(const NamedTensors& batch, int64_t first, double lr)
                      job_ == Job::Evaluate ? minitvm_tensor{&results.accuracy, MINITVM_FLOAT32}
                                            : minitvm_tensor{&results.flag, MINITVM_BOOL}};
   if (!context_) context_.emplace(compiled_->library, compiled_->threads);
+  context_->hold_state(job_ == Job::Step);
   context_->run_in_place(inputs_.data(), outputs.data());
   return results;
 }

@@ -18,10 +18,10 @@ class Runner {
   bool takes(Job job, const NamedTensors& batch, int64_t rows) const;
   Job job() const { return job_; }
   int64_t rows() const { return rows_; }
-  Executable executable() const { return Executable(compiled_); }
+  Executable executable() const { return handle_to<Executable>(compiled_); }
 
   /// Throws Error, naming the label and its sample, if one is out of range.
-  void check_labels(const NamedTensors& arrays) const;
+  void check_labels(const NamedTensors& arrays, int64_t first_sample = 0) const;
 
   struct Results {
     float loss = 0;
@@ -31,18 +31,25 @@ class Runner {
   };
   /// On the samples from `first` on. It allocates only the first time after `rest`.
   Results run(const NamedTensors& batch, int64_t first, double lr);
-  /// Gives up its workspace and threads.
-  void rest() { context_.reset(); }
+  /// A whole step leaves the state on a GPU until this is called.
+  void settle() const {
+    if (context_) context_->hold_state(false);
+  }
+  /// Settles, and gives up its workspace and threads.
+  void rest() {
+    settle();
+    context_.reset();
+  }
 
  private:
   Job job_;
   int64_t rows_;
   std::vector<std::string> arrays_;
   std::optional<int64_t> highest_label_;
-  std::shared_ptr<Executable::State> compiled_;
+  std::shared_ptr<ExecutableState> compiled_;
   /// The state, the batch and the learning rate.
   std::vector<minitvm_tensor> inputs_;
-  std::optional<Context> context_;
+  mutable std::optional<Context> context_;
 };
 
 }  // namespace minitvm::training

@@ -4,6 +4,7 @@
 
 #include "autodiff/derive.h"
 #include "autodiff/memory_limit.h"
+#include "base/machine.h"
 #include "graph/rewriter.h"
 #include "graph/verify.h"
 #include "optimize/passes.h"
@@ -182,7 +183,7 @@ StepGraph make_step(const Recipe& recipe, Job job, const StateTensors& state,
   const auto step = [&](const ir::Module& cut) {
     return StepBuilder(recipe, state, &cut).build(job);
   };
-  const Machine& machine = recipe.options.compile.target.machine();
+  const Machine& machine = machine_of(recipe.options.compile.target);
   return {autodiff::within_memory(*objective, step, *limit, machine, donations), donations};
 }
 

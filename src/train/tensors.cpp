@@ -1,19 +1,15 @@
 #include "train/tensors.h"
 
-#include <cstring>
-
 #include "base/error.h"
 #include "base/scalar.h"
+#include "base/tensor.h"
 
 namespace minitvm::training {
 
 Tensor converted(const Tensor& tensor, DataType dtype) {
+  if (dtype == tensor.dtype()) return copy_of(tensor);
   Tensor copy(dtype, tensor.shape());
-  if (dtype != tensor.dtype()) {
-    for (int64_t i = 0; i < copy.size(); ++i) set_element(copy, i, element(tensor, i).cast(dtype));
-  } else if (copy.size() > 0) {
-    std::memcpy(copy.data(), tensor.data(), copy.bytes());
-  }
+  for (int64_t i = 0; i < copy.size(); ++i) set_element(copy, i, element(tensor, i).cast(dtype));
   return copy;
 }
 

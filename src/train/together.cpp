@@ -9,13 +9,13 @@ namespace minitvm::training {
 namespace {
 
 /// Dropout is keyed by a count, so each rank and batch gets a stretch of counts of its own.
-void seed_dropout(Trainer::State& state, const cluster::Team& team) {
-  Tensor& count = std::ranges::find(state.tensors, kBatchCount, &io::NamedArray::name)->tensor;
+void seed_dropout(TrainerState& state, const cluster::Team& team) {
+  Tensor& count = named(state.tensors, kBatchCount);
   count.values<int64_t>()[0] = ((state.counts.batches * team.size()) + team.rank()) << 20;
 }
 
 /// Each rank has moved the running statistics by its own samples. All get the weighted mean.
-void average_statistics(Trainer::State& state, const cluster::Team& team, double share) {
+void average_statistics(TrainerState& state, const cluster::Team& team, double share) {
   const size_t first = state.recipe.trained.size();
   auto statistics = map_each(part(state.tensors, first, first + state.recipe.statistics.size()),
                              std::mem_fn(&io::NamedArray::tensor));
@@ -40,13 +40,13 @@ Share share_of(const Recipe& recipe, const cluster::Team& team, int64_t samples)
   return {start(team.rank()), start(team.rank() + 1) - start(team.rank())};
 }
 
-Runner& accumulator_for(Trainer::State& state, const NamedTensors& own) {
+Runner& accumulator_for(TrainerState& state, const NamedTensors& own) {
   return state.runner_for(Job::Accumulate, own, state.rows_to_learn(own));
 }
 
 double step_together(Trainer& trainer, const cluster::Team& team, const NamedTensors* own,
                      int64_t samples) {
-  Trainer::State& state = trainer.state();
+  TrainerState& state = state_of(trainer);
   state.need_sums();
   seed_dropout(state, team);
   const int64_t count = own != nullptr ? io::sample_count(*own, state.recipe.arrays) : 0;
@@ -66,7 +66,7 @@ double step_together(Trainer& trainer, const cluster::Team& team, const NamedTen
 }
 
 void flush_together(Trainer& trainer, const cluster::Team& team) {
-  Trainer::State& state = trainer.state();
+  TrainerState& state = state_of(trainer);
   if (state.counts.waiting > 0)
     team.sum(map_each(state.sums, std::mem_fn(&io::NamedArray::tensor)));
   trainer.flush();

@@ -22,6 +22,6 @@ double step_together(Trainer& trainer, const cluster::Team& team, const NamedTen
 void flush_together(Trainer& trainer, const cluster::Team& team);
 
 /// Compiles what `step_together` runs on a share like this.
-Runner& accumulator_for(Trainer::State& state, const NamedTensors& own);
+Runner& accumulator_for(TrainerState& state, const NamedTensors& own);
 
 }  // namespace minitvm::training

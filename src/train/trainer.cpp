@@ -4,10 +4,10 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/tensor.h"
 #include "io/data_set.h"
 #include "train/checkpoint.h"
 #include "train/options.h"
-#include "train/tensors.h"
 
 namespace minitvm {
 
@@ -15,7 +15,7 @@ using namespace training;
 
 namespace {
 
-using State = Trainer::State;
+using State = TrainerState;
 
 /// The samples that the model takes at a time.
 int64_t rows_for(const Recipe& recipe, int64_t samples) {
@@ -38,6 +38,7 @@ Runner& woken(State& state, Runner& runner) {
 }
 
 std::optional<std::string> spoilt_weight(const State& state) {
+  state.settle();
   for (const auto& [name, tensor] :
        std::span(state.tensors).first(state.recipe.variables().size())) {
     if (io::first_non_finite(tensor)) {
@@ -144,6 +145,10 @@ Runner& State::runner_for(Job job, const NamedTensors& batch, int64_t rows) {
                               rows);
 }
 
+void State::settle() const {
+  for (const Runner& runner : runners) runner.settle();
+}
+
 void State::need_sums() {
   if (sums.empty()) sums = initial_sums(recipe);
 }
@@ -159,15 +164,8 @@ Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
-State& Trainer::state() const {
-  if (!state_) fail("the trainer has been moved from");
-  return *state_;
-}
-
-// They change the state, which lies behind a pointer.
-// NOLINTBEGIN(readability-make-member-function-const)
 double Trainer::step(const NamedTensors& batch) {
-  State& self = state();
+  State& self = state_of(*this);
   const double rate = lr();
   Runner& runner = woken(self, self.learner_for(batch));
   runner.check_labels(batch);
@@ -186,7 +184,7 @@ double Trainer::step(const NamedTensors& batch) {
 }
 
 void Trainer::flush() {
-  State& self = state();
+  State& self = state_of(*this);
   if (self.counts.waiting == 0) return;
   const Runner::Results results = self.runner_for(Job::Apply, {}, 0).run({}, 0, lr());
   self.counts.waiting = 0;
@@ -194,7 +192,7 @@ void Trainer::flush() {
 }
 
 Metrics Trainer::evaluate(const NamedTensors& batch) {
-  State& self = state();
+  State& self = state_of(*this);
   Runner& runner = woken(self, self.evaluator_for(batch));
   runner.check_labels(batch);
   const int64_t samples = io::sample_count(batch, self.recipe.arrays);
@@ -210,7 +208,8 @@ Metrics Trainer::evaluate(const NamedTensors& batch) {
 }
 
 Graph Trainer::graph() const {
-  const State& self = state();
+  const State& self = state_of(*this);
+  self.settle();
   NamedTensors weights;
   for (const auto& [name, tensor] : part(self.tensors, 0, self.recipe.variables().size())) {
     weights[name] = tensor;
@@ -219,49 +218,60 @@ Graph Trainer::graph() const {
 }
 
 NamedTensors Trainer::weights() const {
-  const State& self = state();
+  const State& self = state_of(*this);
+  self.settle();
   NamedTensors copies;
   for (const auto& [name, tensor] : part(self.tensors, 0, self.recipe.variables().size())) {
-    copies[name] = converted(tensor, tensor.dtype());
+    copies[name] = copy_of(tensor);
   }
   return copies;
 }
 
-const std::vector<std::string>& Trainer::notes() const { return state().recipe.notes; }
+const std::vector<std::string>& Trainer::notes() const { return state_of(*this).recipe.notes; }
 
 double Trainer::lr() const {
-  const State& self = state();
+  const State& self = state_of(*this);
   return self.lr * lr_factor(self.recipe.options, self.counts.updates);
 }
 
 void Trainer::set_lr(double lr) {
   validate(TrainOptions{.lr = lr});
-  state().lr = lr;
+  state_of(*this).lr = lr;
 }
 
+// Reading it fetches the whole state from a GPU, so that is done only if it may have changed.
 double Trainer::loss_scale() const {
-  const StateTensors& tensors = state().tensors;
-  const auto scale = std::ranges::find(tensors, kLossScale, &io::NamedArray::name);
-  return scale == tensors.end() ? 1 : scale->tensor.values<float>()[0];
+  State& self = state_of(*this);
+  if (!self.recipe.mixed) return 1;
+  const auto& known = self.known_scale;
+  if (known && self.counts.skipped == known->at.skipped &&
+      self.counts.updates - known->at.updates < known->updates_to_growth) {
+    return known->value;
+  }
+  self.settle();
+  const double scale = named(self.tensors, kLossScale).values<float>()[0];
+  const int64_t good_steps = named(self.tensors, kGoodSteps).values<int64_t>()[0];
+  self.known_scale = {scale, self.counts, self.recipe.mixed->scaler.growth_interval - good_steps};
+  return scale;
 }
 
 void Trainer::save_checkpoint(const std::filesystem::path& path) const {
-  write_checkpoint(path, state(), identity_of(state().recipe), {});
+  write_checkpoint(path, state_of(*this), identity_of(state_of(*this).recipe), {});
 }
 
 void Trainer::load_checkpoint(const std::filesystem::path& path) {
-  read_checkpoint(path, state(), identity_of(state().recipe));
+  read_checkpoint(path, state_of(*this), identity_of(state_of(*this).recipe));
 }
-// NOLINTEND(readability-make-member-function-const)
 
 void Trainer::save_library(const std::filesystem::path& path, const NamedTensors& batch) const {
-  const State& self = state();
+  const State& self = state_of(*this);
   const int64_t samples = io::sample_count(batch, self.recipe.arrays);
   if (self.recipe.options.accumulate != 1) fail("a saved step cannot accumulate gradients");
   if (rows_for(self.recipe, samples) != samples) {
     fail("the model fixes its batch at {}, so a saved step cannot take {} samples",
          rows_for(self.recipe, samples), samples);
   }
+  self.settle();
   Runner(self.recipe, Job::Step, self.tensors, batch, samples, true).executable().save(path);
 }
 

@@ -4,6 +4,7 @@
 
 #include <list>
 
+#include "base/handle.h"
 #include "train/runner.h"
 
 namespace minitvm {
@@ -22,6 +23,14 @@ struct Trainer::State {
     int64_t skipped_in_a_row = 0;
   };
 
+  /// The loss scale, as it was read when the counts were `at`.
+  struct KnownScale {
+    double value;
+    Counts at;
+    /// It grows after so many updates, unless one is skipped.
+    int64_t updates_to_growth;
+  };
+
   training::Recipe recipe;
   training::StateTensors tensors;
   /// Empty until they are needed.
@@ -30,6 +39,7 @@ struct Trainer::State {
   /// Before the schedule scales it.
   double lr;
   std::optional<double> last_loss;
+  std::optional<KnownScale> known_scale;
   std::list<training::Runner> runners;
 
   /// How many of the batch's samples the model takes at a time.
@@ -39,9 +49,13 @@ struct Trainer::State {
   training::Runner& evaluator_for(const NamedTensors& batch);
   training::Runner& runner_for(training::Job job, const NamedTensors& batch, int64_t rows);
 
+  /// Brings `tensors` up to date, before they are read or changed here.
+  void settle() const;
   void need_sums();
   /// Throws Error, naming a weight that is not finite.
   void expect_finite_weights() const;
 };
+
+using TrainerState = StateOf<Trainer>;
 
 }  // namespace minitvm

@@ -14,7 +14,6 @@ using nn::Arrays;
 using Float = std::numeric_limits<float>;
 
 constexpr const char* kUpdateCount = "count:updates";
-constexpr const char* kGoodSteps = "scaler:good_steps";
 constexpr const char* kMomentum = "momentum:";
 constexpr const char* kMeanSquare = "mean_square:";
 
@@ -126,6 +125,10 @@ StateTensors initial_state(const Recipe& recipe) {
     state.push_back({kGoodSteps, Tensor(DataType::Int64, {})});
   }
   return state;
+}
+
+Tensor& named(StateTensors& state, const std::string& name) {
+  return std::ranges::find(state, name, &io::NamedArray::name)->tensor;
 }
 
 Array update(const Recipe& recipe, StateValues& state, const Arrays& gradients, const Array& loss,

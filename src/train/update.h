@@ -15,6 +15,7 @@ namespace minitvm::training {
 /// Weights have their own names, and the rest of the state has names with a colon.
 inline constexpr const char* kBatchCount = "count:batches";
 inline constexpr const char* kLossScale = "scaler:scale";
+inline constexpr const char* kGoodSteps = "scaler:good_steps";
 
 /// Tensors that steps change where they lie. The recipe's variables come first.
 using StateTensors = std::vector<io::NamedArray>;
@@ -22,6 +23,8 @@ using StateTensors = std::vector<io::NamedArray>;
 using StateValues = std::map<std::string, nn::Array>;
 
 StateTensors initial_state(const Recipe& recipe);
+/// It must be there.
+Tensor& named(StateTensors& state, const std::string& name);
 
 /// One step of the optimizer and of the loss scaler, from unscaled gradients and a float64 rate.
 /// Gives a bool scalar: false if the loss, or gradients whose norm was taken, were not finite, in

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "compile/executable.h"
 #include "compile/pipeline.h"
 #include "kernel/print.h"
@@ -12,8 +13,9 @@
 namespace minitvm::autoschedule {
 namespace {
 
-std::vector<kernel::Nest> nests_of(const Kernel& kernel, const ScheduleConfig& config) {
-  auto applied = schedule::apply(kernel.state().kernel, config);
+std::vector<kernel::Nest> nests_of(const Kernel& kernel, const ScheduleConfig& config,
+                                   const Target& target) {
+  auto applied = schedule::apply(state_of(kernel).kernel, config, machine_of(target));
   if (const auto* refusal = std::get_if<schedule::Refusal>(&applied)) {
     fail("cannot schedule {}: {}", kernel.name(), refusal->reason);
   }
@@ -31,26 +33,26 @@ ScheduleApplier::ScheduleApplier(Target target, int threads)
 
 Executable ScheduleApplier::apply_schedule(const Kernel& kernel,
                                            const ScheduleConfig& config) const {
-  const Kernel::State& state = kernel.state();
+  const auto& state = state_of(kernel);
   return build_uncached(
-      lower::lower_kernel(state.kernel, nests_of(kernel, config), state.constants),
-      target_.machine(), threads_);
+      lower::lower_kernel(state.kernel, nests_of(kernel, config, target_), state.constants),
+      machine_of(target_), threads_);
 }
 
 Validation ScheduleApplier::validate_schedule(const Kernel& kernel,
                                               const ScheduleConfig& config) const {
-  const auto applied = schedule::apply(kernel.state().kernel, config);
+  const auto applied = schedule::apply(state_of(kernel).kernel, config, machine_of(target_));
   const auto* refusal = std::get_if<schedule::Refusal>(&applied);
   return {refusal != nullptr ? refusal->reason : ""};
 }
 
 std::string ScheduleApplier::loop_nests(const Kernel& kernel, const ScheduleConfig& config) const {
   const auto print = [](const kernel::Nest& nest) { return kernel::print(nest); };
-  return join(map_each(nests_of(kernel, config), print), "\n");
+  return join(map_each(nests_of(kernel, config, target_), print), "\n");
 }
 
 ScheduleConfig ScheduleApplier::default_schedule(const Kernel& kernel) const {
-  return schedule::default_schedule(kernel.state().kernel, target_.machine());
+  return schedule::default_schedule(state_of(kernel).kernel, machine_of(target_));
 }
 
 ScheduleQuality ScheduleConfig::evaluate_quality(const Kernel& kernel, const Target& target,
@@ -58,7 +60,7 @@ ScheduleQuality ScheduleConfig::evaluate_quality(const Kernel& kernel, const Tar
   if (!ScheduleApplier(target, threads).validate_schedule(kernel, *this)) return {};
   const tuning::Task task(kernel, {.target = target, .threads = threads});
   const schedule::Circumstances given = task.circumstances();
-  const schedule::Cost cost = estimate_cost(nests_of(kernel, *this), given);
+  const schedule::Cost cost = estimate_cost(nests_of(kernel, *this, target), given);
   const auto value = [&](const Dim& dim) {
     return static_cast<double>(substitute(dim, given.sizes).constant_term());
   };

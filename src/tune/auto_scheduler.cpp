@@ -65,7 +65,7 @@ ScheduleConfig AutoScheduler::auto_schedule(const Kernel& kernel, const SearchSp
   const Task task(kernel, options_.measure);
   KernelSearch::Start start{.from_default = options_.start_from_default};
   if (!options_.database.empty()) start.records.emplace(Records(options_.database), task, space);
-  PerformanceMeasurer::State measurer(task);
+  Measurer measurer(task);
 
   ScheduleConfig best = task.default_schedule();
   double least = INFINITY;

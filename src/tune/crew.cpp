@@ -4,6 +4,7 @@
 #include <future>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "graph/text.h"
 #include "lower/lower.h"
 #include "tune/kernel.h"
@@ -48,7 +49,7 @@ Task read_task(Reader& reader, const lower::Lowered& model, const TuneOptions& o
 }
 
 /// Times go as shares of the default schedule's, which is all that two machines can compare.
-Message answer(Reader& request, PerformanceMeasurer::State& measurer) {
+Message answer(Reader& request, Measurer& measurer) {
   measurer.add_incumbent(request.real() * measurer.default_seconds());
   measurer.limit_compile_time(request.real());
   std::vector<ScheduleConfig> configs;
@@ -96,7 +97,7 @@ void Crew::assign(const Task& task) const {
   tell_all(message);
 }
 
-std::vector<Measurement> Crew::measure(PerformanceMeasurer::State& own,
+std::vector<Measurement> Crew::measure(Measurer& own,
                                        const std::vector<ScheduleConfig>& configs) const {
   const size_t helping = own.batch_size();
   const double unit = own.default_seconds();
@@ -152,8 +153,8 @@ void Crew::dismiss(const TuneResult& result) const {
 
 TuneResult serve(const cluster::Team& team, const TuneOptions& options) {
   const lower::Lowered model =
-      lower::lower(ir::parse(team.broadcast("")), options.target.machine());
-  std::optional<PerformanceMeasurer::State> measurer;
+      lower::lower(ir::parse(team.broadcast("")), machine_of(options.target));
+  std::optional<Measurer> measurer;
   std::string trouble;
   for (int64_t measured = 0;;) {
     Reader request(team.receive(0).bytes);

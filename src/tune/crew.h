@@ -20,8 +20,7 @@ class Crew {
   /// Has the others get ready for the candidates of this task.
   void assign(const Task& task) const;
   /// Hands out a few at a time, to whichever rank is free. Times are scaled to this rank's default.
-  std::vector<Measurement> measure(PerformanceMeasurer::State& own,
-                                   const std::vector<ScheduleConfig>& configs) const;
+  std::vector<Measurement> measure(Measurer& own, const std::vector<ScheduleConfig>& configs) const;
   void dismiss(const TuneResult& result) const;
 
  private:

@@ -1,7 +1,6 @@
 #include "tune/kernel.h"
 
-#include <cstring>
-
+#include "base/tensor.h"
 #include "compile/compilation.h"
 #include "compile/kernel_state.h"
 #include "kernel/notation.h"
@@ -10,8 +9,8 @@
 namespace minitvm::tuning {
 
 autoschedule::Kernel kernel_of(const lower::ScheduledKernel& scheduled) {
-  using State = autoschedule::Kernel::State;
-  return autoschedule::Kernel(std::make_shared<const State>(
+  using State = StateOf<autoschedule::Kernel>;
+  return handle_to<autoschedule::Kernel>(std::make_shared<const State>(
       State{scheduled.name, scheduled.fused.kernel, scheduled.constants, scheduled.fused.sources}));
 }
 
@@ -22,12 +21,11 @@ namespace minitvm::autoschedule {
 Kernel::Kernel(std::string_view definition, const NamedTensors& constants) {
   State state{.kernel = kernel::parse_notation(definition, constants)};
   state.name = state.kernel.stages.back().name();
-  for (const auto& [name, tensor] : constants) {
-    Tensor& copy = state.constants[name] = Tensor(tensor.dtype(), tensor.shape());
-    if (copy.size() > 0) std::memcpy(copy.data(), tensor.data(), copy.bytes());
-  }
+  for (const auto& [name, tensor] : constants) state.constants[name] = copy_of(tensor);
   state_ = std::make_shared<const State>(std::move(state));
 }
+
+Kernel::Kernel(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 const std::string& Kernel::name() const { return state_->name; }
 std::string Kernel::key() const { return lower::key_of(state_->kernel); }

@@ -4,7 +4,7 @@
 
 namespace minitvm::tuning {
 
-KernelSearch::KernelSearch(PerformanceMeasurer::State& measurer, SearchSpace space, Start start)
+KernelSearch::KernelSearch(Measurer& measurer, SearchSpace space, Start start)
     : measurer_(measurer), space_(std::move(space)), start_(std::move(start)) {
   if (start_.records) earlier_ = start_.records->trials(measurer_.default_seconds());
   for (const Trial& trial : earlier_) {

@@ -22,7 +22,7 @@ class KernelSearch : public SearchProblem {
     int64_t helpings = 1;
   };
 
-  KernelSearch(PerformanceMeasurer::State& measurer, SearchSpace space, Start start);
+  KernelSearch(Measurer& measurer, SearchSpace space, Start start);
 
   std::vector<Choice> choices() const override { return space_.choices(); }
   std::vector<Measurement> measure(const std::vector<Point>& points) override;
@@ -39,7 +39,7 @@ class KernelSearch : public SearchProblem {
  private:
   const ScheduleConfig& config(const Point& point) const;
 
-  PerformanceMeasurer::State& measurer_;
+  Measurer& measurer_;
   SearchSpace space_;
   Start start_;
   std::vector<Trial> earlier_;

@@ -3,14 +3,14 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "compile/cache.h"
 #include "compile/compilation.h"
 #include "tune/trial_program.h"
 
-namespace minitvm::autoschedule {
+namespace minitvm::tuning {
 namespace {
 
-using namespace tuning;
 using Status = Measurement::Status;
 
 constexpr int kMostCompilers = 8;
@@ -22,15 +22,20 @@ Measurement failure(Status status, std::string cause) {
   return {.status = status, .cause = std::move(cause)};
 }
 
+/// A GPU's driver does not survive a fork. Its kernels cannot harm the process that launches them.
+Worker::Home home_of_runs(const Task& task) {
+  return machine_of(task.options().target).device ? Worker::Home::ThisProcess : Worker::Home::Child;
+}
+
 }  // namespace
 
-PerformanceMeasurer::State::State(Task task, Lowering lowering)
+Measurer::Measurer(Task task, Lowering lowering)
     : task_(std::move(task)),
       lowering_(std::move(lowering)),
       samples_(make_samples(task_)),
-      runner_(std::bind_front(&State::serve_run, this)) {
+      runner_(std::bind_front(&Measurer::serve_run, this), home_of_runs(task_)) {
   for (int i = 0; i < std::min(threads_used(0), kMostCompilers); ++i) {
-    compilers_.emplace_back(std::bind_front(&State::serve_compile, this));
+    compilers_.emplace_back(std::bind_front(&Measurer::serve_compile, this));
   }
   const ScheduleConfig usual = task_.default_schedule();
   const Compiled compiled = compile({usual}).front();
@@ -44,12 +49,11 @@ PerformanceMeasurer::State::State(Task task, Lowering lowering)
   contenders_[usual.to_json()].measurement.seconds = default_seconds_;
 }
 
-int64_t PerformanceMeasurer::State::batch_size() const {
+int64_t Measurer::batch_size() const {
   return 2 * std::ssize(compilers_);  // so that one slow compile idles few cores
 }
 
-std::vector<Measurement> PerformanceMeasurer::State::measure(
-    const std::vector<ScheduleConfig>& configs) {
+std::vector<Measurement> Measurer::measure(const std::vector<ScheduleConfig>& configs) {
   std::vector<Compiled> candidates = compile(configs);
   if (std::ranges::none_of(candidates,
                            [](const Compiled& one) { return one.library != nullptr; })) {
@@ -75,8 +79,7 @@ std::vector<Measurement> PerformanceMeasurer::State::measure(
   return map_each(candidates, std::mem_fn(&Compiled::measurement));
 }
 
-auto PerformanceMeasurer::State::compile(const std::vector<ScheduleConfig>& configs)
-    -> std::vector<Compiled> {
+auto Measurer::compile(const std::vector<ScheduleConfig>& configs) -> std::vector<Compiled> {
   std::vector<Compiled> made(configs.size());
   std::vector<Worker*> idle;
   idle.reserve(compilers_.size());
@@ -117,16 +120,17 @@ auto PerformanceMeasurer::State::compile(const std::vector<ScheduleConfig>& conf
 }
 
 /// Answers with nothing, or with why the schedule is illegal.
-Message PerformanceMeasurer::State::serve_compile(const Message& request) {
+Message Measurer::serve_compile(const Message& request) {
   limit_processor_time(number(request[2]));
-  const auto applied = lowering_(task_.stages(), ScheduleConfig::from_json(request[0]));
+  const Machine& machine = machine_of(task_.options().target);
+  const auto applied = lowering_(task_.stages(), ScheduleConfig::from_json(request[0]), machine);
   if (const auto* refusal = std::get_if<schedule::Refusal>(&applied)) return {refusal->reason};
-  codegen::write_library(trial_program(task_.stages(), std::get<0>(applied)),
-                         task_.options().target.machine(), compiled_nests_, request[1]);
+  codegen::backend().write_library(trial_program(task_.stages(), std::get<0>(applied)), machine,
+                                   compiled_nests_, request[1]);
   return {};
 }
 
-Measurement PerformanceMeasurer::State::run(const Compiled& candidate) {
+Measurement Measurer::run(const Compiled& candidate) {
   // With nothing to beat yet, there is time even for a schedule that is plain loops.
   constexpr double kSlowest = 1000;
   const MeasureOptions& options = task_.options();
@@ -151,7 +155,7 @@ Measurement PerformanceMeasurer::State::run(const Compiled& candidate) {
   return measurement;
 }
 
-double PerformanceMeasurer::State::time_default(int64_t repeats) {
+double Measurer::time_default(int64_t repeats) {
   Reply reply;
   // A worker may be left unsound by a candidate that seemed right, so a fresh one gets a try too.
   for (int attempt = 0; attempt < 2; ++attempt) {
@@ -163,15 +167,23 @@ double PerformanceMeasurer::State::time_default(int64_t repeats) {
   throw DoesNotRun("cannot run the default schedule: " + reply.message[0]);
 }
 
-Message PerformanceMeasurer::State::serve_run(const Message& request) {
+Message Measurer::serve_run(const Message& request) {
   if (!rig_) rig_.emplace(task_, samples_, default_library_->path());
   if (request.size() == 1) return {word(rig_->time_reference(std::stoll(request[0])))};
   const auto [fault, seconds] = rig_->try_out(request[0], number(request[1]), number(request[2]));
   return {fault, word(seconds)};
 }
 
+}  // namespace minitvm::tuning
+
+namespace minitvm::autoschedule {
+
+struct PerformanceMeasurer::State : tuning::Measurer {
+  using Measurer::Measurer;
+};
+
 PerformanceMeasurer::PerformanceMeasurer(const Kernel& kernel, const MeasureOptions& options)
-    : state_(std::make_shared<State>(Task(kernel, options))) {}
+    : state_(std::make_shared<State>(tuning::Task(kernel, options))) {}
 
 Measurement PerformanceMeasurer::measure(const ScheduleConfig& config) {
   return state_->measure({config}).front();

@@ -22,19 +22,16 @@ class DoesNotRun : public Error {
   using Error::Error;
 };
 
-}  // namespace minitvm::tuning
-
-namespace minitvm::autoschedule {
-
-class PerformanceMeasurer::State {
+/// What stands behind the public PerformanceMeasurer.
+class Measurer {
  public:
   /// `schedule::apply`, unless a test wants faulty code.
   using Lowering = std::function<decltype(schedule::apply)>;
 
   /// Throws DoesNotRun.
-  explicit State(tuning::Task task, Lowering lowering = schedule::apply);
+  explicit Measurer(Task task, Lowering lowering = schedule::apply);
 
-  const tuning::Task& task() const { return task_; }
+  const Task& task() const { return task_; }
   int64_t batch_size() const;
   double default_seconds() const { return default_seconds_; }
   /// Times are scaled to the machine's speed when the default schedule was first timed.
@@ -59,12 +56,12 @@ class PerformanceMeasurer::State {
   double time_default(int64_t repeats);
 
   // These two are called in workers.
-  tuning::Message serve_compile(const tuning::Message& request);
-  tuning::Message serve_run(const tuning::Message& request);
+  Message serve_compile(const Message& request);
+  Message serve_run(const Message& request);
 
-  tuning::Task task_;
+  Task task_;
   Lowering lowering_;
-  std::vector<tuning::Sample> samples_;
+  std::vector<Sample> samples_;
   double compile_limit_ = 30;
   double incumbent_ = std::numeric_limits<double>::infinity();
   double default_seconds_ = 0;
@@ -74,10 +71,10 @@ class PerformanceMeasurer::State {
 
   // Each worker fills its own copy of one of these.
   codegen::CompiledNests compiled_nests_;
-  std::optional<tuning::Rig> rig_;
+  std::optional<Rig> rig_;
 
-  std::deque<tuning::Worker> compilers_;
-  tuning::Worker runner_;
+  std::deque<Worker> compilers_;
+  Worker runner_;
 };
 
-}  // namespace minitvm::autoschedule
+}  // namespace minitvm::tuning

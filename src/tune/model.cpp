@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "base/machine.h"
 #include "base/stopwatch.h"
 #include "compile/pipeline.h"
 #include "compile/sample_inputs.h"
@@ -15,7 +16,8 @@ namespace {
 
 /// Other programs and the model's own activations take their part of the last cache too.
 bool stays_in_cache(int64_t weight_bytes, const Machine& machine) {
-  return weight_bytes < std::max<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE), machine.l2_bytes) / 2;
+  return machine.device ||
+         weight_bytes < std::max<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE), machine.l2_bytes) / 2;
 }
 
 std::map<std::string, int64_t> named_sizes(const std::vector<TensorInfo>& infos,
@@ -42,10 +44,10 @@ Model::Model(const Graph& graph, const CompileOptions& options,
   compilation_.optimized();
   const Stopwatch clock;
   const lower::Lowered lowered = compilation_.lower({.winograd = options.winograd});
-  untuned_ = build_uncached(lowered, options.target.machine(), options.threads);
+  untuned_ = build_uncached(lowered, machine_of(options.target), options.threads);
   outputs_ = untuned_->run(inputs_);
   build_seconds_ = clock.seconds();
-  conditions_.cold_constants = !stays_in_cache(lowered.weights.bytes, options.target.machine());
+  conditions_.cold_constants = !stays_in_cache(lowered.weights.bytes, machine_of(options.target));
   kernels_ =
       map_each(lowered.kernels, [](const auto& each) { return ModelKernel{kernel_of(each)}; });
   profile();
@@ -72,13 +74,13 @@ void Model::profile() {
 Executable Model::build(const Schedules& schedules) {
   return build_uncached(
       compilation_.lower({.recorded = schedules, .winograd = conditions_.winograd}),
-      conditions_.target.machine(), conditions_.threads);
+      machine_of(conditions_.target), conditions_.threads);
 }
 
 std::string Model::fault_in(const Executable& build) const {
   DataType coarsest = DataType::Float64;
   for (const ModelKernel& each : kernels_) {
-    coarsest = coarser(coarsest, coarsest_float(each.kernel.state().kernel));
+    coarsest = coarser(coarsest, coarsest_float(state_of(each.kernel).kernel));
   }
   const std::vector<Tensor> outputs = build.run(inputs_);
   for (size_t i = 0; i < outputs.size(); ++i) {

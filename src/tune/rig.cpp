@@ -10,6 +10,7 @@
 #endif
 
 #include "base/checked.h"
+#include "base/machine.h"
 #include "base/stopwatch.h"
 #include "tune/trial_program.h"
 #include "tune/worker.h"
@@ -121,6 +122,11 @@ double Rig::run(Candidate& candidate, size_t sample, const Tensor& weights) {
   std::vector<minitvm_tensor> inputs{as_bytes(numbers), as_bytes(weights)};
   for (size_t param = 0; param < params.size(); ++param) {
     inputs.push_back(as_bytes(written_[param].size() > 0 ? result(sample, param) : params[param]));
+  }
+  if (machine_of(task_.options().target).device) {
+    mt_site_profile events{};
+    candidate.context.run_in_place(inputs.data(), nullptr, &events);
+    return static_cast<double>(events.nanoseconds) * 1e-9;
   }
   const Stopwatch clock;
   candidate.context.run_in_place(inputs.data(), nullptr);

@@ -86,7 +86,7 @@ std::vector<Sample> make_samples(const Task& task) {
     const size_t set = samples.size();
     const auto tensor_for = [&](const kernel::Buffer& param) {
       if (param->role == kernel::Role::Constant)
-        return task.kernel().state().constants.at(param->name);
+        return state_of(task.kernel()).constants.at(param->name);
       const Shape shape = shape_at(param->shape, sizes);
       if (!is_passed(param)) return Tensor(param->dtype, shape);
       return given.empty() ? generated(param->dtype, shape, ++seed, set % 2 == 1)

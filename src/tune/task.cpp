@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/machine.h"
+#include "base/suggestion.h"
 #include "compile/compilation.h"
 #include "schedule/apply.h"
 #include "schedule/defaults.h"
@@ -32,7 +34,8 @@ Substitution sizes_for(const NamedTensors& inputs, const kernel::Kernel& kernel,
   std::erase_if(passed, std::not_fn(is_passed));
   const auto names = map_each(passed, [](const kernel::Buffer& param) { return param->name; });
   for (const auto& [name, tensor] : inputs) {
-    if (!contains(names, name)) fail("the kernel has no input '{}'; it has {}", name, join(names));
+    if (!contains(names, name))
+      fail("the kernel has no input '{}'; it has {}{}", name, join(names), suggestion(name, names));
   }
   Substitution sizes;
   for (const kernel::Buffer& param : passed) {
@@ -67,19 +70,19 @@ Task::Task(Kernel kernel, MeasureOptions options)
 }
 
 ScheduleConfig Task::default_schedule() const {
-  return schedule::default_schedule(stages(), options_.target.machine(), options_.winograd);
+  return schedule::default_schedule(stages(), machine_of(options_.target), options_.winograd);
 }
 
 SearchSpace Task::derive_space() const {
-  return schedule::derive_space(stages(), options_.target.machine(), options_.winograd);
+  return schedule::derive_space(stages(), machine_of(options_.target), options_.winograd);
 }
 
 schedule::Circumstances Task::circumstances() const {
-  return {options_.target.machine(), options_.threads, sizes_.front(), options_.cold_constants};
+  return {machine_of(options_.target), options_.threads, sizes_.front(), options_.cold_constants};
 }
 
 double Task::estimate(const ScheduleConfig& config) const {
-  const auto applied = schedule::apply(stages(), config);
+  const auto applied = schedule::apply(stages(), config, machine_of(options_.target));
   const auto* nests = std::get_if<std::vector<kernel::Nest>>(&applied);
   return nests != nullptr ? schedule::estimate_cost(*nests, circumstances()).seconds : INFINITY;
 }

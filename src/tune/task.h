@@ -18,7 +18,7 @@ class Task {
   Task(Kernel kernel, MeasureOptions options);
 
   const Kernel& kernel() const { return kernel_; }
-  const kernel::Kernel& stages() const { return kernel_.state().kernel; }
+  const kernel::Kernel& stages() const { return state_of(kernel_).kernel; }
   /// Its thread count is never 0.
   const MeasureOptions& options() const { return options_; }
   /// For each set of inputs, a number for each of `all_sizes`.

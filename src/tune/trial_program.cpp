@@ -25,6 +25,11 @@ host::Program trial_program(const kernel::Kernel& kernel, const std::vector<Nest
   const host::Slot weights = receive("weights");
   std::map<Buffer, host::Address> given;
   for (const Buffer& param : kernel.params) given[param] = {receive(param->name)};
+  // A GPU gives back only these.
+  program.state = {{kWeightsInput}};
+  for (const Buffer& param : kernel.params) {
+    if (is_written(param)) program.state.push_back({static_cast<size_t>(given[param].slot)});
+  }
   const auto workspace = static_cast<host::Slot>(program.inputs.size());
 
   const Symbol phase("phase");

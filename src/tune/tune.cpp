@@ -137,7 +137,7 @@ class Tuner {
     log(fmt::format("{}: {:.3g} points, {:.1f} s", report.name, subject.space.size(),
                     limits.seconds));
     crew_->assign(subject.task);
-    PerformanceMeasurer::State measurer(subject.task);
+    Measurer measurer(subject.task);
     measurer.limit_compile_time(std::max(options_.budget / 30, 1.0));
     report.default_seconds = measurer.default_seconds();
     KernelSearch problem(measurer, subject.space,
@@ -215,7 +215,7 @@ class Tuner {
       if (subject.space.config(trial.point) != winner) continue;
       ScheduleConfig config = space.config(space.nearest(subject.space.values(trial.point)));
       if (config == task.default_schedule()) break;
-      if (PerformanceMeasurer::State(task).measure({config}).front().is_valid()) return config;
+      if (Measurer(task).measure({config}).front().is_valid()) return config;
       break;
     }
     return std::nullopt;

@@ -69,15 +69,26 @@ int detach(int socket) {
   return kSocket;
 }
 
+bool is_child = false;
+
 /// The first word of an answer is empty, unless it is the cause of a failure.
+Message answer_to(const Message& request, const Worker::Serve& serve) {
+  try {
+    return joined({""}, serve(request));
+  } catch (const std::exception& error) {
+    return {*error.what() != '\0' ? error.what() : "an exception"};
+  }
+}
+
+Reply reply_in(const Message& answer) {
+  return answer.front().empty() ? Reply{Reply::Kind::Answered, part(answer, 1)}
+                                : Reply{Reply::Kind::Threw, answer};
+}
+
 [[noreturn]] void serve_requests(int socket, const Worker::Serve& serve) noexcept {
+  is_child = true;
   while (const std::optional<Message> request = read_message(socket)) {
-    Message answer;
-    try {
-      answer = joined({""}, serve(*request));
-    } catch (const std::exception& error) {
-      answer = {*error.what() != '\0' ? error.what() : "an exception"};
-    }
+    const Message answer = answer_to(*request, serve);
     limit_processor_time(0);
     if (!write_message(socket, answer)) break;
   }
@@ -114,6 +125,10 @@ int Worker::stop() {
 }
 
 void Worker::send(const Message& request, double seconds) {
+  if (home_ == Home::ThisProcess) {
+    answer_ = answer_to(request, serve_);
+    return;
+  }
   // One that died while idle must not cost a candidate its trial.
   if (process_ < 0 || !write_message(socket_, request)) {
     stop();
@@ -126,15 +141,14 @@ void Worker::send(const Message& request, double seconds) {
 
 Reply Worker::receive() {
   using enum Reply::Kind;
+  if (home_ == Home::ThisProcess) return reply_in(answer_);
   first_ready({this});
   pollfd ready{socket_, POLLIN};
   if (poll(&ready, 1, 0) == 0) {
     stop();
     return {OutOfTime, {fmt::format("no answer in {:.3g} s", seconds_)}};
   }
-  if (const std::optional<Message> answer = read_message(socket_)) {
-    return answer->front().empty() ? Reply{Answered, part(*answer, 1)} : Reply{Threw, *answer};
-  }
+  if (const std::optional<Message> answer = read_message(socket_)) return reply_in(*answer);
   const int status = stop();
   if (!WIFSIGNALED(status)) return {Crashed, {fmt::format("exit status {}", WEXITSTATUS(status))}};
   if (WTERMSIG(status) == SIGPROF) return {OutOfTime, {"it ran out of time"}};
@@ -154,6 +168,7 @@ size_t Worker::first_ready(const std::vector<Worker*>& workers) {
 
 void limit_processor_time(double seconds) {
   constexpr double kLongest = 1e6;
+  if (!is_child) return;
   const auto microseconds = static_cast<int64_t>(std::ceil(std::min(seconds, kLongest) * 1e6));
   const itimerval timer{.it_value = {microseconds / 1000000, microseconds % 1000000}};
   setitimer(ITIMER_PROF, &timer, nullptr);

@@ -26,7 +26,10 @@ class Worker {
  public:
   using Serve = std::function<Message(const Message&)>;
 
-  explicit Worker(Serve serve) : serve_(std::move(serve)) {}
+  /// In this process it answers at once, and nothing limits its time.
+  enum class Home : uint8_t { Child, ThisProcess };
+
+  explicit Worker(Serve serve, Home home = Home::Child) : serve_(std::move(serve)), home_(home) {}
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker() { stop(); }
@@ -45,6 +48,8 @@ class Worker {
   double seconds_left() const { return seconds_ - since_request_.seconds(); }
 
   Serve serve_;
+  Home home_;
+  Message answer_;
   pid_t process_ = -1;
   int socket_ = -1;
   double seconds_ = 0;

@@ -14,16 +14,20 @@ constexpr std::string_view kStyle = R"(
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em; }
 h2, h3 { margin: 1.6em 0 0.4em; }
 h3, p, td { overflow-wrap: anywhere; }
-table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-nums; }
-th, td { padding: 0.2em 0.8em; border-bottom: 1px solid var(--rule); text-align: left; }
+table { border-collapse: collapse; margin: 1em 0; font-size: 13px; font-variant-numeric: tabular-nums; }
+th, td { padding: 0.2em 0.6em; border-bottom: 1px solid var(--rule); text-align: left; }
 .number { text-align: right; white-space: nowrap; }
-pre { background: var(--shade); padding: 0.8em; overflow-x: auto; font-size: 13px; }
+pre { background: var(--shade); padding: 0.8em; font-size: 13px; }
 summary { cursor: pointer; }
 .columns { display: flex; flex-wrap: wrap; gap: 0 1.5em; }
 .columns > div { flex: 1 1 24em; min-width: 0; }
-svg { display: block; width: 100%; max-width: 640px; font-size: 12px; }
+svg { display: block; width: 100%; font-size: 12px; }
 svg text { fill: currentColor; }
 svg line { stroke: var(--rule); }
+.box { fill: #2f7ed8; fill-opacity: 0.45; stroke: #2f7ed8; stroke-width: 0.5; }
+.arc { fill: none; stroke: #888; }
+a text { text-decoration: underline var(--rule); }
+pre { white-space: pre-wrap; overflow-wrap: anywhere; }
 )";
 
 constexpr std::array kColours{"#2f7ed8", "#e0762b", "#8a8a8a", "#2e9e6b", "#b05cc6", "#d1495b"};
@@ -92,11 +96,6 @@ class Scale {
   double high_ = -INFINITY;
 };
 
-std::string label(double x, double y, std::string_view anchor, std::string_view text) {
-  return fmt::format(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>)", x, y, anchor,
-                     escape(text));
-}
-
 std::string axes(const Chart& chart, const Scale& x, const Scale& y) {
   constexpr std::string_view kRule = R"(<line x1="{:.1f}" y1="{:.1f}" x2="{:.1f}" y2="{:.1f}"/>)";
   std::string svg;
@@ -128,6 +127,19 @@ std::string stroke(Series::Style style, std::string_view colour,
                      "\n",
                      path, colour, dots ? 5 : 2,
                      style == Series::Style::Dashed ? R"( stroke-dasharray="5 6")" : "");
+}
+
+std::string tips(const Chart& chart, const Scale& x, const Scale& y) {
+  std::string svg;
+  for (const Series& series : chart.series) {
+    for (size_t i = 0; i < series.labels.size(); ++i) {
+      const auto [across, up] = series.points.at(i);
+      if (!x.takes(across) || !y.takes(up)) continue;
+      svg += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="6" fill="transparent">{}</circle>)",
+                         x.pixel(across), y.pixel(up), element("title", series.labels[i]));
+    }
+  }
+  return svg;
 }
 
 }  // namespace
@@ -181,8 +193,21 @@ std::string page(std::string_view title, std::string_view html) {
       element("title", title), kStyle, element("h1", title), html);
 }
 
+std::string picture(double width, double height, std::string_view description,
+                    std::string_view html) {
+  return fmt::format(
+      R"(<svg viewBox="0 0 {0} {1}" style="max-width: {0}px" role="img" aria-label="{2}">{3}</svg>)"
+      "\n",
+      width, height, escape(description), html);
+}
+
+std::string label(double x, double y, std::string_view anchor, std::string_view text) {
+  return fmt::format(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>)", x, y, anchor,
+                     escape(text));
+}
+
 std::string line_chart(const Chart& chart) {
-  Scale x(kLeft, kRight, false);
+  Scale x(kLeft, kRight, chart.log_x);
   Scale y(kBottom, kTop, chart.log_y);
   std::vector<Series> shown = chart.series;
   for (Series& series : shown) {
@@ -195,12 +220,10 @@ std::string line_chart(const Chart& chart) {
   }
   if (x.is_empty()) return "";
 
-  std::string svg = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{}">)", kWidth,
-                                kHeight, escape(chart.y_label + " by " + chart.x_label));
-  svg += axes(chart, x, y);
+  std::string svg = axes(chart, x, y);
   double legend = kLeft;
   for (size_t i = 0; i < shown.size(); ++i) {
-    auto& [name, points, style] = shown[i];
+    auto& [name, points, style, labels] = shown[i];
     if (points.empty()) continue;
     for (auto& point : points) point = {x.pixel(point.first), y.pixel(point.second)};
     const std::string_view colour = kColours[i % kColours.size()];
@@ -209,7 +232,7 @@ std::string line_chart(const Chart& chart) {
            label(legend + 24, 16, "start", name);
     legend += 48 + (7 * static_cast<double>(name.size()));
   }
-  return svg + "</svg>\n";
+  return picture(kWidth, kHeight, chart.y_label + " by " + chart.x_label, svg + tips(chart, x, y));
 }
 
 }  // namespace minitvm::workflow::html

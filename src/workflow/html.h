@@ -26,6 +26,12 @@ std::string details(std::string_view summary, std::string_view html);
 
 std::string page(std::string_view title, std::string_view html);
 
+/// Inline SVG, no wider than its size. Shapes may have the classes "box" and "arc".
+std::string picture(double width, double height, std::string_view description,
+                    std::string_view html);
+/// Text in a picture. `anchor` is "start", "middle" or "end".
+std::string label(double x, double y, std::string_view anchor, std::string_view text);
+
 struct Series {
   enum class Style : uint8_t { Line, Dashed, Dots };
 
@@ -33,6 +39,8 @@ struct Series {
   /// (x, y). Those that are not finite are left out.
   std::vector<std::pair<double, double>> points;
   Style style = Style::Line;
+  /// If given, what each point says when the pointer rests on it.
+  std::vector<std::string> labels;
 };
 
 struct Chart {
@@ -41,6 +49,7 @@ struct Chart {
   std::vector<Series> series;
   /// Then points at or below 0 are left out.
   bool log_y = false;
+  bool log_x = false;
 };
 
 /// Inline SVG with axes and a legend, or nothing if there are no points.

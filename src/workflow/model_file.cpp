@@ -1,12 +1,13 @@
 #include <minitvm/graph.h>
 
 #include "base/error.h"
+#include "graph/graph.h"
 #include "graph/text.h"
 #include "io/file.h"
+#include "io/file_kind.h"
 #include "onnx/export.h"
 #include "onnx/import.h"
 #include "onnx/source.h"
-#include "workflow/file_kind.h"
 
 namespace minitvm {
 namespace {
@@ -14,8 +15,8 @@ namespace {
 Graph parse_model(std::span<const std::byte> bytes,
                   const std::optional<std::filesystem::path>& folder) {
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (ir::looks_like_text_form(text)) return Graph(ir::parse(text));
-  if (const auto reason = workflow::why_not_a_model(text)) fail("{}", *reason);
+  if (ir::looks_like_text_form(text)) return graph_of(ir::parse(text));
+  if (const auto reason = io::why_not_a_model(text)) fail("{}", *reason);
   return onnx::read_model(bytes, folder);
 }
 
@@ -38,10 +39,10 @@ Graph load(std::span<const std::byte> bytes) {
 void Graph::save(const std::filesystem::path& path) const {
   if (!io::has_extension(path, ".onnx")) {
     io::write_atomically(path, text());
-  } else if (source_) {
-    onnx::save_source(*source_, module(), path);
+  } else if (const auto& source = onnx_source_of(*this)) {
+    onnx::save_source(*source, module_of(*this), path);
   } else {
-    onnx::export_model(module(), path);
+    onnx::export_model(module_of(*this), path);
   }
 }
 

@@ -67,29 +67,11 @@ Row remarks(const QuantizationReport& report) {
   return joined(lines, report.notes);
 }
 
-std::string aligned(const Rows& rows, size_t text_columns) {
-  std::vector<size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  return join(map_each(rows,
-                       [&](const Row& row) {
-                         Row cells;
-                         for (size_t i = 0; i < row.size(); ++i) {
-                           cells.push_back(i < text_columns
-                                               ? fmt::format("{:<{}}", row[i], widths[i])
-                                               : fmt::format("{:>{}}", row[i], widths[i]));
-                         }
-                         return join(cells, "  ");
-                       }),
-              "\n");
-}
-
 }  // namespace
 
 std::string QuantizationReport::text() const {
-  return join({aligned(layer_rows(*this), kTextColumns), aligned(summary_rows(*this), 1),
-               join(remarks(*this), "\n")},
+  return join({join(workflow::aligned(layer_rows(*this), kTextColumns), "\n"),
+               join(workflow::aligned(summary_rows(*this)), "\n"), join(remarks(*this), "\n")},
               "\n\n");
 }
 
@@ -98,7 +80,10 @@ std::string QuantizationReport::html() const {
   for (const std::string& line : remarks(*this)) body += page::element("p", line);
   page::Series noise{.name = "signal to noise", .style = page::Series::Style::Dots};
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (const auto ratio = layers[i].signal_to_noise) noise.points.emplace_back(i + 1, *ratio);
+    const std::optional<double> ratio = layers[i].signal_to_noise;
+    if (!ratio) continue;
+    noise.points.emplace_back(i + 1, *ratio);
+    noise.labels.push_back(layers[i].node);
   }
   body += page::element("h2", "Layers") + page::line_chart({"layer", "dB", {noise}});
   return page::page("Quantization", body + page::table(layer_rows(*this), kTextColumns));

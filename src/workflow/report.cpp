@@ -61,10 +61,28 @@ std::string type_text(const TensorInfo& info) {
   return fmt::format("{}[{}]", name_of(info.dtype), join(map_each(info.shape, extent_text)));
 }
 
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string time_text(double seconds) {
   if (seconds >= 1) return fmt::format("{:.2f} s", seconds);
   if (seconds >= 1e-3) return fmt::format("{:.2f} ms", seconds * 1e3);
   return fmt::format("{:.2f} us", seconds * 1e6);
+}
+
+Lines aligned(const std::vector<Lines>& rows, size_t text_columns) {
+  Lines lines(rows.size());
+  for (size_t column = 0; column < rows[0].size(); ++column) {
+    size_t width = 0;
+    for (const Lines& row : rows) width = std::max(width, row[column].size());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (column > 0) lines[i] += "  ";
+      lines[i] += column < text_columns ? fmt::format("{:<{}}", rows[i][column], width)
+                                        : fmt::format("{:>{}}", rows[i][column], width);
+    }
+  }
+  return lines;
 }
 
 std::string report(const Tensor& tensor) {

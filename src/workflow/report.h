@@ -16,9 +16,16 @@ std::string type_text(const TensorInfo& info);
 /// Such as "27.2 ms".
 std::string time_text(double seconds);
 
+/// A line for each row of a table. Columns of text come first, and the rest stand to the right.
+std::vector<std::string> aligned(const std::vector<std::vector<std::string>>& rows,
+                                 size_t text_columns = 1);
+
 /// The type and the first elements.
 std::string report(const Tensor& tensor);
 std::string report(const BenchResult& result);
 std::string report(const VerifyResult& result);
+
+/// Such as "1 thread" or "2 threads".
+std::string counted(int64_t count, std::string_view noun);
 
 }  // namespace minitvm::workflow

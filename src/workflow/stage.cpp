@@ -5,6 +5,7 @@
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "base/suggestion.h"
 
 namespace minitvm::workflow {
 namespace {
@@ -18,17 +19,19 @@ constexpr auto kStages = std::to_array<std::pair<std::string_view, Stage>>({
     {"asm", Stage::Asm},
 });
 
+std::vector<std::string> names() {
+  return map_each(kStages, [](const auto& stage) { return std::string(stage.first); });
+}
+
 }  // namespace
 
 Stage parse_stage(std::string_view name) {
   for (const auto& [known, stage] : kStages) {
     if (known == name) return stage;
   }
-  fail("'{}' is not a stage; the stages are: {}", name, stage_names());
+  fail("'{}' is not a stage; the stages are: {}{}", name, stage_names(), suggestion(name, names()));
 }
 
-std::string stage_names() {
-  return join(map_each(kStages, [](const auto& stage) { return std::string(stage.first); }));
-}
+std::string stage_names() { return join(names()); }
 
 }  // namespace minitvm::workflow

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "io/file.h"
+#include "io/file_kind.h"
 #include "io/npy.h"
 #include "onnx/import.h"
 
@@ -11,10 +12,13 @@ TensorFile read_tensor_file(const std::filesystem::path& path) {
   const io::MappedFile file(path);
   if (io::looks_like_zip(file.text())) return {.is_archive = true, .arrays = io::read_npz(path)};
   const io::NamedArray array = io::reading(path, [&]() -> io::NamedArray {
-    if (file.text().empty()) fail("it is empty");
     if (file.text().starts_with(io::kNpyMagic)) return {"", io::parse_npy(file.text())};
-    // A TensorProto has no magic number.
-    if (!io::has_extension(path, ".pb")) fail("it is not a .npy, .npz or ONNX .pb file");
+    // A TensorProto has no magic number, and may begin like safetensors.
+    const bool is_proto = io::has_extension(path, ".pb");
+    if (const auto reason = (is_proto ? io::why_unusable : io::why_not_arrays)(file.text())) {
+      fail("{}", *reason);
+    }
+    if (!is_proto) fail("it is not a .npy, .npz or ONNX .pb file");
     return {onnx::read_tensor_name(file.bytes()), onnx::read_tensor(file.bytes())};
   });
   return {.arrays = {array}};

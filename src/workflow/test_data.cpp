@@ -5,6 +5,7 @@
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "graph/graph.h"
 #include "graph/ir.h"
 #include "io/file.h"
 #include "workflow/tensor_file.h"
@@ -32,7 +33,7 @@ std::vector<std::string> input_names(const std::vector<io::NamedArray>& arrays,
                                      const Graph& graph) {
   std::vector<std::string> required;
   std::vector<std::string> accepted;
-  for (const ir::Input& input : graph.module().inputs) {
+  for (const ir::Input& input : module_of(graph).inputs) {
     if (!input.weight) required.push_back(input.name);
     if (!input.weight || input.overridable) accepted.push_back(input.name);
   }
@@ -69,9 +70,9 @@ TestData read_test_data(const fs::path& folder, const Graph& graph) {
   const std::vector<io::NamedArray> inputs = read_numbered(folder, "input");
   const std::vector<io::NamedArray> outputs = read_numbered(folder, "output");
   return io::reading(folder, [&] {
-    if (outputs.size() != graph.module().outputs.size()) {
+    if (outputs.size() != module_of(graph).outputs.size()) {
       fail("it holds {} output files, and the model has {} outputs", outputs.size(),
-           graph.module().outputs.size());
+           module_of(graph).outputs.size());
     }
     TestData data;
     const std::vector<std::string> names = input_names(inputs, graph);

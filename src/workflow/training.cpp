@@ -69,7 +69,7 @@ Trainer make_trainer(const Graph& model, const TrainOptions& options,
 
 NamedTensors example_batch(const Trainer& trainer, const Data& data, const FitOptions& options) {
   training::validate(options);
-  const training::Recipe& recipe = trainer.state().recipe;
+  const training::Recipe& recipe = state_of(trainer).recipe;
   return training::open_data(data, recipe, options)
       .empty_batch(training::batch_size_for(recipe, options));
 }
@@ -87,7 +87,8 @@ std::string status_text(const History& history) {
   const std::span losses(history.losses);
   std::string text = fmt::format("batch {} of {}", losses.size(), history.batches);
   if (!losses.empty()) {
-    text += fmt::format(", loss {:.4f}", mean_of(losses.last(std::min(kRecent, losses.size()))));
+    const std::span recent = losses.last(std::min(kRecent, losses.size()));
+    text += fmt::format(", recent loss {:.4f}", mean_of(recent));
   }
   if (history.skipped > 0) text += fmt::format(", {} skipped", history.skipped);
   return text;

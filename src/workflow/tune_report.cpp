@@ -17,10 +17,6 @@ using autoschedule::Measurement;
 using autoschedule::Trial;
 using Lines = std::vector<std::string>;
 
-std::string counted(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 Lines summary(const TuneResult& result) {
   Lines lines = map_each(result.input_shapes, [](const auto& input) {
     return fmt::format("input {}: {}", input.first, to_string(input.second));
@@ -35,6 +31,10 @@ Lines summary(const TuneResult& result) {
   if (result.seconds_before > 0) {
     lines.push_back(fmt::format("{} untuned, {} tuned: {:.2f}x", time_text(result.seconds_before),
                                 time_text(result.seconds_after), result.speedup()));
+  }
+  if (result.trials == 0 && !result.improved) {
+    lines.emplace_back(
+        "nothing was searched: that takes a budget of several compiles of the model");
   }
   lines.emplace_back(result.improved
                          ? "later compiles use the new schedules"
@@ -57,19 +57,6 @@ std::vector<Lines> kernel_rows(const std::vector<TunedKernel>& kernels) {
                     per_time(kernel.flops / 1e9, 1), std::to_string(kernel.search.trials)});
   }
   return rows;
-}
-
-Lines aligned(const std::vector<Lines>& rows) {
-  Lines lines(rows.size());
-  for (size_t column = 0; column < rows[0].size(); ++column) {
-    size_t width = 0;
-    for (const Lines& row : rows) width = std::max(width, row[column].size());
-    for (size_t i = 0; i < rows.size(); ++i) {
-      lines[i] += column == 0 ? fmt::format("{:<{}}", rows[i][column], width)
-                              : fmt::format("  {:>{}}", rows[i][column], width);
-    }
-  }
-  return lines;
 }
 
 std::string convergence_chart(const TunedKernel& kernel) {
@@ -135,6 +122,11 @@ std::string report(const TuneResult& result) {
   });
   const Lines table = worked_on.empty() ? Lines() : joined(aligned(kernel_rows(worked_on)), {""});
   return join(joined(table, summary(result)), "\n");
+}
+
+std::string status_text(const TuneProgress& progress) {
+  return fmt::format("{:.2f}x  {} trials  {:.0f} s  {}", progress.speedup, progress.trials,
+                     progress.seconds, progress.activity);
 }
 
 std::string report(const Measurement& measurement) {

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "compile/sample_inputs.h"
 #include "graph/evaluate.h"
+#include "graph/graph.h"
 #include "graph/rewriter.h"
 #include "graph/source.h"
 #include "graph/tuples.h"
@@ -44,12 +45,12 @@ Executable compile_converted(const Graph& graph, const VerifyOptions& options,
 VerifyResult compared(const Graph& graph, const Executable& executable, const NamedTensors& inputs,
                       const VerifyOptions& options) {
   const std::vector<Tensor> actual = executable.run(inputs);
-  const std::vector<Tensor> expected = ir::evaluate(graph.module(), inputs);
+  const std::vector<Tensor> expected = ir::evaluate(module_of(graph), inputs);
   VerifyResult result{.input_shapes = shapes_of(inputs)};
   for (size_t i = 0; i < expected.size(); ++i) {
     const workflow::Tolerance tolerance =
         fitting(workflow::reference_tolerance(expected[i]), expected[i], options.precision);
-    record(result, "", graph.module().outputs[i],
+    record(result, "", module_of(graph).outputs[i],
            workflow::compare(actual.at(i), expected[i], tolerance));
   }
   return result;
@@ -77,18 +78,18 @@ Graph beginning_of(const ir::Module& module, size_t count) {
       module.functions, module.inputs,
       map_each(sequence(0, results.size()), [](int64_t i) { return fmt::format("value {}", i); })};
   result.functions[0] = builder.finish(entry.name, results);
-  return Graph(std::move(result));
+  return graph_of(std::move(result));
 }
 
 /// By bisection, in a model whose outputs are wrong.
 std::string first_wrong_node(const Graph& graph, const NamedTensors& inputs,
                              const VerifyOptions& options) {
-  const std::vector<ir::Node>& nodes = graph.module().entry().body.nodes;
+  const std::vector<ir::Node>& nodes = module_of(graph).entry().body.nodes;
   size_t right = 0;
   size_t wrong = nodes.size();
   while (wrong - right > 1) {
     const size_t middle = (right + wrong) / 2;
-    const Graph beginning = beginning_of(graph.module(), middle);
+    const Graph beginning = beginning_of(module_of(graph), middle);
     // Hints for nodes that are cut off would be refused.
     VerifyOptions its = options;
     std::erase_if(its.precision.node_hints, [&](const auto& hint) {
@@ -106,10 +107,10 @@ std::string first_wrong_node(const Graph& graph, const NamedTensors& inputs,
 
 VerifyResult against_reference(Graph graph, const VerifyOptions& options) {
   NamedTensors inputs = options.inputs;
-  while (graph.source() && graph.source()->open) {
+  while (onnx_source_of(graph) && onnx_source_of(graph)->open) {
     inputs =
         with_sample_inputs(inputs, graph.inputs(), options.compile.shapes, options.compile.dims);
-    const Graph::Source::Open open = graph.source()->open.value();
+    const OnnxSource::Open open = onnx_source_of(graph)->open.value();
     graph = open.specialize(open.needs.found_in(inputs));
   }
   const Executable executable = compile_converted(graph, options, inputs);
@@ -132,7 +133,7 @@ VerifyResult against_test_data(const Graph& graph, const std::filesystem::path& 
       const workflow::Tolerance tolerance =
           fitting(workflow::test_data_tolerance(data.outputs[i].dtype()), data.outputs[i],
                   options.precision);
-      record(result, set, graph.module().outputs[i],
+      record(result, set, module_of(graph).outputs[i],
              workflow::compare(actual.at(i), data.outputs[i], tolerance));
     }
   }

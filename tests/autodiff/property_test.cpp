@@ -9,6 +9,7 @@
 
 #include "autodiff/derive.h"
 #include "graph/evaluate.h"
+#include "graph/graph.h"
 #include "graph/rewriter.h"
 #include "graph/verify.h"
 #include "nn/activation.h"
@@ -352,7 +353,7 @@ TEST(Derivatives, EveryRuleIsRightToSecondOrder) {
     check_derivatives(gradient, seed + 1, tally);
     EXPECT_EQ(tally.smooth, 2);
     EXPECT_TRUE(close(evaluate(gradient.module, problem.point),
-                      compile(Graph(gradient.module)).run(problem.point)));
+                      compile(graph_of(gradient.module)).run(problem.point)));
   }
 }
 
@@ -364,7 +365,7 @@ TEST(Derivatives, CompileToWhatTheyEvaluateTo) {
       Module module = derivative(problem.module, Mode::Reverse);
       if (seed % 4 == 0) module = derivative(module, Mode::Reverse);
       EXPECT_TRUE(
-          close(evaluate(module, problem.point), compile(Graph(module)).run(problem.point)));
+          close(evaluate(module, problem.point), compile(graph_of(module)).run(problem.point)));
     } catch (const std::exception& error) {
       ADD_FAILURE() << error.what();
     }

@@ -1,5 +1,6 @@
 #include <minitvm/minitvm.h>
 
+#include "graph/graph.h"
 #include "graph/text.h"
 #include "support/compare.h"
 #include "support/errors.h"
@@ -75,7 +76,7 @@ TEST(GradientOfGraph, CanBeSavedAndDifferentiatedAgain) {
   Graph graph = cubic();
   std::string of = "cubes";
   for (const Tensor& expected : {row({6, 24}), row({12, 24}), row({12, 12}), row({0, 0})}) {
-    graph = Graph(ir::parse(gradient(graph, {.wrt = {"x"}, .of = {of}}).text()));
+    graph = graph_of(ir::parse(gradient(graph, {.wrt = {"x"}, .of = {of}}).text()));
     of = graph.outputs().back().name;
     EXPECT_EQ(run(graph, cubic_inputs()).back(), expected) << of;
   }
@@ -89,7 +90,7 @@ TEST(GradientOfGraph, HasNoDeadCode) {
   b.output("y", b.scan({x}, {x}, [](const Values& p) { return Values{tanh(p[0] * p[1])}; })[0]);
   const Graph graph = gradient(b.build());
   int scans = 0;
-  ir::for_each_node(graph.module().entry().body,
+  ir::for_each_node(module_of(graph).entry().body,
                     [&](const ir::Node& node) { scans += node.is<ir::Scan>() ? 1 : 0; });
   EXPECT_EQ(scans, 2);
   EXPECT_THAT(graph.text(), Not(HasSubstr("cos ")));
@@ -118,7 +119,7 @@ TEST(GradientOfGraph, RefusesWrongNames) {
 // ---- Functions
 
 TEST(GradientOfFunction, OfTheTextFormTakesTuplesApart) {
-  const Graph graph(ir::parse(R"(minitvm 1
+  const Graph graph = graph_of(ir::parse(R"(minitvm 1
     function main(%x: float64[]) { return %x as y }
     function f(%p: (float64[n], (int64[], float64[n])), %unused: float64[])
         -> ((float64[n], int64[]), float64[n]) {

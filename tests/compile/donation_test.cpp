@@ -9,6 +9,7 @@
 #include "support/sweep.h"
 
 #include <random>
+#include "graph/graph.h"
 
 namespace minitvm {
 namespace {
@@ -51,7 +52,7 @@ Array random_step(const Arrays& known, std::mt19937& random) {
 }
 
 /// With an output more than it has inputs.
-ir::Module module_of(const std::function<Arrays(Arrays)>& body) {
+ir::Module module_from(const std::function<Arrays(Arrays)>& body) {
   ir::Builder b;
   ir::Module module{.outputs = {"extra"}};
   Arrays inputs;
@@ -64,15 +65,15 @@ ir::Module module_of(const std::function<Arrays(Arrays)>& body) {
   return module;
 }
 
-std::shared_ptr<Executable::State> compile_in_place(const ir::Module& module,
-                                                    const lower::Donations& donations) {
-  return Compilation(Graph(module), {}, {}, donations).build({});
+std::shared_ptr<ExecutableState> compile_in_place(const ir::Module& module,
+                                                  const lower::Donations& donations) {
+  return Compilation(graph_of(module), {}, {}, donations).build({});
 }
 
 TEST(Donation, GivesWhatTheEvaluatorGives) {
   for (const int seed : seeds(60, 2000)) {
     std::mt19937 random(seed);
-    const ir::Module module = module_of([&](Arrays known) {
+    const ir::Module module = module_from([&](Arrays known) {
       for (int i = 0; i < 5; ++i) known.push_back(random_step(known, random));
       return map_each(sequence(0, kInputs + 1),
                       [&](int64_t) { return known[random() % known.size()]; });
@@ -100,7 +101,7 @@ TEST(Donation, GivesWhatTheEvaluatorGives) {
 }
 
 TEST(Donation, AnUpdateWithMomentumNeedsNoWorkspace) {
-  const ir::Module module = module_of([](const Arrays& x) {
+  const ir::Module module = module_from([](const Arrays& x) {
     const Array momentum = x[1] * 0.9 + x[2];
     return Arrays{nn::reduce_all(ScalarOp::Add, x[2]), x[0] - momentum, momentum, x[2]};
   });
@@ -111,9 +112,9 @@ TEST(Donation, AnUpdateWithMomentumNeedsNoWorkspace) {
 
 TEST(Donation, IsPartOfTheCacheKeyAndLeavesAnExecutablesCallerAlone) {
   const ir::Module module =
-      module_of([](const Arrays& x) { return Arrays{x[0], x[0] + 1, x[1], x[2]}; });
+      module_from([](const Arrays& x) { return Arrays{x[0], x[0] + 1, x[1], x[2]}; });
   EXPECT_EQ(compile_in_place(module, {})->outputs.size(), 4);
-  const Executable executable(compile_in_place(module, {{0, 1}}));
+  const auto executable = handle_to<Executable>(compile_in_place(module, {{0, 1}}));
   const Tensor zeros(DataType::Float32, {kSide, kSide});
   EXPECT_EQ(executable({zeros, zeros, zeros}).size(), 3);
   EXPECT_EQ(zeros.values<float>()[0], 0);

@@ -212,6 +212,29 @@ TEST_F(RecordsTest, ExportsAndImports) {
   EXPECT_EQ(Records::winners(copy, kHere).at("a"), split_by(2));
 }
 
+TEST_F(RecordsTest, JsonMayBeSavedOnWindows) {
+  const auto resaved = [](const std::string& json) {
+    std::string text = "\xef\xbb\xbf";
+    for (const char c : json + "\n") text += c == '\n' ? "\r\n" : std::string(1, c);
+    return text;
+  };
+  fill();
+  const std::string json = to_json(Records::everything(path));
+  io::write_atomically(folder / "a.json", resaved(json));
+  import_records(folder / "a.json", folder / "copy.db");
+  EXPECT_EQ(to_json(Records::everything(folder / "copy.db")), json);
+  EXPECT_EQ(ScheduleConfig::from_json(resaved(split_by(2).to_json())), split_by(2));
+}
+
+TEST_F(RecordsTest, NamesAreNeverTakenForSql) {
+  const std::string name = "'); DROP TABLE trials; -- \"%_?1";
+  const Setting setting{name, 1};
+  Records records(path);
+  records.add_all({{{setting, trial(name, 2)}}, {{setting, name, split_by(2)}}});
+  EXPECT_EQ(records.trials(setting, name, {7}).at(0).kernel, name);
+  EXPECT_EQ(Records::winners(path, setting).at(name), split_by(2));
+}
+
 TEST_F(RecordsTest, BadJsonChangesNothing) {
   fill();
   const std::string good = to_json(Records::everything(path));

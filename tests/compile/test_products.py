@@ -9,6 +9,8 @@ import minitvm as mt
 
 # Rows, depth and columns: single rows, tails of tiles and vectors, several blocks, odd depths.
 PRODUCTS = [(1, 1, 1), (1, 64, 1001), (7, 33, 5), (7, 256, 515), (129, 17, 67), (400, 8, 24)]
+# Few rows of a wide factor that is too large for the cache.
+PRODUCTS += [(1, 777, 301), (5, 203, 700), (13, 300, 500)]
 
 # Channels in and out, the input's extents, the window, and the attributes.
 CONVOLUTIONS = {

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <random>
 
+#include "base/machine.h"
 #include "compile/library.h"
 #include "compile/pipeline.h"
 #include "lower/kernel_program.h"
@@ -23,14 +24,14 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 lower::Lowered lowered(const Kernel& kernel, const NamedTensors& constants = {}) {
-  const auto nests =
-      schedule::apply(kernel, schedule::default_schedule(kernel, Target().machine()));
+  const auto nests = schedule::apply(
+      kernel, schedule::default_schedule(kernel, machine_of(Target())), machine_of(Target()));
   return lower::lower_kernel(kernel, std::get<std::vector<Nest>>(nests), constants);
 }
 
 Context compiled(const Kernel& kernel, const NamedTensors& constants = {}) {
   const TemporaryFolder folder;
-  write_library(lowered(kernel, constants), Target().machine(), folder / "kernel.so");
+  write_library(lowered(kernel, constants), machine_of(Target()), folder / "kernel.so");
   return {Library::open(folder / "kernel.so"), 2};
 }
 

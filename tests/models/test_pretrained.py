@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import gpus
 import models
 import numpy as np
 import onnx_models
@@ -22,6 +23,15 @@ def test_matches_onnx_runtime_on_any_number_of_threads(path: Path) -> None:
     assert_close(outputs, onnx_models.onnx_runtime(path).run(None, feed))
     for threads in (2, 5):
         assert_identical(mt.compile(path, threads=threads).run(feed), outputs)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "minilm"])
+def test_matches_onnx_runtime_on_a_gpu(name: str) -> None:
+    models.fetch(name)
+    path, feed = models.path(name), models.inputs(name)
+    outputs = mt.compile(path, target="opencl").run(feed)
+    assert_close(outputs, onnx_models.onnx_runtime(path).run(None, feed))
+    assert gpus.spilled_bytes(path) == 0
 
 
 def test_minilm_is_compiled_once_for_any_batch_and_length() -> None:

@@ -8,6 +8,7 @@ import models
 import numpy as np
 import onnx
 import onnx_models
+import onnxruntime
 import pytest
 import zoo
 from onnx import helper
@@ -16,7 +17,10 @@ import minitvm as mt
 
 
 def assert_same_as_onnx_runtime(path: Path, feeds: list[zoo.Feed]) -> None:
-    session, oracle = mt.InferenceSession(path), onnx_models.onnx_runtime(path)
+    # With its rewrites, ONNX Runtime is itself over the tolerance from float64 on the Piper voice.
+    as_written = onnxruntime.SessionOptions()
+    as_written.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session, oracle = mt.InferenceSession(path), onnxruntime.InferenceSession(path, as_written)
     for feed in feeds:
         onnx_models.assert_close(session.run(None, feed), oracle.run(None, feed))
 

@@ -71,6 +71,10 @@ def vision(name: str, axes: dict[int, str], target: Path, feed: Feed, **options:
 
     torch.manual_seed(0)
     module = torchvision.models.get_model(name, weights=None, **options)
+    # Strong random residual branches magnify rounding, until detections change places.
+    for block in module.modules():
+        if isinstance(block, torchvision.models.resnet.Bottleneck):
+            torch.nn.init.constant_(block.bn3.weight, 0.05)
     # With default statistics the activations fade to nothing, and no check would mean much.
     images = torch.from_numpy(feed["input"])
     if hasattr(module, "transform"):

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "graph/evaluate.h"
+#include "graph/graph.h"
 #include "graph/text.h"
 #include "support/compare.h"
 #include "support/errors.h"
@@ -23,7 +24,7 @@ class PublicBuilder : public testing::Test {
  protected:
   Tensor run(const Value& value) {
     b.output("y" + std::to_string(outputs++), value);
-    return ir::evaluate(b.build().module(), inputs).back();
+    return ir::evaluate(module_of(b.build()), inputs).back();
   }
 
   Value given(const Tensor& tensor, const Extents& shape) {

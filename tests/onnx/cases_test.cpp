@@ -14,6 +14,7 @@
 #include "graph/verify.h"
 #include "io/file.h"
 #include "onnx/import.h"
+#include "support/onnx_import.h"
 
 namespace minitvm::onnx {
 namespace {
@@ -30,7 +31,7 @@ Run evaluated(const ir::Module& module) {
 }
 
 Run compiled(const ir::Module& module) {
-  return [executable = minitvm::compile(minitvm::Graph(module))](const Inputs& inputs) {
+  return [executable = minitvm::compile(graph_of(module))](const Inputs& inputs) {
     return executable.run(inputs);
   };
 }

@@ -3,6 +3,7 @@
 #include <minitvm/graph.h>
 
 #include "graph/evaluate.h"
+#include "graph/graph.h"
 #include "graph/text.h"
 #include "support/compare.h"
 #include "support/errors.h"
@@ -24,7 +25,7 @@ TEST(Export, RandomProgramsSurviveARoundTrip) {
       const Graph imported = load(folder / "model.onnx");
       for (const NamedTensors& inputs : program.input_sets) {
         EXPECT_TRUE(
-            close(ir::evaluate(program.module, inputs), ir::evaluate(imported.module(), inputs)))
+            close(ir::evaluate(program.module, inputs), ir::evaluate(module_of(imported), inputs)))
             << "seed " << seed;
       }
     } catch (const std::exception& error) {
@@ -49,7 +50,7 @@ TEST(Export, LargeWeightsGoToADataFile) {
   export_model(module, folder / "split.onnx", 4000);
   EXPECT_LT(file_size(folder / "split.onnx"), 1000);
   EXPECT_EQ(file_size(folder / "split.onnx.data"), 4096 + 2400);
-  EXPECT_EQ(ir::evaluate(load(folder / "split.onnx").module(), {}), ir::evaluate(module, {}));
+  EXPECT_EQ(ir::evaluate(module_of(load(folder / "split.onnx")), {}), ir::evaluate(module, {}));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "graph/verify.h"
 #include "support/compare.h"
 #include "support/errors.h"
+#include "support/onnx_import.h"
 #include "support/onnx_writer.h"
 
 namespace minitvm::onnx {

@@ -6,6 +6,7 @@
 #include "onnx/import.h"
 #include "support/compare.h"
 #include "support/errors.h"
+#include "support/onnx_import.h"
 #include "support/onnx_writer.h"
 #include "support/temporary_folder.h"
 
@@ -94,6 +95,13 @@ TEST(Refusal, OfGraphsThatNestWithoutEnd) {
   for (int i = 0; i < 100; ++i)
     graph = node("If", {"x"}, {"y"}, graph_attribute("then_branch", graph));
   EXPECT_ERROR(import_nodes(graph), "nest more than");
+}
+
+TEST(Refusal, OfTooManyNodesComesBeforeTheRestIsRead) {
+  const std::string empty_node = field(1, "");
+  std::string graph;
+  for (int i = 0; i <= 1'000'000; ++i) graph += empty_node;
+  EXPECT_ERROR(import_nodes(graph + "\xff"), "more than 1000000 nodes");
 }
 
 TEST(Refusal, OfEveryCutOfAFile) {

@@ -7,18 +7,8 @@ import textwrap
 import backend_suite
 import onnx
 import onnx_models
+from backend_suite import DISPUTED, RANDOM, ROUNDING
 
-# By the name of the case.
-ROUNDING = "|".join(
-    [
-        r"logsoftmax_small_log_probability_.*_expanded.*",
-        r"dft_inverse(_opset19)?",
-        r"geglu(_approximate_none)?(_expanded)?",
-        r"attention_4d_causal_fp16_expanded",
-    ]
-)
-RANDOM = r"bernoulli.*"
-DISPUTED = r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 DIFFERENCES = {
     ROUNDING: "Rounding: an expected value is so near 0 that one or two roundings of the values "
     "around it are over the case's tolerance. The tests hold these to that much",
@@ -46,6 +36,8 @@ def page() -> str:
     names = collections.defaultdict(list)
     for case in backend_suite.cases():
         outcome, message = backend_suite.outcome(case)
+        if outcome == "passed" and re.fullmatch(RANDOM, case.name):
+            outcome = "differs"  # it matched by luck
         counts[case.kind][outcome] += 1
         if outcome != "passed":
             reason = known_reason(case.name, outcome, message) or " ".join(message.split())

@@ -90,6 +90,18 @@ def test_a_split_of_any_length() -> None:
     assert_same_as_onnx_runtime(model, *({"x": X[:n], "size": np.array(2)} for n in (3, 4, 5)))
 
 
+def test_a_long_sequence_is_edited() -> None:
+    model = parse(f"""
+        main (float[2] x, float[3] y, float[1] z) => (joined) {{
+            parts = SequenceConstruct({", ".join("xy" * 130)})
+            place = Constant<value_int = 7>()
+            more = SequenceInsert(parts, z, place)
+            rest = SequenceErase(more)
+            joined = ConcatFromSequence<axis = 0>(rest)
+        }}""")
+    assert_same_as_onnx_runtime(model, {"x": X[0, 0, :2], "y": X[1, 0, :3], "z": X[2, 0, :1]})
+
+
 def test_each_run_and_each_turn_of_a_loop_draws_anew() -> None:
     model = parse("""
         main (int64 turns) => (drawn) {
@@ -139,6 +151,15 @@ def test_a_rank_that_depends_on_a_shape(declared: str, tmp_path: Path) -> None:
     assert_close(mt.load_library(tmp_path / "model.so")(X[:1]), [X[0]])
 
 
+def test_an_output_may_be_listed_twice_but_its_name_is_its_own() -> None:
+    twice = parse("main (float[2] x) => (y, y) { y = Shape(x) }")
+    assert [y.tolist() for y in mt.compile(twice)(np.float32([1, 2]))] == [[2], [2]]
+    clash = parse("main (float[2] x) => (y, z) { y = SequenceConstruct(x) z = Neg(x) }")
+    clash.graph.output[1].name = clash.graph.node[1].output[0] = "y.shapes"
+    with pytest.raises(mt.Error, match=r"two outputs are named 'y\.shapes'"):
+        mt.load(clash)
+
+
 # ---- Limits
 
 
@@ -164,8 +185,9 @@ def nested_loops(depth: int) -> onnx.ModelProto:
         (calling(25, "t = my.F{0}(x) y = my.F{0}(t)"), "more than 1000000 nodes"),
         (nested_loops(15), "loops nest too deeply"),
         (parse(f"main (float{[1] * 17} x) => (y) {{ y = Neg(x) }}"), "above the limit of 16"),
+        (parse(f"main (float[{2**40 + 1}] x) => (y) {{ y = Neg(x) }}"), r"limit of 2\^40"),
     ],
-    ids=["recursion", "calls", "loops", "rank"],
+    ids=["recursion", "calls", "loops", "rank", "axis"],
 )
 def test_what_is_over_a_limit_is_refused(model: onnx.ModelProto, words: str) -> None:
     with pytest.raises(mt.Error, match=words):
@@ -200,12 +222,15 @@ def script(ort: object, path: Path) -> list[object]:
     options.enable_mem_pattern = False
     options.add_free_dimension_override_by_name("unused", 3)
     session = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    session.set_providers(["CPUExecutionProvider"])
     meta = session.get_modelmeta()
     feed = {"left": np.ones((2, 3), np.float32), "right": [[1, 2, 3], [4, 5, 6]]}
     return [
         [(x.name, x.type, x.shape) for x in session.get_inputs() + session.get_outputs()],
         (meta.producer_name, meta.graph_name, meta.version, meta.custom_metadata_map),
         session.get_providers(),
+        session.get_overridable_initializers(),
+        session.get_session_options().intra_op_num_threads,
         [y.tolist() for y in session.run(None, feed)],
         [y.tolist() for y in session.run(["difference"], feed, ort.RunOptions())],
     ]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import backend_suite
+import finite_differences
 import ml_dtypes
 import numpy as np
 import onnx
@@ -98,6 +100,7 @@ SAME_AS_ONNX_RUNTIME = [
     ),
     case("GridSample", normal(2, 3, 4, 5), 2 * normal(2, 6, 7, 2), padding_mode="reflection"),
     case("GridSample", normal(2, 3, 4, 5), normal(2, 6, 7, 2), mode="cubic", align_corners=1),
+    case("Trilu", normal(2, 3, 4), upper=0),
     case("Det", normal(3, 6, 6)),
     case(
         "Unique",
@@ -200,6 +203,21 @@ SAME_AS_ONNX_RUNTIME = [
 def test_matches_onnx_runtime(model: onnx.ModelProto, feed: dict) -> None:
     expected = onnx_models.onnx_runtime(model).run(None, feed)
     onnx_models.assert_close(mt.InferenceSession(model).run(None, feed), expected)
+
+
+SMOOTH = [
+    backend_suite.Case("node", each.id, model, [([*feed.values()], [])], 0, 0)
+    for each in SAME_AS_ONNX_RUNTIME
+    if each.id not in ("NonMaxSuppression", "Unique")
+    for model, feed in [each.values]
+]
+
+
+@pytest.mark.parametrize("case", backend_suite.sample(SMOOTH, 5, False), ids=lambda c: c.name)
+def test_gradient_matches_finite_differences(case: backend_suite.Case) -> None:
+    inputs, outputs = case.data_sets[0]
+    outputs += onnx_backend.run_model(case.model, inputs)
+    finite_differences.check(case)
 
 
 def test_operators_that_onnx_runtime_has_only_for_gpus() -> None:

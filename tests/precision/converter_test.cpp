@@ -3,6 +3,7 @@
 #include <minitvm/quantization.h>
 
 #include "graph/evaluate.h"
+#include "graph/graph.h"
 #include "graph/text.h"
 #include "graph/verify.h"
 #include "precision/storage.h"
@@ -25,7 +26,7 @@ function main(%x: float32[2], %w: float32[2] = [1, 0.1]) {
 })";
 
 TEST(Converter, ANodeHintOutranksAnOperationHintWhichOutranksThePolicy) {
-  const Graph graph(ir::parse(kTwoSums));
+  const Graph graph = graph_of(ir::parse(kTwoSums));
   MixedPrecisionConverter converter(PrecisionConfig::named("fp16"));
   const auto types = [&] {
     return map_each(std::array{"first", "second", "third"}, [&](std::string_view node) {
@@ -44,7 +45,7 @@ TEST(Converter, ANodeHintOutranksAnOperationHintWhichOutranksThePolicy) {
 }
 
 TEST(Converter, RefusesWhatMakesNoSense) {
-  const Graph graph(ir::parse(kTwoSums));
+  const Graph graph = graph_of(ir::parse(kTwoSums));
   EXPECT_ERROR(PrecisionConfig::named("half"), "unknown precision 'half'");
   EXPECT_ERROR(MixedPrecisionConverter({.narrow_type = Int8}), "float16 or bfloat16, not int8");
   EXPECT_ERROR(MixedPrecisionConverter({.tolerance = 0}), "tolerance must be positive");
@@ -65,28 +66,28 @@ TEST(Converter, RandomProgramsKeepTheirSignaturesAndCompileToWhatTheyMean) {
   for (const int seed : seeds(60, 2000)) {
     SCOPED_TRACE(seed);
     const ir::RandomProgram program = ir::random_program(seed);
-    const Graph graph(program.module);
+    const Graph graph = graph_of(program.module);
     PrecisionConfig config = PrecisionConfig::named(seed % 2 == 0 ? "fp16" : "bf16");
     const Graph converted = MixedPrecisionConverter(config).convert_graph(graph);
     config.master_weights = true;
     const Graph with_masters = MixedPrecisionConverter(config).convert_graph(graph);
-    ir::verify(converted.module());
-    ir::verify(with_masters.module());
-    EXPECT_EQ(with_masters.module().entry().signature.params,
-              graph.module().entry().signature.params);
-    EXPECT_TRUE(ir::same_structure(converted.module().entry().signature.results,
-                                   graph.module().entry().signature.results));
+    ir::verify(module_of(converted));
+    ir::verify(module_of(with_masters));
+    EXPECT_EQ(module_of(with_masters).entry().signature.params,
+              module_of(graph).entry().signature.params);
+    EXPECT_TRUE(ir::same_structure(module_of(converted).entry().signature.results,
+                                   module_of(graph).entry().signature.results));
 
     const NamedTensors& inputs = program.input_sets.back();
-    const std::vector<Tensor> expected = ir::evaluate(converted.module(), inputs);
-    EXPECT_EQ(ir::evaluate(with_masters.module(), inputs), expected);
+    const std::vector<Tensor> expected = ir::evaluate(module_of(converted), inputs);
+    EXPECT_EQ(ir::evaluate(module_of(with_masters), inputs), expected);
     EXPECT_TRUE(close(rounded(expected, config.narrow_type),
                       rounded(compile(converted).run(inputs), config.narrow_type)));
   }
 }
 
 TEST(Quantization, AGraphOfTheTextFormGetsIntegerProducts) {
-  const Graph graph(ir::parse(R"(minitvm 1
+  const Graph graph = graph_of(ir::parse(R"(minitvm 1
 function main(%x: float32[n, 2], %w: float32[2, 1] = [127, -3]) {
   %y = contract %x, %w {batch=0, depth=1, accumulator=float32}
   return %y

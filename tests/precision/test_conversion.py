@@ -109,6 +109,17 @@ def test_only_a_hint_on_the_node_itself_narrows_a_mask() -> None:
     )
 
 
+def test_a_converter_keeps_its_own_hints() -> None:
+    b = ModelBuilder()
+    model = b.model(b.node("Relu", b.node("Relu", b.input("x", [2]))))
+    config = PrecisionConfig()
+    converter = MixedPrecisionConverter(config)
+    converter.set_operation_precision("Relu", np.float16)
+    converter.set_node_precision("Relu_1", "bfloat16")
+    assert [each.activations for each in converter.explain(model)] == ["float16", "bfloat16"]
+    assert config == PrecisionConfig()
+
+
 def test_a_spelled_out_layer_norm_neither_overflows_nor_divides_by_zero() -> None:
     b = ModelBuilder()
     x = b.input("x", [3, 16])

@@ -181,6 +181,39 @@ def test_an_algorithm_in_python(dense: auto.Kernel) -> None:
         auto.AutoScheduler(auto.SearchAlgorithm()).auto_schedule(dense)
 
 
+def test_a_declared_space_has_each_combination(dense: auto.Kernel) -> None:
+    places = [ScheduleConfig(), ScheduleConfig().add_compute_at("S", "C:io")]
+    space = auto.SearchSpace().add_tile(["C:i", "C:j"], [[2, 4], [8]])
+    space.add_order(["C:ii", "C:ji"]).add_enumeration("place", places)
+    configs = [space.config(point) for point in space.enumerate()]
+    assert len({config.text() for config in configs}) == space.size() == 8
+    assert_close(dense.compile(configs[-1])(A), EXPECTED)
+    assert space.default_point is None
+    assert space.values(space.nearest({"tile C:i": 5}))["tile C:i"] == 4
+
+    derived = auto.AutoScheduler().analyze_and_create_search_space(dense)
+    usual = derived.config(derived.default_point)
+    assert usual == auto.ScheduleApplier().default_schedule(dense)
+    good, plain = (each.evaluate_quality(dense) for each in (usual, ScheduleConfig()))
+    assert 0 < plain.estimated_speed < good.estimated_speed <= 1
+    assert 0 < good.memory_efficiency <= 1
+    assert 0 < good.parallelism <= 1
+
+
+def test_a_session_remembers_what_it_has_measured() -> None:
+    class Twice(auto.SearchAlgorithm):
+        def run(self, session: auto.SearchSession) -> None:
+            assert (session.default_point, session.find([1])) == (None, None)
+            assert session.measure_batch([[1], [3], [1]]) == [2, 4, 2]
+            assert (session.trials, session.trials_left) == (2, 3)
+            assert session.retime([[3]]) == [4]
+            assert session.find([1]).seconds == 2
+
+    choice = auto.Choice("n", auto.Choice.Kind.ORDERED, 10)
+    stats = Twice().search([choice], lambda point: point[0] + 1, trials=5)
+    assert (stats.trials, stats.best.point) == (2, [1])
+
+
 def test_a_models_kernels_take_given_schedules() -> None:
     model = onnx_models.product()
     [kernel] = auto.kernels_of(model)

@@ -196,6 +196,37 @@ def test_gradients_pass_through_rounding_but_not_saturation() -> None:
 
 
 def test_training_under_a_budget_is_judged_on_samples_it_has_not_seen() -> None:
-    report = Quantization("qat", max_drop=5).quantize(*teacher())
+    report = Quantization("qat", max_drop=5, prefer_size=True).quantize(*teacher())
     assert report.is_within_budget
     assert (report.judged_samples, report.layers[0].reason) == (600, "trained")
+
+
+def test_training_under_a_budget_keeps_only_the_damaging_layer_float() -> None:
+    model, data = with_one_frail_layer()
+    settings = {"lr": 1e-7, "prefer_size": True}
+    assert accuracy(mt.quantize(model, data, "qat", **settings), data) < 60
+    report = Quantization("qat", max_drop=4, **settings).quantize(model, data)
+    assert report.is_within_budget
+    assert [layer.type for layer in report.layers] == ["int8", "float32", "int8"]
+    assert report.layers[0].reason == "trained"
+    assert integer_products(report.graph) == 2
+    assert accuracy(report.graph, data) >= 95
+    assert not Quantization("qat", max_drop=-1, **settings).quantize(model, data).is_within_budget
+
+
+@pytest.mark.parametrize(
+    ("bits", "dtype", "stored"), [(2, "int8", "INT4"), (3, "uint8", "UINT4"), (6, "int8", "INT8")]
+)
+def test_trained_weights_keep_to_their_bits(bits: int, dtype: str, stored: str) -> None:
+    model, data = teacher()
+    quantization = Quantization(weight_bits=bits, dtype=dtype)
+    prepared = quantization.quantization_aware_training_prepare(model, data)
+    trained = mt.train(prepared, data, lr=0.1, quiet=True)  # which drives weights out of range
+    converted, feed = Quantization.quantization_aware_training_convert(trained), {"x": data["x"]}
+    saved = as_proto(converted)
+    weights = [w for w in saved.graph.initializer if len(w.dims) == 2]
+    assert [onnx.TensorProto.DataType.Name(w.data_type) for w in weights] == [stored] * 2
+    assert all(np.ptp(onnx.numpy_helper.to_array(w).astype(int)) < 2**bits for w in weights)
+    (actual,) = mt.compile(converted).run(feed)
+    assert relative_error(actual, as_written(as_proto(trained), feed)[0]) < 1e-3
+    assert relative_error(actual, as_written(saved, feed)[0]) < 1e-3

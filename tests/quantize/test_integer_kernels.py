@@ -193,8 +193,33 @@ def test_a_convolution_has_a_safe_part_and_a_remainder_too() -> None:
     weights = b.constant(mostly_small(np.random.default_rng(0), 32, 16, 3, 3), np.int8)
     model = b.model(b.node("ConvInteger", b.input("x", [1, 16, 9, 9], np.uint8), weights))
     loops = mt.inspect(model, "loops", target="x86-64-v3")
-    assert "vpmaddubsw" in loops
-    assert "vpmaddwd" in loops
+    assert re.findall(r"add= ([a-z(]+)_", loops) == ["add(vpmaddubsw", "vpmaddubsw", "vpmaddwd"]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_steps_share_sixteen_bits_only_where_that_is_safe(target: str) -> None:
+    """Weights crowd round the bounds for a couple and a single, and the inputs reach them."""
+    b, random = ModelBuilder(), np.random.default_rng(3)
+    sizes = [[31, 32, 32, 32, 33], [0, 0, 1, 63, 64, 65], [0] * 200 + [127], [-40, 40, 24, -24]]
+    matrices = [np.int8(sign * random.choice(s, (300, 1))) for s in sizes for sign in (1, -1)]
+    matrices = [np.tile(w, 16) for w in matrices] + [mostly_small(random, 300, 16) // 2]
+    x = b.input("x", ["n", 300], np.uint8)
+    model = b.model(*(b.node("MatMulInteger", x, b.constant(w, np.int8)) for w in matrices))
+    rows = np.uint8([255 * (sign * w[:, 0] > 0) for w in matrices for sign in (1, -1)])
+    for actual, w in zip(mt.compile(model, target=target)(rows), matrices, strict=True):
+        np.testing.assert_array_equal(actual, np.int64(rows) @ w)
+
+
+@pytest.mark.parametrize("shape", [["n", 8, "h", "w"], [2, 8, 9, 7]])
+def test_sorted_steps_find_their_place_in_any_image(shape: list[int | str]) -> None:
+    b, random = ModelBuilder(), np.random.default_rng(4)
+    x, w = any_bytes(random, np.uint8, 2, 8, 9, 7), mostly_small(random, 32, 8, 3, 2)
+    operands = b.input("x", shape, np.uint8), b.constant(w, np.int8)
+    model = b.model(*(b.node("ConvInteger", *operands, dilations=[d, d]) for d in (1, 2)))
+    spread = np.kron(w, [[1, 0], [0, 0]])[..., :-1, :-1]
+    outputs = mt.compile(model, target="x86-64-v3" if "avx2" in FLAGS else "native")(x)
+    for actual, dense in zip(outputs, (w, spread), strict=True):
+        np.testing.assert_array_equal(actual, convolve(x, dense, 1, 0, 1))
 
 
 @pytest.mark.parametrize("instruction", INSTRUCTIONS)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_models
+import onnxruntime
 import pytest
 from onnx_models import Feed, ModelBuilder
 from quantized_models import as_proto, as_written, integer_products, relative_error
@@ -90,6 +91,19 @@ def test_a_cnn_stays_in_integers_between_its_layers() -> None:
     stored = Counter(re.findall(r"output out: (\w+)", kernels))
     assert set(stored) == {"uint8", "float32"}
     assert stored["float32"] <= 3
+
+
+@pytest.mark.usefixtures("folder")
+def test_unsigned_activations_change_no_result_and_onnx_runtime_fuses_them() -> None:
+    model, feed = onnx_models.cnn(), onnx_models.cnn_inputs(6)
+    signed, unsigned = (mt.quantize(model, feed, unsigned_activations=u) for u in (False, True))
+    onnx_models.assert_identical(mt.compile(unsigned).run(feed), mt.compile(signed).run(feed))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = "fused.onnx"
+    onnxruntime.InferenceSession(as_proto(unsigned).SerializeToString(), options)
+    operators = Counter(node.op_type for node in onnx.load("fused.onnx").graph.node)
+    assert (operators["QLinearConv"], operators["Conv"]) == (5, 1)  # that one gives an output
 
 
 def test_concatenation_stays_in_integers() -> None:
@@ -263,8 +277,8 @@ def spoiled(sample: int, value: float) -> np.ndarray:
         ),
         ({"x": normal(1, 4)}, {"max_drop": 1}, "none of the 1 is left"),
         (None, {"mode": "dynamic", "max_drop": 1}, "a budget needs data"),
-        (None, {"mode": "fast"}, "unknown mode 'fast'"),
-        (None, {"weight_bits": 3}, "8 bits or 4"),
+        (None, {"mode": "fast"}, "there is no mode 'fast'"),
+        (None, {"weight_bits": 1}, "from 2 to 8 bits"),
         (None, {"block_size": 32}, "only the mode weight-only has blocks"),
         (None, {"smoothing": 2}, "from 0 to 1"),
         (None, {"colour": 2}, "no setting 'colour'"),
@@ -276,3 +290,11 @@ def spoiled(sample: int, value: float) -> np.ndarray:
 def test_refusals(data: Feed | None, settings: dict[str, Any], message: str) -> None:
     with pytest.raises(mt.Error, match=message):
         mt.quantize(dense(normal(4, 3)), data, **settings)
+
+
+@pytest.mark.parametrize("terms", [65_793, 65_794])
+def test_the_report_tells_of_a_sum_that_is_too_long_for_integers(terms: int) -> None:
+    report = Quantization(smoothing=0).quantize(dense(normal(terms, 2)), {"x": normal(4, terms)})
+    is_float = integer_products(report.graph) == 0
+    assert is_float == (terms == 65_794)
+    assert ("sums in float32" in report.layers[0].reason) == is_float

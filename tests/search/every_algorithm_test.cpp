@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/containers.h"
+#include "search/catalogue.h"
 #include "search/problems.h"
 #include "support/errors.h"
 #include "support/sweep.h"
@@ -207,7 +208,7 @@ TEST(SearchOptions, MistakesListWhatThereIs) {
   EXPECT_ERROR(SimulatedAnnealing({.cooling_rate = 1}), "below 1");
   EXPECT_ERROR(SimulatedAnnealing({.final_temperature = 200}), "must not be above");
   EXPECT_ERROR(parse_effort("lots"), "one of none, quick, full");
-  EXPECT_EQ(to_string(parse_effort("quick")), "quick");
+  EXPECT_EQ(parse_effort("quick"), Effort::Quick);
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 """The cases of ONNX's backend suite, and what MiniTVM makes of them."""
 
+import copy
 import functools
 import os
+import re
 import warnings
 import zlib
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_models
 from onnx import numpy_helper
 from onnx.backend.test import loader
 from onnx.backend.test.runner import Runner
@@ -18,6 +21,19 @@ import minitvm as mt
 from minitvm import onnx_backend
 
 KINDS = ("node", "simple", "pytorch-converted", "pytorch-operator")
+DOCUMENTED = set(re.findall(r"\w+", (onnx_models.ROOT / "docs/onnx.md").read_text()))
+
+# The names of cases whose expected values MiniTVM does not give.
+ROUNDING = "|".join(
+    [
+        r"logsoftmax_small_log_probability_.*_expanded.*",
+        r"dft_inverse(_opset19)?",
+        r"geglu(_approximate_none)?(_expanded)?",
+        r"attention_4d_causal_fp16_expanded",
+    ]
+)
+RANDOM = r"bernoulli.*"
+DISPUTED = r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 @dataclass
@@ -78,6 +94,41 @@ def sample(chosen: list[Case], one_in: int, each_operator: bool = True) -> list[
     nodes = [(case.model.graph.node, case.name) for case in reversed(chosen) if each_operator]
     firsts = {each[0].op_type: name for each, name in nodes if len(each) == 1}.values()
     return [c for c in chosen if c.name in firsts or zlib.crc32(c.name.encode()) % one_in == 0]
+
+
+def with_constants(case: Case, varying: list[int]) -> onnx.ModelProto:
+    """The model with all other inputs as initializers."""
+    model = copy.deepcopy(case.model)
+    declared = list(model.graph.input)
+    del model.graph.input[:]
+    for i, (info, value) in enumerate(zip(declared, case.data_sets[0][0], strict=True)):
+        if i in varying:
+            model.graph.input.append(info)
+        else:
+            model.graph.initializer.append(numpy_helper.from_array(value, info.name))
+    return model
+
+
+def has_plain_tensors(case: Case) -> bool:
+    inputs, outputs = case.data_sets[0]
+    plain = all(isinstance(x, np.ndarray) and x.dtype.isbuiltin == 1 for x in inputs + outputs)
+    numbers = plain and all(x.dtype.kind in "biuf" for x in inputs + outputs)
+    declared = [info for info in case.model.graph.input if info.type.HasField("tensor_type")]
+    return numbers and len(inputs) == len(declared)
+
+
+def is_compiled_ahead(case: Case) -> bool:
+    exceptional = "|".join([ROUNDING, RANDOM, DISPUTED, "training_dropout.*"])
+    supported = {node.op_type for node in case.model.graph.node} <= DOCUMENTED
+    return supported and has_plain_tensors(case) and not re.fullmatch(exceptional, case.name)
+
+
+def fixed(case: Case) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+    """The model with its settings, such as axes and shapes, as constants, and its other inputs."""
+    inputs = case.data_sets[0][0]
+    varying = [i for i, x in enumerate(inputs) if x.ndim > 1 or (x.ndim and x.dtype.kind == "f")]
+    model = with_constants(case, varying)
+    return model, {info.name: inputs[i] for info, i in zip(model.graph.input, varying, strict=True)}
 
 
 def assert_similar(case: Case, expected: list[Any], actual: Any) -> None:

@@ -7,6 +7,7 @@
 #include "base/checked.h"
 #include "symbolic/bounds.h"
 #include "symbolic/condition.h"
+#include "symbolic/length.h"
 #include "symbolic/shape.h"
 
 namespace minitvm {
@@ -125,6 +126,28 @@ TEST(Dim, ComparisonsAnswerYesNoOrUnknown) {
 }
 
 TEST(Dim, OverflowIsAnError) { EXPECT_THROW(Dim(INT64_MAX) * 2, Error); }
+
+TEST(Dim, ShorteningKeepsTheValueWhereTheExtentsAreNotNegative) {
+  for (int seed = 0; seed < 200; ++seed) {
+    RandomDims random(seed);
+    const Sample sample = random.make(3);
+    Dims extents;
+    for (const Symbol& symbol : symbols_of(sample.dim)) {
+      extents.push_back((Dim(symbol) - random.at_point(symbol)) * 3 + seed % 5);
+    }
+    ASSERT_EQ(random.at_point(shortened(sample.dim, extents)), sample.value) << "seed " << seed;
+  }
+}
+
+TEST(Dim, AFormulaCannotDoubleWithoutEnd) {
+  const Dim n = Symbol("n");
+  const auto repeat = [&](const auto& step) {
+    Dim dim = n;
+    for (int i = 0; i < 60; ++i) dim = step(dim);
+  };
+  EXPECT_THROW(repeat([](const Dim& x) { return x * x; }), Error);
+  EXPECT_THROW(repeat([&](const Dim& x) { return min(x + n, 2 * x - 7); }), Error);
+}
 
 }  // namespace
 }  // namespace minitvm

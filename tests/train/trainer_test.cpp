@@ -12,9 +12,13 @@ namespace {
 std::atomic<int64_t> allocations = 0;
 }
 
-// These stand in for the C library's in the whole process, compiled libraries included.
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 extern "C" {
+#ifdef MINITVM_SANITIZED
+// A sanitizer has its own allocator, which calls this.
+void __sanitizer_malloc_hook(const volatile void* /*memory*/, size_t /*bytes*/) { ++allocations; }
+#else
+// These stand in for the C library's in the whole process, compiled libraries included.
 void* __libc_malloc(size_t);
 void* __libc_calloc(size_t, size_t);
 void* __libc_memalign(size_t, size_t);
@@ -28,6 +32,7 @@ int posix_memalign(void** memory, size_t alignment, size_t bytes) {
   *memory = __libc_memalign(alignment, bytes);
   return *memory != nullptr ? 0 : ENOMEM;
 }
+#endif
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 

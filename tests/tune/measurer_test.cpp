@@ -43,8 +43,9 @@ Stmt store_at(const Buffer& buffer, const Dim& column) {
 }
 
 std::variant<std::vector<Nest>, schedule::Refusal> damaged(const kernel::Kernel& kernel,
-                                                           const ScheduleConfig& config) {
-  auto applied = schedule::apply(kernel, config);
+                                                           const ScheduleConfig& config,
+                                                           const Machine& machine) {
+  auto applied = schedule::apply(kernel, config, machine);
   if (config.transforms().size() != 1 || applied.index() != 0) return applied;
   Nest& nest = std::get<0>(applied).back();
   const Buffer& target = nest.params.back();
@@ -72,7 +73,7 @@ SearchSpace space_of(const std::vector<Fault>& faults) {
 
 TEST(Measurer, EachFaultCostsOneTrialAndNamesItsCause) {
   using enum Fault;
-  PerformanceMeasurer::State measurer(Task(Kernel(kProduct), {}), damaged);
+  Measurer measurer(Task(Kernel(kProduct), {}), damaged);
   measurer.add_incumbent(measurer.default_seconds());
   measurer.limit_compile_time(0.5);
   const std::vector<std::tuple<Fault, Status, std::string>> cases{
@@ -100,7 +101,7 @@ TEST(Measurer, TheSoundCandidateWinsAndEachCauseIsRecorded) {
   const Task task(Kernel(kProduct), {});
   const SearchSpace space = space_of({Throws, Crashes, Hangs, SkipsATile, None});
   const KernelRecords records(Records(folder / "records.db"), task, space);
-  PerformanceMeasurer::State measurer(task, damaged);
+  Measurer measurer(task, damaged);
   measurer.add_incumbent(measurer.default_seconds());
   KernelSearch problem(measurer, space, {.records = records});
   std::vector<std::string> log;
@@ -128,8 +129,9 @@ TEST(Measurer, AKernelThatUpdatesItsArgumentGetsACopyForEachTrial) {
                             {sum, coordinates_of(axes)},
                             literal(Scalar::from_int(DataType::Float32, 1)),
                             ScalarOp::Add};
-  const Kernel counter(
-      std::make_shared<Kernel::State>(Kernel::State{"count", {{sum}, {}, {stage}}}));
+  using State = StateOf<Kernel>;
+  const auto counter =
+      handle_to<Kernel>(std::make_shared<State>(State{"count", {{sum}, {}, {stage}}}));
   const Tensor start = Tensor::of<float>({5}, {1, 2, 3, 4, 5});
   PerformanceMeasurer measurer(counter, {.inputs = {{{"sum", start}}}});
   for (const int64_t factor : {2, 3, 2}) {

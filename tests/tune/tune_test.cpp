@@ -5,6 +5,7 @@
 
 #include "compile/sample_inputs.h"
 #include "graph/evaluate.h"
+#include "graph/graph.h"
 #include "graph/text.h"
 #include "support/temporary_folder.h"
 #include "tune/confirm.h"
@@ -29,14 +30,14 @@ ScheduleConfig only(const std::string& loop, const ScheduleParam& param) {
 }
 
 Graph convolution(const std::string& image) {
-  return Graph(ir::parse(fmt::format(R"(minitvm 1
+  return graph_of(ir::parse(fmt::format(R"(minitvm 1
       function main(%x: float32[{}, 16], %w: float32[3, 3, 16, 20]) {{
         %c = conv %x, %w {{strides=[1, 1], dilations=[1, 1], input_dilations=[1, 1], low=[1, 1],
                           high=[1, 1], groups=1, accumulator=float32}}
         %y = abs %c
         return %y
       }})",
-                                     image)));
+                                        image)));
 }
 
 TEST(AutoScheduler, WhenEveryCandidateFailsTheDefaultStays) {
@@ -94,7 +95,7 @@ TEST(Winograd, BothTilesMatchTheEvaluatorAtEverySize) {
     const Executable compiled = compile(graph, {.schedules = {{kernel.key(), config}}});
     for (const Shape& shape : {Shape{1, 1, 1, 16}, Shape{2, 7, 9, 16}, Shape{1, 16, 13, 16}}) {
       const NamedTensors inputs = with_sample_inputs({}, graph.inputs(), {{"x", shape}});
-      const Tensor expected = ir::evaluate(graph.module(), inputs)[0];
+      const Tensor expected = ir::evaluate(module_of(graph), inputs)[0];
       EXPECT_EQ(mismatch(compiled.run(inputs)[0], expected, DataType::Float32), "")
           << config.text();
     }

@@ -32,6 +32,7 @@ TEST(ModelFile, WrongKindsAreNamed) {
       {"\xef\xbb\xbf\n<!DOCTYPE html>", "HTML"},
       {"{\"error\": 404}", "JSON"},
       {"\177ELF\2\1", "compiled library"},
+      {"\xff\xfem\0i\0"s, "UTF-16"},
       {"\x1f\x8b\x08", "gzip"},
       {"\x93NUMPY", "NumPy array"}};
   for (const auto& [contents, kind] : kinds) {

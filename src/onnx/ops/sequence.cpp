@@ -5,13 +5,11 @@
 #include "nn/movement.h"
 #include "onnx/containers.h"
 #include "onnx/ops/table.h"
+#include "onnx/sizes.h"
 #include "onnx/tensor.h"
 
 namespace minitvm::onnx {
 namespace {
-
-/// A list has nodes for each of its tensors, and a table does not.
-constexpr int64_t kLongestList = 256;
 
 Dim position_in(const Node& n, size_t i) {
   const Dim position = n.has_input(i) ? n.dim(i) : -1;
@@ -30,14 +28,9 @@ Array insert(const Node& n) {
 }
 
 Array list_of_parts(const Node& n, int64_t axis, const Dims& sizes, bool keeps_axis) {
-  Dim start;
-  const Arrays parts = map_each(sizes, [&](const Dim& size) {
-    const Array one = slice(n[0], axis, std::exchange(start, start + size), size);
+  const Arrays parts = map_each(parts_of(n[0], axis, sizes), [&](const Array& one) {
     return keeps_axis ? one : squeeze(one, {axis});
   });
-  n.builder().require({equal(start, n[0].extent(axis)),
-                       "the parts add up to {}, not {}",
-                       {start, n[0].extent(axis)}});
   return list_of(n.builder(), n[0].dtype(), parts);
 }
 

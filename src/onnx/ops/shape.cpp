@@ -6,16 +6,11 @@
 #include "nn/indexing.h"
 #include "nn/movement.h"
 #include "onnx/ops/table.h"
+#include "onnx/sizes.h"
+#include "symbolic/length.h"
 
 namespace minitvm::onnx {
 namespace {
-
-/// The same size as one symbol, so that what is computed from it stays short.
-Dim named(ir::Builder& builder, const Dim& size) {
-  if (size.as_constant()) return size;
-  builder.require({at_most(0, size), "the size {} is negative", {size}});
-  return builder.read(nn::scalar(builder, size).value(), {0, kMaxExtent});
-}
 
 /// Reshape's result when some of `wanted` arrive as data, and so may turn out to be 0 or -1.
 Dims resolve_at_run_time(const Node& n, const Dims& wanted) {
@@ -122,7 +117,8 @@ Array slice_axes(const Node& n) {
     if (step < 0) start = min(start, extent - 1);
     const Dim end = slice_bound(ends[i], extent);
     const Dim distance = step > 0 ? min(end, extent) - start : start - max(end, -1);
-    x = slice(x, axes[i], start, max(ceildiv(distance, std::abs(step)), 0), step);
+    const Dim size = max(ceildiv(distance, std::abs(step)), 0);
+    x = slice(x, axes[i], shortened(start, x.shape()), shortened(size, x.shape()), step);
   }
   return x;
 }
@@ -139,13 +135,7 @@ Arrays split(const Node& n) {
   if (std::ssize(sizes) != count || n.integer("num_outputs", count) != count) {
     fail("the number of parts is not that of the outputs, {}", count);
   }
-  Dim total;
-  for (const Dim& size : sizes) total += size;
-  n.builder().require({equal(total, extent), "the parts add up to {}, not {}", {total, extent}});
-  Dim start;
-  return map_each(sizes, [&](const Dim& size) {
-    return slice(n[0], axis, std::exchange(start, start + size), size);
-  });
+  return parts_of(n[0], axis, sizes);
 }
 
 /// Pads one axis with elements of its own.

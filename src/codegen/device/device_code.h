@@ -1,0 +1,28 @@
+#pragma once
+
+// Nests as code for a GPU.
+
+#include <string>
+#include <vector>
+
+#include "base/machine.h"
+#include "kernel/loops.h"
+
+namespace minitvm::codegen {
+
+/// OpenCL C or CUDA C, with a kernel for each nest.
+std::string device_source(const std::vector<kernel::Nest>& nests, const Device& device);
+std::string kernel_name(const kernel::Nest& nest, size_t index);
+
+/// CUDA C as PTX. Throws Error if NVRTC cannot be found.
+std::string compile_to_ptx(const std::string& source, const Device& device);
+
+std::string nvrtc_version();
+
+/// What a library carries and gives to the driver.
+inline std::string device_code(const std::vector<kernel::Nest>& nests, const Device& device) {
+  const std::string source = device_source(nests, device);
+  return device.api == Device::Api::Cuda ? compile_to_ptx(source, device) : source;
+}
+
+}  // namespace minitvm::codegen
