@@ -9,8 +9,7 @@ THREADS = 2
 
 Feed = dict[str, np.ndarray]
 Run = Callable[[], list[np.ndarray]]
-Contestant = Callable[[Path, Feed], Run]
-Ours = Callable[..., Run]  # a contestant that may also be given a thread count
+Contestant = Callable[..., Run]  # takes a model and a feed; those here, a thread count too
 
 
 def minitvm(model: Path, feed: Feed, threads: int = THREADS) -> Run:
@@ -36,19 +35,19 @@ def minitvm_library(library: Path, feed: Feed, threads: int = THREADS) -> Run:
     return lambda: executable.run(feed)
 
 
-def onnx_runtime(model: Path, feed: Feed) -> Run:
+def onnx_runtime(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
-    options.intra_op_num_threads = THREADS
+    options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "1")
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda: session.run(None, feed)
 
 
-def openvino(model: Path, feed: Feed) -> Run:
+def openvino(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     import openvino as ov
 
     core = ov.Core()
@@ -56,17 +55,17 @@ def openvino(model: Path, feed: Feed) -> Run:
     graph.reshape({name: list(array.shape) for name, array in feed.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": THREADS,
+        "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",
     }
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
     return lambda: list(request.infer(feed, share_inputs=True, share_outputs=True).values())
 
 
-def numpy_product(_model: Path, feed: Feed) -> Run:
+def numpy_product(_model: Path, feed: Feed, threads: int = THREADS) -> Run:
     from threadpoolctl import threadpool_limits
 
-    threadpool_limits(THREADS)
+    threadpool_limits(threads)
     a, b = feed.values()
     product = a @ b
     return lambda: [np.matmul(a, b, out=product)]

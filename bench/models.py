@@ -44,6 +44,16 @@ TITLES = {
 }
 SEQUENCE_SHAPES = {"whisper_encoder": (1, 80, 3000), "lstm": (64, 1, 256)}
 NAMES = list(TITLES)
+# Architectures that no rule was written for, by timm's names.
+OTHERS = {
+    "efficientnet_b0": "EfficientNet-B0",
+    "regnety_004": "RegNetY-400MF",
+    "densenet121": "DenseNet-121",
+    "convnext_tiny": "ConvNeXt-tiny",
+    "swin_tiny_patch4_window7_224": "Swin-tiny",
+}
+TITLES |= OTHERS
+TIMM_NAMES |= {name: name for name in OTHERS}
 # A decoding step, which precision.py measures.
 DECODER = "distilgpt2"
 TITLES[DECODER] = f"DistilGPT2, one token after {CACHED_TOKENS}"
@@ -54,6 +64,10 @@ EXPORTERS = ("dynamo", "legacy")
 
 def path(name: str, exporter: str = "dynamo") -> Path:
     return FOLDER / (f"{name}.{exporter}.onnx" if name in TIMM_NAMES else f"{name}.onnx")
+
+
+def name_of(model: Path) -> str:
+    return model.name.partition(".")[0]
 
 
 def title(name: str) -> str:
@@ -71,7 +85,11 @@ def inputs(name: str) -> dict[str, np.ndarray]:
         return {"input_ids": rng.integers(1000, 30000, (1, CACHED_TOKENS), np.int64)}
     if name == DECODER:
         return decoder_inputs(1, 1, CACHED_TOKENS)
-    ids = rng.integers(1000, 30000, (1, TOKENS), np.int64)
+    return tokens(1, TOKENS)
+
+
+def tokens(batch: int, length: int) -> dict[str, np.ndarray]:
+    ids = np.random.default_rng(0).integers(1000, 30000, (batch, length), np.int64)
     return {
         "input_ids": ids,
         "attention_mask": np.ones_like(ids),
@@ -87,6 +105,11 @@ def decoder_inputs(batch: int, tokens: int, cached: int) -> dict[str, np.ndarray
         "attention_mask": np.ones((batch, cached + tokens), np.int64),
         **{f"past_{name}": rng.standard_normal(size, np.float32) for name in CACHE_NAMES},
     }
+
+
+def module(name: str) -> torch.nn.Module:
+    """In PyTorch: `inputs` by position give the first output."""
+    return _create(name) if name in TIMM_NAMES else _sequence_model(name)
 
 
 def decoder() -> torch.nn.Module:
@@ -131,6 +154,9 @@ def fetch(name: str) -> None:
     elif name not in TIMM_NAMES:
         if not path(name).exists():
             _export(path(name), _sequence_model(name), inputs(name), dynamo=name != "lstm")
+    elif name in OTHERS:
+        if not path(name).exists():
+            _export(path(name), _create(name), inputs(name), dynamo=True)
     elif not all(path(name, exporter).exists() for exporter in EXPORTERS):
         # Both are written again, so that they always hold the same weights.
         module = _create(name)
@@ -191,12 +217,15 @@ def _sequence_model(name: str) -> torch.nn.Module:
             super().__init__()
             self.model = model
 
-        def forward(self, x: torch.Tensor) -> torch.Tensor:
-            return self.model(x)[0]
+        def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+            return self.model(*inputs)[0]
 
     torch.manual_seed(0)
     create = {
         "lstm": lambda: torch.nn.LSTM(256, 256, num_layers=2, bidirectional=True),
+        "minilm": lambda: transformers.AutoModel.from_pretrained(
+            "sentence-transformers/all-MiniLM-L6-v2"
+        ),
         "whisper_encoder": lambda: (
             transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
         ),

@@ -17,3 +17,11 @@ def build(source: Path, folder: Path, *flags: str | Path) -> Path:
 
 def output(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def weight_bytes(library: Path) -> int:
+    section = ".weights"
+    for line in output("size", "-A", library).splitlines():
+        if line.startswith(f"{section} "):
+            return int(line.split()[1])
+    raise SystemExit(f"{library.name} has no section {section}")

@@ -14,7 +14,6 @@ from statistics import median
 
 import contestants
 import embeddings
-import footprint
 import models
 import native
 import numpy as np
@@ -66,7 +65,7 @@ def race(
 def decoder_table(rounds: int, folder: Path) -> str:
     libraries, feed = compile_all(models.DECODER, folder), models.inputs(models.DECODER)
     times, outputs = race(models.DECODER, libraries, feed, rounds)
-    weights = {each: footprint.weight_bytes(file) for each, file in libraries.items()}
+    weights = {each: native.weight_bytes(file) for each, file in libraries.items()}
     memory = {
         each: workers.in_fresh_process(_memory, file, feed) for each, file in libraries.items()
     }
@@ -88,7 +87,7 @@ def decoder_table(rounds: int, folder: Path) -> str:
 def encoder_table(rounds: int, folder: Path) -> str:
     libraries = compile_all("minilm", folder)
     times, _ = race("minilm", libraries, models.inputs("minilm"), rounds)
-    weights = {each: footprint.weight_bytes(file) for each, file in libraries.items()}
+    weights = {each: native.weight_bytes(file) for each, file in libraries.items()}
     feed = workers.in_fresh_process(embeddings.inputs)
     _, outputs = race("minilm", libraries, feed, rounds=0)
     least = {

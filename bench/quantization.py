@@ -18,7 +18,6 @@ from typing import Any
 import calibration
 import contestants
 import embeddings
-import footprint
 import models
 import native
 import numpy as np
@@ -30,10 +29,11 @@ sys.path.append(str(native.BENCH.parent / "examples"))  # for fashion_mnist
 
 PAGE = native.BENCH.parent / "docs/performance.md"
 RACED = ("resnet18", "resnet50", "minilm")
-# With AVX-512, the AVX2 code is raced too.
-HAS_AVX512 = "avx512vl" in Path("/proc/cpuinfo").read_text()
+# The page has speed tables for each kind of processor, and a run rewrites those of its own kind.
+KIND = "vnni" if "vnni" in Path("/proc/cpuinfo").read_text() else "avx2"
 PEER_SETTINGS = ("full range", "reduced range", "dynamic")
 WEIGHT_ONLY = {"int8": 8, "int4": 4}
+HARSH: dict[str, Any] = {"weight_bits": 3}
 
 SPEEDUP_TARGET = 1.4
 DECODER_TARGET = 2.5
@@ -135,11 +135,6 @@ def _size(name: str, file: Path) -> str:
 def speed_table(name: str, folder: Path, rounds: int) -> str:
     int8 = made(folder / f"{name}.onnx", _quantize, name, {})
     builds = {"float32": (models.path(name), {"winograd": False}), "int8": (int8, {})}
-    if HAS_AVX512:
-        builds |= {
-            f"AVX2 {each}": (model, {**options, "target": "x86-64-v3"})
-            for each, (model, options) in builds.items()
-        }
     files = {
         each: made(folder / f"{name} {each}.so", _compile, *build) for each, build in builds.items()
     }
@@ -148,7 +143,10 @@ def speed_table(name: str, folder: Path, rounds: int) -> str:
         each: made(folder / f"{name} {each}.onnx", _quantize_by_peer, name, each)
         for each in settings
     }
-    peers["MiniTVM's file"] = int8
+    unsigned = made(
+        folder / f"{name} unsigned.onnx", _quantize, name, {"unsigned_activations": True}
+    )
+    peers |= {"MiniTVM's file": int8, "with `--unsigned-activations`": unsigned}
     if rounds == 0:
         return ""
     times, _ = race(name, {**files, **peers, "peer float32": models.path(name)}, rounds)
@@ -161,11 +159,6 @@ def speed_table(name: str, folder: Path, rounds: int) -> str:
             _speedup(times["float32"], times["int8"], SPEEDUP_TARGET),
         ]
     ]
-    if HAS_AVX512:
-        wide, narrow = times["AVX2 float32"], times["AVX2 int8"]
-        rows.append(
-            ["MiniTVM, `x86-64-v3`", _ms(wide), _ms(narrow), _speedup(wide, narrow, SPEEDUP_TARGET)]
-        )
     for each in peers:
         rows.append(
             [
@@ -206,7 +199,7 @@ def decoder_table(name: str, folder: Path, rounds: int) -> str:
             if each in sources
             else "1x",
             _size(name, sources[each]) if each in sources else "1",
-            f"{footprint.weight_bytes(file) / 1e6:.0f}",
+            f"{native.weight_bytes(file) / 1e6:.0f}",
             f"{np.abs(logits[each] - exact).max() / np.abs(exact).max():.1e}",
         ]
         for each, file in files.items()
@@ -243,21 +236,24 @@ def _fashion_rows() -> list[list[str]]:
                 report.target(f"within {DROP_TARGET}", exact - score <= DROP_TARGET),
             ]
         )
-    harsh: dict[str, Any] = {"weight_bits": 4, "per_channel": False, "bias_correction": False}
-    rounded, trained = (
-        accuracy(mt.quantize(model, data, mode, **harsh)) for mode in ("static", "qat")
-    )
+    # Training helps any model, so the one that is only rounded has had the same third epoch.
+    longer = mt.train(model, data, lr=1e-4, schedule="cosine", quiet=True)
+    exact = accuracy(longer)
+    rounded = accuracy(mt.quantize(longer, data, **HARSH))
+    trained = accuracy(mt.quantize(model, data, "qat", **HARSH))
+    recovered = (trained - rounded) / (exact - rounded)
     return [
         *rows,
+        ["Fashion-MNIST with a third epoch, float32", f"{exact:.2f}%"],
         [
-            "... 4 bits, per tensor, no bias correction",
+            f"... then weights of {HARSH['weight_bits']} bits",
             f"{rounded:.2f}%",
             report.target("loses 2 or more", exact - rounded >= 2),
         ],
         [
-            "... the same, and one epoch of `qat`",
+            "... that epoch in `qat` instead",
             f"{trained:.2f}%",
-            report.target("recovers half", 2 * trained >= exact + rounded),
+            f"recovers {recovered:.0%}; {report.target('half', recovered >= 0.5)}",
         ],
     ]
 
@@ -337,7 +333,8 @@ def main() -> None:
             results = table if name == "accuracy" else f"{table}\n\n{setting}"
             print(results, flush=True)
             if not arguments.no_write:
-                report.write(PAGE, results, f"quantization-{name}")
+                part = f"{name}-{KIND}" if name in RACED else name
+                report.write(PAGE, results, f"quantization-{part}")
 
 
 if __name__ == "__main__":

@@ -1,39 +1,47 @@
 """Measures MiniTVM beside its peers, and writes the tables in docs/performance.md.
 
 Run it with the Python that setup.sh prints, and the minitvm package on PYTHONPATH.
-Exits with 1 if an output is wrong or depends on the thread count. A missed target is only shown.
+Exits with 1 if an output is wrong. A missed target is only shown.
 """
 
 import argparse
 import os
-import sys
+import shutil
 import tempfile
 from pathlib import Path
 
-import footprint
 import models
 import native
+import race_kernels
+import race_models
 import report
-import speed
-import workers
 
 PAGE = native.BENCH.parent / "docs/performance.md"
-PRODUCT = "product"
-EVERYTHING = [*models.NAMES, PRODUCT]
-FOOTPRINT_MODEL = "resnet50"
+# Each with the packages that it measures.
+PARTS = {
+    "models": (race_models.the_eight, ["onnxruntime", "openvino"]),
+    "sizes": (race_models.other_sizes, ["onnxruntime", "openvino"]),
+    "others": (race_models.other_architectures, ["onnxruntime", "openvino"]),
+    "products": (lambda given: race_kernels.products(given.rounds, given.folder), ["numpy"]),
+    "calls": (lambda given: race_kernels.calls(given.folder), []),
+}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
     parser.add_argument(
         "--models",
         nargs="+",
-        choices=EVERYTHING,
-        default=EVERYTHING,
-        metavar="NAME",
-        help=f"some of {', '.join(EVERYTHING)}; only a run of all of them rewrites the page",
+        choices=models.NAMES,
+        default=models.NAMES,
+        help="only a run of all of them rewrites the page",
     )
-    parser.add_argument("--rounds", type=int, default=15, metavar="N", help="default: %(default)s")
+    parser.add_argument("--peers", nargs="+", choices=race_models.PEERS, default=race_models.PEERS)
+    parser.add_argument("--rounds", type=int, default=9, metavar="N", help="default: %(default)s")
+    parser.add_argument(
+        "--budget", type=float, default=60, metavar="S", help="of tuning, for each thread count"
+    )
     parser.add_argument("--no-write", action="store_true", help="only print the tables")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
@@ -41,42 +49,27 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def measure(chosen: list[str], rounds: int, folder: Path) -> tuple[list[str], list[speed.Race]]:
-    """Returns the tables, and the races behind them."""
-    races: dict[str, list[speed.Race]] = {}
-    for name in models.NAMES:
-        if name in chosen:
-            workers.in_fresh_process(models.fetch, name)  # keeps PyTorch's threads out of here
-            print(f"Racing {models.title(name)}", file=sys.stderr)
-            races[name] = speed.race_model(name, rounds)
-    tables = [report.model_table(races)] if races else []
-
-    if PRODUCT in chosen:
-        print("Racing the matrix product", file=sys.stderr)
-        product, peak = speed.race_product(rounds, folder)
-        races[PRODUCT] = [product]
-        tables.append(report.product_table(product, peak))
-
-    if FOOTPRINT_MODEL in chosen:
-        print("Measuring compile time, memory and size", file=sys.stderr)
-        cost = footprint.measure(models.path(FOOTPRINT_MODEL), folder)
-        tables.append(report.footprint_table(FOOTPRINT_MODEL, cost))
-    return tables, [each[0] for each in races.values()]
-
-
-def main() -> int:
-    arguments = parse_arguments()
-    with tempfile.TemporaryDirectory() as folder:
-        # An empty cache holds no tuning records, and no code from an earlier build.
-        os.environ["MINITVM_CACHE"] = f"{folder}/cache"
-        tables, races = measure(arguments.models, arguments.rounds, Path(folder))
-
-    results = "\n\n".join([report.setting(arguments.rounds), *tables])
-    print(results)
-    if not arguments.no_write and set(arguments.models) == set(EVERYTHING):
-        report.write(PAGE, results)
-    return 0 if all(race.identical for race in races) else 1
+def main() -> None:
+    given = parse_arguments()
+    compilers = [race_models.COMPILERS[p][1] for p in given.peers if p in race_models.COMPILERS]
+    for part in given.parts:
+        measure, packages = PARTS[part]
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            # An empty cache holds no tuning records, and no code from an earlier build.
+            os.environ["MINITVM_CACHE"] = str(folder / "cache")
+            tables = measure(
+                race_models.Settings(given.models, given.peers, given.rounds, given.budget, folder)
+            )
+            setting = report.setting(
+                packages + (compilers if part == "models" else []), given.rounds
+            )
+            print(results := f"{setting}\n\n{tables}", flush=True)
+            if not given.no_write and set(given.models) == set(models.NAMES):
+                report.write(PAGE, results, f"race {part}")
+                for chart in folder.glob("*.svg"):
+                    shutil.copy(chart, PAGE.parent)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -8,14 +8,12 @@ import os
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
 
-import contestants
 import models
 import native
+import race_kernels
 import report
 import search_algorithms
-import speed
 import workers
 from contestants import THREADS
 
@@ -29,7 +27,7 @@ MODELS = ("resnet18", "mobilenetv2", "minilm")
 
 
 def from_plain_loops(folder: Path) -> str:
-    size = speed.PRODUCT_SIZE
+    size = 1024
     square = f"float32[{size}, {size}]"
     kernel = mt.kernel(f"input a: {square}; input b: {square}; c[i, j] += a[i, k] * b[k, j]")
     scheduler = auto.AutoScheduler(
@@ -41,12 +39,13 @@ def from_plain_loops(folder: Path) -> str:
     library = folder / "product.so"
     kernel.compile(scheduler.auto_schedule(kernel)).save(library)
     stats = scheduler.get_stats()
-    race, peak = speed.race_product(ROUNDS, folder, library)
+    row, share, _ = race_kernels.product_row((size, size, size), ROUNDS, folder, library)
+    table = race_kernels.product_table([[*row, report.target("80% of peak", share >= 0.8)]])
     heading = (
         f"A search of {stats.seconds:.0f} s and {stats.trials} trials, from three plain loops "
         "and not told of the default schedule:"
     )
-    return f"{heading}\n\n{report.product_table(race, peak)}"
+    return f"{heading}\n\n{table}"
 
 
 def whole_models(_folder: Path) -> str:
@@ -57,9 +56,6 @@ def whole_models(_folder: Path) -> str:
         model, feed = models.path(name), models.inputs(name)
         shapes = {input: array.shape for input, array in feed.items()}
         result = mt.tune(model, BUDGET, threads=THREADS, shapes=shapes)
-        [race] = speed.race(
-            model, feed, contestants.minitvm_fixed, [contestants.onnx_runtime], ROUNDS
-        )
         rows.append(
             [
                 models.title(name),
@@ -67,11 +63,9 @@ def whole_models(_folder: Path) -> str:
                 report.target(f"under {1.1 * BUDGET:.0f} s", result.seconds < 1.1 * BUDGET),
                 str(result.trials),
                 f"{result.speedup:.2f}x",
-                f"{median(race.speedups):.2f}x",
-                f"{race.error:.1e}",
             ]
         )
-    header = ["Model", "Took", "Target", "Trials", "Over untuned", "Over ONNX Runtime", "Error"]
+    header = ["Model", "Took", "Target", "Trials", "Over untuned"]
     return report.table(header, rows)
 
 

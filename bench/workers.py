@@ -18,6 +18,8 @@ from contestants import Contestant, Feed, Run
 
 WARM_UP_SECONDS = 0.05
 TURN_SECONDS = 0.3
+# A run this long needs no warming up, and is timed only once in a race.
+SLOW_SECONDS = 1.5
 
 _SPAWN = multiprocessing.get_context("spawn")
 _PR_SET_PDEATHSIG = 1
@@ -42,7 +44,10 @@ class Worker:
 
     def __init__(self, name: str, pid: int, pipe: Connection) -> None:
         self._name, self._pid, self._pipe = name, pid, pipe
-        self.outputs: list[np.ndarray] = self._receive_and_stop()
+        self.outputs: list[np.ndarray]
+        self.outputs, self.start_seconds = self._receive_and_stop()
+        status = Path(f"/proc/{pid}/status").read_text()
+        self.peak_bytes = 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
     def take_turn(self) -> float:
         """The median seconds of one run."""
@@ -61,28 +66,38 @@ class Worker:
 
 
 @contextmanager
-def start(contestant: Contestant, model: Path, feed: Feed) -> Iterator[Worker]:
+def start(
+    contestant: Contestant, model: Path, feed: Feed, cores: int | None = None
+) -> Iterator[Worker]:
     ours, theirs = _SPAWN.Pipe()
-    process = _SPAWN.Process(target=_serve, args=(theirs, contestant, model, feed))
+    process = _SPAWN.Process(target=_serve, args=(theirs, contestant, model, feed, cores))
     process.start()
     theirs.close()
     try:
         assert process.pid is not None
-        yield Worker(f"{model.name} with {contestant.__name__}", process.pid, ours)
+        name = getattr(contestant, "func", contestant).__name__
+        yield Worker(f"{model.name} with {name}", process.pid, ours)
     finally:
         process.kill()
         process.join()
         ours.close()
 
 
-def _serve(pipe: Connection, contestant: Contestant, model: Path, feed: Feed) -> None:
+def _serve(
+    pipe: Connection, contestant: Contestant, model: Path, feed: Feed, cores: int | None
+) -> None:
     # A stopped process cannot notice that its parent is gone, so the kernel has to end it.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    begin = time.perf_counter()
     run = contestant(model, feed)
-    pipe.send(run())
+    seconds = time.perf_counter() - begin
+    pipe.send((run(), seconds))
+    is_slow = time.perf_counter() - begin - seconds > SLOW_SECONDS
     while True:
         pipe.recv()
-        _median_seconds(run, WARM_UP_SECONDS)  # refills the caches and wakes the threads
+        if not is_slow:
+            _median_seconds(run, WARM_UP_SECONDS)  # refills the caches and wakes the threads
         pipe.send(_median_seconds(run, TURN_SECONDS))
 
 

@@ -1,0 +1,227 @@
+"""The race on whole models: the eight, other sizes of input, and other architectures."""
+
+import os
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import compiling_peers
+import contestants
+import models
+import native
+import numpy as np
+import report
+import speed
+import workers
+from contestants import THREADS, Feed
+from speed import Entry, Result
+
+ORT, UNTUNED, TUNED = "ONNX Runtime", "untuned", "tuned"
+RUNTIMES = {ORT: contestants.onnx_runtime, "OpenVINO": contestants.openvino}
+# With the package whose version and build they are known by.
+COMPILERS = {
+    "Inductor": (compiling_peers.inductor, "torch"),
+    "TVM": (compiling_peers.tvm, "apache-tvm"),
+    "IREE": (compiling_peers.iree, "iree-base-compiler"),
+}
+PEERS = [*RUNTIMES, *COMPILERS]
+FAR_BEHIND = 10  # times as slow as ONNX Runtime
+MINILM_SIZES = [(1, 8), (1, 32), (1, 128), (1, 512), (16, 128)]
+
+Results = dict[str, Result]
+
+
+@dataclass(frozen=True)
+class Settings:
+    names: list[str]
+    peers: list[str]
+    rounds: int
+    budget: float  # of tuning, for each thread count
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Build:
+    library: Path
+    seconds: float
+    flops: float
+
+
+def _build(model: Path, feed: Feed, folder: Path, threads: int, budget: float) -> Build:
+    """In a fresh process, with an empty cache."""
+    folder.mkdir()
+    os.environ["MINITVM_CACHE"] = str(folder)
+    import minitvm as mt
+
+    options = {"threads": threads, "shapes": {name: x.shape for name, x in feed.items()}}
+    if budget:
+        mt.tune(model, budget, **options)
+    begin = time.perf_counter()
+    executable = mt.compile(model, **options)
+    seconds = time.perf_counter() - begin
+    executable.save(folder / "model.so")
+    kernels = mt.bench(executable, feed, profile=True, seconds=0).kernels
+    return Build(folder / "model.so", seconds, sum(kernel.flops for kernel in kernels))
+
+
+def _fetched(name: str) -> Path:
+    workers.in_fresh_process(models.fetch, name)  # keeps PyTorch's threads out of here
+    print(f"Racing {models.title(name)}", file=sys.stderr)
+    return models.path(name)
+
+
+def _peers(model: Path, names: list[str]) -> dict[str, Entry]:
+    entries = {name: Entry(contestant, model) for name, contestant in RUNTIMES.items()}
+    entries |= {name: Entry(each, model, True) for name, (each, _) in COMPILERS.items()}
+    return {name: entry for name, entry in entries.items() if name in (ORT, *names)}
+
+
+def _ratio(results: Results, ours: str, peer: str) -> str:
+    if peer not in results:
+        return "-"
+    return report.spread(results[ours].speedups_over(results[peer]), "{:.2f}x")
+
+
+def _mean(races: dict[str, Results], ours: str, peer: str) -> float:
+    ratios = [each[ours].speedup_over(each[peer]) for each in races.values() if peer in each]
+    return geometric_mean(ratios) if ratios else np.nan
+
+
+def _speed_table(
+    races: dict[str, Results], flops: dict[str, float], peak: float, peers: list[str]
+) -> str:
+    header = ["Model", "Tuned, ms", "Of peak", *peers, f"Untuned, {ORT}", "Error"]
+    rows = [
+        [
+            models.title(name),
+            f"{1e3 * median(each[TUNED].times):.1f}",
+            f"{flops[name] / median(each[TUNED].times) / peak:.0%}",
+            *(_ratio(each, TUNED, peer) for peer in peers),
+            _ratio(each, UNTUNED, ORT),
+            f"{max(each[TUNED].error, each[UNTUNED].error):.0e}",
+        ]
+        for name, each in races.items()
+    ]
+    goals = [(TUNED, peer, 1.25 if peer == ORT else 1) for peer in peers] + [(UNTUNED, ORT, 1.1)]
+    means = [(_mean(races, ours, peer), goal) for ours, peer, goal in goals]
+    cells = [
+        "-" if np.isnan(mean) else f"{mean:.2f}x; {report.target(f'{goal}x', mean >= goal)}"
+        for mean, goal in means
+    ]
+    worst = min(each[TUNED].speedup_over(each[ORT]) for each in races.values())
+    least = ["Least", "", "", f"{worst:.2f}x; {report.target('1x', worst >= 1)}"]
+    return report.table(header, [*rows, ["Geometric mean", "", "", *cells], least])
+
+
+def _cost_table(races: dict[str, Results], builds: dict[str, Build], peers: list[str]) -> str:
+    def cost(name: str, peer: str) -> str:
+        if peer not in races[name]:
+            return "-"
+        result = races[name][peer]
+        seconds = result.start_seconds
+        if peer in COMPILERS:
+            seconds = compiling_peers.compile_seconds(models.path(name), COMPILERS[peer][1])
+        return f"{seconds:.1f} s, {result.peak_bytes / 1e6:.0f} MB"
+
+    rows = []
+    for name, each in races.items():
+        build, memory = builds[name], each[UNTUNED].peak_bytes
+        code = build.library.stat().st_size - native.weight_bytes(build.library)
+        rows.append(
+            [
+                models.title(name),
+                f"{build.seconds:.1f} s; {report.target('5 s', build.seconds < 5)}",
+                f"{memory / 1e6:.0f} MB; {report.target('less', memory < each[ORT].peak_bytes)}",
+                f"{code / 1e6:.2f} MB",
+                *(cost(name, peer) for peer in peers),
+            ]
+        )
+    return report.table(["Model", "Cold compile", "Peak memory", "Code", *peers], rows)
+
+
+def _draw(races: dict[str, Results], peers: list[str], path: Path) -> None:
+    from matplotlib import pyplot
+
+    figure, axes = pyplot.subplots(figsize=(8, 6), layout="constrained")
+    shown = {TUNED: "MiniTVM, tuned", UNTUNED: "MiniTVM"} | {peer: peer for peer in peers[1:]}
+    height = 0.8 / len(shown)
+    for i, (key, label) in enumerate(shown.items()):
+        speeds = [
+            each[key].speedup_over(each[ORT]) if key in each else 0 for each in races.values()
+        ]
+        axes.barh(np.arange(len(races)) + i * height, speeds, height, label=label)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_yticks(np.arange(len(races)) + 0.4 - height / 2, [models.TITLES[n] for n in races])
+    axes.invert_yaxis()
+    axes.set_xlabel(f"Speed over {ORT}'s, on {THREADS} threads")
+    figure.legend(loc="outside upper center", ncols=len(shown), frameon=False)
+    pyplot.rcParams["svg.fonttype"] = "none"
+    figure.savefig(path, metadata={"Date": None})
+
+
+def _worth_racing(peers: list[str], earlier: Results | None) -> list[str]:
+    """A peer that failed, or was far behind, would take most of the time of another race."""
+    if earlier is None:
+        return peers
+    return [p for p in peers if p in earlier and earlier[ORT].speedup_over(earlier[p]) < FAR_BEHIND]
+
+
+def the_eight(settings: Settings) -> str:
+    peaks = {threads: speed.Peak(settings.folder, threads) for threads in (THREADS, 1)}
+    races: dict[int, dict[str, Results]] = {threads: {} for threads in peaks}
+    builds = {}
+    for name in settings.names:
+        model, feed = _fetched(name), models.inputs(name)
+        builds[name] = workers.in_fresh_process(_build, model, feed, settings.folder / name, 1, 0)
+        for threads, peak in peaks.items():
+            place = settings.folder / f"{name}-{threads}"
+            tuned = workers.in_fresh_process(_build, model, feed, place, threads, settings.budget)
+            entered = _worth_racing(settings.peers, races[THREADS].get(name))
+            entries = _peers(model, entered) | {
+                UNTUNED: Entry(contestants.minitvm_library, builds[name].library),
+                TUNED: Entry(contestants.minitvm_library, tuned.library),
+            }
+            races[threads][name] = speed.race(entries, feed, settings.rounds, threads, peak.measure)
+
+    peers = list(_peers(Path(), settings.peers))
+    flops = {name: build.flops for name, build in builds.items()}
+    _draw(races[THREADS], peers, settings.folder / "race.svg")
+    parts = [f"Each thread count is tuned for {settings.budget:g} s."]
+    for threads, peak in peaks.items():
+        parts.append(f"On {threads} of the cores, whose peak is {peak.flops / 1e9:.0f} GFLOP/s:")
+        parts.append(_speed_table(races[threads], flops, peak.flops, peers))
+    return "\n\n".join([*parts, _cost_table(races[THREADS], builds, peers)])
+
+
+def _untuned_row(title: str, model: Path, feed: Feed, rounds: int, is_dynamic: bool) -> list[str]:
+    entries = _peers(model, list(RUNTIMES)) | {UNTUNED: Entry(contestants.minitvm, model)}
+    if is_dynamic:
+        entries["fixed"] = Entry(contestants.minitvm_fixed, model)
+    results = speed.race(entries, feed, rounds)
+    row = [title, f"{1e3 * median(results[UNTUNED].times):.1f}"]
+    row += [_ratio(results, UNTUNED, peer) for peer in RUNTIMES]
+    if is_dynamic:
+        cost = results["fixed"].speedup_over(results[UNTUNED])
+        row.append(f"{cost:.2f}x; {report.target('1.1x', cost <= 1.1)}")
+    return row
+
+
+def other_sizes(settings: Settings) -> str:
+    encoder, rounds = _fetched("minilm"), settings.rounds
+    rows = [
+        _untuned_row(f"MiniLM-L6, {b} x {n} tokens", encoder, models.tokens(b, n), rounds, True)
+        for b, n in MINILM_SIZES
+    ]
+    decoder, feed = _fetched(models.DECODER), models.inputs(models.DECODER)
+    rows.append(_untuned_row(models.title(models.DECODER), decoder, feed, rounds, True))
+    return report.table(["Compiled for any size", "ms", *RUNTIMES, "Time over fixed sizes"], rows)
+
+
+def other_architectures(settings: Settings) -> str:
+    rows = []
+    for name in models.OTHERS:
+        model, feed = _fetched(name), models.inputs(name)
+        rows.append(_untuned_row(models.title(name), model, feed, settings.rounds, False))
+    return report.table(["Untuned", "ms", *RUNTIMES], rows)
