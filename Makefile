@@ -34,6 +34,7 @@ test: build
 
 test-all: export MINITVM_TEST_ALL := 1
 test-all: test
+	@scripts/install-packages.sh bench
 	python="$$($(BENCH_SETUP))" && $(WITH_EMPTY_CACHE) "$$python" -m pytest -q tests/models
 
 # auditwheel copies in the shared libraries that not every Linux has.
@@ -72,6 +73,7 @@ onnx-suite: build
 	PYTHONPATH=$(PYTHONPATH):tests/support $(WITH_EMPTY_CACHE) $(VENV_PYTHON) tests/onnx/shortfalls.py
 
 bench: build
+	@scripts/install-packages.sh bench
 	python="$$($(BENCH_SETUP))" && "$$python" bench/race.py && "$$python" bench/gradients.py
 	"$$($(BENCH_SETUP))" bench/precision.py
 	"$$($(BENCH_SETUP))" bench/quantization.py

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs those of Debian's packages that are missing. On another system it only names them.
-# Usage: install-packages.sh build|test|lint...
+# Usage: install-packages.sh build|test|bench|sanitize|lint...
 set -eu
 
 packages=
@@ -14,6 +14,7 @@ for group in "$@"; do
     test)
         packages="$packages openmpi-bin qemu-user libc6-dev-arm64-cross gcc-aarch64-linux-gnu
             pocl-opencl-icd ocl-icd-libopencl1" ;;
+    bench) packages="$packages dataset-fashion-mnist openmpi-bin" ;;
     sanitize) packages="$packages libclang-rt-19-dev" ;;
     lint) packages="$packages clang-format-19 clang-tidy-19 clang-tools-19" ;;
     *) echo "$0: unknown group '$group'" >&2; exit 2 ;;
