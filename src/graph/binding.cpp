@@ -1,13 +1,14 @@
 #include "graph/binding.h"
 
 #include "base/error.h"
+#include "graph/rank.h"
 
 namespace minitvm::ir {
 namespace {
 
 void expect_ranks_in_limit(const Types& types) {
   for (const Type& type : types) {
-    if (type.rank() > kMaxRank) fail("rank {} is above the limit of {}", type.rank(), kMaxRank);
+    check_rank(type.rank());
     expect_ranks_in_limit(type.elements);
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/rank.h"
 
 namespace minitvm::ir {
 namespace {
@@ -45,6 +46,7 @@ class Rules {
   Types operator()(const Cast& op) const { return result(op.to, only().shape); }
 
   Types operator()(const Reshape& op) const {
+    check_rank(op.shape.size());
     const Type& x = only();
     require_({equal(product(x.shape), product(op.shape)),
               "cannot reshape " + placeholders(x.rank()) + " to " + placeholders(op.shape.size()),
@@ -60,6 +62,7 @@ class Rules {
   }
 
   Types operator()(const Broadcast& op) const {
+    check_rank(op.shape.size());
     const Type& x = only();
     Condition fits{x.rank() <= op.shape.size() ? 0 : -1};
     for (size_t i = 1; i <= std::min(x.rank(), op.shape.size()); ++i) {
@@ -340,7 +343,7 @@ class Rules {
 
  private:
   static Types result(DataType dtype, Dims shape) {
-    if (shape.size() > kMaxRank) fail("rank {} is above the limit of {}", shape.size(), kMaxRank);
+    check_rank(shape.size());
     return {Type::tensor(dtype, std::move(shape))};
   }
 

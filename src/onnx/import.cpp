@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "graph/graph.h"
+#include "graph/rank.h"
 #include "nn/movement.h"
 #include "onnx/containers.h"
 #include "onnx/proto.h"
@@ -208,9 +209,7 @@ class Importer {
     const std::vector<proto::Extent> undeclared(fixed_.ranks.contains(name) ? fixed_.ranks.at(name)
                                                                             : 1);
     const std::vector<proto::Extent>& declared = input.shape ? *input.shape : undeclared;
-    if (declared.size() > ir::kMaxRank) {
-      fail("rank {} is above the limit of {}", declared.size(), ir::kMaxRank);
-    }
+    ir::check_rank(declared.size());
 
     Dims shape;
     for (const proto::Extent& extent : declared) {

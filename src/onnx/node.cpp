@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/rank.h"
 #include "nn/movement.h"
 #include "onnx/tensor.h"
 
@@ -90,6 +91,12 @@ Dim Node::dim(size_t i) const {
   const Dims all = dims(i);
   if (all.size() != 1) fail("input {} has {} elements, not one", i, all.size());
   return all[0];
+}
+
+Dims Node::shape(size_t i) const {
+  Dims all = dims(i);
+  ir::check_rank(all.size());
+  return all;
 }
 
 Ints Node::constants(size_t i) const {

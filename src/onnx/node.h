@@ -54,6 +54,8 @@ class Node {
   /// Integers. Those that are not known yet are read at run time.
   Dims dims(size_t i) const;
   Dim dim(size_t i) const;
+  /// The same, where there is one for each axis of a tensor.
+  Dims shape(size_t i) const;
   /// Integers that must be known now.
   Ints constants(size_t i) const;
   int64_t constant(size_t i) const;

@@ -194,6 +194,26 @@ def test_what_is_over_a_limit_is_refused(model: onnx.ModelProto, words: str) -> 
         mt.load(model)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "AffineGrid(x, s)",
+        "CenterCropPad(x, s)",
+        "Col2Im(x, s, s)",
+        "ConstantOfShape(s)",
+        "Expand(x, s)",
+        "MaxUnpool<kernel_shape = [1]>(x, i, s)",
+        "Reshape(x, s)",
+        "Resize(x, , , s)",
+        "Tile(x, s)",
+    ],
+)
+def test_a_long_shape_is_refused_before_it_is_reasoned_about(call: str) -> None:
+    model = parse(f"main (float[1,2,3] x, int64[1,2,3] i, int64[1000] s) => (y) {{ y = {call} }}")
+    with pytest.raises(mt.Error, match=r"\): rank 1000 is above the limit of 16"):
+        mt.load(model)
+
+
 @pytest.mark.parametrize("shape", [[2**40, 2**40], [2**30, 2**30], [-1, 2]])
 def test_a_size_that_cannot_be_had_is_an_error(shape: list[int]) -> None:
     executable = mt.compile(parse("main (int64[2] shape) => (y) { y = ConstantOfShape(shape) }"))

@@ -198,7 +198,7 @@ std::vector<Stretch> stretches_of(const Node& n) {
   if (n.has_input(3) && n[3].shape() != Dims{0}) {
     const std::string_view policy =
         n.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-    const Dims sizes = n.dims(3);
+    const Dims sizes = n.shape(3);
     expect_per_axis(std::ssize(sizes));
     if (policy != "stretch") return in_proportion(n, axes, sizes, policy == "not_larger");
     return map_each(each, [&](int64_t i) { return to_size(n, axes[i], sizes[i]); });

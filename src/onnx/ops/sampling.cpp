@@ -105,7 +105,7 @@ Array grid_sample(const Node& n) {
 }
 
 Array affine_grid(const Node& n) {
-  const Dims size = n.dims(1);
+  const Dims size = n.shape(1);
   if (size.size() != 4 && size.size() != 5)
     fail("the size has {} elements, not 4 or 5", size.size());
   const Dims shape = part(size, 2);

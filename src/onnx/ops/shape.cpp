@@ -35,9 +35,7 @@ Dims resolve_at_run_time(const Node& n, const Dims& wanted) {
 
 Array reshape_to(const Node& n) {
   const Dims& from = n[0].shape();
-  Dims shape = n.dims(1);
-  if (shape.size() > ir::kMaxRank)
-    fail("rank {} is above the limit of {}", shape.size(), ir::kMaxRank);
+  Dims shape = n.shape(1);
   if (!shape.empty() && !is_complete(n.contents(1)))
     return reshape(n[0], resolve_at_run_time(n, shape));
 
@@ -214,7 +212,7 @@ Array space_to_depth(const Node& n) {
 }
 
 Array expand(const Node& n) {
-  const Dims wanted = n.dims(1);
+  const Dims wanted = n.shape(1);
   const Dims shape = nn::broadcast_shape(n[0].shape(), wanted);
   // The wanted shape has to broadcast to the result as well, though no tensor has it.
   for (size_t i = 1; i <= wanted.size(); ++i) {
@@ -229,7 +227,7 @@ Array expand(const Node& n) {
 
 Array centre_crop_pad(const Node& n) {
   const Ints axes = nn::wrap_axes(n.integers("axes", sequence(0, n[0].rank())), n[0].rank());
-  const Dims sizes = n.dims(1);
+  const Dims sizes = n.shape(1);
   if (sizes.size() != axes.size()) fail("{} sizes for {} axes", sizes.size(), axes.size());
   Array x = n[0];
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -256,7 +254,7 @@ Operators shape_operators() {
       {"SpaceToDepth", 1, "blocksize mode", space_to_depth},
       {"Split", 2, "axis num_outputs split", split, Trait::Moves},
       {"Squeeze", 2, "axes", squeeze_axes, Trait::Moves},
-      {"Tile", 2, "", [](const Node& n) { return tile(n[0], n.dims(1)); }, Trait::Moves},
+      {"Tile", 2, "", [](const Node& n) { return tile(n[0], n.shape(1)); }, Trait::Moves},
       {"Transpose", 1, "perm", transpose_axes, Trait::Moves},
       {"Unsqueeze", 2, "axes",
        [](const Node& n) { return unsqueeze(n[0], n.constants("axes", 1)); }, Trait::Moves},

@@ -41,7 +41,7 @@ Tensor constant_value(const Node& n) {
 Array constant_of_shape(const Node& n) {
   const Tensor value = n.has("value") ? value_of(n) : floats({}, {0});
   if (value.size() != 1) fail("the value has {} elements, not one", value.size());
-  return nn::full(n.builder(), n.dims(0), element(value, 0));
+  return nn::full(n.builder(), n.shape(0), element(value, 0));
 }
 
 Array shape_of(const Node& n) {

@@ -117,13 +117,13 @@ Array max_unpooling(const Node& n) {
     shape[i + 2] =
         (shape[i + 2] - 1) * sliding.strides[i] + window[i] - sliding.low[i] - sliding.high[i];
   }
-  if (n.has_input(2)) shape = n.dims(2);
+  if (n.has_input(2)) shape = n.shape(2);
   const Array zeros = nn::full(n.builder(), {product(shape)}, Scalar::from_int(n[0].dtype(), 0));
   return reshape(scatter(zeros, {checked_positions(n[1], product(shape))}, n[0]), shape);
 }
 
 Array columns_to_image(const Node& n) {
-  const Dims image = n.dims(1);
+  const Dims image = n.shape(1);
   const Dims window = to_dims(n.constants(2));
   const size_t spatial = image.size();
   if (window.size() != spatial)
