@@ -89,6 +89,7 @@ void optimize(llvm::Module& module, llvm::TargetMachine& target) {
 /// Compiles some of the nests, or if none are given, the host code.
 std::string compile_part(const host::Program& program, std::span<const kernel::Nest> nests,
                          const Machine& machine, Output output, int64_t weight_bytes = 0) {
+  const std::shared_lock lock(llvm_globals());
   const auto target = make_target_machine(machine);
   llvm::LLVMContext context;
   llvm::Module module(nests.empty() ? "host" : nests.front().name, context);

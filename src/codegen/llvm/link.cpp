@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <lld/Common/Driver.h>
 #include <llvm/Object/ArchiveWriter.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <cerrno>
 #include <cstring>
 #include <deque>
+#include <memory>
 #include <mutex>
 
 #include "base/containers.h"
@@ -79,6 +81,14 @@ void write_archive(const MemoryFile& file, const std::vector<std::string>& objec
 
 }  // namespace
 
+std::shared_mutex& llvm_globals() {
+  static std::shared_mutex mutex;
+  // The child of a fork has a new thread id, so it cannot unlock what its parent locked.
+  [[maybe_unused]] static const int kHandlers = pthread_atfork(
+      [] { mutex.lock(); }, [] { mutex.unlock(); }, [] { std::construct_at(&mutex); });
+  return mutex;
+}
+
 void link(const std::vector<std::string>& objects, std::span<const std::byte> weights,
           Architecture architecture, const std::filesystem::path& path) {
   // After everything else, so that no reference within the code has to reach across the weights.
@@ -102,8 +112,7 @@ void link(const std::vector<std::string>& objects, std::span<const std::byte> we
                           map_each(files, std::mem_fn(&MemoryFile::path)));
   const auto arguments = map_each(words, std::mem_fn(&std::string::c_str));
 
-  static std::mutex lld_is_not_reentrant;
-  const std::scoped_lock lock(lld_is_not_reentrant);
+  const std::scoped_lock lock(llvm_globals());
   std::string messages;
   llvm::raw_string_ostream stream(messages);
   if (lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0) {
