@@ -186,8 +186,12 @@ def nested_loops(depth: int) -> onnx.ModelProto:
         (nested_loops(15), "loops nest too deeply"),
         (parse(f"main (float{[1] * 17} x) => (y) {{ y = Neg(x) }}"), "above the limit of 16"),
         (parse(f"main (float[{2**40 + 1}] x) => (y) {{ y = Neg(x) }}"), r"limit of 2\^40"),
+        (
+            parse(f"main (float[1,4,1] x) => (y) <int64 n = {{{2**62}}}> {{ y = DFT(x, n) }}"),
+            f"a transform of {2**62} points is too long",
+        ),
     ],
-    ids=["recursion", "calls", "loops", "rank", "axis"],
+    ids=["recursion", "calls", "loops", "rank", "axis", "transform"],
 )
 def test_what_is_over_a_limit_is_refused(model: onnx.ModelProto, words: str) -> None:
     with pytest.raises(mt.Error, match=words):

@@ -54,6 +54,7 @@ Complex transform(const Complex& x) {
   ir::Builder& builder = x.real.builder();
   const Dims shape = x.real.shape();
   const Dim& length = shape.back();
+  builder.require({at_most(length, kMaxExtent), "a transform of {} points is too long", {length}});
   const int64_t rows = split_factor(length);
   if (rows == 1) {
     return times(x, roots(builder, {length, length}, length),
