@@ -42,6 +42,7 @@ Complex roots(ir::Builder& builder, const Dims& shape, const Dim& period) {
 int64_t split_factor(const Dim& length) {
   constexpr int64_t kLongestDirect = 64;
   const int64_t known = length.as_constant().value_or(0);
+  if (known > kMaxExtent) fail("a transform of {} points is too long", known);
   int64_t factor = 1;
   for (int64_t i = 2; known > kLongestDirect && i * i <= known; ++i) {
     if (known % i == 0) factor = i;
@@ -54,7 +55,6 @@ Complex transform(const Complex& x) {
   ir::Builder& builder = x.real.builder();
   const Dims shape = x.real.shape();
   const Dim& length = shape.back();
-  builder.require({at_most(length, kMaxExtent), "a transform of {} points is too long", {length}});
   const int64_t rows = split_factor(length);
   if (rows == 1) {
     return times(x, roots(builder, {length, length}, length),
