@@ -32,6 +32,17 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Werror=switch
                     -Werror=return-type -fno-semantic-interposition)
 
+# Most of a file's compile time goes to the standard headers and to the IR's variants, so files are
+# compiled in batches. The names that are private to a file must therefore differ within a folder.
+option(CMAKE_UNITY_BUILD "Compile the files of a folder in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
+
+# Keeps files out of the batches. It is for those that use the public Value or Kernel, whose names
+# would be ambiguous after another file's `using namespace` of an IR.
+function(minitvm_compile_apart)
+  set_source_files_properties(${ARGN} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()
+
 if(MINITVM_SANITIZE)
   add_compile_options(-fsanitize=${MINITVM_SANITIZE} -fno-sanitize-recover=all -gline-tables-only)
   add_link_options(-fsanitize=${MINITVM_SANITIZE})

@@ -30,7 +30,7 @@ std::optional<Data> data_if_any(nb::handle data) {
   return data.is_none() ? std::nullopt : std::optional(to_data(data));
 }
 
-void bind_config(nb::module_& module) {
+void bind_quantization_config(nb::module_& module) {
   nb::class_<Config>(module, "QuantizationConfig")
       .def("__init__",
            [](Config* self, const CompileOptions& compile) {
@@ -132,7 +132,7 @@ auto on_tensor(Tensor (*function)(const Tensor&, const Params&)) {
 }  // namespace
 
 void bind_quantization(nb::module_& module) {
-  bind_config(module);
+  bind_quantization_config(module);
   bind_report(module);
   nb::class_<Quantization>(module, "Quantization")
       .def(nb::init<Config>())

@@ -22,7 +22,7 @@ using namespace nb::literals;
 using namespace autoschedule;
 
 using Name = const std::string&;
-using Names = const std::vector<std::string>&;
+using LoopNames = const std::vector<std::string>&;
 using Threads = std::optional<int>;
 
 /// For methods that return their object.
@@ -69,7 +69,7 @@ void bind_transforms(nb::class_<ScheduleParam>& params, nb::class_<ScheduleConfi
   binder.add("tensorize", "loop", ScheduleParam::tensorize, "instruction"_a);
 
   // A schedule takes all the loops of these in one list.
-  const auto first = [](Names loops) {
+  const auto first = [](LoopNames loops) {
     if (loops.empty()) fail("the list of loops is empty");
     return loops[0];
   };
@@ -78,14 +78,14 @@ void bind_transforms(nb::class_<ScheduleParam>& params, nb::class_<ScheduleConfi
   configs
       .def(
           "reorder",
-          [=](ScheduleConfig& config, Names loops) {
+          [=](ScheduleConfig& config, LoopNames loops) {
             const std::string loop = first(loops);
             return &config.add_transform(loop, ScheduleParam::reorder(part(loops, 1)));
           },
           "loops"_a, kChains)
       .def(
           "tile",
-          [=](ScheduleConfig& config, Names loops, const Ints& sizes) {
+          [=](ScheduleConfig& config, LoopNames loops, const Ints& sizes) {
             const std::string loop = first(loops);
             return &config.add_transform(loop, ScheduleParam::tile(part(loops, 1), sizes));
           },

@@ -92,7 +92,7 @@ void bind_history(nb::module_& module) {
       .def_ro("batches", &History::batches)
       .def_ro("epochs", &History::epochs, nb::rv_policy::copy)
       .def_ro("skipped", &History::skipped)
-      .def("__repr__", &workflow::status_text);
+      .def("__repr__", nb::overload_cast<const History&>(&workflow::status_text));
   module.def("epoch_text", &workflow::epoch_text);
   module.def("write_report", [](const Path& path, const History& history, const Trainer& trainer) {
     io::write_atomically(path, workflow::training_page(history, trainer.notes()));

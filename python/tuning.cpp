@@ -125,7 +125,7 @@ void bind_scheduler(nb::module_& module) {
            WithoutGil());
 }
 
-void bind_results(nb::module_& module) {
+void bind_tuning_results(nb::module_& module) {
   nb::class_<TuneProgress>(module, "TuneProgress", "How far tuning has come.")
       .def_ro("activity", &TuneProgress::activity)
       .def_ro("seconds", &TuneProgress::seconds)
@@ -206,7 +206,7 @@ void bind_tuning(nb::module_& module) {
   bind_measurer(schedules);
   bind_scheduler(schedules);
 
-  bind_results(module);
+  bind_tuning_results(module);
   module.def("kernels_of", &kernels_of, WithoutGil());
   module.def("tune", tune_model, "graph"_a, "model"_a, "budget"_a, "trials"_a.none(), "algorithm"_a,
              "effort"_a, "seed"_a, "options"_a, "distributed"_a, "on_progress"_a.none(),

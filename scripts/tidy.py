@@ -1,7 +1,8 @@
 """Runs clang-tidy on the C and C++ files, and remembers which have passed.
 
-A file is skipped if the same tool has passed it with the same configuration and flags, and the
-same contents of it and of every header that it includes. Where the checkout lies plays no part.
+Files are checked in the batches in which the build compiles them, since most of the time goes to
+the headers that they share. A batch is skipped if the same tool has passed it with the same
+configuration, flags and contents, headers included. Where the checkout lies plays no part.
 
 Usage: tidy.py [FILE...], after building.
 """
@@ -10,6 +11,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -34,17 +36,29 @@ def output_of(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def members_of(unit: Path) -> set[Path]:
+    """The source files in a batch that CMake has written, or else the file itself."""
+    if unit.parent.name != "Unity":
+        return {unit}
+    return {Path(name).resolve() for name in re.findall('#include "(.*)"', unit.read_text())}
+
+
 def compile_commands(files: list[Path]) -> Commands:
-    """The build's command for each file, or a plain one for a file that CMake does not compile."""
-    entries = json.loads((BUILD / "compile_commands.json").read_text())
-    built = {Path(entry["file"]): shlex.split(entry["command"]) for entry in entries}
+    """The commands that cover the files: the build's, or a plain one where CMake has none."""
+    commands = {}
+    covered = set()
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        unit = Path(entry["file"])
+        if members := members_of(unit).intersection(files):
+            commands[unit] = shlex.split(entry["command"])
+            covered |= members
 
     def plain(file: Path) -> list[str]:
         language = ["clang-19"] if file.suffix == ".c" else ["clang++-19", "-std=c++20"]
         folders = [f"-I{ROOT}/include", f"-I{ROOT}/src", f"-isystem{WORK}"]
         return [*language, "-Wall", "-Wextra", *folders, "-c", str(file)]
 
-    return {file: built.get(file) or plain(file) for file in files}
+    return commands | {file: plain(file) for file in files if file not in covered}
 
 
 def prepare(commands: Commands) -> None:
@@ -72,7 +86,8 @@ def files_read() -> dict[Path, list[str]]:
 
 @functools.cache
 def digest_of(path: str | Path) -> str:
-    return hashlib.sha256((BUILD / path).read_bytes()).hexdigest()
+    contents = (BUILD / path).read_bytes().replace(bytes(ROOT), b"")
+    return hashlib.sha256(contents).hexdigest()
 
 
 def key_of(command: list[str], read: list[str], tool: str) -> str:
@@ -97,8 +112,9 @@ def check(file: Path, mark: Path) -> bool:
 
 
 def main(arguments: list[str]) -> int:
-    files = [Path(argument).resolve() for argument in arguments] or sources(".c", ".cpp")
-    commands = compile_commands(files)
+    chosen = [Path(argument).resolve() for argument in arguments] or sources(".c", ".cpp")
+    commands = compile_commands(chosen)
+    files = list(commands)
     prepare(commands)
     read = files_read()
     tool = output_of(TIDY[0], "--version").splitlines()[0]  # the other lines name this CPU
@@ -107,12 +123,12 @@ def main(arguments: list[str]) -> int:
     # Those with the most headers first, so that no long job is left to run alone at the end.
     unchecked = [file for file in files if not marks[file].exists()]
     unchecked.sort(key=lambda file: -len(read[file]))
-    print(f"clang-tidy: {len(unchecked)} of {len(files)} files to check", flush=True)
+    print(f"clang-tidy: {len(unchecked)} of {len(files)} batches to check", flush=True)
     CACHE.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(JOBS) as pool:
         failures = list(pool.map(lambda file: check(file, marks[file]), unchecked)).count(False)
     if failures:
-        print(f"clang-tidy: {failures} files have findings")
+        print(f"clang-tidy: {failures} batches have findings")
     return 1 if failures else 0
 
 

@@ -3,11 +3,14 @@
 #include <minitvm/tensor.h>
 
 #include <cstdint>
+#include <limits>
 #include <string>
 
 #include "base/data_type.h"
 
 namespace minitvm {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// One element of any type.
 class Scalar {

@@ -12,13 +12,13 @@ using enum ScalarOp;
 
 enum class Domain : uint8_t { Any, Number, Float, Integer, Bits };
 
-struct Traits {
+struct OpTraits {
   std::string_view name;
   size_t arity;
   Domain domain;
 };
 
-Traits traits(ScalarOp op) {
+OpTraits traits(ScalarOp op) {
   switch (op) {
     case Neg: return {"neg", 1, Domain::Number};
     case Abs: return {"abs", 1, Domain::Number};

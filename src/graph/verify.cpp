@@ -11,7 +11,7 @@
 namespace minitvm::ir {
 namespace {
 
-using Callees = std::map<std::string, const Signature*>;
+using Signatures = std::map<std::string, const Signature*>;
 
 bool covers(Interval outer, Interval inner) {
   return outer.low <= inner.low && inner.high <= outer.high;
@@ -30,7 +30,7 @@ Substitution fit(const Types& pattern, const Symbols& symbols, const Types& give
 
 class FunctionVerifier {
  public:
-  FunctionVerifier(const Function& function, const Callees& callees)
+  FunctionVerifier(const Function& function, const Signatures& callees)
       : function_(function), callees_(callees), states_(function.types.size()) {}
 
   void check() {
@@ -204,7 +204,7 @@ class FunctionVerifier {
   }
 
   const Function& function_;
-  const Callees& callees_;
+  const Signatures& callees_;
   std::vector<State> states_;
   SymbolSet bound_;
   SymbolSet visible_;
@@ -254,7 +254,7 @@ void verify(const Module& module) {
   if (module.functions.empty()) fail("the module has no function");
   expect_unique(map_each(module.functions, std::mem_fn(&Function::name)), "functions");
   check_interface(module);
-  Callees callees;
+  Signatures callees;
   for (const Function& function : module.functions) {
     if (&function != &module.entry()) callees.emplace(function.name, &function.signature);
   }

@@ -13,7 +13,6 @@ namespace {
 using enum ScalarOp;
 using Coefficients = std::initializer_list<double>;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // ln 2 in two parts, the first short enough that its product with an exponent is exact.
 constexpr double kLn2High = 355.0 / 512;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;

@@ -9,8 +9,6 @@
 namespace minitvm::nn {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 /// Above this, x*x + 1 rounds to x*x in every float type, and x*x may overflow.
 constexpr double kHuge = 1e9;
 

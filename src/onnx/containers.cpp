@@ -13,7 +13,7 @@ namespace {
 using nn::Array;
 using nn::Arrays;
 
-constexpr DataType kIndex = DataType::Int64;
+constexpr DataType kPosition = DataType::Int64;
 
 Array flat(const Array& x) { return reshape(x, {product(x.shape())}); }
 Array no_elements(ir::Builder& builder, DataType dtype, const Dims& shape) {
@@ -102,7 +102,7 @@ void expect_equal_extents(const Table& table, const Ints& axes) {
   }
 }
 
-Array concatenated(const Table& table, int64_t axis, bool is_new_axis) {
+Array concatenated_table(const Table& table, int64_t axis, bool is_new_axis) {
   ir::Builder& builder = table.shapes.builder();
   builder.require({at_most(1, table.length()), "there is nothing to concatenate"});
   Dims shape = table.shape_at(0);
@@ -120,8 +120,8 @@ Array concatenated(const Table& table, int64_t axis, bool is_new_axis) {
   const Dim outer = product(part(shape, 0, axis));
   const Array ends = cumsum(lengths, 0);
   const Array ones = broadcast_to(nn::scalar(builder, 1), lengths.shape());
-  const Array owner =
-      cumsum(scatter(no_elements(builder, kIndex, {shape[axis]}), {ends}, ones, ScalarOp::Add), 0);
+  const Array owner = cumsum(
+      scatter(no_elements(builder, kPosition, {shape[axis]}), {ends}, ones, ScalarOp::Add), 0);
   const Array start = gather(ends - lengths, {owner});
   const Array row = start * (outer - 1) + nn::iota(builder, shape[axis]) +
                     unsqueeze(nn::iota(builder, outer), {1}) * gather(lengths, {owner});
@@ -136,7 +136,7 @@ std::optional<Arrays> editable(const Array& sequence, const Dim& position) {
 }
 
 ir::Type table_type(DataType dtype, const Dim& width) {
-  return ir::Type::tuple({ir::Type::tensor(dtype, {0}), ir::Type::tensor(kIndex, {0, width})});
+  return ir::Type::tuple({ir::Type::tensor(dtype, {0}), ir::Type::tensor(kPosition, {0, width})});
 }
 
 /// A list's type as a table's.
@@ -183,7 +183,7 @@ Array held_value(const Array& optional) {
   if (form == Form::Nothing) fail("the optional is empty");
   if (form != Form::Maybe) return optional;
   ir::Builder& builder = optional.builder();
-  const Dim count = builder.read(cast(member(optional, 0), kIndex).value(), {0, 1});
+  const Dim count = builder.read(cast(member(optional, 0), kPosition).value(), {0, 1});
   builder.require({at_most(1, count), "the optional is empty"});
   return member(optional, 1);
 }
@@ -247,7 +247,7 @@ Array erased(const Array& sequence, const Dim& position) {
 
 Array concatenated(const Array& sequence, int64_t axis, bool is_new_axis) {
   const auto tensors = listed(sequence);
-  if (!tensors) return concatenated(table_of(sequence), axis, is_new_axis);
+  if (!tensors) return concatenated_table(table_of(sequence), axis, is_new_axis);
   const auto shaped = [&](const Array& x) { return is_new_axis ? unsqueeze(x, {axis}) : x; };
   return nn::concat(map_each(*tensors, shaped), axis);
 }

@@ -16,7 +16,6 @@ namespace {
 using nn::Array;
 using enum SmallType::Kind;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 constexpr std::array<SmallType, 12> kSmallTypes{{

@@ -17,7 +17,6 @@ namespace {
 using nn::Array;
 
 constexpr DataType kSum = DataType::Int32;
-constexpr DataType kReal = DataType::Float32;
 constexpr int64_t kFewChannels = 8;
 
 bool has_zero(const Quantized& x) { return x.shift != 0 || x.zero; }

@@ -8,6 +8,9 @@
 
 namespace minitvm::optimize {
 
+/// The type that quantized values stand for.
+inline constexpr DataType kReal = DataType::Float32;
+
 /// A value that equals (integers - shift - zero) * scale. Those two have the integers' rank, or
 /// none, and broadcast.
 struct Quantized {

@@ -22,7 +22,6 @@ using namespace ir;
 using nn::Array;
 using nn::Arrays;
 
-constexpr DataType kReal = DataType::Float32;
 constexpr int64_t kHalf = 128;
 
 bool is_byte(DataType dtype) { return is_integer(dtype) && size_of(dtype) == 1; }

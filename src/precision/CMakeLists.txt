@@ -1,1 +1,2 @@
 minitvm_folder()
+minitvm_compile_apart(converter.cpp)

@@ -8,11 +8,7 @@ namespace minitvm::precision {
 
 using namespace ir;
 
-namespace {
-
-constexpr DataType kWide = DataType::Float32;
-
-}  // namespace
+namespace {}  // namespace
 
 CastInserter::CastInserter(const Module& module, const Plan& plan, const Storage* storage,
                            Builder& builder)

@@ -17,8 +17,6 @@
 namespace minitvm::precision {
 namespace {
 
-constexpr DataType kWide = DataType::Float32;
-
 void expect_hint(std::string_view name, DataType type) {
   if (type != kWide && !is_narrow_float(type)) {
     fail("the precision of '{}' must be float32, float16 or bfloat16, not {}", name, name_of(type));

@@ -22,8 +22,6 @@ using namespace ir;
 using nn::Array;
 using Samples = std::vector<NamedTensors>;
 
-constexpr DataType kWide = DataType::Float32;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// How much larger than the samples' real values may turn out to be.
 constexpr double kHeadroom = 4;
 

@@ -12,6 +12,9 @@
 
 namespace minitvm::precision {
 
+/// The type that mixed precision narrows.
+inline constexpr DataType kWide = DataType::Float32;
+
 /// ONNX's name for an imported node, and else MiniTVM's.
 std::string operation_of(const ir::Node& node);
 

@@ -11,8 +11,6 @@ namespace {
 
 using namespace ir;
 
-constexpr DataType kWide = DataType::Float32;
-
 bool converts_in_one_step(const Machine& machine, DataType narrow) {
   return narrow == DataType::BFloat16 || machine.device ||
          machine.architecture != Architecture::X86_64 || contains(machine.features, "f16c");

@@ -16,8 +16,6 @@ namespace {
 using namespace ir;
 using Numbers = std::vector<size_t>;
 
-constexpr DataType kWide = DataType::Float32;
-
 class Classes {
  public:
   Classes(const Module& module, const Numbering& numbers, const Hazards& hazards, const Plan& plan)

@@ -38,3 +38,4 @@ target_link_libraries(minitvm PRIVATE minitvm_runtime)
 # Never built: it gives editors and linters the flags of the runtime's sources.
 add_library(minitvm_runtime_sources OBJECT EXCLUDE_FROM_ALL ${sources})
 target_compile_options(minitvm_runtime_sources PRIVATE ${flags})
+set_target_properties(minitvm_runtime_sources PROPERTIES UNITY_BUILD OFF)

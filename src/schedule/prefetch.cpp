@@ -10,7 +10,7 @@ namespace {
 
 using namespace kernel;
 
-constexpr int64_t kLineBytes = 64;
+constexpr int64_t kPrefetchedBytes = 64;
 constexpr int64_t kMaxHints = 4;
 
 std::optional<Access> first_load(const Block& block, const Name& buffer) {
@@ -71,7 +71,7 @@ void add_prefetches(Stmt& loop, const Name& buffer) {
   }
   if (innermost == nullptr) refuse("no serial loop inside {} reads {}", variable.name(), buffer);
 
-  const int64_t line = kLineBytes / size_of(access->buffer->dtype);
+  const int64_t line = kPrefetchedBytes / size_of(access->buffer->dtype);
   const int64_t hints = std::clamp<int64_t>(
       ceil_div(estimate(stride), std::max<int64_t>(estimate(total), 1) * line), 1, kMaxHints);
   const Dim pace = min(ceildiv(stride, total), hints * line);

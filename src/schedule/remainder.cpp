@@ -17,7 +17,7 @@ constexpr int64_t kMostColumns = 128;
 /// How far ahead a step looks for its partner.
 constexpr int64_t kReach = 64;
 
-Expr number(int64_t value, DataType dtype = DataType::Int32) {
+Expr int_literal(int64_t value, DataType dtype = DataType::Int32) {
   return literal(Scalar::from_int(dtype, value));
 }
 Expr as_index(const Expr& value) { return convert(value, DataType::Int64); }
@@ -129,11 +129,11 @@ std::optional<Sweep> sweep_of(const Stmt& outermost, const Buffers& prepared) {
 /// those of their low halves are added up, or those of their high halves.
 Expr may_overflow(const Exprs& words) {
   const auto half = [&](int64_t first) {
-    Expr sum = number(0);
-    Expr sizes = number(0);
+    Expr sum = int_literal(0);
+    Expr sizes = int_literal(0);
     for (const Expr& word : words) {
       for (const int64_t byte : {first, first + 1}) {
-        const Expr shifted = kernel::apply(ShiftRight, {word, number(8 * byte, word->dtype)});
+        const Expr shifted = kernel::apply(ShiftRight, {word, int_literal(8 * byte, word->dtype)});
         const Expr weight = convert(convert(shifted, DataType::Int8), DataType::Int32);
         sum = kernel::apply(Add, {sum, weight});
         sizes = kernel::apply(Add, {sizes, kernel::apply(Abs, {weight})});
@@ -143,7 +143,7 @@ Expr may_overflow(const Exprs& words) {
     return kernel::apply(Add, {sizes, kernel::apply(Abs, {sum})});
   };
   const Expr most = kernel::apply(Max, {half(0), half(2)});
-  return convert(kernel::apply(Less, {number(2 * int64_t{128}), most}), DataType::Int32);
+  return convert(kernel::apply(Less, {int_literal(2 * int64_t{128}), most}), DataType::Int32);
 }
 
 /// Makes the nest that packs the weights go on to sort them where they lie.
@@ -156,15 +156,15 @@ class Sorter {
       pack.body = {repeat(pack.tasks.back(), std::move(pack.body))};
     append(pack.locals, {copy_, fates_, overflows_, placed_});
     const Expr placed = load(placed_, {});
-    pack.body.push_back(
-        repeat(panel_,
-               {{Store{{placed_, {}}, zero(placed_->dtype)}},
-                copy_and_test(),
-                place_couples(),
-                note(sweep_.steps(), kernel::apply(ShiftRight, {placed, number(1, placed->dtype)})),
-                place_all(kSafe),
-                note(sweep_.steps() + 1, placed),
-                place_all(kUnsafe)}));
+    pack.body.push_back(repeat(
+        panel_,
+        {{Store{{placed_, {}}, zero(placed_->dtype)}},
+         copy_and_test(),
+         place_couples(),
+         note(sweep_.steps(), kernel::apply(ShiftRight, {placed, int_literal(1, placed->dtype)})),
+         place_all(kSafe),
+         note(sweep_.steps() + 1, placed),
+         place_all(kUnsafe)}));
   }
 
  private:
@@ -174,9 +174,9 @@ class Sorter {
   static constexpr int64_t kPlaced = 2;
 
   static Stmt if_equal(const Expr& value, int64_t wanted, Block body) {
-    return {
-        DataIndex{Symbol::index("same", 1), as_index(kernel::apply(Sub, {value, number(wanted)}))},
-        std::move(body)};
+    return {DataIndex{Symbol::index("same", 1),
+                      as_index(kernel::apply(Sub, {value, int_literal(wanted)}))},
+            std::move(body)};
   }
   Stmt if_fate(const Dim& step, int64_t fate, Block body) const {
     return if_equal(load(fates_, {step}), fate, std::move(body));
@@ -191,7 +191,7 @@ class Sorter {
 
   Block test(const Dims& steps, const Access& result) const {
     const Exprs words = map_each(steps, [&](const Dim& i) { return load(copy_, {i, column_}); });
-    return {{Store{result, number(kSafe)}}, across({result, may_overflow(words), Max})};
+    return {{Store{result, int_literal(kSafe)}}, across({result, may_overflow(words), Max})};
   }
 
   Block place(const Dim& step) const {
@@ -199,8 +199,8 @@ class Sorter {
     return {{DataIndex{next, as_index(load(placed_, {}))},
              {across({{sorted_, word(next)}, load(copy_, {step, column_})}),
               note(next, index_value(substitute(sweep_.offset, sweep_.at(step))))}},
-            {Store{{placed_, {}}, number(1, placed_->dtype), Add}},
-            {Store{{fates_, {step}}, number(kPlaced)}}};
+            {Store{{placed_, {}}, int_literal(1, placed_->dtype), Add}},
+            {Store{{fates_, {step}}, int_literal(kPlaced)}}};
   }
 
   Stmt copy_and_test() const {

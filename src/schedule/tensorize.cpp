@@ -21,7 +21,7 @@ constexpr int64_t kHalf = 128;
 Name name_of(Dot::Instruction instruction) {
   return Name(kDotInstructions.at(static_cast<size_t>(instruction)));
 }
-Expr number(int64_t value, DataType dtype) { return literal(Scalar::from_int(dtype, value)); }
+Expr integer(int64_t value, DataType dtype) { return literal(Scalar::from_int(dtype, value)); }
 
 /// `b` is the one that runs along the vectors, if just one does.
 struct Factors {
@@ -71,14 +71,14 @@ class Helpers {
     if (mod(bytes_.extent(), Dot::kBytes) == 0 && !runs_along_vectors(stage_, factor) &&
         stride_of(factor.position(), bytes_.symbol) == Dim(1)) {
       const Expr whole = word_of(map_each(positions, [&](int64_t i) { return byte(factor, i); }));
-      return flips ? kernel::apply(ScalarOp::Xor, {whole, number(0x80808080, whole->dtype)})
+      return flips ? kernel::apply(ScalarOp::Xor, {whole, integer(0x80808080, whole->dtype)})
                    : whole;
     }
     const auto copied = [&](const Access& source, const Axes& axes, const Dims& index) {
       const auto guarded = [&](int64_t i) {
         const DataType dtype = source.buffer->dtype;
         const Expr moved =
-            flips ? kernel::apply(ScalarOp::Xor, {byte(source, i), number(kHalf, dtype)})
+            flips ? kernel::apply(ScalarOp::Xor, {byte(source, i), integer(kHalf, dtype)})
                   : byte(source, i);
         return guard(at_most(at(i), bytes_.extent() - 1), moved, zero(dtype));
       };
@@ -189,9 +189,9 @@ void Plan::run(const Tensorize& step) {
                               const Name& suffix) {
     if (times == 0) return;
     const Expr element = convert(load(factor.buffer, factor.index), kSum);
-    const Expr moved = kernel::apply(ScalarOp::Sub, {element, number(less, kSum)});
+    const Expr moved = kernel::apply(ScalarOp::Sub, {element, integer(less, kSum)});
     offsets.push_back(
-        kernel::apply(ScalarOp::Mul, {helpers.total(factor, moved, suffix), number(times, kSum)}));
+        kernel::apply(ScalarOp::Mul, {helpers.total(factor, moved, suffix), integer(times, kSum)}));
   };
   add_offset(b, 0, a_shift, "0");
   add_offset(a, a_shift, b_shift, "1");

@@ -10,7 +10,7 @@ namespace minitvm::autoschedule {
 namespace {
 
 /// The population shrinks until the budget allows this many generations.
-constexpr int64_t kLeastGenerations = 6;
+constexpr int64_t kFewestGenerations = 6;
 
 /// The fastest of some members that are drawn at random. The population is sorted.
 const Point& tournament_winner(const Points& population, int64_t entrants, SearchRandom& random) {
@@ -43,7 +43,7 @@ GeneticAlgorithm::GeneticAlgorithm(const GeneticOptions& options)
 void GeneticAlgorithm::run(SearchSession& session) {
   const int64_t generations = options_.generations > 0 ? options_.generations : INT64_MAX;
   const auto fitted_size = [&] {
-    const int64_t fits = expected_trials(session) / std::min(generations, kLeastGenerations);
+    const int64_t fits = expected_trials(session) / std::min(generations, kFewestGenerations);
     return std::min(options_.population, std::max<int64_t>(fits, 4));
   };
   const int64_t given = fitted_size() / 4;

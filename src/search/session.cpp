@@ -29,7 +29,7 @@ int64_t how_many_fit(double seconds, double each, int64_t most) {
   return count >= static_cast<double>(most) ? most : static_cast<int64_t>(count);
 }
 
-Measurement checked(Measurement measurement) {
+Measurement checked_measurement(Measurement measurement) {
   if (!measurement.is_valid()) {
     measurement.seconds = kNoTime;
   } else if (!std::isfinite(measurement.seconds) || measurement.seconds < 0) {
@@ -158,7 +158,7 @@ struct SearchSession::State {
       fail("the search problem gave {} measurements for {} points", measurements.size(),
            points.size());
     }
-    return map_each(measurements, checked);
+    return map_each(measurements, checked_measurement);
   }
 
   void try_out(const Points& points) {
@@ -204,7 +204,7 @@ SearchSession::SearchSession(SearchProblem& problem, const SearchLimits& limits,
   std::erase_if(state.stored, [&](const Point& point) { return !is_point_of(choices(), point); });
   for (const Trial& trial : problem.earlier_trials()) {
     if (!is_point_of(choices(), trial.point)) continue;
-    state.remember({trial.point, checked(trial.measurement), trial.at});
+    state.remember({trial.point, checked_measurement(trial.measurement), trial.at});
   }
   state.setup_seconds = state.elapsed();
 }

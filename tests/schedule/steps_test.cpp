@@ -50,10 +50,11 @@ Kernel diamond() {
     const Dims at = coordinates_of(axes);
     return local_stage(name, axes, kernel::apply(op, {load(x, at), other(at)}));
   };
-  const Stage c = stage("c", ScalarOp::Add, a, [&](const Dims&) { return number(1); });
-  const Stage d =
+  const kernel::Stage c = stage("c", ScalarOp::Add, a, [&](const Dims&) { return number(1); });
+  const kernel::Stage d =
       stage("d", ScalarOp::Mul, c.target.buffer, [&](const Dims&) { return number(2); });
-  Stage e = stage("e", ScalarOp::Add, d.target.buffer, [&](const Dims& at) { return load(a, at); });
+  kernel::Stage e =
+      stage("e", ScalarOp::Add, d.target.buffer, [&](const Dims& at) { return load(a, at); });
   e.target.buffer = out;
   return {{a, out}, {}, {c, d, e}};
 }

@@ -9,7 +9,6 @@
 namespace minitvm::onnx {
 namespace {
 
-using ir::Node;
 using ir::Value;
 using ir::Values;
 
@@ -78,7 +77,7 @@ class Translator {
 
   Wires region(const ir::Region& body, const Names& arguments) {
     define(body.params, body.binds, arguments);
-    for (const Node& node : body.nodes) {
+    for (const ir::Node& node : body.nodes) {
       w_.source = node.source;
       std::visit([&](const auto& op) { add(op, node); }, node.op);
     }
@@ -111,20 +110,20 @@ class Translator {
     return map_each(sequence(0, count), [&](int64_t) { return w_.fresh_name(); });
   }
 
-  void add(const auto& op, const Node& node) {
+  void add(const auto& op, const ir::Node& node) {
     const Primitive primitive{w_, whole(node.operands), function_.type(node.results.at(0))};
     define(node.results, {}, {primitive(op)});
   }
 
-  void add(const ir::Broadcast& /*op*/, const Node& node) {
+  void add(const ir::Broadcast& /*op*/, const ir::Node& node) {
     wires_[id(node.results[0])] = wires_[id(node.operands[0])];
   }
 
-  void add(const ir::Cast& op, const Node& node) {
+  void add(const ir::Cast& op, const ir::Node& node) {
     wires_[id(node.results[0])] = convert(w_, wires_[id(node.operands[0])], op.to);
   }
 
-  void add(const ir::Map& op, const Node& node) {
+  void add(const ir::Map& op, const ir::Node& node) {
     Wires operands = map_each(node.operands, [&](Value value) { return wires_[id(value)]; });
     if (!contains(map_each(operands, std::mem_fn(&Wire::shape)),
                   function_.type(node.results[0]).shape)) {
@@ -133,27 +132,27 @@ class Translator {
     define(node.results, {}, {apply(w_, op.op, operands)});
   }
 
-  void add(const ir::Read& /*op*/, const Node& node) {
+  void add(const ir::Read& /*op*/, const ir::Node& node) {
     const Interval range = node.binds[0].range();
     const Name number = reshape(w_, whole(node.operands[0]), {1}).name;
     const Name raised = w_.add("Max", {number, w_.integers({range.low})});
     w_.symbols[node.binds[0]] = {w_.add("Min", {raised, w_.integers({range.high})})};
   }
 
-  void add(const ir::Pack& /*op*/, const Node& node) {
+  void add(const ir::Pack& /*op*/, const ir::Node& node) {
     wires_[id(node.results[0])] = pack(w_, whole(node.operands));
   }
 
-  void add(const ir::Unpack& /*op*/, const Node& node) {
+  void add(const ir::Unpack& /*op*/, const ir::Node& node) {
     const ir::Types types = function_.types_of(node.results);
     define(node.results, {}, unpack(w_, whole(node.operands[0]), types, node.binds));
   }
 
-  void add(const ir::Composite& /*op*/, const Node& node) {
+  void add(const ir::Composite& /*op*/, const ir::Node& node) {
     define(node.results, {}, names_of(region(node.regions[0], names_of(whole(node.operands)))));
   }
 
-  void add(const ir::Call& op, const Node& node) {
+  void add(const ir::Call& op, const ir::Node& node) {
     constexpr int kMaxDepth = 200;
     int depth = 0;
     for (const Translator* active = this; active != nullptr; active = active->caller_) {
@@ -172,7 +171,7 @@ class Translator {
 
   // ---- Control
 
-  void add(const ir::If& /*op*/, const Node& node) {
+  void add(const ir::If& /*op*/, const ir::Node& node) {
     const auto branch = [&](size_t i) {
       return w_.subgraph({}, [&] { return region(node.regions[i], {}); });
     };
@@ -184,7 +183,7 @@ class Translator {
 
   /// `turn` gets the count of turns so far, the condition and the carries. It gives the next
   /// condition and carries, and any slices.
-  Names loop(const Node& node, const Name& limit, const Name& condition, const Names& first,
+  Names loop(const ir::Node& node, const Name& limit, const Name& condition, const Names& first,
              const std::function<Wires(const Wires&)>& turn) {
     Wires params{{w_.fresh_name(), DataType::Int64}, {w_.fresh_name(), DataType::Bool}};
     for (const Value carry : part(node.regions.back().params, 0, first.size())) {
@@ -196,7 +195,7 @@ class Translator {
     return results;
   }
 
-  void add(const ir::While& /*op*/, const Node& node) {
+  void add(const ir::While& /*op*/, const ir::Node& node) {
     const auto test = [&](const Names& carries) { return region(node.regions[0], carries)[0]; };
     const auto turn = [&](const Wires& params) {
       const Wires next = region(node.regions[1], names_of(part(params, 2)));
@@ -206,7 +205,7 @@ class Translator {
     define(node.results, node.binds, loop(node, "", test(first).name, first, turn));
   }
 
-  void add(const ir::Scan& op, const Node& node) {
+  void add(const ir::Scan& op, const ir::Node& node) {
     const Names operands = names_of(whole(node.operands));
     const auto turn = [&](const Wires& params) {
       const Name& count = params[0].name;

@@ -96,7 +96,6 @@ Array reinterpret(const Node& n) {
 }
 
 Array is_infinite(const Node& n) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const Array above = equal(decoded(n), kInfinity) & n.flag("detect_positive", true);
   return above | (equal(decoded(n), -kInfinity) & n.flag("detect_negative", true));
 }

@@ -76,7 +76,7 @@ Array fused_gemm(const Node& n) {
 
 // ---- Normalization
 
-double epsilon_of(const Node& n) { return n.number("epsilon", 1e-12); }
+double bert_epsilon_of(const Node& n) { return n.number("epsilon", 1e-12); }
 
 /// Between the result and the sum lie the statistics, which only training uses.
 Arrays with_sum(const Node& n, const Array& result, const Array& total) {
@@ -86,13 +86,13 @@ Arrays with_sum(const Node& n, const Array& result, const Array& total) {
 
 Arrays skip_layer_norm(const Node& n) {
   const Array total = plus_input(n, widen(n[0]) + widen(n[1]), 4);
-  const Array result = layer_norm(total, {-1}, epsilon_of(n), n[2], n.optional_input(3));
+  const Array result = layer_norm(total, {-1}, bert_epsilon_of(n), n[2], n.optional_input(3));
   return with_sum(n, cast(result, n[0].dtype()), total);
 }
 
 Arrays skip_rms_norm(const Node& n) {
   const Array total = plus_input(n, widen(n[0]) + widen(n[1]), 3);
-  return with_sum(n, cast(rms_norm(total, {-1}, epsilon_of(n), n[2]), n[0].dtype()), total);
+  return with_sum(n, cast(rms_norm(total, {-1}, bert_epsilon_of(n), n[2]), n[0].dtype()), total);
 }
 
 Array simplified_layer_norm(const Node& n) {
@@ -111,7 +111,7 @@ Arrays embed_layer_norm(const Node& n) {
   const Array lengths =
       n.has_input(7) ? sum(cast(equal(n[7], 1), DataType::Int32), {1})
                      : nn::full(n.builder(), {ids.extent(0)}, Scalar::from_int(DataType::Int32, 0));
-  return {cast(layer_norm(total, {-1}, epsilon_of(n), n[5], n[6]), n[2].dtype()), lengths,
+  return {cast(layer_norm(total, {-1}, bert_epsilon_of(n), n[5], n[6]), n[2].dtype()), lengths,
           cast(total, n[2].dtype())};
 }
 
@@ -255,7 +255,7 @@ Arrays group_query_attention(const Node& n) {
   return {merge_heads(attend(heads[0], key, value, sight, scoring_of(n))), key, value};
 }
 
-Array rotary_embedding(const Node& n) {
+Array microsoft_rotary_embedding(const Node& n) {
   expect_unset(n, {"is_packed_batching"});
   if (n.number("scale", 1) != 1) fail("a scale other than 1 is not supported");
   const Dim pairs =
@@ -303,7 +303,8 @@ Operators microsoft_operators() {
       {"com.microsoft.QuickGelu", 1, "alpha",
        [](const Node& n) { return swish(n[0], n.number("alpha", 1.702)); }},
       {"com.microsoft.RotaryEmbedding", 4,
-       "interleaved is_packed_batching num_heads rotary_embedding_dim scale", rotary_embedding},
+       "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
+       microsoft_rotary_embedding},
       {"com.microsoft.SkipLayerNormalization", 5, "epsilon", skip_layer_norm},
       {"com.microsoft.SkipSimplifiedLayerNormalization", 4, "epsilon", skip_rms_norm},
   };

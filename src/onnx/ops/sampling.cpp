@@ -17,7 +17,6 @@ namespace {
 using nn::coordinate;
 
 constexpr DataType kIndex = DataType::Int64;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// An element along one axis, and its share in a sample.
 struct Tap {

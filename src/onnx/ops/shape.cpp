@@ -121,7 +121,7 @@ Array slice_axes(const Node& n) {
   return x;
 }
 
-Arrays split(const Node& n) {
+Arrays split_axis(const Node& n) {
   const int64_t axis = n.integer("axis", 0);
   const Dim& extent = n[0].extent(axis);
   const auto count = static_cast<int64_t>(n.output_count());
@@ -211,7 +211,7 @@ Array space_to_depth(const Node& n) {
   return reshape(deep, {from[0], from[1] * size * size, spread[2], spread[4]});
 }
 
-Array expand(const Node& n) {
+Array expand_to(const Node& n) {
   const Dims wanted = n.shape(1);
   const Dims shape = nn::broadcast_shape(n[0].shape(), wanted);
   // The wanted shape has to broadcast to the result as well, though no tensor has it.
@@ -246,13 +246,13 @@ Operators shape_operators() {
       {"Concat", kVariadic, "axis",
        [](const Node& n) { return nn::concat(n.inputs(), n.get<int64_t>("axis")); }, Trait::Moves},
       {"DepthToSpace", 1, "blocksize mode", depth_to_space},
-      {"Expand", 2, "", expand, Trait::Moves},
+      {"Expand", 2, "", expand_to, Trait::Moves},
       {"Flatten", 1, "axis", flatten_at, Trait::Moves},
       {"Pad", 4, "mode pads value", pad_axes, Trait::Moves},
       {"Reshape", 2, "allowzero", reshape_to, Trait::Moves},
       {"Slice", 5, "axes ends starts", slice_axes, Trait::Moves},
       {"SpaceToDepth", 1, "blocksize mode", space_to_depth},
-      {"Split", 2, "axis num_outputs split", split, Trait::Moves},
+      {"Split", 2, "axis num_outputs split", split_axis, Trait::Moves},
       {"Squeeze", 2, "axes", squeeze_axes, Trait::Moves},
       {"Tile", 2, "", [](const Node& n) { return tile(n[0], n.shape(1)); }, Trait::Moves},
       {"Transpose", 1, "perm", transpose_axes, Trait::Moves},

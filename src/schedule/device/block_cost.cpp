@@ -15,7 +15,7 @@ namespace {
 
 using namespace kernel;
 
-constexpr double kCyclesPerSecond = 1.5e9;
+constexpr double kDeviceCyclesPerSecond = 1.5e9;
 constexpr double kMultiprocessors = 100;
 /// What a multiprocessor does in a cycle.
 constexpr double kLanes = 128;
@@ -24,7 +24,7 @@ constexpr double kMemoryBytes = 32;
 constexpr double kSectorBytes = 32;
 constexpr double kMmaOperations = 8;
 constexpr double kWaitCycles = 200;
-constexpr double kLaunchSeconds = 3e-6;
+constexpr double kDeviceLaunchSeconds = 3e-6;
 
 /// Of one thread.
 struct Work {
@@ -118,14 +118,14 @@ Cost estimate_block_cost(const std::vector<Nest>& nests, const Circumstances& gi
                             work.memory_bytes / kMemoryBytes});
     const double cycles = std::max(std::ceil(blocks / kMultiprocessors) * block_cycles,
                                    work.operations + (work.waits * kWaitCycles));
-    cost.seconds += (cycles / kCyclesPerSecond) + kLaunchSeconds;
+    cost.seconds += (cycles / kDeviceCyclesPerSecond) + kDeviceLaunchSeconds;
     cost.traffic += blocks * threads * work.memory_bytes;
-    ideal += blocks * block_cycles / kMultiprocessors / kCyclesPerSecond;
+    ideal += blocks * block_cycles / kMultiprocessors / kDeviceCyclesPerSecond;
   }
   if (cost.seconds > 0) cost.parallelism = ideal / cost.seconds;
   return cost;
 }
 
-double peak_block_flops() { return 2 * kLanes * kMultiprocessors * kCyclesPerSecond; }
+double peak_block_flops() { return 2 * kLanes * kMultiprocessors * kDeviceCyclesPerSecond; }
 
 }  // namespace minitvm::schedule

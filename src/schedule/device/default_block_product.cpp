@@ -19,7 +19,7 @@ constexpr int64_t kLeastSide = 8;
 constexpr int64_t kRun = 4;
 
 using schedule::typical;
-int64_t typical(const Axes& axes) { return typical(product(extents_of(axes))); }
+int64_t typical_points(const Axes& axes) { return typical(product(extents_of(axes))); }
 
 /// The longest run of spatial axes on which nothing depends that depends on the last.
 Axes row_axes(const Stage& stage) {
@@ -33,7 +33,7 @@ Axes row_axes(const Stage& stage) {
           return mentions(at.position(), column) && mentions(at.position(), axis.symbol);
         });
     run = is_wide ? Axes{} : joined(run, {axis});
-    if (typical(run) > typical(best)) best = run;
+    if (typical_points(run) > typical_points(best)) best = run;
   }
   return best;
 }
@@ -106,9 +106,11 @@ class BlockProduct {
   }
 
   int64_t blocks_for(int64_t rows, int64_t columns) const {
-    const int64_t all = typical(axes_of_kind(stage_.axes, AxisKind::Spatial));
-    const int64_t batch = std::max<int64_t>(all / typical(rows_) / typical(column_.extent()), 1);
-    return batch * ceil_div(typical(rows_), rows) * ceil_div(typical(column_.extent()), columns);
+    const int64_t all = typical_points(axes_of_kind(stage_.axes, AxisKind::Spatial));
+    const int64_t batch =
+        std::max<int64_t>(all / typical_points(rows_) / typical(column_.extent()), 1);
+    return batch * ceil_div(typical_points(rows_), rows) *
+           ceil_div(typical(column_.extent()), columns);
   }
 
   /// A long last axis, such as a convolution's channels, is cut into slabs by itself, which keeps
@@ -124,9 +126,9 @@ class BlockProduct {
   bool try_cut() {
     constexpr int64_t kLeastDepth = 256;
     constexpr int64_t kMostParts = 64;
-    return try_cut_evenly(draft_, sum_,
-                          std::clamp<int64_t>(typical(reduced()) / kLeastDepth, 1, kMostParts),
-                          std::max<int64_t>(2 * kEnoughBlocks / blocks_for(64, 64), 1));
+    return try_cut_evenly(
+        draft_, sum_, std::clamp<int64_t>(typical_points(reduced()) / kLeastDepth, 1, kMostParts),
+        std::max<int64_t>(2 * kEnoughBlocks / blocks_for(64, 64), 1));
   }
 
   /// The largest block of which there are enough, and which is not half empty.
@@ -134,7 +136,7 @@ class BlockProduct {
     const auto fitting = [](int64_t extent) {
       return std::clamp<int64_t>(std::bit_ceil<uint64_t>(extent), kLeastSide, 128);
     };
-    int64_t rows = fitting(typical(rows_));
+    int64_t rows = fitting(typical_points(rows_));
     int64_t columns = fitting(typical(column_.extent()));
     while (blocks_for(rows, columns) < kEnoughBlocks && rows * columns > 32 * 32) {
       (rows >= columns ? rows : columns) /= 2;
@@ -296,8 +298,9 @@ bool is_tiled_product(const Stage& stage) {
   const auto is_wide = [&](const Access& load) {
     return mentions(load.position(), spatial.back().symbol);
   };
-  return typical(row_axes(stage)) >= kLeastSide && typical(spatial.back().extent()) >= kLeastSide &&
-         std::ranges::any_of(loads, is_wide) && std::ranges::none_of(loads, is_repeated);
+  return typical_points(row_axes(stage)) >= kLeastSide &&
+         typical(spatial.back().extent()) >= kLeastSide && std::ranges::any_of(loads, is_wide) &&
+         std::ranges::none_of(loads, is_repeated);
 }
 
 bool try_schedule_block_product(Draft& draft, const Name& root, const Name& sum) {
