@@ -1,7 +1,6 @@
 #include "nn/indexing.h"
 
 #include "base/error.h"
-#include "graph/infer.h"
 #include "nn/broadcast.h"
 #include "nn/math.h"
 #include "nn/movement.h"
@@ -89,10 +88,9 @@ Array checked_positions(const Array& indices, const Dim& extent) {
 
 Dim checked_index(ir::Builder& builder, const Dim& index, const Dim& extent) {
   const Condition inside = at_most(-extent, index) & at_most(index, extent - 1);
-  const ir::Require requirement{inside, std::string(kOutOfRange), {index, extent}};
-  if (never(inside)) throw Error(describe(requirement));
-  builder.require(requirement);
-  return wrap_index(index, extent);
+  builder.require({inside, std::string(kOutOfRange), {index, extent}});
+  // A check that cannot hold may lie in a branch that is never taken.
+  return never(inside) ? 0 : wrap_index(index, extent);
 }
 
 Dim wrap_index(const Dim& index, const Dim& extent) {

@@ -277,6 +277,56 @@ def test_derivatives_of_a_loop_whose_carry_grows(mode: str) -> None:
     assert_exports(graph, *({**random_inputs(graph, n=3), "limit": np.array(n)} for n in (0, 14)))
 
 
+def assert_refused(graph: mt.Graph, good: Feed, *changes: tuple[Feed, str]) -> None:
+    """The export runs `good`. With any of the changes, both runtimes fail with its message."""
+    path = exported(graph)
+    session, again = onnx_models.onnx_runtime(path), mt.compile(path)
+    expected = mt.compile(graph).run(good)
+    for run in again.run, lambda feed: session.run(None, feed):
+        assert_same(run({**good}), expected)
+        for change, message in changes:
+            with pytest.raises(Exception, match=message):
+                run({**good, **change})
+
+
+def test_a_gradient_refuses_the_indices_that_its_model_does() -> None:
+    model = test_gradient.parse("""g (float[n] x, int64[k] i, int64[k] j) => (float[n] y) {
+        taken = Gather(x, i)
+        y = ScatterElements(x, j, taken)
+    }""")
+    good = {"x": np.float32([1, 2, 3]), "i": np.array([-3, 2]), "j": np.array([0, -1])}
+    bad = [{name: np.array([0, index])} for name in "ij" for index in (3, -4, 2**62)]
+    assert_refused(mt.gradient(model), good, *((each, "out of range") for each in bad))
+
+
+def test_checks_in_loops_and_branches_hold_only_where_they_run() -> None:
+    def f(x: np.ndarray, steps: np.ndarray, far: np.ndarray) -> object:
+        total = mt.while_loop(
+            lambda c: c[0] < steps, lambda c: (c[0] + 1, c[1] * x[c[0]]), (0, 1.0)
+        )
+        return mt.cond(far, lambda: x[np.array([5])][0], lambda: total[1])
+
+    good = {"x": np.array([2.0, 3.0]), "steps": np.array(2), "far": np.array(False)}
+    bad = {"steps": np.array(3)}, {"far": np.array(True)}
+    graph = mt.jit(mt.grad(f)).graph(*good.values())
+    assert_refused(graph, good, *((each, "out of range") for each in bad))
+
+
+def test_sizes_and_packs_are_checked() -> None:
+    graph = text_models.graph("""(%a: float32[n], %b: float32[n], %c: float32[m]) {
+        %sum = add %a, %b
+        %record = pack %c
+        %same = while %record (%p: pack) {
+          %empty = is_null %p
+          yield %empty
+        } (%p: pack) { yield %p }
+        %field = unpack %same : float32[n]
+        return %sum, %field }""")
+    two, one = np.ones(2, np.float32), np.ones(1, np.float32)
+    good = {"a": two, "b": two, "c": two}
+    assert_refused(graph, good, ({"b": one}, "input 'b'"), ({"c": one}, "the pack's fields"))
+
+
 @pytest.mark.parametrize(
     ("main", "message"),
     [

@@ -8,20 +8,11 @@
 namespace minitvm::onnx {
 namespace {
 
-/// ONNX has no operator that ends a run.
-void drop_requirements(ir::Region& region) {
-  std::erase_if(region.nodes, [](const ir::Node& node) { return node.is<ir::Require>(); });
-  for (ir::Node& node : region.nodes) {
-    for (ir::Region& inner : node.regions) drop_requirements(inner);
-  }
-}
-
 ir::Module prepared(ir::Module module) {
   for (const auto pass : {optimize::inline_calls, optimize::flatten_tuples, optimize::simplify}) {
     module = optimize::remove_dead_code(pass(module));
   }
-  for (ir::Function& function : module.functions) drop_requirements(function.body);
-  return optimize::remove_dead_code(module);
+  return module;
 }
 
 int64_t tensor_bytes(const ir::Module& module) {

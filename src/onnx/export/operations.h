@@ -65,7 +65,7 @@ Names unpack(Writer& w, const Wire& record, const ir::Types& types, const Symbol
 
 // ---- regions.cpp
 
-/// The results of a module's entry function, which has no tuples or requirements.
+/// The results of a module's entry function, which has no tuples.
 Wires translate(Writer& w, const ir::Module& module, const Names& arguments);
 
 }  // namespace minitvm::onnx

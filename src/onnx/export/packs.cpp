@@ -47,6 +47,15 @@ class PackReader {
     return reshape(w_, flat, shape);
   }
 
+  /// Unless it is null, the pack must have had these extents, and nothing more in it.
+  void expect_all_read(const Wire& stored, const Dims& extents) {
+    const Dim& length = record_.shape[0];
+    const Name found = w_.add("Concat", {stored.name, w_.sizes({length})}, {{"axis", 0}});
+    const Name errors = w_.add("Abs", {w_.add("Sub", {found, w_.sizes(joined(extents, {done_}))})});
+    w_.check(w_.add("Mul", {w_.add("ReduceMax", {errors}), w_.sizes({min(length, 1)})}),
+             "the pack's fields are not the expected ones");
+  }
+
  private:
   Writer& w_;
   Wire record_;
@@ -83,8 +92,10 @@ Names unpack(Writer& w, const Wire& record, const ir::Types& types, const Symbol
     const auto at = static_cast<int64_t>(index_of(extents, Dim(symbol)));
     w.symbols[symbol] = {slice(w, stored, 0, at, 1).name};
   }
-  return map_each(fields,
-                  [&](const ir::Type& type) { return reader.field(type.dtype, type.shape).name; });
+  const Names results = map_each(
+      fields, [&](const ir::Type& type) { return reader.field(type.dtype, type.shape).name; });
+  reader.expect_all_read(stored, extents);
+  return results;
 }
 
 }  // namespace minitvm::onnx

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/binding.h"
 #include "onnx/export/operations.h"
 
 namespace minitvm::onnx {
@@ -62,7 +63,6 @@ struct Primitive {
   }
   Name operator()(const ir::Tuple& /*op*/) const { internal_error("tuples must be gone"); }
   Name operator()(const ir::Element& /*op*/) const { internal_error("tuples must be gone"); }
-  Name operator()(const ir::Require& /*op*/) const { internal_error("requirements must be gone"); }
 };
 
 class Translator {
@@ -77,6 +77,7 @@ class Translator {
 
   Wires region(const ir::Region& body, const Names& arguments) {
     define(body.params, body.binds, arguments);
+    if (caller_ == nullptr && &body == &function_.body) check_inputs(arguments);
     for (const ir::Node& node : body.nodes) {
       w_.source = node.source;
       std::visit([&](const auto& op) { add(op, node); }, node.op);
@@ -93,6 +94,25 @@ class Translator {
       for (const Symbol& symbol : binds) {
         const auto axis = static_cast<int64_t>(index_of(wire.shape, Dim(symbol)));
         if (axis < std::ssize(wire.shape)) w_.symbols[symbol] = {wire.name, axis};
+      }
+    }
+  }
+
+  /// Runtimes check fixed extents, but not that sizes of one name are equal, or lie in a range.
+  void check_inputs(const Names& arguments) {
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      w_.source = fmt::format("input '{}'", module_.inputs[i].name);
+      const Dims& declared = function_.signature.params[i].shape;
+      for (const int64_t axis : sequence(0, declared.size())) {
+        if (declared[axis].as_constant()) continue;
+        const Symbol given("given");
+        w_.symbols[given] = {arguments[i], axis};
+        const auto symbol = declared[axis].as_symbol();
+        const bool defines_it = symbol && w_.symbols.at(*symbol) == w_.symbols.at(given);
+        w_.check(defines_it ? ir::within_range(given, *symbol)
+                            : ir::Require{equal(given, declared[axis]),
+                                          "its axis {} does not have the extent {}",
+                                          {axis, declared[axis]}});
       }
     }
   }
@@ -138,6 +158,8 @@ class Translator {
     const Name raised = w_.add("Max", {number, w_.integers({range.low})});
     w_.symbols[node.binds[0]] = {w_.add("Min", {raised, w_.integers({range.high})})};
   }
+
+  void add(const ir::Require& op, const ir::Node& /*node*/) { w_.check(op); }
 
   void add(const ir::Pack& /*op*/, const ir::Node& node) {
     wires_[id(node.results[0])] = pack(w_, whole(node.operands));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/infer.h"
 #include "symbolic/bounds.h"
 
 namespace minitvm::onnx {
@@ -64,6 +65,19 @@ Name Writer::sizes(const Dims& dims) {
 Name Writer::size(const Dim& dim) {
   if (dim.as_constant()) return scalar(Scalar::from_int(DataType::Int64, dim.constant_term()));
   return add("Squeeze", {polynomial(dim), integers({0})});
+}
+
+void Writer::check(const Name& fault, const std::string& message) {
+  const Name only = integers({0});
+  const std::string outer_source = source;
+  source += (source.empty() ? "" : ": ") + message;
+  add("Gather", {only, fault});
+  source = outer_source;
+}
+
+void Writer::check(const ir::Require& requirement) {
+  const Dim fault = max(-requirement.condition.slack, 0);
+  if (fault != 0) check(sizes({fault}), describe(requirement));
 }
 
 encode::GraphBytes Writer::subgraph(const Wires& inputs, const std::function<Wires()>& body) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/scalar.h"
+#include "graph/ops.h"
 #include "onnx/export/encode.h"
 
 namespace minitvm::onnx {
@@ -35,6 +36,8 @@ class Writer {
   struct Place {
     Name name;
     std::optional<int64_t> axis;
+
+    bool operator==(const Place&) const = default;
   };
   std::map<Symbol, Place> symbols;
   /// Goes into the name of each node added from now on.
@@ -59,6 +62,12 @@ class Writer {
   /// As an int64 vector, and as an int64 scalar.
   Name sizes(const Dims& dims);
   Name size(const Dim& dim);
+
+  /// Ends the run unless `fault`, an int64[1] that is never negative, is 0. ONNX has no operator
+  /// for that, so this gathers at that index from one element, in a node that is named by the
+  /// message.
+  void check(const Name& fault, const std::string& message);
+  void check(const ir::Require& requirement);
 
   /// A graph that takes `inputs`, with the nodes that `body` adds and the results that it gives.
   encode::GraphBytes subgraph(const Wires& inputs, const std::function<Wires()>& body);
