@@ -13,6 +13,7 @@
 #include "base/suggestion.h"
 #include "graph/graph.h"
 #include "graph/rewriter.h"
+#include "graph/source.h"
 #include "graph/verify.h"
 #include "optimize/passes.h"
 
@@ -76,11 +77,25 @@ ir::Module with_fixed_sizes(ir::Module module, const CompileOptions& options) {
   return module;
 }
 
+/// Gives the module those of the named weights that the import left out because nothing uses them.
+void add_unused_weights(ir::Module& module, const OnnxSource& source, const Names& names) {
+  ir::Function& entry = module.functions[0];
+  for (const auto& [name, tensor] : source.unused_weights) {
+    if (!contains(names, name)) continue;
+    module.inputs.push_back({.name = name, .weight = tensor, .overridable = true});
+    entry.body.params.push_back(static_cast<ir::Value>(entry.types.size()));
+    entry.types.push_back(ir::Type::tensor(tensor.dtype(), to_dims(tensor.shape())));
+    entry.signature.params.push_back(entry.types.back());
+  }
+}
+
 Task task_of(const Graph& graph, const GradientOptions& options) {
   const bool tuples = options.function && *options.function != module_of(graph).entry().name;
   Task task{
       with_fixed_sizes(tuples ? with_entry(module_of(graph), *options.function) : module_of(graph),
                        options.compile)};
+  if (const auto& source = onnx_source_of(graph))
+    add_unused_weights(task.module, *source, options.wrt);
   const ir::Module& module = task.module;
   const auto& [params, results] = module.entry().signature;
   const Names inputs = map_each(module.inputs, std::mem_fn(&ir::Input::name));

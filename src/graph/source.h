@@ -57,6 +57,9 @@ struct OnnxSource {
   std::string skeleton;
   /// Those of them whose elements were in files of their own.
   std::set<std::string> external;
+  /// The float initializers that no node names. The graph leaves them out, but a gradient may still
+  /// be asked for.
+  std::map<std::string, Tensor> unused_weights;
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;

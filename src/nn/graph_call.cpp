@@ -5,6 +5,7 @@
 #include "graph/graph.h"
 #include "graph/infer.h"
 #include "graph/rewriter.h"
+#include "graph/source.h"
 #include "nn/builder_state.h"
 
 namespace minitvm {
@@ -56,6 +57,10 @@ ir::Values arguments_of(nn::Draft& draft, const Graph& graph, const Values& inpu
     return replaced ? draft.unwrap(replaced.mapped())
                     : draft.builder.apply(ir::Constant{*input.weight});
   });
+  if (const auto& source = onnx_source_of(graph)) {
+    std::erase_if(weights,
+                  [&](const auto& given) { return source->unused_weights.contains(given.first); });
+  }
   if (!weights.empty()) fail("the graph has no weight named '{}'", weights.begin()->first);
   return arguments;
 }

@@ -78,6 +78,16 @@ Weights weights_of(const ir::Module& module) {
   return weights;
 }
 
+void note_unused(OnnxSource& source, const proto::Tensor& message,
+                 const std::optional<std::filesystem::path>& folder) {
+  try {
+    if (is_float(storage_type(message.data_type)))
+      source.unused_weights.emplace(message.name, to_tensor(message, folder));
+  } catch (const Error&) {
+    return;  // The model runs without it, so one that cannot be read is no reason to refuse it.
+  }
+}
+
 }  // namespace
 
 Tensor as_stored(const Tensor& tensor, const proto::Tensor& message) {
@@ -112,7 +122,10 @@ void keep_skeleton(OnnxSource& source, const ir::Module& module, std::string_vie
   };
   const Edit initializer = [&](std::string_view bytes) {
     const proto::Tensor tensor = proto::parse_tensor(bytes);
-    if (!weights.contains(tensor.name)) return embedded(bytes);
+    if (!weights.contains(tensor.name)) {
+      note_unused(source, tensor, folder);
+      return embedded(bytes);
+    }
     if (tensor.is_external) source.external.emplace(tensor.name);
     return without_elements(bytes);
   };

@@ -83,6 +83,17 @@ def test_weights_that_are_equal_get_their_own_gradients() -> None:
     assert executable.run({**feed, "scale": np.float32([5, 6])})[3].tolist() == [5, 6]
 
 
+def test_a_weight_that_no_node_names_gets_zeros() -> None:
+    b = ModelBuilder()
+    b.constant([5, 6, 7], name="idle")
+    model, x = mt.load(b.model(b.node("Neg", b.input("x", [2])))), np.float32([3, 4])
+    executable = mt.compile(mt.gradient(model, ["idle", "x"]))
+    for feed in {"x": x}, {"x": x, "idle": np.ones(3, np.float32)}:
+        assert [each.tolist() for each in executable.run(feed)[1:]] == [[0, 0, 0], [-1, -1]]
+    traced = mt.grad(lambda w: mt.sum(model(x, idle=w)[0]))
+    assert traced(np.ones(3, np.float32)).tolist() == [0, 0, 0]
+
+
 @pytest.mark.parametrize("exponent", [1, 2, 3, 0.5, 2.5])
 def test_an_exponent_can_be_a_weight(exponent: float) -> None:
     b = ModelBuilder()
