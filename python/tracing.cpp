@@ -17,6 +17,7 @@
 #include "autodiff/custom_rule.h"
 #include "autodiff/derive.h"
 #include "base/error.h"
+#include "nn/math.h"
 
 namespace minitvm::python {
 namespace {
@@ -112,6 +113,7 @@ void bind_derivatives(nb::module_& module) {
                                            state_of(builder).adapted(body)));
   });
   module.def("custom_vjp", &autodiff::with_custom_rule);
+  module.def("custom_vjp_without_rule", &autodiff::with_rule_left_out);
 }
 
 // Operations of one signature are looked up by name, so that each signature is bound once.
@@ -135,6 +137,12 @@ Value unary(const std::string& name, const Value& x) {
   return known.at(name)(x);
 }
 
+Value clamped(const Value& x, const Value& limit, decltype(nn::clamp_min) clamp) {
+  nn::Draft& draft = *state_of(x).draft;
+  const nn::Arrays operands = nn::arrays_of(draft.builder, draft.unwrap(Values{x, limit}));
+  return draft.wrap(clamp(operands[0], operands[1]).value());
+}
+
 Value binary(const std::string& name, const Value& a, const Value& b) {
   static const std::map<std::string, Value (*)(const Operand&, const Operand&)> known{
       {"add", operator+ },
@@ -155,6 +163,8 @@ Value binary(const std::string& name, const Value& a, const Value& b) {
               {"maximum", maximum},
               {"power", pow},
               {"arctan2", atan2}};
+  if (name == "clamp_min") return clamped(a, b, nn::clamp_min);
+  if (name == "clamp_max") return clamped(a, b, nn::clamp_max);
   if (name == "remainder") return floor_mod(a, b);
   if (name == "matmul") return matmul(a, b);
   if (name == "cross_entropy") return cross_entropy(a, b);

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from minitvm import _native
 from minitvm._core import Error
-from minitvm._elementwise import sqrt
+from minitvm._elementwise import sqrt, where
 from minitvm._jit import operation
 from minitvm._native import Value
 from minitvm._trace import builder
@@ -219,7 +219,9 @@ def var(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Tracer:
 
 @operation
 def std(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Tracer:
-    return trace_array(sqrt(var(a, axis, keepdims=keepdims)))
+    variance = var(a, axis, keepdims=keepdims)
+    # Like a norm, it has a derivative of 0 where it is 0.
+    return trace_array(where(variance == 0, 0, sqrt(variance)))
 
 
 @operation

@@ -12,7 +12,12 @@ from minitvm._derivatives import Argnums, shaped_like
 from minitvm._jit import Function, as_numbers, transformation
 from minitvm._layout import Layout, lower, natives
 from minitvm._native import Value
-from minitvm._trace import builder
+from minitvm._trace import builder, current
+
+# Rules may call the functions that they belong to, without end. Each further derivative looks one
+# rule deeper, so rules are traced as deep as the derivatives around them need, and for this many
+# that may still be taken of the finished graph.
+LATER_DERIVATIVES = 2
 
 
 class custom_vjp:  # noqa: N801
@@ -42,6 +47,7 @@ class custom_vjp:  # noqa: N801
         if self._rule is None:
             raise Error("a custom_vjp function is called before its defvjp")
         fwd, bwd = self._rule
+        trace = current()
         operands, layout = lower(free)
         results = Layout(None, ())
         residuals = Layout(None, ())
@@ -57,7 +63,8 @@ class custom_vjp:  # noqa: N801
 
         def forward(values: list[Value]) -> list[Value]:
             nonlocal residuals
-            pair = fwd(*arguments(values))
+            with trace.inside_rule():
+                pair = fwd(*arguments(values))
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise Error("the forward rule of custom_vjp must return (result, residuals)")
             saved, residuals = lower(pair[1])
@@ -66,14 +73,20 @@ class custom_vjp:  # noqa: N801
         def backward(values: list[Value]) -> list[Value]:
             count = len(residuals.kinds)
             fixed = [args[i] for i in self._fixed]
-            gradients = bwd(*fixed, residuals.wrap(values[:count]), results.wrap(values[count:]))
+            saved, cotangent = residuals.wrap(values[:count]), results.wrap(values[count:])
+            with trace.inside_rule():
+                gradients = bwd(*fixed, saved, cotangent)
             if not isinstance(gradients, tuple | list) or len(gradients) != len(free):
                 raise Error(f"the backward rule must return a tuple of {len(free)} gradients")
             pairs = zip(gradients, free, strict=True)
             filled = tuple(_zeros_like(x) if g is None else g for g, x in pairs)
             return shaped_like(layout, filled, "the backward rule's gradients")
 
-        values = _native.custom_vjp(builder(), natives(operands), body, forward, backward)
+        given, depth = natives(operands), trace.rules
+        if depth < trace.derivatives + LATER_DERIVATIVES:
+            values = _native.custom_vjp(builder(), given, body, forward, backward, depth > 0)
+        else:
+            values = _native.custom_vjp_without_rule(builder(), given, body)
         return results.wrap(values)
 
 

@@ -18,7 +18,7 @@ from minitvm._jit import Function, as_numbers, jit, transformation
 from minitvm._layout import Agreement, Layout, lower, natives
 from minitvm._native import Value
 from minitvm._nest import Static, flatten, unflatten
-from minitvm._trace import Traced, builder, is_tracing
+from minitvm._trace import Traced, builder, current, is_tracing
 from minitvm._tracer import ArrayType, Tracer, is_float, trace_array
 
 Argnums = int | Sequence[int]
@@ -32,7 +32,8 @@ class _Run:
             raise Error("the primals must be a tuple of the function's arguments")
         given, self.parameters = lower(tuple(primals))
         self.inputs = [leaf._kind._wrap(_native.alias(leaf._native())) for leaf in given]
-        result = fun(*unflatten(self.parameters.structure, self.inputs))
+        with current().inside_derivative():
+            result = fun(*unflatten(self.parameters.structure, self.inputs))
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise Error("with has_aux, the function must return a pair, (result, aux)")
         self.outputs, self.results = lower(result[0] if has_aux else result)

@@ -66,6 +66,8 @@ multiply, divide = _binary("multiply", on_bools="bitwise_and"), _binary("divide"
 remainder, arctan2 = _binary("remainder"), _binary("arctan2", True)
 minimum = _binary("minimum", on_bools="bitwise_and")
 maximum = _binary("maximum", on_bools="bitwise_or")
+_clamp_min = _binary("clamp_min", on_bools="bitwise_or")
+_clamp_max = _binary("clamp_max", on_bools="bitwise_and")
 equal, not_equal = _binary("equal"), _binary("not_equal")
 less, less_equal = _binary("less"), _binary("less_equal")
 greater, greater_equal = _binary("greater"), _binary("greater_equal")
@@ -117,8 +119,8 @@ def square(x: Any) -> Tracer:
 
 @operation
 def clip(a: Any, min: Any = None, max: Any = None) -> Tracer:
-    raised = a if min is None else maximum(a, min)
-    return trace_array(raised if max is None else minimum(raised, max))
+    raised = a if min is None else _clamp_min(a, min)
+    return trace_array(raised if max is None else _clamp_max(raised, max))
 
 
 @operation

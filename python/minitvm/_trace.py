@@ -26,7 +26,28 @@ class Trace:
         self.builder = Builder()
         # The versions of each `function` that calls from here can reach.
         self.functions: dict[Any, Any] = {}
+        # How many derivatives, and how many rules of `custom_vjp`, enclose what is being traced.
+        self.derivatives = self.rules = 0
         self._sizes = 0
+
+    @contextmanager
+    def inside_derivative(self) -> Iterator[None]:
+        self.derivatives += 1
+        try:
+            yield
+        finally:
+            self.derivatives -= 1
+
+    @contextmanager
+    def inside_rule(self) -> Iterator[None]:
+        """A rule traces functions anew, as it may call one whose result's type is not yet known."""
+        outer, self.functions = self.functions, {}
+        self.rules += 1
+        try:
+            yield
+        finally:
+            self.rules -= 1
+            self.functions = outer
 
     def new_size(self) -> str:
         self._sizes += 1

@@ -69,6 +69,8 @@ class Flow {
         add_regions(node);
         continue;
       }
+      // Forward mode may go through its body.
+      if (treatment == Treatment::CustomVjp && !through_anything_) add_regions(node);
       for (const Value used : uses_of(node)) {
         for (const Value result : node.results) link(used, result);
       }
@@ -121,9 +123,7 @@ Treatment treatment_of(const Node& node, const SharedRules& rules) {
   if (is_tagged(node, kCheckpoint)) return Treatment::Checkpoint;
   if (is_tagged(node, kCustomVjp)) return Treatment::CustomVjp;
   if (registered_rule(node.op, rules) != nullptr) return Treatment::Registered;
-  if (const auto* composite = node.as<Composite>()) {
-    return has_stable_rule(composite->tag) ? Treatment::Stable : Treatment::Body;
-  }
+  if (node.is<Composite>()) return has_stable_rule(node) ? Treatment::Stable : Treatment::Body;
   const auto* map = node.as<Map>();
   constexpr std::array kSteps{ScalarOp::Floor, ScalarOp::Ceil, ScalarOp::Round};
   return map != nullptr && contains(kSteps, map->op) ? Treatment::Blocked : Treatment::Primitive;

@@ -31,7 +31,7 @@ ir::Value zeros_like(ir::Builder& builder, ir::Value x) {
 
 Values with_custom_rule(GraphBuilder& builder, const Values& operands,
                         const GraphBuilder::Body& body, const GraphBuilder::Body& forward,
-                        const GraphBuilder::Body& backward) {
+                        const GraphBuilder::Body& backward, bool is_inside_rule) {
   BuilderState& state = state_of(builder);
   nn::Draft& draft = *state.draft;
   const ir::Values own = draft.unwrap(operands);
@@ -65,7 +65,16 @@ Values with_custom_rule(GraphBuilder& builder, const Values& operands,
   const auto compute = [&](const ir::Values& params) {
     return state.adapted(body)(part(params, extras.size()));
   };
-  return draft.wrap(custom_vjp(draft.builder, joined(extras, own), compute, saves, pulls));
+  return draft.wrap(custom_vjp(draft.builder, joined(extras, own), compute,
+                               CustomRule{saves, pulls}, is_inside_rule));
+}
+
+Values with_rule_left_out(GraphBuilder& builder, const Values& operands,
+                          const GraphBuilder::Body& body) {
+  BuilderState& state = state_of(builder);
+  nn::Draft& draft = *state.draft;
+  return draft.wrap(
+      custom_vjp(draft.builder, draft.unwrap(operands), state.adapted(body), std::nullopt, true));
 }
 
 }  // namespace minitvm::autodiff

@@ -8,6 +8,10 @@ namespace minitvm::autodiff {
 /// around them, which get no gradient from the rule.
 Values with_custom_rule(GraphBuilder& builder, const Values& operands,
                         const GraphBuilder::Body& body, const GraphBuilder::Body& forward,
-                        const GraphBuilder::Body& backward);
+                        const GraphBuilder::Body& backward, bool is_inside_rule);
+
+/// A call inside a rule whose own rule is left out, which ends the tracing of rules that recurse.
+Values with_rule_left_out(GraphBuilder& builder, const Values& operands,
+                          const GraphBuilder::Body& body);
 
 }  // namespace minitvm::autodiff

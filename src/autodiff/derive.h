@@ -49,12 +49,19 @@ ir::Value stop_gradient(ir::Builder& builder, ir::Value x);
 ir::Values checkpoint(ir::Builder& builder, const ir::Values& operands,
                       const ir::Builder::Body& body);
 
-/// The body's results, with a reverse rule given by two functions of the module: `forward` takes
-/// the operands and gives the results and then any residuals; `backward` takes the residuals and
-/// then a cotangent for each result, and gives a gradient for each operand. It is an Error to
-/// differentiate by a value that the body captures, or in forward mode.
+/// Two functions of the module. `forward` takes the operands and gives the results and then any
+/// residuals; `backward` takes the residuals and then a cotangent for each result, and gives a
+/// gradient for each operand.
+using CustomRule = Functions::Pair;
+
+/// A setting of a custom_vjp that is called by the rule of one. Only higher derivatives meet such a
+/// call, and in forward mode they go through its body, as if the rule had spelled that out.
+inline constexpr std::string_view kInsideRule = "inside_rule";
+
+/// The body's results, with a reverse rule. It is an Error to differentiate by a value that the
+/// body captures, in reverse mode without a rule, or in forward mode outside a rule.
 ir::Values custom_vjp(ir::Builder& builder, const ir::Values& operands,
-                      const ir::Builder::Body& body, const std::string& forward,
-                      const std::string& backward);
+                      const ir::Builder::Body& body, const std::optional<CustomRule>& rule,
+                      bool is_inside_rule);
 
 }  // namespace minitvm::autodiff

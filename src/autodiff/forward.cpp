@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "autodiff/activity.h"
+#include "autodiff/presence.h"
 #include "autodiff/rules.h"
 #include "autodiff/tangents.h"
 #include "base/error.h"
@@ -17,10 +18,11 @@ namespace {
 class Linearizer {
  public:
   Linearizer(Builder& builder, Functions& functions, const Function& function,
-             const Values& sources, const Values& tangents)
+             const Values& sources, const Values& tangents, const Values& present)
       : b_(builder),
         functions_(functions),
         active_(function, sources, function.body.results, nullptr),
+        present_(Presence::of_tangents(function, present, active_)),
         rewriter_(function, builder, std::bind_front(&Linearizer::rewrite, this)) {
     for (size_t i = 0; i < sources.size(); ++i) {
       const auto [seed, is_new] = seeds_.try_emplace(sources[i], tangents[i]);
@@ -78,6 +80,14 @@ class Linearizer {
       case Treatment::Blocked:
         set(node.results, Optionals(node.results.size()));
         return rewriter_.copy(node, op, operands);
+      case Treatment::CustomVjp:
+      case Treatment::Registered:
+        if (!node.as<Composite>()->settings.contains(std::string(kInsideRule))) {
+          fail(
+              "forward mode cannot pass through custom_vjp, which gives a rule for reverse mode "
+              "only");
+        }
+        [[fallthrough]];
       case Treatment::Body:
       case Treatment::Checkpoint: {
         const Region& body = node.regions[0];
@@ -89,19 +99,18 @@ class Linearizer {
       case Treatment::Barrier:
         set(node.results, tangents);
         return rewriter_.copy(node, op, operands);
-      case Treatment::CustomVjp:
-      case Treatment::Registered:
-        fail(
-            "forward mode cannot pass through custom_vjp, which gives a rule for reverse mode "
-            "only");
       case Treatment::Control: return control(node, op, operands);
       case Treatment::Primitive:
       case Treatment::Stable: break;
     }
     Values results = rewriter_.copy(node, op, operands);
     const Values all = joined(operands, results);
-    const Site site{b_, op, b_.types(operands), b_.types(results),
-                    [&](size_t i) { return all[i]; }};
+    const Site site{b_,
+                    op,
+                    b_.types(operands),
+                    b_.types(results),
+                    [&](size_t i) { return all[i]; },
+                    active_.of(node.operands) != present_.of(node.operands)};
     const bool has_tangent =
         std::ranges::any_of(tangents, std::mem_fn(&Optionals::value_type::has_value));
     set(node.results, has_tangent ? push_forward(site, tangents) : Optionals(results.size()));
@@ -173,6 +182,7 @@ class Linearizer {
   Builder& b_;
   Functions& functions_;
   Activity active_;
+  Presence present_;
   Rewriter rewriter_;
   /// By old value.
   std::map<Value, Value> seeds_;
@@ -182,9 +192,10 @@ class Linearizer {
 }  // namespace
 
 Derived linearize(Builder& builder, Functions& functions, const Function& function,
-                  const Values& arguments, const Values& sources, const Values& tangents) {
+                  const Values& arguments, const Values& sources, const Values& tangents,
+                  const Values& present) {
   expect_none_missing(function, sources, function.body.results, nullptr);
-  return Linearizer(builder, functions, function, sources, tangents).run(arguments);
+  return Linearizer(builder, functions, function, sources, tangents, present).run(arguments);
 }
 
 Derived forward(Builder& builder, Functions& functions, const Values& outputs, const Values& wrt,
@@ -193,7 +204,7 @@ Derived forward(Builder& builder, Functions& functions, const Values& outputs, c
   const Values fitted = map_each(sequence(0, wrt.size()), [&](int64_t i) {
     return fit(builder, tangents[i], builder.type(wrt[i]), "tangent");
   });
-  return linearize(builder, functions, builder.history(wrt, outputs), {}, wrt, fitted);
+  return linearize(builder, functions, builder.history(wrt, outputs), {}, wrt, fitted, wrt);
 }
 
 }  // namespace minitvm::autodiff

@@ -35,7 +35,7 @@ Function linearize_function(Functions& functions, const Function& function,
       map_each(signature.params, [&](const Type& type) { return b.parameter(type); });
   const Derived derived =
       linearize(b, functions, function, part(params, 0, active.size()),
-                chosen(function.body.params, active), part(params, active.size()));
+                chosen(function.body.params, active), part(params, active.size()), {});
   return b.finish(name, joined(derived.outputs, derived.derivatives), signature.results);
 }
 
@@ -46,13 +46,12 @@ Signature Functions::signature(const std::string& name) const {
   return found != signatures_.end() ? found->second : signature_of_(name);
 }
 
-Functions::Pair Functions::reversed(const std::string& name, const std::vector<bool>& active,
+Functions::Pair Functions::reversed(const std::string& name, const Use& use,
                                     const SharedRules& rules) {
   Signature forward = signature(name);
   forward.results.push_back(Type::pack());
   const Signature backward{{Type::pack(), Type::pack()}, {Type::pack()}};
-  const Request& made =
-      request({name, active, rules}, {"forward", "backward"}, {forward, backward});
+  const Request& made = request({name, use, rules}, {"forward", "backward"}, {forward, backward});
   return {made.names[0], made.names[1]};
 }
 
@@ -62,14 +61,14 @@ std::string Functions::linearized(const std::string& name, const std::vector<boo
     if (active[i]) both.params.push_back(both.params[i]);
   }
   both.results = joined(both.results, both.results);
-  return request({name, active}, {"jvp"}, {both}).names[0];
+  return request({name, {active}}, {"jvp"}, {both}).names[0];
 }
 
 const Functions::Request& Functions::request(const Request& wanted,
                                              const std::vector<std::string>& suffixes,
                                              const std::vector<Signature>& signatures) {
   for (const Request& known : requests_) {
-    if (known.original == wanted.original && known.active == wanted.active &&
+    if (known.original == wanted.original && known.use == wanted.use &&
         known.rules == wanted.rules && known.names.size() == suffixes.size()) {
       return known;
     }
@@ -113,8 +112,8 @@ void Functions::define(Module& module, const std::string& name) {
   define(module, wanted.original);
   const Function& original = module.function(wanted.original);
   append(module.functions, wanted.names.size() == 1
-                               ? moved(linearize_function(*this, original, wanted.active, name))
-                               : reverse_function(*this, original, wanted.active, wanted.rules,
+                               ? moved(linearize_function(*this, original, wanted.use.varied, name))
+                               : reverse_function(*this, original, wanted.use, wanted.rules,
                                                   {wanted.names[0], wanted.names[1]}));
 }
 

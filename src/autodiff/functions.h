@@ -32,14 +32,24 @@ class Functions {
 
   ir::Signature signature(const std::string& name) const;
 
-  /// `active` says which parameters vary. The forward function also returns a pack of saved values.
-  /// The backward one takes that and a pack of the results' cotangents, and gives a pack of the
-  /// active parameters' gradients.
+  /// What one call needs of a derivative.
+  struct Use {
+    /// By parameter.
+    std::vector<bool> varied;
+    /// By result, in reverse mode: whether it may have a cotangent, and whether it is sure to.
+    std::vector<bool> used = {};
+    std::vector<bool> present = {};
+
+    bool operator==(const Use&) const = default;
+  };
+
+  /// The forward function also returns a pack of saved values. The backward one takes that and a
+  /// pack of the used results' cotangents, and gives a pack of the varied parameters' gradients.
   struct Pair {
     std::string forward;
     std::string backward;
   };
-  Pair reversed(const std::string& name, const std::vector<bool>& active, const SharedRules& rules);
+  Pair reversed(const std::string& name, const Use& use, const SharedRules& rules);
   /// Also takes a tangent for each active parameter, and also gives one for each result.
   std::string linearized(const std::string& name, const std::vector<bool>& active);
 
@@ -50,7 +60,7 @@ class Functions {
  private:
   struct Request {
     std::string original;
-    std::vector<bool> active;
+    Use use;
     SharedRules rules;
     /// Of the linearized function, or of the forward one and then the backward one.
     std::vector<std::string> names;

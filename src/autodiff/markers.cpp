@@ -25,9 +25,11 @@ ir::Values checkpoint(Builder& builder, const ir::Values& operands, const Builde
 }
 
 ir::Values custom_vjp(Builder& builder, const ir::Values& operands, const Builder::Body& body,
-                      const std::string& forward, const std::string& backward) {
-  return builder.composite(
-      {std::string(kCustomVjp), {{"forward", forward}, {"backward", backward}}}, operands, body);
+                      const std::optional<CustomRule>& rule, bool is_inside_rule) {
+  Composite op{std::string(kCustomVjp)};
+  if (rule) op.settings = {{"forward", rule->forward}, {"backward", rule->backward}};
+  if (is_inside_rule) op.settings.emplace(kInsideRule, int64_t{1});
+  return builder.composite(op, operands, body);
 }
 
 }  // namespace minitvm::autodiff

@@ -6,9 +6,7 @@
 
 #include "autodiff/rules.h"
 #include "base/error.h"
-#include "nn/activation.h"
 #include "nn/math.h"
-#include "nn/reduction.h"
 
 namespace minitvm::autodiff {
 
@@ -16,9 +14,6 @@ using namespace nn;
 using enum ScalarOp;
 
 namespace {
-
-constexpr std::array<std::string_view, 5> kStable{"log_softmax", "relu", "sigmoid", "softmax",
-                                                  "softplus"};
 
 /// x where `wins`, half of it on a tie, and else 0.
 Array shared(const Array& x, const Array& wins, const Array& ties) {
@@ -29,9 +24,19 @@ Array times_power_partial(const Site& site, size_t i, const Array& x) {
   const Array base = site.operand(0);
   const Array exponent = site.operand(1);
   // At 0 each formula would multiply a zero by an infinity, where the limit is 0.
-  const Array is_zero = equal(base, 0);
-  if (i == 1) return x * site.result() * log(where(is_zero, 1, base));
-  return x * exponent * map(Pow, {where(is_zero & equal(exponent, 0), 1, base), exponent - 1});
+  const Array one_for_zero = where(equal(base, 0), 1, base);
+  if (i == 1) return x * site.result() * log(where(less(exponent, 0), base, one_for_zero));
+  return x * exponent * map(Pow, {where(equal(exponent, 0), one_for_zero, base), exponent - 1});
+}
+
+/// The operands are scaled first, or their squares would overflow and underflow.
+Array times_angle_partial(const Site& site, size_t i, const Array& x) {
+  const Array size = maximum(abs(site.operand(0)), abs(site.operand(1)));
+  const Array is_origin = equal(size, 0);
+  const Array unit = where(is_origin | equal(size, kInfinity), 1, size);
+  const Array a = site.operand(0) / unit;
+  const Array b = site.operand(1) / unit;
+  return x * ((i == 0 ? b : -a) / where(is_origin, 1, a * a + b * b) / unit);
 }
 
 }  // namespace
@@ -60,7 +65,7 @@ Array times_partial(const Site& site, ScalarOp op, size_t i, const Array& x) {
     case Div: return i == 0 ? x / b() : -x * (y() / b());
     case Rem: return i == 0 ? x : -x * round((a() - y()) / b());
     case Pow: return times_power_partial(site, i, x);
-    case Atan2: return x * (i == 0 ? b() : -a()) / (a() * a() + b() * b());
+    case Atan2: return times_angle_partial(site, i, x);
     case Min: return shared(x, less(own(), other()), equal(a(), b()));
     case Max: return shared(x, greater(own(), other()), equal(a(), b()));
     case Select: return i == 1 ? where(a(), x, 0) : where(a(), 0, x);
@@ -90,26 +95,6 @@ Ints fetched_by_partial(ScalarOp op, size_t i) {
 bool gives_floats(ScalarOp op) {
   constexpr std::array kOthers{Not, And, Or, Xor, ShiftLeft, ShiftRight, Equal, Less, LessEqual};
   return !contains(kOthers, op);
-}
-
-bool has_stable_rule(const std::string& tag) { return contains(kStable, tag); }
-std::vector<std::string> stable_rules() { return {kStable.begin(), kStable.end()}; }
-
-Array times_jacobian(const Site& site, const Array& narrow, bool transposed) {
-  const auto& op = std::get<ir::Composite>(site.op);
-  if (op.tag == "relu") return where(greater(site.result(), 0), narrow, 0);
-  const Array x = widen(narrow);
-  const auto product = [&] {
-    if (op.tag == "softplus") return x * sigmoid(widen(site.operand(0)));
-    const Array y = widen(site.result());
-    if (op.tag == "sigmoid") return x * y * (1 - y);
-    const auto total = [&](const Array& terms) {
-      return sum(terms, std::get<Ints>(op.settings.at("axes")), Keep::Axes);
-    };
-    if (op.tag == "softmax") return y * (x - total(x * y));
-    return transposed ? x - exp(y) * total(x) : x - total(x * exp(y));
-  };
-  return cast(product(), narrow.dtype());
 }
 
 }  // namespace minitvm::autodiff

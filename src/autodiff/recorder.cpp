@@ -133,6 +133,11 @@ void Recorder::run(Step& step) {
   }
   if (step.treatment == Treatment::CustomVjp) {
     const Settings& settings = node.as<Composite>()->settings;
+    if (!settings.contains("backward")) {
+      fail(
+          "a custom_vjp rule calls a custom_vjp function, and was not traced for a derivative of "
+          "this order: take the derivatives inside the traced function");
+    }
     step.backward = std::get<std::string>(settings.at("backward"));
     call(step, std::get<std::string>(settings.at("forward")));
     const Types types = rewriter_.translate(node.results);
@@ -140,8 +145,9 @@ void Recorder::run(Step& step) {
       step.results[i] = fit(b_, step.results[i], types[i], "result of custom_vjp's forward rule");
     }
   } else if (const auto* op = node.as<Call>()) {
-    const Functions::Pair pair =
-        subject_.functions.reversed(op->callee, step.active, subject_.rules);
+    const Functions::Use use{step.active, subject_.active.of(node.results),
+                             subject_.present.of(node.results)};
+    const Functions::Pair pair = subject_.functions.reversed(op->callee, use, subject_.rules);
     step.backward = pair.backward;
     call(step, pair.forward);
   } else if (node.is<If>()) {

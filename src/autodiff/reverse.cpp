@@ -23,7 +23,9 @@ Derived reverse(Builder& builder, Functions& functions, const Values& outputs,
   }
   const Function history = builder.history(wrt, outputs);
   expect_none_missing(history, wrt, targets, rules);
-  const Subject subject{history, wrt, functions, rules, Activity(history, wrt, targets, rules)};
+  const Activity active(history, wrt, targets, rules);
+  const Subject subject{history, wrt,    functions,
+                        rules,   active, Presence::of_cotangents(history, targets, active, rules)};
   Recorder recorder(subject, builder);
   const Trace trace = recorder.record(history.body, {});
   Reverser reverser(subject, builder, [&](Value value) { return builder.type(value); });
@@ -44,12 +46,16 @@ std::vector<std::string> missing_derivatives(const Builder& builder, const Value
 }
 
 std::vector<Function> reverse_function(Functions& functions, const Function& function,
-                                       const std::vector<bool>& active, const SharedRules& rules,
+                                       const Functions::Use& use, const SharedRules& rules,
                                        const Functions::Pair& names) {
-  const Values sources = chosen(function.body.params, active);
-  expect_none_missing(function, sources, function.body.results, rules);
-  const Subject subject{function, sources, functions, rules,
-                        Activity(function, sources, function.body.results, rules)};
+  const Values sources = chosen(function.body.params, use.varied);
+  const Values targets = chosen(function.body.results, use.used);
+  expect_none_missing(function, sources, targets, rules);
+  const Activity active(function, sources, targets, rules);
+  const Values seeded = chosen(function.body.results, use.present);
+  const Subject subject{function,  sources,
+                        functions, rules,
+                        active,    Presence::of_cotangents(function, seeded, active, rules)};
 
   Builder b;
   const Values params =
@@ -63,9 +69,13 @@ std::vector<Function> reverse_function(Functions& functions, const Function& fun
   const Value given = b.parameter(Type::pack());
   Reverser reverser(subject, b, [&](Value value) { return forward.type(value); });
   reverser.restore_from_pack(trace, trace.saved, saved);
-  const Values cotangents = unpack_derivatives(b, given, reverser.types(trace.results));
-  reverser.run(trace, {cotangents.begin(), cotangents.end()});
-  const Value gradients = pack_derivatives(b, reverser.cotangents_of(chosen(params, active)));
+  const Values terms =
+      unpack_derivatives(b, given, reverser.types(chosen(trace.results, use.used)));
+  auto next = terms.begin();
+  reverser.run(trace, map_each(use.used, [&](bool is_used) {
+                 return is_used ? std::optional(*next++) : std::nullopt;
+               }));
+  const Value gradients = pack_derivatives(b, reverser.cotangents_of(chosen(params, use.varied)));
   Function backward = b.finish(names.backward, {gradients});
   return moved(std::move(forward), std::move(backward));
 }

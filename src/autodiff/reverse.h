@@ -6,7 +6,7 @@ namespace minitvm::autodiff {
 
 /// The two functions that Functions::reversed describes.
 std::vector<ir::Function> reverse_function(Functions& functions, const ir::Function& function,
-                                           const std::vector<bool>& active,
-                                           const SharedRules& rules, const Functions::Pair& names);
+                                           const Functions::Use& use, const SharedRules& rules,
+                                           const Functions::Pair& names);
 
 }  // namespace minitvm::autodiff

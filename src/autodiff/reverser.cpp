@@ -130,6 +130,10 @@ void Reverser::reverse(const Step& step) {
   }
 }
 
+bool Reverser::may_be_absent(const Step& step) const {
+  return !subject_.present.any(step.node->results);
+}
+
 void Reverser::by_rule(const Step& step) {
   const Values all = joined(step.operands, step.results);
   const Optionals cotangents = optional_cotangents(step.results);
@@ -141,12 +145,16 @@ void Reverser::by_rule(const Step& step) {
   for (const size_t i : order) {
     if (!step.active[i]) continue;
     const Ints kept = fetched_by_pull_back(step.op, step.operands.size(), i);
-    const Site site{b_, substitute(step.op, symbols_), types(step.operands), types(step.results),
+    const Site site{b_,
+                    substitute(step.op, symbols_),
+                    types(step.operands),
+                    types(step.results),
                     [&](size_t k) {
                       ensure(contains(kept, static_cast<int64_t>(k)),
                              "a rule reads what was not kept");
                       return primal(all[k]);
-                    }};
+                    },
+                    may_be_absent(step)};
     const std::optional<Value> sum = optional_cotangents({step.operands[i]})[0];
     cotangents_[step.operands[i]] = pull_back(site, i, cotangents, sum, in_loop_);
   }
@@ -167,15 +175,27 @@ void Reverser::by_users_rule(const Step& step) {
     fail("the gradient rule for {} gave {} gradients for {} inputs", name_of(step.op),
          gradients.size(), step.operands.size());
   }
+  const auto is_tensor = [&](Value value) { return b_.type(value).is_tensor(); };
+  const Values used = chosen(cotangents, subject_.active.of(step.node->results));
+  std::optional<nn::Array> is_unused;
+  if (may_be_absent(step) && std::ranges::all_of(used, is_tensor)) {
+    for (const Value cotangent : used) {
+      const nn::Array is_zero = is_all_zero({b_, cotangent});
+      is_unused = is_unused ? *is_unused & is_zero : is_zero;
+    }
+  }
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!step.active[i] || !gradients[i]) continue;
     const std::string what = "gradient from the rule for " + name_of(step.op);
-    accumulate(step.operands[i], fit(b_, *gradients[i], types({step.operands[i]})[0], what));
+    Value term = fit(b_, *gradients[i], types({step.operands[i]})[0], what);
+    if (is_unused && is_tensor(term)) term = zero_guard({b_, term}, *is_unused).value();
+    accumulate(step.operands[i], term);
   }
 }
 
 void Reverser::call(const Step& step) {
-  const Values arguments{primal(step.tape[0]), pack_derivatives(b_, cotangents_of(step.results))};
+  const Values used = chosen(step.results, subject_.active.of(step.node->results));
+  const Values arguments{primal(step.tape[0]), pack_derivatives(b_, cotangents_of(used))};
   const Value gradients =
       b_.call(step.backward, subject_.functions.signature(step.backward), arguments)[0];
   accumulate_active(step,

@@ -33,6 +33,7 @@ class Reverser {
   void restore_sizes(const Trace& trace, const ir::Values& sizes);
   void restore(const Trace& trace, const ir::Values& values, const ir::Values& restored);
 
+  bool may_be_absent(const Step& step) const;
   void reverse(const Step& step);
   void by_rule(const Step& step);
   void by_users_rule(const Step& step);

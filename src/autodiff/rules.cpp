@@ -19,17 +19,20 @@ bool is(const Op& op) {
   return (std::holds_alternative<Kinds>(op) || ...);
 }
 
-Array weighted(const Array& x, const std::optional<Array>& weights) {
-  return weights ? nn::cast(x, weights->dtype()) * *weights : x;
+Array weighted(const Site& site, const Array& x, const std::optional<Array>& weights) {
+  if (!weights) return x;
+  const Array term = nn::cast(x, weights->dtype()) * *weights;
+  return site.may_be_absent ? zero_guard(term, equal(x, 0)) : term;
 }
 
 /// The sum, over the operands that have a tangent, of what each contributes.
 Value sum_of_terms(const Site& site, const Optionals& tangents,
-                   const std::function<Value(size_t, Value)>& term) {
+                   const std::function<Array(size_t, const Array&)>& term) {
   std::optional<Value> sum;
   for (size_t i = 0; i < tangents.size(); ++i) {
     if (!tangents[i]) continue;
-    const Value next = term(i, *tangents[i]);
+    const Array tangent(site.builder, *tangents[i]);
+    const Value next = guarded(site, i, tangent, term(i, tangent)).value();
     sum = sum ? add(site.builder, *sum, next) : next;
   }
   return sum.value();
@@ -51,11 +54,11 @@ Value push_forward_linear(const Site& site, const Optionals& tangents) {
   Op op = site.op;
   Values operands = filled_in(b, tangents, part(site.operand_types, 0, linear_operands(site)));
   if (auto* reduce = std::get_if<Reduce>(&op)) {
-    operands[0] = weighted({b, operands[0]}, reduce_weights(site, *reduce)).value();
+    operands[0] = weighted(site, {b, operands[0]}, reduce_weights(site, *reduce)).value();
     reduce->combiner = ScalarOp::Add;
   } else if (auto* scatter = std::get_if<Scatter>(&op); scatter != nullptr && scatter->combiner) {
     for (const size_t i : {0, 1}) {
-      operands[i] = weighted({b, operands[i]}, scatter_weights(site, *scatter, i)).value();
+      operands[i] = weighted(site, {b, operands[i]}, scatter_weights(site, *scatter, i)).value();
     }
     scatter->combiner = ScalarOp::Add;
   }
@@ -80,13 +83,17 @@ std::optional<Value> pull_back_record(const Site& site, size_t i, const Optional
 }
 
 Array pull_back_tensor(const Site& site, size_t i, const Array& g) {
-  if (const auto* map = std::get_if<Map>(&site.op)) return times_partial(site, map->op, i, g);
-  if (is<Composite>(site.op)) return times_jacobian(site, g, true);
+  const DataType dtype = site.operand_types[i].dtype;
+  if (const auto* map = std::get_if<Map>(&site.op))
+    return guarded(site, i, g, times_partial(site, map->op, i, g));
+  if (is<Composite>(site.op)) return guarded(site, i, g, times_jacobian(site, i, g, true));
+  if (is<Contract, Conv>(site.op))
+    return nn::cast(guarded(site, i, g, transpose(site, i, g)), dtype);
   std::optional<Array> weights;
   if (const auto* reduce = std::get_if<Reduce>(&site.op)) weights = reduce_weights(site, *reduce);
   if (const auto* scatter = std::get_if<Scatter>(&site.op))
     weights = scatter_weights(site, *scatter, i);
-  return nn::cast(weighted(transpose(site, i, g), weights), site.operand_types[i].dtype);
+  return nn::cast(weighted(site, transpose(site, i, g), weights), dtype);
 }
 
 }  // namespace
@@ -94,17 +101,21 @@ Array pull_back_tensor(const Site& site, size_t i, const Array& g) {
 Optionals push_forward(const Site& site, const Optionals& tangents) {
   Builder& b = site.builder;
   if (const auto* map = std::get_if<Map>(&site.op)) {
-    return {sum_of_terms(site, tangents, [&](size_t i, Value tangent) {
-      return times_partial(site, map->op, i, {b, tangent}).value();
+    return {sum_of_terms(site, tangents, [&](size_t i, const Array& tangent) {
+      return times_partial(site, map->op, i, tangent);
     })};
   }
   if (is<Contract, Conv>(site.op)) {
-    return {sum_of_terms(site, tangents, [&](size_t i, Value tangent) {
-      return b.apply(site.op,
-                     i == 0 ? Values{tangent, site.fetch(1)} : Values{site.fetch(0), tangent});
+    return {sum_of_terms(site, tangents, [&](size_t i, const Array& tangent) {
+      return i == 0 ? nn::emit(site.op, {tangent, site.operand(1)})
+                    : nn::emit(site.op, {site.operand(0), tangent});
     })};
   }
-  if (is<Composite>(site.op)) return {times_jacobian(site, {b, *tangents[0]}, false).value()};
+  if (is<Composite>(site.op)) {
+    return {sum_of_terms(site, tangents, [&](size_t i, const Array& tangent) {
+      return times_jacobian(site, i, tangent, false);
+    })};
+  }
   if (is<Pack>(site.op)) return {pack_derivatives(b, filled_in(b, tangents, site.operand_types))};
   if (is<Unpack>(site.op)) {
     const Values fields = unpack_derivatives(b, *tangents[0], site.result_types);
@@ -135,8 +146,7 @@ Ints fetched_by_pull_back(const Op& op, size_t operands, size_t i) {
   if (const auto* map = std::get_if<Map>(&op)) return fetched_by_partial(map->op, i);
   if (is<Contract, Conv>(op)) return {i == 0 ? 1 : 0};
   if (is<Gather>(op)) return sequence(1, operands);
-  if (const auto* composite = std::get_if<Composite>(&op))
-    return {composite->tag == "softplus" ? 0 : 1};
+  if (const auto* composite = std::get_if<Composite>(&op)) return fetched_by_jacobian(*composite);
   if (const auto* reduce = std::get_if<Reduce>(&op)) {
     return reduce->combiner == ScalarOp::Add ? Ints{} : Ints{0, 1};
   }

@@ -21,6 +21,8 @@ struct Site {
   ir::Types result_types;
   /// The operands, then the results.
   std::function<ir::Value(size_t)> fetch;
+  /// Whether a derivative that the rule is given may be zeros that stand for none. See presence.h.
+  bool may_be_absent = false;
 
   nn::Array operand(size_t i) const { return {builder, fetch(i)}; }
   nn::Array result() const { return operand(operand_types.size()); }
@@ -45,10 +47,30 @@ nn::Array times_partial(const Site& site, ScalarOp op, size_t i, const nn::Array
 Ints fetched_by_partial(ScalarOp op, size_t i);
 bool gives_floats(ScalarOp op);
 
-bool has_stable_rule(const std::string& tag);
+// ---- stable.cpp
+
+enum class Jacobian : uint8_t {
+  Bounded,   // each element of a derivative is passed on or dropped, so no guard is needed
+  Diagonal,  // each is scaled by a slope of its own
+  Dense,
+};
+
+/// Of a node that is a composite.
+bool has_stable_rule(const ir::Node& node);
 std::vector<std::string> stable_rules();
-/// A stable composite's Jacobian, or its transpose, times an array.
-nn::Array times_jacobian(const Site& site, const nn::Array& narrow, bool transposed);
+Jacobian jacobian_of(const ir::Composite& op);
+Ints fetched_by_jacobian(const ir::Composite& op);
+/// A stable composite's Jacobian by operand i, or its transpose, times x.
+nn::Array times_jacobian(const Site& site, size_t i, const nn::Array& x, bool transposed);
+
+// ---- guards.cpp
+
+inline constexpr std::string_view kZeroGuard = "zero_guard";
+/// The term, with 0 for NaN where `is_zero` holds. That says where its derivative factor is 0.
+nn::Array zero_guard(const nn::Array& term, const nn::Array& is_zero);
+nn::Array is_all_zero(const nn::Array& x);
+/// The term that a rule for operand i made of the derivative `given`, with any guard that it needs.
+nn::Array guarded(const Site& site, size_t i, const nn::Array& given, const nn::Array& term);
 
 // ---- weights.cpp
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "autodiff/activity.h"
+#include "autodiff/presence.h"
 
 namespace minitvm::autodiff {
 
@@ -17,6 +18,7 @@ struct Subject {
   Functions& functions;
   SharedRules rules;
   Activity active;
+  Presence present;
 };
 
 struct Trace;

@@ -36,7 +36,7 @@ Array leaky_relu(const Array& x, const Array& slope) {
 
 Array elu(const Array& x, double alpha) {
   return float_composite({"elu", {{"alpha", alpha}}}, x, [&](const Array& x) {
-    // The unused branch must stay finite, or its gradient would be NaN.
+    // The unused branch stays finite for the sake of other tools that differentiate an export.
     const Array is_positive = greater(x, 0);
     return where(is_positive, x, alpha * expm1_of_negative(where(is_positive, 0, x)));
   });

@@ -9,8 +9,11 @@
 namespace minitvm::nn {
 namespace {
 
-/// Above this, x*x + 1 rounds to x*x in every float type, and x*x may overflow.
-constexpr double kHuge = 1e9;
+Array bound(const ir::Composite& tag, ScalarOp op, const Array& x, const Array& limit) {
+  if (!is_float(x.dtype())) return map(op, {x, limit});
+  return composite(tag, broadcast({x, limit}),
+                   [&](const Arrays& params) { return map(op, {params[0], params[1]}); });
+}
 
 Array atan2(const Operand& y, const Operand& x) { return map(ScalarOp::Atan2, {y, x}); }
 
@@ -40,14 +43,26 @@ Array half_exp(const Array& x) {
 
 Array is_nan(const Array& x) { return ~equal(x, x); }
 
-Array sign(const Array& x) { return where(greater(x, 0), 1, where(less(x, 0), -1, x)); }
+Array sign(const Array& x) {
+  // The floor keeps a zero and NaN as they are, and has no slope.
+  return where(greater(x, 0), 1, where(less(x, 0), -1, is_float(x.dtype()) ? floor(x) : x));
+}
 
 Array floor_mod(const Array& a, const Array& b) {
   const Array rest = a % b;
   const Array is_negative = less(b, 0);
   Array result = where(~equal(rest, 0) & (less(rest, 0) ^ is_negative), rest + b, rest);
   if (!is_float(a.dtype())) return result;
-  return where(equal(rest, 0), where(is_negative, -abs(rest), abs(rest)), result);
+  // A zero takes the divisor's sign too. Unlike abs, these sums keep their slope there.
+  return where(equal(rest, 0), where(is_negative, -(0 - rest), rest + 0), result);
+}
+
+Array clamp_min(const Array& x, const Array& low) {
+  return bound({"clamp_min"}, ScalarOp::Max, x, low);
+}
+
+Array clamp_max(const Array& x, const Array& high) {
+  return bound({"clamp_max"}, ScalarOp::Min, x, high);
 }
 
 Array power(const Array& base, const Array& exponent) {
@@ -67,11 +82,15 @@ Array power(const Array& base, double exponent) {
   if (is_float(base.dtype()) && exponent == -1) return 1 / base;
   if (is_float(base.dtype()) && exponent == 0.5) {
     // pow and sqrt differ at -0 and at minus infinity.
-    return abs(sqrt(where(equal(base, -kInfinity), kInfinity, base)));
+    return sqrt(where(equal(base, -kInfinity), kInfinity, base) + 0);
   }
   const bool is_whole = is_integer(base.dtype()) && exponent == std::floor(exponent);
   const DataType dtype = is_whole ? DataType::Int64 : DataType::Float64;
   return power(base, scalar(base.builder(), Scalar::from_double(dtype, exponent)));
+}
+
+Array norm_from(const Array& total, double p) {
+  return where(equal(total, 0), 0, p == 2 ? sqrt(total) : power(total, 1 / p));
 }
 
 Array tan(const Array& x) {

@@ -31,8 +31,8 @@ class Sweeper {
       collect_symbols(node.op, symbols_);
       if (const auto* call = node.as<Call>()) callees.push_back(call->callee);
       if (is_tagged(node, kCustomVjp)) {
-        for (const auto& [rule, name] : node.as<Composite>()->settings) {
-          callees.push_back(std::get<std::string>(name));
+        for (const auto& [key, setting] : node.as<Composite>()->settings) {
+          if (const auto* name = std::get_if<std::string>(&setting)) callees.push_back(*name);
         }
       }
       kept.push_back(std::move(node));

@@ -51,7 +51,7 @@ Traits before(const Node& node, Traits result) {
     if (map->op == Exp) return kLogit;
     if (map->op == Sin || map->op == Cos) return kAngle;
   }
-  if (!node.is<Composite>()) return result;
+  if (!node.is<Composite>() || name_of(node.op).starts_with("clamp_")) return result;
   return family_of(operation_of(node)) == "softmax" || is_tagged(node, "attention") ||
                  is_tagged(node, "cross_entropy") || is_tagged(node, "log_sum_exp")
              ? kLogit

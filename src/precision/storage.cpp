@@ -130,8 +130,8 @@ class Classes {
       add(function, region);
     }
     if (!is_tagged(node, kCustomVjp)) return;
-    for (const auto& [rule, name] : node.as<Composite>()->settings) {
-      keep_parameters_wide(std::get<std::string>(name));
+    for (const auto& [key, setting] : node.as<Composite>()->settings) {
+      if (const auto* name = std::get_if<std::string>(&setting)) keep_parameters_wide(*name);
     }
   }
 

@@ -155,6 +155,38 @@ def test_custom_vjp() -> None:
     assert mt.jit(mt.grad(mt.grad(scaled)))(2.0, 100.0) == 96
 
 
+def test_a_custom_rule_may_call_its_own_function() -> None:
+    # The rule is not the true derivative, which shows that every order uses it.
+    grow = mt.custom_vjp(mt.exp)
+    grow.defvjp(lambda x: (grow(x),) * 2, lambda y, g: (2 * g * y,))
+    first = mt.grad(grow)
+    orders = mt.jit(lambda x: (first(x), mt.grad(first)(x), mt.grad(mt.grad(first))(x)))
+    assert orders(0.0) == (2, 4, 8)
+
+    graph = mt.jit(grow).graph(0.0)
+    assert mt.compile(mt.gradient(graph, mode="hvp"))(np.array(0.0), np.array(1.0)) == [1, 2, 2]
+    second = mt.gradient(mt.gradient(graph), of="grad_x")
+    assert mt.compile(second)(np.array(0.0))[-1] == 4
+    with pytest.raises(mt.Error, match="not traced for a derivative of this order"):
+        mt.gradient(second, of="grad_x_2")
+
+
+def test_custom_rules_that_call_one_another() -> None:
+    sine, cosine = mt.custom_vjp(mt.sin), mt.custom_vjp(mt.cos)
+    sine.defvjp(lambda x: (sine(x), x), lambda x, g: (g * cosine(x),))
+    cosine.defvjp(lambda x: (cosine(x), x), lambda x, g: (-g * sine(x),))
+    assert_allclose([mt.hessian(sine)(1.0), mt.hvp(sine, 1.0, 1.0)], -np.sin(1))
+
+    power = mt.custom_vjp(lambda n, x: x**n, nondiff_argnums=0)
+    power.defvjp(lambda n, x: (x**n, x), lambda n, x, g: (g * n * power(n - 1, x),))
+    assert mt.grad(mt.grad(power, 1), 1)(4, 3.0) == 108
+
+    turn = mt.custom_vjp(lambda x: x.T)
+    kept = mt.function(turn)
+    turn.defvjp(lambda x: (kept(x), None), lambda _, g: (kept(g),))
+    assert mt.vjp(kept, np.ones((1, 2)))[1](np.array([[3.0], [4.0]]))[0].tolist() == [[3, 4]]
+
+
 def test_misuse() -> None:
     x = np.ones(2)
     wrong = mt.custom_vjp(lambda x: x.sum())

@@ -103,10 +103,13 @@ Array is_infinite(const Node& n) {
 Array clamp(const Node& n) {
   if (n.opset() < 11) {
     constexpr double kLargest = std::numeric_limits<float>::max();
-    return clip(n[0], n.number("min", -kLargest), n.number("max", kLargest));
+    const auto limit = [&](std::string_view name, double usual) {
+      return nn::scalar(n.builder(), Scalar::from_double(n[0].dtype(), n.number(name, usual)));
+    };
+    return clamp_max(clamp_min(n[0], limit("min", -kLargest)), limit("max", kLargest));
   }
-  const Array raised = n.has_input(1) ? maximum(n[0], n.scalar_input(1)) : n[0];
-  return n.has_input(2) ? minimum(raised, n.scalar_input(2)) : raised;
+  const Array raised = n.has_input(1) ? clamp_min(n[0], n.scalar_input(1)) : n[0];
+  return n.has_input(2) ? clamp_max(raised, n.scalar_input(2)) : raised;
 }
 
 /// The identity, as a composite that the trainer can find.

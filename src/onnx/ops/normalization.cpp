@@ -65,7 +65,7 @@ Array group_normalization(const Node& n) {
 
 Array mean_variance_normalization(const Node& n) {
   const nn::Moments all = moments(n[0], n.integers("axes", {0, 2, 3}));
-  return cast(all.centred / (sqrt(all.variance) + n.number("epsilon", 1e-9)), n[0].dtype());
+  return cast(all.centred / (norm_from(all.variance) + n.number("epsilon", 1e-9)), n[0].dtype());
 }
 
 Array lp_normalization(const Node& n) {

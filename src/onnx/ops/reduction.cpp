@@ -1,6 +1,7 @@
 #include "nn/reduction.h"
 
 #include "nn/indexing.h"
+#include "nn/math.h"
 #include "nn/movement.h"
 #include "onnx/ops/table.h"
 
@@ -37,7 +38,7 @@ Array sum_of_squares(const Node& n) {
 
 Array euclidean_norm(const Node& n) {
   const Array x = real(n);
-  return cast(sqrt(total(n, x * x)), n[0].dtype());
+  return cast(norm_from(total(n, x * x)), n[0].dtype());
 }
 
 Array log_of_sum(const Node& n) { return cast(log(total(n, real(n))), n[0].dtype()); }

@@ -31,6 +31,12 @@ Taps linear_taps(const Array& position) {
   return {{cast(below, kIndex), 1 - fraction}, {cast(below + 1, kIndex), fraction}};
 }
 
+/// The nearest position on an axis. At an end it has no slope, as the next tap lies outside.
+Array on_axis(const Array& position, const Dim& extent) {
+  return where(less_equal(position, 0), 0,
+               where(greater_equal(position, extent - 1), extent - 1, position));
+}
+
 /// The weighted elements of x[indices..., one tap of each axis], for every choice of taps. Outside
 /// x they are zeros.
 Arrays terms_at(const Array& x, const Arrays& indices, const std::vector<Taps>& axes,
@@ -75,7 +81,7 @@ Taps grid_taps(const Node& n, const Array& place, const Dim& extent) {
   const double low = aligns ? 0 : -0.5;
   const auto inside = [&](const Array& x) {
     if (padding == "zeros") return x;
-    return clip(padding == "border" ? x : reflected(x, low, span), 0, extent - 1);
+    return on_axis(padding == "border" ? x : reflected(x, low, span), extent);
   };
 
   const Array position = (place + 1) * span * 0.5 + low;
@@ -183,7 +189,7 @@ Taps region_taps(const Node& n, const Array& box, int64_t corner, int64_t bins, 
   };
   const Array position = edge(corner) + index(0) * bin + (index(1) + 0.5) * bin / samples;
   const Array is_outside = less(position, -1) | greater(position, extent);
-  return map_each(linear_taps(clip(position, 0, extent - 1)),
+  return map_each(linear_taps(on_axis(position, extent)),
                   [&](const Tap& tap) { return Tap{tap.index, where(is_outside, 0, tap.weight)}; });
 }
 

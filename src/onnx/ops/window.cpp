@@ -98,7 +98,7 @@ Arrays max_pooling(const Node& n) {
 
 Array lp_norm(const Node& n, const std::function<Array(const Array&)>& add_up) {
   const auto p = static_cast<double>(n.integer("p", 2));
-  return cast(power(add_up(power(abs(widen(n[0])), p)), 1 / p), n[0].dtype());
+  return cast(norm_from(add_up(power(abs(widen(n[0])), p)), p), n[0].dtype());
 }
 
 Array lp_pooling(const Node& n) {
