@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <array>
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -13,12 +15,13 @@ namespace {
 std::atomic<bool> is_abandoned = false;
 int (*finalize)() = nullptr;
 int (*finalized)(int*) = nullptr;
+int (*error_string)(int, char*, int*) = nullptr;
 
 /// The handshake waits for every rank, and after a failure some are waiting for this one.
 void finish(int status, void* /*unused*/) {
   int is_done = 0;
-  finalized(&is_done);
-  if (status == 0 && is_done == 0 && !is_abandoned) finalize();
+  if (status != 0 || is_abandoned || finalized(&is_done) != 0 || is_done != 0) return;
+  if (finalize() != 0) std::fputs("minitvm: warning: MPI_Finalize failed\n", stderr);
 }
 
 void* open_library() {
@@ -39,33 +42,41 @@ Mpi load() {
     address = reinterpret_cast<T*>(dlsym(library, name));
     if (address == nullptr) fail("only Open MPI is supported, and this library lacks {}", name);
   };
+  const auto find_function = [&](auto& function, const char* name) {
+    function.name = name;
+    find(function.address, name);
+  };
   Mpi mpi{.in_place = reinterpret_cast<void*>(1)};
   Mpi::Handle world = nullptr;
+  Mpi::Handle errors_return = nullptr;
+  find(errors_return, "ompi_mpi_errors_return");
   find(world, "ompi_mpi_comm_world");
   find(mpi.bytes, "ompi_mpi_byte");
   find(mpi.floats, "ompi_mpi_float");
   find(mpi.doubles, "ompi_mpi_double");
   find(mpi.sum, "ompi_mpi_op_sum");
-  find(mpi.send, "MPI_Send");
-  find(mpi.recv, "MPI_Recv");
-  find(mpi.iprobe, "MPI_Iprobe");
-  find(mpi.bcast, "MPI_Bcast");
-  find(mpi.allreduce, "MPI_Allreduce");
+  find_function(mpi.send, "MPI_Send");
+  find_function(mpi.recv, "MPI_Recv");
+  find_function(mpi.iprobe, "MPI_Iprobe");
+  find_function(mpi.bcast, "MPI_Bcast");
+  find_function(mpi.allreduce, "MPI_Allreduce");
 
-  int (*initialized)(int*) = nullptr;
-  int (*init_thread)(int*, char***, int, int*) = nullptr;
-  int (*duplicate)(Mpi::Handle, Mpi::Handle*) = nullptr;
-  int (*rank)(Mpi::Handle, int*) = nullptr;
-  int (*size)(Mpi::Handle, int*) = nullptr;
-  find(initialized, "MPI_Initialized");
-  find(init_thread, "MPI_Init_thread");
-  find(duplicate, "MPI_Comm_dup");
-  find(rank, "MPI_Comm_rank");
-  find(size, "MPI_Comm_size");
+  MpiFunction<int*> initialized;
+  MpiFunction<int*, char***, int, int*> init_thread;
+  MpiFunction<Mpi::Handle, Mpi::Handle*> duplicate;
+  MpiFunction<Mpi::Handle, Mpi::Handle> set_error_handler;
+  MpiFunction<Mpi::Handle, int*> rank;
+  MpiFunction<Mpi::Handle, int*> size;
+  find_function(initialized, "MPI_Initialized");
+  find_function(init_thread, "MPI_Init_thread");
+  find_function(duplicate, "MPI_Comm_dup");
+  find_function(set_error_handler, "MPI_Comm_set_errhandler");
+  find_function(rank, "MPI_Comm_rank");
+  find_function(size, "MPI_Comm_size");
   find(finalize, "MPI_Finalize");
   find(finalized, "MPI_Finalized");
+  find(error_string, "MPI_Error_string");
 
-  // MPI ends the job at any error of its own, so no call's result needs a look.
   int answer = 0;
   initialized(&answer);
   if (answer == 0) {
@@ -74,6 +85,8 @@ Mpi load() {
     on_exit(finish, nullptr);
   }
   duplicate(world, &mpi.world);
+  // The copy would otherwise handle errors in whichever way the program has chosen for the world.
+  set_error_handler(mpi.world, errors_return);
   rank(mpi.world, &mpi.rank);
   size(mpi.world, &mpi.size);
   if (mpi.size != launched_ranks()) {
@@ -84,6 +97,14 @@ Mpi load() {
 }
 
 }  // namespace
+
+void fail_in_mpi(const char* function, int status) {
+  Mpi::abandon();
+  std::array<char, 256> text{};  // MPI_MAX_ERROR_STRING
+  int length = 0;
+  const bool has_text = error_string(status, text.data(), &length) == 0;
+  fail("{} failed: {} (code {})", function, has_text ? text.data() : "an unknown error", status);
+}
 
 const Mpi& Mpi::get() {
   static const Mpi mpi = load();

@@ -4,6 +4,20 @@
 
 namespace minitvm::cluster {
 
+/// Throws Error with MPI's own words for a status, and makes this rank's exit end the job.
+[[noreturn]] void fail_in_mpi(const char* function, int status);
+
+/// A function of MPI that throws Error where it would return an error code.
+template <class... Args>
+struct MpiFunction {
+  const char* name = nullptr;
+  int (*address)(Args...) = nullptr;
+
+  void operator()(Args... args) const {
+    if (const int status = address(args...); status != 0) fail_in_mpi(name, status);
+  }
+};
+
 /// The little of Open MPI that is used. It is loaded at run time, so that one build serves machines
 /// with and without it. Its handles are addresses of objects that the library exports.
 struct Mpi {
@@ -25,12 +39,12 @@ struct Mpi {
   int rank = 0;
   int size = 1;
 
-  int (*send)(const void* data, int count, Handle type, int to, int tag, Handle) = nullptr;
-  int (*recv)(void* data, int count, Handle type, int from, int tag, Handle,
-              void* status) = nullptr;
-  int (*iprobe)(int from, int tag, Handle, int* is_there, void* status) = nullptr;
-  int (*bcast)(void* data, int count, Handle type, int root, Handle) = nullptr;
-  int (*allreduce)(const void* from, void* to, int count, Handle type, Handle op, Handle) = nullptr;
+  // The arguments are MPI's own.
+  MpiFunction<const void*, int, Handle, int, int, Handle> send;
+  MpiFunction<void*, int, Handle, int, int, Handle, void*> recv;
+  MpiFunction<int, int, Handle, int*, void*> iprobe;
+  MpiFunction<void*, int, Handle, int, Handle> bcast;
+  MpiFunction<const void*, void*, int, Handle, Handle, Handle> allreduce;
 };
 
 /// How many processes the launcher says it has started, or 1 if there is none.

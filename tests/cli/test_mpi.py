@@ -195,6 +195,17 @@ def test_resuming_after_a_lost_rank_ends_with_the_same_weights() -> None:
     assert_same_bits(trained(), expected)
 
 
+@needs_mpi
+def test_an_error_of_mpi_ends_the_job(folder: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    source = Path(__file__).with_name("failing_mpi.c")
+    link = ["-Wl,--no-as-needed", "-l:libmpi.so.40", "-o", "failing.so"]
+    subprocess.run(["gcc", "-shared", "-fPIC", source, *link], check=True)
+    monkeypatch.setenv("MINITVM_MPI_LIBRARY", str(folder / "failing.so"))
+    _, err = together(TRAIN, TRAIN, status=2)
+    assert "MPI_Allreduce failed: MPI_ERR_COUNT" in err
+    assert not Path("out.onnx").exists()
+
+
 def test_a_launcher_without_mpi_is_an_error(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("MINITVM_MPI_LIBRARY", "libabsent.so")
     minitvm(*TRAIN)
