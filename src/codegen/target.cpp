@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/suggestion.h"
 #include "codegen/codegen.h"
+#include "codegen/core_caches.h"
 #include "codegen/features.h"
 
 namespace minitvm {
@@ -50,8 +51,14 @@ Machine native() {
 #else
   Machine machine = aarch64(cpu, ((getauxval(AT_HWCAP) >> codegen::kDotProduct.bit) & 1) != 0);
 #endif
-  if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) machine.l1_bytes = bytes;
-  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) machine.l2_bytes = bytes;
+  // libc describes the core that the process started on, which is right only if all are alike.
+  // Where they are, Linux's sizes may differ from libc's, by which tuning records are found.
+  codegen::CoreCaches caches{sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE)};
+  if (machine.architecture == Architecture::X86_64) {
+    caches = codegen::caches_of_hybrid().value_or(caches);
+  }
+  if (caches.l1_bytes > 0) machine.l1_bytes = caches.l1_bytes;
+  if (caches.l2_bytes > 0) machine.l2_bytes = caches.l2_bytes;
   return machine;
 }
 

@@ -30,23 +30,35 @@ static int within_quota(int cores, const char* group) {
   return allowed < cores ? (int)allowed : cores;
 }
 
-/* The limit of a group holds for all below it. `marker` goes before the process's own group in
-   /proc/self/cgroup. In a container, only the mount's top may exist. */
-static int within_groups(int cores, const char* root, const char* mount, const char* marker) {
-  char list[TEXT_BYTES];
+/* The limit of a group holds for all below it. In a container, only the mount's top may exist. */
+static int within_groups(int cores, const char* root, const char* mount, const char* own) {
   char group[TEXT_BYTES];
-  read_text(root, "proc/self/cgroup", list);
-  char* own = strstr(list, marker);
-  if (!own) return cores;
-  own = strchr(own, '/');
-  char* end = strchr(own, '\n');
-  if (end) *end = 0;
-  do {
-    snprintf(group, sizeof group, "%s%s%s", root, mount, own);
+  const int top = snprintf(group, sizeof group, "%s/sys/fs/cgroup/%s", root, mount);
+  if (top >= TEXT_BYTES) return cores;
+  snprintf(group + top, sizeof group - top, "%s", own);
+  for (char* end = strchr(group, '\0'); end; end = strrchr(group + top, '/')) {
+    *end = 0;
     cores = within_quota(cores, group);
-    end = strrchr(own, '/');
-    if (end) *end = 0;
-  } while (end);
+  }
+  return cores;
+}
+
+/* A line of /proc/self/cgroup is "NUMBER:CONTROLLERS:GROUP". Version 2 lists no controllers. In
+   version 1, systems differ in which they mount together, and in which order the mount's name has
+   them. */
+static int within_hierarchy(int cores, const char* root, char* line) {
+  char* controllers = strchr(line, ':');
+  char* own = controllers ? strchr(++controllers, ':') : NULL;
+  if (!own) return cores;
+  *own++ = 0;
+  if (!*controllers) return within_groups(cores, root, "", own);
+  char list[TEXT_BYTES];
+  snprintf(list, sizeof list, ",%s,", controllers);
+  if (!strstr(list, ",cpu,")) return cores;
+  const char* mounts[] = {controllers, "cpu", "cpu,cpuacct", "cpuacct,cpu"};
+  for (size_t i = 0; i < sizeof mounts / sizeof *mounts; ++i) {
+    cores = within_groups(cores, root, mounts[i], own);
+  }
   return cores;
 }
 
@@ -55,7 +67,11 @@ int mt_available_cores(const char* root) {
   int cores = 0;
   if (sched_getaffinity(0, sizeof mask, mask) != 0) return 1;
   for (size_t i = 0; i < sizeof mask / sizeof *mask; ++i) cores += __builtin_popcountll(mask[i]);
-  cores = within_groups(cores, root, "/sys/fs/cgroup", "0::/");
-  cores = within_groups(cores, root, "/sys/fs/cgroup/cpu", ":cpu,cpuacct:/");
-  return within_groups(cores, root, "/sys/fs/cgroup/cpu", ":cpu:/");
+  char lines[TEXT_BYTES];
+  read_text(root, "proc/self/cgroup", lines);
+  for (char *line = lines, *end = NULL; (end = strchr(line, '\n')); line = end + 1) {
+    *end = 0;
+    cores = within_hierarchy(cores, root, line);
+  }
+  return cores;
 }

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "codegen/core_caches.h"
 #include "io/file.h"
 #include "support/temporary_folder.h"
 
@@ -52,6 +53,34 @@ TEST(Cores, FollowAContainersQuotaInVersionOne) {
   };
   EXPECT_EQ(with_quota("-1\n"), cores_with({}));
   EXPECT_EQ(with_quota("50000\n"), 1);
+}
+
+TEST(Cores, FindTheMountWhateverTheOrderOfItsControllers) {
+  for (const std::string listed : {"cpuacct,cpu", "cpu,cpuacct", "cpu", "cpuset,cpu,memory"}) {
+    for (const std::string& mount : {listed, std::string("cpu"), std::string("cpu,cpuacct")}) {
+      EXPECT_EQ(cores_with({{"proc/self/cgroup", "5:cpuacct:/\n4:" + listed + ":/job\n"},
+                            {"sys/fs/cgroup/" + mount + "/job/cpu.cfs_quota_us", "50000\n"},
+                            {"sys/fs/cgroup/" + mount + "/job/cpu.cfs_period_us", "100000\n"}}),
+                1)
+          << listed << " at " << mount;
+    }
+  }
+}
+
+TEST(Cores, OfAHybridProcessorAllGoByTheLargestKind) {
+  const TemporaryFolder cpus;
+  const auto add = [&](const std::string& cpu, const char* l1, const char* l2) {
+    for (const auto& [index, size] : {std::pair("index0", l1), std::pair("index2", l2)}) {
+      std::filesystem::create_directories(cpus / cpu / "cache" / index);
+      io::write_atomically(cpus / cpu / "cache" / index / "size", size);
+    }
+  };
+  add("cpu0", "32K\n", "2048K\n");
+  add("cpu1", "32K\n", "2048K\n");
+  std::filesystem::create_directory(cpus / "cpufreq");
+  EXPECT_FALSE(codegen::caches_of_hybrid(cpus.path()));
+  add("cpu2", "48K\n", "1280K\n");
+  EXPECT_EQ(codegen::caches_of_hybrid(cpus.path()), (codegen::CoreCaches{48 << 10, 1280 << 10}));
 }
 
 }  // namespace
