@@ -13,6 +13,7 @@
 #include "cli/quantize.h"
 #include "cli/train.h"
 #include "cli/tune_command.h"
+#include "compile/header.h"
 #include "io/file.h"
 #include "io/file_kind.h"
 #include "workflow/derivative.h"
@@ -140,7 +141,7 @@ std::string interface_text(const std::vector<TensorInfo>& inputs,
 
 Outcome compile_command(const Arguments& arguments) {
   const std::filesystem::path library = arguments.output.value_or("");
-  const std::string header = std::filesystem::path(library).replace_extension(".h");
+  const std::string header = header_path_for(library);
   const Executable executable = compile_model(arguments);
   executable.save(library);
   say(arguments, fmt::format("wrote {} and {}", library.string(), header));

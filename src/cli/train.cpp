@@ -4,8 +4,10 @@
 #include "base/error.h"
 #include "cli/json.h"
 #include "cluster/team.h"
+#include "compile/header.h"
 #include "graph/graph.h"
 #include "io/file.h"
+#include "train/checkpoint.h"
 #include "train/losses.h"
 #include "workflow/training.h"
 
@@ -24,9 +26,14 @@ void expect_sound_paths(const Arguments& arguments, const FitOptions& fit) {
   for (const auto& path : {fit.checkpoint, arguments.train.html, arguments.train.library}) {
     if (path) outputs.push_back(*path);
   }
+  if (arguments.train.library) outputs.push_back(header_path_for(*arguments.train.library));
   std::vector<fs::path> inputs{arguments.model, arguments.train.data};
   if (fit.eval) inputs.push_back(std::get<fs::path>(*fit.eval));
   expect_writable(outputs, inputs);
+  if (!arguments.train.fit.checkpoint) {
+    io::expect_replaceable(fit.checkpoint.value(), "the checkpoint",
+                           training::looks_like_checkpoint);
+  }
 }
 
 Trainer trainer_for(const Arguments& arguments, const Graph& model, const CompileOptions& compile) {

@@ -1,11 +1,12 @@
 #pragma once
 
-#include <cstddef>
+#include <minitvm/tensor.h>
+
 #include <filesystem>
 #include <map>
 #include <optional>
-#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/machine.h"
@@ -16,6 +17,18 @@ namespace minitvm::codegen {
 /// Machine code for one machine, by the text of its nest.
 using CompiledNests = std::map<std::string, std::string>;
 
+/// The bytes of a shared object. The weights lie apart from the rest, so that they are not copied.
+struct LibraryImage {
+  std::string head;
+  Tensor weights;
+  std::string tail;
+
+  std::vector<std::string_view> pieces() const {
+    const auto* blob = static_cast<const char*>(weights.data());
+    return {head, {blob, static_cast<size_t>(weights.bytes())}, tail};
+  }
+};
+
 /// All that needs LLVM. It is a library of its own, loaded at first use, so that a process which
 /// only runs compiled models does not pay for it in memory.
 class Backend {
@@ -23,11 +36,12 @@ class Backend {
   virtual ~Backend() = default;
 
   /// Compiles a program and links it with the runtime and its weights into a shared object.
-  virtual void write_library(const host::Program& program, std::span<const std::byte> weights,
-                             const Machine& machine, const std::filesystem::path& path) const = 0;
-  /// For many programs that have nests in common. It compiles only those that are not yet `known`.
-  virtual void write_library(const host::Program& program, const Machine& machine,
-                             CompiledNests& known, const std::filesystem::path& path) const = 0;
+  virtual LibraryImage build(const host::Program& program, const Tensor& weights,
+                             const Machine& machine) const = 0;
+  /// For many programs without weights that have nests in common. It compiles only those that are
+  /// not yet `known`, and gives the whole shared object.
+  virtual std::string build(const host::Program& program, const Machine& machine,
+                            CompiledNests& known) const = 0;
 
   /// For a GPU, these give its source and what the driver is given.
   virtual std::string llvm_text(const host::Program& program, const Machine& machine) const = 0;
@@ -39,6 +53,9 @@ class Backend {
 };
 
 const Backend& backend();
+
+/// The folder that holds MiniTVM's own libraries.
+std::filesystem::path installation_folder();
 
 /// Tells this build of MiniTVM, with the LLVM and any NVRTC that it uses, from every other.
 std::string compiler_identity(const Machine& machine);

@@ -22,7 +22,7 @@ std::filesystem::path own_file() noexcept {
 /// Found at once, as the name may be relative to a working folder that changes.
 const std::filesystem::path kOwnFile = own_file();
 
-std::filesystem::path backend_file() { return kOwnFile.parent_path() / "libminitvm_llvm.so"; }
+std::filesystem::path backend_file() { return installation_folder() / "libminitvm_llvm.so"; }
 
 /// Bytes that hold a library's build id, read without loading it.
 std::string build_id(const std::filesystem::path& path) {
@@ -46,6 +46,8 @@ const Backend& load_backend() {
 }
 
 }  // namespace
+
+std::filesystem::path installation_folder() { return kOwnFile.parent_path(); }
 
 const Backend& backend() {
   static const Backend& loaded = load_backend();

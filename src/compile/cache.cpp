@@ -20,8 +20,8 @@ fs::path from_environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-/// Removes the least recently used entries, and with them what killed processes left, beyond the
-/// limit. A library that is in use stays readable to those who have it open.
+/// Removes the least recently used entries beyond the limit. A library that is in use stays
+/// readable to those who have it open.
 void trim(const fs::path& folder) {
   std::error_code ignored;
   std::vector<std::pair<fs::file_time_type, fs::path>> entries;
@@ -38,46 +38,56 @@ void trim(const fs::path& folder) {
   }
 }
 
+/// Null if the entry is missing or damaged, or cannot be loaded from where it lies.
+std::shared_ptr<const Library> fetch(const fs::path& entry) {
+  try {
+    auto library = Library::open(entry, Library::Seal::Required);
+    std::error_code ignored;
+    fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
+    return library;
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+/// Null if the folder cannot be written, is full, or forbids running code.
+std::shared_ptr<const Library> store(const fs::path& entry, const codegen::LibraryImage& image) {
+  try {
+    std::error_code ignored;
+    fs::create_directories(entry.parent_path(), ignored);
+    io::PendingFile file(entry);
+    for (const std::string_view piece : image.pieces()) file.append(piece);
+    file.append(seal_for(io::MappedFile(file.path()).text()));
+    // It is opened before it is published, so that nothing another process does can come between.
+    auto library = Library::open(file.path());
+    file.commit();
+    trim(entry.parent_path());
+    return library;
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
 }  // namespace
 
-fs::path cache_root() {
+std::optional<fs::path> cache_root() {
   if (fs::path root = from_environment("MINITVM_CACHE"); !root.empty()) return root;
   if (const fs::path home = from_environment("XDG_CACHE_HOME"); home.is_absolute()) {
     return home / "minitvm";
   }
   if (const fs::path home = from_environment("HOME"); !home.empty()) return home / ".cache/minitvm";
-  fail("there is no folder for compiled code: set MINITVM_CACHE");
-}
-
-fs::path cache_folder() {
-  fs::path folder = cache_root() / "libraries";
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) {
-    fail("cannot make the cache folder {}: {}; set MINITVM_CACHE to another", folder.string(),
-         error.message());
-  }
-  return folder;
+  return std::nullopt;
 }
 
 std::shared_ptr<const Library> cached_library(std::string_view key,
-                                              const std::function<void(const fs::path&)>& write) {
-  const fs::path path = cache_folder() / (digest(key) + ".so");
-  try {
-    auto library = Library::open(path, Library::Seal::Required);
-    std::error_code ignored;
-    fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
-    return library;
-  } catch (const Error&) {
-    io::PendingFile file(path);
-    write(file.path());
-    file.append(seal_for(io::MappedFile(file.path()).text()));
-    // Opened before it is published, so that nothing another process does can come between.
-    auto library = Library::open(file.path());
-    file.commit();
-    trim(path.parent_path());
-    return library;
-  }
+                                              const std::function<codegen::LibraryImage()>& build) {
+  const std::optional<fs::path> root = cache_root();
+  if (!root) return Library::in_memory(build().pieces());
+  const fs::path entry = *root / "libraries" / (digest(key) + ".so");
+  if (auto library = fetch(entry)) return library;
+  const codegen::LibraryImage image = build();
+  if (auto library = store(entry, image)) return library;
+  return Library::in_memory(image.pieces());
 }
 
 }  // namespace minitvm

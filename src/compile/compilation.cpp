@@ -59,7 +59,7 @@ const ir::Module& Compilation::optimized() {
 
 lower::ChosenSchedules Compilation::chosen() const {
   lower::ChosenSchedules chosen{.demanded = options_.schedules, .winograd = options_.winograd};
-  if (!options_.tuned) return chosen;
+  if (!options_.tuned || (options_.database.empty() && !cache_root())) return chosen;
   try {
     chosen.recorded = Records::winners(Records::location(options_.database),
                                        setting_of(options_.target, options_.threads));
@@ -98,8 +98,8 @@ std::shared_ptr<ExecutableState> Compilation::build(const lower::ChosenSchedules
             describe(chosen.recorded), chosen.winograd ? "winograd" : "direct",
             describe(donations_), ir::print(module_of(bound_), ir::Elements::Digest)},
            "\n");
-  const auto write = [&](const auto& path) { write_library(lower(chosen), machine, path); };
-  auto state = std::make_shared<ExecutableState>(cached_library(key, write), options_.threads);
+  const auto image = [&] { return build_image(lower(chosen), machine); };
+  auto state = std::make_shared<ExecutableState>(cached_library(key, image), options_.threads);
   if (!state->library->is_loaded()) {
     state->inputs = bound_.inputs();
     const std::vector<TensorInfo> outputs = bound_.outputs();

@@ -57,8 +57,9 @@ Database::Row row_of(sqlite3_stmt* statement) {
 
 Database::Database(const fs::path& path, Access access) {
   const std::string uri = uri_of(path) + (access == Access::Snapshot ? "?immutable=1" : "");
-  const int mode =
-      access == Access::Write ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE : SQLITE_OPEN_READONLY;
+  const int mode = access == Access::Write     ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE
+                   : access == Access::Recover ? SQLITE_OPEN_READWRITE  // or less, if it must be
+                                               : SQLITE_OPEN_READONLY;
   sqlite3* opened = nullptr;
   const int status = sqlite3_open_v2(uri.c_str(), &opened, mode | SQLITE_OPEN_URI, nullptr);
   handle_.reset(opened, sqlite3_close);
@@ -94,15 +95,28 @@ void Database::transaction(const std::function<void()>& body) {
   }
 }
 
-void Database::use_write_ahead_log() {
-  // When two processes switch at once, SQLite turns one away rather than make it wait.
-  int status = SQLITE_BUSY;
-  for (int waited = 0; waited < kPatienceMilliseconds; waited += sqlite3_sleep(2)) {
-    status = sqlite3_exec(handle_.get(), "PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL",
-                          nullptr, nullptr, nullptr);
-    if (status != SQLITE_BUSY) break;
+Database Database::with_journal(const fs::path& path) {
+  // Leaving a log needs the file to itself, and SQLite does not wait for that. Two processes that
+  // try at once must both let go of the file, so each attempt has a connection of its own.
+  for (int waited = 0;; waited += sqlite3_sleep(2)) {
+    Database database(path, Access::Write);
+    const int status = sqlite3_exec(database.handle_.get(), "PRAGMA journal_mode = DELETE", nullptr,
+                                    nullptr, nullptr);
+    if (status == SQLITE_BUSY && waited < kPatienceMilliseconds && database.wants_log()) continue;
+    database.check(status);
+    return database;
   }
-  check(status);
+}
+
+bool Database::wants_log() const {
+  constexpr int kReadVersion = 19;  // an offset in the header
+  // This uses SQLite's own descriptor, as closing another would drop all of this process's locks.
+  sqlite3_file* file = nullptr;
+  check(sqlite3_file_control(handle_.get(), "main", SQLITE_FCNTL_FILE_POINTER,
+                             static_cast<void*>(&file)));
+  char version = 0;
+  file->pMethods->xRead(file, &version, 1, kReadVersion);
+  return version == 2;
 }
 
 void Database::check(int status) const {
@@ -119,8 +133,11 @@ void Database::check(int status) const {
 }
 
 void read_database(const fs::path& path, const std::function<void(const Database&)>& read) {
-  // Without a log beside it, nobody has the file open and it holds everything. An ordinary reader
-  // would make a log, which a read-only folder forbids.
+  if (const Database database(path, Database::Access::Recover); !database.wants_log()) {
+    return read(database);
+  }
+  // Without its log beside it, nobody has such a file open and it holds everything. An ordinary
+  // reader would make a log, which a read-only folder forbids.
   std::error_code ignored;
   const auto has_log = [&] { return fs::exists(resolved(path) += "-wal", ignored); };
   const auto written_at = fs::last_write_time(path, ignored);

@@ -19,6 +19,7 @@ class Database {
   enum class Access : uint8_t {
     Write,  // makes the file if there is none
     Read,
+    Recover,   // reads, after undoing any transaction that a killed process left half written
     Snapshot,  // reads the main file alone, and takes no locks
   };
   using Values = std::vector<std::variant<int64_t, double, std::string>>;
@@ -34,9 +35,11 @@ class Database {
   /// Keeps all that `body` changes, or if it throws, nothing.
   void transaction(const std::function<void()>& body);
 
-  /// Makes a commit one write to a log. It then survives the end of the process at once, and a
-  /// power cut loses the last few but damages nothing.
-  void use_write_ahead_log();
+  /// Opens a file for writing, with a rollback journal. SQLite's write-ahead log needs memory that
+  /// all processes share, and so damages a file that several machines use over a network.
+  static Database with_journal(const std::filesystem::path& path);
+  /// Whether the file's header asks for a write-ahead log. This takes no lock.
+  bool wants_log() const;
 
  private:
   void check(int status) const;
@@ -44,7 +47,7 @@ class Database {
   std::shared_ptr<sqlite3> handle_;
 };
 
-/// Calls `read` on the database, and changes nothing in its file or its folder.
+/// Calls `read` on the database, and changes nothing that was committed to it.
 void read_database(const std::filesystem::path& path,
                    const std::function<void(const Database&)>& read);
 

@@ -159,11 +159,9 @@ std::vector<KernelProfile> Executable::profile(const NamedTensors& inputs) const
 
 void Executable::save(const std::filesystem::path& path) const {
   if (state_->open) throw Error(state_->open->open.value().refusal);
-  const auto header_path = std::filesystem::path(path).replace_extension(".h");
-  if (header_path == path) io::cannot_write(path, "that is the name of the library's header");
   const std::string prefix = c_prefix(path);
   io::PendingFile library(path);
-  io::PendingFile header(header_path);
+  io::PendingFile header(header_path_for(path));
   library.append(renamed(state_->library->contents().text(), prefix));
   header.append(c_header(prefix, inputs(), outputs(), state_->state));
   library.commit();

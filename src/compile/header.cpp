@@ -5,13 +5,17 @@
 #include <array>
 
 #include "base/containers.h"
+#include "io/file.h"
 #include "runtime/embedded.h"
 #include "runtime/library.h"
 
 namespace minitvm {
 namespace {
 
-constexpr std::string_view kTemplate = R"(/* A model compiled by MiniTVM.
+/// This tells a header that may be replaced from a user's own file, so it must never change.
+constexpr std::string_view kFirstLine = "/* A model compiled by MiniTVM.";
+
+constexpr std::string_view kTemplate = R"({5}
 
    Inputs, in order:
 {1}
@@ -103,12 +107,21 @@ std::string c_prefix(const std::filesystem::path& library) {
   return prefix.substr(0, MT_PREFIX_ROOM);
 }
 
+std::filesystem::path header_path_for(const std::filesystem::path& library) {
+  auto header = std::filesystem::path(library).replace_extension(".h");
+  if (header == library) io::cannot_write(library, "that is the name of the library's header");
+  io::expect_replaceable(header, "the library's header",
+                         [](std::string_view text) { return text.starts_with(kFirstLine); });
+  return header;
+}
+
 std::string c_header(const std::string& prefix, const std::vector<TensorInfo>& inputs,
                      const std::vector<TensorInfo>& outputs, const Ints& state) {
   return fmt::format(
       kTemplate, prefix, listed(inputs, state), listed(outputs),
       std::string_view(mt_interface_header.data, mt_interface_header.size),
-      state.empty() ? "" : fmt::format(kStateTemplate, prefix, state.size(), inputs.size()));
+      state.empty() ? "" : fmt::format(kStateTemplate, prefix, state.size(), inputs.size()),
+      kFirstLine);
 }
 
 }  // namespace minitvm

@@ -49,6 +49,12 @@ std::shared_ptr<const Library> Library::open(const std::filesystem::path& path, 
   return library;
 }
 
+std::shared_ptr<const Library> Library::in_memory(const std::vector<std::string_view>& pieces) {
+  io::MemoryFile file;
+  for (const std::string_view piece : pieces) file.append(piece);
+  return open(file.path());
+}
+
 Library::~Library() {
   if (handle_ != nullptr) dlclose(handle_);
   close(descriptor_);

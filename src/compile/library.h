@@ -22,6 +22,8 @@ class Library {
   /// Throws Error, naming the path and the cause, unless the file is a sound library.
   static std::shared_ptr<const Library> open(const std::filesystem::path& path,
                                              Seal seal = Seal::Optional);
+  /// The library whose file is these pieces, one after another. It touches no disk.
+  static std::shared_ptr<const Library> in_memory(const std::vector<std::string_view>& pieces);
 
   explicit Library(int descriptor) : descriptor_(descriptor) {}
   Library(const Library&) = delete;

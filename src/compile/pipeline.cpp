@@ -7,22 +7,18 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/progress.h"
-#include "codegen/codegen.h"
-#include "compile/cache.h"
 #include "compile/executable.h"
 #include "graph/verify.h"
-#include "io/file.h"
 #include "optimize/passes.h"
 
 namespace minitvm {
 namespace {
 
 /// Runs a program here and now, whatever the model's own target is.
-std::vector<Tensor> run_once(const host::Program& program, std::span<const std::byte> weights,
+std::vector<Tensor> run_once(const host::Program& program, const Tensor& weights,
                              const std::vector<Tensor>& inputs) {
-  const io::PendingFile file(cache_folder() / "constants.so");
-  codegen::backend().write_library(program, weights, machine_of(Target()), file.path());
-  return Context(Library::open(file.path()), 0).run(inputs);
+  const auto image = codegen::backend().build(program, weights, machine_of(Target()));
+  return Context(Library::in_memory(image.pieces()), 0).run(inputs);
 }
 
 Tensor pack_weights(const lower::WeightPlan& plan) {
@@ -38,14 +34,10 @@ Tensor pack_weights(const lower::WeightPlan& plan) {
   return blob;
 }
 
-std::span<const std::byte> bytes_of(const Tensor& tensor) {
-  return {static_cast<const std::byte*>(tensor.data()), static_cast<size_t>(tensor.bytes())};
-}
-
 ir::Module fold_constants(const ir::Module& module) {
   return optimize::fold_constants(module, [](const ir::Module& part, const auto& inputs) {
     const lower::Lowered lowered = lower::lower(part, machine_of(Target()));
-    return run_once(lowered.program, bytes_of(pack_weights(lowered.weights)), inputs);
+    return run_once(lowered.program, pack_weights(lowered.weights), inputs);
   });
 }
 
@@ -91,18 +83,16 @@ ir::Module optimized(ir::Module module, const Machine& machine) {
   return module;
 }
 
-void write_library(const lower::Lowered& lowered, const Machine& machine,
-                   const std::filesystem::path& path) {
+codegen::LibraryImage build_image(const lower::Lowered& lowered, const Machine& machine) {
   tell_watcher("packing weights", 0);
   const Tensor weights = pack_weights(lowered.weights);
   tell_watcher("generating code", 0);
-  codegen::backend().write_library(lowered.program, bytes_of(weights), machine, path);
+  return codegen::backend().build(lowered.program, weights, machine);
 }
 
 Executable build_uncached(const lower::Lowered& lowered, const Machine& machine, int threads) {
-  const io::PendingFile file(cache_folder() / "uncached.so");
-  write_library(lowered, machine, file.path());
-  auto state = std::make_shared<ExecutableState>(Library::open(file.path()), threads);
+  auto state = std::make_shared<ExecutableState>(
+      Library::in_memory(build_image(lowered, machine).pieces()), threads);
   state->inputs = lowered.program.inputs;
   state->outputs = lowered.program.outputs;
   return handle_to<Executable>(std::move(state));

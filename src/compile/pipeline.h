@@ -2,9 +2,8 @@
 
 #include <minitvm/executable.h>
 
-#include <filesystem>
-
 #include "base/machine.h"
+#include "codegen/codegen.h"
 #include "graph/ir.h"
 #include "lower/lower.h"
 
@@ -13,9 +12,8 @@ namespace minitvm {
 /// Runs every graph pass on a module whose weights are bound.
 ir::Module optimized(ir::Module module, const Machine& machine);
 
-/// Packs the weights, and writes the library.
-void write_library(const lower::Lowered& lowered, const Machine& machine,
-                   const std::filesystem::path& path);
+/// Packs the weights, and generates and links the code.
+codegen::LibraryImage build_image(const lower::Lowered& lowered, const Machine& machine);
 
 /// For a library that is not worth a place in the cache.
 Executable build_uncached(const lower::Lowered& lowered, const Machine& machine, int threads);

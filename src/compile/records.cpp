@@ -100,8 +100,7 @@ Database open_to_write(const fs::path& path) {
     fs::create_directories(path.parent_path(), error);
     if (error) fail("cannot make its folder: {}", error.message());
   }
-  Database database(path, Database::Access::Write);
-  database.use_write_ahead_log();
+  Database database = Database::with_journal(path);
   database.transaction([&] {
     if (has_tables(database)) return;
     for (const char* statement : kSchema) database.change(statement);
@@ -170,7 +169,10 @@ class Records::Connection {
 };
 
 fs::path Records::location(const fs::path& given) {
-  return given.empty() ? cache_root() / "tuning.db" : given;
+  if (!given.empty()) return given;
+  const std::optional<fs::path> root = cache_root();
+  if (!root) fail("there is no folder for tuning records: name a database, or set MINITVM_CACHE");
+  return *root / "tuning.db";
 }
 
 Records::Records(const fs::path& path) : connection_(std::make_shared<Connection>(path)) {}

@@ -8,13 +8,11 @@
 #include <algorithm>
 #include <cctype>
 #include <cerrno>
-#include <random>
 #include <string>
 #include <system_error>
 #include <utility>
 
 #include "base/error.h"
-#include "io/leftovers.h"
 
 namespace minitvm::io {
 namespace {
@@ -23,9 +21,7 @@ namespace fs = std::filesystem;
 
 class Descriptor {
  public:
-  /// A new file gets the permissions that the umask leaves.
-  Descriptor(const fs::path& path, int flags)
-      : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  Descriptor(const fs::path& path, int flags) : number_(::open(path.c_str(), flags | O_CLOEXEC)) {}
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() {
@@ -34,8 +30,6 @@ class Descriptor {
 
   bool is_open() const { return number_ >= 0; }
   int number() const { return number_; }
-  /// Some file systems report a failed write only here.
-  bool close() { return ::close(std::exchange(number_, -1)) == 0; }
 
  private:
   int number_;
@@ -43,12 +37,11 @@ class Descriptor {
 
 std::string last_system_error() { return std::generic_category().message(errno); }
 
-void write_all(int descriptor, std::string_view contents, const fs::path& path) {
-  while (!contents.empty()) {
-    const ssize_t written = write(descriptor, contents.data(), contents.size());
-    if (written < 0 && errno != EINTR) cannot_write(path, last_system_error());
-    if (written > 0) contents.remove_prefix(written);
-  }
+fs::path temporary_folder() {
+  std::error_code error;
+  fs::path folder = fs::temp_directory_path(error);
+  if (error) fail("there is no folder for temporary files: {}; set TMPDIR", error.message());
+  return folder;
 }
 
 /// Renaming onto a link or a device would replace it, where the user meant to write through it.
@@ -57,7 +50,7 @@ fs::path resolve_destination(const fs::path& path) {
   const fs::file_status status = fs::status(path, error);
   if (fs::is_directory(status)) cannot_write(path, "it is a folder");
   if (!path.has_filename()) cannot_write(path, "it does not name a file");
-  if (!fs::exists(status)) return path;
+  if (!fs::exists(status)) return "." / path;
   if (!fs::is_regular_file(status)) cannot_write(path, "it is not a regular file");
   fs::path resolved = fs::canonical(path, error);
   if (error) cannot_write(path, error.message());
@@ -94,64 +87,99 @@ MappedFile::MappedFile(const fs::path& path) {
               [start, size = size_](const std::byte*) { munmap(start, size); });
 }
 
-PendingFile::PendingFile(fs::path destination)
-    : destination_(std::move(destination)), resolved_(resolve_destination(destination_)) {
-  // mkstemp would leave the file private to its owner, whatever the umask.
-  std::random_device random;
-  temporary_ = resolved_.parent_path() / fmt::format(".minitvm-{:08x}{:08x}", random(), random());
-  note_leftover(temporary_.c_str());
-  const Descriptor file(temporary_, O_WRONLY | O_CREAT | O_EXCL);
-  if (file.is_open()) return;
-  drop_leftover(temporary_.c_str());
-  cannot_write(destination_, last_system_error());
+OpenFile::~OpenFile() {
+  if (descriptor_ >= 0) ::close(descriptor_);
 }
 
-PendingFile::~PendingFile() {
-  if (!committed_) unlink(temporary_.c_str());
-  drop_leftover(temporary_.c_str());
+void OpenFile::adopt(int descriptor) {
+  if (descriptor < 0) cannot_write(name_, last_system_error());
+  if (descriptor_ >= 0) ::close(descriptor_);
+  descriptor_ = descriptor;
 }
 
-void PendingFile::append(std::string_view contents) {
-  Descriptor file(temporary_, O_WRONLY | O_APPEND);
-  if (!file.is_open()) cannot_write(destination_, last_system_error());
-  write_all(file.number(), contents, destination_);
-  if (!file.close()) cannot_write(destination_, last_system_error());
+fs::path OpenFile::path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
+
+void OpenFile::write(int64_t offset, std::string_view contents) {
+  while (!contents.empty()) {
+    const ssize_t written = pwrite(descriptor_, contents.data(), contents.size(), offset);
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) cannot_write(name_, last_system_error());
+    contents.remove_prefix(written);
+    offset += written;
+    size_ = std::max(size_, offset);
+  }
 }
 
-void PendingFile::commit() {
-  std::error_code error;
-  fs::rename(temporary_, resolved_, error);
-  if (error) cannot_write(destination_, error.message());
-  committed_ = true;
-}
-
-ScratchFile::ScratchFile() {
-  std::error_code error;
-  folder_ = fs::temp_directory_path(error);
-  if (error) fail("there is no folder for temporary files: {}; set TMPDIR", error.message());
-  std::string name = folder_ / "minitvm-XXXXXX";
-  descriptor_ = mkostemp(name.data(), O_CLOEXEC);
-  if (descriptor_ < 0) cannot_write(folder_, last_system_error());
-  unlink(name.c_str());
-}
-
-ScratchFile::~ScratchFile() { ::close(descriptor_); }
-
-void ScratchFile::append(std::string_view contents) { write_all(descriptor_, contents, folder_); }
-
-void ScratchFile::read(int64_t offset, std::span<char> target) const {
+void OpenFile::read(int64_t offset, std::span<char> target) const {
   while (!target.empty()) {
     const ssize_t size = pread(descriptor_, target.data(), target.size(), offset);
-    if (size <= 0) cannot_read(folder_, size < 0 ? last_system_error() : "a file there is cut off");
+    if (size <= 0) cannot_read(name_, size < 0 ? last_system_error() : "the file is cut off");
     target = target.subspan(size);
     offset += size;
   }
+}
+
+MemoryFile::MemoryFile(std::string_view contents) : OpenFile("a file in memory") {
+  adopt(memfd_create("minitvm", MFD_CLOEXEC));
+  append(contents);
+}
+
+ScratchFile::ScratchFile() : OpenFile(temporary_folder()) {
+  std::string pattern = name() / "minitvm-XXXXXX";
+  adopt(mkostemp(pattern.data(), O_CLOEXEC));
+  unlink(pattern.c_str());
+}
+
+PendingFile::PendingFile(fs::path destination)
+    : OpenFile(std::move(destination)), resolved_(resolve_destination(name())) {
+  constexpr mode_t kAllThatTheUmaskLeaves = 0666;
+  const fs::path folder = resolved_.parent_path();
+  remove_abandoned_files(folder);
+  const int unnamed = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kAllThatTheUmaskLeaves);
+  if (unnamed >= 0) {
+    adopt(unnamed);
+    mark_in_use(descriptor());
+    return;
+  }
+  // Another process may take the file for abandoned in the moment before it is marked.
+  do {
+    adopt(open(temporary_.emplace(folder).path().c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC,
+               kAllThatTheUmaskLeaves));
+    mark_in_use(descriptor());
+  } while (access(temporary_->path().c_str(), F_OK) != 0 && errno == ENOENT);
+}
+
+void PendingFile::commit() {
+  const auto link_as = [&](const fs::path& link) {
+    return linkat(AT_FDCWD, path().c_str(), AT_FDCWD, link.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  };
+  // Network file systems report a failed write only when a descriptor is closed.
+  if (::close(dup(descriptor())) != 0) cannot_write(name(), last_system_error());
+  if (!temporary_) {
+    if (link_as(resolved_)) return;
+    // Only a rename can replace a file.
+    if (!link_as(temporary_.emplace(resolved_.parent_path()).path())) {
+      cannot_write(name(), last_system_error());
+    }
+  }
+  std::error_code error;
+  fs::rename(temporary_->path(), resolved_, error);
+  if (error) cannot_write(name(), error.message());
 }
 
 void write_atomically(const fs::path& path, std::string_view contents) {
   PendingFile file(path);
   file.append(contents);
   file.commit();
+}
+
+void expect_replaceable(const fs::path& path, std::string_view what,
+                        bool (*is_ours)(std::string_view contents)) {
+  std::error_code ignored;
+  if (!fs::exists(fs::symlink_status(path, ignored)) || is_ours(MappedFile(path).text())) return;
+  cannot_write(path, fmt::format("{} would replace a file that MiniTVM did not write; move that "
+                                 "file, or choose another name for the output",
+                                 what));
 }
 
 }  // namespace minitvm::io

@@ -5,8 +5,11 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
+
+#include "io/leftovers.h"
 
 namespace minitvm::io {
 
@@ -40,45 +43,67 @@ class MappedFile {
   size_t size_ = 0;
 };
 
-/// A file that appears whole or not at all: it is written under a temporary name in the
-/// destination's folder, and removed again unless it is committed.
-class PendingFile {
+/// A file that is open for writing and reading. Errors name it as the user knows it.
+class OpenFile {
  public:
-  /// Throws Error, naming the destination and the cause, if it cannot be written.
-  explicit PendingFile(std::filesystem::path destination);
-  PendingFile(const PendingFile&) = delete;
-  PendingFile& operator=(const PendingFile&) = delete;
-  ~PendingFile();
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
 
-  /// The temporary file, which starts empty.
-  const std::filesystem::path& path() const { return temporary_; }
+  /// A path by which this process can open the file, even if no folder lists it.
+  std::filesystem::path path() const;
+  int64_t size() const { return size_; }
 
-  void append(std::string_view contents);
-  void commit();
+  void append(std::string_view contents) { write(size_, contents); }
+  void write(int64_t offset, std::string_view contents);
+  void read(int64_t offset, std::span<char> target) const;
+
+ protected:
+  explicit OpenFile(std::filesystem::path name) : name_(std::move(name)) {}
+  ~OpenFile();
+
+  const std::filesystem::path& name() const { return name_; }
+  int descriptor() const { return descriptor_; }
+  /// Takes over what a call such as `open` returned, and throws Error if that call failed.
+  void adopt(int descriptor);
 
  private:
-  std::filesystem::path destination_;
-  std::filesystem::path resolved_;  // the destination, with symbolic links followed
-  std::filesystem::path temporary_;
-  bool committed_ = false;
+  std::filesystem::path name_;
+  int descriptor_ = -1;
+  int64_t size_ = 0;
+};
+
+/// A file that needs no disk, for whatever takes only a path.
+class MemoryFile : public OpenFile {
+ public:
+  explicit MemoryFile(std::string_view contents = {});
 };
 
 /// Room on disk, in the folder for temporary files. It has no name, so nothing is ever left behind.
-class ScratchFile {
+class ScratchFile : public OpenFile {
  public:
   ScratchFile();
-  ScratchFile(const ScratchFile&) = delete;
-  ScratchFile& operator=(const ScratchFile&) = delete;
-  ~ScratchFile();
+};
 
-  void append(std::string_view contents);
-  void read(int64_t offset, std::span<char> target) const;
+/// A file that appears whole or not at all. It has no name until it is committed, so a process that
+/// is killed leaves nothing. On a file system that needs one, such as NFS, it has a hidden name,
+/// which the next such file in that folder clears away if its process has died.
+class PendingFile : public OpenFile {
+ public:
+  /// Throws Error, naming the destination and the cause, if it cannot be written.
+  explicit PendingFile(std::filesystem::path destination);
+
+  void commit();
 
  private:
-  std::filesystem::path folder_;
-  int descriptor_ = -1;
+  std::filesystem::path resolved_;  // the destination, with symbolic links followed
+  std::optional<TemporaryName> temporary_;
 };
 
 void write_atomically(const std::filesystem::path& path, std::string_view contents);
+
+/// For a file whose name the user did not choose. Throws Error, which calls it `what`, if the path
+/// holds something that does not pass `is_ours`.
+void expect_replaceable(const std::filesystem::path& path, std::string_view what,
+                        bool (*is_ours)(std::string_view contents));
 
 }  // namespace minitvm::io

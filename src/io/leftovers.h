@@ -1,14 +1,32 @@
 #pragma once
 
-// The temporary files that a process would leave behind if a signal ended it now.
+// Unfinished files that have a name, and how they go when their process dies.
+
+#include <filesystem>
 
 namespace minitvm::io {
 
-/// `path` must last until it is dropped.
-void note_leftover(const char* path);
-void drop_leftover(const char* path);
+/// A new hidden name in a folder. Whatever has that name is removed with this object.
+class TemporaryName {
+ public:
+  explicit TemporaryName(const std::filesystem::path& folder);
+  TemporaryName(const TemporaryName&) = delete;
+  TemporaryName& operator=(const TemporaryName&) = delete;
+  ~TemporaryName();
 
-/// For a signal handler, which must run on the only thread that makes such files.
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+/// Takes a lock that lasts until the file is closed, which the death of the process does too.
+void mark_in_use(int descriptor);
+/// Removes each file of the folder that has a temporary name and is not marked as in use.
+void remove_abandoned_files(const std::filesystem::path& folder);
+
+/// Removes all of this process's. It is for a signal handler, which must run on the only thread
+/// that makes such files.
 void remove_leftovers();
 
 }  // namespace minitvm::io

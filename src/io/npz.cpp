@@ -165,6 +165,36 @@ void for_each_array(const std::filesystem::path& path, const Visit& visit) {
   });
 }
 
+/// Lets libzip write a new archive into an open file. Given a path, it would make a temporary file
+/// of its own, which a kill would leave behind.
+struct ArchiveSink {
+  OpenFile& file;
+  uint64_t position = 0;
+  /// An exception cannot pass through libzip, so it waits here.
+  std::exception_ptr failure;
+
+  static int64_t serve(void* self, void* data, uint64_t size, zip_source_cmd_t command) {
+    auto& [file, position, failure] = *static_cast<ArchiveSink*>(self);
+    switch (command) {
+      case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_WRITABLE;
+      case ZIP_SOURCE_TELL_WRITE: return static_cast<int64_t>(position);
+      case ZIP_SOURCE_SEEK_WRITE:
+        position = zip_source_seek_compute_offset(position, file.size(), data, size, nullptr);
+        return 0;
+      case ZIP_SOURCE_WRITE:
+        try {
+          file.write(static_cast<int64_t>(position), {static_cast<const char*>(data), size});
+        } catch (...) {
+          failure = std::current_exception();
+          return -1;
+        }
+        position += size;
+        return static_cast<int64_t>(size);
+      default: return 0;
+    }
+  }
+};
+
 /// `contents` must outlive the archive.
 bool add_entry(zip_t* archive, const std::string& name, std::string_view contents) {
   zip_source_t* source = zip_source_buffer(archive, contents.data(), contents.size(), 0);
@@ -205,16 +235,20 @@ void write_npz(const std::filesystem::path& path, const std::vector<NamedArray>&
   const auto contents =
       map_each(arrays, [](const auto& array) { return format_npy(array.tensor); });
   PendingFile file(path);
-  int code = 0;
-  Archive archive(zip_open(file.path().c_str(), ZIP_TRUNCATE, &code), zip_discard);
-  if (!archive) cannot_write(path, describe_zip_error(code));
+  ArchiveSink sink{file};
+  zip_source_t* source = zip_source_function_create(ArchiveSink::serve, &sink, nullptr);
+  Archive archive(zip_open_from_source(source, ZIP_TRUNCATE, nullptr), zip_discard);
+  if (!archive) throw std::bad_alloc();
   for (size_t i = 0; i < arrays.size(); ++i) {
     const std::string& name = arrays[i].name;
     if (!add_entry(archive.get(), name + std::string(kSuffix), contents[i])) {
       cannot_write(path, fmt::format("array '{}': {}", name, zip_strerror(archive.get())));
     }
   }
-  if (zip_close(archive.get()) != 0) cannot_write(path, zip_strerror(archive.get()));
+  if (zip_close(archive.get()) != 0) {
+    if (sink.failure) std::rethrow_exception(sink.failure);
+    cannot_write(path, zip_strerror(archive.get()));
+  }
   std::ignore = archive.release();  // closing has freed it
   file.commit();
 }

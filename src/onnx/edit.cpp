@@ -6,9 +6,7 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "base/error.h"
-#include "compile/cache.h"
 #include "graph/graph.h"
-#include "io/file.h"
 #include "onnx/export.h"
 #include "onnx/export/encode.h"
 #include "onnx/import.h"
@@ -106,9 +104,8 @@ std::string attribute_of(const std::string& name, const encode::Attribute& value
 }
 
 Graph exported(const Graph& graph) {
-  const io::PendingFile file(cache_folder() / "exported.onnx");
-  export_model(module_of(graph), file.path(), INT64_MAX);
-  return read_model(io::MappedFile(file.path()).bytes(), std::nullopt);
+  const std::string model = exported_bytes(module_of(graph));
+  return read_model(std::as_bytes(std::span(model)), std::nullopt);
 }
 
 }  // namespace

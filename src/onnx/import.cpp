@@ -18,7 +18,7 @@ namespace minitvm::onnx {
 namespace {
 
 using nn::Array;
-using Folder = std::optional<std::filesystem::path>;
+using ModelPath = std::optional<std::filesystem::path>;
 using Port = OnnxSource::Port;
 
 // A sequence or an optional crosses the interface as several tensors, whose names end in these.
@@ -61,11 +61,11 @@ Port port_of(const proto::ValueInfo& info) {
 /// Builds one model for inputs of which `fixed` is known.
 class Importer {
  public:
-  Importer(const proto::Model& model, const Folder& folder, const FixedInputs& fixed)
+  Importer(const proto::Model& model, const ModelPath& model_path, const FixedInputs& fixed)
       : model_(model),
         survey_(survey_of(model)),
         fixed_(fixed),
-        context_{.model = model, .opset = model.opset, .folder = folder},
+        context_{.model = model, .opset = model.opset, .model_path = model_path},
         scope_(context_) {
     if (model.graph.outputs.empty()) fail("the model has no outputs");
     // A loop's body is built a few times, and loops nest.
@@ -141,7 +141,7 @@ class Importer {
   }
 
   void add_weight(const proto::Tensor& initializer, bool overridable) {
-    const Tensor tensor = to_tensor(initializer, context_.folder);
+    const Tensor tensor = to_tensor(initializer, context_.model_path);
     const size_t position = context_.inputs.size();
     const Array weight = parameter({std::string(initializer.name), tensor, overridable},
                                    tensor.dtype(), to_dims(tensor.shape()));
@@ -317,20 +317,20 @@ class Importer {
   std::map<std::string, std::pair<std::string_view, ir::Value>> named_;
 };
 
-Graph read_for(std::string_view bytes, const Folder& folder, const FixedInputs& fixed) {
+Graph read_for(std::string_view bytes, const ModelPath& model_path, const FixedInputs& fixed) {
   const proto::Model model = proto::parse_model(bytes);
   const auto source = std::make_shared<OnnxSource>();
-  ir::Module module = Importer(model, folder, fixed).run(*source);
+  ir::Module module = Importer(model, model_path, fixed).run(*source);
   for (const auto& [key, value] : model.metadata) source->metadata.emplace(key, value);
   source->description = model.description;
-  keep_skeleton(*source, module, bytes, folder);
+  keep_skeleton(*source, module, bytes, model_path);
   if (source->open) {
-    source->open->specialize = [whole = std::make_shared<std::string>(bytes), folder,
+    source->open->specialize = [whole = std::make_shared<std::string>(bytes), model_path,
                                 fixed](FixedInputs more) {
       more.ranks.insert(fixed.ranks.begin(), fixed.ranks.end());
       more.shapes.insert(fixed.shapes.begin(), fixed.shapes.end());
       more.values.insert(fixed.values.begin(), fixed.values.end());
-      return read_for(*whole, folder, more);
+      return read_for(*whole, model_path, more);
     };
   }
   return graph_of(std::move(module), source);
@@ -338,8 +338,8 @@ Graph read_for(std::string_view bytes, const Folder& folder, const FixedInputs& 
 
 }  // namespace
 
-Graph read_model(std::span<const std::byte> bytes, const Folder& folder) {
-  return read_for(as_text(bytes), folder, {});
+Graph read_model(std::span<const std::byte> bytes, const ModelPath& model_path) {
+  return read_for(as_text(bytes), model_path, {});
 }
 
 Tensor read_tensor(std::span<const std::byte> bytes) {

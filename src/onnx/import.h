@@ -12,9 +12,9 @@
 namespace minitvm::onnx {
 
 /// Translates a serialised ModelProto, and keeps no pointer into it. External data is looked for
-/// in `folder`. Throws Error for a model that is damaged, invalid or not supported.
+/// beside `model_path`. Throws Error for a model that is damaged, invalid or not supported.
 Graph read_model(std::span<const std::byte> bytes,
-                 const std::optional<std::filesystem::path>& folder);
+                 const std::optional<std::filesystem::path>& model_path);
 
 /// The tensor in a serialised TensorProto, as in a `.pb` file.
 Tensor read_tensor(std::span<const std::byte> bytes);

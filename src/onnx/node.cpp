@@ -173,7 +173,7 @@ std::vector<double> Node::numbers(std::string_view name) const {
 }
 
 Tensor Node::tensor(std::string_view name) const {
-  return to_tensor(get<proto::Tensor>(name), scope_.context().folder);
+  return to_tensor(get<proto::Tensor>(name), scope_.context().model_path);
 }
 
 std::string_view Node::choice(std::string_view name,

@@ -145,7 +145,7 @@ nn::Arrays Scope::import_subgraph(const proto::Graph& graph, const nn::Arrays& a
     inner.define(graph.inputs[i].name, {arguments[i].type(), arguments[i].value()});
   }
   for (const proto::Tensor& initializer : graph.initializers) {
-    const Tensor tensor = to_tensor(initializer, context_.folder);
+    const Tensor tensor = to_tensor(initializer, context_.model_path);
     Binding binding{.type = ir::Type::tensor(tensor.dtype(), to_dims(tensor.shape())),
                     .contents = contents_of(tensor),
                     .small = small_type(initializer.data_type)};

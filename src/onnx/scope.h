@@ -19,7 +19,7 @@ namespace minitvm::onnx {
 struct Context {
   const proto::Model& model;
   int64_t opset = 0;
-  std::optional<std::filesystem::path> folder;
+  std::optional<std::filesystem::path> model_path;
   ir::Builder builder;
   std::vector<ir::Input> inputs;
   /// What random numbers are derived from, if the model draws any.

@@ -105,14 +105,14 @@ Tensor as_stored(const Tensor& tensor, const proto::Tensor& message) {
 }
 
 void keep_skeleton(OnnxSource& source, const ir::Module& module, std::string_view model,
-                   const std::optional<std::filesystem::path>& folder) {
+                   const std::optional<std::filesystem::path>& model_path) {
   const Weights weights = weights_of(module);
   const Edit embedded = [&](std::string_view bytes) {
     const proto::Tensor tensor = proto::parse_tensor(bytes);
     try {
       if (tensor.is_external) {
         return without_elements(bytes) +
-               encode::elements(as_stored(to_tensor(tensor, folder), tensor), nullptr);
+               encode::elements(as_stored(to_tensor(tensor, model_path), tensor), nullptr);
       }
     } catch (const Error&) {
       // The import did not need it, so it is no reason to refuse the model.
@@ -137,7 +137,7 @@ void save_source(const OnnxSource& source, const ir::Module& module,
   const Weights weights = weights_of(module);
   io::PendingFile file(path);
   std::optional<encode::DataFile> data;
-  if (!source.external.empty()) data.emplace(path.string() + ".data");
+  if (!source.external.empty()) data.emplace(path);
   const Edit unchanged = [](std::string_view bytes) { return std::string(bytes); };
   const Edit filled_in = [&](std::string_view bytes) {
     const proto::Tensor tensor = proto::parse_tensor(bytes);

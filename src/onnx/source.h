@@ -15,9 +15,9 @@ Tensor as_stored(const Tensor& tensor, const proto::Tensor& message);
 
 /// Sets the source's skeleton. `module` is what `model` was imported as.
 void keep_skeleton(OnnxSource& source, const ir::Module& module, std::string_view model,
-                   const std::optional<std::filesystem::path>& folder);
+                   const std::optional<std::filesystem::path>& model_path);
 
-/// Writes the source with the module's weights. External ones go to `path` + ".data".
+/// Writes the source with the module's weights. External ones go to a data file beside it.
 void save_source(const OnnxSource& source, const ir::Module& module,
                  const std::filesystem::path& path);
 

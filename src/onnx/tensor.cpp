@@ -9,6 +9,7 @@
 #include "base/scalar.h"
 #include "io/file.h"
 #include "io/file_kind.h"
+#include "onnx/external_file.h"
 #include "onnx/small_types.h"
 
 namespace minitvm::onnx {
@@ -38,8 +39,7 @@ std::optional<int64_t> external_number(const proto::Tensor& message, std::string
   return number;
 }
 
-/// Symbolic links may lead anywhere, as model caches are made of them.
-fs::path external_path(const proto::Tensor& message, const std::optional<fs::path>& folder) {
+fs::path external_path(const proto::Tensor& message, const std::optional<fs::path>& model_path) {
   const auto found = message.external_data.find("location");
   if (found == message.external_data.end()) fail("its external data has no location");
   const fs::path location(found->second);
@@ -47,10 +47,10 @@ fs::path external_path(const proto::Tensor& message, const std::optional<fs::pat
       contains(found->second, '\0')) {
     fail("its external data, '{}', is outside the model's folder", location.c_str());
   }
-  if (!folder) {
+  if (!model_path) {
     fail("its data is in the file '{}', so the model must be loaded by its path", found->second);
   }
-  return *folder / location;
+  return external_file(*model_path, location);
 }
 
 Tensor read_external(const proto::Tensor& message, DataType dtype, int64_t bytes,
@@ -75,12 +75,12 @@ Tensor read_external(const proto::Tensor& message, DataType dtype, int64_t bytes
   return tensor;
 }
 
-Tensor copy_elements(const proto::Tensor& message, const std::optional<fs::path>& folder) {
+Tensor copy_elements(const proto::Tensor& message, const std::optional<fs::path>& model_path) {
   const DataType dtype = storage_type(message.data_type);
   const int64_t count = element_count(message.shape);
   const int64_t bytes = checked_mul(count, size_of(dtype));
   if (message.is_external) {
-    return read_external(message, dtype, bytes, external_path(message, folder));
+    return read_external(message, dtype, bytes, external_path(message, model_path));
   }
   if (message.raw_data && message.elements.empty()) {
     const std::string_view raw = *message.raw_data;
@@ -101,14 +101,14 @@ Tensor copy_elements(const proto::Tensor& message, const std::optional<fs::path>
 
 /// Elements of under 8 bits follow one another from the lowest bit of the first byte on.
 Tensor unpack_elements(const proto::Tensor& message, const SmallType& type,
-                       const std::optional<fs::path>& folder) {
+                       const std::optional<fs::path>& model_path) {
   const int64_t count = element_count(message.shape);
   // As numbers, rather than raw data, elements never straddle bytes.
   const int stride = message.elements.empty() || 8 % type.bits == 0 ? type.bits : 8;
   proto::Tensor bytes = message;
   bytes.data_type = static_cast<int64_t>(DataType::UInt8);
   bytes.shape = {ceil_div(checked_mul(count, stride), 8)};
-  const Tensor packed = copy_elements(bytes, folder);
+  const Tensor packed = copy_elements(bytes, model_path);
   const std::span<const uint8_t> in = packed.values<uint8_t>();
 
   Tensor tensor(type.storage(), message.shape);
@@ -149,11 +149,11 @@ DataType to_data_type(int64_t code) {
   fail("the data type {} is not supported", name_of_code(code));
 }
 
-Tensor to_tensor(const proto::Tensor& message, const std::optional<fs::path>& folder) {
+Tensor to_tensor(const proto::Tensor& message, const std::optional<fs::path>& model_path) {
   try {
     const SmallType* small = small_type(message.data_type);
-    if (small != nullptr && small->bits < 8) return unpack_elements(message, *small, folder);
-    Tensor tensor = copy_elements(message, folder);
+    if (small != nullptr && small->bits < 8) return unpack_elements(message, *small, model_path);
+    Tensor tensor = copy_elements(message, model_path);
     if (tensor.dtype() == DataType::Bool) {
       // Compiled code relies on each being 0 or 1.
       for (int64_t i = 0; i < tensor.size(); ++i) set_element(tensor, i, element(tensor, i));

@@ -17,7 +17,8 @@ DataType storage_type(int64_t code);
 /// ONNX's name for the type, such as "float".
 std::string name_of_code(int64_t code);
 
-/// A copy of the elements. External ones are read from a file in or below `folder`.
-Tensor to_tensor(const proto::Tensor& message, const std::optional<std::filesystem::path>& folder);
+/// A copy of the elements. External ones are read from a file in or below the model's folder.
+Tensor to_tensor(const proto::Tensor& message,
+                 const std::optional<std::filesystem::path>& model_path);
 
 }  // namespace minitvm::onnx

@@ -139,6 +139,12 @@ Identity identity_of(const Recipe& recipe) {
   return identity;
 }
 
+bool looks_like_checkpoint(std::string_view contents) {
+  constexpr size_t kFirstName = 30;  // where a zip archive names its first entry
+  return io::looks_like_zip(contents) && contents.size() > kFirstName &&
+         contents.substr(kFirstName).starts_with(kVersionName);
+}
+
 void write_checkpoint(const std::filesystem::path& path, const TrainerState& state,
                       const Identity& identity, const History& history) {
   state.expect_finite_weights();

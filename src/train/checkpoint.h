@@ -10,6 +10,9 @@ namespace minitvm::training {
 /// The model, the loss and the options.
 Identity identity_of(const Recipe& recipe);
 
+/// Whether a file starts as a checkpoint does. It may still be damaged.
+bool looks_like_checkpoint(std::string_view contents);
+
 /// Throws Error, and leaves any earlier file, if a weight is not finite.
 void write_checkpoint(const std::filesystem::path& path, const TrainerState& state,
                       const Identity& identity, const History& history);

@@ -10,7 +10,6 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/hash.h"
-#include "compile/cache.h"
 #include "compile/compilation.h"
 #include "graph/text.h"
 #include "io/file.h"
@@ -202,9 +201,7 @@ class Fit {
     const std::string bytes =
         team_.broadcast(is_there ? std::string(io::MappedFile(path).text()) : "");
     if (!team_.is_root() && !bytes.empty()) {
-      io::PendingFile copy(cache_folder() / "checkpoint");
-      copy.append(bytes);
-      history_ = read_checkpoint(copy.path(), state_, identity_);
+      history_ = read_checkpoint(io::MemoryFile(bytes).path(), state_, identity_);
     }
     return !bytes.empty();
   }

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "compile/cache.h"
 #include "compile/compilation.h"
 #include "tune/trial_program.h"
 
@@ -91,8 +90,9 @@ auto Measurer::compile(const std::vector<ScheduleConfig>& configs) -> std::vecto
     const auto [kind, message] = worker->receive();
     const auto& [index, clock] = jobs.at(worker);
     auto& [library, measurement] = made[index];
-    if (!message.empty()) {
-      library = nullptr;
+    if (kind == Reply::Kind::Answered && message.front().empty()) {
+      library = std::make_shared<const std::string>(message.back());
+    } else {
       measurement = failure(kind == Reply::Kind::Answered ? Status::Refused : Status::CompileFailed,
                             message.front());
     }
@@ -108,26 +108,23 @@ auto Measurer::compile(const std::vector<ScheduleConfig>& configs) -> std::vecto
       continue;
     }
     if (idle.empty()) finish_one();
-    made[i].library = std::make_shared<io::PendingFile>(cache_folder() / "trial.so");
     busy.push_back(idle.back());
     idle.pop_back();
     jobs[busy.back()] = {i, {}};
-    busy.back()->send({json, made[i].library->path(), word(compile_limit_)},
-                      kAllowanceForLoad * compile_limit_);
+    busy.back()->send({json, word(compile_limit_)}, kAllowanceForLoad * compile_limit_);
   }
   while (!busy.empty()) finish_one();
   return made;
 }
 
-/// Answers with nothing, or with why the schedule is illegal.
+/// Answers with why the schedule is illegal, or with an empty word and then the library.
 Message Measurer::serve_compile(const Message& request) {
-  limit_processor_time(number(request[2]));
+  limit_processor_time(number(request[1]));
   const Machine& machine = machine_of(task_.options().target);
   const auto applied = lowering_(task_.stages(), ScheduleConfig::from_json(request[0]), machine);
   if (const auto* refusal = std::get_if<schedule::Refusal>(&applied)) return {refusal->reason};
-  codegen::backend().write_library(trial_program(task_.stages(), std::get<0>(applied)), machine,
-                                   compiled_nests_, request[1]);
-  return {};
+  return {"", codegen::backend().build(trial_program(task_.stages(), std::get<0>(applied)), machine,
+                                       compiled_nests_)};
 }
 
 Measurement Measurer::run(const Compiled& candidate) {
@@ -137,7 +134,7 @@ Measurement Measurer::run(const Compiled& candidate) {
   const double limit =
       std::min(options.patience * incumbent_, std::max(kSlowest * default_seconds_, 1.0));
   const auto runs = static_cast<double>(options.repeats + (2 * std::ssize(samples_)));
-  runner_.send({candidate.library->path(), word(incumbent_), word(limit)},
+  runner_.send({*candidate.library, word(incumbent_), word(limit)},
                kAllowanceForLoad * (1 + (limit * runs)));
   const auto [kind, message] = runner_.receive();
   Measurement measurement;
@@ -168,7 +165,7 @@ double Measurer::time_default(int64_t repeats) {
 }
 
 Message Measurer::serve_run(const Message& request) {
-  if (!rig_) rig_.emplace(task_, samples_, default_library_->path());
+  if (!rig_) rig_.emplace(task_, samples_, *default_library_);
   if (request.size() == 1) return {word(rig_->time_reference(std::stoll(request[0])))};
   const auto [fault, seconds] = rig_->try_out(request[0], number(request[1]), number(request[2]));
   return {fault, word(seconds)};

@@ -9,7 +9,6 @@
 #include <optional>
 
 #include "codegen/codegen.h"
-#include "io/file.h"
 #include "schedule/apply.h"
 #include "tune/rig.h"
 #include "tune/worker.h"
@@ -44,7 +43,8 @@ class Measurer {
   void limit_compile_time(double seconds) { compile_limit_ = seconds; }
 
  private:
-  using File = std::shared_ptr<const io::PendingFile>;
+  /// A library's bytes.
+  using File = std::shared_ptr<const std::string>;
   struct Compiled {
     /// Null if it failed.
     File library;

@@ -4,24 +4,28 @@
 
 #include <bit>
 #include <cstdint>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
 namespace minitvm::tuning {
 
-/// Words of text.
+/// Words of any bytes.
 using Message = std::vector<std::string>;
 
+/// Each word follows its length and a space.
 inline std::string bytes_of(const Message& message) {
   std::string bytes;
-  for (const std::string& word : message) bytes.append(word, 0, word.find('\0')).push_back('\0');
+  for (const std::string& word : message) bytes += std::to_string(word.size()) + ' ' + word;
   return bytes;
 }
 
 inline Message message_in(const std::string& bytes) {
   Message message;
-  for (size_t at = 0; at < bytes.size(); at += message.back().size() + 1) {
-    message.emplace_back(&bytes[at]);
+  for (size_t at = 0; at < bytes.size(); at += message.back().size()) {
+    const size_t length = std::strtoull(&bytes[at], nullptr, 10);
+    at = bytes.find(' ', at) + 1;
+    message.push_back(bytes.substr(at, length));
   }
   return message;
 }

@@ -63,7 +63,7 @@ std::vector<Tensor> room_for_results(const Task& task, const std::vector<Sample>
 
 }  // namespace
 
-Rig::Rig(const Task& task, std::vector<Sample> samples, const std::filesystem::path& reference)
+Rig::Rig(const Task& task, std::vector<Sample> samples, std::string_view reference)
     : task_(task),
       samples_(std::move(samples)),
       written_(room_for_results(task, samples_)),
@@ -80,7 +80,7 @@ Rig::Rig(const Task& task, std::vector<Sample> samples, const std::filesystem::p
   }
 }
 
-Rig::Result Rig::try_out(const std::filesystem::path& library, double incumbent, double limit) {
+Rig::Result Rig::try_out(std::string_view library, double incumbent, double limit) {
   constexpr double kLoadingSeconds = 10;
   constexpr double kFarBehind = 2;
   limit_processor_time(kLoadingSeconds);
@@ -102,8 +102,8 @@ double Rig::time_reference(int64_t repeats) {
   return reference_seconds_;
 }
 
-Rig::Candidate Rig::load(const std::filesystem::path& path) {
-  const auto library = Library::open(path);
+Rig::Candidate Rig::load(std::string_view file) {
+  const auto library = Library::in_memory({file});
   const Extent bytes = library->inputs()[kWeightsInput].shape[0];
   Candidate candidate{Context(library, task_.options().threads),
                       Tensor(DataType::UInt8, {std::get<int64_t>(bytes)})};

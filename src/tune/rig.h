@@ -1,8 +1,8 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "compile/library.h"
@@ -19,11 +19,11 @@ class Rig {
     double seconds = 0;
   };
 
-  /// `reference` is the library whose results are right.
-  Rig(const Task& task, std::vector<Sample> samples, const std::filesystem::path& reference);
+  /// Libraries are given as their bytes. `reference` is the one whose results are right.
+  Rig(const Task& task, std::vector<Sample> samples, std::string_view reference);
 
   /// A run may take `limit`. A candidate far behind the `incumbent` time gets few.
-  Result try_out(const std::filesystem::path& library, double incumbent, double limit);
+  Result try_out(std::string_view library, double incumbent, double limit);
   double time_reference(int64_t repeats);
 
  private:
@@ -33,7 +33,7 @@ class Rig {
     Tensor weights;
   };
 
-  Candidate load(const std::filesystem::path& path);
+  Candidate load(std::string_view file);
   double run(Candidate& candidate, size_t sample, const Tensor& weights);
   /// Runs from the sample's own start, with poison wherever the kernel has yet to write.
   double run_afresh(Candidate& candidate, size_t sample);

@@ -13,19 +13,18 @@ namespace minitvm {
 namespace {
 
 Graph parse_model(std::span<const std::byte> bytes,
-                  const std::optional<std::filesystem::path>& folder) {
+                  const std::optional<std::filesystem::path>& model_path) {
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (ir::looks_like_text_form(text)) return graph_of(ir::parse(text));
   if (const auto reason = io::why_not_a_model(text)) fail("{}", *reason);
-  return onnx::read_model(bytes, folder);
+  return onnx::read_model(bytes, model_path);
 }
 
 }  // namespace
 
 Graph load(const std::filesystem::path& path) {
   const io::MappedFile file(path);
-  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
-  return io::reading(path, [&] { return parse_model(file.bytes(), folder); });
+  return io::reading(path, [&] { return parse_model(file.bytes(), absolute(path)); });
 }
 
 Graph load(std::span<const std::byte> bytes) {

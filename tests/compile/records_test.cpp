@@ -154,6 +154,44 @@ TEST_F(RecordsTest, SurvivesAKill) {
   EXPECT_THAT(factors(Records(path).trials(kHere, "a", {7})), ElementsAre(1));
 }
 
+TEST_F(RecordsTest, AKillInTheMiddleOfATransactionIsUndone) {
+  fill();
+  status_of(in_child([&] {
+    Database database = Database::with_journal(path);
+    database.change("PRAGMA cache_size = 1");  // so that the changes reach the file
+    database.transaction([&] {
+      database.change("DELETE FROM winners");
+      database.change("UPDATE trials SET record = zeroblob(50000)");
+      raise(SIGKILL);
+    });
+  }));
+  ASSERT_EQ(folder.entry_count(), 2);
+  EXPECT_EQ(Records::winners(path, kHere).size(), 1);
+  EXPECT_EQ(Records::everything(path).trials.size(), 41);
+}
+
+TEST_F(RecordsTest, NeedsNoSharedMemoryAndTakesOverAFileWithAWriteAheadLog) {
+  fill();
+  EXPECT_FALSE(Database(path, Database::Access::Read).wants_log());
+  status_of(in_child([&] {
+    Database database(path, Database::Access::Write);
+    database.change("PRAGMA journal_mode = WAL");
+    database.change("INSERT INTO winners SELECT target, threads, 'b', schedule FROM winners");
+    raise(SIGKILL);
+  }));
+  ASSERT_TRUE(fs::exists(path.string() + "-wal"));
+  EXPECT_EQ(Records::winners(path, kHere).size(), 2);
+
+  const auto add_one = [&](int factor) {
+    return in_child([&] { Records(path).add(kHere, trial("c", factor)); });
+  };
+  for (const pid_t child : {add_one(1), add_one(2), add_one(3)}) EXPECT_EQ(status_of(child), 0);
+  EXPECT_FALSE(Database(path, Database::Access::Read).wants_log());
+  EXPECT_EQ(Records::winners(path, kHere).size(), 2);
+  EXPECT_EQ(Records::everything(path).trials.size(), 44);
+  EXPECT_EQ(folder.entry_count(), 1);
+}
+
 TEST_F(RecordsTest, ProcessesMakeAndShareOneDatabase) {
   for (int round = 0; round < 5; ++round) {
     const fs::path shared = folder / std::to_string(round) / "shared.db";

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -92,3 +93,54 @@ def test_the_least_recently_used_entries_go_beyond_the_limit(libraries: Path) ->
     assert not oldest.exists()
     assert len(files(libraries)) == 2
     np.testing.assert_array_equal(in_use(ONES)[0], 2 * ONES)
+
+
+# ---- Doing without it
+
+# This folds constants, packs weights, saves a library and measures a schedule.
+EVERYTHING = f"""
+import sys
+sys.path.insert(0, {str(command.PACKAGE.parent)!r})
+import minitvm as mt, numpy as np
+from minitvm import autoschedule as auto
+x = np.ones((4, 64), np.float32)
+function = mt.jit(lambda x: x @ mt.exp(mt.zeros((64, 512), np.float32)))
+assert (function(x) == 64).all()
+mt.compile(function.graph(x)).save("saved.so")
+assert (mt.load_library("saved.so")(x)[0] == 64).all()
+kernel = mt.kernel("input A: float32[64]\\nB[i] = A[i] + 1")
+assert auto.PerformanceMeasurer(kernel).measure(auto.ScheduleConfig()).is_valid
+"""
+
+
+def run_everything(*launcher: str | Path) -> None:
+    done = subprocess.run(
+        [*launcher, sys.executable, "-c", EVERYTHING], capture_output=True, text=True, check=False
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize("home", [[], [f"HOME={os.devnull}"]], ids=["unset", "unwritable"])
+def test_no_home_is_needed(home: list[str]) -> None:
+    unset = ["-u", "HOME", "-u", "XDG_CACHE_HOME", "-u", "MINITVM_CACHE"]
+    run_everything("env", *unset, *home, "TMPDIR=absent")
+
+
+@pytest.mark.parametrize("options", ["size=4k", "nr_inodes=1", "noexec", "ro"])
+def test_no_disk_is_needed(folder: Path, options: str) -> None:
+    if subprocess.run(["unshare", "-rm", "true"], check=False).returncode != 0:
+        pytest.skip("this system does not let a user mount a file system")
+    disk = folder / "disk"
+    disk.mkdir()
+    mount = f'mount -t tmpfs -o {options} tmpfs disk && exec "$@"'
+    places = f"MINITVM_CACHE={disk}", f"TMPDIR={disk}"
+    run_everything("unshare", "-rm", "sh", "-c", mount, "sh", "env", *places)
+
+
+def test_an_entry_that_cannot_be_replaced_is_passed_over(libraries: Path) -> None:
+    mt.compile(scaled())
+    (entry,) = libraries.iterdir()
+    entry.unlink()
+    entry.mkdir()
+    np.testing.assert_array_equal(mt.compile(scaled())(ONES)[0], 2 * ONES)

@@ -42,7 +42,7 @@ TEST(File, AnUncommittedFileLeavesTheOldOneAndNothingElse) {
     const PendingFile second(folder / "a");
     first.append("new");
     EXPECT_NE(first.path(), second.path());
-    EXPECT_TRUE(fs::equivalent(first.path().parent_path(), folder.path()));
+    EXPECT_EQ(MappedFile(first.path()).text(), "new");
   }
   EXPECT_EQ(MappedFile(folder / "a").text(), "old");
   EXPECT_EQ(folder.entry_count(), 1);

@@ -16,7 +16,6 @@
 #include "support/compare.h"
 #include "support/errors.h"
 #include "support/sweep.h"
-#include "support/temporary_folder.h"
 
 namespace minitvm::kernel {
 namespace {
@@ -30,9 +29,8 @@ lower::Lowered lowered(const Kernel& kernel, const NamedTensors& constants = {})
 }
 
 Context compiled(const Kernel& kernel, const NamedTensors& constants = {}) {
-  const TemporaryFolder folder;
-  write_library(lowered(kernel, constants), machine_of(Target()), folder / "kernel.so");
-  return {Library::open(folder / "kernel.so"), 2};
+  const auto image = build_image(lowered(kernel, constants), machine_of(Target()));
+  return {Library::in_memory(image.pieces()), 2};
 }
 
 Context compiled(std::string_view text, const NamedTensors& constants = {}) {

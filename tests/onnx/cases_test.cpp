@@ -96,7 +96,8 @@ class OnnxCase : public testing::TestWithParam<Case> {};
 
 TEST_P(OnnxCase, GivesTheExpectedOutputs) {
   const fs::path& folder = GetParam().folder;
-  const ir::Module module = import_model(io::MappedFile(folder / "model.onnx").bytes(), folder);
+  const ir::Module module =
+      import_model(io::MappedFile(folder / "model.onnx").bytes(), folder / "model.onnx");
   ir::verify(module);
   const auto run = kRunners.at(GetParam().runner)(module);
 

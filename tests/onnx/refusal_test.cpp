@@ -141,7 +141,8 @@ class ExternalData : public testing::Test {
   }
 
   Tensor weight_at(const std::string& location, int64_t offset = 0) const {
-    const ir::Module module = import_model(bytes_of(model_at(location, offset)), folder / "model");
+    const ir::Module module =
+        import_model(bytes_of(model_at(location, offset)), folder / "model/model.onnx");
     return module.inputs.at(0).weight.value();
   }
 
@@ -150,8 +151,8 @@ class ExternalData : public testing::Test {
 
 TEST_F(ExternalData, IsReadAtItsOffsetAndThroughLinks) {
   EXPECT_EQ(weight_at("inside", 1), Tensor::of({2}, std::vector<uint8_t>{6, 7}));
-  fs::create_symlink(folder / "outside", folder / "model/link");
-  EXPECT_EQ(weight_at("link"), Tensor::of({2}, std::vector<uint8_t>{1, 2}));
+  fs::create_symlink(folder / "model/inside", folder / "model/link");
+  EXPECT_EQ(weight_at("link"), Tensor::of({2}, std::vector<uint8_t>{5, 6}));
 }
 
 TEST_F(ExternalData, StaysInTheFolder) {

@@ -6,7 +6,6 @@
 
 #include "codegen/codegen.h"
 #include "compile/library.h"
-#include "support/temporary_folder.h"
 
 namespace minitvm::schedule {
 namespace {
@@ -64,9 +63,8 @@ Tensor run(const Kernel& kernel, const ScheduleConfig& config, const Filler& fil
     return tensor;
   });
 
-  const TemporaryFolder folder;
-  codegen::backend().write_library(launcher(nests, buffers, sizes), {}, machine, folder / "k.so");
-  Context(Library::open(folder / "k.so"), 3)
+  const auto image = codegen::backend().build(launcher(nests, buffers, sizes), {}, machine);
+  Context(Library::in_memory(image.pieces()), 3)
       .run_in_place(map_each(memory, view_of).data(), nullptr);
 
   for (const Tensor& tensor : memory) {

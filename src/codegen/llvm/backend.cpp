@@ -151,22 +151,22 @@ class LlvmBackend : public Backend {
     LLVMInitializeAArch64AsmPrinter();
   }
 
-  void write_library(const host::Program& program, std::span<const std::byte> weights,
-                     const Machine& machine, const std::filesystem::path& path) const override {
-    link(compile_parts(program, machine, Output::Object, std::ssize(weights)), weights,
-         machine.architecture, path);
+  LibraryImage build(const host::Program& program, const Tensor& weights,
+                     const Machine& machine) const override {
+    return link(compile_parts(program, machine, Output::Object, weights.bytes()), weights,
+                machine.architecture);
   }
 
-  void write_library(const host::Program& program, const Machine& machine, CompiledNests& known,
-                     const std::filesystem::path& path) const override {
-    if (machine.device) return write_library(program, {}, machine, path);
+  std::string build(const host::Program& program, const Machine& machine,
+                    CompiledNests& known) const override {
+    if (machine.device) return build(program, {}, machine).head;
     std::vector<std::string> objects{compile_part(program, {}, machine, Output::Object)};
     for (const kernel::Nest& nest : program.nests) {
       std::string& object = known[print(nest)];
       if (object.empty()) object = compile_part(program, {&nest, 1}, machine, Output::Object);
       objects.push_back(object);
     }
-    link(objects, {}, machine.architecture, path);
+    return link(objects, {}, machine.architecture).head;
   }
 
   std::string llvm_text(const host::Program& program, const Machine& machine) const override {

@@ -4,19 +4,20 @@
 #include <lld/Common/Driver.h>
 #include <llvm/Object/ArchiveWriter.h>
 #include <pthread.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
 #include <cstring>
 #include <deque>
+#include <future>
 #include <memory>
 #include <mutex>
 
 #include "base/containers.h"
 #include "base/error.h"
 #include "codegen/llvm/weights_section.h"
+#include "io/file.h"
 #include "runtime/embedded.h"
 
 LLD_HAS_DRIVER(elf)
@@ -24,51 +25,44 @@ LLD_HAS_DRIVER(elf)
 namespace minitvm::codegen {
 namespace {
 
-/// A file with a path but no place on disk, so that nothing is left behind by a crash.
-class MemoryFile {
+/// Gathers what is written to a path. lld writes only to paths, and ends the process if a write
+/// fails, as it may on any disk but cannot in a pipe.
+class PipeReader {
  public:
-  MemoryFile() : descriptor_(memfd_create("minitvm", MFD_CLOEXEC)) {
-    if (descriptor_ < 0) fail("cannot make a temporary file: {}", std::strerror(errno));
+  PipeReader() {
+    if (pipe2(ends_.data(), O_CLOEXEC) != 0) fail("cannot link: {}", std::strerror(errno));
+    contents_ = std::async(std::launch::async, read_to_end, ends_[0]);
   }
-  MemoryFile(const MemoryFile&) = delete;
-  MemoryFile& operator=(const MemoryFile&) = delete;
-  ~MemoryFile() { close(descriptor_); }
+  PipeReader(const PipeReader&) = delete;
+  PipeReader& operator=(const PipeReader&) = delete;
+  ~PipeReader() {
+    if (contents_.valid()) close(ends_[1]);
+  }
 
-  void append(const void* data, size_t size) const {
-    for (size_t done = 0; done < size;) {
-      const ssize_t written =
-          write(descriptor_, static_cast<const char*>(data) + done, size - done);
-      if (written < 0) fail("cannot write a temporary file: {}", std::strerror(errno));
-      done += written;
+  std::string path() const { return "/proc/self/fd/" + std::to_string(ends_[1]); }
+
+  std::string finish() {
+    close(ends_[1]);
+    return contents_.get();
+  }
+
+ private:
+  static std::string read_to_end(int end) {
+    std::string contents;
+    std::array<char, 1 << 16> chunk{};
+    for (ssize_t size = 0; (size = TEMP_FAILURE_RETRY(read(end, &chunk, chunk.size()))) > 0;) {
+      contents.append(chunk.data(), size);
     }
+    close(end);
+    return contents;
   }
-  std::string path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
 
- private:
-  int descriptor_;
-};
-
-/// Another name for a file's place. lld would put random digits for each '%' in its folder's.
-class PlainPath {
- public:
-  explicit PlainPath(const std::filesystem::path& path)
-      : folder_(open(absolute(path).parent_path().c_str(), O_PATH | O_CLOEXEC)),
-        name_(path.filename()) {
-    if (folder_ < 0) fail("cannot link {}: {}", path.string(), std::strerror(errno));
-  }
-  PlainPath(const PlainPath&) = delete;
-  PlainPath& operator=(const PlainPath&) = delete;
-  ~PlainPath() { close(folder_); }
-
-  std::string path() const { return fmt::format("/proc/self/fd/{}/{}", folder_, name_); }
-
- private:
-  int folder_;
-  std::string name_;
+  std::array<int, 2> ends_{};
+  std::future<std::string> contents_;
 };
 
 /// The objects in one archive, since a large model has more parts than a process may open files.
-void write_archive(const MemoryFile& file, const std::vector<std::string>& objects) {
+void write_archive(io::MemoryFile& file, const std::vector<std::string>& objects) {
   std::vector<llvm::NewArchiveMember> members;
   members.reserve(objects.size());
   for (const std::string& object : objects)
@@ -76,7 +70,7 @@ void write_archive(const MemoryFile& file, const std::vector<std::string>& objec
   auto archive = llvm::writeArchiveToBuffer(members, llvm::SymtabWritingMode::NoSymtab,
                                             llvm::object::Archive::K_GNU, true, false);
   if (!archive) internal_error(llvm::toString(archive.takeError()));
-  file.append((*archive)->getBufferStart(), (*archive)->getBufferSize());
+  file.append((*archive)->getBuffer());
 }
 
 }  // namespace
@@ -89,36 +83,36 @@ std::shared_mutex& llvm_globals() {
   return mutex;
 }
 
-void link(const std::vector<std::string>& objects, std::span<const std::byte> weights,
-          Architecture architecture, const std::filesystem::path& path) {
+LibraryImage link(const std::vector<std::string>& objects, const Tensor& weights,
+                  Architecture architecture) {
   // After everything else, so that no reference within the code has to reach across the weights.
   constexpr std::string_view kLayout = "SECTIONS { .weights : { *(.weights) } } INSERT AFTER .bss;";
-  std::deque<MemoryFile> files;
-  files.emplace_back().append(kLayout.data(), kLayout.size());
+  std::deque<io::MemoryFile> files;
+  files.emplace_back(kLayout);
   write_archive(files.emplace_back(), objects);
-  const std::string placeholder = weights_placeholder(weights.size(), architecture);
-  files.emplace_back().append(placeholder.data(), placeholder.size());
+  files.emplace_back(weights_placeholder(weights.bytes(), architecture));
   const auto fixed = architecture == Architecture::X86_64
                          ? std::array{mt_runtime_x86_64, mt_libc_x86_64, mt_libm_x86_64}
                          : std::array{mt_runtime_aarch64, mt_libc_aarch64, mt_libm_aarch64};
-  for (const mt_file& file : fixed) files.emplace_back().append(file.data, file.size);
+  for (const mt_file& file : fixed) files.emplace_back(std::string_view(file.data, file.size));
 
-  const PlainPath output(path);
+  // The lock also holds off a fork, whose child would keep the pipe from ending.
+  const std::scoped_lock lock(llvm_globals());
+  PipeReader output;
   // The System V hash table is the one that renaming a library's functions rebuilds.
   const auto words =
       joined<std::string>({"ld.lld", "-shared", "-Bsymbolic", "-z", "defs", "-z", "now",
                            "--hash-style=sysv", "--gc-sections", "--threads=1",
                            "--no-mmap-output-file", "--whole-archive", "-o", output.path(), "-T"},
-                          map_each(files, std::mem_fn(&MemoryFile::path)));
+                          map_each(files, [](const auto& file) { return file.path().string(); }));
   const auto arguments = map_each(words, std::mem_fn(&std::string::c_str));
 
-  const std::scoped_lock lock(llvm_globals());
   std::string messages;
   llvm::raw_string_ostream stream(messages);
   if (lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0) {
-    fail("cannot link {}: {}", path.string(), messages);
+    fail("cannot link: {}", messages);
   }
-  fill_weights(path, weights);
+  return with_weights(output.finish(), weights);
 }
 
 }  // namespace minitvm::codegen

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <cstddef>
-#include <filesystem>
 #include <shared_mutex>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "base/machine.h"
+#include "codegen/codegen.h"
 
 namespace minitvm::codegen {
 
@@ -15,8 +12,8 @@ namespace minitvm::codegen {
 /// reentrant and resets LLVM's global options, which compiling reads.
 std::shared_mutex& llvm_globals();
 
-/// Links object files, the runtime and the weights into a shared object, in this process.
-void link(const std::vector<std::string>& objects, std::span<const std::byte> weights,
-          Architecture architecture, const std::filesystem::path& path);
+/// Links object files, the runtime and the weights into a shared object, in this process's memory.
+LibraryImage link(const std::vector<std::string>& objects, const Tensor& weights,
+                  Architecture architecture);
 
 }  // namespace minitvm::codegen

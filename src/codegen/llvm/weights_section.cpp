@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <span>
 
 #include "base/checked.h"
 #include "base/error.h"
 #include "codegen/llvm/modules.h"
-#include "io/file.h"
 
 namespace minitvm::codegen {
 namespace {
@@ -68,32 +68,28 @@ std::string weights_placeholder(size_t bytes, Architecture architecture) {
   return {reinterpret_cast<const char*>(&head), sizeof head};
 }
 
-void fill_weights(const std::filesystem::path& library, std::span<const std::byte> weights) {
-  if (weights.empty()) return;
-  std::string file(io::MappedFile(library).text());
+LibraryImage with_weights(std::string file, const Tensor& weights) {
+  if (weights.bytes() == 0) return {std::move(file)};
   Elf64_Ehdr& header = table_at<Elf64_Ehdr>(file, 0, 1)[0];
   const auto sections = table_at<Elf64_Shdr>(file, header.e_shoff, header.e_shnum);
   const auto segments = table_at<Elf64_Phdr>(file, header.e_phoff, header.e_phnum);
   const auto section = std::ranges::find_if(sections, [](const Elf64_Shdr& each) {
     return each.sh_type == SHT_NOBITS && each.sh_flags == SHF_ALLOC;
   });
-  if (section == sections.end()) return;  // no code refers to them
+  if (section == sections.end()) return {std::move(file)};  // no code refers to them
   const auto segment = std::ranges::find(segments, section->sh_addr, &Elf64_Phdr::p_vaddr);
   ensure(segment != segments.end() && segment->p_offset == section->sh_offset,
          "the weights do not have a segment of their own");
 
   const size_t start = section->sh_offset;
-  const size_t shift = round_up(std::ssize(weights), alignof(Elf64_Shdr));
+  const size_t shift = round_up(weights.bytes(), alignof(Elf64_Shdr));
   for (Elf64_Shdr& later : std::span(section + 1, sections.end())) later.sh_offset += shift;
   header.e_shoff += shift;
   section->sh_type = SHT_PROGBITS;
-  segment->p_filesz = weights.size();
+  segment->p_filesz = weights.bytes();
 
-  io::PendingFile filled(library);
-  filled.append(file.substr(0, start));
-  filled.append({reinterpret_cast<const char*>(weights.data()), weights.size()});
-  filled.append(std::string(shift - weights.size(), '\0') + file.substr(start));
-  filled.commit();
+  return {file.substr(0, start), weights,
+          std::string(shift - weights.bytes(), '\0') + file.substr(start)};
 }
 
 }  // namespace minitvm::codegen

@@ -3,11 +3,9 @@
 // The linker sees only an empty section of the weights' size, since it would copy them twice.
 
 #include <cstddef>
-#include <filesystem>
-#include <span>
 #include <string>
 
-#include "base/machine.h"
+#include "codegen/codegen.h"
 
 namespace minitvm::codegen {
 
@@ -15,6 +13,6 @@ namespace minitvm::codegen {
 std::string weights_placeholder(size_t bytes, Architecture architecture);
 
 /// Puts the weights into the library that was linked with their placeholder.
-void fill_weights(const std::filesystem::path& library, std::span<const std::byte> weights);
+LibraryImage with_weights(std::string file, const Tensor& weights);
 
 }  // namespace minitvm::codegen

@@ -51,7 +51,25 @@ Bytes attribute(const std::string& name, const Attribute& value) {
   return out.take();
 }
 
+std::string data_name_for(const std::filesystem::path& model) {
+  std::error_code ignored;
+  const auto is_named_by_model = [&](const std::string& name) {
+    const Bytes entry = Message().add(1, "location").add(2, name).take();
+    return is_regular_file(model, ignored) &&
+           io::MappedFile(model).text().find(entry) != std::string_view::npos;
+  };
+  for (int number = 1;; ++number) {
+    std::string name =
+        model.filename().string() + (number == 1 ? "" : fmt::format(".{}", number)) + ".data";
+    const auto status = symlink_status(model.parent_path() / name, ignored);
+    if (!exists(status) || (is_regular_file(status) && is_named_by_model(name))) return name;
+  }
+}
+
 }  // namespace
+
+DataFile::DataFile(const std::filesystem::path& model)
+    : name_(data_name_for(model)), file_(model.parent_path() / name_) {}
 
 std::map<std::string, std::string> DataFile::add(std::string_view elements) {
   constexpr int64_t kPage = 4096;  // so that a reader can map them

@@ -21,7 +21,9 @@ using Bytes = std::string;
 /// The file beside a model that holds the elements of its larger tensors.
 class DataFile {
  public:
-  explicit DataFile(const std::filesystem::path& path) : name_(path.filename()), file_(path) {}
+  /// Its name is the model's and ".data". If a file has that name, and does not belong to the model
+  /// that is being replaced, a number goes between the two.
+  explicit DataFile(const std::filesystem::path& model);
 
   /// Gives the entries by which a tensor finds the elements.
   std::map<std::string, std::string> add(std::string_view elements);

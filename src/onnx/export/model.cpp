@@ -90,12 +90,16 @@ encode::Bytes main_graph(const ir::Module& module, encode::DataFile* data) {
 
 }  // namespace
 
+std::string exported_bytes(const ir::Module& module) {
+  return encode::model(main_graph(prepared(module), nullptr));
+}
+
 void export_model(const ir::Module& module, const std::filesystem::path& path,
                   int64_t most_inline_bytes) {
   const ir::Module simple = prepared(module);
   io::PendingFile file(path);
   std::optional<encode::DataFile> data;
-  if (tensor_bytes(simple) > most_inline_bytes) data.emplace(path.string() + ".data");
+  if (tensor_bytes(simple) > most_inline_bytes) data.emplace(path);
   encode::Bytes bytes;
   try {
     bytes = encode::model(main_graph(simple, data ? &*data : nullptr));
