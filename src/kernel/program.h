@@ -52,6 +52,9 @@ struct Weights {
 struct Workspace {
   Slot slot;
   Dim bytes;
+  /// The buffers in it, for a device that cannot allocate it in one piece.
+  Symbols offsets;
+  Dims lengths;
 };
 /// A block with one reference.
 struct Allocate {
@@ -188,6 +191,8 @@ struct Program {
   /// The workspace's size, or -1 if it depends on the inputs' shapes.
   int64_t workspace_bytes = 0;
   std::vector<StateInput> state;
+  /// Where each tensor starts among the weights, in rising order. A device may cut them there.
+  Ints weight_offsets;
 };
 
 }  // namespace minitvm::host

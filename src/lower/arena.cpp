@@ -72,4 +72,9 @@ Dim Arena::finish(host::Code& code) const {
   return total;
 }
 
+host::Workspace Arena::as_workspace(host::Slot slot, const Dim& bytes) const {
+  return {slot, bytes, map_each(buffers_, std::mem_fn(&Buffer::offset)),
+          map_each(buffers_, std::mem_fn(&Buffer::bytes))};
+}
+
 }  // namespace minitvm::lower

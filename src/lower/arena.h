@@ -26,6 +26,8 @@ class Arena {
 
   /// Appends the code that sets the offsets, and gives the total size.
   Dim finish(host::Code& code) const;
+  /// The instruction that gets this arena, of the total size, from the context.
+  host::Workspace as_workspace(host::Slot slot, const Dim& bytes) const;
 
  private:
   struct Buffer {

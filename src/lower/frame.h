@@ -31,6 +31,7 @@ class Frame {
   host::Address in_weights(int64_t offset) const { return {weights_slot_, offset}; }
   /// Null unless the value is a constant.
   const Tensor* constant(ir::Value value) const;
+  const Arena& arena() const { return arena_; }
   WeightPlan& weights() { return weights_; }
   Dim bytes(ir::Value value) const;
   bool is_known_at_entry(const Dim& dim) const;

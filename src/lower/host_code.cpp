@@ -64,7 +64,7 @@ class HostCoder {
       }
       const auto [bytes, arena] = frame_.finish();
       if (is_entry_) {
-        frame_.emit(host::Workspace{arena, bytes});
+        frame_.emit(frame_.arena().as_workspace(arena, bytes));
         shared_.program.workspace_bytes = bytes.as_constant().value_or(-1);
       } else {
         frame_.emit(host::Allocate{arena, bytes});

@@ -42,6 +42,7 @@ Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSche
     add_host_function({module, kernels, lowered.weights, program, donations}, function);
   }
   program.nests = kernels.nests();
+  program.weight_offsets = lowered.weights.starts;
   lowered.kernels = kernels.kernels();
   return lowered;
 }

@@ -70,6 +70,7 @@ host::Address WeightPlan::address(const Source& source) {
 }
 
 int64_t WeightPlan::reserve(int64_t size) {
+  starts.push_back(bytes);
   return std::exchange(bytes, checked_add(bytes, round_up(size, kAlignment)));
 }
 

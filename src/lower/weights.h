@@ -21,6 +21,8 @@ struct WeightPlan {
   int64_t place(const kernel::Nest& nest, const std::vector<Source>& sources);
 
   int64_t bytes = 0;
+  /// Where each tensor starts.
+  Ints starts;
   /// Its inputs are the blob, which it writes, and then `constants`.
   host::Program program = empty_program();
   std::vector<Tensor> constants;

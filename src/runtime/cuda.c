@@ -9,12 +9,14 @@ typedef void* handle;
 #define FUNCTIONS(F)                                                                            \
   F(Init, unsigned)                                                                             \
   F(GetErrorString, int, const char**)                                                          \
+  F(DeviceGetCount, int*)                                                                       \
+  F(DeviceGetAttribute, int*, int, int)                                                         \
   F(DeviceGet, int*, int)                                                                       \
   F(DevicePrimaryCtxRetain, handle*, int)                                                       \
   F(DevicePrimaryCtxRelease_v2, int)                                                            \
   F(CtxPushCurrent_v2, handle)                                                                  \
   F(CtxPopCurrent_v2, handle*)                                                                  \
-  F(ModuleLoadData, handle*, const void*)                                                       \
+  F(ModuleLoadDataEx, handle*, const void*, unsigned, int*, void**)                             \
   F(ModuleUnload, handle)                                                                       \
   F(ModuleGetFunction, handle*, handle, const char*)                                            \
   F(StreamCreate, handle*, unsigned)                                                            \
@@ -41,7 +43,15 @@ static struct {
 } cu;
 /* NOLINTEND(readability-identifier-naming) */
 
-enum { OUT_OF_MEMORY = 2, UNSUPPORTED_PTX_VERSION = 222, STREAM_NON_BLOCKING = 1 };
+enum {
+  OUT_OF_MEMORY = 2,
+  UNSUPPORTED_PTX_VERSION = 222,
+  STREAM_NON_BLOCKING = 1,
+  JIT_ERROR_LOG_BUFFER = 5,
+  JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
+  COMPUTE_CAPABILITY_MAJOR = 75,
+  COMPUTE_CAPABILITY_MINOR = 76
+};
 
 static int device;
 static handle context;
@@ -66,26 +76,57 @@ static void leave(void) {
   cu.CtxPopCurrent_v2(&left);
 }
 
+/* As in sm_80, or 0 if the driver does not say. */
+static int capability_of_device(void) {
+  int major = 0;
+  int minor = 0;
+  cu.DeviceGetAttribute(&major, COMPUTE_CAPABILITY_MAJOR, device);
+  cu.DeviceGetAttribute(&minor, COMPUTE_CAPABILITY_MINOR, device);
+  return (10 * major) + minor;
+}
+
+static int capability_of_code(const char* ptx) {
+  static const char directive[] = ".target sm_";
+  const char* found = strstr(ptx, directive);
+  return found ? (int)strtol(found + sizeof directive - 1, NULL, 10) : 0;
+}
+
+static bool load_module(const char* ptx, char* error) {
+  char log[MT_ERROR_ROOM / 2] = "";
+  int options[] = {JIT_ERROR_LOG_BUFFER, JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  void* values[] = {log, (void*)(sizeof log - 1)};
+  const int status = cu.ModuleLoadDataEx(&module, ptx, 2, options, values);
+  if (!status) return true;
+  module = NULL;
+  const int has = capability_of_device();
+  const int needs = capability_of_code(ptx);
+  if (has > 0 && has < needs) {
+    snprintf(log, sizeof log, "they need sm_%d, so compile for this GPU with the target sm_%d",
+             needs, has);
+  } else if (status == UNSUPPORTED_PTX_VERSION) {
+    snprintf(log, sizeof log, "update the driver, or compile with an older NVRTC");
+  }
+  snprintf(error, MT_ERROR_ROOM, "the CUDA driver cannot load the kernels: %s (status %d)%s%s",
+           describe(status), status, *log ? "; " : "", log);
+  return false;
+}
+
 static bool open_device(const mt_device_code* code, char* error) {
   if (!mt_load_driver("libcuda.so.1", FUNCTIONS(SPELL), &cu, "NVIDIA's driver", error))
     return false;
   int status = cu.Init(0);
-  if (!status) status = cu.DeviceGet(&device, 0);
+  int count = 0;
+  if (!status) status = cu.DeviceGetCount(&count);
+  if (!status) status = cu.DeviceGet(&device, mt_device_of_rank(count));
   if (!status) status = cu.DevicePrimaryCtxRetain(&context, device);
   if (!status) status = enter();
   if (status) {
     snprintf(error, MT_ERROR_ROOM, "there is no usable CUDA device: %s", describe(status));
     return false;
   }
-  status = cu.ModuleLoadData(&module, code->text);
+  const bool is_loaded = load_module(code->text, error);
   leave();
-  if (!status) return true;
-  snprintf(error, MT_ERROR_ROOM, "the CUDA driver cannot load the kernels: %s; %s",
-           describe(status),
-           status == UNSUPPORTED_PTX_VERSION
-               ? "update the driver, or compile with an older NVRTC"
-               : "for a GPU older than sm_80, name it as the target, as in sm_75");
-  return false;
+  return is_loaded;
 }
 
 static void close_device(void) {
@@ -120,6 +161,7 @@ static int make_queue(mt_queue** made) {
 
 static uint64_t pointer(mt_place place) { return place.memory + place.offset; }
 
+static int64_t largest_allocation(void) { return INT64_MAX; }
 static int allocate(int64_t bytes, uint64_t* memory) { return cu.MemAlloc_v2(memory, bytes); }
 static void release(uint64_t memory) { cu.MemFree_v2(memory); }
 static int finish(mt_queue* queue) { return cu.StreamSynchronize(queue->stream); }
@@ -170,6 +212,7 @@ static int launch(mt_queue* queue, const mt_grid* grid, int64_t* nanoseconds) {
   return status || !nanoseconds ? status : add_time(queue, nanoseconds);
 }
 
-const mt_driver mt_cuda_driver = {open_device, close_device, enter,   leave,  make_queue,
-                                  free_queue,  allocate,     release, upload, download,
-                                  copy,        clear,        launch,  finish, describe};
+const mt_driver mt_cuda_driver = {
+    open_device, close_device, enter,  leave,    make_queue, free_queue, largest_allocation,
+    allocate,    release,      upload, download, copy,       clear,      launch,
+    finish,      describe};

@@ -5,12 +5,19 @@
 
 enum { OFFSET_BITS = 40, WEIGHTS = 1, FIRST_ROOM = 64 };
 
+/* An allocation that holds the weights from `start` on. They are one piece if the device allows. */
+typedef struct piece {
+  int64_t start;
+  uint64_t memory;
+} piece;
+
 /* A library's contexts share its code and weights. */
 static struct {
   libc_opaque lock;
   int users;
   int process;
-  uint64_t weights;
+  piece* weights;
+  int64_t piece_count;
 } shared;
 
 /* An input's or output's copy on the device. */
@@ -28,6 +35,13 @@ typedef struct allocation {
   int64_t next_unused;
 } allocation;
 
+/* An allocation that stands for a stretch of the workspace. */
+typedef struct window {
+  int64_t start;
+  int64_t end;
+  mt_buffer buffer;
+} window;
+
 struct mt_device {
   mt_queue* queue;
   bool is_entered;
@@ -36,6 +50,9 @@ struct mt_device {
   int64_t room;
   int64_t unused;
   mt_buffer workspace;
+  /* These take the place of a workspace that is too large for one allocation. */
+  window* windows;
+  mt_buffer bundle;
   /* The inputs, then the outputs. */
   port ports[];
 };
@@ -62,19 +79,53 @@ bool mt_load_driver(const char* file, const char* names, void* functions, const 
   return library;
 }
 
+int mt_device_of_rank(int count) {
+  /* Open MPI comes first, since under Slurm its ranks inherit the variables of one task. */
+  const char* names[] = {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"};
+  for (size_t i = 0; i < sizeof names / sizeof *names && count > 0; ++i) {
+    const char* rank = getenv(names[i]);
+    if (rank) return (int)((unsigned long)strtol(rank, NULL, 10) % count);
+  }
+  return 0;
+}
+
 /* ---- Memory */
 
 static char* address_of(int64_t number) { return (char*)(uintptr_t)(number << OFFSET_BITS); }
 
 static mt_place place_of(const minitvm_context* context, const char* address) {
   const uintptr_t number = (uintptr_t)address >> OFFSET_BITS;
-  return (mt_place){context->device->allocations[number].memory,
-                    (int64_t)((uintptr_t)address - (number << OFFSET_BITS))};
+  const int64_t offset = (int64_t)((uintptr_t)address - (number << OFFSET_BITS));
+  if (number != WEIGHTS) return (mt_place){context->device->allocations[number].memory, offset};
+  const piece* holder = &shared.weights[shared.piece_count - 1];
+  while (holder > shared.weights && holder->start > offset) --holder;
+  return (mt_place){holder->memory, offset - holder->start};
+}
+
+int64_t mt_device_largest_allocation(void) {
+  const int64_t addressable = ((int64_t)1 << OFFSET_BITS) - 1;
+  const int64_t allowed = driver()->largest_allocation();
+  return allowed < addressable ? allowed : addressable;
 }
 
 static void say_out_of_memory(char* error, int64_t bytes, const char* purpose, const char* cause) {
   snprintf(error, MT_ERROR_ROOM, "out of device memory: cannot allocate %lld bytes%s: %s",
            (long long)bytes, purpose, cause);
+}
+
+/* Gives 0 if it fails, and says why. Some drivers would accept too large a size, and fail later. */
+static uint64_t allocate(int64_t bytes, const char* purpose, char* error) {
+  if (bytes < 0 || bytes > mt_device_largest_allocation()) {
+    char cause[MT_ERROR_ROOM / 8];
+    snprintf(cause, sizeof cause, "the device allows %lld in one allocation",
+             (long long)mt_device_largest_allocation());
+    say_out_of_memory(error, bytes, purpose, cause);
+    return 0;
+  }
+  uint64_t memory = 0;
+  const int status = driver()->allocate(bytes ? bytes : 1, &memory);
+  if (status) say_out_of_memory(error, bytes, purpose, driver()->describe(status));
+  return status ? 0 : memory;
 }
 
 static void make_room(minitvm_context* context) {
@@ -91,14 +142,9 @@ static void make_room(minitvm_context* context) {
 char* mt_device_allocate(minitvm_context* context, int64_t bytes) {
   mt_device* device = context->device;
   if (device->count == device->room) make_room(context);
-  uint64_t memory = 0;
-  const bool is_addressable = bytes >= 0 && bytes < (int64_t)1 << OFFSET_BITS;
-  const int status = is_addressable ? driver()->allocate(bytes ? bytes : 1, &memory) : 0;
-  if (!memory) {
-    char error[MT_ERROR_ROOM];
-    say_out_of_memory(error, bytes, "", status ? driver()->describe(status) : "it is too much");
-    mt_fail(context, "%s", error);
-  }
+  char error[MT_ERROR_ROOM];
+  const uint64_t memory = allocate(bytes, "", error);
+  if (!memory) mt_fail(context, "%s", error);
   const int64_t number = device->unused ? device->unused : device->count++;
   if (device->unused) device->unused = device->allocations[number].next_unused;
   device->allocations[number] = (allocation){memory, 0};
@@ -128,7 +174,49 @@ char* mt_device_weights(minitvm_context* context) {
   return address_of(WEIGHTS);
 }
 
-char* mt_device_workspace(minitvm_context* context, int64_t bytes) {
+/* The first window with room for a buffer, or else the one after the last. */
+static window* window_for(window* windows, int64_t count, int64_t offset, int64_t bytes) {
+  const int64_t most = mt_device_largest_allocation();
+  window* each = windows;
+  while (each < windows + count && (offset < each->start || offset + bytes - each->start > most)) {
+    ++each;
+  }
+  return each;
+}
+
+/* Buffers that are live together do not overlap in the workspace, and so not in a window either.
+   Windows may overlap each other, since each is an allocation of its own. */
+static char* spread_workspace(minitvm_context* context, int64_t* offsets, int64_t count) {
+  mt_device* device = context->device;
+  const int64_t* lengths = offsets + count;
+  if (!device->windows) {
+    const int64_t bytes = count * (int64_t)sizeof(window);
+    device->windows = memset(mt_aligned_or_fail(context, bytes), 0, bytes);
+  }
+  int64_t used = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    window* home = window_for(device->windows, used, offsets[i], lengths[i]);
+    if (home == device->windows + used) {
+      home->start = home->end = offsets[i];
+      ++used;
+    }
+    if (home->end < offsets[i] + lengths[i]) home->end = offsets[i] + lengths[i];
+  }
+  for (window* each = device->windows; each < device->windows + used; ++each) {
+    grow(context, &each->buffer, each->end - each->start);
+  }
+  char* lowest = address_of(WEIGHTS);
+  for (int64_t i = 0; i < count; ++i) {
+    const window* home = window_for(device->windows, used, offsets[i], lengths[i]);
+    offsets[i] += (home->buffer.data - lowest) - home->start;
+  }
+  return lowest;
+}
+
+char* mt_device_workspace(minitvm_context* context, int64_t bytes, int64_t* words, int64_t count) {
+  if (count > 0 && bytes > mt_device_largest_allocation()) {
+    return spread_workspace(context, words, count);
+  }
   return grow(context, &context->device->workspace, bytes);
 }
 
@@ -196,6 +284,25 @@ void mt_device_deliver(minitvm_context* context) {
 
 /* ---- Kernels */
 
+static int64_t aligned(int64_t bytes) { return (bytes + MT_ALIGNMENT - 1) & -MT_ALIGNMENT; }
+
+char* mt_device_bundle(minitvm_context* context, int64_t* words, int64_t count,
+                       int64_t size_count) {
+  /* The lengths turn into the offsets, which then stand before the sizes as the kernel wants. */
+  int64_t* table = words + count;
+  const int64_t table_bytes = (count + size_count) * (int64_t)sizeof *table;
+  int64_t end = aligned(table_bytes);
+  for (int64_t i = 0; i < count; ++i) end += aligned(table[i]);
+  char* bundle = grow(context, &context->device->bundle, end);
+  for (int64_t i = count; i-- > 0;) {
+    end -= aligned(table[i]);
+    mt_device_copy(context, bundle + end, (const char*)(uintptr_t)words[i], table[i]);
+    table[i] = end;
+  }
+  mt_device_write(context, bundle, table, table_bytes);
+  return bundle;
+}
+
 void mt_device_launch(minitvm_context* context, int64_t kernel, const int64_t* arguments,
                       int64_t buffer_count, int64_t size_count, int64_t blocks, int64_t threads,
                       int64_t site, int64_t calls, int64_t flops) {
@@ -224,13 +331,14 @@ void mt_device_launch(minitvm_context* context, int64_t kernel, const int64_t* a
 
 /* ---- Opening and closing */
 
-static bool load_weights(char* error) {
-  const int64_t bytes = mt_the_device_code.weight_bytes;
-  int status = driver()->allocate(bytes ? bytes : 1, &shared.weights);
+static bool load_piece(int64_t start, int64_t bytes, char* error) {
+  const uint64_t memory = allocate(bytes, " for the weights", error);
+  if (!memory) return false;
+  shared.weights[shared.piece_count++] = (piece){start, memory};
   mt_queue* queue = NULL;
-  if (!status) status = driver()->make_queue(&queue);
+  int status = driver()->make_queue(&queue);
   if (!status && bytes) {
-    status = driver()->upload(queue, (mt_place){shared.weights, 0}, mt_weights, bytes);
+    status = driver()->upload(queue, (mt_place){memory, 0}, mt_weights + start, bytes);
   }
   if (!status) status = driver()->finish(queue);
   if (queue) driver()->free_queue(queue);
@@ -238,12 +346,31 @@ static bool load_weights(char* error) {
   return status == 0;
 }
 
+/* Each piece takes as many whole tensors as fit. */
+static bool load_weights(char* error) {
+  const int64_t count = mt_the_device_code.weight_count;
+  const int64_t* offsets = mt_the_device_code.weight_offsets;
+  shared.weights = mt_aligned(count * (int64_t)sizeof(piece));
+  if (!shared.weights) {
+    snprintf(error, MT_ERROR_ROOM, "out of memory");
+    return false;
+  }
+  for (int64_t first = 0, end = 1; first < count; first = end++) {
+    while (end < count && offsets[end + 1] - offsets[first] <= mt_device_largest_allocation())
+      ++end;
+    if (!load_piece(offsets[first], offsets[end] - offsets[first], error)) return false;
+  }
+  return true;
+}
+
 static void close_shared(void) {
-  if (shared.weights && driver()->enter() == 0) {
-    driver()->release(shared.weights);
+  if (shared.piece_count > 0 && driver()->enter() == 0) {
+    for (int64_t i = 0; i < shared.piece_count; ++i) driver()->release(shared.weights[i].memory);
     driver()->leave();
   }
-  shared.weights = 0;
+  free(shared.weights);
+  shared.weights = NULL;
+  shared.piece_count = 0;
   driver()->close();
 }
 
@@ -288,7 +415,6 @@ void mt_device_enter(minitvm_context* context) {
   if (device->count > 0) return;
   make_room(context);
   device->allocations[0] = (allocation){0, 0};
-  device->allocations[WEIGHTS] = (allocation){shared.weights, 0};
   device->count = WEIGHTS + 1;
 }
 
@@ -320,5 +446,6 @@ void mt_device_close(minitvm_context* context) {
     pthread_mutex_unlock(&shared.lock);
   }
   free(device->allocations);
+  free(device->windows);
   free(device);
 }

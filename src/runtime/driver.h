@@ -32,6 +32,7 @@ struct mt_driver {
 
   int (*make_queue)(mt_queue** queue);
   void (*free_queue)(mt_queue* queue);
+  int64_t (*largest_allocation)(void);
   int (*allocate)(int64_t bytes, uint64_t* memory);
   void (*release)(uint64_t memory);
 
@@ -46,6 +47,10 @@ struct mt_driver {
 
   const char* (*describe)(int status);
 };
+
+/* Which of a machine's `count` devices this process takes. Under a launcher, its ranks there take
+   them in turn. */
+int mt_device_of_rank(int count);
 
 /* Fills `functions` from a list of names that are each ended by a zero, as the list is. The library
    is never unloaded, since drivers keep threads of their own. */

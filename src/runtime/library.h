@@ -51,7 +51,9 @@ typedef struct mt_device_code {
   const char* text;
   int64_t kernel_count;
   const char* const* kernel_names;
-  int64_t weight_bytes;
+  /* Where each tensor of the weights starts, and after those, where the last one ends. */
+  int64_t weight_count;
+  const int64_t* weight_offsets;
 } mt_device_code;
 
 /* An input that a run changes where it lies. Its first value is at an offset among the weights, or

@@ -62,8 +62,12 @@ static void free_block(minitvm_context* context, mt_block* block) {
    step, and fresh pages are slow to touch. */
 static mt_block* take_block(minitvm_context* context, int64_t bytes, bool on_device) {
   if (bytes < 0 || bytes > INT64_MAX - MT_ALIGNMENT) out_of_memory(context, bytes);
-  const int size_class =
-      bytes <= MT_ALIGNMENT ? 0 : 64 - __builtin_clzll((bytes - 1) / MT_ALIGNMENT);
+  int size_class = bytes <= MT_ALIGNMENT ? 0 : 64 - __builtin_clzll((bytes - 1) / MT_ALIGNMENT);
+  /* Rounding up must not take a block over a device's limit. */
+  if (on_device && size_class < MT_SIZE_CLASSES &&
+      (int64_t)MT_ALIGNMENT << size_class > mt_device_largest_allocation()) {
+    size_class = MT_SIZE_CLASSES;
+  }
   const bool is_small = size_class < MT_SIZE_CLASSES;
   mt_block* block = is_small ? context->spare[on_device][size_class] : NULL;
   if (block) {

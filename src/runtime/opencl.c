@@ -45,6 +45,8 @@ static struct {
 enum {
   DEVICE_TYPE_GPU = 1 << 2,
   DEVICE_TYPE_ANY = (1 << 1) | DEVICE_TYPE_GPU | (1 << 3),
+  DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010,
+  DEVICE_MAX_PARAMETER_SIZE = 0x1017,
   DEVICE_SINGLE_FP_CONFIG = 0x101b,
   DEVICE_NAME = 0x102b,
   CORRECTLY_ROUNDED_DIVIDE_SQRT = 1 << 7,
@@ -54,12 +56,16 @@ enum {
   PROFILING_COMMAND_START = 0x1282,
   PROFILING_COMMAND_END = 0x1283,
   OUT_OF_HOST_MEMORY = -6,
-  MOST_FOUND = 16
+  /* The specification lets no driver give this status. */
+  TOO_MANY_ARGUMENTS = 1,
+  MOST_FOUND = 64
 };
 
 static handle device;
 static handle context;
 static handle program;
+static int64_t most_allocation_bytes;
+static int64_t most_argument_bytes;
 
 struct mt_queue {
   handle commands;
@@ -73,11 +79,12 @@ static const char* describe(int status) {
     case -5: return "the device is out of resources";
     case OUT_OF_HOST_MEMORY: return "the driver is out of memory";
     case -54: return "a block has more threads than the device allows this kernel";
-    case -61: return "it is more than the device allows in one buffer";
+    case TOO_MANY_ARGUMENTS: return "its arguments take more bytes than the device allows";
     default: return "an OpenCL error";
   }
 }
 
+/* Only one platform counts, as two may list the same device. */
 static handle find_device(uint64_t type, const char* wanted) {
   handle platforms[MOST_FOUND];
   uint32_t platform_count = 0;
@@ -86,11 +93,13 @@ static handle find_device(uint64_t type, const char* wanted) {
     handle devices[MOST_FOUND];
     uint32_t count = 0;
     if (cl.GetDeviceIDs(platforms[p], type, MOST_FOUND, devices, &count) != 0) continue;
+    int matches = 0;
     for (uint32_t d = 0; d < count && d < MOST_FOUND; ++d) {
       char name[256] = "";
       cl.GetDeviceInfo(devices[d], DEVICE_NAME, sizeof name, name, NULL);
-      if (strstr(name, wanted)) return devices[d];
+      if (strstr(name, wanted)) devices[matches++] = devices[d];
     }
+    if (matches > 0) return devices[mt_device_of_rank(matches)];
   }
   return NULL;
 }
@@ -119,11 +128,19 @@ static void report_build(int status, char* error) {
   free(log);
 }
 
+static int64_t limit_of(uint32_t what) {
+  uint64_t limit = INT64_MAX;
+  cl.GetDeviceInfo(device, what, sizeof limit, &limit, NULL);
+  return limit < INT64_MAX ? (int64_t)limit : INT64_MAX;
+}
+
 static bool open_device(const mt_device_code* code, char* error) {
   if (!mt_load_driver("libOpenCL.so.1", FUNCTIONS(SPELL), &cl, "the OpenCL driver", error) ||
       !choose_device(error)) {
     return false;
   }
+  most_allocation_bytes = limit_of(DEVICE_MAX_MEM_ALLOC_SIZE);
+  most_argument_bytes = limit_of(DEVICE_MAX_PARAMETER_SIZE);
   uint64_t floats = 0;
   cl.GetDeviceInfo(device, DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, NULL);
   const char* options =
@@ -167,6 +184,8 @@ static void free_queue(mt_queue* queue) {
 
 static handle buffer(mt_place place) { return (handle)(uintptr_t)place.memory; }
 
+static int64_t largest_allocation(void) { return most_allocation_bytes; }
+
 static int allocate(int64_t bytes, uint64_t* memory) {
   int status = 0;
   *memory = (uintptr_t)cl.CreateBuffer(context, MEM_READ_WRITE, bytes, NULL, &status);
@@ -208,6 +227,10 @@ static int add_time(handle event, int64_t* nanoseconds) {
 
 /* A kernel takes each buffer with its offset in bytes, and then the sizes. */
 static int launch(mt_queue* queue, const mt_grid* grid, int64_t* nanoseconds) {
+  /* Kernels keep to what OpenCL's full profile promises, but an embedded device may have less. */
+  if (8 * ((2 * grid->buffer_count) + grid->size_count) > most_argument_bytes) {
+    return TOO_MANY_ARGUMENTS;
+  }
   int status = 0;
   handle* kernel = &queue->kernels[grid->kernel];
   if (!*kernel) {
@@ -232,6 +255,7 @@ static int launch(mt_queue* queue, const mt_grid* grid, int64_t* nanoseconds) {
 
 static int finish(mt_queue* queue) { return cl.Finish(queue->commands); }
 
-const mt_driver mt_opencl_driver = {open_device, close_device, enter,   leave,  make_queue,
-                                    free_queue,  allocate,     release, upload, download,
-                                    copy,        clear,        launch,  finish, describe};
+const mt_driver mt_opencl_driver = {
+    open_device, close_device, enter,  leave,    make_queue, free_queue, largest_allocation,
+    allocate,    release,      upload, download, copy,       clear,      launch,
+    finish,      describe};

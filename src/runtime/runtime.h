@@ -116,7 +116,12 @@ void mt_device_close(minitvm_context* context);
 char* mt_device_input(minitvm_context* context, int64_t index);
 char* mt_device_result(minitvm_context* context, int64_t index, const int64_t* shape);
 char* mt_device_weights(minitvm_context* context);
-char* mt_device_workspace(minitvm_context* context, int64_t bytes);
+/* `words` has the offsets of `count` buffers, which this may change, and then their lengths. */
+char* mt_device_workspace(minitvm_context* context, int64_t bytes, int64_t* words, int64_t count);
+/* Copies buffers into one, behind a table of their offsets there and of some sizes. `words` has
+   their addresses, their lengths and the sizes. The result lasts until the next call. */
+char* mt_device_bundle(minitvm_context* context, int64_t* words, int64_t count, int64_t size_count);
+int64_t mt_device_largest_allocation(void);
 char* mt_device_allocate(minitvm_context* context, int64_t bytes);
 /* Outside a run it does nothing, and closing frees all. */
 void mt_device_free(minitvm_context* context, char* address);

@@ -1,6 +1,6 @@
 /* Stands in for both NVRTC and the CUDA driver on a machine without a GPU. It compiles kernels as
-   C++ with fake_device.h, and its "PTX" is the path of the result. It refuses what the real driver
-   would: memory that was not allocated, and calls without a current context. */
+   C++ with fake_device.h, and its "PTX" is the path of the result and a target. It refuses what the
+   real driver would: memory that was not allocated, and calls without a current context. */
 
 #include <dlfcn.h>
 #include <stdint.h>
@@ -31,12 +31,13 @@ int nvrtcCreateProgram(char** path, const char* source) {
   return fclose(file);
 }
 
-int nvrtcCompileProgram(char* path) {
+int nvrtcCompileProgram(char* path, int count, const char* const* options) {
   char command[4 * ROOM];
   snprintf(command, sizeof command,
            "sed 's/asm volatile(/FAKE_MMA(/; s/asm(/FAKE_CVT(/' '%s' | %s -x c++ - -o '%s.so'",
            path, COMPILER, path);
-  snprintf(strchr(path, '\0'), 4, ".so");
+  snprintf(strchr(path, '\0'), ROOM / 2, ".so\n.target sm_%s",
+           count ? strrchr(options[0], '_') + 1 : "");
   return system(command);
 }
 
@@ -55,8 +56,14 @@ int nvrtcDestroyProgram(char** path) {
 static _Thread_local int depth;
 #define IN_CONTEXT(status) (depth > 0 ? (status) : INVALID_CONTEXT)
 
+/* Tests set these. */
+int device_count = 1;
+int capability = 90;
+int load_status;
+
 /* Tests read these. */
 int64_t live_bytes;
+int chosen_device;
 int64_t uploaded_bytes;
 int64_t downloaded_bytes;
 
@@ -85,13 +92,34 @@ int cuInit(void) {
   return visible && !*visible ? NO_DEVICE : 0;
 }
 
-int cuDeviceGet(int* device) { return *device = 0; }
+int cuDeviceGetCount(int* count) { return !(*count = device_count); }
+
+int cuDeviceGet(int* device, int ordinal) {
+  *device = chosen_device = ordinal;
+  return ordinal < device_count ? 0 : INVALID_VALUE;
+}
+
+int cuDeviceGetAttribute(int* value, int attribute) {
+  enum { MAJOR = 75, MINOR = 76 };
+  *value = attribute == MAJOR ? capability / 10 : capability % 10;
+  return attribute == MAJOR || attribute == MINOR ? 0 : INVALID_VALUE;
+}
+
 int cuDevicePrimaryCtxRetain(void** context) { return !(*context = allocations); }
 int cuDevicePrimaryCtxRelease_v2(void) { return 0; }
 int cuCtxPushCurrent_v2(void* context) { return context ? !++depth : INVALID_CONTEXT; }
 int cuCtxPopCurrent_v2(void) { return IN_CONTEXT(depth-- < 1); }
 
-int cuModuleLoadData(void** module, const char* path) {
+int cuModuleLoadDataEx(void** module, const char* ptx, unsigned count, const int* options,
+                       void* const* values) {
+  enum { ERROR_LOG = 5, INVALID_PTX = 218 };
+  for (unsigned i = 0; i < count && load_status == INVALID_PTX; ++i) {
+    if (options[i] == ERROR_LOG) strcpy(values[i], "line 7: a syntax error");
+  }
+  if (load_status) return load_status;
+  if (atoi(strrchr(ptx, '_') + 1) > capability) return INVALID_PTX;
+  char path[ROOM];
+  snprintf(path, sizeof path, "%.*s", (int)strcspn(ptx, "\n"), ptx);
   return IN_CONTEXT(!(*module = dlopen(path, RTLD_NOW)));
 }
 int cuModuleUnload(void* module) { return IN_CONTEXT(dlclose(module)); }

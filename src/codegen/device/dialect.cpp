@@ -1,5 +1,9 @@
 #include "codegen/device/dialect.h"
 
+#include <fmt/core.h>
+
+#include "codegen/device/soft_float64.h"
+
 namespace minitvm::codegen {
 namespace {
 
@@ -26,15 +30,14 @@ VECTORS(u8, uchar) VECTORS(u16, ushort) VECTORS(u32, uint) VECTORS(u64, ulong) V
 #define f32_of_bits as_float
 FUNCTION f32 from_f16(u16 x) { return vload_half(0, (const __private half*)&x); }
 FUNCTION u16 to_f16(f32 x) { u16 y; vstore_half_rte(x, 0, (__private half*)&y); return y; }
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#define HAS_F64
+)",
+    .float64 = R"(#pragma OPENCL EXTENSION cl_khr_fp64 : enable
 typedef double f64;
 VECTORS(f64, double)
 #define bits_of_f64 as_ulong
 #define f64_of_bits as_double
-#endif
 )",
+    .float64_macro = "cl_khr_fp64",
     .kernel =
         "__kernel __attribute__((reqd_work_group_size({threads}, 1, 1)))\n"
         "void {name}({parameters})",
@@ -42,6 +45,7 @@ VECTORS(f64, double)
     .pointer =
         "__global {type}* {name} = (__global {type}*)((__global u8*){name}_buffer + "
         "{name}_offset);",
+    .global = "__global ",
     .shared = "__local {type} {name}[{count}] __attribute__((aligned(16)));",
     .block = "get_group_id(0)",
     .thread = "get_local_id(0)",
@@ -50,17 +54,15 @@ VECTORS(f64, double)
     .vector_load = "vload{count}(0, {address})",
     .vector_store = "vstore{count}(({vector})({elements}), 0, {address});",
     .vector_lane = "{name}.s{lane}",
+    .parameter_bytes = 16,
+    .most_argument_bytes = 1024,
 };
 
 constexpr Dialect kCuda{
     .prelude = R"(#define FUNCTION static __device__ __forceinline__
-#define HAS_F64
-typedef double f64;
 template <class T, int N> struct alignas(sizeof(T) * N) vector { T at[N]; };
 #define bits_of_f32 __float_as_uint
 #define f32_of_bits __uint_as_float
-#define bits_of_f64 (u64)__double_as_longlong
-#define f64_of_bits __longlong_as_double
 FUNCTION f32 from_f16(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 FUNCTION u16 to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
 #define MMA(type) \
@@ -74,6 +76,10 @@ FUNCTION u16 to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"
 MMA(f16)
 MMA(bf16)
 )",
+    .float64 = R"(typedef double f64;
+#define bits_of_f64 (u64)__double_as_longlong
+#define f64_of_bits __longlong_as_double
+)",
     .kernel =
         "extern \"C\" __global__ __launch_bounds__({threads}, {blocks})\nvoid {name}({parameters})",
     .parameter = "{type}* __restrict__ {name}",
@@ -85,6 +91,8 @@ MMA(bf16)
     .vector_load = "*(const {vector}*)({address})",
     .vector_store = "*({vector}*)({address}) = {{{{{elements}}}}};",
     .vector_lane = "{name}.at[{lane}]",
+    .parameter_bytes = 8,
+    .most_argument_bytes = 4096,
 };
 
 // Rounding to odd leaves a mark of what was cut off, so that rounding again gives what rounding
@@ -97,13 +105,51 @@ FUNCTION u16 to_bf16(f32 x) {
 }
 FUNCTION u64 odd_u64(u64 x) { return x >> 53 ? (x | ((x & 2047) + 2047)) & ~(u64)2047 : x; }
 FUNCTION i64 odd_i64(i64 x) { return (i64)(x < 0 ? 0 - odd_u64(0 - (u64)x) : odd_u64((u64)x)); }
-#ifdef HAS_F64
+)";
+
+// Kernels reach float64 only through these names, which software can define too.
+constexpr std::string_view kHardwareFloat64 = R"(#define f64_from_f32 (f64)
+#define f64_from_i64(x) (f64)(i64)(x)
+#define f64_from_u64(x) (f64)(u64)(x)
+#define f64_to_f32 (f32)
+#define f64_to_i64 (i64)
+#define f64_to_u64 (u64)
+#define f64_equal(a, b) ((a) == (b))
+#define f64_less(a, b) ((a) < (b))
+#define f64_less_equal(a, b) ((a) <= (b))
+#define f64_neg(x) (-(x))
+#define f64_add(a, b) ((a) + (b))
+#define f64_sub(a, b) ((a) - (b))
+#define f64_mul(a, b) ((a) * (b))
+#define f64_div(a, b) ((a) / (b))
+#define f64_mul_add fma
+#define f64_rem fmod
+#define f64_abs fabs
+#define f64_round rint
+#define f64_floor floor
+#define f64_ceil ceil
+#define f64_sqrt sqrt
+#define f64_exp exp
+#define f64_expm1 expm1
+#define f64_log log
+#define f64_log1p log1p
+#define f64_tanh tanh
+#define f64_erf erf
+#define f64_sin sin
+#define f64_cos cos
+#define f64_pow pow
+#define f64_atan2 atan2
+)";
+
+constexpr std::string_view kFloat64Functions =
+    R"(FUNCTION f64 f64_min(f64 a, f64 b) { return f64_less(b, a) || !f64_equal(b, b) ? b : a; }
+FUNCTION f64 f64_max(f64 a, f64 b) { return f64_less(a, b) || !f64_equal(b, b) ? b : a; }
 FUNCTION f32 odd_f32(f64 x) {
-  const f32 near = (f32)x;
-  if (x != x || (f64)near == x) return near;
-  return f32_of_bits((bits_of_f32(near) - (fabs((f64)near) > fabs(x) ? 1 : 0)) | 1);
+  const f32 near = f64_to_f32(x);
+  const f64 back = f64_from_f32(near);
+  if (!f64_equal(x, x) || f64_equal(back, x)) return near;
+  return f32_of_bits((bits_of_f32(near) - (f64_less(f64_abs(x), f64_abs(back)) ? 1 : 0)) | 1);
 }
-#endif
 )";
 
 }  // namespace
@@ -114,6 +160,15 @@ const Dialect& dialect_of(const Device& device) {
 
 std::string whole_prelude(const Dialect& dialect) {
   return std::string(kIntegers).append(dialect.prelude).append(kFunctions);
+}
+
+std::string float64_prelude(const Dialect& dialect) {
+  std::string text = std::string(dialect.float64).append(kHardwareFloat64);
+  if (!dialect.float64_macro.empty()) {
+    text =
+        fmt::format("#ifdef {}\n{}#else\n{}#endif\n", dialect.float64_macro, text, soft_float64());
+  }
+  return text.append(kFloat64Functions);
 }
 
 }  // namespace minitvm::codegen

@@ -1,27 +1,59 @@
 // NVRTC is loaded when it is first needed, so MiniTVM builds and runs without it.
 
 #include <dlfcn.h>
+#include <link.h>
+#include <sys/auxv.h>
 
 #include <cstdlib>
 #include <memory>
+#include <sstream>
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "codegen/codegen.h"
 #include "codegen/device/device_code.h"
 
 namespace minitvm::codegen {
 namespace {
 
-std::vector<std::string> places_to_look() {
-  if (const char* named = std::getenv("MINITVM_NVRTC")) return {named};
-  std::vector<std::string> folders{"", "/usr/local/cuda/lib64/"};
-  if (const char* home = std::getenv("CUDA_HOME")) {
-    folders.insert(folders.begin(), std::string(home) + "/lib64/");
+namespace fs = std::filesystem;
+
+/// Where pip may have put packages: beside MiniTVM's own, on Python's path, and in the environment
+/// of the program that is running, whose own place is PREFIX/bin.
+std::vector<fs::path> package_folders() {
+  std::vector<fs::path> folders{installation_folder().parent_path()};
+  const char* python_path = std::getenv("PYTHONPATH");
+  std::istringstream entries(python_path != nullptr ? python_path : "");
+  for (std::string entry; std::getline(entries, entry, ':');) {
+    if (!entry.empty()) folders.emplace_back(entry);
   }
-  std::vector<std::string> files;
-  for (const std::string& folder : folders) {
-    for (const char* version : {"", ".13", ".12"})
-      files.push_back(folder + "libnvrtc.so" + version);
+  const fs::path program = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
+  if (program.parent_path().filename() != "bin") return folders;
+  std::error_code ignored;
+  for (const auto& each :
+       fs::directory_iterator(program.parent_path().parent_path() / "lib", ignored)) {
+    if (each.path().filename().native().starts_with("python")) {
+      folders.push_back(each.path() / "site-packages");
+    }
+  }
+  return folders;
+}
+
+std::vector<fs::path> places_to_look() {
+  if (const char* named = std::getenv("MINITVM_NVRTC")) return {named};
+  std::vector<fs::path> folders;
+  if (const char* home = std::getenv("CUDA_HOME")) {
+    folders = {fs::path(home) / "lib64", fs::path(home) / "lib"};
+  }
+  append(folders, {"", "/usr/local/cuda/lib64"});
+  for (const fs::path& packages : package_folders()) {
+    append(folders, {packages / "nvidia/cu13/lib", packages / "nvidia/cuda_nvrtc/lib"});
+  }
+  std::vector<fs::path> files;
+  for (const fs::path& folder : folders) {
+    for (const char* name : {"libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12"}) {
+      files.push_back(folder / name);
+    }
   }
   return files;
 }
@@ -29,15 +61,17 @@ std::vector<std::string> places_to_look() {
 class Nvrtc {
  public:
   Nvrtc() {
-    for (const std::string& file : places_to_look()) {
+    const std::vector<fs::path> files = places_to_look();
+    for (const fs::path& file : files) {
       if (library_ == nullptr) library_ = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
     }
-    if (library_ != nullptr) return;
-    fail(
-        "compiling for CUDA needs NVRTC, from the CUDA toolkit: install it, or set MINITVM_NVRTC "
-        "to "
-        "the path of libnvrtc.so ({})",
-        dlerror());
+    if (library_ == nullptr) {
+      fail(
+          "compiling for CUDA needs NVRTC: install the CUDA toolkit or pip's nvidia-cuda-nvrtc, or "
+          "set MINITVM_NVRTC to the path of libnvrtc.so{}",
+          files.size() == 1 ? fmt::format(" ({})", dlerror()) : "");
+    }
+    load_builtins();
   }
 
   template <class... Args>
@@ -64,6 +98,20 @@ class Nvrtc {
   }
 
  private:
+  /// NVRTC asks the loader for a second library by name alone, which finds the copy that lies
+  /// beside it only if that is loaded already. If there is none, the loader's own search remains.
+  void load_builtins() const {
+    const link_map* loaded = nullptr;
+    dlinfo(library_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded));
+    std::error_code ignored;
+    const fs::path file = fs::canonical(loaded->l_name, ignored);
+    const auto [major, minor] = version();
+    const bool is_alternative = file.filename().native().starts_with("libnvrtc.alt");
+    const std::string name =
+        fmt::format("libnvrtc-builtins{}.so.{}.{}", is_alternative ? ".alt" : "", major, minor);
+    dlopen((file.parent_path() / name).c_str(), RTLD_NOW | RTLD_LOCAL);
+  }
+
   void* library_ = nullptr;
 };
 

@@ -12,7 +12,13 @@ using fmt::format;
 
 int64_t width_of(DataType dtype) { return size_of(dtype) * 8; }
 
-std::string compare(ScalarOp op, const Texts& x) {
+/// Some devices have float64 only in software, so each operation on it is a call.
+std::string apply_float64(ScalarOp op, const Texts& x) {
+  return format("f64_{}({})", name_of(op), join(x));
+}
+
+std::string compare(ScalarOp op, DataType dtype, const Texts& x) {
+  if (dtype == DataType::Float64) return apply_float64(op, x);
   return format("{} {} {}", x[0], op == Equal ? "==" : op == Less ? "<" : "<=", x[1]);
 }
 
@@ -74,14 +80,26 @@ std::string apply_integer(ScalarOp op, DataType dtype, const Texts& x) {
   }
 }
 
+/// As C converts, for a value that fits the type.
+std::string plain_cast(const std::string& value, DataType from, DataType to) {
+  const auto widest = [](DataType dtype) {
+    return is_float(dtype) ? "f32" : dtype == DataType::UInt64 ? "u64" : "i64";
+  };
+  if (to == DataType::Float64) return format("f64_from_{}({})", widest(from), value);
+  if (from == DataType::Float64) return format("({})f64_to_{}({})", c_type(to), widest(to), value);
+  return format("({}){}", c_type(to), value);
+}
+
 std::string saturated(const std::string& x, DataType from, DataType to) {
   const Scalar low = Scalar::lowest(to);
   const Scalar high = Scalar::highest(to);
   const auto bound = [&](Scalar end) {
     return c_literal(Scalar::from_double(from, end.to_double()));
   };
-  return format("({0} != {0} ? ({1})0 : {0} <= {2} ? {3} : {0} >= {4} ? {5} : ({1}){0})", x,
-                c_type(to), bound(low), c_literal(low), bound(high), c_literal(high));
+  return format("(!({}) ? ({})0 : {} ? {} : {} ? {} : {})", compare(Equal, from, {x, x}),
+                c_type(to), compare(LessEqual, from, {x, bound(low)}), c_literal(low),
+                compare(LessEqual, from, {bound(high), x}), c_literal(high),
+                plain_cast(x, from, to));
 }
 
 std::string narrowed(std::string value, DataType from, DataType to) {
@@ -114,10 +132,10 @@ std::string c_literal(Scalar value) {
   if (!is_float(dtype) || is_narrow_float(dtype)) {
     return format("(({}){:#x}UL)", c_type(dtype), value.bits());
   }
-  if (!std::isfinite(value.to_double())) {
+  if (dtype == DataType::Float64 || !std::isfinite(value.to_double())) {
     return format("{}_of_bits((u{}){:#x}UL)", c_type(dtype), width_of(dtype), value.bits());
   }
-  return format("({:a}{})", value.to_double(), dtype == DataType::Float32 ? "f" : "");
+  return format("({:a}f)", value.to_double());
 }
 
 std::string c_convert(const std::string& value, DataType from, DataType to) {
@@ -126,9 +144,11 @@ std::string c_convert(const std::string& value, DataType from, DataType to) {
     return c_convert(format("from_{}({})", narrow_name(from), value), DataType::Float32, to);
   }
   if (is_narrow_float(to)) return narrowed(value, from, to);
-  if (to == DataType::Bool) return format("({} != 0)", value);
+  if (to == DataType::Bool) {
+    return format("!({})", compare(Equal, from, {value, c_literal(Scalar::from_int(from, 0))}));
+  }
   if (is_float(from) && !is_float(to)) return saturated(value, from, to);
-  return format("({}){}", c_type(to), value);
+  return plain_cast(value, from, to);
 }
 
 std::string c_reinterpret(const Texts& values, DataType from, DataType to) {
@@ -146,7 +166,8 @@ std::string c_apply(ScalarOp op, DataType dtype, const Texts& x) {
   if (op == Select) return format("{} ? {} : {}", x[0], x[1], x[2]);
   const DataType wide = widened(dtype);
   const Texts operands = map_each(x, [&](const auto& one) { return c_convert(one, dtype, wide); });
-  if (is_comparison(op)) return compare(op, operands);
+  if (is_comparison(op)) return compare(op, wide, operands);
+  if (dtype == DataType::Float64) return apply_float64(op, x);
   if (is_float(dtype)) return c_convert(apply_float(op, operands), wide, dtype);
   const std::string result = apply_integer(op, dtype, x);
   return dtype == DataType::Bool ? format("({}) & 1", result)

@@ -29,14 +29,15 @@ const std::string& at_lane(const Lanes& value, size_t lane) { return value[lane 
 
 class KernelPrinter {
  public:
-  KernelPrinter(const Nest& nest, const Dialect& dialect) : nest_(nest), dialect_(dialect) {}
+  KernelPrinter(const Nest& nest, const Device& device)
+      : nest_(nest), dialect_(dialect_of(device)), plan_(plan_arguments(nest, device)) {}
 
   std::string print(const std::string& name) {
-    Texts parameters = map_each(nest_.params, [&](const Buffer& buffer) {
-      names_[buffer] = out_.fresh(buffer->name);
-      return spell(dialect_.parameter, buffer);
-    });
-    for (const Symbol& size : nest_.sizes) parameters.push_back(out_.declare(size));
+    for (const Buffer& buffer : nest_.params) names_[buffer] = out_.fresh(buffer->name);
+    Texts parameters = spell_passed(dialect_.parameter);
+    if (!plan_.has_bundle) {
+      for (const Symbol& size : nest_.sizes) parameters.push_back(out_.declare(size));
+    }
     out_.scope(format(fmt::runtime(dialect_.kernel), "name"_a = name, "threads"_a = threads(),
                       "blocks"_a = resident_blocks(), "parameters"_a = join(parameters)),
                [&] {
@@ -67,10 +68,31 @@ class KernelPrinter {
                   "count"_a = std::max<int64_t>(product(buffer->shape).constant_term(), 1));
   }
 
-  void declare_memory() {
-    for (const Buffer& buffer : nest_.params) {
-      if (!dialect_.pointer.empty()) out_.line(spell(dialect_.pointer, buffer));
+  /// Gives one text for each buffer that the driver passes.
+  Texts spell_passed(std::string_view pattern) const {
+    Texts texts =
+        map_each(joined(part(nest_.params, 0, plan_.direct_inputs), {nest_.params.back()}),
+                 [&](const Buffer& buffer) { return spell(pattern, buffer); });
+    if (plan_.has_bundle) {
+      texts.push_back(format(fmt::runtime(pattern), "name"_a = "bundle", "type"_a = "const i64"));
     }
+    return texts;
+  }
+
+  void unpack_bundle() {
+    size_t word = 0;
+    for (const Buffer& buffer : part(nest_.params, plan_.direct_inputs, nest_.params.size() - 1)) {
+      out_.line(format("{0}const {1}* {2} = ({0}const {1}*)(({0}const u8*)bundle + bundle[{3}]);",
+                       dialect_.global, c_memory_type(buffer->dtype), names_.at(buffer), word++));
+    }
+    for (const Symbol& size : nest_.sizes) bind(size, format("bundle[{}]", word++));
+  }
+
+  void declare_memory() {
+    for (const std::string& statement : spell_passed(dialect_.pointer)) {
+      if (!statement.empty()) out_.line(statement);
+    }
+    if (plan_.has_bundle) unpack_bundle();
     for (const Buffer& buffer : joined(nest_.shared, nest_.locals)) {
       names_[buffer] = out_.fresh(buffer->name);
       const bool is_shared = contains(nest_.shared, buffer);
@@ -368,6 +390,7 @@ class KernelPrinter {
 
   const Nest& nest_;
   const Dialect& dialect_;
+  ArgumentPlan plan_;
   Writer out_;
   std::map<Buffer, std::string> names_;
   /// Counts the writes, after which what was read no longer holds.
@@ -385,13 +408,23 @@ std::string kernel_name(const Nest& nest, size_t index) {
   return format("nest{}_{}", index, identifier(nest.name));
 }
 
-std::string device_source(const std::vector<Nest>& nests, const Device& device) {
+ArgumentPlan plan_arguments(const Nest& nest, const Device& device) {
   const Dialect& dialect = dialect_of(device);
-  std::string text = whole_prelude(dialect);
+  const size_t inputs = nest.params.size() - 1;
+  const size_t bytes =
+      (nest.params.size() * dialect.parameter_bytes) + (nest.sizes.size() * sizeof(int64_t));
+  if (bytes <= dialect.most_argument_bytes) return {inputs, false};
+  return {std::min(inputs, (dialect.most_argument_bytes / dialect.parameter_bytes) - 2), true};
+}
+
+std::string device_source(const std::vector<Nest>& nests, const Device& device) {
+  std::string kernels;
   for (size_t i = 0; i < nests.size(); ++i) {
-    text += "\n" + KernelPrinter(nests[i], dialect).print(kernel_name(nests[i], i));
+    kernels += "\n" + KernelPrinter(nests[i], device).print(kernel_name(nests[i], i));
   }
-  return text;
+  const Dialect& dialect = dialect_of(device);
+  const bool uses_float64 = kernels.find("f64") != std::string::npos;
+  return whole_prelude(dialect) + (uses_float64 ? float64_prelude(dialect) : "") + kernels;
 }
 
 }  // namespace minitvm::codegen

@@ -121,15 +121,21 @@ void define_description(llvm::Module& module, const Machine& machine, const host
 void define_device_code(llvm::Module& module, const Machine& machine, const host::Program& program,
                         int64_t weight_bytes) {
   const Describer d(module);
-  Constants fields{d.null(), d.null(), d.int64(0), d.null(), d.int64(0)};
+  Constants fields{d.null(), d.null(), d.int64(0), d.null(), d.int64(0), d.null()};
   if (const auto& device = machine.device) {
     const Constants names = map_each(sequence(0, program.nests.size()), [&](int64_t i) {
       return d.text(kernel_name(program.nests[i], i));
     });
+    const Ints starts = program.weight_offsets.empty() ? Ints{0} : program.weight_offsets;
+    const Constants offsets =
+        map_each(joined(starts, {weight_bytes}), [&](int64_t offset) { return d.int64(offset); });
     const char* driver = device->api == Device::Api::Cuda ? "mt_cuda_driver" : "mt_opencl_driver";
     fields = {module.getOrInsertGlobal(driver, llvm::Type::getInt8Ty(module.getContext())),
-              d.text(device_code(program.nests, *device)), d.int64(std::ssize(names)),
-              d.list(names), d.int64(weight_bytes)};
+              d.text(device_code(program.nests, *device)),
+              d.int64(std::ssize(names)),
+              d.list(names),
+              d.int64(std::ssize(offsets) - 1),
+              d.list(offsets)};
   }
   define_for_runtime(module, d.record(fields), "mt_the_device_code");
 }

@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "codegen/device/device_code.h"
 #include "codegen/llvm/emitter.h"
 #include "codegen/llvm/modules.h"
 #include "runtime/library.h"
@@ -154,7 +155,12 @@ class HostEmitter {
     set(i.slot, b_.CreateLoad(b_.getPtrTy(), cell, /*isVolatile=*/true), null());
   }
   void emit(const Workspace& i) {
-    set(i.slot, find_memory("workspace", {checked(i.bytes)}), null());
+    if (!on_device()) return set(i.slot, find_memory("workspace", {checked(i.bytes)}), null());
+    // The runtime changes the offsets if it has to spread the buffers over several allocations.
+    Value* words = as_words(values_of({.dims = joined(to_dims(i.offsets), i.lengths)}));
+    set(i.slot, find_memory("workspace", {checked(i.bytes), words, b_.number(i.offsets.size())}),
+        null());
+    receive({.symbols = i.offsets}, words);
   }
   void emit(const Allocate& i) {
     Value* bytes = checked(i.bytes);
@@ -187,14 +193,15 @@ class HostEmitter {
     const Dim tasks = product(map_each(nest.tasks, std::mem_fn(&Symbol::extent)));
     Values arguments =
         map_each(i.arguments.addresses, [&](const Address& a) { return pointer(a); });
-    for (const Dim& size : i.arguments.dims) arguments.push_back(unchecked(size));
-    Value* words = as_words(arguments);
+    Values numbers = map_each(i.arguments.dims, [&](const Dim& size) { return unchecked(size); });
+    if (on_device()) bundle_arguments(nest, sizes, arguments, numbers);
+    Value* words = as_words(joined(arguments, numbers));
     Value* count = unchecked(substitute(tasks, sizes));
     const Values profile{b_.number(i.site), b_.number(i.is_last ? 1 : 0), unchecked(i.flops)};
     if (on_device()) {
       runtime("mt_device_launch",
-              joined({b_.number(i.nest), words, b_.number(nest.params.size()),
-                      b_.number(nest.sizes.size()), count, unchecked(nest.thread.value().extent())},
+              joined({b_.number(i.nest), words, b_.number(arguments.size()),
+                      b_.number(numbers.size()), count, unchecked(nest.thread.value().extent())},
                      profile));
     } else {
       runtime("mt_launch", joined({declare_nest(b_.module(), nest), words, count,
@@ -310,6 +317,21 @@ class HostEmitter {
     } else {
       b_.CreateMemCpy(to, {}, from, {}, bytes);
     }
+  }
+  /// Turns a nest's arguments into those of its kernel, as ArgumentPlan describes.
+  void bundle_arguments(const kernel::Nest& nest, const Substitution& sizes, Values& buffers,
+                        Values& numbers) {
+    const auto [direct, has_bundle] = plan_arguments(nest, whole_.machine.device.value());
+    if (!has_bundle) return;
+    const Values bundled = part(buffers, direct, buffers.size() - 1);
+    const Values lengths =
+        map_each(part(nest.params, direct, buffers.size() - 1), [&](const kernel::Buffer& buffer) {
+          return unchecked(substitute(bytes_of(buffer), sizes));
+        });
+    Value* bundle = find_memory("bundle", {as_words(joined(joined(bundled, lengths), numbers)),
+                                           b_.number(bundled.size()), b_.number(numbers.size())});
+    buffers = joined(part(buffers, 0, direct), {buffers.back(), bundle});
+    numbers.clear();
   }
   void clear(Value* tensor, Value* bytes) {
     if (on_device()) {
