@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compile/compilation.h"
+#include "compile/records_json.h"
 #include "tune/race.h"
 
 namespace minitvm::tuning {
@@ -41,14 +42,18 @@ KernelRecords::KernelRecords(Records records, const Task& task, SearchSpace spac
       space_(std::move(space)),
       blank_(blank_record(task)) {}
 
-void KernelRecords::add(const Point& point, const Measurement& measurement,
-                        double default_seconds) {
-  TrialRecord record = blank_;
-  record.schedule = space_.config(point);
-  record.choices = space_.values(point);
-  record.measurement = measurement;
-  record.default_seconds = default_seconds;
-  records_.add(setting_, record);
+void KernelRecords::add(const std::vector<Point>& points,
+                        const std::vector<Measurement>& measurements, double default_seconds) {
+  RecordSet batch;
+  for (size_t i = 0; i < points.size(); ++i) {
+    TrialRecord record = blank_;
+    record.schedule = space_.config(points[i]);
+    record.choices = space_.values(points[i]);
+    record.measurement = measurements[i];
+    record.default_seconds = default_seconds;
+    batch.trials.push_back({setting_, std::move(record)});
+  }
+  records_.add_all(batch);
 }
 
 std::vector<Trial> KernelRecords::trials(double default_seconds) const {

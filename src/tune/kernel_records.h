@@ -13,7 +13,9 @@ class KernelRecords {
  public:
   KernelRecords(Records records, const Task& task, SearchSpace space);
 
-  void add(const Point& point, const Measurement& measurement, double default_seconds);
+  /// A batch is one transaction, since each waits for the disk.
+  void add(const std::vector<Point>& points, const std::vector<Measurement>& measurements,
+           double default_seconds);
 
   /// The trials that are points of the space, with times scaled to this default.
   std::vector<Trial> trials(double default_seconds) const;

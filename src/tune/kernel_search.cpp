@@ -27,9 +27,7 @@ std::vector<Measurement> KernelSearch::measure(const std::vector<Point>& points)
   std::vector<Measurement> measurements = start_.crew != nullptr && measured_.size() > known
                                               ? start_.crew->measure(measurer_, configs)
                                               : measurer_.measure(configs);
-  for (size_t i = 0; start_.records && i < points.size(); ++i) {
-    start_.records->add(points[i], measurements[i], measurer_.default_seconds());
-  }
+  if (start_.records) start_.records->add(points, measurements, measurer_.default_seconds());
   return measurements;
 }
 
