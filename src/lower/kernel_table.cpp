@@ -6,7 +6,6 @@
 #include "base/hash.h"
 #include "kernel/print.h"
 #include "schedule/apply.h"
-#include "schedule/defaults.h"
 
 namespace minitvm::lower {
 
@@ -25,7 +24,8 @@ const ScheduledKernel& KernelTable::add(const FusedKernel& fused, const Fusion& 
     if (param->role != Role::Constant) continue;
     made.constants[param->name] = fusion.definition(fused.inputs[i])->as<ir::Constant>()->value;
   }
-  std::vector<Nest> nests = apply_schedule(made, entry->first);
+  auto [config, nests] = choose_schedule(made, entry->first);
+  made.schedule = std::move(config);
   const Buffers prepared = schedule::prepared_buffers(nests);
   for (Nest& nest : nests) {
     const Buffer& target = nest.params.back();
@@ -43,22 +43,18 @@ const ScheduledKernel& KernelTable::add(const FusedKernel& fused, const Fusion& 
   return made;
 }
 
-std::vector<Nest> KernelTable::apply_schedule(ScheduledKernel& made, const std::string& key) const {
-  std::variant<std::vector<Nest>, schedule::Refusal> applied;
-  const auto is_legal = [&](const autoschedule::ScheduleConfig& config) {
-    made.schedule = config;
-    applied = schedule::apply(made.fused.kernel, config, machine_);
-    return applied.index() == 0;
-  };
-  const auto reason = [&] { return std::get<schedule::Refusal>(applied).reason; };
-  if (chosen_.demanded.contains(key)) {
-    if (!is_legal(chosen_.demanded.at(key))) fail("cannot schedule {}: {}", made.name, reason());
-  } else if (!(chosen_.recorded.contains(key) && is_legal(chosen_.recorded.at(key))) &&
-             !is_legal(schedule::default_schedule(made.fused.kernel, machine_, chosen_.winograd))) {
-    internal_error("the default schedule is illegal: " + reason() + "\n" +
-                   print(made.fused.kernel));
+schedule::Scheduled KernelTable::choose_schedule(const ScheduledKernel& made,
+                                                 const std::string& key) const {
+  const Kernel& kernel = made.fused.kernel;
+  for (const autoschedule::Schedules* given : {&chosen_.demanded, &chosen_.recorded}) {
+    if (!given->contains(key)) continue;
+    auto applied = schedule::apply(kernel, given->at(key), machine_);
+    if (applied.index() == 0) return {given->at(key), std::get<0>(std::move(applied))};
+    if (given == &chosen_.demanded) {
+      fail("cannot schedule {}: {}", made.name, std::get<schedule::Refusal>(applied).reason);
+    }
   }
-  return std::get<std::vector<Nest>>(std::move(applied));
+  return schedule::schedule_by_default(kernel, machine_, chosen_.winograd);
 }
 
 }  // namespace minitvm::lower

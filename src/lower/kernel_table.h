@@ -10,6 +10,7 @@
 #include "base/machine.h"
 #include "kernel/loops.h"
 #include "lower/kernels.h"
+#include "schedule/defaults.h"
 
 namespace minitvm::lower {
 
@@ -58,7 +59,7 @@ class KernelTable {
   const std::vector<kernel::Nest>& nests() const { return nests_; }
 
  private:
-  std::vector<kernel::Nest> apply_schedule(ScheduledKernel& made, const std::string& key) const;
+  schedule::Scheduled choose_schedule(const ScheduledKernel& made, const std::string& key) const;
 
   const Machine& machine_;
   const ChosenSchedules& chosen_;

@@ -22,7 +22,7 @@ void vectorize_along(Draft& draft, const Name& name) {
   const Axis axis = long_axes(draft.stage(name), AxisKind::Reduce).back();
   // Several vectors of partial results hide the latency of combining.
   int64_t width = draft.lanes(name);
-  for (int doubling = 0; doubling < 2; ++doubling) {
+  for (int doubling = 0; doubling < 2 && width * 2 <= kMaxLanes; ++doubling) {
     const bool leaves_tail = axis.extent().as_constant().value_or(0) % (width * 2) != 0;
     if (estimate(axis.extent()) >= width * (leaves_tail ? 16 : 3)) width *= 2;
   }

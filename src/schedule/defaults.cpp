@@ -1,8 +1,12 @@
 #include "schedule/defaults.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/checked.h"
+#include "base/error.h"
+#include "kernel/print.h"
+#include "schedule/apply.h"
 #include "schedule/default_rules.h"
 #include "schedule/device/rules.h"
 
@@ -63,9 +67,35 @@ Outcome follow_rules(const Kernel& kernel, const Machine& machine, bool with_win
   return {draft.plan.steps(), std::move(draft.decisions)};
 }
 
-autoschedule::ScheduleConfig default_schedule(const Kernel& kernel, const Machine& machine,
-                                              bool with_winograd) {
-  return config_of(follow_rules(kernel, machine, with_winograd, {}).steps);
+Scheduled schedule_by_default(const Kernel& kernel, const Machine& machine, bool with_winograd) {
+  auto config = config_of(follow_rules(kernel, machine, with_winograd, {}).steps);
+  auto applied = schedule::apply(kernel, config, machine);
+  if (applied.index() != 0 && std::getenv("MINITVM_STRICT_SCHEDULES") == nullptr) {
+    config = plain_schedule(kernel, machine);
+    applied = schedule::apply(kernel, config, machine);
+  }
+  if (const auto* refusal = std::get_if<Refusal>(&applied)) {
+    internal_error("the default schedule is illegal: " + refusal->reason + "\n" + print(kernel));
+  }
+  return {std::move(config), std::get<std::vector<Nest>>(std::move(applied))};
+}
+
+autoschedule::ScheduleConfig plain_schedule(const Kernel& kernel, const Machine& machine) {
+  constexpr int64_t kPointsPerTask = 256;
+  Schedule steps;
+  for (const Stage& stage : kernel.stages) {
+    const Name& name = stage.name();
+    const Names points = names_of(axes_of_kind(stage.axes, AxisKind::Spatial));
+    if (points.empty()) continue;
+    Names others = names_of(stage.axes);
+    std::erase_if(others, [&](const Name& axis) { return contains(points, axis); });
+    steps.emplace_back(Reorder{name, joined(points, others)});
+    for (const Name& next : part(points, 1)) steps.emplace_back(Fuse{name, points[0], next});
+    steps.emplace_back(Split{name, points[0], kPointsPerTask});
+    steps.emplace_back(Annotate{name, outer(points[0]), LoopMode::Parallel});
+    if (machine.device) steps.emplace_back(Bind{name, inner(points[0]), "thread.x"});
+  }
+  return config_of(steps);
 }
 
 int64_t Draft::decide(const Name& stage, Decision decision) {

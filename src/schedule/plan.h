@@ -23,6 +23,9 @@ template <class... Args>
   throw Illegal(fmt::format(format, std::forward<Args>(args)...));
 }
 
+/// No vector loop is longer than this.
+inline constexpr int64_t kMaxLanes = 128;
+
 void expect_factor(int64_t factor);
 
 /// It has no extent yet, since that depends on where its stage is computed.

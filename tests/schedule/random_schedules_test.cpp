@@ -7,6 +7,7 @@
 #include <map>
 #include <random>
 
+#include "base/error.h"
 #include "base/machine.h"
 #include "codegen/device/device_code.h"
 #include "graph/text.h"
@@ -227,6 +228,31 @@ TEST(Steps, DerivedSpacesHoldTheDefaultAndComputeWhatTheKernelSays) {
   EXPECT_LE(refused, all.size() / 10);
 }
 
+TEST(Steps, ThePlainScheduleComputesWhatTheKernelSays) {
+  for (const int seed : seeds(30, 1000)) {
+    Dice dice(seed);
+    const Kernel kernel = random_kernel(dice);
+    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + print(kernel));
+    const Substitution sizes = random_sizes(dice, kernel);
+    EXPECT_TRUE(close(run(kernel, ScheduleConfig(), scrambled, sizes),
+                      run(kernel, plain_schedule(kernel, machine_of(Target())), scrambled, sizes)));
+  }
+}
+
+TEST(Steps, ThePlainScheduleStandsInWhereTheRulesFail) {
+  const Axes axes = make_axes("i", {4096});
+  const Buffer in = make_buffer("in", Role::Input, DataType::Float32, {4096});
+  const Buffer out = make_buffer("out", Role::Output, DataType::Float32, {4096});
+  const Kernel copy{
+      {in, out}, {}, {{axes, {out, coordinates_of(axes)}, load(in, coordinates_of(axes))}}};
+  Machine machine;
+  machine.vector_bytes = 4096;  // no vector loop may be this long
+  EXPECT_THROW(default_schedule(copy, machine), InternalError);
+  unsetenv("MINITVM_STRICT_SCHEDULES");
+  EXPECT_EQ(default_schedule(copy, machine), plain_schedule(copy, machine));
+  setenv("MINITVM_STRICT_SCHEDULES", "1", 1);
+}
+
 // ---- GPUs
 
 /// Where the toolkit is present.
@@ -266,6 +292,17 @@ TEST(GpuSteps, RandomSchedulesComputeWhatTheKernelSays) {
     sharing += expect_right_on_gpu(dice, kernel, config, machine_of(target)) ? 1 : 0;
   }
   EXPECT_GE(sharing, all.size() / 5);
+}
+
+TEST(GpuSteps, ThePlainScheduleComputesWhatTheKernelSays) {
+  const Target target("opencl");
+  for (const int seed : seeds(6, 300)) {
+    Dice dice(seed);
+    const Kernel kernel = random_kernel(dice);
+    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + print(kernel));
+    const Machine& machine = machine_of(target);
+    expect_right_on_gpu(dice, kernel, plain_schedule(kernel, machine), machine);
+  }
 }
 
 TEST(GpuSteps, DerivedSpacesHoldTheDefaultAndComputeWhatTheKernelSays) {

@@ -200,7 +200,6 @@ void schedule_rows_with(Draft& draft, const Name& root, size_t depth, const Name
   int64_t usual = std::min(power_below(columns / 2), kWarp);
   bool is_along = columns > 1;
   for (const Name& member : members) {
-    spread(draft, member);
     usual = std::max(usual, lanes_for(draft.stage(member)));
     is_along = is_along || runs_along_terms(draft.stage(member));
   }
@@ -251,7 +250,11 @@ void schedule_with_reductions(Draft& draft, const Name& root) {
     }
   }
   if (members.empty()) return schedule_points(draft, root);
-  schedule_rows_with(draft, root, depth, members);
+  // The parts are made in a launch of their own, so what they read can no longer be a member.
+  for (const Name& member : members) {
+    if (contains(row_reductions(draft, root, depth), member)) spread(draft, member);
+  }
+  schedule_rows_with(draft, root, depth, row_reductions(draft, root, depth));
 }
 
 }  // namespace
