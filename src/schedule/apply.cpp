@@ -85,6 +85,8 @@ Span span_read(const std::vector<Access>& loads, size_t axis, const SymbolSet& f
 
 class Assembler {
  public:
+  explicit Assembler(bool is_on_device) : is_on_device_(is_on_device) {}
+
   void place_at_root(const StagePlan& plan) {
     const Buffer& target = plan.stage.target.buffer;
     std::vector<Span> region;
@@ -137,6 +139,14 @@ class Assembler {
   Symbol variable(const Name& stage, const Name& loop) const { return find(stage, loop).second; }
 
   std::vector<Nest> finish() {
+    // Inner sums go first, since cutting a loop replaces its variable in all that it holds.
+    std::ranges::reverse(compensations_);
+    for (const auto& [nest_index, sum] : compensations_) {
+      Nest& nest = nests_[nest_index];
+      append(nest.locals, sum.locals);
+      compensate(sum, *path_to(nest.body, sum.outermost).back(),
+                 *path_to(nest.body, sum.blocked).back());
+    }
     std::ranges::reverse(nests_);
     for (Nest& nest : nests_) {
       while (nest.body.size() == 1 && nest.body[0].as<For>() != nullptr &&
@@ -155,7 +165,8 @@ class Assembler {
  private:
   Block build(const StagePlan& plan, const std::vector<Span>& region, const Buffer& storage,
               const std::vector<Condition>& facts, size_t nest_index) {
-    StageLoops made = make_loops(plan, region, storage, facts);
+    StageLoops made = make_loops(plan, region, storage, facts, is_on_device_);
+    if (made.compensation) compensations_.emplace_back(nest_index, *made.compensation);
     for (const auto& [name, record] : made.loops) {
       loops_.emplace(std::pair(plan.stage.name(), name), std::pair(nest_index, record.variable));
       facts_[record.variable] = record.facts;
@@ -188,7 +199,10 @@ class Assembler {
     for_each_stmt(block, [&](Stmt& stmt) { transform_accesses(stmt, rebase); });
   }
 
+  bool is_on_device_;
   std::vector<Nest> nests_;
+  /// Each stands with the index of its nest.
+  std::vector<std::pair<size_t, Compensation>> compensations_;
   /// By stage and loop, the nest and the variable.
   std::map<std::pair<Name, Name>, std::pair<size_t, Symbol>> loops_;
   std::map<Symbol, std::vector<Condition>> facts_;
@@ -213,7 +227,7 @@ std::variant<std::vector<Nest>, Refusal> apply(const Kernel& kernel,
   try {
     Plan plan(kernel);
     plan.apply(config);
-    Assembler assembler;
+    Assembler assembler(machine.device.has_value());
     for (auto stage = plan.stages().rbegin(); stage != plan.stages().rend(); ++stage) {
       if (stage->place) {
         assembler.place_inside(*stage);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "schedule/plan.h"
@@ -11,6 +12,16 @@ struct Leaf {
   Symbol variable;
 };
 using Leaves = std::vector<Leaf>;
+
+inline bool is_spatial(const Leaf& leaf) { return leaf.loop.kind == kernel::AxisKind::Spatial; }
+/// Whether the loop is part of a register tile, and so becomes straight-line code.
+inline bool is_tile(const Leaf& leaf) {
+  return leaf.loop.mode == kernel::LoopMode::Unrolled || leaf.loop.mode == kernel::LoopMode::Vector;
+}
+inline Leaves filtered(Leaves leaves, const std::function<bool(const Leaf&)>& keep) {
+  std::erase_if(leaves, std::not_fn(keep));
+  return leaves;
+}
 
 /// The stage's loops, and its axes in terms of them.
 struct Domain {

@@ -17,7 +17,6 @@ using namespace kernel;
 using Conditions = std::vector<Condition>;
 
 constexpr int64_t kMaxCopies = 512;
-constexpr int64_t kMaxLanes = 128;
 
 void check_modes(const StagePlan& plan, const Leaves& leaves) {
   int64_t copies = 1;
@@ -39,10 +38,6 @@ void check_modes(const StagePlan& plan, const Leaves& leaves) {
       refuse("unrolling {} makes more than {} copies", name, kMaxCopies);
     }
   }
-}
-
-bool is_tile(const Leaf& leaf) {
-  return leaf.loop.mode == LoopMode::Unrolled || leaf.loop.mode == LoopMode::Vector;
 }
 
 bool mentions_any(const Dim& dim, const Leaves& leaves) {
@@ -144,11 +139,6 @@ class NestBuilder {
   Conditions facts_;
 };
 
-Leaves filtered(Leaves leaves, const std::function<bool(const Leaf&)>& keep) {
-  std::erase_if(leaves, std::not_fn(keep));
-  return leaves;
-}
-
 /// The stage in terms of its loops. Adds the guards that keep it within its axes.
 Stage in_loop_variables(const StagePlan& plan, const std::vector<Span>& region, Domain& domain) {
   Stage stage = plan.stage;
@@ -184,7 +174,7 @@ Stage in_loop_variables(const StagePlan& plan, const std::vector<Span>& region, 
 }  // namespace
 
 StageLoops make_loops(const StagePlan& plan, const std::vector<Span>& region, const Buffer& storage,
-                      const Conditions& facts) {
+                      const Conditions& facts, bool is_on_device) {
   Dims extents = extents_of(plan.stage.axes);
   for (size_t i = 0; i < region.size(); ++i) extents[i] = region[i].extent;
   Domain domain = replay(plan, extents);
@@ -193,30 +183,43 @@ StageLoops make_loops(const StagePlan& plan, const std::vector<Span>& region, co
   if (storage->role == Role::Local)
     stage.target = {storage, part(domain.offsets, 0, region.size())};
 
-  const auto update = [&](NestBuilder&) {
-    Block block{{Store{stage.target, stage.value, stage.combiner}}};
-    for (const DataIndex& index : stage.data_indices) block = {{index, std::move(block)}};
-    return block;
-  };
-  const auto initialise = [&](NestBuilder&) {
-    const Scalar identity = identity_of(stage.combiner.value(), storage->dtype).value();
-    return Block{{Store{stage.target, literal(identity)}}};
-  };
-  const auto is_spatial = [](const Leaf& leaf) { return leaf.loop.kind == AxisKind::Spatial; };
   const size_t first_reduced =
       std::ranges::find_if_not(domain.leaves, is_spatial) - domain.leaves.begin();
   const Leaves reducing = part(domain.leaves, first_reduced);
+  // A reduction tests its data indices once, outside the loops in which they do not change.
+  const auto changes = [&](const DataIndex& index) {
+    return std::ranges::any_of(dims_of(index.position),
+                               [&](const Dim& dim) { return mentions_any(dim, reducing); });
+  };
+  const bool tests_once = stage.is_reduction() && std::ranges::none_of(stage.data_indices, changes);
+  const auto indexed = [&](Block block, bool is_here) {
+    for (const DataIndex& index : stage.data_indices) {
+      if (is_here) block = {{index, std::move(block)}};
+    }
+    return block;
+  };
 
+  StageLoops made;
   NestBuilder builder(domain.guards, facts);
-  Block block = builder.wrap(part(domain.leaves, 0, first_reduced), reducing, [&](NestBuilder& at) {
+  made.block = builder.wrap(part(domain.leaves, 0, first_reduced), reducing, [&](NestBuilder& at) {
+    const auto over_points = [&](const Leaves& loops, const Block& body) {
+      return at.without(filtered(reducing, std::not_fn(is_spatial)))
+          .wrap(filtered(loops, is_spatial), {}, [&](NestBuilder&) { return body; });
+    };
     Block first;
     if (stage.is_reduction()) {
-      first = at.without(filtered(reducing, std::not_fn(is_spatial)))
-                  .wrap(filtered(reducing, is_spatial), {}, initialise);
+      const Scalar identity = identity_of(stage.combiner.value(), storage->dtype).value();
+      first = over_points(reducing, {{Store{stage.target, literal(identity)}}});
     }
-    return joined(std::move(first), at.wrap(reducing, {}, update));
+    made.compensation =
+        compensation_for(plan.stage, reducing, stage.target, is_on_device, over_points);
+    const Block update = at.wrap(reducing, {}, [&](NestBuilder&) {
+      return indexed({{Store{stage.target, stage.value, stage.combiner}}}, !tests_once);
+    });
+    return indexed(joined(std::move(first), update), tests_once);
   });
-  return {std::move(block), std::move(builder.records)};
+  made.loops = std::move(builder.records);
+  return made;
 }
 
 }  // namespace minitvm::schedule

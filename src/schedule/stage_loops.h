@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "schedule/long_sums.h"
 #include "schedule/plan.h"
 
 namespace minitvm::schedule {
@@ -23,11 +24,13 @@ struct LoopRecord {
 struct StageLoops {
   kernel::Block block;
   std::map<Name, LoopRecord> loops;
+  std::optional<Compensation> compensation;
 };
 
 /// The loops of one stage. A Local stage computes `region` into `storage`, which has that shape;
 /// `facts` hold wherever the block is put. Throws Illegal.
 StageLoops make_loops(const StagePlan& plan, const std::vector<Span>& region,
-                      const kernel::Buffer& storage, const std::vector<Condition>& facts);
+                      const kernel::Buffer& storage, const std::vector<Condition>& facts,
+                      bool is_on_device);
 
 }  // namespace minitvm::schedule
