@@ -57,9 +57,15 @@ Expr guard(const Condition& condition, Expr if_true, Expr if_false) {
   return make({Guard{condition}, dtype, {std::move(if_true), std::move(if_false)}});
 }
 
-Expr lookup(Symbol symbol, Expr position, Expr body) {
+Expr lookup(Symbol symbol, Expr position, Expr body, Expr otherwise) {
   const DataType dtype = body->dtype;
-  return make({Lookup{std::move(symbol)}, dtype, {std::move(position), std::move(body)}});
+  Exprs operands{std::move(position), std::move(body)};
+  if (otherwise) operands.push_back(std::move(otherwise));
+  return make({Lookup{std::move(symbol)}, dtype, std::move(operands)});
+}
+
+Expr otherwise_of(const Expr& lookup) {
+  return lookup->operands.size() > 2 ? lookup->operands[2] : zero(lookup->dtype);
 }
 
 void for_each_node(const Expr& expr, const std::function<void(const ExprNode&)>& visit) {

@@ -80,8 +80,8 @@ inline constexpr std::array<std::string_view, 4> kDotInstructions{"vpdpbusd", "v
 struct Guard {
   Condition condition;
 };
-/// (position, body). The body with the index symbol bound to the position, or zero if that is
-/// outside the symbol's extent.
+/// (position, body) or (position, body, otherwise). It is the body with the index symbol bound to
+/// the position. If that is outside the symbol's extent, it is `otherwise`, or else zero.
 struct Lookup {
   Symbol symbol;
 };
@@ -113,7 +113,9 @@ Expr reinterpret(Expr value, DataType dtype);
 Expr word_of(Exprs bytes);
 Expr dot(Dot kind, Expr b, Expr a);
 Expr guard(const Condition& condition, Expr if_true, Expr if_false);
-Expr lookup(Symbol symbol, Expr position, Expr body);
+Expr lookup(Symbol symbol, Expr position, Expr body, Expr otherwise = nullptr);
+/// The value of a Lookup whose position is outside its extent.
+Expr otherwise_of(const Expr& lookup);
 
 /// Visits each distinct node once, operands first.
 void for_each_node(const Expr& expr, const std::function<void(const ExprNode&)>& visit);

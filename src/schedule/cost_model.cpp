@@ -128,9 +128,16 @@ class Model {
                 [&] { return tasks(nest, depth + 1); });
   }
 
+  /// Data that must be exactly 0 for a statement to run marks a rare case, such as a fallback.
+  static bool is_exception(const Stmt& stmt) {
+    return stmt.as<DataIndex>() != nullptr && stmt.as<DataIndex>()->symbol.extent() == 1 &&
+           std::ranges::any_of(stmt.body, [](const Stmt& s) { return s.as<For>() != nullptr; });
+  }
+
   Summary summarise(const Block& block) {
     Summary all;
     for (const Stmt& stmt : block) {
+      if (is_exception(stmt)) continue;
       const auto body = [&] { return summarise(stmt.body); };
       const auto* store = stmt.as<Store>();
       const auto* header = stmt.as<For>();

@@ -53,12 +53,21 @@ void schedule_half(Draft& draft, const ComputeAt& place, const Name& channels) {
   draft.annotate(place.stage, {"p", "q"}, LoopMode::Unrolled);
   draft.annotate(place.stage, {channels}, LoopMode::Vector);
   draft.plan.apply(place);
-  draft.scheduled.insert(place.stage);
+}
+
+/// Such a padded image costs only a test where it is read. Any other would be gathered lane by
+/// lane, several times over, and is better copied first.
+bool is_dense_along_channels(const Stage& padded) {
+  return !padded.combiner && std::ranges::all_of(loads_of(padded), [&](const Access& access) {
+    const auto stride = stride_of(access.position(), padded.axes.back().symbol);
+    return stride == Dim(0) || stride == Dim(1);
+  });
 }
 
 void schedule_image(Draft& draft, const WinogradNames& names) {
-  for (const Name& padded : draft.private_producers(names.columns)) {
-    if (!draft.stage(padded).combiner) draft.plan.apply(ComputeInline{padded});
+  const Buffer image = loads_of(draft.stage(names.columns)).at(0).buffer;
+  if (image->role == Role::Local && is_dense_along_channels(draft.stage(image->name))) {
+    draft.plan.apply(ComputeInline{image->name});
   }
   const Name& stage = names.tiles;
   draft.plan.apply(Split{stage, "c", draft.lanes(stage)});
@@ -66,7 +75,6 @@ void schedule_image(Draft& draft, const WinogradNames& names) {
   draft.annotate(stage, {"t"}, LoopMode::Parallel);
   draft.annotate(stage, {"p", "q"}, LoopMode::Unrolled);
   draft.annotate(stage, {inner("c")}, LoopMode::Vector);
-  draft.scheduled.insert(stage);
   schedule_half(draft, {names.columns, stage, outer("c")}, "c");
 }
 
@@ -103,7 +111,15 @@ bool try_schedule_winograd(Draft& draft, const Name& root, const Name& sum) {
   if (tile == 0) return false;
 
   const WinogradNames names{sum};
+  // The other rules schedule only two of the new stages, the filter and the products.
+  const auto known = map_each(draft.plan.stages(), [](auto& plan) { return plan.stage.name(); });
   draft.plan.apply(Winograd{sum, tile});
+  for (const StagePlan& plan : draft.plan.stages()) {
+    const Name& name = plan.stage.name();
+    if (!contains(known, name) && name != names.filter && name != names.products) {
+      draft.scheduled.insert(name);
+    }
+  }
   const bool is_one_pass = draft.flag(names.products, "one pass", false);
   const int64_t tiles =
       is_one_pass ? draft.number(names.products, "tiles", 12, {6, 8, 18, 24, 30, 36, 48}) : 1;

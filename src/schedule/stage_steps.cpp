@@ -245,9 +245,11 @@ void Plan::run(const Winograd& step) {
   if (std::ranges::count_if(steps_, is_about_it) > 1) {
     refuse("it must come before the stage's other steps");
   }
-  const std::vector<Stage> stages = winograd_stages(plan.stage, step.tile);
-  for (const Stage& stage : part(stages, 0, stages.size() - 1)) add_producer(step.stage, stage);
-  plan = StagePlan(stages.back());
+  const WinogradStages made = winograd_stages(plan.stage, step.tile);
+  for (const Stage& stage : made.producers) add_producer(step.stage, stage);
+  plan = StagePlan(made.result);
+  for (const Step& implied : made.steps)
+    std::visit([this](const auto& kind) { run(kind); }, implied);
 }
 
 }  // namespace minitvm::schedule

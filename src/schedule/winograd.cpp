@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "schedule/plan.h"
+#include "schedule/winograd_fallback.h"
 
 namespace minitvm::schedule {
 namespace {
@@ -122,15 +123,25 @@ class Rewriter {
  public:
   Rewriter(const Stage& stage, int64_t tile) : stage_(stage), tile_(tile), matrices_(tile) {}
 
-  std::vector<Stage> run(const Expr& image, const Expr& filter) {
+  WinogradStages run(const Expr& image, const Expr& filter) {
+    const auto pixel = [&](const Dims& i) { return at(image, {i[0], i[1], i[2], 0, 0, 0, i[3]}); };
+    const auto weight = [&](const Dims& i) {
+      return at(filter, {0, 0, 0, i[3], i[0], i[1], i[2]});
+    };
+    const Axes spatial = part(stage_.axes, 0, Down);
+    const TiledConvolution convolution{
+        stage_.name(), extents_of(spatial), extent(Channel), tile_, pixel, weight};
+    const WinogradFallback fallback(convolution);
+    grid_ = convolution.grid();
+    stages_ = fallback.stages();
+
     const Buffer u =
         add(names_.filter,
             {side("p"), side("q"), axis("c", extent(Channel)), axis("k", extent(Filter))},
             [&](const Dims& i) {
               return weighted(matrices_.filter, i[0], [&](int64_t down) {
-                return weighted(matrices_.filter, i[1], [&](int64_t across) {
-                  return at(filter, {0, 0, 0, i[3], down, across, i[2]});
-                });
+                return weighted(matrices_.filter, i[1],
+                                [&](int64_t across) { return weight({down, across, i[2], i[3]}); });
               });
             });
     const Buffer columns = add(names_.columns, tiles(side("p"), "c", Channel), [&](const Dims& i) {
@@ -138,8 +149,8 @@ class Rewriter {
       return transformed(matrices_.image, i[1], [&](int64_t down) {
         const Dim y = place[1] * tile_ + down;
         const Dim x = place[2] * tile_ + i[2];
-        return guard(is_inside(y, Height) & is_inside(x, Width),
-                     at(image, {place[0], y, x, 0, 0, 0, i[3]}), number(0));
+        return guard(is_inside(y, Height) & is_inside(x, Width), pixel({place[0], y, x, i[3]}),
+                     number(0));
       });
     });
     const Buffer v = add(names_.tiles, tiles(side("p"), "c", Channel), [&](const Dims& i) {
@@ -157,13 +168,13 @@ class Rewriter {
                          [&](int64_t p) { return load(products, {i[0], p, i[2], i[3]}); });
     });
 
-    const Axes spatial = part(stage_.axes, 0, Down);
     const Dims i = coordinates_of(spatial);
     const Dim t = flatten({i[Batch], floordiv(i[Height], tile_), floordiv(i[Width], tile_)}, grid_);
     const Expr value = transformed(matrices_.result, mod(i[Width], tile_), [&](int64_t q) {
       return load(rows, {t, mod(i[Height], tile_), q, i[Filter]});
     });
-    return joined(stages_, {{spatial, stage_.target, value}});
+    const Dims point{t, mod(i[Height], tile_), mod(i[Width], tile_), i[Filter]};
+    return {stages_, {spatial, stage_.target, fallback.result(point, value)}, fallback.steps()};
   }
 
  private:
@@ -196,7 +207,7 @@ class Rewriter {
   int64_t tile_;
   Transforms matrices_;
   WinogradNames names_{stage_.name()};
-  Dims grid_{extent(Batch), ceildiv(extent(Height), tile_), ceildiv(extent(Width), tile_)};
+  Dims grid_;
   std::vector<Stage> stages_;
 };
 
@@ -210,7 +221,7 @@ bool uses_winograd(const autoschedule::ScheduleConfig& config) {
   });
 }
 
-std::vector<Stage> winograd_stages(const Stage& stage, int64_t tile) {
+WinogradStages winograd_stages(const Stage& stage, int64_t tile) {
   if (tile != 2 && tile != 4) refuse("the tile must be 2 or 4");
   const auto factors = match(stage);
   if (!factors) refuse("it is no 3x3 float32 convolution with strides and dilations of 1");

@@ -25,7 +25,15 @@ bool suits_winograd(const kernel::Stage& stage);
 
 bool uses_winograd(const autoschedule::ScheduleConfig& config);
 
-/// Producers first. Throws Illegal.
-std::vector<kernel::Stage> winograd_stages(const kernel::Stage& stage, int64_t tile);
+struct WinogradStages {
+  /// Each comes after those that it reads.
+  std::vector<kernel::Stage> producers;
+  kernel::Stage result;
+  /// These schedule the stages that winograd_fallback.h describes.
+  Schedule steps;
+};
+
+/// Throws Illegal.
+WinogradStages winograd_stages(const kernel::Stage& stage, int64_t tile);
 
 }  // namespace minitvm::schedule

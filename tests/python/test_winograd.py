@@ -32,12 +32,51 @@ def test_it_matches_onnx_runtime_and_the_evaluator(side: int, channels: int) -> 
     assert channels > 64 or mt.verify(model)
 
 
-def test_without_it_a_nan_reaches_only_its_own_windows(tmp_path: Path) -> None:
-    model, x = convolution(1, 30, 40), image(1, 30, 40)
-    x[0, 0, 9, 9] = np.nan
-    [y] = mt.compile(model, winograd=False)(x)
-    assert np.isnan(y).sum() == np.isnan(y[0, :, 8:11, 8:11]).sum() == 9 * 40
-    assert np.isnan(mt.compile(model)(x)[0][0, :, 8:11, 8:11]).all()
+@pytest.fixture(scope="module", params=[(2, 30, 40), ("n", 13, 256)], ids=str)
+def both_methods(request: pytest.FixtureRequest) -> tuple[mt.Executable, mt.Executable, np.ndarray]:
+    model = convolution(*request.param)
+    assert "winograd" in mt.inspect(model, "kernels")
+    return mt.compile(model), mt.compile(model, winograd=False), image(2, *request.param[1:])
 
-    onnx.save(model, path := tmp_path / "model.onnx")
+
+@pytest.mark.parametrize("pixel", [np.nan, np.inf, -np.inf, -3e38, 1e30, 1e9, -9999])
+@pytest.mark.parametrize(("y", "x"), [(0, 0), (5, 6), (7, 8), (-1, 3), (-2, -1)])
+def test_a_pixel_reaches_only_the_outputs_that_read_it(
+    both_methods: tuple[mt.Executable, mt.Executable, np.ndarray], pixel: float, y: int, x: int
+) -> None:
+    fast, direct, clean = both_methods
+    spoiled = clean.copy()
+    spoiled[1, 3, y, x] = pixel
+    [actual], [expected] = fast(spoiled), direct(spoiled)
+    is_reached = expected != direct(clean)[0]
+    assert 4 <= is_reached.any((0, 1)).sum() <= 9
+    np.testing.assert_allclose(
+        actual[~is_reached], expected[~is_reached], 0, 1e-4 * expected[0].std()
+    )
+    scale = abs(pixel) if np.isfinite(pixel) else 0
+    np.testing.assert_allclose(actual[is_reached], expected[is_reached], 0, 1e-5 * scale)
+
+
+def test_outputs_that_read_only_zeros_are_zero(
+    both_methods: tuple[mt.Executable, mt.Executable, np.ndarray],
+) -> None:
+    fast, _, clean = both_methods
+    masked = clean.copy()
+    masked[:, :, 3:10, 2:9] = 0
+    assert not fast(masked)[0][:, :, 4:9, 3:8].any()
+
+
+def test_ordinary_data_takes_the_fast_way(
+    both_methods: tuple[mt.Executable, mt.Executable, np.ndarray],
+) -> None:
+    """The fallback adds in the direct method's order, so a tile that took it has the same bits."""
+    fast, direct, clean = both_methods
+    x = np.maximum(clean, 0)
+    assert not (fast(x)[0] == direct(x)[0]).all(1).any()
+    x[0, 0, 5, 5] = 1e9
+    assert (fast(x)[0] == direct(x)[0])[0, :, 5, 5].all()
+
+
+def test_it_can_be_switched_off(tmp_path: Path) -> None:
+    onnx.save(convolution(1, 30, 40), path := tmp_path / "model.onnx")
     assert "winograd" not in minitvm("inspect", path, "--stage", "kernels", "--no-winograd").stdout

@@ -307,7 +307,7 @@ class KernelPrinter {
       bind(at.symbol, position);
       return expr->operands[1];
     };
-    return choose(expr, is_inside(at.symbol, position), body, zero(expr->dtype));
+    return choose(expr, is_inside(at.symbol, position), body, otherwise_of(expr));
   }
 
   /// Evaluates only the chosen side, and forgets what it computes there.

@@ -6,6 +6,7 @@
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
+#include <llvm/IR/OptBisect.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
@@ -86,12 +87,24 @@ void optimize(llvm::Module& module, llvm::TargetMachine& target) {
   hide_quotients(module);
 }
 
+/// Leaves out the pass that moves integer code into AVX-512's mask registers. It takes time in
+/// proportion to the square of a function's size, and our masks are made in those registers anyway.
+class SkipDomainReassignment : public llvm::OptPassGate {
+ public:
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*function*/) override {
+    return pass != "X86 Domain Reassignment Pass";
+  }
+};
+
 /// Compiles some of the nests, or if none are given, the host code.
 std::string compile_part(const host::Program& program, std::span<const kernel::Nest> nests,
                          const Machine& machine, Output output, int64_t weight_bytes = 0) {
   const std::shared_lock lock(llvm_globals());
   const auto target = make_target_machine(machine);
+  SkipDomainReassignment gate;
   llvm::LLVMContext context;
+  context.setOptPassGate(gate);
   llvm::Module module(nests.empty() ? "host" : nests.front().name, context);
   module.setTargetTriple(target->getTargetTriple().str());
   module.setDataLayout(target->createDataLayout());

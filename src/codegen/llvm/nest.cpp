@@ -291,7 +291,7 @@ class NestEmitter {
             },
             [&](const Guard& guard) { return choose(test(guard.condition), x[0], x[1]); },
             [&](const Lookup& at) {
-              return choose(bind(at.symbol, x[0]), x[1], zero(expr->dtype));
+              return choose(bind(at.symbol, x[0]), x[1], otherwise_of(expr));
             },
         },
         expr->kind);
