@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "base/hash.h"
 #include "base/machine.h"
 #include "base/progress.h"
@@ -53,6 +54,7 @@ Compilation::Compilation(const Graph& graph, CompileOptions options,
 }
 
 const ir::Module& Compilation::optimized() {
+  const StandardFloatMode mode;
   if (!optimized_) optimized_ = minitvm::optimized(module_of(bound_), machine_of(options_.target));
   return *optimized_;
 }
@@ -78,6 +80,7 @@ lower::ChosenSchedules Compilation::chosen() const {
 }
 
 lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
+  const StandardFloatMode mode;
   const ir::Module& module = optimized();
   tell_watcher("scheduling kernels", 0);
   lower::Lowered lowered = lower::lower(module, machine_of(options_.target), chosen, donations_);
@@ -91,6 +94,7 @@ lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
 }
 
 std::shared_ptr<ExecutableState> Compilation::build(const lower::ChosenSchedules& chosen) {
+  const StandardFloatMode mode;
   const Machine& machine = machine_of(options_.target);
   // Which kernels the model has is not known until it is lowered, so all records count.
   const std::string key =

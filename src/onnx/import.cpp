@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "graph/graph.h"
 #include "graph/rank.h"
 #include "nn/movement.h"
@@ -318,6 +319,7 @@ class Importer {
 };
 
 Graph read_for(std::string_view bytes, const ModelPath& model_path, const FixedInputs& fixed) {
+  const StandardFloatMode mode;
   const proto::Model model = proto::parse_model(bytes);
   const auto source = std::make_shared<OnnxSource>();
   ir::Module module = Importer(model, model_path, fixed).run(*source);

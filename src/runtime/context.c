@@ -1,6 +1,7 @@
 /* The library's exported functions. */
 
 #include "runtime/cores.h"
+#include "runtime/float_mode.h"
 #include "runtime/runtime.h"
 
 enum { MAX_THREADS = 1024 };
@@ -44,7 +45,8 @@ static void clean_up_after_failure(minitvm_context* context) {
   }
 }
 
-static int run(minitvm_context* context, const minitvm_tensor* inputs, minitvm_tensor* outputs) {
+static int try_run(minitvm_context* context, const minitvm_tensor* inputs,
+                   minitvm_tensor* outputs) {
   if (!context) return 1;
   context->error[0] = '\0';
   context->inputs = inputs;
@@ -69,6 +71,14 @@ static int run(minitvm_context* context, const minitvm_tensor* inputs, minitvm_t
     mt_device_leave(context);
   }
   return 0;
+}
+
+/* The pool's threads are started inside a run, and so inherit the standard mode too. */
+static int run(minitvm_context* context, const minitvm_tensor* inputs, minitvm_tensor* outputs) {
+  const mt_float_mode callers = mt_enter_standard_float_mode();
+  const int status = try_run(context, inputs, outputs);
+  mt_restore_float_mode(callers);
+  return status;
 }
 
 static int initialize(minitvm_context* context, minitvm_tensor* inputs) {
