@@ -1,8 +1,6 @@
 """ONNX's own cases: their answers, their gradients, and their code for another processor."""
 
 import re
-import subprocess
-from pathlib import Path
 
 import backend_suite
 import finite_differences
@@ -11,8 +9,8 @@ import onnx_models
 import pytest
 import shortfalls
 from backend_suite import DOCUMENTED, Case, is_compiled_ahead
+from processors import ArmRunner
 
-import minitvm as mt
 from minitvm import onnx_backend
 
 CASES = backend_suite.cases()
@@ -77,30 +75,7 @@ def test_gradient_matches_finite_differences(case: Case) -> None:
 # ---- AArch64
 
 
-@pytest.fixture(scope="module")
-def runner(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """The folder of a program that runs whichever model.so lies beside it."""
-    folder = tmp_path_factory.mktemp("aarch64")
-    mt.compile(onnx_models.product(), target="aarch64").save(folder / "model.so")
-    source = Path(__file__).with_name("runner.c")
-    subprocess.run(["aarch64-linux-gnu-gcc", "-I.", source, "./model.so"], cwd=folder, check=True)
-    return folder
-
-
 @each_of([case for case in CASES if is_compiled_ahead(case)], one_in=40, each_operator=False)
-def test_runs_on_aarch64(case: Case, runner: Path) -> None:
+def test_runs_on_aarch64(case: Case, arm: ArmRunner) -> None:
     expected = case.data_sets[0][1]
-    model, feed = backend_suite.fixed(case)
-    shapes = {name: array.shape for name, array in feed.items()}
-    executable = mt.compile(model, target="aarch64", shapes=shapes)
-    executable.save(runner / "model.so")
-    written = subprocess.run(
-        ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "./a.out"],
-        input=b"".join(array.tobytes() for array in feed.values()),
-        stdout=subprocess.PIPE,
-        cwd=runner,
-        check=True,
-    ).stdout
-    parts = np.split(np.frombuffer(written, np.uint8), np.cumsum([y.nbytes for y in expected])[:-1])
-    actual = [part.view(y.dtype).reshape(y.shape) for part, y in zip(parts, expected, strict=True)]
-    backend_suite.assert_similar(case, expected, actual)
+    backend_suite.assert_similar(case, expected, arm.run(*backend_suite.fixed(case), expected))
