@@ -30,6 +30,7 @@ RUNTIME = "runtime"
 RUNTIME_INTERFACE = {
     "runtime/cores.h",
     "runtime/embedded.h",
+    "runtime/float_mode.h",
     "runtime/interface.h",
     "runtime/library.h",
 }

@@ -17,7 +17,7 @@ def test_a_network_is_scheduled_everywhere_and_right_here(seed: int) -> None:
         if processors.can_run(target):
             made.assert_like_onnx_runtime(mt.compile(graph, target=target, threads=2).run)
         else:
-            assert "launch" in mt.inspect(graph, "loops", target=target)
+            assert "function main" in mt.inspect(graph, "loops", target=target)
 
 
 @pytest.mark.parametrize("seed", seeds(12, 1000))
@@ -26,9 +26,11 @@ def test_its_gradient_and_its_narrow_form_are_scheduled_everywhere(seed: int) ->
     weights = [each.name for each in made.model.graph.initializer if len(each.dims) > 1]
     gradient = mt.gradient(made.model, [made.source, *weights], made.features)
     for target in processors.ALL_TARGETS:
-        assert "launch" in mt.inspect(gradient, "loops", target=target)
+        assert "function main" in mt.inspect(gradient, "loops", target=target)
         precision = ("fp16", "bf16")[seed % 2]
-        assert "launch" in mt.inspect(made.model, "loops", target=target, precision=precision)
+        assert "function main" in mt.inspect(
+            made.model, "loops", target=target, precision=precision
+        )
 
 
 @pytest.mark.parametrize("seed", seeds(6, 300))

@@ -114,7 +114,7 @@ def network(seed: int, may_quantize: bool = True) -> Network:
             values.append(layers.rounded(draw.choice(menu)(layers, x)))
 
     read = {name for node in layers.nodes for name in node.input}
-    features = [value for value in values if value.name not in read]
+    features = [value for value in values[:-1] if value.name not in read] + values[-1:]
     outputs = list(features)
     if draw.random() < 0.3:
         heads = [Layers.integer_product, Layers.threshold] if layers.is_quantized else HEADS
