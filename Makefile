@@ -3,6 +3,7 @@
 PYTHON ?= python3
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 600
+BASE ?= HEAD
 
 VENV_PYTHON := .venv/bin/python
 # Expanded only in recipes, once the environment exists.
@@ -17,7 +18,7 @@ WITH_EMPTY_CACHE := scripts/with-empty-cache.sh
 
 export PYTHONPATH := $(CURDIR)/build/python
 
-.PHONY: build demo test test-all wheel sanitize fuzz onnx-suite bench lint format packages clean
+.PHONY: build demo test test-all wheel sanitize fuzz onnx-suite bench regression lint format packages clean
 .NOTPARALLEL:
 
 build: build/configured
@@ -81,6 +82,10 @@ bench: build
 	"$$($(BENCH_SETUP))" bench/tuning.py
 	"$$($(BENCH_SETUP))" bench/ranks.py
 	"$$($(BENCH_SETUP))" bench/training.py
+
+regression: build
+	@scripts/install-packages.sh bench
+	"$$($(BENCH_SETUP))" bench/regression.py $(BASE)
 
 # The C example includes a header that the command writes, so lint needs the build.
 lint: build
