@@ -12,6 +12,7 @@
 #include "base/machine.h"
 #include "base/suggestion.h"
 #include "graph/graph.h"
+#include "graph/open_model.h"
 #include "graph/rewriter.h"
 #include "graph/source.h"
 #include "graph/verify.h"
@@ -89,7 +90,9 @@ void add_unused_weights(ir::Module& module, const OnnxSource& source, const Name
   }
 }
 
-Task task_of(const Graph& graph, const GradientOptions& options) {
+Task task_of(const Graph& model, GradientOptions options) {
+  const Graph graph = settled(model, options.compile.shapes, options.compile.dims);
+  expect_settled(graph);
   const bool tuples = options.function && *options.function != module_of(graph).entry().name;
   Task task{
       with_fixed_sizes(tuples ? with_entry(module_of(graph), *options.function) : module_of(graph),

@@ -13,6 +13,7 @@
 #include "compile/executable.h"
 #include "compile/pipeline.h"
 #include "graph/graph.h"
+#include "graph/open_model.h"
 #include "graph/text.h"
 #include "optimize/passes.h"
 #include "runtime/cores.h"
@@ -42,13 +43,17 @@ std::string describe(const lower::Donations& donations) {
   return text;
 }
 
+Graph with_bindings(const Graph& graph, optimize::Bindings bindings) {
+  const Graph model = settled(graph, bindings.shapes, bindings.dims);
+  return graph_of(optimize::specialize(module_of(model), bindings));
+}
+
 }  // namespace
 
 Compilation::Compilation(const Graph& graph, CompileOptions options,
                          const std::set<std::string>& kept, lower::Donations donations)
     : options_(std::move(options)),
-      bound_(
-          graph_of(optimize::specialize(module_of(graph), {options_.shapes, options_.dims, kept}))),
+      bound_(with_bindings(graph, {options_.shapes, options_.dims, kept})),
       donations_(std::move(donations)) {
   expect_thread_count(options_.threads);
 }

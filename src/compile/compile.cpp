@@ -6,6 +6,7 @@
 #include "compile/compilation.h"
 #include "compile/executable.h"
 #include "graph/graph.h"
+#include "graph/open_model.h"
 #include "graph/text.h"
 #include "kernel/print.h"
 
@@ -25,38 +26,13 @@ Executable compile_keeping(const Graph& graph, const CompileOptions& options,
   return handle_to<Executable>(std::move(state));
 }
 
-/// What an open model needs, if the options say it all.
-std::optional<FixedInputs> fixed_by(const CompileOptions& options, const Graph& graph,
-                                    const NeededInputs& needs) {
-  std::map<std::string, Shape> shapes = options.shapes;
-  for (const TensorInfo& input : graph.inputs()) {
-    Shape shape;
-    for (const Extent& extent : input.shape) {
-      const auto* name = std::get_if<std::string>(&extent);
-      if (name == nullptr) shape.push_back(std::get<int64_t>(extent));
-      if (name != nullptr && options.dims.contains(*name)) shape.push_back(options.dims.at(*name));
-    }
-    if (shape.size() == input.shape.size()) shapes.emplace(input.name, shape);
-  }
-  const auto is_given = [&](const std::string& name) { return shapes.contains(name); };
-  if (!needs.values.empty() || !std::ranges::all_of(needs.ranks, is_given) ||
-      !std::ranges::all_of(needs.shapes, is_given)) {
-    return std::nullopt;
-  }
-  FixedInputs fixed;
-  for (const std::string& name : needs.ranks) fixed.ranks[name] = shapes[name].size();
-  for (const std::string& name : needs.shapes) fixed.shapes[name] = shapes[name];
-  return fixed;
-}
-
 }  // namespace
 
 Executable compile(const Graph& graph, const CompileOptions& options) {
-  if (!onnx_source_of(graph) || !onnx_source_of(graph)->open)
-    return compile_keeping(graph, options, {});
-  const auto fixed = fixed_by(options, graph, onnx_source_of(graph)->open.value().needs);
-  if (fixed) return compile_for(*onnx_source_of(graph), *fixed, options);
-  return handle_to<Executable>(std::make_shared<ExecutableState>(graph, options));
+  CompileOptions rest = options;
+  const Graph model = settled(graph, rest.shapes, rest.dims);
+  if (is_open(model)) return handle_to<Executable>(std::make_shared<ExecutableState>(model, rest));
+  return compile_keeping(model, rest, {});
 }
 
 Executable compile_for(const OnnxSource& source, const FixedInputs& fixed, CompileOptions options) {

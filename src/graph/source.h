@@ -14,6 +14,9 @@ namespace minitvm {
 
 /// What is known of a model's inputs, by name, beyond what it declares.
 struct FixedInputs {
+  /// In a shape, an extent that stays as the model declares it.
+  static constexpr int64_t kUnknown = -1;
+
   std::map<std::string, size_t> ranks;
   std::map<std::string, Shape> shapes;
   std::map<std::string, Tensor> values;
@@ -53,7 +56,8 @@ struct OnnxSource {
     std::function<Graph(const FixedInputs&)> specialize;
   };
 
-  /// A serialised ModelProto, without the elements of the initializers that the graph holds.
+  /// A serialised ModelProto, without the elements of the initializers that the graph holds. It is
+  /// empty for an open model that is transformed once it is settled.
   std::string skeleton;
   /// Those of them whose elements were in files of their own.
   std::set<std::string> external;

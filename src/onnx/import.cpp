@@ -219,7 +219,8 @@ class Importer {
       if (number != nullptr && *number >= 0) {
         if (*number > kMaxExtent) fail("an axis of {} is above the limit of 2^40", *number);
         shape.emplace_back(*number);
-      } else if (fixed && fixed->size() == declared.size()) {
+      } else if (fixed && fixed->size() == declared.size() &&
+                 (*fixed)[shape.size()] != FixedInputs::kUnknown) {
         shape.emplace_back((*fixed)[shape.size()]);
       } else if (size != nullptr && !size->empty() && *size != "?") {
         shape.emplace_back(sizes_.try_emplace(*size, std::string(*size)).first->second);
@@ -227,7 +228,10 @@ class Importer {
         shape.emplace_back(Symbol(fmt::format("{}_{}", name, shape.size())));
       }
     }
-    if (fixed && shape != to_dims(*fixed)) {
+    const auto fits = [](const Dim& extent, int64_t given) {
+      return given == FixedInputs::kUnknown || extent == given;
+    };
+    if (fixed && !std::ranges::equal(shape, *fixed, fits)) {
       fail("it takes the shape {}, not {}", to_string(shape), to_string(*fixed));
     }
     if (fixed_.values.contains(name)) expect_fit(fixed_.values.at(name), input);
@@ -326,6 +330,7 @@ Graph read_for(std::string_view bytes, const ModelPath& model_path, const FixedI
   for (const auto& [key, value] : model.metadata) source->metadata.emplace(key, value);
   source->description = model.description;
   keep_skeleton(*source, module, bytes, model_path);
+  declare_fixed_shapes(*source, module, fixed);
   if (source->open) {
     source->open->specialize = [whole = std::make_shared<std::string>(bytes), model_path,
                                 fixed](FixedInputs more) {

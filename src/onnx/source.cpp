@@ -20,6 +20,7 @@ namespace {
 constexpr uint32_t kGraphOfModel = 7;
 constexpr uint32_t kNodeOfGraph = 1;
 constexpr uint32_t kInitializerOfGraph = 5;
+constexpr uint32_t kInputOfGraph = 11;
 constexpr uint32_t kAttributeOfNode = 5;
 constexpr uint32_t kTensorOfAttribute = 5;
 constexpr uint32_t kGraphOfAttribute = 6;
@@ -68,6 +69,32 @@ std::string edited_model(std::string_view model, const Edit& initializers, const
     return edited_graph(bytes, initializers, others);
   };
   return edited(model, {{kGraphOfModel, graph}});
+}
+
+/// A ValueInfoProto with another shape.
+std::string with_shape(std::string_view info, const Dims& shape) {
+  constexpr uint32_t kTypeOfInfo = 2;
+  constexpr uint32_t kTensorOfType = 1;
+  constexpr uint32_t kShapeOfTensor = 2;
+  std::string extents;
+  protozero::pbf_writer out(extents);
+  for (const Dim& extent : shape) {
+    protozero::pbf_writer dimension(out, 1);
+    if (extent.as_constant()) {
+      dimension.add_int64(1, extent.constant_term());
+    } else {
+      dimension.add_string(2, to_string(extent));
+    }
+  }
+  const Edit tensor = [&](std::string_view bytes) {
+    std::string fields = edited(bytes, {}, std::array{kShapeOfTensor});
+    protozero::pbf_writer(fields).add_bytes(kShapeOfTensor, extents);
+    return fields;
+  };
+  const Edit type = [&](std::string_view bytes) {
+    return edited(bytes, {{kTensorOfType, tensor}});
+  };
+  return edited(info, {{kTypeOfInfo, type}});
 }
 
 Weights weights_of(const ir::Module& module) {
@@ -130,6 +157,21 @@ void keep_skeleton(OnnxSource& source, const ir::Module& module, std::string_vie
     return without_elements(bytes);
   };
   source.skeleton = edited_model(model, initializer, embedded);
+}
+
+void declare_fixed_shapes(OnnxSource& source, const ir::Module& module, const FixedInputs& fixed) {
+  if (fixed.ranks.empty() && fixed.shapes.empty()) return;
+  const Edit input = [&](std::string_view info) {
+    protozero::pbf_reader in(info.data(), info.size());
+    const std::string name = in.next(1) ? in.get_string() : "";
+    if (!fixed.ranks.contains(name) && !fixed.shapes.contains(name)) return std::string(info);
+    const size_t position = index_of(map_each(module.inputs, std::mem_fn(&ir::Input::name)), name);
+    return with_shape(info, module.entry().signature.params.at(position).shape);
+  };
+  const Edit graph = [&](std::string_view bytes) {
+    return edited(bytes, {{kInputOfGraph, input}});
+  };
+  source.skeleton = edited(source.skeleton, {{kGraphOfModel, graph}});
 }
 
 void save_source(const OnnxSource& source, const ir::Module& module,

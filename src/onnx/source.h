@@ -17,6 +17,10 @@ Tensor as_stored(const Tensor& tensor, const proto::Tensor& message);
 void keep_skeleton(OnnxSource& source, const ir::Module& module, std::string_view model,
                    const std::optional<std::filesystem::path>& model_path);
 
+/// Has the skeleton declare the ranks and shapes that the module was imported for, so that a model
+/// which is saved or edited from it is not open again.
+void declare_fixed_shapes(OnnxSource& source, const ir::Module& module, const FixedInputs& fixed);
+
 /// Writes the source with the module's weights. External ones go to a data file beside it.
 void save_source(const OnnxSource& source, const ir::Module& module,
                  const std::filesystem::path& path);

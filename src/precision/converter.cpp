@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/suggestion.h"
 #include "graph/graph.h"
+#include "graph/open_model.h"
 #include "precision/batch_norm.h"
 #include "precision/casts.h"
 #include "precision/measure.h"
@@ -156,6 +157,7 @@ DataType MixedPrecisionConverter::get_recommended_precision(std::string_view ope
 
 DataType MixedPrecisionConverter::get_recommended_precision(const Graph& graph,
                                                             std::string_view node) const {
+  expect_settled(graph);
   expect_node(module_of(graph), node);
   if (config_.policy == PrecisionPolicy::INT8_QUANTIZED) {
     const std::vector<NodePrecision> layers = explain(graph);
@@ -172,6 +174,7 @@ DataType MixedPrecisionConverter::get_recommended_precision(const Graph& graph,
 }
 
 std::vector<NodePrecision> MixedPrecisionConverter::explain(const Graph& graph) const {
+  expect_settled(graph);
   if (config_.policy == PrecisionPolicy::INT8_QUANTIZED) {
     const QuantizationReport report =
         quantization_for(graph, config_).quantize(graph, stacked(config_.samples));
@@ -187,12 +190,14 @@ std::vector<NodePrecision> MixedPrecisionConverter::explain(const Graph& graph) 
 
 Graph MixedPrecisionConverter::convert_graph(const Graph& graph) const {
   if (changes_nothing(config_)) return graph;
-  if (config_.policy == PrecisionPolicy::INT8_QUANTIZED) {
-    return quantization_for(graph, config_).convert_graph(graph, stacked(config_.samples));
-  }
-  const Conversion conversion(graph, config_);
-  return graph_of(
-      apply_plan(conversion.module, conversion.hazards, conversion.plan, config_.master_weights));
+  return when_settled(graph, [config = config_](const Graph& model) {
+    if (config.policy == PrecisionPolicy::INT8_QUANTIZED) {
+      return quantization_for(model, config).convert_graph(model, stacked(config.samples));
+    }
+    const Conversion conversion(model, config);
+    return graph_of(
+        apply_plan(conversion.module, conversion.hazards, conversion.plan, config.master_weights));
+  });
 }
 
 }  // namespace minitvm::precision

@@ -3,6 +3,7 @@
 #include "quantize/job.h"
 
 #include "base/error.h"
+#include "graph/open_model.h"
 #include "quantize/settings.h"
 #include "quantize/training.h"
 
@@ -38,8 +39,8 @@ Activations activations_of(const Network& network, const std::optional<Samples>&
 
 }  // namespace
 
-Job::Job(Graph graph, std::optional<Data> data, QuantizationConfig config, Race time)
-    : graph_(std::move(graph)),
+Job::Job(const Graph& graph, std::optional<Data> data, QuantizationConfig config, Race time)
+    : graph_(settled(graph, config.compile.shapes, config.compile.dims)),
       data_(std::move(data)),
       config_(std::move(config)),
       time_(std::move(time)),

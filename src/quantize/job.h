@@ -11,7 +11,7 @@ class Job {
   using Race = std::function<decltype(race)>;
 
   /// Calibrates. All that depends on a clock comes from `time`.
-  Job(Graph graph, std::optional<Data> data, QuantizationConfig config, Race time = race);
+  Job(const Graph& graph, std::optional<Data> data, QuantizationConfig config, Race time = race);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "graph/graph.h"
 #include "graph/markers.h"
+#include "graph/open_model.h"
 #include "io/data_set.h"
 #include "train/head.h"
 #include "train/layers.h"
@@ -165,9 +166,15 @@ void describe_batches(Recipe& recipe) {
 
 Recipe make_recipe(const Graph& model, const TrainOptions& options,
                    const std::optional<Mixed>& mixed) {
-  validate(options);
   Recipe recipe{model, options, mixed};
-  if (options.classes) recipe.model = with_new_head(model, *options.classes, options.seed);
+  // Only an open model has a use for given sizes, which otherwise come from the data.
+  if (is_open(model)) {
+    auto dims = std::exchange(recipe.options.compile.dims, {});
+    recipe.model = settled(model, std::exchange(recipe.options.compile.shapes, {}), dims);
+    expect_settled(recipe.model);
+  }
+  validate(recipe.options);
+  if (options.classes) recipe.model = with_new_head(recipe.model, *options.classes, options.seed);
   const Ints unfrozen = unfrozen_weights(recipe);
   const std::vector<BatchNorm> norms = batch_norms_of(module_of(recipe.model));
   choose_trained(recipe, norms, unfrozen);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "compile/sample_inputs.h"
+#include "graph/open_model.h"
 #include "tune/confirm.h"
 #include "tune/kernel_search.h"
 #include "tune/settings.h"
@@ -20,8 +21,10 @@ constexpr double kLeastTrials = 4;
 
 class Tuner {
  public:
-  Tuner(const Graph& graph, const TuneOptions& options, const cluster::Team& team)
-      : graph_(graph), options_(options), team_(team) {}
+  Tuner(const Graph& graph, TuneOptions options, const cluster::Team& team)
+      : graph_(settled(graph, options.shapes, options.dims)),
+        options_(std::move(options)),
+        team_(team) {}
 
   TuneResult run() {
     show("compiling");
@@ -249,8 +252,8 @@ class Tuner {
   }
 
   const Stopwatch clock_;
-  const Graph& graph_;
-  const TuneOptions& options_;
+  const Graph graph_;
+  const TuneOptions options_;
   const cluster::Team& team_;
   std::optional<Crew> crew_;
   const Settings settings_ = settings_of(options_);

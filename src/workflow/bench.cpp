@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"
+#include "compile/executable.h"
 #include "compile/sample_inputs.h"
 #include "workflow/profile.h"
 
@@ -38,8 +39,12 @@ BenchResult bench(const Executable& executable, const BenchOptions& options) {
   if (!std::isfinite(options.seconds) || options.seconds < 0) {
     fail("cannot measure for {} seconds", options.seconds);
   }
+  // The inputs of a model that is compiled as it runs do not show the sizes that it was given.
+  CompileOptions sizes = state_of(executable).options;
+  sizes.shapes.insert(options.shapes.begin(), options.shapes.end());
+  sizes.dims.insert(options.dims.begin(), options.dims.end());
   const NamedTensors inputs =
-      with_sample_inputs(options.inputs, executable.inputs(), options.shapes, options.dims);
+      with_sample_inputs(options.inputs, executable.inputs(), sizes.shapes, sizes.dims);
   const Stopwatch warm_up;
   do {
     tell_watcher("warming up", 0);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "graph/graph.h"
+#include "graph/open_model.h"
 #include "graph/text.h"
 #include "io/file.h"
 #include "io/file_kind.h"
@@ -36,9 +37,11 @@ Graph load(std::span<const std::byte> bytes) {
 }
 
 void Graph::save(const std::filesystem::path& path) const {
+  const auto& source = onnx_source_of(*this);
+  if (source && source->skeleton.empty()) expect_settled(*this);
   if (!io::has_extension(path, ".onnx")) {
     io::write_atomically(path, text());
-  } else if (const auto& source = onnx_source_of(*this)) {
+  } else if (source) {
     onnx::save_source(*source, module_of(*this), path);
   } else {
     onnx::export_model(module_of(*this), path);

@@ -1,6 +1,7 @@
 #include "workflow/precision.h"
 
 #include "compile/sample_inputs.h"
+#include "graph/open_model.h"
 
 namespace minitvm::workflow {
 
@@ -9,8 +10,12 @@ Graph in_precision(const Graph& graph, precision::PrecisionConfig config,
   config.target = options.target;
   if (config.policy == precision::PrecisionPolicy::DYNAMIC_MIXED) {
     if (config.samples.empty()) config.samples = {inputs};
+    // An open model that only a run will settle gets its samples then, in the shapes of that run.
+    const bool has_sizes = !is_open(graph) || !options.shapes.empty() || !options.dims.empty();
     for (NamedTensors& sample : config.samples) {
-      sample = with_sample_inputs(sample, graph.inputs(), options.shapes, options.dims);
+      if (has_sizes) {
+        sample = with_sample_inputs(sample, graph.inputs(), options.shapes, options.dims);
+      }
     }
   }
   return precision::MixedPrecisionConverter(std::move(config)).convert_graph(graph);
