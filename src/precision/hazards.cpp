@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "graph/markers.h"
+#include "precision/handovers.h"
 #include "precision/operations.h"
 
 namespace minitvm::precision {
@@ -19,7 +20,7 @@ using enum ScalarOp;
 using Numbers = std::vector<size_t>;
 
 constexpr Traits kForward = kVaries | kGiven | kMask | kFragile | kStatistic;
-constexpr Traits kBackward = kLogit | kAngle;
+constexpr Traits kBackward = kLogit | kAngle | kDivisor;
 
 /// The smallest mask in use. It fits float16, but leaves no digits for what is added to it.
 constexpr float kLeastMask = 1e4;
@@ -45,12 +46,17 @@ Traits after_composite(std::string_view tag, Traits operands) {
   return tag == "sinh" || tag == "cosh" ? operands | kFragile : operands;
 }
 
-Traits before(const Node& node, Traits result) {
+/// The traits that an operand gets from where the node's result goes.
+Traits before(const Node& node, size_t operand, Traits result) {
   if (node.is<Contract, Conv>()) return 0;
   if (const auto* map = node.as<Map>()) {
     if (map->op == Exp) return kLogit;
     if (map->op == Sin || map->op == Cos) return kAngle;
+    if (map->op == Log || (map->op == Div && operand == 1)) return result | kDivisor;
+    // A sum does not vanish when one of its terms does.
+    if (map->op == Add || map->op == Sub) return result & ~kDivisor;
   }
+  if (node.is<Reduce>()) return result & ~kDivisor;
   if (!node.is<Composite>() || name_of(node.op).starts_with("clamp_")) return result;
   return family_of(operation_of(node)) == "softmax" || is_tagged(node, "attention") ||
                  is_tagged(node, "cross_entropy") || is_tagged(node, "log_sum_exp")
@@ -84,8 +90,8 @@ class Analysis {
       for (const Step& step : steps_) add(step.to, forward(step));
       for (const Step& step : std::views::reverse(steps_)) {
         const Traits result = facts_[step.to].traits & kBackward;
-        for (const size_t from : step.from) {
-          add(from, step.node != nullptr ? before(*step.node, result) : result);
+        for (size_t i = 0; i < step.from.size(); ++i) {
+          add(step.from[i], step.node != nullptr ? before(*step.node, i, result) : result);
         }
       }
     }
@@ -117,46 +123,26 @@ class Analysis {
     changed_ = changed_ || traits != 0;
   }
 
-  void connect(const Numbers& from, const Numbers& to, bool is_alternative = true) {
-    for (size_t i = 0; i < std::min(from.size(), to.size()); ++i) {
-      steps_.push_back({nullptr, {from[i]}, to[i], is_alternative});
-    }
-  }
-
   void add_steps(const Function& function, const Region& region) {
     for (const Node& node : region.nodes) {
-      const Numbers operands = numbers_(function, node.operands);
       const Numbers results = numbers_(function, node.results);
       if (const auto* constant = node.as<Constant>()) {
         add(results[0], traits_of(constant->value, narrow_));
-      } else if (const auto* call = node.as<Call>()) {
-        const Function& callee = module_.function(call->callee);
-        connect(operands, numbers_(callee, callee.body.params));
-        connect(numbers_(callee, callee.body.results), results);
-      } else if (is_container(node) || is_tagged(node, kCustomVjp) ||
+      } else if (node.is<Call>() || is_container(node) || is_tagged(node, kCustomVjp) ||
                  name_of(node.op).starts_with("onnx.")) {
-        add_regions(function, node, operands, results);
+        const Handovers handovers = handovers_of(module_, numbers_, function, node);
+        connect(handovers.in, !node.is<Composite>());
+        for (const Region& inner : node.regions) add_steps(function, inner);
+        connect(handovers.out, !node.is<Composite>());
       } else {
+        const Numbers operands = numbers_(function, node.operands);
         for (const size_t result : results) steps_.push_back({&node, operands, result});
       }
     }
   }
 
-  void add_regions(const Function& function, const Node& node, const Numbers& operands,
-                   const Numbers& results) {
-    const bool is_control = !node.is<Composite>();
-    const size_t carries = node.is<While>()  ? operands.size()
-                           : node.is<Scan>() ? node.as<Scan>()->carries
-                                             : 0;
-    const Numbers next = numbers_(function, part(node.regions.back().results, 0, carries));
-    connect(part(operands, 0, carries), results);
-    for (const Region& region : node.regions) {
-      connect(operands, numbers_(function, region.params), is_control);
-      connect(next, numbers_(function, region.params));
-      add_steps(function, region);
-      const bool is_test = node.is<While>() && &region == &node.regions.front();
-      if (!is_test) connect(numbers_(function, region.results), results, is_control);
-    }
+  void connect(const Handovers::Pairs& pairs, bool is_alternative) {
+    for (const auto& [from, to] : pairs) steps_.push_back({nullptr, {from}, to, is_alternative});
   }
 
   Traits forward(const Step& step) {

@@ -28,6 +28,8 @@ inline constexpr Traits kStatistic = 16;
 inline constexpr Traits kLogit = 32;
 /// Into a sine or cosine, where the absolute error counts.
 inline constexpr Traits kAngle = 64;
+/// Into a divisor or a logarithm, which make an infinity of what has been rounded to zero.
+inline constexpr Traits kDivisor = 128;
 
 /// Finds the values that a narrow type could ruin. It goes by how they are computed rather than by
 /// patterns, so it finds masks, norms and activations however an exporter spelled them.

@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "graph/markers.h"
+#include "precision/decisions.h"
 #include "precision/operations.h"
 
 namespace minitvm::precision {
@@ -38,8 +39,9 @@ bool is_bound_by_activations(const Function& function, const Node& node, const M
 
 class Planner {
  public:
-  Planner(const Hazards& hazards, const PrecisionConfig& config, Plan& plan)
-      : hazards_(hazards), config_(config), plan_(plan) {}
+  Planner(const Hazards& hazards, const Decisions& decisions, const PrecisionConfig& config,
+          Plan& plan)
+      : hazards_(hazards), decisions_(decisions), config_(config), plan_(plan) {}
 
   void add(const Function& function) {
     for (const Node& node : function.body.nodes) {
@@ -72,6 +74,7 @@ class Planner {
     } else {
       decide(choice);
     }
+    if (!config_.node_hints.contains(node.source)) protect_decisions(choice);
     if (choice.is_hinted || !only_moves(function, node)) plan_.push_back(std::move(choice));
   }
 
@@ -106,12 +109,31 @@ class Planner {
       keep_activations(narrow, "it handles a mask");
     } else if (is_fragile(choice)) {
       keep_activations(narrow, "it handles a statistic, a power or an epsilon");
+    } else if (narrow == DataType::Float16 && meets_divisor(choice)) {
+      keep_activations(narrow, "it handles a divisor or the argument of a logarithm");
     } else if (is_auto && !feeds_tensor_cores(node, machine) &&
                !is_bound_by_activations(*choice.function, node, machine)) {
       keep_activations(narrow, "narrow activations would cost more than they save");
     } else {
       choice.set(narrow, narrow, "on the narrow list");
     }
+  }
+
+  /// A layer keeps its narrow weights, which are what saves memory and time.
+  void protect_decisions(Choice& choice) const {
+    const Node& node = *choice.at;
+    if (choice.weights == kWide || !decisions_.involve(*choice.function, node)) return;
+    const bool is_layer = is_product(node) && decisions_.has_layer(*choice.function, node);
+    choice.set(is_layer ? choice.weights : kWide, kWide,
+               "it decides a size, a position or a branch");
+  }
+
+  /// Whether the node computes a divisor, or divides by one that it would have to round first. A
+  /// sum may stay narrow, since an addition never underflows and a tiny epsilon is a hazard itself.
+  bool meets_divisor(const Choice& choice) const {
+    const std::string operation = canonical(choice.operation);
+    return (operation != "add" && (result_traits(choice) & kDivisor) != 0) ||
+           (operation == "div" && (operand_traits(choice, 1) & kVaries) != 0);
   }
 
   static bool is_lookup(const Choice& choice) {
@@ -145,6 +167,7 @@ class Planner {
   }
 
   const Hazards& hazards_;
+  const Decisions& decisions_;
   const PrecisionConfig& config_;
   Plan& plan_;
 };
@@ -153,7 +176,9 @@ class Planner {
 
 Plan make_plan(const Module& module, const Hazards& hazards, const PrecisionConfig& config) {
   Plan plan;
-  for (const Function& function : module.functions) Planner(hazards, config, plan).add(function);
+  const Decisions decisions(module, hazards);
+  Planner planner(hazards, decisions, config, plan);
+  for (const Function& function : module.functions) planner.add(function);
   return plan;
 }
 

@@ -28,7 +28,7 @@ struct Choice : NodePrecision {
 /// they work in whatever type they are given.
 using Plan = std::vector<Choice>;
 
-/// By the hints, the lists, the hazards and the target. Nothing is measured.
+/// By the hints, the lists, the hazards, the decisions and the target. Nothing is measured.
 Plan make_plan(const ir::Module& module, const Hazards& hazards, const PrecisionConfig& config);
 
 bool has_node(const ir::Module& module, std::string_view name);
