@@ -48,6 +48,7 @@ Array times_partial(const Site& site, ScalarOp op, size_t i, const Array& x) {
   const auto own = [&] { return site.operand(i); };
   const auto other = [&] { return site.operand(1 - i); };
   switch (op) {
+    case CheckFloat16: return x;
     case Neg: return -x;
     case Abs: return where(greater(a(), 0), x, where(less(a(), 0), -x, 0));
     case Sqrt: return x / (2 * y());

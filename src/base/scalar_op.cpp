@@ -54,6 +54,7 @@ OpTraits traits(ScalarOp op) {
     case LessEqual: return {"less_equal", 2, Domain::Any};
     case Select: return {"select", 3, Domain::Any};
     case MulAdd: return {"mul_add", 3, Domain::Number};
+    case CheckFloat16: return {"check_float16", 1, Domain::Float};
   }
   internal_error("unknown scalar op");
 }
@@ -100,6 +101,7 @@ double evaluate_float(ScalarOp op, double a, double b, double c) {
     case Less: return a < b ? 1 : 0;
     case LessEqual: return a <= b ? 1 : 0;
     case MulAdd: return std::fma(a, b, c);
+    case CheckFloat16: return a;
     default: internal_error("not an operation on floats");
   }
 }
@@ -140,7 +142,7 @@ std::string_view name_of(ScalarOp op) { return traits(op).name; }
 size_t arity(ScalarOp op) { return traits(op).arity; }
 
 std::optional<ScalarOp> parse_scalar_op(std::string_view name) {
-  for (int code = 0; code <= static_cast<int>(MulAdd); ++code) {
+  for (int code = 0; code <= static_cast<int>(CheckFloat16); ++code) {
     if (name_of(static_cast<ScalarOp>(code)) == name) return static_cast<ScalarOp>(code);
   }
   return std::nullopt;

@@ -46,6 +46,9 @@ enum class ScalarOp : uint8_t {
   LessEqual,
   Select,  // (condition, if true, if false)
   MulAdd,  // a * b + c, rounded once or twice, whichever the target does faster
+  /// Gives its operand. In compiled code, one that overflows float16 also ends the run with an
+  /// error.
+  CheckFloat16,
 };
 
 std::string_view name_of(ScalarOp op);

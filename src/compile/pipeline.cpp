@@ -51,6 +51,7 @@ std::vector<Pass> passes_for(const Machine& machine) {
     return optimize::place_widening(module, machine);
   };
   return {
+      {"insert_overflow_checks", optimize::insert_overflow_checks},
       {"inline_calls", optimize::inline_calls},
       {"use_integers", optimize::use_integers},
       {"flatten_tuples", optimize::flatten_tuples},

@@ -17,6 +17,9 @@ inline constexpr std::string_view kDropout = "dropout";
 /// Its settings "forward" and "backward" name functions.
 inline constexpr std::string_view kCustomVjp = "custom_vjp";
 
+/// A result in its region that overflows float16 is an error, where it would otherwise be infinite.
+inline constexpr std::string_view kOverflowChecked = "overflow_checked";
+
 inline bool is_tagged(const Node& node, std::string_view tag) {
   return node.is<Composite>() && node.as<Composite>()->tag == tag;
 }

@@ -31,6 +31,7 @@ Expr load(Buffer buffer, Dims index) {
 
 Expr apply(ScalarOp op, Exprs operands) {
   const DataType dtype = result_type(op, map_each(operands, std::mem_fn(&ExprNode::dtype)));
+  if (op == ScalarOp::CheckFloat16) return check_overflow({}, operands[0]);
   return make({Apply{op}, dtype, std::move(operands)});
 }
 
@@ -66,6 +67,11 @@ Expr lookup(Symbol symbol, Expr position, Expr body, Expr otherwise) {
 
 Expr otherwise_of(const Expr& lookup) {
   return lookup->operands.size() > 2 ? lookup->operands[2] : zero(lookup->dtype);
+}
+
+Expr check_overflow(OverflowCheck check, Expr value) {
+  const DataType dtype = value->dtype;
+  return make({std::move(check), dtype, {std::move(value)}});
 }
 
 void for_each_node(const Expr& expr, const std::function<void(const ExprNode&)>& visit) {

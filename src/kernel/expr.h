@@ -86,13 +86,23 @@ struct Lookup {
   Symbol symbol;
 };
 
+/// Gives its operand, and raises a flag if that overflows float16. See overflow.h.
+struct OverflowCheck {
+  /// Which of the kernel's flags it raises.
+  int64_t flag = 0;
+  /// The model's node that the flag stands for. Kernels that differ only in this are the same.
+  std::string source;
+};
+
 struct ExprNode;
 /// A scalar expression. Nodes are immutable and may be shared.
 using Expr = std::shared_ptr<const ExprNode>;
 using Exprs = std::vector<Expr>;
 
 struct ExprNode {
-  std::variant<Literal, Index, Access, Apply, Convert, Reinterpret, Dot, Guard, Lookup> kind;
+  std::variant<Literal, Index, Access, Apply, Convert, Reinterpret, Dot, Guard, Lookup,
+               OverflowCheck>
+      kind;
   DataType dtype;
   Exprs operands;
 
@@ -116,6 +126,7 @@ Expr guard(const Condition& condition, Expr if_true, Expr if_false);
 Expr lookup(Symbol symbol, Expr position, Expr body, Expr otherwise = nullptr);
 /// The value of a Lookup whose position is outside its extent.
 Expr otherwise_of(const Expr& lookup);
+Expr check_overflow(OverflowCheck check, Expr value);
 
 /// Visits each distinct node once, operands first.
 void for_each_node(const Expr& expr, const std::function<void(const ExprNode&)>& visit);

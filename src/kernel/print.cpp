@@ -118,6 +118,9 @@ class Printer {
                   "{}_{}{}{}", kDotInstructions.at(static_cast<size_t>(dot.instruction)),
                   dot.is_b_signed ? 's' : 'u', dot.is_a_signed ? 's' : 'u', operands);
             },
+            [&](const OverflowCheck& check) {
+              return fmt::format("check_float16{{{}}}{}", check.flag, operands);
+            },
             [&](const Guard& test) { return "guard{" + claim(test.condition) + "}" + operands; },
             [&](const Lookup& at) {
               return "lookup{" + range(at.symbol, at.symbol.extent()) + "}" + operands;

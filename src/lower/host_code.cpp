@@ -44,6 +44,7 @@ class HostCoder {
     const Region& body = function_.body;
     Code checks;
     const Code work = capture([&] {
+      overflows_.clear();
       if (is_entry_) {
         checks = capture([&] { receive_arguments(); });
         region(body, {}, [&](Owned& owned) { deliver_results(owned); });
@@ -114,10 +115,13 @@ class HostCoder {
       frame_.drop(dying);
       adopt({node.results.begin(), node.results.end()});
     }
+    overflows_.report();
     finish(owned);
   }
 
   void lower(const Node& node, Owned& dying) {
+    // An infinity must not get as far as deciding a size or a branch.
+    if (node.is<Read, Call, If, While, Scan>()) overflows_.report();
     std::visit(Overloaded{
                    [&](const Require& op) { check(op, node.source); },
                    [&](const Read&) { read(node.binds[0], node.operands[0]); },
@@ -255,7 +259,7 @@ class HostCoder {
       out = allocate(result);
     }
     shared_.program.sites.push_back({scheduled.name, fused.sources});
-    emit_launches(frame_, fused, scheduled, out, shared_.program.sites.size() - 1);
+    emit_launches(frame_, fused, scheduled, out, shared_.program.sites.size() - 1, overflows_);
   }
 
   bool is_checked_at_entry(const Node& node) const {
@@ -447,6 +451,7 @@ class HostCoder {
   const std::unordered_map<const Node*, Overwrite> overwrites_ =
       plan_overwrites(fusion_, lifetimes_, donations_);
   Frame frame_{fusion_, lifetimes_, shared_.weights};
+  OverflowFlags overflows_{frame_, function_, lifetimes_};
   /// By the value that holds their elements.
   std::multimap<Value, Port> undelivered_;
   /// The donated outputs that were computed over their inputs.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "kernel/overflow.h"
 #include "kernel/print.h"
 #include "schedule/apply.h"
 
@@ -36,6 +37,7 @@ const ScheduledKernel& KernelTable::add(const FusedKernel& fused, const Fusion& 
     if (contains(prepared, target)) {
       made.nests.push_back({std::move(nest), sizes});
     } else {
+      add_overflow_flags(nest);
       made.nests.push_back({nest, sizes, nests_.size()});
       nests_.push_back(std::move(nest));
     }

@@ -50,7 +50,8 @@ class KernelBuilder {
     std::ranges::sort(members_, {}, [](const Node* node) { return node->results[0]; });
     std::vector<std::string> words;
     for (const Node* node : members_) {
-      const bool is_minor = node->is<ir::Constant, ir::Reshape, ir::Broadcast, ir::Transpose>();
+      const bool is_minor = node->is<ir::Constant, ir::Reshape, ir::Broadcast, ir::Transpose>() ||
+                            node->op == ir::Op(ir::Map{ScalarOp::CheckFloat16});
       if (is_minor && node != &root_) continue;
       if (!contains(words, name_of(node->op))) words.push_back(name_of(node->op));
       if (!node->source.empty() && !contains(fused_.sources, node->source)) {
@@ -285,6 +286,8 @@ class KernelBuilder {
             [&](const ir::Iota&) { return index_value(index[0]); },
             [&](const ir::DimValue& op) { return index_value(op.dim); },
             [&](const ir::Map& op) {
+              if (op.op == ScalarOp::CheckFloat16)
+                return checked(node, element(operands[0], index));
               return kernel::apply(op.op,
                                    map_each(operands, [&](Value x) { return element(x, index); }));
             },
@@ -314,6 +317,13 @@ class KernelBuilder {
             [&](const auto&) -> Expr { internal_error(name_of(node.op) + " cannot be inlined"); },
         },
         node.op);
+  }
+
+  /// A node's checks share a flag. An operand is built first, so earlier nodes get lower ones.
+  Expr checked(const Node& node, const Expr& value) {
+    if (!contains(checked_, node.source)) checked_.push_back(node.source);
+    return check_overflow({static_cast<int64_t>(index_of(checked_, node.source)), node.source},
+                          value);
   }
 
   Expr broadcast(const ir::Broadcast& op, Value x, const Dims& index) {
@@ -381,6 +391,7 @@ class KernelBuilder {
   const Node& root_;
   FusedKernel fused_;
   std::vector<const Node*> members_;
+  std::vector<std::string> checked_;
   std::map<Value, Buffer> buffers_;
   std::map<Value, std::vector<std::pair<Dims, Expr>>> elements_;
   Dims epilogue_index_;

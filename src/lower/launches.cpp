@@ -2,12 +2,14 @@
 
 #include <map>
 
+#include "kernel/overflow.h"
+
 namespace minitvm::lower {
 
 using kernel::Buffer;
 
 void emit_launches(Frame& frame, const FusedKernel& fused, const ScheduledKernel& scheduled,
-                   const host::Address& output, size_t site) {
+                   const host::Address& output, size_t site, OverflowFlags& overflows) {
   const kernel::Kernel& shared = scheduled.fused.kernel;
   Substitution sizes;
   for (size_t i = 0; i < shared.sizes.size(); ++i)
@@ -22,7 +24,10 @@ void emit_launches(Frame& frame, const FusedKernel& fused, const ScheduledKernel
     if (prepared.contains(buffer)) return prepared[buffer];
     return *frame.constant(input(buffer));
   };
+  const host::Address flags = overflows.add(fused.kernel);
   const auto address = [&](const Buffer& buffer) {
+    if (buffer == kernel::overflow_flags()) return flags;
+    if (buffer == kernel::any_overflow_flag()) return overflows.any();
     if (buffer == shared.params.back()) return output;
     if (prepared.contains(buffer)) return frame.in_weights(prepared[buffer]);
     return temporaries.contains(buffer) ? temporaries[buffer].address

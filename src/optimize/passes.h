@@ -30,6 +30,9 @@ struct Bindings {
 /// a shape that it does not take.
 ir::Module specialize(const ir::Module& module, const Bindings& bindings);
 
+/// Inlines the composites that ask for overflow checks, with a check_float16 before each rounding.
+ir::Module insert_overflow_checks(const ir::Module& module);
+
 /// Inlines composites other than barriers and those of quantization, and calls that are neither
 /// recursive nor large and repeated.
 ir::Module inline_calls(const ir::Module& module);
@@ -50,7 +53,8 @@ ir::Module simplify(const ir::Module& module);
 /// Spells out powers with a constant exponent, such as squares and square roots.
 ir::Module expand_powers(const ir::Module& module);
 
-/// Moves casts from narrow floats to where they cost least, and removes those that are undone.
+/// Moves casts from narrow floats to where they cost least, and removes those that are undone,
+/// as well as the overflow checks that cannot fail.
 ir::Module place_widening(const ir::Module& module, const Machine& machine);
 
 /// Removes the nodes and functions that no result or requirement needs.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "base/float16.h"
 #include "base/hash.h"
 #include "graph/infer.h"
 #include "optimize/passes.h"
@@ -77,6 +78,11 @@ class Simplifier {
 
   Simpler rule(const Map& op, const Values& x) {
     const auto scalars = map_each(x, [&](Value operand) { return scalar_of(operand); });
+    // A check that fails has to stay, so that it can report.
+    if (op.op == ScalarOp::CheckFloat16 && scalars[0] &&
+        overflows_float16(scalars[0]->to_double())) {
+      return {};
+    }
     if (std::ranges::all_of(scalars, [](const auto& scalar) { return scalar.has_value(); })) {
       return full(evaluate(op.op, map_each(scalars, [](const auto& s) { return s.value(); })),
                   x[0]);

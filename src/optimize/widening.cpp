@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/machine.h"
+#include "optimize/overflow_checks.h"
 #include "optimize/passes.h"
 #include "optimize/rewrite.h"
 
@@ -30,11 +31,11 @@ bool repeats_elements(const Builder& b, Value value) {
   return node != nullptr && node->is<Broadcast, Window>();
 }
 
-/// The cast goes below any broadcast or window, so that it is done once for each element.
-Value converted(Builder& b, Value value, DataType type) {
-  if (!repeats_elements(b, value)) return b.apply(Cast{type}, {value});
+/// Applies a cast or a check below any broadcast or window, so that it sees each element once.
+Value below_repeats(Builder& b, const Op& op, Value value) {
+  if (!repeats_elements(b, value)) return b.apply(op, {value});
   const Node view = *b.definition(value);
-  return b.apply(view.op, {converted(b, view.operands[0], type)});
+  return b.apply(view.op, {below_repeats(b, op, view.operands[0])});
 }
 
 bool is_weight(const Builder& b, Value value) {
@@ -55,7 +56,7 @@ Value place_in_product(Builder& b, const Op& op, const Values& operands, const M
   Values x = map_each(operands, [&](Value value) { return unwidened(b, value); });
   if (!machine.device && is_narrow_float(b.dtype(x[0])) && broadcasts_left(b, op, x) &&
       !is_weight(b, x[0])) {
-    x[0] = converted(b, x[0], kWide);
+    x[0] = below_repeats(b, Cast{kWide}, x[0]);
   }
   return b.apply(op, x);
 }
@@ -67,7 +68,10 @@ std::optional<Value> place(Builder& b, const Function& from, const Node& node, c
   }
   if (const auto* cast = node.as<Cast>(); cast != nullptr && is_narrow_float(cast->to)) {
     const Value source = unwidened(b, x[0]);
-    return b.dtype(source) == cast->to ? source : converted(b, source, cast->to);
+    return b.dtype(source) == cast->to ? source : below_repeats(b, op, source);
+  }
+  if (op == Op(Map{ScalarOp::CheckFloat16})) {
+    return fits_float16(b, x[0]) ? x[0] : below_repeats(b, op, x[0]);
   }
   if (!is_view(node) && !node.is<Gather, Concat>()) return std::nullopt;
   for (size_t i = 0; i < (node.is<Concat>() ? x.size() : 1); ++i) {

@@ -1,18 +1,28 @@
 #include "precision/casts.h"
 
 #include <algorithm>
+#include <array>
 
+#include "graph/markers.h"
 #include "precision/operations.h"
 
 namespace minitvm::precision {
 
 using namespace ir;
 
-namespace {}  // namespace
+namespace {
+
+/// Whether an operation on float16 can give a finite result that float16 cannot hold.
+bool may_overflow(ScalarOp op) {
+  using enum ScalarOp;
+  return contains(std::array{Add, Sub, Mul, MulAdd, Div, Pow, Exp, Expm1}, op);
+}
+
+}  // namespace
 
 CastInserter::CastInserter(const Module& module, const Plan& plan, const Storage* storage,
-                           Builder& builder)
-    : module_(module), storage_(storage), b_(builder) {
+                           Overflow overflow, Builder& builder)
+    : module_(module), storage_(storage), overflow_(overflow), b_(builder) {
   for (const Choice& choice : plan) {
     if (choice.activations != kWide || choice.is_hinted) narrow_[choice.at] = choice.activations;
   }
@@ -20,7 +30,10 @@ CastInserter::CastInserter(const Module& module, const Plan& plan, const Storage
 
 Values CastInserter::rewrite(Rewriter& rewriter, const Node& node, const Op& op,
                              const Values& operands) {
-  if (narrow_.contains(&node)) return narrow_node(rewriter, node, op, operands, narrow_.at(&node));
+  if (narrow_.contains(&node)) {
+    if (b_.source.empty()) b_.source = operation_of(node);  // for an overflow to name
+    return narrow_node(rewriter, node, op, operands, narrow_.at(&node));
+  }
   if (last_.contains(&node)) {
     const DataType type = last_.at(&node);
     bool is_ready = true;
@@ -38,7 +51,17 @@ Value CastInserter::cast(Value value, DataType type) {
   if (!b_.type(value).is_tensor() || b_.dtype(value) == type) return value;
   const auto known = casts_.find({value, type});
   if (known != casts_.end() && b_.in_scope(known->second)) return known->second;
-  return casts_[{value, type}] = b_.apply(Cast{type}, {value});
+  return casts_[{value, type}] = round(Cast{type}, {value}, type);
+}
+
+Value CastInserter::round(const Op& op, const Values& operands, DataType type) {
+  const auto* map = std::get_if<Map>(&op);
+  if (overflow_ == Overflow::Infinity || type != DataType::Float16 ||
+      (map != nullptr && !may_overflow(map->op))) {
+    return b_.apply(op, operands);
+  }
+  return b_.composite({std::string(kOverflowChecked)}, operands,
+                      [&](const Values& params) { return b_.emit(op, params); })[0];
 }
 
 Values CastInserter::restore(const Function& function, const Values& old_values, Values values) {
@@ -59,7 +82,11 @@ Values CastInserter::narrow_node(Rewriter& rewriter, const Node& node, const Op&
     return values;
   };
   const Values narrow = rounded(node.operands, operands);
-  if (node.is<Map>()) return b_.emit(op, narrow);
+  if (node.is<Map>()) {
+    // An operation that the model itself does in another type keeps its meaning.
+    const bool is_converted = is_float32(rewriter.from().type(node.results[0]));
+    return is_converted ? Values{round(op, narrow, type)} : b_.emit(op, narrow);
+  }
   if (!node.is<Composite>()) return rounded(node.results, exact_node(rewriter, node, op, narrow));
 
   const Region& body = node.regions[0];
@@ -88,7 +115,8 @@ Values CastInserter::exact_node(Rewriter& rewriter, const Node& node, const Op& 
                    }));
   }
   if (node.is<Cast>() && is_float32(function.type(node.operands[0]))) {
-    return {cast(operands[0], node.as<Cast>()->to)};
+    // The model's own cast is not checked, since it would overflow without the conversion too.
+    return b_.dtype(operands[0]) == node.as<Cast>()->to ? operands : b_.emit(op, operands);
   }
   const auto is_like_first = [&](Value value) { return b_.dtype(value) == b_.dtype(operands[0]); };
   const bool takes_any_type =
@@ -131,7 +159,8 @@ Module apply_plan(const Module& module, const Hazards& hazards, const Plan& plan
   Module result{{}, module.inputs, module.outputs};
   for (const Function& function : module.functions) {
     Builder builder;
-    CastInserter inserter(module, plan, &storage, builder);
+    CastInserter inserter(module, plan, &storage,
+                          master_weights ? Overflow::Infinity : Overflow::Error, builder);
     const auto types =
         map_each(function.body.params, [&](Value param) { return storage.of(function, param); });
     Values arguments;
@@ -145,7 +174,11 @@ Module apply_plan(const Module& module, const Hazards& hazards, const Plan& plan
       }
       arguments.push_back(builder.parameter(type));
     }
-    for (size_t i = 0; i < types.size(); ++i) arguments[i] = inserter.cast(arguments[i], types[i]);
+    for (size_t i = 0; &function == &module.entry() && i < types.size(); ++i) {
+      if (!master_weights) builder.source = module.inputs[i].name;  // for an overflow to name
+      arguments[i] = inserter.cast(arguments[i], types[i]);
+    }
+    builder.source.clear();
 
     Rewriter rewriter(function, builder, std::bind_front(&CastInserter::rewrite, &inserter));
     const Values results = inserter.restore(function, function.body.results,

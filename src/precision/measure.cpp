@@ -44,7 +44,7 @@ class Probes {
  public:
   Probes(const Module& module, const Plan& plan)
       : module_(module),
-        inserter_(module, plan, nullptr, b_),
+        inserter_(module, plan, nullptr, Overflow::Infinity, b_),
         narrow_(entry_, b_, std::bind_front(&CastInserter::rewrite, &inserter_)) {
     for (const Choice& choice : plan) {
       if (choice.function == &entry_ && choice.activations != kWide) found_[choice.outermost];
@@ -127,7 +127,12 @@ double error_of(const Graph& graph, const Samples& samples,
   const Executable executable = compile(graph);
   std::vector<Measurement> outputs(graph.outputs().size());
   for (size_t sample = 0; sample < samples.size(); ++sample) {
-    const std::vector<Tensor> actual = executable.run(samples[sample]);
+    std::vector<Tensor> actual;
+    try {
+      actual = executable.run(samples[sample]);
+    } catch (const Error&) {
+      return kInfinity;  // Float32 ran this sample, so a narrow value has overflowed.
+    }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& exact = expected[sample][i];
       if (actual[i].shape() != exact.shape()) return kInfinity;

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "kernel/overflow.h"
 #include "schedule/domain.h"
 #include "symbolic/bounds.h"
 
@@ -48,6 +49,10 @@ bool mentions_any(const Dim& dim, const Leaves& leaves) {
 /// Makes `value` safe to evaluate where `coordinate` has run past the end of `axis` within a tile
 /// whose first point is inside. Gives the coordinate to use.
 Dim make_harmless(Expr& value, const Axis& axis, const Dim& coordinate, const Leaves& tile) {
+  if (has_overflow_check(value)) {  // what a spare point computes must not be reported
+    value = guard(at_most(coordinate, axis.extent() - 1), value, zero(value->dtype));
+    return coordinate;
+  }
   const auto is_safe = [&](const Access& access) {
     for (size_t i = 0; i < access.index.size(); ++i) {
       if (!mentions(access.index[i], axis.symbol)) continue;

@@ -1,11 +1,12 @@
 #include <minitvm/verify.h>
 
 #include "base/error.h"
+#include "base/float16.h"
 #include "compile/sample_inputs.h"
 #include "graph/evaluate.h"
 #include "graph/graph.h"
+#include "graph/open_model.h"
 #include "graph/rewriter.h"
-#include "graph/source.h"
 #include "graph/tuples.h"
 #include "workflow/compare.h"
 #include "workflow/precision.h"
@@ -42,11 +43,27 @@ Executable compile_converted(const Graph& graph, const VerifyOptions& options,
                  options.compile);
 }
 
+/// The outputs, or none if a value overflows float16, which is then recorded as each one's
+/// mismatch.
+std::vector<Tensor> outputs_of(const Executable& executable, const NamedTensors& inputs,
+                               const std::string& data_set, VerifyResult& result) {
+  try {
+    return executable.run(inputs);
+  } catch (const Error& error) {
+    if (!std::string_view(error.what()).ends_with(kFloat16OverflowMessage)) throw;
+    for (const TensorInfo& output : executable.outputs()) {
+      record(result, data_set, output.name, {.largest_error = kInfinity, .mismatch = error.what()});
+    }
+    return {};
+  }
+}
+
 VerifyResult compared(const Graph& graph, const Executable& executable, const NamedTensors& inputs,
                       const VerifyOptions& options) {
-  const std::vector<Tensor> actual = executable.run(inputs);
-  const std::vector<Tensor> expected = ir::evaluate(module_of(graph), inputs);
   VerifyResult result{.input_shapes = shapes_of(inputs)};
+  const std::vector<Tensor> actual = outputs_of(executable, inputs, "", result);
+  if (!result.passed) return result;
+  const std::vector<Tensor> expected = ir::evaluate(module_of(graph), inputs);
   for (size_t i = 0; i < expected.size(); ++i) {
     const workflow::Tolerance tolerance =
         fitting(workflow::reference_tolerance(expected[i]), expected[i], options.precision);
@@ -105,13 +122,13 @@ std::string first_wrong_node(const Graph& graph, const NamedTensors& inputs,
   return nodes[wrong - 1].source.empty() ? name_of(nodes[wrong - 1].op) : nodes[wrong - 1].source;
 }
 
-VerifyResult against_reference(Graph graph, const VerifyOptions& options) {
+VerifyResult against_reference(Graph graph, VerifyOptions options) {
   NamedTensors inputs = options.inputs;
-  while (onnx_source_of(graph) && onnx_source_of(graph)->open) {
+  while (is_open(graph)) {
     inputs =
         with_sample_inputs(inputs, graph.inputs(), options.compile.shapes, options.compile.dims);
-    const OnnxSource::Open open = onnx_source_of(graph)->open.value();
-    graph = open.specialize(open.needs.found_in(inputs));
+    const FixedInputs fixed = onnx_source_of(graph)->open.value().needs.found_in(inputs);
+    graph = specialized(graph, fixed, options.compile.dims);
   }
   const Executable executable = compile_converted(graph, options, inputs);
   inputs = with_sample_inputs(inputs, executable.inputs());
@@ -128,8 +145,8 @@ VerifyResult against_test_data(const Graph& graph, const std::filesystem::path& 
   VerifyResult result;
   for (const std::filesystem::path& set : sets) {
     const workflow::TestData data = workflow::read_test_data(set, graph);
-    const std::vector<Tensor> actual = executable.run(data.inputs);
-    for (size_t i = 0; i < data.outputs.size(); ++i) {
+    const std::vector<Tensor> actual = outputs_of(executable, data.inputs, set, result);
+    for (size_t i = 0; !actual.empty() && i < data.outputs.size(); ++i) {
       const workflow::Tolerance tolerance =
           fitting(workflow::test_data_tolerance(data.outputs[i].dtype()), data.outputs[i],
                   options.precision);

@@ -56,6 +56,20 @@ def test_models_compile_for_cuda(name: str, precision: str) -> None:
     assert gpus.spilled_bytes(model, precision=precision) == 0
 
 
+def test_a_float16_overflow_names_its_node(target: str) -> None:
+    b = onnx_models.ModelBuilder()
+    y = b.node("MatMul", b.input("x", ["n", 24]), b.constant(100 * np.eye(24)))
+    model = b.model(b.node("Sigmoid", b.node("Mul", y, b.constant(10))))
+    executable = mt.compile(model, target=target, precision="fp16")
+    x = np.ones((19, 24), np.float32)
+    for value, node in (1000, "MatMul_0"), (100, "Mul_1"):
+        x[-1, -1] = value
+        with pytest.raises(mt.Error, match=f"{node}: a value overflows float16"):
+            executable(x)
+    x[-1, -1] = np.nan
+    assert np.isnan(executable(x)[0]).any(axis=1).tolist() == [False] * 18 + [True]
+
+
 def test_loops_branches_and_their_gradients(target: str) -> None:
     def f(x: mt.Tracer) -> mt.Tracer:
         def step(carry: tuple[mt.Tracer, mt.Tracer]) -> tuple[mt.Tracer, mt.Tracer]:

@@ -86,6 +86,20 @@ TEST(Converter, RandomProgramsKeepTheirSignaturesAndCompileToWhatTheyMean) {
   }
 }
 
+TEST(Converter, AnOverflowEndsTheRunAndNamesItsNode) {
+  const Graph graph = graph_of(ir::parse(R"(minitvm 1
+function main(%x: float32[2]) {
+  %a = add %x, %x  from "first"
+  %b = add %a, %x  from "second"
+  %c = tanh %b  from "third"
+  return %c
+})"));
+  const Executable model =
+      compile(MixedPrecisionConverter(PrecisionConfig::named("fp16")).convert_graph(graph));
+  EXPECT_ERROR(model({Tensor::of<float>({2}, {0, 3e4})}), "second: a value overflows float16");
+  EXPECT_EQ(model({Tensor::of<float>({2}, {0, 2e4})}).at(0), Tensor::of<float>({2}, {0, 1}));
+}
+
 TEST(Quantization, AGraphOfTheTextFormGetsIntegerProducts) {
   const Graph graph = graph_of(ir::parse(R"(minitvm 1
 function main(%x: float32[n, 2], %w: float32[2, 1] = [127, -3]) {

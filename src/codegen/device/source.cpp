@@ -7,10 +7,12 @@
 #include <bit>
 
 #include "base/error.h"
+#include "base/float16.h"
 #include "codegen/device/device_code.h"
 #include "codegen/device/dialect.h"
 #include "codegen/device/scalars.h"
 #include "codegen/device/writer.h"
+#include "kernel/overflow.h"
 
 namespace minitvm::codegen {
 namespace {
@@ -62,7 +64,8 @@ class KernelPrinter {
   }
 
   std::string spell(std::string_view pattern, const Buffer& buffer) const {
-    const bool is_read_only = contains(nest_.params, buffer) && buffer != nest_.params.back();
+    const bool is_read_only = contains(nest_.params, buffer) && buffer != nest_.params.back() &&
+                              buffer->role != Role::Updated;
     return format(fmt::runtime(pattern), "name"_a = names_.at(buffer),
                   "type"_a = (is_read_only ? "const " : "") + c_memory_type(buffer->dtype),
                   "count"_a = std::max<int64_t>(product(buffer->shape).constant_term(), 1));
@@ -285,6 +288,7 @@ class KernelPrinter {
             [&](const Dot& dot) {
               return pointwise([&](const Texts& v) { return c_dot(dot, v[0], v[1]); });
             },
+            [&](const OverflowCheck& check) { return checked(check, x[0]); },
             [&](const Guard& guard) {
               const auto condition = uniform(guard.condition);
               return condition ? choose(
@@ -295,6 +299,19 @@ class KernelPrinter {
         },
         expr->kind);
     return known_[expr] = value;
+  }
+
+  Lanes checked(const OverflowCheck& check, const Expr& value) {
+    if (!has_overflow_flags(nest_)) return value_of(value);
+    const auto number = [](double x) {
+      return c_literal(Scalar::from_double(DataType::Float32, x));
+    };
+    for (const std::string& lane : value_of(convert(value, DataType::Float32))) {
+      out_.line(format("if (fabs({0}) >= {1} && fabs({0}) < {2}) {3}[{4}] = {5}[0] = 1;", lane,
+                       number(kFloat16Overflow), number(kInfinity), names_.at(overflow_flags()),
+                       check.flag, names_.at(any_overflow_flag())));
+    }
+    return value_of(value);
   }
 
   Lanes lane_by_lane(const Expr& expr) {

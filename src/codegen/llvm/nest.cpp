@@ -12,8 +12,10 @@
 #include "base/error.h"
 #include "codegen/llvm/emitter.h"
 #include "codegen/llvm/modules.h"
+#include "codegen/llvm/overflow_checks.h"
 #include "codegen/llvm/single_row.h"
 #include "kernel/math.h"
+#include "kernel/overflow.h"
 
 namespace minitvm::codegen {
 namespace {
@@ -84,6 +86,9 @@ class NestEmitter {
       }
       emit(unroll(with_single_row_version(nest_)));
     });
+    if (has_overflow_flags(nest_)) {
+      overflows_.raise(buffers_.at(overflow_flags()), buffers_.at(any_overflow_flag()));
+    }
     b_.CreateRetVoid();
   }
 
@@ -289,6 +294,12 @@ class NestEmitter {
             [&](const Dot& dot) {
               return b_.add_dot(dot, {value_of(x[0]), value_of(x[1])}, b_.getInt32(0));
             },
+            [&](const OverflowCheck& check) {
+              Value* checked = value_of(x[0]);
+              overflows_.observe(check.flag, b_.convert(checked, expr->dtype, DataType::Float32),
+                                 mask_);
+              return checked;
+            },
             [&](const Guard& guard) { return choose(test(guard.condition), x[0], x[1]); },
             [&](const Lookup& at) {
               return choose(bind(at.symbol, x[0]), x[1], otherwise_of(expr));
@@ -435,6 +446,7 @@ class NestEmitter {
   }
 
   Emitter b_;
+  OverflowChecks overflows_{b_};
   const Nest& nest_;
   std::map<Buffer, Value*> buffers_;
   std::map<Symbol, Value*> symbols_;

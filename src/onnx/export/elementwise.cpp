@@ -205,6 +205,7 @@ Name apply(Writer& w, ScalarOp op, const Wires& operands) {
   const DataType dtype = operands.back().dtype;
   if (dtype == DataType::Bool) return on_bools(w, op, x);
   switch (op) {
+    case CheckFloat16: return x[0];  // ONNX has no operator that ends a run.
     case Select: return w.add("Where", x);
     case Equal: return w.add("Equal", x);
     case Less: return w.add("Less", with_true_sign(w, x, dtype));
