@@ -106,10 +106,10 @@ Weights weights_of(const ir::Module& module) {
 }
 
 void note_unused(OnnxSource& source, const proto::Tensor& message,
-                 const std::optional<std::filesystem::path>& folder) {
+                 const std::optional<std::filesystem::path>& model_path) {
   try {
     if (is_float(storage_type(message.data_type)))
-      source.unused_weights.emplace(message.name, to_tensor(message, folder));
+      source.unused_weights.emplace(message.name, to_tensor(message, model_path));
   } catch (const Error&) {
     return;  // The model runs without it, so one that cannot be read is no reason to refuse it.
   }
@@ -150,7 +150,7 @@ void keep_skeleton(OnnxSource& source, const ir::Module& module, std::string_vie
   const Edit initializer = [&](std::string_view bytes) {
     const proto::Tensor tensor = proto::parse_tensor(bytes);
     if (!weights.contains(tensor.name)) {
-      note_unused(source, tensor, folder);
+      note_unused(source, tensor, model_path);
       return embedded(bytes);
     }
     if (tensor.is_external) source.external.emplace(tensor.name);
