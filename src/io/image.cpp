@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "io/file.h"
 #include "io/file_kind.h"
+#include "io/orientation.h"
 
 namespace minitvm::io {
 namespace {
@@ -31,23 +32,49 @@ int length_of(const MappedFile& file) {
                                   "GIF, PGM, PPM or TGA), or it is damaged"));
 }
 
+/// This leads from a stored size to the upright one, and back.
+ImageSize turned(ImageSize size, Orientation orientation) {
+  return orientation.is_transposed ? ImageSize{size.width, size.height} : size;
+}
+
+std::vector<uint8_t> upright_pixels(const uint8_t* stored, ImageSize stored_size, size_t channels,
+                                    Orientation orientation) {
+  const auto [height, width] = turned(stored_size, orientation);
+  std::vector<uint8_t> pixels(channels * height * width);
+  auto next = pixels.begin();
+  for (int y = 0; y < height; ++y) {
+    for (int x = 0; x < width; ++x) {
+      size_t row = orientation.is_transposed ? x : y;
+      size_t column = orientation.is_transposed ? y : x;
+      if (orientation.flips_rows) row = stored_size.height - 1 - row;
+      if (orientation.flips_columns) column = stored_size.width - 1 - column;
+      next = std::copy_n(stored + ((row * stored_size.width + column) * channels), channels, next);
+    }
+  }
+  return pixels;
+}
+
 /// [height, width, channels]
 std::vector<uint8_t> pixels_of(const fs::path& path, ImageSize size, int channels) {
   const MappedFile file(path);
-  int width = 0;
-  int height = 0;
+  ImageSize found;
   const std::unique_ptr<stbi_uc, void (*)(void*)> stored(
-      stbi_load_from_memory(bytes_of(file), length_of(file), &width, &height, nullptr, channels),
+      stbi_load_from_memory(bytes_of(file), length_of(file), &found.width, &found.height, nullptr,
+                            channels),
       stbi_image_free);
   if (!stored) not_an_image(path);
-  std::vector<uint8_t> pixels(static_cast<size_t>(size.height) * size.width * channels);
-  if (height == size.height && width == size.width) {
-    std::copy_n(stored.get(), pixels.size(), pixels.begin());
-  } else if (stbir_resize_uint8(stored.get(), width, height, 0, pixels.data(), size.width,
-                                size.height, 0, channels) == 0) {
+  // The picture is turned after it is resized, when a photograph has far fewer pixels.
+  const Orientation orientation = orientation_of(file.text());
+  const auto [height, width] = turned(size, orientation);
+  if (height == found.height && width == found.width) {
+    return upright_pixels(stored.get(), found, channels, orientation);
+  }
+  std::vector<uint8_t> resized(static_cast<size_t>(height) * width * channels);
+  if (stbir_resize_uint8(stored.get(), found.width, found.height, 0, resized.data(), width, height,
+                         0, channels) == 0) {
     cannot_read(path, "it cannot be resized");
   }
-  return pixels;
+  return upright_pixels(resized.data(), {height, width}, channels, orientation);
 }
 
 double for_channel(const std::vector<double>& numbers, size_t channel, double otherwise) {
@@ -104,7 +131,7 @@ ImageSize image_size(const fs::path& path) {
       0) {
     not_an_image(path);
   }
-  return size;
+  return turned(size, orientation_of(file.text()));
 }
 
 Tensor read_image(const fs::path& path, const ImageFormat& format) {

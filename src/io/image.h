@@ -35,7 +35,7 @@ struct ImageFormat {
 ImageFormat image_format(const TensorInfo& input, const std::vector<double>& mean,
                          const std::vector<double>& std);
 
-/// Each throws Error, naming the file, unless it is a picture.
+/// Each throws Error, naming the file, unless it is a picture, and gives that upright.
 ImageSize image_size(const std::filesystem::path& path);
 /// Stretched to the format's size, which must be set.
 Tensor read_image(const std::filesystem::path& path, const ImageFormat& format);

@@ -11,7 +11,7 @@ import pytest
 from command import minitvm, minitvm_json, refusal
 from onnx import numpy_helper
 from onnx_models import assert_identical
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 BLOCK = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
@@ -143,6 +143,50 @@ def test_a_picture_is_resized_and_normalized(name: str, mode: str) -> None:
     expected = ((small / 255 - [0.1, 0.2, 0.3]) / 0.5).transpose(2, 0, 1)[None]
     # The two filters and the two JPEG decoders each differ by a level or so.
     np.testing.assert_allclose(np.load("out.npy"), expected, atol=3 / 255 / 0.5)
+
+
+def photograph(name: str, orientation: int) -> np.ndarray:
+    """Saves a picture of 12 by 20 pixels, and gives it as Pillow turns it upright."""
+    rows, columns = np.mgrid[:12, :20]
+    pixels = np.stack([20 * rows, 12 * columns, 0 * rows], axis=-1).astype(np.uint8)
+    exif = Image.Exif()
+    exif.endian = "<>"[orientation % 2]
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(pixels).save(name, exif=exif, quality=100, subsampling=0)
+    return np.asarray(ImageOps.exif_transpose(Image.open(name)))
+
+
+def pixels_read(name: str, height: int | str = "height", width: int | str = "width") -> np.ndarray:
+    onnx.save(onnx_models.identity(np.uint8, [1, height, width, 3]), "copy.onnx")
+    minitvm("run", "copy.onnx", "-i", name, "-o", "out.npy")
+    return np.load("out.npy")[0].astype(int)
+
+
+@pytest.mark.parametrize("orientation", range(10))  # 0 and 9 mean nothing
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_a_picture_is_turned_upright(name: str, orientation: int) -> None:
+    expected = photograph(name, orientation)
+    np.testing.assert_allclose(pixels_read(name), expected, atol=3 if name == "a.jpg" else 0)
+
+
+def test_a_turned_picture_is_resized() -> None:
+    expected = Image.fromarray(photograph("a.png", 6)).resize((6, 10))
+    np.testing.assert_allclose(pixels_read("a.png", 10, 6), expected, atol=5)
+
+
+@pytest.mark.parametrize("marker", [b"\xe1", b"\xe2", b"\xee", b"\xfe"])
+def test_the_orientation_is_found_after_other_segments(marker: bytes) -> None:
+    expected = photograph("a.jpg", 8)
+    contents = Path("a.jpg").read_bytes()
+    Path("a.jpg").write_bytes(
+        contents[:2] + b"\xff" + marker + b"\0\x10" + b"x" * 14 + contents[2:]
+    )
+    np.testing.assert_allclose(pixels_read("a.jpg"), expected, atol=3)
+
+
+def test_damaged_exif_data_is_passed_over() -> None:
+    Image.new("RGB", (20, 12)).save("a.jpg", exif=b"Exif\0\0MM\0*\xff\xff\xff\xf0")
+    assert pixels_read("a.jpg").shape == (12, 20, 3)
 
 
 def test_an_archive_that_declares_too_much_is_refused_before_it_is_read() -> None:
