@@ -10,11 +10,11 @@ import onnx
 import onnx_models
 import pytest
 from onnx import helper
+from onnx_models import single
 
 import minitvm as mt
 from minitvm import onnx_backend
 
-Inputs = list[np.ndarray | None]
 RANDOM = np.random.default_rng(0)
 
 
@@ -24,28 +24,6 @@ def normal(*shape: int) -> np.ndarray:
 
 def ints(*values: Any, dtype: type = np.int32) -> np.ndarray:
     return np.array(values, dtype)
-
-
-def single(
-    op: str, inputs: Inputs, outputs: str = "y", opset: int = 21, **attributes: Any
-) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
-    """A model of one node whose floats have any size along their first axis, and its feed."""
-    names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
-    feed = {name: x for name, x in zip(names, inputs, strict=True) if x is not None}
-    domain, _, op = op.rpartition(".")
-    node = helper.make_node(op, names, outputs.split(","), domain=domain, **attributes)
-    declared = [
-        helper.make_tensor_value_info(
-            name,
-            helper.np_dtype_to_tensor_dtype(x.dtype),
-            [None, *x.shape[1:]] if name == "x0" and x.ndim > 1 else x.shape,
-        )
-        for name, x in feed.items()
-    ]
-    results = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
-    graph = helper.make_graph([node], op, declared, results)
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed
 
 
 def run(op: str, *inputs: np.ndarray, **attributes: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -48,6 +49,32 @@ class ModelBuilder:
         graph = helper.make_graph(self._nodes, "test", self._inputs, results, self._weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
         return onnx.shape_inference.infer_shapes(model)
+
+
+def single(
+    op: str,
+    inputs: Sequence[np.ndarray | None],
+    outputs: str = "y",
+    opset: int = 21,
+    **attributes: Any,
+) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+    """A model of one node whose floats have any size along their first axis, and its feed."""
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
+    feed = {name: x for name, x in zip(names, inputs, strict=True) if x is not None}
+    domain, _, op = op.rpartition(".")
+    node = helper.make_node(op, names, outputs.split(","), domain=domain, **attributes)
+    declared = [
+        helper.make_tensor_value_info(
+            name,
+            helper.np_dtype_to_tensor_dtype(x.dtype),
+            [None, *x.shape[1:]] if name == "x0" and x.ndim > 1 else x.shape,
+        )
+        for name, x in feed.items()
+    ]
+    results = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph([node], op, declared, results)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed
 
 
 def sum_and_difference() -> onnx.ModelProto:

@@ -49,14 +49,21 @@ std::optional<Array> mask_of(const Sight& sight) {
   return where(*sight.seen, *sight.bias, kHidden);
 }
 
+Array softmax_with_sinks(const Array& scores, const Array& sinks) {
+  const Array column = broadcast_to(along(cast(sinks, scores.dtype()), 1, 4),
+                                    joined(part(scores.shape(), 0, 3), {1}));
+  return slice(softmax(nn::concat({scores, column}, 3), {-1}), 3, 0, scores.extent(3));
+}
+
 /// The scores as they are, once capped and once masked, and then the weights.
 std::array<Array, 4> stages_of(const Array& query, const Array& key, const Sight& sight,
                                const Scoring& scoring) {
   const Array raw = scores_of(query, key, scoring.scale);
   const Array capped = scoring.softcap > 0 ? tanh(raw / scoring.softcap) * scoring.softcap : raw;
   const std::optional<Array> mask = mask_of(sight);
-  if (!mask) return {raw, capped, capped, softmax(capped, {-1})};
-  return {raw, capped, masked(capped, *mask), masked_softmax(capped, *mask)};
+  const Array seen = mask ? masked(capped, *mask) : capped;
+  if (scoring.sinks) return {raw, capped, seen, softmax_with_sinks(seen, *scoring.sinks)};
+  return {raw, capped, seen, mask ? masked_softmax(capped, *mask) : softmax(capped, {-1})};
 }
 
 std::optional<double> given_scale(const Node& n) {
@@ -264,7 +271,7 @@ Array key_distances(const Array& query, const Array& key, const nn::Operand& off
 
 Array attend(const Array& query, const Array& key, const Array& value, const Sight& sight,
              const Scoring& scoring) {
-  if (scoring.softcap > 0 || value.dtype() != query.dtype()) {
+  if (scoring.softcap > 0 || scoring.sinks || value.dtype() != query.dtype()) {
     return weighted(stages_of(query, key, sight, scoring).back(), value, query.dtype());
   }
   return attention(query, shared_out(key, query.extent(1)), shared_out(value, query.extent(1)),

@@ -29,6 +29,8 @@ struct Scoring {
   std::optional<double> scale;
   /// If positive, scores are squashed to at most this size.
   double softcap = 0;
+  /// For each head, a further score that takes its share of the softmax and has no value.
+  std::optional<nn::Array> sinks;
 };
 
 /// The operands are [batch, heads, positions, depth], and query heads may share a key head.

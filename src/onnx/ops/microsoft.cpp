@@ -137,14 +137,17 @@ Array kept_by(const Array& mask, const Array& key) {
   const Dim& batch = key.extent(0);
   const Array position = nn::iota(key.builder(), key.extent(2));
   const Array bounds = cast(mask, DataType::Int64);
-  key.builder().require({equal(mask.extent(0), batch) | equal(mask.extent(0), 2 * batch),
+  const Dim& size = mask.extent(0);
+  key.builder().require({equal(size, batch) | equal(size, 2 * batch) | equal(size, 3 * batch + 2),
                          "a mask of {} elements for a batch of {} is not supported",
-                         {mask.extent(0), batch}});
-  // Starts that are not there are read as 0.
+                         {size, batch}});
   const auto bound = [&](const Dim& first) {
     return along(gather(bounds, {nn::iota(key.builder(), batch) + first}), 0, 4);
   };
-  return less(position, bound(0)) & less_equal(bound(batch), position);
+  // In the longest form the lengths are followed by offsets into packed batches, which hide
+  // nothing.
+  const Array has_starts = equal(nn::scalar(key.builder(), size), 2 * batch);
+  return less(position, bound(0)) & less_equal(where(has_starts, bound(batch), 0), position);
 }
 
 /// Hidden keys are given a low score, rather than none.
@@ -157,7 +160,12 @@ Array masked_attention(const Node& n, const Arrays& heads, size_t mask, size_t b
     sight.add(where(kept_by(n[mask], key), zero, n.number("mask_filter_value", -10000)));
   }
   if (n.has_input(bias)) sight.add(n[bias]);
-  if (n.flag("unidirectional")) sight.add(less_equal(key_distances(query, key, past), 0));
+  if (n.flag("unidirectional")) {
+    // The last query is taken to be the newest token, so it sees every key however many there are.
+    const Dim& queries = query.extent(2);
+    const Array is_last = equal(along(nn::iota(n.builder(), queries), 0, 2), queries - 1);
+    sight.add(less_equal(key_distances(query, key, past), 0) | is_last);
+  }
   return merge_heads(attend(query, key, heads[2], sight, scoring_of(n)));
 }
 
@@ -184,16 +192,36 @@ Arrays projected_attention(const Node& n) {
   return n.wants_output(1) ? Arrays{result, nn::stack(part(heads, 1), 0)} : Arrays{result};
 }
 
+/// The query, key and value. An input of [batch, positions, heads, parts, depth] holds several.
+Arrays unpacked_operands(const Node& n) {
+  Arrays operands;
+  for (size_t i = 0; operands.size() < 3; ++i) {
+    if (n[i].rank() != 5) {
+      operands.push_back(n[i]);
+      continue;
+    }
+    const int64_t parts = 3 - std::ssize(operands);
+    n.builder().require({equal(n[i].extent(3), parts),
+                         "a packed input holds {} operands, not {}",
+                         {n[i].extent(3), parts}});
+    for (int64_t j = 0; j < parts; ++j) {
+      operands.push_back(merge_heads(move_axis(select(n[i], 3, j), 2, 1)));
+    }
+  }
+  return operands;
+}
+
 Arrays multi_head_attention(const Node& n) {
+  Arrays heads = unpacked_operands(n);
   Dim start;
-  Arrays heads = map_each(sequence(0, 3), [&](int64_t i) {
+  for (size_t i = 0; i < heads.size(); ++i) {
+    Array& x = heads[i];
     // Keys and values that are already in heads have had their bias.
-    if (i > 0 && n[i].rank() == 4) return n[i];
-    const Array x = n.of_rank(i, 3);
-    const Dim first = std::exchange(start, start + x.extent(2));
-    return split_heads(n.has_input(3) ? x + slice(n[3], 0, first, x.extent(2)) : x,
-                       n.positive("num_heads"));
-  });
+    if (i > 0 && x.rank() == 4) continue;
+    const Dim first = std::exchange(start, start + x.extent(-1));
+    x = split_heads(n.has_input(3) ? x + slice(n[3], 0, first, x.extent(-1)) : x,
+                    n.positive("num_heads"));
+  }
   for (size_t i = 1; n.has_input(6) && i < heads.size(); ++i)
     heads[i] = nn::concat({n[5 + i], heads[i]}, 2);
   return {masked_attention(n, heads, 4, 5, n.has_input(6) ? n[6].extent(2) : 0), heads[1],
@@ -222,9 +250,33 @@ Array appended(const std::optional<Array>& cache, const Array& now, const Array&
                pad(*cache, 2, 0, room - cache->extent(2), zero), fresh);
 }
 
+/// The positions that GroupQueryAttention is given. On a first prompt it reads only the first of
+/// them, from which every sample counts on.
+Array given_positions(const Array& ids, const Dim& length, const Dim& total) {
+  const Array first = slice(slice(ids, 0, 0, 1), 1, 0, 1);
+  const Array is_first_prompt = equal(nn::scalar(ids.builder(), length), total);
+  const Array counted = cast(first, DataType::Int64) + nn::iota(ids.builder(), length);
+  return where(is_first_prompt, counted, cast(slice(ids, 1, 0, length), DataType::Int64));
+}
+
+/// The queries follow `past` tokens, and each sample has `used` keys. Both are [batch, 1].
+Sight grouped_sight(const Node& n, const Array& past, const Array& used, const Dim& length,
+                    const Dim& room) {
+  const Array keys = nn::iota(n.builder(), room);
+  const Array distances = keys - unsqueeze(past + nn::iota(n.builder(), length), {1, 3});
+  Sight sight{less(keys, unsqueeze(used, {2, 3}))};
+  if (n.flag("causal", true)) sight.add(less_equal(distances, 0));
+  const int64_t window = n.integer("local_window_size", -1);
+  if (window >= 0) sight.add(less(-window, distances));
+  if (n.has_input(10)) {
+    sight.add(
+        pad(n[10], -1, 0, room - n[10].extent(-1), nn::scalar(n.builder(), 0, n[10].dtype())));
+  }
+  return sight;
+}
+
 Arrays group_query_attention(const Node& n) {
   expect_unset(n, {"qk_output"});
-  if (n.integer("smooth_softmax", 0) == 1) fail("smooth_softmax=1 is not supported");
   Arrays heads = grouped_heads(n);
   const Dim length = heads[0].extent(2);
   const Dim total = n.dim(6);
@@ -234,25 +286,27 @@ Arrays group_query_attention(const Node& n) {
   const Dim room = n.has_input(3) ? max(n.of_rank(3, 4).extent(2), total) : max(total, 0);
 
   if (n.flag("do_rotary")) {
-    const Array positions = n.has_input(9) ? n[9] : past + nn::iota(n.builder(), length);
+    const Array positions = n.has_input(9) ? given_positions(n.of_rank(9, 2), length, total)
+                                           : past + nn::iota(n.builder(), length);
     for (size_t i = 0; i < 2; ++i) {
-      heads[i] = rotate(heads[i], angles_at(n[7], positions), angles_at(n[8], positions),
+      const Array own = slice(positions, 1, 0, heads[i].extent(2));
+      heads[i] = rotate(heads[i], angles_at(n[7], own), angles_at(n[8], own),
                         n.flag("rotary_interleaved"));
     }
   }
-  const Array key = appended(n.optional_input(3), heads[1], past, room);
-  const Array value = appended(n.optional_input(4), heads[2], past, room);
+  // A layer that shares another's cache brings no keys, and finds them all there.
+  const Array cached = maximum(used - heads[1].extent(2), 0);
+  const Array key = appended(n.optional_input(3), heads[1], cached, room);
+  const Array value = appended(n.optional_input(4), heads[2], cached, room);
 
-  const Array distances = key_distances(heads[0], key, unsqueeze(past, {2, 3}));
-  Sight sight{less_equal(distances, 0) &
-              less(nn::iota(n.builder(), room), unsqueeze(used, {2, 3}))};
-  const int64_t window = n.integer("local_window_size", -1);
-  if (window > 0) sight.add(less(-window, distances));
-  if (n.has_input(10)) {
-    sight.add(
-        pad(n[10], -1, 0, room - n[10].extent(-1), nn::scalar(n.builder(), 0, n[10].dtype())));
+  Scoring scoring = scoring_of(n);
+  if (n.has_input(11)) {
+    scoring.sinks = n.of_rank(11, 1);
+  } else if (n.integer("smooth_softmax", 0) == 1) {
+    scoring.sinks = nn::full(n.builder(), {1}, Scalar::from_int(DataType::Float32, 0));
   }
-  return {merge_heads(attend(heads[0], key, value, sight, scoring_of(n))), key, value};
+  const Sight sight = grouped_sight(n, past, used, length, room);
+  return {merge_heads(attend(heads[0], key, value, sight, scoring)), key, value};
 }
 
 Array microsoft_rotary_embedding(const Node& n) {
@@ -266,7 +320,12 @@ Array microsoft_rotary_embedding(const Node& n) {
   // One position is that of the first token.
   const Array positions =
       n[1].rank() < 2 ? n.scalar_input(1) + nn::iota(n.builder(), heads.extent(2)) : n[1];
-  const auto angles = [&](size_t i) { return angles_at(slice(n[i], -1, 0, pairs), positions); };
+  // The rows of a table are taken to lie end to end, even where its shape has room for longer ones.
+  const auto angles = [&](size_t i) {
+    const Dim rows = n.of_rank(i, 2).extent(0);
+    const Array used = slice(reshape(n[i], {product(n[i].shape())}), 0, 0, rows * pairs);
+    return angles_at(reshape(used, {rows, pairs}), positions);
+  };
   const Array result = rotate(heads, angles(2), angles(3), n.flag("interleaved"));
   return n[0].rank() == 4 ? result : merge_heads(result);
 }
@@ -294,8 +353,9 @@ Operators microsoft_operators() {
       {"com.microsoft.Gelu", 1, "", biased<nn::gelu>},
       {"com.microsoft.GroupNorm", 3, "activation channels_last epsilon groups",
        channels_last_group_norm},
-      {"com.microsoft.GroupQueryAttention", 11,
-       "do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved scale "
+      {"com.microsoft.GroupQueryAttention", 12,
+       "causal do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved "
+       "scale "
        "smooth_softmax softcap",
        group_query_attention},
       {"com.microsoft.MultiHeadAttention", 8, "mask_filter_value num_heads scale unidirectional",
