@@ -110,7 +110,8 @@ class InferenceSession:
         self._outputs = [_argument(*port[:3]) for port in outputs]
         self._metadata = ModelMetadata(**description, custom_metadata_map=metadata)
         self._metadata.version = int(self._metadata.version)
-        self._seeds = count(secrets.randbits(63)) if is_random else None
+        # The low half counts the runs, and is all that a node with a `seed` attribute reads.
+        self._seeds = count(secrets.randbits(31) << 32) if is_random else None
         self._options = sess_options or SessionOptions()
 
         sizes = {extent for info in graph.inputs for extent in info.shape}

@@ -130,8 +130,9 @@ class Importer {
     }
     source.is_random = survey_.is_random;
     if (survey_.is_random) {
-      context_.seed =
+      const Array seed =
           parameter({std::string(kSeed), Tensor(DataType::UInt64, {}), true}, DataType::UInt64, {});
+      context_.seeds = {seed, seed & UINT32_MAX};
     }
   }
 

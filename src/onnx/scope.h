@@ -15,6 +15,14 @@
 
 namespace minitvm::onnx {
 
+/// What random numbers are derived from. Each is a uint64 scalar.
+struct Seeds {
+  /// All of `minitvm.seed`, whose high half differs from one session to the next.
+  nn::Array whole;
+  /// Its low half, in which a session counts its runs.
+  nn::Array run;
+};
+
 /// What all the graphs of one model share.
 struct Context {
   const proto::Model& model;
@@ -22,8 +30,8 @@ struct Context {
   std::optional<std::filesystem::path> model_path;
   ir::Builder builder;
   std::vector<ir::Input> inputs;
-  /// What random numbers are derived from, if the model draws any.
-  std::optional<nn::Array> seed;
+  /// These are set if the model draws random numbers.
+  std::optional<Seeds> seeds;
   /// The inputs with sizes that are not fixed.
   std::set<std::string> unshaped;
   /// Those that are short enough to be axes or flags, and whose values are not fixed.

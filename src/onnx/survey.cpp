@@ -62,7 +62,9 @@ class Surveyor {
       return sizes_[function];
     }
     if (const Operator* op = find_operator(node)) {
-      survey_.is_random = survey_.is_random || op->trait == Trait::Random;
+      const bool has_mode = node.inputs.size() > 2 && !node.inputs[2].empty();
+      survey_.is_random = survey_.is_random || op->trait == Trait::Random ||
+                          (op->trait == Trait::RandomInTraining && has_mode);
     } else {
       unsupported_[full_name(node)].push_back(fmt::format("'{}'", source_of(node, position)));
     }

@@ -27,6 +27,17 @@ constexpr const char* kEpochs = "history:epochs";
 constexpr int64_t kEpochColumns = 4;
 constexpr int64_t kCountFields = 5;
 
+/// Dropout does not count, as the trainer gives it a key of its own.
+bool reads_seed(const ir::Module& module) {
+  bool found = false;
+  ir::for_each_node(module.entry().body, [&](const ir::Node& node) {
+    const auto* op = node.as<ir::Composite>();
+    found |= op != nullptr && (op->tag.starts_with("onnx.Random") || op->tag == "onnx.Bernoulli" ||
+                               op->tag == "onnx.Multinomial");
+  });
+  return found;
+}
+
 /// An ONNX model goes by what its file holds, as another release may import that differently.
 std::string digest_of(const Graph& graph) {
   const auto& source = onnx_source_of(graph);
@@ -35,6 +46,7 @@ std::string digest_of(const Graph& graph) {
   for (const ir::Input& input : module_of(graph).inputs) {
     if (input.weight) weights[input.name] = digest(input.weight->data(), input.weight->bytes());
   }
+  if (!reads_seed(module_of(graph))) weights.erase("minitvm.seed");
   std::string parts = digest(source->skeleton);
   for (const auto& [name, elements] : weights) parts += name + elements;
   return digest(parts);

@@ -21,7 +21,6 @@ REFUSALS = {
     r"ai\.onnx\.ml\.|TfIdfVectorizer": "Classical machine learning is not supported",
     r"ImageDecoder": "Decoding images inside a model is not supported",
     r"DequantizePacked": "GGUF's block formats are not supported",
-    r"training mode is not supported": "Dropout is random only under `minitvm train`",
 }
 
 

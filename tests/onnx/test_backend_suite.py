@@ -23,9 +23,11 @@ def each_of(cases: list[Case], one_in: int, each_operator: bool = True) -> pytes
 
 def assert_differs_harmlessly(case: Case) -> None:
     inputs, expected = case.data_sets[0]
-    (actual,) = onnx_backend.run_model(case.model, inputs)
+    actual, *_ = onnx_backend.run_model(case.model, inputs)
     assert (actual.dtype, actual.shape) == (expected[0].dtype, expected[0].shape)
-    if re.fullmatch(shortfalls.RANDOM, case.name):
+    if "dropout" in case.name:
+        np.testing.assert_allclose(actual, (actual != 0) * inputs[0] / (1 - inputs[1]), rtol=1e-6)
+    elif re.fullmatch(shortfalls.RANDOM, case.name):
         assert set(actual.flat) <= {0, 1}
     elif re.fullmatch(shortfalls.DISPUTED, case.name):
         feed = {case.model.graph.input[0].name: inputs[0]}

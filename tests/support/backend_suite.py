@@ -32,7 +32,7 @@ ROUNDING = "|".join(
         r"attention_4d_causal_fp16_expanded",
     ]
 )
-RANDOM = r"bernoulli.*"
+RANDOM = r"bernoulli.*|training_dropout(_default)?(_mask)?"
 DISPUTED = r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 

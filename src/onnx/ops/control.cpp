@@ -28,11 +28,14 @@ Arrays run(const Node& n, std::string_view attribute, const Arrays& arguments, s
 
 /// The same for one turn of a loop, which draws random numbers of its own.
 Arrays run_body(const Node& n, const Array& count, const Arrays& arguments, size_t outputs) {
-  std::optional<Array>& seed = n.scope().context().seed;
-  const std::optional<Array> outer = seed;
-  if (outer) seed = derived_key(*outer, cast(count, DataType::UInt64));
+  std::optional<Seeds>& seeds = n.scope().context().seeds;
+  const std::optional<Seeds> outer = seeds;
+  if (outer) {
+    const Array turn = cast(count, DataType::UInt64);
+    seeds = {derived_key(outer->whole, turn), derived_key(outer->run, turn)};
+  }
   const Arrays results = run(n, "body", arguments, outputs);
-  seed = outer;
+  seeds = outer;
   return results;
 }
 
@@ -240,7 +243,7 @@ Arrays scan_over(const Node& n, Arrays operands) {
   }
   const ir::Scan op{static_cast<int64_t>(carries), operands[carries].extent(0)};
   const size_t given = operands.size();
-  if (n.scope().context().seed) operands.push_back(nn::iota(n.builder(), op.length));
+  if (n.scope().context().seeds) operands.push_back(nn::iota(n.builder(), op.length));
   Arrays results = nn::scan(op, operands, [&](const Arrays& params) {
     return run_body(n, params.back(), part(params, 0, given), n.output_count());
   });

@@ -2,7 +2,6 @@
 #include <limits>
 
 #include "base/checked.h"
-#include "graph/markers.h"
 #include "nn/math.h"
 #include "nn/movement.h"
 #include "nn/reduction.h"
@@ -112,36 +111,6 @@ Array clamp(const Node& n) {
   return n.has_input(2) ? clamp_max(raised, n.scalar_input(2)) : raised;
 }
 
-/// The identity, as a composite that the trainer can find.
-Arrays dropout(const Node& n) {
-  const auto certain = [&](size_t i) {
-    return n.has_input(i) ? n.certain_number(i) : std::nullopt;
-  };
-  const auto is_zero = [&](size_t i) { return certain(i) && certain(i)->to_double() == 0; };
-  const bool is_random = n.has_input(2) && !is_zero(2) && !is_zero(1);
-  for (const size_t i : {2, 1}) {
-    if (is_random && n.has_input(i) && !certain(i))
-      n.fail_without_value(i, "training mode is not supported");
-  }
-  ir::Builder& builder = n.builder();
-  const Array ratio =
-      n.has_input(1)
-          ? n.scalar_input(1)
-          : nn::scalar(builder, Scalar::from_double(DataType::Float32, n.number("ratio", 0.5)));
-  const ir::Values results = builder.composite(
-      {std::string(ir::kDropout)}, {n[0].value(), ratio.value()}, [&](const ir::Values& params) {
-        if (is_random) {
-          // Read, so that it fails in compiling and not here: such a model can still be trained.
-          const Dim mode = builder.read(nn::scalar(builder, Dim(1)).value());
-          builder.require({at_most(mode, 0), "training mode is not supported outside training"});
-        }
-        const Array mask = nn::full(builder, n[0].shape(), Scalar::from_int(DataType::Bool, 1));
-        return ir::Values{params[0], mask.value()};
-      });
-  const DataType mask_type = n.opset() < 10 ? n[0].dtype() : DataType::Bool;
-  return {{builder, results[0]}, nn::cast({builder, results[1]}, mask_type)};
-}
-
 // ---- Codes of a few bits, side by side in words
 
 /// Groups of codes are numbers in base `radix`, of `width` bits each.
@@ -242,7 +211,6 @@ Operators elementwise_operators() {
       {"Cos", 1, "", unary<Cos>},
       {"Cosh", 1, "", call<nn::cosh>},
       {"Div", 2, "axis broadcast", binary<Div>},
-      {"Dropout", 3, "is_test ratio seed", dropout},
       {"Equal", 2, "axis broadcast", binary<Equal>},
       {"Erf", 1, "", error_function},
       {"Exp", 1, "", unary<Exp>},

@@ -3,11 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "nn/activation.h"
 #include "nn/indexing.h"
 #include "nn/movement.h"
-#include "nn/random.h"
-#include "nn/reduction.h"
 #include "onnx/ops/table.h"
 #include "onnx/tensor.h"
 
@@ -93,65 +90,14 @@ Array eye_like(const Node& n) {
   return cast(equal(column - row, n.integer("k", 0)), dtype);
 }
 
-// ---- Random numbers
-
-/// Each node draws numbers of its own.
-Array key_of(const Node& n) {
-  const proto::Texts& outputs = n.message().outputs;
-  const std::string identity = fmt::format("{} {} {}", n.builder().source,
-                                           outputs.empty() ? "" : outputs[0], n.number("seed", 0));
-  uint64_t number = 0;
-  for (const unsigned char letter : identity) number = nn::derived_key(number, letter);
-  return derived_key(n.scope().context().seed.value(), Scalar::from_bits(DataType::UInt64, number));
-}
-
-DataType drawn_type(const Node& n) {
-  if (n.has("dtype")) return to_data_type(n.get<int64_t>("dtype"));
-  return n.has_input(0) ? n[0].dtype() : DataType::Float32;
-}
-
-Dims drawn_shape(const Node& n) {
-  return n.has_input(0) ? n[0].shape() : to_dims(n.get<Ints>("shape"));
-}
-
-Array random_uniform(const Node& n) {
-  const double low = n.number("low", 0);
-  const Array unit = uniform(key_of(n), drawn_shape(n), drawn_type(n));
-  return cast(unit * (n.number("high", 1) - low) + low, drawn_type(n));
-}
-
-Array random_normal(const Node& n) {
-  return cast(normal(key_of(n), drawn_shape(n)) * n.number("scale", 1) + n.number("mean", 0),
-              drawn_type(n));
-}
-
-Array bernoulli(const Node& n) {
-  return cast(less(uniform(key_of(n), n[0].shape()), cast(n[0], DataType::Float64)), drawn_type(n));
-}
-
-Array multinomial(const Node& n) {
-  const Array logits = cast(n.of_rank(0, 2), DataType::Float64);
-  const Array bounds = unsqueeze(cumsum(softmax(logits, {1}), 1), {1});
-  const Dims shape{logits.extent(0), n.has("sample_size") ? n.positive("sample_size") : 1, 1};
-  const Array draws = uniform(key_of(n), shape) * slice(bounds, 2, logits.extent(1) - 1, 1);
-  const Array classes = sum(cast(less_equal(bounds, draws), DataType::Int64), {2});
-  return cast(classes, to_data_type(n.integer("dtype", static_cast<int64_t>(DataType::Int32))));
-}
-
 }  // namespace
 
 Operators source_operators() {
   return {
-      {"Bernoulli", 1, "dtype seed", bernoulli, Trait::Random},
       {"Constant", 0, "value value_float value_floats value_int value_ints",
        [](const Node& n) { return nn::constant(n.builder(), constant_value(n)); }},
       {"ConstantOfShape", 1, "value", constant_of_shape},
       {"EyeLike", 1, "dtype k", eye_like},
-      {"Multinomial", 1, "dtype sample_size seed", multinomial, Trait::Random},
-      {"RandomNormal", 0, "dtype mean scale seed shape", random_normal, Trait::Random},
-      {"RandomNormalLike", 1, "dtype mean scale seed", random_normal, Trait::Random},
-      {"RandomUniform", 0, "dtype high low seed shape", random_uniform, Trait::Random},
-      {"RandomUniformLike", 1, "dtype high low seed", random_uniform, Trait::Random},
       {"Range", 3, "stash_type", range},
       {"Shape", 1, "end start", shape_of, Trait::SmallTypes},
       {"Size", 1, "", [](const Node& n) { return nn::scalar(n.builder(), product(n[0].shape())); },

@@ -22,6 +22,8 @@ enum class Trait : uint8_t {
   /// It sees to inputs of small types itself.
   SmallTypes,
   Random,
+  /// It draws random numbers only if it has a third input, the training mode.
+  RandomInTraining,
 };
 
 /// An operator in all its versions.
@@ -52,6 +54,7 @@ Operators microsoft_operators();
 Operators normalization_operators();
 Operators product_operators();
 Operators quantization_operators();
+Operators random_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
 Operators resize_operators();
