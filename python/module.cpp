@@ -6,6 +6,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -13,6 +14,7 @@
 #include "arrays.h"
 #include "base/containers.h"
 #include "base/error.h"
+#include "digests.h"
 #include "gil.h"
 #include "graph/graph.h"
 #include "graph/ir.h"
@@ -151,6 +153,7 @@ void bind_executable(nb::module_& module) {
       });
 
   module.def("compile", &compile, nb::call_guard<Watched>());
+  module.def("digests", &digests, WithoutGil());
   module.def("load_library", &load_library, WithoutGil());
   module.def(
       "inspect",
@@ -238,8 +241,12 @@ void bind_verify(nb::module_& module) {
 }  // namespace minitvm::python
 
 NB_MODULE(_core, module) {
+  namespace nb = nanobind;
   using namespace minitvm::python;
   import_numpy();
+  // PyTorch never frees a function that it has compiled, nor therefore the globals of the user's
+  // script, so an object that is alive at exit is no sign of a fault. `python -X dev` lists them.
+  nb::set_leak_warnings(nb::cast<bool>(nb::module_::import_("sys").attr("flags").attr("dev_mode")));
   module.attr("__version__") = MINITVM_VERSION;
   bind_error(module);
   bind_graph(module);

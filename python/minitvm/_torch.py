@@ -1,116 +1,79 @@
 """The back end of `torch.compile(model, backend="minitvm")`, which PyTorch finds by entry point.
 
-Parameters and buffers are compiled in, so that they can be folded and packed. A graph is therefore
-compiled for each shape that it is called with, and again when one of them has changed.
+PyTorch's AOTAutograd turns the captured code into a pure graph of ATen operators. Around that graph
+it writes back changes to inputs and buffers, and ties the results into autograd.
 """
 
-import warnings
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._decomp import get_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.partitioners import default_partition
+from torch.autograd import forward_ad
 
-from minitvm._api import compile
+from minitvm import _torch_constants
 from minitvm._core import Error
+from minitvm._torch_partition import partitioned
+from minitvm._torch_subgraph import CompiledSubgraph
 
-_VERSIONS_KEPT = 32
-
-Run = Callable[[Sequence[Any]], list[Any]]
+_NO_DERIVATIVES = "the minitvm back end is for inference; to train, see minitvm.train"
+# The ONNX exporter's own batch norm for training leaves the running statistics as they were.
+_DECOMPOSED = [
+    torch.ops.aten._native_batch_norm_legit,
+    torch.ops.aten._native_batch_norm_legit_functional,
+]
 
 
 def backend(
-    graph: torch.fx.GraphModule, _examples: Sequence[Any], options: dict[str, Any] | None = None
-) -> Callable[..., list[Any]]:
+    graph: torch.fx.GraphModule, examples: Sequence[Any], options: dict[str, Any] | None = None
+) -> Callable[..., Any]:
     """`options` are those of `minitvm.compile`."""
-    versions: OrderedDict[Hashable, Run] = OrderedDict()
+    if any(isinstance(x, torch.Tensor) and x.device.type != "cpu" for x in examples):
+        raise Error("the minitvm back end takes tensors on the CPU")
 
-    def call(*arguments: Any) -> list[Any]:
-        key = tuple(map(_signature, arguments))
-        run = versions.pop(key, None) or _compiled(graph, arguments, options or {})
-        versions[key] = run
-        if len(versions) > _VERSIONS_KEPT:
-            versions.popitem(last=False)
-        outputs = run(arguments)
-        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in arguments):
-            return [_without_gradient(output) for output in outputs]
-        return outputs
+    def compile_forward(forward: torch.fx.GraphModule, _examples: Sequence[Any]) -> Any:
+        _torch_constants.make_numbers_tensors(forward.graph)
+        parts = partitioned(forward, lambda part: CompiledSubgraph(part, options or {}))
+        return make_boxed_func(parts.forward)
+
+    run = aot_autograd(
+        fw_compiler=compile_forward,
+        bw_compiler=lambda _graph, _examples: make_boxed_func(_refuse_backward),
+        partition_fn=_without_saved_values,
+        decompositions=_torch_constants.decompositions() | get_decompositions(_DECOMPOSED),
+    )(graph, examples)
+
+    makes_duals = any("_make_dual" in str(node.target) for node in graph.graph.nodes)
+
+    def call(*arguments: Any) -> Any:
+        # AOTAutograd would drop the tangents of forward mode without a word.
+        if forward_ad._current_level >= 0 and (makes_duals or any(map(_has_tangent, arguments))):
+            raise Error(_NO_DERIVATIVES)
+        return run(*arguments)
 
     return call
 
 
-def _is_weight(value: Any) -> bool:
-    """PyTorch marks a module's buffers. What is made in inference mode has no version to watch."""
-    is_kept = isinstance(value, torch.nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
-    return is_kept and not value.is_inference()
+def _has_tangent(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
 
 
-def _is_input(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and not _is_weight(value)
+def _refuse_backward(*_arguments: Any) -> None:
+    raise Error(_NO_DERIVATIVES)
 
 
-def _signature(value: Any) -> Hashable:
-    if _is_weight(value):
-        return id(value), value.data_ptr(), value._version
-    return (value.shape, value.dtype) if _is_input(value) else value
+def _without_saved_values(joint: Any, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
+    """Splits a joint graph so that the forward pass is as fast as it is under `torch.no_grad`.
 
-
-def _compiled(graph: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Run:
-    if any(isinstance(x, torch.Tensor) and x.device.type != "cpu" for x in arguments):
-        raise Error("the minitvm back end takes tensors on the CPU")
-    positions = [i for i, value in enumerate(arguments) if _is_input(value)]
-    # This also keeps the weights alive, so that no others can take their identities.
-    bound = _bind(graph, [None if _is_input(value) else value for value in arguments], positions)
-    examples = tuple(
-        arguments[i].detach().clone(memory_format=torch.contiguous_format) for i in positions
-    )
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")
-        program = torch.export.export(bound, examples).run_decompositions({})
-        if any(spec.kind.name != "USER_OUTPUT" for spec in program.graph_signature.output_specs):
-            raise Error(
-                "the minitvm back end is for inference, and this code changes an input or a buffer "
-                "in place; call the model's eval() first"
-            )
-        exported: Any = torch.onnx.export(program, verbose=False)
-    executable = compile(exported.model_proto, **options)
-
-    def run(given: Sequence[Any], _weights: Any = bound) -> list[Any]:
-        return [_to_torch(array) for array in executable(*(given[i].detach() for i in positions))]
-
-    return run
-
-
-def _bind(graph: Any, fixed: list[Any], positions: list[int]) -> Any:
-    """A module that takes only the arguments at `positions`."""
-
-    def forward(module: Any, *inputs: Any) -> Any:
-        arguments = [getattr(module, f"weight{i}", value) for i, value in enumerate(fixed)]
-        for position, value in zip(positions, inputs, strict=True):
-            arguments[position] = value
-        return module.graph(*arguments)
-
-    module = type("Bound", (torch.nn.Module,), {"forward": forward})()
-    module.graph = graph
-    for i, value in enumerate(fixed):
-        if isinstance(value, torch.Tensor):
-            module.register_buffer(f"weight{i}", value.detach())
-    return module
-
-
-def _to_torch(array: Any) -> Any:
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def _without_gradient(output: Any) -> Any:
-    """Left as it is, a backward pass would stop here without a word."""
-
-    def refuse(_gradient: Any) -> None:
-        raise Error("the minitvm back end is for inference; to train, see minitvm.train")
-
-    if not output.is_floating_point():
-        return output
-    output.requires_grad_().register_hook(refuse)
-    return output.clone()  # a leaf could not be changed in place
+    The backward pass never runs, so it is replaced by one that reads nothing from the forward pass.
+    """
+    output = joint.graph.output_node()
+    results, gradients = output.args[0][:num_fwd_outputs], output.args[0][num_fwd_outputs:]
+    last_tangent = joint.graph.find_nodes(op="placeholder")[-1]
+    output.args = ([*results, *(each and last_tangent for each in gradients)],)
+    joint.graph.eliminate_dead_code()
+    joint.recompile()
+    return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)

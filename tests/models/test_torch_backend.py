@@ -1,24 +1,51 @@
 """`torch.compile` with MiniTVM behind it. Needs bench/setup.sh's environment."""
 
+import copy
+import ctypes
+import os
+import subprocess
+import sys
 import tomllib
 from importlib.metadata import EntryPoint
+from typing import Any
 
+import numpy as np
 import pytest
 import torch
 from onnx_models import ROOT
 from torch import nn
+from torch.autograd import forward_ad
+from torch.nn import functional
 
 import minitvm as mt
+from minitvm import _torch_subgraph
 
 GROUP = "torch_dynamo_backends"
 DECLARED = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"][GROUP]
 BACKEND = EntryPoint("minitvm", DECLARED["minitvm"], GROUP).load()
 
 
-@pytest.fixture
-def model() -> nn.Module:
+@pytest.fixture(autouse=True)
+def fresh_start() -> None:
     torch._dynamo.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def compiles(monkeypatch: pytest.MonkeyPatch) -> list[mt.Executable]:
+    """What the back end has compiled so far."""
+    made = []
+
+    def compile_and_note(*args: Any, **options: Any) -> mt.Executable:
+        made.append(mt.compile(*args, **options))
+        return made[-1]
+
+    monkeypatch.setattr(_torch_subgraph, "compile", compile_and_note)
+    return made
+
+
+@pytest.fixture
+def model() -> nn.Module:
     layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(288, 4)
     return nn.Sequential(*layers).eval()
 
@@ -44,10 +71,240 @@ def test_code_around_a_break_in_the_graph() -> None:
         torch.testing.assert_close(torch.compile(f, backend=BACKEND)(x, 2), f(x, 2))
 
 
-def test_training_is_refused(model: nn.Module) -> None:
-    x = torch.randn(2, 3, 8, 8)
-    loss = torch.compile(model, backend=BACKEND)(x).sum()
+def compiled(function: Any, **options: Any) -> Any:
+    return torch.compile(function, backend=BACKEND, **options)
+
+
+def test_a_tiny_term_is_kept() -> None:
+    def f(x: torch.Tensor) -> torch.Tensor:
+        return x / (x + 1e-9)
+
+    torch.testing.assert_close(compiled(f)(torch.zeros(3)), torch.zeros(3))
+
+
+def test_nothing_is_left_at_exit() -> None:
+    """Development mode lists what is never freed. PyTorch never frees the script's own globals."""
+    script = """
+import sys, torch, minitvm, minitvm._torch
+if not sys.flags.dev_mode:
+    own = minitvm.load(b"minitvm 1 function main(%x: float32[]) { return %x }")
+torch.compile(lambda x: x.sin(), backend=minitvm._torch.backend)(torch.ones(3, requires_grad=True))
+"""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    for flags in [], ["-X", "dev"]:
+        command = [sys.executable, *flags, "-c", script]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        assert "leaked" not in done.stderr
+
+
+# ---- Derivatives
+
+
+def energy(x: torch.Tensor) -> torch.Tensor:
+    return (3 * x.sin()).sum()
+
+
+def test_every_backward_pass_is_refused(compiles: list[mt.Executable]) -> None:
+    layer, x = nn.Linear(3, 3), torch.ones(3, requires_grad=True)
+    fast = compiled(lambda x: energy(layer(x)))
+    passes = [
+        lambda loss: loss.backward(),
+        lambda loss: loss.backward(inputs=[layer.bias]),
+        lambda loss: torch.autograd.grad(loss, x),
+        lambda loss: torch.autograd.grad(loss, x, create_graph=True),
+        lambda loss: torch.autograd.grad(loss, layer.weight, allow_unused=True),
+    ]
+    for backward in passes:
+        loss = fast(x) + layer(x).sum()
+        torch.testing.assert_close(loss, energy(layer(x)) + layer(x).sum())
+        with pytest.raises(mt.Error, match="is for inference"):
+            backward(loss)
+    # The weights are compiled in, and nothing is saved for the backward pass.
+    assert [(len(each.inputs), len(each.outputs)) for each in compiles] == [(1, 1)]
+
+
+def test_a_backward_pass_through_a_changed_input_is_refused() -> None:
+    y = torch.ones(3, requires_grad=True) + 1
+    compiled(lambda y: y.sin_().numel())(y)
     with pytest.raises(mt.Error, match="is for inference"):
-        loss.backward()
-    with pytest.raises(mt.Error, match=r"call the model's eval\(\) first"):
-        torch.compile(model.train(), backend=BACKEND)(x)
+        y.sum().backward()
+
+
+def test_a_detached_result_can_feed_a_head_that_is_trained() -> None:
+    encoder, head, x = nn.Linear(3, 3), nn.Linear(3, 1), torch.ones(3)
+    head(compiled(lambda x: encoder(x).detach())(x)).backward()
+    torch.testing.assert_close(head.weight.grad[0], encoder(x))
+
+
+def test_forward_mode_is_refused() -> None:
+    fast, x = compiled(energy), torch.ones(3)
+    fast(x)
+    with forward_ad.dual_level(), pytest.raises(mt.Error, match="is for inference"):
+        fast(forward_ad.make_dual(x, x))
+    with forward_ad.dual_level(), pytest.raises(mt.Error, match="is for inference"):
+        compiled(lambda x: energy(forward_ad.make_dual(x, x)))(x)
+
+
+def test_function_transforms_are_right() -> None:
+    fast, x = compiled(energy), torch.arange(3.0)
+    fast(x)
+    # PyTorch runs transformed code in eager mode, and traces a transform inside compiled code.
+    torch.testing.assert_close(torch.func.grad(fast)(x), 3 * x.cos())
+    torch.testing.assert_close(torch.func.jacfwd(fast)(x), 3 * x.cos())
+    torch.testing.assert_close(compiled(torch.func.grad(energy))(x), 3 * x.cos())
+
+
+# ---- Weights
+
+
+@pytest.mark.parametrize("way", ["fused optimizer", "data", "new data", "numpy", "pointer"])
+def test_any_write_to_a_weight_is_noticed(way: str) -> None:
+    layer, x = nn.Linear(1024, 2100), torch.ones(1, 1024)  # enough for two threads to hash
+    view, address = layer.weight.detach().numpy(), layer.weight.data_ptr()
+    layer(x).sum().backward()
+    writes = {
+        "fused optimizer": torch.optim.AdamW(layer.parameters(), 0.01, fused=True).step,
+        "data": lambda: layer.weight.data.mul_(2),
+        "new data": lambda: setattr(layer.weight, "data", layer.weight.data / 2),
+        "numpy": lambda: np.copyto(view[-1, -1:], 50),
+        "pointer": lambda: ctypes.memset(address, 0, 4096),
+    }
+    fast = compiled(layer)
+    with torch.no_grad():
+        fast(x)
+        writes[way]()
+        torch.testing.assert_close(fast(x), layer(x), atol=1e-4, rtol=1e-4)
+
+
+def test_statistics_that_keep_changing_become_inputs(
+    model: nn.Module, compiles: list[mt.Executable]
+) -> None:
+    fast, x = compiled(model), torch.randn(2, 3, 8, 8)
+    with torch.no_grad():
+        for _ in range(6):
+            torch.testing.assert_close(fast(x), model(x))
+            model.train()(x + 1)
+            model.eval()
+    assert [len(each.inputs) for each in compiles] == [1, 1, 3]
+
+
+def test_batch_norm_in_training_mode_updates_its_buffers(model: nn.Module) -> None:
+    twin, fast = copy.deepcopy(model.train()), compiled(model)
+    for _ in range(4):
+        x = torch.randn(2, 3, 8, 8)
+        torch.testing.assert_close(fast(x), twin(x))
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+# ---- Random numbers
+
+
+def test_random_numbers_are_those_of_eager_mode() -> None:
+    def f(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        y = x.sin() + torch.randn_like(x)
+        return (
+            torch.multinomial(y.softmax(-1), 2),
+            torch.rand(3) - torch.rand(3),
+            functional.dropout(y, 0.3),
+            torch.bernoulli(y.sigmoid()),
+            torch.randint(9, (4,)) + torch.randperm(4),
+            torch.empty(5).exponential_() * x[0, :1].expand(5),
+        )
+
+    def two_calls(function: Any) -> list[Any]:
+        torch.manual_seed(5)
+        return [function(torch.ones(4, 6)) for _ in range(2)]
+
+    torch.testing.assert_close(two_calls(compiled(f, fullgraph=True)), two_calls(f))
+
+
+# ---- Views, strides and changes in place
+
+
+def layout_of(tensors: list[torch.Tensor]) -> list[Any]:
+    """Each tensor's strides and offset, and the first of the tensors that shares its storage."""
+    storages = [x.untyped_storage().data_ptr() for x in tensors]
+    return [
+        (x.stride(), x.storage_offset(), storages.index(storage))
+        for x, storage in zip(tensors, storages, strict=True)
+    ]
+
+
+def views(x: torch.Tensor, y: torch.Tensor, weight: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    z, hidden = x.sin(), y.cos()
+    of_arguments = x, x[1:], x.t(), weight[0], y.detach(), x.clone(), x + 0
+    return *of_arguments, z, z[1], z.t() * 2, *hidden.split(2, 1), hidden[0].expand(2, 4)
+
+
+def changes(x: torch.Tensor, y: torch.Tensor, weight: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    x[1:].mul_(2)
+    weight.data.add_(1)
+    return x.add_(y * 2), y + weight, (y * 2)[1:].as_strided((2, 2), (1, 3), 1) + 1
+
+
+@pytest.mark.parametrize("function", [views, changes])
+@pytest.mark.parametrize("overlap", [False, True])
+def test_memory_is_shared_as_in_eager_mode(function: Any, overlap: bool) -> None:
+    def outcome(f: Any) -> list[torch.Tensor]:
+        base = torch.arange(32.0).reshape(8, 4)
+        x, y = base[:3], base[1:4] if overlap else torch.arange(12.0).reshape(4, 3).t()
+        arguments = [x, y, nn.Parameter(torch.ones(3, 4))]
+        with torch.no_grad():
+            return [*arguments, *f(*arguments)]
+
+    actual, expected = outcome(compiled(function)), outcome(function)
+    torch.testing.assert_close(actual, expected)
+    assert layout_of(actual) == layout_of(expected)
+
+
+def test_complex_tensors_pass_in_and_out() -> None:
+    def f(z: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return z * z, torch.view_as_real(z + z)
+
+    z = torch.randn(2, 3, dtype=torch.complex64)
+    torch.testing.assert_close(compiled(f)(z), f(z))
+
+
+def test_channels_last_is_kept() -> None:
+    layer, x = nn.Conv2d(3, 4, 3), torch.randn(2, 3, 6, 6).to(memory_format=torch.channels_last)
+    torch.testing.assert_close(compiled(layer)(x), layer(x), check_stride=True)
+
+
+# ---- Constants
+
+
+def test_a_factor_need_not_fit_float16() -> None:
+    def f(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return x * 1e5, x * 1e4 / 1e5
+
+    x = torch.tensor([0.01, -0.3], dtype=torch.float16)
+    torch.testing.assert_close(compiled(f)(x), f(x))
+
+
+def test_float64_constants_are_exact() -> None:
+    norm = nn.BatchNorm1d(4, eps=0.3).double().eval()
+
+    def f(x: torch.Tensor, factor: float) -> list[torch.Tensor]:
+        activations = "gelu elu selu leaky_relu softplus hardsigmoid hardswish silu mish"
+        return [
+            x * 0.1 + torch.pi,
+            0.7 - x / 16777217 * factor,
+            x.abs() ** 0.3 + 1.1**x + x.div(0.1, rounding_mode="floor"),
+            x.clamp(-0.1, 1) + x.masked_fill(x > 0.1, 1e-60),
+            torch.where(x == 0.1, 0.3, x) + torch.add(x, x, alpha=0.1),
+            torch.full_like(x, 0.1) + torch.linspace(0.1, 0.7, 4, dtype=x.dtype),
+            x.abs().log2() + x.abs().log10() + x.deg2rad() + torch.atan2(x, -x) + x.expm1(),
+            torch.addmm(x, x, x, alpha=0.1, beta=0.3) + x.std(0) + x.mean(1) + x.norm(1.3, 0),
+            functional.layer_norm(x, (4,), eps=0.1)
+            + norm(x)
+            + functional.pad(x[1:], (0, 0, 0, 1), value=0.1),
+            functional.scaled_dot_product_attention(*[x[None, None, :, :3]] * 3),
+            *(getattr(functional, name)(x) for name in activations.split()),
+        ]
+
+    x, fast = torch.randn(4, 4, dtype=torch.float64), compiled(f)
+    x[0, 0] = 0.1
+    with torch.no_grad():
+        for factor in 0.3, 0.9:
+            torch.testing.assert_close(fast(x, factor), f(x, factor), rtol=1e-13, atol=1e-14)
