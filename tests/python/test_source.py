@@ -58,10 +58,10 @@ def test_external_data_is_written_beside_the_new_file() -> None:
     np.testing.assert_allclose(actual, mt.compile(annotated_model()).run(feed), rtol=1e-6)
 
 
-def test_dropout_in_training_mode_loads_and_does_not_compile() -> None:
+def test_dropout_in_training_mode_is_saved_without_the_seed_input() -> None:
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [4]) for name in "xy")
     mode = numpy_helper.from_array(np.array(True), "mode")
     node = helper.make_node("Dropout", ["x", "", "mode"], ["y"], name="drop")
-    graph = mt.load(helper.make_model(helper.make_graph([node], "g", [x], [y], [mode])))
-    with pytest.raises(mt.Error, match="drop: training mode is not supported outside training"):
-        mt.compile(graph)
+    model = helper.make_model(helper.make_graph([node], "g", [x], [y], [mode]))
+    mt.load(model).save("saved.onnx")
+    assert onnx.load("saved.onnx") == model
