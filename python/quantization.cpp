@@ -11,6 +11,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "io/data_set.h"
 #include "quantize/settings.h"
 #include "training.h"
 #include "watched.h"
@@ -26,8 +27,11 @@ using Config = QuantizationConfig;
 using Params = QuantizationParams;
 using Report = QuantizationReport;
 
-std::optional<Data> data_if_any(nb::handle data) {
-  return data.is_none() ? std::nullopt : std::optional(to_data(data));
+std::optional<Data> data_if_any(nb::handle data, const Graph& model, const Config& config) {
+  if (data.is_none()) return std::nullopt;
+  auto needed = map_each(model.inputs(), std::mem_fn(&TensorInfo::name));
+  if (quantize::relies_on_labels(config)) needed.emplace_back(io::kLabels);
+  return to_data(data, needed);
 }
 
 void bind_quantization_config(nb::module_& module) {
@@ -117,7 +121,7 @@ void bind_report(nb::module_& module) {
 template <class Result>
 auto on_data(Result (Quantization::*method)(const Graph&, const std::optional<Data>&) const) {
   return [method](const Quantization& self, const Graph& model, nb::handle arrays) {
-    const std::optional<Data> data = data_if_any(arrays);
+    const std::optional<Data> data = data_if_any(arrays, model, self.config());
     const Watched watched;
     return (self.*method)(model, data);
   };
@@ -143,7 +147,7 @@ void bind_quantization(nb::module_& module) {
       .def(
           "prepare",
           [](const Quantization& self, const Graph& model, nb::handle arrays) {
-            const Data data = data_if_any(arrays).value_or(NamedTensors());
+            const Data data = data_if_any(arrays, model, self.config()).value_or(NamedTensors());
             const Watched watched;
             return self.quantization_aware_training_prepare(model, data);
           },

@@ -11,6 +11,7 @@
 #include "io/file.h"
 #include "train/options.h"
 #include "train/recipe.h"
+#include "train/trainer.h"
 #include "watched.h"
 #include "workflow/training.h"
 
@@ -24,6 +25,30 @@ using namespace precision;
 using Path = std::filesystem::path;
 /// Gives the graph of a loss for the types of an output and of labels.
 using Tracer = std::function<Graph(TensorInfo, TensorInfo)>;
+
+NamedTensors to_data_set(nb::handle arrays, const std::vector<std::string>& needed) {
+  if (!nb::hasattr(arrays, "keys")) return to_named_tensors(arrays);  // which says what is wrong
+  NamedTensors tensors;
+  for (const nb::handle key : arrays.attr("keys")()) {
+    std::string name;
+    const bool is_needed = nb::try_cast(key, name) && contains(needed, name);
+    try {
+      nb::dict entry;
+      entry[key] = arrays[key];
+      tensors.merge(to_named_tensors(entry));
+    } catch (const Error&) {
+      if (is_needed) throw;
+    } catch (const nb::python_error& error) {
+      // What np.load gives refuses to unpickle an array of objects.
+      if (is_needed || !error.matches(PyExc_ValueError)) throw;
+    }
+  }
+  return tensors;
+}
+
+const std::vector<std::string>& arrays_of(const Trainer& trainer) {
+  return state_of(trainer).recipe.arrays;
+}
 
 LossFunction traced_loss(const Tracer& trace) {
   return [trace](GraphBuilder& builder, const Value& output, const Value& labels) {
@@ -102,8 +127,8 @@ void bind_history(nb::module_& module) {
 /// `progress` gets a history that is valid only during the call, and how many batches are done.
 History fit(Trainer& trainer, nb::handle data, nb::handle eval, FitOptions options,
             const nb::callable& progress, bool quiet) {
-  const Data samples = to_data(data);
-  if (!eval.is_none()) options.eval = to_data(eval);
+  const Data samples = to_data(data, arrays_of(trainer));
+  if (!eval.is_none()) options.eval = to_data(eval, arrays_of(trainer));
   options.progress = [&](const History& history) {
     const nb::gil_scoped_acquire held;
     progress(nb::cast(&history, nb::rv_policy::reference), history.losses.size(),
@@ -117,7 +142,7 @@ History fit(Trainer& trainer, nb::handle data, nb::handle eval, FitOptions optio
 template <class Result>
 auto on_batch(Result (Trainer::*method)(const NamedTensors&)) {
   return [method](Trainer& trainer, nb::handle arrays) {
-    const NamedTensors batch = to_named_tensors(arrays);
+    const NamedTensors batch = to_data_set(arrays, arrays_of(trainer));
     const nb::gil_scoped_release released;
     return (trainer.*method)(batch);
   };
@@ -145,7 +170,7 @@ void bind_trainer(nb::module_& module) {
       .def("save_checkpoint", &Trainer::save_checkpoint, WithoutGil())
       .def("load_checkpoint", &Trainer::load_checkpoint, WithoutGil())
       .def("save_library", [](const Trainer& trainer, const Path& path, nb::handle arrays) {
-        const NamedTensors batch = to_named_tensors(arrays);
+        const NamedTensors batch = to_data_set(arrays, arrays_of(trainer));
         const nb::gil_scoped_release released;
         trainer.save_library(path, batch);
       });
@@ -198,9 +223,9 @@ void bind_mixed(nb::module_& module) {
 
 }  // namespace
 
-Data to_data(nb::handle data) {
+Data to_data(nb::handle data, const std::vector<std::string>& needed) {
   if (Path path; nb::try_cast(data, path)) return path;
-  return to_named_tensors(data);
+  return to_data_set(data, needed);
 }
 
 void bind_training(nb::module_& parent) {

@@ -123,7 +123,11 @@ NamedTensors read_inputs(const Arguments& arguments, const std::vector<TensorInf
       }
       continue;
     }
-    const workflow::TensorFile file = workflow::read_tensor_file(source.path);
+    const workflow::TensorFile file =
+        workflow::read_tensor_file(source.path, [&](const std::string& name) {
+          return source.name ? name == *source.name
+                             : contains(names, name) || name.starts_with("arr_");
+        });
     if (source.name) {
       assign(*source.name,
              io::reading(source.path, [&] { return pick_array(file, *source.name); }));

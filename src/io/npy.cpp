@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cstring>
+#include <map>
 #include <optional>
 
 #include "base/checked.h"
@@ -25,8 +26,13 @@ DataType parse_type_code(std::string_view descr) {
   for (const DataType dtype : kDataTypes) {
     if (type_code(dtype) == descr.substr(start)) return dtype;
   }
-  fail("NumPy's type '{}' is not supported: only bool, integers and floats up to 64 bits are",
-       descr);
+  static const std::map<char, std::string_view> kKinds{
+      {'U', " (strings)"}, {'S', " (bytes)"},     {'O', " (Python objects)"},
+      {'M', " (dates)"},   {'m', " (durations)"}, {'c', " (complex numbers)"}};
+  const auto kind = kKinds.find(start < descr.size() ? descr[start] : ' ');
+  throw UnsupportedElements(fmt::format(
+      "NumPy's type '{}'{} is not supported: only bool, integers and floats up to 64 bits are",
+      descr, kind == kKinds.end() ? "" : kind->second));
 }
 
 struct Header {
@@ -48,7 +54,7 @@ class HeaderParser {
       const std::string_view key = string();
       expect(":");
       if (key == "descr") {
-        if (accept("[")) fail("structured arrays are not supported");
+        if (accept("[")) throw UnsupportedElements("structured arrays are not supported");
         descr = string();
       } else if (key == "fortran_order") {
         fortran_order = boolean();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <minitvm/error.h>
 #include <minitvm/tensor.h>
 
 #include <filesystem>
@@ -11,6 +12,12 @@ namespace minitvm::io {
 // NumPy has no bfloat16. With ml_dtypes it saves one as two raw bytes, "<V2", and so do we.
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+/// The file is sound, but holds strings, objects, dates or anything else that no tensor can.
+class UnsupportedElements : public Error {
+ public:
+  using Error::Error;
+};
 
 /// How the elements of a `.npy` file lie.
 struct NpyLayout {

@@ -141,7 +141,8 @@ LazyArray open_array(const std::shared_ptr<zip_t>& archive, int64_t index,
 
 /// Calls `visit(name, archive, index)`, and names the file and the array in any Error.
 template <class Visit>
-void for_each_array(const std::filesystem::path& path, const Visit& visit) {
+void for_each_array(const std::filesystem::path& path, const IsNeeded& is_needed,
+                    const Visit& visit) {
   const MappedFile file(path);
   if (const auto reason = why_not_arrays(file.text())) cannot_read(path, *reason);
   if (!looks_like_zip(file.text())) cannot_read(path, "it is not an .npz file");
@@ -158,6 +159,8 @@ void for_each_array(const std::filesystem::path& path, const Visit& visit) {
       name.remove_suffix(kSuffix.size());
       try {
         visit(std::string(name), archive, index);
+      } catch (const UnsupportedElements& error) {
+        if (!is_needed || is_needed(std::string(name))) fail("array '{}': {}", name, error.what());
       } catch (const Error& error) {
         fail("array '{}': {}", name, error.what());
       }
@@ -210,18 +213,18 @@ bool looks_like_zip(std::string_view contents) {
   return contents.starts_with("PK\3\4") || contents.starts_with(kEndRecordMagic);
 }
 
-std::vector<NamedArray> read_npz(const std::filesystem::path& path) {
+std::vector<NamedArray> read_npz(const std::filesystem::path& path, const IsNeeded& is_needed) {
   std::vector<NamedArray> arrays;
-  for_each_array(path, [&](const std::string& name, const auto& archive, int64_t index) {
+  for_each_array(path, is_needed, [&](const std::string& name, const auto& archive, int64_t index) {
     arrays.push_back({name, read_whole(archive.get(), index)});
   });
   return arrays;
 }
 
-LazyArrays open_npz(const std::filesystem::path& path) {
+LazyArrays open_npz(const std::filesystem::path& path, const IsNeeded& is_needed) {
   LazyArrays arrays;
-  for_each_array(path, [&](const std::string& name, const auto& archive, int64_t index) {
-    arrays[name] = open_array(archive, index, path);
+  for_each_array(path, is_needed, [&](const std::string& name, const auto& archive, int64_t index) {
+    arrays.insert_or_assign(name, open_array(archive, index, path));
   });
   return arrays;
 }

@@ -151,8 +151,12 @@ Judge::Answers Judge::answers(const Run& run, const NamedTensors& inputs, size_t
 Judge::Answers Judge::labels(std::span<const int64_t> samples, size_t answers) const {
   if (!uses_labels_) return {};
   const Tensor given = samples_.data().read(io::kLabels, samples);
-  const bool is_one_hot = std::cmp_not_equal(given.size(), answers) && classes_of(given);
-  const Answers labels = is_one_hot ? greatest_classes(given) : numbers_in(given);
+  const Tensor floats = training::converted(given, DataType::Float32);
+  const bool is_one_hot =
+      std::cmp_not_equal(given.size(), answers) && classes_of(floats) &&
+      (is_float(given.dtype()) ||
+       std::cmp_equal(std::ranges::count(floats.values<float>(), 0), given.size() - answers));
+  const Answers labels = is_one_hot ? greatest_classes(floats) : numbers_in(given);
   const size_t each = labels.size() / samples.size();
   if (labels.size() != answers) {
     fail(

@@ -2,8 +2,10 @@
 
 #include <cmath>
 #include <random>
+#include <set>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "quantize/settings.h"
 #include "train/data.h"
 #include "train/tensors.h"
@@ -46,14 +48,16 @@ void expect_fit(const io::DataSet& data, const TensorInfo& input) {
 }
 
 io::DataSet open(const Data& data, const std::vector<TensorInfo>& inputs,
-                 const FitOptions& options) {
+                 const precision::QuantizationConfig& config) {
   if (inputs.empty()) fail("the model has no inputs, so it takes no data");
   for (const TensorInfo& input : inputs) {
     if (input.shape.empty())
       fail("the input '{}' is a scalar, with no axis of samples", input.name);
   }
-  io::DataSet set = training::open_data(
-      data, inputs, map_each(inputs, std::mem_fn(&TensorInfo::name)), true, options);
+  using enum training::SpareLabels;
+  io::DataSet set =
+      training::open_data(data, inputs, map_each(inputs, std::mem_fn(&TensorInfo::name)),
+                          relies_on_labels(config) ? Taken : IfNumbers, config.fit);
   for (const TensorInfo& input : inputs)
     training::naming_file(data, [&] { expect_fit(set, input); });
   return set;
@@ -70,7 +74,7 @@ Ints shuffled(int64_t count) {
 }  // namespace
 
 Samples::Samples(const Data& data, const Graph& model, const precision::QuantizationConfig& config)
-    : config_(config), inputs_(model.inputs()), data_(open(data, inputs_, config.fit)) {
+    : config_(config), inputs_(model.inputs()), data_(open(data, inputs_, config)) {
   const int64_t size = data_.size();
   const auto share = [&](double part) {
     return static_cast<int64_t>(std::ceil((part * static_cast<double>(size)) - 1e-9));
@@ -85,12 +89,13 @@ Samples::Samples(const Data& data, const Graph& model, const precision::Quantiza
     }
   }
   const Ints order = shuffled(size);
-  calibration = part(order, 0, std::clamp<int64_t>(count, 1, size));
-  judged = calibration.size() == order.size() ? order : part(order, calibration.size());
+  const size_t drawn = draw_calibration(order, std::clamp<int64_t>(count, 1, size));
+  const bool has_few_left = drawn > std::max(calibration.size(), order.size() / 2);
+  judged = has_few_left || drawn == order.size() ? order : part(order, drawn);
   trained = sequence(0, size);
   if (config.max_drop && config.mode == precision::QuantizationMode::Qat) {
     judged.resize(std::min(judged.size(), calibration.size()));
-    trained = joined(calibration, part(order, calibration.size() + judged.size()));
+    trained = joined(part(order, 0, drawn), part(order, drawn + judged.size()));
   }
 
   for (const TensorInfo& input : inputs_) {
@@ -102,6 +107,27 @@ Samples::Samples(const Data& data, const Graph& model, const precision::Quantiza
   for (const auto& [name, array] : data_.empty_batch(1)) bytes += array.bytes();
   batch_size_ = fixed_batch_.value_or(std::clamp<int64_t>((1 << 20) / bytes, 1, 8));
   few = part(calibration, 0, std::clamp<int64_t>((8 << 20) / bytes, 8, 64));
+}
+
+/// A repeated sample, such as silence, says nothing new about the ranges, so others take its place.
+/// Under a budget, the search for those leaves half of the samples to be judged on.
+size_t Samples::draw_calibration(const Ints& order, size_t count) {
+  std::set<std::string> seen;
+  Ints repeats;
+  const size_t most = config_.max_drop ? std::max(count, order.size() / 2) : order.size();
+  size_t drawn = 0;
+  for (; calibration.size() < count && drawn < most; ++drawn) {
+    std::string digests;
+    for (const TensorInfo& input : inputs_) {
+      Tensor sample = training::converted(
+          data_.read(input.name, std::span(order).subspan(drawn, 1)), DataType::Float32);
+      for (float& x : sample.values<float>()) x += 0.0F;  // which makes 0 of -0
+      digests += digest(sample.data(), sample.bytes());
+    }
+    (seen.insert(digests).second ? calibration : repeats).push_back(order[drawn]);
+  }
+  append(calibration, part(repeats, 0, count - calibration.size()));
+  return drawn;
 }
 
 void Samples::for_each_batch(const Ints& samples, const std::string& activity,

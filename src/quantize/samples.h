@@ -25,8 +25,8 @@ class Samples {
 
   /// Chosen at random, but the same each time.
   Ints calibration;
-  /// The others, or if there are none, the same. Training under a budget leaves out only as many as
-  /// are calibrated on.
+  /// Those that were not drawn, or if too few are left, all. Training under a budget leaves out
+  /// only as many as are calibrated on.
   Ints judged;
   /// All, or under a budget those that are not judged.
   Ints trained;
@@ -34,6 +34,8 @@ class Samples {
   Ints few;
 
  private:
+  /// Gives how many of the first samples in `order` it has gone through.
+  size_t draw_calibration(const Ints& order, size_t count);
   NamedTensors batch(Ints samples) const;
 
   const precision::QuantizationConfig& config_;

@@ -21,6 +21,11 @@ inline void report_progress(const precision::QuantizationConfig& config,
     config.progress(activity, static_cast<double>(done) / static_cast<double>(total));
 }
 
+/// Otherwise labels serve only for the accuracy in the report.
+inline bool relies_on_labels(const precision::QuantizationConfig& config) {
+  return config.max_drop || config.mode == precision::QuantizationMode::Qat;
+}
+
 inline bool is_static(const precision::QuantizationConfig& config) {
   return config.mode == precision::QuantizationMode::Static ||
          config.mode == precision::QuantizationMode::Qat;

@@ -24,6 +24,7 @@ constexpr const char* kLr = "checkpoint:lr";
 constexpr const char* kLosses = "history:losses";
 /// A row for each epoch: its loss, whether it was evaluated, that loss, and the accuracy or NaN.
 constexpr const char* kEpochs = "history:epochs";
+constexpr const char* kFrozen = "set of frozen weights";
 constexpr int64_t kEpochColumns = 4;
 constexpr int64_t kCountFields = 5;
 
@@ -64,6 +65,11 @@ std::string digest_of(const precision::PrecisionConfig& config) {
   return digest(text);
 }
 
+std::string digest_of_variables(const Recipe& recipe) {
+  return "#" + digest(join(
+                   map_each(recipe.variables(), [&](int64_t i) { return recipe.input(i).name; })));
+}
+
 Tensor identity_tensor(const Identity& identity) {
   std::string text;
   for (const auto& [name, value] : identity) text += fmt::format("{}={}\n", name, value);
@@ -90,6 +96,8 @@ class Contents {
       fail("the checkpoint has version {}, and this MiniTVM reads version {}", version, kVersion);
     }
   }
+
+  bool has(const std::string& name) const { return arrays_.contains(name); }
 
   /// An extent of -1 matches any.
   const Tensor& get(const std::string& name, DataType dtype, const Shape& shape) const {
@@ -130,6 +138,29 @@ class Contents {
   NamedTensors arrays_;
 };
 
+History restore(const Contents& file, TrainerState& state, const Identity& identity) {
+  file.expect(identity);
+  History history = file.history();
+  const double lr = file.get(kLr, DataType::Float64, {}).values<double>()[0];
+  const std::span n = file.get(kCounts, DataType::Int64, {kCountFields}).values<int64_t>();
+  const TrainerState::Counts counts{n[0], n[1], n[2], n[3], n[4]};
+  if (counts.waiting > 0) state.need_sums();
+  StateTensors targets = counts.waiting > 0 ? joined(state.tensors, state.sums) : state.tensors;
+  const auto sources = map_each(targets, [&](const io::NamedArray& target) {
+    return file.get(target.name, target.tensor.dtype(), target.tensor.shape());
+  });
+
+  // Nothing can fail from here on. Compiled steps know the tensors' addresses, which must stay.
+  for (auto& [name, sum] : state.sums) std::memset(sum.data(), 0, sum.bytes());
+  for (size_t i = 0; i < targets.size(); ++i) {
+    std::memcpy(targets[i].tensor.data(), sources[i].data(), sources[i].bytes());
+  }
+  state.counts = counts;
+  state.lr = lr;
+  state.known_scale.reset();
+  return history;
+}
+
 }  // namespace
 
 Identity identity_of(const Recipe& recipe) {
@@ -141,8 +172,7 @@ Identity identity_of(const Recipe& recipe) {
   if (recipe.mixed) identity["PrecisionConfig"] = "#" + digest_of(recipe.mixed->config);
   // A value that starts with # is a hash, and is not shown.
   identity["model"] = "#" + digest_of(recipe.model);
-  const auto name_at = [&](int64_t position) { return recipe.input(position).name; };
-  identity["set of frozen weights"] = "#" + digest(join(map_each(recipe.variables(), name_at)));
+  identity[kFrozen] = digest_of_variables(recipe);
   identity["loss"] =
       std::visit(Overloaded{[](const std::string& name) { return name; },
                             [](const Graph& graph) { return "#" + digest_of(graph); },
@@ -176,30 +206,21 @@ void write_checkpoint(const std::filesystem::path& path, const TrainerState& sta
 }
 
 History read_checkpoint(const std::filesystem::path& path, TrainerState& state,
-                        const Identity& identity) {
+                        Identity& identity) {
   const std::vector<io::NamedArray> arrays = io::read_npz(path);
   state.settle();
   try {
     const Contents file(arrays);
-    file.expect(identity);
-    History history = file.history();
-    const double lr = file.get(kLr, DataType::Float64, {}).values<double>()[0];
-    const std::span n = file.get(kCounts, DataType::Int64, {kCountFields}).values<int64_t>();
-    const TrainerState::Counts counts{n[0], n[1], n[2], n[3], n[4]};
-    if (counts.waiting > 0) state.need_sums();
-    StateTensors targets = counts.waiting > 0 ? joined(state.tensors, state.sums) : state.tensors;
-    const auto sources = map_each(targets, [&](const io::NamedArray& target) {
-      return file.get(target.name, target.tensor.dtype(), target.tensor.shape());
-    });
-
-    // Nothing can fail from here on. Compiled steps know the tensors' addresses, which must stay.
-    for (auto& [name, sum] : state.sums) std::memset(sum.data(), 0, sum.bytes());
-    for (size_t i = 0; i < targets.size(); ++i) {
-      std::memcpy(targets[i].tensor.data(), sources[i].data(), sources[i].bytes());
-    }
-    state.counts = counts;
-    state.lr = lr;
-    state.known_scale.reset();
+    Ints stored = state.recipe.constants;
+    std::erase_if(stored, [&](int64_t i) { return !file.has(state.recipe.input(i).name); });
+    if (stored.empty()) return restore(file, state, identity);
+    TrainerState its_state(also_training(state.recipe, stored));
+    Identity its_identity = identity;
+    its_identity[kFrozen] = digest_of_variables(its_state.recipe);
+    History history = restore(file, its_state, its_identity);
+    state.runners.clear();
+    state = std::move(its_state);
+    identity = std::move(its_identity);
     return history;
   } catch (const Error& error) {
     fail("cannot resume from '{}': {}", path.string(), error.what());

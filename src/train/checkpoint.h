@@ -18,7 +18,8 @@ void write_checkpoint(const std::filesystem::path& path, const TrainerState& sta
                       const Identity& identity, const History& history);
 
 /// Throws Error, and changes nothing, unless the file is sound and agrees with all of `identity`.
-History read_checkpoint(const std::filesystem::path& path, TrainerState& state,
-                        const Identity& identity);
+/// Telling a formula's constants from weights is a guess, so the file has the last word: if its run
+/// trained some, the state goes on training them, and `identity` is updated.
+History read_checkpoint(const std::filesystem::path& path, TrainerState& state, Identity& identity);
 
 }  // namespace minitvm::training

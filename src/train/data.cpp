@@ -7,8 +7,9 @@
 namespace minitvm::training {
 
 io::DataSet open_data(const Data& data, const std::vector<TensorInfo>& inputs,
-                      std::vector<std::string> names, bool takes_labels, const FitOptions& options,
+                      std::vector<std::string> names, SpareLabels labels, const FitOptions& options,
                       const std::vector<std::string>& classes) {
+  const bool takes_labels = labels != SpareLabels::Ignored;
   const auto* path = std::get_if<std::filesystem::path>(&data);
   if (std::error_code ignored; path != nullptr && is_directory(*path, ignored)) {
     const bool needs_labels = names.size() == 2 && names[1] == io::kLabels;
@@ -25,7 +26,9 @@ io::DataSet open_data(const Data& data, const std::vector<TensorInfo>& inputs,
   }
   io::LazyArrays arrays;
   if (path != nullptr) {
-    arrays = io::open_npz(*path);
+    arrays = io::open_npz(*path, [&](const std::string& name) {
+      return contains(names, name) || (name == io::kLabels && labels == SpareLabels::Taken);
+    });
   } else {
     for (const auto& [name, tensor] : std::get<NamedTensors>(data))
       arrays[name] = io::LazyArray::of(tensor);
@@ -37,7 +40,8 @@ io::DataSet open_data(const Data& data, const std::vector<TensorInfo>& inputs,
 
 io::DataSet open_data(const Data& data, const Recipe& recipe, const FitOptions& options,
                       const std::vector<std::string>& classes) {
-  return open_data(data, recipe.model.inputs(), recipe.arrays, false, options, classes);
+  return open_data(data, recipe.model.inputs(), recipe.arrays, SpareLabels::Ignored, options,
+                   classes);
 }
 
 int64_t batch_size_for(const Recipe& recipe, const FitOptions& options) {

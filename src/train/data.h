@@ -20,10 +20,13 @@ auto naming_file(const Data& data, const Work& work) {
   }
 }
 
-/// The named arrays, and labels too if there are any and `takes_labels`. A folder's images are for
-/// the one input, and its classes are numbered as in `classes`, if there are any.
+/// Whether labels are taken where the data has any, without being among the names.
+enum class SpareLabels : uint8_t { Ignored, IfNumbers, Taken };
+
+/// The named arrays, and perhaps labels. A folder's images are for the one input, and its classes
+/// are numbered as in `classes`, if there are any.
 io::DataSet open_data(const Data& data, const std::vector<TensorInfo>& inputs,
-                      std::vector<std::string> names, bool takes_labels, const FitOptions& options,
+                      std::vector<std::string> names, SpareLabels labels, const FitOptions& options,
                       const std::vector<std::string>& classes = {});
 
 /// The recipe's arrays.

@@ -53,8 +53,8 @@ Arrays dropout(const Array& x, const Array& given_ratio, const Array& key) {
 
 class ModeSetter {
  public:
-  ModeSetter(const ir::Module& module, Mode mode, const Ints& statistics, const ir::Node* skipped)
-      : module_(module), mode_(mode), statistics_(statistics), skipped_(skipped) {
+  ModeSetter(const ir::Module& module, Mode mode, const Ints& statistics, const Head& head)
+      : module_(module), mode_(mode), statistics_(statistics), head_(head) {
     for (const BatchNorm& norm : batch_norms_of(module)) {
       const auto is_listed = [&](int64_t i) { return contains(statistics, i); };
       if (mode == Mode::Training && norm.can_train &&
@@ -83,7 +83,11 @@ class ModeSetter {
  private:
   ir::Values rewrite(ir::Rewriter& rewriter, const ir::Node& node, const ir::Op& op,
                      const ir::Values& values) {
-    if (&node == skipped_) return {values[0]};
+    if (&node == head_.node) {
+      const ir::Type type = rewriter.translate(node.results)[0];
+      const Array logits = head_.logits.from({b_, rewriter.lookup({head_.logits.value})[0]});
+      return {nn::reshape(cast(logits, type.dtype), type.shape).value()};
+    }
     if (is_tagged(node, ir::kDropout)) return values_of(drop(nn::arrays_of(b_, values)));
     if (live_.contains(&node)) return part(train_norm(node, values), 0, node.results.size());
     if (!is_tagged(node, kBatchNorm) || values.size() != kMean + 2) {
@@ -130,7 +134,7 @@ class ModeSetter {
   const ir::Module& module_;
   Mode mode_;
   const Ints& statistics_;
-  const ir::Node* skipped_;
+  const Head& head_;
   std::map<const ir::Node*, Ints> live_;
   ir::Builder b_;
   ir::Value key_{};
@@ -173,9 +177,8 @@ std::vector<BatchNorm> batch_norms_of(const ir::Module& module) {
   return norms;
 }
 
-ir::Module in_mode(const ir::Module& module, Mode mode, const Ints& statistics,
-                   const ir::Node* skipped) {
-  return ModeSetter(module, mode, statistics, skipped).run();
+ir::Module in_mode(const ir::Module& module, Mode mode, const Ints& statistics, const Head& head) {
+  return ModeSetter(module, mode, statistics, head).run();
 }
 
 }  // namespace minitvm::training

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/ir.h"
+#include "train/logits.h"
 
 namespace minitvm::training {
 
@@ -25,8 +26,7 @@ std::vector<BatchNorm> batch_norms_of(const ir::Module& module);
 /// The module with dropout and batch normalisation in one mode, whichever they were exported in.
 /// It takes a further input, a uint64 that decides what is dropped, and gives further outputs, the
 /// next value of each of the inputs in `statistics`. Nodes with other statistics never train.
-/// `skipped`, if not null, is a node that passes its operand on.
-ir::Module in_mode(const ir::Module& module, Mode mode, const Ints& statistics,
-                   const ir::Node* skipped);
+/// The head's node, if there is one, gives the logits.
+ir::Module in_mode(const ir::Module& module, Mode mode, const Ints& statistics, const Head& head);
 
 }  // namespace minitvm::training

@@ -1,11 +1,11 @@
 #include "train/losses.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/error.h"
 #include "graph/graph.h"
-#include "graph/markers.h"
 #include "io/data_set.h"
 #include "nn/activation.h"
 #include "nn/loss.h"
@@ -18,17 +18,6 @@ namespace {
 
 using nn::Array;
 
-bool only_reshapes(const ir::Node& node) {
-  if (!node.is<ir::Composite>()) return node.is<ir::Reshape, ir::Cast, ir::Require>();
-  return node.operands.size() == 1 && std::ranges::all_of(node.regions[0].nodes, only_reshapes);
-}
-
-/// The node itself, or the one that an imported node consists of.
-const ir::Node& unwrapped(const ir::Node& node) {
-  const bool wraps = name_of(node.op).starts_with("onnx.") && node.regions[0].nodes.size() == 1;
-  return wraps ? node.regions[0].nodes[0] : node;
-}
-
 [[noreturn]] void misfit(const Array& labels, const Array& output, std::string_view wanted) {
   fail("the labels of a batch are {} and the model's output is {}; the loss takes {}",
        to_string(labels.type()), to_string(output.type()), wanted);
@@ -36,29 +25,43 @@ const ir::Node& unwrapped(const ir::Node& node) {
 
 Score cross_entropy(const Array& output, const Array& labels, const Head& head) {
   constexpr std::string_view kWanted =
-      "integers without the axis of classes, or probabilities in the output's shape";
+      "the numbers of classes without their axis, or one-hot labels or probabilities in the "
+      "output's shape";
   if (output.rank() < 2) misfit(labels, output, "an output with an axis of classes");
-  const bool is_soft = is_float(labels.dtype());
+  const bool is_soft = differ_by_unit_axes(labels.shape(), output.shape());
   const auto without = [&](int64_t axis) {
     return pick(output.shape(), complement({output.axis(axis)}, output.rank()));
   };
   const auto fits = [&](int64_t axis) {
-    return is_soft ? labels.shape() == output.shape()
-                   : differ_by_unit_axes(labels.shape(), without(axis));
+    return is_soft || differ_by_unit_axes(labels.shape(), without(axis));
   };
-  const int64_t axis = head.axis.value_or(fits(-1) ? -1 : 1);
-  if (!fits(axis)) misfit(labels, output, kWanted);
+  // The scores of an image have their classes second if they end in axes of 1. One-hot labels fit
+  // either way, so the shorter axis is taken for theirs, and checking them shows if that was wrong.
+  const bool is_one_hot = is_soft && !is_float(labels.dtype());
+  const bool is_channels_first =
+      output.rank() > 3 && (output.extent(-1) == 1 ||
+                            (is_one_hot && always(at_most(output.extent(1), output.extent(-1)))));
+  const int64_t axis = head.logits.axis.value_or(!is_channels_first && fits(-1) ? -1 : 1);
   if (output.extent(axis) == 1) {
     fail("with one class the cross-entropy is always 0; binary-cross-entropy or mse may be meant");
   }
+  if (!fits(axis)) misfit(labels, output, kWanted);
 
   const Array logits = nn::move_axis(output, axis, -1);
   const auto best = [](const Array& x) { return nn::arg_extreme(ScalarOp::Max, x, -1); };
-  const Array targets = is_soft ? cast(nn::move_axis(labels, axis, -1), logits.dtype())
-                                : cast(nn::reshape(labels, without(axis)), DataType::Int64);
+  const Array targets =
+      is_soft ? cast(nn::move_axis(nn::reshape(labels, output.shape()), axis, -1), logits.dtype())
+              : cast(nn::reshape(labels, without(axis)), DataType::Int64);
   const Array is_right = equal(best(logits), is_soft ? best(targets) : targets);
+  const int64_t classes = logits.extent(-1).as_constant().value_or(INT64_MAX);
+  LabelRule rule{.highest = is_soft ? 1 : classes - 1, .are_whole = !is_soft};
+  const auto stride = product(part(output.shape(), output.axis(axis) + 1)).as_constant();
+  if (is_one_hot && stride) {
+    rule.one_hot_classes = classes;
+    rule.one_hot_stride = *stride;
+  }
   return {mean_of(nn::cross_entropy(logits, targets)), mean_of(cast(is_right, DataType::Float32)),
-          is_soft ? 1 : (logits.extent(-1) - 1).as_constant()};
+          rule};
 }
 
 }  // namespace
@@ -115,25 +118,33 @@ std::vector<std::string> arrays_in_loss(const Graph& model, const Loss& loss) {
   return names;
 }
 
-Head head_of(const ir::Module& module, const Loss& loss) {
-  const ir::Function& entry = module.entry();
-  ir::Value value = entry.body.results[0];
-  const Dims& shape = entry.type(value).shape;
-  for (auto node = entry.body.nodes.rbegin(); node != entry.body.nodes.rend(); ++node) {
-    if (!contains(node->results, value)) continue;
-    const ir::Node& inner = unwrapped(*node);
-    if (built_in(loss) == BuiltIn::BinaryCrossEntropy && is_tagged(inner, "sigmoid"))
-      return {&*node};
-    if (built_in(loss) == BuiltIn::CrossEntropy &&
-        (is_tagged(inner, "softmax") || is_tagged(inner, "log_softmax"))) {
-      const auto& axes = std::get<Ints>(inner.as<ir::Composite>()->settings.at("axes"));
-      const bool tells = axes.size() == 1 && entry.type(value).shape == shape;
-      return {&*node, tells ? std::optional(axes[0]) : std::nullopt};
+Head head_of(const ir::Module& module, const Loss& loss, const Ints& variables) {
+  if (built_in(loss) == BuiltIn::CrossEntropy) return final_softmax(module, variables);
+  return built_in(loss) == BuiltIn::BinaryCrossEntropy ? final_sigmoid(module, variables) : Head();
+}
+
+void LabelRule::check(const Tensor& labels, int64_t first_sample) const {
+  const auto sample = [&](int64_t i) { return first_sample + io::sample_at(labels, i); };
+  for (int64_t i = 0; i < labels.size(); ++i) {
+    const double label = element(labels, i).to_double();
+    if (!(label >= 0 && label <= static_cast<double>(highest))) {
+      fail("the label {} of sample {} is out of range: this model and loss take 0 to {}",
+           to_string(element(labels, i)), sample(i), highest);
     }
-    if (!only_reshapes(*node)) break;
-    value = node->operands[0];
+    if (are_whole && label != std::floor(label)) {
+      fail("the label {} of sample {} is not the number of a class; mse may be meant",
+           to_string(element(labels, i)), sample(i));
+    }
+    if (one_hot_classes == 0 || i / one_hot_stride % one_hot_classes != 0) continue;
+    int64_t marked = 0;
+    for (int64_t c = 0; c < one_hot_classes; ++c)
+      marked += element(labels, i + (c * one_hot_stride)).to_int() == 0 ? 0 : 1;
+    if (marked == 1) continue;
+    fail(
+        "the labels of sample {} are not one-hot, as they mark {} of {} classes; for classes that "
+        "do not exclude each other, the loss is binary-cross-entropy",
+        sample(i), marked, one_hot_classes);
   }
-  return {};
 }
 
 Score score(BuiltIn loss, const Array& result, const Array& labels, const Head& head) {
@@ -146,7 +157,7 @@ Score score(BuiltIn loss, const Array& result, const Array& labels, const Head& 
   if (loss == BuiltIn::MeanSquaredError) return {mean_of((output - targets) * (output - targets))};
   const Array is_right = equal(greater(output, 0), greater(targets, 0.5));
   return {mean_of(nn::softplus(output) - output * targets),
-          mean_of(cast(is_right, DataType::Float32)), 1};
+          mean_of(cast(is_right, DataType::Float32)), LabelRule{.highest = 1}};
 }
 
 Array mean_of(const Array& x) { return nn::mean(widen(x), sequence(0, x.rank())); }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "nn/array.h"
+#include "train/logits.h"
 
 namespace minitvm::training {
 
@@ -21,21 +22,27 @@ Ints outputs_in_loss(const Graph& model, const Loss& loss);
 /// The arrays of the data that it reads.
 std::vector<std::string> arrays_in_loss(const Graph& model, const Loss& loss);
 
-/// A softmax or sigmoid that ends a model. The cross-entropies include their own, and read what
-/// comes before it.
-struct Head {
-  const ir::Node* node = nullptr;
-  /// Of the classes in the output, if that tells.
-  std::optional<int64_t> axis;
+/// The softmax or sigmoid that ends the model, if the loss includes one of its own.
+Head head_of(const ir::Module& module, const Loss& loss, const Ints& variables);
+
+/// The labels that a loss can take.
+struct LabelRule {
+  int64_t highest = 0;
+  /// Whether they are the numbers of classes.
+  bool are_whole = false;
+  /// If they are one-hot, the number of classes and the distance from one class to the next.
+  int64_t one_hot_classes = 0;
+  int64_t one_hot_stride = 1;
+
+  /// Throws Error, naming the label and its sample.
+  void check(const Tensor& labels, int64_t first_sample) const;
 };
-Head head_of(const ir::Module& module, const Loss& loss);
 
 struct Score {
   /// Scalars.
   nn::Array loss;
   std::optional<nn::Array> accuracy;
-  /// If labels have a range, it is from 0 to this.
-  std::optional<int64_t> highest_label;
+  std::optional<LabelRule> labels;
 };
 Score score(BuiltIn loss, const nn::Array& result, const nn::Array& labels, const Head& head);
 

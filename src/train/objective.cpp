@@ -55,8 +55,8 @@ std::vector<TensorInfo> infos_of(const Recipe& recipe, const NamedTensors& batch
 
 Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<TensorInfo>& batch) {
   const ir::Module& module = module_of(recipe.model);
-  const Head head = head_of(module, recipe.options.loss);
-  Graph model = graph_of(in_mode(module, mode, recipe.statistics, head.node));
+  const Head head = head_of(module, recipe.options.loss, recipe.trained);
+  Graph model = graph_of(in_mode(module, mode, recipe.statistics, head));
   if (recipe.mixed && mode == Mode::Training) {
     model = precision::MixedPrecisionConverter(recipe.mixed->config).convert_graph(model);
   }
@@ -96,7 +96,7 @@ Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<Tens
   } else if (result.accuracy) {
     b.output("mean:accuracy", draft.wrap(result.accuracy->value()));
   }
-  return {module_of(b.build()), result.highest_label};
+  return {module_of(b.build()), result.labels};
 }
 
 }  // namespace minitvm::training

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "train/layers.h"
+#include "train/losses.h"
 #include "train/recipe.h"
 
 namespace minitvm::training {
@@ -12,8 +13,7 @@ struct Objective {
   /// Takes the recipe's variables, in float32 or wider; the key of dropout; and the batch. Gives
   /// the loss, and then in training the next statistics, or at inference any accuracy.
   ir::Module module;
-  /// If labels have a range, it is from 0 to this.
-  std::optional<int64_t> highest_label;
+  std::optional<LabelRule> labels;
 };
 
 /// The recipe's arrays in a batch, as if it had `rows` samples.

@@ -9,6 +9,7 @@
 #include "graph/markers.h"
 #include "graph/open_model.h"
 #include "io/data_set.h"
+#include "train/constants.h"
 #include "train/head.h"
 #include "train/layers.h"
 #include "train/losses.h"
@@ -101,6 +102,34 @@ void choose_statistics(Recipe& recipe, const std::vector<BatchNorm>& norms, cons
   }
 }
 
+/// Says for each weight whether it is a constant. Only an ONNX model mixes those with its weights.
+std::vector<bool> find_constants(const Recipe& recipe, const Ints& weights) {
+  const ir::Module& module = module_of(recipe.model);
+  const Dataflow flow(module);
+  const auto logits = built_in(recipe.options.loss) == BuiltIn::CrossEntropy
+                          ? std::optional(module.entry().body.results[0])
+                          : std::nullopt;
+  const auto tensor = [&](int64_t i) { return recipe.input(i).weight.value(); };
+  // In a model such as a * x + b, single numbers are all that there is to learn.
+  const bool has_only_numbers =
+      std::ranges::all_of(float_weights(module), [&](int64_t i) { return tensor(i).size() == 1; });
+  return map_each(weights, [&](int64_t i) {
+    if (io::first_non_finite(tensor(i))) return true;
+    if (!onnx_source_of(recipe.model)) return false;
+    const Role role = role_of(module, flow, i, logits);
+    if (role == Role::Fixed) return !contains(recipe.options.only, recipe.input(i).name);
+    return role == Role::Number && recipe.options.only.empty() &&
+           (tensor(i).shape().empty() || !has_only_numbers);
+  });
+}
+
+std::string note_on_constants(const Recipe& recipe) {
+  return fmt::format(
+      "{} not trained, being scalar, a mask or a constant of a formula; a finite one is if `only` "
+      "names it",
+      some_names(recipe, recipe.constants) + (recipe.constants.size() == 1 ? " is" : " are"));
+}
+
 void choose_trained(Recipe& recipe, const std::vector<BatchNorm>& norms, Ints weights) {
   const ir::Function& entry = module_of(recipe.model).entry();
   for (const BatchNorm& norm : norms) {
@@ -109,24 +138,16 @@ void choose_trained(Recipe& recipe, const std::vector<BatchNorm>& norms, Ints we
   const autodiff::Activity is_active(
       entry, pick(entry.body.params, weights),
       pick(entry.body.results, outputs_in_loss(recipe.model, recipe.options.loss)), nullptr);
-  Ints constants;
-  for (const int64_t i : weights) {
-    if (!is_active(entry.body.params[i])) continue;
-    // Exporters store a formula's numbers, and masks, as initializers like any other.
-    const Tensor& tensor = recipe.input(i).weight.value();
-    const bool is_number = onnx_source_of(recipe.model) && tensor.shape().empty();
-    const bool is_constant =
-        (is_number && recipe.options.only.empty()) || io::first_non_finite(tensor);
-    (is_constant ? constants : recipe.trained).push_back(i);
-  }
-  const std::string note =
-      fmt::format("{} not trained, being scalar or not finite; a scalar is if `only` names it",
-                  some_names(recipe, constants) + (constants.size() == 1 ? " is" : " are"));
+  std::erase_if(weights, [&](int64_t i) { return !is_active(entry.body.params[i]); });
+  const std::vector<bool> is_constant = find_constants(recipe, weights);
+  for (size_t i = 0; i < weights.size(); ++i)
+    (is_constant[i] ? recipe.constants : recipe.trained).push_back(weights[i]);
   if (recipe.trained.empty()) {
-    fail("there is nothing to train: {}",
-         constants.empty() ? "every weight that the loss depends on is frozen" : note);
+    fail("there is nothing to train: {}", recipe.constants.empty()
+                                              ? "every weight that the loss depends on is frozen"
+                                              : note_on_constants(recipe));
   }
-  if (!constants.empty()) recipe.notes.push_back(note);
+  if (!recipe.constants.empty()) recipe.notes.push_back(note_on_constants(recipe));
 }
 
 void note_missing_layers(Recipe& recipe, bool has_norms) {
@@ -181,6 +202,15 @@ Recipe make_recipe(const Graph& model, const TrainOptions& options,
   choose_statistics(recipe, norms, unfrozen);
   note_missing_layers(recipe, !norms.empty());
   describe_batches(recipe);
+  return recipe;
+}
+
+Recipe also_training(Recipe recipe, const Ints& constants) {
+  std::erase(recipe.notes, note_on_constants(recipe));
+  std::erase_if(recipe.constants, [&](int64_t i) { return contains(constants, i); });
+  if (!recipe.constants.empty()) recipe.notes.push_back(note_on_constants(recipe));
+  append(recipe.trained, constants);
+  std::ranges::sort(recipe.trained);
   return recipe;
 }
 

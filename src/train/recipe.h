@@ -27,6 +27,8 @@ struct Recipe {
   /// statistics of batch normalisation. The other weights are constants.
   Ints trained;
   Ints statistics;
+  /// The weights that are not frozen, but were taken for constants of a formula.
+  Ints constants;
   /// The arrays that a batch must have.
   std::vector<std::string> arrays;
   /// The only number of samples that the model takes, if it fixes one.
@@ -41,6 +43,9 @@ struct Recipe {
 /// Throws Error if the options make no sense, or leave nothing to train.
 Recipe make_recipe(const Graph& model, const TrainOptions& options,
                    const std::optional<Mixed>& mixed);
+
+/// The recipe with these of its constants trained after all.
+Recipe also_training(Recipe recipe, const Ints& constants);
 
 /// The graph with these inputs or weights as weights of these values.
 Graph with_weights(const Graph& graph, const NamedTensors& weights);

@@ -23,7 +23,7 @@ Runner::Runner(const Recipe& recipe, Job job, const StateTensors& state, const N
     for (const std::string& name : arrays_) {
       inputs_.emplace_back(view_of(batch.at(name))).shape[0] = rows;
     }
-    highest_label_ = objective->highest_label;
+    labels_ = objective->labels;
   }
   inputs_.push_back({nullptr, MINITVM_FLOAT64});
 
@@ -51,14 +51,7 @@ bool Runner::takes(Job job, const NamedTensors& batch, int64_t rows) const {
 }
 
 void Runner::check_labels(const NamedTensors& arrays, int64_t first_sample) const {
-  if (!highest_label_) return;
-  const Tensor& labels = arrays.at(io::kLabels);
-  for (int64_t i = 0; i < labels.size(); ++i) {
-    const double label = element(labels, i).to_double();
-    if (label >= 0 && label <= static_cast<double>(*highest_label_)) continue;
-    fail("the label {} of sample {} is out of range: this model and loss take 0 to {}",
-         to_string(element(labels, i)), first_sample + io::sample_at(labels, i), *highest_label_);
-  }
+  if (labels_) labels_->check(arrays.at(io::kLabels), first_sample);
 }
 
 Runner::Results Runner::run(const NamedTensors& batch, int64_t first, double lr) {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "compile/executable.h"
+#include "train/losses.h"
 #include "train/step.h"
 
 namespace minitvm::training {
@@ -20,7 +21,7 @@ class Runner {
   int64_t rows() const { return rows_; }
   Executable executable() const { return handle_to<Executable>(compiled_); }
 
-  /// Throws Error, naming the label and its sample, if one is out of range.
+  /// Throws Error, naming the label and its sample, if the loss cannot take one.
   void check_labels(const NamedTensors& arrays, int64_t first_sample = 0) const;
 
   struct Results {
@@ -45,7 +46,7 @@ class Runner {
   Job job_;
   int64_t rows_;
   std::vector<std::string> arrays_;
-  std::optional<int64_t> highest_label_;
+  std::optional<LabelRule> labels_;
   std::shared_ptr<ExecutableState> compiled_;
   /// The state, the batch and the learning rate.
   std::vector<minitvm_tensor> inputs_;

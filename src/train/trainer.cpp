@@ -260,7 +260,8 @@ void Trainer::save_checkpoint(const std::filesystem::path& path) const {
 }
 
 void Trainer::load_checkpoint(const std::filesystem::path& path) {
-  read_checkpoint(path, state_of(*this), identity_of(state_of(*this).recipe));
+  Identity identity = identity_of(state_of(*this).recipe);
+  read_checkpoint(path, state_of(*this), identity);
 }
 
 void Trainer::save_library(const std::filesystem::path& path, const NamedTensors& batch) const {

@@ -8,9 +8,10 @@
 
 namespace minitvm::workflow {
 
-TensorFile read_tensor_file(const std::filesystem::path& path) {
+TensorFile read_tensor_file(const std::filesystem::path& path, const io::IsNeeded& is_needed) {
   const io::MappedFile file(path);
-  if (io::looks_like_zip(file.text())) return {.is_archive = true, .arrays = io::read_npz(path)};
+  if (io::looks_like_zip(file.text()))
+    return {.is_archive = true, .arrays = io::read_npz(path, is_needed)};
   const io::NamedArray array = io::reading(path, [&]() -> io::NamedArray {
     if (file.text().starts_with(io::kNpyMagic)) return {"", io::parse_npy(file.text())};
     // A TensorProto has no magic number, and may begin like safetensors.

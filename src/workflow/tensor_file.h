@@ -15,7 +15,7 @@ struct TensorFile {
 };
 
 /// Reads `.npy`, `.npz` or ONNX's `.pb`.
-TensorFile read_tensor_file(const std::filesystem::path& path);
+TensorFile read_tensor_file(const std::filesystem::path& path, const io::IsNeeded& is_needed = {});
 
 /// Writes `.npy` or `.npz`, by the file's name.
 void write_tensor_file(const std::filesystem::path& path,

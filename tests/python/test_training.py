@@ -84,6 +84,10 @@ def test_classes_may_lie_along_the_second_axis() -> None:
     metrics = mt.Trainer(model).evaluate({"x": x, "labels": labels})
     assert metrics.loss == pytest.approx(np.mean(np.log(np.exp(logits).sum(axis=1)) - chosen), 1e-5)
     assert metrics.accuracy == pytest.approx(np.mean(logits.argmax(axis=1) == labels))
+    one_hot = np.moveaxis(np.eye(3, dtype=bool)[labels], -1, 1)
+    assert mt.Trainer(model).evaluate({"x": x, "labels": one_hot}).loss == pytest.approx(
+        metrics.loss
+    )
 
 
 def test_a_loss_of_the_users_own() -> None:

@@ -1,5 +1,6 @@
 """Small ONNX models for tests, and ONNX Runtime's answers to them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,16 @@ def single(
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     graph = helper.make_graph([node], op, declared, results)
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed
+
+
+def parsed(text: str, **weights: ArrayLike) -> onnx.ModelProto:
+    """From ONNX's text, with those of the weights that it names. Their floats become float32."""
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> test {text}')
+    for name in sorted(set(weights) & set(re.findall(r"\w+", text))):
+        value = np.asarray(weights[name])
+        value = value.astype(np.float32) if value.dtype.kind == "f" else value
+        model.graph.initializer.append(numpy_helper.from_array(value, name))
+    return model
 
 
 def sum_and_difference() -> onnx.ModelProto:
