@@ -143,10 +143,7 @@ def speed_table(name: str, folder: Path, rounds: int) -> str:
         each: made(folder / f"{name} {each}.onnx", _quantize_by_peer, name, each)
         for each in settings
     }
-    unsigned = made(
-        folder / f"{name} unsigned.onnx", _quantize, name, {"unsigned_activations": True}
-    )
-    peers |= {"MiniTVM's file": int8, "with `--unsigned-activations`": unsigned}
+    peers["MiniTVM's file"] = int8
     if rounds == 0:
         return ""
     times, _ = race(name, {**files, **peers, "peer float32": models.path(name)}, rounds)

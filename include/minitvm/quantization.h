@@ -31,11 +31,11 @@ enum class Calibration : uint8_t { MinMax, Percentile, Entropy, LeastError };
 struct QuantizationConfig {
   QuantizationMode mode = QuantizationMode::Static;
 
-  /// Int8 or UInt8, for weights and activations.
+  /// Int8 or UInt8, for weights and single tensors.
   DataType dtype = DataType::Int8;
-  /// Makes activations UInt8 whatever the weights are. The results are the same, and on x86 ONNX
-  /// Runtime is quicker.
-  bool unsigned_activations = false;
+  /// Whether activations are UInt8 whatever `dtype` is. The results are the same, and on x86 ONNX
+  /// Runtime is far quicker, so by default those of a model are, unless they are symmetric.
+  std::optional<bool> unsigned_activations = {};
   /// Whether weights have a scale for each output channel.
   bool per_channel = true;
   bool symmetric_weights = true;

@@ -168,7 +168,7 @@ class QuantizationConfig:
     per_channel: bool
     symmetric_weights: bool
     symmetric_activations: bool
-    unsigned_activations: bool
+    unsigned_activations: bool | None
     weight_bits: int
     block_size: int | None
     percentile: float

@@ -274,6 +274,16 @@ void Model::add_output(const std::string& name) {
   add(outputs.emplace_back(Port{name}).message, 1, name);
 }
 
+void Model::remove_unread(std::initializer_list<std::string_view> ops) {
+  for (size_t removed = 1; removed != 0;) {
+    const auto counts = uses();
+    removed = std::erase_if(nodes, [&](const Node& node) {
+      return node.domain.empty() && contains(ops, node.op_type) &&
+             !counts.contains(node.outputs.at(0));
+    });
+  }
+}
+
 void Model::declare_output(size_t position, const TensorInfo& info) {
   const Dims shape = map_each(info.shape, [](const Extent& extent) {
     const auto* name = std::get_if<std::string>(&extent);

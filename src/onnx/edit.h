@@ -72,6 +72,8 @@ class Model {
   std::string add_weight(const std::string& wish, Weight weight);
   void add_flag_input(const std::string& name);
   void add_output(const std::string& name);
+  /// Removes the nodes of these operators, which have one output, until each that is left is read.
+  void remove_unread(std::initializer_list<std::string_view> ops);
   /// Replaces what the model says of an output's type.
   void declare_output(size_t position, const TensorInfo& info);
 

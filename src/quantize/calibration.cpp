@@ -10,6 +10,35 @@ namespace {
 
 using precision::QuantizationMode;
 
+/// The values of a tensor that its readers can tell apart. A sigmoid is flat beyond them on both
+/// sides, and a swish or a GELU below, where the values that it shuts off are often the largest.
+Range telling_values(const edit::Model& model, const std::string& name) {
+  constexpr float kFlat = 10;
+  const auto is_gate = [&](const edit::Node& node) {
+    const double slope = node.number("alpha", 0.2);
+    const double offset = node.number("beta", 0.5);
+    const bool is_steep = node.is("HardSigmoid") && slope * kFlat > std::max(offset, 1 - offset);
+    return (node.is("Sigmoid") || is_steep) && node.inputs.at(0) == name;
+  };
+  Range range{-kFlat, kFlat};
+  std::set<std::string> gates;
+  int flat_uses = 0;
+  for (const edit::Node& node : model.nodes) {
+    if (!contains(node.inputs, name)) continue;
+    const bool is_gated =
+        node.is("Mul") && (gates.contains(node.inputs.at(0)) || gates.contains(node.inputs.at(1)));
+    if (is_gate(node)) {
+      gates.insert(node.outputs.at(0));
+    } else if (is_gated || node.is("HardSwish") || node.is("Gelu") || node.is("Mish")) {
+      range.high = INFINITY;
+    } else {
+      return {-INFINITY, INFINITY};
+    }
+    ++flat_uses;
+  }
+  return flat_uses == model.uses().at(name) ? range : Range{-INFINITY, INFINITY};
+}
+
 class Calibrator {
  public:
   Calibrator(const Network& network, const Samples& samples, const QuantizationConfig& config)
@@ -93,7 +122,11 @@ class Calibrator {
 
   void choose_ranges() {
     std::map<std::string, Histogram> histograms;
-    for (const auto& [name, range] : ranges_) histograms.emplace(name, range);
+    for (const auto& [name, range] : ranges_) {
+      const auto [low, high] = telling_values(network_.model, name);
+      const Range told{std::clamp(range.low, low, high), std::clamp(range.high, low, high)};
+      histograms.emplace(name, range.low > range.high ? range : told);
+    }
     if (config_.calibration != precision::Calibration::MinMax) {
       observe("counting values", [&](const std::string& name, const Tensor& tensor) {
         Histogram& histogram = histograms.at(name);

@@ -8,11 +8,13 @@
 #include "graph/graph.h"
 #include "graph/ir.h"
 #include "io/data_set.h"
+#include "train/constants.h"
 
 namespace minitvm::quantize {
 namespace {
 
 using edit::Node;
+using training::holds_mask;
 
 /// The first with a scale for each channel, and the first with blocks and 4 bits.
 constexpr int64_t kOpset = 13;
@@ -41,49 +43,87 @@ void fold_identities(edit::Model& model) {
   });
 }
 
-/// Says whether the norm is now a part of the convolution.
-bool fold_batch_norm(edit::Model& model, Node& conv, const Node& norm) {
+/// Each channel is multiplied by its factor, and then has its offset added.
+struct ChannelMap {
+  std::vector<double> factors;
+  std::vector<double> offsets;
+};
+
+std::optional<ChannelMap> map_of_batch_norm(const edit::Model& model, const Node& norm,
+                                            int64_t channels) {
+  const auto vectors =
+      map_each(part(norm.inputs, 1), [&](const std::string& name) { return model.floats(name); });
+  if (norm.outputs.size() != 1 || norm.integer("training_mode", 0) != 0 || vectors.size() != 4 ||
+      std::ranges::any_of(vectors,
+                          [&](const Tensor* v) { return v == nullptr || v->size() != channels; }))
+    return std::nullopt;
+  ChannelMap map;
+  for (int64_t c = 0; c < channels; ++c) {
+    const auto at = [&](size_t i) -> double { return vectors[i]->values<float>()[c]; };
+    map.factors.push_back(at(0) / std::sqrt(at(3) + norm.number("epsilon", 1e-5)));
+    map.offsets.push_back(at(1) - (at(2) * map.factors.back()));
+  }
+  return map;
+}
+
+/// What the node does to the result of a convolution by a filter of this shape, if it is such a
+/// map.
+std::optional<ChannelMap> channel_map(const edit::Model& model, const Node& node,
+                                      const std::string& result, const Shape& filter) {
+  const int64_t channels = filter[0];
+  if (node.is("BatchNormalization")) return map_of_batch_norm(model, node, channels);
+  const Tensor* vector = model.floats(node.inputs.at(node.inputs[0] == result ? 1 : 0));
+  const Shape column = joined({channels}, Shape(filter.size() - 2, 1));
+  if (vector == nullptr || io::first_non_finite(*vector) ||
+      (vector->shape() != column && vector->shape() != joined({1}, column)))
+    return std::nullopt;
+  ChannelMap map{std::vector(channels, 1.0), std::vector(channels, 0.0)};
+  std::ranges::copy(vector->values<float>(), (node.is("Mul") ? map.factors : map.offsets).begin());
+  return map;
+}
+
+/// Says whether the node is now a part of the convolution.
+bool fold_into(edit::Model& model, Node& conv, const Node& node) {
   const Tensor* filter = model.floats(conv.inputs.at(1));
-  if (filter == nullptr || filter->size() == 0 || norm.outputs.size() != 1 ||
-      norm.integer("training_mode", 0) != 0)
-    return false;
+  if (filter == nullptr || filter->size() == 0) return false;
   const int64_t channels = filter->shape()[0];
   const Tensor zeros(DataType::Float32, {channels});
-  auto vectors =
-      map_each(part(norm.inputs, 1), [&](const std::string& name) { return model.floats(name); });
-  vectors.push_back(conv.has_input(2) ? model.floats(conv.inputs[2]) : &zeros);
-  if (vectors.size() != 5 || std::ranges::any_of(vectors, [&](const Tensor* v) {
-        return v == nullptr || v->size() != channels;
-      })) {
-    return false;
-  }
+  const Tensor* old_bias = conv.has_input(2) ? model.floats(conv.inputs[2]) : &zeros;
+  const auto map = channel_map(model, node, conv.outputs.at(0), filter->shape());
+  if (!map || old_bias == nullptr || old_bias->size() != channels) return false;
   Tensor scaled(DataType::Float32, filter->shape());
   Tensor bias(DataType::Float32, {channels});
   const int64_t length = filter->size() / channels;
   for (int64_t c = 0; c < channels; ++c) {
-    const auto at = [&](size_t i) -> double { return vectors[i]->values<float>()[c]; };
-    const double factor = at(0) / std::sqrt(at(3) + norm.number("epsilon", 1e-5));
-    bias.values<float>()[c] = static_cast<float>(((at(4) - at(2)) * factor) + at(1));
+    const double factor = map->factors[c];
+    bias.values<float>()[c] =
+        static_cast<float>((old_bias->values<float>()[c] * factor) + map->offsets[c]);
     std::ranges::transform(filter->values<float>().subspan(c * length, length),
                            &scaled.values<float>()[c * length],
                            [&](float w) { return static_cast<float>(w * factor); });
   }
-  conv.inputs = {conv.inputs[0], model.add_weight(conv.inputs[1] + "_folded", {scaled}),
-                 model.add_weight(conv.name + "_bias", {bias})};
-  conv.outputs = norm.outputs;
+  conv.inputs = {
+      conv.inputs[0],
+      node.is("Add") ? conv.inputs[1] : model.add_weight(conv.inputs[1] + "_folded", {scaled}),
+      model.add_weight(conv.name + "_bias", {bias})};
+  conv.outputs = node.outputs;
   return true;
 }
 
+/// Folds batch norms into the convolutions before them, also those that are a Mul and an Add.
 void fold_batch_norms(edit::Model& model) {
   const auto uses = model.uses();
-  const auto producers = producers_of(model);
+  auto producers = producers_of(model);
   std::set<std::string> folded;
-  for (const Node& norm : model.nodes) {
-    if (!norm.is("BatchNormalization") || !producers.contains(norm.inputs.at(0)) ||
-        uses.at(norm.inputs[0]) != 1)
-      continue;
-    Node& conv = model.nodes[producers.at(norm.inputs[0])];
-    if (conv.is("Conv") && fold_batch_norm(model, conv, norm)) folded.insert(norm.name);
+  for (const Node& node : model.nodes) {
+    if (!is_one_of(node, {"BatchNormalization", "Mul", "Add"})) continue;
+    for (const std::string& input : part(node.inputs, 0, node.is("BatchNormalization") ? 1 : 2)) {
+      if (!producers.contains(input) || uses.at(input) != 1) continue;
+      Node& conv = model.nodes[producers.at(input)];
+      if (!conv.is("Conv") || !fold_into(model, conv, node)) continue;
+      producers[node.outputs[0]] = producers.at(input);
+      folded.insert(node.name);
+    }
   }
   std::erase_if(model.nodes, [&](const Node& node) { return folded.contains(node.name); });
 }
@@ -98,7 +138,7 @@ class LayerFinder {
     const Node& node = model_.nodes[position];
     const Tensor* rows = node.is("Gather") ? model_.floats(node.inputs.at(0)) : nullptr;
     if (rows == nullptr || rows->shape().size() != 2 || node.integer("axis", 0) != 0 ||
-        rows->size() < kLeastSize || rows->shape()[1] < kLeastRow || io::first_non_finite(*rows)) {
+        rows->size() < kLeastSize || rows->shape()[1] < kLeastRow) {
       return std::nullopt;
     }
     return Layer{.node = position, .weight = node.inputs[0], .order = {0, 1}};
@@ -115,8 +155,7 @@ class LayerFinder {
       return model_.weights.contains(layer.weight) ? "its weights are not float32"
                                                    : "its second operand is no weight";
     }
-    if (weight->size() == 0 || io::first_non_finite(*weight))
-      return "its weights are empty or not finite";
+    if (weight->size() == 0) return "its weights are empty";
     if (!layer.is_conv() && weight->shape().size() != 2) return "its weights are no matrix";
     if (node.integer("transA", 0) != 0 || node.number("alpha", 1) != 1 ||
         node.number("beta", 1) != 1) {
@@ -130,9 +169,10 @@ class LayerFinder {
     const Tensor* bias = model_.floats(layer.bias);
     const int64_t outputs = weight->shape()[layer.output_axis];
     if (bias == nullptr || bias->size() != outputs ||
-        (outputs > 1 && bias->shape().back() != outputs) || io::first_non_finite(*bias)) {
-      return "its bias is no finite constant for each channel";
+        (outputs > 1 && bias->shape().back() != outputs)) {
+      return "its bias is no constant for each channel";
     }
+    layer.is_masked = holds_mask(*bias);
     return layer;
   }
 
@@ -173,6 +213,39 @@ edit::Names multiplying_nodes(const Graph& graph) {
   return names;
 }
 
+/// The tensors from which every path leads into a chosen layer, and so is rounded, before it comes
+/// to an output or to a layer that stays float.
+std::set<std::string> rounded_later(const Network& network, const Chosen& chosen) {
+  const edit::Model& model = network.model;
+  std::map<std::string, bool> is_chosen;
+  for (size_t i = 0; i < network.layers.size(); ++i)
+    is_chosen[network.name(i)] = chosen.contains(i);
+  for (const precision::QuantizedLayer& layer : network.left_out) is_chosen[layer.node] = false;
+  auto uses_left = model.uses();
+  std::set<std::string> found;
+  for (size_t i = model.nodes.size(); i-- > 0;) {
+    const Node& node = model.nodes[i];
+    const auto is_found = [&](const std::string& name) { return uses_left[name] == 0; };
+    const auto layer = is_chosen.find(node.name);
+    if (layer == is_chosen.end() ? !std::ranges::all_of(node.outputs, is_found) : !layer->second)
+      continue;
+    for (const std::string& input : node.inputs) {
+      if (--uses_left[input] == 0) found.insert(input);
+    }
+  }
+  return found;
+}
+
+/// A convolution's result, after the Relu or Clip that is its only reader if it has one.
+std::string activated_result(const edit::Model& model, const Node& conv,
+                             const std::map<std::string, int>& uses) {
+  const std::string& result = conv.outputs.at(0);
+  const auto reader = std::ranges::find_if(model.nodes, [&](const Node& node) {
+    return is_one_of(node, {"Relu", "Clip"}) && node.inputs.at(0) == result;
+  });
+  return reader != model.nodes.end() && uses.at(result) == 1 ? reader->outputs.at(0) : result;
+}
+
 }  // namespace
 
 Network::Network(const Graph& graph, const precision::QuantizationConfig& config)
@@ -191,6 +264,10 @@ Network::Network(const Graph& graph, const precision::QuantizationConfig& config
     const std::optional<Layer> table = finder.table(i);
     if (std::erase(others, node.name) == 0 && !table) continue;
     std::variant<Layer, std::string> found = table ? *table : finder.product(i);
+    // A scale that reached the mask would leave no steps for the other values.
+    if (const auto* layer = std::get_if<Layer>(&found);
+        layer != nullptr && holds_mask(*model.floats(layer->weight)))
+      found = "its weights hold a mask, or are not finite";
     if (config.keep_float.contains(node.name)) found = "asked for";
     if (const auto* layer = std::get_if<Layer>(&found)) {
       layers.push_back(*layer);
@@ -230,8 +307,8 @@ Placement::Placement(const Network& network, const Chosen& chosen) {
   }
   // It joins the node before it, so nothing is rounded between the two.
   const auto is_epilogue = [&](const Node& node) {
-    return is_one_of(node, {"Relu", "Clip"}) ||
-           (node.is("Add") && model.weights.contains(node.inputs.at(1)));
+    const Tensor* bias = node.is("Add") ? model.floats(node.inputs.at(1)) : nullptr;
+    return is_one_of(node, {"Relu", "Clip"}) || (bias != nullptr && !holds_mask(*bias));
   };
   const auto activations = [&](const Node& node) {
     return part(node.inputs, 0, is_epilogue(node) ? 1 : carried_inputs(node));
@@ -255,6 +332,15 @@ Placement::Placement(const Network& network, const Chosen& chosen) {
     carriers.insert(i);
     quantized.insert(inputs.begin(), inputs.end());
   }
+  const auto uses = model.uses();
+  const std::set<std::string> rounded = rounded_later(network, chosen);
+  for (const size_t i : chosen) {
+    const Layer& layer = network.layers[i];
+    if (!layer.is_conv() || layer.is_masked) continue;
+    const std::string result = activated_result(model, network.node(layer), uses);
+    if (rounded.contains(result)) rounded_results.insert(result);
+  }
+  quantized.insert(rounded_results.begin(), rounded_results.end());
 }
 
 }  // namespace minitvm::quantize

@@ -29,6 +29,8 @@ struct Layer {
   int64_t input_axis = 1;
   /// Empty if there is none.
   std::string bias;
+  /// Whether the bias holds a mask, and so is added in floats.
+  bool is_masked = false;
 
   bool is_table() const { return input.empty(); }
   bool is_conv() const { return channel_axis == 1; }
@@ -60,7 +62,11 @@ struct Placement {
   std::set<std::string> quantized;
   /// The pools, sums and moves between convolutions that do so.
   std::set<size_t> carriers;
-  /// The tensors that such nodes could read, or that they or a convolution give.
+  /// The results of convolutions that all their readers get rounded, since runtimes are fast only
+  /// with a convolution that gives bytes. None reaches an output or a float layer by any other way
+  /// than through an integer layer.
+  std::set<std::string> rounded_results;
+  /// The tensors that carriers could read, or that they or a convolution give.
   std::set<std::string> around_convolutions;
 };
 

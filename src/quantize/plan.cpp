@@ -85,17 +85,56 @@ class WeightRounder {
                                   : (output * groups_[1]) + (input / block_);
   }
 
+  /// Without VNNI, x86 multiplies unsigned by signed bytes and adds each two neighbours in 16 bits.
+  /// Runtimes let that sum saturate. Their depthwise convolutions do not use the instruction.
+  bool could_saturate() const {
+    const Grid grid = Grid::of_weights(config_);
+    const auto multiplies = [&](const Layer& layer) {
+      const bool is_depthwise = layer.is_conv() && shape_[layer.input_axis] == 1 &&
+                                plan_.network.node(layer).integer("group", 1) == outputs_;
+      return layer.weight == layer_.weight && !layer.is_table() && !is_depthwise;
+    };
+    // A table is rounded like a product that it is tied to, so that the two are stored once.
+    return config_.mode != QuantizationMode::WeightOnly && grid.dtype == DataType::Int8 &&
+           grid.bits == 8 && grid.is_symmetric &&
+           std::ranges::any_of(plan_.network.layers, multiplies);
+  }
+
+  /// Widens the ranges until no two neighbours along the sum add up to more than 128 steps, which
+  /// times 255 fits 16 bits. The sum of a convolution runs over the channels first.
+  void add_pairs(std::vector<Range>& ranges) const {
+    constexpr float kStepsOfOneToStepsOfTwo = 127.0F / 128;
+    Ints offsets{0};
+    for (const int64_t axis : joined(part(layer_.order, 2), {layer_.input_axis})) {
+      for (const int64_t outer : std::exchange(offsets, {})) {
+        for (int64_t i = 0; i < shape_[axis]; ++i)
+          offsets.push_back(outer + (i * stride_along(shape_, axis)));
+      }
+    }
+    const std::span weights = plan_.network.model.floats(layer_.weight)->values<float>();
+    const int64_t stride = stride_along(shape_, layer_.output_axis);
+    for (size_t term = 0; term + 1 < offsets.size(); term += 2) {
+      for (int64_t output = 0; output < outputs_; ++output) {
+        const auto at = [&](size_t i) {
+          return weights[(output * stride) + offsets[i]] * factors_[i % factors_.size()];
+        };
+        ranges[group_of(output, 0)].add((at(term) + at(term + 1)) * kStepsOfOneToStepsOfTwo);
+      }
+    }
+  }
+
   std::vector<QuantizationParams> fit(const std::vector<double>& bias, int64_t count) const {
     std::vector<Range> ranges(count);
     for_each_weight(plan_.network, layer_,
                     [&](int64_t, float weight, int64_t output, int64_t input) {
                       ranges[group_of(output, input)].add(weight * factors_[input]);
                     });
+    if (could_saturate()) add_pairs(ranges);
     // A bias is an int32 in steps of the two scales' product, and must fit beside tiny weights too.
     constexpr double kMostSteps = 1 << 28;
     std::vector<double> least(count);
     if (const auto input = plan_.activations.params.find(layer_.input);
-        input != plan_.activations.params.end()) {
+        input != plan_.activations.params.end() && !layer_.is_masked) {
       for (int64_t output = 0; output < outputs_; ++output) {
         double& floor = least[group_of(output, 0)];
         floor = std::max(floor, std::abs(bias[output]) / input->second.scale / kMostSteps);

@@ -3,6 +3,7 @@
 #include <cfloat>
 
 #include "base/scalar.h"
+#include "quantize/integer_operators.h"
 #include "quantize/settings.h"
 
 namespace minitvm::quantize {
@@ -26,6 +27,8 @@ class Writer {
         params_(plan.activations.params) {
     const bool carries = is_static(config_) && style != Style::Switched;
     const Placement placement(plan.network, carries ? chosen : Chosen());
+    if (is_static(config_) && style == Style::Switched)
+      rounded_results_ = Placement(plan.network, chosen).rounded_results;
     auto next = chosen.begin();
     const std::vector<Node> nodes = std::exchange(model.nodes, {});
     for (size_t i = 0; i < nodes.size(); ++i) {
@@ -36,8 +39,12 @@ class Writer {
       } else {
         model.nodes.push_back(nodes[i]);
       }
+      for (const Name& output : nodes[i].outputs) {
+        if (placement.rounded_results.contains(output)) round_last_result(output);
+      }
     }
-    remove_unread_transposes();
+    // Those of float weights that are gone would keep them in the file.
+    model.remove_unread({"Transpose"});
   }
 
   edit::Model model;
@@ -71,21 +78,16 @@ class Writer {
     return result;
   }
 
-  /// Those of float weights that are gone, which would keep them in the file.
-  void remove_unread_transposes() {
-    for (size_t removed = 1; removed != 0;) {
-      const auto uses = model.uses();
-      removed = std::erase_if(model.nodes, [&](const Node& node) {
-        return node.is("Transpose") && !uses.contains(node.outputs.at(0));
-      });
-    }
-  }
-
   // ---- Activations
 
   Name round_trip(const Name& x, double scale, int64_t zero_point) {
     const Name scales = constant(x + "_scale", number(scale));
-    const Name zeros = integer(x + "_zero_point", Grid::of_activations(config_), zero_point);
+    // Unsigned bytes have the same steps, and are the ones that ONNX Runtime is fast with on x86.
+    // Symmetric ones stay signed, for the runtimes that insist on a zero point of 0.
+    const Grid grid = Grid::of_activations(config_);
+    const Grid bytes =
+        config_.unsigned_activations.value_or(!grid.is_symmetric) ? Grid{DataType::UInt8} : grid;
+    const Name zeros = integer(x + "_zero_point", bytes, zero_point - grid.least() + bytes.least());
     return emit("DequantizeLinear",
                 {emit("QuantizeLinear", {x, scales, zeros}, x + "_quantized"), scales, zeros},
                 x + "_dequantized");
@@ -104,6 +106,13 @@ class Writer {
     if (!rounded_.contains(x))
       rounded_[x] = round_trip(smoothed(x), params_.at(x).scale, params_.at(x).zero_point);
     return rounded_[x];
+  }
+
+  /// The last node gives x, and all its readers get it rounded.
+  void round_last_result(const Name& x) {
+    const Name exact = last().outputs[0] = model.fresh_name(x + "_exact");
+    round_trip(exact, params_.at(x).scale, params_.at(x).zero_point);
+    rounded_[x] = last().outputs[0] = x;
   }
 
   /// x is `steps` * `scale`, plus `least` unless that is empty.
@@ -234,13 +243,16 @@ class Writer {
     const int64_t outputs = std::ssize(rounded.bias);
     const Tensor bias = Tensor::of({outputs}, rounded.bias);
     bool lacks_bias = std::ranges::any_of(rounded.bias, [](float b) { return b != 0; });
+    const bool has_integer_bias = is_static(config_) && !layer.is_masked;
+    const auto stored_bias = [&](const Shape& shape) {
+      return has_integer_bias ? integer_bias(node, rounded, params_.at(layer.input).scale)
+                              : constant(node.name + "_bias", bias.reshaped(shape));
+    };
     if (style_ == Style::Trainable) {
       if (!layer.bias.empty()) node.inputs.push_back(layer.bias);
       lacks_bias = false;
     } else if (lacks_bias && !is_dynamic && !node.is("MatMul")) {
-      node.inputs.push_back(is_static(config_)
-                                ? integer_bias(node, rounded, params_.at(layer.input).scale)
-                                : constant(node.name + "_bias", bias));
+      node.inputs.push_back(stored_bias({outputs}));
       lacks_bias = false;
     }
     Name result = push(node);
@@ -252,8 +264,7 @@ class Writer {
     }
     if (!lacks_bias) return;
     const Shape shape = joined({outputs}, Shape(layer.order.size() - 2, 1));
-    emit("Add", {result, constant(node.name + "_bias", bias.reshaped(shape))},
-         node.name + "_biased");
+    emit("Add", {result, stored_bias(shape)}, node.name + "_biased");
   }
 
   /// Under a new name for its output.
@@ -273,6 +284,10 @@ class Writer {
       write_product(layer, plan_.weights[index], copy);
     }
     if (style_ == Style::Switched) {
+      const Name& result = node.outputs.at(0);
+      if (rounded_results_.contains(result))
+        round_trip(Name(last().outputs[0]), params_.at(result).scale,
+                   params_.at(result).zero_point);
       const Name rounded = last().outputs[0];
       const Name exact = push(node);
       for (const Name& x : {exact, emit("Sub", {rounded, exact}, node.name + "_noise")}) {
@@ -289,6 +304,8 @@ class Writer {
   Style style_;
   std::map<Name, QuantizationParams> params_;
   std::map<Name, Name> rounded_;
+  /// In a switched model, where only the quantized twin of a layer rounds its result.
+  std::set<Name> rounded_results_;
   std::map<std::pair<Name, bool>, Rows> rows_;
   std::multimap<Name, Name> stored_;
 };
@@ -296,7 +313,7 @@ class Writer {
 }  // namespace
 
 edit::Model quantized_model(const Plan& plan, const Chosen& chosen) {
-  return Writer(plan, chosen, Style::Final).model;
+  return with_integer_operators(Writer(plan, chosen, Style::Final).model);
 }
 
 SwitchedModel switched_model(const Plan& plan) {

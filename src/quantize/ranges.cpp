@@ -44,9 +44,12 @@ QuantizationParams Histogram::choose(const QuantizationConfig& config) const {
   if (std::ranges::any_of(counts_, [](double count) { return count > 0; })) {
     switch (config.calibration) {
       case precision::Calibration::MinMax: break;
-      case precision::Calibration::Percentile: window = by_percentile(config.percentile); break;
+      case precision::Calibration::Percentile:
+        window =
+            ignoring_spikes([&](const Histogram& h) { return h.by_percentile(config.percentile); });
+        break;
       case precision::Calibration::Entropy:
-        window = cheapest([&](const Window& w) { return divergence(w); });
+        window = ignoring_spikes([&](const Histogram& h) { return h.by_entropy(grid); });
         break;
       case precision::Calibration::LeastError:
         window = cheapest([&](const Window& w) { return squared_error(w, grid); });
@@ -59,6 +62,61 @@ QuantizationParams Histogram::choose(const QuantizationConfig& config) const {
   };
   if (range_.low > range_.high) return grid.fit(0, 0);
   return grid.fit(within(window.first), within(window.end));
+}
+
+/// A spike is one value that comes over and over, as a layer's bias does wherever its input is
+/// silent. Spikes can outnumber the values that carry the signal, so they are not counted, but the
+/// window always holds them. Data that is all spikes, such as pixels, is taken as it is.
+Histogram::Window Histogram::ignoring_spikes(
+    const std::function<Window(const Histogram&)>& method) const {
+  constexpr double kHeight = 8;
+  constexpr int64_t kAround = 8;
+  Histogram smooth = *this;
+  Window spikes{kBins, 0};
+  double others = 0;
+  for (int64_t bin = 0; bin < kBins; ++bin) {
+    std::vector<double> near =
+        part(counts_, std::max<int64_t>(bin - kAround, 0), bin + kAround + 1);
+    const auto median = near.begin() + (std::ssize(near) / 2);
+    std::ranges::nth_element(near, median);
+    if (counts_[bin] > kHeight * (*median + 2)) {
+      smooth.counts_[bin] = *median;
+      spikes = {std::min(spikes.first, bin), bin + 1};
+    } else {
+      others += counts_[bin];
+    }
+  }
+  if (others < kLevels) return method(*this);
+  const Window window = method(smooth);
+  return {std::min(window.first, spikes.first), std::max(window.end, spikes.end)};
+}
+
+/// The divergence counts values and not their sizes, so it would give up a loud minority to resolve
+/// a quiet majority. It may choose only among the windows that lose little, or only outliers.
+Histogram::Window Histogram::by_entropy(const Grid& grid) const {
+  const double bearable = 2 * squared_error({}, grid);
+  return cheapest([&](const Window& window) {
+    const bool is_safe = cuts_only_outliers(window) || squared_error(window, grid) <= bearable;
+    return is_safe ? divergence(window) : INFINITY;
+  });
+}
+
+/// Outliers are rare even beside those values that make real use of the window.
+bool Histogram::cuts_only_outliers(const Window& window) const {
+  constexpr double kRare = 1e-4;
+  constexpr double kQuiet = 1.0 / 16;
+  const double reach =
+      std::max(-edge(static_cast<double>(window.first)), edge(static_cast<double>(window.end)));
+  double cut = 0;
+  double loud = 0;
+  for (int64_t bin = 0; bin < kBins; ++bin) {
+    if (bin < window.first || bin >= window.end) {
+      cut += counts_[bin];
+    } else if (std::abs(edge(static_cast<double>(bin) + 0.5)) > kQuiet * reach) {
+      loud += counts_[bin];
+    }
+  }
+  return cut <= kRare * loud;
 }
 
 /// Each side that goes past 0 gives up an equal share.

@@ -19,7 +19,7 @@ struct Grid {
   bool is_symmetric = false;
 
   static Grid of_activations(const QuantizationConfig& config) {
-    return {config.unsigned_activations ? DataType::UInt8 : config.dtype, 8,
+    return {config.unsigned_activations == true ? DataType::UInt8 : config.dtype, 8,
             config.symmetric_activations};
   }
   static Grid of_weights(const QuantizationConfig& config) {
@@ -70,9 +70,14 @@ class Histogram {
   };
 
   double edge(double bin) const { return low_ + (bin / density_); }
-  Window by_percentile(double percentile) const;
   Window cheapest(const std::function<double(const Window&)>& cost) const;
   double squared_error(const Window& window, const Grid& grid) const;
+  /// Lets a method that goes by the shape of the distribution choose, without being misled by
+  /// spikes.
+  Window ignoring_spikes(const std::function<Window(const Histogram&)>& method) const;
+  Window by_percentile(double percentile) const;
+  Window by_entropy(const Grid& grid) const;
+  bool cuts_only_outliers(const Window& window) const;
   double divergence(const Window& window) const;
 
   Range range_;

@@ -7,6 +7,7 @@
 #include "nn/movement.h"
 #include "optimize/rewrite.h"
 #include "quantize/channels.h"
+#include "quantize/integer_operators.h"
 #include "quantize/qdq.h"
 #include "quantize/settings.h"
 #include "train/data.h"
@@ -132,7 +133,7 @@ edit::Model with_integer_weights(const Graph& graph) {
   if (folded.empty()) fail("the model was not prepared for quantization-aware training");
   std::erase_if(model.nodes, [&](const Node& node) { return folded.contains(node.name); });
   for (auto& [name, weight] : model.weights) weight.is_node = false;
-  return model;
+  return with_integer_operators(std::move(model));
 }
 
 edit::Model trained_model(const Plan& plan, const Chosen& chosen, const Data& data,

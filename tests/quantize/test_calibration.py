@@ -1,7 +1,9 @@
-"""Scales and zero points for single tensors."""
+"""Scales and zero points, for single tensors and from awkward data."""
 
 import numpy as np
 import pytest
+from onnx_models import parsed
+from quantized_models import relative_error
 
 import minitvm as mt
 from minitvm.precision import Quantization, QuantizationParams
@@ -72,6 +74,47 @@ def test_entropy_cuts_outliers_and_nothing_else() -> None:
     assert 2.5 < params.maximum < 15
     assert -15 < params.minimum < -2.5
     assert entropy.calibrate_tensor(random.uniform(0, 1, 200_000)).maximum > 0.99
+
+
+def awkward(kind: str) -> np.ndarray:
+    random = np.random.default_rng(0)
+    signal, is_rare = random.standard_normal(200_000), random.random(200_000) < 0.005
+    biases = np.resize([0.3, 0.11, 0.8, 0.05, 1.2], len(signal))
+    return np.float32(
+        {
+            "sparse": np.where(is_rare, signal, 0),
+            "biases": np.where(is_rare, abs(signal) * 4, biases),
+            "floor": np.where(is_rare, signal, -11.5),
+            "hiss": np.where(random.random(len(signal)) < 0.05, signal, signal / 1000),
+            "constant": np.full(100, 0.7),
+            "few levels": random.choice([0.1, 0.2, 3], 10_000, p=[0.6, 0.39, 0.01]),
+            "few values": signal[:40],
+        }[kind]
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "kind", ["sparse", "biases", "floor", "hiss", "constant", "few levels", "few values"]
+)
+def test_a_quiet_majority_does_not_cost_the_loud_values(method: str, kind: str) -> None:
+    values = awkward(kind)
+    params = Quantization(calibration=method).calibrate_tensor(values)
+    assert relative_error(there_and_back(values, params), values) < 0.035
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("silent", "hiss"), [(0.8, 0), (0.99, 0), (0.8, 1e-3)])
+def test_mostly_silent_samples(method: str, silent: float, hiss: float) -> None:
+    random = np.random.default_rng(1)
+    w, b, v = (random.standard_normal(shape) for shape in [(24, 12), 12, (12, 5)])
+    text = "(float[n,24] x) => (float[n,5] y) {h = Gemm(x, w, b) a = Relu(h) y = MatMul(a, v)}"
+    x = random.standard_normal((6000, 24), np.float32)
+    is_loud = random.random(len(x)) > silent
+    x[~is_loud] *= hiss
+    graph = mt.quantize(parsed(text, w=w, b=b / 5, v=v), {"x": x}, calibration=method)
+    expected = np.maximum(x[is_loud] @ w + b / 5, 0) @ v
+    assert relative_error(mt.compile(graph)(x[is_loud])[0], expected) < 0.05
 
 
 def test_bad_tensors_and_parameters() -> None:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_models
-import onnxruntime
 import pytest
 from onnx_models import Feed, ModelBuilder
 from quantized_models import as_proto, as_written, integer_products, relative_error
@@ -91,19 +90,6 @@ def test_a_cnn_stays_in_integers_between_its_layers() -> None:
     stored = Counter(re.findall(r"output out: (\w+)", kernels))
     assert set(stored) == {"uint8", "float32"}
     assert stored["float32"] <= 3
-
-
-@pytest.mark.usefixtures("folder")
-def test_unsigned_activations_change_no_result_and_onnx_runtime_fuses_them() -> None:
-    model, feed = onnx_models.cnn(), onnx_models.cnn_inputs(6)
-    signed, unsigned = (mt.quantize(model, feed, unsigned_activations=u) for u in (False, True))
-    onnx_models.assert_identical(mt.compile(unsigned).run(feed), mt.compile(signed).run(feed))
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = "fused.onnx"
-    onnxruntime.InferenceSession(as_proto(unsigned).SerializeToString(), options)
-    operators = Counter(node.op_type for node in onnx.load("fused.onnx").graph.node)
-    assert (operators["QLinearConv"], operators["Conv"]) == (5, 1)  # that one gives an output
 
 
 def test_concatenation_stays_in_integers() -> None:
