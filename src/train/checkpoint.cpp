@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/machine.h"
+#include "codegen/codegen.h"
 #include "graph/graph.h"
 #include "graph/source.h"
 #include "graph/text.h"
@@ -25,6 +27,8 @@ constexpr const char* kLosses = "history:losses";
 /// A row for each epoch: its loss, whether it was evaluated, that loss, and the accuracy or NaN.
 constexpr const char* kEpochs = "history:epochs";
 constexpr const char* kFrozen = "set of frozen weights";
+/// An entry with this ending names the build of MiniTVM that made the graph of another entry.
+constexpr const char* kTracedBy = " traced by";
 constexpr int64_t kEpochColumns = 4;
 constexpr int64_t kCountFields = 5;
 
@@ -40,9 +44,9 @@ bool reads_seed(const ir::Module& module) {
 }
 
 /// An ONNX model goes by what its file holds, as another release may import that differently.
-std::string digest_of(const Graph& graph) {
+void identify(Identity& identity, const std::string& name, const Graph& graph) {
   const auto& source = onnx_source_of(graph);
-  if (!source) return digest(ir::print(module_of(graph), ir::Elements::Digest));
+  if (!source) return identify_by_text(identity, name, module_of(graph));
   std::map<std::string, std::string> weights;
   for (const ir::Input& input : module_of(graph).inputs) {
     if (input.weight) weights[input.name] = digest(input.weight->data(), input.weight->bytes());
@@ -50,7 +54,7 @@ std::string digest_of(const Graph& graph) {
   if (!reads_seed(module_of(graph))) weights.erase("minitvm.seed");
   std::string parts = digest(source->skeleton);
   for (const auto& [name, elements] : weights) parts += name + elements;
-  return digest(parts);
+  identity[name] = "#" + digest(parts);
 }
 
 std::string digest_of(const precision::PrecisionConfig& config) {
@@ -116,7 +120,11 @@ class Contents {
     Identity stored;
     for (std::string name; std::getline(lines, name, '=');) std::getline(lines, stored[name]);
     for (const auto& [name, value] : identity) {
-      if (stored[name] == value) continue;
+      if (stored[name] == value || name.ends_with(kTracedBy)) continue;
+      const auto tracer = identity.find(name + kTracedBy);
+      const bool is_from_another_build =
+          tracer != identity.end() && stored[tracer->first] != tracer->second;
+      if (is_from_another_build && stored[name].starts_with('#')) continue;
       if (stored[name].empty()) fail("it is from another kind of run, which had no {}", name);
       if (value.starts_with('#')) fail("it is from a run with a different {}", name);
       fail("it is from a run with {} = {}, and this one has {}", name, stored[name], value);
@@ -163,6 +171,11 @@ History restore(const Contents& file, TrainerState& state, const Identity& ident
 
 }  // namespace
 
+void identify_by_text(Identity& identity, const std::string& name, const ir::Module& module) {
+  identity[name] = "#" + digest(ir::print(module, ir::Elements::Digest));
+  identity[name + kTracedBy] = "#" + codegen::compiler_identity(machine_of(Target()));
+}
+
 Identity identity_of(const Recipe& recipe) {
   Identity identity = identity_of(recipe.options);
   if (recipe.mixed) identity.merge(identity_of(recipe.mixed->scaler));
@@ -171,13 +184,12 @@ Identity identity_of(const Recipe& recipe) {
   identity["precision"] = recipe.mixed ? name_of(recipe.mixed->config.narrow_type) : "float32";
   if (recipe.mixed) identity["PrecisionConfig"] = "#" + digest_of(recipe.mixed->config);
   // A value that starts with # is a hash, and is not shown.
-  identity["model"] = "#" + digest_of(recipe.model);
+  identify(identity, "model", recipe.model);
   identity[kFrozen] = digest_of_variables(recipe);
-  identity["loss"] =
-      std::visit(Overloaded{[](const std::string& name) { return name; },
-                            [](const Graph& graph) { return "#" + digest_of(graph); },
-                            [](const LossFunction&) { return std::string("a function"); }},
-                 recipe.options.loss);
+  std::visit(Overloaded{[&](const std::string& name) { identity["loss"] = name; },
+                        [&](const Graph& graph) { identify(identity, "loss", graph); },
+                        [&](const LossFunction&) { identity["loss"] = "a function"; }},
+             recipe.options.loss);
   return identity;
 }
 

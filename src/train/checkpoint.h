@@ -10,6 +10,10 @@ namespace minitvm::training {
 /// The model, the loss and the options.
 Identity identity_of(const Recipe& recipe);
 
+/// Adds an entry for a graph that is known only by its text. Another build of MiniTVM may trace the
+/// same function differently, so the entry is compared only with one that the same build wrote.
+void identify_by_text(Identity& identity, const std::string& name, const ir::Module& module);
+
 /// Whether a file starts as a checkpoint does. It may still be damaged.
 bool looks_like_checkpoint(std::string_view contents);
 

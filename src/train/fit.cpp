@@ -11,7 +11,6 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "compile/compilation.h"
-#include "graph/text.h"
 #include "io/file.h"
 #include "train/checkpoint.h"
 #include "train/data.h"
@@ -188,7 +187,7 @@ class Fit {
       const int64_t rows = state_.recipe.fixed_batch.value_or(batches_.samples(0));
       const auto infos = infos_of(state_.recipe, batches_.data().empty_batch(1), rows);
       const Objective objective = make_objective(state_.recipe, Mode::Training, infos);
-      identity_["objective"] = "#" + digest(ir::print(objective.module, ir::Elements::Digest));
+      identify_by_text(identity_, "objective", objective.module);
     }
   }
 

@@ -12,7 +12,15 @@ import numpy as np
 import onnx
 import onnx_models
 import pytest
-from training_models import Arrays, Optimizer, assert_near, batches, loss_and_gradients, weights_of
+from training_models import (
+    Arrays,
+    Optimizer,
+    assert_near,
+    batches,
+    loss_and_gradients,
+    traced_trainer,
+    weights_of,
+)
 
 import minitvm as mt
 from minitvm import autoschedule as auto
@@ -164,6 +172,18 @@ def test_training_resumes(data: Arrays, weights: Arrays) -> None:
     history = trainer.fit(data, epochs=2, resume=True, **FIT)
     np.testing.assert_allclose(history.losses, losses, rtol=1e-4)
     assert_near(trainer.weights(), reference.weights, 1e-4)
+
+
+def test_a_traced_model_resumes(data: Arrays) -> None:
+    fit = FIT | {"checkpoint": "traced.npz", "resume": True}
+    stored = np.load("traced.npz")["history:losses"]
+    unbroken = traced_trainer(data).fit(data, epochs=2, **FIT | {"checkpoint": None}).losses
+    resumed = traced_trainer(data).fit(data, epochs=2, **fit).losses
+    np.testing.assert_array_equal(resumed[: len(stored)], stored)
+    np.testing.assert_allclose(resumed, unbroken, rtol=1e-4)
+    # This build has now written the file, so it can tell that the function has changed.
+    with pytest.raises(mt.Error, match="a different model"):
+        traced_trainer(data, limit=6).fit(data, epochs=3, **fit)
 
 
 def test_mixed_precision_resumes(weights: Arrays) -> None:

@@ -8,6 +8,8 @@ from numpy.typing import DTypeLike
 from onnx import numpy_helper
 from onnx_models import ModelBuilder
 
+import minitvm as mt
+
 Arrays = dict[str, np.ndarray]
 
 FEATURES, HIDDEN, CLASSES = 5, 19, 3
@@ -134,3 +136,17 @@ def assert_same_bits(actual: Arrays, expected: Arrays) -> None:
     assert {name: array.tobytes() for name, array in actual.items()} == {
         name: array.tobytes() for name, array in expected.items()
     }
+
+
+def traced_trainer(data: Arrays, limit: float = 5) -> mt.Trainer:
+    """Neither its model nor its loss comes from a file."""
+    w = np.full((data["x"].shape[1], 1), 0.1, np.float32)
+
+    def model(w: mt.Tracer, x: mt.Tracer) -> mt.Tracer:
+        return mt.clip(x @ w, -limit, limit)
+
+    def loss(y: mt.Tracer, labels: mt.Tracer) -> mt.Tracer:
+        return mt.mean(mt.clip(y[:, 0] - labels, -limit, limit) ** 2)
+
+    graph = mt.jit(model).graph(w, mt.ArrayType(("batch", len(w)), "float32"))
+    return mt.Trainer(graph, weights={"w": w}, loss=loss, lr=0.05)
