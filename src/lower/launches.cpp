@@ -24,7 +24,7 @@ void emit_launches(Frame& frame, const FusedKernel& fused, const ScheduledKernel
     if (prepared.contains(buffer)) return prepared[buffer];
     return *frame.constant(input(buffer));
   };
-  const host::Address flags = overflows.add(fused.kernel);
+  host::Address flags = overflows.add(fused.kernel);
   const auto address = [&](const Buffer& buffer) {
     if (buffer == kernel::overflow_flags()) return flags;
     if (buffer == kernel::any_overflow_flag()) return overflows.any();

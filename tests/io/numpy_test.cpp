@@ -64,8 +64,9 @@ TEST(Npy, AnyByteButZeroIsTrue) {
 }
 
 TEST(Npy, RefusesWhatItCannotRead) {
-  EXPECT_ERROR(parse_npy(npy(header("'<c8'", "()"))), "type '<c8' is not supported");
-  EXPECT_ERROR(parse_npy(npy(header("'|O'", "()"))), "type '|O' is not supported");
+  EXPECT_ERROR(parse_npy(npy(header("'<c8'", "()"))),
+               "type '<c8' (complex numbers) is not supported");
+  EXPECT_ERROR(parse_npy(npy(header("'|O'", "()"))), "type '|O' (Python objects) is not supported");
   EXPECT_ERROR(parse_npy(npy(header("[('a', '<f4')]", "()"))), "structured");
   EXPECT_ERROR(parse_npy(npy(header("'<f4'", "(-1,)"))), "damaged");
   EXPECT_ERROR(parse_npy(npy("{'descr': '<f4'}")), "damaged");
