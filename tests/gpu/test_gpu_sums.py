@@ -17,6 +17,15 @@ def test_long_sums_are_as_exact_as_pairwise_ones(shape: onnx_models.Shape, targe
         np.testing.assert_allclose(mean, np.float32(0.1), 6e-7)
 
 
+def test_a_block_with_spare_rows_sums_the_others(target: str) -> None:
+    b = ModelBuilder()
+    executable = mt.compile(b.model(b.node("Softmax", b.input("x", ["a", "b"]))), target=target)
+    for length in 5, 30_000:
+        np.testing.assert_allclose(
+            executable(np.ones((3, length), np.float32))[0], 1 / length, 1e-6
+        )
+
+
 @pytest.mark.parametrize("rows", [1, 8])
 def test_few_long_rows_match_onnx_runtime(rows: int, target: str) -> None:
     b = ModelBuilder()

@@ -1,6 +1,7 @@
 #include "schedule/device/storage.h"
 
 #include <algorithm>
+#include <map>
 
 #include "schedule/plan.h"
 
@@ -99,7 +100,7 @@ Buffer padded(Block& block, const Buffer& buffer) {
 /// write can race.
 class Fencer {
  public:
-  explicit Fencer(const Buffers& shared) : shared_(shared) {}
+  explicit Fencer(const Nest& nest) : shared_(nest.shared), thread_(nest.thread.value()) {}
 
   /// `pending` is what has been used since the last barrier.
   Block fenced(const Block& block, Uses& pending) const {
@@ -123,9 +124,15 @@ class Fencer {
  private:
   /// The body may not run at all, and a loop's next round overwrites what this one reads.
   Block fenced_inside(const Stmt& stmt, Uses& pending) const {
+    const auto* when = stmt.as<When>();
+    const auto* loop = stmt.as<For>();
+    if ((when != nullptr && mentions(when->condition.slack, thread_)) ||
+        (loop != nullptr && mentions(loop->extent, thread_))) {
+      refuse("a barrier is needed where only some of a block's threads would reach it");
+    }
     Uses after = pending;
     Block body = fenced(stmt.body, after);
-    if (stmt.as<For>() != nullptr) return joined(body, {{Barrier{}}});
+    if (loop != nullptr) return joined(body, {{Barrier{}}});
     merge(pending, after);
     return body;
   }
@@ -143,18 +150,28 @@ class Fencer {
   }
 
   const Buffers& shared_;
+  const Symbol& thread_;
 };
 
 }  // namespace
 
 Uses uses_of(const Stmt& stmt) {
-  Uses uses;
+  std::vector<Access> loads;
+  std::map<Buffer, std::vector<Dims>> stores;
   const auto note = [&](const Stmt& one) {
-    for (const Access& access : own_loads(one)) uses.read.insert(access.buffer);
-    for (const Access& access : targets_of(one)) uses.written.insert(access.buffer);
+    append(loads, own_loads(one));
+    for (const Access& access : targets_of(one)) stores[access.buffer].push_back(access.index);
   };
   note(stmt);
   for_each_stmt(stmt.body, note);
+
+  Uses uses;
+  for (const auto& [buffer, indices] : stores) uses.written.insert(buffer);
+  for (const auto& [buffer, index] : loads) {
+    // A thread that reads back its own element, as a long sum does, has no one to wait for.
+    if (!uses.written.contains(buffer) || !contains(stores[buffer], index))
+      uses.read.insert(buffer);
+  }
   return uses;
 }
 
@@ -186,7 +203,7 @@ void place_locals(Nest& nest, const Passed& passed) {
 
 void add_barriers(Nest& nest) {
   Uses pending;
-  nest.body = Fencer(nest.shared).fenced(nest.body, pending);
+  nest.body = Fencer(nest).fenced(nest.body, pending);
 }
 
 }  // namespace minitvm::schedule
