@@ -207,7 +207,9 @@ class Layers(NetworkBuilder):
             squares = self.node("ReduceSumSquare", x, last)
             both = self.node("Add", squares, self.swapped(squares))
             cross = self.node("Mul", self.node("MatMul", x, self.swapped(x)), self.constant(2))
-            return self.node("Div", self.node("Sub", both, cross), self.constant(x.most(-1)))
+            # For long rows that are alike, the difference alone would be nothing but rounding.
+            scale = self.node("Add", both, self.constant(1))
+            return self.node("Div", self.node("Sub", both, cross), scale)
         gaps = self.node("Sub", *(self.node("Unsqueeze", x, self.ints(a)) for a in (-2, -3)))
         return self.node("ReduceMean", self.node("Mul", gaps, gaps), last, keepdims=0)
 
