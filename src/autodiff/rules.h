@@ -55,7 +55,7 @@ enum class Jacobian : uint8_t {
   Dense,
 };
 
-/// Of a node that is a composite.
+/// The node must be a composite.
 bool has_stable_rule(const ir::Node& node);
 std::vector<std::string> stable_rules();
 Jacobian jacobian_of(const ir::Composite& op);

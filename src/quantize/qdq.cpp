@@ -43,7 +43,7 @@ class Writer {
         if (placement.rounded_results.contains(output)) round_last_result(output);
       }
     }
-    // Those of float weights that are gone would keep them in the file.
+    // A Transpose of a float weight that has been replaced would keep that weight in the file.
     model.remove_unread({"Transpose"});
   }
 

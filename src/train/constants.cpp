@@ -89,7 +89,7 @@ class WeightUses {
   bool is_in_formula() const {
     return any([&](const Use& use) {
       // A formula would leave out a factor of 1 and a term of 0, and would have no factor of 0.
-      // Those are the values that weights start from.
+      // Weights usually start from 0 or 1, so such a number may be one.
       if (applies(use.node, {Mul})) return number_ != 0 && number_ != 1;
       if (applies(use.node, {Add})) return number_ != 0 && !is_bias(use);
       // A weight that must stay positive is learnt as its logarithm.
