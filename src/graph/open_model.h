@@ -22,8 +22,8 @@ void expect_settled(const Graph& graph);
 Graph specialized(const Graph& graph, const FixedInputs& fixed,
                   std::map<std::string, int64_t>& dims);
 
-/// Likewise for a job's `shapes` and `dims`. If the model is not open, or they are too few to
-/// settle it, nothing changes.
+/// Specializes an open model for a job's `shapes` and `dims`. If the model is not open, or they are
+/// too few to settle it, nothing changes.
 Graph settled(const Graph& graph, const std::map<std::string, Shape>& shapes,
               std::map<std::string, int64_t>& dims);
 

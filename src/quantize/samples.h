@@ -25,8 +25,8 @@ class Samples {
 
   /// Chosen at random, but the same each time.
   Ints calibration;
-  /// Those that were not drawn, or if too few are left, all. Training under a budget leaves out
-  /// only as many as are calibrated on.
+  /// Accuracy is judged on the samples not drawn for calibration, or on all if too few are left.
+  /// Training under a budget leaves out only as many as are calibrated on.
   Ints judged;
   /// All, or under a budget those that are not judged.
   Ints trained;
