@@ -1,6 +1,6 @@
 """The derivatives of layers against PyTorch's, at zeros and at tiny and huge arguments.
 
-tests/python/test_slopes.py has the elementwise operators, for which there are closed forms.
+tests/autodiff/test_slopes.py has the elementwise operators, for which there are closed forms.
 """
 
 from collections.abc import Callable

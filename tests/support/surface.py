@@ -1,4 +1,4 @@
-"""Lists the package's public names with their parameters, as tests/python/surface.txt has them."""
+"""Lists the package's public names with their parameters, as tests/api/surface.txt has them."""
 
 import ast
 import dataclasses
