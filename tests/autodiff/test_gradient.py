@@ -3,19 +3,15 @@
 import re
 from collections.abc import Callable, Sequence
 
+import control_flow
 import numpy as np
 import onnx
-import onnx.parser
 import onnx_models
 import pytest
 from numpy.typing import ArrayLike
 from onnx_models import Feed, ModelBuilder, assert_close, assert_identical
 
 import minitvm as mt
-
-
-def parse(graph: str) -> onnx.ModelProto:
-    return onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]>' + graph)
 
 
 def ints(b: ModelBuilder, values: ArrayLike) -> str:
@@ -104,46 +100,6 @@ def test_an_exponent_can_be_a_weight(exponent: float) -> None:
     np.testing.assert_allclose(by_p, np.sum(x**exponent * np.log(x)), rtol=1e-5)
 
 
-IF = """g (double[n] x, double[n] w) => (double[m] y) {
-    zero = Constant<value = double {0}>()
-    total = ReduceSum<keepdims = 0>(x)
-    positive = Greater(total, zero)
-    xw = Mul(x, w)
-    y = If(positive) <
-        then_branch = a () => (double[k] u) { t = Tanh(xw)  u = Concat<axis = 0>(t, xw) },
-        else_branch = b () => (double[n] v) { s = Sin(xw)  v = Mul(s, x) }>
-}"""
-
-# It runs until the state is large, and keeps every state.
-LOOP = """g (double[n] x, double[n] w) => (double[n] y, double[steps, n] states) {
-    most = Constant<value = int64 {50}>()
-    go = Constant<value = bool {1}>()
-    y, states = Loop(most, go, x) <body = step (int64 i, bool on, double[n] h)
-            => (bool more, double[n] next, double[n] kept) {
-        hw = Mul(h, w)
-        push = Sin(hw)
-        grown = Add(h, push)
-        rate = Constant<value = double {1.3}>()
-        next = Mul(grown, rate)
-        kept = Cos(next)
-        size = ReduceSumSquare<keepdims = 0>(next)
-        limit = Constant<value = double {60}>()
-        more = Less(size, limit)
-    }>
-}"""
-
-SCAN = """g (double[n] x, double[n] w) => (double y, double[n] states) {
-    first = ReduceSum<keepdims = 0>(w)
-    y, states = Scan(first, x, w) <num_scan_inputs = 2, scan_input_directions = [0, 1],
-            body = step (double h, double a, double b) => (double next, double kept) {
-        ha = Mul(h, a)
-        mixed = Add(ha, b)
-        next = Tanh(mixed)
-        kept = Mul(next, first)
-    }>
-}"""
-
-
 def slopes(f: Callable[[Feed], Sequence[np.ndarray]], at: Feed, along: Feed) -> list[np.ndarray]:
     """Central differences."""
     step = 1e-6
@@ -151,9 +107,9 @@ def slopes(f: Callable[[Feed], Sequence[np.ndarray]], at: Feed, along: Feed) -> 
     return [(a - b) / (2 * step) for a, b in zip(above, below, strict=True)]
 
 
-@pytest.mark.parametrize("text", [IF, LOOP, SCAN], ids=["If", "Loop", "Scan"])
-def test_control_flow_against_finite_differences(text: str) -> None:
-    model = parse(text)
+@pytest.mark.parametrize("name", control_flow.MODELS)
+def test_control_flow_against_finite_differences(name: str) -> None:
+    model = control_flow.MODELS[name]
     of = [output.name for output in model.graph.output]
     value = mt.compile(model).run
     reverse, forward, hvp = (
@@ -264,10 +220,10 @@ def test_a_memory_limit_on_a_transformer(mode: str) -> None:
 
 def test_a_memory_limit_is_refused_for_a_loop() -> None:
     with pytest.raises(mt.Error, match="cannot be kept"):
-        mt.gradient(parse(LOOP), memory_limit=2**30, dims={"n": 3})
+        mt.gradient(control_flow.MODELS["Loop"], memory_limit=2**30, dims={"n": 3})
 
 
 def test_an_output_that_is_listed_twice() -> None:
-    model = parse("g (float[2] x) => (float[2] y, float[2] y) { y = Mul(x, x) }")
+    model = onnx_models.parsed("(float[2] x) => (float[2] y, float[2] y) { y = Mul(x, x) }")
     x = np.float32([1, 3])
     assert_identical(mt.compile(mt.gradient(model))(x), [x * x, x * x, 2 * x])

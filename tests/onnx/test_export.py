@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import control_flow
 import numpy as np
 import onnx
 import onnx_models
 import pytest
-import test_gradient
 import text_models
 from onnx import numpy_helper
 from onnx_models import Feed
@@ -252,9 +252,9 @@ def test_gradients_of_networks_by_every_weight(name: str) -> None:
 
 
 @pytest.mark.parametrize("mode", ["reverse", "forward", "hvp"])
-@pytest.mark.parametrize("name", ["IF", "LOOP", "SCAN"])
+@pytest.mark.parametrize("name", control_flow.MODELS)
 def test_derivatives_of_control_flow(name: str, mode: str) -> None:
-    model = test_gradient.parse(getattr(test_gradient, name))
+    model = control_flow.MODELS[name]
     graph = mt.gradient(model, of=[output.name for output in model.graph.output], mode=mode)
     inputs = {key: value / 10 for key, value in random_inputs(graph, n=5).items()}
     assert_exports(graph, inputs, {**inputs, "x": -inputs["x"]})
@@ -290,7 +290,7 @@ def assert_refused(graph: mt.Graph, good: Feed, *changes: tuple[Feed, str]) -> N
 
 
 def test_a_gradient_refuses_the_indices_that_its_model_does() -> None:
-    model = test_gradient.parse("""g (float[n] x, int64[k] i, int64[k] j) => (float[n] y) {
+    model = onnx_models.parsed("""(float[n] x, int64[k] i, int64[k] j) => (float[n] y) {
         taken = Gather(x, i)
         y = ScatterElements(x, j, taken)
     }""")

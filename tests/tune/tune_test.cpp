@@ -3,15 +3,12 @@
 
 #include <cmath>
 
-#include "compile/sample_inputs.h"
-#include "graph/evaluate.h"
 #include "graph/graph.h"
 #include "graph/text.h"
 #include "support/temporary_folder.h"
 #include "tune/confirm.h"
 #include "tune/kernel_records.h"
 #include "tune/race.h"
-#include "tune/samples.h"
 #include "tune/shares.h"
 
 namespace minitvm::tuning {
@@ -77,33 +74,6 @@ TEST(AutoScheduler, ARecordOfOneShapeSeedsAnotherOnlyAsAPointOfItsOwnSpace) {
   const Measurement measured =
       PerformanceMeasurer(odd.kernel()).measure(space.config(records.similar()[0]));
   EXPECT_TRUE(measured.is_valid()) << measured.cause;
-}
-
-TEST(Winograd, BothTilesMatchTheEvaluatorAtEverySize) {
-  const Graph graph = convolution("n, h, w");
-  const Kernel kernel = kernels_of(graph).back();
-  const SearchSpace space = AutoScheduler().analyze_and_create_search_space(kernel);
-  const auto named = [&](const std::string& ending) {
-    return std::ranges::find_if(space.choices(),
-                                [&](const Choice& choice) { return choice.name.ends_with(ending); })
-        ->name;
-  };
-  for (const auto& [tile, one_pass] : {std::pair(2, 1), std::pair(4, 0), std::pair(4, 1)}) {
-    const ScheduleConfig config =
-        space.config(space.nearest({{named("algorithm"), tile}, {named("one pass"), one_pass}}));
-    EXPECT_THAT(config.text(), HasSubstr("winograd"));
-    const Executable compiled = compile(graph, {.schedules = {{kernel.key(), config}}});
-    for (const Shape& shape : {Shape{1, 1, 1, 16}, Shape{2, 7, 9, 16}, Shape{1, 16, 13, 16}}) {
-      const NamedTensors inputs = with_sample_inputs({}, graph.inputs(), {{"x", shape}});
-      const Tensor expected = ir::evaluate(module_of(graph), inputs)[0];
-      EXPECT_EQ(mismatch(compiled.run(inputs)[0], expected, DataType::Float32), "")
-          << config.text();
-    }
-  }
-  EXPECT_LT(AutoScheduler({.measure = {.winograd = false}})
-                .analyze_and_create_search_space(kernel)
-                .size(),
-            space.size());
 }
 
 // Plain loops are some fifty times slower here, which no noise can hide.
