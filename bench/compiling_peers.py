@@ -59,28 +59,6 @@ def inductor(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     return lambda: [module(*arguments).numpy()]
 
 
-def tvm(model: Path, feed: Feed, threads: int = THREADS) -> Run:
-    """Its default pipeline, which leaves loops unscheduled. That is far from its best."""
-    os.environ["TVM_NUM_THREADS"] = str(threads)
-    import tvm
-    from tvm import relax
-
-    def build(place: Path) -> None:
-        from tvm.relax.frontend.onnx import from_onnx
-
-        cpu = tvm.target.codegen.llvm_get_system_cpu()
-        target = tvm.target.Target({"kind": "llvm", "mcpu": cpu, "num-cores": THREADS})
-        module = relax.transform.DecomposeOpsForInference()(from_onnx(_with_shapes(model, feed)))
-        tvm.compile(
-            module, target, relax_pipeline=relax.get_default_pipeline(target)
-        ).export_library(place.with_suffix(".so"))
-
-    library = _built(model, "apache-tvm", build).with_suffix(".so")
-    main = relax.VirtualMachine(tvm.runtime.load_module(str(library)), tvm.cpu())["main"]
-    arguments = [tvm.runtime.tensor(array) for array in feed.values()]
-    return lambda: [main(*arguments).numpy()]
-
-
 def iree(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     import iree.runtime
 

@@ -20,6 +20,13 @@ def minitvm(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     return lambda: executable.run(feed)
 
 
+def minitvm_bfloat16(model: Path, feed: Feed, threads: int = THREADS) -> Run:
+    import minitvm as mt
+
+    executable = mt.compile(str(model), threads=threads, precision="bf16")
+    return lambda: executable.run(feed)
+
+
 def minitvm_fixed(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     import minitvm as mt
 
@@ -48,16 +55,22 @@ def onnx_runtime(model: Path, feed: Feed, threads: int = THREADS) -> Run:
 
 
 def openvino(model: Path, feed: Feed, threads: int = THREADS) -> Run:
+    """OpenVINO is held to float32 here, so that it computes what the other contestants do."""
+    return _openvino(model, feed, threads, {"INFERENCE_PRECISION_HINT": "f32"})
+
+
+def openvino_default(model: Path, feed: Feed, threads: int = THREADS) -> Run:
+    """By default OpenVINO computes in bfloat16 on a processor that has instructions for it."""
+    return _openvino(model, feed, threads, {})
+
+
+def _openvino(model: Path, feed: Feed, threads: int, precision: dict[str, str]) -> Run:
     import openvino as ov
 
     core = ov.Core()
     graph = core.read_model(model)
     graph.reshape({name: list(array.shape) for name, array in feed.items()})
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-    }
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, **precision}
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
     return lambda: list(request.infer(feed, share_inputs=True, share_outputs=True).values())
 

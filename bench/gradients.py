@@ -1,6 +1,6 @@
 """Measures what gradients cost, and writes their table in docs/performance.md.
 
-Run it like race.py. It stops if a result is wrong. A missed target is only shown.
+Run it like race.py. It stops if a result is wrong.
 """
 
 import argparse
@@ -48,22 +48,8 @@ def ratio(a: list[float], b: list[float]) -> float:
     return median(x / y for x, y in zip(a, b, strict=True))
 
 
-def time_row(what: str, a: list[float], b: list[float], target: str = "") -> list[str]:
-    return [
-        what,
-        f"{1e3 * median(a):.4g} ms",
-        f"{1e3 * median(b):.4g} ms",
-        f"{ratio(a, b):.2f}x",
-        target,
-    ]
-
-
-def at_most(value: float, limit: float) -> str:
-    return report.target(f"at most {limit}x", value <= limit)
-
-
-def at_least(value: float, limit: float) -> str:
-    return report.target(f"at least {limit}x", value >= limit)
+def time_row(what: str, a: list[float], b: list[float]) -> list[str]:
+    return [what, f"{1e3 * median(a):.4g} ms", f"{1e3 * median(b):.4g} ms", f"{ratio(a, b):.2f}x"]
 
 
 def model_feed(name: str, model: Path) -> tuple[Feed, list[str]]:
@@ -104,7 +90,7 @@ def measure_model(name: str, rounds: int) -> Rows:
         workers.in_fresh_process(check_slope, model, feed, names, team[0].outputs)
         both, forward = interleave(team, rounds)
     what = f"{models.title(name)}, batch {timed.BATCH}: value and gradient / forward"
-    return [time_row(what, both, forward, at_most(ratio(both, forward), 3.5))]
+    return [time_row(what, both, forward)]
 
 
 def loop_feed(steps: int) -> Feed:
@@ -125,9 +111,7 @@ def measure_loop(rounds: int) -> Rows:
         ours, pytorch, jax = interleave(team, rounds)
     what = f"Gradient of {LOOP_STEPS:,} steps on {2 * LOOP_STATE} doubles"
     return [
-        time_row(
-            f"{what}: PyTorch eager / MiniTVM", pytorch, ours, at_least(ratio(pytorch, ours), 20)
-        ),
+        time_row(f"{what}: PyTorch eager / MiniTVM", pytorch, ours),
         time_row("The same: JAX's scan / MiniTVM", jax, ours),
     ]
 
@@ -146,7 +130,7 @@ def measure_length(rounds: int) -> Rows:
                 models.check(f"a long {name}", worker.outputs, outputs)
             long, short = interleave(team, rounds)
         what = f"Gradient of a `{name}`: a million steps / 100,000"
-        rows.append(time_row(what, long, short, "10x is linear"))
+        rows.append(time_row(what, long, short))
     return rows
 
 
@@ -183,14 +167,8 @@ def measure_checkpoints(rounds: int) -> Rows:
         f"{timed.LAYERS} layers of {DEEP_SHAPE[0]} x {width}: workspace without / with checkpoints"
     )
     return [
-        [
-            what,
-            f"{full / 1e6:.1f} MB",
-            f"{cut / 1e6:.1f} MB",
-            f"{full / cut:.2f}x",
-            at_least(full / cut, 4),
-        ],
-        time_row("The same: time with / without", slow, fast, at_most(ratio(slow, fast), 1.4)),
+        [what, f"{full / 1e6:.1f} MB", f"{cut / 1e6:.1f} MB", f"{full / cut:.2f}x"],
+        time_row("The same: time with / without", slow, fast),
     ]
 
 
@@ -223,9 +201,8 @@ def main() -> None:
 
     results = (
         f"{report.processor()}; PyTorch {version('torch')}; JAX {version('jax')}.\n"
-        f"Untuned, {THREADS} threads. Medians of {arguments.rounds} interleaved rounds. "
-        "The models' weights are inputs on both sides.\n\n"
-    ) + report.table(["A / B", "A", "B", "Ratio", "Target"], rows)
+        f"Untuned, {THREADS} threads. Medians of {arguments.rounds} interleaved rounds.\n\n"
+    ) + report.table(["A / B", "A", "B", "Ratio"], rows)
     print(results)
     if not arguments.no_write and not arguments.only:
         report.write(PAGE, results, "gradients")

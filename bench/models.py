@@ -132,13 +132,15 @@ def decoder() -> torch.nn.Module:
     return Step().eval()
 
 
-def check(what: str, actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
+def check(
+    what: str, actual: list[np.ndarray], expected: list[np.ndarray], tolerance: float = TOLERANCE
+) -> float:
     """Returns the largest error as a share of the largest output, and stops if it is too large."""
     if [a.shape for a in actual] != [e.shape for e in expected]:
         raise SystemExit(f"{what}: the outputs have the wrong shapes")
     errors = [np.abs(a - e).max() / np.abs(e).max() for a, e in zip(actual, expected, strict=True)]
     error = float(np.max(errors))
-    if not error < TOLERANCE:  # written so that NaN fails
+    if not error < tolerance:  # written so that NaN fails
         raise SystemExit(f"{what}: off by {error:.1e} of the largest output")
     return error
 

@@ -1,6 +1,6 @@
 """Measures mixed precision against float32, and writes its tables in docs/performance.md.
 
-Run it like race.py. Exits with 1 if a float32 output is wrong. A missed target is only shown.
+Run it like race.py. Exits with 1 if a float32 output is wrong.
 """
 
 import argparse
@@ -24,11 +24,6 @@ from contestants import THREADS, Feed
 PAGE = native.BENCH.parent / "docs/performance.md"
 PRECISIONS = ("fp32", "fp16", "bf16", "auto")
 PEER = "ONNX Runtime, float32"
-
-# For float16.
-SPEEDUP_TARGET = 1.5
-SIZE_TARGET = 0.51  # a half, beside the norms' weights and the masks, which stay wide
-COSINE_TARGET = 0.999
 
 
 def compile_all(name: str, folder: Path) -> dict[str, Path]:
@@ -74,10 +69,9 @@ def decoder_table(rounds: int, folder: Path) -> str:
     def error(each: str) -> str:
         return f"{np.abs(outputs[each][0] - logits).max() / np.abs(logits).max():.1e}"
 
-    speedup = median(_speedups(times, "fp16"))
     return _table(
         models.title(models.DECODER),
-        _speed_rows(times, report.target(f"{SPEEDUP_TARGET}x", speedup >= SPEEDUP_TARGET)),
+        _speed_rows(times),
         _size_rows("Packed weights", weights),
         _size_rows("Peak memory", memory),
         [["Error of the logits", *map(error, PRECISIONS)]],
@@ -94,37 +88,34 @@ def encoder_table(rounds: int, folder: Path) -> str:
         each: embeddings.cosines(outputs[each][0], outputs[PEER][0], feed).min()
         for each in PRECISIONS
     }
-    verdict = report.target(str(COSINE_TARGET), least["fp16"] >= COSINE_TARGET)
     what = f"Least cosine of {len(embeddings.SENTENCES)} sentences"
     return _table(
         models.title("minilm"),
         _speed_rows(times),
         _size_rows("Packed weights", weights),
-        [[what, *(f"{least[each]:.6f}" for each in PRECISIONS), "", verdict]],
+        [[what, *(f"{least[each]:.6f}" for each in PRECISIONS)]],
     )
 
 
 def _table(title: str, *groups: list[list[str]]) -> str:
     rows = [row for group in groups for row in group]
-    return report.table([title, *PRECISIONS, PEER, "Target for fp16"], rows)
+    return report.table([title, *PRECISIONS, PEER], rows)
 
 
 def _speedups(times: dict[str, list[float]], name: str) -> list[float]:
     return [wide / other for wide, other in zip(times["fp32"], times[name], strict=True)]
 
 
-def _speed_rows(times: dict[str, list[float]], verdict: str = "") -> list[list[str]]:
+def _speed_rows(times: dict[str, list[float]]) -> list[list[str]]:
     speedups = [report.spread(_speedups(times, each), "{:.2f}x") for each in list(times)[1:]]
     return [
         ["Time, ms", *(f"{1e3 * median(each):.1f}" for each in times.values())],
-        ["Speed-up", "1x", *speedups, verdict],
+        ["Speed-up", "1x", *speedups],
     ]
 
 
 def _size_rows(what: str, sizes: dict[str, int]) -> list[list[str]]:
-    share = sizes["fp16"] / sizes["fp32"]
-    verdict = report.target(f"half ({share:.3f})", share <= SIZE_TARGET)
-    return [[f"{what}, MB", *(f"{size / 1e6:.1f}" for size in sizes.values()), "", verdict]]
+    return [[f"{what}, MB", *(f"{size / 1e6:.1f}" for size in sizes.values())]]
 
 
 def _compile(model: Path, precision: str, library: Path) -> None:
@@ -164,13 +155,9 @@ def main() -> None:
         tables = [TABLES[name](arguments.rounds, Path(folder)) for name in arguments.only or TABLES]
 
     setting = (
-        f"`bench/precision.py` on {report.processor()}; ONNX Runtime {version('onnxruntime')}.\n"
+        f"{report.processor()}; ONNX Runtime {version('onnxruntime')}.\n"
         f"Untuned, compiled for any size, batch 1, {THREADS} threads. Medians of "
-        f"{arguments.rounds} interleaved rounds, with the quartiles in brackets.\n"
-        "Errors and cosines are against ONNX Runtime; an error is the largest, as a share of the "
-        "largest value.\nPeak memory is what loading the saved library and running it add to a "
-        "process.\nDistilGPT2's library holds its embedding table twice: as it is, and packed for "
-        "the output layer."
+        f"{arguments.rounds} interleaved rounds."
     )
     results = "\n\n".join([setting, *tables])
     print(results)

@@ -1,7 +1,7 @@
 """Measures quantized models against float32 and ONNX Runtime, for docs/performance.md.
 
 Run it like race.py, with Debian's dataset-fashion-mnist installed. Exits with 1 if a float32 output
-is wrong. A missed target is only shown.
+is wrong.
 """
 
 import argparse
@@ -34,12 +34,6 @@ KIND = "vnni" if "vnni" in Path("/proc/cpuinfo").read_text() else "avx2"
 PEER_SETTINGS = ("full range", "reduced range", "dynamic")
 WEIGHT_ONLY = {"int8": 8, "int4": 4}
 HARSH: dict[str, Any] = {"weight_bits": 3}
-
-SPEEDUP_TARGET = 1.4
-DECODER_TARGET = 2.5
-SIZE_TARGET = 0.3
-DROP_TARGET = 0.3
-COSINE_TARGET = 0.99
 
 Times = dict[str, list[float]]
 
@@ -118,10 +112,8 @@ def _ms(times: list[float]) -> str:
     return f"{1e3 * median(times):.1f}"
 
 
-def _speedup(slower: list[float], faster: list[float], goal: float | None = None) -> str:
-    ratios = [a / b for a, b in zip(slower, faster, strict=True)]
-    verdict = "" if goal is None else "; " + report.target(f"{goal}x", median(ratios) >= goal)
-    return report.spread(ratios, "{:.2f}x") + verdict
+def _speedup(slower: list[float], faster: list[float]) -> str:
+    return report.spread([a / b for a, b in zip(slower, faster, strict=True)], "{:.2f}x")
 
 
 def _size(name: str, file: Path) -> str:
@@ -129,7 +121,7 @@ def _size(name: str, file: Path) -> str:
     share = file.stat().st_size / sum(
         f.stat().st_size for f in original.parent.glob(f"{original.name}*")
     )
-    return f"{share:.3f}; {report.target(str(SIZE_TARGET), share <= SIZE_TARGET)}"
+    return f"{share:.3f}"
 
 
 def speed_table(name: str, folder: Path, rounds: int) -> str:
@@ -153,7 +145,7 @@ def speed_table(name: str, folder: Path, rounds: int) -> str:
             "MiniTVM",
             _ms(times["float32"]),
             _ms(times["int8"]),
-            _speedup(times["float32"], times["int8"], SPEEDUP_TARGET),
+            _speedup(times["float32"], times["int8"]),
         ]
     ]
     for each in peers:
@@ -165,9 +157,11 @@ def speed_table(name: str, folder: Path, rounds: int) -> str:
                 _speedup(times["peer float32"], times[each]),
             ]
         )
-    rows.append(["Against its fastest", "", "", _speedup(times[fastest], times["int8"], 1)])
-    rows.append(["Share of the file's size", "", "", _size(name, int8)])
-    return report.table([models.title(name), "float32, ms", "int8, ms", "Ratio; target"], rows)
+    rows.append(
+        ["MiniTVM over ONNX Runtime's best", "", "", _speedup(times[fastest], times["int8"])]
+    )
+    rows.append(["File size, int8 over float32", "", "", _size(name, int8)])
+    return report.table([models.title(name), "float32, ms", "int8, ms", "Ratio"], rows)
 
 
 def decoder_table(name: str, folder: Path, rounds: int) -> str:
@@ -192,9 +186,7 @@ def decoder_table(name: str, folder: Path, rounds: int) -> str:
         [
             each,
             _ms(times[each]),
-            _speedup(times["float32"], times[each], DECODER_TARGET if each == "int8" else None)
-            if each in sources
-            else "1x",
+            _speedup(times["float32"], times[each]) if each in sources else "1x",
             _size(name, sources[each]) if each in sources else "1",
             f"{native.weight_bytes(file) / 1e6:.0f}",
             f"{np.abs(logits[each] - exact).max() / np.abs(exact).max():.1e}",
@@ -203,8 +195,8 @@ def decoder_table(name: str, folder: Path, rounds: int) -> str:
     ]
     header = [
         "ms",
-        "Speed-up; target",
-        "Share of the file's size",
+        "Speed-up",
+        "File size over float32's",
         "Packed weights, MB",
         "Error of the logits",
     ]
@@ -226,13 +218,7 @@ def _fashion_rows() -> list[list[str]]:
     rows = [["Fashion-MNIST, float32", f"{exact:.2f}%"]]
     for mode in ("static", "dynamic"):
         score = accuracy(mt.quantize(model, data, mode))
-        rows.append(
-            [
-                f"... {mode}",
-                f"{score:.2f}%",
-                report.target(f"within {DROP_TARGET}", exact - score <= DROP_TARGET),
-            ]
-        )
+        rows.append([f"... {mode}", f"{score:.2f}%"])
     # Training helps any model, so the one that is only rounded has had the same third epoch.
     longer = mt.train(model, data, lr=1e-4, schedule="cosine", quiet=True)
     exact = accuracy(longer)
@@ -242,16 +228,9 @@ def _fashion_rows() -> list[list[str]]:
     return [
         *rows,
         ["Fashion-MNIST with a third epoch, float32", f"{exact:.2f}%"],
-        [
-            f"... then weights of {HARSH['weight_bits']} bits",
-            f"{rounded:.2f}%",
-            report.target("loses 2 or more", exact - rounded >= 2),
-        ],
-        [
-            "... that epoch in `qat` instead",
-            f"{trained:.2f}%",
-            f"recovers {recovered:.0%}; {report.target('half', recovered >= 0.5)}",
-        ],
+        [f"... then weights of {HARSH['weight_bits']} bits", f"{rounded:.2f}%"],
+        ["... that epoch in `qat` instead", f"{trained:.2f}%"],
+        ["... the part of the loss that `qat` recovers", f"{recovered:.0%}"],
     ]
 
 
@@ -267,9 +246,7 @@ def _pretrained_rows() -> list[list[str]]:
         (states,) = mt.compile(mt.quantize(path, calibration.sentences(), mode)).run(feed)
         least = embeddings.cosines(states, exact, feed).min()
         what = f"MiniLM, {mode}: least cosine of {len(states)} sentences"
-        rows.append(
-            [what, f"{least:.4f}", report.target(str(COSINE_TARGET), least >= COSINE_TARGET)]
-        )
+        rows.append([what, f"{least:.4f}"])
 
     path, pictures = (
         models.path("resnet18"),
@@ -290,7 +267,7 @@ def _pretrained_rows() -> list[list[str]]:
 
 def accuracy_table(_name: str, _folder: Path, _rounds: int) -> str:
     rows = workers.in_fresh_process(_fashion_rows) + workers.in_fresh_process(_pretrained_rows)
-    return report.table(["Accuracy", "Measured", "Target"], rows)
+    return report.table(["Accuracy", "Measured"], rows)
 
 
 TABLES = {

@@ -1,7 +1,7 @@
 """Measures MiniTVM beside its peers, and writes the tables in docs/performance.md.
 
 Run it with the Python that setup.sh prints, and the minitvm package on PYTHONPATH.
-Exits with 1 if an output is wrong. A missed target is only shown.
+Exits with 1 if an output is wrong.
 """
 
 import argparse
@@ -20,16 +20,20 @@ PAGE = native.BENCH.parent / "docs/performance.md"
 # Each with the packages that it measures.
 PARTS = {
     "models": (race_models.the_eight, ["onnxruntime", "openvino"]),
+    "bfloat16": (race_models.with_bfloat16, ["onnxruntime", "openvino"]),
     "sizes": (race_models.other_sizes, ["onnxruntime", "openvino"]),
     "others": (race_models.other_architectures, ["onnxruntime", "openvino"]),
     "products": (lambda given: race_kernels.products(given.rounds, given.folder), ["numpy"]),
     "calls": (lambda given: race_kernels.calls(given.folder), []),
 }
+# Without bfloat16 instructions OpenVINO's default is float32, and that race would show nothing new.
+HAS_BFLOAT16 = "bf16" in Path("/proc/cpuinfo").read_text()
+USUAL_PARTS = [part for part in PARTS if part != "bfloat16" or HAS_BFLOAT16]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
+    parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=USUAL_PARTS)
     parser.add_argument(
         "--models",
         nargs="+",

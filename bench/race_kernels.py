@@ -14,15 +14,14 @@ import workers
 from speed import Entry
 
 # Rows, depth and columns.
-LARGE = [(1024, 1024, 1024), (2048, 2048, 2048)]
+SQUARE = [(1024, 1024, 1024), (2048, 2048, 2048)]
 SKINNY = [(1, 1024, 1024), (7, 1024, 1024), (129, 1024, 1024), (129, 777, 333)]
-PEAK_TARGET = 0.9
 
 
 def product_row(
     sizes: tuple[int, int, int], rounds: int, folder: Path, library: Path | None = None
-) -> tuple[list[str], float, float]:
-    """Also gives the share of the peak, and the speed-up. Both operands are inputs."""
+) -> list[str]:
+    """Both operands are inputs."""
     m, k, n = sizes
     model = folder / "product.txt"
     model.write_text(f"""minitvm 1 function main(%a: float32[{m}, {k}], %b: float32[{k}, {n}]) {{
@@ -38,20 +37,15 @@ def product_row(
     shares = [2 * m * k * n / median(each.times) / peak.flops for each in (result, theirs)]
     row = [f"{m} x {k} x {n}", f"{shares[0] * peak.flops / 1e9:.0f}"]
     row += [*(f"{x:.0%}" for x in shares), report.spread(result.speedups_over(theirs), "{:.2f}x")]
-    return row, shares[0], result.speedup_over(theirs)
+    return row
 
 
 def product_table(rows: list[list[str]]) -> str:
-    return report.table(["Product", "GFLOP/s", "Of peak", "NumPy's", "Speed-up", "Target"], rows)
+    return report.table(["Product", "GFLOP/s", "Of peak", "NumPy's", "Speed-up"], rows)
 
 
 def products(rounds: int, folder: Path) -> str:
-    rows = []
-    for sizes in LARGE + SKINNY:
-        row, share, speedup = product_row(sizes, rounds, folder)
-        large = report.target(f"{PEAK_TARGET:.0%} of peak", share >= PEAK_TARGET)
-        rows.append([*row, large if sizes in LARGE else report.target("1x", speedup >= 1)])
-    return product_table(rows)
+    return product_table([product_row(sizes, rounds, folder) for sizes in SQUARE + SKINNY])
 
 
 def _compile_seconds(model: Path) -> float:
@@ -63,9 +57,7 @@ def _compile_seconds(model: Path) -> float:
 def loading() -> str:
     workers.in_fresh_process(models.fetch, "resnet50")
     times = [workers.in_fresh_process(_compile_seconds, models.path("resnet50")) for _ in range(4)]
-    seconds = median(times[1:])
-    verdict = report.target("under 0.5 s", seconds < 0.5)
-    return f"In a new process, ResNet-50 loads from the cache in {seconds:.2f} s ({verdict})."
+    return f"In a new process, ResNet-50 loads from the cache in {median(times[1:]):.2f} s."
 
 
 def calls(folder: Path) -> str:
@@ -77,9 +69,6 @@ def calls(folder: Path) -> str:
     flags = "-I", folder, library, f"-Wl,-rpath,{folder}"
     from_c = 1e-3 * float(native.output(native.build(native.BENCH / "call_time.c", folder, *flags)))
     from_python = 1e6 * min(timeit.repeat(lambda: executable(x), number=20000, repeat=9)) / 20000
-    rows = [
-        [name, f"{time:.2f}", report.target(f"under {limit}", time < limit)]
-        for name, time, limit in [("C", from_c, 2), ("Python", from_python, 10)]
-    ]
-    table = report.table(["A call to an 8x8 layer, from", "Microseconds", "Target"], rows)
+    rows = [["C", f"{from_c:.2f}"], ["Python", f"{from_python:.2f}"]]
+    table = report.table(["A call to an 8x8 layer, from", "Microseconds"], rows)
     return f"{table}\n\n{loading()}"

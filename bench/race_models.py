@@ -1,4 +1,4 @@
-"""The race on whole models: the eight, other sizes of input, and other architectures."""
+"""The race on whole models: the eight, bfloat16, other sizes of input, and other architectures."""
 
 import os
 import sys
@@ -23,11 +23,11 @@ RUNTIMES = {ORT: contestants.onnx_runtime, "OpenVINO": contestants.openvino}
 # With the package whose version and build they are known by.
 COMPILERS = {
     "Inductor": (compiling_peers.inductor, "torch"),
-    "TVM": (compiling_peers.tvm, "apache-tvm"),
     "IREE": (compiling_peers.iree, "iree-base-compiler"),
 }
 PEERS = [*RUNTIMES, *COMPILERS]
-FAR_BEHIND = 10  # times as slow as ONNX Runtime
+BFLOAT16_MODELS = ["resnet18", "resnet50", "mobilenetv2", "minilm"]
+BFLOAT16_TOLERANCE = 2**-3  # as in `minitvm verify --precision bf16`
 MINILM_SIZES = [(1, 8), (1, 32), (1, 128), (1, 512), (16, 128)]
 
 Results = dict[str, Result]
@@ -78,21 +78,26 @@ def _peers(model: Path, names: list[str]) -> dict[str, Entry]:
     return {name: entry for name, entry in entries.items() if name in (ORT, *names)}
 
 
+def _heading(peer: str) -> str:
+    """OpenVINO is the one peer for which float32 is not always the default."""
+    return f"{peer}, float32" if peer == "OpenVINO" else peer
+
+
 def _ratio(results: Results, ours: str, peer: str) -> str:
     if peer not in results:
         return "-"
     return report.spread(results[ours].speedups_over(results[peer]), "{:.2f}x")
 
 
-def _mean(races: dict[str, Results], ours: str, peer: str) -> float:
+def _mean(races: dict[str, Results], ours: str, peer: str) -> str:
     ratios = [each[ours].speedup_over(each[peer]) for each in races.values() if peer in each]
-    return geometric_mean(ratios) if ratios else np.nan
+    return f"{geometric_mean(ratios):.2f}x" if ratios else "-"
 
 
 def _speed_table(
     races: dict[str, Results], flops: dict[str, float], peak: float, peers: list[str]
 ) -> str:
-    header = ["Model", "Tuned, ms", "Of peak", *peers, f"Untuned, {ORT}", "Error"]
+    header = ["Model", "Tuned, ms", "Of peak", *map(_heading, peers), f"Untuned, {ORT}", "Error"]
     rows = [
         [
             models.title(name),
@@ -104,15 +109,8 @@ def _speed_table(
         ]
         for name, each in races.items()
     ]
-    goals = [(TUNED, peer, 1.25 if peer == ORT else 1) for peer in peers] + [(UNTUNED, ORT, 1.1)]
-    means = [(_mean(races, ours, peer), goal) for ours, peer, goal in goals]
-    cells = [
-        "-" if np.isnan(mean) else f"{mean:.2f}x; {report.target(f'{goal}x', mean >= goal)}"
-        for mean, goal in means
-    ]
-    worst = min(each[TUNED].speedup_over(each[ORT]) for each in races.values())
-    least = ["Least", "", "", f"{worst:.2f}x; {report.target('1x', worst >= 1)}"]
-    return report.table(header, [*rows, ["Geometric mean", "", "", *cells], least])
+    means = [*(_mean(races, TUNED, peer) for peer in peers), _mean(races, UNTUNED, ORT)]
+    return report.table(header, [*rows, ["Geometric mean", "", "", *means]])
 
 
 def _cost_table(races: dict[str, Results], builds: dict[str, Build], peers: list[str]) -> str:
@@ -132,20 +130,21 @@ def _cost_table(races: dict[str, Results], builds: dict[str, Build], peers: list
         rows.append(
             [
                 models.title(name),
-                f"{build.seconds:.1f} s; {report.target('5 s', build.seconds < 5)}",
-                f"{memory / 1e6:.0f} MB; {report.target('less', memory < each[ORT].peak_bytes)}",
+                f"{build.seconds:.1f} s",
+                f"{memory / 1e6:.0f} MB",
                 f"{code / 1e6:.2f} MB",
                 *(cost(name, peer) for peer in peers),
             ]
         )
-    return report.table(["Model", "Cold compile", "Peak memory", "Code", *peers], rows)
+    header = ["Model", "Cold compile", "Peak memory", "Code", *map(_heading, peers)]
+    return report.table(header, rows)
 
 
 def _draw(races: dict[str, Results], peers: list[str], path: Path) -> None:
     from matplotlib import pyplot
 
     figure, axes = pyplot.subplots(figsize=(8, 6), layout="constrained")
-    shown = {TUNED: "MiniTVM, tuned", UNTUNED: "MiniTVM"} | {peer: peer for peer in peers[1:]}
+    shown = {TUNED: "MiniTVM, tuned", UNTUNED: "MiniTVM"} | {p: _heading(p) for p in peers[1:]}
     height = 0.8 / len(shown)
     for i, (key, label) in enumerate(shown.items()):
         speeds = [
@@ -161,13 +160,6 @@ def _draw(races: dict[str, Results], peers: list[str], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None})
 
 
-def _worth_racing(peers: list[str], earlier: Results | None) -> list[str]:
-    """A peer that failed, or was far behind, would take most of the time of another race."""
-    if earlier is None:
-        return peers
-    return [p for p in peers if p in earlier and earlier[ORT].speedup_over(earlier[p]) < FAR_BEHIND]
-
-
 def the_eight(settings: Settings) -> str:
     peaks = {threads: speed.Peak(settings.folder, threads) for threads in (THREADS, 1)}
     races: dict[int, dict[str, Results]] = {threads: {} for threads in peaks}
@@ -178,7 +170,8 @@ def the_eight(settings: Settings) -> str:
         for threads, peak in peaks.items():
             place = settings.folder / f"{name}-{threads}"
             tuned = workers.in_fresh_process(_build, model, feed, place, threads, settings.budget)
-            entered = _worth_racing(settings.peers, races[THREADS].get(name))
+            # A peer that failed in the first race would only fail again, and that can take minutes.
+            entered = list(races[THREADS].get(name, settings.peers))
             entries = _peers(model, entered) | {
                 UNTUNED: Entry(contestants.minitvm_library, builds[name].library),
                 TUNED: Entry(contestants.minitvm_library, tuned.library),
@@ -192,7 +185,27 @@ def the_eight(settings: Settings) -> str:
     for threads, peak in peaks.items():
         parts.append(f"On {threads} of the cores, whose peak is {peak.flops / 1e9:.0f} GFLOP/s:")
         parts.append(_speed_table(races[threads], flops, peak.flops, peers))
+    parts.append("Each peer's cell below has its time to load or compile, and its peak memory:")
     return "\n\n".join([*parts, _cost_table(races[THREADS], builds, peers)])
+
+
+def with_bfloat16(settings: Settings) -> str:
+    """The contestants that compute in bfloat16 are checked at a tolerance that suits it."""
+    entrants = {
+        ORT: (contestants.onnx_runtime, models.TOLERANCE),
+        "OpenVINO, float32": (contestants.openvino, models.TOLERANCE),
+        "OpenVINO, default": (contestants.openvino_default, BFLOAT16_TOLERANCE),
+        "MiniTVM, float32": (contestants.minitvm, models.TOLERANCE),
+        "MiniTVM, bf16": (contestants.minitvm_bfloat16, BFLOAT16_TOLERANCE),
+    }
+    rows = []
+    for name in BFLOAT16_MODELS:
+        model = _fetched(name)
+        entries = {key: Entry(who, model, tolerance=most) for key, (who, most) in entrants.items()}
+        results = speed.race(entries, models.inputs(name), settings.rounds)
+        times = [f"{1e3 * median(each.times):.1f}" for each in results.values()]
+        rows.append([models.title(name), *times])
+    return report.table(["Untuned, ms", *entrants], rows)
 
 
 def _untuned_row(title: str, model: Path, feed: Feed, rounds: int, is_dynamic: bool) -> list[str]:
@@ -203,8 +216,7 @@ def _untuned_row(title: str, model: Path, feed: Feed, rounds: int, is_dynamic: b
     row = [title, f"{1e3 * median(results[UNTUNED].times):.1f}"]
     row += [_ratio(results, UNTUNED, peer) for peer in RUNTIMES]
     if is_dynamic:
-        cost = results["fixed"].speedup_over(results[UNTUNED])
-        row.append(f"{cost:.2f}x; {report.target('1.1x', cost <= 1.1)}")
+        row.append(f"{results['fixed'].speedup_over(results[UNTUNED]):.2f}x")
     return row
 
 
@@ -216,7 +228,8 @@ def other_sizes(settings: Settings) -> str:
     ]
     decoder, feed = _fetched(models.DECODER), models.inputs(models.DECODER)
     rows.append(_untuned_row(models.title(models.DECODER), decoder, feed, rounds, True))
-    return report.table(["Compiled for any size", "ms", *RUNTIMES, "Time over fixed sizes"], rows)
+    header = ["Compiled for any size", "ms", *map(_heading, RUNTIMES), "Time over fixed sizes"]
+    return report.table(header, rows)
 
 
 def other_architectures(settings: Settings) -> str:
@@ -224,4 +237,4 @@ def other_architectures(settings: Settings) -> str:
     for name in models.OTHERS:
         model, feed = _fetched(name), models.inputs(name)
         rows.append(_untuned_row(models.title(name), model, feed, settings.rounds, False))
-    return report.table(["Untuned", "ms", *RUNTIMES], rows)
+    return report.table(["Untuned", "ms", *map(_heading, RUNTIMES)], rows)

@@ -22,7 +22,6 @@ import minitvm as mt
 
 PAGE = native.BENCH.parent / "docs/performance.md"
 ROUNDS = 3
-TARGET = 1.7
 TRIALS = 96
 BATCH, STEPS = 256, 8
 PREDICTED_RANKS = 64
@@ -97,8 +96,7 @@ def row(job: str) -> list[str]:
         ring = 2 * weights / NETWORK_BYTES + 2 * PREDICTED_RANKS * NETWORK_LATENCY
         predicted = PREDICTED_RANKS * step / (step * (1 + unshared / 2) + ring)
         cost = f"{1e3 * unshared * step / 2:.1f} ms a step"
-    verdict = report.target(f"{TARGET}x", gain >= TARGET)
-    return [job, f"{one:.0f}", f"{two:.0f}", f"{gain:.2f}x", verdict, cost, f"{predicted:.0f}x"]
+    return [job, f"{one:.0f}", f"{two:.0f}", f"{gain:.2f}x", cost, f"{predicted:.0f}x"]
 
 
 def main() -> None:
@@ -111,7 +109,7 @@ def main() -> None:
         if os.environ["OMPI_COMM_WORLD_RANK"] == "0":
             print(rate)
         return
-    header = ["", "One rank", "Two", "Gain", "Target", "Coordination", "Prediction for 64"]
+    header = ["", "One rank", "Two", "Gain", "Coordination", "Prediction for 64"]
     results = f"{report.processor()}.\n\n{report.table(header, [row(job) for job in JOBS])}"
     print(results)
     if not arguments.no_write:

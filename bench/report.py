@@ -1,4 +1,4 @@
-"""Turns the measurements into Markdown tables, each figure beside its target."""
+"""Turns the measurements into Markdown tables."""
 
 import os
 import platform
@@ -36,10 +36,6 @@ def write(page: Path, results: str, part: str) -> None:
 def spread(values: Sequence[float], style: str) -> str:
     low, middle, high = map(style.format, np.percentile(values, [25, 50, 75]))
     return f"{middle} ({low} to {high})"
-
-
-def target(goal: str, met: bool) -> str:
-    return f"{goal}: {'met' if met else '**missed**'}"
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:

@@ -114,12 +114,8 @@ def row(form: str, nodes: int) -> list[str]:
 if __name__ == "__main__":
     sizes = [int(each) for each in sys.argv[1:]] or [1_000, 10_000, 100_000]
     table = report.table(
-        ["Layers", "Nodes", "Load, s", "Compile, s", "Both, ms a node", "Memory, MB"],
+        ["Layers", "Nodes", "Load, s", "Compile, s", "Both, ms per node", "Memory, MB"],
         [row(form, nodes) for form in FORMS for nodes in sizes],
     )
-    method = (
-        f"`bench/scale.py` on {report.processor()}: processor time and peak memory of one cold\n"
-        "compile of small residual layers, for any batch. A gradient's nodes are its model's,\n"
-        "and its loading includes differentiating."
-    )
-    report.write(Path(__file__).parents[1] / "docs/performance.md", f"{method}\n\n{table}", "scale")
+    page = Path(__file__).parents[1] / "docs/performance.md"
+    report.write(page, f"{report.processor()}.\n\n{table}", "scale")

@@ -16,8 +16,6 @@ TRIALS = 100
 SEEDS = range(1, 6)
 MARKS = (10, 30, TRIALS)
 RETIMINGS = 5
-GAP_TARGET = 0.05
-RATE_TARGET = 10
 
 ALGORITHMS = {
     "auto": auto.CostModelSearch,
@@ -83,18 +81,10 @@ def compare(plot: Path) -> str:
     rows += [
         row("the default schedule", [outcome.default for outcome in each]),
         ["best time, ms", *(f"{1e3 * outcome.best_seconds:.3f}" for outcome in each)],
-        ["points", *(f"{outcome.size:.2g}" for outcome in each)],
+        ["points in the space", *(f"{outcome.size:.2g}" for outcome in each)],
         ["auto's trials a second", *(f"{outcome.rate:.0f}" for outcome in each)],
     ]
-    gap = geometric_mean(outcome.final("auto") for outcome in each) - 1
-    rate = min(outcome.rate for outcome in each)
-    return (
-        f"{report.table(['Time over the best', *KERNELS, 'mean'], rows)}\n\n"
-        f"`auto` ends {gap:.1%} from the best "
-        f"({report.target(f'within {GAP_TARGET:.0%}', gap <= GAP_TARGET)}), "
-        f"at {rate:.0f} trials a second or more "
-        f"({report.target(str(RATE_TARGET), rate >= RATE_TARGET)})."
-    )
+    return report.table(["Time over the best", *KERNELS, "mean"], rows)
 
 
 def _search_all(name: str) -> Outcome:

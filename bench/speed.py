@@ -20,6 +20,7 @@ class Entry:
     model: Path
     # Then the race goes on without it, if it refuses the model or gives a wrong answer.
     is_optional: bool = False
+    tolerance: float = models.TOLERANCE
 
 
 @dataclass
@@ -53,7 +54,8 @@ def race(
             try:
                 worker = stack.enter_context(workers.start(contestant, entry.model, feed, threads))
                 expected = turns[0][0].outputs if turns else worker.outputs
-                error = models.check(f"{entry.model.name} with {name}", worker.outputs, expected)
+                what = f"{entry.model.name} with {name}"
+                error = models.check(what, worker.outputs, expected, entry.tolerance)
             except SystemExit as cause:
                 if not entry.is_optional:
                     raise

@@ -1,7 +1,7 @@
 """Measures training, and writes its tables in docs/performance.md.
 
 Run it like race.py, with Debian's dataset-fashion-mnist installed. It stops if the contestants'
-losses disagree. A missed target is only shown.
+losses disagree.
 """
 
 import argparse
@@ -19,35 +19,28 @@ import report
 import training_contestants as timed
 import workers
 from contestants import THREADS, Contestant, Feed
-from gradients import at_least, interleave, ratio, started
+from gradients import interleave, ratio, started
 from race import PAGE
 
 CNN_BATCH, MINILM_BATCH = 64, 8
 EPOCHS, SEEDS = 2, 3
 PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-LEAST_ACCURACY, MOST_LOST = 89.5, 0.5
 
 
 def step_table(
-    title: str, model: Path, batch: Feed, team: dict[str, Contestant], goal: float, rounds: int
+    title: str, model: Path, batch: Feed, team: dict[str, Contestant], rounds: int
 ) -> str:
-    """MiniTVM is the first of the team. The goal is against the fastest that is PyTorch."""
+    """MiniTVM is the first of the team."""
     with started(model, *((who, batch) for who in team.values())) as running:
         for name, worker in zip(team, running, strict=True):
             models.check(f"the loss of {name}", worker.outputs, running[0].outputs)
         times = dict(zip(team, interleave(running, rounds), strict=True))
     speedups = {name: ratio(each, times["MiniTVM"]) for name, each in times.items()}
-    best = min((name for name in team if name.startswith("PyTorch")), key=speedups.__getitem__)
     rows = [
-        [
-            name,
-            f"{1e3 * median(times[name]):.1f}",
-            "" if name == "MiniTVM" else f"{speedup:.2f}x",
-            at_least(speedup, goal) if name == best else "",
-        ]
+        [name, f"{1e3 * median(times[name]):.1f}", "" if name == "MiniTVM" else f"{speedup:.2f}x"]
         for name, speedup in speedups.items()
     ]
-    return report.table([title, "ms", "MiniTVM's speed-up", "Target"], rows)
+    return report.table([title, "ms", "MiniTVM's speed-up"], rows)
 
 
 def measure_cnn(rounds: int) -> str:
@@ -64,7 +57,7 @@ def measure_cnn(rounds: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(fashion_mnist.untrained(), model := Path(folder) / "fashion.onnx")
         title = f"Fashion-MNIST CNN, Adam, batch {CNN_BATCH}"
-        return step_table(title, model, batch, team, 1.5, rounds)
+        return step_table(title, model, batch, team, rounds)
 
 
 def minilm_batch() -> Feed:
@@ -87,7 +80,7 @@ def measure_minilm(rounds: int) -> str:
         "JAX": timed.minilm_jax,
     }
     title = f"{models.title('minilm')}, AdamW, batch {MINILM_BATCH}"
-    return step_table(title, models.path("minilm"), minilm_batch(), team, 1.1, rounds)
+    return step_table(title, models.path("minilm"), minilm_batch(), team, rounds)
 
 
 def train_cnn(precision: str, seed: int) -> float:
@@ -108,19 +101,13 @@ def train_cnn(precision: str, seed: int) -> float:
 
 
 def measure_accuracy(_rounds: int) -> str:
-    rows, means = [], []
+    rows = []
     for precision, name in PRECISIONS.items():
         accuracies = [workers.in_fresh_process(train_cnn, precision, seed) for seed in range(SEEDS)]
-        means.append(mean(accuracies))
-        verdict = (
-            report.target(f"at least {LEAST_ACCURACY}%", means[0] >= LEAST_ACCURACY)
-            if precision == "fp32"
-            else report.target(f"within {MOST_LOST} points", abs(means[-1] - means[0]) <= MOST_LOST)
-        )
         each = ", ".join(f"{accuracy:.2f}" for accuracy in accuracies)
-        rows.append([name, f"{means[-1]:.2f}%", each, verdict])
+        rows.append([name, f"{mean(accuracies):.2f}%", each])
     title = f"Fashion-MNIST, {EPOCHS} epochs"
-    return report.table([title, "Test accuracy", "By seed", "Target"], rows)
+    return report.table([title, "Test accuracy", "By seed"], rows)
 
 
 MEASUREMENTS = {"cnn": measure_cnn, "minilm": measure_minilm, "accuracy": measure_accuracy}

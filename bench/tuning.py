@@ -39,12 +39,9 @@ def from_plain_loops(folder: Path) -> str:
     library = folder / "product.so"
     kernel.compile(scheduler.auto_schedule(kernel)).save(library)
     stats = scheduler.get_stats()
-    row, share, _ = race_kernels.product_row((size, size, size), ROUNDS, folder, library)
-    table = race_kernels.product_table([[*row, report.target("80% of peak", share >= 0.8)]])
-    heading = (
-        f"A search of {stats.seconds:.0f} s and {stats.trials} trials, from three plain loops "
-        "and not told of the default schedule:"
-    )
+    row = race_kernels.product_row((size, size, size), ROUNDS, folder, library)
+    table = race_kernels.product_table([row])
+    heading = f"The search took {stats.seconds:.0f} s and {stats.trials} trials."
     return f"{heading}\n\n{table}"
 
 
@@ -60,12 +57,11 @@ def whole_models(_folder: Path) -> str:
             [
                 models.title(name),
                 f"{result.seconds:.1f} s",
-                report.target(f"under {1.1 * BUDGET:.0f} s", result.seconds < 1.1 * BUDGET),
                 str(result.trials),
                 f"{result.speedup:.2f}x",
             ]
         )
-    header = ["Model", "Took", "Target", "Trials", "Over untuned"]
+    header = ["Model", "Took", "Trials", "Speed-up over untuned"]
     return report.table(header, rows)
 
 
