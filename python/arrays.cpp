@@ -2,13 +2,13 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include <nanobind/stl/vector.h>
 #include "base/data_type.h"
 #include "base/error.h"
 #include "io/strided.h"
@@ -36,7 +36,7 @@ std::optional<DataType> from_dlpack(nb::dlpack::dtype type) {
   return position < known.size() ? std::optional(kDataTypes[position]) : std::nullopt;
 }
 
-/// From the buffer protocol's format, such as "<f".
+/// Reads a format of the buffer protocol, such as "<f".
 std::optional<DataType> from_format(std::string_view format, int64_t bytes) {
   if (format.find_first_of("@=<>!") == 0) format.remove_prefix(1);
   const auto is_one_of = [&](std::string_view letters) {
@@ -49,7 +49,7 @@ std::optional<DataType> from_format(std::string_view format, int64_t bytes) {
   return std::nullopt;
 }
 
-/// Set by import_numpy, and never given back, as statics outlive the interpreter.
+/// import_numpy sets these. They are never released, since statics outlive the interpreter.
 nb::handle numpy;
 nb::handle numpy_array_type;
 
@@ -70,7 +70,7 @@ class Buffer {
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer() {
-    const nb::gil_scoped_acquire gil;  // the last tensor may go while the GIL is released
+    const nb::gil_scoped_acquire gil;  // The last tensor may be freed without the GIL.
     PyBuffer_Release(&view_);
   }
 
@@ -96,7 +96,7 @@ Tensor from_numpy(nb::handle array) {
     big_endian = view.format[0] == '>' || view.format[0] == '!';
   } else if (nb::str(array.attr("dtype")).equal(nb::str("bfloat16")) &&
              buffer->acquire(array, PyBUF_STRIDES)) {
-    dtype = DataType::BFloat16;  // which has no format
+    dtype = DataType::BFloat16;  // The buffer protocol has no format for it.
   }
   if (!dtype) unsupported_type(array);
   return view_or_copy({.dtype = *dtype,
@@ -126,7 +126,7 @@ Tensor from_dlpack_producer(nb::handle array) {
   return view_or_copy(std::move(layout), imported);
 }
 
-/// Scalars, lists, and anything else with a buffer, which NumPy views without a copy.
+/// Lets NumPy convert a scalar, a list or any other buffer. It views a buffer without a copy.
 Tensor from_array_like(nb::handle object) {
   try {
     const nb::object array = numpy.attr("asarray")(object);
@@ -135,19 +135,6 @@ Tensor from_array_like(nb::handle object) {
     if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_TypeError)) throw;
   }
   fail("this {} is not an array", nb::inst_name(object).c_str());
-}
-
-nb::object to_array(Tensor tensor) {
-  // DLPack, by which NumPy takes the memory, cannot bring it a bfloat16.
-  const bool is_bfloat = tensor.dtype() == DataType::BFloat16;
-  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  auto* owned = new Tensor(std::move(tensor));
-  const nb::capsule owner(owned, [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  const nb::object array =
-      nb::ndarray<nb::numpy>(owned->data(), shape.size(), shape.data(), owner, nullptr,
-                             to_dlpack(is_bfloat ? DataType::UInt16 : owned->dtype()))
-          .cast();
-  return is_bfloat ? array.attr("view")(to_numpy_dtype(DataType::BFloat16)) : array;
 }
 
 }  // namespace
@@ -192,21 +179,35 @@ std::vector<Tensor> to_tensors(const nb::args& arrays) {
   return tensors;
 }
 
-nb::list to_arrays(std::vector<Tensor> tensors) {
+NumpyArray to_array(Tensor tensor) {
+  // DLPack, by which NumPy takes the memory, cannot bring it a bfloat16.
+  const bool is_bfloat = tensor.dtype() == DataType::BFloat16;
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  auto* owned = new Tensor(std::move(tensor));
+  const nb::capsule owner(owned, [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const nb::object array =
+      nb::ndarray<nb::numpy>(owned->data(), shape.size(), shape.data(), owner, nullptr,
+                             to_dlpack(is_bfloat ? DataType::UInt16 : owned->dtype()))
+          .cast();
+  return NumpyArray(is_bfloat ? array.attr("view")(to_numpy_dtype(DataType::BFloat16)) : array);
+}
+
+NumpyArrays to_arrays(std::vector<Tensor> tensors) {
   nb::list arrays;
   for (Tensor& tensor : tensors) arrays.append(to_array(std::move(tensor)));
   return arrays;
 }
 
-nb::object to_numpy_dtype(DataType dtype) {
-  if (dtype == DataType::BFloat16) nb::module_::import_("ml_dtypes");  // teaches NumPy the name
-  return numpy.attr("dtype")(std::string(name_of(dtype)));
+NumpyDtype to_numpy_dtype(DataType dtype) {
+  // Importing ml_dtypes registers bfloat16 with NumPy.
+  if (dtype == DataType::BFloat16) nb::module_::import_("ml_dtypes");
+  return NumpyDtype(numpy.attr("dtype")(std::string(name_of(dtype))));
 }
 
-nb::dict to_tuples(const std::map<std::string, Shape>& shapes) {
+PyShapes to_tuples(const std::map<std::string, Shape>& shapes) {
   nb::dict tuples;
   for (const auto& [name, shape] : shapes) tuples[nb::cast(name)] = nb::tuple(nb::cast(shape));
-  return tuples;
+  return PyShapes(tuples);
 }
 
 }  // namespace minitvm::python

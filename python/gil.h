@@ -4,7 +4,7 @@
 
 namespace minitvm::python {
 
-/// For a binding whose whole function may run beside other Python threads.
+/// Releases the GIL for the whole of a bound function.
 using WithoutGil = nanobind::call_guard<nanobind::gil_scoped_release>;
 
 template <class Work>

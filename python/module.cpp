@@ -1,5 +1,5 @@
-// The compiled half of the package. minitvm/_core.pyi declares it, and minitvm/_api.py gives
-// its functions their defaults and documentation.
+// The extension minitvm._core, and its bindings of graphs and executables. The Python half of the
+// package gives the functions their defaults and documentation.
 
 #include <minitvm/minitvm.h>
 #include <nanobind/nanobind.h>
@@ -14,17 +14,13 @@
 #include "arrays.h"
 #include "base/containers.h"
 #include "base/error.h"
+#include "bindings.h"
 #include "digests.h"
 #include "gil.h"
 #include "graph/graph.h"
 #include "graph/ir.h"
 #include "graph/source.h"
-#include "precision.h"
-#include "quantization.h"
-#include "tracing.h"
-#include "training.h"
-#include "tuning.h"
-#include "watched.h"
+#include "interruptible.h"
 #include "workflow/derivative.h"
 #include "workflow/report.h"
 #include "workflow/stage.h"
@@ -69,20 +65,20 @@ std::string signature_of(const Model& model) {
                      join(map_each(model.outputs(), describe)));
 }
 
-/// What the ONNX file declares, or None for any other graph.
-nb::object interface_of(const Graph& graph) {
-  if (!onnx_source_of(graph)) return nb::none();
+/// Returns what the ONNX file declares, or None for a graph that did not come from one.
+nb::any interface_of(const Graph& graph) {
+  if (!onnx_source_of(graph)) return nb::borrow<nb::any>(nb::none());
   const OnnxSource& source = *onnx_source_of(graph);
   const auto ports = [](const std::vector<OnnxSource::Port>& all) {
     return map_each(all, [](const auto& port) {
       return nb::make_tuple(port.name, port.type, port.shape, port.has_default);
     });
   };
-  return nb::make_tuple(ports(source.inputs), ports(source.outputs), source.description,
-                        source.metadata, source.is_random);
+  return nb::borrow<nb::any>(nb::make_tuple(ports(source.inputs), ports(source.outputs),
+                                            source.description, source.metadata, source.is_random));
 }
 
-/// The model with no default for an input, so that it is compiled once, for any value of that.
+/// Removes an input's default, so that the model is compiled once for every value of that input.
 Graph without_default(const Graph& graph, const std::string& name) {
   ir::Module module = module_of(graph);
   for (ir::Input& input : module.inputs) {
@@ -95,13 +91,17 @@ void bind_graph(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo", "An input or output of a model.")
       .def_ro("name", &TensorInfo::name)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return to_numpy_dtype(info.dtype); })
-      .def_prop_ro("shape", [](const TensorInfo& info) { return nb::tuple(nb::cast(info.shape)); })
+      .def_prop_ro(
+          "shape",
+          [](const TensorInfo& info) {
+            return nb::typed<nb::tuple, Extent, nb::ellipsis>(nb::tuple(nb::cast(info.shape)));
+          })
       .def("__repr__", describe);
 
   nb::class_<Graph>(module, "Graph", "A model, before compiling.")
       .def_prop_ro("inputs", &Graph::inputs)
       .def_prop_ro("outputs", &Graph::outputs)
-      .def("text", &Graph::text, WithoutGil(), "MiniTVM's text form, weights included.")
+      .def("text", &Graph::text, WithoutGil(), "Returns MiniTVM's text form, weights included.")
       .def("save", &Graph::save, "path"_a, WithoutGil(),
            "Writes ONNX if the name ends in .onnx, and else the text form.")
       .def("__repr__", [](const Graph& graph) { return "<Graph " + signature_of(graph) + ">"; });
@@ -115,12 +115,12 @@ void bind_graph(nb::module_& module) {
   });
 }
 
-nb::list run_by_name(const Executable& executable, nb::handle arrays) {
+NumpyArrays run_by_name(const Executable& executable, nb::handle arrays) {
   const NamedTensors inputs = to_named_tensors(arrays);
   return to_arrays(without_gil([&] { return executable.run(inputs); }));
 }
 
-nb::list run_by_position(const Executable& executable, const nb::args& arrays) {
+NumpyArrays run_by_position(const Executable& executable, const nb::args& arrays) {
   const std::vector<Tensor> inputs = to_tensors(arrays);
   return to_arrays(without_gil([&] { return executable(inputs); }));
 }
@@ -144,15 +144,20 @@ void bind_executable(nb::module_& module) {
       .def_prop_ro("inputs", &Executable::inputs)
       .def_prop_ro("outputs", &Executable::outputs)
       .def("run", run_by_name, "inputs"_a.none(),
+           nb::sig("def run(self, inputs: minitvm._common.types.NamedArrays) -> "
+                   "list[numpy.typing.NDArray[typing.Any]]"),
            "Runs on a dict of arrays, and returns a list of arrays in the model's order.")
-      .def("__call__", run_by_position, "Like `run`, with the inputs by position.")
+      .def("__call__", run_by_position,
+           nb::sig("def __call__(self, *args: minitvm._common.types.Array) -> "
+                   "list[numpy.typing.NDArray[typing.Any]]"),
+           "Runs on arrays that are given by position.")
       .def("save", &Executable::save, "path"_a, WithoutGil(),
            "Writes a standalone shared library, and its C header beside it.")
       .def("__repr__", [](const Executable& executable) {
         return "<Executable " + signature_of(executable) + ">";
       });
 
-  module.def("compile", &compile, nb::call_guard<Watched>());
+  module.def("compile", &compile, nb::call_guard<Interruptible>());
   module.def("digests", &digests, WithoutGil());
   module.def("load_library", &load_library, WithoutGil());
   module.def(
@@ -161,7 +166,7 @@ void bind_executable(nb::module_& module) {
         if (stage == "html") return inspect_html(graph, options);
         return inspect(graph, workflow::parse_stage(stage), options);
       },
-      nb::call_guard<Watched>());
+      nb::call_guard<Interruptible>());
 }
 
 void bind_gradients(nb::module_& module) {
@@ -173,7 +178,7 @@ void bind_gradients(nb::module_& module) {
             graph, {.wrt = wrt, .of = of, .memory_limit = memory_limit, .compile = options});
       },
       "graph"_a, "wrt"_a, "of"_a, "mode"_a, "options"_a, "memory_limit"_a.none(),
-      nb::call_guard<Watched>());
+      nb::call_guard<Interruptible>());
   module.def(
       "missing_gradients",
       [](const Graph& graph, const Names& wrt, const Names& of) {
@@ -190,7 +195,7 @@ void bind_bench(nb::module_& module) {
       .def_ro("seconds", &KernelProfile::seconds)
       .def_ro("flops", &KernelProfile::flops);
 
-  nb::class_<BenchResult>(module, "BenchResult", "Times of one run, in seconds.")
+  nb::class_<BenchResult>(module, "BenchResult", "The times of one run, in seconds.")
       .def_prop_ro("input_shapes", input_shapes<BenchResult>)
       .def_ro("runs", &BenchResult::runs)
       .def_ro("fastest", &BenchResult::fastest)
@@ -201,23 +206,25 @@ void bind_bench(nb::module_& module) {
       .def_ro("kernels", &BenchResult::kernels)
       .def("__repr__", nb::overload_cast<const BenchResult&>(&workflow::report));
 
-  module.def("bench", [](const Executable& executable, nb::handle inputs, Shapes shapes, Sizes dims,
-                         double seconds, bool profile) {
+  module.def("bench", [](const Executable& executable, const PyNamedArrays& inputs, Shapes shapes,
+                         Sizes dims, double seconds, bool profile) {
     const BenchOptions options{to_named_tensors(inputs), std::move(shapes), std::move(dims),
                                seconds, profile};
-    const Watched watched;
+    const Interruptible interruptible;
     return bench(executable, options);
   });
 }
 
 void bind_verify(nb::module_& module) {
-  nb::class_<OutputCheck>(module, "OutputCheck", "One output, held against what was expected.")
+  nb::class_<OutputCheck>(module, "OutputCheck",
+                          "The comparison of one output with its expected value.")
       .def_ro("data_set", &OutputCheck::data_set)
       .def_ro("output", &OutputCheck::output)
       .def_ro("largest_error", &OutputCheck::largest_error)
       .def_ro("mismatch", &OutputCheck::mismatch);
 
-  nb::class_<VerifyResult>(module, "VerifyResult", "True if every output is right.")
+  nb::class_<VerifyResult>(module, "VerifyResult",
+                           "A result that is true if every output is right.")
       .def_ro("passed", &VerifyResult::passed)
       .def_prop_ro("input_shapes", input_shapes<VerifyResult>)
       .def_ro("checks", &VerifyResult::checks)
@@ -227,11 +234,11 @@ void bind_verify(nb::module_& module) {
 
   module.def(
       "verify",
-      [](const Graph& graph, const CompileOptions& compile_options, nb::handle inputs,
+      [](const Graph& graph, const CompileOptions& compile_options, const PyNamedArrays& inputs,
          std::optional<std::filesystem::path> expect, const precision::PrecisionConfig& config) {
         const VerifyOptions options{compile_options, to_named_tensors(inputs), std::move(expect),
                                     config};
-        const Watched watched;
+        const Interruptible interruptible;
         return verify(graph, options);
       },
       "graph"_a, "options"_a, "inputs"_a, "expect"_a.none(), "precision"_a);

@@ -1,6 +1,4 @@
-// What minitvm/precision.py stands on.
-
-#include "precision.h"
+// The bindings of mixed precision.
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/set.h>
@@ -11,6 +9,7 @@
 #include "arrays.h"
 #include "base/data_type.h"
 #include "base/error.h"
+#include "bindings.h"
 #include "gil.h"
 #include "workflow/precision.h"
 
@@ -22,7 +21,7 @@ using namespace precision;
 
 using Converter = MixedPrecisionConverter;
 
-// Types cross by name, since NumPy has no bfloat16.
+// Types pass to and from Python by name, since NumPy has no bfloat16.
 DataType to_type(std::string_view name) {
   const std::optional<DataType> type = parse_data_type(name);
   if (!type) fail("'{}' is not a data type", name);
@@ -72,7 +71,7 @@ void bind_config(nb::module_& module) {
       .def_rw("dynamic_loss_scale", &Config::dynamic_loss_scale)
       .def_rw("tolerance", &Config::tolerance)
       .def("set_target", [](Config& config, std::string_view name) { config.target = name; })
-      .def("add_sample", [](Config& config, nb::handle arrays) {
+      .def("add_sample", [](Config& config, const PyNamedArrays& arrays) {
         config.samples.push_back(to_named_tensors(arrays));
       });
 }
@@ -118,7 +117,7 @@ void bind_precision(nb::module_& module) {
   bind_config(module);
   bind_converter(module);
   module.def("in_precision", [](const Graph& graph, const PrecisionConfig& config,
-                                const CompileOptions& options, nb::handle arrays) {
+                                const CompileOptions& options, const PyNamedArrays& arrays) {
     const NamedTensors inputs = to_named_tensors(arrays);
     const nb::gil_scoped_release released;
     return workflow::in_precision(graph, config, options, inputs);

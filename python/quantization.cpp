@@ -1,6 +1,4 @@
-// What minitvm/_quantization.py stands on.
-
-#include "quantization.h"
+// The bindings of quantization.
 
 #include <minitvm/quantization.h>
 #include <nanobind/stl/filesystem.h>
@@ -11,10 +9,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "bindings.h"
+#include "gil.h"
+#include "interruptible.h"
 #include "io/data_set.h"
 #include "quantize/settings.h"
-#include "training.h"
-#include "watched.h"
 
 namespace minitvm::python {
 namespace {
@@ -26,6 +25,7 @@ using namespace precision;
 using Config = QuantizationConfig;
 using Params = QuantizationParams;
 using Report = QuantizationReport;
+using DtypeLike = Annotated<const_name("numpy.typing.DTypeLike")>;
 
 std::optional<Data> data_if_any(nb::handle data, const Graph& model, const Config& config) {
   if (data.is_none()) return std::nullopt;
@@ -69,7 +69,7 @@ void bind_quantization_config(nb::module_& module) {
                      "A real number is (integer - zero_point) * scale.")
       .def(
           "__init__",
-          [](Params* self, double scale, int64_t zero_point, nb::handle dtype) {
+          [](Params* self, double scale, int64_t zero_point, const DtypeLike& dtype) {
             const nb::object name = nb::isinstance<nb::str>(dtype)
                                         ? nb::borrow(dtype)
                                         : nb::module_::import_("numpy").attr("dtype")(dtype);
@@ -117,19 +117,19 @@ void bind_report(nb::module_& module) {
       .def("__str__", &Report::text);
 }
 
-/// A method that takes a model and data, as one that takes Python's and runs without the GIL.
+/// Wraps a method of a model and data so that it takes Python's data, and runs without the GIL.
 template <class Result>
 auto on_data(Result (Quantization::*method)(const Graph&, const std::optional<Data>&) const) {
-  return [method](const Quantization& self, const Graph& model, nb::handle arrays) {
+  return [method](const Quantization& self, const Graph& model, const PyData& arrays) {
     const std::optional<Data> data = data_if_any(arrays, model, self.config());
-    const Watched watched;
+    const Interruptible interruptible;
     return (self.*method)(model, data);
   };
 }
 
 auto on_tensor(Tensor (*function)(const Tensor&, const Params&)) {
-  return [function](nb::handle array, const Params& params) {
-    return nb::object(to_arrays({function(to_tensor(array), params)})[0]);
+  return [function](const PyArray& array, const Params& params) {
+    return to_array(function(to_tensor(array), params));
   };
 }
 
@@ -146,16 +146,15 @@ void bind_quantization(nb::module_& module) {
            "data"_a.none())
       .def(
           "prepare",
-          [](const Quantization& self, const Graph& model, nb::handle arrays) {
+          [](const Quantization& self, const Graph& model, const PyData& arrays) {
             const Data data = data_if_any(arrays, model, self.config()).value_or(NamedTensors());
-            const Watched watched;
+            const Interruptible interruptible;
             return self.quantization_aware_training_prepare(model, data);
           },
           "model"_a, "data"_a.none())
-      .def_static("convert", &Quantization::quantization_aware_training_convert,
-                  nb::call_guard<nb::gil_scoped_release>())
+      .def_static("convert", &Quantization::quantization_aware_training_convert, WithoutGil())
       .def("calibrate_tensor",
-           [](const Quantization& self, nb::handle array) {
+           [](const Quantization& self, const PyArray& array) {
              return self.calibrate_tensor(to_tensor(array));
            })
       .def_static("quantize_tensor", on_tensor(&Quantization::quantize_tensor))

@@ -1,4 +1,4 @@
-// Kernels, their schedules and spaces of schedules.
+// The bindings of kernels, their schedules and spaces of schedules.
 
 #include <minitvm/autoschedule.h>
 #include <nanobind/stl/map.h>
@@ -11,8 +11,8 @@
 #include "arrays.h"
 #include "base/containers.h"
 #include "base/error.h"
+#include "bindings.h"
 #include "gil.h"
-#include "tuning.h"
 
 namespace minitvm::python {
 namespace {
@@ -25,10 +25,21 @@ using Name = const std::string&;
 using LoopNames = const std::vector<std::string>&;
 using Threads = std::optional<int>;
 
-/// For methods that return their object.
-constexpr auto kChains = nb::rv_policy::reference;
+/// Python compares any two objects, so the stubs must not narrow the argument.
+constexpr const char* kEquality = "def __eq__(self, arg: object, /) -> bool";
 
-/// Adds `ScheduleParam.NAME(...)`, and `ScheduleConfig.NAME(loop, ...)`, which adds one.
+using Self = Annotated<const_name("typing.Self")>;
+
+/// Wraps a method that returns its object, so that Python gets back the very object that it called.
+template <class T, class... Arguments>
+auto chained(T& (T::*method)(Arguments...)) {
+  return [method](T& self, Arguments... arguments) {
+    return Self(nb::find((self.*method)(std::forward<Arguments>(arguments)...)));
+  };
+}
+
+/// Binds each transform twice: `ScheduleParam.NAME(...)` makes it, and
+/// `ScheduleConfig.NAME(loop, ...)` adds it to a schedule.
 class TransformBinder {
  public:
   TransformBinder(nb::class_<ScheduleParam>& params, nb::class_<ScheduleConfig>& configs)
@@ -39,9 +50,9 @@ class TransformBinder {
            const Labels&... labels) {
     params_.def_static(name, make, labels...);
     const auto add_one = [make](ScheduleConfig& config, Name loop, Arguments... arguments) {
-      return &config.add_transform(loop, make(arguments...));
+      return Self(nb::find(config.add_transform(loop, make(arguments...))));
     };
-    configs_.def(name, add_one, nb::arg(subject), labels..., kChains);
+    configs_.def(name, add_one, nb::arg(subject), labels...);
   }
 
  private:
@@ -68,7 +79,7 @@ void bind_transforms(nb::class_<ScheduleParam>& params, nb::class_<ScheduleConfi
   binder.add("winograd", "stage", ScheduleParam::winograd, "tile"_a);
   binder.add("tensorize", "loop", ScheduleParam::tensorize, "instruction"_a);
 
-  // A schedule takes all the loops of these in one list.
+  // ScheduleConfig's reorder and tile take all their loops in one list.
   const auto first = [](LoopNames loops) {
     if (loops.empty()) fail("the list of loops is empty");
     return loops[0];
@@ -80,16 +91,18 @@ void bind_transforms(nb::class_<ScheduleParam>& params, nb::class_<ScheduleConfi
           "reorder",
           [=](ScheduleConfig& config, LoopNames loops) {
             const std::string loop = first(loops);
-            return &config.add_transform(loop, ScheduleParam::reorder(part(loops, 1)));
+            return Self(
+                nb::find(config.add_transform(loop, ScheduleParam::reorder(part(loops, 1)))));
           },
-          "loops"_a, kChains)
+          "loops"_a)
       .def(
           "tile",
           [=](ScheduleConfig& config, LoopNames loops, const Ints& sizes) {
             const std::string loop = first(loops);
-            return &config.add_transform(loop, ScheduleParam::tile(part(loops, 1), sizes));
+            return Self(
+                nb::find(config.add_transform(loop, ScheduleParam::tile(part(loops, 1), sizes))));
           },
-          "loops"_a, "sizes"_a, kChains);
+          "loops"_a, "sizes"_a);
 }
 
 void bind_configs(nb::module_& module) {
@@ -117,7 +130,7 @@ void bind_configs(nb::module_& module) {
       .def_ro("transform", &ScheduleParam::transform)
       .def_ro("factors", &ScheduleParam::factors)
       .def_ro("names", &ScheduleParam::names)
-      .def("__eq__", &ScheduleParam::operator==, nb::is_operator())
+      .def("__eq__", &ScheduleParam::operator==, nb::is_operator(), nb::sig(kEquality))
       .def("__repr__", [](const ScheduleParam& param) {
         return fmt::format("<{} {} [{}]>", to_string(param.transform), to_string(param.factors),
                            join(param.names));
@@ -127,9 +140,9 @@ void bind_configs(nb::module_& module) {
       module, "ScheduleConfig",
       "How a kernel runs. Each method that is named after a transform adds one, and returns self.");
   configs.def(nb::init<>())
-      .def("add_transform", &ScheduleConfig::add_transform, "loop"_a, "param"_a, kChains)
-      .def("add_compute_at", &ScheduleConfig::add_compute_at, "stage"_a, "loop"_a, kChains)
-      .def("append", &ScheduleConfig::append, "more"_a, kChains)
+      .def("add_transform", chained(&ScheduleConfig::add_transform), "loop"_a, "param"_a)
+      .def("add_compute_at", chained(&ScheduleConfig::add_compute_at), "stage"_a, "loop"_a)
+      .def("append", chained(&ScheduleConfig::append), "more"_a)
       .def("copy", [](const ScheduleConfig& config) { return config; })
       .def_prop_ro("transforms",
                    [](const ScheduleConfig& config) {
@@ -146,12 +159,12 @@ void bind_configs(nb::module_& module) {
             return config.evaluate_quality(kernel, target, threads.value_or(0));
           },
           "kernel"_a, "target"_a = "native", "threads"_a = nb::none())
-      .def("__eq__", &ScheduleConfig::operator==, nb::is_operator())
+      .def("__eq__", &ScheduleConfig::operator==, nb::is_operator(), nb::sig(kEquality))
       .def("__repr__", &ScheduleConfig::text);
   bind_transforms(params, configs);
 }
 
-/// Later changes to the arrays must not reach the kernel.
+/// Copies the arrays, so that later changes to them do not reach the kernel.
 NamedTensors copies_of(nb::handle arrays) {
   NamedTensors tensors = to_named_tensors(arrays);
   for (auto& [name, view] : tensors) {
@@ -169,7 +182,7 @@ void bind_kernel(nb::module_& module) {
                      "What to compute, with nothing about how.")
       .def(
           "__init__",
-          [](Kernel* kernel, Name definition, nb::handle constants) {
+          [](Kernel* kernel, Name definition, const PyNamedArrays& constants) {
             new (kernel)
                 Kernel(definition, constants.is_none() ? NamedTensors() : copies_of(constants));
           },
@@ -187,7 +200,7 @@ void bind_kernel(nb::module_& module) {
                                           schedule ? *schedule : applier.default_schedule(kernel));
           },
           "schedule"_a = nb::none(), nb::kw_only(), "target"_a = "native", "threads"_a = nb::none(),
-          WithoutGil(), "An Executable that runs it under this schedule, or its default one.")
+          WithoutGil(), "Compiles the kernel under this schedule, or its default one.")
       .def(
           "loop_nests",
           [](const Kernel& kernel, Schedule schedule) {
@@ -195,19 +208,21 @@ void bind_kernel(nb::module_& module) {
             return applier.loop_nests(kernel,
                                       schedule ? *schedule : applier.default_schedule(kernel));
           },
-          "schedule"_a = nb::none(), "The loops that this schedule gives, or its default one.")
+          "schedule"_a = nb::none(), "Returns the loops under this schedule, or the default one.")
       .def(
           "__call__",
           [](nb::handle_t<Kernel> self, const nb::args& arrays) {
             if (!nb::hasattr(self, "_compiled")) self.attr("_compiled") = self.attr("compile")();
             return self.attr("_compiled")(*arrays);
           },
-          "Runs it under its default schedule, and returns the list of its outputs.")
+          nb::sig("def __call__(self, *args: minitvm._common.types.Array) -> "
+                  "list[numpy.typing.NDArray[typing.Any]]"),
+          "Runs the kernel under its default schedule, and returns the list of its outputs.")
       .def("__repr__", &Kernel::text);
 }
 
 void bind_applier(nb::module_& module) {
-  nb::class_<Validation>(module, "Validation", "True if a schedule is legal.")
+  nb::class_<Validation>(module, "Validation", "A result that is true if a schedule is legal.")
       .def_ro("reason", &Validation::reason)
       .def("__bool__", &Validation::operator bool)
       .def("__repr__",
@@ -229,12 +244,12 @@ void bind_applier(nb::module_& module) {
 void bind_space(nb::module_& module) {
   nb::class_<SearchSpace>(module, "SearchSpace", "A set of schedules, one for each point.")
       .def(nb::init<>())
-      .def("add_transform", &SearchSpace::add_transform, "loop"_a, "param"_a, kChains)
-      .def("add_split", &SearchSpace::add_split, "loop"_a, "factors"_a, kChains)
-      .def("add_tile", &SearchSpace::add_tile, "loops"_a, "sizes"_a, kChains)
-      .def("add_flag", &SearchSpace::add_flag, "loop"_a, "param"_a, kChains)
-      .def("add_enumeration", &SearchSpace::add_enumeration, "name"_a, "options"_a, kChains)
-      .def("add_order", &SearchSpace::add_order, "loops"_a, kChains)
+      .def("add_transform", chained(&SearchSpace::add_transform), "loop"_a, "param"_a)
+      .def("add_split", chained(&SearchSpace::add_split), "loop"_a, "factors"_a)
+      .def("add_tile", chained(&SearchSpace::add_tile), "loops"_a, "sizes"_a)
+      .def("add_flag", chained(&SearchSpace::add_flag), "loop"_a, "param"_a)
+      .def("add_enumeration", chained(&SearchSpace::add_enumeration), "name"_a, "options"_a)
+      .def("add_order", chained(&SearchSpace::add_order), "loops"_a)
       .def_prop_ro("choices", &SearchSpace::choices, nb::rv_policy::copy)
       .def_prop_ro("default_point", &SearchSpace::default_point)
       .def("size", [](const SearchSpace& space) { return nb::int_(nb::float_(space.size())); })

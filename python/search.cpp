@@ -1,4 +1,4 @@
-// The search algorithms, and what one that is written in Python needs.
+// The bindings of the search algorithms, and the support for writing one in Python.
 
 #include <minitvm/search_algorithms.h>
 #include <nanobind/stl/function.h>
@@ -10,11 +10,13 @@
 
 #include <cmath>
 
+#include "annotations.h"
 #include "base/containers.h"
 #include "base/error.h"
+#include "bindings.h"
 #include "gil.h"
 #include "search/catalogue.h"
-#include "tuning.h"
+#include "signals.h"
 #include "workflow/tune_report.h"
 
 namespace minitvm::python {
@@ -25,8 +27,12 @@ using namespace nb::literals;
 using namespace autoschedule;
 
 using Cost = std::function<double(const Point&)>;
+using PyCost = nb::typed<nb::callable, double(nb::typed<nb::list, int>)>;
+using Status =
+    Annotated<const_name("typing.Literal['valid', 'refused', 'compile failed', 'crashed', 'timed "
+                         "out', 'wrong result']")>;
 
-/// Python may keep this after its search has ended.
+/// Python gets this in place of the session, since it may keep it after the search has ended.
 struct SessionHandle {
   SearchSession* session;
 
@@ -36,7 +42,7 @@ struct SessionHandle {
   }
 };
 
-/// A method of the session as one of its handle. Results are copied.
+/// Turns a method of the session into a method of its handle. Results are copied.
 template <class... Arguments, class Method>
 auto forwarded(Method method) {
   return [method](const SessionHandle& handle, const Arguments&... arguments) {
@@ -93,14 +99,16 @@ void bind_results(nb::module_& module) {
            [](const Choice& one) { return fmt::format("<{}: {}>", one.name, one.count); });
 
   nb::class_<Measurement>(module, "Measurement", "One candidate's time, or why it has none.")
-      .def_prop_ro("status", [](const Measurement& found) { return to_string(found.status); })
+      .def_prop_ro(
+          "status",
+          [](const Measurement& found) { return Status(nb::cast(to_string(found.status))); })
       .def_prop_ro("is_valid", &Measurement::is_valid)
       .def_ro("seconds", &Measurement::seconds)
       .def_ro("cause", &Measurement::cause)
       .def_ro("compile_seconds", &Measurement::compile_seconds)
       .def("__repr__", nb::overload_cast<const Measurement&>(&workflow::report));
 
-  nb::class_<Trial>(module, "Trial", "A point, measured `at` so many seconds into its search.")
+  nb::class_<Trial>(module, "Trial", "A point and its measurement, `at` seconds into the search.")
       .def_ro("point", &Trial::point)
       .def_ro("measurement", &Trial::measurement)
       .def_ro("at", &Trial::at)
@@ -144,10 +152,17 @@ void bind_session(nb::module_& module) {
       });
 }
 
-/// Its keywords are the options that the command line has.
+/// The constructor takes the command line's options as keywords. `keywords` annotates those for the
+/// stubs; the algorithm itself checks them and has their defaults.
 template <class Algorithm>
-void bind_algorithm(nb::module_& module, const char* type, const char* name) {
-  nb::class_<Algorithm, SearchAlgorithm>(module, type, nb::is_final())
+void bind_algorithm(nb::module_& module, const char* type, const char* name,
+                    const std::vector<std::string>& keywords) {
+  const std::string declaration = fmt::format("@typing.final\nclass {}(SearchAlgorithm)", type);
+  const std::string constructor = fmt::format(
+      "def __init__(self, *, effort: typing.Literal['quick', 'full'] = 'full', seed: int = 42, "
+      "{} = ...) -> None",
+      join(keywords, " = ..., "));
+  nb::class_<Algorithm, SearchAlgorithm>(module, type, nb::is_final(), nb::sig(declaration.c_str()))
       .def(
           "__init__",
           [name](Algorithm* self, const std::string& effort, uint64_t seed,
@@ -159,11 +174,12 @@ void bind_algorithm(nb::module_& module, const char* type, const char* name) {
               fail("an algorithm's effort is quick or full, not '{}'", effort);
             new (self) Algorithm(*algorithm);
           },
-          nb::kw_only(), "effort"_a = "full", "seed"_a = 42, "options"_a);
+          nb::kw_only(), "effort"_a = "full", "seed"_a = 42, "options"_a,
+          nb::sig(constructor.c_str()));
 }
 
 void bind_algorithms(nb::module_& module) {
-  const SearchLimits usual;
+  const SearchLimits defaults;
   nb::class_<SearchAlgorithm, PythonAlgorithm>(
       module, "SearchAlgorithm", "To plug in an algorithm of your own, define run(self, session).")
       .def(nb::init<std::string, uint64_t>(), "name"_a = "custom", "seed"_a = 42)
@@ -171,9 +187,9 @@ void bind_algorithms(nb::module_& module) {
       .def("get_stats", &SearchAlgorithm::get_stats, nb::rv_policy::copy)
       .def(
           "search",
-          [](SearchAlgorithm& algorithm, std::vector<Choice> choices, Cost cost, int64_t trials,
-             double seconds) {
-            CostFunction problem(std::move(choices), std::move(cost));
+          [](SearchAlgorithm& algorithm, std::vector<Choice> choices, const PyCost& cost,
+             int64_t trials, double seconds) {
+            CostFunction problem(std::move(choices), nb::cast<Cost>(cost));
             const Signals signals;
             return signals.run([&] {
               return algorithm.search(
@@ -181,18 +197,31 @@ void bind_algorithms(nb::module_& module) {
                   {.trials = trials, .seconds = seconds, .should_stop = signals.should_stop()});
             });
           },
-          "choices"_a, "cost"_a, nb::kw_only(), "trials"_a = usual.trials,
-          "seconds"_a = usual.seconds,
+          "choices"_a, "cost"_a, nb::kw_only(), "trials"_a = defaults.trials,
+          "seconds"_a = defaults.seconds,
           "Looks for the point of least cost. A cost is above 0, and infinite if it is illegal.");
 
-  bind_algorithm<RandomSearch>(module, "RandomSearch", "random");
-  bind_algorithm<GridSearch>(module, "GridSearch", "grid");
-  bind_algorithm<SimulatedAnnealing>(module, "SimulatedAnnealing", "annealing");
-  bind_algorithm<GeneticAlgorithm>(module, "GeneticAlgorithm", "genetic");
-  bind_algorithm<BayesianOptimization>(module, "BayesianOptimization", "bayesian");
-  bind_algorithm<DifferentialEvolutionSearch>(module, "DifferentialEvolutionSearch",
-                                              "differential-evolution");
-  bind_algorithm<CostModelSearch>(module, "CostModelSearch", "auto");
+  bind_algorithm<RandomSearch>(module, "RandomSearch", "random", {"max_trials: int"});
+  bind_algorithm<GridSearch>(module, "GridSearch", "grid", {"max_trials: int"});
+  bind_algorithm<SimulatedAnnealing>(module, "SimulatedAnnealing", "annealing",
+                                     {"initial_temperature: float", "final_temperature: float",
+                                      "cooling_rate: float", "steps_per_temperature: int"});
+  bind_algorithm<GeneticAlgorithm>(module, "GeneticAlgorithm", "genetic",
+                                   {"population: int", "generations: int", "mutation_rate: float",
+                                    "crossover_rate: float", "elite: int", "tournament: int"});
+  bind_algorithm<BayesianOptimization>(
+      module, "BayesianOptimization", "bayesian",
+      {"max_trials: int", "initial_points: int", "acquisition: typing.Literal['ucb', 'ei', 'pi']",
+       "exploration_weight: float", "candidates: int"});
+  bind_algorithm<DifferentialEvolutionSearch>(
+      module, "DifferentialEvolutionSearch", "differential-evolution",
+      {"population: int", "generations: int", "crossover_rate: float",
+       "update: typing.Literal['auto', 'immediate', 'generation']",
+       "initial_population: typing.Literal['auto', 'random', 'stored']", "pad_population: bool",
+       "close_call: float", "min_improvement: float", "patience: int", "adapt_compile_time: bool",
+       "compile_time_quantile: float", "min_compile_seconds: float", "finishing_rounds: int"});
+  bind_algorithm<CostModelSearch>(module, "CostModelSearch", "auto",
+                                  {"max_trials: int", "candidates: int", "finalists: int"});
 }
 
 }  // namespace

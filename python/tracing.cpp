@@ -1,6 +1,4 @@
-// GraphBuilder, its operations and its derivatives, as the tracer in minitvm/_trace.py uses them.
-
-#include "tracing.h"
+// The bindings of GraphBuilder, its operations and its derivatives, for minitvm/_tracing and _ops.
 
 #include <minitvm/graph_builder.h>
 #include <nanobind/stl/function.h>
@@ -17,6 +15,7 @@
 #include "autodiff/custom_rule.h"
 #include "autodiff/derive.h"
 #include "base/error.h"
+#include "bindings.h"
 #include "nn/math.h"
 
 namespace minitvm::python {
@@ -56,7 +55,7 @@ void bind_builder(nb::module_& module) {
       .def("output", &GraphBuilder::output)
       .def("build", &GraphBuilder::build)
       .def("constant",
-           [](GraphBuilder& b, nb::handle array) { return b.constant(to_tensor(array)); })
+           [](GraphBuilder& b, const PyArray& array) { return b.constant(to_tensor(array)); })
       .def("iota", &GraphBuilder::iota)
       .def("cond", &GraphBuilder::cond)
       .def("while_loop", &GraphBuilder::while_loop)
@@ -74,7 +73,7 @@ void bind_builder(nb::module_& module) {
       .def("is_null", &GraphBuilder::is_null);
 }
 
-/// Both give the outputs again, and then the derivatives.
+/// This and `forward` return the outputs of the differentiated run, and then the derivatives.
 std::pair<Values, Values> reverse(GraphBuilder& builder, const Values& outputs,
                                   const OptionalValues& cotangents, const Values& wrt) {
   nn::Draft& draft = draft_of(builder);
@@ -207,7 +206,7 @@ void bind_operations(nb::module_& module) {
   module.def("einsum", &einsum);
 }
 
-/// An operand that may be absent is the last of a list.
+/// Reads an optional operand, which is the last in its list if it is there.
 std::optional<Value> optional_at(const Values& operands, size_t i) {
   return i < operands.size() ? std::optional(operands[i]) : std::nullopt;
 }

@@ -1,4 +1,4 @@
-#include "training.h"
+// The bindings of the trainer and of loss scaling.
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
@@ -7,12 +7,13 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "bindings.h"
 #include "gil.h"
+#include "interruptible.h"
 #include "io/file.h"
 #include "train/options.h"
 #include "train/recipe.h"
 #include "train/trainer.h"
-#include "watched.h"
 #include "workflow/training.h"
 
 namespace minitvm::python {
@@ -23,11 +24,11 @@ using namespace nb::literals;
 using namespace precision;
 
 using Path = std::filesystem::path;
-/// Gives the graph of a loss for the types of an output and of labels.
-using Tracer = std::function<Graph(TensorInfo, TensorInfo)>;
+/// Traces a Python loss into a graph, given the types of an output and of the labels.
+using LossTracer = std::function<Graph(TensorInfo, TensorInfo)>;
 
 NamedTensors to_data_set(nb::handle arrays, const std::vector<std::string>& needed) {
-  if (!nb::hasattr(arrays, "keys")) return to_named_tensors(arrays);  // which says what is wrong
+  if (!nb::hasattr(arrays, "keys")) return to_named_tensors(arrays);  // This throws a clear error.
   NamedTensors tensors;
   for (const nb::handle key : arrays.attr("keys")()) {
     std::string name;
@@ -39,7 +40,7 @@ NamedTensors to_data_set(nb::handle arrays, const std::vector<std::string>& need
     } catch (const Error&) {
       if (is_needed) throw;
     } catch (const nb::python_error& error) {
-      // What np.load gives refuses to unpickle an array of objects.
+      // An .npz file from np.load refuses to unpickle an array of objects.
       if (is_needed || !error.matches(PyExc_ValueError)) throw;
     }
   }
@@ -50,7 +51,7 @@ const std::vector<std::string>& arrays_of(const Trainer& trainer) {
   return state_of(trainer).recipe.arrays;
 }
 
-LossFunction traced_loss(const Tracer& trace) {
+LossFunction traced_loss(const LossTracer& trace) {
   return [trace](GraphBuilder& builder, const Value& output, const Value& labels) {
     const Graph loss = trace({"output", output.dtype(), output.shape()},
                              {"labels", labels.dtype(), labels.shape()});
@@ -65,7 +66,7 @@ void bind_options(nb::module_& module) {
            [](T* self, const CompileOptions& compile) { new (self) T{.compile = compile}; })
       .def("set_loss", [](T& self, const std::string& name) { self.loss = name; })
       .def("set_loss", [](T& self, const Graph& graph) { self.loss = graph; })
-      .def("set_loss", [](T& self, const Tracer& trace) { self.loss = traced_loss(trace); })
+      .def("set_loss", [](T& self, const LossTracer& trace) { self.loss = traced_loss(trace); })
       .def("set_optimizer",
            [](T& self, const std::string& name) {
              self.optimizer = training::parse_optimizer(name);
@@ -125,8 +126,8 @@ void bind_history(nb::module_& module) {
 }
 
 /// `progress` gets a history that is valid only during the call, and how many batches are done.
-History fit(Trainer& trainer, nb::handle data, nb::handle eval, FitOptions options,
-            const nb::callable& progress, bool quiet) {
+History fit(Trainer& trainer, const PyData& data, const PyData& eval, FitOptions options,
+            const nb::typed<nb::callable, void(History, int, int)>& progress, bool quiet) {
   const Data samples = to_data(data, arrays_of(trainer));
   if (!eval.is_none()) options.eval = to_data(eval, arrays_of(trainer));
   options.progress = [&](const History& history) {
@@ -134,24 +135,23 @@ History fit(Trainer& trainer, nb::handle data, nb::handle eval, FitOptions optio
     progress(nb::cast(&history, nb::rv_policy::reference), history.losses.size(),
              history.epochs.size());
   };
-  const Watched watched(!quiet);
+  const Interruptible interruptible(!quiet);
   return trainer.fit(samples, options);
 }
 
-/// A method that takes a batch, as one that takes Python's arrays and runs without the GIL.
+/// Wraps a method of a batch so that it takes Python's arrays, and runs without the GIL.
 template <class Result>
 auto on_batch(Result (Trainer::*method)(const NamedTensors&)) {
-  return [method](Trainer& trainer, nb::handle arrays) {
+  return [method](Trainer& trainer, const PyNamedArrays& arrays) {
     const NamedTensors batch = to_data_set(arrays, arrays_of(trainer));
     const nb::gil_scoped_release released;
     return (trainer.*method)(batch);
   };
 }
 
-nb::dict weights_of(const Trainer& trainer) {
+nb::typed<nb::dict, nb::str, NumpyArray> weights_of(const Trainer& trainer) {
   nb::dict arrays;
-  for (const auto& [name, tensor] : trainer.weights())
-    arrays[nb::cast(name)] = to_arrays({tensor})[0];
+  for (const auto& [name, tensor] : trainer.weights()) arrays[nb::cast(name)] = to_array(tensor);
   return arrays;
 }
 
@@ -169,23 +169,24 @@ void bind_trainer(nb::module_& module) {
       .def("loss_scale", &Trainer::loss_scale)
       .def("save_checkpoint", &Trainer::save_checkpoint, WithoutGil())
       .def("load_checkpoint", &Trainer::load_checkpoint, WithoutGil())
-      .def("save_library", [](const Trainer& trainer, const Path& path, nb::handle arrays) {
-        const NamedTensors batch = to_data_set(arrays, arrays_of(trainer));
-        const nb::gil_scoped_release released;
-        trainer.save_library(path, batch);
-      });
+      .def("save_library",
+           [](const Trainer& trainer, const Path& path, const PyNamedArrays& arrays) {
+             const NamedTensors batch = to_data_set(arrays, arrays_of(trainer));
+             const nb::gil_scoped_release released;
+             trainer.save_library(path, batch);
+           });
   module.def("make_trainer", &workflow::make_trainer);
-  module.def("with_weights", [](const Graph& graph, nb::handle weights) {
+  module.def("with_weights", [](const Graph& graph, const PyNamedArrays& weights) {
     return training::with_weights(graph, to_named_tensors(weights));
   });
 }
 
-/// The methods that LossScaler and AutoMixedPrecision share.
+/// Binds the methods that LossScaler and AutoMixedPrecision share.
 template <class Scaler>
 void bind_scaling(nb::class_<Scaler> type) {
   type.def("scale_loss",
-           [](const Scaler& self, nb::handle loss) {
-             return nb::object(to_arrays({self.scale_loss(to_tensor(loss))})[0]);
+           [](const Scaler& self, const PyArray& loss) {
+             return to_array(self.scale_loss(to_tensor(loss)));
            })
       .def("unscale_gradients",
            [](const Scaler& self, const nb::args& gradients) {

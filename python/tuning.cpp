@@ -1,6 +1,4 @@
-// Measuring and tuning: one kernel, and whole models.
-
-#include "tuning.h"
+// The bindings of measuring and tuning, for one kernel and for whole models.
 
 #include <minitvm/tune.h>
 #include <nanobind/stl/filesystem.h>
@@ -15,9 +13,11 @@
 #include "arrays.h"
 #include "base/containers.h"
 #include "base/error.h"
+#include "bindings.h"
 #include "gil.h"
+#include "interruptible.h"
 #include "search/catalogue.h"
-#include "watched.h"
+#include "signals.h"
 #include "workflow/tune_report.h"
 
 namespace minitvm::python {
@@ -37,12 +37,12 @@ std::shared_ptr<SearchAlgorithm> resolved(const Algorithm& algorithm) {
 }
 
 void bind_measurer(nb::module_& module) {
-  const MeasureOptions usual;
+  const MeasureOptions defaults;
   nb::class_<MeasureOptions>(module, "MeasureOptions", "How candidates are run.")
       .def(
           "__init__",
           [](MeasureOptions* options, const std::string& target, std::optional<int> threads,
-             const std::vector<nb::object>& inputs, const Sizes& dims, int64_t repeats,
+             const std::vector<PyNamedArrays>& inputs, const Sizes& dims, int64_t repeats,
              bool cold_constants, double patience, bool winograd) {
             new (options) MeasureOptions{.target = target,
                                          .threads = threads.value_or(0),
@@ -54,9 +54,9 @@ void bind_measurer(nb::module_& module) {
                                          .winograd = winograd};
           },
           nb::kw_only(), "target"_a = "native", "threads"_a = nb::none(), "inputs"_a = nb::tuple(),
-          "dims"_a = nb::dict(), "repeats"_a = usual.repeats,
-          "cold_constants"_a = usual.cold_constants, "patience"_a = usual.patience,
-          "winograd"_a = usual.winograd);
+          "dims"_a = nb::dict(), "repeats"_a = defaults.repeats,
+          "cold_constants"_a = defaults.cold_constants, "patience"_a = defaults.patience,
+          "winograd"_a = defaults.winograd);
 
   using Measurer = PerformanceMeasurer;
   using Configs = std::vector<ScheduleConfig>;
@@ -83,7 +83,7 @@ struct Scheduler : AutoScheduler {
 };
 
 void bind_scheduler(nb::module_& module) {
-  const AutoScheduleOptions usual;
+  const AutoScheduleOptions defaults;
   nb::class_<Scheduler>(module, "AutoScheduler", "Searches for one kernel's best schedule.")
       .def(
           "__init__",
@@ -101,9 +101,9 @@ void bind_scheduler(nb::module_& module) {
             scheduler.set_algorithm(resolved(algorithm));
             new (self) Scheduler{std::move(scheduler), signals};
           },
-          "algorithm"_a = "auto", nb::kw_only(), "trials"_a = usual.limits.trials,
-          "seconds"_a = usual.limits.seconds, "measure"_a = nb::none(), "seeds"_a = nb::tuple(),
-          "start_from_default"_a = usual.start_from_default, "database"_a = nb::none())
+          "algorithm"_a = "auto", nb::kw_only(), "trials"_a = defaults.limits.trials,
+          "seconds"_a = defaults.limits.seconds, "measure"_a = nb::none(), "seeds"_a = nb::tuple(),
+          "start_from_default"_a = defaults.start_from_default, "database"_a = nb::none())
       .def(
           "set_algorithm",
           [](Scheduler& self, const Algorithm& algorithm) {
@@ -158,7 +158,7 @@ void bind_tuning_results(nb::module_& module) {
       .def_ro("valid_trials", &TuneResult::valid_trials)
       .def_ro("seconds", &TuneResult::seconds)
       .def_ro("kernels", &TuneResult::kernels)
-      .def("html", &TuneResult::html, "A self-contained page, with convergence curves.")
+      .def("html", &TuneResult::html, "Returns a self-contained page, with convergence curves.")
       .def("__repr__", nb::overload_cast<const TuneResult&>(&workflow::report));
 }
 
@@ -188,7 +188,7 @@ TuneResult tune_model(const Graph& graph, const CompileOptions& model, double bu
   } else {
     options.custom_algorithm = resolved(algorithm);
   }
-  workflow::ProgressBar bar = late_bar();
+  workflow::ProgressBar bar = delayed_bar();
   if (!on_progress && !log) {
     options.on_progress = [&](const TuneProgress& progress) {
       bar.update(progress.done, workflow::status_text(progress));

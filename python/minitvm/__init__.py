@@ -6,18 +6,46 @@ executable = mt.compile("model.onnx")
 outputs = executable.run({"input": x})
 """
 
-from minitvm import autoschedule, precision
-from minitvm._api import (
+from minitvm import _old_pickles, autoschedule, precision
+from minitvm._common.loading import load
+from minitvm._compiler.models import (
     bench,
     compile,
     gradient,
     inspect,
-    load,
     load_library,
     missing_gradients,
     verify,
 )
-from minitvm._arrays import (
+from minitvm._compiler.tuning import export_records, import_records, kernel, tune
+from minitvm._core import (
+    BenchResult,
+    Error,
+    Executable,
+    Graph,
+    KernelProfile,
+    OutputCheck,
+    TensorInfo,
+    TunedKernel,
+    TuneProgress,
+    TuneResult,
+    VerifyResult,
+    __version__,
+)
+from minitvm._core.training import Epoch, History, Metrics
+from minitvm._onnx.session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    ModelMetadata,
+    NodeArg,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+from minitvm._ops.arrays import (
     all,
     any,
     arange,
@@ -58,34 +86,7 @@ from minitvm._arrays import (
     zeros,
     zeros_like,
 )
-from minitvm._control import cond, scan, while_loop
-from minitvm._core import (
-    BenchResult,
-    Error,
-    Executable,
-    Graph,
-    KernelProfile,
-    OutputCheck,
-    TensorInfo,
-    TunedKernel,
-    TuneProgress,
-    TuneResult,
-    VerifyResult,
-    __version__,
-)
-from minitvm._custom_vjp import custom_vjp
-from minitvm._derivatives import (
-    checkpoint,
-    grad,
-    hessian,
-    hvp,
-    jacobian,
-    jvp,
-    stop_gradient,
-    value_and_grad,
-    vjp,
-)
-from minitvm._elementwise import (
+from minitvm._ops.elementwise import (
     abs,
     add,
     arccos,
@@ -137,9 +138,7 @@ from minitvm._elementwise import (
     tanh,
     where,
 )
-from minitvm._functions import Closure, closure, function
-from minitvm._jit import Jitted, jit
-from minitvm._layers import (
+from minitvm._ops.layers import (
     attention,
     average_pool,
     conv,
@@ -154,24 +153,25 @@ from minitvm._layers import (
     softmax,
     softplus,
 )
-from minitvm._native_training import Epoch, History, Metrics
-from minitvm._quantization import quantize
-from minitvm._session import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    InferenceSession,
-    ModelMetadata,
-    NodeArg,
-    RunOptions,
-    SessionOptions,
-    get_available_providers,
-    get_device,
-    set_default_logger_severity,
+from minitvm._precision.quantization import quantize
+from minitvm._tracing.control_flow import cond, scan, while_loop
+from minitvm._tracing.custom_vjp import custom_vjp
+from minitvm._tracing.derivatives import (
+    checkpoint,
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
 )
-from minitvm._tracer import ArrayType, Tracer
-from minitvm._training import Trainer, train
-from minitvm._tree import Tree
-from minitvm._tuning import export_records, import_records, kernel, tune
+from minitvm._tracing.functions import Closure, closure, function
+from minitvm._tracing.jit import Jitted, jit
+from minitvm._tracing.tracer import ArrayType, Tracer
+from minitvm._tracing.tree import Tree
+from minitvm._train.trainer import Trainer, train
 
 __all__ = [
     "ArrayType",
@@ -340,3 +340,5 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+_old_pickles.register(globals() | vars(autoschedule) | vars(precision))

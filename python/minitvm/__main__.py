@@ -7,7 +7,8 @@ from pathlib import Path
 
 
 def main() -> None:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and so would the program
+    # Python ignores SIGPIPE, and the program would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(Path(__file__).parent / "bin/minitvm", ["minitvm", *sys.argv[1:]])
 
 

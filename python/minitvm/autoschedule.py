@@ -1,4 +1,4 @@
-"""Schedules for kernels, spaces of them, and searching those. See docs/schedules.md."""
+"""Scheduling kernels by hand, and searching for schedules. See docs/schedules.md."""
 
+from minitvm._compiler.tuning import kernels_of as kernels_of
 from minitvm._core.autoschedule import *  # noqa: F403
-from minitvm._tuning import kernels_of  # noqa: F401

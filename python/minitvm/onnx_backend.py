@@ -1,6 +1,6 @@
 """MiniTVM as an `onnx.backend.base.Backend`. The module itself can be used as one too."""
 
-from minitvm._onnx_backend import Backend, BackendRep
+from minitvm._onnx.backend import Backend, BackendRep
 
 __all__ = [
     "Backend",

@@ -1,6 +1,5 @@
 """Rewrites a float32 graph to hold some values in float16, bfloat16 or integers."""
 
-from minitvm._converter import MixedPrecisionConverter
 from minitvm._core import (
     NodePrecision,
     PrecisionPolicy,
@@ -9,9 +8,11 @@ from minitvm._core import (
     QuantizationReport,
     QuantizedLayer,
 )
-from minitvm._mixed_training import AutoMixedPrecision, LossScaler
-from minitvm._precision_config import PrecisionConfig
-from minitvm._quantization import Quantization
+from minitvm._precision.config import PrecisionConfig
+from minitvm._precision.converter import MixedPrecisionConverter
+from minitvm._precision.quantization import Quantization
+from minitvm._train.loss_scaling import LossScaler
+from minitvm._train.trainer import AutoMixedPrecision
 
 __all__ = [
     "AutoMixedPrecision",

@@ -141,21 +141,6 @@ def test_inspect_shows_code_for_the_target() -> None:
     assert "fmla" in mt.inspect(onnx_models.product(), "asm", target="aarch64")
 
 
-@pytest.mark.parametrize(
-    ("module", "file"),
-    [(mt._core, "_core.pyi"), (mt._core.tracing, "_native.pyi")],
-)
-def test_the_stubs_declare_all_that_the_extension_has(module: object, file: str) -> None:
-    stubs = (PACKAGE / file).read_text()
-    for name, value in vars(module).items():
-        if name.startswith("_") or isinstance(value, type(mt)):
-            continue
-        assert f"def {name}(" in stubs or f"class {name}" in stubs
-        members = vars(value) if isinstance(value, type) else {}
-        for each in (each for each in members if not each.startswith("_")):
-            assert any(form in stubs for form in (f"def {each}(", f"\n    {each}: ", f" {each} = "))
-
-
 def run_python(*arguments: str | Path) -> str:
     environment = {**os.environ, "PYTHONPATH": str(PACKAGE.parent)}
     result = subprocess.run(

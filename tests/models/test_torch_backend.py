@@ -18,7 +18,7 @@ from torch.autograd import forward_ad
 from torch.nn import functional
 
 import minitvm as mt
-from minitvm import _torch_subgraph
+from minitvm._torch import subgraph
 
 GROUP = "torch_dynamo_backends"
 DECLARED = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"][GROUP]
@@ -40,7 +40,7 @@ def compiles(monkeypatch: pytest.MonkeyPatch) -> list[mt.Executable]:
         made.append(mt.compile(*args, **options))
         return made[-1]
 
-    monkeypatch.setattr(_torch_subgraph, "compile", compile_and_note)
+    monkeypatch.setattr(subgraph, "compile", compile_and_note)
     return made
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import minitvm
 import minitvm.onnx_backend
-from minitvm._indexing import At, Selection
-from minitvm._quantization import Settings
+from minitvm._precision.quantization import Settings
+from minitvm._tracing.tracer import At, Selection
 
 MODULES = minitvm, minitvm.autoschedule, minitvm.precision, minitvm.onnx_backend
 # Users hold these without naming them.

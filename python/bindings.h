@@ -1,0 +1,28 @@
+#pragma once
+
+#include <minitvm/train.h>
+#include <nanobind/nanobind.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace minitvm::python {
+
+// Each of these adds the bindings of the file that it is named after.
+void bind_precision(nanobind::module_& module);
+void bind_quantization(nanobind::module_& module);
+void bind_schedules(nanobind::module_& module);
+void bind_search(nanobind::module_& module);
+void bind_tracing(nanobind::module_& module);
+void bind_training(nanobind::module_& parent);
+void bind_tuning(nanobind::module_& module);
+
+/// Converts a path, or a mapping of names to arrays. An entry that is not an array of numbers is
+/// skipped, unless its name is `needed`.
+Data to_data(nanobind::handle data, const std::vector<std::string>& needed);
+
+/// Spells a search algorithm's options as the command line would.
+std::map<std::string, std::string> option_texts(const nanobind::dict& options);
+
+}  // namespace minitvm::python

@@ -1,0 +1,1 @@
+"""The functions that take a whole model and compile, check, differentiate or tune it."""

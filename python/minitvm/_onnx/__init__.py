@@ -1,0 +1,1 @@
+"""The interfaces of ONNX Runtime and of `onnx.backend`, over compiled code."""

@@ -1,0 +1,1 @@
+"""Mixed precision and quantization, which rewrite a graph before it is compiled."""

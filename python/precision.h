@@ -1,9 +1,0 @@
-#pragma once
-
-#include <nanobind/nanobind.h>
-
-namespace minitvm::python {
-
-void bind_precision(nanobind::module_& module);
-
-}  // namespace minitvm::python
