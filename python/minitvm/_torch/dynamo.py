@@ -15,9 +15,10 @@ from torch._functorch.partitioners import default_partition
 from torch.autograd import forward_ad
 
 from minitvm._core import Error
-from minitvm._torch import constants
-from minitvm._torch.partition import partitioned
-from minitvm._torch.subgraph import CompiledSubgraph
+
+# PyTorch keeps this file's globals for ever. Python empties a module that is held there at exit,
+# but an imported class would keep its module's globals, and so the extension's objects, alive.
+from minitvm._torch import constants, partition, subgraph
 
 _NO_DERIVATIVES = "the minitvm back end is for inference; to train, see minitvm.train"
 # The ONNX exporter's own batch norm for training leaves the running statistics as they were.
@@ -36,7 +37,9 @@ def backend(
 
     def compile_forward(forward: torch.fx.GraphModule, _examples: Sequence[Any]) -> Any:
         constants.make_numbers_tensors(forward.graph)
-        parts = partitioned(forward, lambda part: CompiledSubgraph(part, options or {}))
+        parts = partition.partitioned(
+            forward, lambda part: subgraph.CompiledSubgraph(part, options or {})
+        )
         return make_boxed_func(parts.forward)
 
     run = aot_autograd(
