@@ -1,5 +1,6 @@
 """What is public stays so, and nothing becomes public by accident."""
 
+import pkgutil
 from collections import Counter
 from pathlib import Path
 from types import ModuleType
@@ -28,5 +29,5 @@ def test_a_module_shows_only_what_it_exports(module: ModuleType) -> None:
 
 
 def test_no_other_module_has_a_public_name() -> None:
-    files = {path.stem for path in Path(mt.__file__).parent.glob("[!_]*.py")}
-    assert {f"minitvm.{name}" for name in files} == {module.__name__ for module in MODULES[1:]}
+    names = {each.name for each in pkgutil.iter_modules(mt.__path__) if each.name[0] != "_"}
+    assert {f"minitvm.{name}" for name in names} == {module.__name__ for module in MODULES[1:]}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-import secrets
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -118,7 +118,8 @@ class InferenceSession:
         self._metadata = ModelMetadata(**description, custom_metadata_map=metadata)
         self._metadata.version = int(self._metadata.version)
         # The seed's low 32 bits count the runs. A node with a `seed` attribute reads only those.
-        self._seeds = count(secrets.randbits(31) << 32) if is_random else None
+        high_bits = int.from_bytes(os.urandom(4)) >> 1
+        self._seeds = count(high_bits << 32) if is_random else None
         self._options = sess_options or SessionOptions()
 
         sizes = {extent for info in graph.inputs for extent in info.shape}

@@ -296,17 +296,21 @@ class Tracer(Traced):
     ravel = flatten = _method("ravel")
 
 
-@dataclass(frozen=True, eq=False)
 class At:
-    _x: Tracer
+    """This is `x.at`."""
+
+    def __init__(self, _x: Tracer) -> None:
+        self._x = _x
 
     def __getitem__(self, key: Any) -> Selection:
         return Selection(partial(ARRAY_FUNCTIONS["update"], self._x, key))
 
 
-@dataclass(frozen=True, eq=False)
 class Selection:
-    _update: Callable[[Any, bool], Tracer]
+    """This is `x.at[index]`."""
+
+    def __init__(self, _update: Callable[[Any, bool], Tracer]) -> None:
+        self._update = _update
 
     def set(self, values: Any) -> Tracer:
         """Replaces the selected elements in a copy. Where an index repeats, the last value wins."""
