@@ -1,10 +1,13 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB bindings CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${bindings})
+# A wheel for Python 3.12 or later uses the stable ABI. With a backend module, which `make gpu-kit`
+# names, nanobind's own code is left to that package, and Python 3.11 can build for later versions.
+nanobind_add_module(_core ${bindings} NB_SUPPRESS_WARNINGS STABLE_ABI
+                    BACKEND_MODULE ${MINITVM_NANOBIND_BACKEND})
 target_link_libraries(_core PRIVATE minitvm minitvm_internal)
 target_compile_definitions(_core PRIVATE MINITVM_VERSION="${PROJECT_VERSION}")
 
