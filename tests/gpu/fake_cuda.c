@@ -60,6 +60,7 @@ static _Thread_local int depth;
 int device_count = 1;
 int capability = 90;
 int load_status;
+int crash_status;
 
 /* Tests read these. */
 int64_t live_bytes;
@@ -109,6 +110,7 @@ int cuDevicePrimaryCtxRetain(void** context) { return !(*context = allocations);
 int cuDevicePrimaryCtxRelease_v2(void) { return 0; }
 int cuCtxPushCurrent_v2(void* context) { return context ? !++depth : INVALID_CONTEXT; }
 int cuCtxPopCurrent_v2(void) { return IN_CONTEXT(depth-- < 1); }
+int cuCtxSynchronize(void) { return IN_CONTEXT(crash_status); }
 
 int cuModuleLoadDataEx(void** module, const char* ptx, unsigned count, const int* options,
                        void* const* values) {

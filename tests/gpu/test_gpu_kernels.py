@@ -76,10 +76,10 @@ def test_one_product_serves_every_size(target: str) -> None:
         np.testing.assert_array_equal(executable(a, b)[0], np.abs(a @ b))
 
 
-@pytest.mark.usefixtures("fake_cuda")
+@pytest.mark.usefixtures("cuda")
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("sizes", [(16, 16, 8), (75, 37, 43), (128, 64, 96), ("m", "k", "n")])
-def test_narrow_products_use_tensor_cores(sizes: tuple[int | str, ...], dtype: str) -> None:
+def test_narrow_cuda_products_use_tensor_cores(sizes: tuple[int | str, ...], dtype: str) -> None:
     graph = product(*sizes, dtype)
     assert "mma(" in mt.inspect(graph, "loops", target="cuda")
     assert "mma(" not in mt.inspect(graph, "loops", target="sm_75")
@@ -88,9 +88,9 @@ def test_narrow_products_use_tensor_cores(sizes: tuple[int | str, ...], dtype: s
     assert_as_on_cpu(graph, "cuda", a, b)
 
 
-@pytest.mark.usefixtures("fake_cuda")
+@pytest.mark.usefixtures("cuda")
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_the_space_of_a_product_is_legal_and_right(dtype: str) -> None:
+def test_the_space_of_a_cuda_product_is_legal_and_right(dtype: str) -> None:
     (kernel,) = auto.kernels_of(product(70, 48, 50, dtype), target="cuda")
     applier = auto.ScheduleApplier("cuda")
     space = auto.AutoScheduler(
@@ -104,20 +104,28 @@ def test_the_space_of_a_product_is_legal_and_right(dtype: str) -> None:
         np.testing.assert_array_equal(y, np.abs(np.float32(a) @ np.float32(b)))
 
 
-def test_a_target_without_tensor_cores_runs_the_same_schedule() -> None:
+@pytest.mark.parametrize("other", ["opencl", "native"])
+def test_a_target_without_tensor_cores_runs_the_same_schedule(other: str) -> None:
     (kernel,) = auto.kernels_of(product(40, 24, 20, "float16"), target="cuda")
     schedule = auto.ScheduleApplier("cuda").default_schedule(kernel)
     assert "tensorize" in schedule.text()
     a, b = whole_numbers(40, 24, dtype="float16"), whole_numbers(24, 20, dtype="float16")
-    for target in ("opencl", "native"):
-        (y,) = auto.ScheduleApplier(target).apply_schedule(kernel, schedule)(a, b)
-        np.testing.assert_array_equal(y, np.abs(np.float32(a) @ np.float32(b)))
+    (y,) = auto.ScheduleApplier(other).apply_schedule(kernel, schedule)(a, b)
+    np.testing.assert_array_equal(y, np.abs(np.float32(a) @ np.float32(b)))
+
+
+LARGE_PRODUCTS = [(4096, 4096, 4096), (197, 3072, 770), ("m", "k", "n")]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-@pytest.mark.parametrize("sizes", [(4096, 4096, 4096), (197, 3072, 770), ("m", "k", "n")])
-def test_products_spill_no_registers(sizes: tuple[int | str, ...], dtype: str) -> None:
+@pytest.mark.parametrize("sizes", LARGE_PRODUCTS)
+def test_large_products_use_shared_memory(sizes: tuple[int | str, ...], dtype: str) -> None:
     assert "shared local" in mt.inspect(product(*sizes, dtype), "loops", target="cuda")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("sizes", LARGE_PRODUCTS)
+def test_cuda_products_spill_no_registers(sizes: tuple[int | str, ...], dtype: str) -> None:
     assert gpus.spilled_bytes(product(*sizes, dtype)) == 0
 
 
@@ -149,7 +157,7 @@ def test_casts_are_exact(dtype: str, target: str) -> None:
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-def test_every_operation_and_cast_compiles_for_cuda(dtype: str) -> None:
+def test_every_operation_and_cast_assembles_for_cuda(dtype: str) -> None:
     for graph in (
         joined_outputs(dtype, text_models.exact_operations(dtype)),
         text_models.every_cast(dtype),

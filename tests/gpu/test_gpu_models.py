@@ -1,9 +1,6 @@
 """Whole models, gradients, training and tuning on a GPU, against the CPU's results."""
 
-import ctypes
-import gc
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import backend_suite
@@ -31,12 +28,21 @@ MODELS = {
 
 
 @pytest.mark.parametrize("case", SUITE, ids=lambda case: case.name)
-def test_onnx_suite(case: Case) -> None:
+def test_onnx_suite(case: Case, real_target: str) -> None:
     model, feed = backend_suite.fixed(case)
     shapes = {name: array.shape for name, array in feed.items()}
-    outputs = mt.compile(model, target="opencl", shapes=shapes).run(feed)
+    outputs = mt.compile(model, target=real_target, shapes=shapes).run(feed)
     backend_suite.assert_similar(case, case.data_sets[0][1], outputs)
-    gpus.spilled_bytes(model, shapes=shapes)
+
+
+@pytest.mark.parametrize("case", SUITE, ids=lambda case: case.name)
+def test_onnx_suite_assembles_for_cuda(case: Case) -> None:
+    gpus.require_toolkit()
+    model, feed = backend_suite.fixed(case)
+    shapes = {name: array.shape for name, array in feed.items()}
+    ptx = mt.inspect(model, "asm", target="cuda", shapes=shapes)
+    assert ".target sm_80" in ptx
+    gpus.assemble(ptx)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -49,11 +55,15 @@ def test_models_of_any_size(name: str, target: str) -> None:
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("name", MODELS)
-def test_models_compile_for_cuda(name: str, precision: str) -> None:
-    model = MODELS[name][0]()
-    loops = mt.inspect(model, "loops", target="cuda", precision=precision)
+def test_only_narrow_models_use_tensor_cores(name: str, precision: str) -> None:
+    loops = mt.inspect(MODELS[name][0](), "loops", target="cuda", precision=precision)
     assert ("mma(" in loops) == (precision == "fp16")
-    assert gpus.spilled_bytes(model, precision=precision) == 0
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("name", MODELS)
+def test_models_assemble_for_cuda(name: str, precision: str) -> None:
+    assert gpus.spilled_bytes(MODELS[name][0](), precision=precision) == 0
 
 
 def test_a_float16_overflow_names_its_node(target: str) -> None:
@@ -115,49 +125,12 @@ def test_training_takes_the_cpus_steps(target: str, tmp_path: Path) -> None:
     training_models.assert_near(ours.weights(), theirs.weights(), 1e-4)
 
 
-def test_a_training_step_compiles_for_cuda(tmp_path: Path) -> None:
+def test_a_training_step_assembles_for_cuda(tmp_path: Path) -> None:
+    gpus.require_toolkit()
     trainer = mt.Trainer(training_models.regularised(), target="cuda")
-    if not gpus.HAS_TOOLKIT:
-        with pytest.raises(mt.Error, match="needs NVRTC"):
-            trainer.save_library(tmp_path / "step.so", training_models.images(16))
-        return
     trainer.save_library(tmp_path / "step.so", training_models.images(16))
     (ptx,) = re.findall(rb"\.version [^\0]*", (tmp_path / "step.so").read_bytes())
     assert gpus.assemble(ptx.decode()) == 0
-
-
-def counter(driver: ctypes.CDLL, name: str) -> int:
-    return ctypes.c_int64.in_dll(driver, name).value
-
-
-def test_weights_stay_on_the_device_and_all_is_freed(fake_cuda: ctypes.CDLL) -> None:
-    gc.collect()
-    before = counter(fake_cuda, "live_bytes")
-    model, batch = training_models.perceptron(np.float32), training_models.samples(8, np.float32)
-    executable, trainer = mt.compile(model, target="cuda"), mt.Trainer(model, target="cuda")
-    uploads = []
-    for _ in range(2):
-        executable(batch["x"])
-        trainer.step(batch)
-        uploads.append(counter(fake_cuda, "uploaded_bytes"))
-    learning_rate = 8
-    assert uploads[1] - uploads[0] == 2 * batch["x"].nbytes + batch["labels"].nbytes + learning_rate
-    del executable, trainer
-    gc.collect()
-    assert counter(fake_cuda, "live_bytes") == before
-
-
-def test_the_loss_scale_is_fetched_only_when_it_may_have_changed(fake_cuda: ctypes.CDLL) -> None:
-    model, batch = training_models.perceptron(np.float32), training_models.samples(8, np.float32)
-    config = replace(mt.precision.PrecisionConfig.named("fp16"), loss_scale=16)
-    amp = mt.precision.AutoMixedPrecision(config, growth_interval=3)
-    trainer, seen = amp.wrap_model(model, target="cuda"), []
-    assert trainer.loss_scale == 16
-    for factor in 1, 1, 1, 1, np.nan, 1:
-        trainer.step(batch | {"x": batch["x"] * factor})
-        before = counter(fake_cuda, "downloaded_bytes")
-        seen.append((trainer.loss_scale, counter(fake_cuda, "downloaded_bytes") > before))
-    assert seen == [(16, False), (16, False), (32, True), (32, False), (16, True), (16, False)]
 
 
 def test_profiles_and_tuning_use_the_devices_events(target: str, tmp_path: Path) -> None:

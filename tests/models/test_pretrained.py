@@ -31,7 +31,12 @@ def test_matches_onnx_runtime_on_a_gpu(name: str) -> None:
     path, feed = models.path(name), models.inputs(name)
     outputs = mt.compile(path, target="opencl").run(feed)
     assert_close(outputs, onnx_models.onnx_runtime(path).run(None, feed))
-    assert gpus.spilled_bytes(path) == 0
+
+
+@pytest.mark.parametrize("name", ["resnet18", "minilm"])
+def test_assembles_for_cuda(name: str) -> None:
+    models.fetch(name)
+    assert gpus.spilled_bytes(models.path(name)) == 0
 
 
 def test_minilm_is_compiled_once_for_any_batch_and_length() -> None:
