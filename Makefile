@@ -18,7 +18,7 @@ WITH_EMPTY_CACHE := scripts/with-empty-cache.sh
 
 export PYTHONPATH := $(CURDIR)/build/python
 
-.PHONY: build demo test test-all wheel sanitize fuzz onnx-suite bench regression lint format packages clean
+.PHONY: build demo test test-all wheel gpu-kit sanitize fuzz onnx-suite bench regression lint format packages clean
 .NOTPARALLEL:
 
 build: build/configured
@@ -38,12 +38,23 @@ test-all: test
 	@scripts/install-packages.sh bench
 	python="$$($(BENCH_SETUP))" && $(WITH_EMPTY_CACHE) "$$python" -m pytest -q tests/models
 
-# auditwheel copies in the shared libraries that not every Linux has.
+# build-wheel lies as deep as build, so ccache serves both. auditwheel copies in the shared libraries
+# that not every Linux has.
+wheel: WHEEL_FOLDER := dist
 wheel: .venv/installed
 	$(VENV_PYTHON) -m pip install -q --disable-pip-version-check auditwheel patchelf
-	rm -rf build/wheel
-	$(VENV_PYTHON) -m pip wheel --disable-pip-version-check --no-deps -w build/wheel .
-	PATH="$(CURDIR)/.venv/bin:$$PATH" auditwheel repair -w dist build/wheel/*.whl
+	rm -rf build-wheel
+	CMAKE_C_COMPILER_LAUNCHER="$(CCACHE)" CMAKE_CXX_COMPILER_LAUNCHER="$(CCACHE)" \
+	  $(VENV_PYTHON) -m pip --python "$$(command -v $(PYTHON))" wheel --disable-pip-version-check \
+	  --no-deps --config-settings build-dir=build-wheel $(WHEEL_FLAGS) -w build-wheel/plain .
+	PATH="$(CURDIR)/.venv/bin:$$PATH" auditwheel repair -w $(WHEEL_FOLDER) build-wheel/plain/*.whl
+
+# nanobind's split mode lets any Python from 3.11 on build the module for GPU_KIT_PYTHON.
+gpu-kit: GPU_KIT_PYTHON := 3.12
+gpu-kit:
+	$(MAKE) wheel WHEEL_FOLDER=build-wheel/kit WHEEL_FLAGS="--config-settings wheel.py-api=cp311 \
+	  --config-settings cmake.define.MINITVM_NANOBIND_BACKEND=nanobind_backend"
+	scripts/pack-gpu-kit.sh build-wheel/kit/*.whl $(GPU_KIT_PYTHON)
 
 # The OpenCL driver is not instrumented, so the tests that run on it are left to `make test`.
 sanitize: export TSAN_OPTIONS := allocator_may_return_null=1
@@ -108,7 +119,7 @@ packages:
 	@scripts/install-packages.sh build
 
 clean:
-	rm -rf build
+	rm -rf build build-wheel
 
 .venv/installed: requirements-dev.txt | packages
 	@echo "Installing requirements-dev.txt in .venv"
