@@ -87,6 +87,7 @@ def environment_for(target: str, scratch: Path) -> dict[str, str]:
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(map(str, path)),
         "PYTHONUNBUFFERED": "1",
+        "COLUMNS": "200",  # pytest cuts the cause of each failure to this width
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         # A GPU that cannot be used must be a failure, and not a reason to take the fake driver.
         "MINITVM_TEST_CUDA": "real" if target == "cuda" else "fake",

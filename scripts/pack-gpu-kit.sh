@@ -16,10 +16,10 @@ add_packages() {
     shift
     .venv/bin/python -m pip install -q --disable-pip-version-check --root-user-action=ignore \
         --no-compile --no-warn-conflicts --only-binary=:all: --python-version "$version" \
-        --target "$kit/$folder" "$@"
+        --upgrade --target "$kit/$folder" "$@"
 }
 add_packages packages --no-deps "$wheel"
-add_packages packages 'nanobind-backend<2' 'pytest>=9' pytest-xdist 2>&1
+add_packages packages 'nanobind-backend<2' 'pytest>=9' pytest-xdist
 # The machine's own copies of these come first, since they suit its NumPy, onnx and PyTorch.
 add_packages spare --no-deps ml_dtypes onnx-ir 'onnxscript!=0.5.6'
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import backend_suite
 import gpus
 import numpy as np
+import onnx
 import onnx_models
 import pytest
 import text_models
@@ -15,6 +16,7 @@ from onnx_models import assert_close
 
 import minitvm as mt
 
+ONNX_VERSION = tuple(map(int, onnx.__version__.split(".")[:2]))
 SUITE = backend_suite.sample(
     list(filter(backend_suite.is_compiled_ahead, backend_suite.cases())), one_in=1000
 )
@@ -28,7 +30,10 @@ MODELS = {
 
 
 @pytest.mark.parametrize("case", SUITE, ids=lambda case: case.name)
-def test_onnx_suite(case: Case, real_target: str) -> None:
+def test_onnx_suite(case: Case, real_target: str, request: pytest.FixtureRequest) -> None:
+    # The GPU kit takes whichever onnx its machine has.
+    if case.name == "maxunpool_export_with_output_shape" and ONNX_VERSION < (1, 24):
+        request.applymarker(pytest.mark.xfail(reason="onnx 1.24 corrected this case", strict=True))
     model, feed = backend_suite.fixed(case)
     shapes = {name: array.shape for name, array in feed.items()}
     outputs = mt.compile(model, target=real_target, shapes=shapes).run(feed)
