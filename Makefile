@@ -53,7 +53,8 @@ wheel: .venv/installed
 gpu-kit: GPU_KIT_PYTHON := 3.12
 gpu-kit:
 	$(MAKE) wheel WHEEL_FOLDER=build-wheel/kit WHEEL_FLAGS="--config-settings wheel.py-api=cp311 \
-	  --config-settings cmake.define.MINITVM_NANOBIND_BACKEND=nanobind_backend"
+	  --config-settings cmake.define.MINITVM_NANOBIND_BACKEND=nanobind_backend \
+	  --config-settings build.requires=nanobind-backend"
 	scripts/pack-gpu-kit.sh build-wheel/kit/*.whl $(GPU_KIT_PYTHON)
 
 # The OpenCL driver is not instrumented, so the tests that run on it are left to `make test`.
