@@ -24,29 +24,26 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)  # a change in libminitvm relinks nothing else
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # for an LLVM outside the system's folders
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_FLAGS_RELEASE "-Os")
+set(hot_code_options $<$<CONFIG:Release>:-O2>)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Werror=switch
                     -Werror=return-type -fno-semantic-interposition)
 
 # Most of a file's compile time goes to the standard headers and to the IR's variants, so files are
 # compiled in batches. The names that are private to a file must therefore differ within a folder.
 option(CMAKE_UNITY_BUILD "Compile the files of a folder in batches" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
-
-# Keeps files out of the batches. It is for those that use the public Value or Kernel, whose names
-# would be ambiguous after another file's `using namespace` of an IR.
-function(minitvm_compile_apart)
-  set_source_files_properties(${ARGN} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-endfunction()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 
 if(MINITVM_SANITIZE)
   add_compile_options(-fsanitize=${MINITVM_SANITIZE} -fno-sanitize-recover=all -gline-tables-only)
   add_link_options(-fsanitize=${MINITVM_SANITIZE})
   set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+  set(hot_code_options)
 endif()
 
 find_package(fmt REQUIRED)
@@ -68,21 +65,7 @@ add_library(minitvm_internal INTERFACE)
 target_include_directories(minitvm_internal INTERFACE include src)
 target_link_libraries(minitvm_internal INTERFACE fmt::fmt Threads::Threads)
 
-# Makes the calling folder a part of libminitvm; the arguments are the outside libraries it uses.
-function(minitvm_folder)
-  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  add_library(minitvm_${folder} OBJECT ${sources})
-  target_link_libraries(minitvm_${folder} PRIVATE minitvm_internal ${ARGN})
-  target_link_libraries(minitvm PRIVATE minitvm_${folder})
-endfunction()
-
-file(GLOB folders CONFIGURE_DEPENDS src/*/CMakeLists.txt)
-foreach(list_file IN LISTS folders)
-  get_filename_component(folder ${list_file} DIRECTORY)
-  add_subdirectory(${folder})
-endforeach()
-
+add_subdirectory(src)
 add_dependencies(minitvm_cli minitvm_llvm)
 if(MINITVM_PYTHON)
   add_subdirectory(python)

@@ -4,6 +4,7 @@ PYTHON ?= python3
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 600
 BASE ?= HEAD
+TOPIC ?=
 
 VENV_PYTHON := .venv/bin/python
 # Expanded only in recipes, once the environment exists.
@@ -30,8 +31,7 @@ demo: build/configured
 
 test: build
 	@scripts/install-packages.sh test
-	$(WITH_EMPTY_CACHE) build/tests/minitvm_tests --gtest_brief=1
-	$(WITH_EMPTY_CACHE) $(VENV_PYTHON) -m pytest -q
+	$(VENV_PYTHON) -m pytest -q -n logical $(addprefix tests/,$(TOPIC))
 
 test-all: export MINITVM_TEST_ALL := 1
 test-all: test

@@ -9,9 +9,9 @@
 #include <string>
 #include <string_view>
 
-#include "base/data_type.h"
-#include "base/error.h"
-#include "io/strided.h"
+#include "support/base/data_type.h"
+#include "support/base/error.h"
+#include "support/io/strided.h"
 
 namespace minitvm::python {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <thread>
 
-#include "base/hash.h"
 #include "runtime/cores.h"
+#include "support/base/hash.h"
 
 namespace minitvm::python {
 

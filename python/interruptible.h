@@ -2,14 +2,14 @@
 
 #include <nanobind/nanobind.h>
 
-#include "base/stopwatch.h"
-#include "workflow/progress_bar.h"
+#include "report/progress_bar.h"
+#include "support/base/stopwatch.h"
 
 namespace minitvm::python {
 
 /// Makes a progress bar that appears only if the work lasts over a second.
-inline workflow::ProgressBar delayed_bar(bool wanted = true) {
-  return workflow::ProgressBar(wanted, std::chrono::seconds(1));
+inline report::ProgressBar delayed_bar(bool wanted = true) {
+  return report::ProgressBar(wanted, std::chrono::seconds(1));
 }
 
 /// While one exists the GIL is released, and long work shows its progress and stops at Ctrl-C.
@@ -28,7 +28,7 @@ class Interruptible {
   }
 
   nanobind::gil_scoped_release released_;
-  workflow::ProgressBar bar_;
+  report::ProgressBar bar_;
   Stopwatch since_check_;
   Watcher watcher_{std::bind_front(&Interruptible::on_progress, this)};
 };

@@ -12,18 +12,18 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "base/containers.h"
-#include "base/error.h"
 #include "bindings.h"
+#include "compile/pipeline/stage.h"
 #include "digests.h"
 #include "gil.h"
-#include "graph/graph.h"
-#include "graph/ir.h"
-#include "graph/source.h"
+#include "graph/ir/ir.h"
+#include "graph/model/graph.h"
+#include "graph/model/source.h"
 #include "interruptible.h"
-#include "workflow/derivative.h"
-#include "workflow/report.h"
-#include "workflow/stage.h"
+#include "jobs/differentiate/modes.h"
+#include "report/text.h"
+#include "support/base/containers.h"
+#include "support/base/error.h"
 
 namespace minitvm::python {
 namespace {
@@ -55,9 +55,7 @@ void bind_error(nb::module_& module) {
   nb::register_exception_translator(translate_error, type);
 }
 
-std::string describe(const TensorInfo& info) {
-  return info.name + ": " + workflow::type_text(info);
-}
+std::string describe(const TensorInfo& info) { return info.name + ": " + report::type_text(info); }
 
 template <class Model>
 std::string signature_of(const Model& model) {
@@ -164,7 +162,7 @@ void bind_executable(nb::module_& module) {
       "inspect",
       [](const Graph& graph, const std::string& stage, const CompileOptions& options) {
         if (stage == "html") return inspect_html(graph, options);
-        return inspect(graph, workflow::parse_stage(stage), options);
+        return inspect(graph, parse_stage(stage), options);
       },
       nb::call_guard<Interruptible>());
 }
@@ -174,7 +172,7 @@ void bind_gradients(nb::module_& module) {
       "gradient",
       [](const Graph& graph, const Names& wrt, const Names& of, const std::string& mode,
          const CompileOptions& options, std::optional<int64_t> memory_limit) {
-        return workflow::parse_mode(mode)(
+        return jobs::parse_mode(mode)(
             graph, {.wrt = wrt, .of = of, .memory_limit = memory_limit, .compile = options});
       },
       "graph"_a, "wrt"_a, "of"_a, "mode"_a, "options"_a, "memory_limit"_a.none(),
@@ -204,7 +202,7 @@ void bind_bench(nb::module_& module) {
       .def_ro("upper_quartile", &BenchResult::upper_quartile)
       .def_ro("slowest", &BenchResult::slowest)
       .def_ro("kernels", &BenchResult::kernels)
-      .def("__repr__", nb::overload_cast<const BenchResult&>(&workflow::report));
+      .def("__repr__", nb::overload_cast<const BenchResult&>(&report::summary));
 
   module.def("bench", [](const Executable& executable, const PyNamedArrays& inputs, Shapes shapes,
                          Sizes dims, double seconds, bool profile) {
@@ -230,7 +228,7 @@ void bind_verify(nb::module_& module) {
       .def_ro("checks", &VerifyResult::checks)
       .def_ro("first_wrong_node", &VerifyResult::first_wrong_node)
       .def("__bool__", [](const VerifyResult& result) { return result.passed; })
-      .def("__repr__", nb::overload_cast<const VerifyResult&>(&workflow::report));
+      .def("__repr__", nb::overload_cast<const VerifyResult&>(&report::summary));
 
   module.def(
       "verify",

@@ -7,11 +7,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "base/data_type.h"
-#include "base/error.h"
 #include "bindings.h"
 #include "gil.h"
-#include "workflow/precision.h"
+#include "jobs/precision/in_precision.h"
+#include "support/base/data_type.h"
+#include "support/base/error.h"
 
 namespace minitvm::python {
 namespace {
@@ -120,7 +120,7 @@ void bind_precision(nb::module_& module) {
                                 const CompileOptions& options, const PyNamedArrays& arrays) {
     const NamedTensors inputs = to_named_tensors(arrays);
     const nb::gil_scoped_release released;
-    return workflow::in_precision(graph, config, options, inputs);
+    return jobs::in_precision(graph, config, options, inputs);
   });
 }
 

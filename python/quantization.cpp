@@ -12,8 +12,8 @@
 #include "bindings.h"
 #include "gil.h"
 #include "interruptible.h"
-#include "io/data_set.h"
-#include "quantize/settings.h"
+#include "jobs/quantize/settings.h"
+#include "support/io/data_set.h"
 
 namespace minitvm::python {
 namespace {

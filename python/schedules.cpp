@@ -9,10 +9,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "base/containers.h"
-#include "base/error.h"
 #include "bindings.h"
 #include "gil.h"
+#include "support/base/containers.h"
+#include "support/base/error.h"
 
 namespace minitvm::python {
 namespace {

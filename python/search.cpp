@@ -11,13 +11,13 @@
 #include <cmath>
 
 #include "annotations.h"
-#include "base/containers.h"
-#include "base/error.h"
 #include "bindings.h"
 #include "gil.h"
-#include "search/catalogue.h"
+#include "jobs/search/catalogue.h"
+#include "report/tuning.h"
 #include "signals.h"
-#include "workflow/tune_report.h"
+#include "support/base/containers.h"
+#include "support/base/error.h"
 
 namespace minitvm::python {
 namespace {
@@ -106,14 +106,14 @@ void bind_results(nb::module_& module) {
       .def_ro("seconds", &Measurement::seconds)
       .def_ro("cause", &Measurement::cause)
       .def_ro("compile_seconds", &Measurement::compile_seconds)
-      .def("__repr__", nb::overload_cast<const Measurement&>(&workflow::report));
+      .def("__repr__", nb::overload_cast<const Measurement&>(&report::summary));
 
   nb::class_<Trial>(module, "Trial", "A point and its measurement, `at` seconds into the search.")
       .def_ro("point", &Trial::point)
       .def_ro("measurement", &Trial::measurement)
       .def_ro("at", &Trial::at)
       .def("__repr__", [](const Trial& trial) {
-        return fmt::format("<{}: {}>", to_string(trial.point), workflow::report(trial.measurement));
+        return fmt::format("<{}: {}>", to_string(trial.point), report::summary(trial.measurement));
       });
 
   nb::class_<SearchStats>(module, "SearchStats", "What one search did.")
@@ -123,7 +123,7 @@ void bind_results(nb::module_& module) {
       .def_ro("best", &SearchStats::best)
       .def_ro("history", &SearchStats::history)
       .def_ro("seconds", &SearchStats::seconds)
-      .def("__repr__", nb::overload_cast<const SearchStats&>(&workflow::report));
+      .def("__repr__", nb::overload_cast<const SearchStats&>(&report::summary));
 }
 
 void bind_session(nb::module_& module) {

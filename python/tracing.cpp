@@ -11,12 +11,12 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "autodiff/builder_functions.h"
-#include "autodiff/custom_rule.h"
-#include "autodiff/derive.h"
-#include "base/error.h"
 #include "bindings.h"
-#include "nn/math.h"
+#include "graph/nn/math.h"
+#include "support/base/error.h"
+#include "transform/autodiff/builder_functions.h"
+#include "transform/autodiff/custom_rule.h"
+#include "transform/autodiff/derive.h"
 
 namespace minitvm::python {
 namespace {

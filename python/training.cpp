@@ -10,11 +10,12 @@
 #include "bindings.h"
 #include "gil.h"
 #include "interruptible.h"
-#include "io/file.h"
-#include "train/options.h"
-#include "train/recipe.h"
-#include "train/trainer.h"
-#include "workflow/training.h"
+#include "jobs/train/options.h"
+#include "jobs/train/recipe.h"
+#include "jobs/train/setup.h"
+#include "jobs/train/trainer.h"
+#include "report/training.h"
+#include "support/io/file.h"
 
 namespace minitvm::python {
 namespace {
@@ -118,10 +119,10 @@ void bind_history(nb::module_& module) {
       .def_ro("batches", &History::batches)
       .def_ro("epochs", &History::epochs, nb::rv_policy::copy)
       .def_ro("skipped", &History::skipped)
-      .def("__repr__", nb::overload_cast<const History&>(&workflow::status_text));
-  module.def("epoch_text", &workflow::epoch_text);
+      .def("__repr__", nb::overload_cast<const History&>(&report::status_text));
+  module.def("epoch_text", &report::epoch_text);
   module.def("write_report", [](const Path& path, const History& history, const Trainer& trainer) {
-    io::write_atomically(path, workflow::training_page(history, trainer.notes()));
+    io::write_atomically(path, report::training_page(history, trainer.notes()));
   });
 }
 
@@ -175,7 +176,7 @@ void bind_trainer(nb::module_& module) {
              const nb::gil_scoped_release released;
              trainer.save_library(path, batch);
            });
-  module.def("make_trainer", &workflow::make_trainer);
+  module.def("make_trainer", &training::make_trainer);
   module.def("with_weights", [](const Graph& graph, const PyNamedArrays& weights) {
     return training::with_weights(graph, to_named_tensors(weights));
   });

@@ -11,14 +11,14 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "base/containers.h"
-#include "base/error.h"
 #include "bindings.h"
 #include "gil.h"
 #include "interruptible.h"
-#include "search/catalogue.h"
+#include "jobs/search/catalogue.h"
+#include "report/tuning.h"
 #include "signals.h"
-#include "workflow/tune_report.h"
+#include "support/base/containers.h"
+#include "support/base/error.h"
 
 namespace minitvm::python {
 namespace {
@@ -159,7 +159,7 @@ void bind_tuning_results(nb::module_& module) {
       .def_ro("seconds", &TuneResult::seconds)
       .def_ro("kernels", &TuneResult::kernels)
       .def("html", &TuneResult::html, "Returns a self-contained page, with convergence curves.")
-      .def("__repr__", nb::overload_cast<const TuneResult&>(&workflow::report));
+      .def("__repr__", nb::overload_cast<const TuneResult&>(&report::summary));
 }
 
 TuneResult tune_model(const Graph& graph, const CompileOptions& model, double budget,
@@ -188,10 +188,10 @@ TuneResult tune_model(const Graph& graph, const CompileOptions& model, double bu
   } else {
     options.custom_algorithm = resolved(algorithm);
   }
-  workflow::ProgressBar bar = delayed_bar();
+  report::ProgressBar bar = delayed_bar();
   if (!on_progress && !log) {
     options.on_progress = [&](const TuneProgress& progress) {
-      bar.update(progress.done, workflow::status_text(progress));
+      bar.update(progress.done, report::status_text(progress));
     };
   }
   return signals.run([&] { return tune(graph, options); });

@@ -16,7 +16,7 @@ for group in "$@"; do
             pocl-opencl-icd ocl-icd-libopencl1" ;;
     bench) packages="$packages dataset-fashion-mnist openmpi-bin" ;;
     sanitize) packages="$packages libclang-rt-19-dev" ;;
-    lint) packages="$packages clang-format-19 clang-tidy-19 clang-tools-19" ;;
+    lint) packages="$packages clang-format-19 clang-tidy-22 clang-tools-22" ;;
     *) echo "$0: unknown group '$group'" >&2; exit 2 ;;
     esac
 done

@@ -24,9 +24,10 @@ from sources import ROOT, sources
 BUILD = ROOT / "build"
 WORK = BUILD / "tidy"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "minitvm-dev/tidy"
-TIDY = ["clang-tidy-19", "--quiet", f"-p={WORK}"]
+# This is the first release whose checks skip system headers, where they spent most of their time.
+TIDY = ["clang-tidy-22", "--quiet", f"-p={WORK}"]
 # A folder's own configuration also applies to its headers, wherever they are included.
-CONFIGURATIONS = [ROOT / ".clang-tidy", *ROOT.glob("src/*/.clang-tidy")]
+CONFIGURATIONS = [ROOT / ".clang-tidy", *ROOT.glob("src/**/.clang-tidy")]
 JOBS = len(os.sched_getaffinity(0))
 
 Commands = dict[Path, list[str]]
@@ -79,7 +80,7 @@ def prepare(commands: Commands) -> None:
 def files_read() -> dict[Path, list[str]]:
     """For each source, itself and every header that it includes."""
     database = f"--compilation-database={WORK}/compile_commands.json"
-    scan = output_of("clang-scan-deps-19", database, "--format=experimental-full")
+    scan = output_of("clang-scan-deps-22", database, "--format=experimental-full")
     jobs = (job for unit in json.loads(scan)["translation-units"] for job in unit["commands"])
     return {Path(job["input-file"]): job["file-deps"] for job in jobs}
 

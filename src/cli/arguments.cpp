@@ -6,11 +6,11 @@
 #include <charconv>
 #include <cmath>
 
-#include "base/containers.h"
-#include "base/error.h"
-#include "base/suggestion.h"
-#include "search/catalogue.h"
-#include "workflow/stage.h"
+#include "compile/pipeline/stage.h"
+#include "jobs/search/catalogue.h"
+#include "support/base/containers.h"
+#include "support/base/error.h"
+#include "support/base/suggestion.h"
 
 namespace minitvm::cli {
 namespace {
@@ -100,9 +100,9 @@ void add_sample(CLI::App& app, Arguments& arguments) {
 
 void add_stage(CLI::App& app, Arguments& arguments) {
   const auto assign = [&arguments](const std::string& name) {
-    arguments.stage = workflow::parse_stage(name);
+    arguments.stage = parse_stage(name);
   };
-  const std::string help = "One of " + workflow::stage_names() + "; by default the first";
+  const std::string help = "One of " + stage_names() + "; by default the first";
   app.add_option_function<std::string>("--stage", assign, help)->type_name("STAGE");
 }
 

@@ -5,21 +5,21 @@
 #include <iostream>
 #include <set>
 
-#include "base/containers.h"
-#include "base/error.h"
-#include "base/stopwatch.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
 #include "cli/quantize.h"
 #include "cli/train.h"
 #include "cli/tune_command.h"
-#include "compile/header.h"
-#include "io/file.h"
-#include "io/file_kind.h"
-#include "workflow/derivative.h"
-#include "workflow/precision.h"
-#include "workflow/report.h"
-#include "workflow/tensor_file.h"
+#include "compile/library/header.h"
+#include "jobs/differentiate/modes.h"
+#include "jobs/files/tensor_file.h"
+#include "jobs/precision/in_precision.h"
+#include "report/text.h"
+#include "support/base/containers.h"
+#include "support/base/error.h"
+#include "support/base/stopwatch.h"
+#include "support/io/file.h"
+#include "support/io/file_kind.h"
 
 namespace minitvm::cli {
 namespace {
@@ -37,7 +37,7 @@ auto timed(const Arguments& arguments, std::string_view done, const Step& step) 
   auto result = step();
   bar.clear();
   if (arguments.verbose) {
-    say(arguments, fmt::format("{} in {}", done, workflow::time_text(stopwatch.seconds())));
+    say(arguments, fmt::format("{} in {}", done, report::time_text(stopwatch.seconds())));
   }
   return result;
 }
@@ -71,7 +71,7 @@ Graph load_converted(const Arguments& arguments) {
   if (!arguments.precision) return graph;
   const auto sample = measures ? read_inputs(arguments, graph.inputs()) : NamedTensors();
   return timed(arguments, "converted to " + *arguments.precision, [&] {
-    return workflow::in_precision(graph, config, compile_options(arguments), sample);
+    return jobs::in_precision(graph, config, compile_options(arguments), sample);
   });
 }
 
@@ -120,10 +120,10 @@ Outcome run_command(const Arguments& arguments) {
   for (const TensorInfo& info : executable.outputs()) {
     const Tensor& tensor = tensors.at(outputs.size());
     outputs.push_back({info.name, tensor});
-    lines.push_back(fmt::format("{}: {}", info.name, workflow::report(tensor)));
+    lines.push_back(fmt::format("{}: {}", info.name, report::summary(tensor)));
   }
   if (arguments.output) {
-    workflow::write_tensor_file(*arguments.output, without_repeats(outputs));
+    jobs::write_tensor_file(*arguments.output, without_repeats(outputs));
     say(arguments, "wrote " + *arguments.output);
   }
   return {arguments.json ? run_json(outputs, !arguments.output) : join(lines, "\n")};
@@ -133,7 +133,7 @@ std::string interface_text(const std::vector<TensorInfo>& inputs,
                            const std::vector<TensorInfo>& outputs) {
   const auto lines = [](std::string_view role, const std::vector<TensorInfo>& infos) {
     return map_each(infos, [&](const TensorInfo& info) {
-      return fmt::format("{} {}: {}", role, info.name, workflow::type_text(info));
+      return fmt::format("{} {}: {}", role, info.name, report::type_text(info));
     });
   };
   return join(joined(lines("input", inputs), lines("output", outputs)), "\n");
@@ -162,7 +162,7 @@ Outcome bench_command(const Arguments& arguments) {
     options.dims = arguments.dims;
   }
   const BenchResult result = timed(arguments, "timed", [&] { return bench(executable, options); });
-  return {arguments.json ? bench_json(result) : workflow::report(result)};
+  return {arguments.json ? bench_json(result) : report::summary(result)};
 }
 
 Outcome verify_command(const Arguments& arguments) {
@@ -172,7 +172,7 @@ Outcome verify_command(const Arguments& arguments) {
                               .expect = arguments.expect,
                               .precision = precision_config(arguments)};
   const VerifyResult result = timed(arguments, "verified", [&] { return verify(graph, options); });
-  return {arguments.json ? verify_json(result) : workflow::report(result), result.passed};
+  return {arguments.json ? verify_json(result) : report::summary(result), result.passed};
 }
 
 Outcome inspect_command(const Arguments& arguments) {
@@ -191,7 +191,7 @@ Outcome inspect_command(const Arguments& arguments) {
 }
 
 Outcome grad_command(const Arguments& arguments) {
-  const workflow::Derivative derivative = workflow::parse_mode(arguments.mode.value_or("reverse"));
+  const jobs::Derivative derivative = jobs::parse_mode(arguments.mode.value_or("reverse"));
   const autodiff::GradientOptions options{.wrt = arguments.wrt,
                                           .of = arguments.of,
                                           .memory_limit = arguments.memory_limit,

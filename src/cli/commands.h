@@ -3,11 +3,11 @@
 #include <string>
 
 #include "cli/arguments.h"
-#include "workflow/progress_bar.h"
+#include "report/progress_bar.h"
 
 namespace minitvm::cli {
 
-using workflow::ProgressBar;
+using report::ProgressBar;
 
 struct Outcome {
   /// For standard output.

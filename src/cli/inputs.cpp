@@ -4,13 +4,13 @@
 #include <cmath>
 #include <optional>
 
-#include "base/containers.h"
-#include "base/error.h"
-#include "base/scalar.h"
-#include "base/suggestion.h"
-#include "io/file.h"
-#include "io/image.h"
-#include "workflow/tensor_file.h"
+#include "jobs/files/tensor_file.h"
+#include "support/base/containers.h"
+#include "support/base/error.h"
+#include "support/base/scalar.h"
+#include "support/base/suggestion.h"
+#include "support/io/file.h"
+#include "support/io/image.h"
 
 namespace minitvm::cli {
 namespace {
@@ -36,7 +36,7 @@ Source split_argument(const std::string& argument, const Names& names) {
   return is_path ? Source{std::nullopt, argument} : split_at(first);
 }
 
-Tensor pick_array(const workflow::TensorFile& file, const std::string& name) {
+Tensor pick_array(const jobs::TensorFile& file, const std::string& name) {
   if (file.arrays.size() == 1) return file.arrays.front().tensor;
   const Names held = map_each(file.arrays, [](const io::NamedArray& array) { return array.name; });
   if (!contains(held, name))
@@ -123,11 +123,9 @@ NamedTensors read_inputs(const Arguments& arguments, const std::vector<TensorInf
       }
       continue;
     }
-    const workflow::TensorFile file =
-        workflow::read_tensor_file(source.path, [&](const std::string& name) {
-          return source.name ? name == *source.name
-                             : contains(names, name) || name.starts_with("arr_");
-        });
+    const jobs::TensorFile file = jobs::read_tensor_file(source.path, [&](const std::string& name) {
+      return source.name ? name == *source.name : contains(names, name) || name.starts_with("arr_");
+    });
     if (source.name) {
       assign(*source.name,
              io::reading(source.path, [&] { return pick_array(file, *source.name); }));

@@ -4,8 +4,8 @@
 
 #include <atomic>
 
-#include "io/leftovers.h"
-#include "workflow/progress_bar.h"
+#include "report/progress_bar.h"
+#include "support/io/leftovers.h"
 
 namespace minitvm::cli {
 namespace {
@@ -19,7 +19,7 @@ void end_process(int number) {
     return;
   }
   io::remove_leftovers();
-  workflow::ProgressBar::wipe_from_handler();
+  report::ProgressBar::wipe_from_handler();
   // Dying of the signal, and not exiting, tells a shell to stop its script too.
   std::signal(number, SIG_DFL);
   std::raise(number);

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "base/scalar.h"
+#include "support/base/scalar.h"
 
 namespace minitvm::cli {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "io/npz.h"
+#include "support/io/npz.h"
 
 namespace minitvm::cli {
 

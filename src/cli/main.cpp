@@ -3,9 +3,9 @@
 #include <iostream>
 #include <new>
 
-#include "base/error.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"
+#include "support/base/error.h"
 
 namespace {
 
@@ -27,7 +27,7 @@ ExitCode report_internal_fault(std::string_view message) {
   return InternalFault;
 }
 
-ExitCode report(const std::exception_ptr& failure) {
+ExitCode complain(const std::exception_ptr& failure) {
   try {
     if (failure) std::rethrow_exception(failure);
     return report_internal_fault("internal error");
@@ -47,7 +47,7 @@ ExitCode report(const std::exception_ptr& failure) {
 int main(int argc, char** argv) {
   using namespace minitvm;
   // Memory can also run out where nothing may be thrown, as when a JSON value is destroyed.
-  std::set_terminate([] { std::_Exit(report(std::current_exception())); });
+  std::set_terminate([] { std::_Exit(complain(std::current_exception())); });
   cli::clean_up_on_signals();
   try {
     const std::optional<cli::Arguments> arguments = cli::parse_arguments(argc, argv);
@@ -59,6 +59,6 @@ int main(int argc, char** argv) {
     if (outcome.interrupted) return Interrupted;
     return outcome.passed ? Success : FailedCheck;
   } catch (...) {
-    return report(std::current_exception());
+    return complain(std::current_exception());
   }
 }

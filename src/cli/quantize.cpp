@@ -1,9 +1,9 @@
 #include "cli/quantize.h"
 
-#include "base/error.h"
 #include "cli/json.h"
 #include "cli/train.h"
-#include "io/file.h"
+#include "support/base/error.h"
+#include "support/io/file.h"
 
 namespace minitvm::cli {
 

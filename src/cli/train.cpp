@@ -1,15 +1,16 @@
 #include "cli/train.h"
 
-#include "base/containers.h"
-#include "base/error.h"
 #include "cli/json.h"
-#include "cluster/team.h"
-#include "compile/header.h"
-#include "graph/graph.h"
-#include "io/file.h"
-#include "train/checkpoint.h"
-#include "train/losses.h"
-#include "workflow/training.h"
+#include "compile/library/header.h"
+#include "graph/model/graph.h"
+#include "jobs/train/checkpoint.h"
+#include "jobs/train/losses.h"
+#include "jobs/train/setup.h"
+#include "report/training.h"
+#include "support/base/containers.h"
+#include "support/base/error.h"
+#include "support/io/file.h"
+#include "support/mpi/team.h"
 
 namespace minitvm::cli {
 namespace {
@@ -52,7 +53,7 @@ Trainer trainer_for(const Arguments& arguments, const Graph& model, const Compil
   }
   config.loss_scale = given.loss_scale.value_or(config.loss_scale);
   config.dynamic_loss_scale = !given.fixed_loss_scale;
-  return workflow::make_trainer(model, options, config, given.mixed);
+  return training::make_trainer(model, options, config, given.mixed);
 }
 
 /// Shows a run on standard error.
@@ -71,14 +72,14 @@ class Commentary {
       for (const std::string& note : trainer.notes()) say("note: " + note);
       if (arguments_.train.fit.resume) {
         say(history.losses.empty() ? "there is no checkpoint yet, so this run starts afresh"
-                                   : "resuming at " + workflow::status_text(history));
+                                   : "resuming at " + report::status_text(history));
       }
     } else if (*epochs_ < history.epochs.size()) {
-      say(workflow::epoch_text(history, *epochs_));
+      say(report::epoch_text(history, *epochs_));
     }
     epochs_ = history.epochs.size();
     bar_.update(double(history.losses.size()) / double(history.batches),
-                workflow::status_text(history));
+                report::status_text(history));
   }
 
  private:
@@ -125,16 +126,16 @@ Outcome train_command(const Arguments& arguments, const Graph& model,
   trainer.graph().save(output);
   commentary.say("wrote " + output);
   if (given.html) {
-    io::write_atomically(*given.html, workflow::training_page(history, trainer.notes()));
+    io::write_atomically(*given.html, report::training_page(history, trainer.notes()));
     commentary.say("wrote " + given.html->string());
   }
   if (given.library) {
-    trainer.save_library(*given.library, workflow::example_batch(trainer, given.data, fit));
+    trainer.save_library(*given.library, training::example_batch(trainer, given.data, fit));
     commentary.say("wrote " + given.library->string() + " and its header");
   }
   if (arguments.json) return {train_json(history, trainer.notes(), output)};
   if (history.epochs.empty()) return {"no epochs"};
-  return {workflow::epoch_text(history, history.epochs.size() - 1)};
+  return {report::epoch_text(history, history.epochs.size() - 1)};
 }
 
 }  // namespace minitvm::cli

@@ -2,9 +2,9 @@
 
 #include <charconv>
 
-#include "base/error.h"
-#include "quantize/settings.h"
-#include "train/options.h"
+#include "jobs/quantize/settings.h"
+#include "jobs/train/options.h"
+#include "support/base/error.h"
 
 namespace minitvm::cli {
 namespace {

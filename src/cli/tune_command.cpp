@@ -1,14 +1,14 @@
 #include "cli/tune_command.h"
 
-#include "base/containers.h"
-#include "base/error.h"
 #include "cli/interrupt.h"
 #include "cli/json.h"
-#include "cluster/team.h"
-#include "compile/records.h"
-#include "io/file.h"
-#include "tune/tune.h"
-#include "workflow/tune_report.h"
+#include "compile/records/records.h"
+#include "jobs/tune/tune.h"
+#include "report/tuning.h"
+#include "support/base/containers.h"
+#include "support/base/error.h"
+#include "support/io/file.h"
+#include "support/mpi/team.h"
 
 namespace minitvm::cli {
 namespace {
@@ -43,7 +43,7 @@ TuneResult tune_model(const Graph* graph, const Arguments& arguments, ProgressBa
   options.winograd = arguments.winograd;
   options.distributed = true;
   options.on_progress = [&](const TuneProgress& progress) {
-    bar.update(progress.done, workflow::status_text(progress));
+    bar.update(progress.done, report::status_text(progress));
   };
   if (arguments.verbose) options.log = [&](const std::string& line) { bar.print(line); };
   options.should_stop = InterruptGuard::was_interrupted;
@@ -84,7 +84,7 @@ Outcome tune_command(const Arguments& arguments, Graph (*load_model)(const Argum
 
   std::vector<std::string> lines;
   if (imported) lines.push_back(fmt::format("new records from {}: {}", *import_from, *imported));
-  if (result) lines.push_back(workflow::report(*result));
+  if (result) lines.push_back(report::summary(*result));
   if (export_to) lines.push_back("exported the records to " + *export_to);
   const std::string database = Records::location(arguments.database);
   return {.results = arguments.json ? tune_json(result, imported, database) : join(lines, "\n"),

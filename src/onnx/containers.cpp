@@ -1,11 +1,11 @@
 #include "onnx/containers.h"
 
-#include "base/error.h"
-#include "nn/broadcast.h"
-#include "nn/indexing.h"
-#include "nn/movement.h"
-#include "nn/reduction.h"
+#include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/reduction.h"
 #include "onnx/sizes.h"
+#include "support/base/error.h"
 
 namespace minitvm::onnx {
 namespace {

@@ -13,7 +13,7 @@
 
 #include <optional>
 
-#include "nn/array.h"
+#include "graph/nn/array.h"
 
 namespace minitvm::onnx {
 

@@ -5,8 +5,7 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
-#include "base/error.h"
-#include "graph/graph.h"
+#include "graph/model/graph.h"
 #include "onnx/export.h"
 #include "onnx/export/encode.h"
 #include "onnx/import.h"
@@ -14,6 +13,7 @@
 #include "onnx/scope.h"
 #include "onnx/source.h"
 #include "onnx/tensor.h"
+#include "support/base/error.h"
 
 namespace minitvm::onnx::edit {
 namespace {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "graph/ir.h"
+#include "graph/ir/ir.h"
 
 namespace minitvm::onnx {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/error.h"
+#include "support/base/error.h"
 
 namespace minitvm::onnx {
 namespace {

@@ -3,17 +3,17 @@
 #include <map>
 #include <set>
 
-#include "base/error.h"
-#include "base/float_mode.h"
-#include "graph/graph.h"
-#include "graph/rank.h"
-#include "nn/movement.h"
+#include "graph/ir/rank.h"
+#include "graph/model/graph.h"
+#include "graph/nn/movement.h"
 #include "onnx/containers.h"
 #include "onnx/proto.h"
 #include "onnx/scope.h"
 #include "onnx/source.h"
 #include "onnx/survey.h"
 #include "onnx/tensor.h"
+#include "support/base/error.h"
+#include "support/base/float_mode.h"
 
 namespace minitvm::onnx {
 namespace {

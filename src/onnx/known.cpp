@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "base/error.h"
-#include "nn/movement.h"
-#include "symbolic/bounds.h"
-#include "symbolic/length.h"
+#include "graph/nn/movement.h"
+#include "support/base/error.h"
+#include "support/symbolic/bounds.h"
+#include "support/symbolic/length.h"
 
 namespace minitvm::onnx {
 namespace {

@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "nn/array.h"
+#include "graph/nn/array.h"
 
 namespace minitvm::onnx {
 

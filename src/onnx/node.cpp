@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/rank.h"
-#include "nn/movement.h"
+#include "graph/ir/rank.h"
+#include "graph/nn/movement.h"
 #include "onnx/tensor.h"
 
 namespace minitvm::onnx {

@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
-#include "base/error.h"
-#include "nn/array.h"
+#include "graph/nn/array.h"
 #include "onnx/scope.h"
+#include "support/base/error.h"
 
 namespace minitvm::onnx {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/error.h"
+#include "support/base/error.h"
 
 namespace minitvm::onnx {
 

@@ -5,8 +5,8 @@
 
 #include <protozero/pbf_reader.hpp>
 
-#include "base/error.h"
 #include "onnx/node_limit.h"
+#include "support/base/error.h"
 
 namespace minitvm::onnx::proto {
 namespace {

@@ -11,7 +11,7 @@
 #include <variant>
 #include <vector>
 
-#include "base/containers.h"
+#include "support/base/containers.h"
 
 namespace minitvm::onnx::proto {
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "graph/infer.h"
+#include "graph/ir/infer.h"
 #include "onnx/node.h"
 #include "onnx/ops/table.h"
 #include "onnx/sizes.h"
 #include "onnx/survey.h"
 #include "onnx/tensor.h"
+#include "support/base/error.h"
 
 namespace minitvm::onnx {
 namespace {

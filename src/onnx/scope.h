@@ -7,8 +7,8 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "graph/source.h"
-#include "nn/array.h"
+#include "graph/model/source.h"
+#include "graph/nn/array.h"
 #include "onnx/known.h"
 #include "onnx/proto.h"
 #include "onnx/small_types.h"

@@ -1,7 +1,7 @@
 #include "onnx/sizes.h"
 
-#include "nn/movement.h"
-#include "symbolic/length.h"
+#include "graph/nn/movement.h"
+#include "support/symbolic/length.h"
 
 namespace minitvm::onnx {
 

@@ -2,7 +2,7 @@
 
 // Keeps the formulas for sizes from growing with the model.
 
-#include "nn/array.h"
+#include "graph/nn/array.h"
 
 namespace minitvm::onnx {
 

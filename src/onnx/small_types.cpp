@@ -5,10 +5,10 @@
 #include <limits>
 #include <numbers>
 
-#include "base/error.h"
-#include "nn/indexing.h"
-#include "nn/math.h"
-#include "nn/reduction.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/math.h"
+#include "graph/nn/reduction.h"
+#include "support/base/error.h"
 
 namespace minitvm::onnx {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "nn/array.h"
+#include "graph/nn/array.h"
 
 namespace minitvm::onnx {
 

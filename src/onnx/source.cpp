@@ -9,10 +9,10 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
-#include "base/checked.h"
 #include "onnx/export/encode.h"
 #include "onnx/small_types.h"
 #include "onnx/tensor.h"
+#include "support/base/checked.h"
 
 namespace minitvm::onnx {
 namespace {

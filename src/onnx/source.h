@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "graph/ir.h"
-#include "graph/source.h"
+#include "graph/ir/ir.h"
+#include "graph/model/source.h"
 #include "onnx/proto.h"
 
 namespace minitvm::onnx {

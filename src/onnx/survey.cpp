@@ -3,9 +3,9 @@
 #include <map>
 #include <string>
 
-#include "base/error.h"
 #include "onnx/node_limit.h"
 #include "onnx/ops/table.h"
+#include "support/base/error.h"
 
 namespace minitvm::onnx {
 namespace {

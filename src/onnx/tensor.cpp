@@ -4,13 +4,13 @@
 #include <cstring>
 #include <fstream>
 
-#include "base/checked.h"
-#include "base/data_type.h"
-#include "base/scalar.h"
-#include "io/file.h"
-#include "io/file_kind.h"
 #include "onnx/external_file.h"
 #include "onnx/small_types.h"
+#include "support/base/checked.h"
+#include "support/base/data_type.h"
+#include "support/base/scalar.h"
+#include "support/io/file.h"
+#include "support/io/file_kind.h"
 
 namespace minitvm::onnx {
 namespace {

@@ -1,7 +1,7 @@
 #include <minitvm/minitvm.h>
 
-#include "graph/graph.h"
-#include "graph/text.h"
+#include "graph/model/graph.h"
+#include "graph/text/text.h"
 #include "support/compare.h"
 #include "support/errors.h"
 

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 #include <minitvm/target.h>
 
-#include "base/machine.h"
+#include "support/base/machine.h"
 #include "support/errors.h"
 
 namespace minitvm::codegen {

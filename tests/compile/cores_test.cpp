@@ -5,8 +5,8 @@
 
 #include <map>
 
-#include "codegen/core_caches.h"
-#include "io/file.h"
+#include "backend/codegen/core_caches.h"
+#include "support/io/file.h"
 #include "support/temporary_folder.h"
 
 namespace minitvm {

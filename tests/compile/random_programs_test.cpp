@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 #include <minitvm/executable.h>
 
-#include "graph/evaluate.h"
-#include "graph/graph.h"
+#include "graph/model/graph.h"
+#include "graph/reference/evaluate.h"
 #include "support/compare.h"
 #include "support/random_graph.h"
 #include "support/sweep.h"

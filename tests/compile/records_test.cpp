@@ -4,10 +4,10 @@
 
 #include <csignal>
 
-#include "compile/database.h"
-#include "compile/records_json.h"
-#include "io/file.h"
+#include "compile/records/database.h"
+#include "compile/records/json.h"
 #include "support/errors.h"
+#include "support/io/file.h"
 #include "support/temporary_folder.h"
 
 namespace minitvm {

@@ -1,4 +1,4 @@
-#include "compile/sample_inputs.h"
+#include "compile/library/sample_inputs.h"
 
 #include <gtest/gtest.h>
 

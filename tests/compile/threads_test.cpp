@@ -5,7 +5,7 @@
 
 #include <future>
 
-#include "compile/sample_inputs.h"
+#include "compile/library/sample_inputs.h"
 #include "support/compare.h"
 #include "support/onnx_writer.h"
 

@@ -9,16 +9,16 @@
 #include <iostream>
 #include <map>
 
-#include "base/error.h"
+#include "backend/notation/notation.h"
+#include "backend/schedule/apply.h"
 #include "fuzz/mutators.h"
-#include "graph/graph.h"
-#include "graph/text.h"
-#include "graph/verify.h"
-#include "io/npy.h"
-#include "io/npz.h"
-#include "kernel/notation.h"
+#include "graph/ir/verify.h"
+#include "graph/model/graph.h"
+#include "graph/text/text.h"
 #include "onnx/import.h"
-#include "schedule/apply.h"
+#include "support/base/error.h"
+#include "support/io/npy.h"
+#include "support/io/npz.h"
 
 namespace minitvm {
 namespace {

@@ -1,4 +1,4 @@
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 
 #include "support/errors.h"
 

@@ -1,8 +1,8 @@
 // Control flow, records, sizes and inputs.
 
-#include "graph/evaluate.h"
+#include "graph/reference/evaluate.h"
 
-#include "graph/text.h"
+#include "graph/text/text.h"
 #include "support/compare.h"
 #include "support/errors.h"
 

@@ -1,9 +1,9 @@
 #include <set>
 
-#include "graph/evaluate.h"
-#include "graph/rewriter.h"
-#include "graph/text.h"
-#include "graph/verify.h"
+#include "graph/ir/rewriter.h"
+#include "graph/ir/verify.h"
+#include "graph/reference/evaluate.h"
+#include "graph/text/text.h"
 #include "support/compare.h"
 #include "support/random_graph.h"
 

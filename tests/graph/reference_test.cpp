@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "graph/builder.h"
-#include "graph/evaluate.h"
+#include "graph/ir/builder.h"
+#include "graph/reference/evaluate.h"
 #include "support/compare.h"
 
 namespace minitvm::ir {

@@ -1,4 +1,4 @@
-#include "graph/text.h"
+#include "graph/text/text.h"
 
 #include <fmt/core.h>
 
@@ -6,8 +6,8 @@
 #include <fstream>
 #include <random>
 
-#include "graph/builder.h"
-#include "graph/evaluate.h"
+#include "graph/ir/builder.h"
+#include "graph/reference/evaluate.h"
 #include "support/compare.h"
 #include "support/errors.h"
 

@@ -1,6 +1,6 @@
-#include "graph/verify.h"
+#include "graph/ir/verify.h"
 
-#include "graph/text.h"
+#include "graph/text/text.h"
 #include "support/errors.h"
 
 namespace minitvm::ir {

@@ -2,13 +2,13 @@
 
 #include <gtest/gtest.h>
 
-#include "base/scalar.h"
-#include "io/file.h"
-#include "io/npy.h"
-#include "io/npz.h"
-#include "io/strided.h"
+#include "support/base/scalar.h"
 #include "support/compare.h"
 #include "support/errors.h"
+#include "support/io/file.h"
+#include "support/io/npy.h"
+#include "support/io/npz.h"
+#include "support/io/strided.h"
 #include "support/temporary_folder.h"
 
 namespace minitvm::io {

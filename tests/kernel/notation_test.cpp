@@ -1,18 +1,18 @@
 // Kernels in index notation, compiled with their default schedules, against plain loops.
 
-#include "kernel/notation.h"
+#include "backend/notation/notation.h"
 
 #include <minitvm/executable.h>
 
 #include <cmath>
 #include <random>
 
-#include "base/machine.h"
-#include "compile/library.h"
-#include "compile/pipeline.h"
-#include "lower/kernel_program.h"
-#include "schedule/apply.h"
-#include "schedule/defaults.h"
+#include "backend/lower/kernel_program.h"
+#include "backend/schedule/apply.h"
+#include "backend/schedule/defaults.h"
+#include "compile/library/library.h"
+#include "compile/pipeline/pipeline.h"
+#include "support/base/machine.h"
 #include "support/compare.h"
 #include "support/errors.h"
 #include "support/sweep.h"

@@ -1,4 +1,4 @@
-#include "lower/arena.h"
+#include "backend/lower/arena.h"
 
 #include <gtest/gtest.h>
 

@@ -1,15 +1,15 @@
 #include <gtest/gtest.h>
 
-#include "compile/compilation.h"
-#include "compile/executable.h"
-#include "graph/evaluate.h"
-#include "nn/movement.h"
-#include "nn/reduction.h"
+#include "compile/library/executable.h"
+#include "compile/pipeline/compilation.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/reduction.h"
+#include "graph/reference/evaluate.h"
 #include "support/compare.h"
 #include "support/sweep.h"
 
 #include <random>
-#include "graph/graph.h"
+#include "graph/model/graph.h"
 
 namespace minitvm {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/containers.h"
 #include "lower/lowering.h"
+#include "support/base/containers.h"
 
 namespace minitvm::lower {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include "base/machine.h"
-#include "compile/pipeline.h"
-#include "graph/evaluate.h"
-#include "lower/lower.h"
+#include "backend/lower/lower.h"
+#include "compile/pipeline/pipeline.h"
+#include "graph/reference/evaluate.h"
+#include "support/base/machine.h"
 #include "support/compare.h"
 #include "support/small_modules.h"
 

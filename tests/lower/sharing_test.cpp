@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "lower/arena.h"
+#include "backend/lower/arena.h"
 #include "lower/lowering.h"
 
 namespace minitvm::lower {

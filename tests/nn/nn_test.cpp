@@ -2,15 +2,15 @@
 #include <cmath>
 #include <random>
 
-#include "graph/evaluate.h"
-#include "graph/verify.h"
-#include "nn/activation.h"
-#include "nn/broadcast.h"
-#include "nn/indexing.h"
-#include "nn/math.h"
-#include "nn/product.h"
-#include "nn/reduction.h"
-#include "nn/window.h"
+#include "graph/ir/verify.h"
+#include "graph/nn/activation.h"
+#include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/math.h"
+#include "graph/nn/product.h"
+#include "graph/nn/reduction.h"
+#include "graph/nn/window.h"
+#include "graph/reference/evaluate.h"
 #include "support/compare.h"
 #include "support/errors.h"
 

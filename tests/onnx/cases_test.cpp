@@ -9,11 +9,11 @@
 #include <map>
 #include <set>
 
-#include "base/error.h"
-#include "graph/evaluate.h"
-#include "graph/verify.h"
-#include "io/file.h"
+#include "graph/ir/verify.h"
+#include "graph/reference/evaluate.h"
 #include "onnx/import.h"
+#include "support/base/error.h"
+#include "support/io/file.h"
 #include "support/onnx_import.h"
 
 namespace minitvm::onnx {

@@ -2,9 +2,9 @@
 
 #include <minitvm/graph.h>
 
-#include "graph/evaluate.h"
-#include "graph/graph.h"
-#include "graph/text.h"
+#include "graph/model/graph.h"
+#include "graph/reference/evaluate.h"
+#include "graph/text/text.h"
 #include "support/compare.h"
 #include "support/errors.h"
 #include "support/random_graph.h"

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "graph/evaluate.h"
-#include "graph/verify.h"
+#include "graph/ir/verify.h"
+#include "graph/reference/evaluate.h"
 #include "support/compare.h"
 #include "support/errors.h"
 #include "support/onnx_import.h"

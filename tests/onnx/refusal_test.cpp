@@ -1,11 +1,11 @@
 #include <filesystem>
 #include <random>
 
-#include "graph/verify.h"
-#include "io/file.h"
+#include "graph/ir/verify.h"
 #include "onnx/import.h"
 #include "support/compare.h"
 #include "support/errors.h"
+#include "support/io/file.h"
 #include "support/onnx_import.h"
 #include "support/onnx_writer.h"
 #include "support/temporary_folder.h"

@@ -3,11 +3,11 @@
 
 #include <gtest/gtest.h>
 
-#include "graph/evaluate.h"
-#include "graph/text.h"
-#include "optimize/passes.h"
+#include "graph/reference/evaluate.h"
+#include "graph/text/text.h"
 #include "support/errors.h"
 #include "support/small_modules.h"
+#include "transform/optimize/passes.h"
 
 namespace minitvm::optimize {
 namespace {

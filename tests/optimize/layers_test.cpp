@@ -2,9 +2,9 @@
 
 #include <gmock/gmock.h>
 
-#include "graph/evaluate.h"
-#include "optimize/passes.h"
+#include "graph/reference/evaluate.h"
 #include "support/small_modules.h"
+#include "transform/optimize/passes.h"
 
 namespace minitvm::optimize {
 namespace {

@@ -4,9 +4,9 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "base/machine.h"
-#include "optimize/passes.h"
+#include "support/base/machine.h"
 #include "support/small_modules.h"
+#include "transform/optimize/passes.h"
 
 namespace minitvm::optimize {
 namespace {

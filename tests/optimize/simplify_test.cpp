@@ -4,11 +4,11 @@
 
 #include <cmath>
 
-#include "graph/evaluate.h"
-#include "optimize/passes.h"
+#include "graph/reference/evaluate.h"
 #include "support/compare.h"
 #include "support/errors.h"
 #include "support/small_modules.h"
+#include "transform/optimize/passes.h"
 
 namespace minitvm::optimize {
 namespace {

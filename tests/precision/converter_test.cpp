@@ -1,15 +1,15 @@
 #include <gtest/gtest.h>
 #include <minitvm/precision.h>
 
-#include "graph/evaluate.h"
-#include "graph/graph.h"
-#include "graph/text.h"
-#include "graph/verify.h"
-#include "precision/storage.h"
+#include "graph/ir/verify.h"
+#include "graph/model/graph.h"
+#include "graph/reference/evaluate.h"
+#include "graph/text/text.h"
 #include "support/compare.h"
 #include "support/errors.h"
 #include "support/random_graph.h"
 #include "support/sweep.h"
+#include "transform/precision/storage.h"
 
 namespace minitvm::precision {
 namespace {

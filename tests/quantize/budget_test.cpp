@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "quantize/job.h"
+#include "jobs/quantize/job.h"
 #include "support/onnx_writer.h"
 
 namespace minitvm::quantize {

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 #include <minitvm/minitvm.h>
 
-#include "graph/graph.h"
-#include "graph/text.h"
+#include "graph/model/graph.h"
+#include "graph/text/text.h"
 #include "support/compare.h"
 
 namespace minitvm::precision {

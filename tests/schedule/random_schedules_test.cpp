@@ -7,15 +7,15 @@
 #include <map>
 #include <random>
 
-#include "base/error.h"
-#include "base/machine.h"
-#include "codegen/device/device_code.h"
-#include "graph/text.h"
-#include "kernel/print.h"
-#include "lower/kernels.h"
-#include "schedule/defaults.h"
-#include "schedule/plan.h"
+#include "backend/codegen/device/device_code.h"
+#include "backend/ir/print.h"
+#include "backend/lower/kernels.h"
+#include "backend/schedule/defaults.h"
+#include "backend/schedule/plan.h"
+#include "graph/text/text.h"
 #include "schedule/running.h"
+#include "support/base/error.h"
+#include "support/base/machine.h"
 #include "support/compare.h"
 #include "support/sweep.h"
 #include "support/temporary_folder.h"

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "codegen/codegen.h"
-#include "compile/library.h"
+#include "backend/codegen/codegen.h"
+#include "compile/library/library.h"
 
 namespace minitvm::schedule {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <functional>
 
-#include "base/machine.h"
-#include "schedule/apply.h"
+#include "backend/schedule/apply.h"
+#include "support/base/machine.h"
 
 namespace minitvm::schedule {
 

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "base/machine.h"
 #include "schedule/running.h"
+#include "support/base/machine.h"
 #include "support/compare.h"
 
 namespace minitvm::schedule {

@@ -1,11 +1,11 @@
 #include <gmock/gmock.h>
 #include <minitvm/tune.h>
 
-#include "compile/sample_inputs.h"
-#include "graph/evaluate.h"
-#include "graph/graph.h"
-#include "graph/text.h"
-#include "tune/samples.h"
+#include "compile/library/sample_inputs.h"
+#include "graph/model/graph.h"
+#include "graph/reference/evaluate.h"
+#include "graph/text/text.h"
+#include "jobs/tune/samples.h"
 
 namespace minitvm::autoschedule {
 namespace {

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <set>
 
-#include "base/containers.h"
-#include "search/problems.h"
+#include "jobs/search/problems.h"
+#include "support/base/containers.h"
 #include "support/sweep.h"
 
 namespace minitvm::autoschedule {

@@ -1,12 +1,12 @@
-#include "search/differential_evolution.h"
+#include "jobs/search/differential_evolution.h"
 
 #include <gmock/gmock.h>
 
 #include <cstdlib>
 #include <set>
 
-#include "base/containers.h"
-#include "search/problems.h"
+#include "jobs/search/problems.h"
+#include "support/base/containers.h"
 #include "support/errors.h"
 
 namespace minitvm::autoschedule {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <set>
 
-#include "base/containers.h"
-#include "search/catalogue.h"
-#include "search/problems.h"
+#include "jobs/search/catalogue.h"
+#include "jobs/search/problems.h"
+#include "support/base/containers.h"
 #include "support/errors.h"
 #include "support/sweep.h"
 

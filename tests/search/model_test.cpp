@@ -5,10 +5,10 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/containers.h"
-#include "search/bayesian.h"
-#include "search/candidates.h"
-#include "search/problems.h"
+#include "jobs/search/bayesian.h"
+#include "jobs/search/candidates.h"
+#include "jobs/search/problems.h"
+#include "support/base/containers.h"
 
 namespace minitvm::autoschedule {
 namespace {

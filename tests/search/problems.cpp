@@ -1,10 +1,10 @@
-#include "search/problems.h"
+#include "jobs/search/problems.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "base/containers.h"
+#include "support/base/containers.h"
 
 namespace minitvm::autoschedule {
 namespace {

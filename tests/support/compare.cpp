@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "base/containers.h"
-#include "base/scalar.h"
+#include "support/base/containers.h"
+#include "support/base/scalar.h"
 
 namespace minitvm {
 namespace {

@@ -5,7 +5,7 @@
 #include <random>
 #include <set>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 #include "support/random_graph.h"
 
 namespace minitvm::ir {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "graph/graph.h"
-#include "graph/source.h"
+#include "graph/model/graph.h"
+#include "graph/model/source.h"
 #include "onnx/import.h"
 
 namespace minitvm::onnx {

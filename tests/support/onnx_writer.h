@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "base/containers.h"
+#include "support/base/containers.h"
 
 namespace minitvm::onnx::write {
 

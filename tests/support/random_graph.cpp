@@ -1,7 +1,7 @@
 #include "support/random_graph.h"
 
-#include "base/hash.h"
-#include "graph/evaluate.h"
+#include "graph/reference/evaluate.h"
+#include "support/base/hash.h"
 #include "support/compare.h"
 #include "support/generator.h"
 #include "support/rounding_noise.h"

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "graph/rewriter.h"
+#include "graph/ir/rewriter.h"
 
 namespace minitvm::ir {
 namespace {

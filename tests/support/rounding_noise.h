@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/ir.h"
+#include "graph/ir/ir.h"
 
 namespace minitvm::ir {
 

@@ -5,13 +5,13 @@
 #include <cctype>
 #include <random>
 
-#include "base/containers.h"
-#include "base/scalar.h"
-#include "graph/evaluate.h"
-#include "graph/text.h"
-#include "graph/verify.h"
-#include "optimize/passes.h"
+#include "graph/ir/verify.h"
+#include "graph/reference/evaluate.h"
+#include "graph/text/text.h"
+#include "support/base/containers.h"
+#include "support/base/scalar.h"
 #include "support/compare.h"
+#include "transform/optimize/passes.h"
 
 namespace minitvm {
 namespace {

@@ -5,7 +5,7 @@
 #include <iterator>
 #include <string>
 
-#include "base/error.h"
+#include "support/base/error.h"
 
 namespace minitvm {
 

@@ -1,14 +1,14 @@
-#include "symbolic/dim.h"
+#include "support/symbolic/dim.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "base/checked.h"
-#include "symbolic/bounds.h"
-#include "symbolic/condition.h"
-#include "symbolic/length.h"
-#include "symbolic/shape.h"
+#include "support/base/checked.h"
+#include "support/symbolic/bounds.h"
+#include "support/symbolic/condition.h"
+#include "support/symbolic/length.h"
+#include "support/symbolic/shape.h"
 
 namespace minitvm {
 namespace {

@@ -1,15 +1,15 @@
 // Faulty candidates are made by damaging the nests of sound schedules.
 
-#include "tune/measurer.h"
+#include "jobs/tune/measurer.h"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
 #include <csignal>
 
+#include "jobs/tune/kernel_search.h"
 #include "support/errors.h"
 #include "support/temporary_folder.h"
-#include "tune/kernel_search.h"
 
 namespace minitvm::tuning {
 namespace {

@@ -3,13 +3,13 @@
 
 #include <cmath>
 
-#include "graph/graph.h"
-#include "graph/text.h"
+#include "graph/model/graph.h"
+#include "graph/text/text.h"
+#include "jobs/tune/confirm.h"
+#include "jobs/tune/kernel_records.h"
+#include "jobs/tune/race.h"
+#include "jobs/tune/shares.h"
 #include "support/temporary_folder.h"
-#include "tune/confirm.h"
-#include "tune/kernel_records.h"
-#include "tune/race.h"
-#include "tune/shares.h"
 
 namespace minitvm::tuning {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/error.h"
 #include "onnx/export/operations.h"
+#include "support/base/error.h"
 
 namespace minitvm::onnx {
 namespace {

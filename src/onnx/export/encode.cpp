@@ -5,8 +5,8 @@
 
 #include <protozero/pbf_writer.hpp>
 
-#include "base/checked.h"
-#include "base/error.h"
+#include "support/base/checked.h"
+#include "support/base/error.h"
 
 namespace minitvm::onnx::encode {
 namespace {

@@ -11,8 +11,8 @@
 #include <variant>
 #include <vector>
 
-#include "io/file.h"
-#include "symbolic/shape.h"
+#include "support/io/file.h"
+#include "support/symbolic/shape.h"
 
 namespace minitvm::onnx::encode {
 

@@ -1,7 +1,7 @@
 // Gathers and scatters see their tensor as a matrix, with one more row that stands for every index
 // out of range.
 
-#include "graph/infer.h"
+#include "graph/ir/infer.h"
 #include "onnx/export/operations.h"
 
 namespace minitvm::onnx {

@@ -1,9 +1,9 @@
 #include <set>
 
-#include "base/error.h"
 #include "onnx/export.h"
 #include "onnx/export/operations.h"
-#include "optimize/passes.h"
+#include "support/base/error.h"
+#include "transform/optimize/passes.h"
 
 namespace minitvm::onnx {
 namespace {

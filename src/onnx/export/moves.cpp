@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "graph/infer.h"
+#include "graph/ir/infer.h"
 #include "onnx/export/operations.h"
 
 namespace minitvm::onnx {

@@ -2,7 +2,7 @@
 
 // The graph's primitives in ONNX's operators, each with the meaning that graph/ops.h gives it.
 
-#include "graph/ir.h"
+#include "graph/ir/ir.h"
 #include "onnx/export/writer.h"
 
 namespace minitvm::onnx {

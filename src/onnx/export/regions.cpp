@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "graph/binding.h"
+#include "graph/model/binding.h"
 #include "onnx/export/operations.h"
+#include "support/base/error.h"
 
 namespace minitvm::onnx {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "graph/infer.h"
-#include "symbolic/bounds.h"
+#include "graph/ir/infer.h"
+#include "support/base/error.h"
+#include "support/symbolic/bounds.h"
 
 namespace minitvm::onnx {
 

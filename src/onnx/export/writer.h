@@ -7,9 +7,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/scalar.h"
-#include "graph/ops.h"
+#include "graph/ir/ops.h"
 #include "onnx/export/encode.h"
+#include "support/base/scalar.h"
 
 namespace minitvm::onnx {
 

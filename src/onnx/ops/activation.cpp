@@ -1,8 +1,8 @@
-#include "nn/activation.h"
+#include "graph/nn/activation.h"
 
-#include "nn/broadcast.h"
-#include "nn/movement.h"
-#include "nn/reduction.h"
+#include "graph/nn/broadcast.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/reduction.h"
 #include "onnx/ops/table.h"
 
 namespace minitvm::onnx {

@@ -5,14 +5,14 @@
 #include <array>
 #include <limits>
 
-#include "graph/infer.h"
-#include "nn/activation.h"
-#include "nn/broadcast.h"
-#include "nn/indexing.h"
-#include "nn/movement.h"
-#include "nn/product.h"
-#include "nn/reduction.h"
-#include "nn/window.h"
+#include "graph/ir/infer.h"
+#include "graph/nn/activation.h"
+#include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/product.h"
+#include "graph/nn/reduction.h"
+#include "graph/nn/window.h"
 #include "onnx/ops/table.h"
 #include "onnx/tensor.h"
 

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "nn/attention.h"
+#include "graph/nn/attention.h"
 
 namespace minitvm::onnx {
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/infer.h"
-#include "nn/indexing.h"
-#include "nn/movement.h"
-#include "nn/random.h"
+#include "graph/ir/infer.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/random.h"
 #include "onnx/containers.h"
 #include "onnx/ops/table.h"
 

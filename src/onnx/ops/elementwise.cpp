@@ -1,12 +1,12 @@
 #include <bit>
 #include <limits>
 
-#include "base/checked.h"
-#include "nn/math.h"
-#include "nn/movement.h"
-#include "nn/reduction.h"
+#include "graph/nn/math.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/reduction.h"
 #include "onnx/ops/table.h"
 #include "onnx/tensor.h"
+#include "support/base/checked.h"
 
 namespace minitvm::onnx {
 namespace {

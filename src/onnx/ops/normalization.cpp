@@ -1,10 +1,10 @@
 // `stash_type` asks for float32 or better, which these always give.
 
-#include "nn/normalization.h"
+#include "graph/nn/normalization.h"
 
-#include "nn/math.h"
-#include "nn/movement.h"
-#include "nn/reduction.h"
+#include "graph/nn/math.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/reduction.h"
 #include "onnx/ops/table.h"
 #include "onnx/tensor.h"
 

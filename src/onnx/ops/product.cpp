@@ -1,10 +1,10 @@
-#include "nn/product.h"
+#include "graph/nn/product.h"
 
 #include <cmath>
 
-#include "nn/broadcast.h"
-#include "nn/determinant.h"
-#include "nn/movement.h"
+#include "graph/nn/broadcast.h"
+#include "graph/nn/determinant.h"
+#include "graph/nn/movement.h"
 #include "onnx/ops/table.h"
 #include "onnx/ops/window.h"
 

@@ -1,12 +1,12 @@
 // Operators that draw random numbers.
 
-#include "nn/random.h"
+#include "graph/nn/random.h"
 
-#include "graph/markers.h"
-#include "nn/activation.h"
-#include "nn/indexing.h"
-#include "nn/movement.h"
-#include "nn/reduction.h"
+#include "graph/ir/markers.h"
+#include "graph/nn/activation.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/reduction.h"
 #include "onnx/ops/table.h"
 #include "onnx/tensor.h"
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cctype>
 
-#include "nn/activation.h"
-#include "nn/broadcast.h"
-#include "nn/indexing.h"
-#include "nn/movement.h"
-#include "nn/product.h"
+#include "graph/nn/activation.h"
+#include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/product.h"
 #include "onnx/ops/table.h"
 
 namespace minitvm::onnx {

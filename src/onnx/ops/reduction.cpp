@@ -1,8 +1,8 @@
-#include "nn/reduction.h"
+#include "graph/nn/reduction.h"
 
-#include "nn/indexing.h"
-#include "nn/math.h"
-#include "nn/movement.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/math.h"
+#include "graph/nn/movement.h"
 #include "onnx/ops/table.h"
 
 namespace minitvm::onnx {

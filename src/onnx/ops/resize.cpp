@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "nn/indexing.h"
-#include "nn/movement.h"
-#include "nn/reduction.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/reduction.h"
 #include "onnx/ops/table.h"
 #include "onnx/ops/window.h"
 

@@ -2,12 +2,12 @@
 
 #include <limits>
 
-#include "nn/broadcast.h"
-#include "nn/indexing.h"
-#include "nn/math.h"
-#include "nn/movement.h"
-#include "nn/product.h"
-#include "nn/reduction.h"
+#include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/math.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/product.h"
+#include "graph/nn/reduction.h"
 #include "onnx/ops/table.h"
 #include "onnx/ops/window.h"
 

@@ -1,8 +1,8 @@
 // Sequences and optionals.
 
-#include "nn/broadcast.h"
-#include "nn/indexing.h"
-#include "nn/movement.h"
+#include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
 #include "onnx/containers.h"
 #include "onnx/ops/table.h"
 #include "onnx/sizes.h"

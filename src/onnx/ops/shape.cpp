@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "nn/broadcast.h"
-#include "nn/indexing.h"
-#include "nn/movement.h"
+#include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
 #include "onnx/ops/table.h"
 #include "onnx/sizes.h"
-#include "symbolic/length.h"
+#include "support/symbolic/length.h"
 
 namespace minitvm::onnx {
 namespace {

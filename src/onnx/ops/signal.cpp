@@ -2,10 +2,10 @@
 
 #include <numbers>
 
-#include "nn/broadcast.h"
-#include "nn/indexing.h"
-#include "nn/movement.h"
-#include "nn/product.h"
+#include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/product.h"
 #include "onnx/ops/table.h"
 #include "onnx/tensor.h"
 

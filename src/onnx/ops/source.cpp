@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "nn/indexing.h"
-#include "nn/movement.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
 #include "onnx/ops/table.h"
 #include "onnx/tensor.h"
 

@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "nn/array.h"
+#include "graph/nn/array.h"
 #include "onnx/node.h"
 
 namespace minitvm::onnx {

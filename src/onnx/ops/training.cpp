@@ -2,14 +2,14 @@
 
 #include <set>
 
-#include "autodiff/derive.h"
-#include "nn/activation.h"
-#include "nn/broadcast.h"
-#include "nn/indexing.h"
-#include "nn/math.h"
-#include "nn/movement.h"
-#include "nn/reduction.h"
+#include "graph/nn/activation.h"
+#include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/math.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/reduction.h"
 #include "onnx/ops/table.h"
+#include "transform/autodiff/derive.h"
 
 namespace minitvm::onnx {
 namespace {

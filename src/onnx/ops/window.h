@@ -2,7 +2,7 @@
 
 // What other families take from those of windows, products and resizing.
 
-#include "nn/window.h"
+#include "graph/nn/window.h"
 #include "onnx/node.h"
 
 namespace minitvm::onnx {

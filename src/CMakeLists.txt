@@ -1,0 +1,82 @@
+# Adds the files under a folder to libminitvm. The other arguments are the outside libraries that
+# the folder uses. scripts/check_layers.py says which folders may use which.
+function(minitvm_layer folder)
+  string(REPLACE / _ name minitvm_${folder})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX /codegen/llvm/)
+  add_library(${name} OBJECT ${sources})
+  target_link_libraries(${name} PRIVATE minitvm_internal ${ARGN})
+  target_link_libraries(minitvm PRIVATE ${name})
+endfunction()
+
+include(${PROJECT_SOURCE_DIR}/cmake/Llvm.cmake)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(nlohmann_json REQUIRED)
+find_package(SQLite3 REQUIRED)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+foreach(library exif stb xxhash zip)
+  find_library(${library}_LIBRARY ${library} REQUIRED)
+endforeach()
+
+add_subdirectory(runtime)
+
+minitvm_layer(support/base ${xxhash_LIBRARY})
+minitvm_layer(support/io ${zip_LIBRARY} ${stb_LIBRARY} ${exif_LIBRARY})
+minitvm_layer(support/mpi ${CMAKE_DL_LIBS})
+minitvm_layer(support/symbolic)
+target_sources(minitvm_support_base PRIVATE runtime/cores.c)
+
+foreach(layer ir text reference model nn builder)
+  minitvm_layer(graph/${layer})
+endforeach()
+
+minitvm_layer(backend/ir)
+minitvm_layer(backend/notation)
+minitvm_layer(backend/schedule nlohmann_json::nlohmann_json)
+minitvm_layer(backend/lower)
+minitvm_layer(backend/codegen LLVMTargetParser ${CMAKE_DL_LIBS})
+target_include_directories(minitvm_backend_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+
+foreach(layer optimize autodiff precision)
+  minitvm_layer(transform/${layer})
+endforeach()
+
+minitvm_layer(onnx)
+target_include_directories(minitvm_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+
+minitvm_layer(compile/library ${CMAKE_DL_LIBS})
+minitvm_layer(compile/records nlohmann_json::nlohmann_json SQLite::SQLite3)
+minitvm_layer(compile/pipeline)
+
+minitvm_layer(jobs/search Eigen3::Eigen)
+foreach(layer files bench differentiate mixed_precision train tune quantize precision verify)
+  minitvm_layer(jobs/${layer})
+endforeach()
+
+minitvm_layer(report)
+
+# The code generator is a module of its own, which libminitvm finds beside itself. Its build id is
+# its identity in the cache key.
+file(GLOB sources CONFIGURE_DEPENDS backend/codegen/llvm/*.cpp)
+add_library(minitvm_llvm MODULE ${sources})
+target_include_directories(minitvm_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(minitvm_llvm PRIVATE minitvm minitvm_internal minitvm_runtime lldELF)
+target_link_options(minitvm_llvm PRIVATE ${library_link_options})
+set_target_properties(minitvm_llvm PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                      INSTALL_RPATH "$ORIGIN")
+
+add_subdirectory(cli)
+
+# Most of the code walks graphs, and is as quick with -Os, which compiles in two thirds of the time.
+# These layers loop over the elements of tensors, or are called at every run.
+foreach(layer support_base support_io support_symbolic compile_library jobs_quantize jobs_search)
+  target_compile_options(minitvm_${layer} PRIVATE ${hot_code_options})
+endforeach()
+
+# These files use the public Value or Kernel, whose names would be ambiguous in a batch after
+# another file's `using namespace` of an IR.
+set_source_files_properties(
+  transform/autodiff/custom_rule.cpp transform/autodiff/engine.cpp transform/autodiff/of_graphs.cpp
+  transform/autodiff/of_values.cpp transform/autodiff/registry.cpp transform/autodiff/seeds.cpp
+  jobs/tune/trial_program.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

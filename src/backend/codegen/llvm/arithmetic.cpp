@@ -1,0 +1,228 @@
+// Scalar operations and conversions, with the semantics of base/scalar_op.h.
+
+#include "backend/codegen/llvm/emitter.h"
+#include "support/base/containers.h"
+#include "support/base/error.h"
+
+namespace minitvm::codegen {
+namespace {
+
+using enum ScalarOp;
+using llvm::Intrinsic::ID;
+namespace intrinsic = llvm::Intrinsic;
+
+llvm::Type* with_lanes(llvm::Type* element, unsigned lanes) {
+  return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);
+}
+
+Value* like(Value* model, int64_t number) {
+  return llvm::ConstantInt::getSigned(model->getType(), number);
+}
+
+/// A 64-bit integer that float64 holds exactly. One bit records whether any were cut off, as in
+/// round_to_odd.
+Value* shortened(llvm::IRBuilderBase& b, Value* x, bool is_signed) {
+  constexpr int64_t kCut = (1 << 11) - 1;
+  Value* magnitude = is_signed ? b.CreateBinaryIntrinsic(intrinsic::abs, x, b.getFalse()) : x;
+  Value* sticky = b.CreateAdd(b.CreateAnd(x, like(x, kCut)), like(x, kCut));
+  return b.CreateSelect(b.CreateICmpULT(magnitude, like(x, int64_t{1} << 53)), x,
+                        b.CreateAnd(b.CreateOr(x, sticky), like(x, ~kCut)));
+}
+
+}  // namespace
+
+llvm::Type* Emitter::memory_type(DataType dtype, unsigned lanes) {
+  if (dtype == DataType::Float32) return with_lanes(getFloatTy(), lanes);
+  if (dtype == DataType::Float64) return with_lanes(getDoubleTy(), lanes);
+  return with_lanes(getIntNTy(size_of(dtype) * 8), lanes);
+}
+
+llvm::Type* Emitter::register_type(DataType dtype, unsigned lanes) {
+  return dtype == DataType::Bool ? with_lanes(getInt1Ty(), lanes) : memory_type(dtype, lanes);
+}
+
+Value* Emitter::constant(Scalar value) {
+  llvm::Type* type = register_type(value.dtype());
+  return CreateBitCast(getIntN(type->getScalarSizeInBits(), value.bits()), type);
+}
+
+Value* Emitter::convert(Value* value, DataType from, DataType to) {
+  if (from == to) return value;
+  if (is_narrow_float(from)) return convert(widen(value, from), DataType::Float32, to);
+  if (is_narrow_float(to)) {
+    if (is_integer(from) && size_of(from) == 8) {
+      value = shortened(*this, value, is_signed_integer(from));
+    }
+    const bool fits_single = from == DataType::Float32 || size_of(from) < 4;
+    return narrow(fits_single ? convert(value, from, DataType::Float32)
+                              : round_to_odd(convert(value, from, DataType::Float64)),
+                  to);
+  }
+  llvm::Type* type = register_type(to, lanes_of(value));
+  if (to == DataType::Bool) {
+    Value* zero = llvm::Constant::getNullValue(value->getType());
+    return is_float(from) ? CreateFCmpUNE(value, zero) : CreateICmpNE(value, zero);
+  }
+  if (is_float(from) && is_float(to)) return CreateFPCast(value, type);
+  if (is_float(from) && size_of(to) < 4) {
+    // LLVM would saturate lane by lane. For an unsigned type the lower bound takes care of NaN.
+    const auto number = [&](double x) { return llvm::ConstantFP::get(value->getType(), x); };
+    Value* low = number(Scalar::lowest(to).to_double());
+    Value* high = number(Scalar::highest(to).to_double());
+    if (is_signed_integer(to)) value = CreateSelect(CreateFCmpORD(value, value), value, number(0));
+    value = CreateSelect(CreateFCmpOGT(value, low), value, low);
+    value = CreateSelect(CreateFCmpOLT(value, high), value, high);
+    return CreateTrunc(CreateFPToSI(value, register_type(DataType::Int32, lanes_of(value))), type);
+  }
+  if (is_float(from)) {
+    return CreateIntrinsic(
+        type, is_signed_integer(to) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat, {value});
+  }
+  if (!is_float(to)) return CreateIntCast(value, type, is_signed_integer(from));
+  return is_signed_integer(from) ? CreateSIToFP(value, type) : CreateUIToFP(value, type);
+}
+
+Value* Emitter::apply(ScalarOp op, DataType dtype, const Values& operands) {
+  const Values x = matched(operands);
+  if (op == Select) return CreateSelect(x[0], x[1], x[2]);
+  if (!is_float(dtype)) return apply_integer(op, is_signed_integer(dtype), x);
+  const DataType wide = widened(dtype);
+  Value* result =
+      apply_float(op, wide, map_each(x, [&](Value* v) { return convert(v, dtype, wide); }));
+  return result->getType()->isFPOrFPVectorTy() ? convert(result, wide, dtype) : result;
+}
+
+Value* Emitter::apply_float(ScalarOp op, DataType dtype, const Values& x) {
+  const auto unary = [&](ID id) { return CreateUnaryIntrinsic(id, x[0]); };
+  switch (op) {
+    case Neg: return CreateFNeg(x[0]);
+    case Abs: return unary(intrinsic::fabs);
+    case Floor: return unary(intrinsic::floor);
+    case Ceil: return unary(intrinsic::ceil);
+    case Round: return unary(intrinsic::roundeven);
+    case Sqrt: return unary(intrinsic::sqrt);
+    case Add: return CreateFAdd(x[0], x[1]);
+    case Sub: return CreateFSub(x[0], x[1]);
+    case Mul: return CreateFMul(x[0], x[1]);
+    case Div: return CreateFDiv(x[0], x[1]);
+    case MulAdd: return CreateIntrinsic(x[0]->getType(), intrinsic::fmuladd, x);
+    case Equal: return CreateFCmpOEQ(x[0], x[1]);
+    case Less: return CreateFCmpOLT(x[0], x[1]);
+    case LessEqual: return CreateFCmpOLE(x[0], x[1]);
+    case Min:
+    case Max: {
+      // The first select is one instruction and keeps a NaN in x[0]; against a constant the
+      // second folds away.
+      Value* beaten = op == Min ? CreateFCmpOLT(x[1], x[0]) : CreateFCmpOGT(x[1], x[0]);
+      return CreateSelect(CreateFCmpUNO(x[1], x[1]), x[1], CreateSelect(beaten, x[1], x[0]));
+    }
+    case Rem: return call_libm("fmod", dtype, x);
+    default: return call_libm(std::string(name_of(op)), dtype, x);
+  }
+}
+
+Value* Emitter::apply_integer(ScalarOp op, bool is_signed, const Values& x) {
+  Value* a = x[0];
+  Value* b = x.back();
+  const int64_t width = a->getType()->getScalarSizeInBits();
+  const auto by_sign = [&](ID if_signed, ID if_unsigned) {
+    return CreateBinaryIntrinsic(is_signed ? if_signed : if_unsigned, a, b);
+  };
+  const auto shifted = [&](Value* result) {
+    return CreateSelect(CreateICmpULT(b, like(b, width)), result, like(a, 0));
+  };
+  switch (op) {
+    case Neg: return CreateNeg(a);
+    case Abs: return is_signed ? CreateBinaryIntrinsic(intrinsic::abs, a, getFalse()) : a;
+    case Not: return CreateNot(a);
+    case Add: return CreateAdd(a, b);
+    case Sub: return CreateSub(a, b);
+    case Mul: return CreateMul(a, b);
+    case MulAdd: return CreateAdd(CreateMul(a, x[1]), b);
+    case Div:
+    case Rem: {
+      // Dividing by 0, or the least value by -1, would trap. Both are multiplications instead.
+      Value* traps = CreateICmpEQ(b, like(b, 0));
+      if (is_signed) traps = CreateOr(traps, CreateICmpEQ(b, like(b, -1)));
+      Value* divisor = CreateSelect(traps, like(b, 1), b);
+      if (op == Rem) return is_signed ? CreateSRem(a, divisor) : CreateURem(a, divisor);
+      return CreateSelect(traps, CreateMul(a, b),
+                          is_signed ? CreateSDiv(a, divisor) : CreateUDiv(a, divisor));
+    }
+    case Min: return by_sign(intrinsic::smin, intrinsic::umin);
+    case Max: return by_sign(intrinsic::smax, intrinsic::umax);
+    case And: return CreateAnd(a, b);
+    case Or: return CreateOr(a, b);
+    case Xor: return CreateXor(a, b);
+    case ShiftLeft: return shifted(CreateShl(a, b));
+    case ShiftRight:
+      return is_signed
+                 ? CreateAShr(a, CreateBinaryIntrinsic(intrinsic::umin, b, like(b, width - 1)))
+                 : shifted(CreateLShr(a, b));
+    case Equal: return CreateICmpEQ(a, b);
+    case Less: return is_signed ? CreateICmpSLT(a, b) : CreateICmpULT(a, b);
+    case LessEqual: return is_signed ? CreateICmpSLE(a, b) : CreateICmpULE(a, b);
+    default: internal_error("not an operation on integers");
+  }
+}
+
+Value* Emitter::call_libm(const std::string& name, DataType dtype, const Values& x) {
+  const unsigned lanes = lanes_of(x[0]);
+  if (lanes == 1) {
+    llvm::CallInst* result =
+        call(dtype == DataType::Float32 ? name + "f" : name, x[0]->getType(), x);
+    result->setDoesNotAccessMemory();
+    return result;
+  }
+  Value* results = llvm::PoisonValue::get(x[0]->getType());
+  for (unsigned lane = 0; lane < lanes; ++lane) {
+    const Values one = map_each(x, [&](Value* v) { return CreateExtractElement(v, lane); });
+    results = CreateInsertElement(results, call_libm(name, dtype, one), lane);
+  }
+  return results;
+}
+
+Value* Emitter::widen(Value* bits, DataType from) {
+  const unsigned lanes = lanes_of(bits);
+  llvm::Type* single = register_type(DataType::Float32, lanes);
+  if (from == DataType::Float16) {
+    Value* wide = CreateFPExt(CreateBitCast(bits, half_type(lanes)), single);
+    // LLVM would otherwise compare the narrow values, which it does one lane at a time.
+    return llvm::isa<llvm::Constant>(wide) ? wide : CreateArithmeticFence(wide, single);
+  }
+  return CreateBitCast(CreateShl(CreateZExt(bits, register_type(DataType::Int32, lanes)), 16),
+                       single);
+}
+
+Value* Emitter::narrow(Value* single, DataType to) {
+  const unsigned lanes = lanes_of(single);
+  llvm::Type* type = register_type(to, lanes);
+  if (to == DataType::Float16) return CreateBitCast(CreateFPTrunc(single, half_type(lanes)), type);
+  Value* bits = CreateBitCast(single, register_type(DataType::Int32, lanes));
+  Value* to_even = CreateAdd(CreateAnd(CreateLShr(bits, 16), 1), like(bits, 0x7fff));
+  Value* rounded = CreateSelect(CreateFCmpUNO(single, single), CreateOr(bits, 0x400000),
+                                CreateAdd(bits, to_even));
+  return CreateTrunc(CreateLShr(rounded, 16), type);
+}
+
+/// A float32 whose last bit records that something was cut off, so that rounding it again gives
+/// what rounding the float64 once would.
+Value* Emitter::round_to_odd(Value* wide) {
+  const unsigned lanes = lanes_of(wide);
+  Value* single = CreateFPTrunc(wide, register_type(DataType::Float32, lanes));
+  Value* back = CreateFPExt(single, wide->getType());
+  Value* bits = CreateBitCast(single, register_type(DataType::Int32, lanes));
+  Value* rounded_away = CreateFCmpOGT(CreateUnaryIntrinsic(intrinsic::fabs, back),
+                                      CreateUnaryIntrinsic(intrinsic::fabs, wide));
+  Value* odd = CreateOr(CreateSub(bits, CreateZExt(rounded_away, bits->getType())), 1);
+  return CreateBitCast(CreateSelect(CreateFCmpONE(back, wide), odd, bits), single->getType());
+}
+
+llvm::Type* Emitter::half_type(unsigned lanes) {
+  if (machine_.architecture == Architecture::X86_64 && !contains(machine_.features, "f16c")) {
+    fail("float16 arithmetic needs F16C, which the target {} lacks", machine_.cpu);
+  }
+  return with_lanes(getHalfTy(), lanes);
+}
+
+}  // namespace minitvm::codegen

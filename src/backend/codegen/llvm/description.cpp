@@ -1,0 +1,143 @@
+// Constants laid out as the structs of runtime/library.h.
+
+#include <llvm/IR/Constants.h>
+#include <llvm/IR/Module.h>
+
+#include "backend/codegen/device/device_code.h"
+#include "backend/codegen/features.h"
+#include "backend/codegen/llvm/modules.h"
+#include "support/base/error.h"
+#include "support/base/hash.h"
+
+namespace minitvm::codegen {
+namespace {
+
+using llvm::Constant;
+using Constants = std::vector<Constant*>;
+
+llvm::GlobalVariable* define(llvm::Module& module, Constant* value, const std::string& name = "") {
+  return new llvm::GlobalVariable(module, value->getType(), /*isConstant=*/true,
+                                  llvm::GlobalValue::PrivateLinkage, value, name);
+}
+
+void define_for_runtime(llvm::Module& module, Constant* value, const std::string& name) {
+  llvm::GlobalVariable* global = define(module, value, name);
+  global->setLinkage(llvm::GlobalValue::ExternalLinkage);
+  global->setVisibility(llvm::GlobalValue::HiddenVisibility);
+}
+
+bool has_dots(const kernel::Nest& nest) {
+  bool found = false;
+  for_each_stmt(nest.body, [&](const kernel::Stmt& stmt) {
+    if (const kernel::Expr expr = expr_of(stmt)) {
+      for_each_node(
+          expr, [&](const kernel::ExprNode& node) { found |= node.as<kernel::Dot>() != nullptr; });
+    }
+  });
+  return found;
+}
+
+class Describer {
+ public:
+  explicit Describer(llvm::Module& module) : module_(module) {}
+
+  Constant* int32(int64_t value) const { return integer(32, value); }
+  Constant* int64(int64_t value) const { return integer(64, value); }
+  Constant* text(const std::string& words) const { return text_constant(module_, words); }
+  Constant* null() const { return Constant::getNullValue(llvm::PointerType::getUnqual(context())); }
+  Constant* record(const Constants& fields) const {
+    return llvm::ConstantStruct::getAnon(context(), fields);
+  }
+  /// A pointer to the items, which have one type and so lie as in an array.
+  Constant* list(const Constants& items) const { return define(module_, record(items)); }
+
+  Constant* ports(const std::vector<TensorInfo>& infos) const {
+    return list(map_each(infos, [&](const TensorInfo& info) {
+      if (const size_t end = info.name.find('\0'); end != std::string::npos) {
+        fail("the name that begins '{}' holds a null character", info.name.substr(0, end));
+      }
+      Constants shape;
+      Constants sizes;
+      for (const Extent& extent : info.shape) {
+        const auto* name = std::get_if<std::string>(&extent);
+        shape.push_back(int64(name != nullptr ? -1 : std::get<int64_t>(extent)));
+        sizes.push_back(name != nullptr ? text(*name) : null());
+      }
+      return record({text(info.name), int32(static_cast<int64_t>(info.dtype)),
+                     int32(std::ssize(shape)), list(shape), list(sizes)});
+    }));
+  }
+
+ private:
+  llvm::LLVMContext& context() const { return module_.getContext(); }
+  Constant* integer(unsigned bits, int64_t value) const {
+    return llvm::ConstantInt::get(llvm::Type::getIntNTy(context(), bits), value);
+  }
+
+  llvm::Module& module_;
+};
+
+}  // namespace
+
+Constant* text_constant(llvm::Module& module, const std::string& text) {
+  const std::string name = "text." + digest(text);
+  if (llvm::GlobalVariable* known = module.getNamedGlobal(name)) return known;
+  return define(module, llvm::ConstantDataArray::getString(module.getContext(), text), name);
+}
+
+void define_description(llvm::Module& module, const Machine& machine, const host::Program& program,
+                        llvm::Function* entry) {
+  const Describer d(module);
+  const Constants sites = map_each(program.sites, [&](const host::Site& site) {
+    const Constants sources =
+        map_each(site.sources, [&](const auto& name) { return d.text(name); });
+    return d.record({d.text(site.name), d.list(joined(sources, {d.null()}))});
+  });
+  Constants features;
+  std::vector<mt_feature> used(kX86Features.begin(), kX86Features.end());
+  if (std::ranges::any_of(program.nests, has_dots)) used.push_back(kDotProduct);
+  for (const mt_feature& f : used) {
+    if (!contains(machine.features, f.name)) continue;
+    features.push_back(d.record(
+        {d.text(f.name), d.int32(f.leaf), d.int32(f.reg), d.int32(f.bit), d.int32(f.state)}));
+  }
+  Constant* info = d.record(
+      {d.int32(MT_FORMAT_VERSION), d.int32(std::ssize(program.inputs)),
+       d.int32(std::ssize(program.outputs)), d.ports(program.inputs), d.ports(program.outputs),
+       d.int64(machine.device ? 0 : program.workspace_bytes), d.text(machine.cpu)});
+  define_for_runtime(module,
+                     d.record({info, entry, d.int64(std::ssize(sites)), d.list(sites),
+                               d.int64(std::ssize(features)), d.list(features)}),
+                     "mt_the_program");
+
+  const Constants state = map_each(program.state, [&](const host::StateInput& each) {
+    return d.record(
+        {d.int64(static_cast<int64_t>(each.input)), d.int64(each.initial.value_or(-1))});
+  });
+  define(module, d.record({d.int64(std::ssize(state)), d.list(state)}), "minitvm_state")
+      ->setLinkage(llvm::GlobalValue::ExternalLinkage);
+}
+
+void define_device_code(llvm::Module& module, const Machine& machine, const host::Program& program,
+                        int64_t weight_bytes) {
+  const Describer d(module);
+  Constants fields{d.null(), d.null(), d.int64(0), d.null(), d.int64(0), d.null()};
+  if (const auto& device = machine.device) {
+    const Constants names = map_each(sequence(0, program.nests.size()), [&](int64_t i) {
+      return d.text(kernel_name(program.nests[i], i));
+    });
+    const Ints starts = program.weight_offsets.empty() ? Ints{0} : program.weight_offsets;
+    const Constants offsets =
+        map_each(joined(starts, {weight_bytes}), [&](int64_t offset) { return d.int64(offset); });
+    const char* driver = device->api == Device::Api::Cuda ? "mt_cuda_driver" : "mt_opencl_driver";
+    fields = {module.getOrInsertGlobal(driver, llvm::Type::getInt8Ty(module.getContext())),
+              d.text(device_code(program.nests, *device)),
+              d.int64(std::ssize(names)),
+              d.list(names),
+              d.int64(std::ssize(offsets) - 1),
+              d.list(offsets)};
+  }
+  define_for_runtime(module, d.record(fields), "mt_the_device_code");
+}
+
+}  // namespace minitvm::codegen

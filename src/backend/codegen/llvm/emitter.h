@@ -1,0 +1,92 @@
+#pragma once
+
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/Module.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "backend/ir/expr.h"
+#include "support/base/machine.h"
+#include "support/base/scalar_op.h"
+#include "support/symbolic/condition.h"
+
+namespace minitvm::codegen {
+
+using llvm::Value;
+using Values = std::vector<Value*>;
+
+/// Builds one LLVM function. Wherever values meet, a scalar is repeated to match a vector.
+///
+/// In registers a bool is an i1, and a narrow float is its bits in an i16.
+class Emitter : public llvm::IRBuilder<> {
+ public:
+  /// Starts the definition of a function that takes `params` and returns nothing.
+  Emitter(llvm::Module& module, const Machine& machine, const std::string& name,
+          llvm::ArrayRef<llvm::Type*> params);
+
+  llvm::Module& module() const { return *function_->getParent(); }
+  Value* param(unsigned index) const { return function_->getArg(index); }
+
+  // ---- Structure: emitter.cpp
+
+  Value* number(int64_t value) { return getInt64(value); }
+  llvm::AllocaInst* variable(llvm::Type* type, int64_t count = 1);
+  Value* advance(Value* pointer, Value* bytes) { return CreateGEP(getInt8Ty(), pointer, bytes); }
+  /// The address of words[index].
+  Value* word(Value* words, int64_t index) { return advance(words, number(index * 8)); }
+  /// Calls a function that is defined elsewhere.
+  llvm::CallInst* call(const std::string& name, llvm::Type* result, const Values& arguments);
+
+  llvm::BasicBlock* new_block();
+  void branch(
+      Value* condition, const std::function<void()>& if_true,
+      const std::function<void()>& if_false = [] {});
+  /// Evaluates only the chosen side.
+  Value* choose(Value* condition, const std::function<Value*()>& if_true,
+                const std::function<Value*()>& if_false);
+  void count(Value* first, Value* end, const std::function<void(Value*)>& body);
+
+  static unsigned lanes_of(Value* value);
+  Value* spread(Value* value, unsigned lanes);
+  Values matched(Values values);
+
+  // ---- Dims: dims.cpp
+
+  using SymbolValues = std::function<Value*(const Symbol&)>;
+  /// If `overflowed` is given, it collects whether any step overflowed.
+  Value* evaluate(const Dim& dim, const SymbolValues& symbols, Value** overflowed = nullptr);
+
+  // ---- Elements: arithmetic.cpp
+
+  llvm::Type* register_type(DataType dtype, unsigned lanes = 1);
+  llvm::Type* memory_type(DataType dtype, unsigned lanes = 1);
+  Value* constant(Scalar value);
+  Value* convert(Value* value, DataType from, DataType to);
+  /// `dtype` is that of the operands, or of a select's choices.
+  Value* apply(ScalarOp op, DataType dtype, const Values& operands);
+
+  // ---- Products of bytes: dot.cpp
+
+  /// The sums plus the Dot of two words. Vpmaddubsw may have two more, for a second Dot.
+  Value* add_dot(const kernel::Dot& dot, const Values& words, Value* sums);
+
+ private:
+  Value* apply_float(ScalarOp op, DataType dtype, const Values& x);
+  Value* apply_integer(ScalarOp op, bool is_signed, const Values& x);
+  Value* call_libm(const std::string& name, DataType dtype, const Values& x);
+  Value* widen(Value* bits, DataType from);
+  Value* narrow(Value* single, DataType to);
+  Value* round_to_odd(Value* wide);
+  llvm::Type* half_type(unsigned lanes);
+
+  const Machine& machine_;
+  llvm::Function* function_;
+};
+
+/// A function's declaration, with hidden visibility.
+llvm::Function* declare(llvm::Module& module, const std::string& name,
+                        llvm::ArrayRef<llvm::Type*> params);
+
+}  // namespace minitvm::codegen

@@ -1,0 +1,478 @@
+// A vector loop's body is emitted once, with its variable bound to the vector 0, 1, 2, ... Whatever
+// does not depend on that stays scalar. Tests that differ between lanes become a mask, and code
+// under a mask runs only if some lane is on, so its scalar loads are safe.
+
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/MDBuilder.h>
+
+#include <bit>
+#include <map>
+#include <unordered_map>
+
+#include "backend/codegen/llvm/emitter.h"
+#include "backend/codegen/llvm/modules.h"
+#include "backend/codegen/llvm/overflow_checks.h"
+#include "backend/codegen/llvm/single_row.h"
+#include "backend/ir/math.h"
+#include "backend/ir/overflow.h"
+#include "support/base/error.h"
+
+namespace minitvm::codegen {
+namespace {
+
+using namespace kernel;
+
+constexpr int64_t kAlignment = 64;
+
+/// Small buffers go on the stack, from where LLVM moves register tiles into registers.
+bool is_on_stack(const Buffer& buffer) {
+  return bytes_of(buffer).as_constant().value_or(INT64_MAX) <= 4096;
+}
+
+Dim aligned_bytes(const Buffer& buffer) {
+  return ceildiv(bytes_of(buffer), kAlignment) * kAlignment;
+}
+
+/// The value if it is a Dot, or the two that it adds if they fit 16 bits together.
+Exprs dots_in(const Expr& value) {
+  if (value->as<Dot>() != nullptr) return {value};
+  const auto is_narrow = [](const Expr& term) {
+    const auto* dot = term->as<Dot>();
+    return dot != nullptr && dot->instruction == Dot::Instruction::Vpmaddubsw;
+  };
+  const auto* top = value->as<Apply>();
+  const bool is_couple =
+      top != nullptr && top->op == ScalarOp::Add && std::ranges::all_of(value->operands, is_narrow);
+  return is_couple ? value->operands : Exprs();
+}
+
+std::vector<llvm::Type*> nest_params(llvm::LLVMContext& context) {
+  llvm::Type* pointer = llvm::PointerType::getUnqual(context);
+  llvm::Type* integer = llvm::Type::getInt64Ty(context);
+  return {pointer, integer, integer, pointer};
+}
+
+class NestEmitter {
+ public:
+  NestEmitter(llvm::Module& module, const Machine& machine, const Nest& nest)
+      : b_(module, machine, nest.name, nest_params(module.getContext())), nest_(nest) {}
+
+  void run() {
+    int64_t next = 0;
+    for (const Buffer& buffer : nest_.params) {
+      buffers_[buffer] = b_.CreateLoad(b_.getPtrTy(), b_.word(b_.param(0), next++));
+    }
+    for (const Symbol& size : nest_.sizes) {
+      symbols_[size] = b_.CreateLoad(b_.getInt64Ty(), b_.word(b_.param(0), next++));
+    }
+    Dim used;
+    for (const Buffer& local : nest_.locals) {
+      if (is_on_stack(local)) {
+        auto* memory =
+            b_.variable(b_.memory_type(local->dtype), product(local->shape).constant_term());
+        memory->setAlignment(llvm::Align(kAlignment));
+        buffers_[local] = memory;
+      } else {
+        buffers_[local] = b_.advance(b_.param(3), value_of(used));
+        used += aligned_bytes(local);
+      }
+    }
+    b_.count(b_.param(1), b_.param(2), [&](Value* task) {
+      const Symbol flat("task", {0, INT64_MAX});
+      const Dims coordinates = unflatten(flat, map_each(nest_.tasks, std::mem_fn(&Symbol::extent)));
+      symbols_[flat] = task;
+      for (size_t i = 0; i < coordinates.size(); ++i) {
+        symbols_[nest_.tasks[i]] = value_of(coordinates[i]);
+      }
+      emit(unroll(with_single_row_version(nest_)));
+    });
+    if (has_overflow_flags(nest_)) {
+      overflows_.raise(buffers_.at(overflow_flags()), buffers_.at(any_overflow_flag()));
+    }
+    b_.CreateRetVoid();
+  }
+
+ private:
+  // ---- Statements
+
+  void emit(const Block& block) {
+    for (const Stmt& stmt : block) {
+      known_.clear();
+      std::visit([&](const auto& kind) { emit(kind, stmt.body); }, stmt.kind);
+    }
+  }
+
+  void emit(const For& loop, const Block& body) {
+    if (loop.mode != LoopMode::Vector) {
+      b_.count(b_.number(0), value_of(loop.extent), [&](Value* index) {
+        symbols_[loop.variable] = index;
+        emit(body);
+      });
+    } else if (loop.extent != 0) {
+      lane_ = loop.variable;
+      lanes_ = loop.extent.constant_term();
+      symbols_[loop.variable] = b_.CreateStepVector(b_.register_type(DataType::Int64, lanes_));
+      emit(body);
+      lane_.reset();
+      lanes_ = 1;
+    }
+  }
+
+  void emit(const When& when, const Block& body) { emit_if(test(when.condition), body); }
+
+  void emit(const DataIndex& index, const Block& body) {
+    emit_if(bind(index.symbol, index.position), body);
+  }
+
+  void emit(const Store& store, const Block& /*body*/) {
+    const DataType dtype = store.value->dtype;
+    const Dim position = store.target.position();
+    if (!store.combiner) {
+      write(store.target.buffer, position, value_of(store.value));
+      return;
+    }
+    const ScalarOp combiner = *store.combiner;
+    const auto* top = store.value->as<Apply>();
+    Value* old = read(store.target.buffer, position);
+    Value* combined = nullptr;
+    if (lanes_ > 1 && !varies(position)) {
+      combined = b_.apply(combiner, dtype, {old, across_lanes(combiner, store.value)});
+    } else if (const Exprs dots = dots_in(store.value);
+               !dots.empty() && combiner == ScalarOp::Add) {
+      Values words;
+      for (const Expr& dot : dots)
+        append(words, {value_of(dot->operands[0]), value_of(dot->operands[1])});
+      combined = b_.add_dot(*dots[0]->as<Dot>(), words, old);
+    } else if (combiner == ScalarOp::Add && top != nullptr && top->op == ScalarOp::Mul &&
+               !is_narrow_float(dtype)) {
+      const Exprs& factors = store.value->operands;
+      combined =
+          b_.apply(ScalarOp::MulAdd, dtype, {value_of(factors[0]), value_of(factors[1]), old});
+    } else {
+      combined = b_.apply(combiner, dtype, {old, value_of(store.value)});
+    }
+    write(store.target.buffer, position, combined);
+  }
+
+  void emit(const Prefetch& hint, const Block& /*body*/) {
+    // A read, of data, into the second-level cache.
+    b_.CreateIntrinsic(
+        b_.getVoidTy(), llvm::Intrinsic::prefetch,
+        {address(hint.buffer, hint.position), b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
+  }
+
+  template <class Kind>
+    requires std::same_as<Kind, Barrier> || std::same_as<Kind, Mma>
+  void emit(const Kind& /*kind*/, const Block& /*body*/) {
+    internal_error("a nest for a GPU is being compiled for a CPU");
+  }
+
+  // ---- Tests and masks
+
+  /// A test's result in each lane, and over all of them.
+  struct Outcome {
+    Value* each;
+    Value* all;
+    Value* any;
+  };
+
+  Outcome summarise(Value* each) {
+    if (Emitter::lanes_of(each) == 1) return {each, each, each};
+    return {each, b_.CreateAndReduce(each), b_.CreateOrReduce(each)};
+  }
+
+  Outcome test(const Condition& condition) {
+    const Dim& slack = condition.slack;
+    const auto holds = [&](const Dim& dim) {
+      Value* value = value_of(dim);
+      return b_.CreateICmpSGE(value, llvm::Constant::getNullValue(value->getType()));
+    };
+    const auto stride = varies(slack) ? lane_stride(slack) : std::nullopt;
+    constexpr int64_t kSmall = 1 << 20;
+    if (!stride || std::abs(stride->as_constant().value_or(kSmall)) >= kSmall) {
+      return summarise(holds(slack));
+    }
+    // Along a line the ends settle all and any, and the lanes can be compared in 32 bits.
+    const Dim first = at_lane(slack, 0);
+    Value* first_holds = holds(first);
+    Value* last_holds = holds(at_lane(slack, lanes_ - 1));
+    Value* start = b_.CreateTrunc(value_of(max(min(first, 1 << 30), -(1 << 30))), b_.getInt32Ty());
+    Value* needed =
+        b_.CreateTrunc(value_of(first - slack), b_.register_type(DataType::Int32, lanes_));
+    return {b_.CreateICmpSGE(b_.spread(start, lanes_), needed),
+            b_.CreateAnd(first_holds, last_holds), b_.CreateOr(first_holds, last_holds)};
+  }
+
+  /// Gives an index symbol its value from data, and tests that it is in range.
+  Outcome bind(const Symbol& symbol, const Expr& position) {
+    const Values x = b_.matched({value_of(position), value_of(symbol.extent()), b_.number(0)});
+    Value* inside = b_.CreateICmpULT(x[0], x[1]);
+    symbols_[symbol] = b_.CreateSelect(inside, x[0], x[2]);
+    return summarise(inside);
+  }
+
+  /// Runs `body` with the mask narrowed to `lanes`, if that is a vector, and forgets what it
+  /// computes, which holds only there.
+  template <class Body>
+  auto under(Value* lanes, const Body& body) {
+    Value* const outer_mask = mask_;
+    auto outer_known = known_;
+    if (lanes != nullptr && Emitter::lanes_of(lanes) > 1) mask_ = lanes;
+    auto result = body();
+    mask_ = outer_mask;
+    known_ = std::move(outer_known);
+    return result;
+  }
+
+  /// The outcome within the current mask.
+  Outcome masked(const Outcome& outcome) {
+    if (mask_ == nullptr || Emitter::lanes_of(outcome.each) == 1) return outcome;
+    Value* each = b_.CreateAnd(mask_, outcome.each);
+    return {each, outcome.all, b_.CreateOrReduce(each)};
+  }
+
+  void emit_if(const Outcome& unmasked, const Block& body) {
+    const Outcome outcome = masked(unmasked);
+    const auto emit_under = [&](Value* lanes) {
+      under(lanes, [&] {
+        emit(body);
+        return true;
+      });
+    };
+    // Masked stores are slow, and only the last vector of a row needs them.
+    b_.branch(
+        outcome.all, [&] { emit_under(nullptr); },
+        [&] {
+          if (Emitter::lanes_of(outcome.each) > 1)
+            b_.branch(outcome.any, [&] { emit_under(outcome.each); });
+        });
+  }
+
+  Value* choose(const Outcome& outcome, const Expr& if_true, const Expr& if_false) {
+    const auto side = [&](const Expr& expr, Value* lanes) {
+      return [=, this] { return under(lanes, [&] { return value_of(expr); }); };
+    };
+    if (Emitter::lanes_of(outcome.each) == 1) {
+      return b_.choose(outcome.each, side(if_true, nullptr), side(if_false, nullptr));
+    }
+    const auto where = [&](const Outcome& lanes, const Expr& expr) {
+      if (expr->as<Literal>() != nullptr) return value_of(expr);
+      return b_.choose(lanes.any, side(expr, lanes.each), side(zero(expr->dtype), nullptr));
+    };
+    const auto blend = [&] {
+      Value* yes = where(masked(outcome), if_true);
+      const Outcome others{b_.CreateNot(outcome.each), b_.CreateNot(outcome.any),
+                           b_.CreateNot(outcome.all)};
+      return b_.apply(ScalarOp::Select, if_true->dtype,
+                      {outcome.each, yes, where(masked(others), if_false)});
+    };
+    // A second, unmasked copy of nested tests would double the code at each level.
+    return is_conditional(if_true) ? blend()
+                                   : b_.choose(outcome.all, side(if_true, nullptr), blend);
+  }
+
+  // ---- Expressions
+
+  Value* value_of(const Dim& dim) {
+    return b_.evaluate(dim, [&](const Symbol& symbol) { return symbols_.at(symbol); });
+  }
+
+  Value* value_of(const Expr& expr) {
+    if (const auto found = known_.find(expr); found != known_.end()) return found->second;
+    const Exprs& x = expr->operands;
+    Value* value = std::visit(
+        Overloaded{
+            [&](const Literal& number) { return b_.constant(number.value); },
+            [&](const Index& index) { return value_of(index.dim); },
+            [&](const Access& access) { return read(access.buffer, access.position()); },
+            [&](const Apply& apply) { return compute(apply.op, x); },
+            [&](const Convert&) { return b_.convert(value_of(x[0]), x[0]->dtype, expr->dtype); },
+            [&](const Reinterpret&) {
+              Value* bits = x.size() == 1 ? value_of(x[0]) : word_from(x);
+              return b_.CreateBitCast(bits, b_.register_type(expr->dtype, Emitter::lanes_of(bits)));
+            },
+            [&](const Dot& dot) {
+              return b_.add_dot(dot, {value_of(x[0]), value_of(x[1])}, b_.getInt32(0));
+            },
+            [&](const OverflowCheck& check) {
+              Value* checked = value_of(x[0]);
+              overflows_.observe(check.flag, b_.convert(checked, expr->dtype, DataType::Float32),
+                                 mask_);
+              return checked;
+            },
+            [&](const Guard& guard) { return choose(test(guard.condition), x[0], x[1]); },
+            [&](const Lookup& at) {
+              return choose(bind(at.symbol, x[0]), x[1], otherwise_of(expr));
+            },
+        },
+        expr->kind);
+    return known_[expr] = value;
+  }
+
+  Value* compute(ScalarOp op, const Exprs& operands) {
+    const DataType dtype = operands.back()->dtype;
+    if (widened(dtype) == DataType::Float32) {
+      const Expr series = approximate(op, convert(operands[0], DataType::Float32));
+      if (series) return value_of(convert(series, dtype));
+    }
+    return b_.apply(op, dtype, map_each(operands, [&](const Expr& x) { return value_of(x); }));
+  }
+
+  /// Bytes that lie side by side are loaded at once.
+  Value* word_from(const Exprs& bytes) {
+    const auto* first = bytes[0]->as<Access>();
+    const auto follows = [&](int64_t i) {
+      const auto* next = bytes[i]->as<Access>();
+      return next != nullptr && next->buffer == first->buffer &&
+             next->position() == first->position() + i;
+    };
+    if (first != nullptr && !varies(first->position()) &&
+        std::ranges::all_of(sequence(1, bytes.size()), follows)) {
+      auto* load = b_.CreateAlignedLoad(b_.getInt32Ty(), address(first->buffer, first->position()),
+                                        llvm::Align(1));
+      tag(load, first->buffer);
+      return load;
+    }
+    Value* word = b_.getInt32(0);
+    for (size_t i = 0; i < bytes.size(); ++i) {
+      Value* byte = b_.convert(value_of(bytes[i]), DataType::UInt8, DataType::UInt32);
+      word = b_.apply(ScalarOp::Or, DataType::UInt32, {word, b_.CreateShl(byte, 8 * i)});
+    }
+    return word;
+  }
+
+  /// Combines the lanes pairwise.
+  Value* across_lanes(ScalarOp combiner, const Expr& expr) {
+    const DataType dtype = expr->dtype;
+    Value* identity = b_.spread(b_.constant(identity_of(combiner, dtype).value()), lanes_);
+    Value* value = b_.spread(value_of(expr), lanes_);
+    if (mask_ != nullptr) value = b_.CreateSelect(mask_, value, identity);
+    const auto lanes_from = [&](Value* a, Value* b, unsigned first, unsigned count) {
+      return b_.CreateShuffleVector(a, b, llvm::createSequentialMask(first, count, 0));
+    };
+    value = lanes_from(value, identity, 0, std::bit_ceil(lanes_));
+    for (unsigned half = std::bit_ceil(lanes_) / 2; half > 1; half /= 2) {
+      value = b_.apply(combiner, dtype,
+                       {lanes_from(value, value, 0, half), lanes_from(value, value, half, half)});
+    }
+    return b_.apply(
+        combiner, dtype,
+        {b_.CreateExtractElement(value, uint64_t{0}), b_.CreateExtractElement(value, 1)});
+  }
+
+  // ---- Memory
+
+  bool is_vector(const Symbol& symbol) const { return Emitter::lanes_of(symbols_.at(symbol)) > 1; }
+
+  bool varies(const Dim& dim) const {
+    return lanes_ > 1 &&
+           std::ranges::any_of(symbols_of(dim), [&](const Symbol& s) { return is_vector(s); });
+  }
+
+  Dim at_lane(const Dim& dim, int64_t lane) const {
+    return substitute(dim, {{lane_.value(), lane}});
+  }
+
+  /// The step from lane to lane, if it is even.
+  std::optional<Dim> lane_stride(const Dim& dim) const {
+    auto stride = stride_of(dim, lane_.value());
+    return stride && !varies(*stride) && !varies(at_lane(dim, 0)) ? stride : std::nullopt;
+  }
+
+  /// The constant goes last, where it becomes the displacement of an instruction.
+  Value* address(const Buffer& buffer, const Dim& position) {
+    llvm::Type* type = b_.memory_type(buffer->dtype);
+    Value* base = b_.CreateGEP(type, buffers_.at(buffer), value_of(Dim(0, position.terms())));
+    return b_.CreateGEP(type, base, b_.number(position.constant_term()));
+  }
+
+  /// Tells LLVM that buffers do not overlap, so that sums in memory stay in registers over a loop.
+  void tag(llvm::Instruction* access, const Buffer& buffer) {
+    llvm::MDBuilder metadata(b_.getContext());
+    llvm::MDNode* type =
+        metadata.createTBAAScalarTypeNode(buffer->name, metadata.createTBAARoot("buffers"));
+    access->setMetadata(llvm::LLVMContext::MD_tbaa,
+                        metadata.createTBAAStructTagNode(type, type, 0));
+  }
+
+  Value* read(const Buffer& buffer, const Dim& position) {
+    const llvm::Align align(size_of(buffer->dtype));
+    const auto plain = [&](const Dim& at, unsigned lanes) {
+      auto* load =
+          b_.CreateAlignedLoad(b_.memory_type(buffer->dtype, lanes), address(buffer, at), align);
+      tag(load, buffer);
+      if (buffer != nest_.params.back() && !contains(nest_.locals, buffer)) {
+        load->setMetadata(llvm::LLVMContext::MD_invariant_load,
+                          llvm::MDNode::get(b_.getContext(), {}));
+      }
+      return load;
+    };
+    llvm::Type* type = b_.memory_type(buffer->dtype, lanes_);
+    Value* value = llvm::Constant::getNullValue(type);
+    if (!varies(position)) {
+      value = plain(position, 1);
+    } else if (const auto stride = lane_stride(position); stride == Dim(1)) {
+      const Dim first = at_lane(position, 0);
+      // A masked load would keep a register tile in memory.
+      const bool is_safe = mask_ == nullptr || always(in_range(position, product(buffer->shape)));
+      value = is_safe ? static_cast<Value*>(plain(first, lanes_))
+                      : b_.CreateMaskedLoad(type, address(buffer, first), align, mask_, value);
+    } else if (stride && mask_ == nullptr) {
+      for (unsigned lane = 0; lane < lanes_; ++lane) {
+        value = b_.CreateInsertElement(value, plain(at_lane(position, lane), 1), lane);
+      }
+    } else {
+      value = b_.CreateMaskedGather(type, address(buffer, position), align, mask_, value);
+    }
+    return buffer->dtype == DataType::Bool ? b_.convert(value, DataType::UInt8, DataType::Bool)
+                                           : value;
+  }
+
+  void write(const Buffer& buffer, const Dim& position, Value* value) {
+    const llvm::Align align(size_of(buffer->dtype));
+    if (buffer->dtype == DataType::Bool) value = b_.convert(value, DataType::Bool, DataType::UInt8);
+    if (!varies(position) && Emitter::lanes_of(value) == 1) {
+      tag(b_.CreateAlignedStore(value, address(buffer, position), align), buffer);
+      return;
+    }
+    value = b_.spread(value, lanes_);
+    if (lane_stride(position) != Dim(1)) {
+      b_.CreateMaskedScatter(value, b_.spread(address(buffer, position), lanes_), align, mask_);
+    } else if (mask_ != nullptr) {
+      b_.CreateMaskedStore(value, address(buffer, at_lane(position, 0)), align, mask_);
+    } else {
+      tag(b_.CreateAlignedStore(value, address(buffer, at_lane(position, 0)), align), buffer);
+    }
+  }
+
+  Emitter b_;
+  OverflowChecks overflows_{b_};
+  const Nest& nest_;
+  std::map<Buffer, Value*> buffers_;
+  std::map<Symbol, Value*> symbols_;
+  std::unordered_map<Expr, Value*> known_;
+  /// Of the vector loop that is being emitted, if any.
+  std::optional<Symbol> lane_;
+  unsigned lanes_ = 1;
+  Value* mask_ = nullptr;
+};
+
+}  // namespace
+
+void define_nest(llvm::Module& module, const Machine& machine, const Nest& nest) {
+  NestEmitter(module, machine, nest).run();
+}
+
+llvm::Function* declare_nest(llvm::Module& module, const Nest& nest) {
+  return declare(module, nest.name, nest_params(module.getContext()));
+}
+
+Dim scratch_bytes(const Nest& nest) {
+  Dim bytes;
+  for (const Buffer& local : nest.locals) {
+    if (!is_on_stack(local)) bytes += aligned_bytes(local);
+  }
+  return bytes;
+}
+
+}  // namespace minitvm::codegen

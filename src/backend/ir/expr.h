@@ -1,0 +1,145 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "support/base/scalar_op.h"
+#include "support/symbolic/condition.h"
+#include "support/symbolic/shape.h"
+
+namespace minitvm::kernel {
+
+enum class Role : uint8_t {
+  Input,
+  Constant,  // an input whose elements are known at compile time
+  Output,
+  Updated,  // an output that starts with elements of its own
+  Local,    // one stage's result, for other stages; its layout belongs to the schedule
+};
+
+struct BufferInfo {
+  std::string name;
+  Role role = Role::Input;
+  DataType dtype = DataType::Float32;
+  Dims shape;
+};
+
+/// A dense, row-major array, identified by its address.
+using Buffer = std::shared_ptr<const BufferInfo>;
+using Buffers = std::vector<Buffer>;
+
+Buffer make_buffer(std::string name, Role role, DataType dtype, Dims shape);
+Dim bytes_of(const Buffer& buffer);
+
+/// An element of a buffer.
+struct Access {
+  Buffer buffer;
+  Dims index;
+
+  Dim position() const { return flatten(index, buffer->shape); }
+};
+
+struct Literal {
+  Scalar value;
+};
+/// A Dim as an int64.
+struct Index {
+  Dim dim;
+};
+struct Apply {
+  ScalarOp op;
+};
+/// By the rules of Scalar::cast.
+struct Convert {};
+/// The same bits. Of several operands, the first gives the lowest.
+struct Reinterpret {};
+/// (b, a), two words of four bytes each: the sum of the four products, as an int32.
+struct Dot {
+  /// A target that lacks it does the same some other way.
+  enum class Instruction : uint8_t {
+    Vpdpbusd,    // a is unsigned and b signed
+    Vpmaddubsw,  // likewise, if pairs of products fit 16 bits, with those of a Dot added to it
+    Vpmaddwd,
+    Sdot,  // both are signed
+  };
+  static constexpr int64_t kBytes = 4;
+
+  Instruction instruction = Instruction::Vpmaddwd;
+  bool is_a_signed = false;
+  bool is_b_signed = true;
+};
+/// In the order of Dot::Instruction.
+inline constexpr std::array<std::string_view, 4> kDotInstructions{"vpdpbusd", "vpmaddubsw",
+                                                                  "vpmaddwd", "sdot"};
+/// (if true, if false). Only the chosen one is evaluated, so a guard can protect a load.
+struct Guard {
+  Condition condition;
+};
+/// (position, body) or (position, body, otherwise). It is the body with the index symbol bound to
+/// the position. If that is outside the symbol's extent, it is `otherwise`, or else zero.
+struct Lookup {
+  Symbol symbol;
+};
+
+/// Gives its operand, and raises a flag if that overflows float16. See overflow.h.
+struct OverflowCheck {
+  /// Which of the kernel's flags it raises.
+  int64_t flag = 0;
+  /// The model's node that the flag stands for. Kernels that differ only in this are the same.
+  std::string source;
+};
+
+struct ExprNode;
+/// A scalar expression. Nodes are immutable and may be shared.
+using Expr = std::shared_ptr<const ExprNode>;
+using Exprs = std::vector<Expr>;
+
+struct ExprNode {
+  std::variant<Literal, Index, Access, Apply, Convert, Reinterpret, Dot, Guard, Lookup,
+               OverflowCheck>
+      kind;
+  DataType dtype;
+  Exprs operands;
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
+};
+
+Expr literal(Scalar value);
+Expr zero(DataType dtype);
+Expr index_value(Dim dim);
+Expr load(Buffer buffer, Dims index);
+Expr apply(ScalarOp op, Exprs operands);
+Expr convert(Expr value, DataType dtype);
+Expr reinterpret(Expr value, DataType dtype);
+/// Four bytes as a uint32.
+Expr word_of(Exprs bytes);
+Expr dot(Dot kind, Expr b, Expr a);
+Expr guard(const Condition& condition, Expr if_true, Expr if_false);
+Expr lookup(Symbol symbol, Expr position, Expr body, Expr otherwise = nullptr);
+/// The value of a Lookup whose position is outside its extent.
+Expr otherwise_of(const Expr& lookup);
+Expr check_overflow(OverflowCheck check, Expr value);
+
+/// Visits each distinct node once, operands first.
+void for_each_node(const Expr& expr, const std::function<void(const ExprNode&)>& visit);
+
+/// Rebuilds from the leaves up, keeping what is shared shared.
+Expr transform(const Expr& expr, const std::function<Expr(const Expr&)>& rule);
+Expr replace_loads(const Expr& expr, const std::function<Expr(const Access&)>& rule);
+Expr substitute(const Expr& expr, const Substitution& values);
+
+std::vector<Access> loads_of(const Expr& expr);
+/// The positions of loads, the slacks of guards and the Dims used as values.
+Dims dims_of(const Expr& expr);
+/// Whether some part is evaluated only under a guard or lookup.
+bool is_conditional(const Expr& expr);
+
+}  // namespace minitvm::kernel

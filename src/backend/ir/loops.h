@@ -1,0 +1,109 @@
+#pragma once
+
+// The loop IR: what a kernel becomes under a schedule.
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "backend/ir/kernel.h"
+
+namespace minitvm::kernel {
+
+enum class LoopMode : uint8_t {
+  Serial,
+  Parallel,  // only the outermost loops of a nest
+  Unrolled,  // the extent is constant
+  Vector,    // the extent is constant, and no loop is inside
+  ThreadX,   // a block's threads take these on a GPU, and on a CPU they are serial
+  ThreadY,
+  ThreadZ,
+};
+
+inline bool is_thread(LoopMode mode) { return mode >= LoopMode::ThreadX; }
+
+/// The extent may stop short of the variable's own, and may be negative.
+struct For {
+  Symbol variable;
+  Dim extent;
+  LoopMode mode = LoopMode::Serial;
+};
+
+struct When {
+  Condition condition;
+};
+
+struct Store {
+  Access target;
+  Expr value;
+  std::optional<ScalarOp> combiner;
+};
+
+/// A hint, whose position may lie outside the buffer.
+struct Prefetch {
+  Buffer buffer;
+  Dim position;
+};
+
+/// Waits for the block's other threads, and for what they have written to shared memory.
+struct Barrier {};
+
+/// A thread's part in the tensor cores' m16n8k16, which a whole warp runs together. Its elements
+/// are in the instruction's order.
+struct Mma {
+  std::vector<Access> sums;
+  Exprs a;
+  Exprs b;
+};
+
+struct Stmt;
+using Block = std::vector<Stmt>;
+
+struct Stmt {
+  std::variant<For, When, DataIndex, Store, Prefetch, Barrier, Mma> kind;
+  Block body;
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
+};
+
+/// The unit of launching: a stage at the root, with those computed inside it.
+struct Nest {
+  std::string name;
+  /// The last is the one that the nest writes.
+  Buffers params;
+  Symbols sizes;
+  /// Each thread has its own.
+  Buffers locals;
+  /// The parallel loops. Each point of theirs is one task.
+  Symbols tasks;
+  Block body;
+  /// Roughly how many scalar operations it takes, by which small launches stay on one thread.
+  Dim work;
+  /// On a GPU a task is a block, each of whose threads runs the body.
+  std::optional<Symbol> thread;
+  Buffers shared;
+};
+
+/// Visits statements before their bodies.
+void for_each_stmt(const Block& block, const std::function<void(const Stmt&)>& visit);
+void for_each_stmt(Block& block, const std::function<void(Stmt&)>& visit);
+
+/// The expression of a Store or a DataIndex, else null.
+Expr expr_of(const Stmt& stmt);
+std::vector<Access> loads_of(const Block& block);
+/// These three leave out the statement's body.
+std::vector<Access> own_loads(const Stmt& stmt);
+std::vector<Access> targets_of(const Stmt& stmt);
+void transform_accesses(Stmt& stmt, const std::function<Access(const Access&)>& rule);
+
+Block substitute(Block block, const Substitution& values);
+
+/// Replaces each unrolled loop, and each loop that runs once, by copies of its body.
+Block unroll(const Block& block);
+
+}  // namespace minitvm::kernel

@@ -1,0 +1,198 @@
+#pragma once
+
+// The host program: everything a library does outside its loop nests. Its integer variables are
+// symbols, which unlike elsewhere may be assigned again.
+
+#include <minitvm/graph.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "backend/ir/loops.h"
+
+namespace minitvm::host {
+
+/// A variable that points to some bytes, and to the counted block that holds them, if one does.
+enum class Slot : uint32_t {};
+
+struct Address {
+  Slot slot{};
+  Dim offset;
+};
+
+/// Values on their way across an assignment, a call or a pack, and the variables that take them.
+struct Sent {
+  std::vector<Address> addresses;
+  Dims dims;
+};
+struct Received {
+  std::vector<Slot> slots;
+  Symbols symbols;
+};
+
+/// A caller's input, with a symbol for each of its extents.
+struct Argument {
+  Slot slot;
+  int64_t index;
+  Symbols extents;
+};
+/// The memory of a caller's output.
+struct Result {
+  Slot slot;
+  int64_t index;
+  Dims shape;
+};
+struct Weights {
+  Slot slot;
+};
+/// Memory that the context keeps from run to run.
+struct Workspace {
+  Slot slot;
+  Dim bytes;
+  /// The buffers in it, for a device that cannot allocate it in one piece.
+  Symbols offsets;
+  Dims lengths;
+};
+/// A block with one reference.
+struct Allocate {
+  Slot slot;
+  Dim bytes;
+  bool zeroed = false;
+};
+struct Retain {
+  Slot slot;
+};
+struct Release {
+  Slot slot;
+};
+/// Exchanges a reference for the only one to a block, copying the bytes if they are shared.
+struct MakeUnique {
+  Slot slot;
+  Dim bytes;
+};
+/// Reads everything before it writes anything.
+struct Assign {
+  Received to;
+  Sent from;
+};
+struct Copy {
+  Address to;
+  Address from;
+  Dim bytes;
+};
+/// An int64 or a bool, clamped to the symbol's range.
+struct ReadScalar {
+  Symbol symbol;
+  Address from;
+  DataType dtype;
+};
+struct Launch {
+  size_t nest;
+  Sent arguments;
+  /// For profiles. A kernel's last nest counts the call and the operations.
+  size_t site;
+  Dim flops;
+  bool is_last = true;
+};
+/// Each "{}" in the message stands for the next of `shown`.
+struct Check {
+  Condition condition;
+  std::string source;
+  std::string message;
+  Dims shown;
+};
+/// Takes over the fields' references. `layout` names their types and ranks.
+struct MakePack {
+  Slot slot;
+  std::string layout;
+  Sent fields;
+};
+/// Fails unless the pack was made with this layout. Takes no references.
+struct ReadPack {
+  Slot slot;
+  std::string source;
+  std::string layout;
+  Received fields;
+};
+/// Gives a new reference, and takes none.
+struct AddPacks {
+  Slot slot;
+  std::string source;
+  Slot a;
+  Slot b;
+};
+struct MakeNull {
+  Slot slot;
+};
+/// Writes a bool.
+struct TestNull {
+  Address to;
+  Slot pack;
+};
+struct Call {
+  size_t function;
+  Sent arguments;
+  Received results;
+};
+/// Runs the first body if the condition holds, else the second.
+struct Branch {
+  Condition condition;
+};
+/// Runs the first body if the pack is null, else the second.
+struct BranchOnNull {
+  Slot pack;
+};
+/// Runs the first body, leaves unless the condition holds, runs the second, and repeats.
+struct Loop {
+  Condition condition;
+};
+
+struct Instruction;
+using Code = std::vector<Instruction>;
+
+struct Instruction {
+  std::variant<Argument, Result, Weights, Workspace, Allocate, Retain, Release, MakeUnique, Assign,
+               Copy, ReadScalar, Launch, Check, MakePack, ReadPack, AddPacks, MakeNull, TestNull,
+               Call, Branch, BranchOnNull, Loop>
+      kind;
+  std::vector<Code> bodies;
+};
+
+struct Function {
+  std::string name;
+  Received params;
+  Code body;
+  Sent results;
+};
+
+/// A kernel's place in the model.
+struct Site {
+  std::string name;
+  std::vector<std::string> sources;
+};
+
+/// An input that a run changes where it lies.
+struct StateInput {
+  size_t input = 0;
+  /// Where its first value lies among the weights, unless that is zeros.
+  std::optional<int64_t> initial;
+};
+
+struct Program {
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  /// The first is the entry.
+  std::vector<Function> functions;
+  std::vector<kernel::Nest> nests;
+  std::vector<Site> sites;
+  /// The workspace's size, or -1 if it depends on the inputs' shapes.
+  int64_t workspace_bytes = 0;
+  std::vector<StateInput> state;
+  /// Where each tensor starts among the weights, in rising order. A device may cut them there.
+  Ints weight_offsets;
+};
+
+}  // namespace minitvm::host

@@ -1,0 +1,81 @@
+#include "backend/lower/donation.h"
+
+#include <algorithm>
+
+#include "support/base/error.h"
+
+namespace minitvm::lower {
+namespace {
+
+using namespace kernel;
+
+/// The kernel with one of its inputs as its output, if that computes the same.
+std::optional<FusedKernel> over_input(FusedKernel fused, ir::Value input) {
+  const size_t position = index_of(fused.inputs, input);
+  if (position == fused.inputs.size()) return fused;
+
+  Kernel& kernel = fused.kernel;
+  const Buffer old = kernel.params[position];
+  Stage& root = kernel.stages.back();
+  const Buffer& out = root.target.buffer;
+  if (root.combiner || axes_of_kind(root.axes, AxisKind::Spatial).size() != root.axes.size()) {
+    return std::nullopt;
+  }
+  for (const Stage& stage : kernel.stages) {
+    for (const Access& access : loads_of(stage)) {
+      const bool is_here = &stage == &root && access.position() == root.target.position();
+      if (access.buffer == old && !is_here) return std::nullopt;
+    }
+  }
+  // Left as an input, it would be taken for memory that never changes.
+  root.target.buffer = make_buffer(out->name, Role::Updated, out->dtype, out->shape);
+  root.value = replace_loads(root.value, [&](const Access& access) {
+    const Access& source = access.buffer == old ? root.target : access;
+    return load(source.buffer, source.index);
+  });
+  kernel.params.back() = root.target.buffer;
+  kernel.params.erase(kernel.params.begin() + static_cast<ptrdiff_t>(position));
+  std::erase(fused.inputs, input);
+  verify(kernel);
+  return fused;
+}
+
+}  // namespace
+
+bool is_donated(const Donations& donations, size_t output) {
+  return std::ranges::find(donations, output, &Donation::output) != donations.end();
+}
+
+std::unordered_map<const ir::Node*, Overwrite> plan_overwrites(const Fusion& fusion,
+                                                               const Lifetimes& lifetimes,
+                                                               const Donations& donations) {
+  std::unordered_map<const ir::Node*, Overwrite> overwrites;
+  if (donations.empty()) return overwrites;
+  const ir::Function& function = fusion.function();
+  const ir::Region& body = function.body;
+  // Nodes lie in order in one array, so their addresses say which runs first.
+  std::unordered_map<ir::Value, const ir::Node*> last_reader;
+  for (const ir::Node& node : body.nodes) {
+    for (const ir::Value value : lifetimes.used(node)) last_reader[value] = &node;
+  }
+  for (const ir::Value result : body.results) {
+    last_reader[fusion.storage(result)] = body.nodes.data() + body.nodes.size();
+  }
+
+  for (const Donation& donation : donations) {
+    const ir::Value input = body.params.at(donation.input);
+    const ir::Value result = body.results.at(donation.output);
+    ensure(function.type(input) == function.type(result), "a donation changes its type");
+    const ir::Node* root = fusion.definition(fusion.storage(result));
+    const FusedKernel* fused = root != nullptr ? lifetimes.kernel(*root) : nullptr;
+    // An input that escapes may still be read under another name.
+    if (fused == nullptr || fused->updated || lifetimes.escapes(input)) continue;
+    if (last_reader.contains(input) && last_reader[input] > root) continue;
+    if (auto kernel = over_input(*fused, input)) {
+      overwrites.try_emplace(root, Overwrite{donation.output, input, std::move(*kernel)});
+    }
+  }
+  return overwrites;
+}
+
+}  // namespace minitvm::lower

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <minitvm/tensor.h>
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "backend/lower/lifetimes.h"
+
+namespace minitvm::lower {
+
+/// An output of the entry that is written over an input of the same type, and so is not among the
+/// program's outputs. The caller's memory for the input overlaps no other argument.
+struct Donation {
+  size_t input = 0;
+  size_t output = 0;
+  /// What the library's `initialize` gives the input, if not zeros.
+  std::optional<Tensor> initial = {};
+};
+using Donations = std::vector<Donation>;
+
+bool is_donated(const Donations& donations, size_t output);
+
+/// A kernel that makes a donated output where the input lies.
+struct Overwrite {
+  size_t output = 0;
+  ir::Value input{};
+  /// It reads what it needs of the input through its own output.
+  FusedKernel kernel;
+};
+
+/// By the kernel's root. A kernel overwrites an input only if every other reader has run, and it
+/// reads each element just where it writes. The other donated outputs have to be copied in the end.
+std::unordered_map<const ir::Node*, Overwrite> plan_overwrites(const Fusion& fusion,
+                                                               const Lifetimes& lifetimes,
+                                                               const Donations& donations);
+
+}  // namespace minitvm::lower

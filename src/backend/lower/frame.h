@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <unordered_map>
+
+#include "backend/lower/arena.h"
+#include "backend/lower/lifetimes.h"
+#include "backend/lower/weights.h"
+
+namespace minitvm::lower {
+
+/// Values whose memory some code is responsible for giving up.
+using Owned = std::set<ir::Value>;
+
+/// The memory of one function: where each value lies, and the code that gets and gives it up.
+class Frame {
+ public:
+  Frame(const Fusion& fusion, const Lifetimes& lifetimes, WeightPlan& weights);
+
+  /// Where instructions go.
+  host::Code* code = nullptr;
+
+  template <class Kind>
+  void emit(Kind instruction, std::vector<host::Code> bodies = {}) {
+    code->push_back({std::move(instruction), std::move(bodies)});
+  }
+
+  host::Slot new_slot() { return static_cast<host::Slot>(slots_++); }
+  host::Address address(ir::Value value);
+  host::Address in_weights(int64_t offset) const { return {weights_slot_, offset}; }
+  /// Null unless the value is a constant.
+  const Tensor* constant(ir::Value value) const;
+  const Arena& arena() const { return arena_; }
+  WeightPlan& weights() { return weights_; }
+  Dim bytes(ir::Value value) const;
+  bool is_known_at_entry(const Dim& dim) const;
+
+  /// Memory that is needed for a while, in the arena if its size is known in time.
+  struct Place {
+    host::Address address;
+    std::optional<Arena::Handle> in_arena;
+    bool is_counted = false;
+  };
+  Place acquire(const Dim& size, bool counted = false);
+  void release(const Place& place);
+
+  /// Makes room for a value that is about to be written.
+  host::Address allocate(ir::Value value);
+  /// A slot for a value that lives outside the function for the whole run.
+  host::Slot bind_external(ir::Value value);
+  /// Slots for values that arrive with a reference.
+  std::vector<host::Slot> bind_counted(const ir::Values& values);
+  void drop(const Owned& values);
+
+  /// Addresses that each carry a reference: that of `owned` where it has one and the value is not
+  /// in `still_read`, else a new one.
+  std::vector<host::Address> hand_over(const ir::Values& values, Owned& owned,
+                                       const ir::Values& still_read = {});
+
+  /// Emits the set-up that the code so far relies on, and gives the arena's size and slot.
+  std::pair<Dim, host::Slot> finish();
+
+ private:
+  const Fusion& fusion_;
+  const Lifetimes& lifetimes_;
+  WeightPlan& weights_;
+  SymbolSet known_at_entry_;
+  uint32_t slots_ = 0;
+  host::Slot weights_slot_ = new_slot();
+  host::Slot arena_slot_ = new_slot();
+  Arena arena_;
+  std::unordered_map<ir::Value, Place> places_;
+};
+
+}  // namespace minitvm::lower

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "backend/ir/program.h"
+#include "backend/lower/donation.h"
+#include "backend/lower/kernel_table.h"
+#include "backend/lower/weights.h"
+#include "graph/ir/ir.h"
+
+namespace minitvm::lower {
+
+/// What the functions of a module share.
+struct Shared {
+  const ir::Module& module;
+  KernelTable& kernels;
+  WeightPlan& weights;
+  host::Program& program;
+  const Donations& donations;
+};
+
+/// Fuses a function into kernels, and adds the host code that runs them to the program.
+void add_host_function(const Shared& shared, const ir::Function& function);
+
+}  // namespace minitvm::lower

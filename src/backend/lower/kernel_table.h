@@ -1,0 +1,71 @@
+#pragma once
+
+#include <minitvm/schedule.h>
+
+#include <deque>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "backend/ir/loops.h"
+#include "backend/lower/kernels.h"
+#include "backend/schedule/defaults.h"
+#include "support/base/machine.h"
+
+namespace minitvm::lower {
+
+struct ScheduledNest {
+  kernel::Nest nest;
+  /// Where each of the nest's sizes stands among the kernel's.
+  Ints sizes;
+  /// Its place in the program, unless it runs at compile time.
+  std::optional<size_t> index;
+};
+
+struct ScheduledKernel {
+  std::string name;
+  /// As it was first met.
+  FusedKernel fused;
+  /// The elements of its constants there, by their parameters' names.
+  std::map<std::string, Tensor> constants;
+  autoschedule::ScheduleConfig schedule;
+  std::vector<ScheduledNest> nests;
+};
+
+/// Equal for kernels that compute the same thing.
+std::string key_of(const kernel::Kernel& kernel);
+
+/// The schedules to use in place of the default ones.
+struct ChosenSchedules {
+  /// By the user. An illegal one is an Error.
+  autoschedule::Schedules demanded;
+  /// By the tuner, perhaps that of another version. An illegal one is passed over.
+  autoschedule::Schedules recorded;
+  /// Whether default schedules may use Winograd's method.
+  bool winograd = true;
+};
+
+/// The distinct kernels of a program. Equal ones are scheduled and compiled once.
+class KernelTable {
+ public:
+  KernelTable(const Machine& machine, const ChosenSchedules& chosen)
+      : machine_(machine), chosen_(chosen) {}
+
+  /// The result's parameters and sizes correspond to the given kernel's by position.
+  const ScheduledKernel& add(const FusedKernel& fused, const Fusion& fusion);
+
+  const std::deque<ScheduledKernel>& kernels() const { return kernels_; }
+  /// The nests that run at run time, by index.
+  const std::vector<kernel::Nest>& nests() const { return nests_; }
+
+ private:
+  schedule::Scheduled choose_schedule(const ScheduledKernel& made, const std::string& key) const;
+
+  const Machine& machine_;
+  const ChosenSchedules& chosen_;
+  std::deque<ScheduledKernel> kernels_;
+  std::unordered_map<std::string, size_t> by_key_;
+  std::vector<kernel::Nest> nests_;
+};
+
+}  // namespace minitvm::lower

@@ -1,0 +1,408 @@
+// Each primitive says how to compute one of its elements from elements of its operands.
+
+#include "backend/lower/kernels.h"
+
+#include <algorithm>
+#include <map>
+
+#include "graph/ir/infer.h"
+#include "support/base/error.h"
+#include "support/symbolic/axes.h"
+
+namespace minitvm::lower {
+namespace {
+
+using namespace kernel;
+using ir::Node;
+using ir::Value;
+
+Dims reshape_index(const Dims& index, const Dims& from, const Dims& to) {
+  if (from == to) return index;
+  if (!differ_by_unit_axes(from, to)) return unflatten(flatten(index, from), to);
+  // Under a guard the index may be out of range, and its position would then not come apart again.
+  Dims moved(to.size());
+  const Dims kept = pick(index, non_unit_axes(from));
+  auto next = kept.begin();
+  for (const int64_t axis : non_unit_axes(to)) moved[axis] = *next++;
+  return moved;
+}
+
+/// Where an index of a padded axis falls in the axis itself, and whether it falls on an element.
+std::pair<Dim, Condition> unpad(const Dim& index, const Dim& low, int64_t step, const Dim& extent) {
+  const Dim source = floordiv(index - low, step);
+  return {source, in_range(source, extent) & at_most(mod(index - low, step), 0)};
+}
+
+class KernelBuilder {
+ public:
+  KernelBuilder(const Fusion& fusion, const Node& root) : fusion_(fusion), root_(root) {}
+
+  FusedKernel build() {
+    note(root_);
+    Stage last = root_stage();
+    Kernel& kernel = fused_.kernel;
+    kernel.params.push_back(last.target.buffer);
+    kernel.stages.push_back(std::move(last));
+    kernel.sizes = sizes_of(kernel.stages);
+    verify(kernel);
+
+    constexpr size_t kNamed = 4;
+    std::ranges::sort(members_, {}, [](const Node* node) { return node->results[0]; });
+    std::vector<std::string> words;
+    for (const Node* node : members_) {
+      const bool is_minor = node->is<ir::Constant, ir::Reshape, ir::Broadcast, ir::Transpose>() ||
+                            node->op == ir::Op(ir::Map{ScalarOp::CheckFloat16});
+      if (is_minor && node != &root_) continue;
+      if (!contains(words, name_of(node->op))) words.push_back(name_of(node->op));
+      if (!node->source.empty() && !contains(fused_.sources, node->source)) {
+        fused_.sources.push_back(node->source);
+      }
+    }
+    fused_.name = join(part(words, 0, kNamed), "_");
+    return std::move(fused_);
+  }
+
+ private:
+  const ir::Type& type(Value value) const { return fusion_.function().type(value); }
+  const Dims& shape(Value value) const { return type(value).shape; }
+
+  void note(const Node& node) {
+    if (!contains(members_, &node)) members_.push_back(&node);
+  }
+
+  // ---- Stages
+
+  Stage root_stage() {
+    const Value result = root_.results[0];
+    if (root_.is<ir::Scatter, ir::UpdateSlice>()) fused_.updated = root_.operands[0];
+    const Buffer out = make_buffer("out", fused_.updated ? Role::Updated : Role::Output,
+                                   type(result).dtype, shape(result));
+    if (const auto* op = root_.as<ir::Scatter>()) return scatter(*op, out);
+    if (const auto* op = root_.as<ir::UpdateSlice>()) return update_slice(*op, out);
+    if (const auto* op = root_.as<ir::CumSum>()) return cumsum(*op, out);
+
+    // A stored transpose runs over its operand, and an epilogue over its product, whose positions
+    // are the same.
+    const bool permutes = keeps_last_axis(root_);
+    const Dims& natural = shape(permutes ? root_.operands[0] : result);
+    Stage stage;
+    Dims index;
+    if (is_reduction(root_)) {
+      stage = reduction(root_, "out");
+      index = reshape_index(stage.target.index, stage.target.buffer->shape, natural);
+    } else {
+      const Node* anchor = fusion_.anchor(result);
+      const Dims domain =
+          anchor != nullptr ? staged(*anchor, shape(anchor->results[0]))->shape : natural;
+      stage.axes = make_axes("i", domain);
+      index = reshape_index(coordinates_of(stage.axes), domain, natural);
+      if (anchor != nullptr) epilogue_index_ = coordinates_of(stage.axes);
+      stage.value = permutes ? element(root_.operands[0], index) : compute(root_, index);
+    }
+    stage.target = {out, permutes ? pick(index, root_.as<ir::Transpose>()->order) : index};
+    return stage;
+  }
+
+  Stage scatter(const ir::Scatter& op, const Buffer& out) {
+    const Value updates = root_.operands[1];
+    const size_t index_rank = shape(root_.operands[2]).size();
+    // Two indices may be equal, so only the axes that they leave whole are independent.
+    const Axes indexed = make_axes("k", part(shape(updates), 0, index_rank), AxisKind::Ordered);
+    const Axes whole = make_axes("i", part(shape(updates), index_rank));
+    Stage stage{.axes = joined(indexed, whole), .target = {out}, .combiner = op.combiner};
+    for (const Value indices : part(root_.operands, 2)) {
+      const Symbol symbol = data_symbol(out->shape[stage.target.index.size()]);
+      stage.data_indices.push_back({symbol, element(indices, coordinates_of(indexed))});
+      stage.target.index.emplace_back(symbol);
+    }
+    append(stage.target.index, coordinates_of(whole));
+    stage.value = element(updates, coordinates_of(stage.axes));
+    return stage;
+  }
+
+  Stage update_slice(const ir::UpdateSlice& op, const Buffer& out) {
+    const Axes axes = make_axes("i", shape(root_.operands[1]));
+    Dims index = coordinates_of(axes);
+    const Expr value = element(root_.operands[1], index);
+    for (size_t i = 0; i < index.size(); ++i) index[i] += op.starts[i];
+    return {axes, {out, index}, value};
+  }
+
+  Stage cumsum(const ir::CumSum& op, const Buffer& out) {
+    Axes axes = make_axes("i", out->shape);
+    axes[op.axis].kind = AxisKind::Ordered;
+    const Dims index = coordinates_of(axes);
+    Dims before = index;
+    before[op.axis] += -1;
+    const Expr term = element(root_.operands[0], index);
+    const Expr sum = kernel::apply(ScalarOp::Add, {load(out, before), term});
+    return {axes, {out, index}, guard(at_most(1, index[op.axis]), sum, term)};
+  }
+
+  static bool is_reduction(const Node& node) {
+    return node.is<ir::Reduce, ir::Unwindow, ir::Contract, ir::Conv>();
+  }
+
+  Stage reduction(const Node& node, const std::string& name) {
+    if (const auto* op = node.as<ir::Conv>()) return conv(*op, node, name);
+    const Value x = node.operands[0];
+    const DataType dtype = type(node.results[0]).dtype;
+    const Axes spatial = make_axes("i", shape(node.results[0]));
+    const Dims at = coordinates_of(spatial);
+
+    if (const auto* op = node.as<ir::Reduce>()) {
+      const Axes reduced = make_axes("k", pick(shape(x), op->axes), AxisKind::Reduce);
+      const Ints order = joined(complement(op->axes, shape(x).size()), op->axes);
+      const Dims index = pick(joined(at, coordinates_of(reduced)), inverse_permutation(order));
+      return local_stage(name, joined(spatial, reduced), convert(element(x, index), dtype),
+                         op->combiner);
+    }
+    if (const auto* op = node.as<ir::Contract>()) {
+      const size_t rows_end = shape(x).size() - op->depth;
+      const Axes reduced = make_axes("k", part(shape(x), rows_end), AxisKind::Reduce);
+      const Dims k = coordinates_of(reduced);
+      const Expr left = element(x, joined(part(at, 0, rows_end), k));
+      const Dims right = joined(joined(part(at, 0, op->batch), k), part(at, rows_end));
+      return sum_of_products(name, joined(spatial, reduced), left, element(node.operands[1], right),
+                             dtype);
+    }
+    const auto& op = std::get<ir::Unwindow>(node.op);
+    const Axes offsets = make_axes("k", part(shape(x), at.size()), AxisKind::Reduce);
+    Dims index = joined(at, coordinates_of(offsets));
+    Condition hits;
+    for (size_t i = 0; i < op.axes.size(); ++i) {
+      const int64_t axis = op.axes[i];
+      const auto [window, hit] =
+          unpad(at[axis], index[at.size() + i] * op.dilations[i], op.strides[i], shape(x)[axis]);
+      index[axis] = window;
+      hits = hits & hit;
+    }
+    return local_stage(name, joined(spatial, offsets), guard(hits, element(x, index), zero(dtype)),
+                       ScalarOp::Add);
+  }
+
+  /// With groups, the output channel is two axes, so that the input's index stays linear.
+  Stage conv(const ir::Conv& op, const Node& node, const std::string& name) {
+    const Value x = node.operands[0];
+    const Value filter = node.operands[1];
+    const size_t rank = op.strides.size();
+    const Dim filters = floordiv(shape(filter).back(), op.groups);
+    const Dims channels = op.groups == 1 ? Dims{filters} : Dims{op.groups, filters};
+    const Axes spatial =
+        make_axes("i", joined(part(shape(node.results[0]), 0, rank + 1), channels));
+    const Axes reduced = make_axes("k", part(shape(filter), 0, rank + 1), AxisKind::Reduce);
+    const Dims at = coordinates_of(spatial);
+    const Dims k = coordinates_of(reduced);
+
+    Dims index{at[0]};
+    Dims padded_shape = shape(x);
+    for (size_t i = 0; i < rank; ++i) {
+      index.push_back(at[i + 1] * op.strides[i] + k[i] * op.dilations[i]);
+      padded_shape[i + 1] =
+          ir::padded_extent(shape(x)[i + 1], op.low[i], op.high[i], op.input_dilations[i]);
+    }
+    index.push_back((op.groups == 1 ? 0 : at[rank + 1]) * shape(filter)[rank] + k[rank]);
+
+    Expr input;
+    if (padded_shape == shape(x) && op.low == Dims(rank, 0) && op.high == op.low) {
+      input = element(x, index);
+    } else {
+      const ir::Pad pad{
+          joined(joined({0}, op.low), {0}), {}, joined(joined({1}, op.input_dilations), {1})};
+      const Axes axes = make_axes("i", padded_shape);
+      const Expr value = padded(pad, x, zero(type(x).dtype), coordinates_of(axes));
+      input = load(add_stage(local_stage(name + ".padded", axes, value)), index);
+    }
+    const Expr weight = element(filter, joined(k, {flatten(part(at, rank + 1), channels)}));
+    return sum_of_products(name, joined(spatial, reduced), input, weight, op.accumulator);
+  }
+
+  static Stage sum_of_products(const std::string& name, const Axes& axes, const Expr& a,
+                               const Expr& b, DataType dtype) {
+    const Expr product = kernel::apply(ScalarOp::Mul, {convert(a, dtype), convert(b, dtype)});
+    return local_stage(name, axes, product, ScalarOp::Add);
+  }
+
+  Buffer add_stage(Stage stage) {
+    return fused_.kernel.stages.emplace_back(std::move(stage)).target.buffer;
+  }
+
+  /// Elementwise work takes the shape in which it is first `seen`, so that its axes line up with
+  /// its consumer's.
+  Buffer staged(const Node& node, const Dims& seen) {
+    const Value value = node.results[0];
+    if (!buffers_.contains(value)) {
+      note(node);
+      const std::string name = "s" + std::to_string(stages_named_++);
+      const Axes axes = make_axes("i", seen);
+      const Dims index = reshape_index(coordinates_of(axes), seen, shape(value));
+      buffers_[value] =
+          add_stage(is_reduction(node) ? reduction(node, name)
+                                       : local_stage(name, axes, compute(node, index)));
+    }
+    return buffers_[value];
+  }
+
+  Buffer input(Value value) {
+    if (!buffers_.contains(value)) {
+      const Node* node = fusion_.definition(value);
+      const Role role = node != nullptr && node->is<ir::Constant>() ? Role::Constant : Role::Input;
+      buffers_[value] = make_buffer("in" + std::to_string(fused_.inputs.size()), role,
+                                    type(value).dtype, shape(value));
+      fused_.kernel.params.push_back(buffers_[value]);
+      fused_.inputs.push_back(value);
+    }
+    return buffers_[value];
+  }
+
+  // ---- Elements
+
+  Expr element(Value value, const Dims& index) {
+    for (const auto& [known_index, expr] : elements_[value]) {
+      if (known_index == index) return expr;
+    }
+    const Node* node = fusion_.definition(value);
+    Expr expr;
+    if (fusion_.form(value) == Form::Stored) {
+      expr = load(input(value), index);
+    } else if (fusion_.form(value) == Form::Inlined) {
+      note(*node);
+      expr = compute(*node, index);
+    } else if (const Buffer buffer = staged(*node, shape(value));
+               node == fusion_.anchor(root_.results[0])) {
+      expr = load(buffer, epilogue_index_);
+    } else {
+      expr = load(buffer, reshape_index(index, shape(value), buffer->shape));
+    }
+    elements_[value].emplace_back(index, expr);
+    return expr;
+  }
+
+  Expr compute(const Node& node, const Dims& index) {
+    const ir::Values& operands = node.operands;
+    return std::visit(
+        Overloaded{
+            [&](const ir::Constant& op) { return literal(minitvm::element(op.value, 0)); },
+            [&](const ir::Iota&) { return index_value(index[0]); },
+            [&](const ir::DimValue& op) { return index_value(op.dim); },
+            [&](const ir::Map& op) {
+              if (op.op == ScalarOp::CheckFloat16)
+                return checked(node, element(operands[0], index));
+              return kernel::apply(op.op,
+                                   map_each(operands, [&](Value x) { return element(x, index); }));
+            },
+            [&](const ir::Cast& op) { return convert(element(operands[0], index), op.to); },
+            [&](const ir::Reshape& op) {
+              if (fusion_.form(operands[0]) == Form::Staged &&
+                  differ_by_unit_axes(op.shape, shape(operands[0]))) {
+                staged(*fusion_.definition(operands[0]), op.shape);
+              }
+              return element(operands[0], reshape_index(index, op.shape, shape(operands[0])));
+            },
+            [&](const ir::Transpose& op) {
+              return element(operands[0], pick(index, inverse_permutation(op.order)));
+            },
+            [&](const ir::Broadcast& op) { return broadcast(op, operands[0], index); },
+            [&](const ir::Slice& op) {
+              Dims source = op.starts;
+              for (size_t i = 0; i < index.size(); ++i) source[i] += index[i] * op.steps[i];
+              return element(operands[0], source);
+            },
+            [&](const ir::Pad& op) {
+              return padded(op, operands[0], element(operands[1], {}), index);
+            },
+            [&](const ir::Concat& op) { return concat(op.axis, operands, index); },
+            [&](const ir::Window& op) { return window(op, operands[0], index); },
+            [&](const ir::Gather&) { return gather(operands, index); },
+            [&](const auto&) -> Expr { internal_error(name_of(node.op) + " cannot be inlined"); },
+        },
+        node.op);
+  }
+
+  /// A node's checks share a flag. An operand is built first, so earlier nodes get lower ones.
+  Expr checked(const Node& node, const Expr& value) {
+    if (!contains(checked_, node.source)) checked_.push_back(node.source);
+    return check_overflow({static_cast<int64_t>(index_of(checked_, node.source)), node.source},
+                          value);
+  }
+
+  Expr broadcast(const ir::Broadcast& op, Value x, const Dims& index) {
+    const size_t added = index.size() - shape(x).size();
+    Dims source = part(index, added);
+    for (size_t i = 0; i < source.size(); ++i) {
+      const Dim& extent = shape(x)[i];
+      // Where the extent may turn out to be 1, the stride is then 0.
+      if (extent != op.shape[added + i]) source[i] *= max(min(extent, 2) - 1, 0);
+    }
+    return element(x, source);
+  }
+
+  Expr padded(const ir::Pad& op, Value x, const Expr& fill, Dims index) {
+    Condition inside;
+    for (size_t i = 0; i < index.size(); ++i) {
+      const auto [source, hit] = unpad(index[i], op.low[i], op.dilations[i], shape(x)[i]);
+      index[i] = source;
+      inside = inside & hit;
+    }
+    return never(inside) ? fill : guard(inside, element(x, index), fill);
+  }
+
+  /// A binary search for the part that holds the index.
+  Expr concat(int64_t axis, const ir::Values& parts, const Dims& index) {
+    if (parts.size() == 1) return element(parts[0], index);
+    const ir::Values front = part(parts, 0, parts.size() / 2);
+    const ir::Values back = part(parts, front.size());
+    Dims in_back = index;
+    for (const Value value : front) in_back[axis] += -shape(value)[axis];
+    const Condition is_in_front = at_most(in_back[axis], -1);
+    if (always(is_in_front)) return concat(axis, front, index);
+    if (never(is_in_front)) return concat(axis, back, in_back);
+    const Expr first = concat(axis, front, index);
+    return guard(is_in_front, first, concat(axis, back, in_back));
+  }
+
+  Expr window(const ir::Window& op, Value x, const Dims& index) {
+    Dims source = part(index, 0, shape(x).size());
+    for (size_t i = 0; i < op.axes.size(); ++i) {
+      Dim& position = source[op.axes[i]];
+      position = position * op.strides[i] + index[source.size() + i] * op.dilations[i];
+    }
+    return element(x, source);
+  }
+
+  Expr gather(const ir::Values& operands, const Dims& index) {
+    const size_t index_rank = shape(operands[1]).size();
+    Symbols symbols;
+    for (size_t i = 1; i < operands.size(); ++i) {
+      symbols.push_back(data_symbol(shape(operands[0])[i - 1]));
+    }
+    Expr expr = element(operands[0], joined(to_dims(symbols), part(index, index_rank)));
+    for (size_t i = 0; i < symbols.size(); ++i) {
+      expr = lookup(symbols[i], element(operands[i + 1], part(index, 0, index_rank)), expr);
+    }
+    return expr;
+  }
+
+  Symbol data_symbol(const Dim& extent) {
+    return Symbol::index("d" + std::to_string(data_symbols_++), extent);
+  }
+
+  const Fusion& fusion_;
+  const Node& root_;
+  FusedKernel fused_;
+  std::vector<const Node*> members_;
+  std::vector<std::string> checked_;
+  std::map<Value, Buffer> buffers_;
+  std::map<Value, std::vector<std::pair<Dims, Expr>>> elements_;
+  Dims epilogue_index_;
+  int stages_named_ = 0;
+  int data_symbols_ = 0;
+};
+
+}  // namespace
+
+FusedKernel make_kernel(const Fusion& fusion, const Node& root) {
+  return KernelBuilder(fusion, root).build();
+}
+
+}  // namespace minitvm::lower

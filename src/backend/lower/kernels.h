@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backend/ir/kernel.h"
+#include "backend/lower/fusion.h"
+
+namespace minitvm::lower {
+
+/// A kernel, and what it stands for in the graph.
+struct FusedKernel {
+  /// Its parameters are the inputs, then the output.
+  kernel::Kernel kernel;
+  ir::Values inputs;
+  /// The value that the output starts as, if the kernel updates in place.
+  std::optional<ir::Value> updated;
+  /// Its main operations, such as "conv_add_max".
+  std::string name;
+  std::vector<std::string> sources;
+};
+
+/// The kernel that a node roots.
+FusedKernel make_kernel(const Fusion& fusion, const ir::Node& root);
+
+}  // namespace minitvm::lower

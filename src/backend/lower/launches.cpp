@@ -1,0 +1,60 @@
+#include "backend/lower/launches.h"
+
+#include <map>
+
+#include "backend/ir/overflow.h"
+
+namespace minitvm::lower {
+
+using kernel::Buffer;
+
+void emit_launches(Frame& frame, const FusedKernel& fused, const ScheduledKernel& scheduled,
+                   const host::Address& output, size_t site, OverflowFlags& overflows) {
+  const kernel::Kernel& shared = scheduled.fused.kernel;
+  Substitution sizes;
+  for (size_t i = 0; i < shared.sizes.size(); ++i)
+    sizes.emplace(shared.sizes[i], fused.kernel.sizes[i]);
+  const auto input = [&](const Buffer& buffer) {
+    return fused.inputs[index_of(shared.params, buffer)];
+  };
+
+  std::map<Buffer, int64_t> prepared;
+  std::map<Buffer, Frame::Place> temporaries;
+  const auto source = [&](const Buffer& buffer) -> WeightPlan::Source {
+    if (prepared.contains(buffer)) return prepared[buffer];
+    return *frame.constant(input(buffer));
+  };
+  host::Address flags = overflows.add(fused.kernel);
+  const auto address = [&](const Buffer& buffer) {
+    if (buffer == kernel::overflow_flags()) return flags;
+    if (buffer == kernel::any_overflow_flag()) return overflows.any();
+    if (buffer == shared.params.back()) return output;
+    if (prepared.contains(buffer)) return frame.in_weights(prepared[buffer]);
+    return temporaries.contains(buffer) ? temporaries[buffer].address
+                                        : frame.address(input(buffer));
+  };
+
+  for (const auto& [nest, size_positions, index] : scheduled.nests) {
+    const Buffer& target = nest.params.back();
+    if (!index) {
+      const auto sources = map_each(part(nest.params, 0, nest.params.size() - 1), source);
+      prepared[target] = frame.weights().place(nest, sources);
+      continue;
+    }
+    Dim flops;
+    if (target->role == kernel::Role::Local) {
+      temporaries[target] = frame.acquire(substitute(kernel::bytes_of(target), sizes));
+    } else {
+      for (const kernel::Stage& stage : fused.kernel.stages) flops += flops_of(stage);
+    }
+    const host::Sent arguments{map_each(nest.params, address),
+                               to_dims(pick(fused.kernel.sizes, size_positions))};
+    frame.emit(host::Launch{*index, arguments, site, flops, target->role != kernel::Role::Local});
+  }
+  for (const ScheduledNest& one : scheduled.nests) {
+    const auto temporary = temporaries.find(one.nest.params.back());
+    if (temporary != temporaries.end()) frame.release(temporary->second);
+  }
+}
+
+}  // namespace minitvm::lower

@@ -1,0 +1,209 @@
+#include "backend/schedule/device/storage.h"
+
+#include <algorithm>
+#include <map>
+
+#include "backend/schedule/plan.h"
+
+namespace minitvm::schedule {
+namespace {
+
+using namespace kernel;
+
+constexpr size_t kMostRegisters = 256;
+/// Rows this long would all start in the same bank, so they get a vector more.
+constexpr int64_t kBankBytes = 128;
+constexpr int64_t kPaddingBytes = 16;
+
+using Move = std::function<Access(const Access&)>;
+
+void move_buffer(Block& block, const Buffer& buffer, const Move& move) {
+  for_each_stmt(block, [&](Stmt& stmt) {
+    transform_accesses(stmt, [&](const Access& at) { return at.buffer == buffer ? move(at) : at; });
+  });
+}
+
+Buffer reshaped(Block& block, const Buffer& buffer, Dims shape) {
+  if (shape == buffer->shape) return buffer;
+  Buffer larger = make_buffer(buffer->name, buffer->role, buffer->dtype, std::move(shape));
+  move_buffer(block, buffer, [&](const Access& at) { return Access{larger, at.index}; });
+  return larger;
+}
+
+/// A position as the sum of a part that depends on the thread, a constant, and perhaps a lane.
+struct Parts {
+  Dim start;
+  int64_t offset;
+  Dim lane;
+};
+
+Parts parts_of(const Access& access, const Symbols& lanes) {
+  const Dim position = access.position();
+  const auto lane = std::ranges::find_if(
+      lanes, [&](const Symbol& symbol) { return stride_of(position, symbol) == Dim(1); });
+  const Dim along = lane != lanes.end() ? Dim(*lane) : 0;
+  return {Dim(0, (position - along).terms()), position.constant_term(), along};
+}
+
+bool are_disjoint(const Dim& start, const Ints& offsets, const Symbol& thread, int64_t threads) {
+  Ints all;
+  for (const int64_t index : sequence(0, threads)) {
+    const auto first = substitute(start, {{thread, index}}).as_constant();
+    if (!first) return false;
+    for (const int64_t offset : offsets) all.push_back(*first + offset);
+  }
+  std::ranges::sort(all);
+  return std::ranges::adjacent_find(all) == all.end();
+}
+
+/// Null unless every access is at a constant distance from one place, and no two threads meet.
+Buffer try_registers(Nest& nest, const Buffer& buffer, int64_t threads) {
+  Symbols lanes;
+  std::optional<Dim> start;
+  bool is_alike = true;
+  std::set<int64_t> touched;
+  for_each_stmt(nest.body, [&](const Stmt& stmt) {
+    const auto* loop = stmt.as<For>();
+    if (loop != nullptr && loop->mode == LoopMode::Vector) lanes = joined(lanes, {loop->variable});
+    for (const Access& access : joined(own_loads(stmt), targets_of(stmt))) {
+      if (access.buffer != buffer || !is_alike) continue;
+      const Parts parts = parts_of(access, lanes);
+      is_alike = parts.start == start.value_or(parts.start);
+      start = parts.start;
+      for (int64_t i = 0; i <= parts.lane.range().high; ++i) touched.insert(parts.offset + i);
+    }
+  });
+  const Ints offsets(touched.begin(), touched.end());
+  if (!is_alike || offsets.size() > kMostRegisters ||
+      !are_disjoint(start.value_or(0), offsets, nest.thread.value(), threads)) {
+    return nullptr;
+  }
+  Buffer own = make_buffer(buffer->name, Role::Local, buffer->dtype, {std::ssize(offsets)});
+  move_buffer(nest.body, buffer, [&](const Access& access) {
+    const Parts parts = parts_of(access, lanes);
+    return Access{own, {parts.lane + static_cast<int64_t>(index_of(offsets, parts.offset))}};
+  });
+  return own;
+}
+
+Buffer padded(Block& block, const Buffer& buffer) {
+  Dims shape = buffer->shape;
+  const int64_t size = size_of(buffer->dtype);
+  if (!shape.empty() && product(shape) != shape.back() &&
+      shape.back().constant_term() * size % kBankBytes == 0) {
+    shape.back() += kPaddingBytes / size;
+  }
+  return reshaped(block, buffer, shape);
+}
+
+/// One stage writes a buffer, and always gives an element to the same thread. So only a read and a
+/// write can race.
+class Fencer {
+ public:
+  explicit Fencer(const Nest& nest) : shared_(nest.shared), thread_(nest.thread.value()) {}
+
+  /// `pending` is what has been used since the last barrier.
+  Block fenced(const Block& block, Uses& pending) const {
+    Block result;
+    for (const Stmt& stmt : block) {
+      const Uses uses = uses_of(stmt);
+      if (race(uses, uses)) {
+        result.push_back({stmt.kind, fenced_inside(stmt, pending)});
+        continue;
+      }
+      if (race(pending, uses)) {
+        result.push_back({Barrier{}});
+        pending = {};
+      }
+      result.push_back(stmt);
+      merge(pending, uses);
+    }
+    return result;
+  }
+
+ private:
+  /// The body may not run at all, and a loop's next round overwrites what this one reads.
+  Block fenced_inside(const Stmt& stmt, Uses& pending) const {
+    const auto* when = stmt.as<When>();
+    const auto* loop = stmt.as<For>();
+    if ((when != nullptr && mentions(when->condition.slack, thread_)) ||
+        (loop != nullptr && mentions(loop->extent, thread_))) {
+      refuse("a barrier is needed where only some of a block's threads would reach it");
+    }
+    Uses after = pending;
+    Block body = fenced(stmt.body, after);
+    if (loop != nullptr) return joined(body, {{Barrier{}}});
+    merge(pending, after);
+    return body;
+  }
+
+  bool race(const Uses& a, const Uses& b) const {
+    return std::ranges::any_of(shared_, [&](const Buffer& buffer) {
+      return (a.read.contains(buffer) && b.written.contains(buffer)) ||
+             (a.written.contains(buffer) && b.read.contains(buffer));
+    });
+  }
+
+  static void merge(Uses& into, const Uses& more) {
+    into.read.insert(more.read.begin(), more.read.end());
+    into.written.insert(more.written.begin(), more.written.end());
+  }
+
+  const Buffers& shared_;
+  const Symbol& thread_;
+};
+
+}  // namespace
+
+Uses uses_of(const Stmt& stmt) {
+  std::vector<Access> loads;
+  std::map<Buffer, std::vector<Dims>> stores;
+  const auto note = [&](const Stmt& one) {
+    append(loads, own_loads(one));
+    for (const Access& access : targets_of(one)) stores[access.buffer].push_back(access.index);
+  };
+  note(stmt);
+  for_each_stmt(stmt.body, note);
+
+  Uses uses;
+  for (const auto& [buffer, indices] : stores) uses.written.insert(buffer);
+  for (const auto& [buffer, index] : loads) {
+    // A thread that reads back its own element, as a long sum does, has no one to wait for.
+    if (!uses.written.contains(buffer) || !contains(stores[buffer], index))
+      uses.read.insert(buffer);
+  }
+  return uses;
+}
+
+void fix_sizes(Nest& nest) {
+  constexpr double kBeyondAnyDevice = 1 << 24;
+  for (Buffer& local : nest.locals) {
+    const Ints most = map_each(
+        local->shape, [](const Dim& extent) { return std::max<int64_t>(extent.range().high, 1); });
+    double elements = 1;
+    for (const int64_t extent : most) elements *= static_cast<double>(extent);
+    if (elements > kBeyondAnyDevice) {
+      refuse("a block has no room for {}{}; compute it further in, or at the root", local->name,
+             to_string(local->shape));
+    }
+    local = reshaped(nest.body, local, to_dims(most));
+  }
+}
+
+void place_locals(Nest& nest, const Passed& passed) {
+  for (const Buffer& local : std::exchange(nest.locals, {})) {
+    if (const Buffer own =
+            passed.contains(local) ? try_registers(nest, local, passed.at(local)) : local) {
+      nest.locals.push_back(own);
+    } else {
+      nest.shared.push_back(padded(nest.body, local));
+    }
+  }
+}
+
+void add_barriers(Nest& nest) {
+  Uses pending;
+  nest.body = Fencer(nest).fenced(nest.body, pending);
+}
+
+}  // namespace minitvm::schedule

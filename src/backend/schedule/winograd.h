@@ -1,0 +1,39 @@
+#pragma once
+
+// Winograd's method computes each square tile of a 3x3 convolution's result, of side m, with
+// (m + 2)^2 multiplications instead of 9 m^2. Image and filter are transformed, multiplied point by
+// point with a sum over channels, and transformed back. Each transform works on one axis at a time.
+
+#include "backend/schedule/steps.h"
+
+namespace minitvm::schedule {
+
+/// The stages that stand in for a convolution, but for the last, which keeps its name. A point of
+/// a transformed tile is (p, q), `t` counts tiles, `c` input channels and `k` output channels.
+struct WinogradNames {
+  Name convolution;
+  Name filter = convolution + ".filter";      // [p, q, c, k]
+  Name columns = convolution + ".columns";    // [t, p, q, c], transformed along p alone
+  Name tiles = convolution + ".tiles";        // [t, p, q, c]
+  Name products = convolution + ".products";  // [t, p, q, k], a sum over c
+  Name rows = convolution + ".rows";          // [t, p, q, k], transformed back along p
+};
+
+/// Whether the stage is a float32 sum over [3, 3, channels] into [batch, height, width, channels],
+/// of an image with strides and dilations of 1 times a filter.
+bool suits_winograd(const kernel::Stage& stage);
+
+bool uses_winograd(const autoschedule::ScheduleConfig& config);
+
+struct WinogradStages {
+  /// Each comes after those that it reads.
+  std::vector<kernel::Stage> producers;
+  kernel::Stage result;
+  /// These schedule the stages that winograd_fallback.h describes.
+  Schedule steps;
+};
+
+/// Throws Illegal.
+WinogradStages winograd_stages(const kernel::Stage& stage, int64_t tile);
+
+}  // namespace minitvm::schedule

@@ -1,0 +1,127 @@
+#include "compile/library/header.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "runtime/embedded.h"
+#include "runtime/library.h"
+#include "support/base/containers.h"
+#include "support/io/file.h"
+
+namespace minitvm {
+namespace {
+
+/// This tells a header that may be replaced from a user's own file, so it must never change.
+constexpr std::string_view kFirstLine = "/* A model compiled by MiniTVM.";
+
+constexpr std::string_view kTemplate = R"({5}
+
+   Inputs, in order:
+{1}
+   Outputs, in order:
+{2}*/
+#ifndef MINITVM_MODEL_{0}
+#define MINITVM_MODEL_{0}
+
+{3}
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+const minitvm_info* {0}_info(void);
+
+/* A context holds threads and memory, for one run at a time; separate contexts run concurrently.
+   `threads` is 0 for every core. `workspace` is NULL to let the context allocate what it needs, or
+   memory aligned to 64 bytes. Returns NULL only if memory has run out. */
+minitvm_context* {0}_create(int threads, void* workspace, size_t workspace_bytes);
+void {0}_destroy(minitvm_context* context);
+
+/* Returns 0 on success. An output whose data is NULL is described and allocated here, and the
+   caller frees its data with free(). Any other must have the right type and shape, and is
+   written in place. */
+int {0}_run(minitvm_context* context, const minitvm_tensor* inputs, minitvm_tensor* outputs);
+
+/* Why the last run failed. */
+const char* {0}_error(const minitvm_context* context);
+{4}
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+)";
+
+constexpr std::string_view kStateTemplate = R"(
+/* A run changes the inputs that are marked as state where they lie, so each needs memory of its
+   own. This gives them their first values, and returns 0 on success. One whose data is NULL is
+   described and allocated here, and the caller frees its data with free(), after a failure too. */
+int {0}_initialize(minitvm_context* context, minitvm_tensor* inputs);
+
+/* On a GPU, each run copies the state there and back. After this is called with 1, runs leave it
+   there, and calling it with 0 copies it to the memory that the last run was given. On a CPU it
+   does nothing. Returns 0 on success. */
+int {0}_hold(minitvm_context* context, int holds_state);
+enum {{ {0}_STATE_COUNT = {1}, {0}_INPUT_COUNT = {2} }};
+)";
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+
+/// Names come from the model, and must not be able to end the comment that they stand in.
+std::string as_comment(std::string text) {
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char before = i > 0 ? text[i - 1] : ' ';
+    const bool is_delimiter =
+        (before == '*' && text[i] == '/') || (before == '/' && text[i] == '*');
+    if (is_delimiter || text[i] < ' ' || text[i] > '~' || text[i] == '\\' || text[i] == '?')
+      text[i] = '_';
+  }
+  return text;
+}
+
+std::string listed(const std::vector<TensorInfo>& infos, const Ints& state = {}) {
+  std::string lines;
+  for (const TensorInfo& info : infos) {
+    const auto extents = map_each(info.shape, [](const Extent& extent) {
+      const auto* name = std::get_if<std::string>(&extent);
+      return name != nullptr ? *name : std::to_string(std::get<int64_t>(extent));
+    });
+    lines +=
+        as_comment(fmt::format("     {}: {} [{}]", info.name, name_of(info.dtype), join(extents)));
+    lines += contains(state, &info - infos.data()) ? ", state\n" : "\n";
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::string c_prefix(const std::filesystem::path& library) {
+  // With _create, _destroy, _error or _info these would be libc's names, or the header's own.
+  static constexpr std::array<std::string_view, 11> kTaken{
+      "aio", "cnd", "epoll", "gai", "malloc", "memfd", "minitvm", "mtx", "pthread", "sem", "timer"};
+  std::string prefix = library.stem().string();
+  std::ranges::replace_if(prefix, [](char c) { return !is_letter(c) && !is_digit(c); }, '_');
+  if (prefix.empty() || !is_letter(prefix[0]) || contains(kTaken, prefix))
+    prefix = "model_" + prefix;
+  return prefix.substr(0, MT_PREFIX_ROOM);
+}
+
+std::filesystem::path header_path_for(const std::filesystem::path& library) {
+  auto header = std::filesystem::path(library).replace_extension(".h");
+  if (header == library) io::cannot_write(library, "that is the name of the library's header");
+  io::expect_replaceable(header, "the library's header",
+                         [](std::string_view text) { return text.starts_with(kFirstLine); });
+  return header;
+}
+
+std::string c_header(const std::string& prefix, const std::vector<TensorInfo>& inputs,
+                     const std::vector<TensorInfo>& outputs, const Ints& state) {
+  return fmt::format(
+      kTemplate, prefix, listed(inputs, state), listed(outputs),
+      std::string_view(mt_interface_header.data, mt_interface_header.size),
+      state.empty() ? "" : fmt::format(kStateTemplate, prefix, state.size(), inputs.size()),
+      kFirstLine);
+}
+
+}  // namespace minitvm

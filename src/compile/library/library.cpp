@@ -1,0 +1,172 @@
+#include "compile/library/library.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+
+#include "compile/library/library_file.h"
+#include "support/base/containers.h"
+#include "support/base/error.h"
+#include "support/base/tensor.h"
+
+namespace minitvm {
+namespace {
+
+std::vector<TensorInfo> describe(const minitvm_port* ports, int32_t count) {
+  return map_each(std::span(ports, count), [](const minitvm_port& port) {
+    return TensorInfo{port.name, static_cast<DataType>(port.type),
+                      map_each(sequence(0, port.rank), [&](int64_t i) {
+                        return port.shape[i] >= 0 ? Extent(port.shape[i]) : Extent(port.sizes[i]);
+                      })};
+  });
+}
+
+/// The loader takes two equal paths for one library, even if the file behind them has changed. So
+/// each load spells the path differently, with a count in binary as "/" and "./".
+std::string unique_spelling(int descriptor) {
+  static std::atomic<uint64_t> loads = 0;
+  std::string path = "/proc/self/fd/";
+  for (uint64_t count = ++loads; count != 0; count /= 2) path += count % 2 == 0 ? "/" : "./";
+  return path + std::to_string(descriptor);
+}
+
+}  // namespace
+
+std::shared_ptr<const Library> Library::open(const std::filesystem::path& path, Seal seal) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) io::cannot_read(path, std::strerror(errno));
+  auto library = std::make_shared<Library>(descriptor);
+  if (!is_regular_file(path)) io::cannot_read(path, "it is not a file");
+  io::reading(path, [&] {
+    const io::MappedFile file = library->contents();
+    if (!check_seal(file.text()) && seal == Seal::Required) fail("the library has no checksum");
+    if (check_library(file.text())) library->load();
+  });
+  return library;
+}
+
+std::shared_ptr<const Library> Library::in_memory(const std::vector<std::string_view>& pieces) {
+  io::MemoryFile file;
+  for (const std::string_view piece : pieces) file.append(piece);
+  return open(file.path());
+}
+
+Library::~Library() {
+  if (handle_ != nullptr) dlclose(handle_);
+  close(descriptor_);
+}
+
+io::MappedFile Library::contents() const { return io::MappedFile(unique_spelling(descriptor_)); }
+
+const mt_library& Library::api() const {
+  if (!is_loaded())
+    fail("the model was compiled for another architecture; save it and run it there");
+  return *api_;
+}
+
+std::vector<TensorInfo> Library::inputs() const {
+  return describe(api().program->info.inputs, api().program->info.input_count);
+}
+
+std::vector<TensorInfo> Library::outputs() const {
+  return describe(api().program->info.outputs, api().program->info.output_count);
+}
+
+void Library::load() {
+  handle_ = dlopen(unique_spelling(descriptor_).c_str(), RTLD_NOW | RTLD_LOCAL);
+  const void* found = handle_ != nullptr ? dlsym(handle_, "minitvm_library") : nullptr;
+  if (found == nullptr) throw Error(dlerror());
+  const auto* api = static_cast<const mt_library*>(found);
+  if (api->format_version != MT_FORMAT_VERSION) {
+    fail("the library has format version {}, and this MiniTVM reads version {}",
+         api->format_version, static_cast<int>(MT_FORMAT_VERSION));
+  }
+  api_ = api;
+  if (const auto* state = static_cast<const mt_state*>(dlsym(handle_, "minitvm_state"))) {
+    state_ = std::span(state->inputs, state->count);
+  }
+}
+
+minitvm_tensor view_of(const Tensor& tensor) {
+  minitvm_tensor view{const_cast<void*>(tensor.data()), static_cast<int32_t>(tensor.dtype()),
+                      static_cast<int32_t>(tensor.shape().size())};
+  std::copy_n(tensor.shape().begin(), std::min<int>(view.rank, MINITVM_MAX_RANK), view.shape);
+  return view;
+}
+
+/// The memory of an output that its owner has let go, for the next run: touching fresh pages can
+/// take as long as computing what goes in them.
+struct Context::Spare {
+  std::atomic<void*> data = nullptr;
+
+  Spare() = default;
+  Spare(const Spare&) = delete;
+  Spare& operator=(const Spare&) = delete;
+  ~Spare() { std::free(data); }
+
+  void keep(void* memory) { std::free(data.exchange(memory)); }
+};
+
+Context::Context(std::shared_ptr<const Library> library, int threads)
+    : library_(std::move(library)),
+      context_(library_->api().create(threads, nullptr, 0), library_->api().destroy) {
+  if (context_ == nullptr) fail("out of memory");
+  const minitvm_info& info = library_->api().program->info;
+  for (const minitvm_port& port : std::span(info.outputs, info.output_count)) {
+    constexpr double kLarge = 1 << 16;
+    double elements = 1;
+    for (const int64_t extent : std::span(port.shape, port.rank))
+      elements *= std::max<double>(extent, 0);
+    spares_.push_back(elements >= kLarge ? std::make_shared<Spare>() : nullptr);
+  }
+}
+
+void Context::run_in_place(const minitvm_tensor* inputs, minitvm_tensor* outputs,
+                           mt_site_profile* profile) {
+  const mt_library& api = library_->api();
+  api.profile(context_.get(), profile);
+  if (api.run(context_.get(), inputs, outputs) != 0) throw Error(api.error(context_.get()));
+}
+
+void Context::hold_state(bool is_held) {
+  if (is_held == holds_state_) return;
+  const mt_library& api = library_->api();
+  if (api.hold(context_.get(), is_held ? 1 : 0) != 0) throw Error(api.error(context_.get()));
+  holds_state_ = is_held;
+}
+
+std::vector<Tensor> Context::run(const std::vector<Tensor>& inputs, mt_site_profile* profile) {
+  const mt_library& api = library_->api();
+  auto given = map_each(inputs, view_of);
+  std::vector<Tensor> copies;
+  for (const mt_state_input& state : library_->state()) {
+    given[state.input] = view_of(copies.emplace_back(copy_of(inputs[state.input])));
+  }
+  std::vector<minitvm_tensor> made(api.program->info.output_count);
+  for (size_t i = 0; i < made.size(); ++i) {
+    if (!spares_[i]) continue;
+    const minitvm_port& port = api.program->info.outputs[i];
+    made[i] = {spares_[i]->data.exchange(nullptr), port.type, port.rank};
+    std::copy_n(port.shape, port.rank, made[i].shape);
+  }
+  api.profile(context_.get(), profile);
+  if (api.run(context_.get(), given.data(), made.data()) != 0) {
+    for (const minitvm_tensor& output : made) std::free(output.data);
+    throw Error(api.error(context_.get()));
+  }
+  return map_each(sequence(0, made.size()), [&](int64_t i) {
+    const auto release = [spare = std::weak_ptr(spares_[i])](void* memory) {
+      if (const auto home = spare.lock()) return home->keep(memory);
+      std::free(memory);
+    };
+    return Tensor(static_cast<DataType>(made[i].type),
+                  Shape(made[i].shape, made[i].shape + made[i].rank),
+                  std::shared_ptr<void>(made[i].data, release));
+  });
+}
+
+}  // namespace minitvm

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <minitvm/graph.h>
+#include <minitvm/tensor.h>
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/library.h"
+#include "support/io/file.h"
+
+namespace minitvm {
+
+/// A compiled library's file, kept open, and loaded into this process if it is for this
+/// architecture. Renaming, replacing or deleting the file does not affect it.
+class Library {
+ public:
+  enum class Seal : uint8_t { Optional, Required };
+
+  /// Throws Error, naming the path and the cause, unless the file is a sound library.
+  static std::shared_ptr<const Library> open(const std::filesystem::path& path,
+                                             Seal seal = Seal::Optional);
+  /// The library whose file is these pieces, one after another. It touches no disk.
+  static std::shared_ptr<const Library> in_memory(const std::vector<std::string_view>& pieces);
+
+  explicit Library(int descriptor) : descriptor_(descriptor) {}
+  Library(const Library&) = delete;
+  Library& operator=(const Library&) = delete;
+  ~Library();
+
+  io::MappedFile contents() const;
+
+  bool is_loaded() const { return api_ != nullptr; }
+  /// Throws Error unless it is loaded.
+  const mt_library& api() const;
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+  /// The inputs that a run changes where they lie.
+  std::span<const mt_state_input> state() const { return state_; }
+
+ private:
+  void load();
+
+  int descriptor_;
+  void* handle_ = nullptr;
+  const mt_library* api_ = nullptr;
+  std::span<const mt_state_input> state_;
+};
+
+/// The tensor as a library takes it.
+minitvm_tensor view_of(const Tensor& tensor);
+
+/// A library's threads and memory, for one run at a time.
+class Context {
+ public:
+  Context(std::shared_ptr<const Library> library, int threads);
+
+  /// Takes one tensor for each input, and if given, one entry for each site to add its costs to.
+  /// The library changes only copies of its state.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, mt_site_profile* profile = nullptr);
+  /// With the caller's own state, and the caller's memory for every output.
+  void run_in_place(const minitvm_tensor* inputs, minitvm_tensor* outputs,
+                    mt_site_profile* profile = nullptr);
+  /// While it is held, the state of runs in place may be on a GPU, and out of date here.
+  void hold_state(bool is_held);
+
+ private:
+  struct Spare;
+
+  std::shared_ptr<const Library> library_;
+  /// For each output. Null unless it is large and its shape is fixed.
+  std::vector<std::shared_ptr<Spare>> spares_;
+  std::unique_ptr<minitvm_context, void (*)(minitvm_context*)> context_;
+  bool holds_state_ = false;
+};
+
+}  // namespace minitvm

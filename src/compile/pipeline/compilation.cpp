@@ -1,0 +1,134 @@
+#include "compile/pipeline/compilation.h"
+
+#include <iostream>
+#include <mutex>
+
+#include "backend/codegen/codegen.h"
+#include "backend/schedule/winograd.h"
+#include "compile/library/cache.h"
+#include "compile/library/executable.h"
+#include "compile/pipeline/pipeline.h"
+#include "graph/model/graph.h"
+#include "graph/model/open_model.h"
+#include "graph/text/text.h"
+#include "runtime/cores.h"
+#include "support/base/error.h"
+#include "support/base/float_mode.h"
+#include "support/base/hash.h"
+#include "support/base/machine.h"
+#include "support/base/progress.h"
+#include "transform/optimize/passes.h"
+
+namespace minitvm {
+namespace {
+
+std::string describe(const Machine& machine) {
+  return fmt::format("{} {} {} {} {} {} {}", static_cast<int>(machine.architecture), machine.cpu,
+                     join(machine.features), machine.vector_bytes, machine.vector_registers,
+                     machine.l1_bytes, machine.l2_bytes);
+}
+
+std::string describe(const autoschedule::Schedules& schedules) {
+  std::string text;
+  for (const auto& [kernel, config] : schedules) text += kernel + config.to_json();
+  return text;
+}
+
+std::string describe(const lower::Donations& donations) {
+  std::string text;
+  for (const auto& [input, output, initial] : donations) {
+    text += fmt::format("{} {} {}, ", input, output,
+                        initial ? digest(initial->data(), initial->bytes()) : "");
+  }
+  return text;
+}
+
+Graph with_bindings(const Graph& graph, optimize::Bindings bindings) {
+  const Graph model = settled(graph, bindings.shapes, bindings.dims);
+  return graph_of(optimize::specialize(module_of(model), bindings));
+}
+
+}  // namespace
+
+Compilation::Compilation(const Graph& graph, CompileOptions options,
+                         const std::set<std::string>& kept, lower::Donations donations)
+    : options_(std::move(options)),
+      bound_(with_bindings(graph, {options_.shapes, options_.dims, kept})),
+      donations_(std::move(donations)) {
+  expect_thread_count(options_.threads);
+}
+
+const ir::Module& Compilation::optimized() {
+  const StandardFloatMode mode;
+  if (!optimized_) optimized_ = minitvm::optimized(module_of(bound_), machine_of(options_.target));
+  return *optimized_;
+}
+
+lower::ChosenSchedules Compilation::chosen() const {
+  lower::ChosenSchedules chosen{.demanded = options_.schedules, .winograd = options_.winograd};
+  if (!options_.tuned || (options_.database.empty() && !cache_root())) return chosen;
+  try {
+    chosen.recorded = Records::winners(Records::location(options_.database),
+                                       setting_of(options_.target, options_.threads));
+  } catch (const Error& error) {
+    // Records that nobody asked for by name should not stop a model from compiling.
+    if (!options_.database.empty()) throw;
+    static std::once_flag warned;
+    std::call_once(warned, [&] {
+      std::cerr << "minitvm: warning: compiling without tuning records: " << error.what() << '\n';
+    });
+  }
+  std::erase_if(chosen.recorded, [&](const auto& each) {
+    return !chosen.winograd && schedule::uses_winograd(each.second);
+  });
+  return chosen;
+}
+
+lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
+  const StandardFloatMode mode;
+  const ir::Module& module = optimized();
+  tell_watcher("scheduling kernels", 0);
+  lower::Lowered lowered = lower::lower(module, machine_of(options_.target), chosen, donations_);
+  for (const auto& [key, config] : chosen.demanded) {
+    const auto key_of = [](const auto& one) { return lower::key_of(one.fused.kernel); };
+    if (!contains(map_each(lowered.kernels, key_of), key)) {
+      fail("a schedule is given for the key '{}', but no kernel of the model has it", key);
+    }
+  }
+  return lowered;
+}
+
+std::shared_ptr<ExecutableState> Compilation::build(const lower::ChosenSchedules& chosen) {
+  const StandardFloatMode mode;
+  const Machine& machine = machine_of(options_.target);
+  // Which kernels the model has is not known until it is lowered, so all records count.
+  const std::string key =
+      join({codegen::compiler_identity(machine), describe(machine), describe(chosen.demanded),
+            describe(chosen.recorded), chosen.winograd ? "winograd" : "direct",
+            describe(donations_), ir::print(module_of(bound_), ir::Elements::Digest)},
+           "\n");
+  const auto image = [&] { return build_image(lower(chosen), machine); };
+  auto state = std::make_shared<ExecutableState>(cached_library(key, image), options_.threads);
+  if (!state->library->is_loaded()) {
+    state->inputs = bound_.inputs();
+    const std::vector<TensorInfo> outputs = bound_.outputs();
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!is_donated(donations_, i)) state->outputs.push_back(outputs[i]);
+    }
+    state->state = map_each(donations_, [](const auto& each) { return int64_t(each.input); });
+  }
+  return state;
+}
+
+int threads_used(int threads) {
+  expect_thread_count(threads);
+  return threads != 0 ? threads : mt_available_cores("");
+}
+
+Setting setting_of(const Target& target, int threads) {
+  constexpr size_t kDigits = 8;
+  return {target.name() + "-" + digest(describe(machine_of(target))).substr(0, kDigits),
+          threads_used(threads)};
+}
+
+}  // namespace minitvm

@@ -1,0 +1,102 @@
+#include "compile/pipeline/pipeline.h"
+
+#include <minitvm/target.h>
+
+#include <functional>
+
+#include "compile/library/executable.h"
+#include "graph/ir/verify.h"
+#include "support/base/error.h"
+#include "support/base/machine.h"
+#include "support/base/progress.h"
+#include "transform/optimize/passes.h"
+
+namespace minitvm {
+namespace {
+
+/// Runs a program here and now, whatever the model's own target is.
+std::vector<Tensor> run_once(const host::Program& program, const Tensor& weights,
+                             const std::vector<Tensor>& inputs) {
+  const auto image = codegen::backend().build(program, weights, machine_of(Target()));
+  return Context(Library::in_memory(image.pieces()), 0).run(inputs);
+}
+
+Tensor pack_weights(const lower::WeightPlan& plan) {
+  Tensor blob(DataType::UInt8, {plan.bytes});
+  if (plan.bytes == 0) return blob;
+  std::vector<Tensor> inputs{blob};
+  for (Tensor constant : plan.constants) {
+    // `plan` keeps the elements alive.
+    inputs.emplace_back(DataType::UInt8, Shape{constant.bytes()},
+                        std::shared_ptr<void>(std::shared_ptr<void>(), constant.data()));
+  }
+  run_once(plan.program, {}, inputs);
+  return blob;
+}
+
+ir::Module fold_constants(const ir::Module& module) {
+  return optimize::fold_constants(module, [](const ir::Module& part, const auto& inputs) {
+    const lower::Lowered lowered = lower::lower(part, machine_of(Target()));
+    return run_once(lowered.program, pack_weights(lowered.weights), inputs);
+  });
+}
+
+struct Pass {
+  const char* name;
+  std::function<ir::Module(const ir::Module&)> run;
+};
+
+std::vector<Pass> passes_for(const Machine& machine) {
+  const auto place_widening = [&](const ir::Module& module) {
+    return optimize::place_widening(module, machine);
+  };
+  return {
+      {"insert_overflow_checks", optimize::insert_overflow_checks},
+      {"inline_calls", optimize::inline_calls},
+      {"use_integers", optimize::use_integers},
+      {"flatten_tuples", optimize::flatten_tuples},
+      {"choose_layout", optimize::choose_layout},
+      {"simplify", optimize::simplify},
+      {"place_widening", place_widening},
+      {"expand_powers", optimize::expand_powers},
+      {"fold_constants", fold_constants},
+      {"simplify", optimize::simplify},  // branches and sizes that are now known
+      {"fold_scales", optimize::fold_scales},
+      {"fold_constants", fold_constants},
+      {"simplify", optimize::simplify},
+      {"remove_barriers", optimize::remove_barriers},
+  };
+}
+
+}  // namespace
+
+ir::Module optimized(ir::Module module, const Machine& machine) {
+  const std::vector<Pass> passes = passes_for(machine);
+  for (const Pass& pass : passes) {
+    tell_watcher("optimizing", double(&pass - passes.data()) / double(passes.size()));
+    module = optimize::remove_dead_code(pass.run(module));
+    try {
+      ir::verify(module);
+    } catch (const Error& error) {
+      internal_error(fmt::format("after {}: {}", pass.name, error.what()));
+    }
+  }
+  return module;
+}
+
+codegen::LibraryImage build_image(const lower::Lowered& lowered, const Machine& machine) {
+  tell_watcher("packing weights", 0);
+  const Tensor weights = pack_weights(lowered.weights);
+  tell_watcher("generating code", 0);
+  return codegen::backend().build(lowered.program, weights, machine);
+}
+
+Executable build_uncached(const lower::Lowered& lowered, const Machine& machine, int threads) {
+  auto state = std::make_shared<ExecutableState>(
+      Library::in_memory(build_image(lowered, machine).pieces()), threads);
+  state->inputs = lowered.program.inputs;
+  state->outputs = lowered.program.outputs;
+  return handle_to<Executable>(std::move(state));
+}
+
+}  // namespace minitvm

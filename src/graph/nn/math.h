@@ -1,0 +1,40 @@
+#pragma once
+
+// Elementwise functions that are made of several primitives.
+
+#include "graph/nn/array.h"
+
+namespace minitvm::nn {
+
+/// Above this, x*x + 1 rounds to x*x in every float type, and x*x may overflow.
+inline constexpr double kHuge = 1e9;
+
+Array is_nan(const Array& x);
+/// -1, 0 or 1, and NaN for NaN.
+Array sign(const Array& x);
+/// The remainder that takes the divisor's sign.
+Array floor_mod(const Array& a, const Array& b);
+
+/// The maximum and the minimum. At a tie the whole derivative is that of x, as in PyTorch's clamp.
+Array clamp_min(const Array& x, const Array& low);
+Array clamp_max(const Array& x, const Array& high);
+
+/// In the type of the base; the exponent may have any.
+Array power(const Array& base, const Array& exponent);
+/// Small whole exponents become products and 0.5 a square root, which are far faster.
+Array power(const Array& base, double exponent);
+
+/// The p-norm of elements whose p-th powers add up to `total`. At 0, its derivative is 0.
+Array norm_from(const Array& total, double p = 2);
+
+Array tan(const Array& x);
+Array asin(const Array& x);
+Array acos(const Array& x);
+Array atan(const Array& x);
+Array sinh(const Array& x);
+Array cosh(const Array& x);
+Array asinh(const Array& x);
+Array acosh(const Array& x);
+Array atanh(const Array& x);
+
+}  // namespace minitvm::nn

@@ -1,0 +1,40 @@
+#pragma once
+
+// Values as the reference evaluator holds them.
+
+#include <minitvm/tensor.h>
+
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "graph/ir/type.h"
+
+namespace minitvm::ir::reference {
+
+struct Record;
+
+/// A tensor or a pack, which may be null.
+using Leaf = std::variant<Tensor, std::shared_ptr<Record>>;
+
+/// A value, or several, as its leaves in order. Only its type tells how tuples group them.
+using Object = std::vector<Leaf>;
+
+struct Record {
+  Object fields;
+
+  explicit Record(Object leaves) : fields(std::move(leaves)) {}
+  Record(const Record&) = delete;
+  Record& operator=(const Record&) = delete;
+  /// Frees a list of any length without recursion.
+  ~Record();
+};
+
+/// Nothing if AddPacks does not apply to them.
+std::optional<Leaf> add_packs(const Leaf& a, const Leaf& b);
+
+/// The types of the leaves, with constant extents.
+Types types_of(const Object& object);
+
+}  // namespace minitvm::ir::reference

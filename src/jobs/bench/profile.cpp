@@ -1,0 +1,39 @@
+#include "jobs/bench/profile.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/base/error.h"
+#include "support/base/progress.h"
+#include "support/base/stopwatch.h"
+
+namespace minitvm::jobs {
+
+double quantile(const std::vector<double>& sorted, double share) {
+  return sorted[std::lround(share * static_cast<double>(sorted.size() - 1))];
+}
+
+std::vector<KernelProfile> steady_profile(const Executable& executable, const NamedTensors& inputs,
+                                          const Profiling& how) {
+  // Enough for a steady median; a profile is much larger than a single time.
+  constexpr size_t kMostRuns = 200;
+  const size_t runs = std::min(how.runs, kMostRuns);
+  std::vector<KernelProfile> kernels;
+  std::vector<std::vector<double>> times;  // by kernel
+  const Stopwatch clock;
+  for (size_t run = 0; run == 0 || (run < runs && clock.seconds() < how.seconds); ++run) {
+    tell_watcher("timing each kernel",
+                 std::max(double(run) / double(runs), clock.seconds() / how.seconds));
+    kernels = executable.profile(inputs);
+    ensure(run == 0 || kernels.size() == times.size(), "equal inputs ran different kernels");
+    times.resize(kernels.size());
+    for (size_t i = 0; i < kernels.size(); ++i) times[i].push_back(kernels[i].seconds);
+  }
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    std::ranges::sort(times[i]);
+    kernels[i].seconds = quantile(times[i], how.share);
+  }
+  return kernels;
+}
+
+}  // namespace minitvm::jobs

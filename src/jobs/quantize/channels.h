@@ -1,0 +1,73 @@
+#pragma once
+
+// Going through a tensor channel by channel.
+
+#include <numeric>
+
+#include "jobs/quantize/layers.h"
+#include "jobs/quantize/ranges.h"
+
+namespace minitvm::quantize {
+
+inline int64_t stride_along(const Shape& shape, int64_t axis) {
+  return std::accumulate(shape.begin() + axis + 1, shape.end(), int64_t{1}, std::multiplies());
+}
+
+/// Follows the coordinate along one axis while positions go up one by one.
+class Cursor {
+ public:
+  Cursor(const Shape& shape, int64_t axis)
+      : extent_(shape[axis]), stride_(stride_along(shape, axis)) {}
+
+  int64_t next() {
+    const int64_t now = coordinate_;
+    if (++inside_ == stride_) {
+      inside_ = 0;
+      if (++coordinate_ == extent_) coordinate_ = 0;
+    }
+    return now;
+  }
+
+ private:
+  int64_t extent_;
+  int64_t stride_;
+  int64_t coordinate_ = 0;
+  int64_t inside_ = 0;
+};
+
+/// Calls `visit(position, weight, output channel, place along the input axis)`.
+void for_each_weight(const Network& network, const Layer& layer, const auto& visit) {
+  const Tensor& tensor = *network.model.floats(layer.weight);
+  Cursor outputs(tensor.shape(), layer.output_axis);
+  Cursor inputs(tensor.shape(), layer.input_axis);
+  int64_t position = 0;
+  for (const float weight : tensor.values<float>())
+    visit(position++, weight, outputs.next(), inputs.next());
+}
+
+/// What has been seen of each channel of an activation.
+struct Channels {
+  std::vector<Range> ranges;
+  std::vector<double> sums;
+  std::vector<double> squares;
+  int64_t count = 0;
+
+  void add(const Tensor& tensor, int64_t axis) {
+    if (tensor.size() == 0) return;
+    if (axis < 0) axis += std::ssize(tensor.shape());
+    ranges.resize(tensor.shape()[axis]);
+    sums.resize(ranges.size());
+    squares.resize(ranges.size());
+    count += tensor.size() / std::ssize(ranges);
+    Cursor channel(tensor.shape(), axis);
+    for (const float x : tensor.values<float>()) {
+      const int64_t c = channel.next();
+      ranges[c].add(x);
+      if (!std::isfinite(x)) continue;
+      sums[c] += x;
+      squares[c] += double{x} * x;
+    }
+  }
+};
+
+}  // namespace minitvm::quantize

@@ -1,0 +1,155 @@
+// Choosing the layers. The report is made in report.cpp.
+
+#include "jobs/quantize/job.h"
+
+#include "graph/model/open_model.h"
+#include "jobs/quantize/settings.h"
+#include "jobs/quantize/training.h"
+#include "support/base/error.h"
+
+namespace minitvm::quantize {
+namespace {
+
+using enum precision::QuantizationMode;
+
+Run first_output(const Executable& executable) {
+  return [executable](const NamedTensors& inputs) { return executable.run(inputs).at(0); };
+}
+
+std::optional<Samples> open(const Graph& graph, const std::optional<Data>& data,
+                            const QuantizationConfig& config) {
+  if (data) return Samples(*data, graph, config);
+  if (is_static(config))
+    fail("this mode needs data to calibrate on; dynamic and weight-only need none");
+  if (config.max_drop) fail("a budget needs data to be judged on");
+  return std::nullopt;
+}
+
+Activations activations_of(const Network& network, const std::optional<Samples>& samples,
+                           const QuantizationConfig& config) {
+  if (network.layers.empty()) {
+    fail("there is nothing to quantize: {}",
+         network.left_out.empty()
+             ? "the model has no product, convolution or table"
+             : fmt::format("in '{}', {}", network.left_out[0].node, network.left_out[0].reason));
+  }
+  if (!samples || (config.mode == WeightOnly && !config.bias_correction)) return {};
+  return calibrate(network, *samples, config);
+}
+
+}  // namespace
+
+Job::Job(const Graph& graph, std::optional<Data> data, QuantizationConfig config, Race time)
+    : graph_(settled(graph, config.compile.shapes, config.compile.dims)),
+      data_(std::move(data)),
+      config_(std::move(config)),
+      time_(std::move(time)),
+      samples_(open(graph_, data_, config_)),
+      network_(graph_, config_),
+      plan_(network_, activations_of(network_, samples_, config_), config_) {}
+
+Job& Job::run() {
+  const Chosen all = all_layers(network_);
+  best_ = {all, quantized_model(plan_, all)};
+  if (config_.max_drop) judge();  // which refuses bad labels before any time is spent
+  if (config_.max_drop && !config_.prefer_size) leave_slower_layers();
+  if (config_.mode == Qat) best_ = written(best().chosen);
+  is_within_budget_ = !config_.max_drop || fits(score(best())) || leave_damaging_layers();
+  return *this;
+}
+
+Graph Job::result() {
+  if (!is_within_budget_) fail("{}", shortfall());
+  return best().model.graph();
+}
+
+Job::Candidate Job::written(const Chosen& chosen) const {
+  if (config_.mode != Qat || chosen.empty()) return {chosen, quantized_model(plan_, chosen)};
+  return {chosen, trained_model(plan_, chosen, data_.value(), samples().trained)};
+}
+
+Executable Job::compiled(const Graph& graph, const std::string& what) const {
+  report_progress(config_, "compiling " + what);
+  return compile(graph, config_.compile);
+}
+
+const Executable& Job::original() {
+  if (!original_) original_ = compiled(graph_, "the float model");
+  return *original_;
+}
+
+const Executable& Job::executable(Candidate& candidate) const {
+  if (!candidate.executable)
+    candidate.executable = compiled(candidate.model.graph(), "the quantized model");
+  return *candidate.executable;
+}
+
+const Trials& Job::trials() {
+  if (trials_) return *trials_;
+  report_progress(config_, "compiling each layer both ways");
+  return trials_.emplace(plan_);
+}
+
+const Judge& Job::judge() {
+  if (!judge_) judge_.emplace(samples(), first_output(original()), config_.embeddings);
+  return *judge_;
+}
+
+const Score& Job::score(Candidate& candidate) {
+  if (!candidate.score) candidate.score = judge().score(first_output(executable(candidate)));
+  return *candidate.score;
+}
+
+bool Job::fits(const Score& score) {
+  return judge().drop(score) <= config_.max_drop.value() + 1e-9;
+}
+
+std::string Job::shortfall() {
+  return fmt::format(
+      "the budget of {} points cannot be met: the closest quantized model loses {:.2f} points of "
+      "{}",
+      config_.max_drop.value(), judge().drop(score(best())),
+      score(best()).accuracy ? "accuracy" : "agreement");
+}
+
+void Job::leave_slower_layers() {
+  const Timing timing = time_(network_, original(), executable(best()), samples().one());
+  Chosen faster = best().chosen;
+  for (const size_t i : best().chosen) {
+    const auto slowdown = timing.slowdown(network_.name(i));
+    // A table is quantized for its size alone.
+    if (!slowdown || network_.layers[i].is_table()) continue;
+    faster.erase(i);
+    reasons_[i] = fmt::format("it takes {:.1f} times as long in integers", *slowdown);
+  }
+  if (faster != best().chosen) best_ = {faster, quantized_model(plan_, faster)};
+}
+
+/// Says whether the model then fits.
+bool Job::leave_damaging_layers() {
+  if (best().chosen.empty()) return false;
+  const std::vector<size_t> order = trials().by_damage(best().chosen, samples());
+  for (size_t rank = 0; rank < order.size(); ++rank) {
+    reasons_[order[rank]] =
+        fmt::format("the budget: number {} of {} by damage", rank + 1, order.size());
+  }
+  const auto really_fits = [&](const Chosen& chosen) {
+    if (chosen == best().chosen) return fits(score(best()));
+    Candidate tried = written(chosen);
+    const bool does_fit = fits(score(tried));
+    const bool is_better = does_fit || judge().drop(score(tried)) < judge().drop(score(best()));
+    if (is_better) best_ = std::move(tried);
+    return does_fit;
+  };
+  // What training recovers shows only once it is done.
+  Chosen chosen = most_that_fit(order, [&](const Chosen& some) {
+    return config_.mode == Qat ? really_fits(some) : fits(judge().score(trials().with(some)));
+  });
+  if (chosen.empty() && config_.mode != Qat) chosen = {order.back()};
+  for (auto next = order.begin(); !chosen.empty(); chosen.erase(*next++)) {
+    if (chosen.contains(*next) && really_fits(chosen)) return true;
+  }
+  return false;
+}
+
+}  // namespace minitvm::quantize

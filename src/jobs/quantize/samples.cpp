@@ -1,0 +1,153 @@
+#include "jobs/quantize/samples.h"
+
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "jobs/quantize/settings.h"
+#include "jobs/train/data.h"
+#include "jobs/train/tensors.h"
+#include "support/base/error.h"
+#include "support/base/hash.h"
+
+namespace minitvm::quantize {
+namespace {
+
+constexpr double kUsualShare = 0.1;
+constexpr int64_t kSmallSet = 128;
+
+void expect_fit(const io::DataSet& data, const TensorInfo& input) {
+  const io::LazyArray& array = data.arrays().at(input.name);
+  const Shape sample = part(array.shape, 1);
+  const auto fits = [&](int64_t axis) {
+    const auto* extent = std::get_if<int64_t>(&input.shape[axis + 1]);
+    return extent == nullptr || *extent == sample[axis];
+  };
+  if (input.shape.size() != array.shape.size() ||
+      !std::ranges::all_of(sequence(0, sample.size()), fits)) {
+    const auto wanted = map_each(part(input.shape, 1), [](const Extent& extent) {
+      return std::visit([](const auto& kind) { return fmt::format("{}", kind); }, extent);
+    });
+    fail("the array '{}' has the shape {}: sample 0 is {}, and the model takes [{}]", input.name,
+         to_string(array.shape), to_string(sample), join(wanted));
+  }
+  if (contains(sample, 0))
+    fail("the array '{}' has the shape {}: sample 0 is empty", input.name, to_string(array.shape));
+  if (is_float(array.dtype) != is_float(input.dtype)) {
+    fail("the array '{}' is {}, and must be {}", input.name, name_of(array.dtype),
+         name_of(input.dtype));
+  }
+  // A folder's pixels are finite.
+  if (!is_float(array.dtype) || data.is_folder()) return;
+  data.for_each_piece(input.name, [&](const Tensor& piece, int64_t first) {
+    if (const auto position = io::first_non_finite(piece)) {
+      fail("the array '{}' holds infinity, in sample {}", input.name,
+           first + io::sample_at(piece, *position));
+    }
+  });
+}
+
+io::DataSet open(const Data& data, const std::vector<TensorInfo>& inputs,
+                 const precision::QuantizationConfig& config) {
+  if (inputs.empty()) fail("the model has no inputs, so it takes no data");
+  for (const TensorInfo& input : inputs) {
+    if (input.shape.empty())
+      fail("the input '{}' is a scalar, with no axis of samples", input.name);
+  }
+  using enum training::SpareLabels;
+  io::DataSet set =
+      training::open_data(data, inputs, map_each(inputs, std::mem_fn(&TensorInfo::name)),
+                          relies_on_labels(config) ? Taken : IfNumbers, config.fit);
+  for (const TensorInfo& input : inputs)
+    training::naming_file(data, [&] { expect_fit(set, input); });
+  return set;
+}
+
+/// The standard's shuffle differs from library to library, but its generator does not.
+Ints shuffled(int64_t count) {
+  Ints order = sequence(0, count);
+  std::mt19937_64 random(static_cast<uint64_t>(count));
+  for (int64_t i = count; i > 1; --i) std::swap(order[i - 1], order[random() % i]);
+  return order;
+}
+
+}  // namespace
+
+Samples::Samples(const Data& data, const Graph& model, const precision::QuantizationConfig& config)
+    : config_(config), inputs_(model.inputs()), data_(open(data, inputs_, config)) {
+  const int64_t size = data_.size();
+  const auto share = [&](double part) {
+    return static_cast<int64_t>(std::ceil((part * static_cast<double>(size)) - 1e-9));
+  };
+  int64_t count = config.calibration_share ? share(*config.calibration_share)
+                                           : std::max(share(kUsualShare), kSmallSet);
+  if (config.max_drop) {
+    if (!config.calibration_share) count = std::min(count, size / 2);
+    if (count == 0 || count >= size) {
+      fail("a budget is judged on samples that are not calibrated on, and none of the {} is left",
+           size);
+    }
+  }
+  const Ints order = shuffled(size);
+  const size_t drawn = draw_calibration(order, std::clamp<int64_t>(count, 1, size));
+  const bool has_few_left = drawn > std::max(calibration.size(), order.size() / 2);
+  judged = has_few_left || drawn == order.size() ? order : part(order, drawn);
+  trained = sequence(0, size);
+  if (config.max_drop && config.mode == precision::QuantizationMode::Qat) {
+    judged.resize(std::min(judged.size(), calibration.size()));
+    trained = joined(part(order, 0, drawn), part(order, drawn + judged.size()));
+  }
+
+  for (const TensorInfo& input : inputs_) {
+    if (const auto* extent = std::get_if<int64_t>(input.shape.data())) fixed_batch_ = *extent;
+  }
+  if (fixed_batch_ == 0) fail("the model takes batches of no samples");
+  // The inputs' size is the only hint of what the activations will take.
+  int64_t bytes = 1;
+  for (const auto& [name, array] : data_.empty_batch(1)) bytes += array.bytes();
+  batch_size_ = fixed_batch_.value_or(std::clamp<int64_t>((1 << 20) / bytes, 1, 8));
+  few = part(calibration, 0, std::clamp<int64_t>((8 << 20) / bytes, 8, 64));
+}
+
+/// A repeated sample, such as silence, says nothing new about the ranges, so others take its place.
+/// Under a budget, the search for those leaves half of the samples to be judged on.
+size_t Samples::draw_calibration(const Ints& order, size_t count) {
+  std::set<std::string> seen;
+  Ints repeats;
+  const size_t most = config_.max_drop ? std::max(count, order.size() / 2) : order.size();
+  size_t drawn = 0;
+  for (; calibration.size() < count && drawn < most; ++drawn) {
+    std::string digests;
+    for (const TensorInfo& input : inputs_) {
+      Tensor sample = training::converted(
+          data_.read(input.name, std::span(order).subspan(drawn, 1)), DataType::Float32);
+      for (float& x : sample.values<float>()) x += 0.0F;  // which makes 0 of -0
+      digests += digest(sample.data(), sample.bytes());
+    }
+    (seen.insert(digests).second ? calibration : repeats).push_back(order[drawn]);
+  }
+  append(calibration, part(repeats, 0, count - calibration.size()));
+  return drawn;
+}
+
+void Samples::for_each_batch(const Ints& samples, const std::string& activity,
+                             const Visit& visit) const {
+  for (size_t first = 0; first < samples.size(); first += batch_size_) {
+    report_progress(config_, activity, first, samples.size());
+    const Ints some = part(samples, first, first + batch_size_);
+    visit(batch(some), some);
+  }
+}
+
+NamedTensors Samples::one() const { return batch({calibration[0]}); }
+
+NamedTensors Samples::batch(Ints samples) const {
+  for (size_t i = 0; std::ssize(samples) < fixed_batch_.value_or(0); ++i)
+    samples.push_back(samples[i]);
+  NamedTensors inputs;
+  for (const TensorInfo& input : inputs_)
+    inputs[input.name] = training::converted(data_.read(input.name, samples), input.dtype);
+  return inputs;
+}
+
+}  // namespace minitvm::quantize

@@ -1,0 +1,48 @@
+#pragma once
+
+// The data: which samples serve for what, and feeding them to a model a batch at a time.
+
+#include <minitvm/quantization.h>
+
+#include <functional>
+#include <optional>
+
+#include "support/io/data_set.h"
+
+namespace minitvm::quantize {
+
+class Samples {
+ public:
+  /// Throws Error, naming the array and the sample, for data that the model cannot take.
+  Samples(const Data& data, const Graph& model, const precision::QuantizationConfig& config);
+
+  /// A batch, and the samples in it. If the model fixes its size, others may follow those.
+  using Visit = std::function<void(const NamedTensors& inputs, std::span<const int64_t> samples)>;
+  void for_each_batch(const Ints& samples, const std::string& activity, const Visit& visit) const;
+  /// The smallest batch that the model takes.
+  NamedTensors one() const;
+  const io::DataSet& data() const { return data_; }
+
+  /// Chosen at random, but the same each time.
+  Ints calibration;
+  /// Accuracy is judged on the samples not drawn for calibration, or on all if too few are left.
+  /// Training under a budget leaves out only as many as are calibrated on.
+  Ints judged;
+  /// All, or under a budget those that are not judged.
+  Ints trained;
+  /// Those of the first on which each layer can be tried in turn.
+  Ints few;
+
+ private:
+  /// Gives how many of the first samples in `order` it has gone through.
+  size_t draw_calibration(const Ints& order, size_t count);
+  NamedTensors batch(Ints samples) const;
+
+  const precision::QuantizationConfig& config_;
+  std::vector<TensorInfo> inputs_;
+  io::DataSet data_;
+  std::optional<int64_t> fixed_batch_;
+  int64_t batch_size_ = 1;
+};
+
+}  // namespace minitvm::quantize

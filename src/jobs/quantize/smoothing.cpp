@@ -1,0 +1,104 @@
+#include "jobs/quantize/smoothing.h"
+
+#include <algorithm>
+
+namespace minitvm::quantize {
+namespace {
+
+class Smoother {
+ public:
+  Smoother(const Network& network, const std::vector<Layer>& readers, const Channels& channels,
+           const QuantizationConfig& config)
+      : network_(network),
+        readers_(readers),
+        channels_(channels),
+        config_(config),
+        weights_(channels.ranges.size()),
+        powers_(weights_.size()) {
+    for (const Layer& layer : readers) {
+      for_each_weight(network, layer, [&](int64_t, float w, int64_t, int64_t input) {
+        weights_[input].add(w);
+        powers_[input] += double{w} * w;
+      });
+    }
+  }
+
+  std::vector<float> best_factors() const {
+    if (config_.smoothing) return factors(*config_.smoothing);
+    constexpr double kWorthwhile = 0.7;
+    std::vector<float> best;
+    double least = kWorthwhile * noise(std::vector<float>(weights_.size(), 1));
+    for (const double strength : {0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0}) {
+      const std::vector<float> tried = factors(strength);
+      if (const double now = noise(tried); now < least)
+        std::tie(least, best) = std::pair(now, tried);
+    }
+    return best;
+  }
+
+ private:
+  /// As shares of the median. A channel that is quiet in calibration may not stay so.
+  static std::vector<float> peaks(const std::vector<Range>& ranges, float floor) {
+    std::vector<float> sorted = map_each(ranges, std::mem_fn(&Range::magnitude));
+    std::ranges::sort(sorted);
+    const float median = sorted[sorted.size() / 2];
+    return map_each(ranges, [&](const Range& range) {
+      return median == 0 ? 1 : std::max(range.magnitude() / median, floor);
+    });
+  }
+
+  std::vector<float> factors(double strength) const {
+    const std::vector<float> inputs = peaks(channels_.ranges, 1);
+    const std::vector<float> weights = peaks(weights_, 1e-2F);
+    return map_each(sequence(0, inputs.size()), [&](int64_t c) {
+      return static_cast<float>(std::pow(inputs[c], strength) / std::pow(weights[c], 1 - strength));
+    });
+  }
+
+  /// The power that rounding adds to the outputs, but for a constant factor.
+  double noise(const std::vector<float>& factors) const {
+    Range input;
+    double input_power = 0;
+    double weight_power = 0;
+    for (size_t c = 0; c < factors.size(); ++c) {
+      input.add(channels_.ranges[c].low / factors[c]);
+      input.add(channels_.ranges[c].high / factors[c]);
+      input_power +=
+          channels_.squares[c] / static_cast<double>(channels_.count) / std::pow(factors[c], 2);
+      weight_power += powers_[c] * std::pow(factors[c], 2);
+    }
+    double total =
+        weight_power * std::pow(Grid::of_activations(config_).fit(input.low, input.high).scale, 2);
+    const Grid grid = Grid::of_weights(config_);
+    for (const Layer& layer : readers_) {
+      const int64_t outputs = network_.model.floats(layer.weight)->shape()[layer.output_axis];
+      std::vector<Range> ranges(config_.per_channel ? outputs : 1);
+      for_each_weight(network_, layer, [&](int64_t, float w, int64_t output, int64_t c) {
+        ranges[config_.per_channel ? output : 0].add(w * factors[c]);
+      });
+      const double each = input_power * static_cast<double>(config_.per_channel ? 1 : outputs);
+      for (const Range& range : ranges)
+        total +=
+            range.magnitude() == 0 ? 0 : each * std::pow(grid.fit(range.low, range.high).scale, 2);
+    }
+    return total;
+  }
+
+  const Network& network_;
+  const std::vector<Layer>& readers_;
+  const Channels& channels_;
+  const QuantizationConfig& config_;
+  /// Of the weights that read each channel.
+  std::vector<Range> weights_;
+  std::vector<double> powers_;
+};
+
+}  // namespace
+
+std::vector<float> smoothing_factors(const Network& network, const std::vector<Layer>& readers,
+                                     const Channels& channels, const QuantizationConfig& config) {
+  if (channels.count == 0) return {};
+  return Smoother(network, readers, channels, config).best_factors();
+}
+
+}  // namespace minitvm::quantize

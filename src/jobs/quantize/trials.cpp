@@ -1,0 +1,65 @@
+#include "jobs/quantize/trials.h"
+
+#include <algorithm>
+
+namespace minitvm::quantize {
+
+Trials::Trials(const Plan& plan) : Trials(switched_model(plan), plan.config) {}
+
+Trials::Trials(const SwitchedModel& model, const QuantizationConfig& config)
+    : switches_(model.switches), executable_(compile(model.graph, config.compile)) {}
+
+std::vector<Tensor> Trials::run(NamedTensors inputs, const Chosen& chosen) const {
+  for (size_t i = 0; i < switches_.size(); ++i)
+    inputs[switches_[i]] = Tensor::of<bool>({}, {chosen.contains(i)});
+  return executable_.run(inputs);
+}
+
+Run Trials::with(const Chosen& chosen) const {
+  return [this, chosen](const NamedTensors& inputs) { return run(inputs, chosen).at(0); };
+}
+
+std::vector<size_t> Trials::by_damage(const Chosen& layers, const Samples& samples) const {
+  std::vector<double> damage(switches_.size());
+  samples.for_each_batch(samples.few, "ranking layers",
+                         [&](const NamedTensors& inputs, std::span<const int64_t>) {
+                           const Tensor exact = with({})(inputs);
+                           for (const size_t i : layers)
+                             damage[i] += squared_distance(with({i})(inputs), exact);
+                         });
+  std::vector<size_t> order(layers.begin(), layers.end());
+  std::ranges::sort(order, {}, [&](size_t i) { return std::pair(-damage[i], i); });
+  return order;
+}
+
+void Trials::add_powers(const NamedTensors& inputs, std::vector<Power>& powers) const {
+  const std::vector<Tensor> outputs = run(inputs, {});
+  auto next = outputs.end() - (2 * std::ssize(switches_));
+  for (Power& power : powers) {
+    power.signal += (next++)->values<float>()[0];
+    power.noise += (next++)->values<float>()[0];
+  }
+}
+
+Chosen most_that_fit(const std::vector<size_t>& order,
+                     const std::function<bool(const Chosen&)>& fits) {
+  const auto without_first = [&](size_t count) {
+    return Chosen(order.begin() + static_cast<ptrdiff_t>(count), order.end());
+  };
+  size_t too_few = 0;
+  size_t enough = 1;
+  for (; enough < order.size() && !fits(without_first(enough)); enough *= 2) too_few = enough;
+  for (enough = std::min(enough, order.size()); too_few + 1 < enough;) {
+    const size_t middle = (too_few + enough) / 2;
+    (fits(without_first(middle)) ? enough : too_few) = middle;
+  }
+  // Those before the one that tipped the scales may not all be needed.
+  Chosen chosen = without_first(enough);
+  for (size_t i = enough - 1; i-- > 0;) {
+    chosen.insert(order[i]);
+    if (!fits(chosen)) chosen.erase(order[i]);
+  }
+  return chosen;
+}
+
+}  // namespace minitvm::quantize

@@ -1,0 +1,177 @@
+#include "jobs/train/constants.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/ir/markers.h"
+#include "support/base/scalar.h"
+#include "support/io/data_set.h"
+
+namespace minitvm::training {
+namespace {
+
+using Use = Dataflow::Use;
+using enum ScalarOp;
+
+void for_each_number(const Tensor& tensor, const auto& visit) {
+  if (tensor.dtype() == DataType::Float32) {
+    for (const float x : tensor.values<float>()) visit(x);
+  } else {
+    for (int64_t i = 0; i < tensor.size(); ++i) visit(element(tensor, i).to_double());
+  }
+}
+
+/// The element that is furthest from 0.
+double extreme_of(const Tensor& tensor) {
+  double extreme = 0;
+  for_each_number(tensor,
+                  [&](double x) { extreme = std::abs(x) > std::abs(extreme) ? x : extreme; });
+  return extreme;
+}
+
+bool is_zeros_and_ones(const Tensor& tensor) {
+  int64_t zeros = 0;
+  int64_t ones = 0;
+  for_each_number(tensor, [&](double x) {
+    zeros += x == 0 ? 1 : 0;
+    ones += x == 1 ? 1 : 0;
+  });
+  return zeros > 0 && ones > 0 && zeros + ones == tensor.size();
+}
+
+bool applies(const ir::Node* node, std::initializer_list<ScalarOp> ops) {
+  return node != nullptr && node->is<ir::Map>() && contains(ops, node->as<ir::Map>()->op);
+}
+
+/// Decides the role of one weight.
+class WeightUses {
+ public:
+  WeightUses(const Dataflow& flow, ir::Value weight, const Tensor& tensor,
+             std::optional<ir::Value> logits)
+      : flow_(flow),
+        tensor_(tensor),
+        logits_(logits),
+        uses_(flow.uses(weight)),
+        number_(flow.number(weight)) {}
+
+  bool is_exponent() const {
+    return any([](const Use& use) { return applies(use.node, {Pow}) && use.operand == 1; });
+  }
+
+  bool is_epsilon() const {
+    constexpr double kLargest = 1.001e-3;
+    return number_ && *number_ > 0 && *number_ < kLargest && any([&](const Use& use) {
+             return applies(use.node, {Add, Max}) && must_not_be_zero(use.node->results[0]);
+           });
+  }
+
+  bool is_mask() const {
+    // No bias is this low. A smaller mask is told from one by the softmax that it goes into.
+    constexpr double kSurelyMask = -9000;
+    constexpr int kSteps = 4;
+    if (holds_mask(tensor_)) {
+      const bool is_sure = extreme_of(tensor_) < kSurelyMask;
+      return any([&](const Use& use) {
+        return multiplies(*use.node) ? use.operand > 1 && is_sure
+                                     : is_sure || leads_to_softmax(*use.node, kSteps);
+      });
+    }
+    if (number_ && *number_ < kSurelyMask)
+      return any([](const Use& use) { return applies(use.node, {Select}); });
+    return is_zeros_and_ones(tensor_) && any([&](const Use& use) {
+             const bool is_complement =
+                 applies(use.node, {Sub}) && flow_.number(use.node->operands[0]) == 1;
+             return is_complement || applies(use.node, {Mul});
+           });
+  }
+
+  /// Says whether a weight of one element is a term, a factor or a bound of some formula.
+  bool is_in_formula() const {
+    return any([&](const Use& use) {
+      // A formula would leave out a factor of 1 and a term of 0, and would have no factor of 0.
+      // Weights usually start from 0 or 1, so such a number may be one.
+      if (applies(use.node, {Mul})) return number_ != 0 && number_ != 1;
+      if (applies(use.node, {Add})) return number_ != 0 && !is_bias(use);
+      // A weight that must stay positive is learnt as its logarithm.
+      return use.node->is<ir::Map, ir::Pad>() && !applies(use.node, {Exp});
+    });
+  }
+
+ private:
+  bool any(const auto& test) const { return std::ranges::any_of(uses_, test); }
+
+  bool must_not_be_zero(ir::Value value) const {
+    return std::ranges::any_of(flow_.uses(value), [](const Use& use) {
+      return applies(use.node, {Sqrt, Log, Pow}) || (applies(use.node, {Div}) && use.operand == 1);
+    });
+  }
+
+  bool leads_to_softmax(const ir::Node& node, int steps) const {
+    if (is_tagged(node, "softmax") || is_tagged(node, "log_softmax") ||
+        is_tagged(node, "log_sum_exp") || applies(&node, {Exp}))
+      return true;
+    if (steps == 0 || !node.is<ir::Map>()) return false;
+    if (logits_ && flow_.definition(*logits_) == &node) return true;
+    return std::ranges::any_of(flow_.uses(node.results[0]), [&](const Use& use) {
+      return leads_to_softmax(*use.node, steps - 1);
+    });
+  }
+
+  /// A bias has an element for each channel, so it is single where there is one channel.
+  bool is_bias(const Use& sum) const {
+    const ir::Value other = sum.node->operands[1 - sum.operand];
+    const ir::Node* source = flow_.definition(other);
+    const Dims& shape = flow_.type(other).shape;
+    const bool has_one_channel = shape.size() < 2 || shape[1] == 1 || shape.back() == 1;
+    if (source == nullptr || applies(source, {Exp, Tanh, Erf})) return false;
+    if (!multiplies(*source)) return has_one_channel && !must_not_be_zero(sum.node->results[0]);
+    // Channels may also share one, but 1 + x and x + 3 are formulas.
+    return has_one_channel || number_ != std::round(number_.value_or(0));
+  }
+
+  const Dataflow& flow_;
+  const Tensor& tensor_;
+  std::optional<ir::Value> logits_;
+  std::vector<Use> uses_;
+  std::optional<double> number_;
+};
+
+}  // namespace
+
+bool holds_mask(const Tensor& tensor) {
+  constexpr double kLeast = 30;
+  constexpr double kLeastAlone = 1000;
+  constexpr double kGap = 4;
+  if (io::first_non_finite(tensor)) return true;
+  const double extreme = extreme_of(tensor);
+  // The group of the largest elements grows downwards until it comes to a gap.
+  for (double edge = std::abs(extreme); edge >= kLeast;) {
+    const double reach = edge / kGap;
+    const double last_edge = edge;
+    int64_t count = 0;
+    bool has_one_sign = true;
+    for_each_number(tensor, [&](double x) {
+      if (std::abs(x) <= reach) return;
+      ++count;
+      edge = std::min(edge, std::abs(x));
+      has_one_sign = has_one_sign && (x < 0) == (extreme < 0);
+    });
+    if (!has_one_sign || count == tensor.size()) return false;
+    if (edge == last_edge) return count > 1 || edge >= kLeastAlone;
+  }
+  return false;
+}
+
+Role role_of(const ir::Module& module, const Dataflow& flow, int64_t position,
+             std::optional<ir::Value> logits) {
+  const ir::Input& input = module.inputs[position];
+  const Tensor& tensor = input.weight.value();
+  const WeightUses uses(flow, module.entry().body.params[position], tensor, logits);
+  if (uses.is_exponent() || uses.is_epsilon() || uses.is_mask()) return Role::Fixed;
+  if (tensor.shape().empty()) return Role::Number;
+  const bool is_named_as_learnt = input.name.ends_with(".weight") || input.name.ends_with(".bias");
+  return tensor.size() == 1 && !is_named_as_learnt && uses.is_in_formula() ? Role::Number
+                                                                           : Role::Learnt;
+}
+
+}  // namespace minitvm::training

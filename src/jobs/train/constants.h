@@ -1,0 +1,29 @@
+#pragma once
+
+// Exporters store a formula's numbers and masks as initializers like any other. Their values and
+// their uses tell them from the weights that were learnt.
+
+#include <minitvm/tensor.h>
+
+#include "jobs/train/dataflow.h"
+
+namespace minitvm::training {
+
+/// Whether some elements are not finite, or are large, of one sign and far beyond all the others,
+/// as where -10000 shuts positions out of a softmax.
+bool holds_mask(const Tensor& tensor);
+
+enum class Role : uint8_t {
+  Learnt,
+  /// A single number that is most likely the formula's, though some models learn such a one.
+  Number,
+  /// An exponent, an epsilon or a mask.
+  Fixed,
+};
+
+/// The role of the module's input at `position`, which is a float weight. `logits` is an output
+/// that the loss takes a softmax of, if there is one.
+Role role_of(const ir::Module& module, const Dataflow& flow, int64_t position,
+             std::optional<ir::Value> logits);
+
+}  // namespace minitvm::training

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <minitvm/train.h>
+
+#include "jobs/train/recipe.h"
+#include "support/base/error.h"
+#include "support/io/data_set.h"
+
+namespace minitvm::training {
+
+/// Returns `work()`, and if the data is in a file, names that in any Error.
+template <class Work>
+auto naming_file(const Data& data, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    const auto* path = std::get_if<std::filesystem::path>(&data);
+    if (path == nullptr) throw;
+    fail("'{}': {}", path->string(), error.what());
+  }
+}
+
+/// Whether labels are taken where the data has any, without being among the names.
+enum class SpareLabels : uint8_t { Ignored, IfNumbers, Taken };
+
+/// The named arrays, and perhaps labels. A folder's images are for the one input, and its classes
+/// are numbered as in `classes`, if there are any.
+io::DataSet open_data(const Data& data, const std::vector<TensorInfo>& inputs,
+                      std::vector<std::string> names, SpareLabels labels, const FitOptions& options,
+                      const std::vector<std::string>& classes = {});
+
+/// The recipe's arrays.
+io::DataSet open_data(const Data& data, const Recipe& recipe, const FitOptions& options,
+                      const std::vector<std::string>& classes = {});
+
+int64_t batch_size_for(const Recipe& recipe, const FitOptions& options);
+
+}  // namespace minitvm::training

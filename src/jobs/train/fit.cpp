@@ -1,0 +1,327 @@
+// The loop over epochs. Where it stands is all in the history, and the order of an epoch follows
+// from the batches before it, so a checkpoint can be taken after any batch.
+
+#include "jobs/train/fit.h"
+
+#include <chrono>
+#include <cmath>
+#include <cstring>
+
+#include "compile/pipeline/compilation.h"
+#include "jobs/train/checkpoint.h"
+#include "jobs/train/data.h"
+#include "jobs/train/objective.h"
+#include "jobs/train/random.h"
+#include "jobs/train/tensors.h"
+#include "jobs/train/together.h"
+#include "support/base/checked.h"
+#include "support/base/error.h"
+#include "support/base/hash.h"
+#include "support/io/file.h"
+
+namespace minitvm {
+namespace {
+
+using namespace training;
+using Clock = std::chrono::steady_clock;
+
+/// A data set, cut into batches, of which a rank reads its own share.
+class Batches {
+ public:
+  Batches(io::DataSet data, int64_t size, bool drop_last, const Recipe& recipe,
+          const cluster::Team& team)
+      : data_(std::move(data)), size_(std::min(size, data_.size())) {
+    if (drop_last && size > data_.size()) {
+      fail("the {} samples do not fill one batch of {}", data_.size(), size);
+    }
+    count_ = drop_last ? data_.size() / size_ : ceil_div(data_.size(), size_);
+    for (const int64_t whole : {size_, samples(count_ - 1)}) {
+      const int64_t own = (shares_[whole] = share_of(recipe, team, whole)).count;
+      if (own > 0 && !buffers_.contains(own)) buffers_[own] = data_.empty_batch(own);
+    }
+  }
+
+  const io::DataSet& data() const { return data_; }
+  int64_t count() const { return count_; }
+  int64_t samples(int64_t batch) const { return std::min(size_, data_.size() - (batch * size_)); }
+  /// A share of each shape that there is, the largest first.
+  std::vector<NamedTensors> examples() const {
+    return map_each(buffers_, [](const auto& each) { return each.second; });
+  }
+
+  void check_labels(const Runner& runner) const {
+    if (!data_.arrays().contains(io::kLabels)) return;
+    data_.for_each_piece(io::kLabels, [&](const Tensor& labels, int64_t first) {
+      runner.check_labels({{io::kLabels, labels}}, first);
+    });
+  }
+
+  int64_t own_samples(int64_t batch) const { return shares_.at(samples(batch)).count; }
+  /// Null if the share is empty.
+  const NamedTensors* read(const Ints& order, int64_t batch) {
+    const auto [first, count] = shares_.at(samples(batch));
+    if (count == 0) return nullptr;
+    NamedTensors& buffer = buffers_.at(count);
+    data_.read(std::span(order).subspan((batch * size_) + first, count), buffer);
+    return &buffer;
+  }
+
+ private:
+  io::DataSet data_;
+  int64_t size_;
+  int64_t count_ = 0;
+  /// By the batch's samples, and by the share's.
+  std::map<int64_t, Share> shares_;
+  std::map<int64_t, NamedTensors, std::greater<>> buffers_;
+};
+
+class Fit {
+ public:
+  Fit(Trainer& trainer, io::DataSet data, const FitOptions& options, const cluster::Team& team)
+      : team_(team),
+        trainer_(trainer),
+        state_(state_of(trainer)),
+        options_(options),
+        batch_size_(batch_size_for(state_.recipe, options)),
+        batches_(std::move(data), batch_size_, options.drop_last, state_.recipe, team) {}
+
+  History run() && {
+    if (options_.epochs == 0) return {};
+    prepare();
+    report();
+    while (std::ssize(history_.epochs) < options_.epochs) run_epoch();
+    state_.expect_finite_weights();
+    return std::move(history_);
+  }
+
+ private:
+  /// Whatever can be refused is, before any time is spent on training.
+  void prepare() {
+    if (auto& mixed = state_.recipe.mixed; mixed && state_.runners.empty())
+      give_sample(mixed->config);
+    for (const NamedTensors& batch : batches_.examples()) {
+      batches_.check_labels(learner_for(batch));
+    }
+    note_classes();
+    if (options_.eval) prepare_evaluation(*options_.eval);
+    TrainOptions& training = state_.recipe.options;
+    if (training.schedule != LrSchedule::Constant && !training.decay_steps) {
+      const int64_t each = ceil_div(batches_.count(), training.accumulate);
+      training.decay_steps = checked_mul(each, options_.epochs);
+    }
+    if (options_.checkpoint || is_shared()) identify();
+    if (is_shared()) expect_agreement();
+    if (options_.checkpoint) prepare_checkpoints(*options_.checkpoint);
+    // Rank 0 alone keeps what was waiting, lest it count once for each rank.
+    for (auto& [name, sum] : state_.sums) {
+      if (!team_.is_root()) std::memset(sum.data(), 0, sum.bytes());
+    }
+    history_.batches = checked_mul(batches_.count(), options_.epochs);
+  }
+
+  /// Says which output is which subfolder, as the saved model will not.
+  void note_classes() {
+    constexpr size_t kShown = 10;
+    const std::vector<std::string>& classes = batches_.data().classes();
+    if (classes.empty()) return;
+    std::string note =
+        fmt::format("the {} subfolders are the classes, in the order {}{}", classes.size(),
+                    join(part(classes, 0, kShown)), classes.size() > kShown ? " and so on" : "");
+    const std::vector<Extent> shape = state_.recipe.model.outputs().at(0).shape;
+    const auto* scores = shape.size() == 2 ? std::get_if<int64_t>(&shape[1]) : nullptr;
+    if (scores != nullptr && *scores > std::ssize(classes)) {
+      note +=
+          fmt::format("; the model has {}, and `classes` would give it a new last layer", *scores);
+    }
+    if (!contains(state_.recipe.notes, note)) state_.recipe.notes.push_back(note);
+  }
+
+  bool is_shared() const { return team_.size() > 1; }
+
+  Runner& learner_for(const NamedTensors& batch) {
+    return is_shared() ? accumulator_for(state_, batch) : state_.learner_for(batch);
+  }
+
+  void expect_agreement() const {
+    team_.expect_same("target", setting_of(state_.recipe.options.compile.target, 1).target);
+    team_.expect_same("number of epochs", std::to_string(options_.epochs));
+    team_.expect_same("number of settings", std::to_string(identity_.size()));
+    for (const auto& [name, value] : identity_) team_.expect_same(name, value);
+    team_.expect_same("data for evaluation", eval_ ? eval_->data().digest() : "none");
+  }
+
+  /// For the policy that measures.
+  void give_sample(precision::PrecisionConfig& config) const {
+    if (!config.samples.empty()) return;
+    const int64_t samples =
+        std::min(state_.recipe.fixed_batch.value_or(batches_.samples(0)), batches_.data().size());
+    NamedTensors batch = batches_.data().empty_batch(samples);
+    batches_.data().read(sequence(0, samples), batch);
+    NamedTensors& sample = config.samples.emplace_back();
+    for (const TensorInfo& input : state_.recipe.model.inputs()) {
+      sample[input.name] = converted(batch.at(input.name), input.dtype);
+    }
+  }
+
+  void prepare_evaluation(const Data& data) {
+    try {
+      Batches& eval =
+          eval_.emplace(open_data(data, state_.recipe, options_, batches_.data().classes()),
+                        batch_size_, false, state_.recipe, team_);
+      for (const NamedTensors& batch : eval.examples()) {
+        eval.check_labels(state_.evaluator_for(batch));
+      }
+    } catch (const Error& error) {
+      fail("in the data for evaluation, {}", error.what());
+    }
+  }
+
+  void identify() {
+    identity_ = identity_of(state_.recipe);
+    identity_.insert({{"data set", "#" + batches_.data().digest()},
+                      {"batch_size", std::to_string(batch_size_)},
+                      {"shuffle", fmt::format("{}", options_.shuffle)},
+                      {"drop_last", fmt::format("{}", options_.drop_last)}});
+    if (std::holds_alternative<LossFunction>(state_.recipe.options.loss)) {
+      // What a function computes shows only once it has been given a batch.
+      const int64_t rows = state_.recipe.fixed_batch.value_or(batches_.samples(0));
+      const auto infos = infos_of(state_.recipe, batches_.data().empty_batch(1), rows);
+      const Objective objective = make_objective(state_.recipe, Mode::Training, infos);
+      identify_by_text(identity_, "objective", objective.module);
+    }
+  }
+
+  /// Says whether there is one. The other ranks get a copy of rank 0's.
+  bool resume_from(const std::filesystem::path& path) {
+    std::error_code ignored;
+    const bool is_there = team_.is_root() && options_.resume && exists(path, ignored);
+    if (is_there) history_ = read_checkpoint(path, state_, identity_);
+    if (!is_shared()) return is_there;
+    const std::string bytes =
+        team_.broadcast(is_there ? std::string(io::MappedFile(path).text()) : "");
+    if (!team_.is_root() && !bytes.empty()) {
+      history_ = read_checkpoint(io::MemoryFile(bytes).path(), state_, identity_);
+    }
+    return !bytes.empty();
+  }
+
+  void prepare_checkpoints(const std::filesystem::path& path) {
+    if (team_.is_root()) const io::PendingFile can_be_written(path);
+    if (!resume_from(path)) return;
+    const int64_t done = std::ssize(history_.epochs);
+    if (position() < 0 || position() > batches_.count()) {
+      fail("cannot resume from '{}': its history is damaged", path.string());
+    }
+    if (done + (position() > 0 ? 1 : 0) > options_.epochs) {
+      fail("cannot resume from '{}': it is already past epoch {}", path.string(), options_.epochs);
+    }
+  }
+
+  /// The batches of this epoch that are done.
+  int64_t position() const {
+    return std::ssize(history_.losses) - (std::ssize(history_.epochs) * batches_.count());
+  }
+
+  void run_epoch() {
+    const int64_t size = batches_.data().size();
+    const Ints order = options_.shuffle ? shuffled(size, state_.recipe.options.seed,
+                                                   state_.counts.batches - position())
+                                        : sequence(0, size);
+    while (position() < batches_.count()) {
+      const NamedTensors* own = batches_.read(order, position());
+      const double loss = is_shared()
+                              ? step_together(trainer_, team_, own, batches_.samples(position()))
+                              : trainer_.step(*own);
+      history_.losses.push_back(static_cast<float>(loss));
+      is_due_ |= options_.checkpoint_every
+                     ? std::ssize(history_.losses) % *options_.checkpoint_every == 0
+                     : Clock::now() - last_saved_ >= std::chrono::minutes(1);
+      // Rank 0 does not have the gradients that are waiting on the others.
+      if (is_due_ && (!is_shared() || state_.counts.waiting == 0)) save();
+      report();
+    }
+    flush_together(trainer_, team_);
+    history_.epochs.push_back(
+        {mean_loss(), eval_ ? std::optional(evaluate(*eval_)) : std::nullopt});
+    save();
+    report();
+  }
+
+  /// Of the epoch that has just ended, without the batches that overflowed.
+  double mean_loss() const {
+    const std::span losses = std::span(history_.losses).last(batches_.count());
+    double total = 0;
+    double samples = 0;
+    for (int64_t i = 0; i < batches_.count(); ++i) {
+      if (!std::isfinite(losses[i])) continue;
+      total += losses[i] * static_cast<double>(batches_.samples(i));
+      samples += static_cast<double>(batches_.samples(i));
+    }
+    return total / samples;
+  }
+
+  Metrics evaluate(Batches& batches) {
+    const Ints order = sequence(0, batches.data().size());
+    double loss = 0;
+    double accuracy = 0;
+    double scored = 0;
+    for (int64_t i = 0; i < batches.count(); ++i) {
+      const NamedTensors* own = batches.read(order, i);
+      if (own == nullptr) continue;
+      const Metrics one = trainer_.evaluate(*own);
+      const double share = double(batches.own_samples(i)) / double(batches.data().size());
+      loss += one.loss * share;
+      accuracy += one.accuracy.value_or(0) * share;
+      scored += one.accuracy ? 1 : 0;
+    }
+    const std::vector<double> all = team_.sum(std::vector{loss, accuracy, scored});
+    return {all[0], all[2] > 0 ? std::optional(all[1]) : std::nullopt};
+  }
+
+  void save() {
+    is_due_ = false;
+    if (options_.checkpoint && team_.is_root())
+      write_checkpoint(*options_.checkpoint, state_, identity_, history_);
+    last_saved_ = Clock::now();
+  }
+
+  void report() {
+    history_.skipped = state_.counts.skipped;
+    if (options_.progress) options_.progress(history_);
+  }
+
+  const cluster::Team& team_;
+  Trainer& trainer_;
+  TrainerState& state_;
+  const FitOptions& options_;
+  int64_t batch_size_;
+  Batches batches_;
+  std::optional<Batches> eval_;
+  Identity identity_;
+  History history_;
+  bool is_due_ = false;
+  Clock::time_point last_saved_ = Clock::now();
+};
+
+}  // namespace
+
+History training::fit(Trainer& trainer, io::DataSet data, const FitOptions& options) {
+  validate(options);
+  const cluster::Team team(options.distributed);
+  return Fit(trainer, std::move(data), options, team).run();
+}
+
+History Trainer::fit(const Data& data, const FitOptions& options) {
+  validate(options);
+  const cluster::Team team(options.distributed);
+  return Fit(*this, open_data(data, state_of(*this).recipe, options), options, team).run();
+}
+
+Graph train(const Graph& model, const Data& data, const TrainOptions& options,
+            const FitOptions& fit) {
+  Trainer trainer(model, options);
+  trainer.fit(data, fit);
+  return trainer.graph();
+}
+
+}  // namespace minitvm

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <minitvm/train.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/nn/array.h"
+#include "jobs/train/logits.h"
+
+namespace minitvm::training {
+
+enum class BuiltIn : uint8_t { CrossEntropy, BinaryCrossEntropy, MeanSquaredError };
+
+std::optional<BuiltIn> parse_built_in(std::string_view name);
+std::optional<BuiltIn> built_in(const Loss& loss);
+
+/// The positions of the outputs that the loss reads. Throws Error for a name that is not known.
+Ints outputs_in_loss(const Graph& model, const Loss& loss);
+/// The arrays of the data that it reads.
+std::vector<std::string> arrays_in_loss(const Graph& model, const Loss& loss);
+
+/// The softmax or sigmoid that ends the model, if the loss includes one of its own.
+Head head_of(const ir::Module& module, const Loss& loss, const Ints& variables);
+
+/// The labels that a loss can take.
+struct LabelRule {
+  int64_t highest = 0;
+  /// Whether they are the numbers of classes.
+  bool are_whole = false;
+  /// If they are one-hot, the number of classes and the distance from one class to the next.
+  int64_t one_hot_classes = 0;
+  int64_t one_hot_stride = 1;
+
+  /// Throws Error, naming the label and its sample.
+  void check(const Tensor& labels, int64_t first_sample) const;
+};
+
+struct Score {
+  /// Scalars.
+  nn::Array loss;
+  std::optional<nn::Array> accuracy;
+  std::optional<LabelRule> labels;
+};
+Score score(BuiltIn loss, const nn::Array& result, const nn::Array& labels, const Head& head);
+
+/// Of all elements, in float32 or wider.
+nn::Array mean_of(const nn::Array& x);
+
+}  // namespace minitvm::training

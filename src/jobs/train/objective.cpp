@@ -1,0 +1,103 @@
+#include "jobs/train/objective.h"
+
+#include "graph/builder/builder_state.h"
+#include "graph/model/graph.h"
+#include "jobs/mixed_precision/conversion.h"
+#include "jobs/train/losses.h"
+#include "support/base/error.h"
+#include "support/io/data_set.h"
+
+namespace minitvm::training {
+namespace {
+
+using Named = std::map<std::string, Value>;
+
+/// Another float is taken for a float, and another integer for an integer. Bytes are not taken for
+/// floats, as only the user knows how the model wants them scaled.
+Value fitted(const Value& array, const TensorInfo& input) {
+  const DataType given = array.dtype();
+  if (is_float(given) != is_float(input.dtype)) {
+    fail("the array '{}' is {}, and must be {}", input.name, name_of(given), name_of(input.dtype));
+  }
+  return cast(array, input.dtype);
+}
+
+Values arguments_for(const Graph& graph, const Named& available) {
+  return map_each(graph.inputs(),
+                  [&](const TensorInfo& input) { return fitted(available.at(input.name), input); });
+}
+
+/// A loss that is not built in.
+Value users_loss(GraphBuilder& b, const Recipe& recipe, const Values& outputs, Named available) {
+  const std::vector<std::string>& names = module_of(recipe.model).outputs;
+  return std::visit(
+      Overloaded{
+          [&](const std::string& name) { return outputs[index_of(names, name)]; },
+          [&](const LossFunction& loss) { return loss(b, outputs[0], available.at(io::kLabels)); },
+          [&](const Graph& loss) {
+            for (size_t i = 0; i < names.size(); ++i) {
+              available.insert_or_assign(names[i], outputs[i]);
+            }
+            return b.call(loss, arguments_for(loss, available)).at(0);
+          },
+      },
+      recipe.options.loss);
+}
+
+}  // namespace
+
+std::vector<TensorInfo> infos_of(const Recipe& recipe, const NamedTensors& batch, int64_t rows) {
+  return map_each(recipe.arrays, [&](const std::string& name) {
+    const Tensor& array = batch.at(name);
+    const Shape shape = joined({rows}, part(array.shape(), 1));
+    return TensorInfo{name, array.dtype(), {shape.begin(), shape.end()}};
+  });
+}
+
+Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<TensorInfo>& batch) {
+  const ir::Module& module = module_of(recipe.model);
+  const Head head = head_of(module, recipe.options.loss, recipe.trained);
+  Graph model = graph_of(in_mode(module, mode, recipe.statistics, head));
+  if (recipe.mixed && mode == Mode::Training) {
+    model = precision::narrow_floats(model, recipe.mixed->config);
+  }
+
+  GraphBuilder b;
+  Named variables;
+  for (const int64_t i : recipe.variables()) {
+    const auto& [name, weight, overridable] = recipe.input(i);
+    const Shape& shape = weight.value().shape();
+    const DataType dtype = weight.value().dtype();
+    variables.emplace(name,
+                      cast(b.input(name, widened(dtype), {shape.begin(), shape.end()}), dtype));
+  }
+  Named available;
+  const std::string key = model.inputs().back().name;
+  available.emplace(key, b.input(key, DataType::UInt64, {}));
+  for (const auto& [name, dtype, shape] : batch)
+    available.emplace(name, b.input(name, dtype, shape));
+  const Values outputs = b.call(model, arguments_for(model, available), variables);
+
+  nn::Draft& draft = *state_of(b).draft;
+  const auto array = [&](const Value& value) {
+    return nn::Array(draft.builder, draft.unwrap(value));
+  };
+  draft.builder.source = "loss";
+  const std::optional<BuiltIn> kind = built_in(recipe.options.loss);
+  const Value scored = kind ? outputs[0] : users_loss(b, recipe, outputs, available);
+  if (!is_float(scored.dtype())) fail("the loss needs floats, not {}", name_of(scored.dtype()));
+  const Score result = kind ? score(*kind, array(scored), array(available.at(io::kLabels)), head)
+                            : Score{mean_of(array(scored))};
+
+  b.output("mean:loss", draft.wrap(result.loss.value()));
+  if (mode == Mode::Training) {
+    for (size_t i = module.outputs.size(); i < outputs.size(); ++i) {
+      b.output(module_of(model).outputs[i], cast(outputs[i], widened(outputs[i].dtype())));
+    }
+  } else if (result.accuracy) {
+    b.output("mean:accuracy", draft.wrap(result.accuracy->value()));
+  }
+  return {module_of(b.build()), result.labels};
+}
+
+}  // namespace minitvm::training

@@ -1,0 +1,75 @@
+#include "jobs/train/runner.h"
+
+#include <algorithm>
+#include <array>
+
+#include "compile/pipeline/compilation.h"
+#include "graph/model/graph.h"
+#include "jobs/train/objective.h"
+#include "support/base/error.h"
+#include "support/io/data_set.h"
+
+namespace minitvm::training {
+
+Runner::Runner(const Recipe& recipe, Job job, const StateTensors& state, const NamedTensors& batch,
+               int64_t rows, bool keeps_state)
+    : job_(job), rows_(rows) {
+  inputs_ = map_each(state, [](const io::NamedArray& each) { return view_of(each.tensor); });
+  std::optional<Objective> objective;
+  if (job != Job::Apply) {
+    arrays_ = recipe.arrays;
+    objective = make_objective(recipe, job == Job::Evaluate ? Mode::Inference : Mode::Training,
+                               infos_of(recipe, batch, rows));
+    for (const std::string& name : arrays_) {
+      inputs_.emplace_back(view_of(batch.at(name))).shape[0] = rows;
+    }
+    labels_ = objective->labels;
+  }
+  inputs_.push_back({nullptr, MINITVM_FLOAT64});
+
+  StepGraph step = make_step(recipe, job, state, objective ? &objective->module : nullptr);
+  for (lower::Donation& donation : step.donations) {
+    if (keeps_state) donation.initial = state[donation.input].tensor;
+  }
+  // Records may change between a checkpoint and its resumption, and the order of sums with them.
+  CompileOptions options = recipe.options.compile;
+  options.tuned = false;
+  Compilation compilation(graph_of(std::move(step.module)), options, {}, step.donations);
+  compiled_ = compilation.build(compilation.chosen());
+}
+
+bool Runner::takes(Job job, const NamedTensors& batch, int64_t rows) const {
+  if (job != job_ || rows != rows_) return false;
+  auto input = inputs_.end() - 1 - std::ssize(arrays_);
+  return std::ranges::all_of(arrays_, [&](const std::string& name) {
+    const Tensor& array = batch.at(name);
+    const minitvm_tensor& known = *input++;
+    return known.type == static_cast<int32_t>(array.dtype()) &&
+           std::ranges::equal(std::span(known.shape, known.rank).subspan(1),
+                              std::span(array.shape()).subspan(1));
+  });
+}
+
+void Runner::check_labels(const NamedTensors& arrays, int64_t first_sample) const {
+  if (labels_) labels_->check(arrays.at(io::kLabels), first_sample);
+}
+
+Runner::Results Runner::run(const NamedTensors& batch, int64_t first, double lr) {
+  auto input = inputs_.end() - 1 - std::ssize(arrays_);
+  for (const std::string& name : arrays_) {
+    const Tensor& array = batch.at(name);
+    (input++)->data =
+        static_cast<std::byte*>(view_of(array).data) + (array.bytes() / array.shape()[0] * first);
+  }
+  input->data = &lr;
+  Results results;
+  std::array outputs{minitvm_tensor{&results.loss, MINITVM_FLOAT32},
+                     job_ == Job::Evaluate ? minitvm_tensor{&results.accuracy, MINITVM_FLOAT32}
+                                           : minitvm_tensor{&results.flag, MINITVM_BOOL}};
+  if (!context_) context_.emplace(compiled_->library, compiled_->threads);
+  context_->hold_state(job_ == Job::Step);
+  context_->run_in_place(inputs_.data(), outputs.data());
+  return results;
+}
+
+}  // namespace minitvm::training

@@ -1,0 +1,23 @@
+#include "jobs/train/setup.h"
+
+#include "jobs/train/data.h"
+#include "jobs/train/options.h"
+#include "jobs/train/trainer.h"
+#include "transform/precision/config.h"
+
+namespace minitvm::training {
+
+Trainer make_trainer(const Graph& model, const TrainOptions& options,
+                     const precision::PrecisionConfig& config,
+                     const precision::MixedTrainingOptions& mixed) {
+  if (precision::changes_nothing(config)) return Trainer(model, options);
+  return precision::AutoMixedPrecision(config, mixed).wrap_model(model, options);
+}
+
+NamedTensors example_batch(const Trainer& trainer, const Data& data, const FitOptions& options) {
+  validate(options);
+  const Recipe& recipe = state_of(trainer).recipe;
+  return open_data(data, recipe, options).empty_batch(batch_size_for(recipe, options));
+}
+
+}  // namespace minitvm::training

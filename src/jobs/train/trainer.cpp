@@ -1,0 +1,279 @@
+#include "jobs/train/trainer.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "jobs/train/checkpoint.h"
+#include "jobs/train/options.h"
+#include "support/base/error.h"
+#include "support/base/tensor.h"
+#include "support/io/data_set.h"
+
+namespace minitvm {
+
+using namespace training;
+
+namespace {
+
+using State = TrainerState;
+
+/// The samples that the model takes at a time.
+int64_t rows_for(const Recipe& recipe, int64_t samples) {
+  const int64_t rows = recipe.fixed_batch.value_or(samples);
+  if (samples % rows != 0) {
+    fail(
+        "the model fixes its batch at {}, which does not divide a batch of {}: export it with a "
+        "named batch size, or choose the batch size and drop the last batch",
+        rows, samples);
+  }
+  return rows;
+}
+
+/// One workspace at a time, as another shape of batch is usually met once an epoch.
+Runner& woken(State& state, Runner& runner) {
+  for (Runner& other : state.runners) {
+    if (&other != &runner && other.job() != Job::Apply) other.rest();
+  }
+  return runner;
+}
+
+std::optional<std::string> spoilt_weight(const State& state) {
+  state.settle();
+  for (const auto& [name, tensor] :
+       std::span(state.tensors).first(state.recipe.variables().size())) {
+    if (io::first_non_finite(tensor)) {
+      return fmt::format(
+          "the weight '{}' is no longer finite: its gradient was not, or the "
+          "learning rate is too high",
+          name);
+    }
+  }
+  return std::nullopt;
+}
+
+std::string cause_of_failure(const State& state, const NamedTensors& batch) {
+  if (const auto cause = spoilt_weight(state)) return *cause;
+  for (const auto& [name, array] : batch) {
+    const auto position =
+        contains(state.recipe.arrays, name) ? io::first_non_finite(array) : std::nullopt;
+    if (!position) continue;
+    return fmt::format("the array '{}' holds {}, in sample {} of the batch", name,
+                       to_string(element(array, *position)), io::sample_at(array, *position));
+  }
+  if (!state.last_loss)
+    return "the data and the weights are finite, so the model or the loss is at fault";
+  return fmt::format(
+      "the data is finite and the loss before was {:.4g}, so the learning rate of "
+      "{:g} may be too high",
+      *state.last_loss, state.lr);
+}
+
+[[noreturn]] void fail_step(const State& state, float loss, const NamedTensors& batch) {
+  const std::string what = std::isfinite(loss) ? "the gradients are not finite"
+                           : std::isnan(loss)  ? "the loss is NaN"
+                                               : "the loss is infinite";
+  fail("{} at batch {}: {}", what, state.counts.batches + 1, cause_of_failure(state, batch));
+}
+
+void conclude_update(State& state, const Runner::Results& results, const NamedTensors& batch) {
+  const auto& mixed = state.recipe.mixed;
+  if (!results.flag && !mixed) fail_step(state, results.loss, batch);
+  State::Counts& counts = state.counts;
+  ++counts.updates;
+  counts.skipped += results.flag ? 0 : 1;
+  counts.skipped_in_a_row = results.flag ? 0 : counts.skipped_in_a_row + 1;
+  if (mixed && counts.skipped_in_a_row >= mixed->max_skips) {
+    fail("{} steps in a row were skipped, as {} not finite: {}", counts.skipped_in_a_row,
+         std::isfinite(results.loss) ? "the gradients were" : "the loss was",
+         cause_of_failure(state, batch));
+  }
+}
+
+/// A batch that fails takes those that were waiting with it.
+double accumulate(State& state, Runner& runner, const NamedTensors& batch, int64_t samples) {
+  double total = 0;
+  try {
+    for (int64_t first = 0; first < samples; first += runner.rows()) {
+      const Runner::Results results = runner.run(batch, first, 0);
+      if (!results.flag && !state.recipe.mixed) fail_step(state, results.loss, batch);
+      total += results.loss * static_cast<double>(runner.rows());
+    }
+  } catch (const Error&) {
+    for (auto& [name, sum] : state.sums) std::memset(sum.data(), 0, sum.bytes());
+    state.counts.waiting = 0;
+    throw;
+  }
+  ++state.counts.waiting;
+  return total / static_cast<double>(samples);
+}
+
+}  // namespace
+
+State::State(Recipe how)
+    : recipe(std::move(how)), tensors(initial_state(recipe)), lr(recipe.options.lr) {}
+
+int64_t State::rows_to_learn(const NamedTensors& batch) const {
+  const int64_t samples = io::sample_count(batch, recipe.arrays);
+  const int64_t rows = rows_for(recipe, samples);
+  if (rows != samples && !recipe.statistics.empty()) {
+    fail(
+        "the model fixes its batch at {}, and batch normalisation needs all {} samples at once: "
+        "export it with a named batch size, or freeze the running statistics",
+        rows, samples);
+  }
+  return rows;
+}
+
+Runner& State::learner_for(const NamedTensors& batch) {
+  const int64_t rows = rows_to_learn(batch);
+  const bool is_whole =
+      rows == io::sample_count(batch, recipe.arrays) && recipe.options.accumulate == 1;
+  return runner_for(is_whole ? Job::Step : Job::Accumulate, batch, rows);
+}
+
+Runner& State::evaluator_for(const NamedTensors& batch) {
+  return runner_for(Job::Evaluate, batch, rows_for(recipe, io::sample_count(batch, recipe.arrays)));
+}
+
+Runner& State::runner_for(Job job, const NamedTensors& batch, int64_t rows) {
+  for (Runner& runner : runners) {
+    if (runner.takes(job, batch, rows)) return runner;
+  }
+  const bool uses_sums = job == Job::Accumulate || job == Job::Apply;
+  if (uses_sums) need_sums();
+  return runners.emplace_back(recipe, job, uses_sums ? joined(tensors, sums) : tensors, batch,
+                              rows);
+}
+
+void State::settle() const {
+  for (const Runner& runner : runners) runner.settle();
+}
+
+void State::need_sums() {
+  if (sums.empty()) sums = initial_sums(recipe);
+}
+
+void State::expect_finite_weights() const {
+  if (const auto cause = spoilt_weight(*this)) fail("after batch {}, {}", counts.batches, *cause);
+}
+
+Trainer::Trainer(const Graph& model, const TrainOptions& options)
+    : Trainer(std::make_unique<State>(make_recipe(model, options, std::nullopt))) {}
+Trainer::Trainer(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Trainer::Trainer(Trainer&&) noexcept = default;
+Trainer& Trainer::operator=(Trainer&&) noexcept = default;
+Trainer::~Trainer() = default;
+
+double Trainer::step(const NamedTensors& batch) {
+  State& self = state_of(*this);
+  const double rate = lr();
+  Runner& runner = woken(self, self.learner_for(batch));
+  runner.check_labels(batch);
+  double loss = 0;
+  if (runner.job() == Job::Step) {
+    const Runner::Results results = runner.run(batch, 0, rate);
+    conclude_update(self, results, batch);
+    loss = results.loss;
+  } else {
+    loss = accumulate(self, runner, batch, io::sample_count(batch, self.recipe.arrays));
+    if (self.counts.waiting >= self.recipe.options.accumulate) flush();
+  }
+  ++self.counts.batches;
+  if (std::isfinite(loss)) self.last_loss = loss;
+  return loss;
+}
+
+void Trainer::flush() {
+  State& self = state_of(*this);
+  if (self.counts.waiting == 0) return;
+  const Runner::Results results = self.runner_for(Job::Apply, {}, 0).run({}, 0, lr());
+  self.counts.waiting = 0;
+  conclude_update(self, results, {});
+}
+
+Metrics Trainer::evaluate(const NamedTensors& batch) {
+  State& self = state_of(*this);
+  Runner& runner = woken(self, self.evaluator_for(batch));
+  runner.check_labels(batch);
+  const int64_t samples = io::sample_count(batch, self.recipe.arrays);
+  const double share = static_cast<double>(runner.rows()) / static_cast<double>(samples);
+  double loss = 0;
+  double accuracy = 0;
+  for (int64_t first = 0; first < samples; first += runner.rows()) {
+    const Runner::Results results = runner.run(batch, first, 0);
+    loss += results.loss * share;
+    accuracy += results.accuracy * share;
+  }
+  return {loss, std::isnan(accuracy) ? std::nullopt : std::optional(accuracy)};
+}
+
+Graph Trainer::graph() const {
+  const State& self = state_of(*this);
+  self.settle();
+  NamedTensors weights;
+  for (const auto& [name, tensor] : part(self.tensors, 0, self.recipe.variables().size())) {
+    weights[name] = tensor;
+  }
+  return with_weights(self.recipe.model, weights);
+}
+
+NamedTensors Trainer::weights() const {
+  const State& self = state_of(*this);
+  self.settle();
+  NamedTensors copies;
+  for (const auto& [name, tensor] : part(self.tensors, 0, self.recipe.variables().size())) {
+    copies[name] = copy_of(tensor);
+  }
+  return copies;
+}
+
+const std::vector<std::string>& Trainer::notes() const { return state_of(*this).recipe.notes; }
+
+double Trainer::lr() const {
+  const State& self = state_of(*this);
+  return self.lr * lr_factor(self.recipe.options, self.counts.updates);
+}
+
+void Trainer::set_lr(double lr) {
+  validate(TrainOptions{.lr = lr});
+  state_of(*this).lr = lr;
+}
+
+// Reading it fetches the whole state from a GPU, so that is done only if it may have changed.
+double Trainer::loss_scale() const {
+  State& self = state_of(*this);
+  if (!self.recipe.mixed) return 1;
+  const auto& known = self.known_scale;
+  if (known && self.counts.skipped == known->at.skipped &&
+      self.counts.updates - known->at.updates < known->updates_to_growth) {
+    return known->value;
+  }
+  self.settle();
+  const double scale = named(self.tensors, kLossScale).values<float>()[0];
+  const int64_t good_steps = named(self.tensors, kGoodSteps).values<int64_t>()[0];
+  self.known_scale = {scale, self.counts, self.recipe.mixed->scaler.growth_interval - good_steps};
+  return scale;
+}
+
+void Trainer::save_checkpoint(const std::filesystem::path& path) const {
+  write_checkpoint(path, state_of(*this), identity_of(state_of(*this).recipe), {});
+}
+
+void Trainer::load_checkpoint(const std::filesystem::path& path) {
+  Identity identity = identity_of(state_of(*this).recipe);
+  read_checkpoint(path, state_of(*this), identity);
+}
+
+void Trainer::save_library(const std::filesystem::path& path, const NamedTensors& batch) const {
+  const State& self = state_of(*this);
+  const int64_t samples = io::sample_count(batch, self.recipe.arrays);
+  if (self.recipe.options.accumulate != 1) fail("a saved step cannot accumulate gradients");
+  if (rows_for(self.recipe, samples) != samples) {
+    fail("the model fixes its batch at {}, so a saved step cannot take {} samples",
+         rows_for(self.recipe, samples), samples);
+  }
+  self.settle();
+  Runner(self.recipe, Job::Step, self.tensors, batch, samples, true).executable().save(path);
+}
+
+}  // namespace minitvm

@@ -1,0 +1,182 @@
+#include "jobs/tune/crew.h"
+
+#include <atomic>
+#include <future>
+
+#include "backend/lower/lower.h"
+#include "graph/text/text.h"
+#include "jobs/tune/kernel.h"
+#include "support/base/error.h"
+#include "support/base/machine.h"
+
+namespace minitvm::tuning {
+namespace {
+
+// The first word of each of rank 0's messages.
+constexpr const char* kTask = "task";
+constexpr const char* kMeasure = "measure";
+constexpr const char* kResult = "result";
+
+/// Reads a message's words in turn.
+class Reader {
+ public:
+  explicit Reader(const std::string& bytes) : words_(message_in(bytes)) {}
+
+  bool has_more() const { return next_ < words_.size(); }
+  const std::string& text() { return words_.at(next_++); }
+  double real() { return number(text()); }
+  int64_t whole() { return static_cast<int64_t>(real()); }
+
+ private:
+  Message words_;
+  size_t next_ = 0;
+};
+
+Task read_task(Reader& reader, const lower::Lowered& model, const TuneOptions& options) {
+  const auto kernel =
+      std::ranges::find(model.kernels, reader.text(), &lower::ScheduledKernel::name);
+  if (kernel == model.kernels.end()) fail("the ranks run different builds of MiniTVM");
+  MeasureOptions conditions{.target = options.target,
+                            .threads = options.threads,
+                            .repeats = reader.whole(),
+                            .cold_constants = reader.whole() != 0,
+                            .winograd = reader.whole() != 0};
+  while (reader.has_more()) {
+    const std::string name = reader.text();
+    conditions.dims[name] = reader.whole();
+  }
+  return {kernel_of(*kernel), conditions};
+}
+
+/// Times go as shares of the default schedule's, which is all that two machines can compare.
+Message answer(Reader& request, Measurer& measurer) {
+  measurer.add_incumbent(request.real() * measurer.default_seconds());
+  measurer.limit_compile_time(request.real());
+  std::vector<ScheduleConfig> configs;
+  while (request.has_more()) configs.push_back(ScheduleConfig::from_json(request.text()));
+  Message words;
+  for (const auto& [status, seconds, cause, compile_seconds] : measurer.measure(configs)) {
+    append(words, {word(static_cast<int>(status)), word(seconds / measurer.default_seconds()),
+                   cause, word(compile_seconds)});
+  }
+  return words;
+}
+
+TuneResult read_result(Reader& reader) {
+  TuneResult result{.target = reader.text(),
+                    .threads = static_cast<int>(reader.whole()),
+                    .seconds_before = reader.real(),
+                    .seconds_after = reader.real(),
+                    .improved = reader.whole() != 0,
+                    .interrupted = reader.whole() != 0,
+                    .trials = reader.whole(),
+                    .valid_trials = reader.whole(),
+                    .seconds = reader.real()};
+  while (reader.has_more()) {
+    result.kernels.push_back(
+        {.name = reader.text(), .schedule_after = ScheduleConfig::from_json(reader.text())});
+  }
+  return result;
+}
+
+}  // namespace
+
+Crew::Crew(const cluster::Team& team, const ir::Module& module) : team_(team) {
+  if (size() > 1) team.broadcast(ir::print(module));
+}
+
+void Crew::tell_all(const Message& message) const {
+  for (int rank = 1; rank < size(); ++rank) team_.send(rank, bytes_of(message));
+}
+
+void Crew::assign(const Task& task) const {
+  const MeasureOptions& options = task.options();
+  Message message{kTask, task.kernel().name(), word(options.repeats),
+                  word(options.cold_constants ? 1 : 0), word(options.winograd ? 1 : 0)};
+  for (const auto& [name, value] : options.dims) append(message, {name, word(value)});
+  tell_all(message);
+}
+
+std::vector<Measurement> Crew::measure(Measurer& own,
+                                       const std::vector<ScheduleConfig>& configs) const {
+  const size_t helping = own.batch_size();
+  const double unit = own.default_seconds();
+  const Message heading{kMeasure, word(own.incumbent() / unit), word(own.compile_limit())};
+  std::vector<Measurement> results(configs.size());
+  std::atomic<size_t> next = 0;
+  std::map<int, size_t> given;
+  const auto hand_out = [&](int rank) {
+    const size_t first = next.fetch_add(helping);
+    if (first >= configs.size()) return;
+    const auto texts =
+        map_each(part(configs, first, first + helping), std::mem_fn(&ScheduleConfig::to_json));
+    team_.send(rank, bytes_of(joined(heading, texts)));
+    given[rank] = first;
+  };
+  for (int rank = 1; rank < size(); ++rank) hand_out(rank);
+
+  std::future<void> own_part = std::async(std::launch::async, [&] {
+    for (size_t first = 0; (first = next.fetch_add(helping)) < configs.size();) {
+      std::ranges::copy(own.measure(part(configs, first, first + helping)), &results[first]);
+    }
+  });
+  while (!given.empty()) {
+    const auto [rank, bytes] = team_.receive();
+    size_t position = given.extract(rank).mapped();
+    for (Reader reader(bytes); reader.has_more();) {
+      results.at(position++) = {static_cast<Measurement::Status>(reader.whole()),
+                                reader.real() * unit, reader.text(), reader.real()};
+    }
+    hand_out(rank);
+  }
+  own_part.get();
+  for (const Measurement& result : results) own.add_incumbent(result.seconds);
+  return results;
+}
+
+void Crew::dismiss(const TuneResult& result) const {
+  Message message{kResult,
+                  result.target,
+                  word(result.threads),
+                  word(result.seconds_before),
+                  word(result.seconds_after),
+                  word(result.improved ? 1 : 0),
+                  word(result.interrupted ? 1 : 0),
+                  word(result.trials),
+                  word(result.valid_trials),
+                  word(result.seconds)};
+  for (const TunedKernel& each : result.kernels) {
+    append(message, {each.name, each.schedule_after.to_json()});
+  }
+  tell_all(message);
+}
+
+TuneResult serve(const cluster::Team& team, const TuneOptions& options) {
+  const lower::Lowered model =
+      lower::lower(ir::parse(team.broadcast("")), machine_of(options.target));
+  std::optional<Measurer> measurer;
+  std::string trouble;
+  for (int64_t measured = 0;;) {
+    Reader request(team.receive(0).bytes);
+    const std::string kind = request.text();
+    if (kind == kResult) {
+      if (options.log)
+        options.log(fmt::format("rank {} timed {} candidates", team.rank(), measured));
+      return read_result(request);
+    }
+    if (kind == kMeasure) {
+      if (!measurer) fail("on rank {}, {}", team.rank(), trouble);
+      const Message words = answer(request, *measurer);
+      measured += std::ssize(words) / 4;
+      team.send(0, bytes_of(words));
+      continue;
+    }
+    try {
+      measurer.emplace(read_task(request, model, options));
+    } catch (const DoesNotRun& error) {
+      trouble = error.what();  // rank 0 will find the same, and go on to the next kernel
+    }
+  }
+}
+
+}  // namespace minitvm::tuning

@@ -1,0 +1,89 @@
+#include "jobs/tune/kernel_records.h"
+
+#include <cmath>
+
+#include "compile/pipeline/compilation.h"
+#include "compile/records/json.h"
+#include "jobs/tune/race.h"
+
+namespace minitvm::tuning {
+namespace {
+
+/// The choices are named after the stage, and mean the same wherever it has the same structure.
+std::string family_of(const kernel::Stage& stage) {
+  std::string family = stage.name() + " " + std::string(name_of(stage.value->dtype)) + " ";
+  for (const kernel::Axis& axis : stage.axes) family += "sro"[static_cast<int>(axis.kind)];
+  for (const kernel::Access& load : loads_of(stage)) {
+    family += load.buffer->role == kernel::Role::Constant ? " constant" : " varying";
+  }
+  return family;
+}
+
+TrialRecord blank_record(const Task& task) {
+  const Substitution& sizes = task.sizes().front();
+  const auto extents = [&](const kernel::Stage& stage) {
+    return shape_at(extents_of(stage.axes), sizes);
+  };
+  const auto points = [&](const kernel::Stage& stage) {
+    return product(to_dims(extents(stage))).constant_term();
+  };
+  const kernel::Stage& main = *std::ranges::max_element(task.stages().stages, {}, points);
+  return {.kernel = task.kernel().key(),
+          .sizes = *as_constants(substitute(to_dims(task.stages().sizes), sizes)),
+          .family = family_of(main),
+          .extents = extents(main)};
+}
+
+}  // namespace
+
+KernelRecords::KernelRecords(Records records, const Task& task, SearchSpace space)
+    : records_(std::move(records)),
+      setting_(setting_of(task.options().target, task.options().threads)),
+      space_(std::move(space)),
+      blank_(blank_record(task)) {}
+
+void KernelRecords::add(const std::vector<Point>& points,
+                        const std::vector<Measurement>& measurements, double default_seconds) {
+  RecordSet batch;
+  for (size_t i = 0; i < points.size(); ++i) {
+    TrialRecord record = blank_;
+    record.schedule = space_.config(points[i]);
+    record.choices = space_.values(points[i]);
+    record.measurement = measurements[i];
+    record.default_seconds = default_seconds;
+    batch.trials.push_back({setting_, std::move(record)});
+  }
+  records_.add_all(batch);
+}
+
+std::vector<Trial> KernelRecords::trials(double default_seconds) const {
+  std::vector<Trial> trials;
+  for (const TrialRecord& record : records_.trials(setting_, blank_.kernel, blank_.sizes)) {
+    const Point point = space_.nearest(record.choices);
+    if (record.default_seconds <= 0 || space_.config(point) != record.schedule) continue;
+    trials.push_back({point, record.measurement});
+    trials.back().measurement.seconds *= default_seconds / record.default_seconds;
+  }
+  return trials;
+}
+
+std::optional<Trial> KernelRecords::best() const {
+  std::map<Point, Laps> timings;
+  for (const Trial& trial : trials(1)) timings[trial.point].push_back(trial.measurement.seconds);
+  std::optional<Trial> best;
+  for (const auto& [point, laps] : timings) {
+    if (std::isinf(std::ranges::max(laps))) continue;
+    if (median(laps) < (best ? best->measurement.seconds : 1)) {
+      best = {point, {.seconds = median(laps)}};
+    }
+  }
+  return best;
+}
+
+std::vector<Point> KernelRecords::similar() const {
+  constexpr size_t kMost = 6;
+  return map_each(records_.similar(setting_, blank_.family, blank_.extents, kMost),
+                  [&](const TrialRecord& record) { return space_.nearest(record.choices); });
+}
+
+}  // namespace minitvm::tuning

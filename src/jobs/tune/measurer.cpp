@@ -1,0 +1,199 @@
+#include "jobs/tune/measurer.h"
+
+#include <cmath>
+
+#include "compile/pipeline/compilation.h"
+#include "jobs/tune/trial_program.h"
+#include "support/base/error.h"
+#include "support/base/machine.h"
+
+namespace minitvm::tuning {
+namespace {
+
+using Status = Measurement::Status;
+
+constexpr int kMostCompilers = 8;
+constexpr size_t kMostContenders = 32;
+/// By the clock, a worker gets this many times what it may use of the processor.
+constexpr double kAllowanceForLoad = 10;
+
+Measurement failure(Status status, std::string cause) {
+  return {.status = status, .cause = std::move(cause)};
+}
+
+/// A GPU's driver does not survive a fork. Its kernels cannot harm the process that launches them.
+Worker::Home home_of_runs(const Task& task) {
+  return machine_of(task.options().target).device ? Worker::Home::ThisProcess : Worker::Home::Child;
+}
+
+}  // namespace
+
+Measurer::Measurer(Task task, Lowering lowering)
+    : task_(std::move(task)),
+      lowering_(std::move(lowering)),
+      samples_(make_samples(task_)),
+      runner_(std::bind_front(&Measurer::serve_run, this), home_of_runs(task_)) {
+  for (int i = 0; i < std::min(threads_used(0), kMostCompilers); ++i) {
+    compilers_.emplace_back(std::bind_front(&Measurer::serve_compile, this));
+  }
+  const ScheduleConfig usual = task_.default_schedule();
+  const Compiled compiled = compile({usual}).front();
+  if (!compiled.library) {
+    throw DoesNotRun("cannot compile the default schedule: " + compiled.measurement.cause);
+  }
+  default_library_ = compiled.library;
+  contenders_[usual.to_json()] = compiled;
+  time_default(1);  // the first runs find the processor asleep
+  default_seconds_ = time_default(task_.options().repeats);
+  contenders_[usual.to_json()].measurement.seconds = default_seconds_;
+}
+
+int64_t Measurer::batch_size() const {
+  return 2 * std::ssize(compilers_);  // so that one slow compile idles few cores
+}
+
+std::vector<Measurement> Measurer::measure(const std::vector<ScheduleConfig>& configs) {
+  std::vector<Compiled> candidates = compile(configs);
+  if (std::ranges::none_of(candidates,
+                           [](const Compiled& one) { return one.library != nullptr; })) {
+    return map_each(candidates, std::mem_fn(&Compiled::measurement));
+  }
+  const int64_t repeats = (task_.options().repeats + 1) / 2;
+  const double before = time_default(repeats);
+  for (Compiled& candidate : candidates) {
+    if (candidate.library) candidate.measurement = run(candidate);
+  }
+  // The faster of the two, lest a hiccup in one of them flatter the candidates.
+  const double drift = std::min(before, time_default(repeats)) / default_seconds_;
+  for (size_t i = 0; i < configs.size(); ++i) {
+    Measurement& measurement = candidates[i].measurement;
+    measurement.seconds /= drift;
+    add_incumbent(measurement.seconds);
+    if (measurement.is_valid()) contenders_[configs[i].to_json()] = candidates[i];
+  }
+  while (contenders_.size() > kMostContenders) {
+    contenders_.erase(std::ranges::max_element(
+        contenders_, {}, [](const auto& each) { return each.second.measurement.seconds; }));
+  }
+  return map_each(candidates, std::mem_fn(&Compiled::measurement));
+}
+
+auto Measurer::compile(const std::vector<ScheduleConfig>& configs) -> std::vector<Compiled> {
+  std::vector<Compiled> made(configs.size());
+  std::vector<Worker*> idle;
+  idle.reserve(compilers_.size());
+  for (Worker& worker : compilers_) idle.push_back(&worker);
+  std::vector<Worker*> busy;
+  std::map<Worker*, std::pair<size_t, Stopwatch>> jobs;
+  const auto finish_one = [&] {
+    Worker* worker = busy[Worker::first_ready(busy)];
+    const auto [kind, message] = worker->receive();
+    const auto& [index, clock] = jobs.at(worker);
+    auto& [library, measurement] = made[index];
+    if (kind == Reply::Kind::Answered && message.front().empty()) {
+      library = std::make_shared<const std::string>(message.back());
+    } else {
+      measurement = failure(kind == Reply::Kind::Answered ? Status::Refused : Status::CompileFailed,
+                            message.front());
+    }
+    measurement.compile_seconds = clock.seconds();
+    std::erase(busy, worker);
+    idle.push_back(worker);
+  };
+
+  for (size_t i = 0; i < configs.size(); ++i) {
+    const std::string json = configs[i].to_json();
+    if (contenders_.contains(json)) {
+      made[i] = contenders_.at(json);
+      continue;
+    }
+    if (idle.empty()) finish_one();
+    busy.push_back(idle.back());
+    idle.pop_back();
+    jobs[busy.back()] = {i, {}};
+    busy.back()->send({json, word(compile_limit_)}, kAllowanceForLoad * compile_limit_);
+  }
+  while (!busy.empty()) finish_one();
+  return made;
+}
+
+/// Answers with why the schedule is illegal, or with an empty word and then the library.
+Message Measurer::serve_compile(const Message& request) {
+  limit_processor_time(number(request[1]));
+  const Machine& machine = machine_of(task_.options().target);
+  const auto applied = lowering_(task_.stages(), ScheduleConfig::from_json(request[0]), machine);
+  if (const auto* refusal = std::get_if<schedule::Refusal>(&applied)) return {refusal->reason};
+  return {"", codegen::backend().build(trial_program(task_.stages(), std::get<0>(applied)), machine,
+                                       compiled_nests_)};
+}
+
+Measurement Measurer::run(const Compiled& candidate) {
+  // With nothing to beat yet, there is time even for a schedule that is plain loops.
+  constexpr double kSlowest = 1000;
+  const MeasureOptions& options = task_.options();
+  const double limit =
+      std::min(options.patience * incumbent_, std::max(kSlowest * default_seconds_, 1.0));
+  const auto runs = static_cast<double>(options.repeats + (2 * std::ssize(samples_)));
+  runner_.send({*candidate.library, word(incumbent_), word(limit)},
+               kAllowanceForLoad * (1 + (limit * runs)));
+  const auto [kind, message] = runner_.receive();
+  Measurement measurement;
+  if (kind == Reply::Kind::OutOfTime) {
+    measurement = failure(Status::TimedOut, fmt::format("a run took over {:.3g} ms", limit * 1e3));
+  } else if (kind != Reply::Kind::Answered) {
+    measurement = failure(Status::Crashed, message[0]);
+  } else if (!message[0].empty()) {
+    measurement = failure(Status::WrongResult, message[0]);
+  } else {
+    measurement.seconds = number(message[1]);
+  }
+  if (!measurement.is_valid()) runner_.stop();  // it may have damaged anything there
+  measurement.compile_seconds = candidate.measurement.compile_seconds;
+  return measurement;
+}
+
+double Measurer::time_default(int64_t repeats) {
+  Reply reply;
+  // A worker may be left unsound by a candidate that seemed right, so a fresh one gets a try too.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    runner_.send({std::to_string(repeats)}, INFINITY);
+    reply = runner_.receive();
+    if (reply.kind == Reply::Kind::Answered) return number(reply.message[0]);
+    runner_.stop();
+  }
+  throw DoesNotRun("cannot run the default schedule: " + reply.message[0]);
+}
+
+Message Measurer::serve_run(const Message& request) {
+  if (!rig_) rig_.emplace(task_, samples_, *default_library_);
+  if (request.size() == 1) return {word(rig_->time_reference(std::stoll(request[0])))};
+  const auto [fault, seconds] = rig_->try_out(request[0], number(request[1]), number(request[2]));
+  return {fault, word(seconds)};
+}
+
+}  // namespace minitvm::tuning
+
+namespace minitvm::autoschedule {
+
+struct PerformanceMeasurer::State : tuning::Measurer {
+  using Measurer::Measurer;
+};
+
+PerformanceMeasurer::PerformanceMeasurer(const Kernel& kernel, const MeasureOptions& options)
+    : state_(std::make_shared<State>(tuning::Task(kernel, options))) {}
+
+Measurement PerformanceMeasurer::measure(const ScheduleConfig& config) {
+  return state_->measure({config}).front();
+}
+
+std::vector<Measurement> PerformanceMeasurer::measure(const std::vector<ScheduleConfig>& configs) {
+  return state_->measure(configs);
+}
+
+double PerformanceMeasurer::estimate(const ScheduleConfig& config) const {
+  return state_->task().estimate(config);
+}
+
+double PerformanceMeasurer::default_seconds() { return state_->default_seconds(); }
+
+}  // namespace minitvm::autoschedule

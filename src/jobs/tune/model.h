@@ -1,0 +1,57 @@
+#pragma once
+
+#include <minitvm/tune.h>
+
+#include <vector>
+
+#include "compile/pipeline/compilation.h"
+#include "jobs/tune/task.h"
+
+namespace minitvm::tuning {
+
+struct ModelKernel {
+  Kernel kernel;
+  int64_t calls = 0;
+  /// Of all its calls in one untuned run.
+  double seconds = 0;
+  double flops = 0;
+};
+
+/// A model at the sizes for which it is tuned, and what it costs untuned.
+class Model {
+ public:
+  /// `dims` are the sizes of its inputs, which it is not compiled for.
+  Model(const Graph& graph, const CompileOptions& options,
+        const std::map<std::string, int64_t>& dims);
+
+  Executable build(const Schedules& schedules);
+  const ir::Module& optimized() { return compilation_.optimized(); }
+  const Executable& untuned() const { return *untuned_; }
+  const NamedTensors& inputs() const { return inputs_; }
+  /// Says how a build's outputs differ from the untuned ones, beyond rounding.
+  std::string fault_in(const Executable& build) const;
+
+  /// The slowest first.
+  const std::vector<ModelKernel>& kernels() const { return kernels_; }
+  /// What its kernels meet in a run.
+  const MeasureOptions& conditions() const { return conditions_; }
+  /// The tuning records' winners, for its own kernels.
+  Schedules recorded() const;
+
+  double run_seconds() const { return run_seconds_; }
+  double build_seconds() const { return build_seconds_; }
+
+ private:
+  void profile();
+
+  Compilation compilation_;
+  MeasureOptions conditions_;
+  NamedTensors inputs_;
+  std::optional<Executable> untuned_;
+  std::vector<Tensor> outputs_;
+  std::vector<ModelKernel> kernels_;
+  double run_seconds_ = 0;
+  double build_seconds_ = 0;
+};
+
+}  // namespace minitvm::tuning

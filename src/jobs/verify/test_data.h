@@ -1,0 +1,23 @@
+#pragma once
+
+#include <minitvm/executable.h>
+
+#include <filesystem>
+#include <vector>
+
+namespace minitvm::jobs {
+
+// ONNX's layout for tests: folders test_data_set_N that hold input_K.pb and output_K.pb.
+
+/// The data sets in a folder, in order, or the folder if it is one itself. Never empty.
+std::vector<std::filesystem::path> find_test_data(const std::filesystem::path& folder);
+
+struct TestData {
+  NamedTensors inputs;
+  /// One for each of the model's outputs.
+  std::vector<Tensor> outputs;
+};
+
+TestData read_test_data(const std::filesystem::path& folder, const Graph& graph);
+
+}  // namespace minitvm::jobs

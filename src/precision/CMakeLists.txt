@@ -1,2 +1,0 @@
-minitvm_folder()
-minitvm_compile_apart(converter.cpp)

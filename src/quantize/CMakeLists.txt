@@ -1,1 +1,0 @@
-minitvm_folder()

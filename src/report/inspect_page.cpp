@@ -1,0 +1,264 @@
+// The page of `minitvm inspect --html`.
+
+#include <minitvm/bench.h>
+
+#include <cmath>
+
+#include "backend/ir/print.h"
+#include "compile/library/sample_inputs.h"
+#include "compile/pipeline/compilation.h"
+#include "graph/model/graph.h"
+#include "graph/text/text.h"
+#include "jobs/bench/profile.h"
+#include "report/dataflow.h"
+#include "report/html.h"
+#include "report/text.h"
+#include "support/base/error.h"
+#include "support/base/machine.h"
+
+namespace minitvm {
+namespace report {
+namespace {
+
+using fmt::format;
+using html::element;
+using html::escape;
+using Row = std::vector<std::string>;
+
+/// A browser draws this many launches at ease.
+constexpr size_t kMostDrawn = 3000;
+
+std::string bytes_text(int64_t bytes) {
+  const auto amount = static_cast<double>(bytes);
+  return amount < 1e6 ? format("{:.1f} kB", amount / 1e3) : format("{:.1f} MB", amount / 1e6);
+}
+
+std::string rate_text(double amount, double seconds) {
+  return amount > 0 && seconds > 0 ? format("{:.1f}", amount / seconds / 1e9) : "-";
+}
+
+/// By site, with the least of several times.
+std::vector<KernelProfile> fastest_profile(const Executable& executable, const NamedTensors& inputs,
+                                           double seconds) {
+  executable.run(inputs);
+  return jobs::steady_profile(executable, inputs, {.seconds = seconds});
+}
+
+/// What a large product, and a pass over more memory than the caches hold, get on the target.
+struct Roofs {
+  explicit Roofs(const CompileOptions& options) {
+    const auto seconds = [&](const std::string& function) {
+      const Graph graph =
+          graph_of(ir::parse("minitvm 1 function main" + function + " return %y }"));
+      const Executable executable = compile(graph, {options.target, options.threads});
+      const NamedTensors inputs = with_sample_inputs({}, executable.inputs());
+      return fastest_profile(executable, inputs, 0.3).at(0).seconds;
+    };
+    // Short enough on a CPU that some run goes undisturbed.
+    const double side = machine_of(options.target).device ? 1536 : 384;
+    flops = 2 * std::pow(side, 3) /
+            seconds(format(R"((%a: float32[{0}, {0}]) {{
+        %y = contract %a, %a {{batch=0, depth=1, accumulator=float32}})",
+                           side));
+    bytes = 1e8 / seconds(R"((%a: float32[5000, 5000]) {
+        %y = reduce %a {combiner=add, axes=[1], accumulator=float32})");
+  }
+
+  double flops = 0;
+  double bytes = 0;
+};
+
+class Page {
+ public:
+  Page(const Graph& graph, const CompileOptions& options, const NamedTensors& given)
+      : options_(options),
+        inputs_(with_sample_inputs(given, graph.inputs(), options.shapes, options.dims)) {
+    options_.shapes = shapes_of(inputs_);
+    Compilation compilation(graph, options_);
+    lowered_ = compilation.lower(compilation.chosen());
+    flow_ = trace_dataflow(lowered_.program);
+    const auto executable = handle_to<Executable>(compilation.build(compilation.chosen()));
+    try {
+      sites_ = fastest_profile(executable, inputs_, 1);
+    } catch (const Error& error) {
+      why_untimed_ = error.what();
+      sites_ = map_each(lowered_.program.sites, [](const host::Site& site) {
+        return KernelProfile{site.name, site.sources};
+      });
+    }
+    for (const KernelProfile& site : sites_) seconds_ += site.seconds;
+    for (size_t i = 0; i < sites_.size(); ++i) {
+      Total& total = totals_[sites_[i].name];
+      total.sites.push_back(i);
+      total.seconds += sites_[i].seconds;
+      total.flops += sites_[i].flops;
+      total.bytes += static_cast<double>(flow_.sites[i].bytes * sites_[i].calls);
+    }
+  }
+
+  std::string html() const {
+    std::vector<const lower::ScheduledKernel*> kernels =
+        map_each(lowered_.kernels, [](const auto& kernel) { return &kernel; });
+    std::ranges::sort(kernels, std::greater(),
+                      [&](const auto* kernel) { return totals_.at(kernel->name).seconds; });
+    kernels.resize(std::min(kernels.size(), kMostDrawn));
+    std::string body = summary() + html::columns({roofline(), memory_plan()}) +
+                       element("h2", "Graph") + graph() +
+                       element("h2", "Kernels, the slowest first");
+    for (const lower::ScheduledKernel* kernel : kernels) body += section(*kernel);
+    return html::page("Model report", body);
+  }
+
+ private:
+  /// Of one kernel, over all its sites.
+  struct Total {
+    std::vector<size_t> sites;
+    double seconds = 0;
+    double flops = 0;
+    double bytes = 0;
+  };
+
+  size_t drawn() const { return std::min(sites_.size(), kMostDrawn); }
+
+  std::string summary() const {
+    Row lines = map_each(inputs_, [](const auto& input) {
+      return format("input {}: {}", input.first, type_text(input.second));
+    });
+    lines.push_back(format("{} launches of {} kernels, for {}; {} of packed weights", sites_.size(),
+                           lowered_.kernels.size(), options_.target.name(),
+                           bytes_text(lowered_.weights.bytes)));
+    lines.push_back(why_untimed_.empty() ? format("{} in kernels, on {}", time_text(seconds_),
+                                                  counted(threads_used(options_.threads), "thread"))
+                                         : "not timed: " + why_untimed_);
+    if (drawn() < sites_.size()) lines.push_back(format("the first {} are drawn", drawn()));
+    std::string list;
+    for (const std::string& line : lines) list += element("li", line);
+    return "<ul>\n" + list + "</ul>\n";
+  }
+
+  std::string roofline() const {
+    if (!why_untimed_.empty()) return "";
+    const Roofs roofs(options_);
+    html::Series dots{"kernel", {}, html::Series::Style::Dots};
+    const double ridge = roofs.flops / roofs.bytes;
+    double least = ridge / 4;
+    double most = ridge * 4;
+    for (const auto& [name, total] : totals_) {
+      if (total.flops <= 0 || total.seconds <= 0) continue;
+      dots.points.emplace_back(total.flops / total.bytes, total.flops / total.seconds / 1e9);
+      dots.labels.push_back(format("{}: {}", name, time_text(total.seconds)));
+      least = std::min(least, dots.points.back().first);
+      most = std::max(most, dots.points.back().first);
+    }
+    const double top = roofs.flops / 1e9;
+    const html::Series roof{"roof", {{least, top * least / ridge}, {ridge, top}, {most, top}}};
+    return element("h2", "Roofline") +
+           html::line_chart({"operations a byte", "GFLOP/s", {dots, roof}, true, true}) +
+           element(
+               "p",
+               format("The roof is what a large product ({:.0f} GFLOP/s) and a pass over main "
+                      "memory ({:.0f} GB/s) reach here. A kernel is above it if its data is in a "
+                      "cache, or if Winograd's method or integers spare it work.",
+                      top, roofs.bytes / 1e9));
+  }
+
+  std::string memory_plan() const {
+    constexpr double kWidth = 640;
+    constexpr double kHeight = 300;
+    int64_t top = 1;
+    for (const Tenancy& each : flow_.workspace) top = std::max(top, each.offset + each.bytes);
+    const double across = kWidth / static_cast<double>(std::max<size_t>(drawn(), 1));
+    const double up = kHeight / static_cast<double>(top);
+    std::string boxes;
+    for (const auto& [first, last, offset, bytes] : flow_.workspace) {
+      if (first >= drawn()) continue;
+      boxes += format(
+          R"(<rect class="box" x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}">{}</rect>)",
+          across * first, kHeight - (up * (offset + bytes)), across * (last - first + 1),
+          up * bytes, element("title", format("{}: {}", sites_[first].name, bytes_text(bytes))));
+    }
+    return element("h2", "Memory plan") +
+           html::picture(kWidth, kHeight, "The workspace over time", boxes) +
+           element("p",
+                   format("Each box is a value in the workspace of {}. It runs from the launch "
+                          "that writes it to the last that reads it, and higher boxes lie at "
+                          "higher addresses.",
+                          bytes_text(lowered_.program.workspace_bytes)));
+  }
+
+  /// A line for each launch, with an arc from each that it reads.
+  std::string graph() const {
+    constexpr double kLine = 22;
+    constexpr double kNodes = 130;
+    constexpr double kBars = 900;
+    constexpr double kWidth = 1080;
+    double slowest = 1e-12;
+    for (const KernelProfile& site : sites_) slowest = std::max(slowest, site.seconds);
+    const auto height = [&](size_t site) { return kLine * (static_cast<double>(site) + 0.5); };
+    std::string svg;
+    for (size_t i = 0; i < drawn(); ++i) {
+      const double y = height(i);
+      for (const size_t source : flow_.sites[i].sources) {
+        const double reach = std::min(24 * std::log2(std::abs(y - height(source)) / kLine), 160.0);
+        svg += format(R"(<path class="arc" d="M{0} {1}C{2:.0f} {1} {2:.0f} {3} {0} {3}"/>)", kNodes,
+                      height(source), kNodes - reach, y);
+      }
+      const kernel::Buffer& result = flow_.sites[i].result;
+      svg += format(R"(<circle class="box" cx="{}" cy="{}" r="4"/>)", kNodes, y);
+      svg += format(R"(<a href="#{}">{}{}</a>)", escape(sites_[i].name),
+                    element("title", join(sites_[i].sources)),
+                    html::label(kNodes + 14, y + 4, "start", sites_[i].name));
+      svg += html::label(520, y + 4, "start",
+                         format("{}{}", name_of(result->dtype), to_string(result->shape)));
+      if (!why_untimed_.empty()) continue;
+      svg += html::label(kBars - 10, y + 4, "end", time_text(sites_[i].seconds));
+      svg += format(R"(<rect class="box" x="{}" y="{}" width="{:.1f}" height="12"/>)", kBars, y - 6,
+                    (kWidth - kBars - 2) * sites_[i].seconds / slowest);
+    }
+    return html::picture(kWidth, height(drawn()), "The kernels, in the order in which they run",
+                         svg);
+  }
+
+  std::string section(const lower::ScheduledKernel& kernel) const {
+    constexpr size_t kMostNodes = 40;
+    const Total& total = totals_.at(kernel.name);
+    Row nodes;
+    for (const size_t site : total.sites) append(nodes, sites_[site].sources);
+    std::string figures;
+    if (why_untimed_.empty()) {
+      figures = html::table(
+          {{"launches", "time", "share", "GFLOP/s", "GB/s"},
+           {std::to_string(total.sites.size()), time_text(total.seconds),
+            format("{:.1f}%", 100 * total.seconds / std::max(seconds_, 1e-12)),
+            rate_text(total.flops, total.seconds), rate_text(total.bytes, total.seconds)}},
+          0);
+    }
+    const std::string more =
+        nodes.size() > kMostNodes ? format(" and {} more", nodes.size() - kMostNodes) : "";
+    return format(R"(<h3 id="{0}">{0}</h3>)", escape(kernel.name)) + figures +
+           (nodes.empty() ? ""
+                          : element("p", "Nodes: " + join(part(nodes, 0, kMostNodes)) + more)) +
+           html::details("Definition and schedule",
+                         html::columns({element("pre", kernel::print(kernel.fused.kernel)),
+                                        element("pre", kernel.schedule.text())}));
+  }
+
+  CompileOptions options_;
+  NamedTensors inputs_;
+  lower::Lowered lowered_;
+  Dataflow flow_;
+  std::vector<KernelProfile> sites_;
+  std::map<std::string, Total> totals_;
+  double seconds_ = 0;
+  std::string why_untimed_;
+};
+
+}  // namespace
+}  // namespace report
+
+std::string inspect_html(const Graph& graph, const CompileOptions& options,
+                         const NamedTensors& inputs) {
+  return report::Page(graph, options, inputs).html();
+}
+
+}  // namespace minitvm

@@ -1,0 +1,116 @@
+// The two transposes of a convolution. Neither multiplies zeros that a stride would insert.
+
+#include <algorithm>
+
+#include "graph/ir/infer.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/reduction.h"
+#include "support/base/error.h"
+#include "transform/autodiff/rules.h"
+
+namespace minitvm::autodiff {
+
+using nn::Array;
+using nn::emit;
+using nn::reshape;
+
+namespace {
+
+struct Geometry {
+  Geometry(const Site& site, const ir::Conv& conv)
+      : op(conv),
+        input(site.shape(0)),
+        rank(conv.strides.size()),
+        window(part(site.shape(1), 0, rank)),
+        ins(site.shape(1)[rank]),
+        outs(floordiv(site.shape(1).back(), conv.groups)),
+        pad{joined(joined({0}, conv.low), {0}), joined(joined({0}, conv.high), {0}),
+            joined(joined({1}, conv.input_dilations), {1})} {}
+
+  Dim padded(size_t axis) const {
+    return ir::padded_extent(input[axis + 1], op.low[axis], op.high[axis],
+                             op.input_dilations[axis]);
+  }
+
+  const ir::Conv& op;
+  Dims input;
+  size_t rank;
+  Dims window;
+  /// Channels in each group.
+  Dim ins;
+  Dim outs;
+  ir::Pad pad;
+};
+
+/// A convolution with the filter turned round, on a cotangent that is spread out by the strides.
+Array by_convolving(const Geometry& of, const Array& filter, const Array& g) {
+  const ir::Conv& op = of.op;
+  ir::Conv back{op.input_dilations, op.dilations, op.strides, {}, {}, op.groups, op.accumulator};
+  for (size_t i = 0; i < of.rank; ++i) {
+    const Dim reach = (of.window[i] - 1) * op.dilations[i];
+    const Dim spread = ir::padded_extent(g.shape()[i + 1], 0, 0, op.strides[i]);
+    back.low.push_back(reach - op.low[i]);
+    back.high.push_back(of.padded(i) - op.high[i] - spread);
+  }
+  const auto last = static_cast<int64_t>(of.rank);
+  const Array grouped = reshape(nn::flip(filter, sequence(0, of.rank)),
+                                joined(of.window, {of.ins, op.groups, of.outs}));
+  const Array turned =
+      nn::transpose(grouped, joined(sequence(0, of.rank), {last + 2, last + 1, last}));
+  return emit(back, {g, reshape(turned, joined(of.window, {of.outs, of.input.back()}))});
+}
+
+/// Each output's share for every point of its window, and then each point's shares added up.
+Array by_spreading(const Geometry& of, const Array& filter, const Array& g) {
+  const Array shares =
+      emit(ir::Contract{0, 1, of.op.accumulator}, {g, nn::move_axis(filter, -1, 0)});
+  const Array windows = nn::move_axis(shares, -1, static_cast<int64_t>(of.rank) + 1);
+  const Dims padded = map_each(sequence(0, of.rank), [&](int64_t axis) { return of.padded(axis); });
+  const ir::Unwindow op{sequence(1, of.rank + 1), padded, of.op.strides, of.op.dilations};
+  return unpad(emit(op, {windows}), of.pad, of.input);
+}
+
+Array filter_gradient(const Geometry& of, const Array& x, const Array& g) {
+  const ir::Conv& op = of.op;
+  const auto sizes = as_constants(of.window);
+  if (!sizes) fail("a convolution can be differentiated by its filter only if its window is fixed");
+  const Array zero = nn::scalar(x.builder(), Scalar::from_int(x.dtype(), 0));
+  const size_t points = of.rank + 1;  // the batch and spatial axes, which are summed over
+  const auto grouped = [&](const Array& all, const Dim& each) {
+    return op.groups == 1 ? all
+                          : reshape(all, joined(part(all.shape(), 0, points), {op.groups, each}));
+  };
+  // [points..., groups, ins, window...], without the groups if there is one.
+  const Array windows = emit(ir::Window{sequence(1, points), *sizes, op.strides, op.dilations},
+                             {grouped(emit(of.pad, {x, zero}), of.ins)});
+  const size_t channel = op.groups == 1 ? points : points + 1;
+  const Ints group = sequence(points, channel);
+  const Ints summed = sequence(0, points);
+  const Ints rows = joined(sequence(channel + 1, windows.rank()), {static_cast<int64_t>(channel)});
+  const Dims shape = joined(of.window, {of.ins, g.extent(-1)});
+  if (op.groups > 1 && of.ins == 1 && of.outs == 1) {
+    // Depthwise, where vectors lie across the groups.
+    const Array terms =
+        nn::cast(nn::transpose(windows, joined(joined(summed, rows), group)), g.dtype()) *
+        nn::unsqueeze(g, sequence(points, points + rows.size()));
+    return reshape(nn::sum(terms, summed), shape);
+  }
+  const Array left = nn::transpose(windows, joined(joined(group, rows), summed));
+  const Array right = nn::transpose(grouped(g, of.outs),
+                                    joined(joined(group, summed), {static_cast<int64_t>(channel)}));
+  const Array sums =
+      emit(ir::Contract{std::ssize(group), std::ssize(summed), op.accumulator}, {left, right});
+  return group.empty() ? sums : reshape(nn::move_axis(sums, 0, -2), shape);
+}
+
+}  // namespace
+
+Array transpose_conv(const Site& site, const ir::Conv& op, size_t i, const Array& g) {
+  const Geometry geometry(site, op);
+  if (i == 1) return filter_gradient(geometry, site.operand(0), g);
+  const bool spreads = op.groups == 1 && as_constants(geometry.window) &&
+                       std::ranges::any_of(op.strides, [](int64_t stride) { return stride > 1; });
+  return (spreads ? by_spreading : by_convolving)(geometry, site.operand(1), g);
+}
+
+}  // namespace minitvm::autodiff

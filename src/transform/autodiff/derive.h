@@ -1,0 +1,67 @@
+#pragma once
+
+// Differentiation of values in a graph that is being built. A derivative is more nodes in the same
+// builder, so it can be differentiated again.
+//
+// A derivative has its value's type. For a tensor that is not a float it is zeros; for a pack, a
+// pack of the derivatives of its float and pack fields, or null for zero.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/ir/builder.h"
+#include "transform/autodiff/functions.h"
+
+namespace minitvm::autodiff {
+
+struct Derived {
+  /// The outputs again, from the run that the derivatives rely on. Using these in place of the
+  /// originals leaves those dead, so that no loop or call runs twice.
+  ir::Values outputs;
+  ir::Values derivatives;
+};
+
+/// The gradient of sum(outputs * cotangents) by each of `wrt`, which may be any values in scope.
+/// An absent cotangent is zero. Throws Error if `missing_derivatives` lists anything.
+Derived reverse(ir::Builder& builder, Functions& functions, const ir::Values& outputs,
+                const Optionals& cotangents, const ir::Values& wrt, const SharedRules& rules = {});
+
+/// The change of each output as `wrt` move along `tangents`.
+Derived forward(ir::Builder& builder, Functions& functions, const ir::Values& outputs,
+                const ir::Values& wrt, const ir::Values& tangents);
+
+/// The operations between `wrt` and `outputs` that have no derivative, each with its source. Those
+/// inside called functions are found when Functions::complete differentiates them.
+std::vector<std::string> missing_derivatives(const ir::Builder& builder, const ir::Values& outputs,
+                                             const ir::Values& wrt, const SharedRules& rules = {});
+
+/// The names of the primitives and composites that have a rule of their own, in order.
+std::vector<std::string> builtin_rules();
+
+/// A new value that equals x. Differentiating by it leaves out the other uses of x, which is what
+/// keeps a function's argument apart from the same value captured by a closure.
+ir::Value alias(ir::Builder& builder, ir::Value x);
+
+ir::Value stop_gradient(ir::Builder& builder, ir::Value x);
+
+/// The body's results. Reverse mode keeps nothing from inside it, and runs it again instead.
+ir::Values checkpoint(ir::Builder& builder, const ir::Values& operands,
+                      const ir::Builder::Body& body);
+
+/// Two functions of the module. `forward` takes the operands and gives the results and then any
+/// residuals; `backward` takes the residuals and then a cotangent for each result, and gives a
+/// gradient for each operand.
+using CustomRule = Functions::Pair;
+
+/// A setting of a custom_vjp that is called by the rule of one. Only higher derivatives meet such a
+/// call, and in forward mode they go through its body, as if the rule had spelled that out.
+inline constexpr std::string_view kInsideRule = "inside_rule";
+
+/// The body's results, with a reverse rule. It is an Error to differentiate by a value that the
+/// body captures, in reverse mode without a rule, or in forward mode outside a rule.
+ir::Values custom_vjp(ir::Builder& builder, const ir::Values& operands,
+                      const ir::Builder::Body& body, const std::optional<CustomRule>& rule,
+                      bool is_inside_rule);
+
+}  // namespace minitvm::autodiff

@@ -1,0 +1,118 @@
+#include <algorithm>
+#include <ranges>
+
+#include "graph/ir/markers.h"
+#include "transform/optimize/passes.h"
+
+namespace minitvm::optimize {
+namespace {
+
+using namespace ir;
+
+class Sweeper {
+ public:
+  explicit Sweeper(const Function& function) : function_(function), live_(function.types.size()) {}
+
+  /// From the end, so that every user is seen before what it uses.
+  void sweep(Region& region) {
+    use(region.results);
+    std::vector<Node> kept;
+    for (Node& node : std::views::reverse(region.nodes)) {
+      if (!is_needed(node)) continue;
+      drop_dead_results(node);
+      for (Region& inner : node.regions) sweep(inner);
+      drop_dead_operands(node);
+      if (node.is<Composite>()) {
+        if (node.results.empty() && node.regions[0].nodes.empty()) continue;
+        node.binds.clear();
+        for (const Node& inner : node.regions[0].nodes) append(node.binds, inner.binds);
+      }
+      use(joined(node.operands, node.results));
+      collect_symbols(node.op, symbols_);
+      if (const auto* call = node.as<Call>()) callees.push_back(call->callee);
+      if (is_tagged(node, kCustomVjp)) {
+        for (const auto& [key, setting] : node.as<Composite>()->settings) {
+          if (const auto* name = std::get_if<std::string>(&setting)) callees.push_back(*name);
+        }
+      }
+      kept.push_back(std::move(node));
+    }
+    std::ranges::reverse(kept);
+    region.nodes = std::move(kept);
+  }
+
+  std::vector<std::string> callees;
+
+ private:
+  void use(const Values& values) {
+    for (const Value value : values) live_[id(value)] = true;
+    for (const Dim& extent : extents_of(function_.types_of(values)))
+      collect_symbols(extent, symbols_);
+  }
+
+  bool any_live(const Values& values) const {
+    return std::ranges::any_of(values, [&](Value value) { return live_[id(value)]; });
+  }
+  bool is_live(const Symbol& symbol) const { return symbols_.contains(symbol); }
+
+  /// A composite may hold requirements, which are never dead.
+  bool is_needed(const Node& node) const {
+    return node.is<Require, Composite>() || any_live(node.results) ||
+           std::ranges::any_of(node.binds, [&](const Symbol& s) { return is_live(s); });
+  }
+
+  /// Of a branch, of a scan's stacks, and of a composite if all are dead.
+  void drop_dead_results(Node& node) const {
+    if (node.is<Composite>() && !any_live(node.results)) {
+      node.op = Composite{"requirements"};
+      node.results = node.regions[0].results = {};
+    }
+    if (!node.is<If, Scan>()) return;
+    const size_t first = node.is<Scan>() ? node.as<Scan>()->carries : 0;
+    for (size_t i = node.results.size(); i-- > first;) {
+      Symbols bound = bare_symbols({function_.type(node.results[i])});
+      std::erase_if(bound, [&](const Symbol& symbol) { return !contains(node.binds, symbol); });
+      if (live_[id(node.results[i])] ||
+          std::ranges::any_of(bound, [&](const Symbol& s) { return is_live(s); })) {
+        continue;
+      }
+      std::erase_if(node.binds, [&](const Symbol& symbol) { return contains(bound, symbol); });
+      node.results.erase(node.results.begin() + i);
+      for (Region& region : node.regions) region.results.erase(region.results.begin() + i);
+    }
+  }
+
+  /// A scan's sequences, and any of a composite that has no results left.
+  void drop_dead_operands(Node& node) const {
+    if (!node.is<Scan>() && !(node.is<Composite>() && node.results.empty())) return;
+    const int64_t first = node.is<Scan>() ? node.as<Scan>()->carries : 0;
+    Values& params = node.regions[0].params;
+    for (auto i = std::ssize(params); i-- > first;) {
+      if (live_[id(params[i])]) continue;
+      params.erase(params.begin() + i);
+      node.operands.erase(node.operands.begin() + i);
+    }
+  }
+
+  const Function& function_;
+  std::vector<bool> live_;
+  SymbolSet symbols_;
+};
+
+}  // namespace
+
+Module remove_dead_code(const Module& module) {
+  Module result{{}, module.inputs, module.outputs};
+  std::vector<std::string> reached{module.entry().name};
+  for (size_t i = 0; i < reached.size(); ++i) {
+    Function& function = result.functions.emplace_back(module.function(reached[i]));
+    Sweeper sweeper(function);
+    sweeper.sweep(function.body);
+    for (const std::string& callee : sweeper.callees) {
+      if (!contains(reached, callee)) reached.push_back(callee);
+    }
+  }
+  return result;
+}
+
+}  // namespace minitvm::optimize

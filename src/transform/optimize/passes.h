@@ -1,0 +1,76 @@
+#pragma once
+
+// Each pass is a function from a module to one that computes the same.
+
+#include <minitvm/tensor.h>
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "graph/ir/ir.h"
+
+namespace minitvm {
+struct Machine;
+}
+
+namespace minitvm::optimize {
+
+/// What is settled at compile time.
+struct Bindings {
+  std::map<std::string, Shape> shapes;
+  std::map<std::string, int64_t> dims;
+  /// The weights that stay inputs.
+  std::set<std::string> kept;
+};
+
+/// Turns weights into constants and fixes sizes. Throws Error for a name that the module lacks or
+/// a shape that it does not take.
+ir::Module specialize(const ir::Module& module, const Bindings& bindings);
+
+/// Inlines the composites that ask for overflow checks, with a check_float16 before each rounding.
+ir::Module insert_overflow_checks(const ir::Module& module);
+
+/// Inlines composites other than barriers and those of quantization, and calls that are neither
+/// recursive nor large and repeated.
+ir::Module inline_calls(const ir::Module& module);
+
+/// Does on the integers themselves what is done to dequantized values, and inlines the composites
+/// of quantization.
+ir::Module use_integers(const ir::Module& module);
+
+/// For when no pass that merges equal nodes is still to come.
+ir::Module remove_barriers(const ir::Module& module);
+
+/// Passes the elements of tuples one by one. Once simplified, the result has no tuples.
+ir::Module flatten_tuples(const ir::Module& module);
+
+/// Local rewrites that change no bit of a result, and common subexpressions.
+ir::Module simplify(const ir::Module& module);
+
+/// Spells out powers with a constant exponent, such as squares and square roots.
+ir::Module expand_powers(const ir::Module& module);
+
+/// Moves casts from narrow floats to where they cost least, and removes those that are undone,
+/// as well as the overflow checks that cannot fail.
+ir::Module place_widening(const ir::Module& module, const Machine& machine);
+
+/// Removes the nodes and functions that no result or requirement needs.
+ir::Module remove_dead_code(const ir::Module& module);
+
+/// Keeps activations channels-last from one convolution to the next.
+ir::Module choose_layout(const ir::Module& module);
+
+/// Compiles a module and runs it once.
+using Runner = std::function<std::vector<Tensor>(const ir::Module&, const std::vector<Tensor>&)>;
+
+/// Computes what depends on constants alone, unless that would blow up its size.
+ir::Module fold_constants(const ir::Module& module, const Runner& run);
+
+/// Moves constant scales and shifts per channel, such as a batch norm's, into the weights and bias
+/// of the product or convolution before them. The new weights are left for constant folding.
+ir::Module fold_scales(const ir::Module& module);
+
+}  // namespace minitvm::optimize

@@ -1,0 +1,26 @@
+#include "transform/optimize/rewrite.h"
+
+namespace minitvm::optimize {
+
+using namespace ir;
+
+Module rewrite_each(const Module& module,
+                    const std::function<Rewriter::Rule(const Function&)>& make_rule) {
+  const Function& entry = module.entry();
+  Builder builder;
+  const Values params =
+      map_each(entry.signature.params, [&](const Type& type) { return builder.parameter(type); });
+  const Values results = Rewriter(entry, builder, make_rule(entry)).splice(entry.body, params);
+  Module rewritten{moved(builder.finish(entry.name, results)), module.inputs, module.outputs};
+  for (size_t i = 1; i < module.functions.size(); ++i) {
+    rewritten.functions.push_back(rewrite(module.functions[i], make_rule(module.functions[i])));
+  }
+  return rewritten;
+}
+
+const Tensor* constant_of(const Builder& builder, Value value) {
+  const Node* node = defined_by<Constant>(builder, value);
+  return node != nullptr ? &node->as<Constant>()->value : nullptr;
+}
+
+}  // namespace minitvm::optimize

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "graph/ir/rewriter.h"
+
+namespace minitvm::optimize {
+
+/// Rewrites every function by a rule made for it. The entry's result types are inferred anew.
+ir::Module rewrite_each(const ir::Module& module,
+                        const std::function<ir::Rewriter::Rule(const ir::Function&)>& make_rule);
+
+/// The node that gave `value`, if it is of this kind.
+template <class Kind>
+const ir::Node* defined_by(const ir::Builder& builder, ir::Value value) {
+  const ir::Node* node = builder.definition(value);
+  return node != nullptr && node->is<Kind>() ? node : nullptr;
+}
+
+/// Whether a cast only gives a narrow float the type that its arithmetic is done in.
+inline bool is_widening(DataType from, DataType to) { return from != to && widened(from) == to; }
+
+/// Null unless the value is a constant.
+const Tensor* constant_of(const ir::Builder& builder, ir::Value value);
+
+}  // namespace minitvm::optimize

@@ -1,0 +1,205 @@
+// Requirements are nodes of their own, so a rule can drop a node without losing its checks.
+
+#include <algorithm>
+#include <memory>
+#include <unordered_map>
+
+#include "graph/ir/infer.h"
+#include "support/base/float16.h"
+#include "support/base/hash.h"
+#include "support/symbolic/length.h"
+#include "transform/optimize/passes.h"
+#include "transform/optimize/rewrite.h"
+
+namespace minitvm::optimize {
+namespace {
+
+using namespace ir;
+using Simpler = std::optional<Value>;
+
+bool all_are(const auto& items, int64_t value) {
+  return std::ranges::all_of(items, [&](const auto& item) { return item == value; });
+}
+
+class Simplifier {
+ public:
+  Values rewrite(Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
+    b_ = &rewriter.builder();
+    if (node.is<If>()) {
+      if (const auto flag = scalar_of(operands[0])) {
+        return rewriter.splice(node.regions[flag->bits() != 0 ? 0 : 1], {});
+      }
+    } else if (node.is<Read>()) {
+      if (const auto dim = dim_of(operands[0]); dim && !is_long(*dim)) {
+        const Interval range = node.binds[0].range();
+        rewriter.define(node.binds[0], min(max(*dim, range.low), range.high));
+        return {};
+      }
+    } else if (node.is<Unpack>()) {
+      if (const Node* pack = defined_by<Pack>(*b_, operands[0])) {
+        const Types declared = rewriter.from().types_of(node.results);
+        const Types given = b_->types(pack->operands);
+        if (same_structure(declared, given)) {
+          for (const auto& [symbol, dim] : match(node.binds, declared, given)) {
+            rewriter.define(symbol, dim);
+          }
+          b_->require(equal_extents(extents_of(given), extents_of(rewriter.translate(node.results)),
+                                    "the pack's fields have the extents {}, not {}"));
+          return pack->operands;
+        }
+      }
+    }
+    const bool is_plain = node.results.size() == 1 && node.regions.empty() && node.binds.empty();
+    return is_plain ? Values{make(op, operands)} : rewriter.copy(node, op, operands);
+  }
+
+ private:
+  Value make(const Op& op, const Values& operands = {}) {
+    if (const Simpler simpler =
+            std::visit([&](const auto& kind) { return rule(kind, operands); }, op)) {
+      return *simpler;
+    }
+    uint64_t key = hash(op);
+    for (const Value operand : operands) key = hash_combine(key, id(operand));
+    for (auto [entry, end] = made_.equal_range(key); entry != end; ++entry) {
+      if (!b_->in_scope(entry->second)) continue;
+      const Node& earlier = *b_->definition(entry->second);
+      if (earlier.operands == operands && earlier.op == op) return entry->second;
+    }
+    return made_.emplace(key, b_->apply(op, operands))->second;
+  }
+
+  static Simpler rule(const auto& /*op*/, const Values& /*operands*/) { return {}; }
+
+  Simpler rule(const DimValue& op, const Values& /*operands*/) {
+    if (!op.dim.as_constant()) return {};
+    return make(Constant{filled({}, Scalar::from_int(DataType::Int64, op.dim.constant_term()))});
+  }
+
+  Simpler rule(const Map& op, const Values& x) {
+    const auto scalars = map_each(x, [&](Value operand) { return scalar_of(operand); });
+    // A check that fails has to stay, so that it can report.
+    if (op.op == ScalarOp::CheckFloat16 && scalars[0] &&
+        overflows_float16(scalars[0]->to_double())) {
+      return {};
+    }
+    if (std::ranges::all_of(scalars, [](const auto& scalar) { return scalar.has_value(); })) {
+      return full(evaluate(op.op, map_each(scalars, [](const auto& s) { return s.value(); })),
+                  x[0]);
+    }
+    const auto is_one = [&](size_t i) { return scalars[i] && scalars[i]->to_double() == 1; };
+    if ((op.op == ScalarOp::Mul || op.op == ScalarOp::Div) && is_one(1)) return x[0];
+    if (op.op == ScalarOp::Mul && is_one(0)) return x[1];
+    if (op.op == ScalarOp::Select && scalars[0]) return x[is_one(0) ? 1 : 2];
+    // A constant on the right is the form that later passes and instruction selection look for.
+    const bool commutes = op.op == ScalarOp::Add || op.op == ScalarOp::Mul;
+    if (commutes && is_constant(x[0]) && !is_constant(x[1])) return make(op, {x[1], x[0]});
+    return {};
+  }
+
+  Simpler rule(const Cast& op, const Values& x) {
+    if (b_->dtype(x[0]) == op.to) return x[0];
+    if (const auto scalar = scalar_of(x[0])) return full(scalar->cast(op.to), x[0]);
+    return {};
+  }
+
+  Simpler rule(const Reshape& op, const Values& x) {
+    if (b_->shape(x[0]) == op.shape) return x[0];
+    if (const Node* inner = defined_by<Reshape>(*b_, x[0])) return make(op, inner->operands);
+    const Tensor* constant = constant_of(*b_, x[0]);
+    const auto shape = as_constants(op.shape);
+    if (constant != nullptr && shape && product(op.shape) == constant->size()) {
+      return make(Constant{constant->reshaped(*shape)});
+    }
+    if (const auto scalar = scalar_of(x[0])) return full(*scalar, op.shape);
+    return {};
+  }
+
+  Simpler rule(const Transpose& op, const Values& x) {
+    const Dims shape = pick(b_->shape(x[0]), op.order);
+    Ints moving = op.order;
+    std::erase_if(moving, [&](int64_t axis) { return b_->shape(x[0])[axis] == 1; });
+    if (const Node* inner = defined_by<Transpose>(*b_, x[0])) {
+      return make(Transpose{pick(inner->as<Transpose>()->order, op.order)}, inner->operands);
+    }
+    if (std::ranges::is_sorted(op.order)) return x[0];
+    if (const Node* inner = defined_by<Broadcast>(*b_, x[0])) {
+      const Dims& small = b_->shape(inner->operands[0]);
+      const Value ranked =
+          make(Reshape{joined(Dims(shape.size() - small.size(), 1), small)}, inner->operands);
+      return make(Broadcast{shape}, {make(op, {ranked})});
+    }
+    if (std::ranges::is_sorted(moving)) return make(Reshape{shape}, x);
+    return {};
+  }
+
+  Simpler rule(const Broadcast& op, const Values& x) {
+    if (b_->shape(x[0]) == op.shape) return x[0];
+    if (const Node* inner = defined_by<Broadcast>(*b_, x[0])) return make(op, inner->operands);
+    return {};
+  }
+
+  Simpler rule(const Slice& op, const Values& x) {
+    if (op.sizes == b_->shape(x[0]) && all_are(op.starts, 0) && all_are(op.steps, 1)) return x[0];
+    if (const auto scalar = scalar_of(x[0])) return full(*scalar, op.sizes);
+    return {};
+  }
+
+  static Simpler rule(const Pad& op, const Values& x) {
+    if (all_are(op.low, 0) && all_are(op.high, 0) && all_are(op.dilations, 1)) return x[0];
+    return {};
+  }
+
+  static Simpler rule(const Concat& /*op*/, const Values& x) {
+    return x.size() == 1 ? Simpler(x[0]) : std::nullopt;
+  }
+
+  Simpler rule(const Element& op, const Values& x) {
+    const Node* tuple = defined_by<Tuple>(*b_, x[0]);
+    return tuple != nullptr ? Simpler(tuple->operands[op.index]) : std::nullopt;
+  }
+
+  Simpler rule(const IsNull& /*op*/, const Values& x) {
+    const Node* pack = defined_by<Pack>(*b_, x[0]);
+    if (pack == nullptr) return {};
+    return full(Scalar::from_int(DataType::Bool, pack->operands.empty() ? 1 : 0), Dims{});
+  }
+
+  Value full(Scalar value, const Dims& shape) {
+    return make(Broadcast{shape}, {make(Constant{filled({}, value)})});
+  }
+  Value full(Scalar value, Value like) { return full(value, b_->shape(like)); }
+
+  Value unbroadcast(Value value) const {
+    const Node* node = defined_by<Broadcast>(*b_, value);
+    return node != nullptr ? node->operands[0] : value;
+  }
+
+  bool is_constant(Value value) const { return constant_of(*b_, unbroadcast(value)) != nullptr; }
+
+  /// The constant that every element equals.
+  std::optional<Scalar> scalar_of(Value value) const {
+    const Tensor* constant = constant_of(*b_, unbroadcast(value));
+    if (constant == nullptr || constant->size() != 1) return std::nullopt;
+    return element(*constant, 0);
+  }
+
+  std::optional<Dim> dim_of(Value scalar) const {
+    if (const Node* node = defined_by<DimValue>(*b_, scalar)) return node->as<DimValue>()->dim;
+    if (const auto constant = scalar_of(scalar)) return constant->to_int();
+    return std::nullopt;
+  }
+
+  Builder* b_ = nullptr;
+  std::unordered_multimap<uint64_t, Value> made_;
+};
+
+}  // namespace
+
+Module simplify(const Module& module) {
+  return rewrite_each(module, [](const Function&) {
+    return std::bind_front(&Simplifier::rewrite, std::make_shared<Simplifier>());
+  });
+}
+
+}  // namespace minitvm::optimize

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "graph/ir/rewriter.h"
+#include "transform/precision/plan.h"
+#include "transform/precision/storage.h"
+
+namespace minitvm::precision {
+
+/// What a value becomes that is too large for float16. Training relies on the infinity, to find
+/// that its loss scale is too high.
+enum class Overflow : uint8_t { Infinity, Error };
+
+/// Copies a function's nodes in the types of a plan. A narrow node rounds its operands and its
+/// results, and nothing between. A value stays in the type in which it was made until a node needs
+/// it in another, so it is never cast twice to one type, nor there and back.
+class CastInserter {
+ public:
+  /// Without `storage`, constants and the parameters of callees keep their types.
+  CastInserter(const ir::Module& module, const Plan& plan, const Storage* storage,
+               Overflow overflow, ir::Builder& builder);
+
+  /// A rule for a Rewriter into the builder. Its results may be narrower than the node's.
+  ir::Values rewrite(ir::Rewriter& rewriter, const ir::Node& node, const ir::Op& op,
+                     const ir::Values& operands);
+
+  ir::Value cast(ir::Value value, DataType type);
+  /// New values, in the types that their old ones had.
+  ir::Values restore(const ir::Function& function, const ir::Values& old_values, ir::Values values);
+
+ private:
+  /// Applies a cast or an elementwise operation whose result is of this type.
+  ir::Value round(const ir::Op& op, const ir::Values& operands, DataType type);
+  ir::Values narrow_node(ir::Rewriter& rewriter, const ir::Node& node, const ir::Op& op,
+                         const ir::Values& operands, DataType type);
+  ir::Values exact_node(ir::Rewriter& rewriter, const ir::Node& node, const ir::Op& op,
+                        const ir::Values& operands);
+  ir::Values control(ir::Rewriter& rewriter, const ir::Node& node, const ir::Op& op,
+                     const ir::Values& operands);
+  DataType kept_as(const ir::Function& function, ir::Value value) const;
+
+  const ir::Module& module_;
+  const Storage* storage_;
+  Overflow overflow_;
+  ir::Builder& b_;
+  std::unordered_map<const ir::Node*, DataType> narrow_;
+  /// The last nodes of narrow composites, which may as well do the rounding themselves.
+  std::unordered_map<const ir::Node*, DataType> last_;
+  std::map<std::pair<ir::Value, DataType>, ir::Value> casts_;
+};
+
+/// The module in the types of the plan. Unless it has master weights, and so is for training, a
+/// float16 overflow ends its runs with an error.
+ir::Module apply_plan(const ir::Module& module, const Hazards& hazards, const Plan& plan,
+                      bool master_weights);
+
+}  // namespace minitvm::precision

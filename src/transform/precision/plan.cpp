@@ -1,0 +1,193 @@
+#include "transform/precision/plan.h"
+
+#include <algorithm>
+
+#include "graph/ir/markers.h"
+#include "support/base/machine.h"
+#include "transform/precision/decisions.h"
+#include "transform/precision/operations.h"
+
+namespace minitvm::precision {
+namespace {
+
+using namespace ir;
+
+bool converts_in_one_step(const Machine& machine, DataType narrow) {
+  return narrow == DataType::BFloat16 || machine.device ||
+         machine.architecture != Architecture::X86_64 || contains(machine.features, "f16c");
+}
+
+bool feeds_tensor_cores(const Node& node, const Machine& machine) {
+  return machine.device && machine.device->has_tensor_cores() && is_product(node);
+}
+
+/// Elsewhere arithmetic is float32, so a narrow activation gains only where it spares main
+/// memory. Elementwise work is fused and never gets there, and a product would have to widen its
+/// activations one at a time. That leaves depthwise convolutions, which read whole vectors.
+bool is_bound_by_activations(const Function& function, const Node& node, const Machine& machine) {
+  bool found = false;
+  const auto consider = [&](const Node& inner) {
+    if (!inner.is<Conv>()) return;
+    const Dims& input = function.type(inner.operands[0]).shape;
+    found = found || (input.back() != 1 && input.back() == inner.as<Conv>()->groups &&
+                      estimate(product(input)) > machine.l2_bytes);  // so four times the cache
+  };
+  consider(node);
+  for (const Region& region : node.regions) for_each_node(region, consider);
+  return found;
+}
+
+class Planner {
+ public:
+  Planner(const Hazards& hazards, const Decisions& decisions, const PrecisionConfig& config,
+          Plan& plan)
+      : hazards_(hazards), decisions_(decisions), config_(config), plan_(plan) {}
+
+  void add(const Function& function) {
+    for (const Node& node : function.body.nodes) {
+      add({.function = &function, .outermost = &node}, node, std::nullopt);
+    }
+  }
+
+ private:
+  /// `choice` has the place and name of the node around this one, and `hint` its hint.
+  void add(Choice choice, const Node& node, std::optional<DataType> hint) {
+    const Function& function = *choice.function;
+    if (!node.source.empty()) choice.node = node.source;
+    if (config_.node_hints.contains(node.source)) hint = config_.node_hints.at(node.source);
+    if (is_container(node)) {
+      for (const Region& region : node.regions) {
+        for (const Node& inner : region.nodes) add(choice, inner, hint);
+      }
+      return;
+    }
+    // The types of these are fixed by other functions, or by whoever unpacks them.
+    if (node.is<Call, Tuple, Pack>() || is_tagged(node, kCustomVjp) ||
+        std::ranges::none_of(function.types_of(node.operands), is_float32)) {
+      return;
+    }
+    choice.at = &node;
+    choice.operation = operation_of(node);
+    if (hint) {
+      choice.set(*hint, *hint, "a hint on the node");
+      choice.is_hinted = true;
+    } else {
+      decide(choice);
+    }
+    if (!config_.node_hints.contains(node.source)) protect_decisions(choice);
+    if (choice.is_hinted || !only_moves(function, node)) plan_.push_back(std::move(choice));
+  }
+
+  void decide(Choice& choice) const {
+    const Node& node = *choice.at;
+    const DataType narrow = config_.narrow_type;
+    const Machine& machine = machine_of(config_.target);
+    const bool is_auto = config_.policy == PrecisionPolicy::AUTO_MIXED;
+    // Rounding a product's weights is safe whatever they multiply.
+    const auto keep_activations = [&](DataType type, const char* why) {
+      choice.set(is_product(node) ? type : kWide, kWide, why);
+    };
+    const Listing listing = listing_of(config_, choice.operation);
+
+    if (const auto hint = operation_hint(config_, choice.operation)) {
+      choice.set(*hint, *hint, "a hint on the operation");
+      choice.is_hinted = true;
+      if (*hint != kWide && meets_mask(choice)) keep_activations(*hint, "it handles a mask");
+    } else if (config_.policy == PrecisionPolicy::FP32_ONLY) {
+      choice.reason = "the policy";
+    } else if (listing == Listing::Wide) {
+      choice.reason = "on the wide list";
+    } else if (is_auto && !converts_in_one_step(machine, narrow)) {
+      choice.reason = "the target cannot widen float16";
+    } else if (listing == Listing::Neither && !is_lookup(choice)) {
+      choice.reason = "on neither list";
+    } else if ((result_traits(choice) & kAngle) != 0) {
+      choice.reason = "it computes an angle";
+    } else if (listing == Listing::Neither) {
+      choice.set(narrow, kWide, "it looks up rows of a table");
+    } else if (meets_mask(choice)) {
+      keep_activations(narrow, "it handles a mask");
+    } else if (is_fragile(choice)) {
+      keep_activations(narrow, "it handles a statistic, a power or an epsilon");
+    } else if (narrow == DataType::Float16 && meets_divisor(choice)) {
+      keep_activations(narrow, "it handles a divisor or the argument of a logarithm");
+    } else if (is_auto && !feeds_tensor_cores(node, machine) &&
+               !is_bound_by_activations(*choice.function, node, machine)) {
+      keep_activations(narrow, "narrow activations would cost more than they save");
+    } else {
+      choice.set(narrow, narrow, "on the narrow list");
+    }
+  }
+
+  /// A layer keeps its narrow weights, which are what saves memory and time.
+  void protect_decisions(Choice& choice) const {
+    const Node& node = *choice.at;
+    if (choice.weights == kWide || !decisions_.involve(*choice.function, node)) return;
+    const bool is_layer = is_product(node) && decisions_.has_layer(*choice.function, node);
+    choice.set(is_layer ? choice.weights : kWide, kWide,
+               "it decides a size, a position or a branch");
+  }
+
+  /// Whether the node computes a divisor, or divides by one that it would have to round first. A
+  /// sum may stay narrow, since an addition never underflows and a tiny epsilon is a hazard itself.
+  bool meets_divisor(const Choice& choice) const {
+    const std::string operation = canonical(choice.operation);
+    return (operation != "add" && (result_traits(choice) & kDivisor) != 0) ||
+           (operation == "div" && (operand_traits(choice, 1) & kVaries) != 0);
+  }
+
+  static bool is_lookup(const Choice& choice) {
+    return canonical(choice.operation) == "gather" &&
+           choice.function->type(choice.at->operands[0]).rank() > 1;
+  }
+
+  Traits operand_traits(const Choice& choice, size_t first = 0) const {
+    Traits all = 0;
+    for (size_t i = first; i < choice.at->operands.size(); ++i) {
+      if (is_narrowed(*choice.at, i)) all |= hazards_.of(*choice.function, choice.at->operands[i]);
+    }
+    return all;
+  }
+
+  Traits result_traits(const Choice& choice) const {
+    if (choice.at->results.empty()) return 0;
+    return hazards_.of(*choice.function, choice.at->results[0]);
+  }
+
+  bool meets_mask(const Choice& choice) const {
+    const Traits terms = operand_traits(choice, is_product(*choice.at) ? 2 : 0);
+    return (operand_traits(choice) & kMask) != 0 ||
+           ((terms & kGiven) != 0 && (result_traits(choice) & kLogit) != 0);
+  }
+
+  bool is_fragile(const Choice& choice) const {
+    const bool squares =
+        canonical(choice.operation) == "mul" && (result_traits(choice) & kFragile) != 0;
+    return squares || (operand_traits(choice) & (kFragile | kStatistic)) != 0;
+  }
+
+  const Hazards& hazards_;
+  const Decisions& decisions_;
+  const PrecisionConfig& config_;
+  Plan& plan_;
+};
+
+}  // namespace
+
+Plan make_plan(const Module& module, const Hazards& hazards, const PrecisionConfig& config) {
+  Plan plan;
+  const Decisions decisions(module, hazards);
+  Planner planner(hazards, decisions, config, plan);
+  for (const Function& function : module.functions) planner.add(function);
+  return plan;
+}
+
+bool has_node(const Module& module, std::string_view name) {
+  bool found = false;
+  for (const Function& function : module.functions) {
+    for_each_node(function.body, [&](const Node& node) { found = found || node.source == name; });
+  }
+  return found && !name.empty();
+}
+
+}  // namespace minitvm::precision
