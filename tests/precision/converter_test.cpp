@@ -5,11 +5,11 @@
 #include "graph/model/graph.h"
 #include "graph/reference/evaluate.h"
 #include "graph/text/text.h"
+#include "support/base/conversion.h"
 #include "support/compare.h"
 #include "support/errors.h"
 #include "support/random_graph.h"
 #include "support/sweep.h"
-#include "transform/precision/storage.h"
 
 namespace minitvm::precision {
 namespace {
@@ -58,7 +58,7 @@ TEST(Converter, RefusesWhatMakesNoSense) {
 /// So that `close` allows for a rounding that falls the other way.
 std::vector<Tensor> rounded(const std::vector<Tensor>& tensors, DataType type) {
   return map_each(tensors,
-                  [&](const Tensor& x) { return x.dtype() == Float32 ? narrowed(x, type) : x; });
+                  [&](const Tensor& x) { return x.dtype() == Float32 ? converted(x, type) : x; });
 }
 
 TEST(Converter, RandomProgramsKeepTheirSignaturesAndCompileToWhatTheyMean) {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "jobs/search/problems.h"
+#include "search/problems.h"
 #include "support/base/containers.h"
 #include "support/sweep.h"
 

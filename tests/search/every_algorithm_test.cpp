@@ -4,7 +4,7 @@
 #include <set>
 
 #include "jobs/search/catalogue.h"
-#include "jobs/search/problems.h"
+#include "search/problems.h"
 #include "support/base/containers.h"
 #include "support/errors.h"
 #include "support/sweep.h"

@@ -7,7 +7,7 @@
 
 #include "jobs/search/bayesian.h"
 #include "jobs/search/candidates.h"
-#include "jobs/search/problems.h"
+#include "search/problems.h"
 #include "support/base/containers.h"
 
 namespace minitvm::autoschedule {

@@ -1,4 +1,4 @@
-#include "jobs/search/problems.h"
+#include "search/problems.h"
 
 #include <algorithm>
 #include <cmath>

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "jobs/search/problems.h"
+#include "search/problems.h"
 #include "support/errors.h"
 
 namespace minitvm::autoschedule {

@@ -1,9 +1,9 @@
 // Copying a finished graph into one that is being built.
 
 #include "graph/builder/builder_state.h"
+#include "graph/ir/binding.h"
 #include "graph/ir/infer.h"
 #include "graph/ir/rewriter.h"
-#include "graph/model/binding.h"
 #include "graph/model/graph.h"
 #include "graph/model/source.h"
 #include "support/base/error.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/ir/binding.h"
 #include "graph/ir/infer.h"
-#include "graph/model/binding.h"
 #include "support/base/error.h"
 
 namespace minitvm::ir {

@@ -4,8 +4,8 @@
 #include <set>
 #include <unordered_map>
 
+#include "graph/ir/binding.h"
 #include "graph/ir/infer.h"
-#include "graph/model/binding.h"
 #include "support/base/error.h"
 
 namespace minitvm::ir {

@@ -4,10 +4,10 @@
 #include <set>
 #include <unordered_map>
 
+#include "graph/ir/binding.h"
 #include "graph/ir/builder.h"
 #include "graph/ir/infer.h"
 #include "graph/ir/verify.h"
-#include "graph/model/binding.h"
 #include "graph/text/literal.h"
 #include "graph/text/text.h"
 #include "graph/text/types.h"

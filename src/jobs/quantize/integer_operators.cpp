@@ -5,7 +5,7 @@
 
 #include "jobs/quantize/ranges.h"
 #include "jobs/train/constants.h"
-#include "jobs/train/tensors.h"
+#include "support/base/conversion.h"
 #include "support/base/scalar.h"
 #include "transform/optimize/integer_products.h"
 
@@ -237,7 +237,7 @@ class IntegerOperators {
 
   /// `scales` has one element, or as many as `values`.
   static Tensor times(const Tensor& values, const Tensor& scales) {
-    Tensor products = training::converted(values, DataType::Float32);
+    Tensor products = converted(values, DataType::Float32);
     for (int64_t i = 0; float& x : products.values<float>())
       x *= scales.values<float>()[i++ % scales.size()];
     return products;

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "jobs/quantize/channels.h"
-#include "jobs/train/tensors.h"
+#include "support/base/conversion.h"
 #include "support/base/data_type.h"
 #include "support/base/error.h"
 
@@ -24,12 +24,12 @@ std::optional<int64_t> classes_of(const Tensor& scores) {
 std::vector<double> numbers_in(const Tensor& tensor) {
   if (tensor.dtype() == DataType::Float32)
     return {tensor.values<float>().begin(), tensor.values<float>().end()};
-  Tensor doubles = training::converted(tensor, DataType::Float64);
+  Tensor doubles = converted(tensor, DataType::Float64);
   return {doubles.values<double>().begin(), doubles.values<double>().end()};
 }
 
 std::vector<double> greatest_classes(const Tensor& output) {
-  Tensor floats = training::converted(output, DataType::Float32);
+  Tensor floats = converted(output, DataType::Float32);
   const int64_t classes = output.shape()[class_axis(output.shape())];
   const int64_t inner = stride_along(output.shape(), class_axis(output.shape()));
   return map_each(sequence(0, output.size() / classes), [&](int64_t i) {
@@ -151,7 +151,7 @@ Judge::Answers Judge::answers(const Run& run, const NamedTensors& inputs, size_t
 Judge::Answers Judge::labels(std::span<const int64_t> samples, size_t answers) const {
   if (!uses_labels_) return {};
   const Tensor given = samples_.data().read(io::kLabels, samples);
-  const Tensor floats = training::converted(given, DataType::Float32);
+  const Tensor floats = converted(given, DataType::Float32);
   const bool is_one_hot =
       std::cmp_not_equal(given.size(), answers) && classes_of(floats) &&
       (is_float(given.dtype()) ||

@@ -6,7 +6,7 @@
 
 #include "jobs/quantize/settings.h"
 #include "jobs/train/data.h"
-#include "jobs/train/tensors.h"
+#include "support/base/conversion.h"
 #include "support/base/error.h"
 #include "support/base/hash.h"
 
@@ -119,8 +119,8 @@ size_t Samples::draw_calibration(const Ints& order, size_t count) {
   for (; calibration.size() < count && drawn < most; ++drawn) {
     std::string digests;
     for (const TensorInfo& input : inputs_) {
-      Tensor sample = training::converted(
-          data_.read(input.name, std::span(order).subspan(drawn, 1)), DataType::Float32);
+      Tensor sample =
+          converted(data_.read(input.name, std::span(order).subspan(drawn, 1)), DataType::Float32);
       for (float& x : sample.values<float>()) x += 0.0F;  // which makes 0 of -0
       digests += digest(sample.data(), sample.bytes());
     }
@@ -146,7 +146,7 @@ NamedTensors Samples::batch(Ints samples) const {
     samples.push_back(samples[i]);
   NamedTensors inputs;
   for (const TensorInfo& input : inputs_)
-    inputs[input.name] = training::converted(data_.read(input.name, samples), input.dtype);
+    inputs[input.name] = converted(data_.read(input.name, samples), input.dtype);
   return inputs;
 }
 

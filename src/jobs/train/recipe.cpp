@@ -11,7 +11,7 @@
 #include "jobs/train/layers.h"
 #include "jobs/train/losses.h"
 #include "jobs/train/options.h"
-#include "jobs/train/tensors.h"
+#include "support/base/conversion.h"
 #include "support/base/error.h"
 #include "support/io/data_set.h"
 #include "transform/autodiff/activity.h"

@@ -1,17 +1,11 @@
 #include "jobs/train/tensors.h"
+#include "support/base/conversion.h"
 
 #include "support/base/error.h"
 #include "support/base/scalar.h"
 #include "support/base/tensor.h"
 
 namespace minitvm::training {
-
-Tensor converted(const Tensor& tensor, DataType dtype) {
-  if (dtype == tensor.dtype()) return copy_of(tensor);
-  Tensor copy(dtype, tensor.shape());
-  for (int64_t i = 0; i < copy.size(); ++i) set_element(copy, i, element(tensor, i).cast(dtype));
-  return copy;
-}
 
 Tensor scaled(const Tensor& tensor, double factor) {
   if (!is_float(tensor.dtype())) fail("cannot scale {}, only floats", name_of(tensor.dtype()));

@@ -4,9 +4,6 @@
 
 namespace minitvm::training {
 
-/// Always a copy.
-Tensor converted(const Tensor& tensor, DataType dtype);
-
 /// A copy of a float tensor times a number, in float32 unless it is float64.
 Tensor scaled(const Tensor& tensor, double factor);
 

@@ -4,7 +4,7 @@
 
 #include "graph/nn/reduction.h"
 #include "jobs/train/options.h"
-#include "jobs/train/tensors.h"
+#include "support/base/conversion.h"
 
 namespace minitvm::training {
 namespace {

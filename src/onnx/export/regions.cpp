@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "graph/model/binding.h"
+#include "graph/ir/binding.h"
 #include "onnx/export/operations.h"
 #include "support/base/error.h"
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "graph/ir/markers.h"
+#include "support/base/conversion.h"
 #include "transform/precision/operations.h"
 
 namespace minitvm::precision {
@@ -106,7 +107,7 @@ Values CastInserter::exact_node(Rewriter& rewriter, const Node& node, const Op& 
   if (const auto* constant = node.as<Constant>()) {
     const DataType type = kept_as(function, node.results[0]);
     return b_.emit(type == constant->value.dtype() ? op
-                                                   : Constant{narrowed(constant->value, type)});
+                                                   : Constant{converted(constant->value, type)});
   }
   if (const auto* call = node.as<Call>()) {
     const Function& callee = module_.function(call->callee);
@@ -170,7 +171,7 @@ Module apply_plan(const Module& module, const Hazards& hazards, const Plan& plan
         type.dtype = types[i];
       } else if (Input& input = result.inputs[i];
                  input.weight && types[i] != type.dtype && !master_weights && !input.overridable) {
-        input.weight = narrowed(*input.weight, type.dtype = types[i]);
+        input.weight = converted(*input.weight, type.dtype = types[i]);
       }
       arguments.push_back(builder.parameter(type));
     }

@@ -5,9 +5,7 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "graph/ir/builder.h"
 #include "graph/ir/markers.h"
-#include "graph/model/graph.h"
 #include "transform/precision/operations.h"
 
 namespace minitvm::precision {
@@ -152,21 +150,6 @@ Storage::Storage(const Module& module, const Hazards& hazards, const Plan& plan)
 DataType Storage::of(const Function& function, Value value) const {
   const Type& type = function.type(value);
   return is_float32(type) ? types_[numbers_(function, value)] : type.dtype;
-}
-
-Tensor narrowed(const Tensor& tensor, DataType type) {
-  constexpr int64_t kWorthCompiling = 1 << 18;
-  if (tensor.size() < kWorthCompiling) {
-    Tensor result(type, tensor.shape());
-    for (int64_t i = 0; i < tensor.size(); ++i)
-      set_element(result, i, element(tensor, i).cast(type));
-    return result;
-  }
-  Builder builder;
-  const Value wide = builder.parameter(Type::tensor(kWide, {Symbol("size")}));
-  const Graph cast = graph_of(
-      {moved(builder.finish("narrow", builder.emit(Cast{type}, {wide}))), {{"wide"}}, {"narrow"}});
-  return compile(cast)({tensor.reshaped({tensor.size()})})[0].reshaped(tensor.shape());
 }
 
 }  // namespace minitvm::precision

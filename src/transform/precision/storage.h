@@ -21,7 +21,4 @@ class Storage {
   std::vector<DataType> types_;
 };
 
-/// A float32 tensor rounded to float16 or bfloat16.
-Tensor narrowed(const Tensor& tensor, DataType type);
-
 }  // namespace minitvm::precision

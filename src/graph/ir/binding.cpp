@@ -1,4 +1,4 @@
-#include "graph/model/binding.h"
+#include "graph/ir/binding.h"
 
 #include "graph/ir/rank.h"
 #include "support/base/error.h"

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <minitvm/tensor.h>
+
+namespace minitvm {
+
+/// A copy of the tensor with each element cast as Scalar::cast does.
+Tensor converted(const Tensor& tensor, DataType dtype);
+
+}  // namespace minitvm
