@@ -158,12 +158,14 @@ def describe_machine() -> str:
 
 
 def summary_of(outcome: Outcome) -> str:
-    """The report shows pytest's failures and totals, a race's table, or else the log's end."""
+    """The report shows pytest's failures and totals, or the race's table and last errors."""
     text = outcome.log.read_text(errors="replace")
-    failures = re.findall(r"^(?:FAILED|ERROR) .{0,200}", text, re.MULTILINE)
-    totals = re.findall(r"^=+ (.* in [\d.]+s.*?) =+$", text, re.MULTILINE)[-1:]
-    table = re.findall(r"^\|.*", text, re.MULTILINE)
-    lines = failures[:MOST_FAILURES_SHOWN] + totals or table or text.splitlines()[-10:]
+    lines = re.findall(r"^(?:FAILED|ERROR) .{0,200}", text, re.MULTILINE)[:MOST_FAILURES_SHOWN]
+    lines += re.findall(r"^=+ (.* in [\d.]+s.*?) =+$", text, re.MULTILINE)[-1:]
+    if not lines:
+        lines = re.findall(r"^(?:\||Saved ).*", text, re.MULTILINE)
+        if outcome.verdict != "passed":
+            lines += [line for line in text.splitlines() if line not in lines][-10:]
     heading = f"## {outcome.name}: {outcome.verdict}, {outcome.seconds:.0f} s"
     return "\n".join([heading, "", *(f"    {line}" for line in lines), "", ""])
 

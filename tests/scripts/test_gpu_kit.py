@@ -48,6 +48,15 @@ def test_the_summary_keeps_failures_and_totals(tmp_path: Path) -> None:
     assert lines == ["    FAILED a.py::c - wrong", "    1 failed, 1 passed in 0.5s"]
 
 
+def test_the_summary_of_a_race_has_the_cause_of_a_failure(tmp_path: Path) -> None:
+    log = tmp_path / "log"
+    log.write_text("an illegal address\n| minilm | FAILED |\n")
+    failed, passed = (summary_of(Outcome("race", each, 1, log)) for each in ("FAILED", "passed"))
+    assert "| minilm | FAILED |\n    an illegal address" in failed
+    assert "| minilm" in passed
+    assert "illegal" not in passed
+
+
 def test_the_parts_name_files_that_exist(tmp_path: Path) -> None:
     words = " ".join(word for p in parts_for("cuda", False, 1, tmp_path) for word in p.command[1:])
     files = set(re.findall(r"(?:tests|bench)/\S+\.py", words))
