@@ -55,7 +55,7 @@ def parts_for(target: str, is_small: bool, seconds: float, scratch: Path) -> lis
     pytest = [sys.executable, "-m", "pytest", "-v", "-rfEs", "--tb=short", "-pno:cacheprovider"]
     pytest += [f"-ofaulthandler_timeout={hang}", "-ofaulthandler_exit_on_timeout=true"]
     # xdist replaces a worker that a hang or a crashed context has ended.
-    pytest += ["-pxdist.plugin", "--max-worker-restart=1000"]
+    pytest += ["-pxdist.plugin", "--dist=load", "--max-worker-restart=1000"]
     other_target = "opencl" if target == "cuda" else "cuda"
     on_device = [*pytest, f"-n{workers}", "-k", f"not {other_target}"]
     networks, faults, on_pocl = (
