@@ -11,6 +11,7 @@ import onnx
 import onnx_models
 import pytest
 from onnx_models import ModelBuilder
+from processors import skip_without
 
 import minitvm as mt
 
@@ -53,6 +54,7 @@ def test_the_example_needs_only_libc_and_libm() -> None:
 
 
 def test_a_library_for_aarch64_runs_there() -> None:
+    skip_without("aarch64-linux-gnu-gcc", "qemu-aarch64")
     mt.compile(classifier(), target="aarch64").save("model.so")
     output_of("aarch64-linux-gnu-gcc", *STRICT_C, EXAMPLE, "./model.so")
     assert_classified(output_of("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "./a.out"))
@@ -69,6 +71,7 @@ def test_avx512_code_uses_its_registers() -> None:
     [("x86-64-v4", "max", "avx512f"), ("x86-64-v3", "Nehalem", "avx")],
 )
 def test_a_missing_extension_is_an_error(target: str, processor: str, missing: str) -> None:
+    skip_without("qemu-x86_64")
     mt.compile(classifier(), target=target).save("model.so")
     output_of("cc", *STRICT_C, EXAMPLE, "./model.so")
     arguments = ["qemu-x86_64", "-cpu", processor, "./a.out"]

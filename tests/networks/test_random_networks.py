@@ -10,14 +10,17 @@ import minitvm as mt
 
 
 @pytest.mark.parametrize("seed", seeds(40, 10_000))
-def test_a_network_is_scheduled_everywhere_and_right_here(seed: int) -> None:
-    made = network(seed)
-    graph = mt.load(made.model)
+def test_a_network_is_scheduled_everywhere(seed: int) -> None:
+    graph = mt.load(network(seed).model)
     for target in processors.ALL_TARGETS:
-        if processors.can_run(target):
-            made.assert_like_onnx_runtime(mt.compile(graph, target=target, threads=2).run)
-        else:
-            assert "function main" in mt.inspect(graph, "loops", target=target)
+        assert "function main" in mt.inspect(graph, "loops", target=target)
+
+
+@pytest.mark.parametrize("seed", seeds(40, 10_000))
+@processors.running_on(*processors.X86_TARGETS)
+def test_a_network_is_right_on_x86(seed: int, target: str) -> None:
+    made = network(seed)
+    made.assert_like_onnx_runtime(mt.compile(made.model, target=target, threads=2).run)
 
 
 @pytest.mark.parametrize("seed", seeds(12, 1000))

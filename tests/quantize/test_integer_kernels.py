@@ -1,23 +1,22 @@
 """Integer products and convolutions are exact, and the same on every target."""
 
 import re
-import subprocess
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_models
 import pytest
 from onnx_models import ModelBuilder
+from processors import X86_TARGETS, ArmRunner, running_on
 
 import minitvm as mt
 from minitvm import autoschedule as auto
 
 INSTRUCTIONS = ["vpdpbusd", "vpmaddubsw", "vpmaddwd", "sdot"]
-FLAGS = set(Path("/proc/cpuinfo").read_text().split())
-NEEDS = {"x86-64": "sse2", "x86-64-v3": "avx2", "x86-64-v4": "avx512vl", "native": "processor"}
-TARGETS = [target for target, flag in NEEDS.items() if flag in FLAGS]
+TARGETS = ["x86-64", *X86_TARGETS]
+
+Answered = tuple[mt.Graph, onnx_models.Feed, list[np.ndarray]]
 
 
 def any_bytes(random: np.random.Generator, dtype: type, *shape: int) -> np.ndarray:
@@ -97,7 +96,13 @@ def integer_layers() -> tuple[onnx.ModelProto, dict[str, np.ndarray], list[np.nd
     return b.model(*outputs), feed, expected
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [*TARGETS, "aarch64"])
+def test_integer_layers_compile(target: str) -> None:
+    model, _, expected = integer_layers()
+    assert len(mt.compile(model, target=target).outputs) == len(expected)
+
+
+@running_on(*TARGETS, "native")
 def test_integer_layers_are_exact(target: str) -> None:
     model, feed, expected = integer_layers()
     actual = mt.compile(model, target=target).run(feed)
@@ -107,36 +112,13 @@ def test_integer_layers_are_exact(target: str) -> None:
         np.testing.assert_array_equal(got, wanted)
 
 
-def run_on_arm(
-    model: onnx.ModelProto | mt.Graph,
-    feed: onnx_models.Feed,
-    like: list[np.ndarray],
-    cpu: str = "max",
-) -> list[np.ndarray] | str:
-    """The outputs under qemu, or else the error."""
-    shapes = {name: array.shape for name, array in feed.items()}
-    mt.compile(model, target="aarch64", shapes=shapes).save("model.so")
-    runner = Path(__file__).with_name("run_files.c")
-    subprocess.run(["aarch64-linux-gnu-gcc", "-I.", runner, "./model.so"], check=True)
-    for i, array in enumerate(feed.values()):
-        array.tofile(f"input{i}")
-    command = ["qemu-aarch64", "-cpu", cpu, "-L", "/usr/aarch64-linux-gnu", "./a.out"]
-    sizes = [str(array.itemsize) for array in like]
-    result = subprocess.run(command + sizes, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        return result.stderr
-    return [np.fromfile(f"output{i}", a.dtype).reshape(a.shape) for i, a in enumerate(like)]
-
-
-@pytest.mark.usefixtures("folder")
-def test_integer_layers_are_exact_on_arm() -> None:
+def test_integer_layers_are_exact_on_arm(arm: ArmRunner) -> None:
     model, feed, expected = integer_layers()
     expected = [np.int32(each) for each in expected]
-    onnx_models.assert_identical(run_on_arm(model, feed, expected), expected)
+    onnx_models.assert_identical(arm.run(model, feed, expected), expected)
 
 
-@pytest.mark.usefixtures("folder")
-def test_only_a_library_with_sdot_asks_for_it() -> None:
+def test_only_a_library_with_sdot_asks_for_it(arm: ArmRunner) -> None:
     b = ModelBuilder()
     x = {"x": np.ones((2, 8), np.uint8)}
     model = b.model(
@@ -144,13 +126,15 @@ def test_only_a_library_with_sdot_asks_for_it() -> None:
             "MatMulInteger", b.input("x", [2, 8], np.uint8), b.constant(np.ones((8, 4)), np.int8)
         )
     )
-    assert "lacks dotprod" in run_on_arm(model, x, [np.zeros((2, 4), np.int32)], "cortex-a72")
-    copy = run_on_arm(onnx_models.identity(np.uint8, [2, 8]), x, [x["x"]], "cortex-a72")
+    with pytest.raises(mt.Error, match="lacks dotprod"):
+        arm.run(model, x, [np.zeros((2, 4), np.int32)], "cortex-a72")
+    copy = arm.run(onnx_models.identity(np.uint8, [2, 8]), x, [x["x"]], "cortex-a72")
     onnx_models.assert_identical(copy, [x["x"]])
 
 
-@pytest.mark.usefixtures("folder")
-def test_a_quantized_network_gives_the_same_bits_on_every_target() -> None:
+@pytest.fixture(scope="module")
+def quantized() -> Answered:
+    """A network, its feed, and its outputs on this processor."""
     b = ModelBuilder()
     x = b.node(
         "Relu",
@@ -163,9 +147,20 @@ def test_a_quantized_network_gives_the_same_bits_on_every_target() -> None:
     model = b.model(b.node("MatMul", b.node("Flatten", x), b.weight(300, 7)))
     feed = {"x": np.random.default_rng(0).standard_normal((5, 3, 10, 9), np.float32)}
     graph = mt.quantize(model, feed)
-    first, *others = (mt.compile(graph, target=target).run(feed) for target in reversed(TARGETS))
-    for outputs in [*others, run_on_arm(graph, feed, first)]:
-        onnx_models.assert_identical(outputs, first)
+    return graph, feed, mt.compile(graph).run(feed)
+
+
+@running_on(*TARGETS)
+def test_a_quantized_network_gives_the_same_bits(quantized: Answered, target: str) -> None:
+    graph, feed, expected = quantized
+    onnx_models.assert_identical(mt.compile(graph, target=target).run(feed), expected)
+
+
+def test_a_quantized_network_gives_the_same_bits_on_arm(
+    quantized: Answered, arm: ArmRunner
+) -> None:
+    graph, feed, expected = quantized
+    onnx_models.assert_identical(arm.run(graph, feed, expected), expected)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +191,7 @@ def test_a_convolution_has_a_safe_part_and_a_remainder_too() -> None:
     assert re.findall(r"add= ([a-z(]+)_", loops) == ["add(vpmaddubsw", "vpmaddubsw", "vpmaddwd"]
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@running_on(*TARGETS, "native")
 def test_steps_share_sixteen_bits_only_where_that_is_safe(target: str) -> None:
     """Weights crowd round the bounds for a couple and a single, and the inputs reach them."""
     b, random = ModelBuilder(), np.random.default_rng(3)
@@ -211,13 +206,14 @@ def test_steps_share_sixteen_bits_only_where_that_is_safe(target: str) -> None:
 
 
 @pytest.mark.parametrize("shape", [["n", 8, "h", "w"], [2, 8, 9, 7]])
-def test_sorted_steps_find_their_place_in_any_image(shape: list[int | str]) -> None:
+@running_on("x86-64-v3", "native")
+def test_sorted_steps_find_their_place_in_any_image(shape: list[int | str], target: str) -> None:
     b, random = ModelBuilder(), np.random.default_rng(4)
     x, w = any_bytes(random, np.uint8, 2, 8, 9, 7), mostly_small(random, 32, 8, 3, 2)
     operands = b.input("x", shape, np.uint8), b.constant(w, np.int8)
     model = b.model(*(b.node("ConvInteger", *operands, dilations=[d, d]) for d in (1, 2)))
     spread = np.kron(w, [[1, 0], [0, 0]])[..., :-1, :-1]
-    outputs = mt.compile(model, target="x86-64-v3" if "avx2" in FLAGS else "native")(x)
+    outputs = mt.compile(model, target=target)(x)
     for actual, dense in zip(outputs, (w, spread), strict=True):
         np.testing.assert_array_equal(actual, convolve(x, dense, 1, 0, 1))
 
@@ -237,19 +233,25 @@ def test_any_instruction_can_be_asked_for(instruction: str, left: type, right: t
     np.testing.assert_array_equal(kernel.compile(schedule)(x)[0], np.int64(x) @ w + 1)
 
 
-def test_every_schedule_that_the_tuner_may_try_is_exact() -> None:
+def tuners_candidates(w: np.ndarray, target: str) -> tuple[auto.Kernel, list[auto.ScheduleConfig]]:
+    kernel = mt.kernel("input A: uint8[11, 600]; C[i, j] += int32(A[i, k]) * int32(W[k, j])", W=w)
+    scheduler = auto.AutoScheduler(measure=auto.MeasureOptions(target=target))
+    space = scheduler.analyze_and_create_search_space(kernel)
+    return kernel, [space.config(point) for point in space.sample(12)]
+
+
+def test_the_tuner_may_try_both_instructions_of_avx2() -> None:
+    _, configs = tuners_candidates(mostly_small(np.random.default_rng(2), 600, 40), "x86-64-v3")
+    assert all(any(name in each.text() for each in configs) for name in INSTRUCTIONS[1:3])
+
+
+@running_on("x86-64-v3", "native")
+def test_every_schedule_that_the_tuner_may_try_is_exact(target: str) -> None:
     random = np.random.default_rng(2)
     w, x = mostly_small(random, 600, 40), any_bytes(random, np.uint8, 11, 600)
-    kernel = mt.kernel("input A: uint8[11, 600]; C[i, j] += int32(A[i, k]) * int32(W[k, j])", W=w)
-    target = "x86-64-v3" if "avx2" in FLAGS else "native"
-    space = auto.AutoScheduler(
-        measure=auto.MeasureOptions(target=target)
-    ).analyze_and_create_search_space(kernel)
-    configs = [space.config(point) for point in space.sample(12)]
+    kernel, configs = tuners_candidates(w, target)
     for config in configs:
         np.testing.assert_array_equal(kernel.compile(config, target=target)(x)[0], np.int64(x) @ w)
-    if target != "native":
-        assert all(any(name in each.text() for each in configs) for name in INSTRUCTIONS[1:3])
 
 
 @pytest.mark.parametrize(

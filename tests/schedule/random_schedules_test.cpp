@@ -255,77 +255,109 @@ TEST(Steps, ThePlainScheduleStandsInWhereTheRulesFail) {
 
 // ---- GPUs
 
-/// Where the toolkit is present.
-void expect_cuda_compiles(const std::vector<Nest>& nests) {
-  static const bool has_toolkit = std::system("command -v ptxas >/dev/null") == 0;
-  if (!has_toolkit) return;
-  const TemporaryFolder folder;
-  std::ofstream(folder / "k.ptx") << codegen::device_code(nests,
-                                                          *machine_of(Target("cuda")).device);
-  for (const std::string architecture : {"sm_80", "sm_90"}) {
-    const std::string file = folder / "k.ptx";
-    EXPECT_EQ(std::system(("ptxas -o /dev/null -arch=" + architecture + " " + file).c_str()), 0);
+struct GpuCase {
+  int seed;
+  Kernel kernel;
+  ScheduleConfig config;
+  Substitution sizes;
+
+  std::string text() const {
+    return "seed " + std::to_string(seed) + "\n" + print(kernel) + config.text();
   }
+};
+
+const Machine& gpu() {
+  static const Target kTarget("opencl");
+  return machine_of(kTarget);
 }
 
-/// Says whether threads shared any memory.
-bool expect_right_on_gpu(Dice& dice, const Kernel& kernel, const ScheduleConfig& config,
-                         const Machine& machine) {
-  SCOPED_TRACE(config.text());
-  const Substitution sizes = random_sizes(dice, kernel);
-  EXPECT_TRUE(close(run(kernel, ScheduleConfig(), scrambled, sizes),
-                    run(kernel, config, scrambled, sizes, machine)));
-  const auto nests = std::get<std::vector<Nest>>(schedule::apply(kernel, config, machine));
-  expect_cuda_compiles(nests);
-  return std::ranges::any_of(nests, [](const Nest& nest) { return !nest.shared.empty(); });
+std::vector<Nest> nests_of(const GpuCase& each) {
+  return std::get<std::vector<Nest>>(schedule::apply(each.kernel, each.config, gpu()));
+}
+
+bool is_legal(const GpuCase& each) { return refusal(each.kernel, each.config, gpu()) == "(legal)"; }
+
+std::vector<GpuCase> gpu_cases(const std::vector<int>& chosen, const auto& schedule_for) {
+  return map_each(chosen, [&](int seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Dice dice(seed);
+    const Kernel kernel = random_kernel(dice);
+    const ScheduleConfig config = schedule_for(kernel, dice, seed);
+    return GpuCase{seed, kernel, config, random_sizes(dice, kernel)};
+  });
+}
+
+std::vector<GpuCase> random_gpu_cases() {
+  return gpu_cases(seeds(30, 1000), [](const Kernel& kernel, Dice& dice, int) {
+    return random_schedule(dice, kernel, gpu());
+  });
+}
+
+std::vector<GpuCase> plain_gpu_cases() {
+  return gpu_cases(seeds(6, 300),
+                   [](const Kernel& kernel, Dice&, int) { return plain_schedule(kernel, gpu()); });
+}
+
+/// A few of these schedules may be illegal.
+std::vector<GpuCase> derived_gpu_cases() {
+  return gpu_cases(seeds(20, 1000), [](const Kernel& kernel, Dice&, int seed) {
+    const autoschedule::SearchSpace space = derive_space(kernel, gpu(), true);
+    return space.config(space.sample(1, seed)[0]);
+  });
+}
+
+void expect_right_on_gpu(const GpuCase& each) {
+  SCOPED_TRACE(each.text());
+  EXPECT_TRUE(close(run(each.kernel, ScheduleConfig(), scrambled, each.sizes),
+                    run(each.kernel, each.config, scrambled, each.sizes, gpu())));
 }
 
 TEST(GpuSteps, RandomSchedulesComputeWhatTheKernelSays) {
-  const Target target("opencl");
-  size_t sharing = 0;
-  const std::vector<int> all = seeds(30, 1000);
-  for (const int seed : all) {
-    Dice dice(seed);
-    const Kernel kernel = random_kernel(dice);
-    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + print(kernel));
-    const ScheduleConfig config = random_schedule(dice, kernel, machine_of(target));
-    sharing += expect_right_on_gpu(dice, kernel, config, machine_of(target)) ? 1 : 0;
-  }
-  EXPECT_GE(sharing, all.size() / 5);
+  const auto shares_memory = [](const GpuCase& each) {
+    return std::ranges::any_of(nests_of(each),
+                               [](const Nest& nest) { return !nest.shared.empty(); });
+  };
+  const std::vector<GpuCase> cases = random_gpu_cases();
+  for (const GpuCase& each : cases) expect_right_on_gpu(each);
+  EXPECT_GE(std::ranges::count_if(cases, shares_memory), std::ssize(cases) / 5);
 }
 
 TEST(GpuSteps, ThePlainScheduleComputesWhatTheKernelSays) {
-  const Target target("opencl");
-  for (const int seed : seeds(6, 300)) {
-    Dice dice(seed);
-    const Kernel kernel = random_kernel(dice);
-    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + print(kernel));
-    const Machine& machine = machine_of(target);
-    expect_right_on_gpu(dice, kernel, plain_schedule(kernel, machine), machine);
-  }
+  for (const GpuCase& each : plain_gpu_cases()) expect_right_on_gpu(each);
 }
 
 TEST(GpuSteps, DerivedSpacesHoldTheDefaultAndComputeWhatTheKernelSays) {
-  const Target target("opencl");
-  const Machine& machine = machine_of(target);
   size_t refused = 0;
-  const std::vector<int> all = seeds(20, 1000);
-  for (const int seed : all) {
-    Dice dice(seed);
-    const Kernel kernel = random_kernel(dice);
-    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + print(kernel));
-    const autoschedule::SearchSpace space = derive_space(kernel, machine, true);
-    const ScheduleConfig usual = default_schedule(kernel, machine);
+  const std::vector<GpuCase> cases = derived_gpu_cases();
+  for (const GpuCase& each : cases) {
+    SCOPED_TRACE(each.text());
+    const autoschedule::SearchSpace space = derive_space(each.kernel, gpu(), true);
+    const ScheduleConfig usual = default_schedule(each.kernel, gpu());
     EXPECT_EQ(space.config(space.default_point().value()), usual);
-    EXPECT_EQ(refusal(kernel, usual, machine), "(legal)");
-    const ScheduleConfig config = space.config(space.sample(1, seed)[0]);
-    if (refusal(kernel, config, machine) == "(legal)") {
-      expect_right_on_gpu(dice, kernel, config, machine);
+    EXPECT_EQ(refusal(each.kernel, usual, gpu()), "(legal)");
+    if (is_legal(each)) {
+      expect_right_on_gpu(each);
     } else {
       ++refused;
     }
   }
-  EXPECT_LE(refused, all.size() / 4);
+  EXPECT_LE(refused, cases.size() / 4);
+}
+
+TEST(GpuSteps, AllThoseSchedulesAssembleForCuda) {
+  if (std::system("command -v ptxas >/dev/null") != 0) GTEST_SKIP() << "ptxas is not on the path";
+  std::vector<GpuCase> cases = joined(random_gpu_cases(), plain_gpu_cases());
+  std::ranges::copy_if(derived_gpu_cases(), std::back_inserter(cases), is_legal);
+  const Target cuda("cuda");
+  const TemporaryFolder folder;
+  const std::string file = folder / "k.ptx";
+  for (const GpuCase& each : cases) {
+    SCOPED_TRACE(each.text());
+    std::ofstream(file) << codegen::device_code(nests_of(each), *machine_of(cuda).device);
+    for (const std::string architecture : {"sm_80", "sm_90"}) {
+      EXPECT_EQ(std::system(("ptxas -o /dev/null -arch=" + architecture + " " + file).c_str()), 0);
+    }
+  }
 }
 
 }  // namespace
