@@ -1,13 +1,19 @@
-"""Why cases of the backend suite are not passed. As a program it writes docs/onnx-suite.md."""
+"""Why cases of the backend suite are not passed.
+
+As a program it writes docs/onnx-suite.md, and refused.txt: the only cases that may be refused.
+"""
 
 import collections
 import re
 import textwrap
+from pathlib import Path
 
 import backend_suite
 import onnx
 import onnx_models
 from backend_suite import DISPUTED, RANDOM, ROUNDING
+
+REFUSED = Path(__file__).with_name("refused.txt")
 
 DIFFERENCES = {
     ROUNDING: "Rounding: an expected value is so near 0 that one or two roundings of the values "
@@ -30,11 +36,11 @@ def known_reason(name: str, outcome: str, message: str) -> str | None:
     return next((why for key, why in REFUSALS.items() if re.search(key, message)), None)
 
 
-def page() -> str:
+def page(outcomes: dict[str, tuple[str, str]]) -> str:
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     names = collections.defaultdict(list)
     for case in backend_suite.cases():
-        outcome, message = backend_suite.outcome(case)
+        outcome, message = outcomes[case.name]
         if outcome == "passed" and re.fullmatch(RANDOM, case.name):
             outcome = "differs"  # it matched by luck
         counts[case.kind][outcome] += 1
@@ -62,5 +68,12 @@ def page() -> str:
     return "\n".join(lines) + "\n"
 
 
+def main() -> None:
+    outcomes = {case.name: backend_suite.outcome(case) for case in backend_suite.cases()}
+    (onnx_models.ROOT / "docs/onnx-suite.md").write_text(page(outcomes))
+    refused = [name for name, (outcome, _) in outcomes.items() if outcome == "refused"]
+    REFUSED.write_text("".join(f"{name}\n" for name in refused))
+
+
 if __name__ == "__main__":
-    (onnx_models.ROOT / "docs/onnx-suite.md").write_text(page())
+    main()

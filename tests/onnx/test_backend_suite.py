@@ -8,12 +8,13 @@ import numpy as np
 import onnx_models
 import pytest
 import shortfalls
-from backend_suite import DOCUMENTED, Case, is_compiled_ahead
+from backend_suite import Case, is_compiled_ahead
 from processors import ArmRunner
 
 from minitvm import onnx_backend
 
 CASES = backend_suite.cases()
+REFUSED = set(shortfalls.REFUSED.read_text().split())
 
 
 def each_of(cases: list[Case], one_in: int, each_operator: bool = True) -> pytest.MarkDecorator:
@@ -41,13 +42,17 @@ def assert_differs_harmlessly(case: Case) -> None:
 @each_of(CASES, one_in=20)
 def test_passes_or_falls_short_for_a_known_reason(case: Case) -> None:
     outcome, message = backend_suite.outcome(case)
-    # A newer onnx brings operators that the manual does not claim.
-    lacking = set(re.findall(r"(\w+), in '", message))
-    if outcome == "passed" or (lacking and not lacking & DOCUMENTED):
-        return
-    assert shortfalls.known_reason(case.name, outcome, message), message
+    assert (outcome == "refused") == (case.name in REFUSED), message or "it is listed as refused"
+    if outcome != "passed":
+        assert shortfalls.known_reason(case.name, outcome, message), message
     if outcome == "differs":
         assert_differs_harmlessly(case)
+
+
+def test_the_importer_refuses_exactly_the_listed_cases() -> None:
+    """Importing is quick, so this takes every case. `make onnx-suite` rewrites the list."""
+    refused = {case.name for case in CASES if not onnx_backend.is_compatible(case.model)}
+    assert refused == REFUSED
 
 
 # ---- Gradients
