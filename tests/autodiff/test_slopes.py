@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_allclose
-from onnx_models import ModelBuilder
+from onnx_models import ModelBuilder, allowed_errors, assert_within
 
 import minitvm as mt
 
@@ -338,8 +338,7 @@ def test_a_determinant_has_its_cofactors_at_any_rank(dtype: str) -> None:
     for n in range(6):
         x = matrices_of_every_rank(n, dtype)
         expected = cofactors(x)
-        allowed = 100 * np.finfo(dtype).eps * abs(expected).max(initial=0)
-        assert_allclose(reverse(x)[1], expected, 0, allowed)
+        assert_within(reverse(x)[1], expected, allowed_errors(expected, 100 * np.finfo(dtype).eps))
     for scale in 1e-25, 1e25:  # at which the determinant itself is out of range
         x = np.array([[[[1, 2], [3, 4]]]], dtype) * scale
         assert_allclose(reverse(x)[1], cofactors(x), 1e-6)

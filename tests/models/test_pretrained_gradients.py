@@ -109,7 +109,6 @@ def test_gradients_by_all_weights_match_pytorch(name: str, dtype: str, tolerance
 
     # Some gradients, such as that of a key's bias, are zero but for rounding.
     noise = np.finfo(dtype).eps * max(float(each.abs().max()) for each in expected)
-    for key, ours, theirs in zip(weights, actual, expected, strict=True):
-        assert ours.shape == theirs.shape, key
-        error = np.abs(ours - theirs.numpy()).max()
-        assert error <= tolerance * float(theirs.abs().max()) + noise, key
+    for ours, theirs in zip(actual, expected, strict=True):
+        allowed = onnx_models.allowed_errors(theirs.numpy(), tolerance) + noise
+        onnx_models.assert_within(ours, theirs.numpy(), allowed)

@@ -10,6 +10,7 @@ import numpy as np
 import onnx.parser
 import pytest
 import torch
+from onnx_models import allowed_errors, assert_within
 from torch.nn import functional as f
 
 import minitvm as mt
@@ -113,6 +114,9 @@ def test_layer(nodes: str, dtype: str) -> None:
         reverse, forward = both_modes(at.astype(dtype), tangent, cotangent)
         assert np.isfinite([*reverse.flat, forward]).all()
         known = np.isfinite(expected)
-        allowed = 1000 * np.finfo(dtype).eps * abs(expected[known]).max(initial=0)
-        np.testing.assert_allclose(reverse[known], expected[known], 0, allowed)
-        np.testing.assert_allclose(forward, np.sum(reverse * tangent), 0, 10 * allowed)
+        allowed = allowed_errors(expected, 1000 * np.finfo(dtype).eps)
+        if "GridSample" in nodes:
+            # A pixel's weight is a difference of coordinates, so a tiny one is as far off as any.
+            allowed = np.maximum(allowed, allowed.max() / 100)
+        assert_within(reverse[known], expected[known], allowed[known])
+        np.testing.assert_allclose(forward, np.sum(reverse * tangent), 0, 10 * allowed.max())

@@ -16,13 +16,22 @@ from onnx import helper
 import minitvm as mt
 
 
+def assert_same_speech(actual: list[np.ndarray], expected: list[np.ndarray]) -> None:
+    """An error follows the loudness around it, which pauses put well above the typical sample."""
+    for a, e in zip(actual, expected, strict=True):
+        assert a.dtype == e.dtype
+        allowed = np.minimum(onnx_models.allowed_errors(e, 4e-4), 1e-4 * np.abs(e).max())
+        onnx_models.assert_within(a, e, allowed)
+
+
 def assert_same_as_onnx_runtime(path: Path, feeds: list[zoo.Feed]) -> None:
+    compare = assert_same_speech if path.stem == "piper" else onnx_models.assert_close
     # With its rewrites, ONNX Runtime is itself over the tolerance from float64 on the Piper voice.
     as_written = onnxruntime.SessionOptions()
     as_written.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session, oracle = mt.InferenceSession(path), onnxruntime.InferenceSession(path, as_written)
     for feed in feeds:
-        onnx_models.assert_close(session.run(None, feed), oracle.run(None, feed))
+        compare(session.run(None, feed), oracle.run(None, feed))
 
 
 @pytest.mark.parametrize("name", zoo.ENTRIES)

@@ -10,7 +10,7 @@ import onnx_models
 import pytest
 import text_models
 from onnx import numpy_helper
-from onnx_models import Feed
+from onnx_models import Feed, allowed_errors, assert_within
 
 import minitvm as mt
 
@@ -37,8 +37,7 @@ def assert_same(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) ->
     assert [(a.dtype, a.shape) for a in actual] == [(e.dtype, e.shape) for e in expected]
     for number, (a, e) in enumerate(zip(actual, expected, strict=True)):
         if e.dtype.name in TOLERANCES:
-            allowed = TOLERANCES[e.dtype.name] * float(np.abs(e[np.isfinite(e)]).max(initial=0))
-            np.testing.assert_allclose(a, e, rtol=0, atol=allowed, err_msg=f"output {number}")
+            assert_within(a, e, allowed_errors(e, TOLERANCES[e.dtype.name]))
         else:
             np.testing.assert_array_equal(a, e, err_msg=f"output {number}")
 
@@ -246,9 +245,11 @@ def test_gradients_of_networks_by_every_weight(name: str) -> None:
     session, executable = onnx_models.onnx_runtime(exported(graph)), mt.compile(graph)
     for inputs in feeds:
         actual, expected = session.run(None, inputs), executable.run(inputs)
-        assert [a.shape for a in actual] == [e.shape for e in expected]
-        # As one vector, since a gradient that should be zero holds nothing but rounding.
-        assert_same(*([np.concatenate(arrays, axis=None)] for arrays in (actual, expected)))
+        assert [a.dtype for a in actual] == [e.dtype for e in expected]
+        # A gradient that should be zero holds nothing but the roundings of the others' terms.
+        noise = 2 * np.finfo(np.float32).eps * max(np.abs(e).max() for e in expected)
+        for a, e in zip(actual, expected, strict=True):
+            assert_within(a, e, np.maximum(allowed_errors(e, TOLERANCES["float32"]), noise))
 
 
 @pytest.mark.parametrize("mode", ["reverse", "forward", "hvp"])

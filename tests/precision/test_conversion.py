@@ -15,7 +15,7 @@ from onnx_models import ModelBuilder, assert_identical, onnx_runtime
 import minitvm as mt
 from minitvm.precision import MixedPrecisionConverter, PrecisionConfig, PrecisionPolicy
 
-# A few roundings, as a share of the largest output.
+# A few roundings, as a share of an element and its typical neighbours.
 TOLERANCE = {"fp32": 1e-6, "fp16": 4e-3, "bf16": 3e-2, "auto": 2e-3, "measured": 4e-3}
 LOWEST = np.finfo(np.float32).min
 
@@ -29,9 +29,7 @@ def half(x: np.ndarray) -> np.ndarray:
 
 
 def assert_near(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], name: str) -> None:
-    assert [(a.dtype, a.shape) for a in actual] == [(e.dtype, e.shape) for e in expected]
-    for a, e in zip(actual, expected, strict=True):
-        assert np.abs(a - e).max() < TOLERANCE[name] * np.abs(e).max()
+    onnx_models.assert_close(actual, expected, TOLERANCE[name])
 
 
 def assert_survives(model: onnx.ModelProto, feed: onnx_models.Feed, name: str = "fp16") -> None:

@@ -1,6 +1,9 @@
 #include "support/compare.h"
 
+#include <algorithm>
 #include <cmath>
+#include <optional>
+#include <span>
 
 #include "support/base/containers.h"
 #include "support/base/scalar.h"
@@ -18,13 +21,40 @@ double tolerance(DataType dtype) {
   }
 }
 
-double largest_finite_magnitude(const Tensor& tensor) {
-  double largest = 0;
-  for (int64_t i = 0; i < tensor.size(); ++i) {
+/// An element that is not finite counts as zero.
+std::vector<double> magnitudes_of(const Tensor& tensor) {
+  return map_each(sequence(0, tensor.size()), [&](int64_t i) {
     const double value = element(tensor, i).to_double();
-    if (std::isfinite(value)) largest = std::max(largest, std::fabs(value));
+    return std::isfinite(value) ? std::fabs(value) : 0.0;
+  });
+}
+
+/// The lower median of the magnitudes that are not zero, if there are `least` of them.
+std::optional<double> median(std::span<const double> all, size_t least) {
+  std::vector<double> magnitudes(all.begin(), all.end());
+  std::erase(magnitudes, 0.0);
+  if (magnitudes.size() < least) return std::nullopt;
+  const auto middle = magnitudes.begin() + ((std::ssize(magnitudes) - 1) / 2);
+  std::ranges::nth_element(magnitudes, middle);
+  return *middle;
+}
+
+std::vector<double> allowed_errors(const Tensor& expected) {
+  constexpr size_t kShortestRow = 16;
+  const std::vector<double> magnitudes = magnitudes_of(expected);
+  if (magnitudes.empty()) return {};
+  const double largest = std::ranges::max(magnitudes);
+  const double overall = median(magnitudes, 1).value_or(0);
+  const size_t length = expected.shape().empty() ? 1 : expected.shape().back();
+  std::vector<double> allowed;
+  for (size_t start = 0; start < magnitudes.size(); start += length) {
+    const auto row = std::span(magnitudes).subspan(start, length);
+    const double typical = median(row, kShortestRow).value_or(overall);
+    for (const double own : row) {
+      allowed.push_back(tolerance(expected.dtype()) * std::min(own + (2 * typical), largest));
+    }
   }
-  return largest;
+  return allowed;
 }
 
 bool agree(Scalar expected, Scalar actual, double allowed) {
@@ -40,9 +70,10 @@ testing::AssertionResult close(const Tensor& expected, const Tensor& actual) {
   if (expected.dtype() != actual.dtype() || expected.shape() != actual.shape()) {
     return testing::AssertionFailure() << "expected " << expected << ", got " << actual;
   }
-  const double allowed = tolerance(expected.dtype()) * largest_finite_magnitude(expected);
+  if (expected == actual) return testing::AssertionSuccess();
+  const std::vector<double> allowed = allowed_errors(expected);
   for (int64_t i = 0; i < expected.size(); ++i) {
-    if (agree(element(expected, i), element(actual, i), allowed)) continue;
+    if (agree(element(expected, i), element(actual, i), allowed[i])) continue;
     return testing::AssertionFailure() << "element " << i << " is " << to_string(element(actual, i))
                                        << ", not " << to_string(element(expected, i))
                                        << "\nexpected " << expected << "\n     got " << actual;

@@ -199,11 +199,48 @@ def onnx_runtime(model: onnx.ModelProto | Path) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
 
 
-def assert_close(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
-    """Each error must be under 1e-4 of its output's largest element."""
+def _medians(rows: np.ndarray) -> np.ndarray:
+    """The lower median of each row's magnitudes that are not zero, as a column."""
+    length, counts = rows.shape[1], np.count_nonzero(rows, axis=1, keepdims=True)
+    return np.take_along_axis(np.sort(rows), length - 1 - counts // 2, axis=1)
+
+
+def allowed_errors(expected: np.ndarray, tolerance: float) -> np.ndarray:
+    """How far each element may be from `expected`. compare.h has the same rule, and its reasons."""
+    sizes = np.nan_to_num(np.abs(np.asarray(expected, np.float64)), posinf=0)
+    if sizes.size == 0:
+        return sizes
+    rows = sizes.reshape(-1, sizes.shape[-1] if sizes.ndim else 1)
+    is_long = np.count_nonzero(rows, axis=1, keepdims=True) >= 16
+    typical = np.where(is_long, _medians(rows), _medians(rows.reshape(1, -1)))
+    return tolerance * np.minimum(rows + 2 * typical, sizes.max()).reshape(sizes.shape)
+
+
+def assert_within(actual: np.ndarray, expected: np.ndarray, allowed: ArrayLike) -> None:
+    """Each element has its own allowed error. NaN equals NaN, and an infinity only itself."""
+    assert actual.shape == expected.shape
+    a, e, most = np.broadcast_arrays(*(np.asarray(x, float) for x in (actual, expected, allowed)))
+    with np.errstate(invalid="ignore"):
+        is_wrong = ~((np.abs(a - e) <= most) | (a == e) | (np.isnan(a) & np.isnan(e)))
+    if is_wrong.any():
+        at = tuple(np.argwhere(is_wrong)[0].tolist())
+        raise AssertionError(
+            f"element {at} is {a[at]}, not within {most[at]:.3g} of {e[at]}; "
+            f"{is_wrong.sum()} of {e.size} are wrong"
+        )
+
+
+def assert_close(
+    actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], tolerance: float = 1e-4
+) -> None:
+    """Integers must be equal, and floats within their `allowed_errors`."""
     assert [(a.dtype, a.shape) for a in actual] == [(e.dtype, e.shape) for e in expected]
     for a, e in zip(actual, expected, strict=True):
-        assert np.abs(a - e).max() < 1e-4 * np.abs(e).max()
+        assert 0 < np.abs(e).max() < np.inf, "zeros or an overflow would agree by accident"
+        if e.dtype.kind in "biu":
+            np.testing.assert_array_equal(a, e)
+        else:
+            assert_within(a, e, allowed_errors(e, tolerance))
 
 
 def assert_identical(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:

@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 from network_builder import Value
 from network_layers import WIDTHS, Layers
-from onnx_models import Feed
+from onnx_models import Feed, allowed_errors, assert_within
 
 MOVES = [Layers.concatenation, Layers.gate, Layers.crop, Layers.padding, Layers.rearrangement]
 EXACT = [*MOVES, Layers.residual, Layers.residual, Layers.dense, Layers.gram]
@@ -63,9 +63,11 @@ class Network:
                     np.testing.assert_array_equal(got, wanted, strict=True)
                     continue
                 # Some networks amplify rounding, by about as much as they amplify the nudge.
-                noise = 10 * np.abs(near - wanted).max()
-                floor = 1e-5 * (1 + np.abs(wanted).mean())
-                np.testing.assert_allclose(got, wanted, 1e-4, floor + noise, strict=True)
+                noise = allowed_errors(near - wanted, 10)
+                # Where terms cancel, the error follows their size. That is at least about 1 here.
+                floor = 1e-5 * (1 + np.minimum(allowed_errors(wanted, 1), np.abs(wanted).mean()))
+                assert got.dtype == wanted.dtype
+                assert_within(got, wanted, 1e-4 * np.abs(wanted) + floor + noise)
 
     def _nudged(self, feed: Feed) -> Feed:
         x = feed[self.source]
