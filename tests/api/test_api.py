@@ -105,7 +105,7 @@ def test_bench_times_the_model_and_its_kernels() -> None:
     assert 0 < result.fastest <= result.lower_quartile <= result.median
     assert result.median <= result.upper_quartile <= result.slowest
     assert all(kernel.seconds > 0 and kernel.calls > 0 for kernel in result.kernels)
-    assert "MatMul_0" in result.kernels[0].sources
+    assert all("MatMul_0" in kernel.sources for kernel in result.kernels)
     assert sum(kernel.flops for kernel in result.kernels) == pytest.approx(2 * 32 * 64 * 64, 0.05)
     assert "GFLOP/s" in str(result)
 

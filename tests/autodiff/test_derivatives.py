@@ -1,16 +1,17 @@
 """Derivatives of traced functions, against closed forms and finite differences."""
 
-import time
+import re
+import subprocess
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
+from command import PROGRAM, preloading
 from numpy.testing import assert_allclose
 
 import minitvm as mt
-
-RNG = np.random.default_rng(0)
 
 
 def differences(fun: Callable[..., Any], x: np.ndarray, step: float = 1e-6) -> np.ndarray:
@@ -60,7 +61,7 @@ def test_jacobian_hessian_hvp_and_vjp() -> None:
     def total(x: Any) -> Any:
         return mt.sum(f(x) ** 2)
 
-    x, v = RNG.standard_normal((2, 2, 3))
+    x, v = np.random.default_rng(0).standard_normal((2, 2, 3))
     jacobian, hessian = mt.jacobian(f)(x), mt.hessian(total)(x)
     assert_allclose(jacobian, differences(mt.jit(f), x), atol=1e-8)
     assert_allclose(hessian, differences(mt.jit(mt.grad(total)), x), atol=1e-7)
@@ -87,6 +88,27 @@ def test_through_a_data_dependent_loop_and_branch() -> None:
         assert_allclose(derivatives(a), (0.5 * a**-0.5, -0.25 * a**-1.5), rtol=1e-9)
 
 
+def assert_linear(function: Any, arguments: Callable[[int], list[np.ndarray]]) -> None:
+    """Twice the steps take no more than twice the work, in kernels and in copies between them."""
+    counting, work = preloading(Path(__file__).with_name("count_bytes.c")), []
+    for steps in 2000, 4000:
+        graph = function.graph(*arguments(steps))
+        feed = {port.name: x for port, x in zip(graph.inputs, arguments(steps), strict=True)}
+        executable = mt.compile(graph)
+        kernels = mt.bench(executable, feed, profile=True, seconds=0).kernels
+        nests = dict(re.findall(r"nest (\w+):\n((?: .*\n)+)", mt.inspect(graph, "loops")))
+        # A kernel without a loop costs the same at any size, so its calls measure its work.
+        assert not any(" for " in nests[kernel.name] for kernel in kernels if kernel.calls > 1)
+
+        executable.save("model.so")
+        np.savez("inputs.npz", **feed)
+        line = [*counting, PROGRAM, "run", "model.so", "-i", "inputs.npz"]
+        copied = subprocess.run(line, capture_output=True, check=True).stderr
+        work.append(np.array([sum(kernel.calls for kernel in kernels), int(copied)]))
+    assert (work[1] < 2.01 * work[0]).all(), work
+
+
+@pytest.mark.usefixtures("folder")
 def test_a_million_steps() -> None:
     @mt.jit
     @mt.grad
@@ -97,11 +119,11 @@ def test_a_million_steps() -> None:
         return mt.while_loop(lambda state: state[0] < steps, step, (0, 1.0))[1]
 
     assert gradient(0.5, 1) == 1
-    begin = time.perf_counter()
+    assert_linear(gradient, lambda steps: [np.array(0.5), np.array(steps)])
     assert_allclose(gradient(0.5, 10**6), (1 + 0.5e-6) ** (10**6 - 1), rtol=1e-9)
-    assert time.perf_counter() - begin < 30  # anything quadratic would take hours
 
 
+@pytest.mark.usefixtures("folder")
 def test_a_loop_that_writes_elements_is_linear() -> None:
     def f(x: Any) -> Any:
         def step(y: Any, i: Any) -> Any:
@@ -110,13 +132,13 @@ def test_a_loop_that_writes_elements_is_linear() -> None:
         return mt.scan(step, x, mt.arange(len(x))[1:])[0][-1]
 
     gradient, x = mt.jit(mt.grad(f)), np.ones(10**6)
-    begin = time.perf_counter()
+    assert_linear(gradient, lambda steps: [np.ones(steps)])
     assert gradient(x).sum() == 2 * len(x) - 1
-    assert time.perf_counter() - begin < 30  # a copy at each step would take minutes
 
 
 def test_layers_and_indexing_against_differences() -> None:
-    filters, mask = RNG.standard_normal((2, 2, 2, 2)), np.array([[1], [0], [1], [1]], bool)
+    random = np.random.default_rng(0)
+    filters, mask = random.standard_normal((2, 2, 2, 2)), np.array([[1], [0], [1], [1]], bool)
 
     def loss(x: Any) -> Any:
         y = mt.max_pool(mt.conv(x[None], filters, padding=1), 2, 1)[0]
@@ -124,7 +146,7 @@ def test_layers_and_indexing_against_differences() -> None:
         y = y.at[0, [1, 1]].add(x[1, 2:]).at[1, 2].set(0)
         return mt.cross_entropy(y, np.arange(8).reshape(2, 4) % 4)
 
-    x = RNG.standard_normal((2, 4, 4))
+    x = random.standard_normal((2, 4, 4))
     assert_allclose(mt.grad(loss)(x), differences(mt.jit(loss), x), atol=1e-8)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 import onnx_models
 import pytest
-from command import PACKAGE, PROGRAM, minitvm, minitvm_json, refusal
+from command import HOLD_AT_CHECKPOINT, PACKAGE, PROGRAM, minitvm, minitvm_json, preloading, refusal
 from training_models import (
     assert_near,
     assert_same_bits,
@@ -33,7 +33,8 @@ import minitvm as mt
 needs_mpi = pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
 
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--mca", "btl", "self,vader"]
-TUNE = ["tune", "net.onnx", "--threads", "1", "--database", "records.db"]
+# Searches end at their number of trials, and never for lack of time.
+TUNE = ["tune", "net.onnx", "--threads", "1", "--database", "records.db", "--budget", "1h"]
 TRAIN = ["train", "model.onnx", "--data", "data.npz", "-o", "out.onnx"]
 
 
@@ -53,7 +54,9 @@ def start(*commands: list[str | Path]) -> subprocess.Popen[str]:
     """One rank for each command."""
     ranks = [word for command in commands for word in (":", "-n", "1", *command)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([*MPIRUN, *ranks[1:]], text=True, **pipes)
+    # A rank takes two trials at a time for each of its cores, so more cores would leave some idle.
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+    return subprocess.Popen(["taskset", "-c", cores, *MPIRUN, *ranks[1:]], text=True, **pipes)
 
 
 def together(*flags: list[str], status: int = 0) -> tuple[str, str]:
@@ -63,8 +66,8 @@ def together(*flags: list[str], status: int = 0) -> tuple[str, str]:
     return out, err
 
 
-def kill_a_rank_once(is_time: Callable[[], bool], flags: list[str]) -> None:
-    with start(*[[PROGRAM, *flags]] * 2) as job:
+def kill_a_rank_once(is_time: Callable[[], bool], command: list[str | Path]) -> None:
+    with start(command, command) as job:
         while not is_time():
             assert job.poll() is None, job.communicate()
             time.sleep(0.005)
@@ -116,7 +119,7 @@ def test_python_ranks_end_with_the_same_winner_and_weights() -> None:
 import json, os, sys
 sys.path.insert(0, {str(PACKAGE.parent)!r})
 import minitvm as mt
-result = mt.tune("net.onnx", trials=8, threads=1, database="records.db", distributed=True)
+result = mt.tune("net.onnx", 3600, trials=8, threads=1, database="records.db", distributed=True)
 trainer = mt.Trainer("model.onnx")
 trainer.fit("data.npz", batch_size=16, distributed=True)
 with open(os.environ["OMPI_COMM_WORLD_RANK"] + ".json", "w") as file:
@@ -142,7 +145,7 @@ def test_ranks_that_differ_are_refused() -> None:
 @needs_mpi
 def test_a_lost_rank_ends_the_search_and_the_next_goes_on() -> None:
     flags = [*TUNE, "--algorithm", "random"]
-    kill_a_rank_once(lambda: bool(recorded()), [*flags, "--budget", "1h"])
+    kill_a_rank_once(lambda: bool(recorded()), [PROGRAM, *flags])
     before = recorded()
     together(*[[*flags, "--trials", "4"]] * 2)
     assert len(set(recorded())) == len(before) + 4
@@ -190,7 +193,8 @@ def test_resuming_after_a_lost_rank_ends_with_the_same_weights() -> None:
     together(flags, flags)
     expected, checkpoint = trained(), Path("out.onnx.checkpoint")
     checkpoint.unlink()
-    kill_a_rank_once(checkpoint.exists, [*flags, "--checkpoint-every", "1"])
+    held = [*preloading(HOLD_AT_CHECKPOINT), PROGRAM]
+    kill_a_rank_once(Path("held").exists, [*held, *flags, "--checkpoint-every", "1"])
     together(flags, [*flags, "--checkpoint", "absent/elsewhere"])
     assert_same_bits(trained(), expected)
 

@@ -83,7 +83,7 @@ def test_in_the_text_form_and_in_exported_models() -> None:
 
 def test_in_records_and_reports() -> None:
     flags = "--database", "it's a?#%41.db"
-    minitvm("tune", "odd.onnx", *flags, "--trials", "2", "--html", "tune.html")
+    minitvm("tune", "odd.onnx", *flags, "--trials", "2", "--budget", "1h", "--html", "tune.html")
     minitvm("tune", *flags, "--export", "records.json")
     assert Path(flags[1]).exists()
     assert json.loads(Path("records.json").read_text())["trials"]

@@ -67,7 +67,7 @@ def interrupted(command: list[str | Path], activity: str) -> bytes:
         ("compile long.txt -o long.so", "scheduling kernels"),
         ("bench model.onnx --seconds 600", "warming up"),
         ("verify slow.txt", "reference evaluator"),
-        ("train model.onnx --data data.npz --epochs 9999 -o out.onnx", "optimizing"),
+        ("train model.onnx --data data.npz --epochs 999999 -o out.onnx", "optimizing"),
         ("quantize model.onnx --data data.npz --mode qat --epochs 999999 -o out.onnx", "calibrat"),
     ],
 )
@@ -90,7 +90,7 @@ def test_a_command(line: str, activity: str) -> None:
     [
         ("bench('model.onnx', seconds=600)", "warming up"),
         ("verify('slow.txt')", "reference evaluator"),
-        ("tune('model.onnx', 600, 'random')", "trials"),
+        ("tune('model.onnx', 3600, 'random')", "trials"),
         ("train('model.onnx', 'data.npz', epochs=999999)", "batch "),
         ("quantize('model.onnx', 'data.npz', 'qat', epochs=999999)", "training"),
     ],

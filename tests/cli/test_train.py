@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx_models
 import pytest
-from command import PROGRAM, minitvm, minitvm_json, refusal
+from command import HOLD_AT_CHECKPOINT, PROGRAM, minitvm, minitvm_json, preloading, refusal
 from training_models import assert_same_bits, images, perceptron, regularised, samples, weights_of
 
 import minitvm as mt
@@ -51,12 +51,13 @@ def test_resuming_after_a_kill_ends_with_the_same_weights(precision: str) -> Non
     checkpoint.unlink()
     Path("out.onnx").unlink()
 
-    with subprocess.Popen([PROGRAM, *flags, "--quiet", "--checkpoint-every", "1"]) as process:
-        while process.poll() is None and not (
-            checkpoint.exists() and len(np.load(checkpoint)["history:losses"]) > 8
-        ):
-            time.sleep(0.001)
+    held = [*preloading(HOLD_AT_CHECKPOINT), PROGRAM]
+    with subprocess.Popen([*held, *flags, "--quiet", "--checkpoint-every", "1"]) as process:
+        while not Path("held").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
         process.kill()
+    assert len(np.load(checkpoint)["history:losses"]) > 8
     assert minitvm_json(*flags, "--threads", "1") == whole
     assert_same_bits(trained(), expected)
 

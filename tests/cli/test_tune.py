@@ -20,7 +20,9 @@ import onnx_models
 import pytest
 from command import PROGRAM, minitvm, minitvm_json, refusal
 
-TUNE = ("tune", "net.onnx", "--dim", "rows=48", "--database", "records.db")
+NET = ("net.onnx", "--dim", "rows=48", "--database", "records.db")
+# Searches end at their number of trials, and never for lack of time.
+TUNE = ("tune", *NET, "--budget", "1h")
 ODD_NAME = "<script>&amp;"
 
 
@@ -117,7 +119,7 @@ def test_each_algorithm_can_be_chosen(algorithm: str, option: str) -> None:
 
 
 def test_no_effort_searches_nothing() -> None:
-    result = minitvm(*TUNE, "--effort", "none", "--budget", "1.5m")
+    result = minitvm("tune", *NET, "--effort", "none", "--budget", "1.5m")
     assert "0 trials" in result.stdout
     assert result.stderr == ""
 
@@ -154,7 +156,7 @@ def test_a_killed_tuner_is_resumed() -> None:
 
 
 def test_ctrl_c_ends_with_a_summary() -> None:
-    with tuner("--budget", "1h", "--html", "report.html") as process:
+    with tuner("--html", "report.html") as process:
         wait_for_trials(process, 2)
         os.killpg(process.pid, signal.SIGINT)
         summary, messages = process.communicate()

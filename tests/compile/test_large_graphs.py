@@ -8,13 +8,11 @@ from onnx_models import ModelBuilder, assert_close, assert_identical
 
 import minitvm as mt
 
-RANDOM = np.random.default_rng(0)
-
 
 def assert_same_as_onnx_runtime(model: onnx.ModelProto, *shapes: tuple[int, ...]) -> None:
     executable, oracle = mt.compile(model), onnx_models.onnx_runtime(model)
     for shape in shapes:
-        x = RANDOM.standard_normal(shape, np.float32)
+        x = np.random.default_rng(0).standard_normal(shape, np.float32)
         assert_close(executable(x), oracle.run(None, {"x": x}))
 
 
@@ -27,7 +25,8 @@ def test_the_parts_of_a_long_program_share_its_variables(layers: int) -> None:
     b = ModelBuilder()
     values = [b.input("x", ["n", 4])]
     for _ in range(layers):
-        values.append(b.node("MatMul", values[-1], b.constant(np.eye(4)[RANDOM.permutation(4)])))
+        order = np.random.default_rng(len(values)).permutation(4)
+        values.append(b.node("MatMul", values[-1], b.constant(np.eye(4)[order])))
     # The first layers' results are live to the end.
     total = b.node("Sum", *values[::10])
     assert_same_as_onnx_runtime(b.model(total, *values[5::50]), (3, 4), (70, 4))
@@ -41,7 +40,7 @@ def test_a_long_body_of_a_loop() -> None:
             x = x @ turn
         return x * 2
 
-    x = RANDOM.uniform(1, 2, (3, 5)).astype(np.float32)
+    x = np.random.default_rng(0).uniform(1, 2, (3, 5)).astype(np.float32)
     doubled = mt.jit(lambda x: mt.while_loop(lambda x: mt.min(x) < 8, step, x))(x)
     assert_identical([doubled], [8 * x @ np.linalg.matrix_power(turn, 3)])
 
@@ -84,8 +83,9 @@ def test_a_split_into_many_parts_whose_sizes_are_data() -> None:
     model, names = b.model(), [f"part{i}" for i in range(70)]
     model.graph.node[0].output[:] = names
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names[::23])
-    sizes = RANDOM.integers(0, 4, 70)
-    x = RANDOM.standard_normal(sizes.sum(), np.float32)
+    random = np.random.default_rng(0)
+    sizes = random.integers(0, 4, 70)
+    x = random.standard_normal(sizes.sum(), np.float32)
     assert_identical(mt.compile(model)(x, sizes), np.split(x, np.cumsum(sizes))[:70:23])
 
 

@@ -31,9 +31,10 @@ def test_idle_threads_sleep() -> None:
     executable(*np.ones((2, 300, 300), np.float32))
     workers = set(Path("/proc/self/task").iterdir()) - before
     assert len(workers) == 3
-    deadline = time.monotonic() + 30
+    # Only spinning threads use this up, since it counts the processor's time and not the clock's.
+    allowed = time.process_time() + 30
     while any("S (sleeping)" not in (worker / "status").read_text() for worker in workers):
-        assert time.monotonic() < deadline
+        assert time.process_time() < allowed
         time.sleep(0.01)
 
 
@@ -84,7 +85,7 @@ def test_a_fork_amid_other_threads_runs_can_run_and_compile() -> None:
                     target=in_child, args=[turn == 0]
                 )
                 child.start()
-                child.join(120)
+                child.join(3600)  # only a deadlock lasts that long
                 child.kill()
                 assert child.exitcode == 0
         finally:

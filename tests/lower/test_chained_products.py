@@ -1,5 +1,8 @@
 """Attention, and whatever else leads row by row from one product to another, is one kernel."""
 
+import math
+import re
+
 import numpy as np
 import onnx
 import onnx_models
@@ -45,11 +48,18 @@ def test_it_matches_onnx_runtime(
         onnx_models.assert_close(executable.run(inputs), session.run(None, inputs))
 
 
-@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4"])
-@pytest.mark.parametrize("rows", ["m", 500])
-def test_the_scores_are_never_stored_whole(rows: int | str, target: str) -> None:
+def temporaries(rows: int | str, target: str) -> list[int]:
+    """The sizes of the buffers that the kernel keeps for itself, in elements."""
     [kernel] = auto.kernels_of(model("masked", 3, rows, 300))
     applier = auto.ScheduleApplier(target)
     nests = applier.loop_nests(kernel, applier.default_schedule(kernel))
-    assert "[1, 1, 24, 30" in nests
-    assert ", 500, 300]" not in nests
+    shapes = re.findall(r"local \S+: float32\[(.*)\]", nests)
+    assert all(re.fullmatch(r"[\d, ]+", shape) for shape in shapes), "one grows with the rows"
+    return [math.prod(map(int, shape.split(","))) for shape in shapes]
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4"])
+@pytest.mark.parametrize("rows", ["m", 500])
+def test_the_scores_are_never_stored_whole(rows: int | str, target: str) -> None:
+    """Some buffer holds a row of the 300 scores, and none holds those of one head's 500 rows."""
+    assert 300 <= max(temporaries(rows, target)) < 500 * 300

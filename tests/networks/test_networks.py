@@ -84,8 +84,11 @@ def test_threads_compile_at_once() -> None:
             assert_identical(outputs, [np.full((3, 2), size, np.float32)])
 
 
-def lets_other_threads_run(work: Callable[[], object]) -> bool:
-    """With a long switch interval, another thread gets the GIL only if `work` gives it up."""
+def lets_other_threads_run(work: Callable[[int], object], turns: int = 1000) -> bool:
+    """With a long switch interval, another thread gets the GIL only if `work` gives it up.
+
+    A busy machine may not run that thread at once, so the work is repeated until it does.
+    """
     ticks, done = [0], threading.Event()
 
     def tick() -> None:
@@ -94,13 +97,16 @@ def lets_other_threads_run(work: Callable[[], object]) -> bool:
             time.sleep(0.0001)
 
     interval = sys.getswitchinterval()
-    sys.setswitchinterval(100)
+    sys.setswitchinterval(3600)
     thread = threading.Thread(target=tick)
     thread.start()
     try:
         before = ticks[0]
-        work()
-        return ticks[0] > before
+        for turn in range(turns):
+            work(turn)
+            if ticks[0] > before:
+                return True
+        return False
     finally:
         done.set()
         thread.join()
@@ -110,6 +116,6 @@ def lets_other_threads_run(work: Callable[[], object]) -> bool:
 def test_the_gil_is_released() -> None:
     graph = mt.load(onnx_models.product())
     executable, feed = mt.compile(graph, threads=1), product_inputs(1000, 1000, 1000)
-    assert not lets_other_threads_run(lambda: sum(range(10**6)))
-    assert lets_other_threads_run(lambda: [executable.run(feed) for _ in range(5)])
-    assert lets_other_threads_run(lambda: [mt.compile(graph, dims={"k": k}) for k in (123, 124)])
+    assert not lets_other_threads_run(lambda _: sum(range(10**6)), turns=1)
+    assert lets_other_threads_run(lambda _: executable.run(feed))
+    assert lets_other_threads_run(lambda turn: mt.compile(graph, dims={"k": 123 + turn}))

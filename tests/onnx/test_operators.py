@@ -211,7 +211,7 @@ def test_operators_that_onnx_runtime_has_only_for_gpus() -> None:
 
 @pytest.mark.parametrize("length", [1, 67, 400, 8192])
 def test_fourier_transforms_of_any_length(length: int) -> None:
-    x = RANDOM.standard_normal((2, length, 2))
+    x = np.random.default_rng(length).standard_normal((2, length, 2))
     expected = np.fft.fft(x[..., 0] + 1j * x[..., 1])
     spectrum = run("DFT", x)
     assert np.allclose(spectrum[..., 0] + 1j * spectrum[..., 1], expected, rtol=0, atol=1e-10)
@@ -254,7 +254,8 @@ def test_weights_that_share_bytes_are_read_and_saved(dtype: type, tmp_path: Any)
 def test_bit_casts_keep_every_number(dtype: type) -> None:
     info = np.finfo(dtype)
     powers = np.ldexp(dtype(1), np.arange(info.minexp - info.nmant, info.maxexp))
-    x = np.concatenate([np.frombuffer(RANDOM.bytes(8000), dtype), powers, np.nextafter(powers, 0)])
+    anything = np.frombuffer(np.random.default_rng(0).bytes(8000), dtype)
+    x = np.concatenate([anything, powers, np.nextafter(powers, 0)])
     x = np.append(x[~np.isnan(x)], np.array([-0.0, np.inf, -np.inf, info.max], dtype))
     bits = x.view(f"i{x.itemsize}")
     for given, wanted in ((x, bits), (bits, x)):

@@ -236,7 +236,7 @@ def test_the_share_that_is_calibrated_on() -> None:
     assert counts(3000) == (300, 2700)
     assert counts(50) == (50, 50)
     assert counts(50, calibration_share=0.2) == (10, 40)
-    assert counts(50, max_drop=100) == (25, 25)
+    assert counts(50, max_drop=100, prefer_size=True) == (25, 25)
 
 
 def spoiled(sample: int, value: float) -> np.ndarray:

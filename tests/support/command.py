@@ -9,6 +9,7 @@ import minitvm as mt
 
 PACKAGE = Path(mt.__file__).parent
 PROGRAM = PACKAGE / "bin/minitvm"
+HOLD_AT_CHECKPOINT = Path(__file__).with_name("hold_at_checkpoint.c")
 
 
 def minitvm(*arguments: str | Path, status: int = 0) -> subprocess.CompletedProcess[str]:
@@ -17,6 +18,13 @@ def minitvm(*arguments: str | Path, status: int = 0) -> subprocess.CompletedProc
     )
     assert result.returncode == status, result.stderr
     return result
+
+
+def preloading(source: Path) -> list[str]:
+    """The words that start a command with this C file preloaded. It is built in this folder."""
+    library = Path(f"{source.stem}.so").resolve()
+    subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", library], check=True)
+    return ["env", f"LD_PRELOAD={library}"]
 
 
 def minitvm_json(*arguments: str | Path, status: int = 0) -> dict[str, Any]:

@@ -102,7 +102,8 @@ def test_updates() -> None:
     def key_of(text: str, arrays: dict[str, Any]) -> Any:
         return eval(f"np.s_[{text}]", {"np": np, **arrays})
 
-    values = [RNG.standard_normal(X[key_of(key, arrays)].shape) for key in keys]
+    random = np.random.default_rng(1)
+    values = [random.standard_normal(X[key_of(key, arrays)].shape) for key in keys]
 
     @mt.jit
     def update(arrays: dict[str, Any], values: list[Any]) -> list[Any]:
@@ -126,7 +127,7 @@ def test_layers() -> None:
     blocks = np.lib.stride_tricks.sliding_window_view(image, (2, 2), (2, 3))
     mask = np.array([[True], [False], [True], [True]]) & (np.arange(4) != 2)
     scores = X @ Y.T / np.sqrt(5)
-    filters = RNG.standard_normal((2, 3, 2, 2))
+    filters = np.random.default_rng(1).standard_normal((2, 3, 2, 2))
     cases = [
         (lambda x: mt.log_softmax(x), np.log(softmax(X))),
         (

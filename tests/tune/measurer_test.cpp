@@ -22,6 +22,9 @@ using testing::HasSubstr;
 constexpr const char* kProduct =
     "input A: float32[24, 20]; input B: float32[20, 16]; C[i, j] += A[i, k] * B[k, j]";
 
+/// No sound candidate is cut off for being slower than another, and a hung one still is.
+MeasureOptions patient() { return {.threads = 1, .patience = 1e9}; }
+
 /// Each is asked for by a split with this factor.
 enum class Fault : uint8_t {
   None = 1,
@@ -73,14 +76,21 @@ SearchSpace space_of(const std::vector<Fault>& faults) {
 
 TEST(Measurer, EachFaultCostsOneTrialAndNamesItsCause) {
   using enum Fault;
-  Measurer measurer(Task(Kernel(kProduct), {}), damaged);
+  Measurer measurer(Task(Kernel(kProduct), patient()), damaged);
   measurer.add_incumbent(measurer.default_seconds());
-  measurer.limit_compile_time(0.5);
+  // Only the compile that never ends gets a limit that a sound one might miss.
+  const double usual_limit = measurer.compile_limit();
+  measurer.limit_compile_time(0.1);
+  const Measurement stalled = measurer.measure({with(Stalls)}).front();
+  EXPECT_EQ(to_string(stalled.status), to_string(Status::CompileFailed));
+  EXPECT_THAT(stalled.cause, HasSubstr("out of time"));
+  EXPECT_FALSE(std::isfinite(stalled.seconds));
+  measurer.limit_compile_time(usual_limit);
+
   const std::vector<std::tuple<Fault, Status, std::string>> cases{
       {SkipsATile, Status::WrongResult, "in 'C', element 352 is"},
       {Throws, Status::CompileFailed, "no such instruction"},
       {Aborts, Status::CompileFailed, "Aborted"},
-      {Stalls, Status::CompileFailed, "out of time"},
       {Crashes, Status::Crashed, "Segmentation fault"},
       {Hangs, Status::TimedOut, "a run took over"},
       {Overruns, Status::WrongResult, "writes outside 'C'"},
@@ -98,7 +108,7 @@ TEST(Measurer, EachFaultCostsOneTrialAndNamesItsCause) {
 TEST(Measurer, TheSoundCandidateWinsAndEachCauseIsRecorded) {
   using enum Fault;
   const TemporaryFolder folder;
-  const Task task(Kernel(kProduct), {});
+  const Task task(Kernel(kProduct), patient());
   const SearchSpace space = space_of({Throws, Crashes, Hangs, SkipsATile, None});
   const KernelRecords records(Records(folder / "records.db"), task, space);
   Measurer measurer(task, damaged);
@@ -133,7 +143,7 @@ TEST(Measurer, AKernelThatUpdatesItsArgumentGetsACopyForEachTrial) {
   const auto counter =
       handle_to<Kernel>(std::make_shared<State>(State{"count", {{sum}, {}, {stage}}}));
   const Tensor start = Tensor::of<float>({5}, {1, 2, 3, 4, 5});
-  PerformanceMeasurer measurer(counter, {.inputs = {{{"sum", start}}}});
+  PerformanceMeasurer measurer(counter, {.inputs = {{{"sum", start}}}, .patience = 1e9});
   for (const int64_t factor : {2, 3, 2}) {
     const Measurement measured =
         measurer.measure(ScheduleConfig().add_transform("i0", ScheduleParam::split(factor)));

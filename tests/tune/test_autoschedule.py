@@ -23,6 +23,8 @@ DENSE = """
     C[i, j] = max(S[i, j], 0)
 """
 EXPECTED = [np.maximum(A @ W, 0)]
+# With this budget a search ends at its number of trials, and never for lack of time.
+HOUR = 3600
 ALGORITHMS = [
     auto.RandomSearch,
     auto.GridSearch,
@@ -229,7 +231,9 @@ def test_a_tuned_model_stays_right_at_other_sizes(tmp_path: Path) -> None:
     model, database = onnx_models.transformer(), tmp_path / "records.db"
     progress: list[mt.TuneProgress] = []
     dims = dict(zip(mt.load(model).inputs[0].shape, (2, 16), strict=True))
-    result = mt.tune(model, trials=12, dims=dims, database=database, on_progress=progress.append)
+    result = mt.tune(
+        model, HOUR, trials=12, dims=dims, database=database, on_progress=progress.append
+    )
     assert result.input_shapes["tokens"] == (2, 16)
     assert 0 < result.trials == sum(kernel.search.trials for kernel in result.kernels) <= 12
     assert result.speedup >= 1
@@ -248,7 +252,9 @@ def test_a_tuned_model_stays_right_at_other_sizes(tmp_path: Path) -> None:
 
 
 def test_tuning_takes_an_algorithm_in_python(tmp_path: Path) -> None:
-    result = mt.tune(onnx_models.product(), 60, FirstThree(), trials=3, database=tmp_path / "a.db")
+    result = mt.tune(
+        onnx_models.product(), HOUR, FirstThree(), trials=3, database=tmp_path / "a.db"
+    )
     assert (result.kernels[0].search.algorithm, result.trials) == ("first three", 3)
 
 
@@ -264,6 +270,7 @@ def test_ctrl_c_from_another_thread_stops_tuning(tmp_path: Path) -> None:
     with pytest.raises(KeyboardInterrupt):
         mt.tune(
             onnx_models.product(),
+            HOUR,
             database=tmp_path / "records.db",
             on_progress=lambda progress: progress.trials > 0 and under_way.set(),
         )

@@ -26,17 +26,6 @@ ScheduleConfig only(const std::string& loop, const ScheduleParam& param) {
   return ScheduleConfig().add_transform(loop, param);
 }
 
-Graph convolution(const std::string& image) {
-  return graph_of(ir::parse(fmt::format(R"(minitvm 1
-      function main(%x: float32[{}, 16], %w: float32[3, 3, 16, 20]) {{
-        %c = conv %x, %w {{strides=[1, 1], dilations=[1, 1], input_dilations=[1, 1], low=[1, 1],
-                          high=[1, 1], groups=1, accumulator=float32}}
-        %y = abs %c
-        return %y
-      }})",
-                                        image)));
-}
-
 TEST(AutoScheduler, WhenEveryCandidateFailsTheDefaultStays) {
   const SearchSpace space = SearchSpace().add_enumeration(
       "way", {only("k", ScheduleParam::parallel()), only("z", ScheduleParam::split(2))});
@@ -76,16 +65,50 @@ TEST(AutoScheduler, ARecordOfOneShapeSeedsAnotherOnlyAsAPointOfItsOwnSpace) {
   EXPECT_TRUE(measured.is_valid()) << measured.cause;
 }
 
-// Plain loops are some fifty times slower here, which no noise can hide.
+Model absolute_values() {
+  const Graph graph = graph_of(
+      ir::parse("minitvm 1 function main(%x: float32[40, 40]) { %y = abs %x  return %y }"));
+  return {graph, {.threads = 1}, {}};
+}
+
+/// The untuned build, which comes first, takes a second in each round, and any other takes
+/// `seconds`.
+Verdict verdict_if_others_take(double seconds, Model& model, const Schedules& recorded,
+                               const Schedules& found) {
+  const auto whole = [&](const std::vector<Executable>& builds, const NamedTensors&, double) {
+    std::vector<Laps> laps(builds.size(), Laps(9, seconds));
+    laps[0] = Laps(9, 1);
+    return laps;
+  };
+  const auto by_kernel = [&](const auto&... arguments) {
+    return map_each(whole(arguments...), [&](const Laps& laps) {
+      return KernelLaps{{model.kernels()[0].kernel.name(), laps}};
+    });
+  };
+  return confirm(model, recorded, found, 0, [](const std::string&) {}, {whole, by_kernel});
+}
+
 TEST(Confirm, SlowerSchedulesAreDroppedWhetherFoundOrRecorded) {
-  Model model(convolution("1, 40, 40"), {.threads = 1}, {});
+  Model model = absolute_values();
   const Schedules plain{{model.kernels()[0].kernel.key(), ScheduleConfig()}};
   for (const auto& [recorded, found] :
        {std::pair(plain, Schedules()), std::pair(Schedules(), plain)}) {
-    const Verdict verdict = confirm(model, recorded, found, 0, [](const std::string&) {});
+    const Verdict verdict = verdict_if_others_take(2, model, recorded, found);
     EXPECT_THAT(verdict.winners, testing::IsEmpty());
     EXPECT_FALSE(verdict.is_new);
     EXPECT_EQ(verdict.seconds_after, verdict.seconds_before);
+  }
+}
+
+TEST(Confirm, FasterSchedulesAreKeptAndAreNewUnlessRecorded) {
+  Model model = absolute_values();
+  const Schedules plain{{model.kernels()[0].kernel.key(), ScheduleConfig()}};
+  for (const auto& [recorded, found] :
+       {std::pair(plain, Schedules()), std::pair(Schedules(), plain)}) {
+    const Verdict verdict = verdict_if_others_take(0.5, model, recorded, found);
+    EXPECT_EQ(verdict.winners, plain);
+    EXPECT_EQ(verdict.is_new, recorded.empty());
+    EXPECT_EQ(verdict.seconds_after, verdict.seconds_before / 2);
   }
 }
 

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "jobs/tune/race.h"
-
 namespace minitvm::tuning {
 namespace {
 
@@ -71,18 +69,18 @@ std::map<std::string, double> ratios_of(const Schedules& winners, const Model& m
 }  // namespace
 
 Verdict confirm(Model& model, const Schedules& recorded, const Schedules& found,
-                double race_seconds, const Log& log) {
+                double race_seconds, const Log& log, const Races& races) {
   Field field(model, log);
   const int64_t old = field.enter(recorded);
   Schedules all = found;
   all.insert(recorded.begin(), recorded.end());
   field.enter(all);
   if (field.builds().size() == 1) {
-    const double seconds = median(race(field.builds(), model.inputs(), 0).front());
+    const double seconds = median(races.whole(field.builds(), model.inputs(), 0).front());
     return {.seconds_before = seconds, .seconds_after = seconds};
   }
   const std::vector<KernelLaps> by_kernel =
-      race_kernels(field.builds(), model.inputs(), race_seconds);
+      races.by_kernel(field.builds(), model.inputs(), race_seconds);
   const int64_t mixed = field.enter(best_of_each(model, field, by_kernel));
 
   Ints finalists{0};
@@ -90,7 +88,7 @@ Verdict confirm(Model& model, const Schedules& recorded, const Schedules& found,
     if (!contains(finalists, each)) finalists.push_back(each);
   }
   const std::vector<Laps> laps =
-      race(pick(field.builds(), finalists), model.inputs(), race_seconds);
+      races.whole(pick(field.builds(), finalists), model.inputs(), race_seconds);
   const auto laps_of = [&](int64_t position) { return laps[index_of(finalists, position)]; };
   const auto share = [&](int64_t position) { return ratio(laps_of(position), laps[0]); };
   log(fmt::format(
