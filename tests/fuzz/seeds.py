@@ -60,7 +60,8 @@ def onnx_seeds() -> Iterator[bytes]:
 
 
 def text_seeds() -> Iterator[bytes]:
-    yield re.findall(r"```\n(.*?)```", (ROOT / "docs/text-form.md").read_text(), re.S)[0].encode()
+    page = (ROOT / "docs/text-form.md").read_text()
+    yield re.findall(r"^```mtvm\n(.*?)^```", page, re.S | re.M)[0].encode()
     for model in models(one_in=30):
         with contextlib.suppress(mt.Error):
             yield mt.load(model).text().encode()
