@@ -14,9 +14,9 @@
 #include "bindings.h"
 #include "graph/nn/math.h"
 #include "support/base/error.h"
-#include "transform/autodiff/builder_functions.h"
-#include "transform/autodiff/custom_rule.h"
 #include "transform/autodiff/derive.h"
+#include "transform/autodiff_api/builder_extension.h"
+#include "transform/autodiff_api/custom_rule.h"
 
 namespace minitvm::python {
 namespace {

@@ -25,7 +25,7 @@ ROWS = [
     ["backend/lower"],
     ["transform/optimize"],
     ["transform/autodiff", "transform/precision"],
-    ["onnx"],
+    ["onnx", "transform/autodiff_api"],
     ["compile/library"],
     ["compile/records"],
     ["compile/pipeline"],

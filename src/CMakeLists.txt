@@ -37,7 +37,7 @@ minitvm_layer(backend/lower)
 minitvm_layer(backend/codegen LLVMTargetParser ${CMAKE_DL_LIBS})
 target_include_directories(minitvm_backend_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 
-foreach(layer optimize autodiff precision)
+foreach(layer optimize autodiff autodiff_api precision)
   minitvm_layer(transform/${layer})
 endforeach()
 
@@ -72,11 +72,3 @@ add_subdirectory(cli)
 foreach(layer support_base support_io support_symbolic compile_library jobs_quantize jobs_search)
   target_compile_options(minitvm_${layer} PRIVATE ${hot_code_options})
 endforeach()
-
-# These files use the public Value or Kernel, whose names would be ambiguous in a batch after
-# another file's `using namespace` of an IR.
-set_source_files_properties(
-  transform/autodiff/custom_rule.cpp transform/autodiff/engine.cpp transform/autodiff/of_graphs.cpp
-  transform/autodiff/of_values.cpp transform/autodiff/registry.cpp transform/autodiff/seeds.cpp
-  jobs/tune/trial_program.cpp
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -212,6 +212,84 @@ TEST_F(OfValues, ModesNest) {
                      row({6, 6})}));
 }
 
+// With h = 2x and y = h^3, the gradient by x is 6h^2 and the one by h is 3h^2.
+TEST_F(OfValues, SecondDerivativesByAnIntermediateValue) {
+  const Value h = 2 * x;
+  const Value y = h * h * h;
+  const Value v = constant({1, 10});
+  const Values both = gradient(y, {x, h});
+  for (const Value& slope :
+       {both[0], gradient(y, {x})[0], vjp({y}, {x}, {x * 0 + 1}).derivatives[0],
+        jvp({y}, {x}, {constant({1, 1})}).derivatives[0]}) {
+    EXPECT_EQ(at({gradient(slope, {h})[0], vjp({slope}, {h}, {v}).derivatives[0],
+                  jvp({slope}, {h}, {v}).derivatives[0], gradient(slope, {x})[0]}),
+              (Tensors{row({24, 48}), row({24, 480}), row({24, 480}), row({48, 96})}));
+  }
+  EXPECT_EQ(at(gradient(both[0], {x, h})), (Tensors{row({48, 96}), row({24, 48})}));
+  EXPECT_EQ(at(gradient(both[1], {x, h})), (Tensors{row({24, 48}), row({12, 24})}));
+  EXPECT_EQ(at(gradient(gradient(both[0], {x})[0], {h})), Tensors{row({24, 24})});
+  EXPECT_EQ(at(gradient(y, {h})), Tensors{row({12, 48})});
+}
+
+TEST_F(OfValues, ReturnedOutputsDependOnTheIntermediateValues) {
+  const Value h = 2 * x;
+  for (const Derivatives& made : {vjp({h * h}, {x}, {x}), jvp({h * h}, {x}, {x})}) {
+    EXPECT_EQ(at(gradient(made.outputs[0], {h})), Tensors{row({4, 8})});
+  }
+}
+
+TEST_F(OfValues, SecondDerivativesByTheResultOfAnyRegion) {
+  const auto twice = [](const Values& p) { return Values{2 * p[0]}; };
+  const auto is_small = [](const Values& p) { return less(sum(p[0]), 5); };
+  const Value doubled = 2 * x;
+  const auto with_square = [](const Values& p) {
+    const Value first = 2 * p[0];
+    return Values{first, first * first};
+  };
+  const Values pair = named_operation("pair", {x}, with_square);
+  // Each h equals 2x. The term beside it depends on x and not on h.
+  const std::vector<std::pair<Value, Value>> cases{
+      {b.scan({x}, {b.iota(1)}, twice)[0], x},
+      {b.while_loop({x}, is_small, twice)[0], x},
+      {b.cond(
+           is_small({x}), [&] { return twice({x}); }, [&] { return Values{x}; })[0],
+       x},
+      {b.function({x.type()}, std::nullopt,
+                  [&](const auto&, const Values& p) { return twice(p); })({x})[0],
+       x},
+      {checkpoint({x}, twice)[0], x},
+      {named_operation("same", {doubled}, std::identity())[0], doubled * doubled},
+      {pair[0], pair[1]}};
+  for (const auto& [h, beside] : cases) {
+    const Value y = h * h * h + beside;
+    const Value ones = constant({1, 1});
+    for (const Value& slope : {gradient(y, {x})[0], jvp({y}, {x}, {ones}).derivatives[0]}) {
+      EXPECT_EQ(at({gradient(slope, {h})[0], jvp({slope}, {h}, {ones}).derivatives[0]}),
+                Tensors(2, row({24, 48})));
+    }
+  }
+}
+
+TEST_F(OfValues, SecondDerivativesReachIntoTheBodyThatTookTheFirst) {
+  // The loop's result has a length that is known only at run time.
+  const auto grow = [](const Values& p) { return Values{concat({p[0], p[0]}, 0)}; };
+  const Value repeated = b.scan({x}, {b.iota(1)}, grow)[0];
+  const Value h = 2 * repeated;
+  const Value y = sum(h * h * h);
+  const Value ones = constant({1, 1});
+  const auto in_a_branch = [&](const std::function<Value()>& slope) {
+    return b.cond(
+        greater(sum(x), 0), [&] { return Values{sum(slope())}; }, [&] { return Values{y}; })[0];
+  };
+  for (const Value& slope :
+       {in_a_branch([&] { return gradient(y, {x})[0]; }),
+        in_a_branch([&] { return jvp({y}, {x}, {ones}).derivatives[0]; }), gradient(y, {x})[0]}) {
+    EXPECT_EQ(at(gradient(slope, {h, repeated, x})),
+              (Tensors{row({24, 48, 24, 48}), row({48, 96, 48, 96}), row({96, 192})}));
+    EXPECT_EQ(at(gradient(gradient(slope, {x})[0], {h})), Tensors{row({24, 24, 24, 24})});
+  }
+}
+
 TEST_F(OfValues, StopsAndCheckpoints) {
   const Value kept = checkpoint({x}, [&](const Values& p) { return Values{p[0] * p[0] * x}; })[0];
   EXPECT_EQ(at({gradient(x * stop_gradient(x), {x})[0], gradient(kept, {x})[0]}),
@@ -258,6 +336,16 @@ TEST_F(OfValues, ARuleAppliesOnlyWhereItsRegistryIsPassed) {
   EXPECT_EQ(run(gradient(b.build(), {.registry = with_rule("relu")}), {{"x", row({1, 2})}})[1],
             row({20, 20}));
   EXPECT_ERROR(jvp(b.build(), {.registry = with_rule("relu")}), "forward mode");
+}
+
+TEST_F(OfValues, AHessianIncludesAnIntermediateValue) {
+  const Value h = 2 * x;
+  const Value y = h * h * h;
+  const Values along{constant({1, 0}), constant({0, 1})};
+  const Tensors expected{row({48, 48}), row({24, 24})};
+  EXPECT_EQ(at(hvp(y, {x, h}, along)), expected);
+  // With any rule, the product is taken by reverse mode twice.
+  EXPECT_EQ(at(hvp(y, {x, h}, along, with_rule("relu"))), expected);
 }
 
 TEST_F(OfValues, ANamedOperationTakesARule) {
@@ -320,6 +408,18 @@ TEST_F(Engine, Accumulates) {
   context.clear_gradient(x);
   EXPECT_FALSE(context.get_gradient(x));
   EXPECT_ERROR(context.set_gradient(x, sum(x)), "its value is float64[n]");
+}
+
+TEST_F(Engine, DifferentiatesAGradientByAMarkedIntermediateValue) {
+  const Value h = 2 * x;
+  context.set_requires_grad(h);
+  engine.backward(h * h * h);
+  const Value slope = context.get_gradient(x).value();
+  EXPECT_EQ(at(engine.compute_gradients(slope, {h})), Tensors{row({24, 48})});
+  context.clear_gradients();
+  engine.backward(slope);
+  EXPECT_EQ(gradient_of(h), row({24, 48}));
+  EXPECT_EQ(gradient_of(x), row({48, 96}));
 }
 
 TEST_F(Engine, GivesGradientsToMarkedValuesAlone) {

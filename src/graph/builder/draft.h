@@ -54,6 +54,8 @@ struct Draft : std::enable_shared_from_this<Draft> {
   SizeNames sizes;
   /// False while another function is being defined, and for good once this one has ended.
   bool is_open = true;
+  /// Values before this one come from outside the innermost body that is being built.
+  ir::Value body_start{};
   /// If set, users are handed what this makes of each value, and not the value itself.
   std::function<ir::Value(ir::Builder&, ir::Value)> filter;
 

@@ -51,8 +51,10 @@ Value GraphBuilder::State::add_input(ir::Input input, const ValueType& type) {
 ir::Builder::Body GraphBuilder::State::adapted(const Body& body) {
   return [this, body](const ir::Values& params) {
     const nn::SizeNames outer = draft->sizes;
+    const ir::Value outer_start = std::exchange(draft->body_start, draft->builder.next_value());
     ++open_bodies;
     const AtExit leave([&] {
+      draft->body_start = outer_start;
       --open_bodies;
       draft->sizes.restore(outer);
     });

@@ -1,4 +1,5 @@
-// An estimate proposes checkpoints, and the compiler's own plan judges each proposal.
+// Gradient checkpointing under a memory limit. A cheap estimate proposes where to cut the model,
+// and each proposal is compiled as far as its memory plan to see whether it really fits.
 
 #include "jobs/differentiate/memory_limit.h"
 
@@ -14,17 +15,19 @@
 namespace minitvm::autodiff {
 namespace {
 
-/// Budgets rise in this many equal ratios from the estimate's least to one that needs no cut. They
-/// do not depend on the limit, so the least that an error states is found again when it is asked.
-constexpr int kRungs = 32;
-/// The estimate's least is near the true one, and not always at it.
-constexpr std::array kLowRungs{0, 1, 2, 3, 5, 8};
+/// The estimate is asked about budgets that rise geometrically, in this many levels, from its own
+/// minimum to the memory with no cuts. The levels do not depend on the limit, so a user who passes
+/// the minimum that an error states gets a plan.
+constexpr int kLevels = 32;
+/// The estimate's minimum is only near the true one, so several low levels are tried.
+constexpr std::array kLowLevels{0, 1, 2, 3, 5, 8};
 
 [[noreturn]] void refuse(std::string_view reason) {
   fail("a memory limit cannot be kept, as the model {}", reason);
 }
 
-/// What is allocated outside the arena, such as the target of a scatter, as if none were freed.
+/// The bytes that are allocated outside the arena, such as the target of a scatter, counted as if
+/// none were freed.
 int64_t heap_bytes(const host::Code& code, bool repeats) {
   int64_t total = 0;
   const auto add = [&](const Dim& bytes) {
@@ -61,7 +64,8 @@ int64_t planned_bytes(const ir::Module& module, const std::set<std::string>& kep
   return program.workspace_bytes + heap_bytes(program.functions[0].body, false);
 }
 
-/// With the weights at their defaults, or with all that may be passed in, whichever takes more.
+/// The larger of two amounts: that with the weights at their defaults, and that with all
+/// overridable weights passed in.
 int64_t bytes_of_a_run(const ir::Module& module, const Machine& machine,
                        const lower::Donations& donations) {
   std::set<std::string> passed;
@@ -88,8 +92,8 @@ ir::Module within_memory(const ir::Module& module, const Derivative& derivative,
 
   const SegmentModel model(module.entry(), most);
   const double lowest = std::max(model.least_budget(), 1.0);
-  const auto cuts_at = [&](int rung) {
-    const double ratio = std::pow(static_cast<double>(most) / lowest, double(rung) / kRungs);
+  const auto cuts_at = [&](int level) {
+    const double ratio = std::pow(static_cast<double>(most) / lowest, double(level) / kLevels);
     return model.cuts_within(lowest * ratio).value_or(Cuts());
   };
   const auto derived = [&](const Cuts& cuts) {
@@ -97,24 +101,24 @@ ir::Module within_memory(const ir::Module& module, const Derivative& derivative,
     cut.functions[0] = with_checkpoints(module.entry(), cuts);
     return derivative(cut);
   };
-  std::map<Cuts, int64_t> judged{{Cuts(), most}};
-  const auto fits = [&](int rung) {
-    const auto [entry, is_new] = judged.try_emplace(cuts_at(rung));
+  std::map<Cuts, int64_t> bytes_by_cuts{{Cuts(), most}};
+  const auto fits = [&](int level) {
+    const auto [entry, is_new] = bytes_by_cuts.try_emplace(cuts_at(level));
     if (is_new) entry->second = bytes_of_a_run(derived(entry->first), machine, donations);
     return entry->second <= limit;
   };
 
-  const auto* first = std::ranges::find_if(kLowRungs, fits);
-  if (first == kLowRungs.end()) {
+  const auto* first = std::ranges::find_if(kLowLevels, fits);
+  if (first == kLowLevels.end()) {
     int64_t least = most;
-    for (const auto& [cuts, bytes] : judged) least = std::min(least, bytes);
+    for (const auto& [cuts, bytes] : bytes_by_cuts) least = std::min(least, bytes);
     fail(
         "a limit of {} bytes is too low: the least possible is {} bytes, and {} need no checkpoint",
         limit, least, most);
   }
-  // A higher rung recomputes less.
+  // A higher level recomputes less.
   int low = *first;
-  for (int high = kRungs; high - low > 1;) {
+  for (int high = kLevels; high - low > 1;) {
     const int middle = (low + high) / 2;
     (fits(middle) ? low : high) = middle;
   }

@@ -8,7 +8,8 @@ namespace minitvm::jobs {
 
 using Derivative = Graph (*)(const Graph&, const autodiff::GradientOptions&);
 
-/// By the name that users write: "reverse", "forward" or "hvp". Throws Error for any other.
+/// The function for a mode that users name: "reverse", "forward" or "hvp". Throws Error for any
+/// other name.
 Derivative parse_mode(std::string_view name);
 
 }  // namespace minitvm::jobs

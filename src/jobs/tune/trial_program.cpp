@@ -9,9 +9,9 @@
 
 namespace minitvm::tuning {
 
-using namespace kernel;
-
-host::Program trial_program(const kernel::Kernel& kernel, const std::vector<Nest>& nests) {
+host::Program trial_program(const kernel::Kernel& kernel, const std::vector<kernel::Nest>& nests) {
+  using kernel::Buffer;
+  using kernel::Role;
   host::Program program{.sites = {{"trial"}}, .workspace_bytes = -1};
   host::Code code;
   const auto receive = [&](const std::string& name) {
@@ -44,12 +44,12 @@ host::Program trial_program(const kernel::Kernel& kernel, const std::vector<Nest
     const int64_t bytes = round_up(bytes_of(buffer).constant_term(), lower::kAlignment);
     return host::Address{weights, std::exchange(weight_bytes, weight_bytes + bytes)};
   };
-  const Buffers prepared = schedule::prepared_buffers(nests);
+  const kernel::Buffers prepared = schedule::prepared_buffers(nests);
   lower::Arena arena;
   std::map<Buffer, host::Address> placed;
   host::Code prepare;
   host::Code run;
-  for (Nest nest : nests) {
+  for (kernel::Nest nest : nests) {
     const bool is_prepared = contains(prepared, nest.params.back());
     for (const Buffer& buffer : nest.params) {
       if (placed.contains(buffer)) continue;

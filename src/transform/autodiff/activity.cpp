@@ -13,7 +13,7 @@ using namespace ir;
 
 namespace {
 
-/// Which values flow into which, through regions too.
+/// The graph of dependences between a function's values, including those inside regions.
 class Flow {
  public:
   /// With `through_anything`, integers and rounding carry flow as well.
@@ -63,13 +63,13 @@ class Flow {
     for (const Node& node : region.nodes) {
       const Treatment treatment = treatment_of(node, rules_);
       if (treatment == Treatment::Blocked && (!through_anything_ || node.is<Composite>())) continue;
-      const bool is_seen_into = treatment == Treatment::Body || treatment == Treatment::Barrier ||
-                                treatment == Treatment::Checkpoint || node.is<If, While, Scan>();
-      if (is_seen_into) {
+      const bool is_transparent = treatment == Treatment::Body || treatment == Treatment::Barrier ||
+                                  treatment == Treatment::Checkpoint || node.is<If, While, Scan>();
+      if (is_transparent) {
         add_regions(node);
         continue;
       }
-      // Forward mode may go through its body.
+      // Forward mode may go through the body of a custom_vjp.
       if (treatment == Treatment::CustomVjp && !through_anything_) add_regions(node);
       for (const Value used : uses_of(node)) {
         for (const Value result : node.results) link(used, result);
@@ -98,8 +98,8 @@ class Flow {
   std::vector<Values> predecessors_;
 };
 
-/// Floats that pass through these come out as floats again further on, so a gradient of zero
-/// would look like an answer.
+/// A quantizer's integers become floats again further on, so a gradient of zero would look like an
+/// answer. It is reported as missing instead.
 bool quantizes(const Node& node) {
   static constexpr std::array<std::string_view, 3> kTags{"quantize", "onnx.QuantizeLinear",
                                                          "onnx.DynamicQuantizeLinear"};

@@ -20,14 +20,15 @@ enum class Treatment : uint8_t {
   Control,
 };
 
-/// Null if the user gave no rule for the operation.
+/// The user's rule for the operation, or null if there is none.
 const Rule* registered_rule(const ir::Op& op, const SharedRules& rules);
 Treatment treatment_of(const ir::Node& node, const SharedRules& rules);
 
 /// Whether the type holds a float or a pack.
 bool is_differentiable(const ir::Type& type);
 
-/// The values that both change with the sources and change the targets. No others get any work.
+/// Activity analysis. A value is active if it depends on a source and a target depends on it. Only
+/// active values get derivatives.
 class Activity {
  public:
   Activity(const ir::Function& function, const ir::Values& sources, const ir::Values& targets,
@@ -44,7 +45,7 @@ class Activity {
 /// The operations between the sources and the targets that have no derivative.
 std::vector<std::string> find_missing(const ir::Function& function, const ir::Values& sources,
                                       const ir::Values& targets, const SharedRules& rules);
-/// Throws Error, listing them all, if there are any.
+/// Throws Error with the result of `find_missing`, unless that is empty.
 void expect_none_missing(const ir::Function& function, const ir::Values& sources,
                          const ir::Values& targets, const SharedRules& rules);
 

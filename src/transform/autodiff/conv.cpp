@@ -42,7 +42,8 @@ struct Geometry {
   ir::Pad pad;
 };
 
-/// A convolution with the filter turned round, on a cotangent that is spread out by the strides.
+/// The input's gradient as a convolution with the flipped filter, on a cotangent that is dilated by
+/// the strides.
 Array by_convolving(const Geometry& of, const Array& filter, const Array& g) {
   const ir::Conv& op = of.op;
   ir::Conv back{op.input_dilations, op.dilations, op.strides, {}, {}, op.groups, op.accumulator};
@@ -60,11 +61,12 @@ Array by_convolving(const Geometry& of, const Array& filter, const Array& g) {
   return emit(back, {g, reshape(turned, joined(of.window, {of.outs, of.input.back()}))});
 }
 
-/// Each output's share for every point of its window, and then each point's shares added up.
-Array by_spreading(const Geometry& of, const Array& filter, const Array& g) {
-  const Array shares =
+/// The input's gradient by col2im: a product gives each output's contribution to every point of its
+/// window, and the contributions to each point are then added up.
+Array by_col2im(const Geometry& of, const Array& filter, const Array& g) {
+  const Array contributions =
       emit(ir::Contract{0, 1, of.op.accumulator}, {g, nn::move_axis(filter, -1, 0)});
-  const Array windows = nn::move_axis(shares, -1, static_cast<int64_t>(of.rank) + 1);
+  const Array windows = nn::move_axis(contributions, -1, static_cast<int64_t>(of.rank) + 1);
   const Dims padded = map_each(sequence(0, of.rank), [&](int64_t axis) { return of.padded(axis); });
   const ir::Unwindow op{sequence(1, of.rank + 1), padded, of.op.strides, of.op.dilations};
   return unpad(emit(op, {windows}), of.pad, of.input);
@@ -89,7 +91,7 @@ Array filter_gradient(const Geometry& of, const Array& x, const Array& g) {
   const Ints rows = joined(sequence(channel + 1, windows.rank()), {static_cast<int64_t>(channel)});
   const Dims shape = joined(of.window, {of.ins, g.extent(-1)});
   if (op.groups > 1 && of.ins == 1 && of.outs == 1) {
-    // Depthwise, where vectors lie across the groups.
+    // A depthwise convolution is summed elementwise, so that it vectorizes across the groups.
     const Array terms =
         nn::cast(nn::transpose(windows, joined(joined(summed, rows), group)), g.dtype()) *
         nn::unsqueeze(g, sequence(points, points + rows.size()));
@@ -108,9 +110,10 @@ Array filter_gradient(const Geometry& of, const Array& x, const Array& g) {
 Array transpose_conv(const Site& site, const ir::Conv& op, size_t i, const Array& g) {
   const Geometry geometry(site, op);
   if (i == 1) return filter_gradient(geometry, site.operand(0), g);
-  const bool spreads = op.groups == 1 && as_constants(geometry.window) &&
-                       std::ranges::any_of(op.strides, [](int64_t stride) { return stride > 1; });
-  return (spreads ? by_spreading : by_convolving)(geometry, site.operand(1), g);
+  const bool uses_col2im =
+      op.groups == 1 && as_constants(geometry.window) &&
+      std::ranges::any_of(op.strides, [](int64_t stride) { return stride > 1; });
+  return (uses_col2im ? by_col2im : by_convolving)(geometry, site.operand(1), g);
 }
 
 }  // namespace minitvm::autodiff

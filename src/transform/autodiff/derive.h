@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "graph/ir/builder.h"
+#include "transform/autodiff/copies.h"
 #include "transform/autodiff/functions.h"
 
 namespace minitvm::autodiff {
@@ -22,17 +23,22 @@ struct Derived {
   ir::Values derivatives;
 };
 
+// Without `copies`, a derivative can be differentiated again only by values that it did not copy:
+// those that are not computed from its `wrt`. See copies.h.
+
 /// The gradient of sum(outputs * cotangents) by each of `wrt`, which may be any values in scope.
 /// An absent cotangent is zero. Throws Error if `missing_derivatives` lists anything.
 Derived reverse(ir::Builder& builder, Functions& functions, const ir::Values& outputs,
-                const Optionals& cotangents, const ir::Values& wrt, const SharedRules& rules = {});
+                const Optionals& cotangents, const ir::Values& wrt, const SharedRules& rules = {},
+                Copies* copies = nullptr);
 
 /// The change of each output as `wrt` move along `tangents`.
 Derived forward(ir::Builder& builder, Functions& functions, const ir::Values& outputs,
-                const ir::Values& wrt, const ir::Values& tangents);
+                const ir::Values& wrt, const ir::Values& tangents, Copies* copies = nullptr);
 
-/// The operations between `wrt` and `outputs` that have no derivative, each with its source. Those
-/// inside called functions are found when Functions::complete differentiates them.
+/// The operations between `wrt` and `outputs` that have no derivative, each with the node that it
+/// came from. Any inside called functions are found later, when Functions::complete differentiates
+/// those.
 std::vector<std::string> missing_derivatives(const ir::Builder& builder, const ir::Values& outputs,
                                              const ir::Values& wrt, const SharedRules& rules = {});
 
@@ -54,8 +60,9 @@ ir::Values checkpoint(ir::Builder& builder, const ir::Values& operands,
 /// gradient for each operand.
 using CustomRule = Functions::Pair;
 
-/// A setting of a custom_vjp that is called by the rule of one. Only higher derivatives meet such a
-/// call, and in forward mode they go through its body, as if the rule had spelled that out.
+/// This setting marks a custom_vjp that is called from inside another's rule. Only higher
+/// derivatives meet such a call. Forward mode goes through its body, as if the rule had spelled
+/// that out.
 inline constexpr std::string_view kInsideRule = "inside_rule";
 
 /// The body's results, with a reverse rule. It is an Error to differentiate by a value that the

@@ -18,9 +18,10 @@ namespace {
 class Linearizer {
  public:
   Linearizer(Builder& builder, Functions& functions, const Function& function,
-             const Values& sources, const Values& tangents, const Values& present)
+             const Values& sources, const Values& tangents, const Values& present, Copies* copies)
       : b_(builder),
         functions_(functions),
+        copies_(copies),
         active_(function, sources, function.body.results, nullptr),
         present_(Presence::of_tangents(function, present, active_)),
         rewriter_(function, builder, std::bind_front(&Linearizer::rewrite, this)) {
@@ -38,7 +39,7 @@ class Linearizer {
   }
 
  private:
-  /// The values' tangents, with zeros written out.
+  /// The values' tangents, with a tensor of zeros for each value that has none.
   Values tangents_of(const Values& old_values) {
     return map_each(old_values, [&](Value old) {
       return or_zeros(b_, tangent_of(old), b_.type(rewriter_.lookup({old})[0]));
@@ -61,6 +62,7 @@ class Linearizer {
   }
 
   Values rewrite(Rewriter& /*rewriter*/, const Node& node, const Op& op, const Values& operands) {
+    const Value first_new = b_.next_value();
     const bool is_reached = active_.any(node.results) && active_.any(uses_of(node));
     Values results =
         is_reached ? with_tangents(node, op, operands) : rewriter_.copy(node, op, operands);
@@ -69,7 +71,7 @@ class Linearizer {
       const auto reached = tangent_of(old);
       tangents_[old] = reached ? add(b_, *reached, seeds_.at(old)) : seeds_.at(old);
     }
-    return results;
+    return copies_ != nullptr ? copies_->record(rewriter_, node, results, first_new) : results;
   }
 
   Values with_tangents(const Node& node, const Op& op, const Values& operands) {
@@ -103,7 +105,8 @@ class Linearizer {
       case Treatment::Primitive:
       case Treatment::Stable: break;
     }
-    Values results = rewriter_.copy(node, op, operands);
+    const bool is_kept = copies_ != nullptr && copies_->keeps_results(b_, node);
+    Values results = is_kept ? node.results : rewriter_.copy(node, op, operands);
     const Values all = joined(operands, results);
     const Site site{b_,
                     op,
@@ -139,7 +142,8 @@ class Linearizer {
     return part(all, 0, node.results.size());
   }
 
-  /// The tangents of carries are carried after them, and likewise for sequences and stacks.
+  /// The new loop's carries are the old carries followed by their tangents. Its sequences and its
+  /// stacked results are ordered in the same way.
   Values loop(const Node& node, const Op& op, const Values& operands) {
     const auto* scan = std::get_if<Scan>(&op);
     const Region& body = node.regions.back();
@@ -150,41 +154,44 @@ class Linearizer {
     const auto moving_carries =
         static_cast<size_t>(std::count(ins.begin(), ins.begin() + carries, true));
 
-    const auto weave = [&](const Values& values, const Values& olds,
-                           const std::vector<bool>& moving) {
+    const auto interleave = [&](const Values& values, const Values& olds,
+                                const std::vector<bool>& moving) {
       const Values tangents = tangents_of(chosen(olds, moving));
       return joined(joined(part(values, 0, carries), part(tangents, 0, moving_carries)),
                     joined(part(values, carries), part(tangents, moving_carries)));
     };
-    const auto unweave = [&](const Values& all, const Values& olds,
-                             const std::vector<bool>& moving) {
+    const auto deinterleave = [&](const Values& all, const Values& olds,
+                                  const std::vector<bool>& moving) {
       const size_t rest = carries + moving_carries;
       const size_t rest_end = rest + olds.size() - carries;
       set(chosen(olds, moving), joined(part(all, carries, rest), part(all, rest_end)));
       return joined(part(all, 0, carries), part(all, rest, rest_end));
     };
     const auto step = [&](const Values& params) {
-      return weave(rewriter_.splice(body, unweave(params, body.params, ins)), body.results, outs);
+      return interleave(rewriter_.splice(body, deinterleave(params, body.params, ins)),
+                        body.results, outs);
     };
     const auto test = [&](const Values& params) {
       return rewriter_.splice(node.regions[0], part(params, 0, carries));
     };
-    const Values first = weave(operands, node.operands, ins);
+    const Values first = interleave(operands, node.operands, ins);
     const Types kept = rewriter_.translate(part(node.results, 0, carries));
     const Types carried =
         joined(kept, rewriter_.translate(chosen(part(node.results, 0, carries), ins)));
-    return unweave(scan != nullptr ? b_.scan({std::ssize(carried), scan->length, scan->reverse},
-                                             first, step, carried)
-                                   : b_.loop(first, test, step, carried),
-                   node.results, outs);
+    return deinterleave(
+        scan != nullptr
+            ? b_.scan({std::ssize(carried), scan->length, scan->reverse}, first, step, carried)
+            : b_.loop(first, test, step, carried),
+        node.results, outs);
   }
 
   Builder& b_;
   Functions& functions_;
+  Copies* copies_;
   Activity active_;
   Presence present_;
   Rewriter rewriter_;
-  /// By old value.
+  /// Both maps are keyed by the values of the original function.
   std::map<Value, Value> seeds_;
   std::map<Value, Value> tangents_;
 };
@@ -193,18 +200,26 @@ class Linearizer {
 
 Derived linearize(Builder& builder, Functions& functions, const Function& function,
                   const Values& arguments, const Values& sources, const Values& tangents,
-                  const Values& present) {
+                  const Values& present, Copies* copies) {
   expect_none_missing(function, sources, function.body.results, nullptr);
-  return Linearizer(builder, functions, function, sources, tangents, present).run(arguments);
+  return Linearizer(builder, functions, function, sources, tangents, present, copies)
+      .run(arguments);
 }
 
 Derived forward(Builder& builder, Functions& functions, const Values& outputs, const Values& wrt,
-                const Values& tangents) {
+                const Values& tangents, Copies* copies) {
   if (tangents.size() != wrt.size()) fail("{} tangents for {} values", tangents.size(), wrt.size());
-  const Values fitted = map_each(sequence(0, wrt.size()), [&](int64_t i) {
-    return fit(builder, tangents[i], builder.type(wrt[i]), "tangent");
-  });
-  return linearize(builder, functions, builder.history(wrt, outputs), {}, wrt, fitted, wrt);
+  Values sources;
+  Values seeds;
+  for (size_t i = 0; i < wrt.size(); ++i) {
+    const Value tangent = conform_checked(builder, tangents[i], builder.type(wrt[i]), "tangent");
+    for (const Value source : copies != nullptr ? copies->with_copies(wrt[i]) : Values{wrt[i]}) {
+      sources.push_back(source);
+      seeds.push_back(conform(builder, tangent, builder.type(source)));
+    }
+  }
+  return linearize(builder, functions, builder.history(sources, outputs), {}, sources, seeds,
+                   sources, copies);
 }
 
 }  // namespace minitvm::autodiff

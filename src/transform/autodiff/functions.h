@@ -11,13 +11,14 @@
 
 namespace minitvm::autodiff {
 
-/// Derivatives, of which those that are absent are zero.
+/// A list of derivatives, in which an absent one stands for zero.
 using Optionals = std::vector<std::optional<ir::Value>>;
 
 /// A user's reverse rule: one gradient for each input.
 using Rule = std::function<Optionals(ir::Builder&, const ir::Values& inputs,
                                      const ir::Values& outputs, const ir::Values& cotangents)>;
-/// By a primitive's name or a composite's tag, which for an ONNX operator may lack its "onnx.".
+/// The key is a primitive's name or a composite's tag. For an ONNX operator, it may leave out the
+/// "onnx." prefix.
 using Rules = std::map<std::string, Rule>;
 using SharedRules = std::shared_ptr<const Rules>;
 
@@ -34,9 +35,10 @@ class Functions {
 
   /// What one call needs of a derivative.
   struct Use {
-    /// By parameter.
+    /// For each parameter, whether it is active.
     std::vector<bool> varied;
-    /// By result, in reverse mode: whether it may have a cotangent, and whether it is sure to.
+    /// For each result in reverse mode, whether it may have a cotangent, and whether it is sure to
+    /// have one.
     std::vector<bool> used = {};
     std::vector<bool> present = {};
 
@@ -50,7 +52,8 @@ class Functions {
     std::string backward;
   };
   Pair reversed(const std::string& name, const Use& use, const SharedRules& rules);
-  /// Also takes a tangent for each active parameter, and also gives one for each result.
+  /// The name of a function that also takes a tangent for each active parameter, and also returns a
+  /// tangent for each result.
   std::string linearized(const std::string& name, const std::vector<bool>& active);
 
   /// Adds every derivative that the module calls. Throws Error if a function calls its own
@@ -62,7 +65,7 @@ class Functions {
     std::string original;
     Use use;
     SharedRules rules;
-    /// Of the linearized function, or of the forward one and then the backward one.
+    /// The name of the linearized function, or the names of the forward and the backward one.
     std::vector<std::string> names;
   };
 

@@ -15,7 +15,7 @@ using enum ScalarOp;
 
 namespace {
 
-/// x where `wins`, half of it on a tie, and else 0.
+/// Returns x where `wins` holds, half of x on a tie, and 0 elsewhere.
 Array shared(const Array& x, const Array& wins, const Array& ties) {
   return where(wins, x, where(ties, x * 0.5, 0));
 }

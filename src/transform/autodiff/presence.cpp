@@ -19,7 +19,7 @@ class Presence::Analysis {
 
   Presence result() && { return std::move(known_); }
 
-  /// From the region's results to its parameters and what it captures.
+  /// Propagates presence from the region's results to its parameters and captured values.
   void backward(const Region& region) {
     for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
       const Treatment treatment = treatment_of(*node, rules_);
@@ -28,7 +28,7 @@ class Presence::Analysis {
         backward_branch(*node);
       } else if (node->is<While, Scan>()) {
         backward_loop(*node);
-      } else if (is_seen_into(treatment)) {
+      } else if (is_transparent(treatment)) {
         mark(node->operands, backward(node->regions[0], known_.of(node->results)));
       } else if (!node->is<Call, Tuple, Pack>() && treatment != Treatment::CustomVjp &&
                  !is_tagged(*node, kZeroGuard)) {
@@ -37,7 +37,7 @@ class Presence::Analysis {
     }
   }
 
-  /// From the region's parameters and what it captures to its results.
+  /// Propagates presence from the region's parameters and captured values to its results.
   void forward(const Region& region) {
     for (const Node& node : region.nodes) {
       const Treatment treatment = treatment_of(node, rules_);
@@ -46,7 +46,7 @@ class Presence::Analysis {
         mark(node.results, both(forward(node.regions[0], {}), forward(node.regions[1], {})));
       } else if (node.is<While, Scan>()) {
         forward_loop(node);
-      } else if (is_seen_into(treatment)) {
+      } else if (is_transparent(treatment)) {
         mark(node.results, forward(node.regions[0], known_.of(node.operands)));
       } else if (!node.is<Call, Element, Unpack>()) {
         mark(node.results, Flags(node.results.size(), known_.any(node.operands)));
@@ -55,7 +55,7 @@ class Presence::Analysis {
   }
 
  private:
-  static bool is_seen_into(Treatment treatment) {
+  static bool is_transparent(Treatment treatment) {
     return treatment == Treatment::Body || treatment == Treatment::Barrier ||
            treatment == Treatment::Checkpoint;
   }
@@ -98,7 +98,7 @@ class Presence::Analysis {
     return known_.of(region.results);
   }
 
-  /// A value from outside must be used by both sides.
+  /// A captured value is sure to get a cotangent only if both branches give it one.
   void backward_branch(const Node& node) {
     const Values outer = uses_of(node);
     const Flags before = known_.of(outer);
@@ -109,7 +109,8 @@ class Presence::Analysis {
     assign(outer, both(known_.of(outer), if_true));
   }
 
-  /// A step's carry must be used by the next step, and by what follows the loop.
+  /// A carry is sure to have a cotangent only if both the next iteration and the code after the
+  /// loop give it one.
   void backward_loop(const Node& node) {
     const Region& body = node.regions.back();
     const size_t carries = carries_of(node);
@@ -130,7 +131,7 @@ class Presence::Analysis {
     mark(node.operands, runs ? params : joined(carried, part(params, carries)));
   }
 
-  /// A step's carry must vary at the start, and after every step.
+  /// A carry is sure to have a tangent only if it has one at the start and after every iteration.
   void forward_loop(const Node& node) {
     const Region& body = node.regions.back();
     const size_t carries = carries_of(node);

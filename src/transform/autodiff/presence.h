@@ -15,10 +15,10 @@ namespace minitvm::autodiff {
 
 class Presence {
  public:
-  /// For reverse mode. `seeded` are the values that are sure to be given a cotangent.
+  /// The analysis for reverse mode. `seeded` are the values that are sure to be given a cotangent.
   static Presence of_cotangents(const ir::Function& function, const ir::Values& seeded,
                                 const Activity& active, const SharedRules& rules);
-  /// For forward mode. `seeded` are the values that are sure to be given a tangent.
+  /// The analysis for forward mode. `seeded` are the values that are sure to be given a tangent.
   static Presence of_tangents(const ir::Function& function, const ir::Values& seeded,
                               const Activity& active);
 

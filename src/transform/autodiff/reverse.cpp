@@ -1,8 +1,8 @@
 #include "transform/autodiff/reverse.h"
 
 #include "support/base/error.h"
-#include "transform/autodiff/recorder.h"
-#include "transform/autodiff/reverser.h"
+#include "transform/autodiff/backward_sweep.h"
+#include "transform/autodiff/forward_sweep.h"
 #include "transform/autodiff/tangents.h"
 
 namespace minitvm::autodiff {
@@ -10,7 +10,8 @@ namespace minitvm::autodiff {
 using namespace ir;
 
 Derived reverse(Builder& builder, Functions& functions, const Values& outputs,
-                const Optionals& cotangents, const Values& wrt, const SharedRules& rules) {
+                const Optionals& cotangents, const Values& wrt, const SharedRules& rules,
+                Copies* copies) {
   if (cotangents.size() != outputs.size()) {
     fail("{} cotangents for {} outputs", cotangents.size(), outputs.size());
   }
@@ -18,26 +19,38 @@ Derived reverse(Builder& builder, Functions& functions, const Values& outputs,
   Values targets;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!seeds[i]) continue;
-    seeds[i] = fit(builder, *seeds[i], builder.type(outputs[i]), "cotangent");
+    seeds[i] = conform_checked(builder, *seeds[i], builder.type(outputs[i]), "cotangent");
     targets.push_back(outputs[i]);
   }
-  const Function history = builder.history(wrt, outputs);
-  expect_none_missing(history, wrt, targets, rules);
-  const Activity active(history, wrt, targets, rules);
-  const Subject subject{history, wrt,    functions,
-                        rules,   active, Presence::of_cotangents(history, targets, active, rules)};
-  Recorder recorder(subject, builder);
-  const Trace trace = recorder.record(history.body, {});
-  Reverser reverser(subject, builder, [&](Value value) { return builder.type(value); });
-  reverser.run(trace, seeds);
+  const std::vector<Values> groups = map_each(wrt, [&](Value value) {
+    return copies != nullptr ? copies->with_copies(value) : Values{value};
+  });
+  Values sources;
+  for (const Values& group : groups) append(sources, group);
+  const Function history = builder.history(sources, outputs);
+  expect_none_missing(history, sources, targets, rules);
+  const Activity active(history, sources, targets, rules);
+  const SweepContext context{history,   sources,
+                             functions, rules,
+                             active,    Presence::of_cotangents(history, targets, active, rules),
+                             copies};
+  ForwardSweep forward_sweep(context, builder);
+  const Trace trace = forward_sweep.record(history.body, {});
+  BackwardSweep backward_sweep(context, builder, [&](Value value) { return builder.type(value); });
+  backward_sweep.run(trace, seeds);
 
-  // The copy binds symbols of its own, which callers have not met.
-  const auto as = [&](Values values, const Values& originals) {
-    for (size_t i = 0; i < values.size(); ++i)
-      values[i] = conform(builder, values[i], builder.type(originals[i]));
-    return values;
+  const auto gradient_by = [&](const Values& group) {
+    // A copy has symbols of its own in its shape, which the caller has not met.
+    const Type type = builder.type(group[0]);
+    std::optional<Value> sum;
+    for (const Value cotangent : backward_sweep.cotangents_of(
+             forward_sweep.rewriter().lookup(chosen(group, active.of(group))))) {
+      const Value term = conform(builder, cotangent, type);
+      sum = sum ? add(builder, *sum, term) : term;
+    }
+    return or_zeros(builder, sum, type);
   };
-  return {trace.results, as(reverser.cotangents_of(recorder.rewriter().lookup(wrt)), wrt)};
+  return {trace.results, map_each(groups, gradient_by)};
 }
 
 std::vector<std::string> missing_derivatives(const Builder& builder, const Values& outputs,
@@ -53,29 +66,30 @@ std::vector<Function> reverse_function(Functions& functions, const Function& fun
   expect_none_missing(function, sources, targets, rules);
   const Activity active(function, sources, targets, rules);
   const Values seeded = chosen(function.body.results, use.present);
-  const Subject subject{function,  sources,
-                        functions, rules,
-                        active,    Presence::of_cotangents(function, seeded, active, rules)};
+  const SweepContext context{function,  sources,
+                             functions, rules,
+                             active,    Presence::of_cotangents(function, seeded, active, rules)};
 
   Builder b;
   const Values params =
       map_each(function.signature.params, [&](const Type& type) { return b.parameter(type); });
-  const Trace trace = Recorder(subject, b).record_and_save(function.body, params, {});
+  const Trace trace = ForwardSweep(context, b).record_and_save(function.body, params, {});
   const Value tape = pack_saved(b, trace.sizes, trace.saved);
   Function forward = b.finish(names.forward, joined(trace.results, {tape}),
                               functions.signature(names.forward).results);
 
   const Value saved = b.parameter(Type::pack());
   const Value given = b.parameter(Type::pack());
-  Reverser reverser(subject, b, [&](Value value) { return forward.type(value); });
-  reverser.restore_from_pack(trace, trace.saved, saved);
+  BackwardSweep backward_sweep(context, b, [&](Value value) { return forward.type(value); });
+  backward_sweep.restore_from_pack(trace, trace.saved, saved);
   const Values terms =
-      unpack_derivatives(b, given, reverser.types(chosen(trace.results, use.used)));
+      unpack_derivatives(b, given, backward_sweep.types(chosen(trace.results, use.used)));
   auto next = terms.begin();
-  reverser.run(trace, map_each(use.used, [&](bool is_used) {
-                 return is_used ? std::optional(*next++) : std::nullopt;
-               }));
-  const Value gradients = pack_derivatives(b, reverser.cotangents_of(chosen(params, use.varied)));
+  backward_sweep.run(trace, map_each(use.used, [&](bool is_used) {
+                       return is_used ? std::optional(*next++) : std::nullopt;
+                     }));
+  const Value gradients =
+      pack_derivatives(b, backward_sweep.cotangents_of(chosen(params, use.varied)));
   Function backward = b.finish(names.backward, {gradients});
   return moved(std::move(forward), std::move(backward));
 }

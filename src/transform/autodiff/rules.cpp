@@ -66,7 +66,7 @@ Value push_forward_linear(const Site& site, const Optionals& tangents) {
   return b.apply(op, operands);
 }
 
-/// The share of an operation on records.
+/// The contribution of an operation on tuples or packs, or nothing for any other operation.
 std::optional<Value> pull_back_record(const Site& site, size_t i, const Optionals& cotangents) {
   Builder& b = site.builder;
   if (is<Tuple>(site.op)) return b.apply(Element{static_cast<int64_t>(i)}, {*cotangents[0]});
@@ -136,9 +136,9 @@ Value pull_back(const Site& site, size_t i, const Optionals& cotangents,
     return b.apply(UpdateSlice{slice->starts},
                    {*sum, add(b, b.apply(*slice, {*sum}), *cotangents[0])});
   }
-  std::optional<Value> share = pull_back_record(site, i, cotangents);
-  if (!share) share = pull_back_tensor(site, i, {b, *cotangents[0]}).value();
-  const Value term = conform(b, *share, site.operand_types[i]);
+  std::optional<Value> contribution = pull_back_record(site, i, cotangents);
+  if (!contribution) contribution = pull_back_tensor(site, i, {b, *cotangents[0]}).value();
+  const Value term = conform(b, *contribution, site.operand_types[i]);
   return sum ? add(b, *sum, term) : term;
 }
 

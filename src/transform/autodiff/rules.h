@@ -19,7 +19,7 @@ struct Site {
   ir::Op op;
   ir::Types operand_types;
   ir::Types result_types;
-  /// The operands, then the results.
+  /// Returns a value by its position among the operands followed by the results.
   std::function<ir::Value(size_t)> fetch;
   /// Whether a derivative that the rule is given may be zeros that stand for none. See presence.h.
   bool may_be_absent = false;
@@ -32,12 +32,12 @@ struct Site {
 /// The tangents of the results, given at least one of an operand.
 Optionals push_forward(const Site& site, const Optionals& tangents);
 
-/// Adds operand i's share of the cotangents to `sum`. In a loop, a share that touches few elements
-/// is added in place, so that indexing stays linear in time.
+/// Adds the node's contribution to `sum`, which is the cotangent of operand i so far. In a loop, a
+/// contribution that touches few elements is added in place, so that indexing stays linear in time.
 ir::Value pull_back(const Site& site, size_t i, const Optionals& cotangents,
                     const std::optional<ir::Value>& sum, bool in_loop);
 
-/// What `pull_back` fetches for operand i.
+/// The positions that `pull_back` passes to `Site::fetch` for operand i.
 Ints fetched_by_pull_back(const ir::Op& op, size_t operands, size_t i);
 
 // ---- partials.cpp
@@ -55,7 +55,7 @@ enum class Jacobian : uint8_t {
   Dense,
 };
 
-/// The node must be a composite.
+/// Whether the node, which must be a composite, has a numerically stable rule of its own.
 bool has_stable_rule(const ir::Node& node);
 std::vector<std::string> stable_rules();
 Jacobian jacobian_of(const ir::Composite& op);
@@ -66,17 +66,20 @@ nn::Array times_jacobian(const Site& site, size_t i, const nn::Array& x, bool tr
 // ---- guards.cpp
 
 inline constexpr std::string_view kZeroGuard = "zero_guard";
-/// The term, with 0 for NaN where `is_zero` holds. That says where its derivative factor is 0.
+/// The term, with any NaN replaced by 0 where `is_zero` holds. `is_zero` marks the elements whose
+/// incoming derivative is 0.
 nn::Array zero_guard(const nn::Array& term, const nn::Array& is_zero);
 nn::Array is_all_zero(const nn::Array& x);
 /// The term that a rule for operand i made of the derivative `given`, with any guard that it needs.
 nn::Array guarded(const Site& site, size_t i, const nn::Array& given, const nn::Array& term);
 
-// ---- weights.cpp
+// ---- reductions.cpp
 
-/// The derivative of a Reduce's result by each element of the operand; none stands for ones.
+/// The derivative of a Reduce's result by each element of the operand. It is absent if it is 1
+/// everywhere.
 std::optional<nn::Array> reduce_weights(const Site& site, const ir::Reduce& op);
-/// Likewise of a Scatter with a combiner, by each element of operand 0 or 1.
+/// The derivative of a combining Scatter's result by each element of operand 0 or 1. It is absent
+/// if it is 1 everywhere.
 std::optional<nn::Array> scatter_weights(const Site& site, const ir::Scatter& op, size_t i);
 
 // ---- transposes.cpp

@@ -31,7 +31,8 @@ double bytes_made(const Function& function, const Node& node) {
   return bytes;
 }
 
-/// By value, the position of the last node that uses it; the results are used at the end.
+/// For each value, the position of the last node that uses it. The function's results count as used
+/// at the end.
 std::vector<size_t> last_uses(const Function& function) {
   const Region& body = function.body;
   std::vector<size_t> last(function.types.size());
@@ -42,7 +43,8 @@ std::vector<size_t> last_uses(const Function& function) {
   return last;
 }
 
-/// The nodes from `begin` to `end`, from the values that they need to those that are used later.
+/// The nodes from `begin` to `end` as a region. Its parameters are the values that they need, and
+/// its results are the values that later nodes use.
 Region segment(const Region& body, size_t begin, size_t end, const std::vector<size_t>& last) {
   Region region{.nodes = part(body.nodes, begin, end)};
   std::set<Value> known;

@@ -16,8 +16,8 @@ using Cuts = std::vector<size_t>;
 /// An estimate of the memory that each choice of cuts takes.
 class SegmentModel {
  public:
-  /// `bytes` is what the backward pass takes with no checkpoint, and sets the scale: how much of
-  /// what a node computes is kept depends on its rule and on fusion.
+  /// `bytes` is the memory of the backward pass with no checkpoints. It calibrates the estimate,
+  /// since how much of what a node computes is kept depends on its rule and on fusion.
   SegmentModel(const ir::Function& function, int64_t bytes);
 
   /// The cuts that fit the budget with the longest last segment, if any fit.
@@ -27,12 +27,14 @@ class SegmentModel {
  private:
   struct Place {
     size_t position = 0;
-    /// The bytes of the values that cross it, and of all that are made before it.
+    /// `live` counts the bytes of the values that are live across this place, and `made` those of
+    /// all values computed before it.
     double live = 0;
     double made = 0;
   };
 
-  /// The first is the start, and the last the end.
+  /// The places at which a cut is considered. The first is the start of the function, and the last
+  /// is its end.
   std::vector<Place> places_;
 };
 

@@ -37,7 +37,7 @@ struct JacobianProduct {
 
 struct StableRule {
   Jacobian jacobian;
-  /// Among the operands and then the result.
+  /// The values that the rule reads, as positions among the operands followed by the result.
   Ints fetched;
   Array (*times)(const JacobianProduct&);
   std::vector<std::string> settings = {};
@@ -106,14 +106,14 @@ Array through_tan(const JacobianProduct& p) { return p.x * (1 + p.output() * p.o
 Array through_sinh(const JacobianProduct& p) { return p.x * cosh(p.input()); }
 Array through_cosh(const JacobianProduct& p) { return p.x * sinh(p.input()); }
 
-/// Each form keeps its digits, and those of its derivative, on its own side of a half.
-Array one_less_square(const Array& a) {
+/// Each of the two forms is accurate, and has an accurate derivative, on its own side of 0.5.
+Array one_minus_square(const Array& a) {
   return where(less(abs(a), 0.5), 1 - a * a, (1 - a) * (1 + a));
 }
 
-Array through_asin(const JacobianProduct& p) { return p.x / sqrt(one_less_square(p.input())); }
+Array through_asin(const JacobianProduct& p) { return p.x / sqrt(one_minus_square(p.input())); }
 Array through_acos(const JacobianProduct& p) { return -through_asin(p); }
-Array through_atanh(const JacobianProduct& p) { return p.x / one_less_square(p.input()); }
+Array through_atanh(const JacobianProduct& p) { return p.x / one_minus_square(p.input()); }
 
 Array through_asinh(const JacobianProduct& p) {
   const Array is_huge = greater(abs(p.input()), kHuge);

@@ -52,7 +52,7 @@ Value conform(Builder& builder, Value value, const Type& type) {
   return put_together(builder, {type}, leaves)[0];
 }
 
-Value fit(Builder& builder, Value value, const Type& type, const std::string& what) {
+Value conform_checked(Builder& builder, Value value, const Type& type, const std::string& what) {
   const Type given = builder.type(value);
   const Require fits = equal_extents(extents_of({given}), extents_of({type}),
                                      "a " + what + " has the extents {}, and its value {}");

@@ -1,6 +1,6 @@
 #pragma once
 
-// Derivatives as values, of any type.
+// Arithmetic on derivatives of any type: tensors, tuples and packs.
 
 #include "transform/autodiff/functions.h"
 
@@ -11,14 +11,17 @@ ir::Value or_zeros(ir::Builder& builder, const std::optional<ir::Value>& value,
                    const ir::Type& type);
 ir::Value add(ir::Builder& builder, ir::Value a, ir::Value b);
 
-/// The value with exactly this type's extents, which its own are known to equal.
+/// Gives the value exactly the extents of this type. The caller knows that they equal the value's
+/// own, though they may be written with other symbols.
 ir::Value conform(ir::Builder& builder, ir::Value value, const ir::Type& type);
 
-/// Likewise for a tangent or cotangent that a user gave, which is checked.
-ir::Value fit(ir::Builder& builder, ir::Value value, const ir::Type& type, const std::string& what);
+/// Does what `conform` does for a derivative that a user gave, after checking its type. `what`
+/// names it in errors.
+ir::Value conform_checked(ir::Builder& builder, ir::Value value, const ir::Type& type,
+                          const std::string& what);
 
-/// The derivative of a pack, from those of its fields; and back, given the fields' types. The
-/// layout depends on those types alone, so that any two derivatives of one pack can be added.
+/// These two convert between the derivative of a pack and the derivatives of its fields. The layout
+/// depends on the fields' types alone, so that any two derivatives of one pack can be added.
 ir::Value pack_derivatives(ir::Builder& builder, const ir::Values& derivatives);
 ir::Values unpack_derivatives(ir::Builder& builder, ir::Value pack, const ir::Types& types);
 

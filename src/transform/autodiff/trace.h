@@ -7,39 +7,41 @@
 #include <vector>
 
 #include "transform/autodiff/activity.h"
+#include "transform/autodiff/copies.h"
 #include "transform/autodiff/presence.h"
 
 namespace minitvm::autodiff {
 
-/// What both sweeps know of the function that is being differentiated.
-struct Subject {
+/// The function that is being differentiated, and the analyses that both sweeps use.
+struct SweepContext {
   const ir::Function& function;
   ir::Values sources;
   Functions& functions;
   SharedRules rules;
   Activity active;
   Presence present;
+  Copies* copies = nullptr;
 };
 
 struct Trace;
 
-/// An active node.
+/// The record of one active node.
 struct Step {
   const ir::Node* node = nullptr;
   Treatment treatment = Treatment::Primitive;
   /// A while loop is recorded as the scan that it turned out to be.
   ir::Op op;
   std::string source;
-  /// Of a checkpoint, everything that it uses.
+  /// For a checkpoint, these include the values that its body captures.
   ir::Values operands;
   std::vector<bool> active;
   ir::Values results;
   std::vector<Trace> regions;
-  /// The further results that carry what its regions or its callee saved.
+  /// The extra results that carry the values saved by its regions or its callee.
   ir::Values tape;
   /// The function that runs a call or a custom rule backwards.
   std::string backward;
-  /// Of a checkpoint, the function's symbols as they stood.
+  /// For a checkpoint, the values of the function's symbols at the time of the step.
   Substitution symbols;
 };
 
@@ -51,19 +53,22 @@ struct Trace {
   ir::Values results;
   std::vector<bool> active_results;
 
-  /// From around the region: the active values that it uses, and the values that the backward
-  /// sweep reads. Neither needs saving, which keeps loop invariants off the tape.
+  /// These come from outside the region. `captured` are the active values that it uses, and
+  /// `borrowed` are the values that the backward sweep reads. Neither needs saving, which keeps
+  /// loop invariants off the tape.
   ir::Values captured;
   ir::Values borrowed;
 
-  /// From inside it. `sizes` are the symbols as scalars; views and constants are made again.
+  /// These come from inside the region. `sizes` holds its symbols as scalars. Views and constants
+  /// are not saved, since replaying their nodes costs nothing.
   Symbols symbols;
   ir::Values sizes;
   ir::Values saved;
   std::vector<ir::Node> replayed;
 
-  /// Of a loop: the sizes and saved values that come from the step's tape, a sequence each. Any
-  /// others are in a list of packs, which ends the tape; `list` is the part that a step finds.
+  /// A loop saves a value of fixed shape by stacking it, with one slice for each iteration. Any
+  /// other value goes into a linked list of packs, which is the last entry of the tape. `list` is
+  /// that list as an iteration receives it.
   ir::Values stacked;
   std::optional<ir::Value> list;
 };

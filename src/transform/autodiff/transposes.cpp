@@ -43,7 +43,8 @@ struct Transposer {
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       const Dim& wide = op.shape[added + axis];
       if (shape[axis] != wide) {
-        // Whether the operand's extent turns out to be 1 or the whole, it is `repeats` copies.
+        // A symbolic extent may turn out to be 1 or the full extent. Either way the result holds a
+        // whole number of copies of the operand, which are summed.
         repeats.push_back(std::ssize(split));
         split.push_back(floordiv(wide, max(shape[axis], 1)));
       }
@@ -105,7 +106,7 @@ struct Transposer {
     const Array taken = nn::gather(g, indices);
     const Dims& grid = indices[0].shape();
     if (op.combiner || product(grid) == 1) return taken;
-    // Of several updates to one place, only the last is seen.
+    // If several updates go to one place, only the last one affects the result.
     const Array turn = nn::reshape(nn::iota(site.builder, product(grid)), grid);
     const Array places = nn::broadcast_to(zero(turn), part(g.shape(), 0, indices.size()));
     const Array is_last = equal(nn::gather(nn::scatter(places, indices, turn), indices), turn);

@@ -3,20 +3,22 @@
 #include <set>
 
 #include "support/base/error.h"
-#include "transform/autodiff/builder_functions.h"
-#include "transform/autodiff/seeds.h"
 #include "transform/autodiff/tangents.h"
+#include "transform/autodiff_api/builder_extension.h"
+#include "transform/autodiff_api/common.h"
 
 namespace minitvm::autodiff {
 namespace {
 
 /// Lets public values be made in any builder, such as that of a derived function.
-class Loan {
+class BorrowedBuilder {
  public:
-  explicit Loan(ir::Builder& lender) : lender_(lender) { std::swap(draft().builder, lender_); }
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
-  ~Loan() { std::swap(draft().builder, lender_); }
+  explicit BorrowedBuilder(ir::Builder& lender) : lender_(lender) {
+    std::swap(draft().builder, lender_);
+  }
+  BorrowedBuilder(const BorrowedBuilder&) = delete;
+  BorrowedBuilder& operator=(const BorrowedBuilder&) = delete;
+  ~BorrowedBuilder() { std::swap(draft().builder, lender_); }
 
   nn::Draft& draft() const { return *state_of(borrower_).draft; }
 
@@ -32,8 +34,8 @@ Optionals apply(const std::string& operation, const GradientComputer& computer,
     fail("the gradient rule of '{}' is for one result, not {}", operation, outputs.size());
   }
   const ir::Values gradients = [&] {
-    const Loan loan(builder);
-    nn::Draft& draft = loan.draft();
+    const BorrowedBuilder borrowed(builder);
+    nn::Draft& draft = borrowed.draft();
     return draft.unwrap(computer.compute_gradient(draft.wrap(outputs[0]), draft.wrap(cotangents[0]),
                                                   draft.wrap(inputs)));
   }();
@@ -43,8 +45,8 @@ Optionals apply(const std::string& operation, const GradientComputer& computer,
   }
   return map_each(sequence(0, inputs.size()), [&](int64_t i) -> std::optional<ir::Value> {
     if (!is_differentiable(builder.type(inputs[i]))) return std::nullopt;
-    return fit(builder, gradients[i], builder.type(inputs[i]),
-               fmt::format("gradient from the rule of '{}'", operation));
+    return conform_checked(builder, gradients[i], builder.type(inputs[i]),
+                           fmt::format("gradient from the rule of '{}'", operation));
   });
 }
 
@@ -87,7 +89,7 @@ Values GradientRegistry::compute_gradient(const std::string& operation, const Va
   ir::Value result = draft.unwrap(output);
   ir::Values operands = draft.unwrap(inputs);
   const ir::Value cotangent =
-      fit(builder, draft.unwrap(output_gradient), builder.type(result), "cotangent");
+      conform_checked(builder, draft.unwrap(output_gradient), builder.type(result), "cotangent");
 
   if (state_ && state_->rules.contains(operation)) {
     const Optionals given = state_->rules.at(operation)(builder, operands, {result}, {cotangent});
@@ -110,7 +112,8 @@ Values GradientRegistry::compute_gradient(const std::string& operation, const Va
     fail("the inputs of '{}' depend on each other; use `vjp` for their whole gradients", operation);
   }
   return draft.wrap(
-      reverse(builder, functions_of(output), {result}, {cotangent}, operands).derivatives);
+      reverse(builder, functions_of(output), {result}, {cotangent}, operands, {}, &copies_of(draft))
+          .derivatives);
 }
 
 Values named_operation(const std::string& name, const Values& inputs,

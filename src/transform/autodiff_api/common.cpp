@@ -1,4 +1,4 @@
-#include "transform/autodiff/seeds.h"
+#include "transform/autodiff_api/common.h"
 
 #include <set>
 
@@ -36,15 +36,15 @@ ir::Value ones_like(ir::Builder& builder, ir::Value value) {
 }
 
 Derived hessian_product(ir::Builder& builder, Functions& functions, const Derived& first,
-                        const ir::Values& wrt, const ir::Values& tangents,
-                        const SharedRules& rules) {
+                        const ir::Values& wrt, const ir::Values& tangents, const SharedRules& rules,
+                        Copies* copies) {
   const ir::Values all = joined(first.outputs, first.derivatives);
-  if (rules) {  // which forward mode would pass over
+  if (rules) {  // forward mode cannot use a user's rules
     Optionals cotangents(first.outputs.size());
     cotangents.insert(cotangents.end(), tangents.begin(), tangents.end());
-    return reverse(builder, functions, all, cotangents, wrt, rules);
+    return reverse(builder, functions, all, cotangents, wrt, rules, copies);
   }
-  const Derived second = forward(builder, functions, all, wrt, tangents);
+  const Derived second = forward(builder, functions, all, wrt, tangents, copies);
   return {second.outputs, part(second.derivatives, first.outputs.size())};
 }
 

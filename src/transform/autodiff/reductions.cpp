@@ -1,6 +1,7 @@
-// A maximum is shared equally among the elements that reach it. A product's weights are the
-// products of all the other elements, found without dividing, so they are right at zeros and to
-// every order.
+// The derivative of any reduction is a weighted sum, and this file computes the weights. The
+// derivative of a maximum is divided equally among the elements that reach it. A product's weights
+// are the products of all the other elements. They are found without dividing, so they are right at
+// zeros and to every order.
 
 #include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
@@ -18,13 +19,14 @@ Array ones(const Array& like, const Dims& shape) {
   return full(like.builder(), shape, Scalar::from_int(like.dtype(), 1));
 }
 
-/// The first `count` axes as one.
+/// Merges the first `count` axes into one.
 Array flattened(const Array& x, size_t count) {
   return reshape(x, joined({product(part(x.shape(), 0, count))}, part(x.shape(), count)));
 }
 
-/// For each step along the first axis, the product that earlier steps have left where it lands.
-/// With no indices every step lands on the whole of `start`.
+/// An exclusive running product along the first axis. With indices, as in a scatter, each step
+/// gives the product so far of the elements that it updates. With none, every step updates the
+/// whole of `start`.
 Array product_so_far(const Array& start, const Array& factors, const Arrays& indices,
                      bool reverse) {
   ir::Builder& b = start.builder();
@@ -75,8 +77,8 @@ std::optional<Array> scatter_weights(const Site& site, const ir::Scatter& op, si
   }
   const Array kept = cast(equal(x, site.result()), x.dtype());
   const Array taken = cast(equal(updates, gather(site.result(), indices)), x.dtype());
-  const Array share = 1 / scatter(kept, indices, taken, ScalarOp::Add);
-  return i == 0 ? kept * share : taken * gather(share, indices);
+  const Array fraction = 1 / scatter(kept, indices, taken, ScalarOp::Add);
+  return i == 0 ? kept * fraction : taken * gather(fraction, indices);
 }
 
 }  // namespace minitvm::autodiff

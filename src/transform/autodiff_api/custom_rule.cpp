@@ -1,4 +1,4 @@
-#include "transform/autodiff/custom_rule.h"
+#include "transform/autodiff_api/custom_rule.h"
 
 #include "graph/builder/lifting.h"
 #include "support/base/error.h"
@@ -44,7 +44,8 @@ Values with_custom_rule(GraphBuilder& builder, const Values& operands,
   const ir::Types back_types = joined(part(given, count), part(given, 0, count));
   const nn::Lifted back = nn::lift(state, "backward", back_types, backward);
 
-  // What the two capture travels as leading operands, and then as leading residuals.
+  // The values that the two rules capture are passed as leading operands, and then as leading
+  // residuals.
   const ir::Values extras =
       joined(there.environment(draft.builder), back.environment(draft.builder));
   const ir::Types extra_types = draft.builder.types(extras);

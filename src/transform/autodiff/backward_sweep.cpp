@@ -1,15 +1,15 @@
-// A branch or loop is handed the cotangents that the values it captures have so far, and hands them
-// back with its own shares added. So a loop that reads one element of a large tensor at each step
-// adds to one element of its gradient.
+// A branch or a loop takes the current cotangents of the values that it captures, and returns them
+// with its own contributions added. So a loop that reads one element of a large tensor at each step
+// adds to just one element of its gradient.
 
-#include "transform/autodiff/reverser.h"
+#include "transform/autodiff/backward_sweep.h"
 
 #include <algorithm>
 #include <set>
 
 #include "graph/ir/markers.h"
 #include "support/base/error.h"
-#include "transform/autodiff/recorder.h"
+#include "transform/autodiff/forward_sweep.h"
 #include "transform/autodiff/rules.h"
 #include "transform/autodiff/tangents.h"
 
@@ -17,10 +17,11 @@ namespace minitvm::autodiff {
 
 using namespace ir;
 
-Reverser::Reverser(const Subject& subject, Builder& builder, std::function<Type(Value)> type_of)
-    : subject_(subject), b_(builder), type_of_(std::move(type_of)) {}
+BackwardSweep::BackwardSweep(const SweepContext& context, Builder& builder,
+                             std::function<Type(Value)> type_of)
+    : context_(context), b_(builder), type_of_(std::move(type_of)) {}
 
-void Reverser::run(const Trace& trace, const Optionals& cotangents) {
+void BackwardSweep::run(const Trace& trace, const Optionals& cotangents) {
   for (const Node& node : trace.replayed) {
     restored_[node.results[0]] = b_.apply(substitute(node.op, symbols_), primals(node.operands));
   }
@@ -40,46 +41,46 @@ void Reverser::run(const Trace& trace, const Optionals& cotangents) {
 
 // ---- Values
 
-Types Reverser::types(const Values& values) const {
+Types BackwardSweep::types(const Values& values) const {
   return substitute(map_each(values, type_of_), symbols_);
 }
 
-Reverser Reverser::nested() const {
-  Reverser inner(subject_, b_, type_of_);
+BackwardSweep BackwardSweep::nested() const {
+  BackwardSweep inner(context_, b_, type_of_);
   inner.parent_ = this;
   inner.in_loop_ = in_loop_;
   inner.symbols_ = symbols_;
   return inner;
 }
 
-Value Reverser::primal(Value value) const {
+Value BackwardSweep::primal(Value value) const {
   if (const auto found = restored_.find(value); found != restored_.end()) return found->second;
   return parent_ != nullptr ? parent_->primal(value) : value;
 }
 
-Values Reverser::primals(const Values& values) const {
+Values BackwardSweep::primals(const Values& values) const {
   return map_each(values, [&](Value value) { return primal(value); });
 }
 
-void Reverser::accumulate(Value value, Value cotangent) {
+void BackwardSweep::accumulate(Value value, Value cotangent) {
   const Value term = conform(b_, cotangent, types({value})[0]);
   const auto [entry, is_new] = cotangents_.try_emplace(value, term);
   if (!is_new) entry->second = add(b_, entry->second, term);
 }
 
-void Reverser::accumulate_active(const Step& step, const Values& cotangents) {
+void BackwardSweep::accumulate_active(const Step& step, const Values& cotangents) {
   const Values operands = chosen(step.operands, step.active);
   for (size_t i = 0; i < operands.size(); ++i) accumulate(operands[i], cotangents[i]);
 }
 
-Optionals Reverser::optional_cotangents(const Values& values) {
+Optionals BackwardSweep::optional_cotangents(const Values& values) {
   return map_each(values, [&](Value value) {
     const auto found = cotangents_.find(value);
     return found != cotangents_.end() ? std::optional(found->second) : std::nullopt;
   });
 }
 
-Values Reverser::cotangents_of(const Values& values) {
+Values BackwardSweep::cotangents_of(const Values& values) {
   return map_each(values, [&](Value value) {
     return or_zeros(b_, optional_cotangents({value})[0], types({value})[0]);
   });
@@ -87,14 +88,14 @@ Values Reverser::cotangents_of(const Values& values) {
 
 // ---- Saved values
 
-void Reverser::restore_sizes(const Trace& trace, const Values& sizes) {
+void BackwardSweep::restore_sizes(const Trace& trace, const Values& sizes) {
   for (size_t i = 0; i < trace.symbols.size(); ++i) {
     symbols_.insert_or_assign(trace.symbols[i], b_.read(sizes[i], trace.symbols[i].range()));
   }
 }
 
 /// Where `values` start with the trace's sizes, those are restored first.
-void Reverser::restore(const Trace& trace, const Values& values, const Values& restored) {
+void BackwardSweep::restore(const Trace& trace, const Values& values, const Values& restored) {
   if (!trace.sizes.empty() && !values.empty() && values[0] == trace.sizes[0])
     restore_sizes(trace, restored);
   for (size_t i = 0; i < values.size(); ++i) {
@@ -102,7 +103,7 @@ void Reverser::restore(const Trace& trace, const Values& values, const Values& r
   }
 }
 
-void Reverser::restore_from_pack(const Trace& trace, const Values& packed, Value pack) {
+void BackwardSweep::restore_from_pack(const Trace& trace, const Values& packed, Value pack) {
   if (!trace.sizes.empty()) {
     const Values outer = b_.emit(Unpack{joined(types(trace.sizes), {Type::pack()})}, {pack});
     restore_sizes(trace, outer);
@@ -113,7 +114,7 @@ void Reverser::restore_from_pack(const Trace& trace, const Values& packed, Value
 
 // ---- Steps
 
-void Reverser::reverse(const Step& step) {
+void BackwardSweep::reverse(const Step& step) {
   switch (step.treatment) {
     case Treatment::Primitive:
     case Treatment::Stable: return by_rule(step);
@@ -130,15 +131,16 @@ void Reverser::reverse(const Step& step) {
   }
 }
 
-bool Reverser::may_be_absent(const Step& step) const {
-  return !subject_.present.any(step.node->results);
+bool BackwardSweep::may_be_absent(const Step& step) const {
+  return !context_.present.any(step.node->results);
 }
 
-void Reverser::by_rule(const Step& step) {
+void BackwardSweep::by_rule(const Step& step) {
   const Values all = joined(step.operands, step.results);
   const Optionals cotangents = optional_cotangents(step.results);
   Ints order = sequence(0, step.operands.size());
-  // The updates' share is read first, so that it can then be cleared in place and not in a copy.
+  // The cotangent of the updates is read first, so that those elements can then be cleared in place
+  // and not in a copy.
   if (std::holds_alternative<Scatter>(step.op) || std::holds_alternative<UpdateSlice>(step.op)) {
     std::ranges::reverse(order);
   }
@@ -160,15 +162,15 @@ void Reverser::by_rule(const Step& step) {
   }
 }
 
-void Reverser::by_users_rule(const Step& step) {
+void BackwardSweep::by_users_rule(const Step& step) {
   const Values cotangents = cotangents_of(step.results);
   Optionals gradients;
   if (step.treatment == Treatment::CustomVjp) {
-    const Values given = b_.call(step.backward, subject_.functions.signature(step.backward),
+    const Values given = b_.call(step.backward, context_.functions.signature(step.backward),
                                  joined(primals(step.tape), cotangents));
     gradients.assign(given.begin(), given.end());
   } else {
-    const Rule& rule = *registered_rule(step.op, subject_.rules);
+    const Rule& rule = *registered_rule(step.op, context_.rules);
     gradients = rule(b_, primals(step.operands), primals(step.results), cotangents);
   }
   if (gradients.size() != step.operands.size()) {
@@ -176,7 +178,7 @@ void Reverser::by_users_rule(const Step& step) {
          gradients.size(), step.operands.size());
   }
   const auto is_tensor = [&](Value value) { return b_.type(value).is_tensor(); };
-  const Values used = chosen(cotangents, subject_.active.of(step.node->results));
+  const Values used = chosen(cotangents, context_.active.of(step.node->results));
   std::optional<nn::Array> is_unused;
   if (may_be_absent(step) && std::ranges::all_of(used, is_tensor)) {
     for (const Value cotangent : used) {
@@ -187,33 +189,33 @@ void Reverser::by_users_rule(const Step& step) {
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!step.active[i] || !gradients[i]) continue;
     const std::string what = "gradient from the rule for " + name_of(step.op);
-    Value term = fit(b_, *gradients[i], types({step.operands[i]})[0], what);
+    Value term = conform_checked(b_, *gradients[i], types({step.operands[i]})[0], what);
     if (is_unused && is_tensor(term)) term = zero_guard({b_, term}, *is_unused).value();
     accumulate(step.operands[i], term);
   }
 }
 
-void Reverser::call(const Step& step) {
-  const Values used = chosen(step.results, subject_.active.of(step.node->results));
+void BackwardSweep::call(const Step& step) {
+  const Values used = chosen(step.results, context_.active.of(step.node->results));
   const Values arguments{primal(step.tape[0]), pack_derivatives(b_, cotangents_of(used))};
   const Value gradients =
-      b_.call(step.backward, subject_.functions.signature(step.backward), arguments)[0];
+      b_.call(step.backward, context_.functions.signature(step.backward), arguments)[0];
   accumulate_active(step,
                     unpack_derivatives(b_, gradients, types(chosen(step.operands, step.active))));
 }
 
-void Reverser::recompute(const Step& step) {
+void BackwardSweep::recompute(const Step& step) {
   const Node& node = *step.node;
   const Values hidden = b_.composite({std::string(kBarrier)},
                                      primals(chosen(step.operands, step.active)), std::identity());
-  Recorder recorder(subject_, b_);
-  Rewriter& rewriter = recorder.rewriter();
+  ForwardSweep forward_sweep(context_, b_);
+  Rewriter& rewriter = forward_sweep.rewriter();
   rewriter.bind(uses_of(node), {}, primals(step.operands));
   rewriter.bind(chosen(uses_of(node), step.active), {}, hidden);
   for (const auto& [symbol, dim] : step.symbols) rewriter.define(symbol, substitute(dim, symbols_));
-  const Trace trace = recorder.record(node.regions[0], rewriter.lookup(node.operands));
+  const Trace trace = forward_sweep.record(node.regions[0], rewriter.lookup(node.operands));
 
-  Reverser inner(subject_, b_, [&](Value value) { return b_.type(value); });
+  BackwardSweep inner(context_, b_, [&](Value value) { return b_.type(value); });
   inner.run(trace, optional_cotangents(step.results));
   const Values operands = chosen(step.operands, step.active);
   const Optionals gradients = inner.optional_cotangents(hidden);
@@ -222,13 +224,13 @@ void Reverser::recompute(const Step& step) {
   }
 }
 
-void Reverser::branch(const Step& step) {
+void BackwardSweep::branch(const Step& step) {
   Values captured;
   std::ranges::set_union(step.regions[0].captured, step.regions[1].captured,
                          std::back_inserter(captured));
   const auto side = [&](const Trace& trace, size_t first) -> Builder::Body {
     return [&, first](const Values&) {
-      Reverser inner = nested();
+      BackwardSweep inner = nested();
       inner.restore(trace, joined(trace.sizes, trace.saved), primals(part(step.tape, first)));
       for (const Value value : captured) {
         if (cotangents_.contains(value)) inner.cotangents_[value] = cotangents_[value];
@@ -245,9 +247,10 @@ void Reverser::branch(const Step& step) {
   }
 }
 
-/// A scan the other way. It carries the cotangents of the carries and of the captured values, then
-/// the list; it steps along the stacked values and the cotangents of the stacks.
-void Reverser::loop(const Step& step) {
+/// The gradient of a loop is a scan in the opposite direction. Its carries are the cotangents of
+/// the loop's carries and captured values, and then the list of saved values. Its sequences are the
+/// stacked saved values and the cotangents of the loop's stacked results.
+void BackwardSweep::loop(const Step& step) {
   const Trace& trace = step.regions[0];
   const Scan op = std::get<Scan>(step.op);
   Ints carries;
@@ -262,7 +265,7 @@ void Reverser::loop(const Step& step) {
   const Values list = trace.list ? Values{primal(step.tape.back())} : Values{};
 
   const auto body = [&](const Values& params) {
-    Reverser inner = nested();
+    BackwardSweep inner = nested();
     inner.in_loop_ = true;
     const Values slices = part(params, sums + list.size());
     if (trace.list) {
@@ -296,9 +299,9 @@ void Reverser::loop(const Step& step) {
     accumulate(trace.captured[i], last[carries.size() + i]);
   }
   const Ints operands = joined(carries, sequences);
-  const Values shares = joined(part(last, 0, carries.size()), part(last, carried.size()));
+  const Values contributions = joined(part(last, 0, carries.size()), part(last, carried.size()));
   for (size_t i = 0; i < operands.size(); ++i) {
-    if (step.active[operands[i]]) accumulate(step.operands[operands[i]], shares[i]);
+    if (step.active[operands[i]]) accumulate(step.operands[operands[i]], contributions[i]);
   }
 }
 

@@ -1,4 +1,4 @@
-#include "transform/autodiff/of_graphs.h"
+#include "transform/autodiff_api/of_graphs.h"
 
 #include <map>
 #include <set>
@@ -10,8 +10,8 @@
 #include "graph/model/source.h"
 #include "support/base/error.h"
 #include "support/base/suggestion.h"
-#include "transform/autodiff/function_graph.h"
-#include "transform/autodiff/seeds.h"
+#include "transform/autodiff_api/common.h"
+#include "transform/autodiff_api/function_graph.h"
 #include "transform/optimize/passes.h"
 
 namespace minitvm::autodiff {
@@ -19,8 +19,8 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// What to differentiate: positions among the module's inputs and outputs.
-struct Task {
+/// What to differentiate. `wrt` and `of` are positions among the module's inputs and outputs.
+struct Request {
   ir::Module module;
   Ints wrt;
   Ints of;
@@ -33,7 +33,8 @@ std::map<std::string_view, int64_t> first_places(const Names& names) {
   return places;
 }
 
-/// The positions of the chosen names. Where there are `tuples`, one stands for the floats in it.
+/// The positions of the chosen names. With `tuples`, the name of a tuple stands for all the floats
+/// in it.
 Ints positions_of(const Names& chosen, const Names& names, const ir::Types& types,
                   std::string_view kind, bool tuples) {
   const auto places = first_places(names);
@@ -63,7 +64,8 @@ Ints positions_of(const Names& chosen, const Names& names, const ir::Types& type
   return positions;
 }
 
-/// Unlike in compiling, the weights stay parameters.
+/// Fixes the sizes that the options give. The weights stay parameters, which they do not when a
+/// model is compiled.
 ir::Module with_fixed_sizes(ir::Module module, const CompileOptions& options) {
   if (options.shapes.empty() && options.dims.empty()) return module;
   optimize::Bindings bindings{options.shapes, options.dims};
@@ -84,16 +86,16 @@ void add_unused_weights(ir::Module& module, const OnnxSource& source, const Name
   }
 }
 
-Task task_of(const Graph& model, GradientOptions options) {
+Request request_of(const Graph& model, GradientOptions options) {
   const Graph graph = settled(model, options.compile.shapes, options.compile.dims);
   expect_settled(graph);
   const bool tuples = options.function && *options.function != module_of(graph).entry().name;
-  Task task{
+  Request request{
       with_fixed_sizes(tuples ? with_entry(module_of(graph), *options.function) : module_of(graph),
                        options.compile)};
   if (const auto& source = onnx_source_of(graph))
-    add_unused_weights(task.module, *source, options.wrt);
-  const ir::Module& module = task.module;
+    add_unused_weights(request.module, *source, options.wrt);
+  const ir::Module& module = request.module;
   const auto& [params, results] = module.entry().signature;
   const Names inputs = map_each(module.inputs, std::mem_fn(&ir::Input::name));
 
@@ -105,10 +107,10 @@ Task task_of(const Graph& model, GradientOptions options) {
   if (module.outputs.empty()) fail("the model has no output");
   const Names of = options.of.empty() ? Names{tuples ? "result0" : module.outputs[0]} : options.of;
 
-  task.wrt = positions_of(wrt, inputs, params, "input or weight", tuples);
-  task.of = positions_of(of, module.outputs, results, "output", tuples);
-  task.rules = rules_of(options.registry);
-  return task;
+  request.wrt = positions_of(wrt, inputs, params, "input or weight", tuples);
+  request.of = positions_of(of, module.outputs, results, "output", tuples);
+  request.rules = rules_of(options.registry);
+  return request;
 }
 
 ir::Values add_parameters(ir::Builder& builder, const ir::Function& function) {
@@ -117,18 +119,18 @@ ir::Values add_parameters(ir::Builder& builder, const ir::Function& function) {
 }
 
 /// Builds the entry of a derivative: the original's, with more inputs and outputs.
-class Deriver {
+class DerivativeBuilder {
  public:
-  /// `module` is the task's, or the same with checkpoints.
-  Deriver(const Task& task, const ir::Module& module)
-      : task_(task),
+  /// `module` is the request's, or the same with checkpoints.
+  DerivativeBuilder(const Request& request, const ir::Module& module)
+      : request_(request),
         module_(module),
         functions_([&module](const std::string& name) { return module.function(name).signature; }),
         taken_(module.outputs.begin(), module.outputs.end()) {
     for (const ir::Input& input : module.inputs) taken_.insert(input.name);
     params_ = add_parameters(builder_, module.entry());
     results_ = ir::Rewriter(module.entry(), builder_).splice(module.entry().body, params_);
-    wrt_ = pick(params_, task.wrt);
+    wrt_ = pick(params_, request.wrt);
   }
 
   ir::Module run(Mode mode) && {
@@ -142,24 +144,25 @@ class Deriver {
 
  private:
   ir::Values run_forward() {
-    if (task_.rules) fail("forward mode cannot use gradient rules, which are for reverse mode");
+    if (request_.rules) fail("forward mode cannot use gradient rules, which are for reverse mode");
     const Derived derived = forward(builder_, functions_, results_, wrt_, add_tangents());
-    for (const int64_t i : task_.of) add_output("tangent_" + module_.outputs[i]);
-    return joined(with_repeats(derived.outputs), pick(derived.derivatives, task_.of));
+    for (const int64_t i : request_.of) add_output("tangent_" + module_.outputs[i]);
+    return joined(with_repeats(derived.outputs), pick(derived.derivatives, request_.of));
   }
 
   ir::Values run_reverse(Mode mode) {
     Optionals cotangents(results_.size());
-    for (const int64_t i : task_.of) {
+    for (const int64_t i : request_.of) {
       const ir::Type& type = module_.entry().signature.results[i];
       cotangents[i] = mode == Mode::Vjp ? add_input("cotangent_" + module_.outputs[i], type)
                                         : ones_like(builder_, results_[i]);
     }
-    Derived derived = reverse(builder_, functions_, results_, cotangents, wrt_, task_.rules);
-    for (const int64_t i : task_.wrt) add_output("grad_" + module_.inputs[i].name);
+    Derived derived = reverse(builder_, functions_, results_, cotangents, wrt_, request_.rules);
+    for (const int64_t i : request_.wrt) add_output("grad_" + module_.inputs[i].name);
     if (mode == Mode::Hvp) {
-      derived = hessian_product(builder_, functions_, derived, wrt_, add_tangents(), task_.rules);
-      for (const int64_t i : task_.wrt) add_output("hvp_" + module_.inputs[i].name);
+      derived =
+          hessian_product(builder_, functions_, derived, wrt_, add_tangents(), request_.rules);
+      for (const int64_t i : request_.wrt) add_output("hvp_" + module_.inputs[i].name);
     }
     return joined(with_repeats(derived.outputs), derived.derivatives);
   }
@@ -172,7 +175,7 @@ class Deriver {
   }
 
   ir::Values add_tangents() {
-    return map_each(task_.wrt, [&](int64_t i) {
+    return map_each(request_.wrt, [&](int64_t i) {
       return add_input("tangent_" + module_.inputs[i].name, builder_.type(params_[i]));
     });
   }
@@ -190,7 +193,7 @@ class Deriver {
     return name;
   }
 
-  const Task& task_;
+  const Request& request_;
   ir::Module module_;
   Functions functions_;
   std::set<std::string> taken_;
@@ -200,29 +203,30 @@ class Deriver {
   ir::Values wrt_;
 };
 
-/// A weight that the graph does not read may have been used up in importing, as a Resize's scales
-/// are. Another value for it would change nothing.
-void let_weights_vary(Task& task) {
-  const ir::Region& body = task.module.entry().body;
+/// Lets a run override the weights in `wrt`, except any that the graph does not read. The import
+/// may have used such a weight up, as it does a Resize's scales, so another value for it would
+/// change nothing.
+void let_weights_vary(Request& request) {
+  const ir::Region& body = request.module.entry().body;
   std::set<ir::Value> used(body.results.begin(), body.results.end());
   for (const ir::Node& node : body.nodes) {
     for (const ir::Value value : ir::uses_of(node)) used.insert(value);
   }
-  for (const int64_t i : task.wrt) {
-    ir::Input& input = task.module.inputs[i];
+  for (const int64_t i : request.wrt) {
+    ir::Input& input = request.module.inputs[i];
     if (input.weight && used.contains(body.params[i])) input.overridable = true;
   }
 }
 
 /// The functions in which, or in whose callees, an operation may have no derivative.
-std::set<std::string> suspects_of(const Task& task) {
+std::set<std::string> suspects_of(const Request& request) {
   std::set<std::string> suspects;
-  for (const ir::Function& f : task.module.functions) {
-    if (!find_missing(f, f.body.params, f.body.results, task.rules).empty())
+  for (const ir::Function& f : request.module.functions) {
+    if (!find_missing(f, f.body.params, f.body.results, request.rules).empty())
       suspects.insert(f.name);
   }
   for (size_t known = 0; std::exchange(known, suspects.size()) != suspects.size();) {
-    for (const ir::Function& caller : task.module.functions) {
+    for (const ir::Function& caller : request.module.functions) {
       ir::for_each_node(caller.body, [&](const ir::Node& node) {
         const auto* call = node.as<ir::Call>();
         if (call != nullptr && suspects.contains(call->callee)) suspects.insert(caller.name);
@@ -235,40 +239,42 @@ std::set<std::string> suspects_of(const Task& task) {
 }  // namespace
 
 GraphDerivative derivative_of(const Graph& graph, const GradientOptions& options, Mode mode) {
-  Task task = task_of(graph, options);
-  let_weights_vary(task);
-  return {task.module,
-          [task, mode](const ir::Module& module) { return Deriver(task, module).run(mode); }};
+  Request request = request_of(graph, options);
+  let_weights_vary(request);
+  return {request.module, [request, mode](const ir::Module& module) {
+            return DerivativeBuilder(request, module).run(mode);
+          }};
 }
 
 std::vector<std::string> missing_gradients(const Graph& graph, const GradientOptions& options) {
-  const Task task = task_of(graph, options);
+  const Request request = request_of(graph, options);
   // A suspect function is spliced in, so that what varies inside it is known.
-  const std::set<std::string> suspects = suspects_of(task);
+  const std::set<std::string> suspects = suspects_of(request);
   Names open;
   const ir::Rewriter::Rule rule = [&](ir::Rewriter& rewriter, const ir::Node& node,
                                       const ir::Op& op, const ir::Values& operands) {
     const auto* call = node.as<ir::Call>();
-    // Twice, as the arguments that vary may be others in a recursive call.
+    // A recursive function is spliced in twice, since other arguments may be active in the inner
+    // call.
     if (call == nullptr || !suspects.contains(call->callee) ||
         std::ranges::count(open, call->callee) >= 2) {
       return rewriter.copy(node, op, operands);
     }
-    const ir::Function& callee = task.module.function(call->callee);
+    const ir::Function& callee = request.module.function(call->callee);
     open.push_back(callee.name);
     ir::Values results =
         ir::Rewriter(callee, rewriter.builder(), rule).splice(callee.body, operands);
     open.pop_back();
     return results;
   };
-  const ir::Function& entry = task.module.entry();
+  const ir::Function& entry = request.module.entry();
   ir::Builder builder;
   const ir::Values params = add_parameters(builder, entry);
   const ir::Values results = ir::Rewriter(entry, builder, rule).splice(entry.body, params);
 
   Names missing;
-  for (std::string& each :
-       missing_derivatives(builder, pick(results, task.of), pick(params, task.wrt), task.rules)) {
+  for (std::string& each : missing_derivatives(builder, pick(results, request.of),
+                                               pick(params, request.wrt), request.rules)) {
     if (!contains(missing, each)) missing.push_back(std::move(each));
   }
   return missing;

@@ -3,8 +3,8 @@
 #include <minitvm/autodiff.h>
 
 #include "support/base/error.h"
-#include "transform/autodiff/builder_functions.h"
-#include "transform/autodiff/seeds.h"
+#include "transform/autodiff_api/builder_extension.h"
+#include "transform/autodiff_api/common.h"
 
 namespace minitvm::autodiff {
 namespace {
@@ -27,7 +27,7 @@ Derived reverse_from_ones(const Value& output, const ir::Values& wrt, const Shar
   const ir::Value result = draft.unwrap(output);
   expect_differentiable(draft.builder.type(result), "the output");
   return reverse(draft.builder, functions_of(output), {result}, {ones_like(draft.builder, result)},
-                 wrt, rules);
+                 wrt, rules, &copies_of(draft));
 }
 
 void expect_positions(const std::vector<size_t>& positions, const ir::Types& types,
@@ -85,16 +85,16 @@ Derivatives vjp(const Values& outputs, const Values& wrt, const Values& cotangen
                 const GradientRegistry& registry) {
   nn::Draft& draft = draft_of(outputs, "output");
   const ir::Values seeds = draft.unwrap(cotangents);
-  const Derived derived =
-      reverse(draft.builder, functions_of(outputs[0]), draft.unwrap(outputs),
-              {seeds.begin(), seeds.end()}, variables(draft, wrt), rules_of(registry));
+  const Derived derived = reverse(draft.builder, functions_of(outputs[0]), draft.unwrap(outputs),
+                                  {seeds.begin(), seeds.end()}, variables(draft, wrt),
+                                  rules_of(registry), &copies_of(draft));
   return {draft.wrap(derived.outputs), draft.wrap(derived.derivatives)};
 }
 
 Derivatives jvp(const Values& outputs, const Values& wrt, const Values& tangents) {
   nn::Draft& draft = draft_of(outputs, "output");
   const Derived derived = forward(draft.builder, functions_of(outputs[0]), draft.unwrap(outputs),
-                                  variables(draft, wrt), draft.unwrap(tangents));
+                                  variables(draft, wrt), draft.unwrap(tangents), &copies_of(draft));
   return {draft.wrap(derived.outputs), draft.wrap(derived.derivatives)};
 }
 
@@ -106,9 +106,9 @@ Values hvp(const Value& output, const Values& wrt, const Values& tangents,
   const ir::Values directions = draft.unwrap(tangents);
   if (tangents.size() != wrt.size()) fail("{} vectors for {} values", tangents.size(), wrt.size());
   const Derived first = reverse_from_ones(output, moving, rules);
-  return draft.wrap(
-      hessian_product(draft.builder, functions_of(output), first, moving, directions, rules)
-          .derivatives);
+  return draft.wrap(hessian_product(draft.builder, functions_of(output), first, moving, directions,
+                                    rules, &copies_of(draft))
+                        .derivatives);
 }
 
 Value stop_gradient(const Value& x) {

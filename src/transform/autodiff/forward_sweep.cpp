@@ -1,4 +1,4 @@
-#include "transform/autodiff/recorder.h"
+#include "transform/autodiff/forward_sweep.h"
 
 #include <algorithm>
 #include <set>
@@ -32,7 +32,12 @@ Values read_by(const Step& step) {
   return read;
 }
 
-bool is_known_outside(const Type& type, const Recorder::Outside& outside) {
+/// A step that passes the cotangent of `to` back to `from`, which is equal to it.
+Step identity_step(const Node& node, Value from, Value to) {
+  return {&node, Treatment::Barrier, {}, node.source, {from}, {true}, {to}};
+}
+
+bool is_known_outside(const Type& type, const ForwardSweep::Outside& outside) {
   return std::ranges::all_of(extents_of({type}), [&](const Dim& extent) {
     return std::ranges::includes(outside.symbols, symbols_of(extent));
   });
@@ -46,22 +51,22 @@ bool has_call(const Region& region) {
 
 }  // namespace
 
-Recorder::Recorder(const Subject& subject, Builder& builder)
-    : subject_(subject),
+ForwardSweep::ForwardSweep(const SweepContext& context, Builder& builder)
+    : context_(context),
       b_(builder),
-      rewriter_(subject.function, builder, std::bind_front(&Recorder::rewrite, this)) {}
+      rewriter_(context.function, builder, std::bind_front(&ForwardSweep::rewrite, this)) {}
 
-Trace Recorder::record(const Region& region, const Values& arguments) {
-  Trace trace{arguments, subject_.active.of(region.params)};
+Trace ForwardSweep::record(const Region& region, const Values& arguments) {
+  Trace trace{arguments, context_.active.of(region.params)};
   std::vector<Step>* const outer = std::exchange(steps_, &trace.steps);
   trace.results = rewriter_.splice(region, arguments);
-  trace.active_results = subject_.active.of(region.results);
+  trace.active_results = context_.active.of(region.results);
   steps_ = outer;
   return trace;
 }
 
-Trace Recorder::record_and_save(const Region& region, const Values& arguments,
-                                const Outside& outside) {
+Trace ForwardSweep::record_and_save(const Region& region, const Values& arguments,
+                                    const Outside& outside) {
   Trace trace = record(region, arguments);
   std::set<Value> active;
   std::set<Value> needed;
@@ -95,10 +100,22 @@ Trace Recorder::record_and_save(const Region& region, const Values& arguments,
   return trace;
 }
 
-Values Recorder::rewrite(Rewriter& /*rewriter*/, const Node& node, const Op& op,
-                         const Values& operands) {
-  const Activity& active = subject_.active;
-  const Treatment treatment = treatment_of(node, subject_.rules);
+Values ForwardSweep::rewrite(Rewriter& /*rewriter*/, const Node& node, const Op& op,
+                             const Values& operands) {
+  const Value first_new = b_.next_value();
+  Values made = record_node(node, op, operands);
+  if (context_.copies == nullptr) return made;
+  Values results = context_.copies->record(rewriter_, node, made, first_new);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i] != made[i] && context_.active(node.results[i]))
+      steps_->push_back(identity_step(node, made[i], results[i]));
+  }
+  return results;
+}
+
+Values ForwardSweep::record_node(const Node& node, const Op& op, const Values& operands) {
+  const Activity& active = context_.active;
+  const Treatment treatment = treatment_of(node, context_.rules);
   if (steps_ == nullptr || treatment == Treatment::Blocked || !active.any(node.results) ||
       !active.any(uses_of(node))) {
     return unrecorded([&] { return rewriter_.copy(node, op, operands); });
@@ -109,23 +126,23 @@ Values Recorder::rewrite(Rewriter& /*rewriter*/, const Node& node, const Op& op,
   return steps_->emplace_back(std::move(step)).results;
 }
 
-/// A result that is differentiated by must be a value of its own, even if it passes straight
-/// through.
-Values Recorder::splice_composite(const Node& node, const Values& operands) {
+/// If the caller differentiates by a composite's result, that result must be a value of its own,
+/// even when the body returns an operand unchanged.
+Values ForwardSweep::splice_composite(const Node& node, const Values& operands) {
   Values results = rewriter_.splice(node.regions[0], operands);
   for (size_t i = 0; i < results.size(); ++i) {
-    if (!contains(subject_.sources, node.results[i])) continue;
+    if (!contains(context_.sources, node.results[i])) continue;
     const Value inner = std::exchange(results[i], alias(b_, results[i]));
-    steps_->push_back({&node, Treatment::Barrier, {}, b_.source, {inner}, {true}, {results[i]}});
+    steps_->push_back(identity_step(node, inner, results[i]));
   }
   return results;
 }
 
-void Recorder::run(Step& step) {
+void ForwardSweep::run(Step& step) {
   const Node& node = *step.node;
   const bool is_users =
       step.treatment == Treatment::CustomVjp || step.treatment == Treatment::Registered;
-  if (is_users && subject_.active.any(part(uses_of(node), node.operands.size()))) {
+  if (is_users && context_.active.any(part(uses_of(node), node.operands.size()))) {
     fail(
         "{} uses a value that is being differentiated by but is not one of its arguments, so its "
         "rule cannot give that gradient",
@@ -142,12 +159,13 @@ void Recorder::run(Step& step) {
     call(step, std::get<std::string>(settings.at("forward")));
     const Types types = rewriter_.translate(node.results);
     for (size_t i = 0; i < types.size(); ++i) {
-      step.results[i] = fit(b_, step.results[i], types[i], "result of custom_vjp's forward rule");
+      step.results[i] =
+          conform_checked(b_, step.results[i], types[i], "result of custom_vjp's forward rule");
     }
   } else if (const auto* op = node.as<Call>()) {
-    const Functions::Use use{step.active, subject_.active.of(node.results),
-                             subject_.present.of(node.results)};
-    const Functions::Pair pair = subject_.functions.reversed(op->callee, use, subject_.rules);
+    const Functions::Use use{step.active, context_.active.of(node.results),
+                             context_.present.of(node.results)};
+    const Functions::Pair pair = context_.functions.reversed(op->callee, use, context_.rules);
     step.backward = pair.backward;
     call(step, pair.forward);
   } else if (node.is<If>()) {
@@ -158,22 +176,26 @@ void Recorder::run(Step& step) {
     scan(step, false);
   } else {
     if (step.treatment == Treatment::Checkpoint) step.symbols = rewriter_.symbols();
-    step.results = unrecorded([&] { return rewriter_.copy(node, step.op, step.operands); });
+    const bool is_kept = context_.copies != nullptr && context_.copies->keeps_results(b_, node);
+    step.results = is_kept
+                       ? node.results
+                       : unrecorded([&] { return rewriter_.copy(node, step.op, step.operands); });
     if (step.treatment != Treatment::Checkpoint) return;
     step.operands = rewriter_.lookup(uses_of(node));
-    step.active = subject_.active.of(uses_of(node));
+    step.active = context_.active.of(uses_of(node));
   }
 }
 
-void Recorder::call(Step& step, const std::string& forward) {
-  const Values all = b_.call(forward, subject_.functions.signature(forward), step.operands);
+void ForwardSweep::call(Step& step, const std::string& forward) {
+  const Values all = b_.call(forward, context_.functions.signature(forward), step.operands);
   if (all.size() < step.node->results.size()) fail("'{}' gives too few results", forward);
   step.results = part(all, 0, step.node->results.size());
   step.tape = part(all, step.results.size());
 }
 
-/// Each branch also gives what it saved, and stand-ins for what the other did.
-void Recorder::branch(Step& step) {
+/// Each branch also returns the values that it saved, and zeros in place of those that the other
+/// branch saves.
+void ForwardSweep::branch(Step& step) {
   const Outside outside = here();
   std::vector<Region> regions;
   regions.reserve(step.node->regions.size());
@@ -198,7 +220,7 @@ void Recorder::branch(Step& step) {
 
 /// Counting the steps first makes the loop a scan, whose tape is a few flat tensors. A loop that
 /// makes calls is not run twice, since under recursion that would compound, and keeps a list.
-void Recorder::while_loop(Step& step) {
+void ForwardSweep::while_loop(Step& step) {
   const Region& body = step.node->regions[1];
   const size_t carries = step.operands.size();
   const bool counts_first = !has_call(body);
@@ -230,7 +252,7 @@ void Recorder::while_loop(Step& step) {
   }
 }
 
-void Recorder::scan(Step& step, bool with_list) {
+void ForwardSweep::scan(Step& step, bool with_list) {
   const Scan op = std::get<Scan>(step.op);
   const size_t carries = op.carries;
   const size_t outputs = step.node->results.size();
@@ -265,10 +287,11 @@ void Recorder::scan(Step& step, bool with_list) {
                      list);
 }
 
-/// The body of a recorded loop. Gives the carries, the longer list if there is one, the slices,
-/// and what is stacked and is not a slice of a sequence already.
-Values Recorder::loop_step(Step& step, const Values& params, const std::optional<Value>& list,
-                           const Outside& outside) {
+/// Builds the body of a recorded loop. Its results are the carries, the extended list if there is
+/// one, the original slices, and then the saved values to stack. A slice of an input sequence is
+/// not stacked again.
+Values ForwardSweep::loop_step(Step& step, const Values& params, const std::optional<Value>& list,
+                               const Outside& outside) {
   const auto* op = std::get_if<Scan>(&step.op);
   const size_t carries = op != nullptr ? op->carries : params.size();
   step.regions = {record_and_save(step.node->regions.back(), params, outside)};
@@ -290,7 +313,7 @@ Values Recorder::loop_step(Step& step, const Values& params, const std::optional
   return joined(joined(results, part(trace.results, carries)), stacks);
 }
 
-Values Recorder::unrecorded(const std::function<Values()>& copy) {
+Values ForwardSweep::unrecorded(const std::function<Values()>& copy) {
   std::vector<Step>* const outer = std::exchange(steps_, nullptr);
   Values results = copy();
   steps_ = outer;

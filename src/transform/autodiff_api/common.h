@@ -1,6 +1,6 @@
 #pragma once
 
-// What the public functions share: the derivatives that a pass starts from, and checks on them.
+// Helpers that the public functions of autodiff have in common.
 
 #include <minitvm/autodiff_rules.h>
 
@@ -16,22 +16,22 @@ struct GradientRegistry::State {
   Rules rules;
 };
 
-/// Null if the registry has none of the user's.
+/// The user's rules in the registry, or null if it has none.
 SharedRules rules_of(const GradientRegistry& registry);
 
-/// Whether it is a float tensor, or a tuple with one in it.
+/// Whether the type is a float tensor, or a tuple that holds one.
 bool holds_floats(const ir::Type& type);
-/// Throws Error unless it holds floats or packs.
+/// Throws Error unless the type holds floats or packs.
 void expect_differentiable(const ir::Type& type, std::string_view what);
 
-/// Throws Error for a pack, whose fields are not known.
+/// The default cotangent of a value. Throws Error for a pack, whose fields are not known.
 ir::Value ones_like(ir::Builder& builder, ir::Value value);
 
 /// `first` is the result of `reverse` by `wrt`. The outputs are its outputs and then its gradients,
 /// and the derivatives are the Hessian times `tangents`.
 Derived hessian_product(ir::Builder& builder, Functions& functions, const Derived& first,
-                        const ir::Values& wrt, const ir::Values& tangents,
-                        const SharedRules& rules);
+                        const ir::Values& wrt, const ir::Values& tangents, const SharedRules& rules,
+                        Copies* copies = nullptr);
 
 /// The values that `roots` are made from, themselves included, each after those that it uses.
 ir::Values ancestors(const ir::Builder& builder, const ir::Values& roots);

@@ -7,9 +7,9 @@
 
 #include "graph/ir/markers.h"
 #include "support/base/error.h"
-#include "transform/autodiff/builder_functions.h"
-#include "transform/autodiff/seeds.h"
 #include "transform/autodiff/tangents.h"
+#include "transform/autodiff_api/builder_extension.h"
+#include "transform/autodiff_api/common.h"
 
 namespace minitvm::autodiff {
 
@@ -23,7 +23,8 @@ struct AutoDiffContext::State {
   /// The values that a `backward` has gone through.
   std::set<ir::Value> spent;
 
-  /// The values through which a gradient would pass from `roots` to a marked value, both included.
+  /// The values through which a gradient would pass from `roots` to a marked value or a copy of
+  /// one, including both ends.
   std::set<ir::Value> path(const ir::Values& roots) const {
     const ir::Builder& builder = draft->builder;
     const ir::Values all = ancestors(builder, roots);
@@ -33,7 +34,10 @@ struct AutoDiffContext::State {
                         is_tagged(*node, ir::kStopGradient);
       return ends ? ir::Values() : ir::uses_of(*node);
     };
-    std::set<ir::Value> varying = marked;
+    std::set<ir::Value> varying;
+    for (const ir::Value value : marked) {
+      for (const ir::Value each : copies_of(*draft).with_copies(value)) varying.insert(each);
+    }
     const auto varies = [&](ir::Value value) { return varying.contains(value); };
     for (const ir::Value value : all) {
       if (std::ranges::any_of(sources(value), varies)) varying.insert(value);
@@ -98,7 +102,8 @@ void AutoDiffContext::set_gradient(const Value& value, const Value& gradient) {
   const ir::Value key = draft.unwrap(value);
   state_->expect_own_body("set_gradient");
   const ir::Value given = draft.unwrap(gradient);
-  const ir::Value fitted = fit(draft.builder, given, draft.builder.type(key), "gradient");
+  const ir::Value fitted =
+      conform_checked(draft.builder, given, draft.builder.type(key), "gradient");
   state_->gradients.insert_or_assign(key, fitted == given ? gradient : draft.wrap(fitted));
 }
 
@@ -126,14 +131,18 @@ void BackwardEngine::backward_batch(const Values& losses,
   }
 
   const std::set<ir::Value> path = state.path(roots);
-  if (!std::ranges::all_of(roots, [&](ir::Value root) { return path.contains(root); })) {
+  const auto is_on_path = [&](ir::Value value) { return path.contains(value); };
+  if (!std::ranges::all_of(roots, is_on_path)) {
     fail("the loss does not depend on any value that requires gradients");
   }
   if (std::ranges::any_of(path, [&](ir::Value value) { return state.spent.contains(value); })) {
     fail("backward has already gone through these values; set retain_graph before the first one");
   }
-  ir::Values wrt(path.begin(), path.end());
-  std::erase_if(wrt, [&](ir::Value value) { return !state.marked.contains(value); });
+  Copies& copies = copies_of(draft);
+  ir::Values wrt(state.marked.begin(), state.marked.end());
+  std::erase_if(wrt, [&](ir::Value value) {
+    return std::ranges::none_of(copies.with_copies(value), is_on_path);
+  });
   if (wrt.empty()) return;
 
   const Optionals cotangents = map_each(sequence(0, roots.size()), [&](int64_t i) {
@@ -141,8 +150,8 @@ void BackwardEngine::backward_batch(const Values& losses,
     return std::optional(is_given ? draft.unwrap(*output_gradients[i])
                                   : ones_like(draft.builder, roots[i]));
   });
-  const Derived derived =
-      reverse(draft.builder, functions_of(losses[0]), roots, cotangents, wrt, rules_of(registry_));
+  const Derived derived = reverse(draft.builder, functions_of(losses[0]), roots, cotangents, wrt,
+                                  rules_of(registry_), &copies);
   for (size_t i = 0; i < wrt.size(); ++i) {
     const Value gradient = draft.wrap(derived.derivatives[i]);
     const auto [entry, is_first] = state.gradients.try_emplace(wrt[i], gradient);

@@ -5,15 +5,16 @@
 
 namespace minitvm::autodiff {
 
-/// The forward sweep: copies nodes into a builder, and has branches, loops and calls hand out what
-/// the backward sweep will need from inside them. Straight-line code needs nothing of the kind.
-class Recorder {
+/// The first half of reverse mode. It copies nodes into a builder, and makes branches, loops and
+/// calls return the inner values that the backward sweep will read. Those extra results are the
+/// tape. Straight-line code needs no tape, since its values stay in scope.
+class ForwardSweep {
  public:
-  Recorder(const Subject& subject, ir::Builder& builder);
+  ForwardSweep(const SweepContext& context, ir::Builder& builder);
 
   ir::Rewriter& rewriter() { return rewriter_; }
 
-  /// For a backward sweep in the same scope.
+  /// Records a region whose backward sweep will be built in the same scope.
   Trace record(const ir::Region& region, const ir::Values& arguments);
 
   /// What was in scope before a region began.
@@ -21,13 +22,15 @@ class Recorder {
     SymbolSet symbols;
     ir::Value end;
   };
-  /// For a backward sweep elsewhere, so it also works out what to save.
+  /// Records a region whose backward sweep will be built in another scope, and works out which
+  /// values have to be saved for it.
   Trace record_and_save(const ir::Region& region, const ir::Values& arguments,
                         const Outside& outside);
 
  private:
   ir::Values rewrite(ir::Rewriter& rewriter, const ir::Node& node, const ir::Op& op,
                      const ir::Values& operands);
+  ir::Values record_node(const ir::Node& node, const ir::Op& op, const ir::Values& operands);
   ir::Values splice_composite(const ir::Node& node, const ir::Values& operands);
   void run(Step& step);
   void call(Step& step, const std::string& forward);
@@ -39,10 +42,10 @@ class Recorder {
   ir::Values unrecorded(const std::function<ir::Values()>& copy);
   Outside here() const { return {b_.symbols(), b_.next_value()}; }
 
-  const Subject& subject_;
+  const SweepContext& context_;
   ir::Builder& b_;
   ir::Rewriter rewriter_;
-  /// Null while nodes are only being copied.
+  /// The steps of the region that is being recorded, or null while nodes are only being copied.
   std::vector<Step>* steps_ = nullptr;
 };
 

@@ -4,13 +4,14 @@
 
 namespace minitvm::autodiff {
 
-/// `custom_vjp` of derive.h, with bodies in place of named functions. They may use the values
-/// around them, which get no gradient from the rule.
+/// Builds the `custom_vjp` of derive.h from bodies, in place of named functions. The bodies may
+/// capture the values around them, which get no gradient from the rule.
 Values with_custom_rule(GraphBuilder& builder, const Values& operands,
                         const GraphBuilder::Body& body, const GraphBuilder::Body& forward,
                         const GraphBuilder::Body& backward, bool is_inside_rule);
 
-/// A call inside a rule whose own rule is left out, which ends the tracing of rules that recurse.
+/// Builds a custom_vjp with no rule, for a call that is made from inside a rule. This is what ends
+/// the tracing of a recursive rule.
 Values with_rule_left_out(GraphBuilder& builder, const Values& operands,
                           const GraphBuilder::Body& body);
 
