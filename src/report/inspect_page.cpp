@@ -77,7 +77,7 @@ class Page {
     Compilation compilation(graph, options_);
     lowered_ = compilation.lower(compilation.chosen());
     flow_ = trace_dataflow(lowered_.program);
-    const auto executable = handle_to<Executable>(compilation.build(compilation.chosen()));
+    const auto executable = handle_to<Executable>(compilation.build());
     try {
       sites_ = fastest_profile(executable, inputs_, 1);
     } catch (const Error& error) {

@@ -1,6 +1,5 @@
 #include <gtest/gtest.h>
 
-#include "compile/library/executable.h"
 #include "compile/pipeline/compilation.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
@@ -65,9 +64,9 @@ ir::Module module_from(const std::function<Arrays(Arrays)>& body) {
   return module;
 }
 
-std::shared_ptr<ExecutableState> compile_in_place(const ir::Module& module,
-                                                  const lower::Donations& donations) {
-  return Compilation(graph_of(module), {}, {}, donations).build({});
+std::shared_ptr<CompiledModel> compile_in_place(const ir::Module& module,
+                                                const lower::Donations& donations) {
+  return Compilation(graph_of(module), {.threads = 3, .tuned = false}, {}, donations).build();
 }
 
 TEST(Donation, GivesWhatTheEvaluatorGives) {
@@ -95,7 +94,7 @@ TEST(Donation, GivesWhatTheEvaluatorGives) {
     minitvm_tensor output = view_of(actual[1]);
 
     const auto compiled = compile_in_place(module, {{0, 0}, {1, 2}, {2, 3}});
-    Context(compiled->library, 3).run_in_place(views.data(), &output);
+    compiled->new_context().run_in_place(views.data(), &output);
     EXPECT_TRUE(close(expected, actual)) << "seed " << seed;
   }
 }
@@ -106,14 +105,14 @@ TEST(Donation, AnUpdateWithMomentumNeedsNoWorkspace) {
     return Arrays{nn::reduce_all(ScalarOp::Add, x[2]), x[0] - momentum, momentum, x[2]};
   });
   const auto compiled = compile_in_place(module, {{0, 1}, {1, 2}, {2, 3}});
-  EXPECT_LT(compiled->library->api().program->info.workspace_bytes, kSide * kSide);
-  EXPECT_EQ(compiled->outputs.size(), 1);
+  EXPECT_LT(compiled->library().api().program->info.workspace_bytes, kSide * kSide);
+  EXPECT_EQ(compiled->interface().outputs.size(), 1);
 }
 
 TEST(Donation, IsPartOfTheCacheKeyAndLeavesAnExecutablesCallerAlone) {
   const ir::Module module =
       module_from([](const Arrays& x) { return Arrays{x[0], x[0] + 1, x[1], x[2]}; });
-  EXPECT_EQ(compile_in_place(module, {})->outputs.size(), 4);
+  EXPECT_EQ(compile_in_place(module, {})->interface().outputs.size(), 4);
   const auto executable = handle_to<Executable>(compile_in_place(module, {{0, 1}}));
   const Tensor zeros(DataType::Float32, {kSide, kSide});
   EXPECT_EQ(executable({zeros, zeros, zeros}).size(), 3);

@@ -2,49 +2,46 @@
 
 #include <minitvm/executable.h>
 
-#include <functional>
-#include <list>
-#include <mutex>
-#include <set>
+#include <utility>
 
-#include "compile/library/library.h"
-#include "graph/model/source.h"
 #include "support/base/handle.h"
 
 namespace minitvm {
 
-struct Executable::State {
-  State(std::shared_ptr<const Library> compiled, int thread_count);
-  /// For a model that is compiled only as its inputs are seen. It has no library.
-  State(const Graph& graph, CompileOptions compile_options);
-
-  std::shared_ptr<const Library> library;
-  int threads;
+/// What callers pass to a model, and what they get back.
+struct ModelInterface {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
-  /// The positions of the inputs that a run changes.
+  /// The positions of the inputs that a run updates in place.
   std::vector<int64_t> state;
+};
 
-  /// Weights that a caller may pass. They were folded into the code, so a run that passes some uses
-  /// a variant that is compiled for them then.
-  std::set<std::string> overridable;
-  std::function<Executable(const std::set<std::string>&)> recompile;
+/// What stands behind the public Executable. It is either a CompiledModel, which is one library, or
+/// a Specializer, which compiles a library for each kind of input that it sees.
+struct Executable::State {
+  explicit State(ModelInterface model) : interface_(std::move(model)) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  virtual ~State() = default;
 
-  /// The model that has no library, and its latest versions by what was fixed, the newest first.
-  std::shared_ptr<const OnnxSource> open;
-  CompileOptions options;
-  std::list<std::pair<FixedInputs, Executable>> versions;
+  const ModelInterface& interface() const { return interface_; }
 
-  std::mutex mutex;
-  std::map<std::set<std::string>, Executable> variants;
-  /// One for each run that has been under way at once.
-  std::list<Context> idle;
+  virtual std::vector<Tensor> run(const NamedTensors& inputs) const = 0;
+  /// Takes exactly one tensor for each input of the interface.
+  virtual std::vector<Tensor> run_positional(const std::vector<Tensor>& inputs) const = 0;
+  virtual std::vector<KernelProfile> profile(const NamedTensors& inputs) const = 0;
+  virtual void save(const std::filesystem::path& path) const = 0;
+  /// The options that wait for a first run. The interface does not show the sizes that they fix.
+  virtual CompileOptions deferred_options() const { return {}; }
+
+ private:
+  ModelInterface interface_;
 };
 
 using ExecutableState = StateOf<Executable>;
 
-/// Compiles an open model for some inputs. Sizes that they fix are taken out of the options.
-Executable compile_for(const OnnxSource& source, const FixedInputs& fixed, CompileOptions options);
+/// Throws Error unless the tensors have the names of the inputs, no more and no fewer.
+void expect_input_names(const std::vector<TensorInfo>& inputs, const NamedTensors& given);
 
 void expect_thread_count(int threads);
 

@@ -6,7 +6,6 @@
 #include "backend/codegen/codegen.h"
 #include "backend/schedule/winograd.h"
 #include "compile/library/cache.h"
-#include "compile/library/executable.h"
 #include "compile/pipeline/pipeline.h"
 #include "graph/model/graph.h"
 #include "graph/model/open_model.h"
@@ -44,8 +43,20 @@ std::string describe(const lower::Donations& donations) {
 }
 
 Graph with_bindings(const Graph& graph, optimize::Bindings bindings) {
-  const Graph model = settled(graph, bindings.shapes, bindings.dims);
+  const Graph model = specialized_for_sizes(graph, bindings.shapes, bindings.dims);
   return graph_of(optimize::specialize(module_of(model), bindings));
+}
+
+/// The interface that a library will have, for when it cannot be loaded and asked.
+ModelInterface predicted_interface(const Graph& graph, const lower::Donations& donations) {
+  ModelInterface interface{
+      .inputs = graph.inputs(),
+      .state = map_each(donations, [](const auto& each) { return int64_t(each.input); })};
+  const std::vector<TensorInfo> outputs = graph.outputs();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!is_donated(donations, i)) interface.outputs.push_back(outputs[i]);
+  }
+  return interface;
 }
 
 }  // namespace
@@ -98,8 +109,9 @@ lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
   return lowered;
 }
 
-std::shared_ptr<ExecutableState> Compilation::build(const lower::ChosenSchedules& chosen) {
+std::shared_ptr<CompiledModel> Compilation::build() {
   const StandardFloatMode mode;
+  const lower::ChosenSchedules chosen = this->chosen();
   const Machine& machine = machine_of(options_.target);
   // Which kernels the model has is not known until it is lowered, so all records count.
   const std::string key =
@@ -107,17 +119,11 @@ std::shared_ptr<ExecutableState> Compilation::build(const lower::ChosenSchedules
             describe(chosen.recorded), chosen.winograd ? "winograd" : "direct",
             describe(donations_), ir::print(module_of(bound_), ir::Elements::Digest)},
            "\n");
-  const auto image = [&] { return build_image(lower(chosen), machine); };
-  auto state = std::make_shared<ExecutableState>(cached_library(key, image), options_.threads);
-  if (!state->library->is_loaded()) {
-    state->inputs = bound_.inputs();
-    const std::vector<TensorInfo> outputs = bound_.outputs();
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!is_donated(donations_, i)) state->outputs.push_back(outputs[i]);
-    }
-    state->state = map_each(donations_, [](const auto& each) { return int64_t(each.input); });
-  }
-  return state;
+  const auto library = cached_library(key, [&] { return build_image(lower(chosen), machine); });
+  return std::make_shared<CompiledModel>(
+      library,
+      library->is_loaded() ? interface_of(*library) : predicted_interface(bound_, donations_),
+      options_.threads);
 }
 
 int threads_used(int threads) {

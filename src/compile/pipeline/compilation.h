@@ -4,26 +4,27 @@
 #include <set>
 
 #include "backend/lower/lower.h"
-#include "compile/library/executable.h"
+#include "compile/library/compiled_model.h"
 #include "compile/records/records.h"
 
 namespace minitvm {
 
-/// A model with its sizes and weights bound. It can be built under several sets of schedules, and
+/// A model with its sizes and weights bound. It can be lowered under several sets of schedules, and
 /// is optimized at most once.
 class Compilation {
  public:
-  /// `kept` names the weights that callers pass. Donations count the inputs that are then left.
+  /// `kept` names the weights that stay inputs, and all others become constants. A donation gives
+  /// its input's position among the inputs that are then left.
   Compilation(const Graph& graph, CompileOptions options, const std::set<std::string>& kept = {},
               lower::Donations donations = {});
 
   const Graph& bound() const { return bound_; }
   const ir::Module& optimized();
-  /// What the options and the tuning records ask for.
+  /// The schedules that the options and the tuning records ask for.
   lower::ChosenSchedules chosen() const;
   lower::Lowered lower(const lower::ChosenSchedules& chosen);
-  /// From the cache, if it is there.
-  std::shared_ptr<ExecutableState> build(const lower::ChosenSchedules& chosen);
+  /// Loads the library from the cache, and compiles it first if it is not there.
+  std::shared_ptr<CompiledModel> build();
 
  private:
   CompileOptions options_;
@@ -32,7 +33,7 @@ class Compilation {
   std::optional<ir::Module> optimized_;
 };
 
-/// The count itself, or for 0, that of the cores which the process may use.
+/// Returns `threads`, or if that is 0, the number of cores that the process may use.
 int threads_used(int threads);
 Setting setting_of(const Target& target, int threads);
 

@@ -2,8 +2,8 @@
 
 #include "backend/codegen/codegen.h"
 #include "backend/ir/print.h"
-#include "compile/library/executable.h"
 #include "compile/pipeline/compilation.h"
+#include "compile/pipeline/specializer.h"
 #include "graph/model/graph.h"
 #include "graph/model/open_model.h"
 #include "graph/text/text.h"
@@ -11,44 +11,13 @@
 #include "support/base/machine.h"
 
 namespace minitvm {
-namespace {
-
-/// `kept` names the weights that callers pass.
-Executable compile_keeping(const Graph& graph, const CompileOptions& options,
-                           const std::set<std::string>& kept) {
-  Compilation compilation(graph, options, kept);
-  auto state = compilation.build(compilation.chosen());
-  for (const ir::Input& input : module_of(graph).inputs) {
-    if (input.weight && input.overridable && kept.empty()) state->overridable.insert(input.name);
-  }
-  if (!state->overridable.empty())
-    state->recompile = std::bind_front(compile_keeping, graph, options);
-  return handle_to<Executable>(std::move(state));
-}
-
-}  // namespace
 
 Executable compile(const Graph& graph, const CompileOptions& options) {
   CompileOptions rest = options;
-  const Graph model = settled(graph, rest.shapes, rest.dims);
-  if (is_open(model)) return handle_to<Executable>(std::make_shared<ExecutableState>(model, rest));
-  return compile_keeping(model, rest, {});
-}
-
-Executable compile_for(const OnnxSource& source, const FixedInputs& fixed, CompileOptions options) {
-  const Graph graph = source.open.value().specialize(fixed);
-  std::vector<Extent> extents;
-  for (const TensorInfo& input : graph.inputs()) append(extents, input.shape);
-  std::erase_if(options.dims,
-                [&](const auto& dim) { return !contains(extents, Extent(dim.first)); });
-  return compile(graph, options);
-}
-
-Executable load_library(const std::filesystem::path& path, int threads) {
-  expect_thread_count(threads);
-  auto library = Library::open(path);
-  if (!library->is_loaded()) fail("cannot load {}: it is for another architecture", path.string());
-  return handle_to<Executable>(std::make_shared<ExecutableState>(std::move(library), threads));
+  const Graph model = specialized_for_sizes(graph, rest.shapes, rest.dims);
+  const auto compiled = is_open(model) ? nullptr : Compilation(model, rest).build();
+  if (compiled && !has_overridable_weights(model)) return handle_to<Executable>(compiled);
+  return handle_to<Executable>(std::make_shared<Specializer>(model, rest, compiled));
 }
 
 std::string inspect(const Graph& graph, Stage stage, const CompileOptions& options) {

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "compile/library/executable.h"
+#include "compile/library/compiled_model.h"
 #include "graph/ir/verify.h"
 #include "support/base/error.h"
 #include "support/base/machine.h"
@@ -92,11 +92,9 @@ codegen::LibraryImage build_image(const lower::Lowered& lowered, const Machine& 
 }
 
 Executable build_uncached(const lower::Lowered& lowered, const Machine& machine, int threads) {
-  auto state = std::make_shared<ExecutableState>(
-      Library::in_memory(build_image(lowered, machine).pieces()), threads);
-  state->inputs = lowered.program.inputs;
-  state->outputs = lowered.program.outputs;
-  return handle_to<Executable>(std::move(state));
+  return handle_to<Executable>(std::make_shared<CompiledModel>(
+      Library::in_memory(build_image(lowered, machine).pieces()),
+      ModelInterface{lowered.program.inputs, lowered.program.outputs}, threads));
 }
 
 }  // namespace minitvm

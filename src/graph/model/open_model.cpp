@@ -14,12 +14,7 @@ namespace {
 using NamedShapes = std::map<std::string, Shape>;
 using NamedSizes = std::map<std::string, int64_t>;
 
-bool has_size_named(const Graph& graph, const std::string& name) {
-  return std::ranges::any_of(
-      graph.inputs(), [&](const TensorInfo& input) { return contains(input.shape, Extent(name)); });
-}
-
-/// `dims`, and the named sizes that the shapes imply.
+/// Returns `dims`, together with the named sizes that the shapes imply.
 NamedSizes known_sizes(const Graph& graph, const NamedShapes& shapes, NamedSizes dims) {
   for (const auto& [name, dtype, extents] : graph.inputs()) {
     if (!shapes.contains(name) || shapes.at(name).size() != extents.size()) continue;
@@ -34,7 +29,7 @@ NamedSizes known_sizes(const Graph& graph, const NamedShapes& shapes, NamedSizes
   return dims;
 }
 
-/// As much as the shapes and sizes tell of what an open model needs.
+/// Returns as much of what an open model needs as the shapes and sizes supply.
 FixedInputs fixed_by(const Graph& graph, const NamedShapes& shapes, const NamedSizes& dims) {
   const NeededInputs& needs = onnx_source_of(graph)->open.value().needs;
   const NamedSizes sizes = known_sizes(graph, shapes, dims);
@@ -59,11 +54,16 @@ FixedInputs fixed_by(const Graph& graph, const NamedShapes& shapes, const NamedS
 
 bool is_open(const Graph& graph) { return onnx_source_of(graph) && onnx_source_of(graph)->open; }
 
-void expect_settled(const Graph& graph) {
+void expect_not_open(const Graph& graph) {
   if (is_open(graph)) throw Error(onnx_source_of(graph)->open.value().refusal);
 }
 
-Graph specialized(const Graph& graph, const FixedInputs& fixed, NamedSizes& dims) {
+bool has_size_named(const Graph& graph, const std::string& name) {
+  return std::ranges::any_of(
+      graph.inputs(), [&](const TensorInfo& input) { return contains(input.shape, Extent(name)); });
+}
+
+Graph specialized_for_inputs(const Graph& graph, const FixedInputs& fixed, NamedSizes& dims) {
   Graph result = onnx_source_of(graph)->open.value().specialize(fixed);
   std::erase_if(dims, [&](const auto& dim) {
     return has_size_named(graph, dim.first) && !has_size_named(result, dim.first);
@@ -71,26 +71,26 @@ Graph specialized(const Graph& graph, const FixedInputs& fixed, NamedSizes& dims
   return result;
 }
 
-Graph settled(const Graph& graph, const NamedShapes& shapes, NamedSizes& dims) {
+Graph specialized_for_sizes(const Graph& graph, const NamedShapes& shapes, NamedSizes& dims) {
   Graph result = graph;
   NamedSizes left = dims;
   // Knowing the ranks may bring to light that the shapes are needed too.
   for (FixedInputs tried; is_open(result);) {
     const FixedInputs fixed = fixed_by(result, shapes, left);
     if (fixed == FixedInputs() || fixed == std::exchange(tried, fixed)) return graph;
-    result = specialized(result, fixed, left);
+    result = specialized_for_inputs(result, fixed, left);
   }
   dims = std::move(left);
   return result;
 }
 
-Graph when_settled(const Graph& graph, const std::function<Graph(const Graph&)>& transform) {
+Graph when_specialized(const Graph& graph, const std::function<Graph(const Graph&)>& transform) {
   if (!is_open(graph)) return transform(graph);
   const auto source = std::make_shared<OnnxSource>(*onnx_source_of(graph));
   source->skeleton.clear();  // The file's nodes are not those of the transformed model.
   OnnxSource::Open& open = source->open.value();
   open.specialize = [specialize = open.specialize, transform](const FixedInputs& fixed) {
-    return when_settled(specialize(fixed), transform);
+    return when_specialized(specialize(fixed), transform);
   };
   return graph_of(module_of(graph), source);
 }

@@ -39,8 +39,7 @@ BenchResult bench(const Executable& executable, const BenchOptions& options) {
   if (!std::isfinite(options.seconds) || options.seconds < 0) {
     fail("cannot measure for {} seconds", options.seconds);
   }
-  // The inputs of a model that is compiled as it runs do not show the sizes that it was given.
-  CompileOptions sizes = state_of(executable).options;
+  CompileOptions sizes = state_of(executable).deferred_options();
   sizes.shapes.insert(options.shapes.begin(), options.shapes.end());
   sizes.dims.insert(options.dims.begin(), options.dims.end());
   const NamedTensors inputs =

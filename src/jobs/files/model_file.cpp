@@ -38,7 +38,7 @@ Graph load(std::span<const std::byte> bytes) {
 
 void Graph::save(const std::filesystem::path& path) const {
   const auto& source = onnx_source_of(*this);
-  if (source && source->skeleton.empty()) expect_settled(*this);
+  if (source && source->skeleton.empty()) expect_not_open(*this);
   if (!io::has_extension(path, ".onnx")) {
     io::write_atomically(path, text());
   } else if (source) {

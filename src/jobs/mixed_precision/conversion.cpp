@@ -35,7 +35,7 @@ Conversion::Conversion(const Graph& graph, const PrecisionConfig& config)
 
 Graph narrow_floats(const Graph& graph, const PrecisionConfig& config) {
   if (changes_nothing(config)) return graph;
-  return when_settled(graph, [config](const Graph& model) {
+  return when_specialized(graph, [config](const Graph& model) {
     const Conversion conversion(model, config);
     return graph_of(
         apply_plan(conversion.module, conversion.hazards, conversion.plan, config.master_weights));

@@ -87,7 +87,7 @@ DataType MixedPrecisionConverter::get_recommended_precision(std::string_view ope
 
 DataType MixedPrecisionConverter::get_recommended_precision(const Graph& graph,
                                                             std::string_view node) const {
-  expect_settled(graph);
+  expect_not_open(graph);
   expect_node(module_of(graph), node);
   if (config_.policy == PrecisionPolicy::INT8_QUANTIZED) {
     const std::vector<NodePrecision> layers = explain(graph);
@@ -104,7 +104,7 @@ DataType MixedPrecisionConverter::get_recommended_precision(const Graph& graph,
 }
 
 std::vector<NodePrecision> MixedPrecisionConverter::explain(const Graph& graph) const {
-  expect_settled(graph);
+  expect_not_open(graph);
   if (config_.policy == PrecisionPolicy::INT8_QUANTIZED) {
     const QuantizationReport report =
         quantization_for(graph, config_).quantize(graph, stacked(config_.samples));
@@ -120,7 +120,7 @@ std::vector<NodePrecision> MixedPrecisionConverter::explain(const Graph& graph) 
 
 Graph MixedPrecisionConverter::convert_graph(const Graph& graph) const {
   if (config_.policy != PrecisionPolicy::INT8_QUANTIZED) return narrow_floats(graph, config_);
-  return when_settled(graph, [config = config_](const Graph& model) {
+  return when_specialized(graph, [config = config_](const Graph& model) {
     return quantization_for(model, config).convert_graph(model, stacked(config.samples));
   });
 }

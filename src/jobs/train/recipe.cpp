@@ -191,8 +191,9 @@ Recipe make_recipe(const Graph& model, const TrainOptions& options,
   // Only an open model has a use for given sizes, which otherwise come from the data.
   if (is_open(model)) {
     auto dims = std::exchange(recipe.options.compile.dims, {});
-    recipe.model = settled(model, std::exchange(recipe.options.compile.shapes, {}), dims);
-    expect_settled(recipe.model);
+    recipe.model =
+        specialized_for_sizes(model, std::exchange(recipe.options.compile.shapes, {}), dims);
+    expect_not_open(recipe.model);
   }
   validate(recipe.options);
   if (options.classes) recipe.model = with_new_head(recipe.model, *options.classes, options.seed);

@@ -35,7 +35,7 @@ Runner::Runner(const Recipe& recipe, Job job, const StateTensors& state, const N
   CompileOptions options = recipe.options.compile;
   options.tuned = false;
   Compilation compilation(graph_of(std::move(step.module)), options, {}, step.donations);
-  compiled_ = compilation.build(compilation.chosen());
+  compiled_ = compilation.build();
 }
 
 bool Runner::takes(Job job, const NamedTensors& batch, int64_t rows) const {
@@ -66,7 +66,7 @@ Runner::Results Runner::run(const NamedTensors& batch, int64_t first, double lr)
   std::array outputs{minitvm_tensor{&results.loss, MINITVM_FLOAT32},
                      job_ == Job::Evaluate ? minitvm_tensor{&results.accuracy, MINITVM_FLOAT32}
                                            : minitvm_tensor{&results.flag, MINITVM_BOOL}};
-  if (!context_) context_.emplace(compiled_->library, compiled_->threads);
+  if (!context_) context_.emplace(compiled_->new_context());
   context_->hold_state(job_ == Job::Step);
   context_->run_in_place(inputs_.data(), outputs.data());
   return results;

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "compile/library/executable.h"
+#include "compile/library/compiled_model.h"
 #include "jobs/train/losses.h"
 #include "jobs/train/step.h"
 
@@ -47,7 +47,7 @@ class Runner {
   int64_t rows_;
   std::vector<std::string> arrays_;
   std::optional<LabelRule> labels_;
-  std::shared_ptr<ExecutableState> compiled_;
+  std::shared_ptr<CompiledModel> compiled_;
   /// The state, the batch and the learning rate.
   std::vector<minitvm_tensor> inputs_;
   mutable std::optional<Context> context_;

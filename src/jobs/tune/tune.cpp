@@ -22,7 +22,7 @@ constexpr double kLeastTrials = 4;
 class Tuner {
  public:
   Tuner(const Graph& graph, TuneOptions options, const cluster::Team& team)
-      : graph_(settled(graph, options.shapes, options.dims)),
+      : graph_(specialized_for_sizes(graph, options.shapes, options.dims)),
         options_(std::move(options)),
         team_(team) {}
 

@@ -128,7 +128,7 @@ VerifyResult against_reference(Graph graph, VerifyOptions options) {
     inputs =
         with_sample_inputs(inputs, graph.inputs(), options.compile.shapes, options.compile.dims);
     const FixedInputs fixed = onnx_source_of(graph)->open.value().needs.found_in(inputs);
-    graph = specialized(graph, fixed, options.compile.dims);
+    graph = specialized_for_inputs(graph, fixed, options.compile.dims);
   }
   const Executable executable = compile_converted(graph, options, inputs);
   inputs = with_sample_inputs(inputs, executable.inputs());

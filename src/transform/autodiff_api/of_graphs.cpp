@@ -87,8 +87,8 @@ void add_unused_weights(ir::Module& module, const OnnxSource& source, const Name
 }
 
 Request request_of(const Graph& model, GradientOptions options) {
-  const Graph graph = settled(model, options.compile.shapes, options.compile.dims);
-  expect_settled(graph);
+  const Graph graph = specialized_for_sizes(model, options.compile.shapes, options.compile.dims);
+  expect_not_open(graph);
   const bool tuples = options.function && *options.function != module_of(graph).entry().name;
   Request request{
       with_fixed_sizes(tuples ? with_entry(module_of(graph), *options.function) : module_of(graph),

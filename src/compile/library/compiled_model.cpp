@@ -1,0 +1,99 @@
+#include "compile/library/compiled_model.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "compile/library/header.h"
+#include "compile/library/library_file.h"
+#include "support/base/containers.h"
+#include "support/base/error.h"
+#include "support/base/fork_safe_mutex.h"
+
+namespace minitvm {
+
+/// Borrows an idle context, or a new one, for one run. Splicing list nodes allocates nothing.
+class CompiledModel::Lease {
+ public:
+  explicit Lease(const CompiledModel& model) : idle_(model.idle_) {
+    const std::scoped_lock lock(fork_safe_mutex());
+    if (idle_.empty()) idle_.push_back(model.new_context());
+    held_.splice(held_.end(), idle_, idle_.begin());
+  }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    const std::scoped_lock lock(fork_safe_mutex());
+    idle_.splice(idle_.begin(), held_);
+  }
+
+  Context* operator->() { return &held_.front(); }
+
+ private:
+  std::list<Context>& idle_;
+  std::list<Context> held_;
+};
+
+CompiledModel::CompiledModel(std::shared_ptr<const Library> library, ModelInterface interface,
+                             int threads)
+    : ExecutableState(std::move(interface)), library_(std::move(library)), threads_(threads) {}
+
+bool CompiledModel::takes(const NamedTensors& inputs) const {
+  const auto is_given = [&](const TensorInfo& info) { return inputs.contains(info.name); };
+  return inputs.size() == interface().inputs.size() &&
+         std::ranges::all_of(interface().inputs, is_given);
+}
+
+std::vector<Tensor> CompiledModel::in_order(const NamedTensors& inputs) const {
+  if (!takes(inputs)) expect_input_names(interface().inputs, inputs);
+  return map_each(interface().inputs, [&](const TensorInfo& info) { return inputs.at(info.name); });
+}
+
+std::vector<Tensor> CompiledModel::run(const NamedTensors& inputs) const {
+  return run_positional(in_order(inputs));
+}
+
+std::vector<Tensor> CompiledModel::run_positional(const std::vector<Tensor>& inputs) const {
+  return Lease(*this)->run(inputs);
+}
+
+std::vector<KernelProfile> CompiledModel::profile(const NamedTensors& inputs) const {
+  const std::vector<Tensor> ordered = in_order(inputs);
+  const mt_program& program = *library_->api().program;
+  std::vector<mt_site_profile> costs(program.site_count);
+  Lease(*this)->run(ordered, costs.data());
+  return map_each(sequence(0, costs.size()), [&](int64_t i) {
+    KernelProfile kernel{.name = program.sites[i].name,
+                         .calls = costs[i].calls,
+                         .seconds = static_cast<double>(costs[i].nanoseconds) * 1e-9,
+                         .flops = static_cast<double>(costs[i].flops)};
+    for (const char* const* source = program.sites[i].sources; *source != nullptr; ++source) {
+      kernel.sources.emplace_back(*source);
+    }
+    return kernel;
+  });
+}
+
+void CompiledModel::save(const std::filesystem::path& path) const {
+  const std::string prefix = c_prefix(path);
+  io::PendingFile library(path);
+  io::PendingFile header(header_path_for(path));
+  library.append(renamed(library_->contents().text(), prefix));
+  header.append(c_header(prefix, interface().inputs, interface().outputs, interface().state));
+  library.commit();
+  header.commit();
+}
+
+ModelInterface interface_of(const Library& library) {
+  return {library.inputs(), library.outputs(),
+          map_each(library.state(), std::mem_fn(&mt_state_input::input))};
+}
+
+Executable load_library(const std::filesystem::path& path, int threads) {
+  expect_thread_count(threads);
+  const auto library = Library::open(path);
+  if (!library->is_loaded()) fail("cannot load {}: it is for another architecture", path.string());
+  return handle_to<Executable>(
+      std::make_shared<CompiledModel>(library, interface_of(*library), threads));
+}
+
+}  // namespace minitvm
