@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "onnx/schema.h"
 #include "support/base/containers.h"
 
 namespace minitvm::onnx::edit {
@@ -22,10 +23,10 @@ struct Node {
   std::string op_type;
   Names inputs;
   Names outputs;
-  /// No two nodes have the same.
+  /// No two nodes of a model have the same name.
   std::string name;
   std::string domain;
-  /// Whole messages, by name.
+  /// Each attribute is held as its serialised AttributeProto, under its name.
   std::map<std::string, std::string> attributes;
   std::string other_fields;
 
@@ -40,16 +41,16 @@ struct Node {
 
 struct Weight {
   Tensor value;
-  /// ONNX's number for the type. Those of 4 bits are held as bytes.
+  /// This is ONNX's number for the type. `value` holds each 4-bit element in a byte.
   int64_t type = static_cast<int64_t>(value.dtype());
   /// Whether it is a Constant node, and so is never trained.
   bool is_node = false;
 };
 
-inline constexpr int64_t kUInt4 = 21;
-inline constexpr int64_t kInt4 = 22;
+inline constexpr int64_t kUInt4 = ElementType::UInt4;
+inline constexpr int64_t kInt4 = ElementType::Int4;
 
-/// An input or output, and its whole message.
+/// An input or output of the graph, with its serialised ValueInfoProto.
 struct Port {
   std::string name;
   std::string message;
@@ -57,27 +58,27 @@ struct Port {
 
 class Model {
  public:
-  /// In at least that opset. A graph that did not come from ONNX, or that has nodes which cannot be
-  /// brought up to it one by one, is exported first.
+  /// Makes a model whose opset is at least `least_opset`. The graph is exported first if it did not
+  /// come from ONNX, or if it has nodes that cannot be upgraded one by one.
   Model(const Graph& graph, int64_t least_opset);
 
   int64_t opset() const { return opset_; }
-  /// How often each tensor is read: by nodes, by the graphs inside them, and as an output.
+  /// Counts how often each tensor is read: by nodes, by the graphs inside them, and as an output.
   std::map<std::string, int> uses() const;
-  /// Null unless there is such a weight, and it is float32.
+  /// Gives the float32 weight of that name, or null if there is none.
   const Tensor* floats(const std::string& name) const;
 
-  /// Like `wish`, and used for no tensor or node yet.
+  /// Gives `wish`, with a number after it if a tensor or node already has that name.
   std::string fresh_name(const std::string& wish);
   std::string add_weight(const std::string& wish, Weight weight);
   void add_flag_input(const std::string& name);
   void add_output(const std::string& name);
-  /// Removes the nodes of these operators, which have one output, until each that is left is read.
+  /// Removes the nodes of these single-output operators that nothing reads, until none is left.
   void remove_unread(std::initializer_list<std::string_view> ops);
   /// Replaces what the model says of an output's type.
   void declare_output(size_t position, const TensorInfo& info);
 
-  /// Without the weights that nothing reads.
+  /// Serialises the model, leaving out the weights that nothing reads.
   std::string bytes() const;
   Graph graph() const;
 

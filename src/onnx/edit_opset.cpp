@@ -1,4 +1,4 @@
-// Bringing a model's nodes up to a later opset, one by one.
+// This file upgrades a model's nodes to a later opset, one by one.
 
 #include <array>
 #include <utility>
@@ -107,7 +107,7 @@ void Model::upgrade(Node node, int64_t opset, const std::map<std::string, size_t
     nodes.push_back(std::move(node));
     return;
   }
-  // It used to work on all the axes from `axis` on.
+  // Before opset 13, softmax worked on all the axes from `axis` on.
   const int64_t axis = node.integer("axis", 1);
   node.set("axis", -1);
   if (axis == -1 || std::cmp_equal(axis + 1, ranks.at(node.outputs[0]))) {

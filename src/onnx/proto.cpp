@@ -1,4 +1,5 @@
-// The field numbers are those of onnx.proto. As in any protobuf reader, a field with an unknown
+// This reader makes one pass over the file and copies no strings or tensor data, so it reads the
+// fields directly rather than through Message. As in any protobuf reader, a field with an unknown
 // number or the wrong wire type is skipped.
 
 #include "onnx/proto.h"
@@ -14,11 +15,16 @@ namespace {
 using Reader = protozero::pbf_reader;
 using Wire = protozero::pbf_wire_type;
 
-constexpr uint32_t varint(uint32_t field) { return protozero::tag_and_type(field, Wire::varint); }
-constexpr uint32_t fixed32(uint32_t field) { return protozero::tag_and_type(field, Wire::fixed32); }
-constexpr uint32_t fixed64(uint32_t field) { return protozero::tag_and_type(field, Wire::fixed64); }
-constexpr uint32_t bytes(uint32_t field) {
+// These give the tag that a field has in the file when it is stored in that way.
+constexpr uint32_t varint(auto field) { return protozero::tag_and_type(field, Wire::varint); }
+constexpr uint32_t fixed32(auto field) { return protozero::tag_and_type(field, Wire::fixed32); }
+constexpr uint32_t fixed64(auto field) { return protozero::tag_and_type(field, Wire::fixed64); }
+constexpr uint32_t bytes(auto field) {
   return protozero::tag_and_type(field, Wire::length_delimited);
+}
+
+bool next_message(Reader& in, auto field) {
+  return in.next(static_cast<uint32_t>(field), Wire::length_delimited);
 }
 
 std::string_view text(Reader& in) {
@@ -35,8 +41,8 @@ std::pair<std::string_view, std::string_view> parse_entry(Reader in) {
   std::pair<std::string_view, std::string_view> entry;
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case bytes(1): entry.first = text(in); break;
-      case bytes(2): entry.second = text(in); break;
+      case bytes(StringStringEntryProto::Key): entry.first = text(in); break;
+      case bytes(StringStringEntryProto::Value): entry.second = text(in); break;
       default: in.skip();
     }
   }
@@ -47,23 +53,33 @@ Tensor parse_tensor_message(Reader in) {
   Tensor tensor;
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case varint(1): tensor.shape.push_back(in.get_int64()); break;
-      case bytes(1): append_all(tensor.shape, in.get_packed_int64()); break;
-      case varint(2): tensor.data_type = in.get_int64(); break;
-      case fixed32(4): tensor.elements.push_back(in.get_fixed32()); break;
-      case bytes(4): append_all(tensor.elements, in.get_packed_fixed32()); break;
-      case varint(5):
-      case varint(7):
-      case varint(11): tensor.elements.push_back(in.get_uint64()); break;
-      case bytes(5):
-      case bytes(7):
-      case bytes(11): append_all(tensor.elements, in.get_packed_uint64()); break;
-      case bytes(8): tensor.name = text(in); break;
-      case bytes(9): tensor.raw_data = text(in); break;
-      case fixed64(10): tensor.elements.push_back(in.get_fixed64()); break;
-      case bytes(10): append_all(tensor.elements, in.get_packed_fixed64()); break;
-      case bytes(13): tensor.external_data.insert(parse_entry(in.get_message())); break;
-      case varint(14): tensor.is_external = in.get_int64() == 1; break;
+      case varint(TensorProto::Dims): tensor.shape.push_back(in.get_int64()); break;
+      case bytes(TensorProto::Dims): append_all(tensor.shape, in.get_packed_int64()); break;
+      case varint(TensorProto::DataType): tensor.data_type = in.get_int64(); break;
+      case fixed32(TensorProto::FloatData): tensor.elements.push_back(in.get_fixed32()); break;
+      case bytes(TensorProto::FloatData):
+        append_all(tensor.elements, in.get_packed_fixed32());
+        break;
+      case varint(TensorProto::Int32Data):
+      case varint(TensorProto::Int64Data):
+      case varint(TensorProto::UInt64Data): tensor.elements.push_back(in.get_uint64()); break;
+      case bytes(TensorProto::Int32Data):
+      case bytes(TensorProto::Int64Data):
+      case bytes(TensorProto::UInt64Data):
+        append_all(tensor.elements, in.get_packed_uint64());
+        break;
+      case bytes(TensorProto::Name): tensor.name = text(in); break;
+      case bytes(TensorProto::RawData): tensor.raw_data = text(in); break;
+      case fixed64(TensorProto::DoubleData): tensor.elements.push_back(in.get_fixed64()); break;
+      case bytes(TensorProto::DoubleData):
+        append_all(tensor.elements, in.get_packed_fixed64());
+        break;
+      case bytes(TensorProto::ExternalData):
+        tensor.external_data.insert(parse_entry(in.get_message()));
+        break;
+      case varint(TensorProto::DataLocation):
+        tensor.is_external = in.get_int64() == DataLocation::External;
+        break;
       default: in.skip();
     }
   }
@@ -74,8 +90,8 @@ Extent parse_extent(Reader in) {
   Extent extent;
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case varint(1): extent = in.get_int64(); break;
-      case bytes(2): extent = text(in); break;
+      case varint(DimensionProto::DimValue): extent = in.get_int64(); break;
+      case bytes(DimensionProto::DimParam): extent = text(in); break;
       default: in.skip();
     }
   }
@@ -86,10 +102,10 @@ void parse_tensor_type(Reader in, ValueInfo& info) {
   info.is_tensor = true;
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case varint(1): info.data_type = in.get_int64(); break;
-      case bytes(2):
+      case varint(TensorTypeProto::ElemType): info.data_type = in.get_int64(); break;
+      case bytes(TensorTypeProto::Shape):
         info.shape.emplace();
-        for (Reader shape = in.get_message(); shape.next(1, Wire::length_delimited);) {
+        for (Reader shape = in.get_message(); next_message(shape, TensorShapeProto::Dim);) {
           info.shape->push_back(parse_extent(shape.get_message()));
         }
         break;
@@ -102,15 +118,18 @@ void parse_tensor_type(Reader in, ValueInfo& info) {
 void parse_type(Reader in, ValueInfo& info) {
   const auto parse_held = [&](bool& is_held, bool may_hold) {
     is_held = true;
-    for (Reader holder = in.get_message(); may_hold && holder.next(1, Wire::length_delimited);) {
+    for (Reader holder = in.get_message();
+         may_hold && next_message(holder, ContainerTypeProto::ElemType);) {
       parse_type(holder.get_message(), info);
     }
   };
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case bytes(1): parse_tensor_type(in.get_message(), info); break;
-      case bytes(4): parse_held(info.is_sequence, !info.is_sequence); break;
-      case bytes(9): parse_held(info.is_optional, !info.is_sequence && !info.is_optional); break;
+      case bytes(TypeProto::TensorType): parse_tensor_type(in.get_message(), info); break;
+      case bytes(TypeProto::SequenceType): parse_held(info.is_sequence, !info.is_sequence); break;
+      case bytes(TypeProto::OptionalType):
+        parse_held(info.is_optional, !info.is_sequence && !info.is_optional);
+        break;
       default: in.skip();
     }
   }
@@ -120,38 +139,39 @@ ValueInfo parse_value_info(Reader in) {
   ValueInfo info;
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case bytes(1): info.name = text(in); break;
-      case bytes(2): parse_type(in.get_message(), info); break;
+      case bytes(ValueInfoProto::Name): info.name = text(in); break;
+      case bytes(ValueInfoProto::Type): parse_type(in.get_message(), info); break;
       default: in.skip();
     }
   }
   return info;
 }
 
-/// Where the parser is. Limits are checked on the way, as two bytes can stand for a node.
-struct Place {
+/// How far the parser has come. It checks the limits on nodes and nesting as it goes, because two
+/// bytes of a file are enough to make it allocate a node.
+struct Progress {
   int64_t& nodes_before;
   int depth = 0;
 
-  Place inside() const { return {nodes_before, depth + 1}; }
+  Progress inside() const { return {nodes_before, depth + 1}; }
 };
 
-Graph parse_graph(Reader in, Place place);
+Graph parse_graph(Reader in, Progress progress);
 
 /// Writers may leave out a value that is zero or empty.
 Attribute default_of(int64_t attribute_type) {
   switch (attribute_type) {
-    case 1: return 0.0;
-    case 2: return int64_t{0};
-    case 3: return std::string_view();
-    case 6: return std::vector<double>();
-    case 7: return Ints();
-    case 8: return Texts();
+    case AttributeType::Float: return 0.0;
+    case AttributeType::Int: return int64_t{0};
+    case AttributeType::String: return std::string_view();
+    case AttributeType::Floats: return std::vector<double>();
+    case AttributeType::Ints: return Ints();
+    case AttributeType::Strings: return Texts();
     default: return {};
   }
 }
 
-std::pair<std::string_view, Attribute> parse_attribute(Reader in, Place place) {
+std::pair<std::string_view, Attribute> parse_attribute(Reader in, Progress progress) {
   std::string_view name;
   Attribute value;
   int64_t type = 0;
@@ -161,19 +181,21 @@ std::pair<std::string_view, Attribute> parse_attribute(Reader in, Place place) {
   std::string_view referred;
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case bytes(1): name = text(in); break;
-      case fixed32(2): value = double{in.get_float()}; break;
-      case varint(3): value = in.get_int64(); break;
-      case bytes(4): value = text(in); break;
-      case bytes(5): value = parse_tensor_message(in.get_message()); break;
-      case bytes(6): value = parse_graph(in.get_message(), place.inside()); break;
-      case fixed32(7): numbers.push_back(in.get_float()); break;
-      case bytes(7): append_all(numbers, in.get_packed_float()); break;
-      case varint(8): integers.push_back(in.get_int64()); break;
-      case bytes(8): append_all(integers, in.get_packed_int64()); break;
-      case bytes(9): texts.push_back(text(in)); break;
-      case varint(20): type = in.get_int64(); break;
-      case bytes(21): referred = text(in); break;
+      case bytes(AttributeProto::Name): name = text(in); break;
+      case fixed32(AttributeProto::Float): value = double{in.get_float()}; break;
+      case varint(AttributeProto::Int): value = in.get_int64(); break;
+      case bytes(AttributeProto::String): value = text(in); break;
+      case bytes(AttributeProto::Tensor): value = parse_tensor_message(in.get_message()); break;
+      case bytes(AttributeProto::Graph):
+        value = parse_graph(in.get_message(), progress.inside());
+        break;
+      case fixed32(AttributeProto::Floats): numbers.push_back(in.get_float()); break;
+      case bytes(AttributeProto::Floats): append_all(numbers, in.get_packed_float()); break;
+      case varint(AttributeProto::Ints): integers.push_back(in.get_int64()); break;
+      case bytes(AttributeProto::Ints): append_all(integers, in.get_packed_int64()); break;
+      case bytes(AttributeProto::Strings): texts.push_back(text(in)); break;
+      case varint(AttributeProto::Type): type = in.get_int64(); break;
+      case bytes(AttributeProto::RefAttrName): referred = text(in); break;
       default: in.skip();
     }
   }
@@ -185,18 +207,20 @@ std::pair<std::string_view, Attribute> parse_attribute(Reader in, Place place) {
   return {name, std::move(value)};
 }
 
-Node parse_node(Reader in, Place place) {
-  expect_nodes_in_limit(++place.nodes_before);
+Node parse_node(Reader in, Progress progress) {
+  expect_nodes_in_limit(++progress.nodes_before);
   Node node;
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case bytes(1): node.inputs.push_back(text(in)); break;
-      case bytes(2): node.outputs.push_back(text(in)); break;
-      case bytes(3): node.name = text(in); break;
-      case bytes(4): node.op_type = text(in); break;
-      case bytes(5): node.attributes.insert(parse_attribute(in.get_message(), place)); break;
-      case bytes(7): node.domain = text(in); break;
-      case bytes(8): node.overload = text(in); break;
+      case bytes(NodeProto::Input): node.inputs.push_back(text(in)); break;
+      case bytes(NodeProto::Output): node.outputs.push_back(text(in)); break;
+      case bytes(NodeProto::Name): node.name = text(in); break;
+      case bytes(NodeProto::OpType): node.op_type = text(in); break;
+      case bytes(NodeProto::Attribute):
+        node.attributes.insert(parse_attribute(in.get_message(), progress));
+        break;
+      case bytes(NodeProto::Domain): node.domain = text(in); break;
+      case bytes(NodeProto::Overload): node.overload = text(in); break;
       default: in.skip();
     }
   }
@@ -204,17 +228,27 @@ Node parse_node(Reader in, Place place) {
   return node;
 }
 
-Graph parse_graph(Reader in, Place place) {
-  if (place.depth > kMaxNesting) fail("the model's graphs nest more than {} deep", kMaxNesting);
+Graph parse_graph(Reader in, Progress progress) {
+  if (progress.depth > kMaxNesting) fail("the model's graphs nest more than {} deep", kMaxNesting);
   Graph graph;
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case bytes(1): graph.nodes.push_back(parse_node(in.get_message(), place)); break;
-      case bytes(2): graph.name = text(in); break;
-      case bytes(5): graph.initializers.push_back(parse_tensor_message(in.get_message())); break;
-      case bytes(11): graph.inputs.push_back(parse_value_info(in.get_message())); break;
-      case bytes(12): graph.outputs.push_back(parse_value_info(in.get_message())); break;
-      case bytes(15): graph.has_sparse_initializers = true; [[fallthrough]];
+      case bytes(GraphProto::Node):
+        graph.nodes.push_back(parse_node(in.get_message(), progress));
+        break;
+      case bytes(GraphProto::Name): graph.name = text(in); break;
+      case bytes(GraphProto::Initializer):
+        graph.initializers.push_back(parse_tensor_message(in.get_message()));
+        break;
+      case bytes(GraphProto::Input):
+        graph.inputs.push_back(parse_value_info(in.get_message()));
+        break;
+      case bytes(GraphProto::Output):
+        graph.outputs.push_back(parse_value_info(in.get_message()));
+        break;
+      case bytes(GraphProto::SparseInitializer):
+        graph.has_sparse_initializers = true;
+        [[fallthrough]];
       default: in.skip();
     }
   }
@@ -225,35 +259,39 @@ std::pair<std::string_view, int64_t> parse_opset(Reader in) {
   std::pair<std::string_view, int64_t> opset;
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case bytes(1): opset.first = text(in); break;
-      case varint(2): opset.second = in.get_int64(); break;
+      case bytes(OperatorSetIdProto::Domain): opset.first = text(in); break;
+      case varint(OperatorSetIdProto::Version): opset.second = in.get_int64(); break;
       default: in.skip();
     }
   }
   return opset;
 }
 
-std::pair<FunctionKey, Function> parse_function(Reader in, Place place) {
+std::pair<FunctionKey, Function> parse_function(Reader in, Progress progress) {
   FunctionKey key;
   Function function;
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case bytes(1): key[1] = text(in); break;
-      case bytes(4): function.graph.inputs.push_back({text(in)}); break;
-      case bytes(5): function.graph.outputs.push_back({text(in)}); break;
-      case bytes(7): function.graph.nodes.push_back(parse_node(in.get_message(), place)); break;
-      case bytes(9): {
+      case bytes(FunctionProto::Name): key.name = text(in); break;
+      case bytes(FunctionProto::Input): function.graph.inputs.push_back({text(in)}); break;
+      case bytes(FunctionProto::Output): function.graph.outputs.push_back({text(in)}); break;
+      case bytes(FunctionProto::Node):
+        function.graph.nodes.push_back(parse_node(in.get_message(), progress));
+        break;
+      case bytes(FunctionProto::OpsetImport): {
         const auto [domain, version] = parse_opset(in.get_message());
         if (is_standard(domain)) function.opset = version;
         break;
       }
-      case bytes(10): key[0] = text(in); break;
-      case bytes(11): function.defaults.insert(parse_attribute(in.get_message(), place)); break;
-      case bytes(13): key[2] = text(in); break;
+      case bytes(FunctionProto::Domain): key.domain = text(in); break;
+      case bytes(FunctionProto::AttributeProto):
+        function.defaults.insert(parse_attribute(in.get_message(), progress));
+        break;
+      case bytes(FunctionProto::Overload): key.overload = text(in); break;
       default: in.skip();
     }
   }
-  if (is_standard(key[0])) key[0] = {};
+  if (is_standard(key.domain)) key.domain = {};
   return {key, std::move(function)};
 }
 
@@ -264,14 +302,20 @@ Model parse_model_message(Reader in) {
   int64_t nodes = 0;
   while (in.next()) {
     switch (in.tag_and_type()) {
-      case bytes(2): model.description["producer_name"] = text(in); break;
-      case bytes(4): model.description["domain"] = text(in); break;
-      case varint(5): model.description["version"] = std::to_string(in.get_int64()); break;
-      case bytes(6): model.description["description"] = text(in); break;
-      case bytes(7): graph = parse_graph(in.get_message(), {nodes}); break;
-      case bytes(14): model.metadata.insert(parse_entry(in.get_message())); break;
-      case bytes(25): model.functions.insert(parse_function(in.get_message(), {nodes})); break;
-      case bytes(8): {
+      case bytes(ModelProto::ProducerName): model.description["producer_name"] = text(in); break;
+      case bytes(ModelProto::Domain): model.description["domain"] = text(in); break;
+      case varint(ModelProto::ModelVersion):
+        model.description["version"] = std::to_string(in.get_int64());
+        break;
+      case bytes(ModelProto::DocString): model.description["description"] = text(in); break;
+      case bytes(ModelProto::Graph): graph = parse_graph(in.get_message(), {nodes}); break;
+      case bytes(ModelProto::MetadataProps):
+        model.metadata.insert(parse_entry(in.get_message()));
+        break;
+      case bytes(ModelProto::Functions):
+        model.functions.insert(parse_function(in.get_message(), {nodes}));
+        break;
+      case bytes(ModelProto::OpsetImport): {
         const auto [domain, version] = parse_opset(in.get_message());
         opset = is_standard(domain) ? version : opset.value_or(0);
         break;

@@ -2,7 +2,6 @@
 
 // The parts of ONNX's messages that the importer reads. Every view points into the file's bytes.
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -11,11 +10,12 @@
 #include <variant>
 #include <vector>
 
+#include "onnx/schema.h"
 #include "support/base/containers.h"
 
 namespace minitvm::onnx::proto {
 
-/// Graphs and functions are read, checked and built by recursion.
+/// Nesting is limited because graphs and functions are read, checked and built by recursion.
 inline constexpr int kMaxNesting = 32;
 
 struct Tensor {
@@ -23,18 +23,18 @@ struct Tensor {
   int64_t data_type = 0;
   Ints shape;
   std::optional<std::string_view> raw_data;
-  /// Without raw data, the bits of each element.
+  /// These are the bits of each element, if the tensor has no raw data.
   std::vector<uint64_t> elements;
   bool is_external = false;
   std::map<std::string_view, std::string_view> external_data;
 };
 
-/// A number, a name, or an empty name for a size that has none.
+/// An extent is a number or a name. The name is empty if the file gives neither.
 using Extent = std::variant<std::string_view, int64_t>;
 
 struct ValueInfo {
   std::string_view name;
-  /// Whether it is a tensor, once it is taken out of these.
+  /// Whether the value is a tensor, or a sequence or optional that holds tensors.
   bool is_tensor = false;
   bool is_sequence = false;
   bool is_optional = false;
@@ -53,7 +53,7 @@ struct Graph {
   bool has_sparse_initializers = false;
 };
 
-/// In a function, stands for an attribute of the call.
+/// Inside a function, a reference stands for an attribute of the node that calls it.
 struct Reference {
   std::string_view name;
 };
@@ -70,24 +70,29 @@ struct Node {
   std::string_view domain;  // empty for the standard one
   std::string_view op_type;
   std::string_view overload;
-  /// An empty name leaves an optional one out.
+  /// An empty name stands for an optional input or output that is left out.
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
   Attributes attributes;
 };
 
 struct Function {
-  /// Of the standard domain, if the function names one.
+  /// This is the version of the standard operator set, if the function names one.
   std::optional<int64_t> opset;
   Graph graph;
   Attributes defaults;
 };
 
-/// The domain, the name and the overload.
-using FunctionKey = std::array<std::string_view, 3>;
+struct FunctionKey {
+  std::string_view domain;
+  std::string_view name;
+  std::string_view overload;
+
+  auto operator<=>(const FunctionKey&) const = default;
+};
 
 struct Model {
-  /// Of the standard domain.
+  /// This is the version of the standard operator set.
   int64_t opset = 0;
   Graph graph;
   std::map<FunctionKey, Function> functions;
@@ -98,8 +103,5 @@ struct Model {
 /// These throw Error if the bytes are not such a message.
 Model parse_model(std::string_view bytes);
 Tensor parse_tensor(std::string_view bytes);
-
-/// Whether a domain is that of ONNX's own operators.
-inline bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
 }  // namespace minitvm::onnx::proto

@@ -8,6 +8,7 @@
 #include "graph/nn/indexing.h"
 #include "graph/nn/math.h"
 #include "graph/nn/reduction.h"
+#include "onnx/schema.h"
 #include "support/base/error.h"
 
 namespace minitvm::onnx {
@@ -19,18 +20,18 @@ using enum SmallType::Kind;
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 constexpr std::array<SmallType, 12> kSmallTypes{{
-    {17, "float8e4m3fn", OneNan, 8, 3, 7},
-    {18, "float8e4m3fnuz", UnsignedZero, 8, 3, 8},
-    {19, "float8e5m2", Ieee, 8, 2, 15},
-    {20, "float8e5m2fnuz", UnsignedZero, 8, 2, 16},
-    {21, "uint4", Unsigned, 4},
-    {22, "int4", Signed, 4},
-    {23, "float4e2m1", Finite, 4, 1, 1},
-    {24, "float8e8m0", PowerOfTwo, 8, 0, 127},
-    {25, "uint2", Unsigned, 2},
-    {26, "int2", Signed, 2},
-    {27, "float6e2m3", Finite, 6, 3, 1},
-    {28, "float6e3m2", Finite, 6, 2, 3},
+    {ElementType::Float8E4M3Fn, "float8e4m3fn", OneNan, 8, 3, 7},
+    {ElementType::Float8E4M3Fnuz, "float8e4m3fnuz", UnsignedZero, 8, 3, 8},
+    {ElementType::Float8E5M2, "float8e5m2", Ieee, 8, 2, 15},
+    {ElementType::Float8E5M2Fnuz, "float8e5m2fnuz", UnsignedZero, 8, 2, 16},
+    {ElementType::UInt4, "uint4", Unsigned, 4},
+    {ElementType::Int4, "int4", Signed, 4},
+    {ElementType::Float4E2M1, "float4e2m1", Finite, 4, 1, 1},
+    {ElementType::Float8E8M0, "float8e8m0", PowerOfTwo, 8, 0, 127},
+    {ElementType::UInt2, "uint2", Unsigned, 2},
+    {ElementType::Int2, "int2", Signed, 2},
+    {ElementType::Float6E2M3, "float6e2m3", Finite, 6, 3, 1},
+    {ElementType::Float6E3M2, "float6e3m2", Finite, 6, 2, 3},
 }};
 
 /// How many patterns are not negative, which is also the sign's bit.

@@ -1,15 +1,14 @@
-// Messages are edited as bytes, so that fields which MiniTVM does not know survive. The field
-// numbers are those of onnx.proto.
+// A graph that was imported is saved by patching its original file, so that everything which
+// MiniTVM does not understand survives. Importing keeps the file's skeleton: its bytes, less the
+// elements of the weights that the graph holds. Saving puts the graph's current weights back in.
 
 #include "onnx/source.h"
 
-#include <array>
 #include <functional>
 #include <map>
-#include <protozero/pbf_reader.hpp>
-#include <protozero/pbf_writer.hpp>
 
 #include "onnx/export/encode.h"
+#include "onnx/message.h"
 #include "onnx/small_types.h"
 #include "onnx/tensor.h"
 #include "support/base/checked.h"
@@ -17,84 +16,55 @@
 namespace minitvm::onnx {
 namespace {
 
-constexpr uint32_t kGraphOfModel = 7;
-constexpr uint32_t kNodeOfGraph = 1;
-constexpr uint32_t kInitializerOfGraph = 5;
-constexpr uint32_t kInputOfGraph = 11;
-constexpr uint32_t kAttributeOfNode = 5;
-constexpr uint32_t kTensorOfAttribute = 5;
-constexpr uint32_t kGraphOfAttribute = 6;
-/// The fields of a tensor that hold its elements, or say where they are.
-constexpr std::array<uint32_t, 8> kElementFields{4, 5, 7, 9, 10, 11, 13, 14};
-
-using Edit = std::function<std::string(std::string_view message)>;
+using Edit = Message::Edit;
 using Weights = std::map<std::string_view, Tensor>;
 
-/// The message with the submessages of some fields edited, and without the `dropped` fields.
-std::string edited(std::string_view message, const std::map<uint32_t, Edit>& edits,
-                   std::span<const uint32_t> dropped = {}) {
-  std::string result;
-  protozero::pbf_reader in(message.data(), message.size());
-  for (const char* start = message.data(); in.next(); start = in.data().data()) {
-    const uint32_t field = in.tag();
-    if (edits.contains(field) && in.wire_type() == protozero::pbf_wire_type::length_delimited) {
-      const protozero::data_view inner = in.get_view();
-      const std::string bytes = edits.at(field)({inner.data(), inner.size()});
-      if (result.size() + bytes.size() >= INT32_MAX) fail("the model is over ONNX's limit of 2 GB");
-      protozero::pbf_writer(result).add_bytes(field, bytes);
-    } else {
-      in.skip();
-      if (!contains(dropped, field)) result.append(start, in.data().data());
-    }
-  }
-  return result;
+/// Gives a TensorProto without the fields that hold its elements or say where they are.
+std::string without_elements(std::string_view tensor) {
+  using enum TensorProto;
+  return Message(tensor)
+      .remove({FloatData, Int32Data, Int64Data, RawData, DoubleData, UInt64Data, ExternalData,
+               DataLocation})
+      .take();
 }
 
-std::string without_elements(std::string_view tensor) { return edited(tensor, {}, kElementFields); }
-
-/// `others` sees the tensors in nodes and in the graphs inside them.
+/// Edits every tensor of a graph: its own initializers by `initializers`, and by `others` the
+/// tensors in its nodes' attributes and in the graphs inside them.
 std::string edited_graph(std::string_view graph, const Edit& initializers, const Edit& others) {
   const Edit inner = [&](std::string_view bytes) { return edited_graph(bytes, others, others); };
   const Edit attribute = [&](std::string_view bytes) {
-    return edited(bytes, {{kTensorOfAttribute, others}, {kGraphOfAttribute, inner}});
+    return Message(bytes)
+        .edit(
+            {{AttributeProto::Tensor, std::ref(others)}, {AttributeProto::Graph, std::ref(inner)}})
+        .take();
   };
   const Edit node = [&](std::string_view bytes) {
-    return edited(bytes, {{kAttributeOfNode, attribute}});
+    return Message(bytes).edit(NodeProto::Attribute, std::ref(attribute)).take();
   };
-  return edited(graph, {{kNodeOfGraph, node}, {kInitializerOfGraph, initializers}});
+  return Message(graph)
+      .edit({{GraphProto::Node, node}, {GraphProto::Initializer, initializers}})
+      .take();
 }
 
 std::string edited_model(std::string_view model, const Edit& initializers, const Edit& others) {
   const Edit graph = [&](std::string_view bytes) {
     return edited_graph(bytes, initializers, others);
   };
-  return edited(model, {{kGraphOfModel, graph}});
+  return Message(model).edit(ModelProto::Graph, graph).take();
 }
 
-/// A ValueInfoProto with another shape.
+/// Gives a ValueInfoProto with another shape.
 std::string with_shape(std::string_view info, const Dims& shape) {
-  constexpr uint32_t kTypeOfInfo = 2;
-  constexpr uint32_t kTensorOfType = 1;
-  constexpr uint32_t kShapeOfTensor = 2;
-  std::string extents;
-  protozero::pbf_writer out(extents);
-  for (const Dim& extent : shape) {
-    protozero::pbf_writer dimension(out, 1);
-    if (extent.as_constant()) {
-      dimension.add_int64(1, extent.constant_term());
-    } else {
-      dimension.add_string(2, to_string(extent));
-    }
-  }
   const Edit tensor = [&](std::string_view bytes) {
-    std::string fields = edited(bytes, {}, std::array{kShapeOfTensor});
-    protozero::pbf_writer(fields).add_bytes(kShapeOfTensor, extents);
-    return fields;
+    return Message(bytes)
+        .remove({TensorTypeProto::Shape})
+        .add(TensorTypeProto::Shape, encode::shape(shape, std::mem_fn(&Symbol::name)))
+        .take();
   };
   const Edit type = [&](std::string_view bytes) {
-    return edited(bytes, {{kTensorOfType, tensor}});
+    return Message(bytes).edit(TypeProto::TensorType, tensor).take();
   };
-  return edited(info, {{kTypeOfInfo, type}});
+  return Message(info).edit(ValueInfoProto::Type, type).take();
 }
 
 Weights weights_of(const ir::Module& module) {
@@ -162,16 +132,15 @@ void keep_skeleton(OnnxSource& source, const ir::Module& module, std::string_vie
 void declare_fixed_shapes(OnnxSource& source, const ir::Module& module, const FixedInputs& fixed) {
   if (fixed.ranks.empty() && fixed.shapes.empty()) return;
   const Edit input = [&](std::string_view info) {
-    protozero::pbf_reader in(info.data(), info.size());
-    const std::string name = in.next(1) ? in.get_string() : "";
+    const std::string name(Message(info).string(ValueInfoProto::Name));
     if (!fixed.ranks.contains(name) && !fixed.shapes.contains(name)) return std::string(info);
     const size_t position = index_of(map_each(module.inputs, std::mem_fn(&ir::Input::name)), name);
     return with_shape(info, module.entry().signature.params.at(position).shape);
   };
   const Edit graph = [&](std::string_view bytes) {
-    return edited(bytes, {{kInputOfGraph, input}});
+    return Message(bytes).edit(GraphProto::Input, input).take();
   };
-  source.skeleton = edited(source.skeleton, {{kGraphOfModel, graph}});
+  source.skeleton = Message(source.skeleton).edit(ModelProto::Graph, graph).take();
 }
 
 void save_source(const OnnxSource& source, const ir::Module& module,

@@ -10,7 +10,8 @@
 
 namespace minitvm::onnx {
 
-/// The elements as the message's raw data has them, where those of under 8 bits share bytes.
+/// Gives a tensor's elements as the raw data of `message` would hold them. Elements of fewer than 8
+/// bits are packed into bytes.
 Tensor as_stored(const Tensor& tensor, const proto::Tensor& message);
 
 /// Sets the source's skeleton. `module` is what `model` was imported as.
@@ -21,7 +22,7 @@ void keep_skeleton(OnnxSource& source, const ir::Module& module, std::string_vie
 /// which is saved or edited from it is not open again.
 void declare_fixed_shapes(OnnxSource& source, const ir::Module& module, const FixedInputs& fixed);
 
-/// Writes the source with the module's weights. External ones go to a data file beside it.
+/// Writes the source with the module's weights. Weights that were external go to a data file.
 void save_source(const OnnxSource& source, const ir::Module& module,
                  const std::filesystem::path& path);
 

@@ -126,9 +126,10 @@ Tensor unpack_elements(const proto::Tensor& message, const SmallType& type,
 }  // namespace
 
 std::string name_of_code(int64_t code) {
-  static const std::map<int64_t, std::string> kNames{{0, "undefined"},  {1, "float"},
-                                                     {8, "string"},     {11, "double"},
-                                                     {14, "complex64"}, {15, "complex128"}};
+  static const std::map<int64_t, std::string> kNames{
+      {ElementType::Undefined, "undefined"}, {ElementType::Float, "float"},
+      {ElementType::String, "string"},       {ElementType::Double, "double"},
+      {ElementType::Complex64, "complex64"}, {ElementType::Complex128, "complex128"}};
   if (kNames.contains(code)) return kNames.at(code);
   if (const SmallType* small = small_type(code)) return std::string(small->name);
   for (const DataType dtype : kDataTypes) {

@@ -1,62 +1,28 @@
-// The field numbers are those of onnx.proto. Submessages are made first and then added, because
-// protozero's nested writer drops an empty one, such as a scalar's shape.
-
 #include "onnx/export/encode.h"
 
-#include <protozero/pbf_writer.hpp>
-
+#include "onnx/message.h"
 #include "support/base/checked.h"
 #include "support/base/error.h"
 
 namespace minitvm::onnx::encode {
 namespace {
 
-/// The first opset with bitwise operators, and with minimum and maximum in scatters.
+/// Exports use the first opset that has bitwise operators, and minimum and maximum in scatters.
 constexpr int64_t kOpset = 18;
 constexpr int64_t kIrVersion = 8;
 
-class Message {
- public:
-  Message& add(uint32_t field, int64_t number) {
-    protozero::pbf_writer(bytes_).add_int64(field, number);
-    return *this;
-  }
-  Message& add(uint32_t field, std::string_view bytes) {
-    if (bytes_.size() + bytes.size() >= INT32_MAX) fail("the graph is over ONNX's limit of 2 GB");
-    protozero::pbf_writer(bytes_).add_bytes(field, bytes.data(), bytes.size());
-    return *this;
-  }
-  template <class T>
-  Message& add(uint32_t field, const std::vector<T>& items) {
-    for (const T& item : items) add(field, item);
-    return *this;
-  }
-
-  Bytes take() { return std::move(bytes_); }
-
- private:
-  Bytes bytes_;
-};
-
-Bytes attribute(const std::string& name, const Attribute& value) {
-  constexpr uint32_t kType = 20;
+Message entry(std::string_view key, std::string_view value) {
   Message out;
-  out.add(1, name);
-  std::visit(Overloaded{[&](int64_t number) { out.add(3, number).add(kType, 2); },
-                        [&](const std::string& text) { out.add(4, text).add(kType, 3); },
-                        [&](const TensorBytes& inner) { out.add(5, inner.bytes).add(kType, 4); },
-                        [&](const GraphBytes& inner) { out.add(6, inner.bytes).add(kType, 5); },
-                        [&](const Ints& numbers) { out.add(8, numbers).add(kType, 7); }},
-             value);
-  return out.take();
+  out.add(StringStringEntryProto::Key, key).add(StringStringEntryProto::Value, value);
+  return out;
 }
 
 std::string data_name_for(const std::filesystem::path& model) {
   std::error_code ignored;
   const auto is_named_by_model = [&](const std::string& name) {
-    const Bytes entry = Message().add(1, "location").add(2, name).take();
     return is_regular_file(model, ignored) &&
-           io::MappedFile(model).text().find(entry) != std::string_view::npos;
+           io::MappedFile(model).text().find(entry("location", name).bytes()) !=
+               std::string_view::npos;
   };
   for (int number = 1;; ++number) {
     std::string name =
@@ -87,47 +53,99 @@ Bytes elements(const Tensor& value, DataFile* data) {
   constexpr int64_t kLeastExternalBytes = 1024;
   const std::string_view bytes(static_cast<const char*>(value.data()), value.bytes());
   Message out;
-  if (data == nullptr || value.bytes() < kLeastExternalBytes) return out.add(9, bytes).take();
-  for (const auto& [key, text] : data->add(bytes)) {
-    out.add(13, Message().add(1, key).add(2, text).take());
-  }
-  return out.add(14, 1).take();
+  if (data == nullptr || value.bytes() < kLeastExternalBytes)
+    return out.add(TensorProto::RawData, bytes).take();
+  for (const auto& [key, text] : data->add(bytes))
+    out.add(TensorProto::ExternalData, entry(key, text));
+  return out.add(TensorProto::DataLocation, DataLocation::External).take();
 }
 
 Bytes tensor(const std::string& name, const Tensor& value, DataFile* data) {
-  Message out;
-  out.add(1, value.shape()).add(2, static_cast<int64_t>(value.dtype())).add(8, name);
-  return out.take() + elements(value, data);
+  return Message()
+             .add(TensorProto::Dims, value.shape())
+             .add(TensorProto::DataType, static_cast<int64_t>(value.dtype()))
+             .add(TensorProto::Name, name)
+             .take() +
+         elements(value, data);
 }
 
-Bytes value_info(const std::string& name, DataType dtype, const Dims& shape,
+Bytes shape(const Dims& extents, const SymbolNamer& namer) {
+  Message out;
+  for (const Dim& extent : extents) {
+    Message dimension;
+    if (extent.as_constant()) {
+      dimension.add(DimensionProto::DimValue, extent.constant_term());
+    } else if (namer) {
+      dimension.add(DimensionProto::DimParam, to_string(extent, namer));
+    }
+    out.add(TensorShapeProto::Dim, dimension);
+  }
+  return out.take();
+}
+
+Bytes value_info(const std::string& name, DataType dtype, const Dims& extents,
                  const SymbolNamer& namer) {
-  const auto extents = map_each(shape, [&](const Dim& extent) {
-    if (extent.as_constant()) return Message().add(1, extent.constant_term()).take();
-    return namer ? Message().add(2, to_string(extent, namer)).take() : Bytes();
-  });
-  const Bytes type =
-      Message().add(1, static_cast<int64_t>(dtype)).add(2, Message().add(1, extents).take()).take();
-  return Message().add(1, name).add(2, Message().add(1, type).take()).take();
+  Message tensor_type;
+  tensor_type.add(TensorTypeProto::ElemType, static_cast<int64_t>(dtype))
+      .add(TensorTypeProto::Shape, shape(extents, namer));
+  return Message()
+      .add(ValueInfoProto::Name, name)
+      .add(ValueInfoProto::Type, Message().add(TypeProto::TensorType, tensor_type))
+      .take();
+}
+
+Bytes attribute(const std::string& name, const Attribute& value) {
+  const auto holding = [&](AttributeProto field, int64_t type, const auto& held) {
+    return Message()
+        .add(AttributeProto::Name, name)
+        .add(field, held)
+        .add(AttributeProto::Type, type)
+        .take();
+  };
+  return std::visit(
+      Overloaded{
+          [&](int64_t x) { return holding(AttributeProto::Int, AttributeType::Int, x); },
+          [&](const Ints& x) { return holding(AttributeProto::Ints, AttributeType::Ints, x); },
+          [&](const std::string& x) {
+            return holding(AttributeProto::String, AttributeType::String, x);
+          },
+          [&](const TensorBytes& x) {
+            return holding(AttributeProto::Tensor, AttributeType::Tensor, x.bytes);
+          },
+          [&](const GraphBytes& x) {
+            return holding(AttributeProto::Graph, AttributeType::Graph, x.bytes);
+          }},
+      value);
 }
 
 Bytes node(const std::string& name, const std::string& op, const std::vector<std::string>& inputs,
            const std::vector<std::string>& outputs, const Attributes& attributes) {
   Message out;
-  out.add(1, inputs).add(2, outputs).add(3, name).add(4, op);
-  for (const auto& [key, value] : attributes) out.add(5, attribute(key, value));
+  out.add(NodeProto::Input, inputs).add(NodeProto::Output, outputs);
+  out.add(NodeProto::Name, name).add(NodeProto::OpType, op);
+  for (const auto& [key, value] : attributes) out.add(NodeProto::Attribute, attribute(key, value));
   return out.take();
 }
 
 Bytes graph(const std::string& name, const Graph& parts) {
-  Message out;
-  out.add(1, parts.nodes).add(2, name).add(5, parts.initializers);
-  return out.add(11, parts.inputs).add(12, parts.outputs).take();
+  return Message()
+      .add(GraphProto::Node, parts.nodes)
+      .add(GraphProto::Name, name)
+      .add(GraphProto::Initializer, parts.initializers)
+      .add(GraphProto::Input, parts.inputs)
+      .add(GraphProto::Output, parts.outputs)
+      .take();
 }
 
 Bytes model(const Bytes& graph) {
-  const Bytes opset = Message().add(1, "").add(2, kOpset).take();
-  return Message().add(1, kIrVersion).add(2, "MiniTVM").add(7, graph).add(8, opset).take();
+  Message opset;
+  opset.add(OperatorSetIdProto::Domain, "").add(OperatorSetIdProto::Version, kOpset);
+  return Message()
+      .add(ModelProto::IrVersion, kIrVersion)
+      .add(ModelProto::ProducerName, "MiniTVM")
+      .add(ModelProto::Graph, graph)
+      .add(ModelProto::OpsetImport, opset)
+      .take();
 }
 
 }  // namespace minitvm::onnx::encode

@@ -1,6 +1,6 @@
 #pragma once
 
-// ONNX's messages as bytes.
+// These functions make the messages of an ONNX file, already serialised.
 
 #include <minitvm/tensor.h>
 
@@ -25,7 +25,7 @@ class DataFile {
   /// that is being replaced, a number goes between the two.
   explicit DataFile(const std::filesystem::path& model);
 
-  /// Gives the entries by which a tensor finds the elements.
+  /// Appends a tensor's elements, and gives the `external_data` entries that say where they are.
   std::map<std::string, std::string> add(std::string_view elements);
   void commit() { file_.commit(); }
 
@@ -51,12 +51,15 @@ struct Graph {
   std::vector<Bytes> outputs;
 };
 
-/// The fields of a tensor that give its elements. `data` is null to keep them in the message.
+/// Gives the fields of a TensorProto that hold its elements, or say where in `data` they are. If
+/// `data` is null, the elements stay in the message.
 Bytes elements(const Tensor& value, DataFile* data);
 Bytes tensor(const std::string& name, const Tensor& value, DataFile* data);
-/// Extents that are not constant are named only if there is a `namer`.
-Bytes value_info(const std::string& name, DataType dtype, const Dims& shape,
+/// Gives a TensorShapeProto. Extents that are not constant are named only if there is a `namer`.
+Bytes shape(const Dims& extents, const SymbolNamer& namer);
+Bytes value_info(const std::string& name, DataType dtype, const Dims& extents,
                  const SymbolNamer& namer = {});
+Bytes attribute(const std::string& name, const Attribute& value);
 Bytes node(const std::string& name, const std::string& op, const std::vector<std::string>& inputs,
            const std::vector<std::string>& outputs, const Attributes& attributes);
 Bytes graph(const std::string& name, const Graph& parts);
