@@ -48,7 +48,7 @@ TuneResult tune_model(const Graph* graph, const Arguments& arguments, ProgressBa
   if (arguments.verbose) options.log = [&](const std::string& line) { bar.print(line); };
   options.should_stop = InterruptGuard::was_interrupted;
   const InterruptGuard guard;
-  TuneResult result = tuning::take_part(graph, options);
+  TuneResult result = tuning::tune_on_this_rank(graph, options);
   bar.clear();
   return result;
 }

@@ -5,10 +5,10 @@
 
 #include "graph/model/graph.h"
 #include "graph/text/text.h"
+#include "jobs/tune/budget.h"
 #include "jobs/tune/confirm.h"
+#include "jobs/tune/interleaved_timing.h"
 #include "jobs/tune/kernel_records.h"
-#include "jobs/tune/race.h"
-#include "jobs/tune/shares.h"
 #include "support/temporary_folder.h"
 
 namespace minitvm::tuning {
@@ -73,16 +73,16 @@ Model absolute_values() {
 
 /// The untuned build, which comes first, takes a second in each round, and any other takes
 /// `seconds`.
-Verdict verdict_if_others_take(double seconds, Model& model, const Schedules& recorded,
-                               const Schedules& found) {
+Confirmation confirm_if_others_take(double seconds, Model& model, const Schedules& recorded,
+                                    const Schedules& found) {
   const auto whole = [&](const std::vector<Executable>& builds, const NamedTensors&, double) {
-    std::vector<Laps> laps(builds.size(), Laps(9, seconds));
-    laps[0] = Laps(9, 1);
-    return laps;
+    std::vector<Timings> timings(builds.size(), Timings(9, seconds));
+    timings[0] = Timings(9, 1);
+    return timings;
   };
   const auto by_kernel = [&](const auto&... arguments) {
-    return map_each(whole(arguments...), [&](const Laps& laps) {
-      return KernelLaps{{model.kernels()[0].kernel.name(), laps}};
+    return map_each(whole(arguments...), [&](const Timings& timings) {
+      return KernelTimings{{model.kernels()[0].kernel.name(), timings}};
     });
   };
   return confirm(model, recorded, found, 0, [](const std::string&) {}, {whole, by_kernel});
@@ -93,10 +93,10 @@ TEST(Confirm, SlowerSchedulesAreDroppedWhetherFoundOrRecorded) {
   const Schedules plain{{model.kernels()[0].kernel.key(), ScheduleConfig()}};
   for (const auto& [recorded, found] :
        {std::pair(plain, Schedules()), std::pair(Schedules(), plain)}) {
-    const Verdict verdict = verdict_if_others_take(2, model, recorded, found);
-    EXPECT_THAT(verdict.winners, testing::IsEmpty());
-    EXPECT_FALSE(verdict.is_new);
-    EXPECT_EQ(verdict.seconds_after, verdict.seconds_before);
+    const Confirmation confirmation = confirm_if_others_take(2, model, recorded, found);
+    EXPECT_THAT(confirmation.winners, testing::IsEmpty());
+    EXPECT_FALSE(confirmation.is_new);
+    EXPECT_EQ(confirmation.seconds_after, confirmation.seconds_before);
   }
 }
 
@@ -105,24 +105,24 @@ TEST(Confirm, FasterSchedulesAreKeptAndAreNewUnlessRecorded) {
   const Schedules plain{{model.kernels()[0].kernel.key(), ScheduleConfig()}};
   for (const auto& [recorded, found] :
        {std::pair(plain, Schedules()), std::pair(Schedules(), plain)}) {
-    const Verdict verdict = verdict_if_others_take(0.5, model, recorded, found);
-    EXPECT_EQ(verdict.winners, plain);
-    EXPECT_EQ(verdict.is_new, recorded.empty());
-    EXPECT_EQ(verdict.seconds_after, verdict.seconds_before / 2);
+    const Confirmation confirmation = confirm_if_others_take(0.5, model, recorded, found);
+    EXPECT_EQ(confirmation.winners, plain);
+    EXPECT_EQ(confirmation.is_new, recorded.empty());
+    EXPECT_EQ(confirmation.seconds_after, confirmation.seconds_before / 2);
   }
 }
 
 TEST(Confirm, AGainMustBeSteady) {
-  const Laps even(9, 100);
+  const Timings even(9, 100);
   EXPECT_TRUE(is_faster({98, 97, 98, 99, 150, 98, 97, 98, 98}, even));
   EXPECT_FALSE(is_faster({90, 110, 90, 110, 90, 110, 90, 110, 90}, even));
-  EXPECT_FALSE(is_faster(Laps(9, 99.9), even));
+  EXPECT_FALSE(is_faster(Timings(9, 99.9), even));
 }
 
 TEST(Shares, TimeGoesWhereTheModelSpendsIt) {
-  EXPECT_DOUBLE_EQ(first_share({6, 3, 1}, 100, 1), 60);
-  EXPECT_DOUBLE_EQ(first_share({6, 2, 0.1}, 16, 1), 12);
-  EXPECT_DOUBLE_EQ(first_share({6, 5}, 0.5, 1), 0.5);
+  EXPECT_DOUBLE_EQ(budget_of_first({6, 3, 1}, 100, 1), 60);
+  EXPECT_DOUBLE_EQ(budget_of_first({6, 2, 0.1}, 16, 1), 12);
+  EXPECT_DOUBLE_EQ(budget_of_first({6, 5}, 0.5, 1), 0.5);
 }
 
 }  // namespace

@@ -76,7 +76,7 @@ struct Summary {
 
 class Model {
  public:
-  explicit Model(const Circumstances& given) : machine_(given.machine) {
+  explicit Model(const CostContext& given) : machine_(given.machine) {
     for (const auto& [size, value] : given.sizes)
       values_[Dim(size).as_atom()] = value.constant_term();
   }
@@ -248,7 +248,7 @@ class Model {
 
 }  // namespace
 
-Cost estimate_cost(const std::vector<Nest>& nests, const Circumstances& given) {
+Cost estimate_cost(const std::vector<Nest>& nests, const CostContext& given) {
   if (given.machine.device) return estimate_block_cost(nests, given);
   const Buffers prepared = prepared_buffers(nests);
   Model model(given);
@@ -280,7 +280,7 @@ Cost estimate_cost(const std::vector<Nest>& nests, const Circumstances& given) {
   return cost;
 }
 
-double peak_flops(const Circumstances& given, DataType dtype) {
+double peak_flops(const CostContext& given, DataType dtype) {
   if (given.machine.device) return peak_block_flops();
   const int64_t lanes = given.machine.vector_bytes / size_of(widened(dtype));
   return 2 * kUnits * kCyclesPerSecond * static_cast<double>(lanes * given.threads);

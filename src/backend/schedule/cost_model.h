@@ -16,7 +16,7 @@ struct Cost {
   double parallelism = 1;
 };
 
-struct Circumstances {
+struct CostContext {
   const Machine& machine;
   int threads = 1;
   /// A number for each of the kernel's sizes.
@@ -26,9 +26,9 @@ struct Circumstances {
 };
 
 /// Nests that run at compile time cost nothing.
-Cost estimate_cost(const std::vector<kernel::Nest>& nests, const Circumstances& given);
+Cost estimate_cost(const std::vector<kernel::Nest>& nests, const CostContext& given);
 
 /// Operations a second, in the same model.
-double peak_flops(const Circumstances& given, DataType dtype);
+double peak_flops(const CostContext& given, DataType dtype);
 
 }  // namespace minitvm::schedule

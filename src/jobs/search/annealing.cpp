@@ -47,11 +47,13 @@ void SimulatedAnnealing::run(SearchSession& session) {
   int64_t repeats = 0;
   double logged = kNoTime;
   while (!session.is_done()) {
-    // It is as cold as the schedule says, or as the share of the budget that is spent, if colder.
+    // The temperature follows the cooling schedule, unless the budget is being spent faster than
+    // that.
     const auto spent = static_cast<double>(session.trials() - first_trial);
-    const double share = spent / std::max(spent + static_cast<double>(session.trials_left()), 1.0);
+    const double fraction =
+        spent / std::max(spent + static_cast<double>(session.trials_left()), 1.0);
     const int64_t scheduled = steps / options_.steps_per_temperature;
-    const double level = std::max(static_cast<double>(scheduled), std::floor(share * levels));
+    const double level = std::max(static_cast<double>(scheduled), std::floor(fraction * levels));
     if (level >= levels) break;
     const double temperature =
         options_.initial_temperature * std::pow(options_.cooling_rate, level);
@@ -61,7 +63,8 @@ void SimulatedAnnealing::run(SearchSession& session) {
                               session.trials(), time_text(time_of(session, current))));
     }
 
-    // Steps grow longer where all is known, and while nothing valid has been found.
+    // Moves grow longer where the neighbours are all measured, and while no valid point has been
+    // found.
     const bool is_lost = time_of(session, current) == kNoTime;
     const int64_t moves = 1 + repeats / (2 * std::ssize(current));
     const int64_t level_left =

@@ -11,7 +11,7 @@ namespace {
 
 /// How many of the best points are varied.
 constexpr int64_t kParents = 8;
-/// So many points in a row that are known or illegal end the hunt for another.
+/// The search for another candidate ends after this many known or illegal points in a row.
 constexpr int64_t kMostMisses = 2000;
 
 }  // namespace
@@ -78,7 +78,7 @@ Points Candidates::random(int64_t count) {
   Points points;
   for (int64_t misses = 0; std::ssize(points) < count && misses < kMostMisses;) {
     if (session_.is_done()) break;
-    // Chance is slow to find the last points of a small space.
+    // Random draws are slow to find the last points of a small space, so the grid takes over.
     const std::optional<Point> point =
         misses < 20 ? session_.random().point(session_.choices()) : grid_.next();
     if (!point) break;
@@ -111,10 +111,10 @@ Points Candidates::ranked_pool(int64_t size, const Scorer& score) {
   Points pool;
   std::vector<double> scores;
   std::set<Point> taken;
-  const auto add = [&](int64_t count, const Points& parents, double random_share) {
+  const auto add = [&](int64_t count, const Points& parents, double random_fraction) {
     Points more;
     for (int64_t tries = 0; std::ssize(more) < count && tries < 4 * count; ++tries) {
-      const Point point = parents.empty() || session_.random().chance(random_share)
+      const Point point = parents.empty() || session_.random().chance(random_fraction)
                               ? session_.random().point(session_.choices())
                               : varied(parents);
       if (!closed_.contains(point) && taken.insert(point).second) more.push_back(point);
@@ -122,7 +122,7 @@ Points Candidates::ranked_pool(int64_t size, const Scorer& score) {
     append(scores, score(more));
     append(pool, more);
   };
-  // The second half climbs on from the best of the first.
+  // The second half of the pool is made by varying the best of the first half.
   add(size - size / 2, fastest_known(session_, kParents), 0.2);
   add(size / 2, part(ranked(pool, scores), 0, kParents), 0);
   return ranked(pool, scores);
@@ -148,7 +148,8 @@ Points Candidates::promising(int64_t count, int64_t pool, const Scorer& score) {
   Points order = ranked_pool(pool, score);
   demote_illegal(order);
   Points points;
-  // Asking costs time, and what is ranked next to a miss is much like it. So misses widen the step.
+  // An estimate costs time, and the points ranked next to an illegal one are probably illegal too.
+  // So each miss skips further ahead.
   size_t misses = 0;
   for (size_t i = 0; i < order.size() && std::ssize(points) < count; i += 1 + misses / 4) {
     if (session_.is_done()) break;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the searches that are guided by a model share.
+// Candidate generation for the searches that are guided by a learnt model.
 
 #include <functional>
 #include <set>
@@ -11,13 +11,13 @@
 
 namespace minitvm::autoschedule {
 
-/// A number for each point. Lower is more promising.
+/// Gives a score to each point. A lower score is more promising.
 using Scorer = std::function<std::vector<double>(const Points&)>;
 
-/// The points, the lowest score first.
+/// The points in order of rising score.
 Points ranked(const Points& points, const std::vector<double>& scores);
 
-/// What a model learns from: the fastest known trials and the latest.
+/// The trials that a model learns from, which are the fastest and the latest.
 std::vector<Trial> training_trials(const SearchSession& session);
 
 /// log(seconds / unit), kept finite.
@@ -32,7 +32,7 @@ class Candidates {
 
   /// The seeds and the default point, and up to `records` stored records that are legal.
   Points starting_points(int64_t records);
-  /// Fewer than `count` only if they are hard to find.
+  /// Returns `count` random points, or fewer if they are hard to find.
   Points random(int64_t count);
   /// The most promising of `pool` points: variations of the fastest ones, and random ones.
   Points promising(int64_t count, int64_t pool, const Scorer& score);
@@ -49,9 +49,9 @@ class Candidates {
 
   SearchSession& session_;
   Grid grid_;
-  /// Known or illegal.
+  /// The points that are already measured, or that are illegal.
   std::set<Point> closed_;
-  /// Whose estimate has been asked for.
+  /// The points whose estimate has been asked for.
   std::set<Point> estimated_;
   Points legal_;
   Points illegal_;

@@ -8,7 +8,7 @@
 
 namespace minitvm::autoschedule {
 
-/// "none", "quick" or "full".
+/// Parses "none", "quick" or "full".
 Effort parse_effort(std::string_view name);
 
 /// An algorithm's options, with their defaults.

@@ -13,11 +13,11 @@ namespace {
 
 /// How many candidates get the problem's estimate for each that gets a trial.
 constexpr int64_t kEstimatesPerTrial = 2;
-/// How much of the estimate's differences is believed before there are measurements.
+/// The weight that the problem's estimate has before there are any measurements.
 constexpr double kTrustInEstimate = 0.5;
 
-/// The weight of the model's doubt. Exploring pays only while there are trials left to use what it
-/// finds.
+/// The weight of the model's uncertainty in a score. Exploring pays only while there are trials
+/// left to use what it finds.
 double exploration_weight(int64_t trials_left) {
   return std::min(static_cast<double>(trials_left) / 35, 3.0);
 }
@@ -84,7 +84,7 @@ class CostModel {
     });
   }
 
-  /// An optimistic bound on each time.
+  /// The lower confidence bound of each point's time.
   std::vector<double> scores(const std::vector<GaussianProcess::Input>& inputs,
                              double exploration) const {
     const std::vector<GaussianProcess::Prediction> corrections = corrections_.predict(inputs);
@@ -112,7 +112,8 @@ void CostModelSearch::run(SearchSession& session) {
   Candidates candidates(session);
   session.measure_batch(
       candidates.starting_points(std::clamp<int64_t>(expected_trials(session) / 5, 1, 8)));
-  // Estimates of random points show the lie of the land, for the price of a trial or so.
+  // The estimates of some random points give the model its first data, for about the cost of one
+  // trial.
   candidates.random(std::min<int64_t>(session.trials_left(), 24));
 
   CostModel model(session);
@@ -138,7 +139,7 @@ void CostModelSearch::run(SearchSession& session) {
   if (options_.finalists < 2) return;
   const Points fastest = fastest_known(session, options_.finalists);
   // An earlier search's best was timed under other conditions, so it may only seem to be beaten.
-  play_off(session, joined(joined(part(fastest, 0, 1), incumbent), fastest));
+  choose_winner(session, joined(joined(part(fastest, 0, 1), incumbent), fastest));
 }
 
 }  // namespace minitvm::autoschedule

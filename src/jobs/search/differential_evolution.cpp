@@ -14,12 +14,12 @@ namespace {
 
 using Options = DifferentialEvolutionOptions;
 
-/// A member and three others.
+/// Each trial is made from one member and three others.
 constexpr int64_t kLeastPopulation = 4;
 /// The population shrinks until the budget allows this many generations.
 constexpr int64_t kLeastGenerations = 8;
 
-/// a + (b - c), as far as a choice has a direction.
+/// The mutation a + (b - c), as nearly as the choice's values allow.
 int64_t differential_value(const Choice& choice, int64_t a, int64_t b, int64_t c,
                            SearchRandom& random) {
   if (b == c) return a;
@@ -38,15 +38,15 @@ class Evolution {
   void run() {
     const int64_t finishing_trials =
         session_.default_point() ? options_.finishing_rounds * std::ssize(session_.choices()) : 0;
-    session_.reserve(finishing_trials, fitted_size() + kRematches);
+    session_.reserve(finishing_trials, fitted_size() + kSecondRound);
     start();
-    session_.reserve(finishing_trials, std::ssize(population_) + kRematches);
+    session_.reserve(finishing_trials, std::ssize(population_) + kSecondRound);
     evolve();
 
     session_.reserve(finishing_trials, 0);
     sort_by_time(session_, population_);
     // The fastest point may be from an earlier search.
-    play_off(session_, joined(fastest_known(session_, 1), population_));
+    choose_winner(session_, joined(fastest_known(session_, 1), population_));
 
     session_.reserve(0, 0);
     for (int64_t round = 1; round <= options_.finishing_rounds; ++round) {
@@ -125,7 +125,7 @@ class Evolution {
     int64_t replaced = 0;
     for (size_t i = 0; i < members.size(); ++i) {
       Point& parent = population_[members[i]];
-      // A converged population proposes the same few points for ever, and those have had their say.
+      // Only new points are timed again, since a converged population keeps proposing the same few.
       const auto [trial_time, parent_time] = compare(trials[i], parent, is_new[i]);
       if (trial_time < parent_time) {
         parent = trials[i];
@@ -135,7 +135,8 @@ class Evolution {
     return replaced;
   }
 
-  /// The times by which two points are compared: new ones, if it is a close call.
+  /// The times by which two points are compared. If the known times are close, both points are
+  /// timed again.
   std::pair<double, double> compare(const Point& challenger, const Point& holder, bool may_retime) {
     const double first = time_of(session_, challenger);
     const double second = time_of(session_, holder);
@@ -160,7 +161,8 @@ class Evolution {
     return stagnant_ >= options_.patience;
   }
 
-  /// Whether it put any choice back to its default.
+  /// Resets each choice of the best point to its default where that is no slower, and returns
+  /// whether any was reset.
   bool finish(int64_t round) {
     const std::optional<Trial> best = session_.best();
     if (!best || !session_.default_point()) return false;

@@ -29,11 +29,11 @@ constexpr double kLeastNoise = 1e-4;
 
 struct Axis {
   int64_t slot = 0;
-  /// Values to a level.
+  /// How many of the choice's values make one level.
   int64_t coarseness = 1;
   /// Levels that are further apart than this count as this far.
   int64_t reach = 1;
-  /// By the difference in levels.
+  /// Both tables are indexed by the difference in levels.
   std::array<double, kLevels> distance{};
   std::array<double, kLevels> correlation{};
 
@@ -77,7 +77,7 @@ class GaussianProcess::Model {
     }
   }
 
-  /// A row for each sample, and a column for each input.
+  /// The result has a row for each sample, and a column for each input.
   MatrixXd covariances(const std::vector<Input>& inputs) const {
     MatrixXd matrix(samples_.size(), inputs.size());
     for (Index column = 0; column < matrix.cols(); ++column) {
@@ -153,8 +153,8 @@ class GaussianProcess::Model {
     coefficients_ = cholesky_.solve(values_);
   }
 
-  /// Of the log posterior. With K the covariance and c the coefficients, the likelihood's part is
-  /// half the sum of the elements of (c c' - inverse(K)) * dK.
+  /// The gradient of the log posterior. With K the covariance and c the coefficients, the
+  /// likelihood's part is half the sum of the elements of (c c' - inverse(K)) * dK.
   ArrayXd gradient() const {
     const Index size = values_.size();
     const MatrixXd inverse = cholesky_.solve(MatrixXd::Identity(size, size));

@@ -28,10 +28,11 @@ class GaussianProcess {
   explicit GaussianProcess(const Choices& choices);
   ~GaussianProcess();
 
-  /// Learning goes on from the last fit, a little each time.
+  /// Fits the samples. The hyperparameters start from those of the last fit, and improve a little
+  /// each time.
   void fit(const std::vector<Input>& inputs, const std::vector<double>& values);
   std::vector<Prediction> predict(const std::vector<Input>& inputs) const;
-  /// Cheaper.
+  /// This is cheaper than `predict`, as it leaves out the deviations.
   std::vector<double> predict_means(const std::vector<Input>& inputs) const;
 
  private:

@@ -51,7 +51,8 @@ void GeneticAlgorithm::run(SearchSession& session) {
       session, joined(starting_points(session, given), fastest_known(session, given)), fitted_size);
   const int64_t size = fitted_size();
   population = part(population, 0, size);
-  // The elite keeps its share of a smaller population, and leaves room for a child.
+  // If the population has shrunk, the elite shrinks in proportion, and always leaves room for one
+  // child.
   const int64_t elite =
       std::min((options_.elite * size + options_.population - 1) / options_.population, size - 1);
 

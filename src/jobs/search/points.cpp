@@ -69,7 +69,8 @@ Point crossed(Point first, const Point& second, SearchRandom& random) {
 Grid::Grid(const Choices& choices) : size_(space_size(choices)) {
   int64_t prime = 1;
   for (const Choice& choice : choices) {
-    // Steps of the golden ratio leave the most even gaps, and a coprime one misses no value.
+    // A stride near count / phi leaves the most even gaps, and one that is coprime to the count
+    // reaches every value.
     auto stride = static_cast<int64_t>(static_cast<double>(choice.count) / std::numbers::phi);
     while (std::gcd(stride, choice.count) != 1) ++stride;
     prime = prime_after(prime);

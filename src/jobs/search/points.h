@@ -17,12 +17,13 @@ constexpr double kNoTime = std::numeric_limits<double>::infinity();
 /// How many points there are, or the largest int64_t if there are more.
 int64_t space_size(const Choices& choices);
 bool is_point_of(const Choices& choices, const Point& point);
-/// The slots that have more than one value.
+/// The positions of the choices that have more than one value. Such a position is called a slot.
 std::vector<int64_t> free_slots(const Choices& choices);
 
-/// Another value: the next one up or down if they are ordered, and otherwise any.
+/// A different value, which is the next one up or down if the values are ordered, and otherwise
+/// any.
 int64_t nearby_value(const Choice& choice, int64_t value, SearchRandom& random);
-/// Another value: a nearby one, or now and then any.
+/// A different value, which is usually a nearby one and occasionally any.
 int64_t mutated_value(const Choice& choice, int64_t value, SearchRandom& random);
 /// Takes each slot from either parent.
 Point crossed(Point first, const Point& second, SearchRandom& random);
@@ -32,7 +33,8 @@ const T& any_of(const std::vector<T>& items, SearchRandom& random) {
   return items[random.below(static_cast<int64_t>(items.size()))];
 }
 
-/// Every point once, in an order whose every beginning is spread over all the choices' values.
+/// Enumerates every point once. Each prefix of the order is spread evenly over the values of all
+/// the choices.
 class Grid {
  public:
   explicit Grid(const Choices& choices);

@@ -67,15 +67,16 @@ Points first_population(SearchSession& session, const Points& first,
   return population;
 }
 
-void play_off(SearchSession& session, const Points& entrants) {
+void choose_winner(SearchSession& session, const Points& entrants) {
   Points finalists;
   std::set<std::string> entered;
   for (const Point& point : entrants) {
     if (entered.insert(session.identity(point)).second) finalists.push_back(point);
   }
   const auto is_invalid = [&](const Point& point) { return time_of(session, point) == kNoTime; };
-  // Earlier timings were taken under other conditions, and favour the lucky. Of the new ones the
-  // lower counts, since disturbances only ever add time.
+  // Earlier timings are ignored, since they were taken under other conditions and the finalists
+  // were chosen for having lucky ones. The lower of the new timings counts, since disturbances only
+  // ever add time.
   std::map<Point, double> lowest;
   for (int round = 0; round < 2; ++round) {
     std::erase_if(finalists, is_invalid);
@@ -87,10 +88,10 @@ void play_off(SearchSession& session, const Points& entrants) {
       double& time = lowest.try_emplace(finalists[i], kNoTime).first->second;
       time = std::min(time, times[i]);
     }
-    // The favourite always gets a second chance.
+    // The first finalist always goes on to the second round.
     std::ranges::sort(finalists.begin() + 1, finalists.end(), {},
                       [&](const Point& point) { return std::pair(lowest.at(point), point); });
-    finalists = part(finalists, 0, kRematches);
+    finalists = part(finalists, 0, kSecondRound);
   }
   std::erase_if(finalists, [&](const Point& point) {
     return is_invalid(point) || !lowest.contains(point) || lowest.at(point) == kNoTime;

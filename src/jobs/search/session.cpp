@@ -1,7 +1,6 @@
 #include <minitvm/search_algorithms.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <set>
 #include <unordered_map>
@@ -9,18 +8,15 @@
 #include "jobs/search/points.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
+#include "support/base/stopwatch.h"
 
 namespace minitvm::autoschedule {
 namespace {
 
-/// The pace that is assumed until a trial has been made.
+/// The time that a trial is assumed to take until one has been made.
 constexpr double kGuessedTrialSeconds = 0.05;
-/// After so many known points in a row, an algorithm has nothing new to say.
+/// A search ends once its algorithm has proposed this many known points in a row.
 constexpr int64_t kMostRepeats = 2000;
-
-double wall_clock() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 /// How many things of `each` seconds fit into `seconds`, up to `most`.
 int64_t how_many_fit(double seconds, double each, int64_t most) {
@@ -44,6 +40,7 @@ struct SearchSession::State {
   SearchProblem& problem;
   SearchLimits limits;
   SearchRandom random;
+  Stopwatch stopwatch;
   double start = now();
 
   Choices choices = problem.choices();
@@ -53,9 +50,9 @@ struct SearchSession::State {
   Points stored = problem.stored();
 
   std::vector<Trial> known;
-  /// Of each known candidate, in rising order.
+  /// The timings of each known candidate, in rising order.
   std::vector<std::vector<double>> timings;
-  /// Places in `known`.
+  /// These two give positions in `known`.
   std::unordered_map<std::string, size_t> by_identity;
   std::map<Point, size_t> by_point;
   std::map<Point, std::string> identities;
@@ -69,14 +66,14 @@ struct SearchSession::State {
   int64_t reserved_trials = 0;
   int64_t reserved_retimings = 0;
   std::set<Point> proposed;
-  /// Known points that were proposed in a row.
+  /// How many known points have been proposed in a row.
   int64_t repeats = 0;
   bool stopped = false;
 
-  double now() const { return limits.clock ? limits.clock() : wall_clock(); }
+  double now() const { return limits.clock ? limits.clock() : stopwatch.seconds(); }
   double elapsed() const { return now() - start; }
 
-  /// Includes the algorithm's own time.
+  /// The average time of a trial, which includes the algorithm's own time.
   double seconds_per_trial() const {
     if (history.empty()) return kGuessedTrialSeconds;
     return (elapsed() - setup_seconds - retiming_seconds) / static_cast<double>(history.size());
@@ -138,7 +135,8 @@ struct SearchSession::State {
   }
 
   void add_timing(size_t place, const Measurement& again) {
-    // A crash or a wrong result condemns a candidate for good. Running out of time may be bad luck.
+    // A crash or a wrong result rules a candidate out for good, but running out of time may be bad
+    // luck.
     const auto is_fault = [](const Measurement& measurement) {
       return measurement.status == Measurement::Status::Crashed ||
              measurement.status == Measurement::Status::WrongResult;
@@ -161,7 +159,7 @@ struct SearchSession::State {
     return map_each(measurements, checked_measurement);
   }
 
-  void try_out(const Points& points) {
+  void run_trials(const Points& points) {
     const std::vector<Measurement> measurements = ask(points);
     const size_t first = history.size();
     for (size_t i = 0; i < points.size(); ++i) {
@@ -174,7 +172,8 @@ struct SearchSession::State {
 
   /// One point for each candidate that is not known yet.
   Points unknown_among(const Points& points) {
-    // Another name for a known candidate is progress too, if the whole space is within reach.
+    // If the budget can cover the whole space, a new point counts as progress even when it is the
+    // same candidate as a known one.
     const bool can_cover = space_size(choices) <= limits.trials;
     Points unknown;
     std::set<std::string> taken;
@@ -245,7 +244,7 @@ std::vector<double> SearchSession::measure_batch(const Points& points) {
   for (size_t next = 0; next < unknown.size() && !state.is_stopped();) {
     const int64_t count = std::min(state.batch_size, state.trials_left());
     if (count == 0) break;
-    state.try_out(part(unknown, next, next + count));
+    state.run_trials(part(unknown, next, next + count));
     next += count;
   }
   return map_each(points, [&](const Point& point) {

@@ -19,12 +19,13 @@ namespace {
 
 constexpr int64_t kVersion = 1;
 constexpr const char* kVersionName = "checkpoint:version";
-/// UTF-8, with a line "name=value" for each entry.
+/// The identity is UTF-8 text, with a line "name=value" for each entry.
 constexpr const char* kIdentity = "checkpoint:identity";
 constexpr const char* kCounts = "checkpoint:counts";
 constexpr const char* kLr = "checkpoint:lr";
 constexpr const char* kLosses = "history:losses";
-/// A row for each epoch: its loss, whether it was evaluated, that loss, and the accuracy or NaN.
+/// This array has a row for each epoch. The columns are its loss, whether it was evaluated, the
+/// evaluation's loss, and the accuracy or NaN.
 constexpr const char* kEpochs = "history:epochs";
 constexpr const char* kFrozen = "set of frozen weights";
 /// An entry with this ending names the build of MiniTVM that made the graph of another entry.
@@ -32,7 +33,8 @@ constexpr const char* kTracedBy = " traced by";
 constexpr int64_t kEpochColumns = 4;
 constexpr int64_t kCountFields = 5;
 
-/// Dropout does not count, as the trainer gives it a key of its own.
+/// Whether the model draws random numbers from its own seed. Dropout does not count, as the trainer
+/// gives it a separate key.
 bool reads_seed(const ir::Module& module) {
   bool found = false;
   ir::for_each_node(module.entry().body, [&](const ir::Node& node) {
@@ -43,7 +45,8 @@ bool reads_seed(const ir::Module& module) {
   return found;
 }
 
-/// An ONNX model goes by what its file holds, as another release may import that differently.
+/// An ONNX model is identified by the contents of its file, since another release may import it as
+/// a different graph.
 void identify(Identity& identity, const std::string& name, const Graph& graph) {
   const auto& source = onnx_source_of(graph);
   if (!source) return identify_by_text(identity, name, module_of(graph));
@@ -152,8 +155,8 @@ History restore(const Contents& file, TrainerState& state, const Identity& ident
   const double lr = file.get(kLr, DataType::Float64, {}).values<double>()[0];
   const std::span n = file.get(kCounts, DataType::Int64, {kCountFields}).values<int64_t>();
   const TrainerState::Counts counts{n[0], n[1], n[2], n[3], n[4]};
-  if (counts.waiting > 0) state.need_sums();
-  StateTensors targets = counts.waiting > 0 ? joined(state.tensors, state.sums) : state.tensors;
+  if (counts.accumulated > 0) state.allocate_sums();
+  StateTensors targets = counts.accumulated > 0 ? joined(state.tensors, state.sums) : state.tensors;
   const auto sources = map_each(targets, [&](const io::NamedArray& target) {
     return file.get(target.name, target.tensor.dtype(), target.tensor.shape());
   });
@@ -202,25 +205,25 @@ bool looks_like_checkpoint(std::string_view contents) {
 void write_checkpoint(const std::filesystem::path& path, const TrainerState& state,
                       const Identity& identity, const History& history) {
   state.expect_finite_weights();
-  const auto [batches, updates, waiting, skipped, in_a_row] = state.counts;
+  const auto [batches, updates, accumulated, skipped, in_a_row] = state.counts;
   std::vector<io::NamedArray> arrays{
       {kVersionName, Tensor::of<int64_t>({}, {kVersion})},
       {kIdentity, identity_tensor(identity)},
       {kCounts,
-       Tensor::of<int64_t>({kCountFields}, {batches, updates, waiting, skipped, in_a_row})},
+       Tensor::of<int64_t>({kCountFields}, {batches, updates, accumulated, skipped, in_a_row})},
       {kLr, Tensor::of<double>({}, {state.lr})},
       {kLosses, Tensor::of({std::ssize(history.losses)}, history.losses)},
       {kEpochs, epochs_tensor(history.epochs)}};
-  state.settle();
+  state.synchronize();
   append(arrays, state.tensors);
-  if (waiting > 0) append(arrays, state.sums);
+  if (accumulated > 0) append(arrays, state.sums);
   io::write_npz(path, arrays);
 }
 
 History read_checkpoint(const std::filesystem::path& path, TrainerState& state,
                         Identity& identity) {
   const std::vector<io::NamedArray> arrays = io::read_npz(path);
-  state.settle();
+  state.synchronize();
   try {
     const Contents file(arrays);
     Ints stored = state.recipe.constants;

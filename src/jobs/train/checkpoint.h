@@ -1,13 +1,14 @@
 #pragma once
 
-// A checkpoint is an .npz file: the state's tensors under their names, and a few arrays more.
+// A checkpoint is an .npz file. It holds the state's tensors under their own names, and a few
+// arrays for the counts, the history and the identity of the run.
 
 #include "jobs/train/options.h"
 #include "jobs/train/trainer.h"
 
 namespace minitvm::training {
 
-/// The model, the loss and the options.
+/// The identity of a run, which covers the model, the loss and the options.
 Identity identity_of(const Recipe& recipe);
 
 /// Adds an entry for a graph that is known only by its text. Another build of MiniTVM may trace the
@@ -22,8 +23,9 @@ void write_checkpoint(const std::filesystem::path& path, const TrainerState& sta
                       const Identity& identity, const History& history);
 
 /// Throws Error, and changes nothing, unless the file is sound and agrees with all of `identity`.
-/// Telling a formula's constants from weights is a guess, so the file has the last word: if its run
-/// trained some, the state goes on training them, and `identity` is updated.
+/// Telling a formula's constants from weights is a heuristic that may change between releases, so
+/// the file decides. If its run trained a weight that is now taken for a constant, the state goes
+/// on training it, and `identity` is updated.
 History read_checkpoint(const std::filesystem::path& path, TrainerState& state, Identity& identity);
 
 }  // namespace minitvm::training

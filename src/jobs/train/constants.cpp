@@ -66,7 +66,8 @@ class WeightUses {
   }
 
   bool is_mask() const {
-    // No bias is this low. A smaller mask is told from one by the softmax that it goes into.
+    // No bias is this low. A mask of smaller magnitude is told from a bias by the softmax that
+    // follows it.
     constexpr double kSurelyMask = -9000;
     constexpr int kSteps = 4;
     if (holds_mask(tensor_)) {
@@ -117,7 +118,8 @@ class WeightUses {
     });
   }
 
-  /// A bias has an element for each channel, so it is single where there is one channel.
+  /// Whether a single number that is added is a bias. A bias has an element for each channel, so it
+  /// is a single number when there is one channel.
   bool is_bias(const Use& sum) const {
     const ir::Value other = sum.node->operands[1 - sum.operand];
     const ir::Node* source = flow_.definition(other);
@@ -125,7 +127,8 @@ class WeightUses {
     const bool has_one_channel = shape.size() < 2 || shape[1] == 1 || shape.back() == 1;
     if (source == nullptr || applies(source, {Exp, Tanh, Erf})) return false;
     if (!multiplies(*source)) return has_one_channel && !must_not_be_zero(sum.node->results[0]);
-    // Channels may also share one, but 1 + x and x + 3 are formulas.
+    // Several channels may share one bias, but a whole number, as in x + 3, belongs to a
+    // formula.
     return has_one_channel || number_ != std::round(number_.value_or(0));
   }
 

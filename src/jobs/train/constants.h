@@ -1,7 +1,7 @@
 #pragma once
 
-// Exporters store a formula's numbers and masks as initializers like any other. Their values and
-// their uses tell them from the weights that were learnt.
+// Exporters store a formula's constants and masks as initializers, just like learnt weights.
+// Training must not change them, so they are recognised by their values and by how they are used.
 
 #include <minitvm/tensor.h>
 
@@ -17,7 +17,7 @@ enum class Role : uint8_t {
   Learnt,
   /// A single number that is most likely the formula's, though some models learn such a one.
   Number,
-  /// An exponent, an epsilon or a mask.
+  /// A value that is never learnt: an exponent, an epsilon or a mask.
   Fixed,
 };
 

@@ -20,16 +20,16 @@ auto naming_file(const Data& data, const Work& work) {
   }
 }
 
-/// Whether labels are taken where the data has any, without being among the names.
+/// What to do with labels that the data has but that are not among the names asked for.
 enum class SpareLabels : uint8_t { Ignored, IfNumbers, Taken };
 
-/// The named arrays, and perhaps labels. A folder's images are for the one input, and its classes
-/// are numbered as in `classes`, if there are any.
+/// Opens the named arrays, and perhaps the labels. The images of a folder go to the model's one
+/// input, and its classes are numbered as in `classes`, if that is not empty.
 io::DataSet open_data(const Data& data, const std::vector<TensorInfo>& inputs,
                       std::vector<std::string> names, SpareLabels labels, const FitOptions& options,
                       const std::vector<std::string>& classes = {});
 
-/// The recipe's arrays.
+/// Opens the arrays that the recipe needs.
 io::DataSet open_data(const Data& data, const Recipe& recipe, const FitOptions& options,
                       const std::vector<std::string>& classes = {});
 

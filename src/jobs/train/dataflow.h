@@ -27,7 +27,7 @@ class Dataflow {
 
   const ir::Type& type(ir::Value value) const { return entry_.type(value); }
 
-  /// What the value is before any casts, reshapes and broadcasts.
+  /// The value as it was before any casts, reshapes and broadcasts.
   ir::Value origin(ir::Value value) const;
   /// The node that gives the origin, or null if that is an input.
   const ir::Node* definition(ir::Value value) const;
@@ -38,7 +38,8 @@ class Dataflow {
   /// A value of the entry's own body that has the same origin.
   std::optional<ir::Value> outermost(ir::Value value) const;
 
-  /// Whatever computes with the value's elements, after any nodes that only move or pick them.
+  /// The nodes that compute with the value's elements, looking through any that only move or select
+  /// them.
   std::vector<Use> uses(ir::Value value) const;
 
  private:
@@ -50,7 +51,7 @@ class Dataflow {
   const ir::Function& entry_;
   /// The parameters and results of the opened nodes, each with the value that it stands for.
   std::map<ir::Value, ir::Value> aliases_;
-  // The keys of these are resolved.
+  // The keys of these maps have been through `resolved`.
   std::map<ir::Value, const ir::Node*> definitions_;
   std::multimap<ir::Value, Use> uses_;
   std::map<ir::Value, const Tensor*> known_;

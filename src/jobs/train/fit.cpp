@@ -1,31 +1,31 @@
-// The loop over epochs. Where it stands is all in the history, and the order of an epoch follows
-// from the batches before it, so a checkpoint can be taken after any batch.
+// The loop over epochs. The history alone says how far a run has come, and an epoch's order of
+// samples follows from the seed and the number of earlier batches. So a checkpoint can be taken
+// after any batch.
 
 #include "jobs/train/fit.h"
 
-#include <chrono>
 #include <cmath>
 #include <cstring>
 
 #include "compile/pipeline/compilation.h"
 #include "jobs/train/checkpoint.h"
 #include "jobs/train/data.h"
+#include "jobs/train/data_parallel.h"
 #include "jobs/train/objective.h"
 #include "jobs/train/random.h"
-#include "jobs/train/together.h"
 #include "support/base/checked.h"
 #include "support/base/conversion.h"
 #include "support/base/error.h"
 #include "support/base/hash.h"
+#include "support/base/stopwatch.h"
 #include "support/io/file.h"
 
-namespace minitvm {
+namespace minitvm::training {
 namespace {
 
-using namespace training;
-using Clock = std::chrono::steady_clock;
+constexpr double kSecondsBetweenCheckpoints = 60;
 
-/// A data set, cut into batches, of which a rank reads its own share.
+/// A data set that is cut into batches. Each MPI rank reads only its own shard of a batch.
 class Batches {
  public:
   Batches(io::DataSet data, int64_t size, bool drop_last, const Recipe& recipe,
@@ -36,7 +36,7 @@ class Batches {
     }
     count_ = drop_last ? data_.size() / size_ : ceil_div(data_.size(), size_);
     for (const int64_t whole : {size_, samples(count_ - 1)}) {
-      const int64_t own = (shares_[whole] = share_of(recipe, team, whole)).count;
+      const int64_t own = (shards_[whole] = shard_of(recipe, team, whole)).count;
       if (own > 0 && !buffers_.contains(own)) buffers_[own] = data_.empty_batch(own);
     }
   }
@@ -44,7 +44,7 @@ class Batches {
   const io::DataSet& data() const { return data_; }
   int64_t count() const { return count_; }
   int64_t samples(int64_t batch) const { return std::min(size_, data_.size() - (batch * size_)); }
-  /// A share of each shape that there is, the largest first.
+  /// An example of each shape that this rank's shards have, with the largest first.
   std::vector<NamedTensors> examples() const {
     return map_each(buffers_, [](const auto& each) { return each.second; });
   }
@@ -56,10 +56,10 @@ class Batches {
     });
   }
 
-  int64_t own_samples(int64_t batch) const { return shares_.at(samples(batch)).count; }
-  /// Null if the share is empty.
+  int64_t own_samples(int64_t batch) const { return shards_.at(samples(batch)).count; }
+  /// Reads this rank's shard of a batch, or returns null if the shard is empty.
   const NamedTensors* read(const Ints& order, int64_t batch) {
-    const auto [first, count] = shares_.at(samples(batch));
+    const auto [first, count] = shards_.at(samples(batch));
     if (count == 0) return nullptr;
     NamedTensors& buffer = buffers_.at(count);
     data_.read(std::span(order).subspan((batch * size_) + first, count), buffer);
@@ -70,8 +70,9 @@ class Batches {
   io::DataSet data_;
   int64_t size_;
   int64_t count_ = 0;
-  /// By the batch's samples, and by the share's.
-  std::map<int64_t, Share> shares_;
+  /// `shards_` is keyed by the number of samples in a batch, and `buffers_` by the number in a
+  /// shard.
+  std::map<int64_t, Shard> shards_;
   std::map<int64_t, NamedTensors, std::greater<>> buffers_;
 };
 
@@ -95,12 +96,12 @@ class Fit {
   }
 
  private:
-  /// Whatever can be refused is, before any time is spent on training.
+  /// Makes every check that can fail before any time is spent on training.
   void prepare() {
     if (auto& mixed = state_.recipe.mixed; mixed && state_.runners.empty())
       give_sample(mixed->config);
     for (const NamedTensors& batch : batches_.examples()) {
-      batches_.check_labels(learner_for(batch));
+      batches_.check_labels(training_step_for(batch));
     }
     note_classes();
     if (options_.eval) prepare_evaluation(*options_.eval);
@@ -109,17 +110,18 @@ class Fit {
       const int64_t each = ceil_div(batches_.count(), training.accumulate);
       training.decay_steps = checked_mul(each, options_.epochs);
     }
-    if (options_.checkpoint || is_shared()) identify();
-    if (is_shared()) expect_agreement();
+    if (options_.checkpoint || is_distributed()) identify();
+    if (is_distributed()) expect_agreement();
     if (options_.checkpoint) prepare_checkpoints(*options_.checkpoint);
-    // Rank 0 alone keeps what was waiting, lest it count once for each rank.
+    // Only rank 0 keeps gradients that were accumulated earlier, or they would be counted once for
+    // each rank.
     for (auto& [name, sum] : state_.sums) {
       if (!team_.is_root()) std::memset(sum.data(), 0, sum.bytes());
     }
     history_.batches = checked_mul(batches_.count(), options_.epochs);
   }
 
-  /// Says which output is which subfolder, as the saved model will not.
+  /// Notes which class each subfolder became, since the saved model does not record that.
   void note_classes() {
     constexpr size_t kShown = 10;
     const std::vector<std::string>& classes = batches_.data().classes();
@@ -136,10 +138,11 @@ class Fit {
     if (!contains(state_.recipe.notes, note)) state_.recipe.notes.push_back(note);
   }
 
-  bool is_shared() const { return team_.size() > 1; }
+  bool is_distributed() const { return team_.size() > 1; }
 
-  Runner& learner_for(const NamedTensors& batch) {
-    return is_shared() ? accumulator_for(state_, batch) : state_.learner_for(batch);
+  Runner& training_step_for(const NamedTensors& batch) {
+    return is_distributed() ? accumulation_step_for(state_, batch)
+                            : state_.training_step_for(batch);
   }
 
   void expect_agreement() const {
@@ -150,7 +153,7 @@ class Fit {
     team_.expect_same("data for evaluation", eval_ ? eval_->data().digest() : "none");
   }
 
-  /// For the policy that measures.
+  /// Gives the precision policy a batch to measure on, unless the user gave samples.
   void give_sample(precision::PrecisionConfig& config) const {
     if (!config.samples.empty()) return;
     const int64_t samples =
@@ -169,7 +172,7 @@ class Fit {
           eval_.emplace(open_data(data, state_.recipe, options_, batches_.data().classes()),
                         batch_size_, false, state_.recipe, team_);
       for (const NamedTensors& batch : eval.examples()) {
-        eval.check_labels(state_.evaluator_for(batch));
+        eval.check_labels(state_.evaluation_step_for(batch));
       }
     } catch (const Error& error) {
       fail("in the data for evaluation, {}", error.what());
@@ -183,7 +186,7 @@ class Fit {
                       {"shuffle", fmt::format("{}", options_.shuffle)},
                       {"drop_last", fmt::format("{}", options_.drop_last)}});
     if (std::holds_alternative<LossFunction>(state_.recipe.options.loss)) {
-      // What a function computes shows only once it has been given a batch.
+      // A loss function can be identified only by the graph that it builds for a batch.
       const int64_t rows = state_.recipe.fixed_batch.value_or(batches_.samples(0));
       const auto infos = infos_of(state_.recipe, batches_.data().empty_batch(1), rows);
       const Objective objective = make_objective(state_.recipe, Mode::Training, infos);
@@ -191,12 +194,13 @@ class Fit {
     }
   }
 
-  /// Says whether there is one. The other ranks get a copy of rank 0's.
+  /// Loads the checkpoint if there is one, and returns whether there was. The other ranks get a
+  /// copy of rank 0's.
   bool resume_from(const std::filesystem::path& path) {
     std::error_code ignored;
     const bool is_there = team_.is_root() && options_.resume && exists(path, ignored);
     if (is_there) history_ = read_checkpoint(path, state_, identity_);
-    if (!is_shared()) return is_there;
+    if (!is_distributed()) return is_there;
     const std::string bytes =
         team_.broadcast(is_there ? std::string(io::MappedFile(path).text()) : "");
     if (!team_.is_root() && !bytes.empty()) {
@@ -217,7 +221,7 @@ class Fit {
     }
   }
 
-  /// The batches of this epoch that are done.
+  /// How many batches of the current epoch are done.
   int64_t position() const {
     return std::ssize(history_.losses) - (std::ssize(history_.epochs) * batches_.count());
   }
@@ -229,25 +233,26 @@ class Fit {
                                         : sequence(0, size);
     while (position() < batches_.count()) {
       const NamedTensors* own = batches_.read(order, position());
-      const double loss = is_shared()
-                              ? step_together(trainer_, team_, own, batches_.samples(position()))
-                              : trainer_.step(*own);
+      const double loss =
+          is_distributed() ? data_parallel_step(trainer_, team_, own, batches_.samples(position()))
+                           : trainer_.step(*own);
       history_.losses.push_back(static_cast<float>(loss));
-      is_due_ |= options_.checkpoint_every
-                     ? std::ssize(history_.losses) % *options_.checkpoint_every == 0
-                     : Clock::now() - last_saved_ >= std::chrono::minutes(1);
-      // Rank 0 does not have the gradients that are waiting on the others.
-      if (is_due_ && (!is_shared() || state_.counts.waiting == 0)) save();
+      is_checkpoint_due_ |= options_.checkpoint_every
+                                ? std::ssize(history_.losses) % *options_.checkpoint_every == 0
+                                : since_checkpoint_.seconds() >= kSecondsBetweenCheckpoints;
+      // With several ranks, a checkpoint waits for an update, since rank 0 does not have the
+      // others' accumulated gradients.
+      if (is_checkpoint_due_ && (!is_distributed() || state_.counts.accumulated == 0)) save();
       report();
     }
-    flush_together(trainer_, team_);
+    data_parallel_flush(trainer_, team_);
     history_.epochs.push_back(
         {mean_loss(), eval_ ? std::optional(evaluate(*eval_)) : std::nullopt});
     save();
     report();
   }
 
-  /// Of the epoch that has just ended, without the batches that overflowed.
+  /// The mean loss of the epoch that has just ended, leaving out the batches that overflowed.
   double mean_loss() const {
     const std::span losses = std::span(history_.losses).last(batches_.count());
     double total = 0;
@@ -269,9 +274,9 @@ class Fit {
       const NamedTensors* own = batches.read(order, i);
       if (own == nullptr) continue;
       const Metrics one = trainer_.evaluate(*own);
-      const double share = double(batches.own_samples(i)) / double(batches.data().size());
-      loss += one.loss * share;
-      accuracy += one.accuracy.value_or(0) * share;
+      const double fraction = double(batches.own_samples(i)) / double(batches.data().size());
+      loss += one.loss * fraction;
+      accuracy += one.accuracy.value_or(0) * fraction;
       scored += one.accuracy ? 1 : 0;
     }
     const std::vector<double> all = team_.sum(std::vector{loss, accuracy, scored});
@@ -279,10 +284,10 @@ class Fit {
   }
 
   void save() {
-    is_due_ = false;
+    is_checkpoint_due_ = false;
     if (options_.checkpoint && team_.is_root())
       write_checkpoint(*options_.checkpoint, state_, identity_, history_);
-    last_saved_ = Clock::now();
+    since_checkpoint_ = {};
   }
 
   void report() {
@@ -299,22 +304,28 @@ class Fit {
   std::optional<Batches> eval_;
   Identity identity_;
   History history_;
-  bool is_due_ = false;
-  Clock::time_point last_saved_ = Clock::now();
+  bool is_checkpoint_due_ = false;
+  Stopwatch since_checkpoint_;
 };
 
 }  // namespace
 
-History training::fit(Trainer& trainer, io::DataSet data, const FitOptions& options) {
+History fit(Trainer& trainer, io::DataSet data, const FitOptions& options) {
   validate(options);
   const cluster::Team team(options.distributed);
   return Fit(trainer, std::move(data), options, team).run();
 }
 
+}  // namespace minitvm::training
+
+namespace minitvm {
+
 History Trainer::fit(const Data& data, const FitOptions& options) {
-  validate(options);
+  training::validate(options);
   const cluster::Team team(options.distributed);
-  return Fit(*this, open_data(data, state_of(*this).recipe, options), options, team).run();
+  return training::Fit(*this, training::open_data(data, state_of(*this).recipe, options), options,
+                       team)
+      .run();
 }
 
 Graph train(const Graph& model, const Data& data, const TrainOptions& options,

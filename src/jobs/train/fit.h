@@ -6,7 +6,7 @@
 
 namespace minitvm::training {
 
-/// Trainer::fit, for data that is open.
+/// Does what Trainer::fit does, with a data set that is already open.
 History fit(Trainer& trainer, io::DataSet data, const FitOptions& options);
 
 }  // namespace minitvm::training

@@ -68,7 +68,7 @@ Graph with_new_head(const Graph& graph, int64_t classes, uint64_t seed) {
   const bool is_by_output = layer.is("Conv") || layer.integer("transB", 0) != 0;
   const int64_t old_classes = std::exchange(is_by_output ? shape.front() : shape.back(), classes);
   const auto resized = [&](Ints extents) {
-    // The batch may be as large, and comes first.
+    // The search is from the last axis, since the batch comes first and may have the same extent.
     const auto axis = std::find(extents.rbegin(), extents.rend(), old_classes);
     if (axis != extents.rend()) *axis = classes;
     return extents;

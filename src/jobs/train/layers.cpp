@@ -30,7 +30,7 @@ double setting(const ir::Node& node, const std::string& name, float otherwise) {
 
 double epsilon_of(const ir::Node& norm) { return setting(norm, "epsilon", 1e-5F); }
 
-/// The result, and the batch's mean and variance.
+/// Returns the normalised result, and the batch's mean and variance.
 Arrays normalised_by_batch(const ir::Node& node, const Arrays& operands) {
   const Array& x = operands[0];
   const Ints axes = complement({x.axis(1)}, x.rank());
@@ -45,7 +45,7 @@ Arrays normalised_by_batch(const ir::Node& node, const Arrays& operands) {
 
 Arrays dropout(const Array& x, const Array& given_ratio, const Array& key) {
   const Array ratio = cast(given_ratio, DataType::Float32);
-  const Array is_kept = ~occurs(ratio, x.shape(), key);
+  const Array is_kept = ~bernoulli(ratio, x.shape(), key);
   const Array factor = where(less(ratio, 1), 1 / (1 - ratio), 0);
   const Array wide = widen(x);
   return {cast(where(is_kept, wide * cast(factor, wide.dtype()), 0), x.dtype()), is_kept};
@@ -53,8 +53,9 @@ Arrays dropout(const Array& x, const Array& given_ratio, const Array& key) {
 
 class ModeSetter {
  public:
-  ModeSetter(const ir::Module& module, Mode mode, const Ints& statistics, const Head& head)
-      : module_(module), mode_(mode), statistics_(statistics), head_(head) {
+  ModeSetter(const ir::Module& module, Mode mode, const Ints& statistics,
+             const FinalActivation& activation)
+      : module_(module), mode_(mode), statistics_(statistics), activation_(activation) {
     for (const BatchNorm& norm : batch_norms_of(module)) {
       const auto is_listed = [&](int64_t i) { return contains(statistics, i); };
       if (mode == Mode::Training && norm.can_train &&
@@ -83,9 +84,10 @@ class ModeSetter {
  private:
   ir::Values rewrite(ir::Rewriter& rewriter, const ir::Node& node, const ir::Op& op,
                      const ir::Values& values) {
-    if (&node == head_.node) {
+    if (&node == activation_.node) {
       const ir::Type type = rewriter.translate(node.results)[0];
-      const Array logits = head_.logits.from({b_, rewriter.lookup({head_.logits.value})[0]});
+      const Array logits =
+          activation_.logits.from({b_, rewriter.lookup({activation_.logits.value})[0]});
       return {nn::reshape(cast(logits, type.dtype), type.shape).value()};
     }
     if (is_tagged(node, ir::kDropout)) return values_of(drop(nn::arrays_of(b_, values)));
@@ -114,7 +116,7 @@ class ModeSetter {
     const auto body = [&](const ir::Values& params) {
       return values_of(normalised_by_batch(node, nn::arrays_of(b_, params)));
     };
-    // Under a tag of its own, so that mixed precision leaves the statistics wide.
+    // The composite has a tag of its own, so that mixed precision keeps the statistics in float32.
     const Arrays results =
         nn::arrays_of(b_, b_.composite({"batch_norm_training"}, part(operands, 0, kMean), body));
     const Dims& shape = results[0].shape();
@@ -134,11 +136,11 @@ class ModeSetter {
   const ir::Module& module_;
   Mode mode_;
   const Ints& statistics_;
-  const Head& head_;
+  const FinalActivation& activation_;
   std::map<const ir::Node*, Ints> live_;
   ir::Builder b_;
   ir::Value key_{};
-  /// By input. A layer that is applied twice updates its statistics twice.
+  /// The latest value of each input. A layer that is applied twice updates its statistics twice.
   ir::Values latest_;
   int64_t dropouts_ = 0;
 };
@@ -147,7 +149,8 @@ class ModeSetter {
 
 std::vector<BatchNorm> batch_norms_of(const ir::Module& module) {
   const ir::Region& body = module.entry().body;
-  // The weight that each value is, perhaps in another type, and the operand positions that it has.
+  // `weights` maps a value to the weight that it is, perhaps after a cast. `roles` holds the
+  // operand positions at which each weight is used.
   std::map<ir::Value, int64_t> weights;
   std::map<int64_t, std::set<size_t>> roles;
   for (size_t i = 0; i < module.inputs.size(); ++i) {
@@ -177,8 +180,9 @@ std::vector<BatchNorm> batch_norms_of(const ir::Module& module) {
   return norms;
 }
 
-ir::Module in_mode(const ir::Module& module, Mode mode, const Ints& statistics, const Head& head) {
-  return ModeSetter(module, mode, statistics, head).run();
+ir::Module in_mode(const ir::Module& module, Mode mode, const Ints& statistics,
+                   const FinalActivation& activation) {
+  return ModeSetter(module, mode, statistics, activation).run();
 }
 
 }  // namespace minitvm::training

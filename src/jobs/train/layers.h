@@ -15,18 +15,20 @@ struct BatchNorm {
   const ir::Node* node = nullptr;
   /// The module's inputs that hold its mean and variance, where they are weights.
   Ints statistics;
-  /// Whether both are, and new values for them can get out of where the node is.
+  /// Whether both statistics are weights, and the node is in a place from which their new values
+  /// can become outputs.
   bool can_train = false;
-  /// Whether they serve as something else too.
+  /// Whether the statistics are also used for something else.
   bool is_tied = false;
 };
 
 std::vector<BatchNorm> batch_norms_of(const ir::Module& module);
 
-/// The module with dropout and batch normalisation in one mode, whichever they were exported in.
-/// It takes a further input, a uint64 that decides what is dropped, and gives further outputs, the
-/// next value of each of the inputs in `statistics`. Nodes with other statistics never train.
-/// The head's node, if there is one, gives the logits.
-ir::Module in_mode(const ir::Module& module, Mode mode, const Ints& statistics, const Head& head);
+/// The module with dropout and batch normalisation in the given mode, whichever mode they were
+/// exported in. It takes an extra input, a uint64 key that decides what is dropped. Its extra
+/// outputs are the next values of the inputs in `statistics`, and nodes with any other statistics
+/// stay in inference mode. If there is a final activation, its node is replaced by the logits.
+ir::Module in_mode(const ir::Module& module, Mode mode, const Ints& statistics,
+                   const FinalActivation& activation);
 
 }  // namespace minitvm::training

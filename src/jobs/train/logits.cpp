@@ -30,11 +30,11 @@ class HeadMatcher : public Dataflow {
     }
     const auto ratio = whole.is(1, 0) ? quotient(whole.x) : std::nullopt;
     if (!ratio) return std::nullopt;
-    const Affine below = affine(ratio->below);
+    const Affine below = affine(ratio->denominator);
     const ir::Values x = operands(below.x, Exp);
     if (x.empty() || !below.is(1, 1)) return std::nullopt;
-    if (!ratio->above) return Logits{x[0], -1};
-    return are_same(*ratio->above, below.x) ? std::optional(Logits{x[0]}) : std::nullopt;
+    if (!ratio->numerator) return Logits{x[0], -1};
+    return are_same(*ratio->numerator, below.x) ? std::optional(Logits{x[0]}) : std::nullopt;
   }
 
  private:
@@ -52,10 +52,10 @@ class HeadMatcher : public Dataflow {
     }
   };
 
-  /// A numerator of 1 is left out.
+  /// A quotient, whose numerator is absent if it is 1.
   struct Quotient {
-    std::optional<ir::Value> above;
-    ir::Value below;
+    std::optional<ir::Value> numerator;
+    ir::Value denominator;
   };
 
   const ir::Node* tagged(ir::Value y, std::string_view tag) const {
@@ -63,7 +63,8 @@ class HeadMatcher : public Dataflow {
     return node != nullptr && is_tagged(*node, tag) ? node : nullptr;
   }
 
-  /// The other operand of a commutative operation, and the number that is its first or second.
+  /// If y is this commutative operation on a value and a constant, in either order, returns the
+  /// two.
   std::optional<std::pair<ir::Value, double>> with_number(ir::Value y, ScalarOp op) const {
     const ir::Values x = operands(y, op);
     for (size_t i = 0; i < x.size(); ++i) {
@@ -132,7 +133,7 @@ class HeadMatcher : public Dataflow {
                : nullptr;
   }
 
-  /// The logits `x`, whose classes are along the axes that `node` reduces or normalizes.
+  /// Describes x as logits whose classes lie along the axes that `node` reduces or normalizes.
   Logits along_axes_of(const ir::Node& node, ir::Value x) const {
     const Ints& axes = node.is<ir::Reduce>()
                            ? node.as<ir::Reduce>()->axes
@@ -146,8 +147,9 @@ class HeadMatcher : public Dataflow {
     if (const ir::Node* node = tagged(y, "softmax")) return along_axes_of(*node, node->operands[0]);
     if (const ir::Values x = operands(y, Exp); !x.empty()) return log_softmax(x[0]);
     const auto ratio = quotient(y);
-    const ir::Node* sum = ratio && ratio->above ? sum_giving(ratio->below) : nullptr;
-    if (sum == nullptr || !are_same(ratio->above.value(), sum->operands[0])) return std::nullopt;
+    const ir::Node* sum = ratio && ratio->numerator ? sum_giving(ratio->denominator) : nullptr;
+    if (sum == nullptr || !are_same(ratio->numerator.value(), sum->operands[0]))
+      return std::nullopt;
     if (const ir::Values x = operands(sum->operands[0], Exp); !x.empty())
       return along_axes_of(*sum, x[0]);
     // Whatever is divided by its own sum is a softmax of its logarithm, such as a masked exp.
@@ -171,7 +173,7 @@ class HeadMatcher : public Dataflow {
     if (const ir::Node* node = tagged(y, "log_softmax"))
       return along_axes_of(*node, node->operands[0]);
     if (const ir::Values x = operands(y, Log); !x.empty()) return softmax(x[0]);
-    // What is taken from all classes alike changes no softmax.
+    // Subtracting the same number from every class does not change a softmax.
     const ir::Values x = operands(y, Sub);
     const ir::Node* sum = x.empty() ? nullptr : log_sum_exp(x[1]);
     if (sum == nullptr || type(sum->operands[0]).shape != type(x[0]).shape) return std::nullopt;
@@ -185,7 +187,7 @@ bool only_rearranges(const ir::Node& node) {
   return node.operands.size() == 1 && std::ranges::all_of(node.regions[0].nodes, only_rearranges);
 }
 
-/// Where an axis of the operand of such a node is in its result.
+/// The position in a reshape's or a transpose's result of an axis of its operand, if that is known.
 std::optional<int64_t> axis_after(const ir::Function& entry, const ir::Node& node,
                                   std::optional<int64_t> axis) {
   if (node.is<ir::Composite>()) {
@@ -199,8 +201,8 @@ std::optional<int64_t> axis_after(const ir::Function& entry, const ir::Node& nod
   return axis;
 }
 
-Head find_head(const ir::Module& module, const Ints& variables,
-               std::optional<Logits> (HeadMatcher::*match)(ir::Value) const) {
+FinalActivation find_head(const ir::Module& module, const Ints& variables,
+                          std::optional<Logits> (HeadMatcher::*match)(ir::Value) const) {
   const ir::Function& entry = module.entry();
   ir::Value value = entry.body.results[0];
   const ir::Node* last = nullptr;
@@ -234,11 +236,11 @@ nn::Array Logits::from(const nn::Array& x) const {
   return factor == 1 ? x : x * factor;
 }
 
-Head final_softmax(const ir::Module& module, const Ints& variables) {
+FinalActivation final_softmax(const ir::Module& module, const Ints& variables) {
   return find_head(module, variables, &HeadMatcher::softmax_or_its_log);
 }
 
-Head final_sigmoid(const ir::Module& module, const Ints& variables) {
+FinalActivation final_sigmoid(const ir::Module& module, const Ints& variables) {
   return find_head(module, variables, &HeadMatcher::sigmoid);
 }
 

@@ -18,23 +18,24 @@ struct Logits {
   /// The axis of the classes, if that is known.
   std::optional<int64_t> axis;
 
-  /// Computes them from what stands for `value` in a new graph.
+  /// Computes the logits from x, which stands for `value` in a new graph.
   nn::Array from(const nn::Array& x) const;
 };
 
-struct Head {
-  /// The node of the entry's body whose result the logits take the place of. Only reshapes and
+struct FinalActivation {
+  /// The node of the entry's body whose result is replaced by the logits. Only reshapes and
   /// transposes lie between it and the first output.
   const ir::Node* node = nullptr;
-  /// Their value is one of the entry's body, and their axis is one of the output.
+  /// The logits' value belongs to the entry's body, and their axis is an axis of the output.
   Logits logits;
 };
 
-// These find the operator itself, and the ways of spelling it out. The node is null if there is
-// neither. The inputs in `variables` are not taken for a formula's constants.
+// These functions find both the operator itself and the formulas that spell it out. The node is
+// null if the model ends in neither. The inputs in `variables` are never taken for a formula's
+// constants.
 
-/// It also finds the logarithm of one.
-Head final_softmax(const ir::Module& module, const Ints& variables);
-Head final_sigmoid(const ir::Module& module, const Ints& variables);
+/// This one also finds a log-softmax.
+FinalActivation final_softmax(const ir::Module& module, const Ints& variables);
+FinalActivation final_sigmoid(const ir::Module& module, const Ints& variables);
 
 }  // namespace minitvm::training

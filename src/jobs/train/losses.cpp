@@ -23,7 +23,7 @@ using nn::Array;
        to_string(labels.type()), to_string(output.type()), wanted);
 }
 
-Score cross_entropy(const Array& output, const Array& labels, const Head& head) {
+Score cross_entropy(const Array& output, const Array& labels, const FinalActivation& activation) {
   constexpr std::string_view kWanted =
       "the numbers of classes without their axis, or one-hot labels or probabilities in the "
       "output's shape";
@@ -35,13 +35,14 @@ Score cross_entropy(const Array& output, const Array& labels, const Head& head) 
   const auto fits = [&](int64_t axis) {
     return is_soft || differ_by_unit_axes(labels.shape(), without(axis));
   };
-  // The scores of an image have their classes second if they end in axes of 1. One-hot labels fit
-  // either way, so the shorter axis is taken for theirs, and checking them shows if that was wrong.
+  // Scores for an image have their classes on axis 1 if their last extent is 1. One-hot labels fit
+  // either layout, so the shorter of the two axes is taken for the classes. If that is wrong, the
+  // check of the labels reports it.
   const bool is_one_hot = is_soft && !is_float(labels.dtype());
   const bool is_channels_first =
       output.rank() > 3 && (output.extent(-1) == 1 ||
                             (is_one_hot && always(at_most(output.extent(1), output.extent(-1)))));
-  const int64_t axis = head.logits.axis.value_or(!is_channels_first && fits(-1) ? -1 : 1);
+  const int64_t axis = activation.logits.axis.value_or(!is_channels_first && fits(-1) ? -1 : 1);
   if (output.extent(axis) == 1) {
     fail("with one class the cross-entropy is always 0; binary-cross-entropy or mse may be meant");
   }
@@ -118,9 +119,11 @@ std::vector<std::string> arrays_in_loss(const Graph& model, const Loss& loss) {
   return names;
 }
 
-Head head_of(const ir::Module& module, const Loss& loss, const Ints& variables) {
+FinalActivation final_activation_of(const ir::Module& module, const Loss& loss,
+                                    const Ints& variables) {
   if (built_in(loss) == BuiltIn::CrossEntropy) return final_softmax(module, variables);
-  return built_in(loss) == BuiltIn::BinaryCrossEntropy ? final_sigmoid(module, variables) : Head();
+  return built_in(loss) == BuiltIn::BinaryCrossEntropy ? final_sigmoid(module, variables)
+                                                       : FinalActivation();
 }
 
 void LabelRule::check(const Tensor& labels, int64_t first_sample) const {
@@ -147,9 +150,10 @@ void LabelRule::check(const Tensor& labels, int64_t first_sample) const {
   }
 }
 
-Score score(BuiltIn loss, const Array& result, const Array& labels, const Head& head) {
+Score score(BuiltIn loss, const Array& result, const Array& labels,
+            const FinalActivation& activation) {
   const Array output = widen(result);
-  if (loss == BuiltIn::CrossEntropy) return cross_entropy(output, labels, head);
+  if (loss == BuiltIn::CrossEntropy) return cross_entropy(output, labels, activation);
   if (!differ_by_unit_axes(labels.shape(), output.shape())) {
     misfit(labels, output, "a label for each element");
   }

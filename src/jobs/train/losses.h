@@ -19,18 +19,19 @@ std::optional<BuiltIn> built_in(const Loss& loss);
 
 /// The positions of the outputs that the loss reads. Throws Error for a name that is not known.
 Ints outputs_in_loss(const Graph& model, const Loss& loss);
-/// The arrays of the data that it reads.
+/// The names of the data's arrays that the loss reads.
 std::vector<std::string> arrays_in_loss(const Graph& model, const Loss& loss);
 
 /// The softmax or sigmoid that ends the model, if the loss includes one of its own.
-Head head_of(const ir::Module& module, const Loss& loss, const Ints& variables);
+FinalActivation final_activation_of(const ir::Module& module, const Loss& loss,
+                                    const Ints& variables);
 
 /// The labels that a loss can take.
 struct LabelRule {
   int64_t highest = 0;
-  /// Whether they are the numbers of classes.
+  /// Whether the labels are class numbers.
   bool are_whole = false;
-  /// If they are one-hot, the number of classes and the distance from one class to the next.
+  /// For one-hot labels, the number of classes and the stride from one class to the next.
   int64_t one_hot_classes = 0;
   int64_t one_hot_stride = 1;
 
@@ -39,14 +40,15 @@ struct LabelRule {
 };
 
 struct Score {
-  /// Scalars.
+  /// The loss and the accuracy are scalars.
   nn::Array loss;
   std::optional<nn::Array> accuracy;
   std::optional<LabelRule> labels;
 };
-Score score(BuiltIn loss, const nn::Array& result, const nn::Array& labels, const Head& head);
+Score score(BuiltIn loss, const nn::Array& result, const nn::Array& labels,
+            const FinalActivation& activation);
 
-/// Of all elements, in float32 or wider.
+/// The mean of all elements, computed in float32 or wider.
 nn::Array mean_of(const nn::Array& x);
 
 }  // namespace minitvm::training

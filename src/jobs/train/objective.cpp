@@ -12,8 +12,8 @@ namespace {
 
 using Named = std::map<std::string, Value>;
 
-/// Another float is taken for a float, and another integer for an integer. Bytes are not taken for
-/// floats, as only the user knows how the model wants them scaled.
+/// Casts an array to an input's type, from float to float or from integer to integer. Bytes are not
+/// cast to floats, as only the user knows how the model wants them scaled.
 Value fitted(const Value& array, const TensorInfo& input) {
   const DataType given = array.dtype();
   if (is_float(given) != is_float(input.dtype)) {
@@ -27,7 +27,7 @@ Values arguments_for(const Graph& graph, const Named& available) {
                   [&](const TensorInfo& input) { return fitted(available.at(input.name), input); });
 }
 
-/// A loss that is not built in.
+/// Builds a loss that the user gave as a graph, a function or the name of an output.
 Value users_loss(GraphBuilder& b, const Recipe& recipe, const Values& outputs, Named available) {
   const std::vector<std::string>& names = module_of(recipe.model).outputs;
   return std::visit(
@@ -56,8 +56,9 @@ std::vector<TensorInfo> infos_of(const Recipe& recipe, const NamedTensors& batch
 
 Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<TensorInfo>& batch) {
   const ir::Module& module = module_of(recipe.model);
-  const Head head = head_of(module, recipe.options.loss, recipe.trained);
-  Graph model = graph_of(in_mode(module, mode, recipe.statistics, head));
+  const FinalActivation activation =
+      final_activation_of(module, recipe.options.loss, recipe.trained);
+  Graph model = graph_of(in_mode(module, mode, recipe.statistics, activation));
   if (recipe.mixed && mode == Mode::Training) {
     model = precision::narrow_floats(model, recipe.mixed->config);
   }
@@ -86,8 +87,9 @@ Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<Tens
   const std::optional<BuiltIn> kind = built_in(recipe.options.loss);
   const Value scored = kind ? outputs[0] : users_loss(b, recipe, outputs, available);
   if (!is_float(scored.dtype())) fail("the loss needs floats, not {}", name_of(scored.dtype()));
-  const Score result = kind ? score(*kind, array(scored), array(available.at(io::kLabels)), head)
-                            : Score{mean_of(array(scored))};
+  const Score result =
+      kind ? score(*kind, array(scored), array(available.at(io::kLabels)), activation)
+           : Score{mean_of(array(scored))};
 
   b.output("mean:loss", draft.wrap(result.loss.value()));
   if (mode == Mode::Training) {

@@ -17,11 +17,11 @@ Array mixed32(const Array& x) {
 
 }  // namespace
 
-Array occurs(const Array& probability, const Dims& shape, const Array& key) {
+Array bernoulli(const Array& probability, const Dims& shape, const Array& key) {
   constexpr int kBits = 24;  // as many as a float32 has
   const auto low_half = [](const Array& x) { return cast(x, DataType::UInt32); };
   const Array index = low_half(nn::reshape(nn::iota(key.builder(), product(shape)), shape));
-  // Two rounds: with one, two keys would give the same numbers in another order.
+  // The hash takes two rounds. With one, two keys would give the same numbers in another order.
   const Array hash = mixed32(mixed32(index + low_half(key)) ^ low_half(shifted(key, 32)));
   return less(shifted(hash, 32 - kBits), low_half(probability * (1 << kBits)));
 }

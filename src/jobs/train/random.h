@@ -6,10 +6,10 @@ namespace minitvm::training {
 
 using nn::derived_key;
 
-/// Bools, each true with the probability given by a float32 scalar.
-nn::Array occurs(const nn::Array& probability, const Dims& shape, const nn::Array& key);
+/// A tensor of bools, each of which is true with the probability that a float32 scalar gives.
+nn::Array bernoulli(const nn::Array& probability, const Dims& shape, const nn::Array& key);
 
-/// 0, 1, ..., count - 1 in an order that the seed and the number decide.
+/// A permutation of 0, 1, ..., count - 1 that depends only on the seed and the number.
 Ints shuffled(int64_t count, uint64_t seed, int64_t number);
 
 }  // namespace minitvm::training

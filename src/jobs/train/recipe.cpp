@@ -21,7 +21,8 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// Brackets are ordinary, as names such as "layers[0].weight" have them.
+/// Matches a name against a pattern with wildcards. Brackets have no special meaning, as names such
+/// as "layers[0].weight" contain them.
 bool matches(std::string_view pattern, std::string_view name) {
   // Whether the pattern so far matches the first i letters.
   std::vector<bool> reached(name.size() + 1);
@@ -188,7 +189,8 @@ void describe_batches(Recipe& recipe) {
 Recipe make_recipe(const Graph& model, const TrainOptions& options,
                    const std::optional<Mixed>& mixed) {
   Recipe recipe{model, options, mixed};
-  // Only an open model has a use for given sizes, which otherwise come from the data.
+  // Given sizes matter only to a model whose import depends on them. Otherwise sizes come from the
+  // data.
   if (is_open(model)) {
     auto dims = std::exchange(recipe.options.compile.dims, {});
     recipe.model =

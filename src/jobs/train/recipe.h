@@ -44,7 +44,7 @@ struct Recipe {
 Recipe make_recipe(const Graph& model, const TrainOptions& options,
                    const std::optional<Mixed>& mixed);
 
-/// The recipe with these of its constants trained after all.
+/// The recipe with some of its `constants` moved to the weights that are trained.
 Recipe also_training(Recipe recipe, const Ints& constants);
 
 /// The graph with these inputs or weights as weights of these values.

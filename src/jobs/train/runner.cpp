@@ -11,15 +11,16 @@
 
 namespace minitvm::training {
 
-Runner::Runner(const Recipe& recipe, Job job, const StateTensors& state, const NamedTensors& batch,
-               int64_t rows, bool keeps_state)
-    : job_(job), rows_(rows) {
+Runner::Runner(const Recipe& recipe, StepKind kind, const StateTensors& state,
+               const NamedTensors& batch, int64_t rows, bool keeps_state)
+    : kind_(kind), rows_(rows) {
   inputs_ = map_each(state, [](const io::NamedArray& each) { return view_of(each.tensor); });
   std::optional<Objective> objective;
-  if (job != Job::Apply) {
+  if (kind != StepKind::Apply) {
     arrays_ = recipe.arrays;
-    objective = make_objective(recipe, job == Job::Evaluate ? Mode::Inference : Mode::Training,
-                               infos_of(recipe, batch, rows));
+    objective =
+        make_objective(recipe, kind == StepKind::Evaluate ? Mode::Inference : Mode::Training,
+                       infos_of(recipe, batch, rows));
     for (const std::string& name : arrays_) {
       inputs_.emplace_back(view_of(batch.at(name))).shape[0] = rows;
     }
@@ -27,7 +28,7 @@ Runner::Runner(const Recipe& recipe, Job job, const StateTensors& state, const N
   }
   inputs_.push_back({nullptr, MINITVM_FLOAT64});
 
-  StepGraph step = make_step(recipe, job, state, objective ? &objective->module : nullptr);
+  StepGraph step = make_step(recipe, kind, state, objective ? &objective->module : nullptr);
   for (lower::Donation& donation : step.donations) {
     if (keeps_state) donation.initial = state[donation.input].tensor;
   }
@@ -38,8 +39,8 @@ Runner::Runner(const Recipe& recipe, Job job, const StateTensors& state, const N
   compiled_ = compilation.build();
 }
 
-bool Runner::takes(Job job, const NamedTensors& batch, int64_t rows) const {
-  if (job != job_ || rows != rows_) return false;
+bool Runner::takes(StepKind kind, const NamedTensors& batch, int64_t rows) const {
+  if (kind != kind_ || rows != rows_) return false;
   auto input = inputs_.end() - 1 - std::ssize(arrays_);
   return std::ranges::all_of(arrays_, [&](const std::string& name) {
     const Tensor& array = batch.at(name);
@@ -64,10 +65,11 @@ Runner::Results Runner::run(const NamedTensors& batch, int64_t first, double lr)
   input->data = &lr;
   Results results;
   std::array outputs{minitvm_tensor{&results.loss, MINITVM_FLOAT32},
-                     job_ == Job::Evaluate ? minitvm_tensor{&results.accuracy, MINITVM_FLOAT32}
-                                           : minitvm_tensor{&results.flag, MINITVM_BOOL}};
+                     kind_ == StepKind::Evaluate
+                         ? minitvm_tensor{&results.accuracy, MINITVM_FLOAT32}
+                         : minitvm_tensor{&results.flag, MINITVM_BOOL}};
   if (!context_) context_.emplace(compiled_->new_context());
-  context_->hold_state(job_ == Job::Step);
+  context_->hold_state(kind_ == StepKind::Step);
   context_->run_in_place(inputs_.data(), outputs.data());
   return results;
 }

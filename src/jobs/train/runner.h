@@ -8,16 +8,16 @@
 
 namespace minitvm::training {
 
-/// A job, compiled for one shape of batch and tied to the memory of the state.
+/// One kind of step, compiled for one shape of batch. It updates the state's tensors in place.
 class Runner {
  public:
   /// It takes `rows` samples at a time from arrays like those of `batch`. With `keeps_state`, the
   /// library carries the state's present values, for a program to start from.
-  Runner(const Recipe& recipe, Job job, const StateTensors& state, const NamedTensors& batch,
+  Runner(const Recipe& recipe, StepKind kind, const StateTensors& state, const NamedTensors& batch,
          int64_t rows, bool keeps_state = false);
 
-  bool takes(Job job, const NamedTensors& batch, int64_t rows) const;
-  Job job() const { return job_; }
+  bool takes(StepKind kind, const NamedTensors& batch, int64_t rows) const;
+  StepKind kind() const { return kind_; }
   int64_t rows() const { return rows_; }
   Executable executable() const { return handle_to<Executable>(compiled_); }
 
@@ -26,24 +26,26 @@ class Runner {
 
   struct Results {
     float loss = 0;
-    /// The job's second result.
+    /// The step's second result, which StepKind describes, goes into one of these two.
     bool flag = false;
     float accuracy = 0;
   };
-  /// On the samples from `first` on. It allocates only the first time after `rest`.
+  /// Runs the step on the samples from `first` on. It allocates memory only the first time, and
+  /// after `release`.
   Results run(const NamedTensors& batch, int64_t first, double lr);
-  /// A whole step leaves the state on a GPU until this is called.
-  void settle() const {
+  /// Copies the state back to the host. On a GPU, a whole step leaves it on the device until this
+  /// is called.
+  void synchronize() const {
     if (context_) context_->hold_state(false);
   }
-  /// Settles, and gives up its workspace and threads.
-  void rest() {
-    settle();
+  /// Synchronizes the state, and frees the workspace and the threads.
+  void release() {
+    synchronize();
     context_.reset();
   }
 
  private:
-  Job job_;
+  StepKind kind_;
   int64_t rows_;
   std::vector<std::string> arrays_;
   std::optional<LabelRule> labels_;

@@ -4,7 +4,7 @@
 
 namespace minitvm::training {
 
-/// The trainer is a plain one if the config leaves everything in float32.
+/// Makes a mixed-precision trainer, or a plain one if the config leaves everything in float32.
 Trainer make_trainer(const Graph& model, const TrainOptions& options,
                      const precision::PrecisionConfig& config,
                      const precision::MixedTrainingOptions& mixed);

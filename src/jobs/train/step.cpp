@@ -5,6 +5,7 @@
 #include "graph/ir/rewriter.h"
 #include "graph/ir/verify.h"
 #include "jobs/differentiate/memory_limit.h"
+#include "jobs/train/loss_scaling.h"
 #include "jobs/train/random.h"
 #include "support/base/machine.h"
 #include "transform/autodiff/derive.h"
@@ -37,12 +38,12 @@ class StepBuilder {
     }
   }
 
-  ir::Module build(Job job) && {
+  ir::Module build(StepKind kind) && {
     const Array lr = input("step:lr", ir::Type::tensor(DataType::Float64, {}));
-    const auto [loss, second] = run(job, lr);
+    const auto [loss, second] = run(kind, lr);
     Arrays results{cast(loss, DataType::Float32), second};
-    module_.outputs = {"step:loss", job == Job::Evaluate ? "step:accuracy" : "step:updated"};
-    for (size_t i = 0; job != Job::Evaluate && i < tensors_.size(); ++i) {
+    module_.outputs = {"step:loss", kind == StepKind::Evaluate ? "step:accuracy" : "step:updated"};
+    for (size_t i = 0; kind != StepKind::Evaluate && i < tensors_.size(); ++i) {
       results.push_back(state_.at(tensors_[i].name));
       module_.outputs.push_back("next:" + tensors_[i].name);
     }
@@ -62,11 +63,11 @@ class StepBuilder {
     Arrays gradients;
   };
 
-  Results run(Job job, const Array& lr) {
-    if (job == Job::Evaluate) return evaluate();
-    if (job == Job::Apply) return apply(lr);
+  Results run(StepKind kind, const Array& lr) {
+    if (kind == StepKind::Evaluate) return evaluate();
+    if (kind == StepKind::Apply) return apply(lr);
     const Gradients of_batch = differentiate();
-    if (job == Job::Accumulate) return accumulate(of_batch);
+    if (kind == StepKind::Accumulate) return accumulate(of_batch);
     return {of_batch.loss, update(recipe_, state_, of_batch.gradients, of_batch.loss, lr)};
   }
 
@@ -97,7 +98,8 @@ class StepBuilder {
     return {results[0], results.size() > 1 ? results[1] : nn::scalar(b_, nan)};
   }
 
-  /// Also counts the batch, and moves the running statistics.
+  /// Builds the loss and its gradients. It also counts the batch, and updates the running
+  /// statistics.
   Gradients differentiate() {
     const ir::Values outputs = forward();
     const Array scale =
@@ -132,10 +134,11 @@ class StepBuilder {
   }
 
   Results apply(const Array& lr) {
-    const Array share = 1 / state_.at(kSampleSum);
-    const Array loss = state_.at(kLossSum) * share;
-    const Arrays gradients = map_each(
-        recipe_.trained, [&](int64_t i) { return sum_for(i) * cast(share, sum_for(i).dtype()); });
+    const Array fraction = 1 / state_.at(kSampleSum);
+    const Array loss = state_.at(kLossSum) * fraction;
+    const Arrays gradients = map_each(recipe_.trained, [&](int64_t i) {
+      return sum_for(i) * cast(fraction, sum_for(i).dtype());
+    });
     const Array updated = update(recipe_, state_, gradients, loss, lr);
     const auto clear = [&](Array& sum) {
       sum = nn::full(b_, sum.shape(), Scalar::from_int(sum.dtype(), 0));
@@ -170,18 +173,18 @@ StateTensors initial_sums(const Recipe& recipe) {
   return sums;
 }
 
-StepGraph make_step(const Recipe& recipe, Job job, const StateTensors& state,
+StepGraph make_step(const Recipe& recipe, StepKind kind, const StateTensors& state,
                     const ir::Module* objective) {
   lower::Donations donations;
-  for (size_t i = 0; job != Job::Evaluate && i < state.size(); ++i) {
+  for (size_t i = 0; kind != StepKind::Evaluate && i < state.size(); ++i) {
     donations.push_back({i, kResults + i});
   }
   const std::optional<int64_t> limit = recipe.options.memory_limit;
-  if (!limit || (job != Job::Step && job != Job::Accumulate)) {
-    return {StepBuilder(recipe, state, objective).build(job), donations};
+  if (!limit || (kind != StepKind::Step && kind != StepKind::Accumulate)) {
+    return {StepBuilder(recipe, state, objective).build(kind), donations};
   }
   const auto step = [&](const ir::Module& cut) {
-    return StepBuilder(recipe, state, &cut).build(job);
+    return StepBuilder(recipe, state, &cut).build(kind);
   };
   const Machine& machine = machine_of(recipe.options.compile.target);
   return {autodiff::within_memory(*objective, step, *limit, machine, donations), donations};

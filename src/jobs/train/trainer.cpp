@@ -17,7 +17,7 @@ namespace {
 
 using State = TrainerState;
 
-/// The samples that the model takes at a time.
+/// How many samples the model takes at a time.
 int64_t rows_for(const Recipe& recipe, int64_t samples) {
   const int64_t rows = recipe.fixed_batch.value_or(samples);
   if (samples % rows != 0) {
@@ -29,16 +29,17 @@ int64_t rows_for(const Recipe& recipe, int64_t samples) {
   return rows;
 }
 
-/// One workspace at a time, as another shape of batch is usually met once an epoch.
-Runner& woken(State& state, Runner& runner) {
+/// Releases the other steps' workspaces. Another shape of batch usually comes only once an epoch,
+/// so keeping them would waste memory.
+Runner& activate(State& state, Runner& runner) {
   for (Runner& other : state.runners) {
-    if (&other != &runner && other.job() != Job::Apply) other.rest();
+    if (&other != &runner && other.kind() != StepKind::Apply) other.release();
   }
   return runner;
 }
 
-std::optional<std::string> spoilt_weight(const State& state) {
-  state.settle();
+std::optional<std::string> non_finite_weight(const State& state) {
+  state.synchronize();
   for (const auto& [name, tensor] :
        std::span(state.tensors).first(state.recipe.variables().size())) {
     if (io::first_non_finite(tensor)) {
@@ -52,7 +53,7 @@ std::optional<std::string> spoilt_weight(const State& state) {
 }
 
 std::string cause_of_failure(const State& state, const NamedTensors& batch) {
-  if (const auto cause = spoilt_weight(state)) return *cause;
+  if (const auto cause = non_finite_weight(state)) return *cause;
   for (const auto& [name, array] : batch) {
     const auto position =
         contains(state.recipe.arrays, name) ? io::first_non_finite(array) : std::nullopt;
@@ -75,7 +76,7 @@ std::string cause_of_failure(const State& state, const NamedTensors& batch) {
   fail("{} at batch {}: {}", what, state.counts.batches + 1, cause_of_failure(state, batch));
 }
 
-void conclude_update(State& state, const Runner::Results& results, const NamedTensors& batch) {
+void record_update(State& state, const Runner::Results& results, const NamedTensors& batch) {
   const auto& mixed = state.recipe.mixed;
   if (!results.flag && !mixed) fail_step(state, results.loss, batch);
   State::Counts& counts = state.counts;
@@ -89,7 +90,8 @@ void conclude_update(State& state, const Runner::Results& results, const NamedTe
   }
 }
 
-/// A batch that fails takes those that were waiting with it.
+/// Adds a batch's gradients to the sums. If it fails, the gradients that were accumulated before it
+/// are dropped too.
 double accumulate(State& state, Runner& runner, const NamedTensors& batch, int64_t samples) {
   double total = 0;
   try {
@@ -100,10 +102,10 @@ double accumulate(State& state, Runner& runner, const NamedTensors& batch, int64
     }
   } catch (const Error&) {
     for (auto& [name, sum] : state.sums) std::memset(sum.data(), 0, sum.bytes());
-    state.counts.waiting = 0;
+    state.counts.accumulated = 0;
     throw;
   }
-  ++state.counts.waiting;
+  ++state.counts.accumulated;
   return total / static_cast<double>(samples);
 }
 
@@ -112,7 +114,7 @@ double accumulate(State& state, Runner& runner, const NamedTensors& batch, int64
 State::State(Recipe how)
     : recipe(std::move(how)), tensors(initial_state(recipe)), lr(recipe.options.lr) {}
 
-int64_t State::rows_to_learn(const NamedTensors& batch) const {
+int64_t State::training_rows(const NamedTensors& batch) const {
   const int64_t samples = io::sample_count(batch, recipe.arrays);
   const int64_t rows = rows_for(recipe, samples);
   if (rows != samples && !recipe.statistics.empty()) {
@@ -124,37 +126,39 @@ int64_t State::rows_to_learn(const NamedTensors& batch) const {
   return rows;
 }
 
-Runner& State::learner_for(const NamedTensors& batch) {
-  const int64_t rows = rows_to_learn(batch);
+Runner& State::training_step_for(const NamedTensors& batch) {
+  const int64_t rows = training_rows(batch);
   const bool is_whole =
       rows == io::sample_count(batch, recipe.arrays) && recipe.options.accumulate == 1;
-  return runner_for(is_whole ? Job::Step : Job::Accumulate, batch, rows);
+  return runner_for(is_whole ? StepKind::Step : StepKind::Accumulate, batch, rows);
 }
 
-Runner& State::evaluator_for(const NamedTensors& batch) {
-  return runner_for(Job::Evaluate, batch, rows_for(recipe, io::sample_count(batch, recipe.arrays)));
+Runner& State::evaluation_step_for(const NamedTensors& batch) {
+  return runner_for(StepKind::Evaluate, batch,
+                    rows_for(recipe, io::sample_count(batch, recipe.arrays)));
 }
 
-Runner& State::runner_for(Job job, const NamedTensors& batch, int64_t rows) {
+Runner& State::runner_for(StepKind kind, const NamedTensors& batch, int64_t rows) {
   for (Runner& runner : runners) {
-    if (runner.takes(job, batch, rows)) return runner;
+    if (runner.takes(kind, batch, rows)) return runner;
   }
-  const bool uses_sums = job == Job::Accumulate || job == Job::Apply;
-  if (uses_sums) need_sums();
-  return runners.emplace_back(recipe, job, uses_sums ? joined(tensors, sums) : tensors, batch,
+  const bool uses_sums = kind == StepKind::Accumulate || kind == StepKind::Apply;
+  if (uses_sums) allocate_sums();
+  return runners.emplace_back(recipe, kind, uses_sums ? joined(tensors, sums) : tensors, batch,
                               rows);
 }
 
-void State::settle() const {
-  for (const Runner& runner : runners) runner.settle();
+void State::synchronize() const {
+  for (const Runner& runner : runners) runner.synchronize();
 }
 
-void State::need_sums() {
+void State::allocate_sums() {
   if (sums.empty()) sums = initial_sums(recipe);
 }
 
 void State::expect_finite_weights() const {
-  if (const auto cause = spoilt_weight(*this)) fail("after batch {}, {}", counts.batches, *cause);
+  if (const auto cause = non_finite_weight(*this))
+    fail("after batch {}, {}", counts.batches, *cause);
 }
 
 Trainer::Trainer(const Graph& model, const TrainOptions& options)
@@ -167,16 +171,16 @@ Trainer::~Trainer() = default;
 double Trainer::step(const NamedTensors& batch) {
   State& self = state_of(*this);
   const double rate = lr();
-  Runner& runner = woken(self, self.learner_for(batch));
+  Runner& runner = activate(self, self.training_step_for(batch));
   runner.check_labels(batch);
   double loss = 0;
-  if (runner.job() == Job::Step) {
+  if (runner.kind() == StepKind::Step) {
     const Runner::Results results = runner.run(batch, 0, rate);
-    conclude_update(self, results, batch);
+    record_update(self, results, batch);
     loss = results.loss;
   } else {
     loss = accumulate(self, runner, batch, io::sample_count(batch, self.recipe.arrays));
-    if (self.counts.waiting >= self.recipe.options.accumulate) flush();
+    if (self.counts.accumulated >= self.recipe.options.accumulate) flush();
   }
   ++self.counts.batches;
   if (std::isfinite(loss)) self.last_loss = loss;
@@ -185,31 +189,31 @@ double Trainer::step(const NamedTensors& batch) {
 
 void Trainer::flush() {
   State& self = state_of(*this);
-  if (self.counts.waiting == 0) return;
-  const Runner::Results results = self.runner_for(Job::Apply, {}, 0).run({}, 0, lr());
-  self.counts.waiting = 0;
-  conclude_update(self, results, {});
+  if (self.counts.accumulated == 0) return;
+  const Runner::Results results = self.runner_for(StepKind::Apply, {}, 0).run({}, 0, lr());
+  self.counts.accumulated = 0;
+  record_update(self, results, {});
 }
 
 Metrics Trainer::evaluate(const NamedTensors& batch) {
   State& self = state_of(*this);
-  Runner& runner = woken(self, self.evaluator_for(batch));
+  Runner& runner = activate(self, self.evaluation_step_for(batch));
   runner.check_labels(batch);
   const int64_t samples = io::sample_count(batch, self.recipe.arrays);
-  const double share = static_cast<double>(runner.rows()) / static_cast<double>(samples);
+  const double fraction = static_cast<double>(runner.rows()) / static_cast<double>(samples);
   double loss = 0;
   double accuracy = 0;
   for (int64_t first = 0; first < samples; first += runner.rows()) {
     const Runner::Results results = runner.run(batch, first, 0);
-    loss += results.loss * share;
-    accuracy += results.accuracy * share;
+    loss += results.loss * fraction;
+    accuracy += results.accuracy * fraction;
   }
   return {loss, std::isnan(accuracy) ? std::nullopt : std::optional(accuracy)};
 }
 
 Graph Trainer::graph() const {
   const State& self = state_of(*this);
-  self.settle();
+  self.synchronize();
   NamedTensors weights;
   for (const auto& [name, tensor] : part(self.tensors, 0, self.recipe.variables().size())) {
     weights[name] = tensor;
@@ -219,7 +223,7 @@ Graph Trainer::graph() const {
 
 NamedTensors Trainer::weights() const {
   const State& self = state_of(*this);
-  self.settle();
+  self.synchronize();
   NamedTensors copies;
   for (const auto& [name, tensor] : part(self.tensors, 0, self.recipe.variables().size())) {
     copies[name] = copy_of(tensor);
@@ -239,7 +243,8 @@ void Trainer::set_lr(double lr) {
   state_of(*this).lr = lr;
 }
 
-// Reading it fetches the whole state from a GPU, so that is done only if it may have changed.
+// Reading the scale fetches the whole state from a GPU, so that is done only if it may have
+// changed.
 double Trainer::loss_scale() const {
   State& self = state_of(*this);
   if (!self.recipe.mixed) return 1;
@@ -248,7 +253,7 @@ double Trainer::loss_scale() const {
       self.counts.updates - known->at.updates < known->updates_to_growth) {
     return known->value;
   }
-  self.settle();
+  self.synchronize();
   const double scale = named(self.tensors, kLossScale).values<float>()[0];
   const int64_t good_steps = named(self.tensors, kGoodSteps).values<int64_t>()[0];
   self.known_scale = {scale, self.counts, self.recipe.mixed->scaler.growth_interval - good_steps};
@@ -272,8 +277,8 @@ void Trainer::save_library(const std::filesystem::path& path, const NamedTensors
     fail("the model fixes its batch at {}, so a saved step cannot take {} samples",
          rows_for(self.recipe, samples), samples);
   }
-  self.settle();
-  Runner(self.recipe, Job::Step, self.tensors, batch, samples, true).executable().save(path);
+  self.synchronize();
+  Runner(self.recipe, StepKind::Step, self.tensors, batch, samples, true).executable().save(path);
 }
 
 }  // namespace minitvm

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "graph/nn/reduction.h"
+#include "jobs/train/loss_scaling.h"
 #include "jobs/train/options.h"
 #include "support/base/conversion.h"
 
@@ -21,7 +22,7 @@ bool has_momentum(const TrainOptions& options) {
   return options.optimizer != Optimizer::Sgd || options.momentum != 0;
 }
 
-/// Row by row first, which is more accurate, and can be shared among threads.
+/// Rows are summed first, which is more accurate and can be divided among threads.
 Array global_norm(const Arrays& gradients) {
   Array total = nn::scalar(gradients[0].builder(), 0, DataType::Float64);
   for (const Array& g : gradients) {
@@ -56,8 +57,8 @@ class Updater {
     return slot = where(applies_, value, slot);
   }
 
-  /// Where gradients stay zero a moment decays into the subnormals, which many processors are very
-  /// slow at, and never leaves them.
+  /// Flushes subnormal moments to zero. Where gradients stay zero, a moment would decay into the
+  /// subnormals and stay there, and many processors are very slow on those.
   Array assign_moment(const std::string& name, double kept, const Array& added) {
     const Array next = state_.at(name) * kept + added;
     if (next.dtype() == DataType::Float64) return assign(name, next);
@@ -87,19 +88,6 @@ class Updater {
   Array applies_;
   Array count_ = lr_;
 };
-
-/// LossScaler::update_scale, in a graph.
-void update_scale(const precision::LossScalerOptions& options, StateValues& state,
-                  const Array& is_good) {
-  if (!options.dynamic) return;
-  Array& scale = state.at(kLossScale);
-  Array& good_steps = state.at(kGoodSteps);
-  const Array grows = is_good & greater_equal(good_steps + 1, options.growth_interval);
-  const Array next = where(grows, scale * options.growth_factor,
-                           where(is_good, scale, scale * options.backoff_factor));
-  scale = where(is_finite(next) & greater_equal(next, double{Float::min()}), next, scale);
-  good_steps = where(is_good & ~grows, good_steps + 1, 0);
-}
 
 }  // namespace
 
@@ -140,17 +128,17 @@ Array update(const Recipe& recipe, StateValues& state, const Arrays& gradients, 
   if (limit || recipe.mixed) {
     const Array norm = global_norm(gradients);
     applies = applies & is_finite(norm);
-    if (limit) factor = minimum(*limit / (norm + kNormEpsilon), 1);
+    if (limit) factor = clip_factor(norm, *limit);
   }
   Updater updater(recipe.options, state, lr, applies);
   for (size_t i = 0; i < gradients.size(); ++i) {
     const Array& g = gradients[i];
     updater.step(recipe.input(recipe.trained[i]).name, factor ? g * cast(*factor, g.dtype()) : g);
   }
-  if (recipe.mixed) update_scale(recipe.mixed->scaler, state, applies);
+  if (recipe.mixed) {
+    update_loss_scale(recipe.mixed->scaler, applies, state.at(kLossScale), state.at(kGoodSteps));
+  }
   return applies;
 }
-
-Array is_finite(const Array& x) { return less(abs(x), std::numeric_limits<double>::infinity()); }
 
 }  // namespace minitvm::training

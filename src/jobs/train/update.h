@@ -1,6 +1,6 @@
 #pragma once
 
-// What a training step keeps, and how gradients change it.
+// The state of a training step, and how the optimizer changes it.
 
 #include <map>
 #include <string>
@@ -17,24 +17,20 @@ inline constexpr const char* kBatchCount = "count:batches";
 inline constexpr const char* kLossScale = "scaler:scale";
 inline constexpr const char* kGoodSteps = "scaler:good_steps";
 
-/// Tensors that steps change where they lie. The recipe's variables come first.
+/// The tensors that steps update in place. The recipe's variables come first.
 using StateTensors = std::vector<io::NamedArray>;
-/// The same in a graph, each at its latest value.
+/// The state inside a graph that is being built, with each tensor's latest value.
 using StateValues = std::map<std::string, nn::Array>;
 
 StateTensors initial_state(const Recipe& recipe);
-/// It must be there.
+/// The tensor with this name, which must be in the state.
 Tensor& named(StateTensors& state, const std::string& name);
 
-/// One step of the optimizer and of the loss scaler, from unscaled gradients and a float64 rate.
-/// Gives a bool scalar: false if the loss, or gradients whose norm was taken, were not finite, in
-/// which case the optimizer has changed nothing.
+/// Builds one step of the optimizer and of the loss scaler, from unscaled gradients and a float64
+/// learning rate. The result is a bool scalar. It is false if the loss was not finite, or if
+/// clipping or mixed precision needed the gradients' norm and that was not. The optimizer then
+/// changes nothing.
 nn::Array update(const Recipe& recipe, StateValues& state, const nn::Arrays& gradients,
                  const nn::Array& loss, const nn::Array& lr);
-
-nn::Array is_finite(const nn::Array& x);
-
-/// What keeps clipping from dividing by zero, as in PyTorch.
-inline constexpr double kNormEpsilon = 1e-6;
 
 }  // namespace minitvm::training

@@ -22,7 +22,7 @@ std::vector<kernel::Nest> nests_of(const Kernel& kernel, const ScheduleConfig& c
   return std::get<0>(std::move(applied));
 }
 
-double share(double part, double whole) { return whole > part ? part / whole : 1; }
+double fraction(double part, double whole) { return whole > part ? part / whole : 1; }
 
 }  // namespace
 
@@ -59,7 +59,7 @@ ScheduleQuality ScheduleConfig::evaluate_quality(const Kernel& kernel, const Tar
                                                  int threads) const {
   if (!ScheduleApplier(target, threads).validate_schedule(kernel, *this)) return {};
   const tuning::Task task(kernel, {.target = target, .threads = threads});
-  const schedule::Circumstances given = task.circumstances();
+  const schedule::CostContext given = task.cost_context();
   const schedule::Cost cost = estimate_cost(nests_of(kernel, *this, target), given);
   const auto value = [&](const Dim& dim) {
     return static_cast<double>(substitute(dim, given.sizes).constant_term());
@@ -71,8 +71,8 @@ ScheduleQuality ScheduleConfig::evaluate_quality(const Kernel& kernel, const Tar
   double bytes = 0;
   for (const kernel::Buffer& param : task.stages().params) bytes += value(bytes_of(param));
 
-  ScheduleQuality quality{.estimated_speed = share(seconds_at_peak, cost.seconds),
-                          .memory_efficiency = share(bytes, cost.traffic),
+  ScheduleQuality quality{.estimated_speed = fraction(seconds_at_peak, cost.seconds),
+                          .memory_efficiency = fraction(bytes, cost.traffic),
                           .parallelism = cost.parallelism};
   quality.overall =
       (0.6 * quality.estimated_speed) + (0.2 * (quality.memory_efficiency + quality.parallelism));

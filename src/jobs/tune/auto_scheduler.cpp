@@ -7,8 +7,6 @@
 namespace minitvm::autoschedule {
 namespace {
 
-using namespace tuning;
-
 /// How many transforms are in one schedule and not in the other.
 int64_t distance(const ScheduleConfig& a, const ScheduleConfig& b) {
   const auto missing = [](const ScheduleConfig& from, const ScheduleConfig& in) {
@@ -53,7 +51,7 @@ void AutoScheduler::set_algorithm(std::shared_ptr<SearchAlgorithm> algorithm) {
 }
 
 SearchSpace AutoScheduler::analyze_and_create_search_space(const Kernel& kernel) const {
-  return Task(kernel, options_.measure).derive_space();
+  return tuning::Task(kernel, options_.measure).derive_space();
 }
 
 ScheduleConfig AutoScheduler::auto_schedule(const Kernel& kernel) {
@@ -62,10 +60,10 @@ ScheduleConfig AutoScheduler::auto_schedule(const Kernel& kernel) {
 
 ScheduleConfig AutoScheduler::auto_schedule(const Kernel& kernel, const SearchSpace& space) {
   const Stopwatch clock;
-  const Task task(kernel, options_.measure);
-  KernelSearch::Start start{.from_default = options_.start_from_default};
+  const tuning::Task task(kernel, options_.measure);
+  tuning::KernelSearch::Start start{.from_default = options_.start_from_default};
   if (!options_.database.empty()) start.records.emplace(Records(options_.database), task, space);
-  Measurer measurer(task);
+  tuning::Measurer measurer(task);
 
   ScheduleConfig best = task.default_schedule();
   double least = INFINITY;
@@ -77,10 +75,10 @@ ScheduleConfig AutoScheduler::auto_schedule(const Kernel& kernel, const SearchSp
     if (space.config(start.seeds.back()) != seed) offer(seed, measurer.measure({seed}).front());
   }
 
-  KernelSearch problem(measurer, space, std::move(start));
+  tuning::KernelSearch problem(measurer, space, std::move(start));
   SearchLimits limits = options_.limits;
   limits.seconds -= clock.seconds();
-  log_failures(limits);
+  tuning::log_failures(limits);
   stats_ = algorithm_->search(problem, limits);
   if (stats_.best) offer(space.config(stats_.best->point), stats_.best->measurement);
   return best;
@@ -90,7 +88,7 @@ std::vector<ScheduleConfig> AutoScheduler::suggest_schedules(const Kernel& kerne
                                                              int64_t count) const {
   constexpr int64_t kSampled = 32;
   if (count < 0) fail("cannot suggest {} schedules", count);
-  const Task task(kernel, options_.measure);
+  const tuning::Task task(kernel, options_.measure);
   const SearchSpace space = task.derive_space();
   std::map<std::string, std::pair<double, ScheduleConfig>> seen;
   const auto estimate = [&](const Point& point) {

@@ -1,39 +1,43 @@
 #pragma once
 
+// A schedule that is fastest on its own may be slower inside the model, where the caches hold other
+// data. So the search's results are only candidates. They are recorded once whole builds of the
+// model have shown that they are right and faster.
+
 #include <functional>
 #include <map>
 #include <string>
 
+#include "jobs/tune/interleaved_timing.h"
 #include "jobs/tune/model.h"
-#include "jobs/tune/race.h"
 
 namespace minitvm::tuning {
 
 using Log = std::function<void(const std::string&)>;
 
-struct Verdict {
-  /// What later compiles should use. They were never slower than the untuned model.
+struct Confirmation {
+  /// The schedules that later compiles should use. The model was not slower with them than untuned.
   Schedules winners;
-  /// Whether they proved faster than the recorded ones.
+  /// Whether the winners proved faster than the schedules that were already recorded.
   bool is_new = false;
   double seconds_before = 0;
   double seconds_after = 0;
-  /// Each winner's time in the model over the default's, by its kernel's key.
+  /// By kernel key, each winner's time inside the model divided by the default schedule's.
   std::map<std::string, double> ratios;
 };
 
 /// How builds are timed, unless a test gives times of its own.
-struct Races {
-  std::function<decltype(race)> whole = race;
-  std::function<decltype(race_kernels)> by_kernel = race_kernels;
+struct Timers {
+  std::function<decltype(time_interleaved)> whole = time_interleaved;
+  std::function<decltype(profile_interleaved)> by_kernel = profile_interleaved;
 };
 
 /// Gives each kernel the default, recorded or found schedule that is fastest inside the model, and
 /// then checks and times the whole against the untuned model and against the recorded one.
-Verdict confirm(Model& model, const Schedules& recorded, const Schedules& found,
-                double race_seconds, const Log& log, const Races& races = {});
+Confirmation confirm(Model& model, const Schedules& recorded, const Schedules& found,
+                     double timing_seconds, const Log& log, const Timers& timers = {});
 
-/// How long that may take.
-double seconds_to_confirm(const Model& model, bool has_recorded, double race_seconds);
+/// An estimate of how long `confirm` takes.
+double seconds_to_confirm(const Model& model, bool has_recorded, double timing_seconds);
 
 }  // namespace minitvm::tuning

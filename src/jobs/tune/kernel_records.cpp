@@ -4,12 +4,13 @@
 
 #include "compile/pipeline/compilation.h"
 #include "compile/records/json.h"
-#include "jobs/tune/race.h"
+#include "jobs/tune/interleaved_timing.h"
 
 namespace minitvm::tuning {
 namespace {
 
-/// The choices are named after the stage, and mean the same wherever it has the same structure.
+/// Kernels of one family can reuse each other's choices. Choices are named after their stage, and
+/// mean the same in any stage of the same structure.
 std::string family_of(const kernel::Stage& stage) {
   std::string family = stage.name() + " " + std::string(name_of(stage.value->dtype)) + " ";
   for (const kernel::Axis& axis : stage.axes) family += "sro"[static_cast<int>(axis.kind)];
@@ -68,13 +69,13 @@ std::vector<Trial> KernelRecords::trials(double default_seconds) const {
 }
 
 std::optional<Trial> KernelRecords::best() const {
-  std::map<Point, Laps> timings;
+  std::map<Point, Timings> timings;
   for (const Trial& trial : trials(1)) timings[trial.point].push_back(trial.measurement.seconds);
   std::optional<Trial> best;
-  for (const auto& [point, laps] : timings) {
-    if (std::isinf(std::ranges::max(laps))) continue;
-    if (median(laps) < (best ? best->measurement.seconds : 1)) {
-      best = {point, {.seconds = median(laps)}};
+  for (const auto& [point, times] : timings) {
+    if (std::isinf(std::ranges::max(times))) continue;
+    if (median(times) < (best ? best->measurement.seconds : 1)) {
+      best = {point, {.seconds = median(times)}};
     }
   }
   return best;

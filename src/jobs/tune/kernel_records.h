@@ -13,22 +13,25 @@ class KernelRecords {
  public:
   KernelRecords(Records records, const Task& task, SearchSpace space);
 
-  /// A batch is one transaction, since each waits for the disk.
+  /// Records a batch in one transaction, since each transaction waits for the disk.
   void add(const std::vector<Point>& points, const std::vector<Measurement>& measurements,
            double default_seconds);
 
-  /// The trials that are points of the space, with times scaled to this default.
+  /// The recorded trials that are points of the space. Their times are scaled as if the default
+  /// schedule had taken `default_seconds`.
   std::vector<Trial> trials(double default_seconds) const;
-  /// The best of those, with its time as a share of the default's, unless none is faster.
+  /// The fastest recorded trial, if it beats the default schedule. Its time is a fraction of the
+  /// default's.
   std::optional<Trial> best() const;
-  /// The points that resemble the best of similar kernels, the nearest first.
+  /// The points closest to the best schedules of similar kernels, starting with the most similar
+  /// kernel.
   std::vector<Point> similar() const;
 
  private:
   Records records_;
   Setting setting_;
   SearchSpace space_;
-  /// What all of this task's records have in common.
+  /// A record with only the fields that all of this task's records have in common.
   TrialRecord blank_;
 };
 

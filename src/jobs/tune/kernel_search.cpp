@@ -16,16 +16,17 @@ KernelSearch::KernelSearch(Measurer& measurer, SearchSpace space, Start start)
 
 int64_t KernelSearch::batch_size() const {
   return measurer_.batch_size() *
-         (start_.crew != nullptr ? start_.helpings * start_.crew->size() : 1);
+         (start_.coordinator != nullptr ? start_.chunks_per_rank * start_.coordinator->size() : 1);
 }
 
 std::vector<Measurement> KernelSearch::measure(const std::vector<Point>& points) {
   const auto configs = map_each(points, [&](const Point& point) { return config(point); });
-  // Points are timed again to tell close ones apart, which takes one machine.
+  // A batch with no new point is a retiming, to tell close candidates apart. That has to happen on
+  // one machine.
   const size_t known = measured_.size();
   measured_.insert(points.begin(), points.end());
-  std::vector<Measurement> measurements = start_.crew != nullptr && measured_.size() > known
-                                              ? start_.crew->measure(measurer_, configs)
+  std::vector<Measurement> measurements = start_.coordinator != nullptr && measured_.size() > known
+                                              ? start_.coordinator->measure(measurer_, configs)
                                               : measurer_.measure(configs);
   if (start_.records) start_.records->add(points, measurements, measurer_.default_seconds());
   return measurements;

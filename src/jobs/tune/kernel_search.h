@@ -4,7 +4,7 @@
 #include <set>
 #include <vector>
 
-#include "jobs/tune/crew.h"
+#include "jobs/tune/distributed.h"
 #include "jobs/tune/kernel_records.h"
 
 namespace minitvm::tuning {
@@ -16,10 +16,11 @@ class KernelSearch : public SearchProblem {
     bool from_default = true;
     std::vector<Point> seeds;
     std::optional<KernelRecords> records;
-    /// Other ranks that are ready to measure.
-    const Crew* crew = nullptr;
-    /// Of a batch, for each rank. More even out the ranks' work; fewer let the search learn sooner.
-    int64_t helpings = 1;
+    /// The other MPI ranks, if there are any to measure candidates.
+    const Coordinator* coordinator = nullptr;
+    /// How many chunks of each batch a rank gets on average. More chunks balance the ranks' work
+    /// better, and fewer let the search learn from results sooner.
+    int64_t chunks_per_rank = 1;
   };
 
   KernelSearch(Measurer& measurer, SearchSpace space, Start start);

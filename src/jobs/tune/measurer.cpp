@@ -13,17 +13,20 @@ namespace {
 using Status = Measurement::Status;
 
 constexpr int kMostCompilers = 8;
-constexpr size_t kMostContenders = 32;
-/// By the clock, a worker gets this many times what it may use of the processor.
+constexpr size_t kMostKept = 32;
+/// A worker's wall-clock limit is this many times its limit on processor time, in case the machine
+/// is busy.
 constexpr double kAllowanceForLoad = 10;
 
 Measurement failure(Status status, std::string cause) {
   return {.status = status, .cause = std::move(cause)};
 }
 
-/// A GPU's driver does not survive a fork. Its kernels cannot harm the process that launches them.
-Worker::Home home_of_runs(const Task& task) {
-  return machine_of(task.options().target).device ? Worker::Home::ThisProcess : Worker::Home::Child;
+/// GPU kernels run in this process, because a GPU's driver does not survive a fork. They cannot
+/// harm the process that launches them.
+Worker::Location location_of_runs(const Task& task) {
+  return machine_of(task.options().target).device ? Worker::Location::ThisProcess
+                                                  : Worker::Location::Child;
 }
 
 }  // namespace
@@ -32,20 +35,20 @@ Measurer::Measurer(Task task, Lowering lowering)
     : task_(std::move(task)),
       lowering_(std::move(lowering)),
       samples_(make_samples(task_)),
-      runner_(std::bind_front(&Measurer::serve_run, this), home_of_runs(task_)) {
+      runner_(std::bind_front(&Measurer::serve_run, this), location_of_runs(task_)) {
   for (int i = 0; i < std::min(threads_used(0), kMostCompilers); ++i) {
     compilers_.emplace_back(std::bind_front(&Measurer::serve_compile, this));
   }
-  const ScheduleConfig usual = task_.default_schedule();
-  const Compiled compiled = compile({usual}).front();
+  const ScheduleConfig default_config = task_.default_schedule();
+  const Compiled compiled = compile({default_config}).front();
   if (!compiled.library) {
     throw DoesNotRun("cannot compile the default schedule: " + compiled.measurement.cause);
   }
   default_library_ = compiled.library;
-  contenders_[usual.to_json()] = compiled;
-  time_default(1);  // the first runs find the processor asleep
+  fastest_[default_config.to_json()] = compiled;
+  time_default(1);  // a warm-up, since an idle processor starts slowly
   default_seconds_ = time_default(task_.options().repeats);
-  contenders_[usual.to_json()].measurement.seconds = default_seconds_;
+  fastest_[default_config.to_json()].measurement.seconds = default_seconds_;
 }
 
 int64_t Measurer::batch_size() const {
@@ -63,17 +66,18 @@ std::vector<Measurement> Measurer::measure(const std::vector<ScheduleConfig>& co
   for (Compiled& candidate : candidates) {
     if (candidate.library) candidate.measurement = run(candidate);
   }
-  // The faster of the two, lest a hiccup in one of them flatter the candidates.
+  // The faster of the two timings counts, since a disturbed one would make the candidates look
+  // better than they are.
   const double drift = std::min(before, time_default(repeats)) / default_seconds_;
   for (size_t i = 0; i < configs.size(); ++i) {
     Measurement& measurement = candidates[i].measurement;
     measurement.seconds /= drift;
     add_incumbent(measurement.seconds);
-    if (measurement.is_valid()) contenders_[configs[i].to_json()] = candidates[i];
+    if (measurement.is_valid()) fastest_[configs[i].to_json()] = candidates[i];
   }
-  while (contenders_.size() > kMostContenders) {
-    contenders_.erase(std::ranges::max_element(
-        contenders_, {}, [](const auto& each) { return each.second.measurement.seconds; }));
+  while (fastest_.size() > kMostKept) {
+    fastest_.erase(std::ranges::max_element(
+        fastest_, {}, [](const auto& each) { return each.second.measurement.seconds; }));
   }
   return map_each(candidates, std::mem_fn(&Compiled::measurement));
 }
@@ -103,23 +107,24 @@ auto Measurer::compile(const std::vector<ScheduleConfig>& configs) -> std::vecto
 
   for (size_t i = 0; i < configs.size(); ++i) {
     const std::string json = configs[i].to_json();
-    if (contenders_.contains(json)) {
-      made[i] = contenders_.at(json);
+    if (fastest_.contains(json)) {
+      made[i] = fastest_.at(json);
       continue;
     }
     if (idle.empty()) finish_one();
     busy.push_back(idle.back());
     idle.pop_back();
     jobs[busy.back()] = {i, {}};
-    busy.back()->send({json, word(compile_limit_)}, kAllowanceForLoad * compile_limit_);
+    busy.back()->send({json, encode(compile_limit_)}, kAllowanceForLoad * compile_limit_);
   }
   while (!busy.empty()) finish_one();
   return made;
 }
 
-/// Answers with why the schedule is illegal, or with an empty word and then the library.
+/// The answer is either the reason why the schedule is illegal, or an empty field followed by the
+/// library.
 Message Measurer::serve_compile(const Message& request) {
-  limit_processor_time(number(request[1]));
+  limit_processor_time(decode(request[1]));
   const Machine& machine = machine_of(task_.options().target);
   const auto applied = lowering_(task_.stages(), ScheduleConfig::from_json(request[0]), machine);
   if (const auto* refusal = std::get_if<schedule::Refusal>(&applied)) return {refusal->reason};
@@ -128,13 +133,13 @@ Message Measurer::serve_compile(const Message& request) {
 }
 
 Measurement Measurer::run(const Compiled& candidate) {
-  // With nothing to beat yet, there is time even for a schedule that is plain loops.
+  // While there is no time to beat, the limit allows even for a schedule of plain loops.
   constexpr double kSlowest = 1000;
   const MeasureOptions& options = task_.options();
   const double limit =
       std::min(options.patience * incumbent_, std::max(kSlowest * default_seconds_, 1.0));
   const auto runs = static_cast<double>(options.repeats + (2 * std::ssize(samples_)));
-  runner_.send({*candidate.library, word(incumbent_), word(limit)},
+  runner_.send({*candidate.library, encode(incumbent_), encode(limit)},
                kAllowanceForLoad * (1 + (limit * runs)));
   const auto [kind, message] = runner_.receive();
   Measurement measurement;
@@ -145,30 +150,32 @@ Measurement Measurer::run(const Compiled& candidate) {
   } else if (!message[0].empty()) {
     measurement = failure(Status::WrongResult, message[0]);
   } else {
-    measurement.seconds = number(message[1]);
+    measurement.seconds = decode(message[1]);
   }
-  if (!measurement.is_valid()) runner_.stop();  // it may have damaged anything there
+  if (!measurement.is_valid()) runner_.stop();  // the candidate may have corrupted the worker
   measurement.compile_seconds = candidate.measurement.compile_seconds;
   return measurement;
 }
 
 double Measurer::time_default(int64_t repeats) {
   Reply reply;
-  // A worker may be left unsound by a candidate that seemed right, so a fresh one gets a try too.
+  // A candidate that seemed right may still have corrupted the worker, so a failure is tried once
+  // more in a fresh one.
   for (int attempt = 0; attempt < 2; ++attempt) {
     runner_.send({std::to_string(repeats)}, INFINITY);
     reply = runner_.receive();
-    if (reply.kind == Reply::Kind::Answered) return number(reply.message[0]);
+    if (reply.kind == Reply::Kind::Answered) return decode(reply.message[0]);
     runner_.stop();
   }
   throw DoesNotRun("cannot run the default schedule: " + reply.message[0]);
 }
 
 Message Measurer::serve_run(const Message& request) {
-  if (!rig_) rig_.emplace(task_, samples_, *default_library_);
-  if (request.size() == 1) return {word(rig_->time_reference(std::stoll(request[0])))};
-  const auto [fault, seconds] = rig_->try_out(request[0], number(request[1]), number(request[2]));
-  return {fault, word(seconds)};
+  if (!harness_) harness_.emplace(task_, samples_, *default_library_);
+  if (request.size() == 1) return {encode(harness_->time_reference(std::stoll(request[0])))};
+  const auto [fault, seconds] =
+      harness_->check_and_time(request[0], decode(request[1]), decode(request[2]));
+  return {fault, encode(seconds)};
 }
 
 }  // namespace minitvm::tuning

@@ -1,5 +1,10 @@
 #pragma once
 
+// Measures the schedules of one kernel. Several worker processes compile candidates in parallel,
+// and one more then checks and times them one after another. So a candidate that crashes or hangs
+// costs one trial and not the search. The default schedule is timed before and after each batch,
+// which cancels slow changes in the machine's speed.
+
 #include <minitvm/error.h>
 
 #include <deque>
@@ -10,7 +15,7 @@
 
 #include "backend/codegen/codegen.h"
 #include "backend/schedule/apply.h"
-#include "jobs/tune/rig.h"
+#include "jobs/tune/harness.h"
 #include "jobs/tune/worker.h"
 
 namespace minitvm::tuning {
@@ -21,10 +26,10 @@ class DoesNotRun : public Error {
   using Error::Error;
 };
 
-/// What stands behind the public PerformanceMeasurer.
+/// The implementation of the public PerformanceMeasurer.
 class Measurer {
  public:
-  /// `schedule::apply`, unless a test wants faulty code.
+  /// This is `schedule::apply`, unless a test wants faulty code.
   using Lowering = std::function<decltype(schedule::apply)>;
 
   /// Throws DoesNotRun.
@@ -38,7 +43,8 @@ class Measurer {
 
   double incumbent() const { return incumbent_; }
   double compile_limit() const { return compile_limit_; }
-  /// Tells of a time that candidates have to beat.
+  /// Reports a time that some schedule has reached. Candidates that are far slower than the best
+  /// such time are cut short.
   void add_incumbent(double seconds) { incumbent_ = std::min(incumbent_, seconds); }
   void limit_compile_time(double seconds) { compile_limit_ = seconds; }
 
@@ -46,7 +52,7 @@ class Measurer {
   /// A library's bytes.
   using File = std::shared_ptr<const std::string>;
   struct Compiled {
-    /// Null if it failed.
+    /// This is null if compiling failed.
     File library;
     Measurement measurement;
   };
@@ -66,12 +72,13 @@ class Measurer {
   double incumbent_ = std::numeric_limits<double>::infinity();
   double default_seconds_ = 0;
   File default_library_;
-  /// The libraries of the fastest candidates, which searches like to time again.
-  std::map<std::string, Compiled> contenders_;
+  /// The libraries of the fastest candidates are kept, since searches often time those again.
+  std::map<std::string, Compiled> fastest_;
 
-  // Each worker fills its own copy of one of these.
+  // These start empty. A compiling worker fills its own copy of the first, and the running worker
+  // its copy of the second.
   codegen::CompiledNests compiled_nests_;
-  std::optional<Rig> rig_;
+  std::optional<Harness> harness_;
 
   std::deque<Worker> compilers_;
   Worker runner_;

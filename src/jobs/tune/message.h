@@ -1,6 +1,6 @@
 #pragma once
 
-// What tuning's processes say to each other.
+// The messages that the tuner exchanges with its workers and with other MPI ranks.
 
 #include <bit>
 #include <cstdint>
@@ -10,17 +10,17 @@
 
 namespace minitvm::tuning {
 
-/// Words of any bytes.
+/// A list of fields, each of which may hold any bytes.
 using Message = std::vector<std::string>;
 
-/// Each word follows its length and a space.
-inline std::string bytes_of(const Message& message) {
+/// Each field is written as its length, a space and its bytes.
+inline std::string serialize(const Message& message) {
   std::string bytes;
-  for (const std::string& word : message) bytes += std::to_string(word.size()) + ' ' + word;
+  for (const std::string& field : message) bytes += std::to_string(field.size()) + ' ' + field;
   return bytes;
 }
 
-inline Message message_in(const std::string& bytes) {
+inline Message deserialize(const std::string& bytes) {
   Message message;
   for (size_t at = 0; at < bytes.size(); at += message.back().size()) {
     const size_t length = std::strtoull(&bytes[at], nullptr, 10);
@@ -31,9 +31,9 @@ inline Message message_in(const std::string& bytes) {
 }
 
 /// Numbers travel as their bits, which no locale can change.
-inline std::string word(double number) { return std::to_string(std::bit_cast<uint64_t>(number)); }
-inline double number(const std::string& word) {
-  return std::bit_cast<double>(static_cast<uint64_t>(std::stoull(word)));
+inline std::string encode(double number) { return std::to_string(std::bit_cast<uint64_t>(number)); }
+inline double decode(const std::string& field) {
+  return std::bit_cast<double>(static_cast<uint64_t>(std::stoull(field)));
 }
 
 }  // namespace minitvm::tuning

@@ -5,8 +5,8 @@
 
 #include "compile/library/sample_inputs.h"
 #include "compile/pipeline/pipeline.h"
+#include "jobs/tune/interleaved_timing.h"
 #include "jobs/tune/kernel.h"
-#include "jobs/tune/race.h"
 #include "jobs/tune/samples.h"
 #include "support/base/machine.h"
 #include "support/base/stopwatch.h"
@@ -14,7 +14,8 @@
 namespace minitvm::tuning {
 namespace {
 
-/// Other programs and the model's own activations take their part of the last cache too.
+/// Weights may count on only half of the last-level cache, since activations and other programs use
+/// it too.
 bool stays_in_cache(int64_t weight_bytes, const Machine& machine) {
   return machine.device ||
          weight_bytes < std::max<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE), machine.l2_bytes) / 2;
@@ -56,13 +57,13 @@ Model::Model(const Graph& graph, const CompileOptions& options,
 void Model::profile() {
   constexpr double kSeconds = 0.2;
   const std::vector<KernelProfile> sites = untuned_->profile(inputs_);
-  const KernelLaps laps = race_kernels({*untuned_}, inputs_, kSeconds).front();
+  const KernelTimings timings = profile_interleaved({*untuned_}, inputs_, kSeconds).front();
   for (ModelKernel& each : kernels_) {
     for (const KernelProfile& site : sites) {
       if (site.name != each.kernel.name()) continue;
       each.calls += site.calls;
       each.flops += site.flops;
-      each.seconds = median(laps.at(site.name));
+      each.seconds = median(timings.at(site.name));
     }
   }
   std::ranges::sort(kernels_, std::greater(), &ModelKernel::seconds);

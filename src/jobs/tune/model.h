@@ -12,7 +12,7 @@ namespace minitvm::tuning {
 struct ModelKernel {
   Kernel kernel;
   int64_t calls = 0;
-  /// Of all its calls in one untuned run.
+  /// The total time of the kernel's calls in one untuned run.
   double seconds = 0;
   double flops = 0;
 };
@@ -20,7 +20,8 @@ struct ModelKernel {
 /// A model at the sizes for which it is tuned, and what it costs untuned.
 class Model {
  public:
-  /// `dims` are the sizes of its inputs, which it is not compiled for.
+  /// `dims` are the values of the dynamic sizes to measure at. The model is compiled with those
+  /// sizes still dynamic.
   Model(const Graph& graph, const CompileOptions& options,
         const std::map<std::string, int64_t>& dims);
 
@@ -28,14 +29,16 @@ class Model {
   const ir::Module& optimized() { return compilation_.optimized(); }
   const Executable& untuned() const { return *untuned_; }
   const NamedTensors& inputs() const { return inputs_; }
-  /// Says how a build's outputs differ from the untuned ones, beyond rounding.
+  /// Describes how a build's outputs differ from the untuned ones, or is empty if they agree within
+  /// rounding.
   std::string fault_in(const Executable& build) const;
 
-  /// The slowest first.
+  /// The model's kernels, with the slowest first.
   const std::vector<ModelKernel>& kernels() const { return kernels_; }
-  /// What its kernels meet in a run.
+  /// The conditions under which the model's kernels run, such as whether their weights are in the
+  /// cache.
   const MeasureOptions& conditions() const { return conditions_; }
-  /// The tuning records' winners, for its own kernels.
+  /// The schedules that the tuning records hold for this model's kernels.
   Schedules recorded() const;
 
   double run_seconds() const { return run_seconds_; }

@@ -9,8 +9,9 @@
 namespace minitvm::tuning {
 namespace {
 
-/// Floats of both signs show an element that a sum leaves out, and positive ones get through roots
-/// and logarithms. Wide integers are mostly indices, so they stay small.
+/// Generates random data. Floats of both signs reveal an element that a sum leaves out, while
+/// positive ones survive roots and logarithms. Integers wider than a byte are mostly indices, so
+/// they stay small.
 Tensor generated(DataType dtype, const Shape& shape, uint64_t seed, bool is_positive) {
   SearchRandom random(seed);
   const auto real = [&] {
@@ -37,14 +38,15 @@ double tolerance_of(DataType dtype) {
   return dtype == DataType::Float32 ? 1e-4 : 1e-11;
 }
 
-/// A sum whose terms cancel keeps their rounding errors, so the typical element counts too.
+/// The position of the first element that is out of tolerance, or `size`. The tolerance is also
+/// relative to the typical element, since a sum whose terms cancel keeps their rounding errors.
 template <class Actual, class Expected>
 int64_t first_error(int64_t size, const Actual& actual, const Expected& expected,
                     double tolerance) {
   double squares = 0;
   for (int64_t i = 0; i < size; ++i) {
     const double value = expected(i);
-    constexpr double kMask = 1e30;  // stands for infinity, and is no measure of the others
+    constexpr double kMask = 1e30;  // larger values are masks, and are not typical
     if (std::abs(value) < kMask) squares += value * value;
   }
   const double typical = std::sqrt(squares / static_cast<double>(size));

@@ -7,24 +7,25 @@
 
 namespace minitvm::tuning {
 
-/// What one run of a kernel starts from.
+/// The inputs of one run of a kernel.
 struct Sample {
-  /// In the order of `all_sizes`.
+  /// The values of the kernel's sizes, in the order of `all_sizes`.
   Ints sizes;
-  /// By position. An Output's elements mean nothing.
+  /// A tensor for each of the kernel's parameters. An Output's elements mean nothing.
   std::vector<Tensor> params;
 };
 
-/// One for each of the task's sets of inputs.
+/// Makes a sample for each of the task's sets of inputs.
 std::vector<Sample> make_samples(const Task& task);
 
-/// Of two floating-point types.
+/// The less precise of two floating-point types.
 DataType coarser(DataType a, DataType b);
-/// The type that the kernel rounds to most coarsely.
+/// The least precise type that the kernel rounds any value to.
 DataType coarsest_float(const kernel::Kernel& kernel);
 
-/// Says where two results differ by more than another order of summation explains, given the
-/// coarsest type on their way. Empty if nowhere.
+/// Describes the first place where two results differ by more than another order of summation
+/// explains, or is empty if there is none. `coarsest` is the least precise type that was used in
+/// computing them.
 std::string mismatch(const Tensor& actual, const Tensor& expected, DataType coarsest);
 
 }  // namespace minitvm::tuning

@@ -6,7 +6,7 @@
 
 namespace minitvm::tuning {
 
-/// What the text in TuneOptions stands for.
+/// The algorithm and the settings that TuneOptions gives as text.
 struct Settings {
   std::shared_ptr<autoschedule::SearchAlgorithm> algorithm;
   int64_t repeats = autoschedule::MeasureOptions().repeats;

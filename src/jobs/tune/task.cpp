@@ -77,14 +77,14 @@ SearchSpace Task::derive_space() const {
   return schedule::derive_space(stages(), machine_of(options_.target), options_.winograd);
 }
 
-schedule::Circumstances Task::circumstances() const {
+schedule::CostContext Task::cost_context() const {
   return {machine_of(options_.target), options_.threads, sizes_.front(), options_.cold_constants};
 }
 
 double Task::estimate(const ScheduleConfig& config) const {
   const auto applied = schedule::apply(stages(), config, machine_of(options_.target));
   const auto* nests = std::get_if<std::vector<kernel::Nest>>(&applied);
-  return nests != nullptr ? schedule::estimate_cost(*nests, circumstances()).seconds : INFINITY;
+  return nests != nullptr ? schedule::estimate_cost(*nests, cost_context()).seconds : INFINITY;
 }
 
 Symbols all_sizes(const kernel::Kernel& kernel) {

@@ -19,15 +19,15 @@ class Task {
 
   const Kernel& kernel() const { return kernel_; }
   const kernel::Kernel& stages() const { return state_of(kernel_).kernel; }
-  /// Its thread count is never 0.
+  /// The thread count in these options is never 0.
   const MeasureOptions& options() const { return options_; }
-  /// For each set of inputs, a number for each of `all_sizes`.
+  /// For each set of inputs, the value of each symbol in `all_sizes`.
   const std::vector<Substitution>& sizes() const { return sizes_; }
 
   ScheduleConfig default_schedule() const;
   SearchSpace derive_space() const;
-  schedule::Circumstances circumstances() const;
-  /// Seconds, or infinity if the schedule is illegal.
+  schedule::CostContext cost_context() const;
+  /// The cost model's time in seconds, or infinity if the schedule is illegal.
   double estimate(const ScheduleConfig& config) const;
 
  private:
@@ -39,7 +39,7 @@ class Task {
 /// The symbols of the kernel's stages and of its parameters' shapes.
 Symbols all_sizes(const kernel::Kernel& kernel);
 
-/// Negative extents count as 0.
+/// The shape at these sizes, with negative extents taken as 0.
 Shape shape_at(const Dims& shape, const Substitution& sizes);
 
 inline bool is_passed(const kernel::Buffer& param) {

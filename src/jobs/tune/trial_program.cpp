@@ -25,7 +25,7 @@ host::Program trial_program(const kernel::Kernel& kernel, const std::vector<kern
   const host::Slot weights = receive("weights");
   std::map<Buffer, host::Address> given;
   for (const Buffer& param : kernel.params) given[param] = {receive(param->name)};
-  // A GPU gives back only these.
+  // Only inputs that are declared as state are copied back from a GPU.
   program.state = {{kWeightsInput}};
   for (const Buffer& param : kernel.params) {
     if (is_written(param)) program.state.push_back({static_cast<size_t>(given[param].slot)});

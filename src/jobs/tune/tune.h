@@ -4,7 +4,8 @@
 
 namespace minitvm::tuning {
 
-/// Like `tune`. On any rank but 0, the graph may be null.
-TuneResult take_part(const Graph* graph, const TuneOptions& options);
+/// Does this MPI rank's part of `tune`. Only rank 0 needs the graph, so it may be null on the
+/// others.
+TuneResult tune_on_this_rank(const Graph* graph, const TuneOptions& options);
 
 }  // namespace minitvm::tuning

@@ -32,7 +32,7 @@ bool move_all(size_t size, const Move& move) {
 }
 
 bool write_message(int socket, const Message& message) {
-  std::string bytes = std::string(sizeof(size_t), '\0') + bytes_of(message);
+  std::string bytes = std::string(sizeof(size_t), '\0') + serialize(message);
   const size_t size = bytes.size() - sizeof size;
   std::memcpy(bytes.data(), &size, sizeof size);
   return move_all(bytes.size(), [&](size_t at) {
@@ -49,10 +49,11 @@ std::optional<Message> read_message(int socket) {
   if (!read(&size, sizeof size)) return std::nullopt;
   std::string bytes(size, '\0');
   if (!read(bytes.data(), size)) return std::nullopt;
-  return message_in(bytes);
+  return deserialize(bytes);
 }
 
-/// Drops what the parent's program has set up for itself, and returns the socket's new number.
+/// Closes the files and resets the signal handlers that the child inherited, and returns the
+/// socket's new number.
 int detach(int socket) {
   constexpr int kSocket = STDERR_FILENO + 1;
   dup2(socket, kSocket);
@@ -71,7 +72,7 @@ int detach(int socket) {
 
 bool is_child = false;
 
-/// The first word of an answer is empty, unless it is the cause of a failure.
+/// The first field of an answer is empty, unless it holds the cause of a failure.
 Message answer_to(const Message& request, const Worker::Serve& serve) {
   try {
     return joined({""}, serve(request));
@@ -125,11 +126,11 @@ int Worker::stop() {
 }
 
 void Worker::send(const Message& request, double seconds) {
-  if (home_ == Home::ThisProcess) {
+  if (location_ == Location::ThisProcess) {
     answer_ = answer_to(request, serve_);
     return;
   }
-  // One that died while idle must not cost a candidate its trial.
+  // A worker that died while idle is restarted, so that the next candidate is not blamed.
   if (process_ < 0 || !write_message(socket_, request)) {
     stop();
     start();
@@ -141,7 +142,7 @@ void Worker::send(const Message& request, double seconds) {
 
 Reply Worker::receive() {
   using enum Reply::Kind;
-  if (home_ == Home::ThisProcess) return reply_in(answer_);
+  if (location_ == Location::ThisProcess) return reply_in(answer_);
   first_ready({this});
   pollfd ready{socket_, POLLIN};
   if (poll(&ready, 1, 0) == 0) {

@@ -16,7 +16,7 @@ struct Reply {
   enum class Kind : uint8_t { Answered, Threw, Crashed, OutOfTime };
 
   Kind kind = Kind::Answered;
-  /// The answer, or else the cause alone.
+  /// The worker's answer, or a single field with the cause of the failure.
   Message message;
 };
 
@@ -26,21 +26,23 @@ class Worker {
  public:
   using Serve = std::function<Message(const Message&)>;
 
-  /// In this process it answers at once, and nothing limits its time.
-  enum class Home : uint8_t { Child, ThisProcess };
+  /// A worker in this process answers at once, and nothing limits its time.
+  enum class Location : uint8_t { Child, ThisProcess };
 
-  explicit Worker(Serve serve, Home home = Home::Child) : serve_(std::move(serve)), home_(home) {}
+  explicit Worker(Serve serve, Location location = Location::Child)
+      : serve_(std::move(serve)), location_(location) {}
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker() { stop(); }
 
-  /// `seconds` is for a worker that waits for ever, which `limit_processor_time` cannot stop.
+  /// `seconds` is a wall-clock limit. It ends a worker that is blocked, which
+  /// `limit_processor_time` cannot do.
   void send(const Message& request, double seconds);
   Reply receive();
-  /// Returns how the process ended, as waitpid has it.
+  /// Ends the process, and returns its status from waitpid.
   int stop();
 
-  /// Waits until one of these has something for `receive`, and says which.
+  /// Waits until one of the workers has an answer or has run out of time, and returns its position.
   static size_t first_ready(const std::vector<Worker*>& workers);
 
  private:
@@ -48,7 +50,7 @@ class Worker {
   double seconds_left() const { return seconds_ - since_request_.seconds(); }
 
   Serve serve_;
-  Home home_;
+  Location location_;
   Message answer_;
   pid_t process_ = -1;
   int socket_ = -1;

@@ -103,7 +103,7 @@ class Counter {
 
 }  // namespace
 
-Cost estimate_block_cost(const std::vector<Nest>& nests, const Circumstances& given) {
+Cost estimate_block_cost(const std::vector<Nest>& nests, const CostContext& given) {
   Cost cost;
   double ideal = 0;
   for (const Nest& nest : nests) {

@@ -1,4 +1,4 @@
-#include "jobs/tune/rig.h"
+#include "jobs/tune/harness.h"
 
 #include <fmt/core.h>
 
@@ -18,13 +18,14 @@
 namespace minitvm::tuning {
 namespace {
 
-constexpr int64_t kMargin = 4096;
-/// A small float, which unlike the poison shows whatever is added to it.
-constexpr std::byte kMarginByte{0x3c};
+constexpr int64_t kGuardBytes = 4096;
+/// Guard zones hold a small float, since adding to a NaN or a huge number would leave no trace.
+constexpr std::byte kGuardFill{0x3c};
 /// Starting threads, touching new pages and the timer's own ticks all count as a run's time.
 constexpr double kSlackSeconds = 0.05;
 
-/// NaN or huge as floats. There are two, since either may be the right integer.
+/// The poison byte makes floats NaN or huge. Samples alternate between two bytes, since either
+/// might happen to give the right integer.
 int poison_for(size_t sample) { return sample % 2 == 0 ? 0xff : 0x7f; }
 
 std::byte* bytes_in(const Tensor& tensor) {
@@ -39,7 +40,8 @@ minitvm_tensor as_bytes(const Tensor& tensor) {
   return {bytes_in(tensor), MINITVM_UINT8, 1, {tensor.bytes()}};
 }
 
-/// Leaves the copy in main memory and in no cache, where the processor has a way to.
+/// Copies with non-temporal stores where the processor has them, so that the copy is in main memory
+/// and in no cache.
 void copy_past_caches(std::byte* to, const Tensor& from) {
 #ifdef __SSE2__
   const auto* source = static_cast<const __m128i*>(from.data());
@@ -57,19 +59,19 @@ std::vector<Tensor> room_for_results(const Task& task, const std::vector<Sample>
     if (!is_written(task.stages().params[param])) return Tensor();
     int64_t bytes = 0;
     for (const Sample& sample : samples) bytes = std::max(bytes, sample.params[param].bytes());
-    return Tensor(DataType::UInt8, {bytes + (2 * kMargin)});
+    return Tensor(DataType::UInt8, {bytes + (2 * kGuardBytes)});
   });
 }
 
 }  // namespace
 
-Rig::Rig(const Task& task, std::vector<Sample> samples, std::string_view reference)
+Harness::Harness(const Task& task, std::vector<Sample> samples, std::string_view reference)
     : task_(task),
       samples_(std::move(samples)),
       written_(room_for_results(task, samples_)),
       reference_(load(reference)) {
   for (size_t sample = 0; sample < samples_.size(); ++sample) {
-    reference_seconds_ = run_afresh(reference_, sample);
+    reference_seconds_ = reset_and_run(reference_, sample);
     expected_.push_back(map_each(sequence(0, written_.size()), [&](int64_t param) {
       if (written_[param].size() == 0) return Tensor();
       const Tensor made = result(sample, param);
@@ -80,7 +82,7 @@ Rig::Rig(const Task& task, std::vector<Sample> samples, std::string_view referen
   }
 }
 
-Rig::Result Rig::try_out(std::string_view library, double incumbent, double limit) {
+Harness::Result Harness::check_and_time(std::string_view library, double incumbent, double limit) {
   constexpr double kLoadingSeconds = 10;
   constexpr double kFarBehind = 2;
   limit_processor_time(kLoadingSeconds);
@@ -88,7 +90,7 @@ Rig::Result Rig::try_out(std::string_view library, double incumbent, double limi
   std::vector<double> times;
   for (size_t sample = 0; sample < samples_.size(); ++sample) {
     limit_processor_time((limit + kSlackSeconds) * task_.options().threads);
-    times.push_back(run_afresh(candidate, sample));
+    times.push_back(reset_and_run(candidate, sample));
     limit_processor_time(0);
     if (std::string fault = fault_in(sample); !fault.empty()) return {std::move(fault)};
   }
@@ -97,12 +99,12 @@ Rig::Result Rig::try_out(std::string_view library, double incumbent, double limi
   return {.seconds = time(candidate, repeats, least, limit)};
 }
 
-double Rig::time_reference(int64_t repeats) {
+double Harness::time_reference(int64_t repeats) {
   reference_seconds_ = time(reference_, repeats, reference_seconds_, INFINITY);
   return reference_seconds_;
 }
 
-Rig::Candidate Rig::load(std::string_view file) {
+Harness::Candidate Harness::load(std::string_view file) {
   const auto library = Library::in_memory({file});
   const Extent bytes = library->inputs()[kWeightsInput].shape[0];
   Candidate candidate{Context(library, task_.options().threads),
@@ -115,7 +117,7 @@ Rig::Candidate Rig::load(std::string_view file) {
   return candidate;
 }
 
-double Rig::run(Candidate& candidate, size_t sample, const Tensor& weights) {
+double Harness::run(Candidate& candidate, size_t sample, const Tensor& weights) {
   const auto& [sizes, params] = samples_[sample];
   const Tensor numbers = Tensor::of<int64_t>({std::ssize(sizes) + 1},
                                              joined({static_cast<int64_t>(Phase::Run)}, sizes));
@@ -133,13 +135,13 @@ double Rig::run(Candidate& candidate, size_t sample, const Tensor& weights) {
   return clock.seconds();
 }
 
-double Rig::run_afresh(Candidate& candidate, size_t sample) {
+double Harness::reset_and_run(Candidate& candidate, size_t sample) {
   for (size_t param = 0; param < written_.size(); ++param) {
     if (written_[param].size() == 0) continue;
     const Tensor& start = samples_[sample].params[param];
     std::byte* inside = bytes_in(result(sample, param));
-    std::fill_n(inside - kMargin, kMargin, kMarginByte);
-    std::fill_n(inside + start.bytes(), kMargin, kMarginByte);
+    std::fill_n(inside - kGuardBytes, kGuardBytes, kGuardFill);
+    std::fill_n(inside + start.bytes(), kGuardBytes, kGuardFill);
     if (is_passed(task_.stages().params[param])) {
       std::copy_n(bytes_in(start), start.bytes(), inside);
     } else {
@@ -149,16 +151,16 @@ double Rig::run_afresh(Candidate& candidate, size_t sample) {
   return run(candidate, sample, candidate.weights);
 }
 
-std::string Rig::fault_in(size_t sample) const {
+std::string Harness::fault_in(size_t sample) const {
   const DataType coarsest = coarsest_float(task_.stages());
   for (size_t param = 0; param < written_.size(); ++param) {
     if (written_[param].size() == 0) continue;
     const std::string& name = task_.stages().params[param]->name;
     const Tensor made = result(sample, param);
-    const auto is_intact = [](const std::byte* margin) {
-      return std::count(margin, margin + kMargin, kMarginByte) == kMargin;
+    const auto is_intact = [](const std::byte* guard) {
+      return std::count(guard, guard + kGuardBytes, kGuardFill) == kGuardBytes;
     };
-    if (!is_intact(bytes_in(made) - kMargin) || !is_intact(bytes_in(made) + made.bytes())) {
+    if (!is_intact(bytes_in(made) - kGuardBytes) || !is_intact(bytes_in(made) + made.bytes())) {
       return fmt::format("it writes outside '{}'", name);
     }
     const std::string fault = mismatch(made, expected_[sample][param], coarsest);
@@ -167,14 +169,15 @@ std::string Rig::fault_in(size_t sample) const {
   return "";
 }
 
-Tensor Rig::result(size_t sample, size_t param) const {
+Tensor Harness::result(size_t sample, size_t param) const {
   const Tensor& like = samples_[sample].params[param];
-  return view_into(written_[param], kMargin, like.dtype(), like.shape());
+  return view_into(written_[param], kGuardBytes, like.dtype(), like.shape());
 }
 
-/// The mean over the samples of the lower quartile, since whatever else the machine does only ever
-/// adds time. Runs follow each other closely, which keeps the threads awake as a model does.
-double Rig::time(Candidate& candidate, int64_t repeats, double expected, double limit) {
+/// The time is the mean over the samples of each one's lower quartile, since whatever else the
+/// machine does only ever adds time. Runs follow each other closely, which keeps the threads awake
+/// as a model does.
+double Harness::time(Candidate& candidate, int64_t repeats, double expected, double limit) {
   constexpr double kLeastSeconds = 1e-3;
   constexpr int64_t kMostRuns = 100;
   constexpr double kWorthWarming = 5e-3;
@@ -199,8 +202,9 @@ double Rig::time(Candidate& candidate, int64_t repeats, double expected, double 
   return total / static_cast<double>(sets);
 }
 
-/// One for each run, or so many that they push each other out of the caches.
-std::vector<Tensor> Rig::cold_copies(const Tensor& weights, int64_t count) {
+/// Makes copies of the weights that are in no cache. There is one for each run, or else enough that
+/// they evict each other.
+std::vector<Tensor> Harness::cold_copies(const Tensor& weights, int64_t count) {
   constexpr int64_t kBeyondCaches = 64 << 20;
   if (weights.size() == 0) return {weights};
   count = std::min(count, ceil_div(kBeyondCaches, weights.bytes()));

@@ -1,4 +1,4 @@
-#include "jobs/tune/race.h"
+#include "jobs/tune/interleaved_timing.h"
 
 #include <chrono>
 #include <cmath>
@@ -13,16 +13,17 @@ namespace {
 
 constexpr size_t kLeastRounds = 5;
 constexpr size_t kMostRounds = 41;
-/// A turn is one run or this long. Its last run counts, which finds the caches as its own build
-/// leaves them.
+/// A build first runs untimed for this long, so that the timed runs find the caches as that build
+/// leaves them. The timed runs of a turn last as long again.
 constexpr double kTurnSeconds = 0.004;
-/// A longer run goes through the caches many times over, whatever they held.
+/// A run that is longer than this needs no warm-up, since it replaces the caches' contents many
+/// times over.
 constexpr double kWarmingSeconds = 0.02;
 
 void take_turns(const std::vector<Executable>& builds, const NamedTensors& inputs, double seconds,
-                const std::function<void(size_t)>& lap) {
+                const std::function<void(size_t)>& time_turn) {
   const Stopwatch clock;
-  double last_lap = 0;
+  double last_turn = 0;
   for (size_t round = 0; round < kMostRounds; ++round) {
     if (round >= kLeastRounds && clock.seconds() * (round + 1) > seconds * round) break;
     for (size_t turn = 0; turn < builds.size(); ++turn) {
@@ -30,65 +31,66 @@ void take_turns(const std::vector<Executable>& builds, const NamedTensors& input
       // The last build's threads spin for a moment before they sleep.
       std::this_thread::sleep_for(std::chrono::microseconds(300));
       for (const Stopwatch warming;
-           last_lap < kWarmingSeconds && warming.seconds() < kTurnSeconds;) {
+           last_turn < kWarmingSeconds && warming.seconds() < kTurnSeconds;) {
         builds[build].run(inputs);
       }
       const Stopwatch timer;
-      lap(build);
-      last_lap = timer.seconds();
+      time_turn(build);
+      last_turn = timer.seconds();
     }
   }
 }
 
 }  // namespace
 
-std::vector<Laps> race(const std::vector<Executable>& builds, const NamedTensors& inputs,
-                       double seconds) {
-  std::vector<Laps> laps(builds.size());
+std::vector<Timings> time_interleaved(const std::vector<Executable>& builds,
+                                      const NamedTensors& inputs, double seconds) {
+  std::vector<Timings> timings(builds.size());
   take_turns(builds, inputs, seconds, [&](size_t build) {
-    Laps runs;
+    Timings runs;
     for (const Stopwatch turn; runs.empty() || turn.seconds() < kTurnSeconds;) {
       const Stopwatch timer;
       builds[build].run(inputs);
       runs.push_back(timer.seconds());
     }
-    laps[build].push_back(median(runs));
+    timings[build].push_back(median(runs));
   });
-  return laps;
+  return timings;
 }
 
-std::vector<KernelLaps> race_kernels(const std::vector<Executable>& builds,
-                                     const NamedTensors& inputs, double seconds) {
-  std::vector<KernelLaps> laps(builds.size());
+std::vector<KernelTimings> profile_interleaved(const std::vector<Executable>& builds,
+                                               const NamedTensors& inputs, double seconds) {
+  std::vector<KernelTimings> timings(builds.size());
   take_turns(builds, inputs, seconds, [&](size_t build) {
     std::map<std::string, double> totals;
     for (const KernelProfile& site : builds[build].profile(inputs))
       totals[site.name] += site.seconds;
-    for (const auto& [name, total] : totals) laps[build][name].push_back(total);
+    for (const auto& [name, total] : totals) timings[build][name].push_back(total);
   });
-  return laps;
+  return timings;
 }
 
-double least_race_seconds(size_t builds, double run_seconds) {
+double least_timing_seconds(size_t builds, double run_seconds) {
   const double warming = run_seconds < kWarmingSeconds ? run_seconds + (2 * kTurnSeconds) : 0;
   return static_cast<double>(builds * kLeastRounds) * (run_seconds + warming);
 }
 
-double median(Laps laps) {
-  std::ranges::sort(laps);
-  return (laps[(laps.size() - 1) / 2] + laps[laps.size() / 2]) / 2;
+double median(Timings timings) {
+  std::ranges::sort(timings);
+  return (timings[(timings.size() - 1) / 2] + timings[timings.size() / 2]) / 2;
 }
 
-double ratio(const Laps& a, const Laps& b) {
+double ratio(const Timings& a, const Timings& b) {
   return median(
       map_each(sequence(0, a.size()), [&](int64_t i) { return b[i] > 0 ? a[i] / b[i] : 1; }));
 }
 
-bool is_faster(const Laps& a, const Laps& b) {
+bool is_faster(const Timings& a, const Timings& b) {
   constexpr double kLeastGain = 0.005;
   const auto wins =
       std::ranges::count_if(sequence(0, a.size()), [&](int64_t i) { return a[i] < b[i]; });
-  // Equal builds win half the rounds, give or take half the root of their number.
+  // This is a sign test. Of n rounds, each of two equal builds wins n / 2, with a standard
+  // deviation of sqrt(n) / 2.
   const auto rounds = static_cast<double>(a.size());
   const double needed = (rounds + (1.3 * std::sqrt(rounds))) / 2;
   return ratio(a, b) < 1 - kLeastGain && static_cast<double>(wins) >= needed;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,8 +9,9 @@
 
 namespace minitvm::tuning {
 
-/// Checks and times libraries of `trial_program`. It lives in a worker, which a fault may end.
-class Rig {
+/// Checks and times libraries that were built from `trial_program`. It runs in a worker process,
+/// since a faulty candidate may crash.
+class Harness {
  public:
   struct Result {
     /// What is wrong with the candidate's output, if anything.
@@ -20,10 +20,11 @@ class Rig {
   };
 
   /// Libraries are given as their bytes. `reference` is the one whose results are right.
-  Rig(const Task& task, std::vector<Sample> samples, std::string_view reference);
+  Harness(const Task& task, std::vector<Sample> samples, std::string_view reference);
 
-  /// A run may take `limit`. A candidate far behind the `incumbent` time gets few.
-  Result try_out(std::string_view library, double incumbent, double limit);
+  /// Checks a candidate on every sample, and then times it. A run that takes over `limit` seconds
+  /// ends the worker. A candidate that is far slower than the `incumbent` time gets fewer runs.
+  Result check_and_time(std::string_view library, double incumbent, double limit);
   double time_reference(int64_t repeats);
 
  private:
@@ -35,8 +36,9 @@ class Rig {
 
   Candidate load(std::string_view file);
   double run(Candidate& candidate, size_t sample, const Tensor& weights);
-  /// Runs from the sample's own start, with poison wherever the kernel has yet to write.
-  double run_afresh(Candidate& candidate, size_t sample);
+  /// Resets the written parameters and then runs. Outputs are filled with a poison value, which
+  /// shows any element that the kernel fails to write.
+  double reset_and_run(Candidate& candidate, size_t sample);
   std::string fault_in(size_t sample) const;
   Tensor result(size_t sample, size_t param) const;
   double time(Candidate& candidate, int64_t repeats, double expected, double limit);
@@ -44,12 +46,13 @@ class Rig {
 
   const Task& task_;
   std::vector<Sample> samples_;
-  /// For each parameter that is written: room for the largest sample's, between two margins.
+  /// Each written parameter has room for the largest sample, between two guard zones that show
+  /// writes out of bounds.
   std::vector<Tensor> written_;
   Tensor cold_;
   Candidate reference_;
   double reference_seconds_ = 0;
-  /// By sample and parameter.
+  /// The reference's results, by sample and then by parameter.
   std::vector<std::vector<Tensor>> expected_;
 };
 

@@ -1,4 +1,4 @@
-#include "jobs/tune/crew.h"
+#include "jobs/tune/distributed.h"
 
 #include <atomic>
 #include <future>
@@ -12,23 +12,23 @@
 namespace minitvm::tuning {
 namespace {
 
-// The first word of each of rank 0's messages.
+// The first field of each message from rank 0 says what kind it is.
 constexpr const char* kTask = "task";
 constexpr const char* kMeasure = "measure";
 constexpr const char* kResult = "result";
 
-/// Reads a message's words in turn.
+/// Reads a message's fields in order.
 class Reader {
  public:
-  explicit Reader(const std::string& bytes) : words_(message_in(bytes)) {}
+  explicit Reader(const std::string& bytes) : fields_(deserialize(bytes)) {}
 
-  bool has_more() const { return next_ < words_.size(); }
-  const std::string& text() { return words_.at(next_++); }
-  double real() { return number(text()); }
+  bool has_more() const { return next_ < fields_.size(); }
+  const std::string& text() { return fields_.at(next_++); }
+  double real() { return decode(text()); }
   int64_t whole() { return static_cast<int64_t>(real()); }
 
  private:
-  Message words_;
+  Message fields_;
   size_t next_ = 0;
 };
 
@@ -48,18 +48,19 @@ Task read_task(Reader& reader, const lower::Lowered& model, const TuneOptions& o
   return {kernel_of(*kernel), conditions};
 }
 
-/// Times go as shares of the default schedule's, which is all that two machines can compare.
+/// Times are sent as multiples of the default schedule's time, since absolute times from two
+/// machines cannot be compared.
 Message answer(Reader& request, Measurer& measurer) {
   measurer.add_incumbent(request.real() * measurer.default_seconds());
   measurer.limit_compile_time(request.real());
   std::vector<ScheduleConfig> configs;
   while (request.has_more()) configs.push_back(ScheduleConfig::from_json(request.text()));
-  Message words;
+  Message fields;
   for (const auto& [status, seconds, cause, compile_seconds] : measurer.measure(configs)) {
-    append(words, {word(static_cast<int>(status)), word(seconds / measurer.default_seconds()),
-                   cause, word(compile_seconds)});
+    append(fields, {encode(static_cast<int>(status)), encode(seconds / measurer.default_seconds()),
+                    cause, encode(compile_seconds)});
   }
-  return words;
+  return fields;
 }
 
 TuneResult read_result(Reader& reader) {
@@ -81,43 +82,43 @@ TuneResult read_result(Reader& reader) {
 
 }  // namespace
 
-Crew::Crew(const cluster::Team& team, const ir::Module& module) : team_(team) {
+Coordinator::Coordinator(const cluster::Team& team, const ir::Module& module) : team_(team) {
   if (size() > 1) team.broadcast(ir::print(module));
 }
 
-void Crew::tell_all(const Message& message) const {
-  for (int rank = 1; rank < size(); ++rank) team_.send(rank, bytes_of(message));
+void Coordinator::send_to_all(const Message& message) const {
+  for (int rank = 1; rank < size(); ++rank) team_.send(rank, serialize(message));
 }
 
-void Crew::assign(const Task& task) const {
+void Coordinator::assign(const Task& task) const {
   const MeasureOptions& options = task.options();
-  Message message{kTask, task.kernel().name(), word(options.repeats),
-                  word(options.cold_constants ? 1 : 0), word(options.winograd ? 1 : 0)};
-  for (const auto& [name, value] : options.dims) append(message, {name, word(value)});
-  tell_all(message);
+  Message message{kTask, task.kernel().name(), encode(options.repeats),
+                  encode(options.cold_constants ? 1 : 0), encode(options.winograd ? 1 : 0)};
+  for (const auto& [name, value] : options.dims) append(message, {name, encode(value)});
+  send_to_all(message);
 }
 
-std::vector<Measurement> Crew::measure(Measurer& own,
-                                       const std::vector<ScheduleConfig>& configs) const {
-  const size_t helping = own.batch_size();
+std::vector<Measurement> Coordinator::measure(Measurer& own,
+                                              const std::vector<ScheduleConfig>& configs) const {
+  const size_t chunk_size = own.batch_size();
   const double unit = own.default_seconds();
-  const Message heading{kMeasure, word(own.incumbent() / unit), word(own.compile_limit())};
+  const Message heading{kMeasure, encode(own.incumbent() / unit), encode(own.compile_limit())};
   std::vector<Measurement> results(configs.size());
   std::atomic<size_t> next = 0;
   std::map<int, size_t> given;
-  const auto hand_out = [&](int rank) {
-    const size_t first = next.fetch_add(helping);
+  const auto send_chunk = [&](int rank) {
+    const size_t first = next.fetch_add(chunk_size);
     if (first >= configs.size()) return;
     const auto texts =
-        map_each(part(configs, first, first + helping), std::mem_fn(&ScheduleConfig::to_json));
-    team_.send(rank, bytes_of(joined(heading, texts)));
+        map_each(part(configs, first, first + chunk_size), std::mem_fn(&ScheduleConfig::to_json));
+    team_.send(rank, serialize(joined(heading, texts)));
     given[rank] = first;
   };
-  for (int rank = 1; rank < size(); ++rank) hand_out(rank);
+  for (int rank = 1; rank < size(); ++rank) send_chunk(rank);
 
   std::future<void> own_part = std::async(std::launch::async, [&] {
-    for (size_t first = 0; (first = next.fetch_add(helping)) < configs.size();) {
-      std::ranges::copy(own.measure(part(configs, first, first + helping)), &results[first]);
+    for (size_t first = 0; (first = next.fetch_add(chunk_size)) < configs.size();) {
+      std::ranges::copy(own.measure(part(configs, first, first + chunk_size)), &results[first]);
     }
   });
   while (!given.empty()) {
@@ -127,31 +128,31 @@ std::vector<Measurement> Crew::measure(Measurer& own,
       results.at(position++) = {static_cast<Measurement::Status>(reader.whole()),
                                 reader.real() * unit, reader.text(), reader.real()};
     }
-    hand_out(rank);
+    send_chunk(rank);
   }
   own_part.get();
   for (const Measurement& result : results) own.add_incumbent(result.seconds);
   return results;
 }
 
-void Crew::dismiss(const TuneResult& result) const {
+void Coordinator::finish(const TuneResult& result) const {
   Message message{kResult,
                   result.target,
-                  word(result.threads),
-                  word(result.seconds_before),
-                  word(result.seconds_after),
-                  word(result.improved ? 1 : 0),
-                  word(result.interrupted ? 1 : 0),
-                  word(result.trials),
-                  word(result.valid_trials),
-                  word(result.seconds)};
+                  encode(result.threads),
+                  encode(result.seconds_before),
+                  encode(result.seconds_after),
+                  encode(result.improved ? 1 : 0),
+                  encode(result.interrupted ? 1 : 0),
+                  encode(result.trials),
+                  encode(result.valid_trials),
+                  encode(result.seconds)};
   for (const TunedKernel& each : result.kernels) {
     append(message, {each.name, each.schedule_after.to_json()});
   }
-  tell_all(message);
+  send_to_all(message);
 }
 
-TuneResult serve(const cluster::Team& team, const TuneOptions& options) {
+TuneResult serve_coordinator(const cluster::Team& team, const TuneOptions& options) {
   const lower::Lowered model =
       lower::lower(ir::parse(team.broadcast("")), machine_of(options.target));
   std::optional<Measurer> measurer;
@@ -166,9 +167,9 @@ TuneResult serve(const cluster::Team& team, const TuneOptions& options) {
     }
     if (kind == kMeasure) {
       if (!measurer) fail("on rank {}, {}", team.rank(), trouble);
-      const Message words = answer(request, *measurer);
-      measured += std::ssize(words) / 4;
-      team.send(0, bytes_of(words));
+      const Message fields = answer(request, *measurer);
+      measured += std::ssize(fields) / 4;
+      team.send(0, serialize(fields));
       continue;
     }
     try {

@@ -1,17 +1,37 @@
 #include <minitvm/mixed_training.h>
 
 #include <cmath>
-#include <limits>
 
+#include "graph/reference/evaluate.h"
+#include "jobs/train/loss_scaling.h"
 #include "jobs/train/options.h"
-#include "jobs/train/tensors.h"
 #include "jobs/train/trainer.h"
+#include "support/base/conversion.h"
 #include "support/base/error.h"
+#include "support/base/scalar.h"
 #include "support/io/data_set.h"
 #include "transform/precision/config.h"
 
 namespace minitvm::precision {
 namespace {
+
+/// Finishes the builder of the arrays, which has no parameters, and computes them without
+/// compiling.
+std::vector<Tensor> evaluated(const nn::Arrays& arrays) {
+  return ir::evaluate({moved(arrays[0].builder().finish("main", values_of(arrays)))}, {});
+}
+
+/// A copy of a float tensor times a number, in float32 unless it is float64.
+Tensor scaled(const Tensor& tensor, double factor) {
+  if (!is_float(tensor.dtype())) fail("cannot scale {}, only floats", name_of(tensor.dtype()));
+  Tensor copy = converted(tensor, widened(tensor.dtype()));
+  if (copy.dtype() == DataType::Float64) {
+    for (double& value : copy.values<double>()) value *= factor;
+  } else {
+    for (float& value : copy.values<float>()) value = static_cast<float>(value * factor);
+  }
+  return copy;
+}
 
 double global_norm(const std::vector<Tensor>& gradients) {
   double total = 0;
@@ -26,7 +46,7 @@ double global_norm(const std::vector<Tensor>& gradients) {
 }
 
 std::vector<Tensor> all_scaled(const std::vector<Tensor>& tensors, double factor) {
-  return map_each(tensors, [&](const Tensor& tensor) { return training::scaled(tensor, factor); });
+  return map_each(tensors, [&](const Tensor& tensor) { return scaled(tensor, factor); });
 }
 
 LossScalerOptions scaler_options(const PrecisionConfig& config,
@@ -45,7 +65,7 @@ float initial_scale(const LossScalerOptions& options) {
 LossScaler::LossScaler(const LossScalerOptions& options)
     : options_(options), scale_(initial_scale(options)) {}
 
-Tensor LossScaler::scale_loss(const Tensor& loss) const { return training::scaled(loss, scale_); }
+Tensor LossScaler::scale_loss(const Tensor& loss) const { return scaled(loss, scale_); }
 
 std::vector<Tensor> LossScaler::unscale_gradients(const std::vector<Tensor>& gradients) const {
   return all_scaled(gradients, 1.0 / scale_);
@@ -57,14 +77,14 @@ bool LossScaler::check_gradients_finite(const std::vector<Tensor>& gradients) {
 }
 
 void LossScaler::update_scale(bool overflow) {
-  if (!options_.dynamic) return;
-  const bool grows = !overflow && good_steps_ + 1 >= options_.growth_interval;
-  good_steps_ = overflow || grows ? 0 : good_steps_ + 1;
-  if (good_steps_ > 0) return;
-  const float next =
-      scale_ * static_cast<float>(grows ? options_.growth_factor : options_.backoff_factor);
-  // From zero or infinity the scale could never come back.
-  if (std::isnormal(next)) scale_ = next;
+  ir::Builder b;
+  nn::Array scale = nn::scalar(b, Scalar::from_double(DataType::Float32, scale_));
+  nn::Array good_steps = nn::scalar(b, good_steps_);
+  const nn::Array is_good = nn::scalar(b, Scalar::from_int(DataType::Bool, overflow ? 0 : 1));
+  training::update_loss_scale(options_, is_good, scale, good_steps);
+  const std::vector<Tensor> next = evaluated({scale, good_steps});
+  scale_ = next[0].values<float>()[0];
+  good_steps_ = next[1].values<int64_t>()[0];
 }
 
 AutoMixedPrecision::AutoMixedPrecision(PrecisionConfig config, const MixedTrainingOptions& options)
@@ -86,9 +106,14 @@ Trainer AutoMixedPrecision::wrap_model(const Graph& model, const TrainOptions& o
 std::vector<Tensor> AutoMixedPrecision::unscale_gradients(
     const std::vector<Tensor>& gradients) const {
   std::vector<Tensor> unscaled = scaler_.unscale_gradients(gradients);
-  const double norm = global_norm(unscaled) + training::kNormEpsilon;
-  if (!options_.clip_norm || !std::isfinite(norm) || norm <= *options_.clip_norm) return unscaled;
-  return all_scaled(unscaled, *options_.clip_norm / norm);
+  if (!options_.clip_norm) return unscaled;
+  const double norm = global_norm(unscaled);
+  if (!std::isfinite(norm)) return unscaled;
+  ir::Builder b;
+  const nn::Array given = nn::scalar(b, Scalar::from_double(DataType::Float64, norm));
+  const double factor =
+      evaluated({training::clip_factor(given, *options_.clip_norm)})[0].values<double>()[0];
+  return factor < 1 ? all_scaled(unscaled, factor) : unscaled;
 }
 
 void AutoMixedPrecision::update_scale(bool overflow) {
