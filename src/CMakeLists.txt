@@ -37,7 +37,7 @@ minitvm_layer(backend/lower)
 minitvm_layer(backend/codegen LLVMTargetParser ${CMAKE_DL_LIBS})
 target_include_directories(minitvm_backend_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 
-foreach(layer optimize autodiff autodiff_api precision)
+foreach(layer optimize autodiff autodiff_api precision quantize)
   minitvm_layer(transform/${layer})
 endforeach()
 
@@ -69,6 +69,6 @@ add_subdirectory(cli)
 
 # Most of the code walks graphs, and is as quick with -Os, which compiles in two thirds of the time.
 # These layers loop over the elements of tensors, or are called at every run.
-foreach(layer support_base support_io support_symbolic compile_library jobs_quantize jobs_search)
+foreach(layer support_base support_io support_symbolic compile_library transform_quantize jobs_quantize jobs_search)
   target_compile_options(minitvm_${layer} PRIVATE ${hot_code_options})
 endforeach()

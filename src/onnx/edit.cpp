@@ -1,7 +1,7 @@
 #include "onnx/edit.h"
 
 #include "graph/model/graph.h"
-#include "onnx/export.h"
+#include "graph/model/open_model.h"
 #include "onnx/export/encode.h"
 #include "onnx/import.h"
 #include "onnx/message.h"
@@ -52,9 +52,33 @@ std::string bytes_of(const std::string& name, const Weight& weight) {
          encode::elements(as_stored(weight.value, {.data_type = weight.type}), nullptr);
 }
 
-Graph exported(const Graph& graph) {
-  const std::string model = exported_bytes(module_of(graph));
-  return read_model(std::as_bytes(std::span(model)), std::nullopt);
+/// A node without a name gets the one that the importer knows it by.
+std::vector<Node> read_nodes(const Message& graph) {
+  size_t position = 0;
+  return map_each(graph.strings(GraphProto::Node), [&](std::string_view bytes) {
+    Node node = read_node(bytes);
+    node.name = source_of({.name = node.name, .op_type = node.op_type}, position++);
+    return node;
+  });
+}
+
+/// Lets `change` edit the nodes and the other fields of each graph inside the nodes.
+void edit_inner_graphs(std::vector<Node>& nodes,
+                       const std::function<void(std::vector<Node>&, Message& graph)>& change) {
+  const Message::Edit edited = [&](std::string_view bytes) {
+    Message graph(bytes);
+    std::vector<Node> inner = read_nodes(graph);
+    edit_inner_graphs(inner, change);
+    change(inner, graph);
+    graph.remove({GraphProto::Node});
+    for (const Node& node : inner) graph.add(GraphProto::Node, bytes_of(node));
+    return graph.take();
+  };
+  for (Node& node : nodes) {
+    for (auto& [name, attribute] : node.attributes) {
+      attribute = Message(attribute).edit(AttributeProto::Graph, edited).take();
+    }
+  }
 }
 
 }  // namespace
@@ -98,15 +122,15 @@ void for_each_inner_node(const Node& node, const std::function<void(const Node&)
   }
 }
 
-Model::Model(const Graph& graph, int64_t least_opset) {
-  if (onnx_source_of(graph)) {
-    if (onnx_source_of(graph)->open) fail("{}", onnx_source_of(graph)->open->refusal);
-    read(graph);
-    if (!upgrade(least_opset)) return;
+Model::Model(const Graph& graph) {
+  expect_not_open(graph);
+  if (onnx_source_of(graph)) read(graph);
+  if (!onnx_source_of(graph) || (is_edited(graph) && !patch(graph)))
+    read_exported(module_of(graph));
+  std::set<std::string> names;
+  for (Node& node : nodes) {
+    if (!names.insert(node.name).second) node.name = fresh_name(node.name);
   }
-  read(exported(graph));
-  if (const auto obstacle = upgrade(least_opset))
-    fail("cannot write {} in opset {}", *obstacle, least_opset);
 }
 
 void Model::read(const Graph& graph) {
@@ -133,30 +157,27 @@ void Model::read(const Graph& graph) {
 
   taken_.clear();
   const auto take = [&](const Node& node) {
+    taken_.insert(node.name);
     taken_.insert(node.outputs.begin(), node.outputs.end());
   };
   for (const auto& [name, count] : uses()) taken_.insert(name);
   for (const Port& port : inputs) taken_.insert(port.name);
   for (const auto& [name, weight] : weights) taken_.insert(name);
-  std::set<std::string> node_names;
   for (Node& node : nodes) {
     take(node);
     for_each_inner_node(node, take);
-    while (!node_names.insert(node.name).second) node.name += "_";
   }
-  taken_.merge(node_names);
 }
 
 void Model::read_graph(std::string_view bytes, const Graph& graph) {
   nodes.clear();
   weights.clear();
+  spent_.clear();
   std::map<std::string, Tensor> held;
   for (const ir::Input& input : module_of(graph).inputs) {
     if (input.weight) held.emplace(input.name, *input.weight);
   }
-  size_t position = 0;
   const auto add_node = [&](Node node) {
-    node.name = source_of({.name = node.name, .op_type = node.op_type}, position++);
     if (!node.is("Constant") || !node.attributes.contains("value") || node.outputs.size() != 1) {
       nodes.push_back(std::move(node));
       return;
@@ -166,11 +187,17 @@ void Model::read_graph(std::string_view bytes, const Graph& graph) {
     weights[node.outputs[0]] = {to_tensor(message, std::nullopt), message.data_type, true};
   };
   Message fields(bytes);
-  for (const std::string_view node : fields.strings(GraphProto::Node)) add_node(read_node(node));
+  for (Node& node : read_nodes(fields)) add_node(std::move(node));
   for (const std::string_view tensor : fields.strings(GraphProto::Initializer)) {
     const proto::Tensor message = proto::parse_tensor(tensor);
     const std::string name(message.name);
-    if (held.contains(name)) weights[name] = {held.at(name), message.data_type};
+    if (held.contains(name)) {
+      weights[name] = {held.at(name), message.data_type};
+    } else if (!onnx_source_of(graph)->unused_weights.contains(name)) {
+      spent_.insert(name);
+      if (message.data_type == ElementType::Float)
+        weights[name] = {Tensor(DataType::Float32, message.shape)};
+    }
   }
   inputs = map_each(fields.strings(GraphProto::Input), read_port);
   outputs = map_each(fields.strings(GraphProto::Output), read_port);
@@ -211,22 +238,28 @@ std::string Model::add_weight(const std::string& wish, Weight weight) {
   return weights.emplace(fresh_name(wish), std::move(weight)).first->first;
 }
 
-void Model::add_flag_input(const std::string& name) {
-  inputs.push_back({name, encode::value_info(name, DataType::Bool, {})});
+void Model::edit_graphs(const std::function<void(std::vector<Node>&)>& change) {
+  edit_inner_graphs(nodes, [&](std::vector<Node>& inner, Message&) { change(inner); });
+  change(nodes);
 }
 
-void Model::add_output(const std::string& name) {
-  if (std::ranges::count(outputs, name, &Port::name) != 0) return;
-  outputs.push_back({name, Message().add(ValueInfoProto::Name, name).take()});
-}
-
-void Model::remove_unread(std::initializer_list<std::string_view> ops) {
-  for (size_t removed = 1; removed != 0;) {
+void Model::remove_unread() {
+  for (size_t removed = 1; std::exchange(removed, 0) != 0;) {
     const auto counts = uses();
-    removed = std::erase_if(nodes, [&](const Node& node) {
-      return node.domain.empty() && contains(ops, node.op_type) &&
-             !counts.contains(node.outputs.at(0));
+    const auto is_read = [&](const std::string& name) { return counts.contains(name); };
+    // An exported model checks its sizes with Gathers that nothing reads.
+    const auto is_dead = [&](const Node& node) {
+      return !node.is("Gather") && std::ranges::none_of(node.outputs, is_read);
+    };
+    edit_inner_graphs(nodes, [&](std::vector<Node>& inner, Message& graph) {
+      removed += std::erase_if(inner, is_dead);
+      Names tensors = copies(graph.strings(GraphProto::Initializer));
+      std::erase_if(tensors, [&](const std::string& tensor) {
+        return !is_read(std::string(Message(tensor).string(TensorProto::Name)));
+      });
+      graph.remove({GraphProto::Initializer}).add(GraphProto::Initializer, tensors);
     });
+    removed += std::erase_if(nodes, is_dead);
   }
 }
 

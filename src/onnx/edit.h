@@ -1,6 +1,6 @@
 #pragma once
 
-// An ONNX model whose top-level graph can be changed, and that keeps what it does not understand.
+// An ONNX model whose nodes can be changed, and that keeps what it does not understand.
 
 #include <minitvm/graph.h>
 #include <minitvm/tensor.h>
@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "onnx/schema.h"
+#include "graph/ir/ir.h"
 #include "support/base/containers.h"
 
 namespace minitvm::onnx::edit {
@@ -47,9 +47,6 @@ struct Weight {
   bool is_node = false;
 };
 
-inline constexpr int64_t kUInt4 = ElementType::UInt4;
-inline constexpr int64_t kInt4 = ElementType::Int4;
-
 /// An input or output of the graph, with its serialised ValueInfoProto.
 struct Port {
   std::string name;
@@ -58,11 +55,11 @@ struct Port {
 
 class Model {
  public:
-  /// Makes a model whose opset is at least `least_opset`. The graph is exported first if it did not
-  /// come from ONNX, or if it has nodes that cannot be upgraded one by one.
-  Model(const Graph& graph, int64_t least_opset);
+  /// The file that the graph came from, with what quantization has changed since. A graph is
+  /// exported if it came from no file, or if the file cannot be patched. Throws Error for a model
+  /// whose shapes are still open.
+  explicit Model(const Graph& graph);
 
-  int64_t opset() const { return opset_; }
   /// Counts how often each tensor is read: by nodes, by the graphs inside them, and as an output.
   std::map<std::string, int> uses() const;
   /// Gives the float32 weight of that name, or null if there is none.
@@ -71,10 +68,10 @@ class Model {
   /// Gives `wish`, with a number after it if a tensor or node already has that name.
   std::string fresh_name(const std::string& wish);
   std::string add_weight(const std::string& wish, Weight weight);
-  void add_flag_input(const std::string& name);
-  void add_output(const std::string& name);
-  /// Removes the nodes of these single-output operators that nothing reads, until none is left.
-  void remove_unread(std::initializer_list<std::string_view> ops);
+  /// Lets `change` edit the nodes of each graph, inner graphs before the graph that holds them.
+  void edit_graphs(const std::function<void(std::vector<Node>&)>& change);
+  /// Removes the nodes, and the initializers of inner graphs, that nothing reads.
+  void remove_unread();
   /// Replaces what the model says of an output's type.
   void declare_output(size_t position, const TensorInfo& info);
 
@@ -90,6 +87,9 @@ class Model {
  private:
   void read(const Graph& graph);
   void read_graph(std::string_view bytes, const Graph& graph);
+  /// Says whether it could make the file match the graph. If not, the model is spoiled.
+  bool patch(const Graph& graph);
+  void read_exported(const ir::Module& module);
   /// Gives the operator that stands in the way, if one does.
   std::optional<std::string> upgrade(int64_t opset);
   void upgrade(Node node, int64_t opset, const std::map<std::string, size_t>& ranks);
@@ -98,9 +98,14 @@ class Model {
   int64_t ir_version_ = 0;
   bool has_functions_ = false;
   std::set<std::string> taken_;
+  /// The initializers that the graph no longer holds. Zeros stand in for them.
+  std::set<std::string> spent_;
   std::string other_model_fields_;
   std::string other_graph_fields_;
 };
+
+/// Whether quantization has changed the nodes of a graph.
+bool is_edited(const Graph& graph);
 
 /// Visits the nodes of the graphs inside a node, at any depth, and those graphs' outputs as the
 /// inputs of a node without an operator.

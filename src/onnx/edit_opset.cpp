@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "onnx/edit.h"
+#include "onnx/message.h"
 
 namespace minitvm::onnx::edit {
 namespace {
@@ -76,11 +77,16 @@ std::optional<std::string> Model::upgrade(int64_t opset) {
       breaks(inner, kMoves);
       breaks(inner, std::array{kSoftmax, kSplit, kBatchNorm});
     });
-    if (meets(node, kSoftmax, opset_, opset)) probe.add_output(node.outputs.at(0));
+    if (meets(node, kSoftmax, opset_, opset)) {
+      const std::string& name = node.outputs.at(0);
+      probe.outputs.push_back({name, Message().add(ValueInfoProto::Name, name).take()});
+    }
   }
   if (obstacle) return obstacle;
   std::map<std::string, size_t> ranks;
-  for (const TensorInfo& info : probe.graph().outputs()) ranks[info.name] = info.shape.size();
+  if (probe.outputs.size() > outputs.size()) {
+    for (const TensorInfo& info : probe.graph().outputs()) ranks[info.name] = info.shape.size();
+  }
   for (Node& node : std::exchange(nodes, {})) upgrade(std::move(node), opset, ranks);
   opset_ = opset;
   ir_version_ = std::max<int64_t>(ir_version_, opset < 19 ? 8 : 10);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "jobs/quantize/job.h"
+#include "onnx/edit.h"
 #include "support/onnx_writer.h"
 
 namespace minitvm::quantize {
@@ -41,8 +42,8 @@ Words types(const precision::QuantizationReport& report) {
 }
 
 int64_t quantizers(const precision::QuantizationReport& report) {
-  return std::ranges::count(edit::Model(report.graph, 0).nodes, "QuantizeLinear",
-                            &edit::Node::op_type);
+  return std::ranges::count(onnx::edit::Model(report.graph).nodes, "QuantizeLinear",
+                            &onnx::edit::Node::op_type);
 }
 
 TEST(Budget, ASlowerLayerStaysFloatUnlessSizeIsAskedFor) {

@@ -65,6 +65,9 @@ struct OnnxSource {
   /// be asked for.
   std::map<std::string, Tensor> unused_weights;
 
+  /// The nodes that quantization has folded into the weights before them, each with the position
+  /// of the input that takes its place when the model is saved.
+  std::map<std::string, int64_t> folded;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   /// Such as "producer_name", and the model's own entries.

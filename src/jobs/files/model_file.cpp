@@ -2,10 +2,10 @@
 
 #include "graph/model/graph.h"
 #include "graph/model/open_model.h"
+#include "graph/model/source.h"
 #include "graph/text/text.h"
-#include "onnx/export.h"
 #include "onnx/import.h"
-#include "onnx/source.h"
+#include "onnx/save.h"
 #include "support/base/error.h"
 #include "support/io/file.h"
 #include "support/io/file_kind.h"
@@ -39,12 +39,10 @@ Graph load(std::span<const std::byte> bytes) {
 void Graph::save(const std::filesystem::path& path) const {
   const auto& source = onnx_source_of(*this);
   if (source && source->skeleton.empty()) expect_not_open(*this);
-  if (!io::has_extension(path, ".onnx")) {
-    io::write_atomically(path, text());
-  } else if (source) {
-    onnx::save_source(*source, module_of(*this), path);
+  if (io::has_extension(path, ".onnx")) {
+    onnx::save_model(*this, path);
   } else {
-    onnx::export_model(module_of(*this), path);
+    io::write_atomically(path, text());
   }
 }
 

@@ -3,7 +3,7 @@
 #include "graph/model/graph.h"
 #include "graph/model/open_model.h"
 #include "jobs/mixed_precision/measure.h"
-#include "transform/precision/batch_norm.h"
+#include "transform/optimize/fold_scales.h"
 #include "transform/precision/casts.h"
 #include "transform/precision/config.h"
 #include "transform/precision/operations.h"
@@ -15,11 +15,17 @@ ir::Module prepared(const ir::Module& module, const PrecisionConfig& config) {
   for (const auto& [name, type] : config.node_hints) expect_node(module, name);
   if (config.master_weights || config.policy == PrecisionPolicy::FP32_ONLY) return module;
   // A batch norm that the user has asked something of has to stay.
-  return fold_batch_norms(module, [&](const ir::Node& node) {
+  bool has_folded = false;
+  const auto is_chosen = [&](const ir::Node& node, const optimize::ChannelMap& map, bool) {
     const std::string operation = operation_of(node);
-    return family_of(operation) == "batchnorm" && !config.node_hints.contains(node.source) &&
-           !operation_hint(config, operation) && listing_of(config, operation) == Listing::Narrow;
-  });
+    const bool folds = map.is_batch_norm && !config.node_hints.contains(node.source) &&
+                       !operation_hint(config, operation) &&
+                       listing_of(config, operation) == Listing::Narrow;
+    has_folded |= folds;
+    return folds;
+  };
+  const ir::Module folded = optimize::fold_chosen_scales(module, is_chosen);
+  return has_folded ? optimize::without_spent_weights(module, folded) : module;
 }
 
 }  // namespace

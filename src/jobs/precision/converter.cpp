@@ -7,6 +7,7 @@
 #include "graph/model/graph.h"
 #include "graph/model/open_model.h"
 #include "jobs/mixed_precision/conversion.h"
+#include "jobs/quantize/job.h"
 #include "support/base/error.h"
 #include "transform/precision/config.h"
 #include "transform/precision/operations.h"
@@ -38,7 +39,7 @@ std::optional<Data> stacked(const std::vector<NamedTensors>& runs) {
   return arrays;
 }
 
-Quantization quantization_for(const Graph& graph, const PrecisionConfig& config) {
+QuantizationConfig quantization_for(const Graph& graph, const PrecisionConfig& config) {
   QuantizationConfig settings{
       .mode = config.samples.empty() ? QuantizationMode::Dynamic : QuantizationMode::Static,
       .calibration_share = 1};
@@ -47,10 +48,10 @@ Quantization quantization_for(const Graph& graph, const PrecisionConfig& config)
     settings.keep_float.insert(node);
   };
   for (const auto& [node, type] : config.node_hints) keep(node, type);
-  for (const ir::Node& node : module_of(graph).entry().body.nodes) {
+  optimize::for_each_layer(module_of(graph).entry().body, [&](const ir::Node& node) {
     if (const auto hint = operation_hint(config, operation_of(node))) keep(node.source, *hint);
-  }
-  return Quantization(settings);
+  });
+  return settings;
 }
 
 }  // namespace
@@ -105,23 +106,22 @@ DataType MixedPrecisionConverter::get_recommended_precision(const Graph& graph,
 
 std::vector<NodePrecision> MixedPrecisionConverter::explain(const Graph& graph) const {
   expect_not_open(graph);
-  if (config_.policy == PrecisionPolicy::INT8_QUANTIZED) {
-    const QuantizationReport report =
-        quantization_for(graph, config_).quantize(graph, stacked(config_.samples));
-    return map_each(report.layers, [](const QuantizedLayer& layer) {
-      return NodePrecision{layer.node, layer.operation,
-                           layer.type == "float32" ? kWide : DataType::Int8,
-                           layer.type == "int8" ? DataType::Int8 : kWide, layer.reason};
-    });
+  const auto explained = [](const Plan& plan) {
+    return std::vector<NodePrecision>(plan.begin(), plan.end());
+  };
+  if (config_.policy != PrecisionPolicy::INT8_QUANTIZED) {
+    return explained(Conversion(graph, config_).plan);
   }
-  return map_each(Conversion(graph, config_).plan,
-                  [](const NodePrecision& choice) { return choice; });
+  return explained(quantize::Job(graph, stacked(config_.samples), quantization_for(graph, config_))
+                       .run()
+                       .plan());
 }
 
 Graph MixedPrecisionConverter::convert_graph(const Graph& graph) const {
   if (config_.policy != PrecisionPolicy::INT8_QUANTIZED) return narrow_floats(graph, config_);
   return when_specialized(graph, [config = config_](const Graph& model) {
-    return quantization_for(model, config).convert_graph(model, stacked(config.samples));
+    return Quantization(quantization_for(model, config))
+        .convert_graph(model, stacked(config.samples));
   });
 }
 

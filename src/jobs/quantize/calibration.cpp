@@ -1,42 +1,66 @@
 #include "jobs/quantize/calibration.h"
 
+#include <minitvm/executable.h>
+
 #include <algorithm>
 
-#include "jobs/quantize/settings.h"
-#include "jobs/quantize/smoothing.h"
+#include "graph/ir/markers.h"
+#include "graph/model/graph.h"
+#include "support/base/containers.h"
+#include "transform/quantize/editor.h"
+#include "transform/quantize/placement.h"
+#include "transform/quantize/probe.h"
+#include "transform/quantize/smoothing.h"
 
 namespace minitvm::quantize {
 namespace {
 
 using precision::QuantizationMode;
 
-/// The values of a tensor that its readers can tell apart. A sigmoid is flat beyond them on both
-/// sides, and a swish or a GELU below, where the values that it shuts off are often the largest.
-Range telling_values(const edit::Model& model, const std::string& name) {
+/// The values of an activation that its readers can tell apart. A sigmoid is flat beyond them on
+/// both sides. A swish or a GELU is flat below, and the values that it shuts off there are often
+/// the largest, so a scale that covered them would waste most of its steps.
+Range distinguishable_values(const optimize::UseDef& use_def, ir::Value value) {
   constexpr float kFlat = 10;
-  const auto is_gate = [&](const edit::Node& node) {
-    const double slope = node.number("alpha", 0.2);
-    const double offset = node.number("beta", 0.5);
-    const bool is_steep = node.is("HardSigmoid") && slope * kFlat > std::max(offset, 1 - offset);
-    return (node.is("Sigmoid") || is_steep) && node.inputs.at(0) == name;
+  const auto is_gate = [&](const ir::Node& node) {
+    const double slope = setting_or(node, "alpha", 0.2);
+    const double offset = setting_or(node, "beta", 0.5);
+    const bool is_steep =
+        is_tagged(node, "onnx.HardSigmoid") && slope * kFlat > std::max(offset, 1 - offset);
+    return is_steep || is_one_of(node, {"Sigmoid"});
   };
   Range range{-kFlat, kFlat};
-  std::set<std::string> gates;
-  int flat_uses = 0;
-  for (const edit::Node& node : model.nodes) {
-    if (!contains(node.inputs, name)) continue;
+  ir::Values gates;
+  for (const ir::Node* node : use_def.readers(value)) {
+    const auto is_gate_value = [&](ir::Value operand) { return contains(gates, operand); };
     const bool is_gated =
-        node.is("Mul") && (gates.contains(node.inputs.at(0)) || gates.contains(node.inputs.at(1)));
-    if (is_gate(node)) {
-      gates.insert(node.outputs.at(0));
-    } else if (is_gated || node.is("HardSwish") || node.is("Gelu") || node.is("Mish")) {
+        is_one_of(*node, {"Mul"}) && std::ranges::any_of(node->operands, is_gate_value);
+    if (is_gate(*node)) {
+      gates.push_back(node->results.at(0));
+    } else if (is_gated || is_one_of(*node, {"HardSwish", "Gelu", "Mish"})) {
       range.high = INFINITY;
     } else {
       return {-INFINITY, INFINITY};
     }
-    ++flat_uses;
   }
-  return flat_uses == model.uses().at(name) ? range : Range{-INFINITY, INFINITY};
+  const bool has_other_uses = std::ssize(use_def.readers(value)) != use_def.uses(value);
+  return has_other_uses ? Range{-INFINITY, INFINITY} : range;
+}
+
+/// Layers that read one activation in the same way, and always run together, see the same numbers.
+auto view_of(const Layer& layer) { return std::tuple(layer.input, layer.is_conv(), layer.region); }
+
+std::vector<Observed> observed_in(const Network& network, const Placement& placement) {
+  std::vector<Observed> observed;
+  std::set<decltype(view_of(Layer()))> views;
+  std::set<ir::Value> others = placement.quantized;
+  for (const Layer& layer : network.layers) {
+    if (layer.is_table()) continue;
+    if (views.insert(view_of(layer)).second) observed.push_back({layer.input, &layer});
+    others.erase(layer.input);
+  }
+  for (const ir::Value value : others) observed.push_back({value});
+  return observed;
 }
 
 class Calibrator {
@@ -45,34 +69,32 @@ class Calibrator {
       : network_(network),
         samples_(samples),
         config_(config),
-        placement_(network, all_layers(network)),
-        probe_(compile_probe()) {}
+        placement_(network, network.all_layers()),
+        observed_(observed_in(network, placement_)),
+        probe_(compile(graph_of(probed(network, observed_)), config.compile)) {}
 
   Activations run() {
-    observe("calibrating", [&](const std::string& name, const Tensor& tensor) {
-      Range& range = ranges_[name];
-      bool has_channels = false;
-      for (const int64_t axis : {-1, 1}) {
-        const auto reads = [&](const Layer& layer) {
-          return layer.input == name && layer.channel_axis == axis;
-        };
-        if (std::ranges::none_of(network_.layers, reads)) continue;
-        Channels& channels = channels_[{name, axis}];
-        channels.add(tensor, axis);
-        for (const Range& each : channels.ranges) merge(range, each, 1);
-        has_channels = true;
-      }
-      if (has_channels) return;
-      for (const float x : tensor.values<float>()) range.add(x);
+    std::set<decltype(view_of(Layer()))> reached;
+    observe("calibrating", [&](const Observed& each, const Tensor& rows) {
+      channels_[{each.value, each.layer != nullptr ? each.layer->channel_axis() : 0}].add(rows);
+      if (each.layer != nullptr && rows.size() > 0) reached.insert(view_of(*each.layer));
     });
+    for (const auto& [key, channels] : channels_) {
+      Range& range = ranges_[key.first];
+      for (const Range& each : channels.ranges) merge(range, each, 1);
+    }
     for (const Layer& layer : network_.layers) {
-      const Channels& channels = channels_[{layer.input, layer.channel_axis}];
+      const Channels& channels = channels_[{layer.input, layer.channel_axis()}];
+      if (!layer.is_table() && !reached.contains(view_of(layer))) {
+        result_.unreached.insert(result_.means.size());
+      }
       result_.means.push_back(map_each(
           channels.sums, [&](double sum) { return sum / static_cast<double>(channels.count); }));
     }
     if (config_.smoothing != 0 &&
-        (config_.mode == QuantizationMode::Static || config_.mode == QuantizationMode::Dynamic))
+        (config_.mode == QuantizationMode::Static || config_.mode == QuantizationMode::Dynamic)) {
       smooth();
+    }
     if (is_static(config_)) choose_ranges();
     return std::move(result_);
   }
@@ -83,72 +105,68 @@ class Calibrator {
     range.add(more.high / divisor);
   }
 
-  Executable compile_probe() const {
-    edit::Model model = network_.model;
-    for (const std::string& name : placement_.quantized) model.add_output(name);
-    return compile(model.graph(), config_.compile);
-  }
-
   void observe(const std::string& activity,
-               const std::function<void(const std::string&, const Tensor&)>& visit) const {
-    samples_.for_each_batch(samples_.calibration, activity,
-                            [&](const NamedTensors& inputs, std::span<const int64_t>) {
-                              const std::vector<Tensor> outputs = probe_.run(inputs);
-                              for (size_t i = 0; i < outputs.size(); ++i) {
-                                if (placement_.quantized.contains(probe_.outputs()[i].name))
-                                  visit(probe_.outputs()[i].name, outputs[i]);
-                              }
-                            });
+               const std::function<void(const Observed&, const Tensor& rows)>& visit) const {
+    const auto run = [&](const NamedTensors& inputs, std::span<const int64_t>) {
+      const std::vector<Tensor> outputs = probe_.run(inputs);
+      auto rows = outputs.end() - std::ssize(observed_);
+      for (const Observed& each : observed_) visit(each, *rows++);
+    };
+    samples_.for_each_batch(samples_.calibration, activity, run);
   }
 
   void smooth() {
-    const auto uses = network_.model.uses();
-    for (const std::string& name : placement_.quantized) {
+    for (const ir::Value value : placement_.quantized) {
       std::vector<Layer> readers = network_.layers;
-      std::erase_if(readers, [&](const Layer& layer) { return layer.input != name; });
+      std::erase_if(readers, [&](const Layer& layer) { return layer.input != value; });
       // A weight that is shared would have to be stored twice.
-      const auto is_shared = [&](const Layer& layer) { return uses.at(layer.weight) > 1; };
-      if (placement_.around_convolutions.contains(name) || std::ranges::any_of(readers, is_shared))
+      const auto is_shared = [&](const Layer& layer) {
+        return network_.use_def.uses(layer.weight) > 1;
+      };
+      if (placement_.around_convolutions.contains(value) ||
+          std::ranges::any_of(readers, is_shared)) {
         continue;
-      const Channels& channels = channels_[{name, -1}];
-      const std::vector<float> factors = smoothing_factors(network_, readers, channels, config_);
+      }
+      const Channels& channels = channels_[{value, -1}];
+      const std::vector<float> factors = smoothing_factors(readers, channels, config_);
       if (factors.empty()) continue;
-      result_.smoothing[name] = factors;
-      ranges_[name] = {};
+      result_.smoothing[value] = factors;
+      ranges_[value] = {};
       for (size_t c = 0; c < factors.size(); ++c)
-        merge(ranges_[name], channels.ranges[c], factors[c]);
+        merge(ranges_[value], channels.ranges[c], factors[c]);
     }
   }
 
   void choose_ranges() {
-    std::map<std::string, Histogram> histograms;
-    for (const auto& [name, range] : ranges_) {
-      const auto [low, high] = telling_values(network_.model, name);
-      const Range told{std::clamp(range.low, low, high), std::clamp(range.high, low, high)};
-      histograms.emplace(name, range.low > range.high ? range : told);
+    std::map<ir::Value, Histogram> histograms;
+    for (const auto& [value, range] : ranges_) {
+      const auto [low, high] = distinguishable_values(network_.use_def, value);
+      const Range clipped{std::clamp(range.low, low, high), std::clamp(range.high, low, high)};
+      histograms.emplace(value, range.is_empty() ? range : clipped);
     }
     if (config_.calibration != precision::Calibration::MinMax) {
-      observe("counting values", [&](const std::string& name, const Tensor& tensor) {
-        Histogram& histogram = histograms.at(name);
-        const auto found = result_.smoothing.find(name);
+      observe("counting values", [&](const Observed& each, const Tensor& rows) {
+        Histogram& histogram = histograms.at(each.value);
+        const auto found = result_.smoothing.find(each.value);
         const std::vector<float> factors =
             found == result_.smoothing.end() ? std::vector{1.0F} : found->second;
         Cursor channel({std::ssize(factors)}, 0);
-        for (const float x : tensor.values<float>()) histogram.add(x / factors[channel.next()]);
+        for (const float x : rows.values<float>()) histogram.add(x / factors[channel.next()]);
       });
     }
-    for (const auto& [name, histogram] : histograms)
-      result_.params[name] = histogram.choose(config_);
+    for (const auto& [value, histogram] : histograms)
+      result_.params[value] = histogram.choose(config_);
   }
 
   const Network& network_;
   const Samples& samples_;
   const QuantizationConfig& config_;
   Placement placement_;
+  std::vector<Observed> observed_;
   Executable probe_;
-  std::map<std::string, Range> ranges_;
-  /// By tensor and axis.
-  std::map<std::pair<std::string, int64_t>, Channels> channels_;
+  std::map<ir::Value, Range> ranges_;
+  /// What has been seen of each activation, by the axis of its channels, or by 0 if it has none.
+  std::map<std::pair<ir::Value, int64_t>, Channels> channels_;
   Activations result_;
 };
 

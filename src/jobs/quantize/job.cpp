@@ -3,6 +3,7 @@
 #include "jobs/quantize/job.h"
 
 #include "graph/model/open_model.h"
+#include "jobs/quantize/calibration.h"
 #include "jobs/quantize/settings.h"
 #include "jobs/quantize/training.h"
 #include "support/base/error.h"
@@ -28,10 +29,10 @@ std::optional<Samples> open(const Graph& graph, const std::optional<Data>& data,
 Activations activations_of(const Network& network, const std::optional<Samples>& samples,
                            const QuantizationConfig& config) {
   if (network.layers.empty()) {
+    const precision::Plan& others = network.float_plan;
     fail("there is nothing to quantize: {}",
-         network.left_out.empty()
-             ? "the model has no product, convolution or table"
-             : fmt::format("in '{}', {}", network.left_out[0].node, network.left_out[0].reason));
+         others.empty() ? "the model has no product, convolution or table"
+                        : fmt::format("in '{}', {}", others[0].node, others[0].reason));
   }
   if (!samples || (config.mode == WeightOnly && !config.bias_correction)) return {};
   return calibrate(network, *samples, config);
@@ -46,11 +47,38 @@ Job::Job(const Graph& graph, std::optional<Data> data, QuantizationConfig config
       time_(std::move(time)),
       samples_(open(graph_, data_, config_)),
       network_(graph_, config_),
-      plan_(network_, activations_of(network_, samples_, config_), config_) {}
+      rounding_(network_, activations_of(network_, samples_, config_), config_) {
+  for (const size_t i : rounding_.activations.unreached) {
+    reasons_[i] = "no calibration sample reached it";
+  }
+}
+
+Chosen Job::eligible() const {
+  Chosen chosen = network_.all_layers();
+  const Chosen& unreached = rounding_.activations.unreached;
+  if (is_static(config_)) std::erase_if(chosen, [&](size_t i) { return unreached.contains(i); });
+  if (chosen.empty()) fail("there is nothing to quantize: no calibration sample reaches any layer");
+  return chosen;
+}
+
+precision::Plan Job::plan_for(const Chosen& chosen) const {
+  precision::Plan plan = network_.float_plan;
+  for (const auto& [i, reason] : reasons_) plan[i].reason = reason;
+  for (const size_t i : chosen) {
+    const bool reads_floats = network_.layers[i].is_table() || config_.mode == WeightOnly;
+    plan[i].set(rounding_.weights[i].grid.dtype,
+                reads_floats ? DataType::Float32 : Grid::of_activations(config_).dtype,
+                reason_for_integers(i));
+  }
+  return plan;
+}
+
+Graph Job::trainable() const {
+  return network_.graph_of(trainable_model(rounding_, plan_for(eligible())));
+}
 
 Job& Job::run() {
-  const Chosen all = all_layers(network_);
-  best_ = {all, quantized_model(plan_, all)};
+  best_ = rounded(eligible());
   if (config_.max_drop) judge();  // which refuses bad labels before any time is spent
   if (config_.max_drop && !config_.prefer_size) leave_slower_layers();
   if (config_.mode == Qat) best_ = written(best().chosen);
@@ -60,12 +88,16 @@ Job& Job::run() {
 
 Graph Job::result() {
   if (!is_within_budget_) fail("{}", shortfall());
-  return best().model.graph();
+  return best().graph;
+}
+
+Job::Candidate Job::rounded(const Chosen& chosen) const {
+  return {chosen, network_.graph_of(quantized_model(rounding_, plan_for(chosen)))};
 }
 
 Job::Candidate Job::written(const Chosen& chosen) const {
-  if (config_.mode != Qat || chosen.empty()) return {chosen, quantized_model(plan_, chosen)};
-  return {chosen, trained_model(plan_, chosen, data_.value(), samples().trained)};
+  if (config_.mode != Qat || chosen.empty()) return rounded(chosen);
+  return {chosen, trained_model(rounding_, plan_for(chosen), data_.value(), samples().trained)};
 }
 
 Executable Job::compiled(const Graph& graph, const std::string& what) const {
@@ -80,14 +112,14 @@ const Executable& Job::original() {
 
 const Executable& Job::executable(Candidate& candidate) const {
   if (!candidate.executable)
-    candidate.executable = compiled(candidate.model.graph(), "the quantized model");
+    candidate.executable = compiled(candidate.graph, "the quantized model");
   return *candidate.executable;
 }
 
 const Trials& Job::trials() {
   if (trials_) return *trials_;
   report_progress(config_, "compiling each layer both ways");
-  return trials_.emplace(plan_);
+  return trials_.emplace(rounding_);
 }
 
 const Judge& Job::judge() {
@@ -122,7 +154,7 @@ void Job::leave_slower_layers() {
     faster.erase(i);
     reasons_[i] = fmt::format("it takes {:.1f} times as long in integers", *slowdown);
   }
-  if (faster != best().chosen) best_ = {faster, quantized_model(plan_, faster)};
+  if (faster != best().chosen) best_ = rounded(faster);
 }
 
 /// Says whether the model then fits.

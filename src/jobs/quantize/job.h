@@ -10,12 +10,15 @@ class Job {
  public:
   using Race = std::function<decltype(race)>;
 
-  /// Calibrates. All that depends on a clock comes from `time`.
+  /// Calibrates the model. All that depends on a clock comes from `time`, so tests can replace it.
   Job(const Graph& graph, std::optional<Data> data, QuantizationConfig config, Race time = race);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
-  const Plan& plan() const { return plan_; }
+  /// The plan of the model that `run` has made.
+  precision::Plan plan() { return plan_for(best().chosen); }
+  /// The model with every layer that can be quantized, for the caller to train.
+  Graph trainable() const;
 
   /// Chooses the layers, and writes the model.
   Job& run();
@@ -27,13 +30,20 @@ class Job {
   /// The model with some layers in integers.
   struct Candidate {
     Chosen chosen;
-    edit::Model model;
+    Graph graph;
     std::optional<Executable> executable = {};
     std::optional<Score> score = {};
   };
 
   const Samples& samples() const { return samples_.value(); }
   Candidate& best() { return best_.value(); }
+  /// The layers that can be quantized with what calibration has seen.
+  Chosen eligible() const;
+  /// The plan that gives integers to these layers, and says for each layer why it is as it is.
+  precision::Plan plan_for(const Chosen& chosen) const;
+  std::string reason_for_integers(size_t layer) const;
+  Candidate rounded(const Chosen& chosen) const;
+  /// As `rounded`, but in quantization-aware training it is trained.
   Candidate written(const Chosen& chosen) const;
   Executable compiled(const Graph& graph, const std::string& what) const;
   const Executable& original();
@@ -47,7 +57,7 @@ class Job {
   void leave_slower_layers();
   bool leave_damaging_layers();
 
-  precision::QuantizedLayer describe(size_t i);
+  precision::QuantizedLayer describe(const precision::Plan& plan, size_t i) const;
   void measure(precision::QuantizationReport& report, const NamedTensors& sample);
 
   Graph graph_;
@@ -56,10 +66,10 @@ class Job {
   Race time_;
   std::optional<Samples> samples_;
   Network network_;
-  Plan plan_;
+  Rounding rounding_;
 
   std::optional<Candidate> best_;
-  /// Why a layer would stay float.
+  /// Why each layer stays float, if it is not chosen in the end.
   std::map<size_t, std::string> reasons_;
   bool is_within_budget_ = true;
 

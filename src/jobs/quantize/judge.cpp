@@ -3,10 +3,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "jobs/quantize/channels.h"
 #include "support/base/conversion.h"
 #include "support/base/data_type.h"
 #include "support/base/error.h"
+#include "transform/quantize/channels.h"
 
 namespace minitvm::quantize {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "jobs/quantize/job.h"
 #include "jobs/quantize/settings.h"
-#include "jobs/quantize/training.h"
 #include "support/base/error.h"
+#include "transform/quantize/integer_weights.h"
 
 namespace minitvm::precision {
 
@@ -34,12 +34,11 @@ Graph Quantization::quantization_aware_training_prepare(const Graph& model,
   if (!is_static(config_)) fail("only static quantization can be trained");
   QuantizationConfig config = config_;
   config.mode = QuantizationMode::Qat;
-  const Job job(model, data, config);
-  return trainable_model(job.plan(), all_layers(job.plan().network));
+  return Job(model, data, config).trainable();
 }
 
 Graph Quantization::quantization_aware_training_convert(const Graph& prepared) {
-  return with_integer_weights(prepared).graph();
+  return with_integer_weights(prepared);
 }
 
 }  // namespace minitvm::precision

@@ -2,6 +2,7 @@
 
 #include "compile/library/sample_inputs.h"
 #include "jobs/quantize/job.h"
+#include "onnx/save.h"
 #include "support/base/error.h"
 #include "transform/optimize/integer_products.h"
 
@@ -12,11 +13,11 @@ using precision::QuantizedLayer;
 using enum precision::QuantizationMode;
 
 QuantizationReport Job::report() {
-  QuantizationReport made{.graph = best().model.graph(), .is_within_budget = is_within_budget_};
-  made.before.bytes = std::ssize(edit::Model(graph_, 0).bytes());
-  made.after.bytes = std::ssize(best().model.bytes());
-  for (size_t i = 0; i < network_.layers.size(); ++i) made.layers.push_back(describe(i));
-  append(made.layers, network_.left_out);
+  QuantizationReport made{.graph = best().graph, .is_within_budget = is_within_budget_};
+  made.before.bytes = std::ssize(onnx::saved_bytes(graph_));
+  made.after.bytes = std::ssize(onnx::saved_bytes(best().graph));
+  const precision::Plan choices = plan();
+  for (size_t i = 0; i < choices.size(); ++i) made.layers.push_back(describe(choices, i));
   if (!is_within_budget_) made.notes.push_back(shortfall());
   if (best().chosen.empty())
     made.notes.emplace_back(
@@ -47,36 +48,38 @@ QuantizationReport Job::report() {
   return made;
 }
 
-QuantizedLayer Job::describe(size_t i) {
-  const Layer& layer = network_.layers[i];
-  QuantizedLayer row{network_.name(i), network_.node(layer).op_type, "float32"};
-  if (!best().chosen.contains(i)) {
-    row.reason = reasons_.at(i);
-    return row;
-  }
-  const Grid weights = layer.is_table() ? Grid() : Grid::of_weights(config_);
-  const std::string stored =
-      fmt::format("{}int{}", weights.dtype == DataType::UInt8 ? "u" : "", weights.bits);
-  const std::string read(name_of(Grid::of_activations(config_).dtype));
-  if (layer.is_table() || config_.mode == WeightOnly) {
+QuantizedLayer Job::describe(const precision::Plan& plan, size_t i) const {
+  const precision::Choice& choice = plan[i];
+  QuantizedLayer row{choice.node, choice.operation, "float32", choice.reason};
+  if (!is_integer(choice.weights)) return row;
+  const std::string stored = fmt::format("{}int{}", choice.weights == DataType::UInt8 ? "u" : "",
+                                         rounding_.weights[i].grid.bits);
+  const std::string read(name_of(choice.activations));
+  if (is_float(choice.activations)) {
     row.type = stored + " weights";
   } else {
     row.type = read == stored ? read : fmt::format("{}, {} weights", read, stored);
   }
-  if (layer.is_table()) {
-    row.reason = "a table";
-  } else if (const int64_t block = plan().weights[i].block; config_.mode == WeightOnly) {
-    row.reason = block == 0 ? "weight-only" : fmt::format("weight-only, in blocks of {}", block);
-  } else {
-    row.reason = config_.mode == Qat ? "trained" : config_.mode == Static ? "static" : "dynamic";
-    if (plan().activations.smoothing.contains(layer.input)) row.reason += ", smoothed";
-    const Tensor& weight = *network_.model.floats(layer.weight);
-    const int64_t terms = weight.size() / weight.shape()[layer.output_axis];
-    if (terms > optimize::longest_integer_sum(!weights.is_symmetric)) {
-      row.reason += fmt::format("; its {} terms may not fit int32, so it sums in float32", terms);
-    }
-  }
   return row;
+}
+
+std::string Job::reason_for_integers(size_t i) const {
+  const Layer& layer = network_.layers[i];
+  const RoundedWeights& weights = rounding_.weights[i];
+  if (layer.is_table()) return "a table";
+  if (config_.mode == WeightOnly) {
+    return weights.block == 0 ? "weight-only"
+                              : fmt::format("weight-only, in blocks of {}", weights.block);
+  }
+  std::string reason = config_.mode == Qat      ? "trained"
+                       : config_.mode == Static ? "static"
+                                                : "dynamic";
+  if (rounding_.activations.smoothing.contains(layer.input)) reason += ", smoothed";
+  const int64_t terms = layer.weights.size() / layer.output_channels();
+  if (terms > optimize::longest_integer_sum(!weights.grid.is_symmetric)) {
+    reason += fmt::format("; its {} terms may not fit int32, so it sums in float32", terms);
+  }
+  return reason;
 }
 
 void Job::measure(QuantizationReport& report, const NamedTensors& sample) {
@@ -99,6 +102,7 @@ void Job::measure(QuantizationReport& report, const NamedTensors& sample) {
   }
   for (size_t i = 0; i < powers.size(); ++i) {
     const auto [signal, noise] = powers[i];
+    if (signal == 0 && rounding_.activations.unreached.contains(i)) continue;
     report.layers[i].signal_to_noise = noise == 0 ? INFINITY : 10 * std::log10(signal / noise);
   }
   if (config_.mode == Qat)

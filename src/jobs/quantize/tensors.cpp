@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "jobs/quantize/ranges.h"
 #include "jobs/quantize/settings.h"
 #include "support/base/error.h"
 #include "support/base/scalar.h"
 #include "support/io/data_set.h"
+#include "transform/quantize/ranges.h"
 
 namespace minitvm::precision {
 namespace {

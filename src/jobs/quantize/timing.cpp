@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "support/base/containers.h"
+
 namespace minitvm::quantize {
 
 std::optional<double> Timing::slowdown(const std::string& node) const {
@@ -18,9 +20,8 @@ std::optional<double> Timing::slowdown(const std::string& node) const {
 
 Timing race(const Network& network, const Executable& before, const Executable& after,
             const NamedTensors& inputs) {
-  const edit::Names nodes =
-      joined(map_each(all_layers(network), [&](size_t i) { return network.name(i); }),
-             map_each(network.left_out, std::mem_fn(&precision::QuantizedLayer::node)));
+  const auto nodes =
+      map_each(network.float_plan, [](const precision::Choice& choice) { return choice.node; });
   const auto turn = [&](const Executable& executable, Times& best) {
     const BenchResult result =
         bench(executable, {.inputs = inputs, .seconds = 0.05, .profile = true});

@@ -1,14 +1,19 @@
 #pragma once
 
+#include <minitvm/executable.h>
+
+#include <cmath>
+#include <map>
+
 // How long each layer takes, as floats and as integers.
 
 #include <cmath>
 
-#include "jobs/quantize/layers.h"
+#include "transform/quantize/network.h"
 
 namespace minitvm::quantize {
 
-/// In seconds: of a whole run, and of the kernels that compute each node.
+/// The seconds that a whole run takes, and that the kernels of each node take.
 struct Times {
   double whole = INFINITY;
   std::map<std::string, double> nodes;
@@ -22,8 +27,8 @@ struct Timing {
   std::optional<double> slowdown(const std::string& node) const;
 };
 
-/// The two take turns, and each keeps its best. A kernel's time is shared among the network's
-/// layers that it computes.
+/// Times the two models in turns, and keeps the best times of each. A kernel's time is shared among
+/// the network's layers that it computes.
 Timing race(const Network& network, const Executable& before, const Executable& after,
             const NamedTensors& inputs);
 

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "graph/model/graph.h"
+
 namespace minitvm::quantize {
 
-Trials::Trials(const Plan& plan) : Trials(switched_model(plan), plan.config) {}
+Trials::Trials(const Rounding& rounding) : Trials(switched_model(rounding), rounding.config) {}
 
 Trials::Trials(const SwitchedModel& model, const QuantizationConfig& config)
-    : switches_(model.switches), executable_(compile(model.graph, config.compile)) {}
+    : switches_(model.switches), executable_(compile(graph_of(model.module), config.compile)) {}
 
 std::vector<Tensor> Trials::run(NamedTensors inputs, const Chosen& chosen) const {
   for (size_t i = 0; i < switches_.size(); ++i)
@@ -34,10 +36,13 @@ std::vector<size_t> Trials::by_damage(const Chosen& layers, const Samples& sampl
 
 void Trials::add_powers(const NamedTensors& inputs, std::vector<Power>& powers) const {
   const std::vector<Tensor> outputs = run(inputs, {});
-  auto next = outputs.end() - (2 * std::ssize(switches_));
+  auto next = outputs.end() - std::ssize(switches_);
   for (Power& power : powers) {
-    power.signal += (next++)->values<float>()[0];
-    power.noise += (next++)->values<float>()[0];
+    const std::span<const float> rows = (next++)->values<float>();
+    for (size_t i = 0; i < rows.size(); i += 2) {
+      power.signal += rows[i];
+      power.noise += rows[i + 1];
+    }
   }
 }
 

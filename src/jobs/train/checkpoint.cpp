@@ -9,6 +9,7 @@
 #include "graph/model/graph.h"
 #include "graph/model/source.h"
 #include "graph/text/text.h"
+#include "onnx/edit.h"
 #include "support/base/error.h"
 #include "support/base/hash.h"
 #include "support/base/machine.h"
@@ -49,7 +50,8 @@ bool reads_seed(const ir::Module& module) {
 /// a different graph.
 void identify(Identity& identity, const std::string& name, const Graph& graph) {
   const auto& source = onnx_source_of(graph);
-  if (!source) return identify_by_text(identity, name, module_of(graph));
+  if (!source || onnx::edit::is_edited(graph))
+    return identify_by_text(identity, name, module_of(graph));
   std::map<std::string, std::string> weights;
   for (const ir::Input& input : module_of(graph).inputs) {
     if (input.weight) weights[input.name] = digest(input.weight->data(), input.weight->bytes());

@@ -6,6 +6,7 @@
 #include "graph/ir/markers.h"
 #include "support/base/scalar.h"
 #include "support/io/data_set.h"
+#include "transform/quantize/masks.h"
 
 namespace minitvm::training {
 namespace {
@@ -13,26 +14,10 @@ namespace {
 using Use = Dataflow::Use;
 using enum ScalarOp;
 
-void for_each_number(const Tensor& tensor, const auto& visit) {
-  if (tensor.dtype() == DataType::Float32) {
-    for (const float x : tensor.values<float>()) visit(x);
-  } else {
-    for (int64_t i = 0; i < tensor.size(); ++i) visit(element(tensor, i).to_double());
-  }
-}
-
-/// The element that is furthest from 0.
-double extreme_of(const Tensor& tensor) {
-  double extreme = 0;
-  for_each_number(tensor,
-                  [&](double x) { extreme = std::abs(x) > std::abs(extreme) ? x : extreme; });
-  return extreme;
-}
-
 bool is_zeros_and_ones(const Tensor& tensor) {
   int64_t zeros = 0;
   int64_t ones = 0;
-  for_each_number(tensor, [&](double x) {
+  quantize::for_each_number(tensor, [&](double x) {
     zeros += x == 0 ? 1 : 0;
     ones += x == 1 ? 1 : 0;
   });
@@ -70,8 +55,8 @@ class WeightUses {
     // follows it.
     constexpr double kSurelyMask = -9000;
     constexpr int kSteps = 4;
-    if (holds_mask(tensor_)) {
-      const bool is_sure = extreme_of(tensor_) < kSurelyMask;
+    if (quantize::holds_mask(tensor_)) {
+      const bool is_sure = quantize::extreme_of(tensor_) < kSurelyMask;
       return any([&](const Use& use) {
         return multiplies(*use.node) ? use.operand > 1 && is_sure
                                      : is_sure || leads_to_softmax(*use.node, kSteps);
@@ -140,30 +125,6 @@ class WeightUses {
 };
 
 }  // namespace
-
-bool holds_mask(const Tensor& tensor) {
-  constexpr double kLeast = 30;
-  constexpr double kLeastAlone = 1000;
-  constexpr double kGap = 4;
-  if (io::first_non_finite(tensor)) return true;
-  const double extreme = extreme_of(tensor);
-  // The group of the largest elements grows downwards until it comes to a gap.
-  for (double edge = std::abs(extreme); edge >= kLeast;) {
-    const double reach = edge / kGap;
-    const double last_edge = edge;
-    int64_t count = 0;
-    bool has_one_sign = true;
-    for_each_number(tensor, [&](double x) {
-      if (std::abs(x) <= reach) return;
-      ++count;
-      edge = std::min(edge, std::abs(x));
-      has_one_sign = has_one_sign && (x < 0) == (extreme < 0);
-    });
-    if (!has_one_sign || count == tensor.size()) return false;
-    if (edge == last_edge) return count > 1 || edge >= kLeastAlone;
-  }
-  return false;
-}
 
 Role role_of(const ir::Module& module, const Dataflow& flow, int64_t position,
              std::optional<ir::Value> logits) {

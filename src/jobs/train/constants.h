@@ -9,10 +9,6 @@
 
 namespace minitvm::training {
 
-/// Whether some elements are not finite, or are large, of one sign and far beyond all the others,
-/// as where -10000 shuts positions out of a softmax.
-bool holds_mask(const Tensor& tensor);
-
 enum class Role : uint8_t {
   Learnt,
   /// A single number that is most likely the formula's, though some models learn such a one.

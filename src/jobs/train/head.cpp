@@ -57,7 +57,7 @@ Tensor uniform_weights(const Shape& shape, int64_t classes, uint64_t seed) {
 }  // namespace
 
 Graph with_new_head(const Graph& graph, int64_t classes, uint64_t seed) {
-  edit::Model model(graph, 0);
+  edit::Model model(graph);
   const std::vector<edit::Node*> tail = tail_of(model);
   edit::Node& layer = *tail.back();
   const Tensor* old_weights = model.floats(layer.inputs.at(1));

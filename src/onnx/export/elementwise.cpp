@@ -183,11 +183,16 @@ Name saturated(Writer& w, const Wire& x, DataType to) {
 }  // namespace
 
 Name to_carrier(Writer& w, const Name& x, DataType dtype) {
-  return carrier(dtype) == dtype ? x : w.cast(x, carrier(dtype));
+  if (carrier(dtype) == dtype) return x;
+  const Name carried = w.cast(x, carrier(dtype));
+  w.uncarried[{carried, dtype}] = x;
+  return carried;
 }
 
 Name from_carrier(Writer& w, const Name& x, DataType dtype) {
-  return carrier(dtype) == dtype ? x : w.cast(x, dtype);
+  if (carrier(dtype) == dtype) return x;
+  const auto found = w.uncarried.find({x, dtype});
+  return found != w.uncarried.end() ? found->second : w.cast(x, dtype);
 }
 
 Name narrowed(Writer& w, const Name& x, DataType dtype) {

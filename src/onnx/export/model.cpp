@@ -1,6 +1,7 @@
 #include <set>
 
 #include "onnx/export.h"
+#include "onnx/export/marked.h"
 #include "onnx/export/operations.h"
 #include "support/base/error.h"
 #include "transform/optimize/passes.h"
@@ -8,8 +9,16 @@
 namespace minitvm::onnx {
 namespace {
 
-ir::Module prepared(ir::Module module) {
-  for (const auto pass : {optimize::inline_calls, optimize::flatten_tuples, optimize::simplify}) {
+ir::Module prepared(const ir::Module& original) {
+  std::set<const ir::Node*> whole;
+  for (const ir::Function& function : original.functions) {
+    ir::for_each_node(function.body, [&](const ir::Node& node) {
+      if (is_exported_whole(function, node)) whole.insert(&node);
+    });
+  }
+  ir::Module module = optimize::remove_dead_code(optimize::inline_calls_keeping(
+      original, [&](const ir::Node& node) { return whole.contains(&node); }));
+  for (const auto pass : {optimize::flatten_tuples, optimize::simplify}) {
     module = optimize::remove_dead_code(pass(module));
   }
   return module;

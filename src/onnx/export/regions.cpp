@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "graph/ir/binding.h"
+#include "onnx/export/marked.h"
 #include "onnx/export/operations.h"
 #include "support/base/error.h"
 
@@ -171,7 +172,16 @@ class Translator {
   }
 
   void add(const ir::Composite& /*op*/, const ir::Node& node) {
-    define(node.results, {}, names_of(region(node.regions[0], names_of(whole(node.operands)))));
+    const Wires operands = whole(node.operands);
+    if (!is_exported_whole(function_, node)) {
+      define(node.results, {}, names_of(region(node.regions[0], names_of(operands))));
+      return;
+    }
+    const Names inputs =
+        map_each(operands, [&](const Wire& x) { return from_carrier(w_, x.name, x.dtype); });
+    const Name result = w_.add(op_type_of(node), inputs, attributes_of(node));
+    define(node.results, node.binds,
+           {to_carrier(w_, result, function_.type(node.results[0]).dtype)});
   }
 
   void add(const ir::Call& op, const ir::Node& node) {

@@ -40,6 +40,8 @@ class Writer {
     bool operator==(const Place&) const = default;
   };
   std::map<Symbol, Place> symbols;
+  /// For a tensor that was cast to its carrier from some type, the tensor from before the cast.
+  std::map<std::pair<Name, DataType>, Name> uncarried;
   /// Goes into the name of each node added from now on.
   std::string source;
 

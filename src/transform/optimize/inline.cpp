@@ -60,10 +60,15 @@ class InlinePolicy {
 }  // namespace
 
 Module inline_calls(const Module& module) {
+  return inline_calls_keeping(module, [](const Node&) { return false; });
+}
+
+Module inline_calls_keeping(const Module& module, const std::function<bool(const Node&)>& keeps) {
   const InlinePolicy policy(module);
   Rewriter::Rule rule = [&](Rewriter& rewriter, const Node& node, const Op& op,
                             const Values& operands) {
-    if (node.is<Composite>() && !is_tagged(node, kBarrier) && !nn::is_quantization(node))
+    if (node.is<Composite>() && !is_tagged(node, kBarrier) && !nn::is_quantization(node) &&
+        !keeps(node))
       return rewriter.splice(node.regions[0], operands);
     const auto* call = node.as<Call>();
     if (call == nullptr || !policy.inlines(call->callee)) return rewriter.copy(node, op, operands);

@@ -36,6 +36,9 @@ ir::Module insert_overflow_checks(const ir::Module& module);
 /// Inlines composites other than barriers and those of quantization, and calls that are neither
 /// recursive nor large and repeated.
 ir::Module inline_calls(const ir::Module& module);
+/// As inline_calls, but it also leaves the composites for which `keeps` is true.
+ir::Module inline_calls_keeping(const ir::Module& module,
+                                const std::function<bool(const ir::Node&)>& keeps);
 
 /// Does on the integers themselves what is done to dequantized values, and inlines the composites
 /// of quantization.
@@ -70,7 +73,7 @@ using Runner = std::function<std::vector<Tensor>(const ir::Module&, const std::v
 ir::Module fold_constants(const ir::Module& module, const Runner& run);
 
 /// Moves constant scales and shifts per channel, such as a batch norm's, into the weights and bias
-/// of the product or convolution before them. The new weights are left for constant folding.
+/// of the product or convolution before them.
 ir::Module fold_scales(const ir::Module& module);
 
 }  // namespace minitvm::optimize

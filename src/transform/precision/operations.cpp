@@ -78,12 +78,6 @@ bool is_product(const Node& node) {
   return family == "matmul" || family == "conv";
 }
 
-bool is_container(const Node& node) {
-  constexpr std::array<std::string_view, 4> kTags{kCheckpoint, "onnx.If", "onnx.Loop", "onnx.Scan"};
-  return node.is<If, While, Scan>() ||
-         (node.is<Composite>() && contains(kTags, node.as<Composite>()->tag));
-}
-
 bool only_moves(const Function& function, const Node& node) {
   if (!node.is<Composite>()) return node.is<Reshape, Transpose, Broadcast, Slice, Concat>();
   const auto is_harmless = [&](const Node& inner) {

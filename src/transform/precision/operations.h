@@ -8,9 +8,11 @@
 #include <string>
 #include <string_view>
 
-#include "graph/ir/ir.h"
+#include "transform/optimize/use_def.h"
 
 namespace minitvm::precision {
+
+using optimize::is_container;
 
 /// The type that mixed precision narrows.
 inline constexpr DataType kWide = DataType::Float32;
@@ -33,9 +35,6 @@ bool is_float32(const ir::Type& type);
 
 /// A matrix product or a convolution.
 bool is_product(const ir::Node& node);
-
-/// A branch, a loop or a checkpoint: the nodes inside are decided one by one.
-bool is_container(const ir::Node& node);
 
 /// Whether a node's float32 results only repeat elements of its operands and of constants, so that
 /// it works the same in any type.

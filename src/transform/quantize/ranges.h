@@ -30,11 +30,11 @@ struct Grid {
 
   /// The scale is finite and at least `least_scale`, and 0 is exact.
   QuantizationParams fit(double low, double high, double least_scale = 0) const;
-  /// As ONNX's QuantizeLinear. NaN gives the zero point.
+  /// Rounds as ONNX's QuantizeLinear does. NaN gives the zero point.
   int64_t round(float x, float scale, int64_t zero_point) const;
 };
 
-/// Of finite values. It is empty until it has seen one.
+/// The least and the greatest of the finite values that were added. At first it is empty.
 struct Range {
   float low = INFINITY;
   float high = -INFINITY;
@@ -44,6 +44,7 @@ struct Range {
     low = std::min(low, x);
     high = std::max(high, x);
   }
+  bool is_empty() const { return low > high; }
   float magnitude() const { return std::max({0.0F, -low, high}); }
 };
 
@@ -57,7 +58,7 @@ class Histogram {
     if (x != 0 && position >= -1 && position <= kBins + 1)
       ++counts_[std::clamp<int64_t>(static_cast<int64_t>(position), 0, kBins - 1)];
   }
-  /// By the config's method.
+  /// Chooses a scale and a zero point by the config's method of calibration.
   QuantizationParams choose(const QuantizationConfig& config) const;
 
  private:
@@ -82,7 +83,7 @@ class Histogram {
 
   Range range_;
   double low_;
-  /// Bins for each unit.
+  /// How many bins there are to each unit of value.
   double density_;
   std::vector<double> counts_;
 };

@@ -1,11 +1,11 @@
-#include "jobs/quantize/plan.h"
+#include "transform/quantize/rounding.h"
 
 #include <algorithm>
 
-#include "jobs/quantize/channels.h"
-#include "jobs/quantize/settings.h"
 #include "support/base/checked.h"
+#include "support/base/containers.h"
 #include "support/base/scalar.h"
+#include "transform/quantize/channels.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -14,18 +14,18 @@ using precision::QuantizationMode;
 
 class WeightRounder {
  public:
-  WeightRounder(const Plan& plan, size_t index)
-      : plan_(plan),
-        config_(plan.config),
-        layer_(plan.network.layers[index]),
-        shape_(plan.network.model.floats(layer_.weight)->shape()),
+  WeightRounder(const Rounding& rounding, size_t index)
+      : rounding_(rounding),
+        config_(rounding.config),
+        layer_(rounding.network.layers[index]),
+        shape_(layer_.weights.shape()),
         outputs_(shape_[layer_.output_axis]),
         factors_(shape_[layer_.input_axis], 1) {
     if (!layer_.is_table()) grid_ = Grid::of_weights(config_);
-    if (plan.activations.smoothing.contains(layer_.input))
-      factors_ = plan.activations.smoothing.at(layer_.input);
-    if (config_.bias_correction && index < plan.activations.means.size())
-      means_ = plan.activations.means[index];
+    if (rounding.activations.smoothing.contains(layer_.input))
+      factors_ = rounding.activations.smoothing.at(layer_.input);
+    if (config_.bias_correction && index < rounding.activations.means.size())
+      means_ = rounding.activations.means[index];
     const bool takes_blocks =
         config_.mode == QuantizationMode::WeightOnly && !layer_.is_table() && !layer_.is_conv();
     constexpr int64_t kUsualBlock = 32;
@@ -41,38 +41,36 @@ class WeightRounder {
   }
 
   RoundedWeights run() const {
-    const int64_t type = stored_type(grid_);
-    RoundedWeights made{{Tensor(grid_.dtype, shape_), type},
+    RoundedWeights made{grid_,
+                        Tensor(grid_.dtype, shape_),
                         Tensor(DataType::Float32, groups_),
-                        {Tensor(grid_.dtype, groups_), type},
+                        Tensor(grid_.dtype, groups_),
                         block_ != 0 ? layer_.input_axis : layer_.output_axis,
                         block_};
     std::vector<double> bias(outputs_);
-    if (!layer_.bias.empty())
-      std::ranges::copy(plan_.network.model.floats(layer_.bias)->values<float>(), bias.begin());
+    if (layer_.bias) std::ranges::copy(layer_.bias->values<float>(), bias.begin());
     const std::vector<QuantizationParams> params = fit(bias, made.scales.size());
     for (int64_t i = 0; i < std::ssize(params); ++i) {
       made.scales.values<float>()[i] = static_cast<float>(params[i].scale);
-      set_element(made.zero_points.value, i, Scalar::from_int(grid_.dtype, params[i].zero_point));
+      set_element(made.zero_points, i, Scalar::from_int(grid_.dtype, params[i].zero_point));
     }
 
     std::vector<double> sums(outputs_);
-    auto* integers = static_cast<uint8_t*>(made.integers.value.data());
+    auto* integers = static_cast<uint8_t*>(made.integers.data());
     const int64_t per_group =
         means_.empty() ? 1 : outputs_ * std::ssize(factors_) / std::ssize(means_);
-    for_each_weight(
-        plan_.network, layer_, [&](int64_t position, float weight, int64_t output, int64_t input) {
-          const QuantizationParams& group = params[group_of(output, input)];
-          const int64_t integer = grid_.round(weight * factors_[input],
-                                              static_cast<float>(group.scale), group.zero_point);
-          integers[position] = static_cast<uint8_t>(integer);
-          const double rounded = static_cast<double>(integer - group.zero_point) * group.scale;
-          sums[output] += rounded;
-          if (means_.empty()) return;
-          const int64_t channel =
-              per_group == outputs_ ? input : (output / per_group * std::ssize(factors_)) + input;
-          bias[output] += (weight - (rounded / factors_[input])) * means_[channel];
-        });
+    for_each_weight(layer_, [&](int64_t position, float weight, int64_t output, int64_t input) {
+      const QuantizationParams& group = params[group_of(output, input)];
+      const int64_t integer =
+          grid_.round(weight * factors_[input], static_cast<float>(group.scale), group.zero_point);
+      integers[position] = static_cast<uint8_t>(integer);
+      const double rounded = static_cast<double>(integer - group.zero_point) * group.scale;
+      sums[output] += rounded;
+      if (means_.empty()) return;
+      const int64_t channel =
+          per_group == outputs_ ? input : (output / per_group * std::ssize(factors_)) + input;
+      bias[output] += (weight - (rounded / factors_[input])) * means_[channel];
+    });
     made.bias.assign(bias.begin(), bias.end());
     made.sums.assign(sums.begin(), sums.end());
     return made;
@@ -90,14 +88,14 @@ class WeightRounder {
   bool could_saturate() const {
     const Grid grid = Grid::of_weights(config_);
     const auto multiplies = [&](const Layer& layer) {
-      const bool is_depthwise = layer.is_conv() && shape_[layer.input_axis] == 1 &&
-                                plan_.network.node(layer).integer("group", 1) == outputs_;
+      const bool is_depthwise =
+          layer.is_conv() && shape_[layer.input_axis] == 1 && layer.groups == outputs_;
       return layer.weight == layer_.weight && !layer.is_table() && !is_depthwise;
     };
     // A table is rounded like a product that it is tied to, so that the two are stored once.
     return config_.mode != QuantizationMode::WeightOnly && grid.dtype == DataType::Int8 &&
            grid.bits == 8 && grid.is_symmetric &&
-           std::ranges::any_of(plan_.network.layers, multiplies);
+           std::ranges::any_of(rounding_.network.layers, multiplies);
   }
 
   /// Widens the ranges until no two neighbours along the sum add up to more than 128 steps, which
@@ -111,7 +109,7 @@ class WeightRounder {
           offsets.push_back(outer + (i * stride_along(shape_, axis)));
       }
     }
-    const std::span weights = plan_.network.model.floats(layer_.weight)->values<float>();
+    const std::span weights = layer_.weights.values<float>();
     const int64_t stride = stride_along(shape_, layer_.output_axis);
     for (size_t term = 0; term + 1 < offsets.size(); term += 2) {
       for (int64_t output = 0; output < outputs_; ++output) {
@@ -125,16 +123,15 @@ class WeightRounder {
 
   std::vector<QuantizationParams> fit(const std::vector<double>& bias, int64_t count) const {
     std::vector<Range> ranges(count);
-    for_each_weight(plan_.network, layer_,
-                    [&](int64_t, float weight, int64_t output, int64_t input) {
-                      ranges[group_of(output, input)].add(weight * factors_[input]);
-                    });
+    for_each_weight(layer_, [&](int64_t, float weight, int64_t output, int64_t input) {
+      ranges[group_of(output, input)].add(weight * factors_[input]);
+    });
     if (could_saturate()) add_pairs(ranges);
     // A bias is an int32 in steps of the two scales' product, and must fit beside tiny weights too.
     constexpr double kMostSteps = 1 << 28;
     std::vector<double> least(count);
-    if (const auto input = plan_.activations.params.find(layer_.input);
-        input != plan_.activations.params.end() && !layer_.is_masked) {
+    if (const auto input = rounding_.activations.params.find(layer_.input);
+        input != rounding_.activations.params.end() && !layer_.is_masked) {
       for (int64_t output = 0; output < outputs_; ++output) {
         double& floor = least[group_of(output, 0)];
         floor = std::max(floor, std::abs(bias[output]) / input->second.scale / kMostSteps);
@@ -144,7 +141,7 @@ class WeightRounder {
                     [&](int64_t i) { return grid_.fit(ranges[i].low, ranges[i].high, least[i]); });
   }
 
-  const Plan& plan_;
+  const Rounding& rounding_;
   const QuantizationConfig& config_;
   const Layer& layer_;
   Shape shape_;
@@ -159,12 +156,8 @@ class WeightRounder {
 
 }  // namespace
 
-int64_t stored_type(const Grid& grid) {
-  if (grid.bits > 4) return static_cast<int64_t>(grid.dtype);
-  return grid.dtype == DataType::Int8 ? edit::kInt4 : edit::kUInt4;
-}
-
-Plan::Plan(const Network& network, Activations activations, const QuantizationConfig& config)
+Rounding::Rounding(const Network& network, Activations activations,
+                   const QuantizationConfig& config)
     : network(network), config(config), activations(std::move(activations)) {
   for (size_t i = 0; i < network.layers.size(); ++i) {
     report_progress(config, "rounding weights", i, network.layers.size());

@@ -4,12 +4,12 @@
 // around a float node. Where none matches, it dequantizes the weights at every run and multiplies
 // floats, which is slower than the float model.
 
-#include "jobs/quantize/layers.h"
+#include "onnx/edit.h"
 
-namespace minitvm::quantize {
+namespace minitvm::onnx {
 
 /// The model with ConvInteger or MatMulInteger for each layer of bytes that ONNX Runtime has no
 /// pattern for. The results are the same.
 edit::Model with_integer_operators(edit::Model model);
 
-}  // namespace minitvm::quantize
+}  // namespace minitvm::onnx

@@ -1,4 +1,4 @@
-#include "jobs/quantize/ranges.h"
+#include "transform/quantize/ranges.h"
 
 #include <algorithm>
 #include <cfloat>

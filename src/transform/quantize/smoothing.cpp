@@ -1,4 +1,4 @@
-#include "jobs/quantize/smoothing.h"
+#include "transform/quantize/smoothing.h"
 
 #include <algorithm>
 
@@ -7,16 +7,15 @@ namespace {
 
 class Smoother {
  public:
-  Smoother(const Network& network, const std::vector<Layer>& readers, const Channels& channels,
+  Smoother(const std::vector<Layer>& readers, const Channels& channels,
            const QuantizationConfig& config)
-      : network_(network),
-        readers_(readers),
+      : readers_(readers),
         channels_(channels),
         config_(config),
         weights_(channels.ranges.size()),
         powers_(weights_.size()) {
     for (const Layer& layer : readers) {
-      for_each_weight(network, layer, [&](int64_t, float w, int64_t, int64_t input) {
+      for_each_weight(layer, [&](int64_t, float w, int64_t, int64_t input) {
         weights_[input].add(w);
         powers_[input] += double{w} * w;
       });
@@ -37,7 +36,8 @@ class Smoother {
   }
 
  private:
-  /// As shares of the median. A channel that is quiet in calibration may not stay so.
+  /// Each channel's peak as a multiple of the median peak. It is at least `floor`, since a channel
+  /// that is quiet in calibration may not stay so.
   static std::vector<float> peaks(const std::vector<Range>& ranges, float floor) {
     std::vector<float> sorted = map_each(ranges, std::mem_fn(&Range::magnitude));
     std::ranges::sort(sorted);
@@ -71,9 +71,9 @@ class Smoother {
         weight_power * std::pow(Grid::of_activations(config_).fit(input.low, input.high).scale, 2);
     const Grid grid = Grid::of_weights(config_);
     for (const Layer& layer : readers_) {
-      const int64_t outputs = network_.model.floats(layer.weight)->shape()[layer.output_axis];
+      const int64_t outputs = layer.output_channels();
       std::vector<Range> ranges(config_.per_channel ? outputs : 1);
-      for_each_weight(network_, layer, [&](int64_t, float w, int64_t output, int64_t c) {
+      for_each_weight(layer, [&](int64_t, float w, int64_t output, int64_t c) {
         ranges[config_.per_channel ? output : 0].add(w * factors[c]);
       });
       const double each = input_power * static_cast<double>(config_.per_channel ? 1 : outputs);
@@ -84,21 +84,20 @@ class Smoother {
     return total;
   }
 
-  const Network& network_;
   const std::vector<Layer>& readers_;
   const Channels& channels_;
   const QuantizationConfig& config_;
-  /// Of the weights that read each channel.
+  /// The range, and the sum of the squares, of the weights that read each channel.
   std::vector<Range> weights_;
   std::vector<double> powers_;
 };
 
 }  // namespace
 
-std::vector<float> smoothing_factors(const Network& network, const std::vector<Layer>& readers,
-                                     const Channels& channels, const QuantizationConfig& config) {
+std::vector<float> smoothing_factors(const std::vector<Layer>& readers, const Channels& channels,
+                                     const QuantizationConfig& config) {
   if (channels.count == 0) return {};
-  return Smoother(network, readers, channels, config).best_factors();
+  return Smoother(readers, channels, config).best_factors();
 }
 
 }  // namespace minitvm::quantize

@@ -4,8 +4,8 @@
 
 #include <numeric>
 
-#include "jobs/quantize/layers.h"
-#include "jobs/quantize/ranges.h"
+#include "transform/quantize/network.h"
+#include "transform/quantize/ranges.h"
 
 namespace minitvm::quantize {
 
@@ -36,8 +36,8 @@ class Cursor {
 };
 
 /// Calls `visit(position, weight, output channel, place along the input axis)`.
-void for_each_weight(const Network& network, const Layer& layer, const auto& visit) {
-  const Tensor& tensor = *network.model.floats(layer.weight);
+void for_each_weight(const Layer& layer, const auto& visit) {
+  const Tensor& tensor = layer.weights;
   Cursor outputs(tensor.shape(), layer.output_axis);
   Cursor inputs(tensor.shape(), layer.input_axis);
   int64_t position = 0;
@@ -52,15 +52,15 @@ struct Channels {
   std::vector<double> squares;
   int64_t count = 0;
 
-  void add(const Tensor& tensor, int64_t axis) {
-    if (tensor.size() == 0) return;
-    if (axis < 0) axis += std::ssize(tensor.shape());
-    ranges.resize(tensor.shape()[axis]);
+  /// The matrix has a column for each channel.
+  void add(const Tensor& rows) {
+    if (rows.size() == 0) return;
+    ranges.resize(rows.shape()[1]);
     sums.resize(ranges.size());
     squares.resize(ranges.size());
-    count += tensor.size() / std::ssize(ranges);
-    Cursor channel(tensor.shape(), axis);
-    for (const float x : tensor.values<float>()) {
+    count += rows.shape()[0];
+    Cursor channel(rows.shape(), 1);
+    for (const float x : rows.values<float>()) {
       const int64_t c = channel.next();
       ranges[c].add(x);
       if (!std::isfinite(x)) continue;

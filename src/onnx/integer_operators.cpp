@@ -1,69 +1,68 @@
-#include "jobs/quantize/integer_operators.h"
+#include "onnx/integer_operators.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "jobs/quantize/ranges.h"
-#include "jobs/train/constants.h"
 #include "support/base/conversion.h"
 #include "support/base/scalar.h"
 #include "transform/optimize/integer_products.h"
+#include "transform/quantize/masks.h"
+#include "transform/quantize/ranges.h"
 
-namespace minitvm::quantize {
+namespace minitvm::onnx {
 namespace {
-
-using edit::Node;
 
 class IntegerOperators {
  public:
-  explicit IntegerOperators(edit::Model model)
-      : model_(std::move(model)), uses_(model_.uses()), nodes_(std::exchange(model_.nodes, {})) {
-    for (const Node& node : nodes_) {
+  IntegerOperators(edit::Model& model, const std::map<std::string, int>& uses,
+                   std::vector<edit::Node> nodes)
+      : model_(model), uses_(uses), nodes_(std::move(nodes)) {
+    for (const edit::Node& node : nodes_) {
       for (const std::string& output : node.outputs) producers_[output] = &node;
       for (const std::string& input : node.inputs) readers_[input] = &node;
     }
   }
 
-  edit::Model run() && {
-    for (const Node& node : nodes_) {
+  /// For an inner graph, `outer` takes the nodes that are to go at the start of the model.
+  std::vector<edit::Node> run(std::vector<edit::Node>* outer) && {
+    for (const edit::Node& node : nodes_) {
       const std::optional<Operands> found = operands_of(node);
       if (found && !is_matched(node, *found)) {
         write(node, *found);
       } else {
-        model_.nodes.push_back(node);
+        written_.push_back(outer != nullptr ? with_outer_weights(node, *outer) : node);
       }
     }
-    model_.remove_unread({"DequantizeLinear", "Transpose"});
-    return std::move(model_);
+    return std::move(written_);
   }
 
  private:
   struct Operands {
-    /// The DequantizeLinear nodes.
-    const Node* input;
-    const Node* weights;
-    /// The Transpose after the second, if there is one.
-    const Node* transpose;
+    /// These two are the DequantizeLinear nodes that give the operands.
+    const edit::Node* input;
+    const edit::Node* weights;
+    /// The Transpose of the dequantized weights, if there is one.
+    const edit::Node* transpose;
     /// The order of the stored weights' axes that the integer operator takes.
     Ints order;
   };
 
-  const Node* producer(const std::string& name, std::string_view op) const {
+  const edit::Node* producer(const std::string& name, std::string_view op) const {
     const auto found = producers_.find(name);
     return found != producers_.end() && found->second->is(op) ? found->second : nullptr;
   }
 
-  const Node* only_reader(const Node& node) const {
+  const edit::Node* only_reader(const edit::Node& node) const {
     const std::string& output = node.outputs.at(0);
     return readers_.contains(output) && uses_.at(output) == 1 ? readers_.at(output) : nullptr;
   }
 
-  const Tensor& constant(const Node& node, size_t input) const {
+  const Tensor& constant(const edit::Node& node, size_t input) const {
     return model_.weights.at(node.inputs[input]).value;
   }
 
   /// Whether a QuantizeLinear or DequantizeLinear is of bytes, by a constant scale and zero point.
-  bool is_of_bytes(const Node* node) const {
+  bool is_of_bytes(const edit::Node* node) const {
     if (node == nullptr || !node->has_input(2) || model_.floats(node->inputs[1]) == nullptr ||
         !model_.weights.contains(node->inputs[2]) || node->integer("block_size", 0) != 0)
       return false;
@@ -73,22 +72,37 @@ class IntegerOperators {
   }
 
   bool is_integer_bias(const std::string& name) const {
-    const Node* node = producer(name, "DequantizeLinear");
+    const edit::Node* node = producer(name, "DequantizeLinear");
     return node != nullptr && model_.weights.contains(node->inputs.at(0)) &&
            constant(*node, 0).dtype() == DataType::Int32 &&
            model_.floats(node->inputs.at(1)) != nullptr;
   }
 
+  /// ONNX Runtime refuses a model in which an inner graph dequantizes the weights of the model to
+  /// multiply floats by them, so the model's own graph dequantizes those.
+  edit::Node with_outer_weights(edit::Node node, std::vector<edit::Node>& outer) {
+    if (!(node.is("MatMul") || node.is("Gemm")) ||
+        producer(node.inputs.at(0), "DequantizeLinear")) {
+      return node;
+    }
+    const edit::Node* weights = producer(node.inputs.at(1), "DequantizeLinear");
+    const auto is_weight = [&](const std::string& name) { return model_.weights.contains(name); };
+    if (weights == nullptr || !std::ranges::all_of(weights->inputs, is_weight)) return node;
+    edit::Node& moved = outer.emplace_back(*weights);
+    node.inputs[1] = moved.outputs[0] = moved.name = model_.fresh_name(weights->name);
+    return node;
+  }
+
   /// Gives nothing unless an integer operator can do the node's work.
-  std::optional<Operands> operands_of(const Node& node) const {
+  std::optional<Operands> operands_of(const edit::Node& node) const {
     if (!(node.is("Conv") || node.is("Gemm") || node.is("MatMul")) ||
         node.integer("transA", 0) != 0 || node.number("alpha", 1) != 1 ||
         node.number("beta", 1) != 1)
       return std::nullopt;
-    const Node* transpose = producer(node.inputs.at(1), "Transpose");
-    const Node* input = producer(node.inputs[0], "DequantizeLinear");
-    const Node* weights = producer(transpose != nullptr ? transpose->inputs.at(0) : node.inputs[1],
-                                   "DequantizeLinear");
+    const edit::Node* transpose = producer(node.inputs.at(1), "Transpose");
+    const edit::Node* input = producer(node.inputs[0], "DequantizeLinear");
+    const edit::Node* weights = producer(
+        transpose != nullptr ? transpose->inputs.at(0) : node.inputs[1], "DequantizeLinear");
     if (!is_of_bytes(input) || !is_of_bytes(weights) || constant(*input, 1).size() != 1 ||
         !model_.weights.contains(weights->inputs[0]))
       return std::nullopt;
@@ -116,7 +130,7 @@ class IntegerOperators {
     return Operands{input, weights, transpose, order};
   }
 
-  std::optional<int64_t> common_zero_point(const Node& dequantize) const {
+  std::optional<int64_t> common_zero_point(const edit::Node& dequantize) const {
     const Tensor& zeros = constant(dequantize, 2);
     for (int64_t i = 1; i < zeros.size(); ++i) {
       if (element(zeros, i) != element(zeros, 0)) return std::nullopt;
@@ -124,14 +138,14 @@ class IntegerOperators {
     return element(zeros, 0).to_int();
   }
 
-  bool is_matched(const Node& node, const Operands& operands) const {
+  bool is_matched(const edit::Node& node, const Operands& operands) const {
     if (operands.transpose != nullptr) return false;
     // QLinearConv gives bytes. ONNX Runtime rounds a float bias for it, which a mask would not fit.
     if (node.is("Conv")) return gives_bytes(node) && !has_mask(node);
     if (node.is("Gemm") && node.has_input(2) && !is_integer_bias(node.inputs[2])) return false;
     // A MatMul and an Add are first made into a Gemm.
-    const Node* last = &node;
-    if (const Node* next = only_reader(node);
+    const edit::Node* last = &node;
+    if (const edit::Node* next = only_reader(node);
         node.is("MatMul") && next != nullptr && next->is("Add")) {
       if (!is_integer_bias(next->inputs.at(1))) return false;
       last = next;
@@ -140,18 +154,18 @@ class IntegerOperators {
     return !is_clip(only_reader(*last)) || gives_bytes(*last);
   }
 
-  static bool is_clip(const Node* node) {
+  static bool is_clip(const edit::Node* node) {
     return node != nullptr && (node->is("Relu") || node->is("Clip"));
   }
 
-  bool has_mask(const Node& node) const {
+  bool has_mask(const edit::Node& node) const {
     const Tensor* bias = node.has_input(2) ? model_.floats(node.inputs[2]) : nullptr;
-    return bias != nullptr && training::holds_mask(*bias);
+    return bias != nullptr && quantize::holds_mask(*bias);
   }
 
   /// Whether the result is only quantized, perhaps after a Relu or Clip that saturating does too.
-  bool gives_bytes(const Node& node) const {
-    const Node* next = only_reader(node);
+  bool gives_bytes(const edit::Node& node) const {
+    const edit::Node* next = only_reader(node);
     float low = -INFINITY;
     float high = INFINITY;
     if (is_clip(next)) {
@@ -165,7 +179,7 @@ class IntegerOperators {
       next = only_reader(*next);
     }
     if (next == nullptr || !next->is("QuantizeLinear") || !is_of_bytes(next)) return false;
-    const Grid grid{constant(*next, 2).dtype()};
+    const quantize::Grid grid{constant(*next, 2).dtype()};
     const auto real = [&](int64_t integer) {
       return static_cast<float>(integer - element(constant(*next, 2), 0).to_int()) *
              constant(*next, 1).values<float>()[0];
@@ -174,19 +188,20 @@ class IntegerOperators {
   }
 
   /// The node's output has its name.
-  Node& append_node(const std::string& op, const edit::Names& inputs, const std::string& wish) {
+  edit::Node& append_node(const std::string& op, const edit::Names& inputs,
+                          const std::string& wish) {
     const std::string name = model_.fresh_name(wish);
-    return model_.nodes.emplace_back(Node{op, inputs, {name}, name});
+    return written_.emplace_back(edit::Node{op, inputs, {name}, name});
   }
 
   /// The weights and their zero point. ONNX Runtime's ConvInteger is fast and exact when they have
   /// the input's type.
-  edit::Names integer_weights(const Node& node, const Operands& operands) {
+  edit::Names integer_weights(const edit::Node& node, const Operands& operands) {
     edit::Names names{operands.weights->inputs[0], operands.weights->inputs[2]};
     if (node.is("Conv")) {
       const DataType dtype = constant(*operands.input, 2).dtype();
       const Tensor& old = constant(*operands.weights, 0);
-      const int64_t shift = Grid{dtype}.least() - Grid{old.dtype()}.least();
+      const int64_t shift = quantize::Grid{dtype}.least() - quantize::Grid{old.dtype()}.least();
       const int64_t zero = common_zero_point(*operands.weights).value() + shift;
       names[1] = model_.add_weight(names[1], {filled({}, Scalar::from_int(dtype, zero))});
       if (shift != 0 && !shifted_.contains(names[0])) {
@@ -206,33 +221,33 @@ class IntegerOperators {
     return names;
   }
 
-  void write(const Node& node, const Operands& operands) {
+  void write(const edit::Node& node, const Operands& operands) {
     const edit::Names weights = integer_weights(node, operands);
-    Node product = node;
+    edit::Node product = node;
     product.op_type = node.is("Conv") ? "ConvInteger" : "MatMulInteger";
     if (node.is("Gemm")) product.attributes.clear();
     product.inputs = {operands.input->inputs[0], weights[0], operands.input->inputs[2], weights[1]};
     product.outputs = {model_.fresh_name(node.name + "_sums")};
-    model_.nodes.push_back(product);
+    written_.push_back(product);
     append_node("Cast", product.outputs, node.name + "_reals")
         .set("to", static_cast<int64_t>(DataType::Float32));
 
     // Each of these has an element for each output channel, or one for all.
     const auto apply = [&](const std::string& op, const Tensor& values, const std::string& wish) {
       const Shape shape = joined({values.size()}, Shape(operands.order.size() - 2, 1));
-      append_node(op, {model_.nodes.back().name, model_.add_weight(wish, {values.reshaped(shape)})},
+      append_node(op, {written_.back().name, model_.add_weight(wish, {values.reshaped(shape)})},
                   wish + "_applied");
     };
     apply("Mul", times(constant(*operands.weights, 1), constant(*operands.input, 1)),
           node.name + "_scale");
     if (node.has_input(2)) {
-      const Node* rounded = producer(node.inputs[2], "DequantizeLinear");
+      const edit::Node* rounded = producer(node.inputs[2], "DequantizeLinear");
       apply("Add",
             rounded != nullptr ? times(constant(*rounded, 0), constant(*rounded, 1))
                                : constant(node, 2),
             node.name + "_bias");
     }
-    model_.nodes.back().outputs = node.outputs;
+    written_.back().outputs = node.outputs;
   }
 
   /// `scales` has one element, or as many as `values`.
@@ -243,12 +258,13 @@ class IntegerOperators {
     return products;
   }
 
-  edit::Model model_;
-  std::map<std::string, int> uses_;
-  std::vector<Node> nodes_;
-  std::map<std::string, const Node*> producers_;
+  edit::Model& model_;
+  const std::map<std::string, int>& uses_;
+  std::vector<edit::Node> written_;
+  std::vector<edit::Node> nodes_;
+  std::map<std::string, const edit::Node*> producers_;
   /// The last node that reads each tensor.
-  std::map<std::string, const Node*> readers_;
+  std::map<std::string, const edit::Node*> readers_;
   /// The weights that have been stored in the other type of byte.
   std::map<std::string, std::string> shifted_;
 };
@@ -256,7 +272,15 @@ class IntegerOperators {
 }  // namespace
 
 edit::Model with_integer_operators(edit::Model model) {
-  return IntegerOperators(std::move(model)).run();
+  const std::map<std::string, int> uses = model.uses();
+  std::vector<edit::Node> outer;
+  model.edit_graphs([&](std::vector<edit::Node>& nodes) {
+    const bool is_inner = &nodes != &model.nodes;
+    nodes = IntegerOperators(model, uses, std::move(nodes)).run(is_inner ? &outer : nullptr);
+  });
+  model.nodes = joined(outer, model.nodes);
+  model.remove_unread();
+  return model;
 }
 
-}  // namespace minitvm::quantize
+}  // namespace minitvm::onnx
