@@ -183,7 +183,7 @@ def test_each_target_gets_its_instruction(target: str, present: str, absent: str
     assert absent not in assembly
 
 
-def test_a_convolution_has_a_safe_part_and_a_remainder_too() -> None:
+def test_a_convolution_has_safe_and_unsafe_steps_too() -> None:
     b = ModelBuilder()
     weights = b.constant(mostly_small(np.random.default_rng(0), 32, 16, 3, 3), np.int8)
     model = b.model(b.node("ConvInteger", b.input("x", [1, 16, 9, 9], np.uint8), weights))

@@ -1,4 +1,4 @@
-// Whatever steps a schedule holds, it is refused with a reason or computes what its kernel says.
+// Whatever transforms a schedule holds, it is refused with a reason or computes what its kernel says.
 
 #include <gtest/gtest.h>
 
@@ -11,7 +11,7 @@
 #include "backend/ir/print.h"
 #include "backend/lower/kernels.h"
 #include "backend/schedule/defaults.h"
-#include "backend/schedule/plan.h"
+#include "backend/schedule/transforms/table.h"
 #include "graph/text/text.h"
 #include "schedule/running.h"
 #include "support/base/error.h"
@@ -98,8 +98,7 @@ Kernel random_kernel(Dice& dice) {
 }
 
 ScheduleConfig random_transform(Dice& dice, const Plan& plan, bool is_early) {
-  using Param = autoschedule::ScheduleParam;
-  const StagePlan at = dice.among(plan.stages());
+  const StagePlan at = dice.among(plan.stages);
   const Name& stage = at.stage.name();
   const auto only = [](const Name& loop, const Param& param) {
     return ScheduleConfig().add_transform(loop, param);
@@ -113,7 +112,7 @@ ScheduleConfig random_transform(Dice& dice, const Plan& plan, bool is_early) {
   const int64_t part_or_all = dice.below(2) * factor;
   const std::vector<Access> loads = loads_of(at.stage);
   const Name read = loads.empty() ? "" : dice.among(loads).buffer->name;
-  const Name other = dice.among(plan.stages()).stage.name();
+  const Name other = dice.among(plan.stages).stage.name();
   // Stages are mostly added early, so that later transforms meet them.
   switch (is_early ? dice.below(6) : 1 + dice.below(19)) {
     // With this tile the coefficients are powers of two, and small integers stay exact.
@@ -142,8 +141,7 @@ ScheduleConfig random_transform(Dice& dice, const Plan& plan, bool is_early) {
 
 /// Threads need constant extents, and shared memory a producer with threads of its own.
 ScheduleConfig random_binding(Dice& dice, const Plan& plan) {
-  using Param = autoschedule::ScheduleParam;
-  const StagePlan at = dice.among(plan.stages());
+  const StagePlan at = dice.among(plan.stages);
   ScheduleConfig config;
   if (at.loops.empty()) return config;
   const Name loop = at.stage.name() + ":" + dice.among(at.loops).name;
@@ -170,7 +168,7 @@ ScheduleConfig random_schedule(Dice& dice, const Kernel& kernel, const Machine& 
     const std::string reason = refusal(kernel, ScheduleConfig(config).append(more), machine);
     EXPECT_NE(reason, "") << more.text();
     if (reason != "(legal)") continue;
-    plan.apply(more);
+    apply_transforms(plan, more);
     config.append(more);
   }
   return config;

@@ -15,7 +15,7 @@ from check_layers import call_faults, include_fault
         ("graph/ir", "fmt/core.h", True),
         ("graph/ir", "graph/nn/math.h", False),
         ("graph/text", "graph/nn/math.h", False),
-        ("graph/ir", "backend/schedule/steps.h", False),
+        ("graph/ir", "backend/schedule/plan.h", False),
         ("graph/ir", "../nn/math.h", False),
         ("backend/codegen", "llvm/IR/Module.h", True),
         ("compile/library", "llvm/IR/Module.h", False),

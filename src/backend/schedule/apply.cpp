@@ -1,5 +1,9 @@
-// Stages are placed from the last to the first, so when a stage's turn comes every load of it is
-// already in the tree, and the region to compute can be read off those loads.
+// Turns a plan into loop nests. A stage at the root starts a nest of its own. A stage that is
+// computed inside another gets its loops inserted at the top of that loop's body, and computes only
+// the region that one iteration reads, into a buffer of just that size.
+//
+// Stages are placed from the last to the first. When a stage's turn comes, every load of it is
+// therefore already in the tree, and the region can be inferred from those loads.
 
 #include "backend/schedule/apply.h"
 
@@ -7,9 +11,11 @@
 
 #include "backend/schedule/device/tensor_cores.h"
 #include "backend/schedule/device/threads.h"
-#include "backend/schedule/prefetch.h"
-#include "backend/schedule/remainder.h"
-#include "backend/schedule/stage_loops.h"
+#include "backend/schedule/nests/prefetch.h"
+#include "backend/schedule/nests/stage_loops.h"
+#include "backend/schedule/nests/vpmaddubsw.h"
+#include "backend/schedule/transforms/table.h"
+#include "backend/schedule/transforms/tensorize.h"
 #include "support/symbolic/bounds.h"
 
 namespace minitvm::schedule {
@@ -17,8 +23,8 @@ namespace {
 
 using namespace kernel;
 
-/// The statements from the outside in, down to the last loop over `variable`. An earlier one
-/// would only set up a reduction's accumulators.
+/// Gives the statements from the outside in, down to the last loop over `variable`. An earlier loop
+/// over it would only set up a reduction's accumulators.
 std::vector<Stmt*> path_to(Block& block, const Symbol& variable) {
   for (size_t i = block.size(); i-- > 0;) {
     const auto* loop = block[i].as<For>();
@@ -41,7 +47,8 @@ SymbolSet indices_in(const Dim& dim) {
   return symbols;
 }
 
-/// A register tile clamps its spare rows to the last. That moves no two of them further apart.
+/// The span of an index of the form min(i, limit). A register tile that overhangs its stage reads
+/// its spare rows in that way, and clamping never widens the span.
 std::optional<Span> clamped_span(const Dim& index, const SymbolSet& varying) {
   const Atom* atom = index.as_atom();
   if (atom == nullptr || atom->kind != Atom::Kind::Min) return std::nullopt;
@@ -56,7 +63,7 @@ std::optional<Span> clamped_span(const Dim& index, const SymbolSet& varying) {
   return std::nullopt;
 }
 
-/// The span of one axis that the loads read while the `fixed` variables stand still.
+/// The span of one axis that the loads read for given values of the `fixed` variables.
 Span span_read(const std::vector<Access>& loads, size_t axis, const SymbolSet& fixed) {
   Span whole{0, loads[0].buffer->shape[axis]};
   std::optional<Dim> first;
@@ -99,7 +106,7 @@ class Assembler {
 
   void place_inside(const StagePlan& plan) {
     const Buffer& target = plan.stage.target.buffer;
-    const auto [nest_index, path] = locate(plan.place->consumer, plan.place->loop);
+    const auto [nest_index, path] = locate(*plan.place);
     Block& body = path.back()->body;
     const std::vector<Access> loads = loads_from(body, target);
     size_t everywhere = 0;
@@ -132,11 +139,11 @@ class Assembler {
     body = joined(build(plan, region, storage, facts, nest_index), body);
   }
 
-  void prefetch(const Prefetch& step) {
-    add_prefetches(*locate(step.stage, step.loop).second.back(), step.buffer);
+  void prefetch(const LoopRef& loop, const Name& buffer) {
+    add_prefetches(*locate(loop).second.back(), buffer);
   }
 
-  Symbol variable(const Name& stage, const Name& loop) const { return find(stage, loop).second; }
+  Symbol variable(const LoopRef& loop) const { return find(loop).second; }
 
   std::vector<Nest> finish() {
     // Inner sums go first, since cutting a loop replaces its variable in all that it holds.
@@ -178,14 +185,15 @@ class Assembler {
     return std::move(made.block);
   }
 
-  const std::pair<size_t, Symbol>& find(const Name& stage, const Name& loop) const {
+  const std::pair<size_t, Symbol>& find(const LoopRef& ref) const {
+    const auto& [stage, loop] = ref;
     const auto found = loops_.find({stage, loop});
     if (found == loops_.end()) refuse("{} has no loop {}", stage, loop);
     return found->second;
   }
 
-  std::pair<size_t, std::vector<Stmt*>> locate(const Name& stage, const Name& loop) {
-    const auto& [nest_index, variable] = find(stage, loop);
+  std::pair<size_t, std::vector<Stmt*>> locate(const LoopRef& loop) {
+    const auto& [nest_index, variable] = find(loop);
     return {nest_index, path_to(nests_[nest_index].body, variable)};
   }
 
@@ -201,45 +209,56 @@ class Assembler {
 
   bool is_on_device_;
   std::vector<Nest> nests_;
-  /// Each stands with the index of its nest.
+  /// Each compensation is paired with the index of its nest.
   std::vector<std::pair<size_t, Compensation>> compensations_;
-  /// By stage and loop, the nest and the variable.
+  /// Maps a stage and a loop to the index of their nest and the loop's variable.
   std::map<std::pair<Name, Name>, std::pair<size_t, Symbol>> loops_;
   std::map<Symbol, std::vector<Condition>> facts_;
 };
 
-std::vector<Nest> for_device(Assembler& assembler, const Schedule& steps, const Device& device) {
+std::vector<Nest> for_device(Assembler& assembler, const Plan& plan, const Device& device) {
   Symbols tensorized;
-  for (const Step& step : steps) {
-    const auto* tensorize = std::get_if<Tensorize>(&step);
-    if (tensorize == nullptr || tensorize->instruction != kMma.name) continue;
-    tensorized.push_back(assembler.variable(tensorize->stage, tensorize->axis));
+  for (const auto& [loop, instruction] : plan.tensorized) {
+    if (instruction == kMma.name) tensorized.push_back(assembler.variable(loop));
   }
   return map_each(assembler.finish(),
                   [&](const Nest& nest) { return for_one_thread(nest, device, tensorized); });
 }
 
+std::vector<Nest> for_cpu(Assembler& assembler, const Plan& plan) {
+  for (const auto& [loop, buffer] : plan.prefetches) assembler.prefetch(loop, buffer);
+  std::vector<Nest> nests = assembler.finish();
+  const auto asks_for_vpmaddubsw = [](const auto& tensorized) {
+    return tensorized.second == instruction_name(Dot::Instruction::Vpmaddubsw);
+  };
+  if (std::ranges::any_of(plan.tensorized, asks_for_vpmaddubsw)) use_vpmaddubsw(nests);
+  return nests;
+}
+
 }  // namespace
 
-std::variant<std::vector<Nest>, Refusal> apply(const Kernel& kernel,
-                                               const autoschedule::ScheduleConfig& config,
-                                               const Machine& machine) {
+Applied apply(const Kernel& kernel, const autoschedule::ScheduleConfig& config,
+              const Machine& machine) {
   try {
     Plan plan(kernel);
-    plan.apply(config);
+    apply_transforms(plan, config);
+    return make_nests(plan, machine);
+  } catch (const Illegal& illegal) {
+    return Refusal{illegal.what()};
+  }
+}
+
+Applied make_nests(const Plan& plan, const Machine& machine) {
+  try {
     Assembler assembler(machine.device.has_value());
-    for (auto stage = plan.stages().rbegin(); stage != plan.stages().rend(); ++stage) {
+    for (auto stage = plan.stages.rbegin(); stage != plan.stages.rend(); ++stage) {
       if (stage->place) {
         assembler.place_inside(*stage);
       } else {
         assembler.place_at_root(*stage);
       }
     }
-    if (machine.device) return for_device(assembler, plan.steps(), *machine.device);
-    for (const Step& step : plan.steps()) {
-      if (const auto* prefetch = std::get_if<Prefetch>(&step)) assembler.prefetch(*prefetch);
-    }
-    return with_sparse_remainders(assembler.finish(), plan.steps());
+    return machine.device ? for_device(assembler, plan, *machine.device) : for_cpu(assembler, plan);
   } catch (const Illegal& illegal) {
     return Refusal{illegal.what()};
   }

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "backend/schedule/config.h"
+#include "backend/schedule/transforms/table.h"
 #include "support/base/error.h"
 
 namespace minitvm::autoschedule {
@@ -20,8 +20,9 @@ ScheduleParam param_of(const Json& entry) {
       fail("a transform has no field '{}'", key);
     }
   }
-  ScheduleParam param{.transform = parse_transform(entry.at("transform").get<std::string>()),
-                      .names = entry.value("names", ScheduleParam::Names())};
+  ScheduleParam param{
+      .transform = schedule::parse_transform(entry.at("transform").get<std::string>()),
+      .names = entry.value("names", ScheduleParam::Names())};
   for (const Json& factor : entry.value("factors", Json::array())) {
     if (!factor.is_number_integer()) fail("the factor {} is no integer", factor.dump());
     param.factors.push_back(factor);

@@ -1,5 +1,15 @@
-// A core's time is that of its busiest unit in each innermost loop. A cache misses once on whatever
-// a loop touches, if one iteration's data fits in it, and otherwise once for each iteration.
+// Estimates the time of loop nests on a CPU without running them, by summarising each from the
+// innermost statement outwards.
+//
+// Computing: a store, with all its copies in the unrolled and vector loops around it, takes as many
+// cycles as the busiest of the arithmetic units, the load ports, the store port and the chain of
+// dependent updates. A serial loop multiplies that by its extent.
+//
+// Memory: if the data of one iteration fits a cache, the loop misses just once on each byte that it
+// touches. Otherwise every iteration misses as often as the first.
+//
+// A nest then takes the longer of computing and waiting for memory, plus a part of the shorter,
+// divided among as many threads as its tasks can keep busy.
 
 #include "backend/schedule/cost_model.h"
 
@@ -10,7 +20,7 @@
 #include <set>
 
 #include "backend/schedule/apply.h"
-#include "backend/schedule/device/block_cost.h"
+#include "backend/schedule/device/cost_model.h"
 #include "support/base/checked.h"
 
 namespace minitvm::schedule {
@@ -19,14 +29,14 @@ namespace {
 using namespace kernel;
 
 constexpr double kCyclesPerSecond = 3e9;
-constexpr double kUnits = 2;  // for arithmetic, and for loads
+constexpr double kUnits = 2;  // a core has two for arithmetic, and two for loads
 constexpr double kLatency = 4;
 constexpr double kLoopEntry = 8;
 constexpr double kLineBytes = 64;
-/// Bytes a cycle that a core gets on missing the first cache, and the second.
+/// The bytes a cycle that a core gets after missing the first-level cache, and the second.
 constexpr std::array kBandwidths{32.0, 12.0};
 constexpr double kMemoryBytesPerSecond = 20e9;
-/// Of the shorter of computing and waiting, the part that the longer does not hide.
+/// Computing and waiting for memory overlap, except for this fraction of the shorter one.
 constexpr double kExposed = 0.4;
 constexpr double kLaunchSeconds = 1e-6;
 
@@ -36,21 +46,24 @@ double operations_in(ScalarOp op) {
   return contains(std::array{Exp, Expm1, Log, Log1p, Tanh, Erf, Sin, Cos, Pow, Atan2}, op) ? 20 : 1;
 }
 
-struct Level {
+/// A loop around the statement that is being costed.
+struct OpenLoop {
   const Atom* variable;
   double extent;
   LoopMode mode;
 };
 
-/// An access, with what it covers over the loops that have been closed around it.
-struct Touch {
+/// A load or store, with the memory that it covers over the loops that are summarised so far.
+struct Reference {
   Buffer buffer;
   Dim position;
+  /// How many distinct elements it touches, and how far they stretch from the first to the last.
   double elements = 1;
   double span = 1;
-  /// Elements that lie side by side.
+  /// How many of the elements lie side by side.
   double run = 1;
 
+  /// The bytes that it brings into a cache, where a short run still takes a whole line.
   double bytes() const {
     const double size = static_cast<double>(size_of(buffer->dtype));
     const double each = std::max(size, kLineBytes / run);
@@ -58,15 +71,18 @@ struct Touch {
   }
 };
 
+/// What one run of some statements costs.
 struct Summary {
   double cycles = 0;
+  /// The bytes that miss the first-level cache, and those that miss the second.
   std::array<double, 2> missed{};
-  std::vector<Touch> touches;
+  std::vector<Reference> references;
 
+  /// The bytes of cache that the statements need. References to one buffer are taken to overlap.
   double footprint() const {
     std::map<Buffer, double> largest;
-    for (const Touch& touch : touches) {
-      largest[touch.buffer] = std::max(largest[touch.buffer], touch.bytes());
+    for (const Reference& reference : references) {
+      largest[reference.buffer] = std::max(largest[reference.buffer], reference.bytes());
     }
     double bytes = 0;
     for (const auto& [buffer, some] : largest) bytes += some;
@@ -74,16 +90,16 @@ struct Summary {
   }
 };
 
-class Model {
+class CpuModel {
  public:
-  explicit Model(const CostContext& given) : machine_(given.machine) {
-    for (const auto& [size, value] : given.sizes)
+  explicit CpuModel(const CostContext& context) : machine_(context.machine) {
+    for (const auto& [size, value] : context.sizes)
       values_[Dim(size).as_atom()] = value.constant_term();
   }
 
   Summary run(const Nest& nest) { return tasks(nest, 0); }
 
-  /// Symbols without a value are 0.
+  /// Evaluates a Dim in the first iteration of every loop.
   int64_t value(const Dim& dim) const {
     auto sum = static_cast<uint64_t>(dim.constant_term());
     for (const Term& term : dim.terms()) {
@@ -110,14 +126,14 @@ class Model {
   }
 
   /// How far the position moves in so many steps of a loop.
-  double distance(const Dim& position, const Level& level, double steps) {
+  double distance(const Dim& position, const OpenLoop& level, double steps) {
     const int64_t start = value(position);
     values_[level.variable] = static_cast<int64_t>(steps);
     const int64_t end = value(position);
     values_.erase(level.variable);
     return std::abs(static_cast<double>(end) - static_cast<double>(start));
   }
-  bool moves(const Dim& position, const Level& level) {
+  bool moves(const Dim& position, const OpenLoop& level) {
     return distance(position, level, level.extent - 1) > 0;
   }
 
@@ -128,8 +144,9 @@ class Model {
                 [&] { return tasks(nest, depth + 1); });
   }
 
-  /// Data that must be exactly 0 for a statement to run marks a rare case, such as a fallback.
-  static bool is_exception(const Stmt& stmt) {
+  /// Whether the statement guards some loops with a test that data is exactly 0. That marks a rare
+  /// case, such as the fallback of Winograd's method.
+  static bool is_rare_case(const Stmt& stmt) {
     return stmt.as<DataIndex>() != nullptr && stmt.as<DataIndex>()->symbol.extent() == 1 &&
            std::ranges::any_of(stmt.body, [](const Stmt& s) { return s.as<For>() != nullptr; });
   }
@@ -137,7 +154,7 @@ class Model {
   Summary summarise(const Block& block) {
     Summary all;
     for (const Stmt& stmt : block) {
-      if (is_exception(stmt)) continue;
+      if (is_rare_case(stmt)) continue;
       const auto body = [&] { return summarise(stmt.body); };
       const auto* store = stmt.as<Store>();
       const auto* header = stmt.as<For>();
@@ -146,26 +163,28 @@ class Model {
                                               : body();
       all.cycles += one.cycles;
       for (size_t i = 0; i < all.missed.size(); ++i) all.missed[i] += one.missed[i];
-      append(all.touches, one.touches);
+      append(all.references, one.references);
     }
     return all;
   }
 
+  /// Turns the summary of one iteration into that of the whole loop.
   Summary loop(const For& header, const std::function<Summary()>& body) {
-    const Level level{Dim(header.variable).as_atom(),
-                      static_cast<double>(std::max<int64_t>(value(header.extent), 1)), header.mode};
+    const OpenLoop level{Dim(header.variable).as_atom(),
+                         static_cast<double>(std::max<int64_t>(value(header.extent), 1)),
+                         header.mode};
     if (level.extent == 1) return body();
     levels_.push_back(level);
     Summary summary = body();
     levels_.pop_back();
 
     const double iteration = summary.footprint();
-    for (Touch& touch : summary.touches) {
-      const double reach = distance(touch.position, level, level.extent - 1);
+    for (Reference& reference : summary.references) {
+      const double reach = distance(reference.position, level, level.extent - 1);
       if (reach == 0) continue;
-      if (distance(touch.position, level, 1) <= touch.run) touch.run += reach;
-      touch.span += reach;
-      touch.elements = std::min(touch.elements * level.extent, touch.span);
+      if (distance(reference.position, level, 1) <= reference.run) reference.run += reach;
+      reference.span += reach;
+      reference.elements = std::min(reference.elements * level.extent, reference.span);
     }
     const std::array caches{machine_.l1_bytes, machine_.l2_bytes};
     for (size_t i = 0; i < caches.size(); ++i) {
@@ -176,19 +195,19 @@ class Model {
     return summary;
   }
 
-  static bool is_tile(const Level& level) {
+  static bool is_tile(const OpenLoop& level) {
     return level.mode == LoopMode::Unrolled || level.mode == LoopMode::Vector;
   }
 
-  /// Its cycles are those of all its copies in the unrolled and vector loops around it.
+  /// The cycles of a store include all its copies in the unrolled and vector loops around it.
   Summary summarise(const Store& store) {
-    Summary summary{.touches = {{store.target.buffer, store.target.position()}}};
+    Summary summary{.references = {{store.target.buffer, store.target.position()}}};
     double operations = 0;
     std::set<Expr> seen;
     const std::function<void(const Expr&)> visit = [&](const Expr& node) {
       if (!seen.insert(node).second) return;
       if (const auto* access = node->as<Access>())
-        summary.touches.push_back({access->buffer, access->position()});
+        summary.references.push_back({access->buffer, access->position()});
       if (const auto* apply = node->as<Apply>()) operations += operations_in(apply->op);
       if (node->as<Dot>() != nullptr) {  // each word is one load
         for (const Expr& word : node->operands)
@@ -204,10 +223,10 @@ class Model {
     if (store.combiner && (top == nullptr || top->op != ScalarOp::Mul)) operations += 1;
 
     const auto size = static_cast<double>(size_of(widened(store.value->dtype)));
-    // The instructions that an access takes, or with no position, that one operation does.
+    // Counts the instructions for an access at `position`, or if that is null, for one operation.
     const auto instructions = [&](const Dim* position) {
       double count = 1;
-      for (const Level& level : levels_) {
+      for (const OpenLoop& level : levels_) {
         if (!is_tile(level) || (position != nullptr && !moves(*position, level))) continue;
         const bool is_dense = level.mode == LoopMode::Vector &&
                               (position == nullptr || distance(*position, level, 1) == 1);
@@ -218,20 +237,23 @@ class Model {
       return count;
     };
     const double copies = instructions(nullptr);
-    double stores = instructions(&summary.touches[0].position);
+    double stores = instructions(&summary.references[0].position);
     double loads = 0;
-    double held = INFINITY;  // the operand with the fewest registers stays in them
-    for (const Touch& touch : part(summary.touches, 1)) {
-      loads += instructions(&touch.position);
-      held = std::min(held, instructions(&touch.position));
+    double fewest_loads = INFINITY;  // that operand is kept in registers beside the sums
+    for (const Reference& reference : part(summary.references, 1)) {
+      loads += instructions(&reference.position);
+      fewest_loads = std::min(fewest_loads, instructions(&reference.position));
     }
+    // Updates of one accumulator wait for each other, and so form a chain.
     double chain = 0;
     if (store.combiner) {
       chain = copies / stores * kLatency;
       const auto serial = std::find_if_not(levels_.rbegin(), levels_.rend(), is_tile);
-      if (serial != levels_.rend() && !moves(summary.touches[0].position, *serial)) {
+      if (serial != levels_.rend() && !moves(summary.references[0].position, *serial)) {
+        // The accumulators stay in registers over this loop, so only those that spill cost
+        // anything.
         const double steps = std::max(copies / stores, 1.0);
-        const double needed = stores + std::min(held / steps, stores) + 1;
+        const double needed = stores + std::min(fewest_loads / steps, stores) + 1;
         stores = 2 * steps * std::max(needed - static_cast<double>(machine_.vector_registers), 0.0);
       }
       loads += stores;
@@ -243,18 +265,18 @@ class Model {
 
   const Machine& machine_;
   std::map<const Atom*, int64_t> values_;
-  std::vector<Level> levels_;
+  std::vector<OpenLoop> levels_;
 };
 
 }  // namespace
 
-Cost estimate_cost(const std::vector<Nest>& nests, const CostContext& given) {
-  if (given.machine.device) return estimate_block_cost(nests, given);
+Cost estimate_cost(const std::vector<Nest>& nests, const CostContext& context) {
+  if (context.machine.device) return estimate_device_cost(nests, context);
   const Buffers prepared = prepared_buffers(nests);
-  Model model(given);
+  CpuModel model(context);
   Cost cost;
-  double alone = 0;
-  double together = 0;
+  double busy_seconds = 0;
+  double thread_seconds = 0;
   for (const Nest& nest : nests) {
     if (contains(prepared, nest.params.back())) continue;
     const Summary summary = model.run(nest);
@@ -262,10 +284,11 @@ Cost estimate_cost(const std::vector<Nest>& nests, const CostContext& given) {
     const int64_t tasks = std::max<int64_t>(
         model.value(product(map_each(nest.tasks, std::mem_fn(&Symbol::extent)))), 1);
     const double speedup =
-        static_cast<double>(tasks) / static_cast<double>(ceil_div(tasks, given.threads));
+        static_cast<double>(tasks) / static_cast<double>(ceil_div(tasks, context.threads));
     waiting /= kCyclesPerSecond * speedup;
     for (const Buffer& buffer : nest.params) {
-      if (given.cold_constants && (buffer->role == Role::Constant || contains(prepared, buffer))) {
+      if (context.cold_constants &&
+          (buffer->role == Role::Constant || contains(prepared, buffer))) {
         waiting += static_cast<double>(model.value(bytes_of(buffer))) / kMemoryBytesPerSecond;
       }
     }
@@ -273,17 +296,17 @@ Cost estimate_cost(const std::vector<Nest>& nests, const CostContext& given) {
     cost.seconds +=
         std::max(computing, waiting) + (kExposed * std::min(computing, waiting)) + kLaunchSeconds;
     cost.traffic += summary.missed[1];
-    alone += computing * speedup;
-    together += computing * given.threads;
+    busy_seconds += computing * speedup;
+    thread_seconds += computing * context.threads;
   }
-  if (together > 0) cost.parallelism = alone / together;
+  if (thread_seconds > 0) cost.parallelism = busy_seconds / thread_seconds;
   return cost;
 }
 
-double peak_flops(const CostContext& given, DataType dtype) {
-  if (given.machine.device) return peak_block_flops();
-  const int64_t lanes = given.machine.vector_bytes / size_of(widened(dtype));
-  return 2 * kUnits * kCyclesPerSecond * static_cast<double>(lanes * given.threads);
+double peak_flops(const CostContext& context, DataType dtype) {
+  if (context.machine.device) return peak_device_flops();
+  const int64_t lanes = context.machine.vector_bytes / size_of(widened(dtype));
+  return 2 * kUnits * kCyclesPerSecond * static_cast<double>(lanes * context.threads);
 }
 
 }  // namespace minitvm::schedule

@@ -7,15 +7,17 @@
 
 namespace minitvm::schedule {
 
-/// What a model of a typical core expects of some nests. It is meant for ranking.
+/// The estimated cost of some nests on a typical core. It is good for ranking schedules, and not
+/// for predicting times.
 struct Cost {
   double seconds = 0;
-  /// Bytes that miss the second-level cache.
+  /// The bytes that miss the second-level cache.
   double traffic = 0;
-  /// The share of the threads' time in which they work.
+  /// The fraction of the threads' time in which they work.
   double parallelism = 1;
 };
 
+/// The conditions under which the nests are taken to run.
 struct CostContext {
   const Machine& machine;
   int threads = 1;
@@ -26,9 +28,9 @@ struct CostContext {
 };
 
 /// Nests that run at compile time cost nothing.
-Cost estimate_cost(const std::vector<kernel::Nest>& nests, const CostContext& given);
+Cost estimate_cost(const std::vector<kernel::Nest>& nests, const CostContext& context);
 
-/// Operations a second, in the same model.
-double peak_flops(const CostContext& given, DataType dtype);
+/// The peak number of operations a second, in the same model.
+double peak_flops(const CostContext& context, DataType dtype);
 
 }  // namespace minitvm::schedule

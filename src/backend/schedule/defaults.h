@@ -2,7 +2,7 @@
 
 #include <minitvm/search_space.h>
 
-#include "backend/schedule/steps.h"
+#include "backend/ir/loops.h"
 #include "support/base/machine.h"
 
 namespace minitvm::schedule {
@@ -31,7 +31,8 @@ inline autoschedule::ScheduleConfig default_schedule(const kernel::Kernel& kerne
 /// shared among the threads.
 autoschedule::ScheduleConfig plain_schedule(const kernel::Kernel& kernel, const Machine& machine);
 
-/// The schedules that the default rules make when their decisions go other ways.
+/// The search space of a kernel: the schedules that the default rules make when their decisions go
+/// other ways.
 autoschedule::SearchSpace derive_space(const kernel::Kernel& kernel, const Machine& machine,
                                        bool with_winograd);
 

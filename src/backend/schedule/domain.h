@@ -7,6 +7,7 @@
 
 namespace minitvm::schedule {
 
+/// One of the loops that a stage ends up with, after all its splits and fuses.
 struct Leaf {
   Loop loop;
   Symbol variable;
@@ -23,16 +24,16 @@ inline Leaves filtered(Leaves leaves, const std::function<bool(const Leaf&)>& ke
   return leaves;
 }
 
-/// The stage's loops, and its axes in terms of them.
+/// A stage's iteration domain: its loops with their extents, and its axes in terms of them.
 struct Domain {
   Leaves leaves;
-  /// From the start of the region.
+  /// Each axis's coordinate, counted from the start of the region that is computed.
   Dims offsets;
-  /// They fail at the spare points of splits that do not divide.
+  /// Where a split does not divide its loop, these conditions exclude the points past the end.
   std::vector<Condition> guards;
 };
 
 /// Gives a stage's loops their extents, from those of its axes.
-Domain replay(const StagePlan& plan, const Dims& axis_extents);
+Domain infer_domain(const StagePlan& plan, const Dims& axis_extents);
 
 }  // namespace minitvm::schedule

@@ -1,5 +1,8 @@
 #pragma once
 
+// A plan is a kernel part of the way through its schedule: its stages, the loops of each, and where
+// each is computed. The functions in transforms/ edit a plan, and apply.h turns it into loop nests.
+
 #include <fmt/core.h>
 
 #include <list>
@@ -8,11 +11,12 @@
 #include <variant>
 #include <vector>
 
-#include "backend/schedule/steps.h"
+#include "backend/ir/loops.h"
+#include "backend/schedule/names.h"
 
 namespace minitvm::schedule {
 
-/// Why a step or a schedule is illegal. It does not leave this folder: see `apply`.
+/// Says why a schedule is illegal. Callers outside this folder get a Refusal instead.
 class Illegal : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -26,20 +30,29 @@ template <class... Args>
 /// No vector loop is longer than this.
 inline constexpr int64_t kMaxLanes = 128;
 
-void expect_factor(int64_t factor);
-
-/// It has no extent yet, since that depends on where its stage is computed.
+/// A loop of a plan has no extent yet, since that depends on where its stage is computed.
 struct Loop {
   Name name;
   kernel::AxisKind kind = kernel::AxisKind::Spatial;
   kernel::LoopMode mode = kernel::LoopMode::Serial;
-  /// The index of a grid that it is bound to, if any.
+  /// The GPU index that the loop is bound to, such as "block.x", or else empty.
   Name binding;
 };
 
-/// A change to a stage's loops, all of which are of one kind.
-struct Reshaping {
-  std::variant<Split, Fuse> step;
+/// Records that a loop was split or two were fused, so that their extents can be found later.
+struct LoopRelation {
+  struct Split {
+    Name loop;
+    int64_t factor;
+  };
+  /// The fused loop keeps the outer one's name.
+  struct Fuse {
+    Name outer;
+    Name inner;
+  };
+
+  std::variant<Split, Fuse> change;
+  /// All the loops in a relation are of this kind.
   kernel::AxisKind kind;
 };
 
@@ -47,61 +60,46 @@ struct StagePlan {
   explicit StagePlan(kernel::Stage definition);
 
   kernel::Stage stage;
-  /// Outermost first.
+  /// The outermost loop comes first.
   std::vector<Loop> loops;
-  /// How the loops came from the axes.
-  std::vector<Reshaping> history;
-  /// At the root if empty.
-  std::optional<ComputeAt> place;
+  /// The splits and fuses that made the loops from the axes, in order.
+  std::vector<LoopRelation> relations;
+  /// The consumer's loop in which the stage is computed. Without one it is computed at the root.
+  std::optional<LoopRef> place;
+  /// Whether any transform has been applied to the stage.
+  bool is_transformed = false;
 
-  /// Throws Illegal if there is no such loop.
+  const Name& name() const { return stage.name(); }
+  Names loop_names() const;
+  /// These two throw Illegal if there is no such loop or axis.
   size_t position(const Name& loop) const;
   size_t axis_position(const Name& axis) const;
 };
 
-/// A kernel with some steps applied. Each step is checked as far as can be without extents.
-class Plan {
- public:
+struct Plan {
   explicit Plan(const kernel::Kernel& kernel);
 
-  /// Throws Illegal. The plan then holds the step, and is of no further use.
-  void apply(const Step& step);
-  void apply(const autoschedule::ScheduleConfig& config);
+  /// Producers come first. It is a list so that references stay valid when stages are added.
+  std::list<StagePlan> stages;
+  /// Two transforms take effect only once the loops exist. These hold each loop that is to prefetch
+  /// with its buffer, and each tensorized loop with its instruction.
+  std::vector<std::pair<LoopRef, Name>> prefetches;
+  std::vector<std::pair<LoopRef, Name>> tensorized;
 
-  /// Producers first. References stay valid across steps.
-  const std::list<StagePlan>& stages() const { return stages_; }
+  /// Throws Illegal if there is no such stage.
   const StagePlan& operator[](const Name& stage) const;
-  const Schedule& steps() const { return steps_; }
-
+  StagePlan& operator[](const Name& stage);
   /// The stages that read this one.
   Names consumers(const Name& stage) const;
 
- private:
-  void run(const Split& step);
-  void run(const Fuse& step);
-  void run(const Reorder& step);
-  void run(const Annotate& step);
-  void run(const Bind& step);
-  void run(const ComputeAt& step);
-  void run(const ComputeRoot& step);
-  void run(const Prefetch& step) const;
-  // These add or remove stages.
-  void run(const CacheRead& step);
-  void run(const CacheWrite& step);
-  void run(const ComputeInline& step);
-  void run(const Pack& step);
-  void run(const Rfactor& step);
-  void run(const Winograd& step);
-  void run(const Tensorize& step);
-
-  std::list<StagePlan>::iterator find(const Name& stage);
-  StagePlan& add_producer(const Name& consumer, kernel::Stage producer);
-  void merge_axes(StagePlan& plan, size_t first);
+  /// Inserts a stage just before its consumer. Throws Illegal if its name is taken.
+  StagePlan& add_producer(const StagePlan& consumer, kernel::Stage producer);
+  /// Replaces every stage's loads of the buffer by what `element` makes of their indices.
   void replace_reads(const kernel::Buffer& buffer,
                      const std::function<kernel::Expr(const Dims& index)>& element);
-
-  std::list<StagePlan> stages_;
-  Schedule steps_;
 };
+
+/// Throws Illegal if two of the stage's loops, or two of its axes, have the same name.
+void expect_distinct_names(const StagePlan& plan);
 
 }  // namespace minitvm::schedule

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "backend/codegen/codegen.h"
-#include "backend/schedule/winograd.h"
+#include "backend/schedule/transforms/winograd.h"
 #include "compile/library/cache.h"
 #include "compile/pipeline/pipeline.h"
 #include "graph/model/graph.h"

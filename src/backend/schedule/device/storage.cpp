@@ -11,7 +11,7 @@ namespace {
 using namespace kernel;
 
 constexpr size_t kMostRegisters = 256;
-/// Rows this long would all start in the same bank, so they get a vector more.
+/// Rows whose length is a multiple of this would all start in the same bank, so they are padded.
 constexpr int64_t kBankBytes = 128;
 constexpr int64_t kPaddingBytes = 16;
 
@@ -56,7 +56,9 @@ bool are_disjoint(const Dim& start, const Ints& offsets, const Symbol& thread, i
   return std::ranges::adjacent_find(all) == all.end();
 }
 
-/// Null unless every access is at a constant distance from one place, and no two threads meet.
+/// Moves a buffer into each thread's registers, and gives the new buffer. It gives null unless
+/// every access is at a constant distance from one place, and no two threads touch the same
+/// element.
 Buffer try_registers(Nest& nest, const Buffer& buffer, int64_t threads) {
   Symbols lanes;
   std::optional<Dim> start;
@@ -96,19 +98,19 @@ Buffer padded(Block& block, const Buffer& buffer) {
   return reshaped(block, buffer, shape);
 }
 
-/// One stage writes a buffer, and always gives an element to the same thread. So only a read and a
-/// write can race.
-class Fencer {
+/// Only one stage writes a buffer, and it always gives an element to the same thread. So two writes
+/// never race, and a barrier is needed only between a read and a write.
+class BarrierInserter {
  public:
-  explicit Fencer(const Nest& nest) : shared_(nest.shared), thread_(nest.thread.value()) {}
+  explicit BarrierInserter(const Nest& nest) : shared_(nest.shared), thread_(nest.thread.value()) {}
 
   /// `pending` is what has been used since the last barrier.
-  Block fenced(const Block& block, Uses& pending) const {
+  Block with_barriers(const Block& block, Uses& pending) const {
     Block result;
     for (const Stmt& stmt : block) {
       const Uses uses = uses_of(stmt);
       if (race(uses, uses)) {
-        result.push_back({stmt.kind, fenced_inside(stmt, pending)});
+        result.push_back({stmt.kind, body_with_barriers(stmt, pending)});
         continue;
       }
       if (race(pending, uses)) {
@@ -123,7 +125,7 @@ class Fencer {
 
  private:
   /// The body may not run at all, and a loop's next round overwrites what this one reads.
-  Block fenced_inside(const Stmt& stmt, Uses& pending) const {
+  Block body_with_barriers(const Stmt& stmt, Uses& pending) const {
     const auto* when = stmt.as<When>();
     const auto* loop = stmt.as<For>();
     if ((when != nullptr && mentions(when->condition.slack, thread_)) ||
@@ -131,7 +133,7 @@ class Fencer {
       refuse("a barrier is needed where only some of a block's threads would reach it");
     }
     Uses after = pending;
-    Block body = fenced(stmt.body, after);
+    Block body = with_barriers(stmt.body, after);
     if (loop != nullptr) return joined(body, {{Barrier{}}});
     merge(pending, after);
     return body;
@@ -190,7 +192,7 @@ void fix_sizes(Nest& nest) {
   }
 }
 
-void place_locals(Nest& nest, const Passed& passed) {
+void place_locals(Nest& nest, const CrossRegionBuffers& passed) {
   for (const Buffer& local : std::exchange(nest.locals, {})) {
     if (const Buffer own =
             passed.contains(local) ? try_registers(nest, local, passed.at(local)) : local) {
@@ -203,7 +205,7 @@ void place_locals(Nest& nest, const Passed& passed) {
 
 void add_barriers(Nest& nest) {
   Uses pending;
-  nest.body = Fencer(nest).fenced(nest.body, pending);
+  nest.body = BarrierInserter(nest).with_barriers(nest.body, pending);
 }
 
 }  // namespace minitvm::schedule

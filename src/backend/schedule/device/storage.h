@@ -1,6 +1,7 @@
 #pragma once
 
-// Where a block's local buffers lie, and what keeps its threads from racing for them.
+// Decides whether each local buffer of a GPU nest lies in registers or in shared memory, and adds
+// the barriers that keep threads from racing for the latter. threads.cpp explains regions.
 
 #include <map>
 #include <set>
@@ -18,12 +19,13 @@ Uses uses_of(const kernel::Stmt& stmt);
 /// Gives each local buffer the greatest shape that it may have. Throws Illegal if that is unknown.
 void fix_sizes(kernel::Nest& nest);
 
-/// Buffers that pass between regions, each with the most threads that any of those has.
-using Passed = std::map<kernel::Buffer, int64_t>;
+/// The buffers that more than one region uses, each with the most threads that any of those regions
+/// has.
+using CrossRegionBuffers = std::map<kernel::Buffer, int64_t>;
 
-/// Of the buffers that are `passed` between regions, those of which each thread touches only its
-/// own few elements go to registers, and the others to shared memory. The nest is unrolled.
-void place_locals(kernel::Nest& nest, const Passed& passed);
+/// A buffer that is `passed` between regions goes to registers if each thread touches only a few
+/// elements of its own, and otherwise to shared memory. The nest must already be unrolled.
+void place_locals(kernel::Nest& nest, const CrossRegionBuffers& passed);
 
 void add_barriers(kernel::Nest& nest);
 

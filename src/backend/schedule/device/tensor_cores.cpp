@@ -1,5 +1,6 @@
-// The instruction numbers its rows and columns in one way, but any two rows of each thread and any
-// two columns will do. So a register tile needs only a warp of the right shape.
+// The instruction gives each thread of a warp two particular rows and two columns of the result.
+// But a product does not care how its rows and columns are numbered, so any two of each will do, if
+// the operands are loaded to match. A register tile therefore needs only a warp of the right shape.
 
 #include "backend/schedule/device/tensor_cores.h"
 
@@ -16,10 +17,10 @@ using namespace kernel;
 
 constexpr int64_t kOwnRows = kMma.rows / kMma.threads_down;
 constexpr int64_t kOwnColumns = kMma.columns / kMma.threads_across;
-/// Elements in a register.
+/// A register holds two 16-bit elements.
 constexpr int64_t kPair = 2;
 
-/// The two loads, if the value is their product.
+/// Gives the two loads if the value is their product, and otherwise nothing.
 std::vector<Access> narrow_factors(const Expr& value) {
   const auto* top = value->as<Apply>();
   if (top == nullptr || top->op != ScalarOp::Mul || value->dtype != DataType::Float32) return {};

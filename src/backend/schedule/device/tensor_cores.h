@@ -1,7 +1,8 @@
 #pragma once
 
-// The step Tensorize, for products of narrow floats. It marks a loop that is already tiled. The
-// loop keeps its meaning, so a target without the instruction just runs it.
+// The transform `tensorize`, for products of 16-bit floats. It marks a reduction loop that is
+// already tiled to the instruction's shape. The loop keeps its meaning, so a target without the
+// instruction just runs it.
 
 #include <string_view>
 
@@ -18,7 +19,7 @@ struct TileIntrinsic {
   int64_t rows;
   int64_t columns;
   int64_t depth;
-  /// Along thread.y and thread.x. Each holds an equal part of the sums.
+  /// The threads along thread.y and thread.x. Each holds an equal part of the sums.
   int64_t threads_down;
   int64_t threads_across;
   Scope factors;
@@ -34,10 +35,10 @@ inline constexpr TileIntrinsic kMma{.name = "mma.m16n8k16",
                                     .factors = TileIntrinsic::Scope::Shared,
                                     .sums = TileIntrinsic::Scope::Registers};
 
-/// Whether it is a float32 sum of products of two loads of one narrow type.
+/// Whether the stage is a float32 sum of products of two loads of one 16-bit float type.
 bool suits_tensor_cores(const kernel::Stage& stage);
 
-/// What can be checked before the loops are made. Throws Illegal.
+/// Checks as much as is possible before the loops are made. Throws Illegal.
 void expect_tile_product(const StagePlan& plan, const Name& loop);
 
 /// The names of a tensorized loop's buffers.
@@ -51,7 +52,7 @@ struct Operands {
 std::vector<Operands> use_tensor_cores(kernel::Stmt& region, const Symbols& tensorized,
                                        const Device& device);
 
-/// Throws Illegal unless they have come to lie where the instruction needs them.
+/// Throws Illegal unless the operands have been placed in the memory that the instruction needs.
 void expect_scopes(const Operands& operands, const kernel::Nest& nest);
 
 }  // namespace minitvm::schedule

@@ -1,6 +1,14 @@
-// The loops of a nest mean what they do on a CPU. Those around thread loops are run by the whole
-// block in step. Each statement inside them is a region, whose points are dealt to the block's
-// threads in their own way, so a tile can be fetched in one pattern and used in another.
+// A nest's loops mean the same on a GPU as on a CPU, so this file starts from the same nests. The
+// loops around the thread loops are run by all of a block's threads together. Each statement inside
+// those is called a region:
+//
+//   for each K block:
+//     for thread.x < 256: copy a tile of A                # a region
+//     for thread.y < 16, thread.x < 16: multiply          # another
+//
+// Each region's thread loops are replaced by coordinates that are computed from the one thread
+// index. Regions may divide the threads differently, so a tile can be fetched in one pattern and
+// used in another. A region without thread loops runs on the first thread.
 
 #include "backend/schedule/device/threads.h"
 
@@ -16,7 +24,7 @@ namespace {
 
 using namespace kernel;
 
-/// A multiprocessor's registers. Beyond them, a block's arrays would lie in slow memory.
+/// A multiprocessor has this many bytes of registers. Larger arrays would lie in slow memory.
 constexpr int64_t kRegisterBytes = 256 << 10;
 
 bool is_thread_loop(const Stmt& stmt) {
@@ -52,8 +60,8 @@ int64_t thread_count(const Stmt& region, const Device& device) {
   return count.constant_term();
 }
 
-Passed passed_between(const std::vector<Stmt*>& regions, const Buffers& locals,
-                      const Device& device) {
+CrossRegionBuffers passed_between(const std::vector<Stmt*>& regions, const Buffers& locals,
+                                  const Device& device) {
   std::map<Buffer, std::vector<const Stmt*>> users;
   for (const Stmt* region : regions) {
     const Uses uses = uses_of(*region);
@@ -63,7 +71,7 @@ Passed passed_between(const std::vector<Stmt*>& regions, const Buffers& locals,
       }
     }
   }
-  Passed passed;
+  CrossRegionBuffers passed;
   const auto count = [&](const Stmt* region) { return thread_count(*region, device); };
   for (const auto& [local, some] : users) {
     if (some.size() > 1) passed[local] = std::ranges::max(map_each(some, count));
@@ -71,8 +79,9 @@ Passed passed_between(const std::vector<Stmt*>& regions, const Buffers& locals,
   return passed;
 }
 
-/// What is made and used within a region is each thread's own, so no other can help to make it.
-void expect_no_help(const Stmt& region, const Buffers& own) {
+/// A buffer that is written and read within one region is private to each thread, so threads cannot
+/// fill it together.
+void expect_not_cooperative(const Stmt& region, const Buffers& own) {
   const Symbols threads = thread_variables(region);
   for_each_stmt(region.body, [&](const Stmt& stmt) {
     const auto* store = stmt.as<Store>();
@@ -97,7 +106,7 @@ Block without_thread_loops(const Block& block) {
   return result;
 }
 
-Stmt dealt_out(const Stmt& region, const Symbol& thread) {
+Stmt distribute(const Stmt& region, const Symbol& thread) {
   const Symbols variables = thread_variables(region);
   const Dims extents = map_each(variables, std::mem_fn(&Symbol::extent));
   if (product(extents) == 0) return {When{{-1}}};
@@ -152,20 +161,20 @@ Nest for_one_thread(Nest nest, const Device& device, const Symbols& tensorized) 
   fix_sizes(nest);
   std::vector<Stmt*> regions;
   find_regions(nest.body, regions);
-  Passed passed = passed_between(regions, nest.locals, device);
+  CrossRegionBuffers passed = passed_between(regions, nest.locals, device);
   Buffers own = nest.locals;
   std::erase_if(own, [&](const Buffer& local) { return passed.contains(local); });
 
   int64_t threads = 1;
   for (const Stmt* region : regions) {
-    expect_no_help(*region, own);
+    expect_not_cooperative(*region, own);
     threads = std::max(threads, thread_count(*region, device));
   }
   nest.thread = Symbol::index("thread", threads);
   std::vector<Operands> operands;
   for (Stmt* region : regions) {
     append(operands, use_tensor_cores(*region, tensorized, device));
-    *region = dealt_out(*region, *nest.thread);
+    *region = distribute(*region, *nest.thread);
   }
   nest.body = unroll(nest.body);
   if (threads == 1) passed.clear();

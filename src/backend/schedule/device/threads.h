@@ -5,6 +5,8 @@
 
 namespace minitvm::schedule {
 
+inline constexpr int64_t kWarp = 32;
+
 /// Turns a nest into what one thread of a block runs: its thread loops go, each local buffer gets
 /// a place in registers or in shared memory, and barriers guard the latter. The loops over
 /// `tensorized` are given to tensor cores. Throws Illegal, as when the device has too few threads.

@@ -1,0 +1,42 @@
+#pragma once
+
+// The default schedule on a CPU. It has four rules, each in a file of its own: for matrix products
+// and convolutions, for Winograd's method, for sliding windows, and for everything else, row by
+// row. In all of them `root` is the stage whose loops are outermost. Where there is a reduction
+// `sum`, the root is its epilogue, which reads it elementwise.
+
+#include "backend/schedule/rules/builder.h"
+
+namespace minitvm::schedule {
+
+/// Picks the rule for a stage that none has scheduled yet. The rule may take producers along.
+void schedule_on_cpu(ScheduleBuilder& builder, const Name& root, bool with_winograd);
+
+/// Schedules `sum` as a matrix product, and says whether it did.
+bool try_schedule_product(ScheduleBuilder& builder, const Name& root, const Name& sum);
+
+/// Says whether Winograd's method is chosen for `sum`, which here may also be the root itself. If
+/// so, only the filter's transform and the products are left to be scheduled.
+bool try_schedule_winograd(ScheduleBuilder& builder, const Name& root, const Name& sum);
+
+void schedule_windows(ScheduleBuilder& builder, const Name& root, const Name& sum);
+
+/// Schedules a stage row by row, together with the producers that work on the same rows.
+void schedule_rows(ScheduleBuilder& builder, const Name& root);
+
+// ---- The other rules use these parts of the rule for rows.
+
+/// Whether a reduction's vectors should lie along its last reduction axis, as for the sum of a
+/// row, rather than along its last spatial axis.
+bool vectorizes_reduction_axis(const ScheduleBuilder& builder, const Name& name);
+
+/// Computes a stage inside a consumer's loop and vectorizes it, leaving its first `fixed` axes
+/// alone.
+void schedule_inside(ScheduleBuilder& builder, const Name& stage, const LoopRef& place,
+                     size_t fixed);
+
+/// If the stage is made row by row from a product, as attention's probabilities are from its
+/// scores, gives that product's epilogue, or the product itself if it has none.
+std::optional<Name> source_of_rows(const ScheduleBuilder& builder, const Name& name);
+
+}  // namespace minitvm::schedule

@@ -1,0 +1,266 @@
+// The rule for elementwise work and for reductions along rows. Stages that work on the same rows
+// are computed together, a row at a time, so softmax and the norms make one pass over memory:
+//
+//   parallel for each few rows:
+//     compute their maxima, then their exponentials, then the sums of those
+//     divide, while the rows are still in the first-level cache
+//
+// A stage on its own just has its contiguous axes fused, its last one vectorized, and its outer
+// ones divided among the threads.
+
+#include <algorithm>
+#include <bit>
+
+#include "backend/schedule/rules/cpu.h"
+
+namespace minitvm::schedule {
+namespace {
+
+using namespace kernel;
+
+/// A task should have this many elements: enough to pay for finding its coordinates, and few enough
+/// to share out evenly.
+constexpr int64_t kLeastTask = 256;
+constexpr int64_t kLongRow = 2048;
+/// A cache line holds this many float32 elements.
+constexpr int64_t kLine = 16;
+
+/// Gives a reduction vectors of partial results, whose lanes are combined at the end.
+void vectorize_reduction(ScheduleBuilder& builder, const Name& name) {
+  fuse_contiguous(builder, name, 0, AxisKind::Reduce);
+  const Axis axis = non_unit_axes(builder.stage(name), AxisKind::Reduce).back();
+  // Several vectors of partial results hide the latency of combining.
+  int64_t width = builder.lanes(name);
+  for (int doubling = 0; doubling < 2 && width * 2 <= kMaxLanes; ++doubling) {
+    const bool leaves_tail = axis.extent().as_constant().value_or(0) % (width * 2) != 0;
+    if (estimate(axis.extent()) >= width * (leaves_tail ? 16 : 3)) width *= 2;
+  }
+  const int64_t lanes = builder.lanes(name);
+  width = lanes * builder.choose_number(name, "partial vectors", width / lanes, {1, 2, 4});
+  builder.apply(name, axis.name(), Param::rfactor(width));
+
+  const Name parts = partial(name);
+  const Name lane = inner(axis.name());
+  const Names reduced = names_of(reduction_axes(builder.stage(parts)));
+  builder.reorder(parts, joined(reduced, {lane}));
+  builder.vectorize(parts, lane);
+  builder.vectorize(name, lane);
+  const Axes spatial = spatial_axes(builder.stage(name));
+  if (!spatial.empty()) builder.compute_at(parts, {name, spatial.back().name()});
+  builder.scheduled.insert(parts);
+}
+
+/// If the stage reads some buffer with a long stride along its last axis, gives the axis along
+/// which that buffer is contiguous.
+std::optional<size_t> transposed_axis(const Stage& stage) {
+  for (const Access& access : loads_of(stage)) {
+    const auto stride = [&](size_t axis) {
+      return stride_of(access.position(), stage.axes[axis].symbol);
+    };
+    if (estimate(stride(stage.axes.size() - 1).value_or(0)) < kLine) continue;
+    for (size_t axis = 0; axis + 1 < stage.axes.size(); ++axis) {
+      if (stride(axis) == Dim(1)) return axis;
+    }
+  }
+  return std::nullopt;
+}
+
+/// An exponential is a long chain of dependent operations, and those of two vectors can overlap.
+int64_t usual_vectors(const ScheduleBuilder& builder, const Name& name) {
+  const Stage& stage = builder.stage(name);
+  bool has_chain = false;
+  for_each_node(stage.value, [&](const ExprNode& node) {
+    has_chain |= node.as<Apply>() != nullptr && node.as<Apply>()->op == ScalarOp::Exp;
+  });
+  const Dim row = spatial_axes(stage).back().extent();
+  return has_chain && row.as_constant().value_or(0) >= 16 * builder.lanes(name) ? 2 : 1;
+}
+
+/// A loop that could be parallel, and roughly how often it runs.
+struct OuterLoop {
+  Name name;
+  int64_t trips;
+};
+
+/// Vectorizes the stage, leaving its first `fixed` axes alone. Gives the spatial loops that are
+/// then outermost.
+std::vector<OuterLoop> vectorize_stage(ScheduleBuilder& builder, const Name& name, size_t fixed,
+                                       bool is_root) {
+  const bool along = vectorizes_reduction_axis(builder, name);
+  if (along) {
+    vectorize_reduction(builder, name);
+  } else {
+    fuse_contiguous(builder, name, fixed, AxisKind::Spatial);
+  }
+  const Stage& stage = builder.stage(name);
+  const Axes spatial = spatial_axes(stage);
+  auto leading =
+      map_each(spatial, [](const Axis& a) { return OuterLoop{a.name(), estimate(a.extent())}; });
+  Names trailing = names_of(stage.axes);
+  std::erase_if(trailing, [&](const Name& axis) { return contains(names_of(spatial), axis); });
+
+  if (!along && spatial.size() > fixed && spatial.back().extent() != 1 &&
+      (trailing.empty() || stride_of(stage.target.position(), spatial.back().symbol) == Dim(1))) {
+    const bool is_wide = spatial.back().extent().range().high > builder.lanes(name);
+    const int64_t lanes =
+        builder.lanes(name) *
+        (is_wide ? builder.choose_number(name, "vectors", usual_vectors(builder, name), {1, 2, 4})
+                 : 1);
+    if (is_root && spatial.back().extent().range().high > kLongRow) {
+      const OuterLoop row = leading.back();
+      const int64_t piece = builder.choose_number(name, "piece", kLongRow / 2, {256, 4096, 16384});
+      builder.split(name, row.name, piece);
+      leading.back() = {outer(row.name), 1 + (row.trips / piece)};
+      leading.push_back({inner(row.name), std::min(row.trips, piece)});
+    }
+    if (const auto axis = is_root && trailing.empty() ? transposed_axis(stage) : std::nullopt) {
+      // A transpose goes in strips, so that each cache line of the source is used up once it is
+      // loaded.
+      OuterLoop& across = leading[*axis];
+      const int64_t strip = builder.choose_number(name, "strip", kLine, {4, 8, 32, 64});
+      builder.split(name, across.name, strip);
+      trailing.push_back(inner(across.name));
+      across = {outer(across.name), 1 + (across.trips / strip)};
+    }
+    builder.split(name, leading.back().name, lanes);
+    trailing.push_back(inner(leading.back().name));
+    builder.vectorize(name, trailing.back());
+    leading.back() = {outer(leading.back().name), 1 + (leading.back().trips / lanes)};
+  }
+  const Names order = joined(map_each(leading, std::mem_fn(&OuterLoop::name)), trailing);
+  if (order != builder.plan()[name].loop_names()) {
+    builder.reorder(name, order);
+  }
+  return leading;
+}
+
+bool is_matrix_product(const ScheduleBuilder& builder, const Stage& stage) {
+  return factors_of(stage) && !vectorizes_reduction_axis(builder, stage.name());
+}
+
+/// The stages that can be computed inside the root's first `depth` loops with nothing done twice.
+/// There are none if that would leave no loop to vectorize.
+Names stages_sharing_rows(const ScheduleBuilder& builder, const Name& root, size_t depth) {
+  Names members{root};
+  bool has_vectors = builder.stage(root).axes.size() > depth;
+  for (auto plan = builder.plan().stages.rbegin(); plan != builder.plan().stages.rend(); ++plan) {
+    const Stage& stage = plan->stage;
+    const auto shares_rows = [&](const Name& consumer) {
+      return contains(members, consumer) && reads_own_row(builder.stage(consumer), stage, depth);
+    };
+    if (stage.target.buffer->role == Role::Local && !builder.scheduled.contains(stage.name()) &&
+        !plan->place && !is_matrix_product(builder, stage) &&
+        std::ranges::all_of(builder.plan().consumers(stage.name()), shares_rows)) {
+      members.push_back(stage.name());
+      has_vectors = has_vectors || vectorizes_reduction_axis(builder, stage.name());
+    }
+  }
+  return has_vectors ? part(members, 1) : Names{};
+}
+
+}  // namespace
+
+bool vectorizes_reduction_axis(const ScheduleBuilder& builder, const Name& name) {
+  const Stage& stage = builder.stage(name);
+  const Axes reduced = non_unit_axes(stage, AxisKind::Reduce);
+  const Axes spatial = non_unit_axes(stage, AxisKind::Spatial);
+  if (!stage.is_reduction() || reduced.empty() ||
+      estimate(reduced.back().extent()) < builder.lanes(name)) {
+    return false;
+  }
+  if (spatial.empty()) return true;
+  if (!loads_vectorize_along(stage, reduced.back()) || loads_vectorize_along(stage, spatial.back()))
+    return false;
+  // A product packs its strided operand instead, if each element is then used several times.
+  return !factors_of(stage) || std::ranges::any_of(loads_of(stage), [&](const Access& access) {
+    return access.buffer->role != Role::Constant &&
+           std::ranges::all_of(spatial, [&](const Axis& a) { return depends_on(access, a); });
+  });
+}
+
+void schedule_inside(ScheduleBuilder& builder, const Name& stage, const LoopRef& place,
+                     size_t fixed) {
+  vectorize_stage(builder, stage, fixed, false);
+  builder.compute_at(stage, place);
+  builder.scheduled.insert(stage);
+}
+
+std::optional<Name> source_of_rows(const ScheduleBuilder& builder, const Name& name) {
+  const size_t depth = builder.stage(name).target.buffer->shape.size() - 1;
+  if (is_matrix_product(builder, builder.stage(name))) return name;
+  if (builder.stage(name).combiner) return std::nullopt;
+  const Names members = joined({name}, stages_sharing_rows(builder, name, depth));
+  for (const StagePlan& plan : builder.plan().stages) {
+    const Stage& product = plan.stage;
+    const Names consumers = builder.plan().consumers(product.name());
+    const auto shares_rows = [&](const Name& consumer) {
+      return contains(members, consumer) && reads_own_row(builder.stage(consumer), product, depth);
+    };
+    if (consumers.empty() || !is_matrix_product(builder, product) ||
+        !std::ranges::all_of(consumers, shares_rows)) {
+      continue;
+    }
+    const Stage& first = builder.stage(consumers[0]);
+    const bool is_epilogue =
+        consumers.size() == 1 && !first.combiner && reads_elementwise(first, product);
+    return is_epilogue ? first.name() : product.name();
+  }
+  return std::nullopt;
+}
+
+void schedule_rows(ScheduleBuilder& builder, const Name& root) {
+  const Axes axes = builder.stage(root).axes;
+  const int64_t points = estimate(product(extents_of(axes)));
+  // A row is one point of the first `depth` axes. The depth that takes in the most stages wins.
+  Names members;
+  size_t depth = 0;
+  for (size_t d = 1; d <= axes.size() && axes[d - 1].kind == AxisKind::Spatial; ++d) {
+    const bool is_one_large_row =
+        product(extents_of(part(axes, 0, d))) == 1 && points > kLongRow * kLongRow / kLeastTask;
+    const Names found = stages_sharing_rows(builder, root, d);
+    if (!found.empty() && found.size() >= members.size() && !is_one_large_row) {
+      members = found;
+      depth = d;
+    }
+  }
+
+  const bool is_nested = builder.is_nested(root);
+  if (is_nested && depth == 0) depth = axes.size() - 1;
+  std::vector<OuterLoop> leading = vectorize_stage(builder, root, depth, depth == 0);
+  if (!members.empty() && !builder.stage(root).combiner && leading[depth - 1].trips > 1) {
+    // A short row's passes mostly wait for each other, and those of several rows can overlap.
+    const int64_t row = std::max<int64_t>(estimate(product(extents_of(part(axes, depth)))), 1);
+    const int64_t usual = std::min(kLongRow / 2 / row, leading[depth - 1].trips / 8);
+    const int64_t together = builder.choose_number(
+        root, "rows together", std::bit_floor<uint64_t>(std::clamp<int64_t>(usual, 1, 8)),
+        {1, 2, 4, 8});
+    if (together > 1) {
+      builder.split(root, leading[depth - 1].name, together);
+      leading[depth - 1].name = outer(leading[depth - 1].name);
+    }
+  }
+  size_t parallel = is_nested ? 0 : depth;
+  if (depth == 0 && !is_nested) {
+    // The outermost loop is always shared out, since an unknown extent may turn out large.
+    int64_t task = points;
+    for (const OuterLoop& loop : leading) task /= std::max<int64_t>(loop.trips, 1);
+    for (parallel = leading.size(); parallel > 1 && task < kLeastTask;) {
+      task = std::max<int64_t>(task, 1) * leading[--parallel].trips;
+    }
+    if (as_constants(extents_of(axes)) && points <= kLongRow) parallel = 0;
+  }
+  // Where it is part of a larger model, a small kernel may do better on one thread.
+  if (parallel > 0) {
+    const Ints options = depth == 0 ? sequence(0, leading.size() + 1) : Ints{0};
+    parallel =
+        builder.choose_number(root, "parallel loops", static_cast<int64_t>(parallel), options);
+  }
+  for (const OuterLoop& loop : part(leading, 0, parallel)) {
+    builder.parallel(root, {loop.name});
+  }
+  for (const Name& member : members) {
+    schedule_inside(builder, member, {root, leading[depth - 1].name}, depth);
+  }
+}
+
+}  // namespace minitvm::schedule

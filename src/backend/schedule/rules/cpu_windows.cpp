@@ -1,0 +1,161 @@
+// The rule for reductions in which the lanes of a vector share no operand: depthwise convolutions,
+// pooling, and sums of columns. The last three spatial axes are taken as an image's height, width
+// and channels, though the first two may be missing. Vectors lie along the channels. For a 3x3
+// depthwise convolution the loops are:
+//
+//   parallel for each strip of rows and each group of channels:
+//     make a padded copy of the input that they read, which stays in the cache
+//     for each row, each tile of up to 8 pixels along it, and each vector of channels:
+//       for the window's rows: unrolled for its columns and the tile's pixels: accumulate
+//       run the epilogue on the tile
+//
+// The tile's accumulators stay in registers, and its overlapping windows share their loads. Without
+// a width, the tile is several vectors of channels instead.
+
+#include <algorithm>
+
+#include "backend/schedule/rules/cpu.h"
+#include "support/base/checked.h"
+
+namespace minitvm::schedule {
+namespace {
+
+using namespace kernel;
+
+class CpuWindows {
+ public:
+  CpuWindows(ScheduleBuilder& builder, const Name& root, const Name& sum)
+      : builder_(builder), root_(root), sum_(sum) {
+    if (axes_.size() >= 2) width_ = axes_.rbegin()[1];
+    if (axes_.size() >= 3) height_ = axes_.rbegin()[2];
+    for (const auto& axis : {width_, height_}) {
+      if (axis) std::erase(batch_, axis->name());
+    }
+    std::erase(batch_, channel_);
+  }
+
+  void run() {
+    Names inputs = builder_.private_producers(sum_);
+    std::erase_if(inputs,
+                  [&](const Name& name) { return !height_ || builder_.stage(name).combiner; });
+    const auto [task, tile] = schedule_root();
+    builder_.compute_at(sum_, {root_, tile});
+    schedule_sum();
+    unroll_window();
+    for (const Name& input : inputs) place_input(input, task);
+  }
+
+ private:
+  /// A tile with this many accumulators hides the latency of combining.
+  static constexpr int64_t kTilePoints = 8;
+
+  /// The bytes in one row of the image, for one vector of channels.
+  int64_t row_bytes() const {
+    return (width_ ? typical(width_->extent()) : 1) * builder_.machine.vector_bytes;
+  }
+
+  /// How many vectors of channels a task takes. A tall image is shared out by rows, each read from
+  /// end to end, which suits the hardware prefetcher. Any other is shared out by channels, a few
+  /// cache lines at a time.
+  int64_t choose_vectors() {
+    constexpr int64_t kTall = 16;
+    constexpr int64_t kFewVectors = 4;
+    const int64_t all = ceil_div(estimate(axes_.back().extent()), lanes_);
+    const int64_t usual = height_ && estimate(height_->extent()) >= kTall
+                              ? balanced_factor(all, builder_.machine.l2_bytes / 8 / row_bytes())
+                              : kFewVectors;
+    return builder_.choose_number(sum_, "vectors", usual,
+                                  candidate_sizes(width_ ? all : kTilePoints));
+  }
+
+  /// How many rows a task takes: usually as many as fit the first-level cache.
+  int64_t choose_rows(int64_t vectors) {
+    const int64_t all = estimate(height_->extent());
+    const int64_t fitting =
+        std::max<int64_t>(builder_.machine.l1_bytes / (vectors * row_bytes()), 2);
+    return balanced_factor(all, builder_.choose_number(sum_, "rows", balanced_factor(all, fitting),
+                                                       candidate_sizes(all)));
+  }
+
+  /// Gives the loops whose bodies are one task and one register tile.
+  std::pair<Name, Name> schedule_root() {
+    const int64_t vectors = choose_vectors();
+    builder_.split(root_, channel_, lanes_ * vectors);
+    builder_.split(root_, inner(channel_), lanes_);
+    const Name lane = inner(inner(channel_));
+    Names tasks = batch_;
+    Names tiles;
+    Name unrolled = outer(inner(channel_));
+    if (width_) {
+      const Name& x = width_->name();
+      const int64_t pixels =
+          builder_.choose_number(sum_, "points", kTilePoints, {2, 4, 5, 6, 7, 10, 14});
+      builder_.split(root_, x, balanced_factor(estimate(width_->extent()), pixels));
+      (height_ ? tiles : tasks).push_back(outer(x));
+      tiles.push_back(std::exchange(unrolled, inner(x)));
+    }
+    if (height_) {
+      const Name& y = height_->name();
+      builder_.split(root_, y, choose_rows(vectors));
+      tasks.push_back(outer(y));
+      tiles.insert(tiles.begin(), inner(y));
+    }
+    tasks.push_back(outer(channel_));
+    builder_.reorder(root_, joined(joined(tasks, tiles), {unrolled, lane}));
+    builder_.parallel(root_, tasks);
+    builder_.unroll(root_, {unrolled});
+    builder_.vectorize(root_, lane);
+    return {tasks.back(), joined(tasks, tiles).back()};
+  }
+
+  void schedule_sum() {
+    builder_.split(sum_, channel_, lanes_);
+    const Names around = height_ ? joined(batch_, {height_->name()}) : batch_;
+    const Names window = names_of(reduction_axes(builder_.stage(sum_)));
+    const Names tile = width_ ? Names{width_->name(), outer(channel_)} : Names{outer(channel_)};
+    builder_.reorder(sum_, joined(joined(around, window), joined(tile, {inner(channel_)})));
+    builder_.unroll(sum_, tile);
+    builder_.vectorize(sum_, inner(channel_));
+  }
+
+  /// The window's last two axes can be unrolled if they are short. Usually only the last is.
+  void unroll_window() {
+    const Axes window = non_unit_axes(builder_.stage(sum_), AxisKind::Reduce);
+    size_t most = 0;
+    while (most < std::min<size_t>(window.size(), 2) &&
+           window.rbegin()[most].extent().as_constant().value_or(kTilePoints) < kTilePoints) {
+      ++most;
+    }
+    const int64_t count =
+        builder_.choose_number(sum_, "unrolled axes", most > 0 ? 1 : 0, sequence(0, most + 1));
+    builder_.unroll(sum_, names_of(part(window, window.size() - count)));
+  }
+
+  /// Each task computes the part that it reads of an elementwise input, such as a padded image.
+  void place_input(const Name& input, const Name& task) {
+    if (builder_.choose_flag(input, "inline", false)) {
+      return builder_.apply(input, Param::compute_inline());
+    }
+    const size_t rank = builder_.stage(input).axes.size();
+    schedule_inside(builder_, input, {root_, task}, rank - std::min<size_t>(rank, 1));
+  }
+
+  ScheduleBuilder& builder_;
+  const Name& root_;
+  const Name& sum_;
+  const Axes axes_ = non_unit_axes(builder_.stage(sum_), AxisKind::Spatial);
+  const Name channel_ = axes_.back().name();
+  std::optional<Axis> width_;
+  std::optional<Axis> height_;
+  /// The root's axes other than those three.
+  Names batch_ = names_of(builder_.stage(root_).axes);
+  const int64_t lanes_ = builder_.lanes(sum_);
+};
+
+}  // namespace
+
+void schedule_windows(ScheduleBuilder& builder, const Name& root, const Name& sum) {
+  CpuWindows(builder, root, sum).run();
+}
+
+}  // namespace minitvm::schedule

@@ -1,0 +1,139 @@
+// The rule that chooses and schedules Winograd's method, whose stages transforms/winograd.h
+// describes. It has three phases: transforming the image, a batch of matrix products, and
+// transforming the result back. The products are left to the rule for those.
+//
+// The first and last phases work on one tile and one vector of channels at a time, unrolled, so
+// that the half-transformed tile stays in registers or on the stack. Usually each phase is a launch
+// of its own. In one pass, a task instead does all three for a few tiles, whose values then stay in
+// its cache while the filter streams past.
+
+#include <cmath>
+
+#include "backend/schedule/rules/cpu.h"
+#include "backend/schedule/transforms/winograd.h"
+#include "support/base/checked.h"
+
+namespace minitvm::schedule {
+namespace {
+
+using namespace kernel;
+
+/// With fewer input channels than this, the transforms cost more than they save.
+constexpr int64_t kLeastChannels = 8;
+
+/// Estimates the cycles for each pair of an input and an output channel, where a tile of 0 is the
+/// direct method. It assumes a core that keeps its two multiply-add units three quarters busy, and
+/// gets one weight a cycle from main memory.
+double cycles_with(int64_t tile, const Dims& extents, int64_t lanes) {
+  // An unknown batch may well be 1, where the larger filter hurts most.
+  const int64_t batch = extents[0].as_constant().value_or(1);
+  const int64_t side = std::max<int64_t>(tile, 1);
+  const auto tiles = static_cast<double>(batch * ceil_div(estimate(extents[1]), side) *
+                                         ceil_div(estimate(extents[2]), side));
+  const auto weights = static_cast<double>((side + 2) * (side + 2));
+  const double vectors = tiles * weights / static_cast<double>(lanes);
+  const double computing = vectors / 1.5;
+  const double per_channel = (1.0 / static_cast<double>(estimate(extents[3]))) +
+                             (1.0 / static_cast<double>(estimate(extents.back())));
+  return std::max(computing, weights) + (0.3 * std::min(computing, weights)) +
+         (tile == 0 ? 0 : 8 * vectors * per_channel);
+}
+
+/// Gives the usual tile size, or 0 for the direct method. Only a clear gain is worth the extra
+/// rounding error, and only a constant filter can be transformed at compile time.
+int64_t usual_tile(const ScheduleBuilder& builder, const Name& sum) {
+  constexpr int64_t kManyChannels = 32;
+  const Stage& stage = builder.stage(sum);
+  const Dims extents = extents_of(stage.axes);
+  const auto is_constant = [&](const Access& access) { return builder.is_constant(access.buffer); };
+  if (std::min(estimate(extents[3]), estimate(extents.back())) < kManyChannels ||
+      std::ranges::count_if(loads_of(stage), is_constant) != 1) {
+    return 0;
+  }
+  return std::ranges::min(Ints{0, 2, 4}, {}, [&](int64_t tile) {
+    return cycles_with(tile, extents, builder.lanes(sum)) * (tile == 0 ? 0.75 : 1);
+  });
+}
+
+/// Computes a half-transformed tile, for one vector of channels.
+void schedule_half(ScheduleBuilder& builder, const Name& stage, const LoopRef& place,
+                   const Name& channels) {
+  builder.unroll(stage, {"p", "q"});
+  builder.vectorize(stage, channels);
+  builder.compute_at(stage, place);
+}
+
+void schedule_image(ScheduleBuilder& builder, const WinogradNames& names) {
+  const Buffer image = loads_of(builder.stage(names.columns)).at(0).buffer;
+  if (image->role == Role::Local) {
+    // Inlining a padded image costs only a test where it is read, if its channels are contiguous.
+    // Any other would be gathered lane by lane, several times over, and is better copied first.
+    const Stage& padded = builder.stage(image->name);
+    if (!padded.combiner && loads_vectorize_along(padded, padded.axes.back())) {
+      builder.apply(image->name, Param::compute_inline());
+    }
+  }
+  const Name& stage = names.tiles;
+  builder.split(stage, "c", builder.lanes(stage));
+  builder.reorder(stage, {outer("c"), "p", "q", inner("c")});
+  builder.parallel(stage, {"t"});
+  builder.unroll(stage, {"p", "q"});
+  builder.vectorize(stage, inner("c"));
+  schedule_half(builder, names.columns, {stage, outer("c")}, "c");
+}
+
+/// Schedules the last phase and the epilogue, and gives the loop over tasks.
+Name schedule_result(ScheduleBuilder& builder, const Name& root, const WinogradNames& names,
+                     int64_t tile, int64_t tiles_per_task) {
+  const Names axes = names_of(builder.stage(root).axes);
+  const auto [t, y, x, k] = std::tuple(axes[0], axes[1], axes[2], axes[3]);
+  builder.split(root, y, tile);
+  builder.split(root, x, tile);
+  builder.split(root, k, builder.lanes(names.rows));
+  builder.reorder(root, {outer(y), outer(x), outer(k), inner(y), inner(x), inner(k)});
+  builder.fuse(root, {t, outer(y), outer(x)});
+  builder.split(root, t, tiles_per_task);
+  builder.parallel(root, {outer(t)});
+  builder.unroll(root, {inner(y), inner(x)});
+  builder.vectorize(root, inner(k));
+  schedule_half(builder, names.rows, {root, outer(k)}, "k");
+  return outer(t);
+}
+
+}  // namespace
+
+bool try_schedule_winograd(ScheduleBuilder& builder, const Name& root, const Name& sum) {
+  const Stage& stage = builder.stage(sum);
+  if (builder.is_nested(root) || !suits_winograd(stage) ||
+      estimate(stage.axes.back().extent()) < kLeastChannels) {
+    return false;
+  }
+  const int64_t tile = builder.choose_among(sum, "algorithm", usual_tile(builder, sum), {0, 2, 4});
+  if (tile == 0) return false;
+
+  const WinogradNames names{sum};
+  // The other rules schedule only two of the new stages, the filter and the products.
+  const auto known = map_each(builder.plan().stages, std::mem_fn(&StagePlan::name));
+  builder.apply(sum, Param::winograd(tile));
+  for (const StagePlan& plan : builder.plan().stages) {
+    const Name& name = plan.name();
+    if (!contains(known, name) && name != names.filter && name != names.products) {
+      builder.scheduled.insert(name);
+    }
+  }
+  const bool is_one_pass = builder.choose_flag(names.products, "one pass", false);
+  const int64_t tiles =
+      is_one_pass ? builder.choose_number(names.products, "tiles", 12, {6, 8, 18, 24, 30, 36, 48})
+                  : 1;
+  if (root != sum) builder.apply(sum, Param::compute_inline());
+  const Name task = schedule_result(builder, root, names, tile, tiles);
+  if (is_one_pass) {
+    builder.compute_at(names.products, {root, task});
+    builder.compute_at(names.tiles, {root, task});
+    builder.rows_at_a_time[names.products] = tiles;
+  }
+  schedule_image(builder, names);
+  return true;
+}
+
+}  // namespace minitvm::schedule

@@ -1,0 +1,130 @@
+#include "backend/schedule/transforms/winograd_fallback.h"
+
+namespace minitvm::schedule {
+namespace {
+
+using namespace kernel;
+
+/// A tile is even if its windows have, on average, at most this many times the energy of the
+/// weakest. That costs the weakest output five bits at most, and ordinary images stay far below it.
+constexpr double kMostContrast = 1024;
+
+/// Axes with these names, of which the last `reduced` are reduction axes.
+Axes named_axes(const Names& names, const Dims& extents, size_t reduced = 0) {
+  Axes axes;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const AxisKind kind = i + reduced < names.size() ? AxisKind::Spatial : AxisKind::Reduce;
+    axes.push_back({Symbol::index(names[i], extents[i]), kind});
+  }
+  return axes;
+}
+
+/// The [n, y, x] of point (p, q) of tile t. The last tiles repeat the image's last row and column.
+Dims output_at(const TiledConvolution& convolution, const Dims& tpq) {
+  Dims place = unflatten(tpq[0], convolution.grid());
+  for (const size_t i : {1, 2}) {
+    place[i] = min(place[i] * convolution.tile + tpq[i], convolution.extents[i] - 1);
+  }
+  return place;
+}
+
+}  // namespace
+
+WinogradFallback::WinogradFallback(const TiledConvolution& convolution) : name_(convolution.name) {
+  using enum ScalarOp;
+  const Dims& extents = convolution.extents;
+  const Dim tiles = product(convolution.grid());
+  const int64_t side = convolution.tile;
+  // An empty result reads no pixels.
+  const auto read_by = [](const Dim& outputs) { return outputs + (min(outputs, 1) * 2); };
+
+  Axes axes =
+      named_axes({"n", "y", "x", "c"},
+                 {extents[0], read_by(extents[1]), read_by(extents[2]), convolution.channels}, 1);
+  const Expr pixel = convolution.pixel(coordinates_of(axes));
+  const Buffer energy = add("energy", axes, kernel::apply(Mul, {pixel, pixel}), Add);
+
+  axes = named_axes({"n", "y", "x"}, extents);
+  Dims i = coordinates_of(axes);
+  Expr nine = load(energy, i);
+  for (const int64_t next : sequence(1, 9)) {
+    nine = kernel::apply(Add, {nine, load(energy, {i[0], i[1] + (next / 3), i[2] + (next % 3)})});
+  }
+  const Buffer window = add("window", axes, nine);
+
+  const auto over_tile = [&](const Name& name, ScalarOp combiner) {
+    const Axes points = named_axes({"t", "p", "q"}, {tiles, side, side}, 2);
+    return add(name, points, load(window, output_at(convolution, coordinates_of(points))),
+               combiner);
+  };
+  const Buffer all = over_tile("all", Add);
+  const Buffer weakest = over_tile("weakest", Min);
+
+  // A difference is compared, and not its two sides, so that infinite ones fail as a NaN does.
+  axes = named_axes({"t"}, {tiles});
+  i = coordinates_of(axes);
+  const double most = kMostContrast * static_cast<double>(side * side);
+  const Expr limit =
+      kernel::apply(Mul, {load(weakest, i), literal(Scalar::from_double(DataType::Float32, most))});
+  const Expr excess = kernel::apply(Sub, {load(all, i), limit});
+  even_ = add("even", axes, kernel::apply(LessEqual, {excess, zero(DataType::Float32)}));
+
+  axes = named_axes({"t", "p", "q", "k", "down", "across", "c"},
+                    {tiles, side, side, extents[3], 3, 3, convolution.channels}, 3);
+  i = coordinates_of(axes);
+  const Dims at = output_at(convolution, i);
+  const Exprs factors{convolution.pixel({at[0], at[1] + i[4], at[2] + i[5], i[6]}),
+                      convolution.weight({i[4], i[5], i[6], i[3]})};
+  direct_ = add("direct", axes, kernel::apply(Mul, factors), Add);
+  stages_.back().data_indices = {if_uneven(i[0])};
+}
+
+autoschedule::ScheduleConfig WinogradFallback::schedule() const {
+  constexpr int64_t kLanes = 16;  // a target with narrower vectors takes several
+  const Name energy = name_ + ".energy";
+  const Name window = name_ + ".window";
+  const Name& even = even_->name;
+  const Name& direct = direct_->name;
+  autoschedule::ScheduleConfig config;
+  const auto at = [&](const Name& stage, const Name& loop, const Param& param) {
+    config.add_transform(LoopRef{stage, loop}.path(), param);
+  };
+  at(energy, "c", Param::rfactor(kLanes));
+  at(partial(energy), outer("c"), Param::reorder({inner("c")}));
+  at(partial(energy), inner("c"), Param::vectorize());
+  config.add_compute_at(partial(energy), LoopRef{energy, "x"}.path());
+  at(energy, inner("c"), Param::vectorize());
+  at(window, "x", Param::vectorize(kLanes / 2));
+  at(even, "t", Param::parallel());
+  at(direct, "k", Param::split(kLanes));
+  at(direct, outer("k"), Param::reorder({"p", "down", "across", "c", "q", inner("k")}));
+  at(direct, "t", Param::parallel());
+  at(direct, "q", Param::unroll());
+  at(direct, inner("k"), Param::vectorize());
+  for (const Name& stage : {energy, window}) {
+    at(stage, "n", Param::parallel());
+    at(stage, "y", Param::parallel());
+  }
+  for (const Name& stage : {name_ + ".all", name_ + ".weakest"}) {
+    at(stage, "q", Param::unroll());
+    config.add_compute_at(stage, LoopRef{even, "t"}.path());
+  }
+  return config;
+}
+
+Expr WinogradFallback::result(const Dims& index, const Expr& transformed) const {
+  const auto [symbol, position] = if_uneven(index[0]);
+  return lookup(symbol, position, load(direct_, index), transformed);
+}
+
+Buffer WinogradFallback::add(const Name& name, const Axes& axes, const Expr& value,
+                             std::optional<ScalarOp> combiner) {
+  return stages_.emplace_back(local_stage(name_ + "." + name, axes, value, combiner)).target.buffer;
+}
+
+/// An index whose extent is 1 is in range only where it is 0, that is, where the tile is not even.
+DataIndex WinogradFallback::if_uneven(const Dim& tile) const {
+  return {Symbol::index("uneven", 1), convert(load(even_, {tile}), DataType::Int64)};
+}
+
+}  // namespace minitvm::schedule
