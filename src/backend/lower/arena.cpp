@@ -16,7 +16,7 @@ Arena::Handle Arena::acquire(const Dim& bytes) {
   buffer.typical_bytes = std::max<int64_t>(estimate(buffer.bytes), 1);
   const Handle handle = buffers_.size();
 
-  // The lowest gap that fits, which is the likeliest to be in the cache still.
+  // The buffer takes the lowest gap that fits, which is the likeliest to be in the cache still.
   buffer.typical_offset = INT64_MAX;
   for (auto gap = gaps_.lower_bound({buffer.typical_bytes, 0}); gap != gaps_.end();
        gap = gaps_.upper_bound({gap->first, INT64_MAX})) {

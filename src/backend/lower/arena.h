@@ -21,7 +21,7 @@ class Arena {
 
   Handle acquire(const Dim& bytes);
   void release(Handle buffer);
-  /// A symbol, which `finish` gives its value.
+  /// The buffer's offset is a symbol, to which `finish` gives its value.
   const Symbol& offset(Handle buffer) const { return buffers_[buffer].offset; }
 
   /// Appends the code that sets the offsets, and gives the total size.
@@ -35,19 +35,19 @@ class Arena {
     Dim bytes;
     int64_t typical_offset = 0;
     int64_t typical_bytes = 0;
-    /// The buffers that were directly below it while both were live.
+    /// The buffers that were directly below this one while both were live.
     std::vector<Handle> below;
   };
 
   using Live = std::map<int64_t, Handle>;
-  /// A size and an offset.
+  /// A gap is a size and an offset.
   using Gap = std::pair<int64_t, int64_t>;
 
   /// The room that is free just below a live buffer, or above them all.
   Gap gap_below(Live::const_iterator above) const;
 
   std::vector<Buffer> buffers_;
-  /// By typical offset.
+  /// The live buffers, by their typical offsets.
   Live live_;
   std::set<Gap> gaps_{gap_below(live_.end())};
 };

@@ -9,7 +9,7 @@ namespace {
 
 using namespace kernel;
 
-/// The kernel with one of its inputs as its output, if that computes the same.
+/// Rewrites a kernel to write its output over one of its inputs, if that gives the same result.
 std::optional<FusedKernel> over_input(FusedKernel fused, ir::Value input) {
   const size_t position = index_of(fused.inputs, input);
   if (position == fused.inputs.size()) return fused;
@@ -27,7 +27,7 @@ std::optional<FusedKernel> over_input(FusedKernel fused, ir::Value input) {
       if (access.buffer == old && !is_here) return std::nullopt;
     }
   }
-  // Left as an input, it would be taken for memory that never changes.
+  // The loads must go through the output, since generated code assumes that inputs never change.
   root.target.buffer = make_buffer(out->name, Role::Updated, out->dtype, out->shape);
   root.value = replace_loads(root.value, [&](const Access& access) {
     const Access& source = access.buffer == old ? root.target : access;

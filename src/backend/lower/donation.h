@@ -26,12 +26,13 @@ bool is_donated(const Donations& donations, size_t output);
 struct Overwrite {
   size_t output = 0;
   ir::Value input{};
-  /// It reads what it needs of the input through its own output.
+  /// This kernel reads the input through its own output buffer.
   FusedKernel kernel;
 };
 
-/// By the kernel's root. A kernel overwrites an input only if every other reader has run, and it
-/// reads each element just where it writes. The other donated outputs have to be copied in the end.
+/// Finds the kernels that can overwrite a donated input, by their roots. One can do so only if
+/// every other reader has run, and it reads each element just where it writes. The other donated
+/// outputs have to be copied at the end.
 std::unordered_map<const ir::Node*, Overwrite> plan_overwrites(const Fusion& fusion,
                                                                const Lifetimes& lifetimes,
                                                                const Donations& donations);

@@ -13,6 +13,10 @@ Frame::Frame(const Fusion& fusion, const Lifetimes& lifetimes, WeightPlan& weigh
       weights_(weights),
       known_at_entry_(fusion.function().body.binds.begin(), fusion.function().body.binds.end()) {}
 
+void Frame::check(const ir::Require& need, const std::string& source) {
+  if (!always(need.condition)) emit(host::Check{need.condition, source, need.message, need.shown});
+}
+
 host::Address Frame::address(Value value) {
   if (const Tensor* tensor = constant(value)) return in_weights(weights_.place(*tensor));
   return places_.at(fusion_.storage(value)).address;
@@ -82,6 +86,10 @@ std::vector<host::Address> Frame::hand_over(const Values& values, Owned& owned,
 std::pair<Dim, host::Slot> Frame::finish() {
   emit(host::Weights{weights_slot_});
   return {arena_.finish(*code), arena_slot_};
+}
+
+Symbols fresh_symbols(size_t count) {
+  return map_each(sequence(0, count), [](int64_t) { return Symbol("n"); });
 }
 
 }  // namespace minitvm::lower

@@ -10,7 +10,7 @@
 
 namespace minitvm::lower {
 
-/// Values whose memory some code is responsible for giving up.
+/// The values whose memory a piece of host code has to release or hand on.
 using Owned = std::set<ir::Value>;
 
 /// The memory of one function: where each value lies, and the code that gets and gives it up.
@@ -18,7 +18,7 @@ class Frame {
  public:
   Frame(const Fusion& fusion, const Lifetimes& lifetimes, WeightPlan& weights);
 
-  /// Where instructions go.
+  /// `emit` appends to this.
   host::Code* code = nullptr;
 
   template <class Kind>
@@ -26,17 +26,21 @@ class Frame {
     code->push_back({std::move(instruction), std::move(bodies)});
   }
 
+  /// Emits a check that ends the run, blaming `source`, unless the condition holds.
+  void check(const ir::Require& need, const std::string& source);
+
   host::Slot new_slot() { return static_cast<host::Slot>(slots_++); }
   host::Address address(ir::Value value);
   host::Address in_weights(int64_t offset) const { return {weights_slot_, offset}; }
-  /// Null unless the value is a constant.
+  /// The value's elements if it is a constant, or else null.
   const Tensor* constant(ir::Value value) const;
   const Arena& arena() const { return arena_; }
   WeightPlan& weights() { return weights_; }
   Dim bytes(ir::Value value) const;
   bool is_known_at_entry(const Dim& dim) const;
 
-  /// Memory that is needed for a while, in the arena if its size is known in time.
+  /// Temporary memory. It is in the arena if its size is known when the function starts, and
+  /// otherwise in a reference-counted block.
   struct Place {
     host::Address address;
     std::optional<Arena::Handle> in_arena;
@@ -53,8 +57,9 @@ class Frame {
   std::vector<host::Slot> bind_counted(const ir::Values& values);
   void drop(const Owned& values);
 
-  /// Addresses that each carry a reference: that of `owned` where it has one and the value is not
-  /// in `still_read`, else a new one.
+  /// Gives the values' addresses, each with a reference for its receiver. The reference is taken
+  /// out of `owned` if it is there and the value is not `still_read`. Otherwise the value is
+  /// retained.
   std::vector<host::Address> hand_over(const ir::Values& values, Owned& owned,
                                        const ir::Values& still_read = {});
 
@@ -72,5 +77,8 @@ class Frame {
   Arena arena_;
   std::unordered_map<ir::Value, Place> places_;
 };
+
+/// Variables for sizes that the host program finds out at run time.
+Symbols fresh_symbols(size_t count);
 
 }  // namespace minitvm::lower

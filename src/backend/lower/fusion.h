@@ -8,9 +8,9 @@
 namespace minitvm::lower {
 
 enum class Form : uint8_t {
-  Inlined,  // an expression wherever it is used
-  Staged,   // a stage of the one kernel that uses it
-  Stored,   // in memory: a kernel's output, or something that the host program holds
+  Inlined,  // the value is an expression wherever it is used
+  Staged,   // it is a stage of the one kernel that uses it
+  Stored,   // it is in memory, as a kernel's output or something the host program holds
 };
 
 /// Where each value of a function is computed. A kernel is a Stored value with everything that it
@@ -21,7 +21,7 @@ class Fusion {
 
   const ir::Function& function() const { return function_; }
   Form form(ir::Value value) const { return forms_[ir::id(value)]; }
-  /// Null for a parameter.
+  /// The node that makes the value, or null for a parameter.
   const ir::Node* definition(ir::Value value) const { return definitions_[ir::id(value)]; }
 
   /// Whether the node's result is Stored by a kernel.
@@ -43,7 +43,8 @@ class Fusion {
 /// Whether a node is done by the host program rather than by a kernel.
 bool is_host_node(const ir::Node& node);
 
-/// Whether a transpose can be done by storing its operand in another order, vectors intact.
+/// Whether the node is a transpose that leaves the last axis in place. A kernel can do that just by
+/// storing whole vectors in another order.
 bool keeps_last_axis(const ir::Node& node);
 
 }  // namespace minitvm::lower

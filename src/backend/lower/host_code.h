@@ -8,8 +8,8 @@
 
 namespace minitvm::lower {
 
-/// What the functions of a module share.
-struct Shared {
+/// The state that all the functions of a module share while they are lowered.
+struct ModuleContext {
   const ir::Module& module;
   KernelTable& kernels;
   WeightPlan& weights;
@@ -18,6 +18,6 @@ struct Shared {
 };
 
 /// Fuses a function into kernels, and adds the host code that runs them to the program.
-void add_host_function(const Shared& shared, const ir::Function& function);
+void add_host_function(const ModuleContext& context, const ir::Function& function);
 
 }  // namespace minitvm::lower

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/lower/arena.h"
+#include "backend/lower/frame.h"
 #include "backend/schedule/apply.h"
 #include "graph/ir/infer.h"
 #include "support/base/error.h"
@@ -15,12 +15,6 @@ using namespace kernel;
 using Constants = std::map<std::string, Tensor>;
 
 constexpr const char* kName = "kernel";
-
-TensorInfo describe(const Buffer& buffer) {
-  return {buffer->name, buffer->dtype, map_each(buffer->shape, [](const Dim& extent) {
-            return extent.as_constant() ? Extent(extent.constant_term()) : to_string(extent);
-          })};
-}
 
 /// The loads that no guard or lookup protects.
 std::vector<Access> unguarded_loads(const Expr& expr) {
@@ -83,10 +77,10 @@ class KernelCoder {
     for (const Role role : {Role::Input, Role::Updated}) {
       for (const Buffer& buffer : kernel_.params) {
         if (buffer->role != role) continue;
-        const Symbols extents = map_each(buffer->shape, [](const Dim&) { return Symbol("n"); });
+        const Symbols extents = fresh_symbols(buffer->shape.size());
         places_[buffer] = {new_slot()};
         emit(host::Argument{places_[buffer].slot, std::ssize(inputs), extents});
-        lowered_.program.inputs.push_back(describe(buffer));
+        lowered_.program.inputs.push_back(describe(buffer->name, buffer->dtype, buffer->shape));
         inputs.push_back(buffer);
         given.push_back(to_dims(extents));
       }
@@ -129,7 +123,8 @@ class KernelCoder {
         size.name());
   }
 
-  /// A model checks such things before it launches the kernel, as that a slice fits.
+  /// Checks that the stage's extents are valid and its accesses in bounds. Within a model, other
+  /// nodes make such checks before the launch, but a kernel on its own has none.
   void check_sizes(const Stage& stage) {
     const std::string source = "stage " + stage.name();
     SymbolSet axes;
@@ -166,7 +161,7 @@ class KernelCoder {
       if (buffer->role == Role::Updated)
         emit(host::Copy{result, places_[buffer], bytes_of(buffer)});
       places_[buffer] = result;
-      outputs.push_back(describe(buffer));
+      outputs.push_back(describe(buffer->name, buffer->dtype, buffer->shape));
     }
   }
 

@@ -18,28 +18,29 @@ struct ScheduledNest {
   kernel::Nest nest;
   /// Where each of the nest's sizes stands among the kernel's.
   Ints sizes;
-  /// Its place in the program, unless it runs at compile time.
+  /// The nest's index in the program. A nest that runs at compile time has none.
   std::optional<size_t> index;
 };
 
 struct ScheduledKernel {
   std::string name;
-  /// As it was first met.
+  /// The first of the equal kernels that was added.
   FusedKernel fused;
-  /// The elements of its constants there, by their parameters' names.
+  /// That kernel's constants, by the names of their parameters.
   std::map<std::string, Tensor> constants;
   autoschedule::ScheduleConfig schedule;
   std::vector<ScheduledNest> nests;
 };
 
-/// Equal for kernels that compute the same thing.
+/// A digest of the kernel's text, which is equal for kernels that compute the same thing. Tuning
+/// records are found by it.
 std::string key_of(const kernel::Kernel& kernel);
 
 /// The schedules to use in place of the default ones.
 struct ChosenSchedules {
-  /// By the user. An illegal one is an Error.
+  /// These come from the user, and an illegal one is an Error.
   autoschedule::Schedules demanded;
-  /// By the tuner, perhaps that of another version. An illegal one is passed over.
+  /// These come from the tuner, perhaps that of another version, and an illegal one is ignored.
   autoschedule::Schedules recorded;
   /// Whether default schedules may use Winograd's method.
   bool winograd = true;

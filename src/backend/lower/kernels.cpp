@@ -1,4 +1,7 @@
-// Each primitive says how to compute one of its elements from elements of its operands.
+// Builds the kernel for one Stored value. Starting from the root, it asks each primitive for one of
+// its elements as an expression of its operands' elements. An Inlined operand is expanded in turn,
+// a Staged one becomes a stage that is loaded from, and a Stored one becomes a parameter. For y =
+// transpose(x) + 1 this gives out[i0, i1] = in0[i1, i0] + 1.
 
 #include "backend/lower/kernels.h"
 
@@ -19,7 +22,8 @@ using ir::Value;
 Dims reshape_index(const Dims& index, const Dims& from, const Dims& to) {
   if (from == to) return index;
   if (!differ_by_unit_axes(from, to)) return unflatten(flatten(index, from), to);
-  // Under a guard the index may be out of range, and its position would then not come apart again.
+  // Under a guard the index may be out of range, and flattening and unflattening it would then
+  // change it.
   Dims moved(to.size());
   const Dims kept = pick(index, non_unit_axes(from));
   auto next = kept.begin();
@@ -81,8 +85,8 @@ class KernelBuilder {
     if (const auto* op = root_.as<ir::UpdateSlice>()) return update_slice(*op, out);
     if (const auto* op = root_.as<ir::CumSum>()) return cumsum(*op, out);
 
-    // A stored transpose runs over its operand, and an epilogue over its product, whose positions
-    // are the same.
+    // The loops of a stored transpose follow its operand's shape, and those of an epilogue follow
+    // its product's, so that the two can be tiled together.
     const bool permutes = keeps_last_axis(root_);
     const Dims& natural = shape(permutes ? root_.operands[0] : result);
     Stage stage;
@@ -319,7 +323,8 @@ class KernelBuilder {
         node.op);
   }
 
-  /// A node's checks share a flag. An operand is built first, so earlier nodes get lower ones.
+  /// All the checks of one model node share a flag. An operand is built first, so earlier nodes get
+  /// lower flags.
   Expr checked(const Node& node, const Expr& value) {
     if (!contains(checked_, node.source)) checked_.push_back(node.source);
     return check_overflow({static_cast<int64_t>(index_of(checked_, node.source)), node.source},

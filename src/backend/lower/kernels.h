@@ -10,17 +10,17 @@ namespace minitvm::lower {
 
 /// A kernel, and what it stands for in the graph.
 struct FusedKernel {
-  /// Its parameters are the inputs, then the output.
+  /// The kernel's parameters are the inputs and then the output.
   kernel::Kernel kernel;
   ir::Values inputs;
   /// The value that the output starts as, if the kernel updates in place.
   std::optional<ir::Value> updated;
-  /// Its main operations, such as "conv_add_max".
+  /// The name lists the main operations, as in "conv_add_max".
   std::string name;
   std::vector<std::string> sources;
 };
 
-/// The kernel that a node roots.
+/// Builds the kernel whose output is this node's result.
 FusedKernel make_kernel(const Fusion& fusion, const ir::Node& root);
 
 }  // namespace minitvm::lower

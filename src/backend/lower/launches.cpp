@@ -10,12 +10,12 @@ using kernel::Buffer;
 
 void emit_launches(Frame& frame, const FusedKernel& fused, const ScheduledKernel& scheduled,
                    const host::Address& output, size_t site, OverflowFlags& overflows) {
-  const kernel::Kernel& shared = scheduled.fused.kernel;
+  const kernel::Kernel& original = scheduled.fused.kernel;
   Substitution sizes;
-  for (size_t i = 0; i < shared.sizes.size(); ++i)
-    sizes.emplace(shared.sizes[i], fused.kernel.sizes[i]);
+  for (size_t i = 0; i < original.sizes.size(); ++i)
+    sizes.emplace(original.sizes[i], fused.kernel.sizes[i]);
   const auto input = [&](const Buffer& buffer) {
-    return fused.inputs[index_of(shared.params, buffer)];
+    return fused.inputs[index_of(original.params, buffer)];
   };
 
   std::map<Buffer, int64_t> prepared;
@@ -28,7 +28,7 @@ void emit_launches(Frame& frame, const FusedKernel& fused, const ScheduledKernel
   const auto address = [&](const Buffer& buffer) {
     if (buffer == kernel::overflow_flags()) return flags;
     if (buffer == kernel::any_overflow_flag()) return overflows.any();
-    if (buffer == shared.params.back()) return output;
+    if (buffer == original.params.back()) return output;
     if (prepared.contains(buffer)) return frame.in_weights(prepared[buffer]);
     return temporaries.contains(buffer) ? temporaries[buffer].address
                                         : frame.address(input(buffer));

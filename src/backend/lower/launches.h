@@ -6,8 +6,8 @@
 
 namespace minitvm::lower {
 
-/// Runs a kernel's nests: at compile time those that can be, and the others from the frame's code,
-/// with temporary memory for what passes between them.
+/// Emits the launches of a kernel's nests, with temporary memory for what passes between them. A
+/// nest that reads only constants goes into the weight plan instead, and runs at compile time.
 void emit_launches(Frame& frame, const FusedKernel& fused, const ScheduledKernel& scheduled,
                    const host::Address& output, size_t site, OverflowFlags& overflows);
 

@@ -32,7 +32,7 @@ Values Lifetimes::analyse(const Region& region, bool results_escape) {
       borrowed = storage(node->operands);
     } else if (const auto* scan = node->as<Scan>()) {
       borrowed = storage(part(node->operands, scan->carries));
-      for (const Value sequence : borrowed) escapes_[id(sequence)] = true;  // through its slices
+      for (const Value sequence : borrowed) escapes_[id(sequence)] = true;  // as its slices do
     }
     for (size_t i = 0; i < node->regions.size(); ++i) {
       const bool is_test = node->is<While>() && i == 0;

@@ -7,13 +7,13 @@
 
 namespace minitvm::lower {
 
-/// What a function keeps in memory, and for how long. It speaks of storage, so it looks through
-/// reshapes and past everything that fusion keeps out of memory.
+/// Says which values in memory each node of a function needs. It looks through reshapes, which
+/// share their operand's memory, and past all that fusion keeps out of memory.
 class Lifetimes {
  public:
   Lifetimes(const Fusion& fusion, bool is_entry);
 
-  /// Null unless the node roots one.
+  /// The kernel whose root the node is, or else null.
   const FusedKernel* kernel(const ir::Node& node) const;
 
   /// What the node reads while it runs, other than through the operands that it takes over.

@@ -8,15 +8,12 @@
 #include "backend/lower/host_code.h"
 
 namespace minitvm::lower {
-namespace {
 
-TensorInfo describe(const std::string& name, const ir::Type& type) {
-  return {name, type.dtype, map_each(type.shape, [](const Dim& extent) {
+TensorInfo describe(const std::string& name, DataType dtype, const Dims& shape) {
+  return {name, dtype, map_each(shape, [](const Dim& extent) {
             return extent.as_constant() ? Extent(extent.constant_term()) : to_string(extent);
           })};
 }
-
-}  // namespace
 
 Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSchedules& chosen,
               const Donations& donations) {
@@ -24,11 +21,13 @@ Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSche
   host::Program& program = lowered.program;
   const ir::Signature& signature = module.entry().signature;
   for (size_t i = 0; i < module.inputs.size(); ++i) {
-    program.inputs.push_back(describe(module.inputs[i].name, signature.params[i]));
+    program.inputs.push_back(
+        describe(module.inputs[i].name, signature.params[i].dtype, signature.params[i].shape));
   }
   for (size_t i = 0; i < module.outputs.size(); ++i) {
     if (is_donated(donations, i)) continue;
-    program.outputs.push_back(describe(module.outputs[i], signature.results[i]));
+    program.outputs.push_back(
+        describe(module.outputs[i], signature.results[i].dtype, signature.results[i].shape));
   }
   for (const auto& [input, output, initial] : donations) {
     host::StateInput& state = program.state.emplace_back(host::StateInput{input});

@@ -1,5 +1,9 @@
 #pragma once
 
+// Lowering takes an optimized graph to a host program with loop nests. fusion.h groups nodes into
+// kernels, kernels.h writes each as stages, kernel_table.h schedules the distinct ones, and
+// host_code.h emits the code that launches them and manages their memory.
+
 #include <string>
 
 #include "backend/ir/program.h"
@@ -21,7 +25,10 @@ struct Lowered {
 Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSchedules& chosen = {},
               const Donations& donations = {});
 
-/// Each distinct kernel with its schedule, for people.
+/// How a library describes one of its inputs or outputs.
+TensorInfo describe(const std::string& name, DataType dtype, const Dims& shape);
+
+/// The text of `inspect --stage kernels`: each distinct kernel with its schedule.
 std::string list_kernels(const Lowered& lowered);
 
 }  // namespace minitvm::lower

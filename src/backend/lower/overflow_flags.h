@@ -35,7 +35,8 @@ class OverflowFlags {
   int64_t used_ = 0;
   /// The flag that is raised with any other. The others follow it.
   host::Address any_;
-  /// Each flag with the name of its node, in the order of the launches.
+  /// The flags that no code reads yet, each with the name of its node, in the order of the
+  /// launches.
   std::vector<std::pair<host::Address, std::string>> unreported_;
 };
 

@@ -10,20 +10,21 @@
 
 namespace minitvm::lower {
 
-/// How to fill the one blob that holds a library's weights.
+/// The layout of the one blob that holds a library's weights, and a program that fills it at
+/// compile time by copying and packing constants.
 struct WeightPlan {
   /// A constant, or the offset of something that is already in the blob.
   using Source = std::variant<Tensor, int64_t>;
 
-  /// Each gives an offset in the blob, the same one for the same request.
+  /// Gives the constant an offset in the blob. A repeated request gets the same offset.
   int64_t place(const Tensor& constant);
-  /// The result of running a nest at compile time.
+  /// Gives an offset to the result of running a nest at compile time.
   int64_t place(const kernel::Nest& nest, const std::vector<Source>& sources);
 
   int64_t bytes = 0;
   /// Where each tensor starts.
   Ints starts;
-  /// Its inputs are the blob, which it writes, and then `constants`.
+  /// The program's inputs are the blob, which it writes, and then `constants`.
   host::Program program = empty_program();
   std::vector<Tensor> constants;
 
@@ -33,7 +34,7 @@ struct WeightPlan {
   int64_t reserve(int64_t size);
 
   std::map<std::pair<const void*, int64_t>, host::Slot> slots_;
-  /// By the nest's name, or "" for a plain copy, and the sources' addresses.
+  /// The key is the nest's name, or "" for a plain copy, and the addresses of the sources.
   std::map<std::pair<std::string, Ints>, int64_t> offsets_;
 };
 

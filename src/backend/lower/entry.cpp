@@ -1,0 +1,93 @@
+#include "backend/lower/entry.h"
+
+#include <algorithm>
+
+#include "graph/ir/infer.h"
+#include "support/base/error.h"
+
+namespace minitvm::lower {
+
+using namespace ir;
+using host::Address;
+
+EntryBoundary::EntryBoundary(Frame& frame, const Fusion& fusion, const Donations& donations)
+    : frame_(frame), fusion_(fusion), donations_(donations) {
+  for (size_t i = 0; i < function_.body.results.size(); ++i) {
+    if (is_donated(donations_, i)) continue;
+    const Value result = function_.body.results[i];
+    undelivered_.emplace(fusion_.storage(result), Output{result, std::ssize(undelivered_)});
+  }
+}
+
+void EntryBoundary::receive_arguments(const Module& module) {
+  const Types& declared = function_.signature.params;
+  Types given = with_extents(declared, to_dims(fresh_symbols(extents_of(declared).size())));
+  for (size_t i = 0; i < given.size(); ++i) {
+    frame_.emit(host::Argument{frame_.bind_external(function_.body.params[i]),
+                               static_cast<int64_t>(i), bare_symbols({given[i]})});
+  }
+  const Substitution sizes = match(function_.body.binds, declared, given);
+  for (const auto& [symbol, size] : sizes) {
+    frame_.emit(host::Assign{{.symbols = {symbol}}, {.dims = {size}}});
+  }
+  for (size_t i = 0; i < given.size(); ++i) {
+    Require fits = equal_extents(given[i].shape, substitute(declared[i].shape, sizes),
+                                 "it has the shape {}, and the model takes {}");
+    for (const Symbol& size : bare_symbols({declared[i]})) {
+      fits.condition = fits.condition &
+                       at_most(std::max<int64_t>(size.range().low, 0), sizes.at(size)) &
+                       at_most(sizes.at(size), size.range().high);
+    }
+    if (!as_constants(declared[i].shape))
+      fits.message += ", which is " + to_string(declared[i].shape);
+    frame_.check(fits, fmt::format("input '{}'", module.inputs[i].name));
+  }
+}
+
+Address EntryBoundary::allocate(Value value) {
+  for (auto [output, end] = undelivered_.equal_range(value); output != end; ++output) {
+    const auto [result, index] = output->second;
+    const Dims& shape = function_.type(result).shape;
+    const auto is_known = [&](const Dim& extent) { return frame_.is_known_at_entry(extent); };
+    if (frame_.bytes(result) == frame_.bytes(value) &&
+        (result == value || std::ranges::all_of(shape, is_known))) {
+      const host::Slot slot = frame_.bind_external(value);
+      frame_.emit(host::Result{slot, index, shape});
+      undelivered_.erase(output);
+      return {slot};
+    }
+  }
+  return frame_.allocate(value);
+}
+
+void EntryBoundary::deliver_results() {
+  for (const auto& [stored, output] : undelivered_) {
+    const auto [result, index] = output;
+    const host::Slot slot = frame_.new_slot();
+    frame_.emit(host::Result{slot, index, function_.type(result).shape});
+    frame_.emit(host::Copy{{slot}, frame_.address(result), frame_.bytes(result)});
+  }
+  deliver_donated_results();
+}
+
+void EntryBoundary::deliver_donated_results() {
+  std::vector<host::Copy> copies;
+  std::vector<Frame::Place> held;
+  for (const Donation& donation : donations_) {
+    const Value input = function_.body.params[donation.input];
+    const Value result = fusion_.storage(function_.body.results[donation.output]);
+    if (overwritten_.contains(donation.output) || result == input) continue;
+    host::Copy& copy = copies.emplace_back(
+        host::Copy{frame_.address(input), frame_.address(result), frame_.bytes(input)});
+    // A result that no kernel made may be an input, which another of these copies is about to
+    // overwrite. It is set aside first.
+    if (const Node* node = fusion_.definition(result); node == nullptr || is_host_node(*node)) {
+      const Address aside = held.emplace_back(frame_.acquire(copy.bytes)).address;
+      frame_.emit(host::Copy{aside, std::exchange(copy.from, aside), copy.bytes});
+    }
+  }
+  for (const host::Copy& copy : copies) frame_.emit(copy);
+  for (const Frame::Place& place : held) frame_.release(place);
+}
+
+}  // namespace minitvm::lower
