@@ -34,3 +34,11 @@ set(stubs __init__.pyi autoschedule.pyi tracing.pyi training.pyi)
 list(TRANSFORM stubs PREPEND ${package}/_core/)
 nanobind_add_stub(_core_stubs MODULE minitvm._core RECURSIVE OUTPUT ${stubs} DEPENDS _core
                   PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt)
+
+file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS minitvm/*.py)
+add_custom_command(
+  OUTPUT ${package}/_core/_keywords.pyi
+  COMMAND ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/write_keyword_types.py
+          ${CMAKE_CURRENT_BINARY_DIR}
+  DEPENDS _core_stubs _core write_keyword_types.py ${python_sources})
+add_custom_target(_keyword_types ALL DEPENDS ${package}/_core/_keywords.pyi)

@@ -24,6 +24,7 @@ using PyData = Annotated<const_name("minitvm._common.types.Data")>;
 using NumpyArray = Annotated<const_name("numpy.typing.NDArray[typing.Any]")>;
 using NumpyArrays = nanobind::typed<nanobind::list, NumpyArray>;
 using NumpyDtype = Annotated<const_name("numpy.dtype[typing.Any]")>;
+using DtypeLike = Annotated<const_name("numpy.typing.DTypeLike")>;
 using PyShapes = Annotated<const_name("dict[str, tuple[int, ...]]")>;
 
 }  // namespace minitvm::python

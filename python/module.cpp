@@ -1,5 +1,5 @@
 // The extension minitvm._core, and its bindings of graphs and executables. The Python half of the
-// package gives the functions their defaults and documentation.
+// package gives the functions their documentation.
 
 #include <minitvm/minitvm.h>
 #include <nanobind/nanobind.h>
@@ -13,6 +13,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "compile/pipeline/options.h"
 #include "compile/pipeline/stage.h"
 #include "digests.h"
 #include "gil.h"
@@ -20,7 +21,11 @@
 #include "graph/model/graph.h"
 #include "graph/model/source.h"
 #include "interruptible.h"
+#include "jobs/bench/options.h"
 #include "jobs/differentiate/modes.h"
+#include "jobs/differentiate/options.h"
+#include "jobs/verify/options.h"
+#include "options.h"
 #include "report/text.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
@@ -30,10 +35,6 @@ namespace {
 
 namespace nb = nanobind;
 using namespace nb::literals;
-
-using Shapes = std::map<std::string, Shape>;
-using Names = std::vector<std::string>;
-using Sizes = std::map<std::string, int64_t>;
 
 void translate_error(const std::exception_ptr& thrown, void* python_type) {
   try {
@@ -55,12 +56,12 @@ void bind_error(nb::module_& module) {
   nb::register_exception_translator(translate_error, type);
 }
 
-std::string describe(const TensorInfo& info) { return info.name + ": " + report::type_text(info); }
+std::string info_text(const TensorInfo& info) { return info.name + ": " + report::type_text(info); }
 
 template <class Model>
 std::string signature_of(const Model& model) {
-  return fmt::format("({}) -> ({})", join(map_each(model.inputs(), describe)),
-                     join(map_each(model.outputs(), describe)));
+  return fmt::format("({}) -> ({})", join(map_each(model.inputs(), info_text)),
+                     join(map_each(model.outputs(), info_text)));
 }
 
 /// Returns what the ONNX file declares, or None for a graph that did not come from one.
@@ -94,7 +95,7 @@ void bind_graph(nb::module_& module) {
           [](const TensorInfo& info) {
             return nb::typed<nb::tuple, Extent, nb::ellipsis>(nb::tuple(nb::cast(info.shape)));
           })
-      .def("__repr__", describe);
+      .def("__repr__", info_text);
 
   nb::class_<Graph>(module, "Graph", "A model, before compiling.")
       .def_prop_ro("inputs", &Graph::inputs)
@@ -124,19 +125,8 @@ NumpyArrays run_by_position(const Executable& executable, const nb::args& arrays
 }
 
 void bind_executable(nb::module_& module) {
-  nb::class_<CompileOptions>(module, "CompileOptions")
-      .def("__init__", [](CompileOptions* options, const std::string& target, int threads,
-                          Shapes shapes, Sizes dims, std::filesystem::path database, bool tuned,
-                          autoschedule::Schedules schedules, bool winograd) {
-        new (options) CompileOptions{.target = target,
-                                     .threads = threads,
-                                     .shapes = std::move(shapes),
-                                     .dims = std::move(dims),
-                                     .database = std::move(database),
-                                     .tuned = tuned,
-                                     .schedules = std::move(schedules),
-                                     .winograd = winograd};
-      });
+  bind_options<CompileOptions>(module, "CompileOptions")
+      .def_ro("threads", &CompileOptions::threads);
 
   nb::class_<Executable>(module, "Executable", "A compiled model. Threads may share it.")
       .def_prop_ro("inputs", &Executable::inputs)
@@ -168,21 +158,17 @@ void bind_executable(nb::module_& module) {
 }
 
 void bind_gradients(nb::module_& module) {
+  using autodiff::GradientOptions;
+  bind_options<GradientOptions>(module, "GradientOptions");
   module.def(
       "gradient",
-      [](const Graph& graph, const Names& wrt, const Names& of, const std::string& mode,
-         const CompileOptions& options, std::optional<int64_t> memory_limit) {
-        return jobs::parse_mode(mode)(
-            graph, {.wrt = wrt, .of = of, .memory_limit = memory_limit, .compile = options});
+      [](const Graph& graph, const std::string& mode, GradientOptions options,
+         const CompileOptions& compile_options) {
+        options.compile = compile_options;
+        return jobs::parse_mode(mode)(graph, options);
       },
-      "graph"_a, "wrt"_a, "of"_a, "mode"_a, "options"_a, "memory_limit"_a.none(),
       nb::call_guard<Interruptible>());
-  module.def(
-      "missing_gradients",
-      [](const Graph& graph, const Names& wrt, const Names& of) {
-        return autodiff::missing_gradients(graph, {.wrt = wrt, .of = of});
-      },
-      WithoutGil());
+  module.def("missing_gradients", &autodiff::missing_gradients, WithoutGil());
 }
 
 void bind_bench(nb::module_& module) {
@@ -204,13 +190,13 @@ void bind_bench(nb::module_& module) {
       .def_ro("kernels", &BenchResult::kernels)
       .def("__repr__", nb::overload_cast<const BenchResult&>(&report::summary));
 
-  module.def("bench", [](const Executable& executable, const PyNamedArrays& inputs, Shapes shapes,
-                         Sizes dims, double seconds, bool profile) {
-    const BenchOptions options{to_named_tensors(inputs), std::move(shapes), std::move(dims),
-                               seconds, profile};
-    const Interruptible interruptible;
-    return bench(executable, options);
-  });
+  bind_options<BenchOptions>(module, "BenchOptions");
+  module.def("bench",
+             [](const Executable& executable, const PyNamedArrays& inputs, BenchOptions options) {
+               options.inputs = to_named_tensors(inputs);
+               const Interruptible interruptible;
+               return bench(executable, options);
+             });
 }
 
 void bind_verify(nb::module_& module) {
@@ -230,16 +216,16 @@ void bind_verify(nb::module_& module) {
       .def("__bool__", [](const VerifyResult& result) { return result.passed; })
       .def("__repr__", nb::overload_cast<const VerifyResult&>(&report::summary));
 
-  module.def(
-      "verify",
-      [](const Graph& graph, const CompileOptions& compile_options, const PyNamedArrays& inputs,
-         std::optional<std::filesystem::path> expect, const precision::PrecisionConfig& config) {
-        const VerifyOptions options{compile_options, to_named_tensors(inputs), std::move(expect),
-                                    config};
-        const Interruptible interruptible;
-        return verify(graph, options);
-      },
-      "graph"_a, "options"_a, "inputs"_a, "expect"_a.none(), "precision"_a);
+  bind_options<VerifyOptions>(module, "VerifyOptions");
+  module.def("verify",
+             [](const Graph& graph, const PyNamedArrays& inputs, VerifyOptions options,
+                const CompileOptions& compile_options, const precision::PrecisionConfig& config) {
+               options.compile = compile_options;
+               options.inputs = to_named_tensors(inputs);
+               options.precision = config;
+               const Interruptible interruptible;
+               return verify(graph, options);
+             });
 }
 
 }  // namespace
@@ -254,6 +240,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(nb::cast<bool>(nb::module_::import_("sys").attr("flags").attr("dev_mode")));
   module.attr("__version__") = MINITVM_VERSION;
   bind_error(module);
+  module.def("expect_known_keywords", expect_known_keywords);
   bind_graph(module);
   bind_executable(module);
   bind_precision(module);

@@ -3,16 +3,18 @@
 #include <minitvm/quantization.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
 #include "bindings.h"
+#include "compile/pipeline/options.h"
 #include "gil.h"
 #include "interruptible.h"
+#include "jobs/quantize/options.h"
 #include "jobs/quantize/settings.h"
+#include "options.h"
 #include "support/io/data_set.h"
 
 namespace minitvm::python {
@@ -25,7 +27,6 @@ using namespace precision;
 using Config = QuantizationConfig;
 using Params = QuantizationParams;
 using Report = QuantizationReport;
-using DtypeLike = Annotated<const_name("numpy.typing.DTypeLike")>;
 
 std::optional<Data> data_if_any(nb::handle data, const Graph& model, const Config& config) {
   if (data.is_none()) return std::nullopt;
@@ -35,47 +36,18 @@ std::optional<Data> data_if_any(nb::handle data, const Graph& model, const Confi
 }
 
 void bind_quantization_config(nb::module_& module) {
-  nb::class_<Config>(module, "QuantizationConfig")
-      .def("__init__",
-           [](Config* self, const CompileOptions& compile) {
-             new (self) Config{.compile = compile, .progress = tell_watcher};
-           })
-      .def("set_mode",
-           [](Config& self, std::string_view name) { self.mode = quantize::parse_mode(name); })
-      .def("set_dtype",
-           [](Config& self, std::string_view name) { self.dtype = quantize::parse_type(name); })
-      .def("set_calibration",
-           [](Config& self, std::string_view name) {
-             self.calibration = quantize::parse_calibration(name);
-           })
-      .def_rw("per_channel", &Config::per_channel)
-      .def_rw("symmetric_weights", &Config::symmetric_weights)
-      .def_rw("symmetric_activations", &Config::symmetric_activations)
-      .def_rw("unsigned_activations", &Config::unsigned_activations)
-      .def_rw("weight_bits", &Config::weight_bits)
-      .def_rw("block_size", &Config::block_size)
-      .def_rw("percentile", &Config::percentile)
-      .def_rw("calibration_share", &Config::calibration_share)
-      .def_rw("bias_correction", &Config::bias_correction)
-      .def_rw("smoothing", &Config::smoothing)
-      .def_rw("keep_float", &Config::keep_float)
-      .def_rw("max_drop", &Config::max_drop)
-      .def_rw("embeddings", &Config::embeddings)
-      .def_rw("prefer_size", &Config::prefer_size)
-      .def_rw("train", &Config::train)
-      .def_rw("fit", &Config::fit);
+  bind_options<Config>(module, "QuantizationConfig", [](Config& config) {
+    return options_of(config) + options_of(config.compile);
+  });
 
   nb::class_<Params>(module, "QuantizationParams",
                      "A real number is (integer - zero_point) * scale.")
       .def(
           "__init__",
           [](Params* self, double scale, int64_t zero_point, const DtypeLike& dtype) {
-            const nb::object name = nb::isinstance<nb::str>(dtype)
-                                        ? nb::borrow(dtype)
-                                        : nb::module_::import_("numpy").attr("dtype")(dtype);
-            new (self) Params{.scale = scale,
-                              .zero_point = zero_point,
-                              .dtype = quantize::parse_type(nb::str(name).c_str())};
+            const DataType type = to_data_type(dtype);
+            quantize::expect_byte_type(type);
+            new (self) Params{.scale = scale, .zero_point = zero_point, .dtype = type};
           },
           "scale"_a, "zero_point"_a = 0, "dtype"_a = "int8")
       .def_ro("scale", &Params::scale)
@@ -139,7 +111,11 @@ void bind_quantization(nb::module_& module) {
   bind_quantization_config(module);
   bind_report(module);
   nb::class_<Quantization>(module, "Quantization")
-      .def(nb::init<Config>())
+      .def("__init__",
+           [](Quantization* self, Config config) {
+             config.progress = tell_watcher;
+             new (self) Quantization(std::move(config));
+           })
       .def("quantize", on_data(&Quantization::quantize), "model"_a, "data"_a.none())
       .def("convert_graph", on_data(&Quantization::convert_graph), "model"_a, "data"_a.none())
       .def("post_training_quantize", on_data(&Quantization::post_training_quantize), "model"_a,

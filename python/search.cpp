@@ -14,6 +14,8 @@
 #include "bindings.h"
 #include "gil.h"
 #include "jobs/search/catalogue.h"
+#include "jobs/search/options.h"
+#include "options.h"
 #include "report/tuning.h"
 #include "signals.h"
 #include "support/base/containers.h"
@@ -152,16 +154,16 @@ void bind_session(nb::module_& module) {
       });
 }
 
-/// The constructor takes the command line's options as keywords. `keywords` annotates those for the
-/// stubs; the algorithm itself checks them and has their defaults.
-template <class Algorithm>
-void bind_algorithm(nb::module_& module, const char* type, const char* name,
-                    const std::vector<std::string>& keywords) {
+/// The constructor takes the algorithm's options as keywords. Its signature shows no defaults for
+/// them, since they depend on the effort.
+template <class Algorithm, class Options>
+void bind_algorithm(nb::module_& module, const char* type, const char* name) {
+  Options defaults;
   const std::string declaration = fmt::format("@typing.final\nclass {}(SearchAlgorithm)", type);
   const std::string constructor = fmt::format(
       "def __init__(self, *, effort: typing.Literal['quick', 'full'] = 'full', seed: int = 42, "
-      "{} = ...) -> None",
-      join(keywords, " = ..., "));
+      "{}) -> None",
+      parameters_text(without(options_of(defaults), {"seed"}), false));
   nb::class_<Algorithm, SearchAlgorithm>(module, type, nb::is_final(), nb::sig(declaration.c_str()))
       .def(
           "__init__",
@@ -201,27 +203,14 @@ void bind_algorithms(nb::module_& module) {
           "seconds"_a = defaults.seconds,
           "Looks for the point of least cost. A cost is above 0, and infinite if it is illegal.");
 
-  bind_algorithm<RandomSearch>(module, "RandomSearch", "random", {"max_trials: int"});
-  bind_algorithm<GridSearch>(module, "GridSearch", "grid", {"max_trials: int"});
-  bind_algorithm<SimulatedAnnealing>(module, "SimulatedAnnealing", "annealing",
-                                     {"initial_temperature: float", "final_temperature: float",
-                                      "cooling_rate: float", "steps_per_temperature: int"});
-  bind_algorithm<GeneticAlgorithm>(module, "GeneticAlgorithm", "genetic",
-                                   {"population: int", "generations: int", "mutation_rate: float",
-                                    "crossover_rate: float", "elite: int", "tournament: int"});
-  bind_algorithm<BayesianOptimization>(
-      module, "BayesianOptimization", "bayesian",
-      {"max_trials: int", "initial_points: int", "acquisition: typing.Literal['ucb', 'ei', 'pi']",
-       "exploration_weight: float", "candidates: int"});
-  bind_algorithm<DifferentialEvolutionSearch>(
-      module, "DifferentialEvolutionSearch", "differential-evolution",
-      {"population: int", "generations: int", "crossover_rate: float",
-       "update: typing.Literal['auto', 'immediate', 'generation']",
-       "initial_population: typing.Literal['auto', 'random', 'stored']", "pad_population: bool",
-       "close_call: float", "min_improvement: float", "patience: int", "adapt_compile_time: bool",
-       "compile_time_quantile: float", "min_compile_seconds: float", "finishing_rounds: int"});
-  bind_algorithm<CostModelSearch>(module, "CostModelSearch", "auto",
-                                  {"max_trials: int", "candidates: int", "finalists: int"});
+  bind_algorithm<RandomSearch, RandomSearchOptions>(module, "RandomSearch", "random");
+  bind_algorithm<GridSearch, GridSearchOptions>(module, "GridSearch", "grid");
+  bind_algorithm<SimulatedAnnealing, AnnealingOptions>(module, "SimulatedAnnealing", "annealing");
+  bind_algorithm<GeneticAlgorithm, GeneticOptions>(module, "GeneticAlgorithm", "genetic");
+  bind_algorithm<BayesianOptimization, BayesianOptions>(module, "BayesianOptimization", "bayesian");
+  bind_algorithm<DifferentialEvolutionSearch, DifferentialEvolutionOptions>(
+      module, "DifferentialEvolutionSearch", "differential-evolution");
+  bind_algorithm<CostModelSearch, CostModelOptions>(module, "CostModelSearch", "auto");
 }
 
 }  // namespace

@@ -1,19 +1,20 @@
 // The bindings of the trainer and of loss scaling.
 
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
 #include "bindings.h"
+#include "compile/pipeline/options.h"
 #include "gil.h"
 #include "interruptible.h"
 #include "jobs/train/options.h"
 #include "jobs/train/recipe.h"
 #include "jobs/train/setup.h"
 #include "jobs/train/trainer.h"
+#include "options.h"
 #include "report/training.h"
 #include "support/io/file.h"
 
@@ -25,8 +26,6 @@ using namespace nb::literals;
 using namespace precision;
 
 using Path = std::filesystem::path;
-/// Traces a Python loss into a graph, given the types of an output and of the labels.
-using LossTracer = std::function<Graph(TensorInfo, TensorInfo)>;
 
 NamedTensors to_data_set(nb::handle arrays, const std::vector<std::string>& needed) {
   if (!nb::hasattr(arrays, "keys")) return to_named_tensors(arrays);  // This throws a clear error.
@@ -52,59 +51,16 @@ const std::vector<std::string>& arrays_of(const Trainer& trainer) {
   return state_of(trainer).recipe.arrays;
 }
 
-LossFunction traced_loss(const LossTracer& trace) {
-  return [trace](GraphBuilder& builder, const Value& output, const Value& labels) {
-    const Graph loss = trace({"output", output.dtype(), output.shape()},
-                             {"labels", labels.dtype(), labels.shape()});
-    return builder.call(loss, {output, labels}).at(0);
-  };
-}
-
-void bind_options(nb::module_& module) {
-  using T = TrainOptions;
-  nb::class_<T>(module, "TrainOptions")
-      .def("__init__",
-           [](T* self, const CompileOptions& compile) { new (self) T{.compile = compile}; })
-      .def("set_loss", [](T& self, const std::string& name) { self.loss = name; })
-      .def("set_loss", [](T& self, const Graph& graph) { self.loss = graph; })
-      .def("set_loss", [](T& self, const LossTracer& trace) { self.loss = traced_loss(trace); })
-      .def("set_optimizer",
-           [](T& self, const std::string& name) {
-             self.optimizer = training::parse_optimizer(name);
-           })
-      .def("set_schedule",
-           [](T& self, const std::string& name) { self.schedule = training::parse_schedule(name); })
-      .def_rw("lr", &T::lr)
-      .def_rw("momentum", &T::momentum)
-      .def_rw("nesterov", &T::nesterov)
-      .def_rw("beta1", &T::beta1)
-      .def_rw("beta2", &T::beta2)
-      .def_rw("epsilon", &T::epsilon)
-      .def_rw("weight_decay", &T::weight_decay)
-      .def_rw("warmup_steps", &T::warmup_steps)
-      .def_rw("decay_steps", &T::decay_steps)
-      .def_rw("gamma", &T::gamma)
-      .def_rw("clip_norm", &T::clip_norm)
-      .def_rw("accumulate", &T::accumulate)
-      .def_rw("classes", &T::classes)
-      .def_rw("freeze", &T::freeze)
-      .def_rw("only", &T::only)
-      .def_rw("memory_limit", &T::memory_limit)
-      .def_rw("seed", &T::seed);
-
-  using F = FitOptions;
-  nb::class_<F>(module, "FitOptions")
-      .def(nb::init())
-      .def_rw("epochs", &F::epochs)
-      .def_rw("batch_size", &F::batch_size)
-      .def_rw("shuffle", &F::shuffle)
-      .def_rw("drop_last", &F::drop_last)
-      .def_rw("image_mean", &F::image_mean)
-      .def_rw("image_std", &F::image_std)
-      .def_rw("checkpoint", &F::checkpoint)
-      .def_rw("checkpoint_every", &F::checkpoint_every)
-      .def_rw("resume", &F::resume)
-      .def_rw("distributed", &F::distributed);
+void bind_train_options(nb::module_& module) {
+  bind_options<TrainOptions>(module, "TrainOptions", [](TrainOptions& options) {
+    // Training takes its sizes from the data, and uses default schedules.
+    return options_of(options) + without(options_of(options.compile),
+                                         {"shapes", "dims", "database", "tuned", "schedules"});
+  });
+  // `fit` converts the evaluation data itself, since only the trainer knows which arrays it needs.
+  bind_options<FitOptions>(module, "FitOptions", [](FitOptions& options) {
+    return without(options_of(options), {"eval"});
+  });
 }
 
 void bind_history(nb::module_& module) {
@@ -166,7 +122,14 @@ void bind_trainer(nb::module_& module) {
       .def("weights", weights_of)
       .def("notes", &Trainer::notes)
       .def("lr", &Trainer::lr)
-      .def("set_lr", &Trainer::set_lr)
+      .def(
+          "set_lr",
+          [](Trainer& trainer, const Annotated<const_name("float")>& value) {
+            double lr = 0;
+            if (!nb::try_cast(value, lr)) fail("lr cannot be {}", nb::repr(value).c_str());
+            trainer.set_lr(lr);
+          },
+          "lr"_a.none())
       .def("loss_scale", &Trainer::loss_scale)
       .def("save_checkpoint", &Trainer::save_checkpoint, WithoutGil())
       .def("load_checkpoint", &Trainer::load_checkpoint, WithoutGil())
@@ -202,25 +165,11 @@ void bind_scaling(nb::class_<Scaler> type) {
 }
 
 void bind_mixed(nb::module_& module) {
-  using S = LossScalerOptions;
-  nb::class_<S>(module, "LossScalerOptions")
-      .def(nb::init())
-      .def_rw("initial_scale", &S::initial_scale)
-      .def_rw("dynamic", &S::dynamic)
-      .def_rw("growth_interval", &S::growth_interval)
-      .def_rw("growth_factor", &S::growth_factor)
-      .def_rw("backoff_factor", &S::backoff_factor);
-  using M = MixedTrainingOptions;
-  nb::class_<M>(module, "MixedTrainingOptions")
-      .def(nb::init())
-      .def_rw("growth_interval", &M::growth_interval)
-      .def_rw("growth_factor", &M::growth_factor)
-      .def_rw("backoff_factor", &M::backoff_factor)
-      .def_rw("clip_norm", &M::clip_norm)
-      .def_rw("max_skips", &M::max_skips);
-  bind_scaling(nb::class_<LossScaler>(module, "LossScaler").def(nb::init<S>()));
+  bind_options<LossScalerOptions>(module, "LossScalerOptions");
+  bind_options<MixedTrainingOptions>(module, "MixedTrainingOptions");
+  bind_scaling(nb::class_<LossScaler>(module, "LossScaler").def(nb::init<LossScalerOptions>()));
   bind_scaling(nb::class_<AutoMixedPrecision>(module, "AutoMixedPrecision")
-                   .def(nb::init<PrecisionConfig, M>()));
+                   .def(nb::init<PrecisionConfig, MixedTrainingOptions>()));
 }
 
 }  // namespace
@@ -232,7 +181,7 @@ Data to_data(nb::handle data, const std::vector<std::string>& needed) {
 
 void bind_training(nb::module_& parent) {
   nb::module_ module = parent.def_submodule("training");
-  bind_options(module);
+  bind_train_options(module);
   bind_history(module);
   bind_trainer(module);
   bind_mixed(module);

@@ -14,7 +14,8 @@
 #include "bindings.h"
 #include "gil.h"
 #include "interruptible.h"
-#include "jobs/search/catalogue.h"
+#include "jobs/tune/options.h"
+#include "options.h"
 #include "report/tuning.h"
 #include "signals.h"
 #include "support/base/containers.h"
@@ -28,7 +29,6 @@ using namespace nb::literals;
 using namespace autoschedule;
 
 using Path = std::filesystem::path;
-using Sizes = std::map<std::string, int64_t>;
 using Algorithm = std::variant<std::string, std::shared_ptr<SearchAlgorithm>>;
 
 std::shared_ptr<SearchAlgorithm> resolved(const Algorithm& algorithm) {
@@ -37,26 +37,20 @@ std::shared_ptr<SearchAlgorithm> resolved(const Algorithm& algorithm) {
 }
 
 void bind_measurer(nb::module_& module) {
-  const MeasureOptions defaults;
+  MeasureOptions defaults;
+  const std::string signature =
+      fmt::format("def __init__(self, *, {}) -> None", parameters_text(options_of(defaults)));
   nb::class_<MeasureOptions>(module, "MeasureOptions", "How candidates are run.")
       .def(
           "__init__",
-          [](MeasureOptions* options, const std::string& target, std::optional<int> threads,
-             const std::vector<PyNamedArrays>& inputs, const Sizes& dims, int64_t repeats,
-             bool cold_constants, double patience, bool winograd) {
-            new (options) MeasureOptions{.target = target,
-                                         .threads = threads.value_or(0),
-                                         .inputs = map_each(inputs, to_named_tensors),
-                                         .dims = dims,
-                                         .repeats = repeats,
-                                         .cold_constants = cold_constants,
-                                         .patience = patience,
-                                         .winograd = winograd};
+          [](MeasureOptions* self, const nb::kwargs& keywords) {
+            MeasureOptions options;
+            const OptionTable table = options_of(options);
+            expect_known_keywords(PyKeywords(keywords), PyKeywords(describe(table)));
+            assign(table, keywords);
+            new (self) MeasureOptions(std::move(options));
           },
-          nb::kw_only(), "target"_a = "native", "threads"_a = nb::none(), "inputs"_a = nb::tuple(),
-          "dims"_a = nb::dict(), "repeats"_a = defaults.repeats,
-          "cold_constants"_a = defaults.cold_constants, "patience"_a = defaults.patience,
-          "winograd"_a = defaults.winograd);
+          nb::sig(signature.c_str()));
 
   using Measurer = PerformanceMeasurer;
   using Configs = std::vector<ScheduleConfig>;
@@ -162,32 +156,15 @@ void bind_tuning_results(nb::module_& module) {
       .def("__repr__", nb::overload_cast<const TuneResult&>(&report::summary));
 }
 
-TuneResult tune_model(const Graph& graph, const CompileOptions& model, double budget,
-                      std::optional<int64_t> trials, const Algorithm& algorithm,
-                      const std::string& effort, uint64_t seed, const nb::dict& parameters,
-                      bool distributed, const std::function<void(TuneProgress)>& on_progress,
+TuneResult tune_model(const Graph& graph, TuneOptions options,
+                      const std::shared_ptr<SearchAlgorithm>& algorithm,
+                      const std::function<void(TuneProgress)>& on_progress,
                       const std::function<void(const std::string&)>& log) {
   const Signals signals;
-  TuneOptions options{.target = model.target,
-                      .threads = model.threads,
-                      .shapes = model.shapes,
-                      .dims = model.dims,
-                      .database = model.database,
-                      .winograd = model.winograd,
-                      .budget = budget,
-                      .trials = trials,
-                      .effort = parse_effort(effort),
-                      .seed = seed,
-                      .options = option_texts(parameters),
-                      .distributed = distributed,
-                      .on_progress = on_progress,
-                      .log = log,
-                      .should_stop = signals.should_stop()};
-  if (const auto* name = std::get_if<std::string>(&algorithm)) {
-    options.algorithm = *name;
-  } else {
-    options.custom_algorithm = resolved(algorithm);
-  }
+  options.custom_algorithm = algorithm;
+  options.on_progress = on_progress;
+  options.log = log;
+  options.should_stop = signals.should_stop();
   report::ProgressBar bar = delayed_bar();
   if (!on_progress && !log) {
     options.on_progress = [&](const TuneProgress& progress) {
@@ -208,9 +185,9 @@ void bind_tuning(nb::module_& module) {
 
   bind_tuning_results(module);
   module.def("kernels_of", &kernels_of, WithoutGil());
-  module.def("tune", tune_model, "graph"_a, "model"_a, "budget"_a, "trials"_a.none(), "algorithm"_a,
-             "effort"_a, "seed"_a, "options"_a, "distributed"_a, "on_progress"_a.none(),
-             "log"_a.none());
+  bind_options<TuneOptions>(module, "TuneOptions");
+  module.def("tune", tune_model, "graph"_a, "options"_a, "algorithm"_a.none(),
+             "on_progress"_a.none(), "log"_a.none());
   module.def("export_records", &export_records, WithoutGil());
   module.def("import_records", &import_records, WithoutGil());
 }

@@ -36,6 +36,7 @@ ROWS = [
     ["jobs/precision"],
     ["jobs/verify"],
     ["report"],
+    ["jobs/inspect"],
     ["cli", "python"],
 ]
 ROW_OF = {layer: number for number, row in enumerate(ROWS) for layer in row}

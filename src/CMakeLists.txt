@@ -54,6 +54,7 @@ foreach(layer files bench differentiate mixed_precision train tune quantize prec
 endforeach()
 
 minitvm_layer(report)
+minitvm_layer(jobs/inspect)
 
 # The code generator is a module of its own, which libminitvm finds beside itself. Its build id is
 # its identity in the cache key.

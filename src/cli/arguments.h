@@ -1,58 +1,58 @@
 #pragma once
 
+#include <minitvm/autodiff.h>
 #include <minitvm/bench.h>
+#include <minitvm/mixed_training.h>
+#include <minitvm/quantization.h>
 #include <minitvm/tune.h>
+#include <minitvm/verify.h>
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
-
-#include "cli/train_flags.h"
 
 namespace minitvm::cli {
 
 enum class Command : uint8_t { Run, Compile, Bench, Verify, Inspect, Grad, Train, Tune, Quantize };
 
-struct TuneArguments {
-  /// Without what the shared flags say.
-  TuneOptions options;
-  std::optional<std::string> html;
-  std::optional<std::string> export_to;
-  std::optional<std::string> import_from;
-};
-
 struct Arguments {
   Command command = Command::Run;
   std::filesystem::path model;
+
+  // The flags that exist only on the command line.
   /// Each is FILE or NAME=FILE.
   std::vector<std::string> inputs;
-  std::vector<double> image_mean;
-  std::vector<double> image_std;
+  std::optional<std::filesystem::path> data;
   std::optional<std::string> output;
-  std::optional<std::string> expect;
-  Stage stage = Stage::Graph;
   std::optional<std::string> html;
-  bool profile = false;
-  double seconds = BenchOptions().seconds;
-  std::vector<std::string> wrt;
-  std::vector<std::string> of;
-  std::optional<std::string> mode;
-  std::optional<int64_t> memory_limit;
-  TrainArguments train;
-  TuneArguments tune;
-  QuantizeArguments quantize;
-
-  std::optional<std::string> target;
-  std::optional<std::string> precision;
-  int threads = 0;
-  std::map<std::string, Shape> shapes;
-  std::map<std::string, int64_t> dims;
-  std::filesystem::path database;
-  bool winograd = true;
+  std::optional<std::string> library;
+  std::optional<std::string> export_to;
+  std::optional<std::string> import_from;
+  std::string precision = "fp32";
+  std::string stage = "graph";
+  std::string mode = "reverse";
   bool json = false;
   bool quiet = false;
   bool verbose = false;
+
+  // The library's options, whose tables give the other flags.
+  CompileOptions compile;
+  BenchOptions bench;
+  VerifyOptions verify;
+  autodiff::GradientOptions gradient;
+  TrainOptions train;
+  /// Its `image_mean` and `image_std` also apply to images that -i names.
+  FitOptions fit;
+  precision::MixedTrainingOptions mixed;
+  TuneOptions tune;
+  precision::QuantizationConfig quantization;
+  /// The config that --precision names, changed by the flags that adjust it.
+  precision::PrecisionConfig precision_config;
+
+  /// The flags that the user gave, by the name of their option.
+  std::map<std::string, std::string> given;
 };
 
 /// Returns nothing if it has answered --help or --version. Throws Error for wrong usage.

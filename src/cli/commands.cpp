@@ -9,8 +9,10 @@
 #include "cli/json.h"
 #include "cli/quantize.h"
 #include "cli/train.h"
-#include "cli/tune_command.h"
+#include "cli/tune.h"
 #include "compile/library/header.h"
+#include "compile/pipeline/options.h"
+#include "compile/pipeline/stage.h"
 #include "jobs/differentiate/modes.h"
 #include "jobs/files/tensor_file.h"
 #include "jobs/precision/in_precision.h"
@@ -28,7 +30,7 @@ void say(const Arguments& arguments, const std::string& message) {
   if (!arguments.quiet) std::cerr << message << '\n';
 }
 
-/// Returns `step()`. It shows its progress, and under --verbose says how long it took.
+/// Returns `step()`, showing its progress meanwhile. Under --verbose it says how long that took.
 template <class Step>
 auto timed(const Arguments& arguments, std::string_view done, const Step& step) {
   const Stopwatch stopwatch;
@@ -42,41 +44,27 @@ auto timed(const Arguments& arguments, std::string_view done, const Step& step) 
   return result;
 }
 
-CompileOptions compile_options(const Arguments& arguments) {
-  return {.target = arguments.target.value_or("native"),
-          .threads = arguments.threads,
-          .shapes = arguments.shapes,
-          .dims = arguments.dims,
-          .database = arguments.database,
-          .winograd = arguments.winograd};
-}
-
 Graph load_model(const Arguments& arguments) {
   return timed(arguments, "read the model", [&] { return load(arguments.model); });
 }
 
-precision::PrecisionConfig precision_config(const Arguments& arguments) {
-  return precision::PrecisionConfig::named(arguments.precision.value_or("fp32"));
-}
-
-/// The model in the precision that was asked for.
+/// Loads the model, and converts it to the precision that was asked for.
 Graph load_converted(const Arguments& arguments) {
-  precision::PrecisionConfig config = precision_config(arguments);
+  precision::PrecisionConfig config = arguments.precision_config;
   config.master_weights = arguments.command == Command::Grad;
   const bool measures = config.policy == precision::PrecisionPolicy::DYNAMIC_MIXED;
   const bool runs = arguments.command == Command::Run || arguments.command == Command::Bench;
   if (!measures && !runs && !arguments.html && !arguments.inputs.empty())
     fail("-i needs --precision measured here");
   Graph graph = load_model(arguments);
-  if (!arguments.precision) return graph;
+  if (!arguments.given.contains("precision")) return graph;
   const auto sample = measures ? read_inputs(arguments, graph.inputs()) : NamedTensors();
-  return timed(arguments, "converted to " + *arguments.precision, [&] {
-    return jobs::in_precision(graph, config, compile_options(arguments), sample);
-  });
+  return timed(arguments, "converted to " + arguments.precision,
+               [&] { return jobs::in_precision(graph, config, arguments.compile, sample); });
 }
 
 Executable compile_model(const Arguments& arguments) {
-  const CompileOptions options = compile_options(arguments);
+  const CompileOptions& options = arguments.compile;
   const Graph graph = load_converted(arguments);
   return timed(arguments, "compiled for " + options.target.name(),
                [&] { return compile(graph, options); });
@@ -87,14 +75,15 @@ bool is_library(const Arguments& arguments) {
 }
 
 Executable open_library(const Arguments& arguments) {
-  if (arguments.target) fail("--target cannot change a library that is already compiled");
-  if (arguments.precision) fail("--precision cannot change a library that is already compiled");
-  if (!arguments.winograd) fail("--no-winograd cannot change a library that is already compiled");
-  if (!arguments.database.empty()) {
-    fail("--database cannot change a library that is already compiled");
+  CompileOptions unused;
+  const OptionTable refused = without(options_of(unused), {"threads", "shapes", "dims"});
+  for (const auto& [name, flag] : arguments.given) {
+    if (name == "precision" || contains(map_each(refused, std::mem_fn(&Option::name)), name)) {
+      fail("{} cannot change a library that is already compiled", flag);
+    }
   }
   return timed(arguments, "loaded the library",
-               [&] { return load_library(arguments.model, arguments.threads); });
+               [&] { return load_library(arguments.model, arguments.compile.threads); });
 }
 
 /// ONNX lets a model list one value as two outputs; a file can hold the name only once.
@@ -107,7 +96,7 @@ std::vector<io::NamedArray> without_repeats(std::vector<io::NamedArray> arrays) 
 
 Outcome run_command(const Arguments& arguments) {
   const bool library = is_library(arguments);
-  if (library && !(arguments.shapes.empty() && arguments.dims.empty())) {
+  if (library && (arguments.given.contains("shapes") || arguments.given.contains("dims"))) {
     fail("--shape and --dim cannot change a library that is already compiled");
   }
   const Executable executable = library ? open_library(arguments) : compile_model(arguments);
@@ -146,7 +135,7 @@ Outcome compile_command(const Arguments& arguments) {
   executable.save(library);
   say(arguments, fmt::format("wrote {} and {}", library.string(), header));
   if (arguments.json) {
-    return {compile_json(executable, library, header, compile_options(arguments).target.name())};
+    return {compile_json(executable, library, header, arguments.compile.target.name())};
   }
   return {interface_text(executable.inputs(), executable.outputs())};
 }
@@ -154,12 +143,11 @@ Outcome compile_command(const Arguments& arguments) {
 Outcome bench_command(const Arguments& arguments) {
   const bool library = is_library(arguments);
   const Executable executable = library ? open_library(arguments) : compile_model(arguments);
-  BenchOptions options{.inputs = read_inputs(arguments, executable.inputs()),
-                       .seconds = arguments.seconds,
-                       .profile = arguments.profile};
-  if (library) {  // a model has been compiled with them
-    options.shapes = arguments.shapes;
-    options.dims = arguments.dims;
+  BenchOptions options = arguments.bench;
+  options.inputs = read_inputs(arguments, executable.inputs());
+  if (library) {  // Otherwise the model has just been compiled for these sizes.
+    options.shapes = arguments.compile.shapes;
+    options.dims = arguments.compile.dims;
   }
   const BenchResult result = timed(arguments, "timed", [&] { return bench(executable, options); });
   return {arguments.json ? bench_json(result) : report::summary(result)};
@@ -167,17 +155,17 @@ Outcome bench_command(const Arguments& arguments) {
 
 Outcome verify_command(const Arguments& arguments) {
   const Graph graph = load_model(arguments);
-  const VerifyOptions options{.compile = compile_options(arguments),
-                              .inputs = read_inputs(arguments, graph.inputs()),
-                              .expect = arguments.expect,
-                              .precision = precision_config(arguments)};
+  VerifyOptions options = arguments.verify;
+  options.compile = arguments.compile;
+  options.inputs = read_inputs(arguments, graph.inputs());
+  options.precision = arguments.precision_config;
   const VerifyResult result = timed(arguments, "verified", [&] { return verify(graph, options); });
   return {arguments.json ? verify_json(result) : report::summary(result), result.passed};
 }
 
 Outcome inspect_command(const Arguments& arguments) {
   const Graph graph = load_converted(arguments);
-  const CompileOptions options = compile_options(arguments);
+  const CompileOptions& options = arguments.compile;
   std::string text;
   if (arguments.html) {
     const NamedTensors inputs = read_inputs(arguments, graph.inputs());
@@ -185,17 +173,16 @@ Outcome inspect_command(const Arguments& arguments) {
     io::write_atomically(*arguments.html, timed(arguments, "inspected", page));
     say(arguments, "wrote " + *arguments.html);
   } else {
-    text = timed(arguments, "inspected", [&] { return inspect(graph, arguments.stage, options); });
+    text = timed(arguments, "inspected",
+                 [&] { return inspect(graph, parse_stage(arguments.stage), options); });
   }
   return {arguments.json ? inspect_json(graph, text) : text};
 }
 
 Outcome grad_command(const Arguments& arguments) {
-  const jobs::Derivative derivative = jobs::parse_mode(arguments.mode.value_or("reverse"));
-  const autodiff::GradientOptions options{.wrt = arguments.wrt,
-                                          .of = arguments.of,
-                                          .memory_limit = arguments.memory_limit,
-                                          .compile = compile_options(arguments)};
+  const jobs::Derivative derivative = jobs::parse_mode(arguments.mode);
+  autodiff::GradientOptions options = arguments.gradient;
+  options.compile = arguments.compile;
   const Graph model = load_converted(arguments);
   const Graph graph =
       timed(arguments, "differentiated", [&] { return derivative(model, options); });
@@ -206,10 +193,10 @@ Outcome grad_command(const Arguments& arguments) {
                          : interface_text(graph.inputs(), graph.outputs())};
 }
 
-/// A slip of the hand must not cost the user the model.
+/// Keeps a mistyped command from overwriting the model.
 void expect_output_is_not_model(const Arguments& arguments) {
   std::error_code ignored;
-  for (const auto& file : {arguments.output, arguments.html, arguments.tune.html}) {
+  for (const auto& file : {arguments.output, arguments.html}) {
     if (file && std::filesystem::equivalent(*file, arguments.model, ignored)) {
       io::cannot_write(*file, "it is the model");
     }
@@ -227,11 +214,9 @@ Outcome execute(const Arguments& arguments) {
     case Command::Verify: return verify_command(arguments);
     case Command::Inspect: return inspect_command(arguments);
     case Command::Grad: return grad_command(arguments);
-    case Command::Train:
-      return train_command(arguments, load_model(arguments), compile_options(arguments));
+    case Command::Train: return train_command(arguments, load_model(arguments));
     case Command::Tune: return tune_command(arguments, load_converted);
-    case Command::Quantize:
-      return quantize_command(arguments, load_model(arguments), compile_options(arguments));
+    case Command::Quantize: return quantize_command(arguments, load_model(arguments));
   }
   internal_error("unknown command");
 }

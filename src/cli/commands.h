@@ -10,11 +10,11 @@ namespace minitvm::cli {
 using report::ProgressBar;
 
 struct Outcome {
-  /// For standard output.
+  /// The text for standard output.
   std::string results;
-  /// False if a check failed.
+  /// Whether every check of the command held.
   bool passed = true;
-  /// Whether Ctrl-C cut it short.
+  /// Whether Ctrl-C cut the command short.
   bool interrupted = false;
 };
 

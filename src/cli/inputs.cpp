@@ -22,7 +22,7 @@ struct Source {
   std::string path;
 };
 
-/// Both names and paths may hold a '='.
+/// Splits NAME=FILE. Both parts may hold an equals sign, so the model's input names decide where.
 Source split_argument(const std::string& argument, const Names& names) {
   const auto split_at = [&](size_t at) {
     return Source{argument.substr(0, at), argument.substr(at + 1)};
@@ -44,7 +44,8 @@ Tensor pick_array(const jobs::TensorFile& file, const std::string& name) {
   return file.arrays[index_of(held, name)].tensor;
 }
 
-/// NumPy's default types, which people save without meaning to, become the models' usual ones.
+/// Converts float64 and int32, which NumPy users often save without meaning to, to the input's
+/// type.
 Tensor converted(const Tensor& tensor, const TensorInfo& input) {
   using enum DataType;
   const bool is_default = tensor.dtype() == Float64 || tensor.dtype() == Int32;
@@ -67,7 +68,7 @@ Tensor converted(const Tensor& tensor, const TensorInfo& input) {
   return result;
 }
 
-/// One sample gets the batch axis that it lacks.
+/// Adds a batch axis to a tensor that lacks only that.
 Tensor batched(const Tensor& tensor, const TensorInfo& input) {
   const Shape shape = joined({1}, tensor.shape());
   const auto fits = [](int64_t extent, const Extent& declared) {
@@ -82,7 +83,8 @@ bool is_image(const std::string& path) {
 }
 
 Tensor image_for(const TensorInfo& input, const std::string& path, const Arguments& arguments) {
-  io::ImageFormat format = io::image_format(input, arguments.image_mean, arguments.image_std);
+  io::ImageFormat format =
+      io::image_format(input, arguments.fit.image_mean, arguments.fit.image_std);
   if (!format.size) format.size = io::image_size(path);
   const Tensor pixels = io::read_image(path, format);
   Tensor image(input.dtype, pixels.shape());
@@ -135,7 +137,7 @@ NamedTensors read_inputs(const Arguments& arguments, const std::vector<TensorInf
       const bool is_input = contains(names, array.name);
       if (!is_input && (!file.is_archive || array.name.starts_with("arr_"))) {
         positional.emplace_back(array.tensor);  // np.savez calls unnamed arrays arr_0, arr_1, ...
-      } else if (is_input || array.name != "labels") {  // a data set has them beside its inputs
+      } else if (is_input || array.name != "labels") {  // A data set holds labels too.
         assign(array.name, array.tensor);
       }
     }

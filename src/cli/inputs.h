@@ -8,8 +8,8 @@
 
 namespace minitvm::cli {
 
-/// The tensors that the -i arguments give for a model's inputs, by the rules in docs/cli.md.
-/// Whether their names, types and shapes fit is left for the run to say.
+/// Reads the tensors that the -i arguments give for a model's inputs, by the rules in docs/cli.md.
+/// The run checks their names, types and shapes.
 NamedTensors read_inputs(const Arguments& arguments, const std::vector<TensorInfo>& inputs);
 
 }  // namespace minitvm::cli

@@ -5,7 +5,7 @@
 namespace minitvm::cli {
 
 /// From now on, Ctrl-C and SIGTERM remove unfinished files and the progress bar before they end the
-/// process. For the main thread.
+/// process. The main thread must call it.
 void clean_up_on_signals();
 
 /// While one exists, Ctrl-C only makes a note, so that a long job can stop where it suits it. A

@@ -13,7 +13,8 @@
 
 namespace minitvm::cli {
 
-// What each command prints under --json. docs/cli.md lists the fields.
+// These functions make the text that each command prints under --json. docs/cli.md lists the
+// fields.
 
 std::string run_json(const std::vector<io::NamedArray>& outputs, bool with_values);
 std::string compile_json(const Executable& executable, const std::string& library,

@@ -4,7 +4,6 @@
 
 namespace minitvm::cli {
 
-Outcome quantize_command(const Arguments& arguments, const Graph& model,
-                         const CompileOptions& compile);
+Outcome quantize_command(const Arguments& arguments, const Graph& model);
 
 }  // namespace minitvm::cli

@@ -22,44 +22,44 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-void expect_sound_paths(const Arguments& arguments, const FitOptions& fit) {
-  std::vector<fs::path> outputs{arguments.output.value_or("")};
-  for (const auto& path : {fit.checkpoint, arguments.train.html, arguments.train.library}) {
-    if (path) outputs.push_back(*path);
+void expect_usable_paths(const Arguments& arguments, const FitOptions& fit) {
+  std::vector<fs::path> outputs{arguments.output.value_or(""), fit.checkpoint.value()};
+  for (const auto& path : {arguments.html, arguments.library}) {
+    if (path) outputs.emplace_back(*path);
   }
-  if (arguments.train.library) outputs.push_back(header_path_for(*arguments.train.library));
-  std::vector<fs::path> inputs{arguments.model, arguments.train.data};
+  if (arguments.library) outputs.push_back(header_path_for(*arguments.library));
+  std::vector<fs::path> inputs{arguments.model, arguments.data.value()};
   if (fit.eval) inputs.push_back(std::get<fs::path>(*fit.eval));
   expect_writable(outputs, inputs);
-  if (!arguments.train.fit.checkpoint) {
+  if (!arguments.fit.checkpoint) {
     io::expect_replaceable(fit.checkpoint.value(), "the checkpoint",
                            training::looks_like_checkpoint);
   }
 }
 
-Trainer trainer_for(const Arguments& arguments, const Graph& model, const CompileOptions& compile) {
-  const TrainArguments& given = arguments.train;
-  TrainOptions options = given.options;
-  options.compile = compile;
+Trainer trainer_for(const Arguments& arguments, const Graph& model) {
+  TrainOptions options = arguments.train;
+  options.compile = arguments.compile;
   const std::string loss = std::get<std::string>(options.loss);
   if (!training::parse_built_in(loss) && !contains(module_of(model).outputs, loss) &&
       is_there(loss)) {
     options.loss = load(loss);
   }
-  auto config = precision::PrecisionConfig::named(arguments.precision.value_or("fp32"));
+  const precision::PrecisionConfig& config = arguments.precision_config;
   if (config.policy == precision::PrecisionPolicy::FP32_ONLY &&
-      (given.loss_scale || given.fixed_loss_scale)) {
+      (arguments.given.contains("loss_scale") || arguments.given.contains("dynamic_loss_scale"))) {
     fail("a loss is scaled only in mixed precision: give --precision");
   }
-  config.loss_scale = given.loss_scale.value_or(config.loss_scale);
-  config.dynamic_loss_scale = !given.fixed_loss_scale;
-  return training::make_trainer(model, options, config, given.mixed);
+  precision::MixedTrainingOptions mixed = arguments.mixed;
+  // --clip-norm none also turns off the clipping that mixed precision has by default.
+  if (arguments.given.contains("clip_norm")) mixed.clip_norm.reset();
+  return training::make_trainer(model, options, config, mixed);
 }
 
-/// Shows a run on standard error.
-class Commentary {
+/// Prints the progress of training to standard error.
+class ProgressPrinter {
  public:
-  explicit Commentary(const Arguments& arguments)
+  explicit ProgressPrinter(const Arguments& arguments)
       : arguments_(arguments), bar_(!arguments.quiet && cluster::speaks_for_team()) {}
 
   void say(const std::string& line) {
@@ -68,9 +68,9 @@ class Commentary {
 
   void show(const History& history, const Trainer& trainer) {
     if (!epochs_) {
-      // Only now, so that a refusal is the one thing that is said.
+      // The notes wait for the first batch, so that an error before it is the only message.
       for (const std::string& note : trainer.notes()) say("note: " + note);
-      if (arguments_.train.fit.resume) {
+      if (arguments_.fit.resume) {
         say(history.losses.empty() ? "there is no checkpoint yet, so this run starts afresh"
                                    : "resuming at " + report::status_text(history));
       }
@@ -105,33 +105,32 @@ void expect_writable(const std::vector<fs::path>& outputs, std::vector<fs::path>
   }
 }
 
-Outcome train_command(const Arguments& arguments, const Graph& model,
-                      const CompileOptions& compile) {
-  const TrainArguments& given = arguments.train;
+Outcome train_command(const Arguments& arguments, const Graph& model) {
   const std::string output = arguments.output.value_or("");
-  FitOptions fit = given.fit;
+  FitOptions fit = arguments.fit;
   if (!fit.checkpoint) fit.checkpoint = output + ".checkpoint";
   fit.distributed = true;
   const bool speaks = cluster::speaks_for_team();
-  if (speaks) expect_sound_paths(arguments, fit);
-  if (given.library && given.options.accumulate != 1)
+  if (speaks) expect_usable_paths(arguments, fit);
+  if (arguments.library && arguments.train.accumulate != 1)
     fail("a saved step cannot accumulate gradients");
 
-  Trainer trainer = trainer_for(arguments, model, compile);
-  Commentary commentary(arguments);
-  if (speaks) fit.progress = [&](const History& history) { commentary.show(history, trainer); };
-  const History history = trainer.fit(given.data, fit);
+  Trainer trainer = trainer_for(arguments, model);
+  ProgressPrinter printer(arguments);
+  if (speaks) fit.progress = [&](const History& history) { printer.show(history, trainer); };
+  const History history = trainer.fit(arguments.data.value(), fit);
   if (!speaks) return {};
 
   trainer.graph().save(output);
-  commentary.say("wrote " + output);
-  if (given.html) {
-    io::write_atomically(*given.html, report::training_page(history, trainer.notes()));
-    commentary.say("wrote " + given.html->string());
+  printer.say("wrote " + output);
+  if (arguments.html) {
+    io::write_atomically(*arguments.html, report::training_page(history, trainer.notes()));
+    printer.say("wrote " + *arguments.html);
   }
-  if (given.library) {
-    trainer.save_library(*given.library, training::example_batch(trainer, given.data, fit));
-    commentary.say("wrote " + given.library->string() + " and its header");
+  if (arguments.library) {
+    trainer.save_library(*arguments.library,
+                         training::example_batch(trainer, arguments.data.value(), fit));
+    printer.say("wrote " + *arguments.library + " and its header");
   }
   if (arguments.json) return {train_json(history, trainer.notes(), output)};
   if (history.epochs.empty()) return {"no epochs"};

@@ -29,7 +29,7 @@ class Tracer {
 
   struct Origin {
     size_t site;
-    std::optional<size_t> tenancy;
+    std::optional<size_t> live_range;
   };
 
   void trace(const Code& code) {
@@ -57,13 +57,13 @@ class Tracer {
     SiteFlow& site = flow.sites[i.site];
     for (size_t k = 0; k < nest.params.size(); ++k) {
       const kernel::Buffer& buffer = nest.params[k];
-      // Of a table, a kernel reads no more elements than it takes steps.
+      // A kernel that gathers from a large table reads at most one element of it in each step.
       site.bytes +=
           std::min(estimate(product(buffer->shape)), estimate(nest.work)) * size_of(buffer->dtype);
       const auto known = values_.find(key_of(i.arguments.addresses[k]));
       if (known == values_.end()) continue;
-      const auto& [source, tenancy] = known->second;
-      if (tenancy) flow.workspace[*tenancy].last = i.site;
+      const auto& [source, live_range] = known->second;
+      if (live_range) flow.workspace[*live_range].last = i.site;
       if (source != i.site && !contains(site.sources, source)) site.sources.push_back(source);
     }
     site.result = nest.params.back();
@@ -71,7 +71,7 @@ class Tracer {
     Origin origin{i.site};
     const auto offset = substitute(target.offset, offsets_).as_constant();
     if (target.slot == workspace_ && offset) {
-      origin.tenancy = flow.workspace.size();
+      origin.live_range = flow.workspace.size();
       flow.workspace.push_back({i.site, i.site, *offset, estimate(bytes_of(site.result))});
     }
     values_.insert_or_assign(key_of(target), origin);

@@ -1,6 +1,7 @@
 #pragma once
 
-// What flows between a program's kernels, and where it lies, read off the host code.
+// Works out from a program's host code which kernels read each other's results, and where in the
+// workspace those results lie. A site is a place in the host code that launches a kernel.
 
 #include <optional>
 #include <vector>
@@ -9,17 +10,17 @@
 
 namespace minitvm::report {
 
-/// Of one site. Sizes that depend on data are typical ones.
+/// What one site reads and writes. A size that depends on data is replaced by an estimate.
 struct SiteFlow {
   /// The sites whose results it reads.
   std::vector<size_t> sources;
   kernel::Buffer result;
-  /// The least that it reads and writes.
+  /// The fewest bytes that the site must read and write.
   int64_t bytes = 0;
 };
 
 /// A stretch of the workspace, from the site that writes it to the last that reads it.
-struct Tenancy {
+struct LiveRange {
   size_t first = 0;
   size_t last = 0;
   int64_t offset = 0;
@@ -28,10 +29,10 @@ struct Tenancy {
 
 struct Dataflow {
   std::vector<SiteFlow> sites;
-  std::vector<Tenancy> workspace;
+  std::vector<LiveRange> workspace;
 };
 
-/// For a program whose inputs have fixed shapes. Values that pass through packs or calls are not
+/// The program's inputs must have fixed shapes. Values that pass through packs or calls are not
 /// followed.
 Dataflow trace_dataflow(const host::Program& program);
 

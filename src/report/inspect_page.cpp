@@ -1,23 +1,14 @@
-// The page of `minitvm inspect --html`.
-
-#include <minitvm/bench.h>
+#include "report/inspect_page.h"
 
 #include <cmath>
 
 #include "backend/ir/print.h"
-#include "compile/library/sample_inputs.h"
-#include "compile/pipeline/compilation.h"
-#include "graph/model/graph.h"
-#include "graph/text/text.h"
-#include "jobs/bench/profile.h"
 #include "report/dataflow.h"
 #include "report/html.h"
 #include "report/text.h"
-#include "support/base/error.h"
-#include "support/base/machine.h"
+#include "support/base/containers.h"
 
-namespace minitvm {
-namespace report {
+namespace minitvm::report {
 namespace {
 
 using fmt::format;
@@ -25,7 +16,7 @@ using html::element;
 using html::escape;
 using Row = std::vector<std::string>;
 
-/// A browser draws this many launches at ease.
+/// The page draws at most this many launches, so that a browser can show it quickly.
 constexpr size_t kMostDrawn = 3000;
 
 std::string bytes_text(int64_t bytes) {
@@ -37,55 +28,10 @@ std::string rate_text(double amount, double seconds) {
   return amount > 0 && seconds > 0 ? format("{:.1f}", amount / seconds / 1e9) : "-";
 }
 
-/// By site, with the least of several times.
-std::vector<KernelProfile> fastest_profile(const Executable& executable, const NamedTensors& inputs,
-                                           double seconds) {
-  executable.run(inputs);
-  return jobs::steady_profile(executable, inputs, {.seconds = seconds});
-}
-
-/// What a large product, and a pass over more memory than the caches hold, get on the target.
-struct Roofs {
-  explicit Roofs(const CompileOptions& options) {
-    const auto seconds = [&](const std::string& function) {
-      const Graph graph =
-          graph_of(ir::parse("minitvm 1 function main" + function + " return %y }"));
-      const Executable executable = compile(graph, {options.target, options.threads});
-      const NamedTensors inputs = with_sample_inputs({}, executable.inputs());
-      return fastest_profile(executable, inputs, 0.3).at(0).seconds;
-    };
-    // Short enough on a CPU that some run goes undisturbed.
-    const double side = machine_of(options.target).device ? 1536 : 384;
-    flops = 2 * std::pow(side, 3) /
-            seconds(format(R"((%a: float32[{0}, {0}]) {{
-        %y = contract %a, %a {{batch=0, depth=1, accumulator=float32}})",
-                           side));
-    bytes = 1e8 / seconds(R"((%a: float32[5000, 5000]) {
-        %y = reduce %a {combiner=add, axes=[1], accumulator=float32})");
-  }
-
-  double flops = 0;
-  double bytes = 0;
-};
-
-class Page {
+class InspectPage {
  public:
-  Page(const Graph& graph, const CompileOptions& options, const NamedTensors& given)
-      : options_(options),
-        inputs_(with_sample_inputs(given, graph.inputs(), options.shapes, options.dims)) {
-    options_.shapes = shapes_of(inputs_);
-    Compilation compilation(graph, options_);
-    lowered_ = compilation.lower(compilation.chosen());
-    flow_ = trace_dataflow(lowered_.program);
-    const auto executable = handle_to<Executable>(compilation.build());
-    try {
-      sites_ = fastest_profile(executable, inputs_, 1);
-    } catch (const Error& error) {
-      why_untimed_ = error.what();
-      sites_ = map_each(lowered_.program.sites, [](const host::Site& site) {
-        return KernelProfile{site.name, site.sources};
-      });
-    }
+  explicit InspectPage(const Inspection& inspection)
+      : inspection_(inspection), flow_(trace_dataflow(inspection.lowered.program)) {
     for (const KernelProfile& site : sites_) seconds_ += site.seconds;
     for (size_t i = 0; i < sites_.size(); ++i) {
       Total& total = totals_[sites_[i].name];
@@ -110,7 +56,7 @@ class Page {
   }
 
  private:
-  /// Of one kernel, over all its sites.
+  /// One kernel's figures, summed over all the sites that launch it.
   struct Total {
     std::vector<size_t> sites;
     double seconds = 0;
@@ -121,15 +67,15 @@ class Page {
   size_t drawn() const { return std::min(sites_.size(), kMostDrawn); }
 
   std::string summary() const {
-    Row lines = map_each(inputs_, [](const auto& input) {
+    Row lines = map_each(inspection_.inputs, [](const auto& input) {
       return format("input {}: {}", input.first, type_text(input.second));
     });
     lines.push_back(format("{} launches of {} kernels, for {}; {} of packed weights", sites_.size(),
-                           lowered_.kernels.size(), options_.target.name(),
+                           lowered_.kernels.size(), inspection_.target,
                            bytes_text(lowered_.weights.bytes)));
-    lines.push_back(why_untimed_.empty() ? format("{} in kernels, on {}", time_text(seconds_),
-                                                  counted(threads_used(options_.threads), "thread"))
-                                         : "not timed: " + why_untimed_);
+    lines.push_back(is_timed_ ? format("{} in kernels, on {}", time_text(seconds_),
+                                       counted(inspection_.threads, "thread"))
+                              : "not timed: " + inspection_.why_untimed);
     if (drawn() < sites_.size()) lines.push_back(format("the first {} are drawn", drawn()));
     std::string list;
     for (const std::string& line : lines) list += element("li", line);
@@ -137,10 +83,10 @@ class Page {
   }
 
   std::string roofline() const {
-    if (!why_untimed_.empty()) return "";
-    const Roofs roofs(options_);
+    if (!is_timed_) return "";
+    const PeakRates& peak = inspection_.peak;
     html::Series dots{"kernel", {}, html::Series::Style::Dots};
-    const double ridge = roofs.flops / roofs.bytes;
+    const double ridge = peak.flops / peak.bytes;
     double least = ridge / 4;
     double most = ridge * 4;
     for (const auto& [name, total] : totals_) {
@@ -150,7 +96,7 @@ class Page {
       least = std::min(least, dots.points.back().first);
       most = std::max(most, dots.points.back().first);
     }
-    const double top = roofs.flops / 1e9;
+    const double top = peak.flops / 1e9;
     const html::Series roof{"roof", {{least, top * least / ridge}, {ridge, top}, {most, top}}};
     return element("h2", "Roofline") +
            html::line_chart({"operations a byte", "GFLOP/s", {dots, roof}, true, true}) +
@@ -159,14 +105,14 @@ class Page {
                format("The roof is what a large product ({:.0f} GFLOP/s) and a pass over main "
                       "memory ({:.0f} GB/s) reach here. A kernel is above it if its data is in a "
                       "cache, or if Winograd's method or integers spare it work.",
-                      top, roofs.bytes / 1e9));
+                      top, peak.bytes / 1e9));
   }
 
   std::string memory_plan() const {
     constexpr double kWidth = 640;
     constexpr double kHeight = 300;
     int64_t top = 1;
-    for (const Tenancy& each : flow_.workspace) top = std::max(top, each.offset + each.bytes);
+    for (const LiveRange& each : flow_.workspace) top = std::max(top, each.offset + each.bytes);
     const double across = kWidth / static_cast<double>(std::max<size_t>(drawn(), 1));
     const double up = kHeight / static_cast<double>(top);
     std::string boxes;
@@ -186,7 +132,7 @@ class Page {
                           bytes_text(lowered_.program.workspace_bytes)));
   }
 
-  /// A line for each launch, with an arc from each that it reads.
+  /// Draws a line for each launch, with an arc from each launch whose result it reads.
   std::string graph() const {
     constexpr double kLine = 22;
     constexpr double kNodes = 130;
@@ -210,7 +156,7 @@ class Page {
                     html::label(kNodes + 14, y + 4, "start", sites_[i].name));
       svg += html::label(520, y + 4, "start",
                          format("{}{}", name_of(result->dtype), to_string(result->shape)));
-      if (!why_untimed_.empty()) continue;
+      if (!is_timed_) continue;
       svg += html::label(kBars - 10, y + 4, "end", time_text(sites_[i].seconds));
       svg += format(R"(<rect class="box" x="{}" y="{}" width="{:.1f}" height="12"/>)", kBars, y - 6,
                     (kWidth - kBars - 2) * sites_[i].seconds / slowest);
@@ -225,7 +171,7 @@ class Page {
     Row nodes;
     for (const size_t site : total.sites) append(nodes, sites_[site].sources);
     std::string figures;
-    if (why_untimed_.empty()) {
+    if (is_timed_) {
       figures = html::table(
           {{"launches", "time", "share", "GFLOP/s", "GB/s"},
            {std::to_string(total.sites.size()), time_text(total.seconds),
@@ -243,22 +189,17 @@ class Page {
                                         element("pre", kernel.schedule.text())}));
   }
 
-  CompileOptions options_;
-  NamedTensors inputs_;
-  lower::Lowered lowered_;
+  const Inspection& inspection_;
+  const lower::Lowered& lowered_ = inspection_.lowered;
+  const std::vector<KernelProfile>& sites_ = inspection_.sites;
+  const bool is_timed_ = inspection_.why_untimed.empty();
   Dataflow flow_;
-  std::vector<KernelProfile> sites_;
   std::map<std::string, Total> totals_;
   double seconds_ = 0;
-  std::string why_untimed_;
 };
 
 }  // namespace
-}  // namespace report
 
-std::string inspect_html(const Graph& graph, const CompileOptions& options,
-                         const NamedTensors& inputs) {
-  return report::Page(graph, options, inputs).html();
-}
+std::string inspect_page(const Inspection& inspection) { return InspectPage(inspection).html(); }
 
-}  // namespace minitvm
+}  // namespace minitvm::report

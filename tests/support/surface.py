@@ -11,7 +11,6 @@ from typing import Any
 
 import minitvm
 import minitvm.onnx_backend
-from minitvm._precision.quantization import Settings
 from minitvm._tracing.tracer import At, Selection
 
 MODULES = minitvm, minitvm.autoschedule, minitvm.precision, minitvm.onnx_backend
@@ -28,7 +27,7 @@ def public_names(holder: object) -> list[str]:
 
 
 def surface() -> list[str]:
-    lines = [f"minitvm.quantize(**{name})" for name in Settings.__annotations__]
+    lines = []
     for module in MODULES:
         for name in public_names(module):
             lines += _lines(f"{module.__name__}.{name}", getattr(module, name))

@@ -1,1 +1,1 @@
-"""What every other subpackage needs: type aliases, checks of arguments, and loading a model."""
+"""What every other subpackage needs: type aliases, keyword arguments, and loading a model."""

@@ -2,54 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
 
 from minitvm import _core
-from minitvm._common.arguments import (
-    as_count,
-    as_dims,
-    as_names,
-    as_shapes,
-    compile_options,
-    thread_count,
-)
+from minitvm._common.keywords import keywords_of, takes, thread_count
 from minitvm._common.loading import Model, load
-from minitvm._common.types import Dims, NamedArrays, Names, Path, Shapes
-from minitvm._core import BenchResult, Error, Executable, Graph, VerifyResult
-from minitvm._core.autoschedule import ScheduleConfig
+from minitvm._common.types import NamedArrays, Names, Path
+from minitvm._core import BenchResult, CompileOptions, Error, Executable, Graph, VerifyResult
 from minitvm._precision.config import Precision, in_precision, native_config
+
+if TYPE_CHECKING:
+    from minitvm._core import _keywords as typed
 
 Mode: TypeAlias = Literal["reverse", "forward", "hvp"]
 Stage: TypeAlias = Literal["graph", "optimized", "kernels", "loops", "llvm", "asm", "html"]
 
 
+@takes(CompileOptions)
 def compile(
-    model: Model,
-    *,
-    threads: int | None = None,
-    shapes: Shapes | None = None,
-    dims: Dims | None = None,
-    target: str = "native",
-    precision: Precision = "fp32",
-    database: Path | None = None,
-    tuned: bool = True,
-    schedules: Mapping[str, ScheduleConfig] | None = None,
-    winograd: bool = True,
+    model: Model, *, precision: Precision = "fp32", **options: Unpack[typed.Compile]
 ) -> Executable:
     """Compiles a graph, or anything that `load` takes.
 
-    `threads` is by default every core that the process may use; results do not depend on it.
-    `shapes` fixes inputs' shapes and `dims` named sizes. Other sizes may vary at run time.
-    `precision` is "fp32", "fp16", "bf16", "auto", "measured", "int8" or a `PrecisionConfig`.
-
-    The schedules that `tune` recorded, in the cache or in `database`, are used unless `tuned` is
-    false. `schedules` maps kernels' keys to schedules that override those. Without `winograd`, 3x3
-    convolutions are slower, but round less and confine an infinity or NaN to the outputs that
-    depend on it.
+    `precision` is "fp32", "fp16", "bf16", "auto", "measured", "int8" or a `PrecisionConfig`. Sizes
+    that `shapes` and `dims` do not fix may vary at run time. Results do not depend on `threads`.
     """
-    options = compile_options(threads, shapes, dims, target, database, tuned, schedules, winograd)
-    return _core.compile(in_precision(model, precision, options), options)
+    native = CompileOptions(options)
+    return _core.compile(in_precision(model, precision, native), native)
 
 
 def load_library(path: Path, threads: int | None = None) -> Executable:
@@ -57,18 +37,13 @@ def load_library(path: Path, threads: int | None = None) -> Executable:
     return _core.load_library(path, thread_count(threads))
 
 
+@takes(_core.BenchOptions, CompileOptions)
 def bench(
     model: Model | Executable,
     inputs: NamedArrays | None = None,
     *,
-    profile: bool = False,
-    seconds: float = 1.0,
-    threads: int | None = None,
-    shapes: Shapes | None = None,
-    dims: Dims | None = None,
-    target: str = "native",
     precision: Precision = "fp32",
-    database: Path | None = None,
+    **options: Unpack[typed.Bench],
 ) -> BenchResult:
     """Times a model for about `seconds`, and with `profile` each of its kernels.
 
@@ -77,70 +52,62 @@ def bench(
     """
     given = {} if inputs is None else inputs
     if not isinstance(model, Executable):
-        options = compile_options(threads, shapes, dims, target, database)
-        model = _core.compile(in_precision(model, precision, options, given), options)
-        shapes = dims = None
-    elif threads is not None or target != "native":
-        raise Error("threads and target cannot change an executable that is already compiled")
-    elif precision != "fp32":
-        raise Error("precision cannot change an executable that is already compiled")
-    elif database is not None:
-        raise Error("database cannot change an executable that is already compiled")
-    return _core.bench(model, given, as_shapes(shapes), as_dims(dims), seconds, profile)
+        native = CompileOptions(options)
+        executable = _core.compile(in_precision(model, precision, native, given), native)
+        return _core.bench(
+            executable, given, _core.BenchOptions({**options, "shapes": None, "dims": None})
+        )
+    for name, value in {**options, "precision": precision}.items():
+        if name not in keywords_of(_core.BenchOptions) and value not in (
+            None,
+            keywords_of(bench)[name].value,
+        ):
+            raise Error(f"{name} cannot change an executable that is already compiled")
+    return _core.bench(model, given, _core.BenchOptions(options))
 
 
+@takes(_core.VerifyOptions, CompileOptions)
 def verify(
     model: Model,
     inputs: NamedArrays | None = None,
     *,
-    expect: Path | None = None,
-    threads: int | None = None,
-    shapes: Shapes | None = None,
-    dims: Dims | None = None,
-    target: str = "native",
     precision: Precision = "fp32",
-    database: Path | None = None,
+    **options: Unpack[typed.Verify],
 ) -> VerifyResult:
     """Checks compiled code against the reference evaluator, on given or generated inputs.
 
-    With `expect` it is checked against the ONNX `test_data_set_*` folders there instead.
     A mismatch does not raise: it makes the result false.
     """
-    options = compile_options(threads, shapes, dims, target, database)
     given = {} if inputs is None else inputs
-    return _core.verify(load(model), options, given, expect, native_config(precision))
+    native = _core.VerifyOptions(options), CompileOptions(options), native_config(precision)
+    return _core.verify(load(model), given, *native)
 
 
+@takes(CompileOptions)
 def inspect(
     model: Model,
     stage: Stage = "graph",
     *,
-    shapes: Shapes | None = None,
-    dims: Dims | None = None,
-    target: str = "native",
     precision: Precision = "fp32",
-    threads: int | None = None,
-    database: Path | None = None,
+    **options: Unpack[typed.Inspect],
 ) -> str:
     """Returns the model at one stage on its way to machine code, as text.
 
     "html" gives a page with its kernels, their schedules and times, and its memory plan.
     """
-    options = compile_options(threads, shapes, dims, target, database)
-    return _core.inspect(in_precision(model, precision, options), stage, options)
+    native = CompileOptions(options)
+    return _core.inspect(in_precision(model, precision, native), stage, native)
 
 
+@takes(_core.GradientOptions, CompileOptions)
 def gradient(
     model: Model,
     wrt: Names | None = None,
     of: Names | None = None,
     *,
     mode: Mode = "reverse",
-    memory_limit: int | None = None,
-    shapes: Shapes | None = None,
-    dims: Dims | None = None,
-    target: str = "native",
     precision: Precision = "fp32",
+    **options: Unpack[typed.Gradient],
 ) -> Graph:
     """Returns a graph that gives the model's outputs, and then `grad_X` for each X in `wrt`.
 
@@ -153,14 +120,30 @@ def gradient(
     With `memory_limit`, in bytes, values are recomputed so that a run on `target` needs at most
     that much beside its inputs, outputs and weights. `shapes` or `dims` must then fix every size.
     """
-    options = compile_options(None, shapes, dims, target)
-    limit = None if memory_limit is None else as_count(memory_limit, "memory_limit")
+    native = _core.GradientOptions({**options, **_chosen_names(wrt=wrt, of=of)})
+    compile_options = CompileOptions(options)
     config = native_config(precision)
     config.master_weights = True
-    graph = _core.in_precision(load(model), config, options, {})
-    return _core.gradient(graph, as_names(wrt, "wrt"), as_names(of, "of"), mode, options, limit)
+    graph = _core.in_precision(load(model), config, compile_options, {})
+    return _core.gradient(graph, mode, native, compile_options)
 
 
 def missing_gradients(model: Model, wrt: Names | None = None, of: Names | None = None) -> list[str]:
     """Lists each operation on the path that has no derivative, with the node that it came from."""
-    return _core.missing_gradients(load(model), as_names(wrt, "wrt"), as_names(of, "of"))
+    return _core.missing_gradients(
+        load(model), _core.GradientOptions(_chosen_names(wrt=wrt, of=of))
+    )
+
+
+def _chosen_names(**arguments: Names | None) -> dict[str, list[str]]:
+    """Refuses an empty list of names, which C++ would take to mean the default."""
+    chosen = {}
+    for what, names in arguments.items():
+        if names is None:
+            continue
+        chosen[what] = (
+            list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        )
+        if not chosen[what] or not all(isinstance(name, str) for name in chosen[what]):
+            raise Error(f"{what} must be a name or a list of one or more names, not {names!r}")
+    return chosen

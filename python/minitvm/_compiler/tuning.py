@@ -2,67 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from numbers import Real
-from typing import Literal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Unpack
 
 from minitvm import _core
-from minitvm._common.arguments import (
-    as_count,
-    compile_options,
-)
+from minitvm._common.keywords import DEFAULT, takes
 from minitvm._common.loading import Model
-from minitvm._common.types import Array, Dims, Path, Shapes
-from minitvm._core import Error, TuneProgress, TuneResult
+from minitvm._common.types import Array, Path
+from minitvm._core import CompileOptions, TuneProgress, TuneResult
 from minitvm._core.autoschedule import Kernel, SearchAlgorithm
 from minitvm._precision.config import Precision, in_precision
 
+if TYPE_CHECKING:
+    from minitvm._core import _keywords as typed
 
+
+@takes(_core.TuneOptions)
 def tune(
     model: Model,
-    budget: float = 60,
-    algorithm: str | SearchAlgorithm = "auto",
+    budget: float = DEFAULT,
+    algorithm: str | SearchAlgorithm = DEFAULT,
     *,
-    trials: int | None = None,
-    effort: Literal["none", "quick", "full"] = "full",
-    seed: int = 42,
-    options: Mapping[str, str | float] | None = None,
-    threads: int | None = None,
-    shapes: Shapes | None = None,
-    dims: Dims | None = None,
-    target: str = "native",
     precision: Precision = "fp32",
-    database: Path | None = None,
-    winograd: bool = True,
-    distributed: bool = False,
     on_progress: Callable[[TuneProgress], object] | None = None,
     log: Callable[[str], object] | None = None,
+    **settings: Unpack[typed.Tune],
 ) -> TuneResult:
     """Searches for faster schedules, for `budget` seconds and at most `trials` candidates.
 
     Later compiles with the same `target`, `threads` and `database` use what proved faster. `dims`
-    gives the values at which named sizes are tuned; the model still takes any. `options` holds the
-    algorithm's parameters, and "repeats". After Ctrl-C, the next call resumes the search. With
-    `distributed`, the ranks that mpirun started share the work.
+    gives the values at which named sizes are tuned; the model still takes any. After Ctrl-C, the
+    next call resumes the search.
     """
-    if not isinstance(budget, Real):
-        raise Error(f"budget must be a number of seconds, not {budget!r}")
-    if not isinstance(algorithm, str | SearchAlgorithm):
-        raise Error(f"algorithm must be a name or a SearchAlgorithm, not {algorithm!r}")
-    model_options = compile_options(threads, shapes, dims, target, database, winograd=winograd)
-    return _core.tune(
-        in_precision(model, precision, model_options),
-        model_options,
-        float(budget),
-        None if trials is None else as_count(trials, "trials"),
-        algorithm,
-        effort,
-        as_count(seed, "seed", bits=64),
-        dict(options or {}),
-        bool(distributed),
-        on_progress,
-        log,
-    )
+    custom = algorithm if isinstance(algorithm, SearchAlgorithm) else None
+    named = algorithm if custom is None else DEFAULT
+    native = _core.TuneOptions({**settings, "budget": budget, "algorithm": named})
+    graph = in_precision(model, precision, CompileOptions(settings))
+    callbacks: tuple[Any, Any] = on_progress, log  # The extension ignores what they return.
+    return _core.tune(graph, native, custom, *callbacks)
 
 
 def export_records(path: Path, database: Path | None = None) -> None:
@@ -85,14 +62,10 @@ def kernel(definition: str, /, **constants: Array) -> Kernel:
     return Kernel(definition, constants)
 
 
+@takes(CompileOptions)
 def kernels_of(
-    model: Model,
-    *,
-    shapes: Shapes | None = None,
-    dims: Dims | None = None,
-    target: str = "native",
-    precision: Precision = "fp32",
+    model: Model, *, precision: Precision = "fp32", **options: Unpack[typed.KernelsOf]
 ) -> list[Kernel]:
     """Lists the distinct kernels that `compile` makes of a model."""
-    options = compile_options(None, shapes, dims, target)
-    return _core.kernels_of(in_precision(model, precision, options), options)
+    native = CompileOptions(options)
+    return _core.kernels_of(in_precision(model, precision, native), native)

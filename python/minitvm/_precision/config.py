@@ -2,58 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
-
-import numpy as np
-from numpy.typing import DTypeLike
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from minitvm import _core
+from minitvm._common.keywords import as_dataclass, describe, keywords_of
 from minitvm._common.loading import Model, load
 from minitvm._common.types import NamedArrays
-from minitvm._core import Error, Graph, PrecisionPolicy
+from minitvm._core import Error, Graph
+
+if TYPE_CHECKING:
+    from minitvm._core._keywords import PrecisionFields
+else:
+    PrecisionFields = as_dataclass(_core.PrecisionConfig)
 
 PrecisionName: TypeAlias = Literal["fp32", "fp16", "bf16", "auto", "measured", "int8"]
 
-_DEFAULTS = _core.PrecisionConfig()
-
 
 @dataclass
-class PrecisionConfig:
+class PrecisionConfig(PrecisionFields):
     """The settings of mixed precision, which docs/precision.md explains.
 
     A type is given as "float32", "float16" or "bfloat16", or as a NumPy type.
     """
 
-    policy: PrecisionPolicy = _DEFAULTS.policy
-    narrow_type: DTypeLike = _DEFAULTS.narrow_type
-    narrow_ops: set[str] = field(default_factory=lambda: _DEFAULTS.narrow_ops)
-    wide_ops: set[str] = field(default_factory=lambda: _DEFAULTS.wide_ops)
-    node_hints: dict[str, DTypeLike] = field(default_factory=dict)
-    operation_hints: dict[str, DTypeLike] = field(default_factory=dict)
-    master_weights: bool = _DEFAULTS.master_weights
-    loss_scale: float = _DEFAULTS.loss_scale
-    dynamic_loss_scale: bool = _DEFAULTS.dynamic_loss_scale
-    target: str = "native"
-    samples: Sequence[NamedArrays] = ()
-    tolerance: float = _DEFAULTS.tolerance
-
     @staticmethod
     def named(name: PrecisionName) -> PrecisionConfig:
         """Returns the config that `precision=name` stands for."""
-        known = _core.PrecisionConfig.named(name)
-        return PrecisionConfig(known.policy, known.narrow_type)
+        fields = describe(_core.PrecisionConfig.named(name))
+        return PrecisionConfig(**{field: each.value for field, each in fields.items()})
 
 
 Precision: TypeAlias = PrecisionName | PrecisionConfig
-
-
-def type_name(dtype: DTypeLike) -> str:
-    try:
-        return dtype if isinstance(dtype, str) else np.dtype(dtype).name
-    except TypeError:
-        raise Error(f"{dtype!r} is not a data type") from None
 
 
 def native_config(precision: Precision) -> _core.PrecisionConfig:
@@ -61,23 +41,14 @@ def native_config(precision: Precision) -> _core.PrecisionConfig:
         return _core.PrecisionConfig.named(precision)
     if not isinstance(precision, PrecisionConfig):
         raise Error(f"precision is a name or a PrecisionConfig, not {precision!r}")
-    config = _core.PrecisionConfig()
-    for name, value in vars(precision).items():
-        try:
-            if name == "samples":
-                for sample in [value] if isinstance(value, Mapping) else value:
-                    config.add_sample(sample)
-            elif name == "target":
-                config.set_target(value)
-            elif name.endswith("_hints"):
-                setattr(config, name, {key: type_name(each) for key, each in value.items()})
-            elif name.endswith("_ops") and isinstance(value, str):
-                raise TypeError
-            else:
-                setattr(config, name, type_name(value) if name == "narrow_type" else value)
-        except (TypeError, AttributeError):
-            raise Error(f"the config's {name} cannot be {value!r}") from None
-    return config
+    fields = vars(precision)
+    known = keywords_of(_core.PrecisionConfig)
+    _core.expect_known_keywords(fields, known)
+    for name, value in fields.items():
+        # A keyword may be one name, but these fields are sets that users go on to change.
+        if isinstance(known[name].value, set) and isinstance(value, str):
+            raise Error(f"the config's {name} cannot be {value!r}")
+    return _core.PrecisionConfig(fields)
 
 
 def in_precision(

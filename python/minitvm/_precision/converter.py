@@ -7,9 +7,10 @@ import copy
 from numpy.typing import DTypeLike
 
 from minitvm import _core
+from minitvm._common.keywords import describe
 from minitvm._common.loading import Model, load
 from minitvm._core import Graph, NodePrecision
-from minitvm._precision.config import Precision, PrecisionConfig, native_config, type_name
+from minitvm._precision.config import Precision, PrecisionConfig, native_config
 
 
 class MixedPrecisionConverter:
@@ -25,14 +26,16 @@ class MixedPrecisionConverter:
 
     def set_node_precision(self, node: str, dtype: DTypeLike) -> None:
         """Fixes one node's type, over every other rule. A branch or loop includes its nodes."""
-        _core.MixedPrecisionConverter(native_config(PrecisionConfig(node_hints={node: dtype})))
-        self.config.node_hints[node] = type_name(dtype)
+        checked = _core.MixedPrecisionConverter(
+            _core.PrecisionConfig({"node_hints": {node: dtype}})
+        )
+        self.config.node_hints.update(describe(checked.config)["node_hints"].value)
 
     def set_operation_precision(self, operation: str, dtype: DTypeLike) -> None:
         """Fixes the type of every node of one operation, over the policy and the lists."""
         native = self._native()
-        native.set_operation_precision(operation, type_name(dtype))
-        self.config.operation_hints = dict(native.config.operation_hints)
+        native.set_operation_precision(operation, dtype)
+        self.config.operation_hints = describe(native.config)["operation_hints"].value
 
     def is_fp16_safe(self, operation: str) -> bool:
         """Says whether the config's lists let an operation run in the narrow type."""

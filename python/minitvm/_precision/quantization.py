@@ -2,82 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from minitvm import _core
-from minitvm._common.arguments import (
-    compile_options,
-    set_fields,
-)
+from minitvm._common.keywords import DEFAULT, takes
 from minitvm._common.loading import Model, load
-from minitvm._common.types import Data, Dims, Names, Shapes
-from minitvm._core import Error, Graph, QuantizationParams, QuantizationReport
-from minitvm._precision.config import type_name
+from minitvm._common.types import Data
+from minitvm._core import Graph, QuantizationParams, QuantizationReport
+
+if TYPE_CHECKING:
+    from minitvm._core import _keywords as typed
 
 Mode: TypeAlias = Literal["static", "dynamic", "qat", "weight-only"]
-
-
-class Settings(TypedDict, total=False):
-    """The keywords of `quantize`, whose meanings and defaults are in docs/quantization.md."""
-
-    dtype: DTypeLike
-    per_channel: bool
-    symmetric_weights: bool
-    symmetric_activations: bool
-    unsigned_activations: bool
-    weight_bits: int
-    block_size: int
-    calibration: Literal["minmax", "percentile", "entropy", "least-error"]
-    percentile: float
-    calibration_share: float
-    bias_correction: bool
-    smoothing: float
-    keep_float: Names
-    embeddings: bool
-    prefer_size: bool
-    loss: str | Graph
-    lr: float
-    epochs: int
-    batch_size: int
-    image_mean: Sequence[float]
-    image_std: Sequence[float]
-    threads: int | None
-    shapes: Shapes
-    dims: Dims
-    target: str
 
 
 class Quantization:
     """Quantizes models, and single arrays, by one set of settings."""
 
+    @takes(_core.QuantizationConfig)
     def __init__(
-        self, mode: Mode = "static", max_drop: float | None = None, **settings: Unpack[Settings]
+        self,
+        mode: Mode = DEFAULT,
+        max_drop: float | None = DEFAULT,
+        **settings: Unpack[typed.Quantization],
     ) -> None:
-        if unknown := sorted(set(settings) - set(Settings.__annotations__)):
-            raise Error(f"there is no setting {unknown[0]!r}")
-        rest: dict[str, Any] = {
-            name: value
-            for name, value in {**settings, "mode": mode, "max_drop": max_drop}.items()
-            if value is not None
-        }
-
-        def taken(*names: str) -> dict[str, Any]:
-            return {name: rest.pop(name) for name in names if name in rest}
-
-        threads, shapes, dims = (rest.pop(name, None) for name in ("threads", "shapes", "dims"))
-        options = compile_options(threads, shapes, dims, rest.pop("target", "native"))
-        config = _core.QuantizationConfig(options)
-        set_fields(config.train, **taken("loss", "lr"))
-        set_fields(config.fit, **taken("epochs", "batch_size", "image_mean", "image_std"))
-        if "dtype" in rest:
-            rest["dtype"] = type_name(rest["dtype"])
-        names = rest.get("keep_float", ())
-        rest["keep_float"] = {names} if isinstance(names, str) else set(names)
-        self._native = _core.Quantization(set_fields(config, **rest))
+        config = _core.QuantizationConfig({**settings, "mode": mode, "max_drop": max_drop})
+        self._native = _core.Quantization(config)
 
     def quantize(self, model: Model, data: Data | None = None) -> QuantizationReport:
         """Quantizes a model and measures the effect. The report's `graph` is the new model."""
@@ -115,12 +68,13 @@ class Quantization:
         return _core.Quantization.dequantize_tensor(np.asarray(integers), params)
 
 
+@takes(_core.QuantizationConfig)
 def quantize(
     model: Model,
     data: Data | None = None,
-    mode: Mode = "static",
-    max_drop: float | None = None,
-    **settings: Unpack[Settings],
+    mode: Mode = DEFAULT,
+    max_drop: float | None = DEFAULT,
+    **settings: Unpack[typed.Quantize],
 ) -> Graph:
     """Returns the model with its products and convolutions in integers, as standard ONNX.
 

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_unflatten
 from torch.utils.weak import WeakIdKeyDictionary
 
 from minitvm import _core
-from minitvm._common.arguments import thread_count
+from minitvm._common.keywords import thread_count
 from minitvm._compiler.models import compile
 
 _VERSIONS_KEPT = 32

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from numpy.typing import NDArray
 
-from minitvm._common.arguments import (
-    set_fields,
-)
+from minitvm._common.keywords import DEFAULT, takes
 from minitvm._common.types import Array
 from minitvm._core import training as native
+
+if TYPE_CHECKING:
+    from minitvm._core import _keywords as typed
 
 
 class LossScaling:
@@ -39,21 +40,8 @@ class LossScaling:
 class LossScaler(LossScaling):
     """Keeps small gradients within a narrow type's range."""
 
-    def __init__(
-        self,
-        initial_scale: float = 65536,
-        *,
-        dynamic: bool = True,
-        growth_interval: int = 2000,
-        growth_factor: float = 2,
-        backoff_factor: float = 0.5,
-    ) -> None:
-        options = set_fields(
-            native.LossScalerOptions(),
-            initial_scale=initial_scale,
-            dynamic=dynamic,
-            growth_interval=growth_interval,
-            growth_factor=growth_factor,
-            backoff_factor=backoff_factor,
+    @takes(native.LossScalerOptions)
+    def __init__(self, initial_scale: float = DEFAULT, **options: Unpack[typed.LossScaler]) -> None:
+        self._native = native.LossScaler(
+            native.LossScalerOptions({**options, "initial_scale": initial_scale})
         )
-        self._native = native.LossScaler(options)

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from numpy.typing import NDArray
 
-from minitvm._common.arguments import (
-    compile_options,
-    set_fields,
-)
+from minitvm import _core
+from minitvm._common.keywords import DEFAULT, keywords_of, takes
 from minitvm._common.loading import Model, load
-from minitvm._common.types import Data, NamedArrays, Names, Path
+from minitvm._common.types import Data, NamedArrays, Path
 from minitvm._core import Error, Graph, TensorInfo
 from minitvm._core import training as native
 from minitvm._core.training import History, Metrics
@@ -24,6 +22,9 @@ from minitvm._tracing.jit import jit
 from minitvm._tracing.tracer import ArrayType
 from minitvm._train.loss_scaling import LossScaling
 from minitvm._train.progress import ProgressPrinter
+
+if TYPE_CHECKING:
+    from minitvm._core import _keywords as typed
 
 Loss: TypeAlias = str | Graph | Callable[[Any, Any], Any]
 
@@ -40,74 +41,28 @@ class Trainer:
 
     `loss` is "cross-entropy", "binary-cross-entropy" or "mse"; the name of an output; a function
     of the first output and the labels, which is traced; or a graph whose inputs are named after
-    outputs and arrays. `classes` replaces the last layer by "new_head.weight" and "new_head.bias",
-    with that many outputs. `freeze` and `only` are patterns of weights' names. `weights` gives
-    initial values by name; an input that it names, as of a traced function, becomes a weight.
+    outputs and arrays. `weights` gives initial values by name; an input that it names, as of a
+    traced function, becomes a weight.
     """
 
+    @takes(native.TrainOptions)
     def __init__(
         self,
         model: Model,
         *,
-        loss: Loss = "cross-entropy",
-        optimizer: Literal["sgd", "adam", "adamw"] = "adam",
-        lr: float = 1e-3,
-        momentum: float = 0.0,
-        nesterov: bool = False,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-8,
-        weight_decay: float | None = None,
-        schedule: Literal["constant", "linear", "cosine", "step"] = "constant",
-        warmup_steps: int = 0,
-        decay_steps: int | None = None,
-        gamma: float = 0.1,
-        clip_norm: float | None = None,
-        accumulate: int = 1,
-        classes: int | None = None,
-        freeze: Names = (),
-        only: Names = (),
+        loss: Loss = DEFAULT,
         weights: NamedArrays | None = None,
-        memory_limit: int | None = None,
-        seed: int = 0,
         precision: Precision | AutoMixedPrecision = "fp32",
-        threads: int | None = None,
-        target: str = "native",
+        **options: Unpack[typed.Trainer],
     ) -> None:
         if callable(loss) and not isinstance(loss, Graph):
             # The native trainer gets a weak reference, since the garbage collector cannot see a
             # cycle that passes through C++.
             self._trace = _traced(loss)
             loss = weakref.proxy(self._trace)
-        options = set_fields(
-            native.TrainOptions(compile_options(threads, None, None, target)),
-            loss=loss,
-            optimizer=optimizer,
-            lr=lr,
-            momentum=momentum,
-            nesterov=nesterov,
-            beta1=beta1,
-            beta2=beta2,
-            epsilon=epsilon,
-            weight_decay=weight_decay,
-            schedule=schedule,
-            warmup_steps=warmup_steps,
-            decay_steps=decay_steps,
-            gamma=gamma,
-            clip_norm=clip_norm,
-            accumulate=accumulate,
-            classes=classes,
-            freeze=[freeze] if isinstance(freeze, str) else freeze,
-            only=[only] if isinstance(only, str) else only,
-            memory_limit=memory_limit,
-            seed=seed,
-        )
+        train_options = native.TrainOptions({**options, "loss": loss})
         graph = load(model) if weights is None else native.with_weights(load(model), weights)
-        if isinstance(precision, AutoMixedPrecision):
-            config, mixed = precision._settings
-        else:
-            config, mixed = native_config(precision), native.MixedTrainingOptions()
-        self._native = native.make_trainer(graph, options, config, mixed)
+        self._native = native.make_trainer(graph, train_options, *_settings_of(precision))
         self._lock = threading.Lock()
 
     @contextmanager
@@ -135,47 +90,27 @@ class Trainer:
         with self._locked() as trainer:
             return trainer.evaluate(batch)
 
+    @takes(native.FitOptions)
     def fit(
         self,
         data: Data,
         *,
-        epochs: int = 1,
-        batch_size: int | None = None,
         eval: Data | None = None,
-        shuffle: bool = True,
-        drop_last: bool = False,
-        image_mean: Sequence[float] = (),
-        image_std: Sequence[float] = (),
-        checkpoint: Path | None = None,
-        checkpoint_every: int | None = None,
-        resume: bool = False,
-        distributed: bool = False,
         html: Path | None = None,
         quiet: bool = False,
+        **options: Unpack[typed.Fit],
     ) -> History:
         """Trains on a dict of arrays, an .npz file or a folder of images.
 
-        `eval` is evaluated after each epoch. `checkpoint` is written then too, and every
-        `checkpoint_every` batches or else every minute. `html` is a report with the loss curve.
+        `eval` is evaluated after each epoch, and `checkpoint` is written then too. `html` is a
+        report with the loss curve.
         """
-        options = set_fields(
-            native.FitOptions(),
-            epochs=epochs,
-            batch_size=batch_size,
-            shuffle=shuffle,
-            drop_last=drop_last,
-            image_mean=image_mean,
-            image_std=image_std,
-            checkpoint=checkpoint,
-            checkpoint_every=checkpoint_every,
-            resume=resume,
-            distributed=distributed,
-        )
+        fit_options = native.FitOptions(options)
         printer = ProgressPrinter(self._native.notes)
         with self._locked() as trainer:
             try:
                 show = _ignore if quiet else printer.show
-                history = trainer.fit(data, eval, options, show, quiet)
+                history = trainer.fit(data, eval, fit_options, show, quiet)
             finally:
                 if not quiet:
                     printer.end()
@@ -207,7 +142,7 @@ class Trainer:
     @lr.setter
     def lr(self, lr: float) -> None:
         with self._locked() as trainer:
-            set_fields(trainer, lr=lr)
+            trainer.set_lr(lr)
 
     @property
     def loss_scale(self) -> float:
@@ -236,41 +171,41 @@ class AutoMixedPrecision(LossScaling):
     clips, and `update_scale` raises Error after `max_skips` overflows in a row.
     """
 
-    def __init__(
-        self,
-        config: Precision = "fp16",
-        *,
-        clip_norm: float | None = 1.0,
-        max_skips: int = 1000,
-        growth_interval: int = 2000,
-        growth_factor: float = 2,
-        backoff_factor: float = 0.5,
-    ) -> None:
-        options = set_fields(
-            native.MixedTrainingOptions(),
-            clip_norm=clip_norm,
-            max_skips=max_skips,
-            growth_interval=growth_interval,
-            growth_factor=growth_factor,
-            backoff_factor=backoff_factor,
-        )
-        self._settings = native_config(config), options
+    @takes(native.MixedTrainingOptions)
+    def __init__(self, config: Precision = "fp16", **options: Unpack[typed.MixedTraining]) -> None:
+        self._settings = native_config(config), native.MixedTrainingOptions(options)
         self._native = native.AutoMixedPrecision(*self._settings)
 
-    def wrap_model(self, model: Model, **options: Any) -> Trainer:
+    @takes(native.TrainOptions)
+    def wrap_model(
+        self,
+        model: Model,
+        *,
+        loss: Loss = DEFAULT,
+        weights: NamedArrays | None = None,
+        **options: Unpack[typed.WrapModel],
+    ) -> Trainer:
         """Returns a `Trainer` that keeps float32 master weights and a loss scale of its own."""
-        return Trainer(model, precision=self, **options)
+        return Trainer(model, loss=loss, weights=weights, precision=self, **options)
+
+
+def _settings_of(
+    precision: Precision | AutoMixedPrecision,
+) -> tuple[_core.PrecisionConfig, native.MixedTrainingOptions]:
+    if isinstance(precision, AutoMixedPrecision):
+        return precision._settings
+    return native_config(precision), native.MixedTrainingOptions({})
 
 
 def _ignore(*_: object) -> None:
     """Does nothing, but a call into Python between batches lets Ctrl-C through."""
 
 
-def train(model: Model, data: Data, **options: Any) -> Graph:
+@takes(Trainer.__init__, Trainer.fit)
+def train(model: Model, data: Data, **options: Unpack[typed.Train]) -> Graph:
     """Trains a model and returns it. The options are those of `Trainer` and of `Trainer.fit`."""
-    fit_options = {
-        name: options.pop(name) for name in Trainer.fit.__kwdefaults__ or () if name in options
-    }
-    trainer = Trainer(model, **options)
+    rest: dict[str, Any] = dict(options)
+    fit_options = {name: rest.pop(name) for name in keywords_of(Trainer.fit) if name in rest}
+    trainer = Trainer(model, **rest)
     trainer.fit(data, **fit_options)
     return trainer.graph()

@@ -6,6 +6,7 @@
 #include "backend/codegen/codegen.h"
 #include "backend/schedule/transforms/winograd.h"
 #include "compile/library/cache.h"
+#include "compile/pipeline/options.h"
 #include "compile/pipeline/pipeline.h"
 #include "graph/model/graph.h"
 #include "graph/model/open_model.h"
@@ -30,6 +31,12 @@ std::string describe(const Machine& machine) {
 std::string describe(const autoschedule::Schedules& schedules) {
   std::string text;
   for (const auto& [kernel, config] : schedules) text += kernel + config.to_json();
+  return text;
+}
+
+std::string describe(const CompileOptions& options) {
+  std::string text;
+  for (const auto& [name, value] : option_key(options)) text += fmt::format("{}={} ", name, value);
   return text;
 }
 
@@ -76,7 +83,7 @@ const ir::Module& Compilation::optimized() {
 }
 
 lower::ChosenSchedules Compilation::chosen() const {
-  lower::ChosenSchedules chosen{.demanded = options_.schedules, .winograd = options_.winograd};
+  lower::ChosenSchedules chosen{.demanded = options_.schedules};
   if (!options_.tuned || (options_.database.empty() && !cache_root())) return chosen;
   try {
     chosen.recorded = Records::winners(Records::location(options_.database),
@@ -90,7 +97,7 @@ lower::ChosenSchedules Compilation::chosen() const {
     });
   }
   std::erase_if(chosen.recorded, [&](const auto& each) {
-    return !chosen.winograd && schedule::uses_winograd(each.second);
+    return !options_.winograd && schedule::uses_winograd(each.second);
   });
   return chosen;
 }
@@ -99,7 +106,9 @@ lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
   const StandardFloatMode mode;
   const ir::Module& module = optimized();
   tell_watcher("scheduling kernels", 0);
-  lower::Lowered lowered = lower::lower(module, machine_of(options_.target), chosen, donations_);
+  lower::ChosenSchedules allowed = chosen;
+  allowed.winograd = options_.winograd;
+  lower::Lowered lowered = lower::lower(module, machine_of(options_.target), allowed, donations_);
   for (const auto& [key, config] : chosen.demanded) {
     const auto key_of = [](const auto& one) { return lower::key_of(one.fused.kernel); };
     if (!contains(map_each(lowered.kernels, key_of), key)) {
@@ -116,8 +125,8 @@ std::shared_ptr<CompiledModel> Compilation::build() {
   // Which kernels the model has is not known until it is lowered, so all records count.
   const std::string key =
       join({codegen::compiler_identity(machine), describe(machine), describe(chosen.demanded),
-            describe(chosen.recorded), chosen.winograd ? "winograd" : "direct",
-            describe(donations_), ir::print(module_of(bound_), ir::Elements::Digest)},
+            describe(chosen.recorded), describe(options_), describe(donations_),
+            ir::print(module_of(bound_), ir::Elements::Digest)},
            "\n");
   const auto library = cached_library(key, [&] { return build_image(lower(chosen), machine); });
   return std::make_shared<CompiledModel>(

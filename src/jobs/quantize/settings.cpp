@@ -2,27 +2,12 @@
 
 #include <cmath>
 
-#include "support/base/choice.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
 
 namespace minitvm::quantize {
 
 using namespace precision;
-
-QuantizationMode parse_mode(std::string_view name) {
-  return static_cast<QuantizationMode>(
-      position_of(name, "mode", {"static", "dynamic", "qat", "weight-only"}));
-}
-
-Calibration parse_calibration(std::string_view name) {
-  return static_cast<Calibration>(
-      position_of(name, "calibration", {"minmax", "percentile", "entropy", "least-error"}));
-}
-
-DataType parse_type(std::string_view name) {
-  return position_of(name, "type", {"int8", "uint8"}) == 0 ? DataType::Int8 : DataType::UInt8;
-}
 
 void expect_byte_type(DataType dtype) {
   if (dtype != DataType::Int8 && dtype != DataType::UInt8)

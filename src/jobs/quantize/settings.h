@@ -2,17 +2,11 @@
 
 #include <minitvm/quantization.h>
 
-#include <string_view>
-
 #include "transform/quantize/config.h"
 
 namespace minitvm::quantize {
 
 // Each throws Error for what it does not take.
-
-precision::QuantizationMode parse_mode(std::string_view name);
-precision::Calibration parse_calibration(std::string_view name);
-DataType parse_type(std::string_view name);
 
 void expect_valid(const precision::QuantizationConfig& config);
 void expect_byte_type(DataType dtype);

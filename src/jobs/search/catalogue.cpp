@@ -48,13 +48,13 @@ Entry entry(const std::string& name, Options (*quick)()) {
           [profile](Effort effort) {
             Options options = profile(effort);
             Settings defaults;
-            for (const Option& option : options_of(options)) defaults[option.name] = option.value;
+            for (const Option& option : options_of(options)) defaults[option.name] = option.text();
             return defaults;
           },
           [profile](Effort effort, const Settings& settings) {
             Options options = profile(effort);
             for (const Option& option : options_of(options)) {
-              if (settings.contains(option.name)) option.set(settings.at(option.name));
+              if (settings.contains(option.name)) set_parameter(option, settings.at(option.name));
             }
             return std::make_shared<Algorithm>(options);
           }};

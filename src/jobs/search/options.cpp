@@ -2,10 +2,8 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
+#include <cmath>
 #include <cstdlib>
-#include <limits>
-#include <utility>
 
 #include "jobs/search/catalogue.h"
 #include "support/base/containers.h"
@@ -14,131 +12,142 @@
 namespace minitvm::autoschedule {
 namespace {
 
-template <class T>
-Option number(std::string name, T& field, T least, T most, std::string expected) {
-  return {std::move(name), fmt::to_string(field), std::move(expected),
-          [&field, least, most](std::string_view text) {
-            T value{};
-            const auto [end, error] =
-                std::from_chars(text.data(), text.data() + text.size(), value);
-            const bool is_number = error == std::errc() && end == text.data() + text.size();
-            if (!(is_number && least <= value && value <= most)) return false;
-            field = value;
-            return true;
-          }};
+OptionTraits whole_from(int least) {
+  constexpr int kMost = 1'000'000;
+  return {.range = OptionRange{double(least), kMost,
+                               fmt::format("a whole number from {} to {}", least, kMost)}};
 }
 
-Option seed(uint64_t& field) {
-  return number<uint64_t>("seed", field, 0, UINT64_MAX, "a whole number that is not negative");
+OptionTraits fraction() { return {.range = OptionRange{0, 1, "a number from 0 to 1"}}; }
+
+OptionTraits positive() {
+  return {.range = OptionRange{.least = above(0).least, .text = "a number above 0"}};
 }
 
-Option count(std::string name, int64_t& field, int64_t least) {
-  constexpr int64_t kMost = 1'000'000;
-  return number(std::move(name), field, least, kMost,
-                fmt::format("a whole number from {} to {}", least, kMost));
+Option seed_option(uint64_t& seed) {
+  return {"seed",
+          &seed,
+          "The seed of the search",
+          {.range = OptionRange{.least = 0, .text = "a whole number that is not negative"}}};
 }
 
-Option fraction(std::string name, double& field) {
-  return number(std::move(name), field, 0.0, 1.0, "a number from 0 to 1");
+Option max_trials_option(int64_t& trials) {
+  return {"max_trials", &trials, "The most candidates to measure, or 0 for no limit",
+          whole_from(0)};
 }
 
-Option positive(std::string name, double& field) {
-  using Limits = std::numeric_limits<double>;
-  return number(std::move(name), field, Limits::min(), Limits::max(), "a number above 0");
+Option generations_option(int64_t& generations) {
+  return {"generations", &generations, "The most generations, or 0 for no limit", whole_from(0)};
 }
 
-/// `words` are in the order of the type's values.
-template <class T>
-Option word(std::string name, T& field, const std::vector<std::string>& words) {
-  const auto place = static_cast<size_t>(field);
-  return {std::move(name), place < words.size() ? words[place] : std::to_string(place),
-          "one of " + join(words), [&field, words](std::string_view text) {
-            if (!contains(words, text)) return false;
-            field = static_cast<T>(index_of(words, text));
-            return true;
-          }};
+Option candidates_option(int64_t& candidates) {
+  return {"candidates", &candidates, "The number of points that are ranked for each batch",
+          whole_from(1)};
 }
 
-Option flag(std::string name, bool& field) {
-  return word(std::move(name), field, {"false", "true"});
+Option initial_population_option(std::string name,
+                                 DifferentialEvolutionOptions::InitialPopulation& member) {
+  return {std::move(name), one_of(member, {"auto", "random", "stored"}),
+          "Where the first population comes from"};
 }
-
-Option initial_population(std::string name,
-                          DifferentialEvolutionOptions::InitialPopulation& field) {
-  return word(std::move(name), field, {"auto", "random", "stored"});
-}
-
-Option effort_option(Effort& field) { return word("the effort", field, {"none", "quick", "full"}); }
 
 }  // namespace
 
-void Option::set(std::string_view text) const {
-  if (!parse(text)) fail("{} must be {}, not '{}'", name, expected, text);
+void set_parameter(const Option& option, std::string_view text) {
+  if (option.try_set(text)) return;
+  const std::string words = option.words().empty() ? "false, true" : join(option.words());
+  fail("{} must be {}, not '{}'", option.name,
+       option.traits.range ? option.traits.range->text : "one of " + words, text);
+}
+
+Option effort_option(Effort& effort) {
+  return {"effort",
+          one_of(effort, {"none", "quick", "full"}),
+          "How long the algorithm searches",
+          {.placeholder = "EFFORT"}};
 }
 
 Effort parse_effort(std::string_view name) {
   Effort effort = Effort::Full;
-  effort_option(effort).set(name);
+  set_parameter(effort_option(effort), name);
   return effort;
 }
 
-std::vector<Option> options_of(RandomSearchOptions& options) {
-  return {seed(options.seed), count("max_trials", options.max_trials, 0)};
+OptionTable options_of(RandomSearchOptions& o) {
+  return {seed_option(o.seed), max_trials_option(o.max_trials)};
 }
 
-std::vector<Option> options_of(GridSearchOptions& options) {
-  return {count("max_trials", options.max_trials, 0)};
+OptionTable options_of(GridSearchOptions& o) { return {max_trials_option(o.max_trials)}; }
+
+OptionTable options_of(AnnealingOptions& o) {
+  const OptionRange below_one{above(0).least, std::nextafter(1.0, 0.0),
+                              "a number above 0 and below 1"};
+  return {
+      seed_option(o.seed),
+      {"initial_temperature", &o.initial_temperature, "The temperature at the start", positive()},
+      {"final_temperature", &o.final_temperature, "The temperature at the end", positive()},
+      {"cooling_rate",
+       &o.cooling_rate,
+       "The factor by which the temperature falls",
+       {.range = below_one}},
+      {"steps_per_temperature", &o.steps_per_temperature, "The number of steps at each temperature",
+       whole_from(1)}};
 }
 
-std::vector<Option> options_of(AnnealingOptions& options) {
-  using Limits = std::numeric_limits<double>;
-  return {seed(options.seed), positive("initial_temperature", options.initial_temperature),
-          positive("final_temperature", options.final_temperature),
-          number("cooling_rate", options.cooling_rate, Limits::min(), 1 - Limits::epsilon(),
-                 "a number above 0 and below 1"),
-          count("steps_per_temperature", options.steps_per_temperature, 1)};
+OptionTable options_of(GeneticOptions& o) {
+  return {seed_option(o.seed),
+          {"population", &o.population, "The size of a generation", whole_from(2)},
+          generations_option(o.generations),
+          {"mutation_rate", &o.mutation_rate, "The chance that each slot mutates", fraction()},
+          {"crossover_rate", &o.crossover_rate, "The chance that parents are crossed", fraction()},
+          {"elite", &o.elite, "How many of the fastest members survive unchanged", whole_from(0)},
+          {"tournament", &o.tournament, "How many members compete to be a parent", whole_from(1)}};
 }
 
-std::vector<Option> options_of(GeneticOptions& options) {
-  return {seed(options.seed),
-          count("population", options.population, 2),
-          count("generations", options.generations, 0),
-          fraction("mutation_rate", options.mutation_rate),
-          fraction("crossover_rate", options.crossover_rate),
-          count("elite", options.elite, 0),
-          count("tournament", options.tournament, 1)};
+OptionTable options_of(BayesianOptions& o) {
+  return {seed_option(o.seed),
+          max_trials_option(o.max_trials),
+          {"initial_points", &o.initial_points,
+           "The number of random points before the model is used", whole_from(1)},
+          {"acquisition", one_of(o.acquisition, {"ucb", "ei", "pi"}), "The acquisition function"},
+          {"exploration_weight",
+           &o.exploration_weight,
+           "How much uncertain points are favoured",
+           {.range = OptionRange{.least = 0, .text = "a number that is not negative"}}},
+          candidates_option(o.candidates)};
 }
 
-std::vector<Option> options_of(BayesianOptions& options) {
-  return {seed(options.seed),
-          count("max_trials", options.max_trials, 0),
-          count("initial_points", options.initial_points, 1),
-          word("acquisition", options.acquisition, {"ucb", "ei", "pi"}),
-          number("exploration_weight", options.exploration_weight, 0.0,
-                 std::numeric_limits<double>::max(), "a number that is not negative"),
-          count("candidates", options.candidates, 1)};
+OptionTable options_of(DifferentialEvolutionOptions& o) {
+  return {seed_option(o.seed),
+          {"population", &o.population, "The size of a generation", whole_from(4)},
+          generations_option(o.generations),
+          {"crossover_rate", &o.crossover_rate, "The chance that a slot comes from the mutant",
+           fraction()},
+          {"update", one_of(o.update, {"auto", "immediate", "generation"}),
+           "When a faster trial replaces its parent"},
+          initial_population_option("initial_population", o.initial_population),
+          {"pad_population", &o.pad_population, "Fill a stored start with random points"},
+          {"close_call", &o.close_call,
+           "A trial within this fraction of its parent's time is timed again", fraction()},
+          {"min_improvement", &o.min_improvement,
+           "The search stops once it gains less than this fraction", fraction()},
+          {"patience", &o.patience, "The number of generations over which that gain is measured",
+           whole_from(1)},
+          {"adapt_compile_time", &o.adapt_compile_time, "Limit the time of later compiles"},
+          {"compile_time_quantile", &o.compile_time_quantile,
+           "That limit, as a quantile of the first compile times", fraction()},
+          {"min_compile_seconds", &o.min_compile_seconds, "The least that the limit may be",
+           positive()},
+          {"finishing_rounds", &o.finishing_rounds, "The number of rounds that simplify the winner",
+           whole_from(0)}};
 }
 
-std::vector<Option> options_of(DifferentialEvolutionOptions& options) {
-  return {seed(options.seed),
-          count("population", options.population, 4),
-          count("generations", options.generations, 0),
-          fraction("crossover_rate", options.crossover_rate),
-          word("update", options.update, {"auto", "immediate", "generation"}),
-          initial_population("initial_population", options.initial_population),
-          flag("pad_population", options.pad_population),
-          fraction("close_call", options.close_call),
-          fraction("min_improvement", options.min_improvement),
-          count("patience", options.patience, 1),
-          flag("adapt_compile_time", options.adapt_compile_time),
-          fraction("compile_time_quantile", options.compile_time_quantile),
-          positive("min_compile_seconds", options.min_compile_seconds),
-          count("finishing_rounds", options.finishing_rounds, 0)};
-}
-
-std::vector<Option> options_of(CostModelOptions& options) {
-  return {seed(options.seed), count("max_trials", options.max_trials, 0),
-          count("candidates", options.candidates, 1), count("finalists", options.finalists, 0)};
+OptionTable options_of(CostModelOptions& o) {
+  return {seed_option(o.seed),
+          max_trials_option(o.max_trials),
+          candidates_option(o.candidates),
+          {"finalists", &o.finalists, "How many of the fastest are timed again to pick the result",
+           whole_from(0)}};
 }
 
 DifferentialEvolutionOptions::InitialPopulation initial_population_or(
@@ -147,7 +156,7 @@ DifferentialEvolutionOptions::InitialPopulation initial_population_or(
   constexpr const char* kVariable = "MINITVM_INITIAL_POPULATION";
   auto named = Auto;
   if (const char* text = std::getenv(kVariable); text != nullptr && *text != '\0') {
-    initial_population(kVariable, named).set(text);
+    set_parameter(initial_population_option(kVariable, named), text);
   }
   return named == Auto ? otherwise : named;
 }

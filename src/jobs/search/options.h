@@ -2,41 +2,26 @@
 
 #include <minitvm/search_algorithms.h>
 
-#include <functional>
-#include <string>
 #include <string_view>
-#include <vector>
+
+#include "support/base/option.h"
 
 namespace minitvm::autoschedule {
 
-/// A field of an options struct, as text. It refers to the struct.
-struct Option {
-  std::string name;
-  std::string value;
-  /// What a value must be, such as "a number from 0 to 1".
-  std::string expected;
-  /// False, with the field unchanged, if the text is not as expected.
-  std::function<bool(std::string_view)> parse;
+OptionTable options_of(RandomSearchOptions& o);
+OptionTable options_of(GridSearchOptions& o);
+OptionTable options_of(AnnealingOptions& o);
+OptionTable options_of(GeneticOptions& o);
+OptionTable options_of(BayesianOptions& o);
+OptionTable options_of(DifferentialEvolutionOptions& o);
+OptionTable options_of(CostModelOptions& o);
 
-  void set(std::string_view text) const;
-};
+Option effort_option(Effort& effort);
 
-std::vector<Option> options_of(RandomSearchOptions& options);
-std::vector<Option> options_of(GridSearchOptions& options);
-std::vector<Option> options_of(AnnealingOptions& options);
-std::vector<Option> options_of(GeneticOptions& options);
-std::vector<Option> options_of(BayesianOptions& options);
-std::vector<Option> options_of(DifferentialEvolutionOptions& options);
-std::vector<Option> options_of(CostModelOptions& options);
+/// Sets one of the options above from text, or throws an Error that says what it must be.
+void set_parameter(const Option& option, std::string_view text);
 
-/// Throws Error if a field is out of range.
-template <class Options>
-Options checked(Options options) {
-  for (const Option& option : options_of(options)) option.set(option.value);
-  return options;
-}
-
-/// What MINITVM_INITIAL_POPULATION says, or else `otherwise`.
+/// Returns the choice that MINITVM_INITIAL_POPULATION names, or else `otherwise`.
 DifferentialEvolutionOptions::InitialPopulation initial_population_or(
     DifferentialEvolutionOptions::InitialPopulation otherwise);
 

@@ -122,7 +122,8 @@ class Contents {
   void expect(const Identity& identity) const {
     const std::span bytes = get(kIdentity, DataType::UInt8, {-1}).values<uint8_t>();
     std::istringstream lines(std::string(bytes.begin(), bytes.end()));
-    Identity stored;
+    // An option that is newer than the checkpoint had its default.
+    Identity stored = identity_of(TrainOptions());
     for (std::string name; std::getline(lines, name, '=');) std::getline(lines, stored[name]);
     for (const auto& [name, value] : identity) {
       if (stored[name] == value || name.ends_with(kTracedBy)) continue;

@@ -4,73 +4,167 @@
 #include <limits>
 #include <numbers>
 
-#include "support/base/choice.h"
-#include "support/base/containers.h"
-#include "support/base/data_type.h"
 #include "support/base/error.h"
 
-namespace minitvm::training {
+namespace minitvm {
 namespace {
 
-using Names = std::vector<std::string>;
+OptionRange decay_rate() { return {0, std::nextafter(1.0, 0.0), "at least 0 and below 1"}; }
 
-/// In the order of the enums.
-Names optimizer_names() { return {"sgd", "adam", "adamw"}; }
-Names schedule_names() { return {"constant", "linear", "cosine", "step"}; }
-
-void expect(bool holds, std::string_view name, double value, std::string_view rule) {
-  if (!holds || !std::isfinite(value)) fail("{} must be {}, not {}", name, rule, value);
-}
-void expect_positive(std::string_view name, double value) {
-  expect(value > 0, name, value, "above 0");
-}
-void expect_at_least(std::string_view name, auto value, int least) {
-  expect(value >= least, name, static_cast<double>(value), fmt::format("at least {}", least));
-}
-void expect_fraction(std::string_view name, double value) {
-  expect(value >= 0 && value < 1, name, value, "at least 0 and below 1");
-}
-
-std::string text_of(const auto& value) { return fmt::format("{}", value); }
-template <class T>
-std::string text_of(const std::optional<T>& value) {
-  return value ? text_of(*value) : "none";
+/// The rows that say how a dynamic loss scale changes, which two structs have.
+OptionTable scaling_options(auto& o) {
+  return {{"growth_interval",
+           &o.growth_interval,
+           "The scale grows after this many steps in a row without overflow",
+           {.range = at_least(1)}},
+          {"growth_factor",
+           &o.growth_factor,
+           "The factor by which the scale grows",
+           {.range = at_least(1)}},
+          {"backoff_factor",
+           &o.backoff_factor,
+           "The factor by which an overflow shrinks the scale",
+           {.range = OptionRange{above(0).least, 1, "above 0 and at most 1"}}}};
 }
 
 }  // namespace
 
+// checkpoint.cpp adds the options that are not in the key to a run's identity itself: the loss and
+// `decay_steps` directly, and the others through the model and the list of its trained weights.
+OptionTable options_of(TrainOptions& o) {
+  const CustomMember loss = custom(
+      o.loss, [&o] { return std::get<std::string>(o.loss); },
+      [&o](std::string_view name) { o.loss = std::string(name); });
+  return {
+      {"loss",
+       loss,
+       "cross-entropy, binary-cross-entropy, mse, an output's name, or a model",
+       {.is_in_key = false}},
+      {"optimizer", one_of(o.optimizer, {"sgd", "adam", "adamw"}), "The optimizer"},
+      {"lr", &o.lr, "The learning rate", {.placeholder = "RATE", .range = at_least(0)}},
+      {"momentum", &o.momentum, "SGD's momentum", {.range = decay_rate()}},
+      {"nesterov", &o.nesterov, "Use Nesterov's momentum"},
+      {"beta1", &o.beta1, "The decay of Adam's mean gradient", {.range = decay_rate()}},
+      {"beta2", &o.beta2, "The decay of Adam's mean squared gradient", {.range = decay_rate()}},
+      {"epsilon",
+       &o.epsilon,
+       "The term that keeps Adam from dividing by zero",
+       {.range = above(0)}},
+      {"weight_decay",
+       &o.weight_decay,
+       "The weight decay; by default 0, or 0.01 for adamw",
+       {.range = at_least(0)}},
+      {"schedule", one_of(o.schedule, {"constant", "linear", "cosine", "step"}),
+       "How the learning rate falls"},
+      {"warmup_steps",
+       &o.warmup_steps,
+       "The number of updates over which the rate first rises",
+       {.range = at_least(0)}},
+      {"decay_steps",
+       &o.decay_steps,
+       "The updates between steps down, or until the rate is 0; by default the whole run",
+       {.range = at_least(1), .is_in_key = false}},
+      {"gamma", &o.gamma, "The factor of a step down", {.range = above(0)}},
+      {"clip_norm",
+       &o.clip_norm,
+       "The greatest norm of the gradients, or none; by default 1 in mixed precision, and else "
+       "none",
+       {.range = above(0)}},
+      {"accumulate", &o.accumulate, "The number of batches in each update", {.range = at_least(1)}},
+      {"classes",
+       &o.classes,
+       "Replace the last layer by new_head.weight and new_head.bias, with this many outputs",
+       {.range = at_least(1), .is_in_key = false}},
+      {"freeze",
+       &o.freeze,
+       "Patterns for the weights to leave as they are",
+       {.placeholder = "GLOB", .is_in_key = false}},
+      {"only",
+       &o.only,
+       "Patterns for the only weights to train",
+       {.placeholder = "GLOB", .is_in_key = false}},
+      {"memory_limit",
+       &o.memory_limit,
+       "Recompute values, so that a step needs at most this many bytes of working memory",
+       {.placeholder = "BYTES", .range = at_least(0)}},
+      {"seed", &o.seed, "The seed of shuffling and dropout"}};
+}
+
+OptionTable image_options(FitOptions& o) {
+  return {{"image_mean",
+           &o.image_mean,
+           "The numbers to subtract from pixels, which are from 0 to 1",
+           {.placeholder = "R,G,B", .range = OptionRange()}},
+          {"image_std",
+           &o.image_std,
+           "The numbers by which pixels are then divided",
+           {.placeholder = "R,G,B", .range = above(0)}}};
+}
+
+OptionTable options_of(FitOptions& o) {
+  const CustomMember eval =
+      custom(o.eval, {}, [&o](std::string_view path) { o.eval = std::filesystem::path(path); });
+  const OptionTable own{
+      {"epochs", &o.epochs, "The number of passes over the data", {.range = at_least(0)}},
+      {"batch_size",
+       &o.batch_size,
+       "The number of samples in a batch; by default 64, or the size that the model fixes",
+       {.range = at_least(1)}},
+      {"eval", eval, "Data to evaluate on after each epoch", {.placeholder = "FILE"}},
+      {"shuffle", &o.shuffle, "Shuffle the samples in each epoch"},
+      {"drop_last", &o.drop_last, "Leave out a last batch that is short"},
+      {"checkpoint", &o.checkpoint, "The file in which the state of the run is saved"},
+      {"checkpoint_every",
+       &o.checkpoint_every,
+       "The number of batches between checkpoints; by default a minute's worth",
+       {.range = at_least(1)}},
+      {"resume", &o.resume, "Continue from the checkpoint, if there is one"},
+      {"distributed",
+       &o.distributed,
+       "Divide each batch among the ranks that mpirun started",
+       {.has_flag = false}}};
+  return own + image_options(o);
+}
+
+OptionTable precision::options_of(LossScalerOptions& o) {
+  return OptionTable{{"initial_scale", &o.initial_scale,
+                      "The factor by which the loss is first multiplied"},
+                     {"dynamic", &o.dynamic, "Adapt the scale to overflows"}} +
+         scaling_options(o);
+}
+
+OptionTable precision::options_of(MixedTrainingOptions& o) {
+  return OptionTable{{"clip_norm",
+                      &o.clip_norm,
+                      "The greatest norm of the gradients, unless the trainer has its own",
+                      {.range = above(0)}},
+                     {"max_skips",
+                      &o.max_skips,
+                      "The number of overflows in a row that is an error",
+                      {.range = at_least(1)}}} +
+         scaling_options(o);
+}
+
+}  // namespace minitvm
+
+namespace minitvm::training {
+
 void validate(const TrainOptions& options) {
-  expect_at_least("lr", options.lr, 0);
-  expect_fraction("momentum", options.momentum);
+  checked(options);
   if (options.momentum != 0 && options.optimizer != Optimizer::Sgd) {
     fail("momentum is an option of sgd; Adam has beta1");
   }
   if (options.nesterov && options.momentum == 0) fail("nesterov needs sgd with momentum");
-  expect_fraction("beta1", options.beta1);
-  expect_fraction("beta2", options.beta2);
-  expect_positive("epsilon", options.epsilon);
-  expect_at_least("weight_decay", weight_decay_of(options), 0);
-  expect_at_least("warmup_steps", options.warmup_steps, 0);
-  expect_at_least("decay_steps", options.decay_steps.value_or(1), 1);
   if (options.schedule == LrSchedule::Step && !options.decay_steps) {
     fail("the step schedule needs decay_steps");
   }
-  expect_positive("gamma", options.gamma);
-  expect_positive("clip_norm", options.clip_norm.value_or(1));
-  expect_at_least("accumulate", options.accumulate, 1);
-  expect_at_least("classes", options.classes.value_or(1), 1);
-  expect_at_least("memory_limit", options.memory_limit.value_or(0), 0);
   if (!options.compile.shapes.empty() || !options.compile.dims.empty()) {
     fail("in training, shapes and sizes come from the data and cannot be given");
   }
 }
 
 void validate(const FitOptions& options) {
-  expect_at_least("epochs", options.epochs, 0);
-  expect_at_least("batch_size", options.batch_size.value_or(1), 1);
-  expect_at_least("checkpoint_every", options.checkpoint_every.value_or(1), 1);
-  for (const double mean : options.image_mean) expect(true, "image_mean", mean, "finite");
-  for (const double spread : options.image_std) expect_positive("image_std", spread);
+  checked(options);
   if ((options.resume || options.checkpoint_every) && !options.checkpoint) {
     fail("{} needs the path of a checkpoint", options.resume ? "resume" : "checkpoint_every");
   }
@@ -78,26 +172,13 @@ void validate(const FitOptions& options) {
 
 void validate(const precision::LossScalerOptions& options) {
   using Limits = std::numeric_limits<float>;
-  expect(options.initial_scale >= Limits::min() && options.initial_scale <= Limits::max(),
-         "the loss scale", options.initial_scale, "a float32 above 0");
-  expect_at_least("growth_interval", options.growth_interval, 1);
-  expect_at_least("growth_factor", options.growth_factor, 1);
-  expect(options.backoff_factor > 0 && options.backoff_factor <= 1, "backoff_factor",
-         options.backoff_factor, "above 0 and at most 1");
+  if (!(options.initial_scale >= Limits::min() && options.initial_scale <= Limits::max())) {
+    fail("the loss scale must be a float32 above 0, not {}", options.initial_scale);
+  }
+  checked(options);
 }
 
-void validate(const precision::MixedTrainingOptions& options) {
-  expect_positive("clip_norm", options.clip_norm.value_or(1));
-  expect_at_least("max_skips", options.max_skips, 1);
-}
-
-Optimizer parse_optimizer(std::string_view name) {
-  return static_cast<Optimizer>(position_of(name, "optimizer", optimizer_names()));
-}
-
-LrSchedule parse_schedule(std::string_view name) {
-  return static_cast<LrSchedule>(position_of(name, "schedule", schedule_names()));
-}
+void validate(const precision::MixedTrainingOptions& options) { checked(options); }
 
 double weight_decay_of(const TrainOptions& options) {
   return options.weight_decay.value_or(options.optimizer == Optimizer::AdamW ? 0.01 : 0);
@@ -123,29 +204,17 @@ double lr_factor(const TrainOptions& options, int64_t updates) {
 }
 
 Identity identity_of(const TrainOptions& options) {
-  return {{"optimizer", optimizer_names().at(static_cast<size_t>(options.optimizer))},
-          {"lr", text_of(options.lr)},
-          {"momentum", text_of(options.momentum)},
-          {"nesterov", text_of(options.nesterov)},
-          {"beta1", text_of(options.beta1)},
-          {"beta2", text_of(options.beta2)},
-          {"epsilon", text_of(options.epsilon)},
-          {"weight_decay", text_of(weight_decay_of(options))},
-          {"schedule", schedule_names().at(static_cast<size_t>(options.schedule))},
-          {"warmup_steps", text_of(options.warmup_steps)},
-          {"gamma", text_of(options.gamma)},
-          {"clip_norm", text_of(options.clip_norm)},
-          {"accumulate", text_of(options.accumulate)},
-          {"memory_limit", text_of(options.memory_limit)},
-          {"seed", text_of(options.seed)}};
+  TrainOptions resolved = options;
+  resolved.weight_decay = weight_decay_of(options);
+  return option_key(resolved);
 }
 
 Identity identity_of(const precision::LossScalerOptions& options) {
-  return {{"loss_scale", text_of(options.initial_scale)},
-          {"dynamic_scale", text_of(options.dynamic)},
-          {"growth_interval", text_of(options.growth_interval)},
-          {"growth_factor", text_of(options.growth_factor)},
-          {"backoff_factor", text_of(options.backoff_factor)}};
+  Identity identity = option_key(options);
+  // Checkpoints store these two under names that say more outside the struct.
+  identity["loss_scale"] = identity.extract("initial_scale").mapped();
+  identity["dynamic_scale"] = identity.extract("dynamic").mapped();
+  return identity;
 }
 
 }  // namespace minitvm::training

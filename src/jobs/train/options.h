@@ -4,26 +4,38 @@
 
 #include <map>
 #include <string>
-#include <string_view>
+
+#include "support/base/option.h"
+
+namespace minitvm {
+
+OptionTable options_of(TrainOptions& o);
+OptionTable options_of(FitOptions& o);
+/// The rows of FitOptions that say how pixels are normalised. Other jobs read images too.
+OptionTable image_options(FitOptions& o);
+
+namespace precision {
+OptionTable options_of(LossScalerOptions& o);
+OptionTable options_of(MixedTrainingOptions& o);
+}  // namespace precision
+
+}  // namespace minitvm
 
 namespace minitvm::training {
 
-/// Each throws Error, naming the option, unless all make sense.
+/// Each of these throws an Error that names an option which is out of range or contradicts another.
 void validate(const TrainOptions& options);
 void validate(const FitOptions& options);
 void validate(const precision::LossScalerOptions& options);
 void validate(const precision::MixedTrainingOptions& options);
 
-/// These throw Error, listing the names.
-Optimizer parse_optimizer(std::string_view name);
-LrSchedule parse_schedule(std::string_view name);
-
 double weight_decay_of(const TrainOptions& options);
 
-/// The share of the learning rate that is used after this many updates.
+/// Returns the factor by which the schedule scales the learning rate after this many updates.
 double lr_factor(const TrainOptions& options, int64_t updates);
 
-/// What two runs must agree on to give the same weights, by name.
+/// The settings, by name, on which two runs must agree to give the same weights. Checkpoints store
+/// it.
 using Identity = std::map<std::string, std::string>;
 
 Identity identity_of(const TrainOptions& options);

@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include "compile/library/sample_inputs.h"
+#include "compile/pipeline/options.h"
 #include "compile/pipeline/pipeline.h"
 #include "jobs/tune/interleaved_timing.h"
 #include "jobs/tune/kernel.h"
+#include "jobs/tune/options.h"
 #include "jobs/tune/samples.h"
 #include "support/base/machine.h"
 #include "support/base/stopwatch.h"
@@ -38,13 +40,12 @@ std::map<std::string, int64_t> named_sizes(const std::vector<TensorInfo>& infos,
 Model::Model(const Graph& graph, const CompileOptions& options,
              const std::map<std::string, int64_t>& dims)
     : compilation_(graph, options),
-      conditions_{
-          .target = options.target, .threads = options.threads, .winograd = options.winograd},
+      conditions_(options_from<MeasureOptions>(options)),
       inputs_(with_sample_inputs({}, compilation_.bound().inputs(), {}, dims)) {
   conditions_.dims = named_sizes(compilation_.bound().inputs(), inputs_);
   compilation_.optimized();
   const Stopwatch clock;
-  const lower::Lowered lowered = compilation_.lower({.winograd = options.winograd});
+  const lower::Lowered lowered = compilation_.lower({});
   untuned_ = build_uncached(lowered, machine_of(options.target), options.threads);
   outputs_ = untuned_->run(inputs_);
   build_seconds_ = clock.seconds();
@@ -73,9 +74,8 @@ void Model::profile() {
 }
 
 Executable Model::build(const Schedules& schedules) {
-  return build_uncached(
-      compilation_.lower({.recorded = schedules, .winograd = conditions_.winograd}),
-      machine_of(conditions_.target), conditions_.threads);
+  return build_uncached(compilation_.lower({.recorded = schedules}), machine_of(conditions_.target),
+                        conditions_.threads);
 }
 
 std::string Model::fault_in(const Executable& build) const {

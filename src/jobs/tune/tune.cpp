@@ -7,10 +7,12 @@
 #include <cmath>
 
 #include "compile/library/sample_inputs.h"
+#include "compile/pipeline/options.h"
 #include "graph/model/open_model.h"
 #include "jobs/tune/budget.h"
 #include "jobs/tune/confirm.h"
 #include "jobs/tune/kernel_search.h"
+#include "jobs/tune/options.h"
 #include "jobs/tune/settings.h"
 #include "support/base/error.h"
 
@@ -68,12 +70,10 @@ class Tuner {
   };
 
   CompileOptions compile_options(const std::map<std::string, int64_t>& dims) const {
-    return {.target = options_.target,
-            .threads = options_.threads,
-            .shapes = options_.shapes,
-            .dims = dims,
-            .database = Records::location(options_.database),
-            .winograd = options_.winograd};
+    auto options = options_from<CompileOptions>(options_);
+    options.dims = dims;
+    options.database = Records::location(options_.database);
+    return options;
   }
   double timing_seconds() const { return std::min(0.025 * options_.budget, 5.0); }
   double seconds_to_transfer() const { return 0.04 * options_.budget; }

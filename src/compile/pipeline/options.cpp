@@ -1,0 +1,26 @@
+#include "compile/pipeline/options.h"
+
+namespace minitvm {
+
+Option target_option(Target& target) {
+  const auto print = [&target] {
+    return target.name() == Target().name() ? "native" : target.name();
+  };
+  return {"target",
+          custom(target, print, [&target](std::string_view name) { target = name; }),
+          "native, x86-64-v3, x86-64-v4, aarch64, opencl, cuda or an LLVM CPU name",
+          {.is_in_key = false}};  // The key describes the machine, which says more than its name.
+}
+
+OptionTable options_of(CompileOptions& o) {
+  return model_options(o) + OptionTable{{"tuned",
+                                         &o.tuned,
+                                         "Use the schedules that tuning has recorded",
+                                         {.has_flag = false, .is_in_key = false}},
+                                        {"schedules",
+                                         custom(o.schedules),
+                                         "Schedules that override the recorded ones, by kernel key",
+                                         {.has_flag = false, .is_in_key = false}}};
+}
+
+}  // namespace minitvm

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <minitvm/bench.h>
+
+#include "support/base/option.h"
+
+namespace minitvm {
+
+inline OptionTable options_of(BenchOptions& o) {
+  return {{"profile", &o.profile, "Time each kernel too"},
+          {"seconds", &o.seconds, "How long to keep timing", {.placeholder = "S"}},
+          // The flags and keywords of compiling set these two when the model is already compiled.
+          {"shapes",
+           &o.shapes,
+           "The shapes of generated inputs",
+           {.range = at_least(0), .has_flag = false}},
+          {"dims",
+           &o.dims,
+           "The named sizes of generated inputs",
+           {.range = at_least(0), .has_flag = false}}};
+}
+
+}  // namespace minitvm
