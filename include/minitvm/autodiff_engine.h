@@ -16,7 +16,7 @@
 
 namespace minitvm::autodiff {
 
-/// Which values want gradients, and those that they have so far. It belongs to the builder, and to
+/// Records which values need gradients, and the gradients so far. It belongs to the builder, and to
 /// the function or body that is being built when it is made.
 class AutoDiffContext {
  public:
@@ -25,7 +25,7 @@ class AutoDiffContext {
   AutoDiffContext& operator=(const AutoDiffContext&) = delete;
   ~AutoDiffContext();
 
-  /// On at first. What is built while it is off is constant.
+  /// Gradients are enabled at first. Values that are built while they are disabled are constants.
   bool is_grad_enabled() const;
   void set_grad_enabled(bool enabled);
 
@@ -39,7 +39,7 @@ class AutoDiffContext {
   void clear_gradient(const Value& value);
   void clear_gradients();
 
-  /// Off at first: after a `backward`, another through the same values is an Error.
+  /// This is false at first, so a second `backward` through the same values is an Error.
   bool retain_graph() const;
   void set_retain_graph(bool retain);
 
@@ -66,7 +66,7 @@ class NoGradGuard {
   bool was_enabled_;
 };
 
-/// An output's gradient that is not given is ones.
+/// Runs backward passes. An output's gradient is all ones unless it is given.
 class BackwardEngine {
  public:
   explicit BackwardEngine(AutoDiffContext& context, GradientRegistry registry = {})
@@ -74,7 +74,7 @@ class BackwardEngine {
 
   /// Adds to the gradient of each marked value that the loss depends on.
   void backward(const Value& loss, const std::optional<Value>& output_gradient = std::nullopt);
-  /// The same for several losses in one pass, so they may share values.
+  /// Does `backward` for several losses in one pass, so that they may share values.
   void backward_batch(const Values& losses,
                       const std::vector<std::optional<Value>>& output_gradients = {});
 

@@ -16,13 +16,14 @@ class GradientComputer {
  public:
   virtual ~GradientComputer() = default;
 
-  /// One gradient for each input, of that input's type; that of an input that is not a float is
-  /// ignored. They must be made from the arguments, as no other value is in scope.
+  /// Returns a gradient for each input, of that input's type. It is ignored for an input that is
+  /// not a float. The gradients must be made from the arguments, as no other value is in scope.
   virtual Values compute_gradient(const Value& output, const Value& output_gradient,
                                   const Values& inputs) const = 0;
 };
 
-/// MiniTVM's rules, and those registered in their place. Copies are independent.
+/// Holds MiniTVM's gradient rules, and the rules that were registered in their place. Copies are
+/// independent.
 class GradientRegistry {
  public:
   /// `operation` is a name in the text form ("tanh", "contract"), a composite's tag ("relu",
@@ -31,8 +32,8 @@ class GradientRegistry {
   void register_gradient(const std::string& operation,
                          std::shared_ptr<const GradientComputer> computer);
 
-  /// Those with a rule of their own, sorted. Any other composite is differentiated through its
-  /// definition.
+  /// Lists the operations that have a rule of their own, sorted. Any other composite is
+  /// differentiated through its definition.
   std::vector<std::string> list_supported_operations() const;
 
   /// Applies the rule of `operation`, which made `output` from `inputs`.
@@ -43,12 +44,12 @@ class GradientRegistry {
   friend struct detail::Internals;
   struct State;
 
-  /// Null until a rule is registered.
+  /// The state is null until a rule is registered.
   std::shared_ptr<const State> state_;
 };
 
-/// The body's results, as one operation that a rule can be registered for. The body may use no
-/// value but its parameters.
+/// Returns the body's results as one operation, for which a rule can be registered. The body may
+/// use no value but its parameters.
 Values named_operation(const std::string& name, const Values& inputs,
                        const GraphBuilder::Body& body);
 

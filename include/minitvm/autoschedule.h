@@ -29,9 +29,9 @@ class ScheduleApplier {
   /// Compiles the kernel. Throws Error, with the reason, if the schedule is illegal.
   Executable apply_schedule(const Kernel& kernel, const ScheduleConfig& config) const;
   Validation validate_schedule(const Kernel& kernel, const ScheduleConfig& config) const;
-  /// The loop nests that the schedule gives, for people.
+  /// Returns the loop nests that the schedule gives, as readable text.
   std::string loop_nests(const Kernel& kernel, const ScheduleConfig& config) const;
-  /// What the kernel gets without tuning.
+  /// Returns the schedule that the kernel gets without tuning.
   ScheduleConfig default_schedule(const Kernel& kernel) const;
 
  private:
@@ -40,20 +40,20 @@ class ScheduleApplier {
 };
 
 struct MeasureOptions {
-  /// It must run on this machine.
+  /// The target must be one that this machine can run.
   Target target;
   int threads = 0;
   /// Sets of inputs, by name. Without any, two are generated.
   std::vector<NamedTensors> inputs;
   /// The named sizes of generated inputs. One that is not given is 64.
   std::map<std::string, int64_t> dims;
-  /// Timed runs of each candidate. One that is clearly behind gets fewer.
+  /// The number of timed runs of each candidate. A candidate that is clearly slower gets fewer.
   int64_t repeats = 10;
   /// Whether constants come from main memory on each run, as those of a large model do.
   bool cold_constants = false;
   /// A candidate is stopped at this many times the best time so far.
   double patience = 5;
-  /// As in CompileOptions, for the default schedule and the derived space.
+  /// Whether the default schedule and the derived space may use Winograd's method.
   bool winograd = true;
 };
 
@@ -64,9 +64,10 @@ class PerformanceMeasurer {
   explicit PerformanceMeasurer(const Kernel& kernel, const MeasureOptions& options = {});
 
   Measurement measure(const ScheduleConfig& config);
-  /// Compiles side by side, then times one at a time.
+  /// Compiles the schedules in parallel, and then times them one at a time.
   std::vector<Measurement> measure(const std::vector<ScheduleConfig>& configs);
-  /// Seconds, by a model, without running. Infinite if the schedule is illegal.
+  /// Returns the cost model's estimate in seconds, without running anything. It is infinite if the
+  /// schedule is illegal.
   double estimate(const ScheduleConfig& config) const;
   /// The default schedule's time.
   double default_seconds();
@@ -80,11 +81,12 @@ class PerformanceMeasurer {
 struct AutoScheduleOptions {
   MeasureOptions measure;
   SearchLimits limits;
-  /// Schedules to try first. One that is not in the space lends it the point that is most like it.
+  /// Schedules to try first. For one that is not in the space, the most similar point is tried.
   std::vector<ScheduleConfig> seeds;
   /// If false, the search is not told of the default schedule.
   bool start_from_default = true;
-  /// Where trials are recorded, and earlier ones found. Empty for none.
+  /// The database in which trials are recorded and earlier ones are found. If it is empty, none is
+  /// used.
   std::filesystem::path database;
 };
 
@@ -93,7 +95,7 @@ class AutoScheduler {
  public:
   explicit AutoScheduler(AutoScheduleOptions options = {});
 
-  /// By default, "auto".
+  /// The algorithm is "auto" unless this is called.
   void set_algorithm(std::shared_ptr<SearchAlgorithm> algorithm);
 
   /// The space that follows from the kernel's loop structure.
@@ -102,10 +104,10 @@ class AutoScheduler {
   /// The fastest schedule found, or the default schedule if no candidate was valid.
   ScheduleConfig auto_schedule(const Kernel& kernel);
   ScheduleConfig auto_schedule(const Kernel& kernel, const SearchSpace& space);
-  /// Of the last search.
+  /// Returns the statistics of the last search.
   const SearchStats& get_stats() const { return stats_; }
 
-  /// The best few by their estimates, without measuring.
+  /// Returns the few schedules with the best estimates, without measuring them.
   std::vector<ScheduleConfig> suggest_schedules(const Kernel& kernel, int64_t count = 5) const;
 
  private:

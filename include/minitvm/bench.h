@@ -13,8 +13,8 @@ struct BenchOptions {
   /// Inputs that are not given are generated, the same each time: floats from the standard normal
   /// distribution, and integers 0 or 1, which are valid as indices and as masks.
   NamedTensors inputs;
-  /// The shapes of generated inputs, and the values of their named sizes. A size that nothing
-  /// settles is 1 if it is the first of several axes, as a batch is, and otherwise 64.
+  /// The shapes of generated inputs, and the values of their named sizes. A size that nothing else
+  /// fixes is 1 if it is the first of several axes, as a batch is, and otherwise 64.
   std::map<std::string, Shape> shapes;
   std::map<std::string, int64_t> dims;
   /// How long to keep timing.
@@ -32,13 +32,14 @@ struct BenchResult {
   double median = 0;
   double upper_quartile = 0;
   double slowest = 0;
-  /// Each kernel with its median time, the slowest first. Empty unless a profile was asked for.
+  /// Each kernel with its median time, the slowest first. The list is empty unless a profile was
+  /// asked for.
   std::vector<KernelProfile> kernels;
 };
 
 BenchResult bench(const Executable& executable, const BenchOptions& options = {});
 
-/// A page that needs no other file: the graph of fused kernels, each one's schedule and time, a
+/// Returns a self-contained page with the graph of fused kernels, each one's schedule and time, a
 /// roofline and the memory plan. The model is compiled for the shapes of its inputs, which are
 /// generated as above where they are not given.
 std::string inspect_html(const Graph& graph, const CompileOptions& options = {},

@@ -19,18 +19,18 @@ using NamedTensors = std::map<std::string, Tensor>;
 
 struct CompileOptions {
   Target target;
-  /// Threads that a run uses, or 0 for every core that the process may use. It selects
-  /// among tuning records; a library's results do not depend on it.
+  /// The number of threads that a run uses, or 0 for every core that the process may use. It
+  /// selects among tuning records; a library's results do not depend on it.
   int threads = 0;
   /// Shapes to fix, by input name.
   std::map<std::string, Shape> shapes;
   /// Named sizes to fix, such as {"sequence", 128}.
   std::map<std::string, int64_t> dims;
-  /// The tuning records, if not those in the cache's folder.
+  /// The file of tuning records. If it is empty, the one in the cache's folder is used.
   std::filesystem::path database;
   /// If false, tuning records are ignored.
   bool tuned = true;
-  /// Schedules for some of the model's kernels. They outrank tuning records.
+  /// Schedules for some of the model's kernels. They override tuning records.
   autoschedule::Schedules schedules;
   /// Winograd's method speeds up 3x3 convolutions with many channels. It rounds more, and spreads
   /// an infinity or NaN over a tile of up to 4x4 outputs.
@@ -79,7 +79,7 @@ Executable load_library(const std::filesystem::path& path, int threads = 0);
 /// The forms that a model takes on its way to machine code.
 enum class Stage : uint8_t { Graph, Optimized, Kernels, Loops, Llvm, Asm };
 
-/// The model at one stage, as text for people: the elements of large tensors are left out.
+/// Returns the model at one stage as readable text, without the elements of large tensors.
 std::string inspect(const Graph& graph, Stage stage, const CompileOptions& options = {});
 
 }  // namespace minitvm

@@ -31,7 +31,7 @@ class Graph {
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
 
-  /// MiniTVM's text form, weights included.
+  /// Returns MiniTVM's text form, weights included.
   std::string text() const;
 
   /// Writes ONNX if the name ends in .onnx, and else the text form. A graph that was read from

@@ -29,8 +29,8 @@ namespace minitvm {
 /// One thread at a time may use a builder and its values.
 class GraphBuilder {
  public:
-  /// Describes a branch, a step of a loop or a function. A loop's may be called more than once,
-  /// until it is known which extents change from step to step.
+  /// Describes a branch, a step of a loop or a function. A loop's body may be called more than
+  /// once, until it is known which extents change from step to step.
   using Body = std::function<Values(const Values& parameters)>;
   using Branch = std::function<Values()>;
   using Recursion = std::function<Values(const Body& self, const Values& parameters)>;
@@ -49,59 +49,60 @@ class GraphBuilder {
   Value weight(const std::string& name, const Tensor& value);
   void output(const std::string& name, const Value& value);
 
-  /// The graph so far. The builder can go on, and build again.
+  /// Returns the graph so far. The builder can add more to it, and build again.
   Graph build() const;
 
-  /// Its elements are copied.
+  /// The tensor's elements are copied.
   Value constant(const Tensor& value);
-  /// A scalar.
+  /// Makes a scalar constant.
   template <class T>
     requires std::is_arithmetic_v<T>
   Value constant(T number) {
     return constant(Tensor::of<T>({}, {number}));
   }
-  /// 0, 1, ..., length - 1 as int64.
+  /// Returns 0, 1, ..., length - 1 as int64.
   Value iota(const Extent& length);
 
   // ---- Control flow. Bodies may use the values around them. Extents may differ between branches,
   // and a carry's may change from step to step; types and ranks may not.
 
-  /// The results of one branch, chosen by a bool scalar.
+  /// Returns the results of the branch that a bool scalar chooses.
   Values cond(const Value& condition, const Branch& if_true, const Branch& if_false);
   /// Replaces the carries by the body's results for as long as `test` gives a true bool scalar.
   Values while_loop(const Values& carries, const Test& test, const Body& body);
   /// Steps along the first axis of the sequences. The body takes the carries and then a slice of
   /// each sequence, and gives the next carries and then any other tensors. The results are the last
-  /// carries, and then those others stacked, each at the place of its slice.
+  /// carries, and then the other tensors, stacked in the order of the slices.
   Values scan(const Values& carries, const Values& sequences, const Body& body,
               bool reverse = false);
 
   // ---- Functions, which may be made inside any body. One that is declared can be called, from
   // its own body too.
 
-  /// The names of sizes are the function's own. One that is only in `results` stands for a size
-  /// that the function decides.
+  /// The names of sizes are local to the function. A name that is only in `results` stands for a
+  /// size that the function decides.
   void declare(const std::string& name, const std::vector<ValueType>& parameters,
                const std::vector<ValueType>& results);
   /// The body may use no value from outside.
   void define(const std::string& name, const Body& body);
   Values call(const std::string& name, const Values& arguments);
 
-  /// A function whose body may use the values and sizes around it. The result adds a call of it,
-  /// wherever those are in scope, and so does `self` if `results` are given. The body may then be
-  /// called more than once, until it is known what it uses.
+  /// Makes a function whose body may use the values and sizes around it. Calling the returned
+  /// object adds a call to the graph, wherever those values are in scope. If `results` are given,
+  /// the body can recurse through `self`; it may then be traced more than once, to find out which
+  /// values it uses.
   Body function(const std::vector<ValueType>& parameters,
                 const std::optional<std::vector<ValueType>>& results, const Recursion& body);
 
-  /// Such a function as a value: a pack that holds what the body uses. It can be passed, returned,
-  /// carried and chosen at run time, and derivatives reach what it holds.
+  /// Makes a function into a value: a pack that holds what the body uses. It can be passed,
+  /// returned, carried and chosen at run time, and derivatives reach what it holds.
   Value closure(const std::vector<ValueType>& parameters, const Body& body);
   /// The run fails unless the closure takes these arguments and gives these types.
   Values apply(const Value& closure, const Values& arguments,
                const std::vector<ValueType>& results);
 
-  /// The outputs of another graph, given its inputs in order. Its weights are constants, but for
-  /// those that are replaced by name.
+  /// Returns the outputs of another graph, given its inputs in order. Its weights are constants,
+  /// unless they are replaced by name.
   Values call(const Graph& graph, const Values& inputs,
               const std::map<std::string, Value>& weights = {});
 
@@ -110,12 +111,12 @@ class GraphBuilder {
   Value tuple(const Values& elements);
   Value element(const Value& tuple, size_t index);
 
-  /// With no fields, the null pack.
+  /// Without any fields, the result is the null pack.
   Value pack(const Values& fields);
-  /// The run fails unless the fields have these types; a new name takes the size that it meets. The
-  /// null pack gives zeros and null packs, and its new names are 0.
+  /// The run fails unless the fields have these types; a size with a new name gets the field's
+  /// extent. The null pack gives zeros and null packs, and its new sizes are 0.
   Values unpack(const Value& pack, const std::vector<ValueType>& types);
-  /// A bool scalar.
+  /// Returns a bool scalar.
   Value is_null(const Value& pack);
 
  private:

@@ -10,20 +10,21 @@
 
 namespace minitvm::autoschedule {
 
-/// What to compute, with nothing about how. It is immutable, and copies are cheap.
+/// A kernel says what to compute, and nothing about how. It is immutable, and copies are cheap.
 class Kernel {
  public:
-  /// From index notation. `constants` are arrays that it may read, known at compile time.
+  /// Parses a definition in index notation. It may read `constants`, which are known at compile
+  /// time.
   explicit Kernel(std::string_view definition, const NamedTensors& constants = {});
 
   const std::string& name() const;
-  /// Equal for kernels that compute the same thing on the same shapes and types.
+  /// The key is equal for kernels that compute the same thing on the same shapes and types.
   std::string key() const;
-  /// The model's nodes that it computes.
+  /// Lists the model's nodes that the kernel computes.
   const std::vector<std::string>& sources() const;
-  /// Each loop before any schedule, as "stage:loop".
+  /// Lists each loop before any schedule is applied, as "stage:loop".
   std::vector<std::string> loops() const;
-  /// Its buffers and stages, for people.
+  /// Returns the kernel's buffers and stages as readable text.
   std::string text() const;
 
  private:

@@ -30,7 +30,7 @@ class LossScaler {
   Tensor scale_loss(const Tensor& loss) const;
   std::vector<Tensor> unscale_gradients(const std::vector<Tensor>& gradients) const;
   static bool check_gradients_finite(const std::vector<Tensor>& gradients);
-  /// To be called once a step.
+  /// Adapts the scale. Call it once in each step.
   void update_scale(bool overflow);
   double get_current_scale() const { return scale_; }
 
@@ -41,11 +41,12 @@ class LossScaler {
 };
 
 struct MixedTrainingOptions {
-  /// As in LossScalerOptions. The PrecisionConfig has the scale itself, and whether it is dynamic.
+  /// These three mean the same as in LossScalerOptions. The PrecisionConfig has the scale itself,
+  /// and says whether it is dynamic.
   int64_t growth_interval = LossScalerOptions().growth_interval;
   double growth_factor = LossScalerOptions().growth_factor;
   double backoff_factor = LossScalerOptions().backoff_factor;
-  /// Used unless the TrainOptions have their own.
+  /// The greatest norm of the gradients, unless the TrainOptions have their own.
   std::optional<double> clip_norm = 1.0;
   /// This many skipped steps in a row are an Error.
   int64_t max_skips = 1000;
@@ -56,15 +57,15 @@ class AutoMixedPrecision {
   explicit AutoMixedPrecision(PrecisionConfig config = PrecisionConfig::named("fp16"),
                               const MixedTrainingOptions& options = {});
 
-  /// A trainer that computes in the narrow type from float32 master weights. It scales the loss,
-  /// unscales and clips the gradients, and skips a step whose loss or gradients are not finite, all
-  /// in its compiled step and with a scale of its own.
+  /// Returns a trainer that computes in the narrow type from float32 master weights. It scales the
+  /// loss, unscales and clips the gradients, and skips a step whose loss or gradients are not
+  /// finite, all in its compiled step and with a scale of its own.
   Trainer wrap_model(const Graph& model, const TrainOptions& options = {}) const;
 
-  // ---- As LossScaler's, for a loop of the user's own
+  // ---- The methods of LossScaler, for a hand-written training loop
 
   Tensor scale_loss(const Tensor& loss) const { return scaler_.scale_loss(loss); }
-  /// Also clips them, if they are finite.
+  /// Unscales the gradients, and clips them if they are finite.
   std::vector<Tensor> unscale_gradients(const std::vector<Tensor>& gradients) const;
   static bool check_gradients_finite(const std::vector<Tensor>& gradients) {
     return LossScaler::check_gradients_finite(gradients);

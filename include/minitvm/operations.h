@@ -24,7 +24,7 @@ Value operator*(const Operand& a, const Operand& b);
 Value operator/(const Operand& a, const Operand& b);
 Value operator%(const Operand& a, const Operand& b);
 
-/// Logical on bool, and bitwise on integers.
+/// These operators are logical on bool, and bitwise on integers.
 Value operator~(const Value& x);
 Value operator&(const Operand& a, const Operand& b);
 Value operator|(const Operand& a, const Operand& b);
@@ -48,7 +48,7 @@ Value sign(const Value& x);
 Value floor_mod(const Value& a, const Value& b);
 Value relu(const Value& x);
 
-/// Of two integer tensors too, for which a negative exponent truncates.
+/// Both operands may be integers. With a negative exponent the result is then truncated.
 Value pow(const Operand& base, const Operand& exponent);
 
 /// These take floats. `round` sends ties to even, and `gelu` is the exact one.
@@ -83,7 +83,7 @@ Value cast(const Value& x, DataType dtype);
 
 /// The extent of an axis, as an int64 scalar.
 Value length(const Value& x, int64_t axis);
-/// 0, 1, ..., count - 1 as int64, for an int64 scalar.
+/// Returns 0, 1, ..., count - 1 as int64. `count` is an int64 scalar.
 Value iota(const Value& count);
 
 /// One extent may be -1, for whatever is left.
@@ -94,17 +94,18 @@ Value transpose(const Value& x, const std::vector<int64_t>& order);
 /// Python's start:stop:step along one axis.
 Value slice(const Value& x, int64_t axis, std::optional<int64_t> start,
             std::optional<int64_t> stop = std::nullopt, int64_t step = 1);
-/// x[..., index, ...], without that axis.
+/// Returns x[..., index, ...], which lacks that axis.
 Value select(const Value& x, int64_t axis, int64_t index);
 Value concat(const Values& parts, int64_t axis);
 /// NumPy's `take`. An index that is out of range fails the run.
 Value gather(const Value& x, const Value& indices, int64_t axis = 0);
 /// x[i, j, ...] as in NumPy: the indices broadcast, and address the first axes.
 Value gather_nd(const Value& x, const Values& indices);
-/// x with those elements replaced, or added to. The updates broadcast.
+/// These return x with the indexed elements replaced by the updates, or increased by them. The
+/// updates broadcast.
 Value scatter(const Value& x, const Values& indices, const Value& updates);
 Value scatter_add(const Value& x, const Values& indices, const Value& updates);
-/// [rank, count]: the int64 coordinates of the elements that are not zero.
+/// Returns the int64 coordinates of the elements that are not zero, with the shape [rank, count].
 Value nonzero(const Value& x);
 
 // ---- Reductions. Without `axes` they are over every axis. The result has the type of x.
@@ -129,7 +130,7 @@ Value cumsum(const Value& x, int64_t axis);
 
 // ---- Layers
 
-/// By NumPy's rules.
+/// Multiplies matrices, or batches of them, as NumPy's `matmul` does.
 Value matmul(const Value& a, const Value& b);
 Value einsum(std::string_view equation, const Values& operands);
 Value softmax(const Value& x, int64_t axis = -1);
@@ -137,28 +138,29 @@ Value log_softmax(const Value& x, int64_t axis = -1);
 /// The loss of each sample, for classes along the last axis. The labels are integers, without that
 /// axis, or probabilities.
 Value cross_entropy(const Value& logits, const Value& labels);
-/// Over as many of the last axes as `scale` has.
+/// Normalises over as many of the last axes as `scale` has.
 Value layer_norm(const Value& x, const Value& scale,
                  const std::optional<Value>& bias = std::nullopt, double epsilon = 1e-5);
 
 struct AttentionOptions {
-  /// It broadcasts to [..., queries, keys]: true where a key is seen, or a float to add.
+  /// The mask broadcasts to [..., queries, keys]. It is either true where a query sees a key, or a
+  /// float to add to the scores.
   std::optional<Value> mask = {};
   /// Whether query i sees only the keys up to i.
   bool causal = false;
-  /// By default 1 / sqrt(depth).
+  /// The factor of the scores, by default 1 / sqrt(depth).
   std::optional<double> scale = {};
 };
 
-/// softmax(query key' * scale) value, each [..., positions, depth]. A query that sees no key gives
-/// zeros.
+/// Computes softmax(query * transpose(key) * scale) * value. Each operand is [..., positions,
+/// depth]. A query that sees no key gives zeros.
 Value attention(const Value& query, const Value& key, const Value& value,
                 const AttentionOptions& options = {});
 
 /// Each list has an element for every spatial axis, or none for the default.
 struct ConvOptions {
   std::vector<int64_t> strides = {};
-  /// Zeros at both ends.
+  /// The number of zeros to add at both ends of each axis.
   std::vector<int64_t> padding = {};
   std::vector<int64_t> dilations = {};
   int64_t groups = 1;
@@ -169,9 +171,9 @@ Value conv(const Value& x, const Value& filter, const std::optional<Value>& bias
            const ConvOptions& options = {});
 
 struct PoolOptions {
-  /// By default the window's extents.
+  /// The strides are by default the window's extents.
   std::vector<int64_t> strides = {};
-  /// At both ends. It never counts towards a maximum or an average.
+  /// Padding is added at both ends of each axis. It never counts towards a maximum or an average.
   std::vector<int64_t> padding = {};
 };
 

@@ -16,20 +16,23 @@ namespace minitvm::precision {
 // NOLINTBEGIN(readability-identifier-naming)
 enum class PrecisionPolicy : uint8_t {
   FP32_ONLY,
-  /// The lists decide, and an operation on neither stays wide.
+  /// `narrow_ops` and `wide_ops` decide, and an operation that is in neither stays in float32.
   MIXED_FP16,
-  /// Of what the lists allow, only what pays for its casts on the target.
+  /// A node that the lists allow is narrowed only if that saves more on the target than its casts
+  /// cost.
   AUTO_MIXED,
-  /// Of what the lists allow, only what keeps its range and accuracy on sample data.
+  /// A node that the lists allow is narrowed only if it keeps its range and accuracy on sample
+  /// data.
   DYNAMIC_MIXED,
-  /// Products and convolutions in int8, by Quantization: static if there are samples, else dynamic.
+  /// Products and convolutions are quantized to int8: statically if there are samples, and
+  /// otherwise dynamically.
   INT8_QUANTIZED,
 };
 // NOLINTEND(readability-identifier-naming)
 
 struct PrecisionConfig {
   PrecisionPolicy policy = PrecisionPolicy::FP32_ONLY;
-  /// Float16 or BFloat16.
+  /// The 16-bit type: Float16 or BFloat16.
   DataType narrow_type = DataType::Float16;
 
   /// Operation types, by ONNX's names or MiniTVM's, in any case. A name covers its family: "MatMul"
@@ -39,27 +42,28 @@ struct PrecisionConfig {
   std::set<std::string> wide_ops{"Exp",       "Log",  "Pow", "Sqrt", "Softmax",
                                  "LayerNorm", "Loss", "Sum", "Mean"};
 
-  /// A hint on a node outranks one on its operation type, which outranks the policy.
+  /// A hint on a node overrides one on its operation type, which overrides the policy.
   std::map<std::string, DataType> node_hints;
   std::map<std::string, DataType> operation_hints;
 
   /// For training: every weight keeps its name, place and float32 value, and is cast in the graph.
   /// Otherwise batch norms are folded, and the weights themselves are narrowed.
   bool master_weights = false;
-  /// What training first multiplies the loss by, and whether that adapts to overflows.
+  /// The initial loss scale of training, and whether it adapts to overflows.
   double loss_scale = 65536;
   bool dynamic_loss_scale = true;
 
-  /// Whose costs AUTO_MIXED goes by.
+  /// The target whose costs AUTO_MIXED compares.
   Target target;
 
   /// The runs that INT8_QUANTIZED calibrates on and that DYNAMIC_MIXED measures. The latter
   /// generates inputs that are not given.
   std::vector<NamedTensors> samples;
-  /// The error that it allows a node or an output: a root mean square, as a share of the values'.
+  /// The error that DYNAMIC_MIXED allows a node or an output: the root mean square of the error,
+  /// divided by that of the values.
   double tolerance = 0.01;
 
-  /// "fp32", "fp16", "bf16", "auto", "measured" or "int8".
+  /// Returns the config named "fp32", "fp16", "bf16", "auto", "measured" or "int8".
   static PrecisionConfig named(std::string_view name);
 };
 
@@ -86,12 +90,12 @@ class MixedPrecisionConverter {
   /// Whether the lists make an operation type narrow.
   bool is_fp16_safe(std::string_view operation) const;
 
-  /// For an operation type, by its hint or else the lists.
+  /// Returns the type for an operation type, from its hint or else from the lists.
   DataType get_recommended_precision(std::string_view operation) const;
-  /// For a node of a graph: the narrower of the two types that `explain` gives it.
+  /// Returns the type for a node of a graph: the narrower of the two types that `explain` gives it.
   DataType get_recommended_precision(const Graph& graph, std::string_view node) const;
 
-  /// Every node that computes with float32, in order.
+  /// Lists the decision for every node that computes with float32, in order.
   std::vector<NodePrecision> explain(const Graph& graph) const;
 
   /// The inputs and outputs keep their types, and sums are still accumulated in float32.

@@ -17,9 +17,10 @@ namespace minitvm::precision {
 enum class QuantizationMode : uint8_t {
   /// The ranges of activations are found from data.
   Static,
-  /// They are found while the model runs, for each row.
+  /// The ranges are found while the model runs, for each row.
   Dynamic,
-  /// Static, and then trained further with the rounding in place.
+  /// Quantization-aware training: the model is calibrated as in Static, and then trained further
+  /// with the rounding in place.
   Qat,
   /// Activations stay float32.
   WeightOnly,
@@ -31,16 +32,17 @@ enum class Calibration : uint8_t { MinMax, Percentile, Entropy, LeastError };
 struct QuantizationConfig {
   QuantizationMode mode = QuantizationMode::Static;
 
-  /// Int8 or UInt8, for weights and single tensors.
+  /// The type of weights and of single tensors: Int8 or UInt8.
   DataType dtype = DataType::Int8;
   /// Whether activations are UInt8 whatever `dtype` is. The results are the same, and on x86 ONNX
-  /// Runtime is far quicker, so by default those of a model are, unless they are symmetric.
+  /// Runtime is far quicker, so by default a model's activations are UInt8 unless they are
+  /// symmetric.
   std::optional<bool> unsigned_activations = {};
   /// Whether weights have a scale for each output channel.
   bool per_channel = true;
   bool symmetric_weights = true;
   bool symmetric_activations = false;
-  /// From 2 to 8. Up to 4 are stored two to a byte.
+  /// The bits of a weight, from 2 to 8. Weights of up to 4 bits are stored two to a byte.
   int64_t weight_bits = 8;
   /// In WeightOnly, how many of a matrix's inputs share a scale; 0 for all. By default 32 for up to
   /// 4 bits, and otherwise 0.
@@ -48,12 +50,12 @@ struct QuantizationConfig {
 
   Calibration calibration = Calibration::MinMax;
   double percentile = 99.99;
-  /// The share of the data to calibrate on. By default a tenth, but at least 128 samples.
+  /// The fraction of the data to calibrate on. By default a tenth, but at least 128 samples.
   std::optional<double> calibration_share = {};
   /// Whether biases make up for the mean error of the rounded weights.
   bool bias_correction = true;
-  /// From 0 for none to 1: how far outlying channels of an activation move into the weights. By
-  /// default each activation gets what leaves the least noise.
+  /// How far the outlier channels of an activation move into the weights, from 0 (not at all) to 1.
+  /// By default each activation gets the strength that leaves the least noise.
   std::optional<double> smoothing = {};
 
   /// The names of nodes to leave alone.
@@ -66,13 +68,14 @@ struct QuantizationConfig {
   /// Under `max_drop`, whether to quantize even the layers that this makes slower.
   bool prefer_size = false;
 
-  /// For Qat. The first's `compile` is replaced by the one below.
+  /// The training options of Qat. Their `compile` member is replaced by the one below.
   TrainOptions train = {.lr = 1e-4, .schedule = LrSchedule::Cosine};
-  /// Its `image_mean` and `image_std` hold for a folder of images in any mode.
+  /// The options of Qat's `fit`. `image_mean` and `image_std` apply to a folder of images in any
+  /// mode.
   FitOptions fit = {};
-  /// For the models that are run on the way.
+  /// The options for compiling the models that are run while quantizing.
   CompileOptions compile = {};
-  /// Called with what is being done, and how far that is from 0 to 1. It may throw, to stop.
+  /// This is called with the present activity, and its progress from 0 to 1. It may throw, to stop.
   std::function<void(const std::string&, double)> progress = {};
 };
 
@@ -80,7 +83,7 @@ struct QuantizationConfig {
 struct QuantizationParams {
   double scale = 1;
   int64_t zero_point = 0;
-  /// The range that they were chosen for, before it was stretched to 0.
+  /// The range for which the scale and zero point were chosen, before it was extended to include 0.
   double minimum = 0;
   double maximum = 0;
   DataType dtype = DataType::Int8;
@@ -89,10 +92,11 @@ struct QuantizationParams {
 struct QuantizedLayer {
   std::string node;
   std::string operation;
-  /// Such as "int8", "int4 weights" or "float32".
+  /// The type that the layer got, such as "int8", "int4 weights" or "float32".
   std::string type;
   std::string reason;
-  /// In decibels: of its integer kernel's output, given the float model's input.
+  /// The signal-to-noise ratio of the quantized layer's output in decibels, when it is given the
+  /// float model's input.
   std::optional<double> signal_to_noise = {};
   std::optional<double> seconds_before = {};
   std::optional<double> seconds_after = {};
@@ -100,16 +104,17 @@ struct QuantizedLayer {
 
 struct QuantizationReport {
   struct Figures {
-    /// Of the ONNX file.
+    /// The size of the ONNX file.
     int64_t bytes = 0;
-    /// For one sample, or one batch if the model fixes that.
+    /// The time for one sample, or for one batch if the model fixes the batch size.
     std::optional<double> seconds = {};
-    /// In percent, as is `agreement`.
+    /// The accuracy is in percent, as is `agreement`.
     std::optional<double> accuracy = {};
   };
 
   Graph graph;
-  /// False if the model loses more than `max_drop`. The graph is then the closest that was found.
+  /// This is false if the model loses more than `max_drop`. The graph is then the closest that was
+  /// found.
   bool is_within_budget = true;
   std::vector<QuantizedLayer> layers = {};
   Figures before = {};
@@ -130,20 +135,21 @@ class Quantization {
 
   const QuantizationConfig& config() const { return config_; }
 
-  /// In any mode, and with everything measured. Dynamic and WeightOnly need no data.
+  /// Quantizes a model in any mode, and measures the effect. Dynamic and WeightOnly need no data.
   QuantizationReport quantize(const Graph& model, const std::optional<Data>& data = {}) const;
-  /// The same without the report, and so quicker. Throws Error if `max_drop` cannot be met.
+  /// Quantizes a model without a report, which is quicker. Throws Error if `max_drop` cannot be
+  /// met.
   Graph convert_graph(const Graph& model, const std::optional<Data>& data = {}) const;
-  /// As `convert_graph`, but it never trains.
+  /// Works like `convert_graph`, but never trains.
   Graph post_training_quantize(const Graph& model, const std::optional<Data>& data = {}) const;
 
-  /// A model that rounds as the quantized one would, but keeps float weights, and lets gradients
-  /// straight through. A Trainer can train it.
+  /// Returns a model that rounds as the quantized one would, but keeps float weights, and lets
+  /// gradients straight through. A Trainer can train it.
   Graph quantization_aware_training_prepare(const Graph& model, const Data& data) const;
-  /// The quantized model for one that was prepared, and perhaps trained.
+  /// Quantizes a model that was prepared by the method above, and perhaps trained.
   static Graph quantization_aware_training_convert(const Graph& prepared);
 
-  /// As for an activation. The tensor is float32.
+  /// Calibrates a float32 tensor as if it were an activation.
   QuantizationParams calibrate_tensor(const Tensor& tensor) const;
   /// Halves round to even, and the result saturates.
   static Tensor quantize_tensor(const Tensor& tensor, const QuantizationParams& params);

@@ -38,22 +38,22 @@ struct Measurement {
   };
 
   Status status = Status::Valid;
-  /// Of one run. Infinite unless it is valid.
+  /// The time of one run. It is infinite unless the candidate is valid.
   double seconds = std::numeric_limits<double>::infinity();
-  /// Why it is not valid.
+  /// The reason why the candidate is not valid.
   std::string cause;
   double compile_seconds = 0;
 
   bool is_valid() const { return status == Status::Valid; }
 };
 
-/// Such as "wrong result".
+/// Returns the status in words, such as "wrong result".
 std::string to_string(Measurement::Status status);
 
 struct Trial {
   Point point;
   Measurement measurement;
-  /// Seconds into the search.
+  /// The time of the measurement, in seconds from the start of the search.
   double at = 0;
 };
 
@@ -70,29 +70,30 @@ class SearchProblem {
   virtual int64_t batch_size() const { return 1; }
   /// Points that stand for the same candidate give the same text.
   virtual std::string identity(const Point& point) const;
-  /// Seconds, by a model that may be rough; infinite if the point is illegal.
+  /// Returns a cost model's estimate in seconds, which may be rough. It is infinite if the point is
+  /// illegal.
   virtual double estimate(const Point& /*point*/) const { return 1; }
   virtual void limit_compile_time(double /*seconds*/) {}
 
-  /// What would be used without a search.
+  /// Returns the point that would be used without a search.
   virtual std::optional<Point> default_point() const { return std::nullopt; }
   /// Points that the user wants tried.
   virtual std::vector<Point> seeds() const { return {}; }
   /// The best stored records, of this problem and of similar ones, the most promising first.
   virtual std::vector<Point> stored() const { return {}; }
-  /// What earlier searches of this very problem measured. It is not measured again.
+  /// Returns the trials of earlier searches of the same problem, which are not measured again.
   virtual std::vector<Trial> earlier_trials() const { return {}; }
 };
 
 struct SearchLimits {
   int64_t trials = 1000;
   double seconds = 30 * 60;
-  /// Asked between measurements. The search ends once it says so.
+  /// This is called between measurements, and the search ends once it returns true.
   std::function<bool()> should_stop;
   std::function<void(const Trial&)> on_trial;
-  /// Gets the algorithm's progress, a line at a time.
+  /// This receives the algorithm's progress, a line at a time.
   std::function<void(const std::string&)> log;
-  /// Seconds from any origin, if not those of the wall clock.
+  /// If it is set, this replaces the wall clock. It returns seconds from any origin.
   std::function<double()> clock;
 };
 
@@ -100,9 +101,9 @@ struct SearchStats {
   std::string algorithm;
   int64_t trials = 0;
   int64_t valid_trials = 0;
-  /// Deliberate further timings of known points. They are not trials.
+  /// The number of times that known points were timed again. These timings are not trials.
   int64_t retimings = 0;
-  /// Empty if no candidate was valid.
+  /// There is no best trial if no candidate was valid.
   std::optional<Trial> best;
   /// This search's trials, in order.
   std::vector<Trial> history;

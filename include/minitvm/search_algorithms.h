@@ -12,7 +12,7 @@
 
 namespace minitvm::autoschedule {
 
-/// Sets the sizes of every algorithm.
+/// The effort chooses the default sizes of every algorithm, such as its population.
 enum class Effort : uint8_t { None, Quick, Full };
 
 /// Random numbers that are the same with any standard library.
@@ -20,9 +20,9 @@ class SearchRandom {
  public:
   explicit SearchRandom(uint64_t seed) : state_(seed) {}
 
-  /// From 0 to count - 1.
+  /// Returns a number from 0 to count - 1.
   int64_t below(int64_t count);
-  /// At least 0, and less than 1.
+  /// Returns a number that is at least 0, and less than 1.
   double uniform();
   bool chance(double probability) { return uniform() < probability; }
   Point point(const std::vector<Choice>& choices);
@@ -46,9 +46,9 @@ class SearchSession {
   int64_t batch_size() const;
   const std::optional<Point>& default_point() const;
   const std::vector<Point>& seeds() const;
-  /// Without the records that are not points of this space.
+  /// Returns the stored records that are points of this space.
   const std::vector<Point>& stored() const;
-  /// These two ask the problem once for each point.
+  /// These two remember the problem's answer, so it is asked only once for each point.
   const std::string& identity(const Point& point);
   double estimate(const Point& point);
   void limit_compile_time(double seconds);
@@ -60,9 +60,9 @@ class SearchSession {
   /// as many of the first points as there is time for. A point's time is the median of its timings.
   std::vector<double> retime(const std::vector<Point>& points);
 
-  /// What is known of a point, without measuring.
+  /// Returns a point's measurement if there is one, without measuring.
   std::optional<Measurement> find(const Point& point);
-  /// One for each candidate that has been measured, those of earlier searches first.
+  /// Returns a trial for each candidate that has been measured, starting with the earlier searches.
   const std::vector<Trial>& known() const;
   /// The point that was chosen, or else the fastest.
   std::optional<Trial> best() const;
@@ -72,9 +72,10 @@ class SearchSession {
   /// Whether a limit is reached, the space is exhausted, or only known points are being proposed.
   bool is_done();
   int64_t trials() const;
-  /// How many more the limits are expected to allow, at the pace so far.
+  /// Estimates how many more trials the limits allow, at the pace so far.
   int64_t trials_left() const;
-  /// Leaves room for an ending, up to a quarter of each limit, until the next call.
+  /// Sets aside trials and retimings for the algorithm's last phase, up to a quarter of each limit.
+  /// The next call replaces the reservation.
   void reserve(int64_t trials, int64_t retimings);
 
   SearchRandom& random();
@@ -98,7 +99,7 @@ class SearchAlgorithm {
 
   /// Each search starts afresh, from the same seed.
   SearchStats search(SearchProblem& problem, const SearchLimits& limits = {});
-  /// Of the last search.
+  /// Returns the statistics of the last search.
   const SearchStats& get_stats() const { return stats_; }
   const std::string& name() const { return name_; }
 
@@ -134,7 +135,7 @@ struct GridSearchOptions {
   int64_t max_trials = 0;
 };
 
-/// Visits every point, in an order whose every beginning is spread over the space.
+/// Visits every point, in an order that covers the space evenly even if the search ends early.
 class GridSearch : public SearchAlgorithm {
  public:
   explicit GridSearch(const GridSearchOptions& options = {});
@@ -166,10 +167,10 @@ struct GeneticOptions {
   uint64_t seed = 42;
   int64_t population = 50;
   int64_t generations = 0;
-  /// For each slot of a child.
+  /// The chance that each slot of a child mutates.
   double mutation_rate = 0.1;
   double crossover_rate = 0.8;
-  /// The fastest members, which go on unchanged.
+  /// The number of fastest members that enter the next generation unchanged.
   int64_t elite = 5;
   int64_t tournament = 3;
 };
@@ -192,7 +193,7 @@ struct BayesianOptions {
 
   uint64_t seed = 42;
   int64_t max_trials = 0;
-  /// Random points that come before the model is used.
+  /// The number of random points that are measured before the model is used.
   int64_t initial_points = 20;
   Acquisition acquisition = Acquisition::UpperConfidenceBound;
   /// UCB's weight on the deviation. For EI and PI, the margin that an improvement must exceed, in
@@ -226,7 +227,7 @@ struct DifferentialEvolutionOptions {
 
   uint64_t seed = 42;
   int64_t population = 40;
-  /// The first population counts as two.
+  /// The first population counts as two generations.
   int64_t generations = 40;
   double crossover_rate = 0.8;
   Update update = Update::Auto;
@@ -235,8 +236,8 @@ struct DifferentialEvolutionOptions {
   bool pad_population = true;
   /// A trial whose time is within this fraction of its parent's is timed again beside it.
   double close_call = 0.03;
-  /// It stops once the best has gained less than this fraction over `patience` generations,
-  /// `patience` times running. 0 is off.
+  /// The search stops once the best time has improved by less than this fraction over `patience`
+  /// generations, `patience` times in a row. With 0 it never stops early.
   double min_improvement = 0;
   int64_t patience = 3;
   /// Later compiles are limited to this quantile of the first population's compile times, but to
@@ -244,7 +245,7 @@ struct DifferentialEvolutionOptions {
   bool adapt_compile_time = true;
   double compile_time_quantile = 0.9;
   double min_compile_seconds = 1;
-  /// Each puts the winner's choices back to their defaults, where that costs nothing.
+  /// Each round puts the winner's choices back to their defaults, where that costs no speed.
   int64_t finishing_rounds = 0;
 };
 
@@ -266,8 +267,8 @@ struct CostModelOptions {
   int64_t finalists = 4;
 };
 
-/// "auto": ranks candidates by a model that starts from the problem's estimate, and learns from the
-/// measurements.
+/// The algorithm named "auto". It ranks candidates by a model that starts from the problem's
+/// estimate, and learns from the measurements.
 class CostModelSearch : public SearchAlgorithm {
  public:
   explicit CostModelSearch(const CostModelOptions& options = {});
@@ -277,7 +278,8 @@ class CostModelSearch : public SearchAlgorithm {
   CostModelOptions options_;
 };
 
-/// "auto", "random", "grid", "annealing", "genetic", "bayesian" and "differential-evolution".
+/// Returns "auto", "random", "grid", "annealing", "genetic", "bayesian" and
+/// "differential-evolution".
 std::vector<std::string> search_algorithm_names();
 /// Options are named as the fields above are. Throws Error, listing what there is, if a name is
 /// unknown or a value is bad.

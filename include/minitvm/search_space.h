@@ -19,34 +19,34 @@ class SearchSpace {
  public:
   SearchSpace() = default;
 
-  /// A transform that every schedule has.
+  /// Adds a transform that every schedule has.
   SearchSpace& add_transform(const std::string& loop, const ScheduleParam& param);
   SearchSpace& add_split(const std::string& loop, const std::vector<int64_t>& factors);
   /// Each loop takes one of its own list of sizes.
   SearchSpace& add_tile(const std::vector<std::string>& loops,
                         const std::vector<std::vector<int64_t>>& sizes);
-  /// A transform that is off or on.
+  /// Adds a choice of whether to apply a transform.
   SearchSpace& add_flag(const std::string& loop, const ScheduleParam& param);
   SearchSpace& add_enumeration(const std::string& name, const std::vector<ScheduleConfig>& options);
-  /// Every order of the loops.
+  /// Adds a choice among all orders of the loops.
   SearchSpace& add_order(const std::vector<std::string>& loops);
 
   const std::vector<Choice>& choices() const { return choices_; }
   /// The number of points, which may be too large for an integer.
   double size() const;
-  /// Distinct points: `count` of them, or all.
+  /// Returns `count` distinct points, or all of them if there are fewer.
   std::vector<Point> sample(int64_t count, uint64_t seed = 42) const;
   /// The first points, with the last choice changing fastest.
   std::vector<Point> enumerate(int64_t limit = 100000) const;
-  /// The points that differ in one choice; in an ordered one, by one step.
+  /// Returns the points that differ in one choice. An ordered choice differs by one step.
   std::vector<Point> neighbours(const Point& point) const;
 
   ScheduleConfig config(const Point& point) const;
-  /// Of a derived space: the default schedule's point.
+  /// Returns the default schedule's point, if the space was derived from a kernel.
   const std::optional<Point>& default_point() const { return default_point_; }
 
-  /// What a point chooses, by name: a factor, 0 or 1, or an option's position. In this form it
-  /// carries over to the space of a similar kernel, where `nearest` finds its like.
+  /// What a point chooses, by name: a factor, 0 or 1, or an option's position. In this form a point
+  /// carries over to the space of a similar kernel, where `nearest` finds the closest match.
   using Values = std::map<std::string, int64_t>;
   Values values(const Point& point) const;
   Point nearest(const Values& values) const;

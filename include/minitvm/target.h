@@ -10,7 +10,8 @@ namespace minitvm {
 /// The processor that code is generated for.
 class Target {
  public:
-  /// "native", "x86-64-v3", "x86-64-v4", "aarch64", "opencl", "cuda" or an LLVM CPU name.
+  /// The name is "native", "x86-64-v3", "x86-64-v4", "aarch64", "opencl", "cuda" or an LLVM CPU
+  /// name.
   Target(std::string_view name = "native");
   Target(const char* name) : Target(std::string_view(name)) {}
   Target(const std::string& name) : Target(std::string_view(name)) {}

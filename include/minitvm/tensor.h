@@ -17,16 +17,16 @@ using Shape = std::vector<int64_t>;
 /// A dense, row-major array. Copies share their elements.
 class Tensor {
  public:
-  /// An empty float32 vector.
+  /// Makes an empty float32 vector.
   Tensor();
 
-  /// Zeros.
+  /// Makes a tensor of zeros.
   Tensor(DataType dtype, Shape shape);
 
-  /// A view of `data`, which must be aligned to the element size.
+  /// Makes a view of `data`, which must be aligned to the element size.
   Tensor(DataType dtype, Shape shape, std::shared_ptr<void> data);
 
-  /// A copy of `values`.
+  /// Makes a tensor that holds a copy of `values`.
   template <class T>
   static Tensor of(Shape shape, const std::vector<T>& values) {
     Tensor tensor(data_type_of<T>(), std::move(shape));
@@ -42,7 +42,7 @@ class Tensor {
   void* data() { return data_.get(); }
   const void* data() const { return data_.get(); }
 
-  /// The elements. Throws Error unless T is their type.
+  /// Returns the elements. Throws Error unless T is their type.
   template <class T>
   std::span<T> values() {
     expect_type(data_type_of<T>());
@@ -54,10 +54,10 @@ class Tensor {
     return {static_cast<const T*>(data()), static_cast<size_t>(size_)};
   }
 
-  /// The same elements under another shape.
+  /// Returns a tensor of another shape that shares these elements.
   Tensor reshaped(Shape shape) const;
 
-  /// The same type, shape and bits.
+  /// Tensors are equal if they have the same type, shape and bits.
   bool operator==(const Tensor& other) const;
 
  private:

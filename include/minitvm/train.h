@@ -17,17 +17,17 @@
 
 namespace minitvm {
 
-/// Gets the model's first output and the labels.
+/// A loss function receives the model's first output and the labels.
 using LossFunction = std::function<Value(GraphBuilder&, const Value& output, const Value& labels)>;
 
-/// What is minimised is the mean of the elements of one of these:
+/// Training minimises the mean of the elements of one of these:
 /// - "cross-entropy", "binary-cross-entropy" or "mse", of the first output and the labels;
 /// - the model's output of that name;
 /// - a graph's first output. Its inputs are named after the model's outputs or the data's arrays;
 /// - a function's result.
 using Loss = std::variant<std::string, Graph, LossFunction>;
 
-/// Each follows PyTorch's formulas.
+/// The optimizers follow PyTorch's formulas.
 enum class Optimizer : uint8_t { Sgd, Adam, AdamW };
 
 /// How the learning rate falls. Linear and Cosine reach 0 at `decay_steps`, and Step multiplies by
@@ -39,17 +39,17 @@ struct TrainOptions {
 
   Optimizer optimizer = Optimizer::Adam;
   double lr = 1e-3;
-  /// Of SGD.
+  /// These two apply to SGD.
   double momentum = 0;
   bool nesterov = false;
-  /// Of Adam and AdamW.
+  /// These three apply to Adam and AdamW.
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
-  /// By default 0.01 for AdamW, and otherwise 0.
+  /// The weight decay is by default 0.01 for AdamW, and otherwise 0.
   std::optional<double> weight_decay = {};
 
-  /// Its steps are updates of the weights.
+  /// The schedule counts updates of the weights, and not batches.
   LrSchedule schedule = LrSchedule::Constant;
   int64_t warmup_steps = 0;
   /// For Linear and Cosine, `fit` sets it to the length of its run if it is not given.
@@ -58,7 +58,7 @@ struct TrainOptions {
 
   /// The most that the norm of all gradients together may be.
   std::optional<double> clip_norm = {};
-  /// Batches in each update.
+  /// The number of batches whose gradients go into one update.
   int64_t accumulate = 1;
 
   /// Replaces a classifier's last layer by a new one with this many outputs. Its weights are
@@ -70,7 +70,7 @@ struct TrainOptions {
 
   /// The most bytes that a step may take beside its batch, the weights and the optimizer's state.
   std::optional<int64_t> memory_limit = {};
-  /// Of shuffling and dropout.
+  /// The seed of shuffling and dropout.
   uint64_t seed = 0;
   /// Sizes come from the data, and tuning records are not used.
   CompileOptions compile = {};
@@ -82,47 +82,50 @@ using Data = std::variant<NamedTensors, std::filesystem::path>;
 
 struct Metrics {
   double loss = 0;
-  /// From 0 to 1, for the two cross-entropies.
+  /// The accuracy is from 0 to 1, and exists only for the two cross-entropy losses.
   std::optional<double> accuracy = {};
 };
 
 struct Epoch {
-  /// The mean over its samples, as they were trained on.
+  /// The mean loss of the epoch's samples, each at the time that it was trained on.
   double loss = 0;
   std::optional<Metrics> eval = {};
 };
 
 struct History {
-  /// One for each batch so far, and how many the whole run has.
+  /// The loss of each batch so far, and the number of batches in the whole run.
   std::vector<float> losses = {};
   int64_t batches = 0;
   std::vector<Epoch> epochs = {};
-  /// Updates that mixed precision left out.
+  /// The number of updates that mixed precision skipped because of an overflow.
   int64_t skipped = 0;
 };
 
 struct FitOptions {
   int64_t epochs = 1;
-  /// By default 64, or the size above 1 that the model fixes.
+  /// The batch size is by default 64, unless the model fixes one above 1.
   std::optional<int64_t> batch_size = {};
   bool shuffle = true;
   /// Whether to leave out a last batch that is short.
   bool drop_last = false;
-  /// Evaluated after each epoch.
+  /// The data to evaluate on after each epoch.
   std::optional<Data> eval = {};
-  /// Pixels of images, which are from 0 to 1, become (pixel - mean) / std. One for each channel.
+  /// Pixels of images, which are from 0 to 1, become (pixel - mean) / std. Each list has a number
+  /// for each channel.
   std::vector<double> image_mean = {};
   std::vector<double> image_std = {};
 
-  /// Written after each epoch, and every `checkpoint_every` batches or else every minute.
+  /// The checkpoint is written after each epoch, and every `checkpoint_every` batches or else every
+  /// minute.
   std::optional<std::filesystem::path> checkpoint = {};
   std::optional<int64_t> checkpoint_every = {};
   /// Whether to go on from the checkpoint, if there is one.
   bool resume = false;
-  /// Under mpirun, whether the ranks share out each batch. Only rank 0 needs the checkpoint.
+  /// Under mpirun, whether each batch is divided among the ranks. Only rank 0 needs the checkpoint.
   bool distributed = false;
 
-  /// Called before the first batch, after each, and after each epoch. It may throw, to stop.
+  /// This is called before the first batch, after each batch, and after each epoch. It may throw,
+  /// to stop.
   std::function<void(const History&)> progress = {};
 };
 
@@ -139,7 +142,7 @@ class Trainer {
   double step(const NamedTensors& batch);
   /// Updates the weights now from batches that are waiting for `accumulate` to be reached.
   void flush();
-  /// With batch normalisation and dropout as at inference.
+  /// Measures the model on a batch, with batch normalisation and dropout as at inference.
   Metrics evaluate(const NamedTensors& batch);
 
   History fit(const Data& data, const FitOptions& options = {});
@@ -148,17 +151,18 @@ class Trainer {
   Graph graph() const;
   /// Copies of the trained weights and the running statistics.
   NamedTensors weights() const;
-  /// What is worth telling the user about how this model is trained.
+  /// Returns remarks for the user on how this model is trained.
   const std::vector<std::string>& notes() const;
 
-  /// The rate of the next update. Setting it replaces the one that the schedule scales.
+  /// The learning rate of the next update. Setting it changes the base rate that the schedule
+  /// scales.
   double lr() const;
   void set_lr(double lr);
-  /// 1 unless it trains in mixed precision.
+  /// The loss scale is 1 unless the model is trained in mixed precision.
   double loss_scale() const;
 
   void save_checkpoint(const std::filesystem::path& path) const;
-  /// Throws Error, and changes nothing, if it is of another model or other options.
+  /// Throws Error, and changes nothing, if the checkpoint is of another model or other options.
   void load_checkpoint(const std::filesystem::path& path);
 
   /// Writes the step for batches like this one as a standalone library that starts from the present
@@ -173,7 +177,7 @@ class Trainer {
   std::unique_ptr<State> state_;
 };
 
-/// The model after a Trainer's `fit`.
+/// Makes a Trainer, runs its `fit`, and returns the trained model.
 Graph train(const Graph& model, const Data& data, const TrainOptions& options = {},
             const FitOptions& fit = {});
 

@@ -20,7 +20,7 @@ struct ValueType {
   Kind kind = Kind::Tensor;
   DataType dtype = DataType::Float32;
   std::vector<Extent> shape;
-  /// Of a tuple.
+  /// The types of a tuple's elements.
   std::vector<ValueType> elements;
 
   static ValueType tensor(DataType dtype, std::vector<Extent> shape) {
@@ -38,7 +38,7 @@ struct ValueType {
 class Value {
  public:
   const ValueType& type() const;
-  /// These throw Error unless it is a tensor. An extent that is not a number is a name, or a
+  /// These throw Error unless the value is a tensor. An extent that is not a number is a name, or a
   /// formula such as "2*batch"; either can be given back wherever a shape is taken.
   DataType dtype() const;
   const std::vector<Extent>& shape() const;

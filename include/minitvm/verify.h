@@ -18,12 +18,12 @@ struct VerifyOptions {
   /// A folder of ONNX's `test_data_set_*` folders, or one of those. Its inputs and outputs take
   /// the place of `inputs` and the reference evaluator.
   std::optional<std::filesystem::path> expect;
-  /// The model is converted to this, and held against what is expected of it as it stands, with a
-  /// tolerance that fits the narrow type.
+  /// The model is converted to this precision, and compared with the outputs that are expected of
+  /// the original, with a tolerance that fits the narrow type.
   precision::PrecisionConfig precision;
 };
 
-/// One output, held against what was expected.
+/// The comparison of one output with its expected value.
 struct OutputCheck {
   /// The test data's folder, or empty for the reference evaluator.
   std::string data_set;

@@ -15,7 +15,7 @@ pthread_t main_thread;
 
 void end_process(int number) {
   if (pthread_equal(pthread_self(), main_thread) == 0) {
-    pthread_kill(main_thread, number);  // so that it makes no more files
+    pthread_kill(main_thread, number);  // The main thread must stop making files.
     return;
   }
   io::remove_leftovers();

@@ -32,7 +32,7 @@ pre { white-space: pre-wrap; overflow-wrap: anywhere; }
 
 constexpr std::array kColours{"#2f7ed8", "#e0762b", "#8a8a8a", "#2e9e6b", "#b05cc6", "#d1495b"};
 
-// The picture, and the plot inside it.
+// These constants give the size of the picture, and the edges of the plot inside it.
 constexpr double kWidth = 640;
 constexpr double kHeight = 300;
 constexpr double kLeft = 70;
@@ -40,7 +40,7 @@ constexpr double kRight = 620;
 constexpr double kTop = 34;
 constexpr double kBottom = 254;
 
-/// Maps the values that it has been shown to a stretch of pixels.
+/// A scale maps the range of the values that were added to it onto a range of pixels.
 class Scale {
  public:
   Scale(double from, double to, bool logarithmic) : from_(from), to_(to), log_(logarithmic) {}
@@ -50,7 +50,7 @@ class Scale {
   bool is_empty() const { return low_ > high_; }
 
   void include(double value) {
-    const double margin = std::abs(value) * 1e-3;  // so that equal values span something
+    const double margin = std::abs(value) * 1e-3;  // Equal values must still span a range.
     low_ = std::min(low_, value - margin);
     high_ = std::max(high_, value + margin);
   }
@@ -61,7 +61,7 @@ class Scale {
     return from_ + ((to_ - from_) * (std::isfinite(share) ? share : 0.5));
   }
 
-  /// A few round values.
+  /// Returns a few round values at which to label the axis.
   std::vector<double> ticks() const {
     if (log_ && high_ > 5 * low_) return ticks_by_decade();
     const double rough = (high_ - low_) / 6;
@@ -112,7 +112,7 @@ std::string axes(const Chart& chart, const Scale& x, const Scale& y) {
          label(-(kTop + kBottom) / 2, 14, "middle", chart.y_label) + "</g>\n";
 }
 
-/// `pixels` are its points' places.
+/// Draws a series. `pixels` holds the position of each of its points.
 std::string stroke(Series::Style style, std::string_view colour,
                    const std::vector<std::pair<double, double>>& pixels) {
   // A step of no length, with round caps, is a dot.

@@ -36,7 +36,7 @@ ProgressBar::ProgressBar(bool wanted, std::chrono::milliseconds delay)
 
 void ProgressBar::update(double done, std::string_view status) {
   const auto now = std::chrono::steady_clock::now();
-  // The start or end of an activity may be the last word for a while.
+  // The start or end of an activity is always drawn, since no update may follow for a while.
   const bool is_news = (done <= 0 || done >= 1) && status != status_;
   if (!visible_ || now < first_frame_ || (now < next_frame_ && !is_news)) return;
   status_ = status;

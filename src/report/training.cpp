@@ -8,7 +8,7 @@
 namespace minitvm::report {
 namespace {
 
-/// Of those that are finite.
+/// Returns the mean of the losses that are finite.
 double mean_of(std::span<const float> losses) {
   double total = 0;
   double count = 0;

@@ -7,12 +7,13 @@
 
 namespace minitvm::report {
 
-/// Such as "epoch 2: loss 0.2741, eval loss 0.2690, accuracy 90.31%". Epochs count from 0 here.
+/// Returns text such as "epoch 2: loss 0.2741, eval loss 0.2690, accuracy 90.31%". Epochs count
+/// from 0 here.
 std::string epoch_text(const History& history, size_t epoch);
-/// Such as "batch 412 of 1876, loss 0.3512", with the mean of the last few losses.
+/// Returns text such as "batch 412 of 1876, loss 0.3512", with the mean of the last few losses.
 std::string status_text(const History& history);
 
-/// An HTML page with the loss curve.
+/// Returns an HTML page with the loss curve.
 std::string training_page(const History& history, const std::vector<std::string>& notes);
 
 }  // namespace minitvm::report

@@ -42,7 +42,7 @@ Lines totals(const TuneResult& result) {
   return lines;
 }
 
-/// A heading, and a row for each kernel. The first column is text.
+/// Returns a table with a heading, and a row for each kernel. The first column is text.
 std::vector<Lines> kernel_rows(const std::vector<TunedKernel>& kernels) {
   std::vector<Lines> rows{{"kernel", "calls", "before", "after", "gain", "GFLOP/s", "trials"}};
   for (const TunedKernel& kernel : kernels) {
@@ -80,7 +80,7 @@ std::string convergence_chart(const TunedKernel& kernel) {
       {"trial", is_short ? "microseconds" : "milliseconds", {each, best, level}, true});
 }
 
-/// How many trials ended each way, and the first cause.
+/// Returns a table of how many trials failed in each way, with the first cause of each.
 std::string failure_table(const std::vector<Trial>& history) {
   std::map<Measurement::Status, Lines> causes;
   for (const Trial& trial : history) {
