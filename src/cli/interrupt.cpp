@@ -5,7 +5,7 @@
 #include <atomic>
 
 #include "report/progress_bar.h"
-#include "support/io/leftovers.h"
+#include "support/io/temporary_files.h"
 
 namespace minitvm::cli {
 namespace {
@@ -18,7 +18,7 @@ void end_process(int number) {
     pthread_kill(main_thread, number);  // The main thread must stop making files.
     return;
   }
-  io::remove_leftovers();
+  io::remove_temporary_files();
   report::ProgressBar::wipe_from_handler();
   // Dying of the signal, and not exiting, tells a shell to stop its script too.
   std::signal(number, SIG_DFL);

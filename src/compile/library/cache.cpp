@@ -38,7 +38,7 @@ void trim(const fs::path& folder) {
   }
 }
 
-/// Null if the entry is missing or damaged, or cannot be loaded from where it lies.
+/// Returns null if the entry is missing or damaged, or cannot be loaded from where it lies.
 std::shared_ptr<const Library> fetch(const fs::path& entry) {
   try {
     auto library = Library::open(entry, Library::Seal::Required);
@@ -50,7 +50,7 @@ std::shared_ptr<const Library> fetch(const fs::path& entry) {
   }
 }
 
-/// Null if the folder cannot be written, is full, or forbids running code.
+/// Returns null if the folder cannot be written, is full, or forbids running code.
 std::shared_ptr<const Library> store(const fs::path& entry, const codegen::LibraryImage& image) {
   try {
     std::error_code ignored;

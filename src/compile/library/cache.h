@@ -15,9 +15,9 @@ namespace minitvm {
 /// exist.
 std::optional<std::filesystem::path> cache_root();
 
-/// The library that is stored for `key`. If there is none, or it is damaged, `build` makes one.
-/// Entries appear whole, so processes can share the cache without locks. A library that the cache
-/// cannot take, for whatever reason, stays in memory.
+/// Returns the library that is stored for `key`. If there is none, or it is damaged, `build` makes
+/// one. Entries appear whole, so processes can share the cache without locks. A library that the
+/// cache cannot take, for whatever reason, stays in memory.
 std::shared_ptr<const Library> cached_library(std::string_view key,
                                               const std::function<codegen::LibraryImage()>& build);
 

@@ -77,7 +77,7 @@ void CompiledModel::save(const std::filesystem::path& path) const {
   const std::string prefix = c_prefix(path);
   io::PendingFile library(path);
   io::PendingFile header(header_path_for(path));
-  library.append(renamed(library_->contents().text(), prefix));
+  library.append(with_symbol_prefix(library_->contents().text(), prefix));
   header.append(c_header(prefix, interface().inputs, interface().outputs, interface().state));
   library.commit();
   header.commit();

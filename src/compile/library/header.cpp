@@ -97,7 +97,8 @@ std::string listed(const std::vector<TensorInfo>& infos, const Ints& state = {})
 }  // namespace
 
 std::string c_prefix(const std::filesystem::path& library) {
-  // With _create, _destroy, _error or _info these would be libc's names, or the header's own.
+  // These prefixes, followed by _create, _destroy, _error or _info, would clash with names in libc
+  // or in the header itself.
   static constexpr std::array<std::string_view, 11> kTaken{
       "aio", "cnd", "epoll", "gai", "malloc", "memfd", "minitvm", "mtx", "pthread", "sem", "timer"};
   std::string prefix = library.stem().string();

@@ -25,9 +25,10 @@ std::vector<TensorInfo> describe(const minitvm_port* ports, int32_t count) {
   });
 }
 
-/// The loader takes two equal paths for one library, even if the file behind them has changed. So
-/// each load spells the path differently, with a count in binary as "/" and "./".
-std::string unique_spelling(int descriptor) {
+/// Returns a path to an open file that was never returned before. The dynamic loader takes two
+/// equal paths for one library, even if the file behind them has changed. So a counter is written
+/// into the path in binary, with "/" for 0 and "./" for 1.
+std::string unique_path_for(int descriptor) {
   static std::atomic<uint64_t> loads = 0;
   std::string path = "/proc/self/fd/";
   for (uint64_t count = ++loads; count != 0; count /= 2) path += count % 2 == 0 ? "/" : "./";
@@ -60,7 +61,7 @@ Library::~Library() {
   close(descriptor_);
 }
 
-io::MappedFile Library::contents() const { return io::MappedFile(unique_spelling(descriptor_)); }
+io::MappedFile Library::contents() const { return io::MappedFile(unique_path_for(descriptor_)); }
 
 const mt_library& Library::api() const {
   if (!is_loaded())
@@ -77,7 +78,7 @@ std::vector<TensorInfo> Library::outputs() const {
 }
 
 void Library::load() {
-  handle_ = dlopen(unique_spelling(descriptor_).c_str(), RTLD_NOW | RTLD_LOCAL);
+  handle_ = dlopen(unique_path_for(descriptor_).c_str(), RTLD_NOW | RTLD_LOCAL);
   const void* found = handle_ != nullptr ? dlsym(handle_, "minitvm_library") : nullptr;
   if (found == nullptr) throw Error(dlerror());
   const auto* api = static_cast<const mt_library*>(found);
@@ -98,15 +99,15 @@ minitvm_tensor view_of(const Tensor& tensor) {
   return view;
 }
 
-/// The memory of an output that its owner has let go, for the next run: touching fresh pages can
-/// take as long as computing what goes in them.
-struct Context::Spare {
+/// Keeps the memory of an output that its owner has released, for the next run to use. Touching
+/// fresh pages can take as long as computing what goes in them.
+struct Context::SpareBuffer {
   std::atomic<void*> data = nullptr;
 
-  Spare() = default;
-  Spare(const Spare&) = delete;
-  Spare& operator=(const Spare&) = delete;
-  ~Spare() { std::free(data); }
+  SpareBuffer() = default;
+  SpareBuffer(const SpareBuffer&) = delete;
+  SpareBuffer& operator=(const SpareBuffer&) = delete;
+  ~SpareBuffer() { std::free(data); }
 
   void keep(void* memory) { std::free(data.exchange(memory)); }
 };
@@ -121,7 +122,7 @@ Context::Context(std::shared_ptr<const Library> library, int threads)
     double elements = 1;
     for (const int64_t extent : std::span(port.shape, port.rank))
       elements *= std::max<double>(extent, 0);
-    spares_.push_back(elements >= kLarge ? std::make_shared<Spare>() : nullptr);
+    spares_.push_back(elements >= kLarge ? std::make_shared<SpareBuffer>() : nullptr);
   }
 }
 

@@ -22,7 +22,7 @@ class Library {
   /// Throws Error, naming the path and the cause, unless the file is a sound library.
   static std::shared_ptr<const Library> open(const std::filesystem::path& path,
                                              Seal seal = Seal::Optional);
-  /// The library whose file is these pieces, one after another. It touches no disk.
+  /// Opens the library whose file consists of these pieces, one after another. It touches no disk.
   static std::shared_ptr<const Library> in_memory(const std::vector<std::string_view>& pieces);
 
   explicit Library(int descriptor) : descriptor_(descriptor) {}
@@ -37,7 +37,7 @@ class Library {
   const mt_library& api() const;
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
-  /// The inputs that a run changes where they lie.
+  /// The inputs that a run updates in place.
   std::span<const mt_state_input> state() const { return state_; }
 
  private:
@@ -49,7 +49,7 @@ class Library {
   std::span<const mt_state_input> state_;
 };
 
-/// The tensor as a library takes it.
+/// Describes a tensor in the C interface's terms, without copying its elements.
 minitvm_tensor view_of(const Tensor& tensor);
 
 /// A library's threads and memory, for one run at a time.
@@ -57,21 +57,23 @@ class Context {
  public:
   Context(std::shared_ptr<const Library> library, int threads);
 
-  /// Takes one tensor for each input, and if given, one entry for each site to add its costs to.
-  /// The library changes only copies of its state.
+  /// Takes one tensor for each input. If `profile` is given, each kernel launch adds its costs to
+  /// its own entry there. State inputs are copied first, so the caller's tensors do not change.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, mt_site_profile* profile = nullptr);
-  /// With the caller's own state, and the caller's memory for every output.
+  /// Runs with no copy: it updates the caller's state inputs, and writes each output into the
+  /// caller's memory.
   void run_in_place(const minitvm_tensor* inputs, minitvm_tensor* outputs,
                     mt_site_profile* profile = nullptr);
-  /// While it is held, the state of runs in place may be on a GPU, and out of date here.
+  /// While the state is held, runs in place may leave it on a GPU, so the caller's copy may be out
+  /// of date. Releasing it copies it back.
   void hold_state(bool is_held);
 
  private:
-  struct Spare;
+  struct SpareBuffer;
 
   std::shared_ptr<const Library> library_;
-  /// For each output. Null unless it is large and its shape is fixed.
-  std::vector<std::shared_ptr<Spare>> spares_;
+  /// There is one for each output, which is null unless the output is large and has a fixed shape.
+  std::vector<std::shared_ptr<SpareBuffer>> spares_;
   std::unique_ptr<minitvm_context, void (*)(minitvm_context*)> context_;
   bool holds_state_ = false;
 };

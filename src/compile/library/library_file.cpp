@@ -103,7 +103,8 @@ void rebuild_hash_table(std::string& object) {
   const auto symbols = elf.symbols();
   const Elf64_Shdr section = elf.section(SHT_HASH);
   const auto buckets = elf.read<uint32_t>(section.sh_offset);
-  // Two counts, each bucket's first symbol, then each symbol's successor in its bucket.
+  // The table holds two counts, then each bucket's first symbol, then each symbol's successor in
+  // its bucket.
   std::vector<uint32_t> table{buckets, static_cast<uint32_t>(symbols.size())};
   table.resize(2 + buckets + symbols.size());
   for (uint32_t i = 1; i < symbols.size(); ++i) {
@@ -134,7 +135,7 @@ bool check_library(std::string_view file) {
   fail("it is a shared library that MiniTVM did not compile");
 }
 
-std::string renamed(std::string_view file, const std::string& prefix) {
+std::string with_symbol_prefix(std::string_view file, const std::string& prefix) {
   ensure(prefix.size() <= MT_PREFIX_ROOM, "the prefix is longer than its room");
   std::string object;
   object.reserve(file.size() + kSealBytes);

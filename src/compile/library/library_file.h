@@ -13,10 +13,11 @@ std::string seal_for(std::string_view object);
 /// Whether the file has a seal. Throws Error if it has one that does not match.
 bool check_seal(std::string_view file);
 
-/// Throws Error unless the file is a whole MiniTVM library. Says whether this machine can load it.
+/// Throws Error unless the file is a whole MiniTVM library. Returns whether this machine can load
+/// it.
 bool check_library(std::string_view file);
 
-/// The library with its exported functions called prefix_run and so on, sealed again.
-std::string renamed(std::string_view file, const std::string& prefix);
+/// Returns the library with its exported functions named prefix_run and so on, and with a new seal.
+std::string with_symbol_prefix(std::string_view file, const std::string& prefix);
 
 }  // namespace minitvm

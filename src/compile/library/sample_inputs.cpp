@@ -26,7 +26,8 @@ Tensor random_tensor(DataType dtype, const Shape& shape, uint64_t seed) {
   return tensor;
 }
 
-/// Takes named sizes from a shape. Whether the shape fits the input is for the run to say.
+/// Learns the values of named sizes from a shape. The run will check whether the shape fits the
+/// input.
 void learn_sizes(const TensorInfo& input, const Shape& shape, Sizes& sizes) {
   if (shape.size() != input.shape.size()) return;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -36,7 +37,7 @@ void learn_sizes(const TensorInfo& input, const Shape& shape, Sizes& sizes) {
   }
 }
 
-Shape settle_shape(const TensorInfo& input, Sizes& sizes) {
+Shape default_shape(const TensorInfo& input, Sizes& sizes) {
   Shape shape;
   for (const Extent& extent : input.shape) {
     if (const auto* name = std::get_if<std::string>(&extent)) {
@@ -81,7 +82,7 @@ NamedTensors with_sample_inputs(NamedTensors given, const std::vector<TensorInfo
     const TensorInfo& input = inputs[i];
     if (given.contains(input.name)) continue;
     const Shape shape =
-        known.contains(input.name) ? known.at(input.name) : settle_shape(input, sizes);
+        known.contains(input.name) ? known.at(input.name) : default_shape(input, sizes);
     given.emplace(input.name, random_tensor(input.dtype, shape, i));
   }
   return given;

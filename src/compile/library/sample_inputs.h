@@ -8,7 +8,8 @@
 
 namespace minitvm {
 
-/// `given`, and a generated tensor for each of `inputs` that it lacks, as BenchOptions describes.
+/// Returns `given`, with a generated tensor for each of `inputs` that it lacks. BenchOptions
+/// describes how they are made.
 NamedTensors with_sample_inputs(NamedTensors given, const std::vector<TensorInfo>& inputs,
                                 const std::map<std::string, Shape>& shapes = {},
                                 const std::map<std::string, int64_t>& dims = {});

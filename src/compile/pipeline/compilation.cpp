@@ -122,7 +122,8 @@ std::shared_ptr<CompiledModel> Compilation::build() {
   const StandardFloatMode mode;
   const lower::ChosenSchedules chosen = this->chosen();
   const Machine& machine = machine_of(options_.target);
-  // Which kernels the model has is not known until it is lowered, so all records count.
+  // Which kernels the model has is not known until it is lowered, so all the recorded schedules go
+  // into the key.
   const std::string key =
       join({codegen::compiler_identity(machine), describe(machine), describe(chosen.demanded),
             describe(chosen.recorded), describe(options_), describe(donations_),

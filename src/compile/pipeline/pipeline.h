@@ -15,7 +15,7 @@ ir::Module optimized(ir::Module module, const Machine& machine);
 /// Packs the weights, and generates and links the code.
 codegen::LibraryImage build_image(const lower::Lowered& lowered, const Machine& machine);
 
-/// For a library that is not worth a place in the cache.
+/// Builds a library in memory, for one that is not worth a place in the cache.
 Executable build_uncached(const lower::Lowered& lowered, const Machine& machine, int threads);
 
 }  // namespace minitvm

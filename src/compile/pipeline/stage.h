@@ -7,10 +7,10 @@
 
 namespace minitvm {
 
-/// A stage by the name that users write. Throws Error for any other.
+/// Returns the stage that users call by this name. Throws Error if there is none.
 Stage parse_stage(std::string_view name);
 
-/// "graph, optimized, ..."
+/// Lists the names of the stages, with commas between them.
 std::string stage_names();
 
 }  // namespace minitvm

@@ -13,9 +13,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kPatienceMilliseconds = 30'000;
+constexpr int kBusyTimeoutMilliseconds = 30'000;
 
-/// SQLite keeps its log beside the file that links lead to.
+/// Follows symbolic links, since SQLite keeps its write-ahead log beside the real file.
 fs::path resolved(const fs::path& path) {
   std::error_code error;
   fs::path real = fs::weakly_canonical(fs::absolute(path, error), error);
@@ -57,14 +57,15 @@ Database::Row row_of(sqlite3_stmt* statement) {
 
 Database::Database(const fs::path& path, Access access) {
   const std::string uri = uri_of(path) + (access == Access::Snapshot ? "?immutable=1" : "");
-  const int mode = access == Access::Write     ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE
-                   : access == Access::Recover ? SQLITE_OPEN_READWRITE  // or less, if it must be
+  const int mode = access == Access::Write ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE
+                   // SQLite falls back to reading if the file cannot be written.
+                   : access == Access::Recover ? SQLITE_OPEN_READWRITE
                                                : SQLITE_OPEN_READONLY;
   sqlite3* opened = nullptr;
   const int status = sqlite3_open_v2(uri.c_str(), &opened, mode | SQLITE_OPEN_URI, nullptr);
   handle_.reset(opened, sqlite3_close);
   check(status);
-  sqlite3_busy_timeout(opened, kPatienceMilliseconds);
+  sqlite3_busy_timeout(opened, kBusyTimeoutMilliseconds);
 }
 
 std::vector<Database::Row> Database::query(const char* sql, const Values& values) const {
@@ -96,19 +97,22 @@ void Database::transaction(const std::function<void()>& body) {
 }
 
 Database Database::with_journal(const fs::path& path) {
-  // Leaving a log needs the file to itself, and SQLite does not wait for that. Two processes that
-  // try at once must both let go of the file, so each attempt has a connection of its own.
+  // Switching off a write-ahead log needs exclusive access to the file, and SQLite does not wait
+  // for that. Two processes that try at once must both let go of the file, so each attempt has a
+  // connection of its own.
   for (int waited = 0;; waited += sqlite3_sleep(2)) {
     Database database(path, Access::Write);
     const int status = sqlite3_exec(database.handle_.get(), "PRAGMA journal_mode = DELETE", nullptr,
                                     nullptr, nullptr);
-    if (status == SQLITE_BUSY && waited < kPatienceMilliseconds && database.wants_log()) continue;
+    if (status == SQLITE_BUSY && waited < kBusyTimeoutMilliseconds &&
+        database.uses_write_ahead_log())
+      continue;
     database.check(status);
     return database;
   }
 }
 
-bool Database::wants_log() const {
+bool Database::uses_write_ahead_log() const {
   constexpr int kReadVersion = 19;  // an offset in the header
   // This uses SQLite's own descriptor, as closing another would drop all of this process's locks.
   sqlite3_file* file = nullptr;
@@ -133,11 +137,12 @@ void Database::check(int status) const {
 }
 
 void read_database(const fs::path& path, const std::function<void(const Database&)>& read) {
-  if (const Database database(path, Database::Access::Recover); !database.wants_log()) {
+  if (const Database database(path, Database::Access::Recover); !database.uses_write_ahead_log()) {
     return read(database);
   }
-  // Without its log beside it, nobody has such a file open and it holds everything. An ordinary
-  // reader would make a log, which a read-only folder forbids.
+  // The file uses a write-ahead log. If no log lies beside it, then nobody has it open and it holds
+  // all the data, so it is read as a snapshot. An ordinary reader would create a log, which a
+  // read-only folder forbids.
   std::error_code ignored;
   const auto has_log = [&] { return fs::exists(resolved(path) += "-wal", ignored); };
   const auto written_at = fs::last_write_time(path, ignored);

@@ -17,13 +17,16 @@ namespace minitvm {
 class Database {
  public:
   enum class Access : uint8_t {
-    Write,  // makes the file if there is none
+    /// Creates the file if there is none.
+    Write,
     Read,
-    Recover,   // reads, after undoing any transaction that a killed process left half written
-    Snapshot,  // reads the main file alone, and takes no locks
+    /// Reads, after undoing any transaction that a killed process left half written.
+    Recover,
+    /// Reads the main file without its log, and takes no locks.
+    Snapshot,
   };
   using Values = std::vector<std::variant<int64_t, double, std::string>>;
-  /// Each column as text.
+  /// A row holds each column as text.
   using Row = std::vector<std::string>;
 
   Database(const std::filesystem::path& path, Access access);
@@ -39,7 +42,7 @@ class Database {
   /// all processes share, and so damages a file that several machines use over a network.
   static Database with_journal(const std::filesystem::path& path);
   /// Whether the file's header asks for a write-ahead log. This takes no lock.
-  bool wants_log() const;
+  bool uses_write_ahead_log() const;
 
  private:
   void check(int status) const;

@@ -16,11 +16,11 @@ using Json = nlohmann::json;
 
 constexpr std::string_view kFormat = "minitvm tuning records";
 constexpr int kMaxNesting = 16;
-/// In the order of Measurement::Status.
+/// The names are in the order of Measurement::Status.
 constexpr std::array<std::string_view, 6> kStatuses{"valid",   "refused",   "compile failed",
                                                     "crashed", "timed out", "wrong result"};
 
-/// A cause may quote text that is not UTF-8.
+/// The cause of a failed trial may quote text that is not UTF-8, which must not stop the writing.
 std::string dump(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
@@ -34,7 +34,7 @@ std::string to_json(const RecordSet::Winner& winner) {
                {"schedule", Json::parse(winner.schedule.to_json())}});
 }
 
-/// Copying and printing recurse.
+/// Refuses deep nesting, since copying and printing JSON recurse and could overflow the stack.
 void expect_shallow(const Json& json, int depth = 0) {
   if (!json.is_structured()) return;
   if (depth > kMaxNesting) fail("it is nested too deeply");
@@ -52,7 +52,7 @@ Json parse(std::string_view text) {
   }
 }
 
-/// The members of an object, each checked for its type.
+/// Reads the members of an object, and checks the type of each.
 struct Fields {
   const Json& object;
 

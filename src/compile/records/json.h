@@ -6,7 +6,7 @@
 
 namespace minitvm {
 
-/// Of the database and of the JSON.
+/// The version of both the database's schema and the JSON format.
 inline constexpr int64_t kRecordsVersion = 1;
 
 /// All that a database holds.

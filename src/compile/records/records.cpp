@@ -57,9 +57,11 @@ bool is_present(const fs::path& path) {
   return fs::exists(status);
 }
 
-/// False for a blank database. Throws Error for one that is not of this program and version.
+/// Returns false for a blank database. Throws Error for one that belongs to another program or
+/// version.
 bool has_tables(const Database& database) {
-  // One statement, so that it sees one state while another process makes the tables.
+  // This is a single statement, so that it sees a consistent state while another process is
+  // creating the tables.
   const Database::Row row =
       database
           .query(
@@ -110,7 +112,8 @@ Database open_to_write(const fs::path& path) {
   return database;
 }
 
-/// NaN, which SQLite stores as null, for a trial that is not valid.
+/// Returns a trial's time over the default schedule's. A trial that is not valid gives NaN, which
+/// SQLite stores as null.
 double relative_time(const TrialRecord& record) {
   if (!record.measurement.is_valid()) return NAN;
   const bool has_default = record.default_seconds > 0 && std::isfinite(record.default_seconds);
@@ -139,7 +142,7 @@ std::vector<TrialRecord> records_in(const std::vector<Database::Row>& rows) {
                   [](const Database::Row& row) { return stored(parse_trial, row[0]).record; });
 }
 
-/// By ratios, since 32 is as far from 64 as 512 is from 1024.
+/// Compares extents by their ratios, since 32 is as far from 64 as 512 is from 1024.
 double distance(const Ints& a, const Ints& b) {
   const auto scale = [](const Ints& extents, size_t i) {
     return std::log2(
@@ -195,7 +198,7 @@ std::vector<TrialRecord> Records::trials(const Setting& setting, const std::stri
 std::vector<TrialRecord> Records::similar(const Setting& setting, const std::string& family,
                                           const Ints& extents, size_t limit) const {
   std::vector<TrialRecord> best = connection_->use([&](const Database& database) {
-    // Beside min(), SQLite takes the other columns from the row that has the minimum.
+    // In a query with min(), SQLite takes the other columns from the row that has the minimum.
     return records_in(
         database.query("SELECT record FROM trials JOIN (SELECT id, min(relative_time) FROM trials"
                        " WHERE target = ? AND threads = ? AND family = ? AND relative_time NOT NULL"

@@ -14,7 +14,7 @@
 
 namespace minitvm {
 
-/// Where times were measured. They mean nothing anywhere else.
+/// The target and thread count with which times were measured. Records apply to no other.
 struct Setting {
   /// The CPU's name and a digest of its features.
   std::string target;
@@ -24,17 +24,17 @@ struct Setting {
 struct TrialRecord {
   /// The kernel's key.
   std::string kernel;
-  /// The values of its sizes.
+  /// The values that the kernel's symbolic sizes had.
   std::vector<int64_t> sizes;
-  /// Equal for kernels in whose spaces a choice means the same.
+  /// Kernels have the same family if a choice means the same in their search spaces.
   std::string family;
-  /// The extents of its main stage, by which kernels of a family are near or far.
+  /// The extents of the kernel's main stage, which tell how alike two kernels of a family are.
   std::vector<int64_t> extents;
   autoschedule::ScheduleConfig schedule;
-  /// What its point chose.
+  /// The choices in the search space that led to the schedule.
   std::map<std::string, int64_t> choices;
   autoschedule::Measurement measurement;
-  /// The default schedule's time beside it.
+  /// The time of the default schedule, measured together with this trial.
   double default_seconds = 0;
 };
 
@@ -42,33 +42,36 @@ struct RecordSet;
 
 class Records {
  public:
-  /// `given`, or if that is empty, the database in the cache's folder.
+  /// Returns `given`, or if that is empty, the database in the cache's folder.
   static std::filesystem::path location(const std::filesystem::path& given);
 
   /// Makes the database if there is none. Throws Error, and leaves the file untouched, if it is
   /// damaged, newer or something else.
   explicit Records(const std::filesystem::path& path);
 
-  /// Once this returns, it outlives the process. An exact repeat is kept once.
+  /// Stores a trial, which is safely on disk once this returns. An exact repeat is stored only
+  /// once.
   void add(const Setting& setting, const TrialRecord& record);
-  /// The oldest first.
+  /// Returns a kernel's trials at these sizes, the oldest first.
   std::vector<TrialRecord> trials(const Setting& setting, const std::string& kernel,
                                   const std::vector<int64_t>& sizes) const;
-  /// The best valid record, against its default, of each kernel and sizes of a family. Those with
-  /// the nearest extents come first.
+  /// For each kernel of a family and each set of its sizes, returns the valid trial that gained
+  /// most over the default schedule. The trials with the nearest extents come first.
   std::vector<TrialRecord> similar(const Setting& setting, const std::string& family,
                                    const std::vector<int64_t>& extents, size_t limit) const;
 
-  /// Changes all or none. A kernel without a schedule goes back to its default.
+  /// Sets the winners in one transaction. A kernel that is given no schedule goes back to its
+  /// default.
   void set_winners(
       const Setting& setting,
       const std::map<std::string, std::optional<autoschedule::ScheduleConfig>>& winners);
-  /// Only reads, and finds none if there is no such file.
+  /// Reads the winners without changing the file. There are none if the file does not exist.
   static autoschedule::Schedules winners(const std::filesystem::path& path, const Setting& setting);
 
-  /// Only reads, like `winners`.
+  /// Reads all the records without changing the file.
   static RecordSet everything(const std::filesystem::path& path);
-  /// Adds all or none, and returns how many were new. A kernel that has a winner keeps it.
+  /// Adds the records in one transaction, and returns how many were new. A kernel that has a winner
+  /// keeps it.
   int64_t add_all(const RecordSet& records);
 
  private:

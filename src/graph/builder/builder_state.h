@@ -17,19 +17,21 @@ namespace nn {
 
 struct Declaration {
   ir::Signature signature;
-  /// Of the parameters' sizes.
+  /// The names of the parameters' sizes.
   SizeNames sizes;
   std::optional<ir::Function> definition;
-  /// Counts the builder's functions from 1, as they are added. It is also a closure's tag.
+  /// The builder numbers its functions from 1, as they are added. The number is also a closure's
+  /// tag.
   size_t serial = 0;
   bool is_called = false;
-  /// Of a closure's function: how many of its first parameters come from the closure.
+  /// If this is a closure's function, how many of its first parameters are values that the closure
+  /// captured.
   std::optional<size_t> captures;
   /// A dispatcher is defined last, once every closure is known.
   bool is_dispatcher = false;
 };
 
-/// What a higher folder keeps in a builder.
+/// State that a higher layer, such as autodiff, keeps in a builder.
 struct Extension {
   virtual ~Extension() = default;
   /// Adds the functions of its own that the module calls.
@@ -39,7 +41,7 @@ struct Extension {
 }  // namespace nn
 
 struct GraphBuilder::State {
-  /// The entry, or the function that is being defined.
+  /// The function that nodes are added to: the entry, or one that is being defined.
   std::shared_ptr<nn::Draft> draft;
   int open_bodies = 0;
   std::vector<ir::Input> inputs;
@@ -58,21 +60,22 @@ struct GraphBuilder::State {
 
   void expect_outside_bodies(std::string_view action) const;
   Value add_input(ir::Input input, const ValueType& type);
-  /// A user's body as one for the draft's builder.
+  /// Turns a user's body, which works on public Values, into one that works on the IR's values.
   ir::Builder::Body adapted(const Body& body);
   /// Throws Error if there is none of this name.
   nn::Declaration& function(const std::string& name);
   nn::Declaration& add_function(const std::string& name, nn::Declaration function);
-  /// For a function that users do not name. None is given twice, if each is added.
+  /// Makes up a name for a function that users do not name. Add the function before asking for
+  /// another name.
   std::string unused_name(const std::string& stem) const;
   Values emit(ir::Op op, const Values& operands) const;
-  /// The module so far, with these outputs.
+  /// Returns the module as it is so far, with these outputs.
   ir::Module module(const std::vector<std::string>& names, const ir::Values& results) const;
 };
 
 namespace nn {
 
-/// The builder of a value. Throws Error for one that cannot be used here and now.
+/// Returns the builder that made a value. Throws Error if the value cannot be used here and now.
 inline BuilderState& owner_of(const Value& value) {
   const Draft& draft = *state_of(value).draft;
   draft.unwrap(value);

@@ -23,7 +23,7 @@ bool could_apply(const Declaration& function, const ir::Types& arguments,
          could_match(function.signature.results, results);
 }
 
-/// The types with a new symbol for each extent that is not a number.
+/// Returns the types with a new symbol for each extent that is not a number.
 ir::Types generalized(const ir::Types& types) {
   return with_extents(types, map_each(extents_of(types), [](const Dim& extent) {
                         return extent.as_constant() ? extent : Dim(Symbol("n"));
@@ -36,7 +36,8 @@ ir::Types with_fresh_symbols(const ir::Types& types) {
   return substitute(types, fresh);
 }
 
-/// Unpacking checks extents, and binds the names that are new.
+/// Gives the values these types by packing and unpacking them, which checks their extents and binds
+/// the symbols that are new.
 ir::Values checked_as(ir::Builder& builder, const ir::Values& values, const ir::Types& types) {
   if (builder.types(values) == types) return values;
   return builder.emit(ir::Unpack{types}, {builder.apply(ir::Pack{}, values)});
@@ -46,7 +47,8 @@ ir::Values dispatch(ir::Builder& builder, const std::vector<const Entry*>& targe
                     const ir::Values& closure, const ir::Values& arguments,
                     const ir::Types& results) {
   if (targets.empty()) {
-    // Also inside a region when nothing else is, since only a run that gets here fails.
+    // The failing check is put inside a branch even if the dispatcher has no other. At the top
+    // level it would fail the build, and only a run that gets here should fail.
     const auto refuse = [&](const ir::Values& /*none*/) {
       builder.require(
           {Condition{-1}, "a closure does not take these arguments, or gives other types"});
@@ -67,7 +69,7 @@ ir::Values dispatch(ir::Builder& builder, const std::vector<const Entry*>& targe
   return builder.branch(equal(Array(builder, closure[0]), function.serial).value(), call, others);
 }
 
-/// The name of the dispatcher for these types, which is declared on first use.
+/// Returns the name of the dispatcher for these types, which is declared on first use.
 std::string dispatcher_for(BuilderState& state, const ir::Types& arguments,
                            const ir::Types& results) {
   const ir::Signature wanted{joined({ir::Type::pack()}, generalized(arguments)),
@@ -84,7 +86,7 @@ std::string dispatcher_for(BuilderState& state, const ir::Types& arguments,
   return name;
 }
 
-/// The call itself, if the closure was made in plain sight.
+/// Calls a closure's function without a dispatcher, if the graph shows which function that is.
 std::optional<ir::Values> call_directly(BuilderState& state, ir::Value closure,
                                         const ir::Values& arguments) {
   ir::Builder& builder = state.draft->builder;
@@ -104,7 +106,8 @@ std::optional<ir::Values> call_directly(BuilderState& state, ir::Value closure,
   return std::nullopt;
 }
 
-/// Names that are new in the parameters are known in the body alone.
+/// Declares the types in a copy of the size names, since a name that is new in a function's
+/// parameters is known only in its body.
 ir::Types parameter_types(const BuilderState& state, const std::vector<ValueType>& types) {
   return SizeNames(state.draft->sizes).declare(types);
 }

@@ -69,7 +69,7 @@ ValueType SizeNames::publish(const ir::Type& type) {
   return ValueType::tensor(type.dtype, map_each(type.shape, extent));
 }
 
-/// Symbols that no user named often have one name, so they are numbered.
+/// Symbols that no user named often have the same name, so a number is added to tell them apart.
 std::string SizeNames::name_of(const Symbol& symbol) {
   return names_.try_emplace(symbol, fmt::format("{}'{}", symbol.name(), names_.size()))
       .first->second;

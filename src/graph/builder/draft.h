@@ -23,15 +23,16 @@ namespace minitvm::nn {
 /// The names by which users of one function know its sizes.
 class SizeNames {
  public:
-  /// True of every number.
+  /// Whether the extent is a number, or a name that is known.
   bool knows(const Extent& extent) const;
   /// Throws Error for a name that is not known.
   Dim find(const Extent& extent) const;
-  /// Here a name that is not known makes a new symbol.
+  /// Converts a user's type to the IR's. A name that is not known makes a new symbol.
   ir::Type declare(const ValueType& type);
   ir::Types declare(const std::vector<ValueType>& types);
 
-  /// The type as users see it. Each of its extents is known from then on.
+  /// Converts a type to the form that users see. The name of each of its extents is known from then
+  /// on.
   ValueType publish(const ir::Type& type);
 
   /// Forgets the names that were learnt since `earlier` was copied from this.
@@ -44,19 +45,20 @@ class SizeNames {
   std::map<Symbol, std::string> names_;
 };
 
-/// A function that is being built. Its values share it, so they may outlive their builder.
+/// The state of one function while it is being built: its nodes so far, and the names of its sizes.
+/// Each Value holds its draft, so using one after its builder has gone is an error and not a crash.
 struct Draft : std::enable_shared_from_this<Draft> {
   explicit Draft(BuilderState& state) : owner(&state) {}
 
-  /// It may be gone unless the draft is open.
+  /// The owner may have been destroyed, unless the draft is active.
   BuilderState* owner;
   ir::Builder builder;
   SizeNames sizes;
-  /// False while another function is being defined, and for good once this one has ended.
+  /// It is false while another function is being defined, and for good once this one has ended.
   bool is_open = true;
   /// Values before this one come from outside the innermost body that is being built.
   ir::Value body_start{};
-  /// If set, users are handed what this makes of each value, and not the value itself.
+  /// If this is set, each value goes through it before a user sees it.
   std::function<ir::Value(ir::Builder&, ir::Value)> filter;
 
   Value wrap(ir::Value value);

@@ -8,7 +8,7 @@ namespace {
 
 ir::Type witness_of(const Symbol& size) { return ir::Type::tensor(DataType::Bool, {size, 0}); }
 
-/// Every value that a region defines, and every symbol that it binds or mentions.
+/// Collects every value that a region defines, and every symbol that it binds or mentions.
 struct Contents {
   std::set<ir::Value> defined;
   SymbolSet bound;
@@ -95,8 +95,8 @@ Lifted lift(BuilderState& state, const std::string& stem, const ir::Types& param
       ir::Region region =
           builder.region(params, [&](const ir::Values& given) { return body(function, given); });
       const ir::Values values = capture(builder, region, function);
-      const bool is_settled = function.environment_size() == environment.size();
-      if (is_settled || !declared.is_called) {
+      const bool captures_are_complete = function.environment_size() == environment.size();
+      if (captures_are_complete || !declared.is_called) {
         declared.definition = extract(builder, std::move(region), values, function, results);
         declared.signature = function.signature = declared.definition->signature;
         return function;

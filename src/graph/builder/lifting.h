@@ -1,6 +1,9 @@
 #pragma once
 
-// Making a function of a body that uses the values around it, which become its first arguments.
+// Lambda lifting. A function in the IR can use only its parameters, so the values and sizes that a
+// body takes from around it become its first parameters:
+//
+//   f = (x) -> x * w;  f(a)     becomes     f(w, x) = x * w;  f(w, a)
 
 #include <functional>
 #include <optional>
@@ -14,7 +17,8 @@ namespace minitvm::nn {
 struct Lifted {
   std::string name;
   ir::Signature signature;
-  /// Each is passed as an empty tensor that has it for an extent.
+  /// The symbolic sizes that it captures. Each is passed as an empty tensor that has the size for
+  /// an extent.
   Symbols sizes;
   ir::Values captures;
 
@@ -27,7 +31,8 @@ struct Lifted {
 /// `self` is the function that is being made. It can be called only if `results` were given.
 using LiftedBody = std::function<ir::Values(const Lifted& self, const ir::Values& params)>;
 
-/// A body that calls itself is built again if that shows it to capture more than it was passed.
+/// Makes a function of a body. If the body calls itself and turns out to capture more than those
+/// calls passed, it is built again.
 Lifted lift(BuilderState& state, const std::string& stem, const ir::Types& params,
             const std::optional<ir::Types>& results, const LiftedBody& body);
 Lifted lift(BuilderState& state, const std::string& stem, const ir::Types& params,

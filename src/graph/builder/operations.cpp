@@ -1,5 +1,5 @@
-// The public operations: each checks its values, and calls the function of this folder that does
-// the work.
+// The public operations. Each checks its values, and calls the function in graph/nn that does the
+// work.
 
 #include <minitvm/operations.h>
 
@@ -28,7 +28,7 @@ const auto& held_by(const Operand& operand) { return detail::Internals::held_by(
 
 nn::Draft& draft_of(const Value& x) { return *state_of(x).draft; }
 
-/// `y`, which must be a tensor that can be used beside `x`.
+/// Unwraps `y`, which must be a tensor of the same function as `x`.
 Array beside(const Value& x, const Value& y) {
   const Array array(draft_of(x).builder, draft_of(x).unwrap(y));
   if (!array.type().is_tensor()) fail("expected a tensor, not {}", to_string(array.type()));
@@ -45,7 +45,7 @@ nn::Arrays beside(const Value& x, const Values& others) {
 
 Array array_of(const Value& x) { return beside(x, x); }
 
-/// A value that was made from `x`.
+/// Wraps a result as a Value of the same function as `x`.
 Value made_from(const Value& x, const Array& result) { return draft_of(x).wrap(result.value()); }
 
 Scalar number_as(DataType dtype, Scalar number) {
@@ -56,7 +56,8 @@ Scalar number_as(DataType dtype, Scalar number) {
   return converted;
 }
 
-/// The operands follow `condition`, if there is one.
+/// Applies a scalar operation, whose first operand is `condition` if there is one. Plain numbers
+/// take the type of the first tensor among the operands.
 Value elementwise(ScalarOp op, const std::vector<Operand>& operands,
                   const std::optional<Value>& condition = std::nullopt) {
   const auto model = std::ranges::find_if(operands, [](const Operand& operand) {
@@ -160,7 +161,7 @@ Value pow(const Operand& base, const Operand& exponent) {
     return made_from(*x, nn::power(array_of(*x), beside(*x, *y)));
   }
   if (x != nullptr && is_float(x->dtype())) {
-    // A power that is known now is often a product or a root.
+    // A power whose exponent is a plain number can often be a product or a root.
     if (const auto* whole = std::get_if<int64_t>(&held_by(exponent))) {
       return made_from(*x, nn::power(array_of(*x), static_cast<double>(*whole)));
     }

@@ -32,7 +32,8 @@ Symbols new_symbols(const Types& types, const std::function<bool(const Symbol&)>
 
 Require within_range(const Dim& extent, const Symbol& symbol) {
   const auto [low, high] = symbol.range();
-  Condition inside;  // of every extent it is known that it lies in [0, kMaxExtent]
+  // Every extent is known to lie in [0, kMaxExtent], so only tighter limits need a check.
+  Condition inside;
   if (low > 0) inside = inside & at_most(low, extent);
   if (high < kMaxExtent) inside = inside & at_most(extent, high);
   return {inside, "an extent of {} is outside the range of {} to {}", {extent, low, high}};

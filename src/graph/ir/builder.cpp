@@ -120,7 +120,8 @@ void Builder::require(const Require& requirement) {
   }
   const Truth truth = decide(condition);
   if (truth == Truth::Yes) return;
-  // Inside a region the run may never get here.
+  // A condition that cannot hold is an error now only at the top level. Inside a branch or a loop,
+  // a run may never reach it.
   if (truth == Truth::No && scopes_.size() == 1) {
     fail("{}{}{}", source, source.empty() ? "" : ": ", describe(requirement));
   }
@@ -252,7 +253,8 @@ Region Builder::loop_body(const Types& first, const Types& slices, const Body& b
     }
     Region step = region(joined(with_extents(first, extents), slices), body);
     const Types next = types(part(step.results, 0, first.size()));
-    if (!same_structure(first, next)) return step;  // for `emit` to refuse
+    // `emit` will refuse such a body, with a message.
+    if (!same_structure(first, next)) return step;
 
     const std::vector<bool> assumed = changes;
     const Dims next_extents = extents_of(next);
@@ -282,7 +284,7 @@ Symbols Builder::new_symbols(const Types& types) const {
   return ir::new_symbols(types, [&](const Symbol& symbol) { return in_scope(symbol); });
 }
 
-/// The types with other symbols in place of those that are not in scope.
+/// Returns the types, with a fresh symbol in place of each one that is not in scope.
 Types Builder::renewed(const Types& types) const {
   Substitution fresh;
   for (const Symbol& symbol : new_symbols(types)) fresh.emplace(symbol, symbol.fresh());

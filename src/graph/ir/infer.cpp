@@ -347,7 +347,8 @@ class Rules {
     return {Type::tensor(dtype, std::move(shape))};
   }
 
-  /// For a shape that comes from attributes, which nothing has checked yet.
+  /// Checks a result's shape that comes from the operation's attributes, which nothing has checked
+  /// yet.
   Types sized_result(DataType dtype, const Dims& shape) const {
     Condition valid;
     for (const Dim& extent : shape) valid = valid & at_most(0, extent);
@@ -355,7 +356,7 @@ class Rules {
     return result(dtype, shape);
   }
 
-  /// The results of a loop, whose parameters bind `changing`.
+  /// Returns the result types of a loop, whose parameters bind the symbols `changing`.
   static Types carried(const Types& first, const Types& params, const Types& next,
                        const Symbols& changing) {
     for (const Types& given : {first, next}) {
@@ -383,7 +384,7 @@ class Rules {
     return tensor(0);
   }
 
-  /// The shape of x[i, j, ...], where the indices start at operand `first`.
+  /// Returns the shape of x[i, j, ...], where the indices start at operand `first`.
   Dims indexed_shape(size_t first) const {
     const Dims& shape = tensor(first).shape;
     const size_t count = operands_.size() - first;

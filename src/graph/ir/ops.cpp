@@ -43,7 +43,8 @@ void collect_symbols(const Op& op, SymbolSet& symbols) {
 uint64_t hash(const Op& op) {
   uint64_t seed = op.index();
   if (const auto* constant = std::get_if<Constant>(&op)) {
-    // A sample tells nearly all constants apart, and costs nothing on large weights.
+    // Hashing a sample of the elements tells nearly all constants apart, and costs nothing on large
+    // weights.
     const Tensor& value = constant->value;
     for (int64_t i = 0; i < value.size(); i += (value.size() / 16) + 1) {
       seed = hash_combine(seed, element(value, i).bits());

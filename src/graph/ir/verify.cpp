@@ -17,7 +17,8 @@ bool covers(Interval outer, Interval inner) {
   return outer.low <= inner.low && inner.high <= outer.high;
 }
 
-/// Fails if `given` can never be an instance of `pattern`. Gives the values of `symbols`.
+/// Throws Error if `given` can never be an instance of `pattern`. Returns the values of `symbols`
+/// that make it one.
 Substitution fit(const Types& pattern, const Symbols& symbols, const Types& given,
                  std::string_view what) {
   if (same_structure(pattern, given)) {
@@ -37,7 +38,8 @@ class FunctionVerifier {
     const RegionType body = check(function_.body);
     const Signature& signature = function_.signature;
     if (body.params != signature.params) fail("the parameters differ from the signature's");
-    // With only the parameters' symbols in scope, the results' others are the hidden ones.
+    // Only the parameters' symbols are put in scope, so any other symbol in the result types counts
+    // as a size that only the function knows.
     visible_.insert(body.binds.begin(), body.binds.end());
     fit(signature.results, new_symbols(signature.results), body.results, "it returns");
   }
@@ -114,7 +116,7 @@ class FunctionVerifier {
     expect_alike(substitute(callee.results, values), call.types);
   }
 
-  /// The symbols of a node whose results' types bind none.
+  /// Returns the symbols that a node binds other than through its results' types.
   static Symbols bound_by(const Node& node) {
     if (const auto* read = node.as<Read>()) return {read->symbol.as_symbol().value()};
     Symbols symbols;
@@ -124,7 +126,7 @@ class FunctionVerifier {
     return symbols;
   }
 
-  /// Equal, but for the choice of new symbols.
+  /// Throws Error unless the types are equal apart from their choice of new symbols.
   void expect_alike(const Types& inferred, const Types& results) const {
     const Symbols from = new_symbols(inferred);
     const Symbols to = new_symbols(results);
@@ -139,7 +141,8 @@ class FunctionVerifier {
     }
   }
 
-  /// Nothing checks a carry's extents against a range as the loop runs.
+  /// A loop's symbols must allow every extent, since nothing checks a carry against a range as the
+  /// loop runs.
   static void expect_unrestricted(const Symbols& symbols) {
     for (const Symbol& symbol : symbols) {
       if (!covers(symbol.range(), {0, kMaxExtent})) {
@@ -218,7 +221,8 @@ void expect_unique(const std::vector<std::string>& names, std::string_view what)
   }
 }
 
-/// ONNX lets a model list the same output twice.
+/// Two outputs may have one name if they are the same value, since ONNX lets a model list an output
+/// twice.
 void expect_one_value_per_name(const std::vector<std::string>& names, const Values& values) {
   std::map<std::string_view, Value> seen;
   for (size_t i = 0; i < std::min(names.size(), values.size()); ++i) {

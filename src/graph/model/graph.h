@@ -15,7 +15,7 @@ struct OnnxSource;
 Graph graph_of(ir::Module module, std::shared_ptr<const OnnxSource> source = nullptr);
 
 const ir::Module& module_of(const Graph& graph);
-/// Null unless the graph still has the nodes of the ONNX model that it was read from.
+/// Returns null unless the graph still has the nodes of the ONNX model that it was read from.
 const std::shared_ptr<const OnnxSource>& onnx_source_of(const Graph& graph);
 
 }  // namespace minitvm

@@ -1,4 +1,4 @@
-// Control flow, records and sizes. Operations on tensors are in reference.h.
+// Evaluates control flow, tuples, packs and sizes. The operations on tensors are in operations.h.
 
 #include "graph/reference/evaluate.h"
 
@@ -34,7 +34,7 @@ Object flattened(const Objects& objects) {
   return leaves;
 }
 
-/// The `index`-th slice along the first axis, sharing its elements.
+/// Returns the `index`-th slice along the first axis, which shares the tensor's elements.
 Tensor slice_of(Tensor whole, int64_t index) {
   void* start = static_cast<std::byte*>(whole.data()) + (whole.bytes() / whole.shape()[0] * index);
   return {whole.dtype(), part(whole.shape(), 1), {std::make_shared<Tensor>(whole), start}};
@@ -90,7 +90,7 @@ class Sizes {
   std::map<Symbol, int64_t> values_;
 };
 
-/// For each node of a region, the region's own values that nothing needs after it.
+/// For each node of a region, lists the region's own values that nothing needs after that node.
 std::vector<Values> last_uses(const Region& region) {
   std::unordered_map<Value, size_t> last;
   for (const Value param : region.params) last[param] = 0;
@@ -108,7 +108,7 @@ std::vector<Values> last_uses(const Region& region) {
 
 uintptr_t stack_position() { return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)); }
 
-/// The address below which this thread's stack must not grow.
+/// Returns the address below which this thread's stack must not grow.
 uintptr_t stack_floor() {
   constexpr uintptr_t kReserve = 128 << 10;
   constexpr uintptr_t kMostUsed = 256 << 20;  // for a stack that has no limit
@@ -126,7 +126,7 @@ struct Run {
   const Module& module;
   uintptr_t floor = stack_floor();
   std::unordered_map<const Region*, std::vector<Values>> dying;
-  /// The share of the entry's nodes.
+  /// The fraction of the entry function's nodes that have run.
   double done = 0;
 };
 

@@ -10,8 +10,9 @@
 
 namespace minitvm::ir {
 
-/// Runs the entry function, simply and slowly: the meaning of a graph, which compiled code is held
-/// against. It shares no code with the compiler. Weights that are not given take their defaults.
+/// Runs the entry function, simply and slowly. This defines the meaning of a graph, and compiled
+/// code is tested against it. It shares only type inference and scalar arithmetic with the
+/// compiler. Weights that are not given take their defaults.
 std::vector<Tensor> evaluate(const Module& module, const std::map<std::string, Tensor>& inputs);
 
 }  // namespace minitvm::ir

@@ -11,7 +11,7 @@
 namespace minitvm::ir::reference {
 namespace {
 
-/// Copies `count` elements, from and to positions.
+/// Copies `count` elements, from position `source` of one tensor to position `target` of another.
 void copy(const Tensor& from, int64_t source, Tensor& to, int64_t target, int64_t count) {
   ensure(source >= 0 && source + count <= from.size() && target >= 0 && target + count <= to.size(),
          "an element outside its tensor");
@@ -49,8 +49,8 @@ void write(Tensor& target, const Tensor& block, const Ints& starts, const Ints& 
   }
 }
 
-/// Calls visit(n, position, length) for each n-th index that is in range. It addresses `length`
-/// elements of `x`, from `position`.
+/// Calls visit(n, position, length) for each index that is in range. The n-th index addresses
+/// `length` elements of `x`, starting at `position`.
 void for_each_index(const Tensor& x, const std::vector<Tensor>& indices,
                     const std::function<void(int64_t, int64_t, int64_t)>& visit) {
   if (x.size() == 0) return;
@@ -101,7 +101,9 @@ Ints window_steps(const Shape& shape, const Ints& axes, const Ints& strides,
 
 Tensor padded(const Tensor& x, Scalar fill, const Ints& low, const Ints& dilations, Shape shape) {
   Tensor result = filled(std::move(shape), fill);
-  Ints first;  // of the elements that are not cut off
+  // Along each axis, these give the first element of x that is not cut off, how many are not, and
+  // where they land.
+  Ints first;
   Ints counts;
   Ints starts;
   for (size_t i = 0; i < low.size(); ++i) {

@@ -18,7 +18,8 @@ struct Record;
 /// A tensor or a pack, which may be null.
 using Leaf = std::variant<Tensor, std::shared_ptr<Record>>;
 
-/// A value, or several, as its leaves in order. Only its type tells how tuples group them.
+/// An Object holds the leaves of one value, or of several, in order. Only its type tells how tuples
+/// group them.
 using Object = std::vector<Leaf>;
 
 struct Record {
@@ -31,10 +32,10 @@ struct Record {
   ~Record();
 };
 
-/// Nothing if AddPacks does not apply to them.
+/// Returns the sum of two packs, or nothing if their fields do not allow AddPacks.
 std::optional<Leaf> add_packs(const Leaf& a, const Leaf& b);
 
-/// The types of the leaves, with constant extents.
+/// Returns the types of the leaves, with constant extents.
 Types types_of(const Object& object);
 
 }  // namespace minitvm::ir::reference

@@ -14,7 +14,7 @@ namespace minitvm::ir::reference {
 /// One use of an operation, all of whose requirements hold. Its result is not empty.
 struct Application {
   std::vector<Tensor> operands;
-  /// Of the result.
+  /// The type and shape are those of the result.
   DataType dtype;
   Shape shape;
   /// Gives the present value of a Dim among the attributes.
@@ -23,7 +23,7 @@ struct Application {
   Tensor zeros() const { return {dtype, shape}; }
 };
 
-// ---- In reference_moves.cpp
+// ---- In moves.cpp
 
 Tensor compute(const Reshape& op, const Application& at);
 Tensor compute(const Transpose& op, const Application& at);
@@ -36,19 +36,19 @@ Tensor compute(const Window& op, const Application& at);
 Tensor compute(const Gather& op, const Application& at);
 Tensor compute(const Scatter& op, const Application& at);
 
-/// How far apart neighbours along each axis lie.
+/// Returns how many elements apart neighbours lie along each axis.
 Ints strides_of(const Shape& shape);
 
-/// start + index . steps for every index into `shape`, in row-major order.
+/// Returns start + dot(index, steps) for every index into `shape`, in row-major order.
 Ints positions(const Shape& shape, int64_t start, const Ints& steps);
 
-/// The steps through a tensor of `shape` for each axis of its windows.
+/// Returns the step through a tensor of `shape` for each axis of its sliding windows.
 Ints window_steps(const Shape& shape, const Ints& axes, const Ints& strides, const Ints& dilations);
 
-/// A tensor of `shape` that holds x[i] at low + i * dilations, and `fill` elsewhere.
+/// Returns a tensor of `shape` that holds x[i] at low + i * dilations, and `fill` elsewhere.
 Tensor padded(const Tensor& x, Scalar fill, const Ints& low, const Ints& dilations, Shape shape);
 
-// ---- In reference_arithmetic.cpp
+// ---- In arithmetic.cpp
 
 Tensor compute(const Constant& op, const Application& at);
 Tensor compute(const Iota& op, const Application& at);

@@ -121,7 +121,8 @@ void Lexer::seek(size_t offset) { scan(offset); }
 
 std::string Lexer::where() const {
   const std::string_view before = text_.substr(0, blamed_);
-  const size_t line_start = before.rfind('\n') + 1;  // 0 if there is none
+  // On the first line, npos + 1 wraps to 0.
+  const size_t line_start = before.rfind('\n') + 1;
   return fmt::format("line {}, column {}", std::ranges::count(before, '\n') + 1,
                      blamed_ - line_start + 1);
 }

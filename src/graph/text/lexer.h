@@ -13,12 +13,13 @@ inline constexpr int64_t kVersion = 1;
 /// How deeply regions, tuples and expressions may nest.
 inline constexpr int kMaxNesting = 200;
 
-/// In double quotes, with escapes for every byte that is not printable ASCII.
+/// Puts the text in double quotes, with an escape for every byte that is not printable ASCII.
 std::string quote(std::string_view text);
-/// As it is if it is a word, or else quoted.
+/// Returns the name as it is if it is a word, and otherwise quoted.
 std::string spell_name(std::string_view name);
 
-/// Reads tokens one ahead. Its errors, like the parser's, carry no place: `where` gives it.
+/// Splits text into tokens, with one token of lookahead. Its errors, like the parser's, carry no
+/// line or column: `where` gives those.
 class Lexer {
  public:
   enum class Kind : uint8_t { Word, Number, String, Mark, End };
@@ -38,9 +39,9 @@ class Lexer {
 
   std::string_view take(Kind kind, std::string_view what);
   std::string string();
-  /// A word or a string.
+  /// Takes a word or a string.
   std::string name();
-  /// A number, with its sign if it has one.
+  /// Takes a number, with its sign if it has one.
   std::string signed_number();
   int64_t integer();
   /// Reads items, with commas between them, from `open` to `close`.
@@ -48,11 +49,12 @@ class Lexer {
   /// Runs `read` one level deeper.
   void nested(const std::function<void()>& read);
 
-  /// The place of the next token, to come back to or to blame.
+  /// Returns the offset of the next token, which can be given to `seek` or `blame`.
   size_t offset() const { return token_.data() - text_.data(); }
   void seek(size_t offset);
   void blame(size_t offset) { blamed_ = offset; }
-  /// "line 3, column 7", of the last token taken unless another was blamed since.
+  /// Returns a place such as "line 3, column 7". It is that of the last token taken, unless another
+  /// was blamed since.
   std::string where() const;
 
  private:

@@ -101,7 +101,7 @@ Scalar read_scalar(Lexer& in, DataType dtype) {
   return *value;
 }
 
-/// Never like an integer.
+/// Writes a number so that it cannot be read back as an integer.
 std::string spell_real(double value) {
   const std::string text =
       spell(Scalar::from_bits(DataType::Float64, std::bit_cast<uint64_t>(value)));

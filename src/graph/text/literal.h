@@ -9,7 +9,8 @@
 
 namespace minitvm::ir::text {
 
-/// "[1, 2.5]" in row-major order, or for many elements `base64 "..."` or `digest "..."`.
+/// Writes elements in row-major order, as in "[1, 2.5]". Many elements are written as `base64
+/// "..."` or `digest "..."`.
 std::string spell_elements(const Tensor& tensor, Elements elements);
 Tensor read_elements(Lexer& in, DataType dtype, const Shape& shape);
 

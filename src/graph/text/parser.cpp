@@ -23,7 +23,8 @@ using Names = std::vector<std::string>;
 struct Heading {
   size_t start;
   std::string name;
-  TypeReader reader;  // knows the parameters' symbols
+  // The reader already knows the parameters' symbols.
+  TypeReader reader;
   Names param_names;
   Signature signature;
   bool declares_results = false;
@@ -93,7 +94,7 @@ class BodyParser {
   }
 
  private:
-  /// Gives the place of the keyword.
+  /// Reads nodes up to a keyword, and returns the keyword's offset in the text.
   size_t read_nodes_until(std::string_view keyword) {
     in_.expect("{");
     while (!in_.at(keyword)) {
@@ -189,7 +190,8 @@ class BodyParser {
     return builder_.call(call->callee, callee->second, operands);
   }
 
-  /// An attribute that holds types is written as the results' types.
+  /// The text writes an attribute that holds types only once, as the results' types. This copies
+  /// them into such an attribute, and returns whether the operation has one.
   static bool takes_types(Op& op, const Types& stated) {
     bool taken = false;
     const auto take = Overloaded{

@@ -13,7 +13,7 @@
 
 namespace minitvm::ir::text {
 
-/// For one function.
+/// Writes the types of one function, and gives each of its symbols a spelling of its own.
 class TypeWriter {
  public:
   /// Gives new spellings to symbols that are about to be bound.
@@ -22,7 +22,7 @@ class TypeWriter {
   std::string dim(const Dim& dim);
   std::string dims(const Dims& dims);
   std::string type(const Type& type);
-  /// With commas between them.
+  /// Writes the types with commas between them.
   std::string types(const Types& types);
 
  private:
@@ -31,7 +31,7 @@ class TypeWriter {
   SymbolSet range_unwritten_;
 };
 
-/// For one function. A spelling that is not known makes a new symbol.
+/// Reads the types of one function. A spelling that is not known makes a new symbol.
 class TypeReader {
  public:
   explicit TypeReader(Lexer& in) : in_(in) {}
@@ -41,7 +41,7 @@ class TypeReader {
   DataType dtype();
   Type type();
 
-  /// A point in the text, by the number of symbols that are known there.
+  /// Marks the present point in the text. The mark is the number of symbols made so far.
   size_t mark() const { return made_.size(); }
   Symbols made_since(size_t mark) const;
   void forget_since(size_t mark);

@@ -16,14 +16,15 @@ namespace {
 
 using jobs::quantile;
 
-constexpr int kLeastRuns = 5;
-/// Of the time that is measured. The first runs touch new pages, wake threads and fill caches.
-constexpr double kWarmUpShare = 0.1;
+constexpr int kMinRuns = 5;
+/// The warm-up lasts for this fraction of the time that is measured. The first runs touch new
+/// pages, wake threads and fill caches.
+constexpr double kWarmUpFraction = 0.1;
 
 std::vector<double> sorted_times(const Executable& executable, const NamedTensors& inputs,
                                  double seconds) {
   std::vector<double> times;
-  for (const Stopwatch total; times.size() < kLeastRuns || total.seconds() < seconds;) {
+  for (const Stopwatch total; times.size() < kMinRuns || total.seconds() < seconds;) {
     tell_watcher("timing", total.seconds() / seconds);
     const Stopwatch run;
     executable.run(inputs);
@@ -48,7 +49,7 @@ BenchResult bench(const Executable& executable, const BenchOptions& options) {
   do {
     tell_watcher("warming up", 0);
     executable.run(inputs);
-  } while (warm_up.seconds() < kWarmUpShare * options.seconds);
+  } while (warm_up.seconds() < kWarmUpFraction * options.seconds);
 
   const std::vector<double> times = sorted_times(executable, inputs, options.seconds);
   BenchResult result{.input_shapes = shapes_of(inputs),
@@ -59,7 +60,8 @@ BenchResult bench(const Executable& executable, const BenchOptions& options) {
                      .upper_quartile = quantile(times, 0.75),
                      .slowest = times.back()};
   if (options.profile) {
-    result.kernels = jobs::steady_profile(executable, inputs, {.share = 0.5, .runs = times.size()});
+    result.kernels =
+        jobs::steady_profile(executable, inputs, {.quantile = 0.5, .runs = times.size()});
     std::ranges::sort(result.kernels, std::greater(), &KernelProfile::seconds);
   }
   return result;

@@ -9,15 +9,16 @@
 
 namespace minitvm::jobs {
 
-double quantile(const std::vector<double>& sorted, double share) {
-  return sorted[std::lround(share * static_cast<double>(sorted.size() - 1))];
+double quantile(const std::vector<double>& sorted, double fraction) {
+  return sorted[std::lround(fraction * static_cast<double>(sorted.size() - 1))];
 }
 
 std::vector<KernelProfile> steady_profile(const Executable& executable, const NamedTensors& inputs,
                                           const Profiling& how) {
-  // Enough for a steady median; a profile is much larger than a single time.
-  constexpr size_t kMostRuns = 200;
-  const size_t runs = std::min(how.runs, kMostRuns);
+  // This many runs give a steady median, and each profile takes much more memory than a single
+  // time.
+  constexpr size_t kMaxRuns = 200;
+  const size_t runs = std::min(how.runs, kMaxRuns);
   std::vector<KernelProfile> kernels;
   std::vector<std::vector<double>> times;  // by kernel
   const Stopwatch clock;
@@ -31,7 +32,7 @@ std::vector<KernelProfile> steady_profile(const Executable& executable, const Na
   }
   for (size_t i = 0; i < kernels.size(); ++i) {
     std::ranges::sort(times[i]);
-    kernels[i].seconds = quantile(times[i], how.share);
+    kernels[i].seconds = quantile(times[i], how.quantile);
   }
   return kernels;
 }

@@ -7,18 +7,19 @@
 
 namespace minitvm::jobs {
 
-/// The time that this share of the others is below: 0 for the least, and 0.5 for the median.
-double quantile(const std::vector<double>& sorted, double share);
+/// Returns the value that this fraction of the others is below: 0 gives the least, and 0.5 the
+/// median.
+double quantile(const std::vector<double>& sorted, double fraction);
 
 struct Profiling {
-  /// Which of each kernel's times counts, as for `quantile`.
-  double share = 0;
-  /// Either limit ends it, but not before one run.
+  /// The quantile of each kernel's times that is reported.
+  double quantile = 0;
+  /// Profiling stops at whichever of these limits comes first, but it always makes one run.
   size_t runs = std::numeric_limits<size_t>::max();
   double seconds = std::numeric_limits<double>::infinity();
 };
 
-/// As Executable::profile, from many runs.
+/// Profiles many runs, and reports one time for each kernel as Executable::profile does.
 std::vector<KernelProfile> steady_profile(const Executable& executable, const NamedTensors& inputs,
                                           const Profiling& how);
 

@@ -13,7 +13,8 @@
 namespace minitvm::jobs {
 namespace {
 
-/// The median of those that are finite and not zero. The largest would be that of a mask's -1e9.
+/// Returns the median magnitude of the elements that are finite and not zero. The largest would not
+/// do, since it may be an attention mask's -1e9.
 double typical_magnitude(const Tensor& tensor) {
   std::vector<double> magnitudes;
   for (int64_t i = 0; i < tensor.size(); ++i) {
@@ -57,15 +58,16 @@ Tolerance test_data_tolerance(DataType dtype) {
 
 Tolerance reference_tolerance(const Tensor& expected) {
   Tolerance tolerance = test_data_tolerance(expected.dtype());
-  const double share = is_narrow_float(expected.dtype()) ? 2 * tolerance.relative : 1e-4;
-  tolerance.absolute = std::max(tolerance.absolute, share * typical_magnitude(expected));
+  const double fraction = is_narrow_float(expected.dtype()) ? 2 * tolerance.relative : 1e-4;
+  tolerance.absolute = std::max(tolerance.absolute, fraction * typical_magnitude(expected));
   return tolerance;
 }
 
 Tolerance mixed_tolerance(const Tensor& expected, DataType narrow) {
-  // Thirty-two roundings, since a deep model's add up, and a softmax multiplies them by its logits.
-  const double share = narrow == DataType::BFloat16 ? 0x1p-3 : 0x1p-6;
-  return {.relative = share, .absolute = std::max(1e-5, share * typical_magnitude(expected))};
+  // This allows for 32 roundings, since those of a deep model add up, and a softmax magnifies them
+  // by the size of its logits.
+  const double fraction = narrow == DataType::BFloat16 ? 0x1p-3 : 0x1p-6;
+  return {.relative = fraction, .absolute = std::max(1e-5, fraction * typical_magnitude(expected))};
 }
 
 Comparison compare(const Tensor& actual, const Tensor& expected, Tolerance tolerance) {

@@ -19,12 +19,12 @@ Tolerance test_data_tolerance(DataType dtype);
 /// typical element, since a sum whose terms cancel keeps the rounding errors of those terms.
 Tolerance reference_tolerance(const Tensor& expected);
 
-/// For a result of a model that was converted to hold values in a narrow type.
+/// The tolerance for a result of a model that was converted to hold values in a narrow type.
 Tolerance mixed_tolerance(const Tensor& expected, DataType narrow);
 
 struct Comparison {
   double largest_error = 0;
-  /// Empty if the tensors agree.
+  /// It describes the first difference, and is empty if the tensors agree.
   std::string mismatch;
 };
 

@@ -27,8 +27,8 @@ std::vector<io::NamedArray> read_numbered(const fs::path& folder, std::string_vi
   }
 }
 
-/// The inputs that the files stand for: by their own names if they all have fitting ones, which
-/// those of many published models do not, and otherwise by position.
+/// Tells which input each file is for. The tensors' own names decide if they all fit, which in many
+/// published models they do not. Otherwise their positions do.
 std::vector<std::string> input_names(const std::vector<io::NamedArray>& arrays,
                                      const Graph& graph) {
   std::vector<std::string> required;
@@ -60,7 +60,7 @@ std::vector<fs::path> find_test_data(const fs::path& folder) {
   }
   if (error) io::cannot_read(folder, error.message());
   if (sets.empty()) io::cannot_read(folder, "it holds no test_data_set_* folder");
-  // By length first, so that set 10 comes after set 9.
+  // Names are sorted by length first, so that set 10 comes after set 9.
   std::ranges::sort(sets, {},
                     [](const fs::path& set) { return std::pair(set.native().size(), set); });
   return sets;

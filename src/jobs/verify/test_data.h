@@ -9,12 +9,13 @@ namespace minitvm::jobs {
 
 // ONNX's layout for tests: folders test_data_set_N that hold input_K.pb and output_K.pb.
 
-/// The data sets in a folder, in order, or the folder if it is one itself. Never empty.
+/// Returns the data sets in a folder, in order, or the folder if it is one itself. Throws Error if
+/// there are none.
 std::vector<std::filesystem::path> find_test_data(const std::filesystem::path& folder);
 
 struct TestData {
   NamedTensors inputs;
-  /// One for each of the model's outputs.
+  /// There is one tensor for each of the model's outputs.
   std::vector<Tensor> outputs;
 };
 

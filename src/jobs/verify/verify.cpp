@@ -21,10 +21,10 @@ void record(VerifyResult& result, const std::string& data_set, const std::string
   result.checks.push_back({data_set, output, comparison.largest_error, comparison.mismatch});
 }
 
-/// `usual`, unless the config asks for narrow values.
-jobs::Tolerance fitting(jobs::Tolerance usual, const Tensor& expected,
-                        const precision::PrecisionConfig& config) {
-  // Like bfloat16, it has 8 bits.
+/// Returns `usual`, or a wider tolerance if the config asks for narrow types.
+jobs::Tolerance tolerance_for(jobs::Tolerance usual, const Tensor& expected,
+                              const precision::PrecisionConfig& config) {
+  // An int8 has 8 significant bits, as a bfloat16 does, so it gets the same tolerance.
   if (config.policy == precision::PrecisionPolicy::INT8_QUANTIZED)
     return jobs::mixed_tolerance(expected, DataType::BFloat16);
   std::set<DataType> types;
@@ -43,8 +43,8 @@ Executable compile_converted(const Graph& graph, const VerifyOptions& options,
                  options.compile);
 }
 
-/// The outputs, or none if a value overflows float16, which is then recorded as each one's
-/// mismatch.
+/// Runs the model. If a value overflows float16, it records that as every output's mismatch and
+/// returns no outputs.
 std::vector<Tensor> outputs_of(const Executable& executable, const NamedTensors& inputs,
                                const std::string& data_set, VerifyResult& result) {
   try {
@@ -66,16 +66,16 @@ VerifyResult compared(const Graph& graph, const Executable& executable, const Na
   const std::vector<Tensor> expected = ir::evaluate(module_of(graph), inputs);
   for (size_t i = 0; i < expected.size(); ++i) {
     const jobs::Tolerance tolerance =
-        fitting(jobs::reference_tolerance(expected[i]), expected[i], options.precision);
+        tolerance_for(jobs::reference_tolerance(expected[i]), expected[i], options.precision);
     record(result, "", module_of(graph).outputs[i],
            jobs::compare(actual.at(i), expected[i], tolerance));
   }
   return result;
 }
 
-/// The first `count` nodes, with every tensor of theirs that is used later as an output. Values
-/// between them are fused as they are in the whole model.
-Graph beginning_of(const ir::Module& module, size_t count) {
+/// Makes a graph of the first `count` nodes, whose outputs are the tensors that later nodes use.
+/// The values inside it are fused as they are in the whole model.
+Graph prefix_of(const ir::Module& module, size_t count) {
   const ir::Function& entry = module.entry();
   std::set<ir::Value> used(entry.body.results.begin(), entry.body.results.end());
   for (size_t i = count; i < entry.body.nodes.size(); ++i) {
@@ -98,7 +98,8 @@ Graph beginning_of(const ir::Module& module, size_t count) {
   return graph_of(std::move(result));
 }
 
-/// By bisection, in a model whose outputs are wrong.
+/// In a model whose outputs are wrong, finds the first node at fault, by bisecting on the length of
+/// a prefix.
 std::string first_wrong_node(const Graph& graph, const NamedTensors& inputs,
                              const VerifyOptions& options) {
   const std::vector<ir::Node>& nodes = module_of(graph).entry().body.nodes;
@@ -106,16 +107,17 @@ std::string first_wrong_node(const Graph& graph, const NamedTensors& inputs,
   size_t wrong = nodes.size();
   while (wrong - right > 1) {
     const size_t middle = (right + wrong) / 2;
-    const Graph beginning = beginning_of(module_of(graph), middle);
+    const Graph prefix = prefix_of(module_of(graph), middle);
     // Hints for nodes that are cut off would be refused.
-    VerifyOptions its = options;
-    std::erase_if(its.precision.node_hints, [&](const auto& hint) {
+    VerifyOptions prefix_options = options;
+    std::erase_if(prefix_options.precision.node_hints, [&](const auto& hint) {
       return std::ranges::find(nodes, hint.first, &ir::Node::source) >=
              nodes.begin() + std::ptrdiff_t(middle);
     });
     const bool agrees =
-        beginning.outputs().empty() ||
-        compared(beginning, compile_converted(beginning, its, inputs), inputs, its).passed;
+        prefix.outputs().empty() ||
+        compared(prefix, compile_converted(prefix, prefix_options, inputs), inputs, prefix_options)
+            .passed;
     (agrees ? right : wrong) = middle;
   }
   if (wrong == 0) return "";
@@ -147,8 +149,8 @@ VerifyResult against_test_data(const Graph& graph, const std::filesystem::path& 
     const jobs::TestData data = jobs::read_test_data(set, graph);
     const std::vector<Tensor> actual = outputs_of(executable, data.inputs, set, result);
     for (size_t i = 0; !actual.empty() && i < data.outputs.size(); ++i) {
-      const jobs::Tolerance tolerance = fitting(jobs::test_data_tolerance(data.outputs[i].dtype()),
-                                                data.outputs[i], options.precision);
+      const jobs::Tolerance tolerance = tolerance_for(
+          jobs::test_data_tolerance(data.outputs[i].dtype()), data.outputs[i], options.precision);
       record(result, set, module_of(graph).outputs[i],
              jobs::compare(actual.at(i), data.outputs[i], tolerance));
     }

@@ -33,7 +33,8 @@ uint16_t to_float16(float x) {
   constexpr int32_t kBeyondRange = (127 + 16) << 23;
   const auto bits = std::bit_cast<uint32_t>(x);
   const auto magnitude = static_cast<int32_t>(bits & kMagnitude);
-  // Floats near one half are as far apart as float16's subnormals, so the addition rounds to those.
+  // Float32 numbers near one half are as far apart as float16's subnormals, so adding one half
+  // rounds to a multiple of that spacing.
   const uint32_t subnormal = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) -
                              std::bit_cast<uint32_t>(0.5F);
   const uint32_t normal = shift_rounding(std::min(magnitude, kBeyondRange) - kExponentShift, 13);

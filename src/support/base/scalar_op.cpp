@@ -111,7 +111,8 @@ template <class T>
 uint64_t evaluate_integer(ScalarOp op, T a, T b, T c) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);
-  const bool by_minus_one = std::cmp_equal(b, -1);  // the one division that overflows
+  // The lowest integer divided by -1 is the one division that overflows.
+  const bool by_minus_one = std::cmp_equal(b, -1);
   switch (op) {
     case Neg: return -x;
     case Abs: return std::cmp_less(a, 0) ? -x : x;

@@ -7,8 +7,9 @@
 namespace minitvm {
 namespace {
 
-/// Letters put in, left out, replaced, or swapped with a neighbour. Case is free.
-int64_t slips_between(std::string_view a, std::string_view b) {
+/// Counts the letters that must be inserted, deleted, replaced, or swapped with a neighbour to turn
+/// `a` into `b`. It ignores case.
+int64_t edit_distance(std::string_view a, std::string_view b) {
   const auto same = [&](size_t i, size_t j) {
     return std::tolower(static_cast<unsigned char>(a[i - 1])) ==
            std::tolower(static_cast<unsigned char>(b[j - 1]));
@@ -32,16 +33,16 @@ int64_t slips_between(std::string_view a, std::string_view b) {
 
 std::string suggestion(std::string_view mistyped, const std::vector<std::string>& names) {
   constexpr size_t kLongest = 200;
-  constexpr size_t kLeastStart = 4;
+  constexpr size_t kShortestPrefix = 4;
   int64_t allowed = std::min<int64_t>(std::ssize(mistyped) / 3, 3);
   std::string best;
   for (const std::string& name : names) {
     if (std::max(name.size(), mistyped.size()) > kLongest || name == mistyped) continue;
-    const bool is_cut_short = mistyped.size() >= kLeastStart && name.starts_with(mistyped);
-    const int64_t slips = is_cut_short ? 1 : slips_between(mistyped, name);
-    if (slips > allowed) continue;
+    const bool is_cut_short = mistyped.size() >= kShortestPrefix && name.starts_with(mistyped);
+    const int64_t edits = is_cut_short ? 1 : edit_distance(mistyped, name);
+    if (edits > allowed) continue;
     best = name;
-    allowed = slips - 1;
+    allowed = edits - 1;
   }
   return best.empty() ? "" : ". Did you mean '" + best + "'?";
 }

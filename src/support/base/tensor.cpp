@@ -21,7 +21,7 @@ int64_t element_count(DataType dtype, const Shape& shape) {
   return bytes / size_of(dtype);
 }
 
-/// They save misses in the TLB, when a step streams through its weights and moments.
+/// Huge pages save TLB misses when a training step streams through its weights and moments.
 void prefer_huge_pages(void* start, size_t bytes) {
   constexpr size_t kHugePage = 2 << 20;
   if (std::align(kHugePage, kHugePage, start, bytes) != nullptr) {
@@ -29,7 +29,7 @@ void prefer_huge_pages(void* start, size_t bytes) {
   }
 }
 
-/// Aligned to a cache line, so that no vector load straddles two.
+/// The memory is aligned to a cache line, so that no vector load straddles two lines.
 std::shared_ptr<void> allocate_zeros(int64_t bytes) {
   constexpr size_t kAlignment = 64;
   size_t space = static_cast<size_t>(bytes) + kAlignment;

@@ -29,7 +29,8 @@ std::optional<int64_t> first_float(const Tensor& tensor, const Test& test) {
   return std::nullopt;
 }
 
-/// In order, and without those that are hidden or that unpacking a Mac's archive leaves.
+/// Lists a folder in sorted order, without hidden entries or those that unpacking a macOS archive
+/// leaves.
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code error;
@@ -54,7 +55,7 @@ bool is_image(const fs::path& path) {
   return std::ranges::any_of(kExtensions, [&](const char* e) { return has_extension(path, e); });
 }
 
-/// At any depth, but not through links to folders, which may lead in a circle.
+/// Finds the images at any depth. It does not follow links to folders, which may form a cycle.
 std::vector<fs::path> images_below(const fs::path& folder) {
   std::vector<fs::path> images;
   for (const fs::path& entry : entries_of(folder)) {
@@ -135,7 +136,8 @@ DataSet::DataSet(const fs::path& folder, const std::string& name, ImageFormat fo
     if (!io::is_folder(subfolder)) continue;
     const std::string label = subfolder.filename();
     const std::vector<fs::path> files = images_below(subfolder);
-    // Whether it is a class or a stray decides the labels of those after it.
+    // An empty folder is refused, since counting it as a class or not would change the labels of
+    // all the classes after it.
     if (finds_classes && files.empty()) {
       cannot_read(subfolder, "it holds no images; remove it, or give that class some");
     }
@@ -164,7 +166,8 @@ std::string DataSet::digest() const {
   std::string parts;
   for (const auto& [name, array] : arrays_) {
     parts += fmt::format("{} {} {}\n", name, name_of(array.dtype), to_string(array.shape));
-    if (name == image_name_) continue;  // the files are quicker to read than the pictures
+    // Images are hashed below as files, which is quicker than decoding them.
+    if (name == image_name_) continue;
     for_each_piece(name, [&](const Tensor& piece, int64_t /*first*/) {
       parts += minitvm::digest(piece.data(), piece.bytes());
     });

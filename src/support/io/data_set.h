@@ -20,12 +20,13 @@ inline constexpr const char* kLabels = "labels";
 /// Arrays by name, with samples along their first axis.
 using Samples = std::map<std::string, Tensor>;
 
-/// The length of the named arrays. Throws Error unless all are there, agree in it and have any.
+/// Returns the number of samples in the named arrays. Throws Error if one is missing, if their
+/// lengths differ, or if they are empty.
 int64_t sample_count(const Samples& arrays, const std::vector<std::string>& names);
 
-/// The position of the first element that is NaN or infinite.
+/// Returns the position of the first element that is NaN or infinite.
 std::optional<int64_t> first_non_finite(const Tensor& tensor);
-/// The sample that holds the element at a position.
+/// Returns the number of the sample that holds the element at a position.
 int64_t sample_at(const Tensor& array, int64_t position);
 
 /// Samples that are read when they are needed, in any order.
@@ -34,9 +35,10 @@ class DataSet {
   /// Keeps the named arrays. Throws Error as `sample_count` does, and if one holds NaN.
   DataSet(const LazyArrays& arrays, const std::vector<std::string>& names);
 
-  /// The images in each subfolder, as the array `name`. A label is a subfolder's position in
-  /// `classes`, which by default are their sorted names. If there are none, it is the folder's own
-  /// images, without labels. Where the format leaves the size open, it is that of the first image.
+  /// Reads the images in each subfolder as the array `name`. An image's label is its subfolder's
+  /// position in `classes`, which by default are the subfolders' sorted names. A folder without
+  /// subfolders gives its own images, with no labels. If the format has no size, that of the first
+  /// image is used.
   DataSet(const std::filesystem::path& folder, const std::string& name, ImageFormat format,
           std::vector<std::string> classes = {});
 
@@ -44,12 +46,12 @@ class DataSet {
   const LazyArrays& arrays() const { return arrays_; }
   bool is_folder() const { return !images_.empty(); }
   const std::vector<std::string>& classes() const { return classes_; }
-  /// Of the contents.
+  /// Returns a hash of the contents.
   std::string digest() const;
-  /// These samples alone, in this order.
+  /// Returns a data set of only these samples, in this order.
   DataSet only(const Ints& samples) const;
 
-  /// Zeros, with room for this many samples.
+  /// Returns arrays of zeros with room for this many samples.
   Samples empty_batch(int64_t samples) const;
   void read(std::span<const int64_t> samples, Samples& batch) const;
   Tensor read(const std::string& name, std::span<const int64_t> samples) const;
@@ -61,7 +63,7 @@ class DataSet {
   int64_t size_ = 0;
   LazyArrays arrays_;
   std::vector<std::string> classes_;
-  /// Of a folder.
+  /// The remaining members are set only for a folder of images.
   std::vector<std::filesystem::path> images_;
   std::string image_name_;
   ImageFormat format_;

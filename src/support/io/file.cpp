@@ -132,19 +132,20 @@ ScratchFile::ScratchFile() : OpenFile(temporary_folder()) {
 
 PendingFile::PendingFile(fs::path destination)
     : OpenFile(std::move(destination)), resolved_(resolve_destination(name())) {
-  constexpr mode_t kAllThatTheUmaskLeaves = 0666;
+  constexpr mode_t kNewFileMode = 0666;
   const fs::path folder = resolved_.parent_path();
   remove_abandoned_files(folder);
-  const int unnamed = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kAllThatTheUmaskLeaves);
+  const int unnamed = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kNewFileMode);
   if (unnamed >= 0) {
     adopt(unnamed);
     mark_in_use(descriptor());
     return;
   }
-  // Another process may take the file for abandoned in the moment before it is marked.
+  // Another process may remove the file as abandoned in the moment before it is marked, in which
+  // case this tries a new name.
   do {
     adopt(open(temporary_.emplace(folder).path().c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC,
-               kAllThatTheUmaskLeaves));
+               kNewFileMode));
     mark_in_use(descriptor());
   } while (access(temporary_->path().c_str(), F_OK) != 0 && errno == ENOENT);
 }
@@ -157,7 +158,7 @@ void PendingFile::commit() {
   if (::close(dup(descriptor())) != 0) cannot_write(name(), last_system_error());
   if (!temporary_) {
     if (link_as(resolved_)) return;
-    // Only a rename can replace a file.
+    // The destination exists. Only a rename can replace it, and that needs a name to start from.
     if (!link_as(temporary_.emplace(resolved_.parent_path()).path())) {
       cannot_write(name(), last_system_error());
     }

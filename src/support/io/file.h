@@ -9,14 +9,14 @@
 #include <span>
 #include <string_view>
 
-#include "support/io/leftovers.h"
+#include "support/io/temporary_files.h"
 
 namespace minitvm::io {
 
 [[noreturn]] void cannot_read(const std::filesystem::path& path, std::string_view cause);
 [[noreturn]] void cannot_write(const std::filesystem::path& path, std::string_view cause);
 
-/// Whatever its case. `extension` is in lower case, with its dot.
+/// Compares the extension whatever its case. `extension` must be in lower case, with its dot.
 bool has_extension(const std::filesystem::path& path, std::string_view extension);
 
 /// Returns `parse()`, and names the file in any Error that it throws.
@@ -49,7 +49,7 @@ class OpenFile {
   OpenFile(const OpenFile&) = delete;
   OpenFile& operator=(const OpenFile&) = delete;
 
-  /// A path by which this process can open the file, even if no folder lists it.
+  /// Returns a path by which this process can open the file, even if no folder lists it.
   std::filesystem::path path() const;
   int64_t size() const { return size_; }
 
@@ -72,13 +72,13 @@ class OpenFile {
   int64_t size_ = 0;
 };
 
-/// A file that needs no disk, for whatever takes only a path.
+/// A file in memory, for passing bytes to code that takes only a path.
 class MemoryFile : public OpenFile {
  public:
   explicit MemoryFile(std::string_view contents = {});
 };
 
-/// Room on disk, in the folder for temporary files. It has no name, so nothing is ever left behind.
+/// A file in the folder for temporary files. It has no name, so nothing is ever left behind.
 class ScratchFile : public OpenFile {
  public:
   ScratchFile();
@@ -101,8 +101,8 @@ class PendingFile : public OpenFile {
 
 void write_atomically(const std::filesystem::path& path, std::string_view contents);
 
-/// For a file whose name the user did not choose. Throws Error, which calls it `what`, if the path
-/// holds something that does not pass `is_ours`.
+/// Guards a file whose name the user did not choose, such as a library's header. Throws Error,
+/// which calls the file `what`, if the path already holds something that does not pass `is_ours`.
 void expect_replaceable(const std::filesystem::path& path, std::string_view what,
                         bool (*is_ours)(std::string_view contents));
 

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kHead = 256;
 
-/// The first character of a text that is neither white space nor part of a byte-order mark.
+/// Returns the first character that is neither white space nor part of a byte-order mark.
 char first_printed(std::string_view contents) {
   const auto is_binary = [](unsigned char c) { return c < '\t'; };
   if (std::ranges::any_of(contents.substr(0, kHead), is_binary)) return '\0';
@@ -24,13 +24,14 @@ bool looks_like_pickle(std::string_view contents) {
   return contents.size() > 1 && contents[0] == '\x80' && contents[1] >= 2 && contents[1] <= 5;
 }
 
-/// The name of its first entry comes early.
+/// A PyTorch checkpoint is a zip archive, and the name of its first entry is near the start of the
+/// file.
 bool looks_like_torch_archive(std::string_view contents) {
   return looks_like_zip(contents) &&
          contents.substr(0, kHead).find("/data.pkl") != std::string_view::npos;
 }
 
-/// The length of a JSON header, and then the header.
+/// A safetensors file begins with the length of a JSON header, and then the header.
 bool looks_like_safetensors(std::string_view contents) {
   uint64_t length = 0;
   if (contents.size() <= sizeof length) return false;

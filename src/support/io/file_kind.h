@@ -7,9 +7,10 @@ namespace minitvm::io {
 
 bool looks_like_library(std::string_view contents);
 
-// For a file that is plainly not of the kind wanted: what it is, and what to do about it.
+// Each function below recognises files that are plainly not of the kind wanted. It returns a
+// message that says what the file is, and what to do about it.
 
-/// A download or a copy that went wrong, whatever it should have been.
+/// Recognises a download or a copy that went wrong, whatever the file should have been.
 std::optional<std::string_view> why_unusable(std::string_view contents);
 std::optional<std::string_view> why_not_a_model(std::string_view contents);
 std::optional<std::string_view> why_not_arrays(std::string_view contents);

@@ -32,7 +32,7 @@ int length_of(const MappedFile& file) {
                                   "GIF, PGM, PPM or TGA), or it is damaged"));
 }
 
-/// This leads from a stored size to the upright one, and back.
+/// Converts a stored size to the upright one, or the other way round.
 ImageSize turned(ImageSize size, Orientation orientation) {
   return orientation.is_transposed ? ImageSize{size.width, size.height} : size;
 }
@@ -54,7 +54,7 @@ std::vector<uint8_t> upright_pixels(const uint8_t* stored, ImageSize stored_size
   return pixels;
 }
 
-/// [height, width, channels]
+/// Decodes and resizes an image, to bytes of the shape [height, width, channels].
 std::vector<uint8_t> pixels_of(const fs::path& path, ImageSize size, int channels) {
   const MappedFile file(path);
   ImageSize found;

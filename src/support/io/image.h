@@ -16,12 +16,12 @@ struct ImageSize {
 
 /// How a picture becomes a tensor.
 struct ImageFormat {
-  /// Grey, RGB or RGBA.
+  /// It is 1 for grey, 3 for RGB or 4 for RGBA.
   int channels = 3;
   bool channels_last = false;
   std::optional<ImageSize> size;
-  /// Bytes stay as they are. Otherwise pixels are from 0 to 1, and become (pixel - mean) / std,
-  /// with a number for each channel, one for all, or none.
+  /// If this is set, pixels stay bytes. Otherwise they are scaled to [0, 1] and become (pixel -
+  /// mean) / std, where `mean` and `std` each have a number for each channel, one for all, or none.
   bool as_bytes = false;
   std::vector<double> mean;
   std::vector<double> std;
@@ -31,13 +31,16 @@ struct ImageFormat {
   Shape shape() const;
 };
 
-/// For a model's input. Throws Error if it does not look like a batch of pictures.
+/// Infers the format from a model's input. Throws Error if that does not look like a batch of
+/// pictures.
 ImageFormat image_format(const TensorInfo& input, const std::vector<double>& mean,
                          const std::vector<double>& std);
 
-/// Each throws Error, naming the file, unless it is a picture, and gives that upright.
+/// Returns a picture's size once it is turned upright. Throws Error, naming the file, if that is
+/// not a picture.
 ImageSize image_size(const std::filesystem::path& path);
-/// Stretched to the format's size, which must be set.
+/// Reads a picture, turns it upright and stretches it to the format's size, which must be set. It
+/// throws as `image_size` does.
 Tensor read_image(const std::filesystem::path& path, const ImageFormat& format);
 
 }  // namespace minitvm::io

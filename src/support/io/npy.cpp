@@ -13,7 +13,7 @@
 namespace minitvm::io {
 namespace {
 
-/// NumPy's code for a type, without the byte order: "f4".
+/// Returns NumPy's code for a type without the byte order, such as "f4".
 std::string type_code(DataType dtype) {
   char family = 'b';
   if (is_float(dtype)) family = dtype == DataType::BFloat16 ? 'V' : 'f';
@@ -116,7 +116,8 @@ class HeaderParser {
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
     if (error != std::errc() || value < 0) damaged();
     rest_.remove_prefix(end - rest_.data());
-    accept("L");  // Python 2 wrote long integers so
+    // Python 2 wrote long integers with this suffix.
+    accept("L");
     return value;
   }
 

@@ -19,18 +19,19 @@ class UnsupportedElements : public Error {
   using Error::Error;
 };
 
-/// How the elements of a `.npy` file lie.
+/// Describes how the elements of a `.npy` file are stored.
 struct NpyLayout {
   DataType dtype = DataType::Float32;
   Shape shape;
   bool is_column_major = false;
   bool is_big_endian = false;
-  /// Where in the file they start.
+  /// The offset in the file of the first element.
   int64_t offset = 0;
 
-  /// Throws Error if that overflows, so a damaged shape cannot ask for all memory.
+  /// Returns the size of the elements. Throws Error if that overflows, so that a damaged shape
+  /// cannot ask for all memory.
   int64_t bytes() const;
-  /// Throws Error unless a file of this size holds them all.
+  /// Throws Error unless a file of this size holds all the elements.
   void expect_within(int64_t file_size) const;
   Tensor decode(const void* elements) const;
 };
@@ -38,7 +39,7 @@ struct NpyLayout {
 /// `start` is enough of the file to hold its header.
 NpyLayout parse_npy_header(std::string_view start);
 
-/// The array in the contents of a `.npy` file: any header version, byte order or axis order.
+/// Parses the contents of a `.npy` file, in any header version, byte order or axis order.
 Tensor parse_npy(std::string_view contents);
 std::string format_npy(const Tensor& tensor);
 

@@ -38,10 +38,10 @@ zip_stat_t stat_of(zip_t* archive, int64_t index) {
   return stat;
 }
 
-void expect_bearable_size(zip_t* archive, const Ints& entries) {
+void expect_unpacked_size_in_limit(zip_t* archive, const Ints& entries) {
   uint64_t room = kMostUnpacked;
   for (const int64_t index : entries) {
-    // What the file itself holds is bounded by the disk.
+    // Only the growth from unpacking counts, since the disk already bounds the file's own size.
     const zip_stat_t stat = stat_of(archive, index);
     const uint64_t size = stat.size - std::min(stat.size, stat.comp_size);
     if (size > room) fail("it unpacks to more than the limit of {} GiB", kMostUnpacked >> 30);
@@ -55,7 +55,7 @@ Entry open_entry(zip_t* archive, int64_t index) {
   return entry;
 }
 
-/// Gives less only at the entry's end.
+/// Fills `room`, or less of it if the entry ends first.
 std::string_view read_some(const Entry& entry, std::span<char> room) {
   const int64_t size = zip_fread(entry.get(), room.data(), room.size());
   if (size < 0) fail("it is damaged ({})", zip_file_strerror(entry.get()));
@@ -64,8 +64,8 @@ std::string_view read_some(const Entry& entry, std::span<char> room) {
 
 using Chunk = std::array<char, 1 << 16>;
 
-/// Gives the size that really unpacks, which is at most what the archive declares. Reading to the
-/// end is also what makes libzip compare the checksum.
+/// Passes an entry's bytes to `take` and returns their number, which is at most what the archive
+/// declares. It reads to the end, since only then does libzip compare the checksum.
 int64_t unpack(zip_t* archive, int64_t index, const std::function<void(std::string_view)>& take) {
   const uint64_t declared = stat_of(archive, index).size;
   const Entry entry = open_entry(archive, index);
@@ -85,8 +85,8 @@ Tensor read_whole(zip_t* archive, int64_t index) {
   return parse_npy(contents);
 }
 
-/// An entry's bytes, in any order. Deflated ones can only be had from the start, so those are
-/// unpacked once.
+/// Gives random access to an entry's bytes. A compressed entry can only be read from its start, so
+/// it is unpacked once beforehand.
 class EntryBytes {
  public:
   EntryBytes(std::shared_ptr<zip_t> archive, int64_t index)
@@ -152,7 +152,7 @@ void for_each_array(const std::filesystem::path& path, const IsNeeded& is_needed
         Archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
     if (!archive) fail("the archive is cut off or damaged ({})", describe_zip_error(code));
     const Ints entries = sequence(0, zip_get_num_entries(archive.get(), 0));
-    expect_bearable_size(archive.get(), entries);
+    expect_unpacked_size_in_limit(archive.get(), entries);
     for (const int64_t index : entries) {
       std::string_view name = stat_of(archive.get(), index).name;
       if (!name.ends_with(kSuffix)) fail("it is not an .npz file, as it holds '{}'", name);
@@ -231,7 +231,8 @@ LazyArrays open_npz(const std::filesystem::path& path, const IsNeeded& is_needed
 
 void write_npz(const std::filesystem::path& path, const std::vector<NamedArray>& arrays) {
   if (arrays.empty()) {
-    // libzip deletes an archive with no entries, which is its end record alone.
+    // libzip deletes an archive that has no entries, so an empty one is written here. It is just an
+    // end record.
     write_atomically(path, std::string(kEndRecordMagic).append(18, '\0'));
     return;
   }

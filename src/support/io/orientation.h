@@ -12,8 +12,8 @@ struct Orientation {
   bool flips_columns = false;
 };
 
-/// What the EXIF data in a JPEG or PNG file says. As in any viewer, a picture whose EXIF data is
-/// missing or damaged is taken to be upright.
+/// Reads the orientation from the EXIF data of a JPEG or PNG file. As in any viewer, a picture
+/// whose EXIF data is missing or damaged is taken to be upright.
 Orientation orientation_of(std::string_view image_file);
 
 }  // namespace minitvm::io

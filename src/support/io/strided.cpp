@@ -40,7 +40,8 @@ void gather(const StridedArray& array, int64_t count, std::byte* target) {
 }  // namespace
 
 Ints column_major_strides(DataType dtype, const Shape& shape) {
-  int64_t stride = contains(shape, 0) ? 0 : size_of(dtype);  // the other extents may be vast
+  // An empty array gets strides of 0, since the product of its other extents may overflow.
+  int64_t stride = contains(shape, 0) ? 0 : size_of(dtype);
   return map_each(shape, [&](int64_t extent) { return std::exchange(stride, stride * extent); });
 }
 

@@ -10,13 +10,13 @@ namespace minitvm::io {
 struct StridedArray {
   DataType dtype = DataType::Float32;
   Shape shape;
-  /// In bytes. They may be zero or negative.
+  /// The strides are in bytes, and may be zero or negative.
   Ints strides;
   const void* data = nullptr;
   bool big_endian = false;
 };
 
-/// The strides of a dense array. Its size must be known to fit in memory.
+/// These return the strides of a dense array, whose size must be known to fit in memory.
 Ints row_major_strides(DataType dtype, const Shape& shape);
 Ints column_major_strides(DataType dtype, const Shape& shape);
 

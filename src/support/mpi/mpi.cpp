@@ -17,7 +17,8 @@ int (*finalize)() = nullptr;
 int (*finalized)(int*) = nullptr;
 int (*error_string)(int, char*, int*) = nullptr;
 
-/// The handshake waits for every rank, and after a failure some are waiting for this one.
+/// Finalizes MPI at exit, unless this rank has failed. MPI_Finalize waits for every rank, and after
+/// a failure some of them are waiting for this one.
 void finish(int status, void* /*unused*/) {
   int is_done = 0;
   if (status != 0 || is_abandoned || finalized(&is_done) != 0 || is_done != 0) return;
@@ -26,7 +27,7 @@ void finish(int status, void* /*unused*/) {
 
 void* open_library() {
   const char* given = std::getenv("MINITVM_MPI_LIBRARY");
-  // Its own plug-ins look for its symbols.
+  // The library is loaded globally because its plug-ins look for its symbols.
   void* library = dlopen(given != nullptr ? given : "libmpi.so.40", RTLD_NOW | RTLD_GLOBAL);
   if (library == nullptr) {
     fail(
@@ -85,7 +86,8 @@ Mpi load() {
     on_exit(finish, nullptr);
   }
   duplicate(world, &mpi.world);
-  // The copy would otherwise handle errors in whichever way the program has chosen for the world.
+  // The duplicated communicator would otherwise inherit whichever error handler the program has set
+  // for MPI_COMM_WORLD.
   set_error_handler(mpi.world, errors_return);
   rank(mpi.world, &mpi.rank);
   size(mpi.world, &mpi.size);
@@ -114,7 +116,7 @@ const Mpi& Mpi::get() {
 void Mpi::abandon() { is_abandoned = true; }
 
 int launched_ranks() {
-  // Slurm sets the last only under srun, and not for the batch script that calls it.
+  // Slurm sets SLURM_STEP_NUM_TASKS only under srun, and not for the batch script that calls srun.
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     if (const char* count = std::getenv(name)) return std::max(std::atoi(count), 1);
   }

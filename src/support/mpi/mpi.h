@@ -18,18 +18,19 @@ struct MpiFunction {
   }
 };
 
-/// The little of Open MPI that is used. It is loaded at run time, so that one build serves machines
-/// with and without it. Its handles are addresses of objects that the library exports.
+/// The few parts of Open MPI that are used. The library is loaded at run time, so that one build
+/// serves machines with and without it. Its handles are addresses of objects that it exports.
 struct Mpi {
   using Handle = void*;
   static constexpr int kAnySource = -1;
 
   /// Loads and initialises it, once. Throws Error if the library is not there.
   static const Mpi& get();
-  /// Ends without the closing handshake, which makes the launcher stop the other ranks.
+  /// Makes the process skip MPI_Finalize when it exits, which makes the launcher stop the other
+  /// ranks.
   static void abandon();
 
-  /// A copy of the world, so that the program's own messages never meet ours.
+  /// A duplicate of MPI_COMM_WORLD, so that the program's own messages never meet ours.
   Handle world = nullptr;
   Handle bytes = nullptr;
   Handle floats = nullptr;

@@ -14,12 +14,13 @@
 namespace minitvm::cluster {
 namespace {
 
-enum Tag : uint8_t { Heading, Body };
+enum Tag : uint8_t { Header, Body };
 
-/// Large enough that a message's latency is small beside it, and small enough for the cache.
+/// A bucket is large enough that a message's latency is small beside it, and small enough to stay
+/// in the cache.
 constexpr int64_t kBucketBytes = 1 << 20;
 
-/// MPI counts in int.
+/// Moves a buffer in pieces, since MPI counts elements in an int.
 template <class Move>
 void in_pieces(int64_t bytes, int64_t piece, const Move& move) {
   for (int64_t at = 0; at < bytes; at += piece) {
@@ -53,30 +54,31 @@ int Team::rank() const { return mpi_ != nullptr ? mpi_->rank : 0; }
 int Team::size() const { return mpi_ != nullptr ? mpi_->size : 1; }
 
 void Team::send(int to, std::string_view bytes) const {
-  const std::array<int64_t, 2> heading{rank(), std::ssize(bytes)};
-  mpi_->send(heading.data(), sizeof heading, mpi_->bytes, to, Heading, mpi_->world);
+  const std::array<int64_t, 2> header{rank(), std::ssize(bytes)};
+  mpi_->send(header.data(), sizeof header, mpi_->bytes, to, Header, mpi_->world);
   in_pieces(std::ssize(bytes), kMostBytes, [&](int64_t at, int count) {
     mpi_->send(&bytes[at], count, mpi_->bytes, to, Body, mpi_->world);
   });
 }
 
-Team::Letter Team::receive(std::optional<int> from) const {
-  constexpr int kNapMicroseconds = 1000;
+Team::Message Team::receive(std::optional<int> from) const {
+  constexpr int kPollMicroseconds = 1000;
   const int source = from.value_or(Mpi::kAnySource);
   const auto is_there = [&] {
     int answer = 0;
-    // A probe looks before it takes in what has arrived.
-    for (int i = 0; i < 2; ++i) mpi_->iprobe(source, Heading, mpi_->world, &answer, nullptr);
+    // A probe checks for a message before it takes in what has arrived, so it takes two to see a
+    // new one.
+    for (int i = 0; i < 2; ++i) mpi_->iprobe(source, Header, mpi_->world, &answer, nullptr);
     return answer != 0;
   };
-  while (!is_there()) usleep(kNapMicroseconds);
-  std::array<int64_t, 2> heading{};
-  mpi_->recv(heading.data(), sizeof heading, mpi_->bytes, source, Heading, mpi_->world, nullptr);
-  Letter letter{static_cast<int>(heading[0]), std::string(heading[1], '\0')};
-  in_pieces(heading[1], kMostBytes, [&](int64_t at, int count) {
-    mpi_->recv(&letter.bytes[at], count, mpi_->bytes, letter.from, Body, mpi_->world, nullptr);
+  while (!is_there()) usleep(kPollMicroseconds);
+  std::array<int64_t, 2> header{};
+  mpi_->recv(header.data(), sizeof header, mpi_->bytes, source, Header, mpi_->world, nullptr);
+  Message message{static_cast<int>(header[0]), std::string(header[1], '\0')};
+  in_pieces(header[1], kMostBytes, [&](int64_t at, int count) {
+    mpi_->recv(&message.bytes[at], count, mpi_->bytes, message.from, Body, mpi_->world, nullptr);
   });
-  return letter;
+  return message;
 }
 
 std::string Team::broadcast(std::string bytes) const {
@@ -113,7 +115,8 @@ void Team::share_cores() const {
   gethostname(host.data(), host.size() - 1);
   const Ints cores = own_cores();
   const std::vector<std::string> places = gather_at_root(host.data() + to_string(cores));
-  // Each rank is told its turn among those in its place, and their number.
+  // Ranks with the same host and cores form a group. Each is told its index in its group, and the
+  // group's size.
   std::string seat;
   for (int to = size(); is_root() && to-- > 0;) {
     seat = fmt::format("{} {}", std::count(places.begin(), places.begin() + to, places[to]),

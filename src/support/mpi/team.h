@@ -11,12 +11,14 @@ namespace minitvm::cluster {
 
 struct Mpi;
 
-/// The processes that do one job together. Alone, a team of one, it never loads MPI. Waiting for a
-/// message sleeps, so that it leaves the cores to whoever is timing something.
+/// The MPI ranks that do one job together, like an MPI communicator. A team of one never loads MPI.
+/// A rank sleeps while it waits for a message, so that it leaves the cores to whichever rank is
+/// timing something.
 class Team {
  public:
-  /// If `joins`, and a launcher has started several ranks, all of them. Ranks that were given the
-  /// same cores of one machine share those out.
+  /// If `joins` is set and a launcher has started several ranks, the team is all of them, and
+  /// otherwise it is this process alone. Ranks that were given the same cores of one machine divide
+  /// those among themselves.
   explicit Team(bool joins);
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
@@ -27,17 +29,17 @@ class Team {
   int size() const;
   bool is_root() const { return rank() == 0; }
 
-  struct Letter {
+  struct Message {
     int from = 0;
     std::string bytes;
   };
   void send(int to, std::string_view bytes) const;
-  /// From that rank, or from any.
-  Letter receive(std::optional<int> from = {}) const;
+  /// Waits for a message from that rank, or by default from any rank.
+  Message receive(std::optional<int> from = {}) const;
 
   // Every rank must call these, in the same order.
 
-  /// Rank 0's bytes.
+  /// Returns rank 0's bytes on every rank.
   std::string broadcast(std::string bytes) const;
   /// Throws Error, naming a rank whose value is not rank 0's.
   void expect_same(std::string_view what, const std::string& value) const;
@@ -55,7 +57,8 @@ class Team {
   int exceptions_at_start_;
 };
 
-/// Whether this process is alone, or is rank 0 of those that a launcher started. It joins them.
+/// Whether this process should print results: it is alone, or is rank 0 of those that a launcher
+/// started. Asking initialises MPI in the latter case.
 bool speaks_for_team();
 
 }  // namespace minitvm::cluster

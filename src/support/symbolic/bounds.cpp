@@ -23,7 +23,7 @@ Line line_in(const Dim& dim, const AtomPtr& atom) {
   return {slope, dim - slope * dim_of(atom)};
 }
 
-/// The atom that no other one holds in its operands, among those that pass `test`.
+/// Among the atoms that pass `test`, returns one that no other holds in its operands.
 template <class F>
 AtomPtr outermost_atom(const Dim& dim, const F& test) {
   AtomPtr last;
@@ -66,7 +66,7 @@ class Prover {
     return false;
   }
 
-  /// b * floordiv(a, b) lies in [a - b + 1, a].
+  /// Bounds a floor division by the fact that b * floordiv(a, b) lies in [a - b + 1, a].
   bool through_division(const Atom& atom, const Line& line, bool rising) {
     const Dim& a = atom.operands[0];
     const Dim& b = atom.operands[1];

@@ -13,7 +13,8 @@ class Sweeper {
  public:
   explicit Sweeper(const Function& function) : function_(function), live_(function.types.size()) {}
 
-  /// From the end, so that every user is seen before what it uses.
+  /// Removes a region's dead nodes. It goes from the end, so that it sees every user before the
+  /// values that it uses.
   void sweep(Region& region) {
     use(region.results);
     std::vector<Node> kept;
@@ -61,7 +62,8 @@ class Sweeper {
            std::ranges::any_of(node.binds, [&](const Symbol& s) { return is_live(s); });
   }
 
-  /// Of a branch, of a scan's stacks, and of a composite if all are dead.
+  /// Drops the unused results of a branch and the unused stacked results of a scan. A composite
+  /// with no used result keeps only its requirements.
   void drop_dead_results(Node& node) const {
     if (node.is<Composite>() && !any_live(node.results)) {
       node.op = Composite{"requirements"};
@@ -82,7 +84,8 @@ class Sweeper {
     }
   }
 
-  /// A scan's sequences, and any of a composite that has no results left.
+  /// Drops the unused sequences of a scan, and the unused operands of a composite that has no
+  /// results left.
   void drop_dead_operands(Node& node) const {
     if (!node.is<Scan>() && !(node.is<Composite>() && node.results.empty())) return;
     const int64_t first = node.is<Scan>() ? node.as<Scan>()->carries : 0;

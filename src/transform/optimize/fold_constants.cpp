@@ -14,15 +14,15 @@ using namespace ir;
 /// A result may have this many elements even if it is larger than what it is made from.
 constexpr int64_t kSmall = 1 << 18;
 
-/// The nodes that constants alone decide, in order.
-class KnownValues {
+/// Finds the nodes that are computed from constants alone, in the order in which they run.
+class ConstantValues {
  public:
-  explicit KnownValues(const Function& function)
-      : function_(function), sources_(function.types.size(), -1) {
+  explicit ConstantValues(const Function& function)
+      : function_(function), source_elements_(function.types.size(), -1) {
     for_each_node(function.body, [&](const Node& node) { consider(node); });
   }
 
-  bool contains(Value value) const { return sources_[id(value)] >= 0; }
+  bool contains(Value value) const { return source_elements_[id(value)] >= 0; }
   const std::vector<const Node*>& nodes() const { return nodes_; }
 
   bool is_worth_storing(const Node& node) const {
@@ -31,7 +31,7 @@ class KnownValues {
         node.is<Cast>() && size(value) > 1 &&
         is_widening(function_.type(node.operands[0]).dtype, function_.type(value).dtype);
     return !node.is<Constant, Broadcast, Iota>() && !widens &&
-           size(value) <= std::max(sources_[id(value)], kSmall);
+           size(value) <= std::max(source_elements_[id(value)], kSmall);
   }
 
  private:
@@ -47,32 +47,33 @@ class KnownValues {
     }
     int64_t sources = node.is<Constant>() ? size(node.results[0]) : 0;
     for (const Value operand : std::set(node.operands.begin(), node.operands.end())) {
-      sources = std::min(sources + sources_[id(operand)], kMaxExtent);
+      sources = std::min(sources + source_elements_[id(operand)], kMaxExtent);
     }
-    sources_[id(node.results[0])] = sources;
+    source_elements_[id(node.results[0])] = sources;
     nodes_.push_back(&node);
   }
 
   const Function& function_;
-  /// How many constant elements each value is made from, or -1 if it is not known.
-  Ints sources_;
+  /// How many constant elements each value is computed from, or -1 if it depends on an input.
+  Ints source_elements_;
   std::vector<const Node*> nodes_;
 };
 
-/// The known values that the rest of the function should get as constants.
-Values frontier(const Function& function, const KnownValues& known) {
+/// Chooses the values to store as constants: the last ones before the rest of the function. Where
+/// one is not worth storing, such as a broadcast, its operands are considered in its place.
+Values frontier(const Function& function, const ConstantValues& constants) {
   std::set<Value> needed(function.body.results.begin(), function.body.results.end());
   for_each_node(function.body, [&](const Node& node) {
     for (const Region& region : node.regions)
       needed.insert(region.results.begin(), region.results.end());
-    if (node.results.empty() || !known.contains(node.results[0])) {
+    if (node.results.empty() || !constants.contains(node.results[0])) {
       needed.insert(node.operands.begin(), node.operands.end());
     }
   });
   Values chosen;
-  for (auto node = known.nodes().rbegin(); node != known.nodes().rend(); ++node) {
+  for (auto node = constants.nodes().rbegin(); node != constants.nodes().rend(); ++node) {
     if (!needed.contains((*node)->results[0])) continue;
-    if (known.is_worth_storing(**node)) {
+    if (constants.is_worth_storing(**node)) {
       chosen.push_back((*node)->results[0]);
     } else {
       needed.insert((*node)->operands.begin(), (*node)->operands.end());
@@ -81,7 +82,8 @@ Values frontier(const Function& function, const KnownValues& known) {
   return chosen;
 }
 
-std::map<Value, Tensor> compute(const KnownValues& known, const Values& wanted, const Runner& run) {
+std::map<Value, Tensor> compute(const ConstantValues& constants, const Values& wanted,
+                                const CompileAndRun& run) {
   if (wanted.empty()) return {};
   Module module;
   Builder builder;
@@ -90,14 +92,15 @@ std::map<Value, Tensor> compute(const KnownValues& known, const Values& wanted, 
   const auto copies_of = [&](const Values& values) {
     return map_each(values, [&](Value value) { return copies.at(value); });
   };
-  for (const Node* node : known.nodes()) {
+  for (const Node* node : constants.nodes()) {
     const auto* constant = node->as<Constant>();
     builder.source = node->source;
     if (constant == nullptr || constant->value.size() == 1) {
       copies[node->results[0]] = builder.apply(node->op, copies_of(node->operands));
       continue;
     }
-    // As an input it is not copied into a library, and kernels for equal shapes are shared.
+    // The constant is passed as an input, so that it is not copied into a library, and so that
+    // constants of equal shapes share their kernels.
     const Tensor& tensor = inputs.emplace_back(constant->value);
     copies[node->results[0]] =
         builder.parameter(Type::tensor(tensor.dtype(), to_dims(tensor.shape())));
@@ -114,10 +117,10 @@ std::map<Value, Tensor> compute(const KnownValues& known, const Values& wanted, 
 
 }  // namespace
 
-Module fold_constants(const Module& module, const Runner& run) {
+Module fold_constants(const Module& module, const CompileAndRun& run) {
   return rewrite_each(module, [&](const Function& function) {
-    const KnownValues known(function);
-    return [tensors = compute(known, frontier(function, known), run)](
+    const ConstantValues constants(function);
+    return [tensors = compute(constants, frontier(function, constants), run)](
                Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
       const auto folded = node.results.empty() ? tensors.end() : tensors.find(node.results[0]);
       if (folded == tensors.end()) return rewriter.copy(node, op, operands);

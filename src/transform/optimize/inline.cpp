@@ -21,7 +21,7 @@ class InlinePolicy {
 
   bool inlines(const std::string& callee) const {
     const Facts& facts = facts_.at(callee);
-    return !facts.stays && (facts.calls == 1 || facts.size <= kSmall);
+    return !facts.is_never_inlined && (facts.calls == 1 || facts.size <= kSmall);
   }
 
  private:
@@ -30,18 +30,20 @@ class InlinePolicy {
 
   struct Facts {
     int calls = 0;
-    size_t size = 0;  // with its own calls inlined
-    bool is_open = false;
+    // The size counts the function's nodes once its own calls are inlined.
+    size_t size = 0;
+    bool is_on_call_stack = false;
     bool is_measured = false;
-    bool stays = false;
+    bool is_never_inlined = false;
   };
 
-  /// Keeping each function that is reached again from inside itself cuts every cycle.
+  /// Finds the sizes of a function and its callees. One that is reached again from inside itself is
+  /// never inlined, which cuts every cycle of calls.
   void measure(const Function& function, int depth) {
     Facts& facts = facts_[function.name];
-    if (facts.is_open || depth > kMaxDepth) facts.stays = true;
-    if (facts.is_open || facts.is_measured || depth > kMaxDepth) return;
-    facts.is_open = true;
+    if (facts.is_on_call_stack || depth > kMaxDepth) facts.is_never_inlined = true;
+    if (facts.is_on_call_stack || facts.is_measured || depth > kMaxDepth) return;
+    facts.is_on_call_stack = true;
     for_each_node(function.body, [&](const Node& node) {
       ++facts.size;
       const auto* call = node.as<Call>();
@@ -49,7 +51,7 @@ class InlinePolicy {
       measure(module_.function(call->callee), depth + 1);
       if (inlines(call->callee)) facts.size += facts_[call->callee].size;
     });
-    facts.is_open = false;
+    facts.is_on_call_stack = false;
     facts.is_measured = true;
   }
 

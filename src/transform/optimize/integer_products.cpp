@@ -1,5 +1,10 @@
-// The sum of (x - zx) * (w - zw) is the sum of x * w, less zx times that of (w - zw), less zw times
-// that of x. The second is a constant if the weights are, and the third is usually not needed.
+// A product of quantized operands, with zero points zx and zw, is expanded so that its inner loop
+// multiplies plain bytes:
+//
+//   sum((x - zx) * (w - zw))  =  sum(x * w)  -  zx * sum(w - zw)  -  zw * sum(x)
+//
+// The second term is a constant if the weights are. The third is usually absent, since weights
+// usually have no zero point.
 
 #include "transform/optimize/integer_products.h"
 
@@ -34,10 +39,11 @@ Quantized as_signed(Quantized x) {
   return x;
 }
 
-/// Which axes of a product's operands are summed over, and where the others end up.
-class Roles {
+/// Tells which axes of a product's operands are summed over (its depth), and where the others end
+/// up in the result.
+class ProductAxes {
  public:
-  Roles(const ir::Op& op, size_t left_rank, size_t right_rank)
+  ProductAxes(const ir::Op& op, size_t left_rank, size_t right_rank)
       : contract_(std::get_if<ir::Contract>(&op)) {
     if (contract_ == nullptr) {
       left_depth = sequence(0, left_rank);  // a window or a group may mix any of them
@@ -51,7 +57,8 @@ class Roles {
     columns_ = sequence(left_rank - contract_->depth, rank);
   }
 
-  /// An array of an operand's rank with 1 along its depth, shaped to broadcast to the result.
+  /// These take an array of an operand's rank, with extents of 1 along its depth, and reshape it to
+  /// broadcast to the result.
   Array from_left(const Array& x) const { return placed(x, left_depth, columns_); }
   Array from_right(const Array& x) const { return placed(x, right_depth, rows_); }
 
@@ -68,15 +75,18 @@ class Roles {
   Ints columns_;
 };
 
-bool is_level(const Quantized& x, const Ints& depth) {
-  const auto is_flat = [&](const std::optional<Array>& parameter) {
+/// Whether the scale and the zero point stay the same along the summed axes, so that they can be
+/// taken out of the sum.
+bool is_constant_along(const Quantized& x, const Ints& depth) {
+  const auto is_unit_along = [&](const std::optional<Array>& parameter) {
     return !parameter || parameter->rank() == 0 ||
            std::ranges::all_of(depth, [&](int64_t axis) { return parameter->extent(axis) == 1; });
   };
-  return x.block == 0 && is_flat(x.scale) && is_flat(x.zero);
+  return x.block == 0 && is_unit_along(x.scale) && is_unit_along(x.zero);
 }
 
-/// A sum of integers wraps like the original. One of reals must not.
+/// Whether an int32 may be too small for a sum that stands for real numbers. A sum that the model
+/// itself does in integers is meant to wrap.
 bool may_overflow(const Quantized& x, const Quantized& w, const Ints& depth) {
   return x.scale && !always(at_most(product(pick(w.integers.shape(), depth)),
                                     longest_integer_sum(has_zero(w))));
@@ -88,8 +98,9 @@ Array multiplied(Op op, const Array& x, const Array& w, DataType accumulator) {
   return nn::emit(op, {x, w});
 }
 
-/// Pads with the zero point. An image with few channels is padded plane by plane if that is how it
-/// lies, where its rows fill vectors.
+/// Convolves the integers, padded with the zero point. An image with few channels that lies
+/// channels-first in memory is padded in that layout, where its rows are long enough to fill
+/// vectors.
 Array convolved(ir::Conv op, const Quantized& x, const Array& w) {
   const size_t spatial = op.strides.size();
   const Dims none(spatial, 0);
@@ -113,13 +124,16 @@ Array convolved(ir::Conv op, const Quantized& x, const Array& w) {
   return multiplied(op, nn::transpose(padded, order), w, kSum);
 }
 
-/// Hides a constant from folding, which would store what is made from it.
-Array kept(const Array& x) {
+/// Hides a constant from constant folding, which would otherwise store the unpacked floats that are
+/// made from it.
+Array behind_barrier(const Array& x) {
   return nn::composite({std::string(ir::kBarrier)}, {x},
                        [](const nn::Arrays& same) { return same[0]; });
 }
 
-/// The weights become [blocks, words, nibbles, columns], or [blocks, bytes, columns].
+/// Multiplies by weights that have a scale for each block along the sum. Eight 4-bit weights, or
+/// four 8-bit ones, are packed into each uint32 at compile time, and shifts unpack them inside the
+/// product. The product sees them as [blocks, words in a block, weights in a word, columns].
 std::optional<Array> blocked_product(const ir::Contract& op, const Array& x, const Quantized& w) {
   constexpr int64_t kNibbles = 8;
   const auto shape = as_constants(w.integers.shape());
@@ -130,9 +144,9 @@ std::optional<Array> blocked_product(const ir::Contract& op, const Array& x, con
   ir::Builder& builder = x.builder();
   const Dim blocks = ceildiv(shape->front(), w.block);
   const Dim columns = shape->back();
-  const auto filled_up = [&](const Array& short_one, int64_t axis) {
-    return pad(short_one, axis, 0, blocks * w.block - shape->front(),
-               nn::scalar(builder, 0, short_one.dtype()));
+  const auto padded_to_blocks = [&](const Array& unpadded, int64_t axis) {
+    return pad(unpadded, axis, 0, blocks * w.block - shape->front(),
+               nn::scalar(builder, 0, unpadded.dtype()));
   };
   const int64_t count = w.is_four_bits ? kNibbles : kNibbles / 2;
   const int64_t bits = 32 / count;
@@ -143,20 +157,24 @@ std::optional<Array> blocked_product(const ir::Contract& op, const Array& x, con
            bits;
   };
   const Array fields =
-      cast(reshape(filled_up(w.integers, 0), joined(depth, {columns})), DataType::UInt32) &
+      cast(reshape(padded_to_blocks(w.integers, 0), joined(depth, {columns})), DataType::UInt32) &
       ((1 << bits) - 1);
-  // The first goes highest, so that a shift to the left by its place brings any of them there.
+  // The first weight takes the highest bits. Shifting left by a weight's position then brings it to
+  // the top, from where an arithmetic shift to the right extends its sign.
   const Array placed =
       nn::map(ScalarOp::ShiftLeft, {fields, shifts(count - 1 - nn::iota(builder, count))});
-  const Array words = kept(sum(placed, {2}, nn::Keep::Axes));
+  const Array words = behind_barrier(sum(placed, {2}, nn::Keep::Axes));
 
-  const Array top = nn::map(ScalarOp::ShiftLeft, {words, shifts(kept(nn::iota(builder, count)))});
+  const Array top =
+      nn::map(ScalarOp::ShiftLeft, {words, shifts(behind_barrier(nn::iota(builder, count)))});
   Array real = cast(nn::map(ScalarOp::ShiftRight, {cast(top, kSum), 32 - bits}), kReal);
   const auto per_block = [&](const Array& parameter) {
-    return kept(reshape(broadcast_to(parameter, {blocks, columns}), {blocks, 1, 1, columns}));
+    return behind_barrier(
+        reshape(broadcast_to(parameter, {blocks, columns}), {blocks, 1, 1, columns}));
   };
   if (has_zero(w)) real = real - per_block(zero_of(w, kReal));
-  const Array rows = reshape(filled_up(x, -1), joined(part(x.shape(), 0, x.rank() - 1), depth));
+  const Array rows =
+      reshape(padded_to_blocks(x, -1), joined(part(x.shape(), 0, x.rank() - 1), depth));
   return nn::emit(ir::Contract{0, 3, kReal}, {rows, real * per_block(*w.scale)});
 }
 
@@ -165,25 +183,27 @@ std::optional<Array> blocked_product(const ir::Contract& op, const Array& x, con
 std::optional<Array> integer_product(const ir::Op& op, const Quantized& x,
                                      const Quantized& weights) {
   Quantized w = weights;
-  w.is_four_bits = false;  // the zero point need not fit them
+  // The zero point need not fit in four bits, so the weights are shifted as whole bytes.
+  w.is_four_bits = false;
   w = as_signed(w);
-  const Roles roles(op, x.integers.rank(), w.integers.rank());
-  if (!is_level(x, roles.left_depth) || !is_level(w, roles.right_depth) ||
-      may_overflow(x, w, roles.right_depth)) {
+  const ProductAxes axes(op, x.integers.rank(), w.integers.rank());
+  if (!is_constant_along(x, axes.left_depth) || !is_constant_along(w, axes.right_depth) ||
+      may_overflow(x, w, axes.right_depth)) {
     return std::nullopt;
   }
   const auto* conv = std::get_if<ir::Conv>(&op);
   const auto centred = [&] {
     return cast(w.integers, DataType::Int16) - zero_of(w, DataType::Int16);
   };
-  // With groups, each would need the sum of its own inputs.
+  // A grouped convolution subtracts the zero point from its weights beforehand, since the third
+  // term would need a separate sum of inputs for each group.
   const bool centres = conv != nullptr && conv->groups > 1 && has_zero(w);
   Array sums = conv != nullptr
                    ? convolved(*conv, x, centres ? centred() : w.integers)
                    : multiplied(std::get<ir::Contract>(op), x.integers, w.integers, kSum);
   if (has_zero(x)) {
-    const Array totals = sum(cast(centred(), kSum), roles.right_depth, nn::Keep::Axes);
-    sums = sums - roles.from_left(zero_of(x, kSum)) * roles.from_right(totals);
+    const Array totals = sum(cast(centred(), kSum), axes.right_depth, nn::Keep::Axes);
+    sums = sums - axes.from_left(zero_of(x, kSum)) * axes.from_right(totals);
   }
   if (has_zero(w) && !centres) {
     const Dims window = joined(part(w.integers.shape(), 0, w.integers.rank() - 1), {1});
@@ -191,11 +211,11 @@ std::optional<Array> integer_product(const ir::Op& op, const Quantized& x,
         conv != nullptr
             ? convolved(*conv, x,
                         nn::full(sums.builder(), window, Scalar::from_int(DataType::Int8, 1)))
-            : roles.from_left(sum(cast(x.integers, kSum), roles.left_depth, nn::Keep::Axes));
-    sums = sums - totals * roles.from_right(zero_of(w, kSum));
+            : axes.from_left(sum(cast(x.integers, kSum), axes.left_depth, nn::Keep::Axes));
+    sums = sums - totals * axes.from_right(zero_of(w, kSum));
   }
   if (!x.scale || !w.scale) return sums;
-  return cast(sums, kReal) * (roles.from_left(*x.scale) * roles.from_right(*w.scale));
+  return cast(sums, kReal) * (axes.from_left(*x.scale) * axes.from_right(*w.scale));
 }
 
 std::optional<Array> weight_only_product(const ir::Op& op, const Array& x,
@@ -204,14 +224,14 @@ std::optional<Array> weight_only_product(const ir::Op& op, const Array& x,
   const auto* contract = std::get_if<ir::Contract>(&op);
   if (contract == nullptr || !w.scale) return std::nullopt;
   if (w.block != 0) return blocked_product(*contract, x, w);
-  const Roles roles(op, x.rank(), w.integers.rank());
-  if (!is_level(w, roles.right_depth)) return std::nullopt;
+  const ProductAxes axes(op, x.rank(), w.integers.rank());
+  if (!is_constant_along(w, axes.right_depth)) return std::nullopt;
   Array sums = multiplied(*contract, x, w.integers, kReal);
   if (has_zero(w)) {
-    const Array totals = roles.from_left(sum(x, roles.left_depth, nn::Keep::Axes));
-    sums = sums - totals * roles.from_right(zero_of(w, kReal));
+    const Array totals = axes.from_left(sum(x, axes.left_depth, nn::Keep::Axes));
+    sums = sums - totals * axes.from_right(zero_of(w, kReal));
   }
-  return sums * roles.from_right(*w.scale);
+  return sums * axes.from_right(*w.scale);
 }
 
 }  // namespace minitvm::optimize

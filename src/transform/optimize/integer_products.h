@@ -11,14 +11,14 @@ namespace minitvm::optimize {
 /// The type that quantized values stand for.
 inline constexpr DataType kReal = DataType::Float32;
 
-/// A value that equals (integers - shift - zero) * scale. Those two have the integers' rank, or
-/// none, and broadcast.
+/// Describes a value that equals (integers - shift - zero) * scale. `zero` and `scale` are scalars,
+/// or have the rank of the integers and broadcast to them.
 struct Quantized {
-  /// Int8 or uint8.
+  /// The integers are int8 or uint8.
   nn::Array integers;
   int64_t shift = 0;
   std::optional<nn::Array> zero;
-  /// Float32. Without one, the value is an integer itself.
+  /// The scale is float32. If there is none, the value is itself an integer.
   std::optional<nn::Array> scale;
 
   /// If `block` is not 0, the scale and the zero have an element for each block along the axis.
@@ -28,18 +28,19 @@ struct Quantized {
   bool is_four_bits = false;
 };
 
-/// The most terms that an int32 is sure to hold.
+/// Returns the most products of bytes that an int32 sum is sure to hold.
 constexpr int64_t longest_integer_sum(bool weights_have_zero_point) {
   return INT32_MAX / UINT8_MAX / (weights_have_zero_point ? UINT8_MAX : -INT8_MIN);
 }
 
-/// `op` is a Contract or a Conv. Each gives nothing where a scale varies along the sum.
+/// In both functions below, `op` is a Contract or a Conv. They return nothing for operands that
+/// they cannot handle, such as those whose scale varies from one term of the sum to the next.
 
-/// In integers alone, and exact.
+/// Computes the sums exactly in integers, and then scales them.
 std::optional<nn::Array> integer_product(const ir::Op& op, const Quantized& x,
                                          const Quantized& weights);
 
-/// In floats, with constant weights that stay narrow in memory.
+/// Computes the sums in floats, from constant weights that stay integers in memory.
 std::optional<nn::Array> weight_only_product(const ir::Op& op, const nn::Array& x,
                                              const Quantized& weights);
 

@@ -15,16 +15,18 @@ namespace {
 
 using namespace ir;
 
-/// An operation on a moved operand, and the axis of the result that then holds the channels.
+/// An operation that was rewritten for channels-last operands, and the axis of the original's
+/// result that holds the channels.
 struct Moved {
   Op op;
   int64_t channels;
 };
 
-/// The order that moves one axis to the end.
+/// Returns the permutation that moves one axis to the end.
 Ints to_last(int64_t axis, size_t rank) { return joined(complement({axis}, rank), {axis}); }
 
-/// The operation as it reads operands of this shape whose `channels` have been moved last.
+/// Rewrites an operation on operands of this shape, so that it reads them with the axis `channels`
+/// moved last. Returns nothing if the operation cannot work in that layout.
 std::optional<Moved> on_moved(const Op& op, const Dims& shape, int64_t channels) {
   using Result = std::optional<Moved>;
   const Ints order = to_last(channels, shape.size());
@@ -80,7 +82,8 @@ class TransposeSinker {
     if (transpose != nullptr && defined_by<Conv>(*b_, operands[0]) != nullptr) {
       channels_.emplace(operands[0], b_->rank(operands[0]) - 1);
     }
-    // Integer sums are scaled before they are transposed.
+    // An integer convolution's sums are scaled before they reach a transpose, so their layout is
+    // recorded here.
     if (const auto* conv = std::get_if<Conv>(&op);
         conv != nullptr && is_integer(conv->accumulator)) {
       const Value sums = b_->apply(op, operands);
@@ -103,7 +106,7 @@ class TransposeSinker {
       Window inner = *window;
       inner.axes = axes_when_moved(window->axes, rank);
       const Ints order = joined(to_last(channels, rank), sequence(rank, rank + inner.axes.size()));
-      return restore(b_->apply(inner, {lift(*first, channels)}), order, channels);
+      return restore(b_->apply(inner, {channels_last(*first, channels)}), order, channels);
     }
     if (const auto* unwindow = std::get_if<Unwindow>(&op)) {
       const size_t rank = b_->rank(*first) - unwindow->axes.size();
@@ -116,15 +119,15 @@ class TransposeSinker {
     }
     const auto moved = on_moved(op, b_->shape(*first), channels);
     if (!moved) return std::nullopt;
-    const Value inner =
-        b_->apply(moved->op, map_each(operands, [&](Value v) { return lift(v, channels); }));
+    const Value inner = b_->apply(
+        moved->op, map_each(operands, [&](Value v) { return channels_last(v, channels); }));
     if (b_->rank(inner) == 0) return inner;
     return restore(inner, to_last(moved->channels, b_->rank(inner)), moved->channels);
   }
 
   Values through_barrier(const Composite& barrier, const Values& operands) {
     const auto inner = [&](Value v) {
-      return channels_.contains(v) ? lift(v, channels_.at(v)) : v;
+      return channels_.contains(v) ? channels_last(v, channels_.at(v)) : v;
     };
     Values results = b_->composite(barrier, map_each(operands, inner), std::identity());
     for (size_t i = 0; i < results.size(); ++i) {
@@ -135,9 +138,9 @@ class TransposeSinker {
     return results;
   }
 
-  /// The value with its channels last; `simplify` cancels this against what `restore` made. A pad's
-  /// fill has no axes to move.
-  Value lift(Value value, int64_t channels) {
+  /// Transposes a value so that its channels are last. `simplify` later cancels this against the
+  /// transpose that `restore` made. A scalar, such as a pad's fill, has no axes to move.
+  Value channels_last(Value value, int64_t channels) {
     if (b_->rank(value) == 0) return value;
     return b_->apply(Transpose{to_last(channels, b_->rank(value))}, {value});
   }

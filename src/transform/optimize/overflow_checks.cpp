@@ -29,7 +29,7 @@ Values checked_rounding(Rewriter& rewriter, const Node& node, const Op& op,
   return {cast(nn::map(ScalarOp::CheckFloat16, {exact}), DataType::Float16).value()};
 }
 
-/// The magnitude of every element, if they are all one constant.
+/// Returns the magnitude of the elements, if they all equal one constant.
 std::optional<double> constant_magnitude(const Builder& b, Value value) {
   const Node* spread = defined_by<Broadcast>(b, value);
   const Tensor* constant = constant_of(b, spread != nullptr ? spread->operands[0] : value);
@@ -37,7 +37,7 @@ std::optional<double> constant_magnitude(const Builder& b, Value value) {
   return std::abs(element(*constant, 0).to_double());
 }
 
-/// A bound on the magnitudes of a value's finite elements, from at most `depth` nodes back.
+/// Bounds the magnitudes of a value's finite elements, looking at most `depth` nodes back.
 double magnitude_bound(const Builder& b, Value value, int depth) {
   using enum ScalarOp;
   if (const auto constant = constant_magnitude(b, value)) {
@@ -47,7 +47,7 @@ double magnitude_bound(const Builder& b, Value value, int depth) {
   const auto operand = [&](size_t i) { return magnitude_bound(b, node->operands[i], depth - 1); };
   const bool is_half = b.dtype(value) == DataType::Float16;
   if (node != nullptr && node->is<Cast>()) {
-    // Rounding at most doubles a magnitude, which it does to the tiniest.
+    // Rounding can double the magnitude of the tiniest numbers, and does no worse to any other.
     if (is_half) return std::min(kLargestFloat16, 2 * operand(0));
     return is_widening(b.dtype(node->operands[0]), b.dtype(value)) ? operand(0) : kInfinity;
   }

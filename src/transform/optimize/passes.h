@@ -18,7 +18,7 @@ struct Machine;
 
 namespace minitvm::optimize {
 
-/// What is settled at compile time.
+/// What is fixed at compile time.
 struct Bindings {
   std::map<std::string, Shape> shapes;
   std::map<std::string, int64_t> dims;
@@ -40,17 +40,17 @@ ir::Module inline_calls(const ir::Module& module);
 ir::Module inline_calls_keeping(const ir::Module& module,
                                 const std::function<bool(const ir::Node&)>& keeps);
 
-/// Does on the integers themselves what is done to dequantized values, and inlines the composites
-/// of quantization.
+/// Makes products, convolutions and pooling work on the integers behind dequantized values, and
+/// inlines the composites of quantization.
 ir::Module use_integers(const ir::Module& module);
 
-/// For when no pass that merges equal nodes is still to come.
+/// Replaces each barrier by its operands. It must follow the last pass that merges equal nodes.
 ir::Module remove_barriers(const ir::Module& module);
 
 /// Passes the elements of tuples one by one. Once simplified, the result has no tuples.
 ir::Module flatten_tuples(const ir::Module& module);
 
-/// Local rewrites that change no bit of a result, and common subexpressions.
+/// Applies local rewrites that change no bit of a result, and merges common subexpressions.
 ir::Module simplify(const ir::Module& module);
 
 /// Spells out powers with a constant exponent, such as squares and square roots.
@@ -67,10 +67,11 @@ ir::Module remove_dead_code(const ir::Module& module);
 ir::Module choose_layout(const ir::Module& module);
 
 /// Compiles a module and runs it once.
-using Runner = std::function<std::vector<Tensor>(const ir::Module&, const std::vector<Tensor>&)>;
+using CompileAndRun =
+    std::function<std::vector<Tensor>(const ir::Module&, const std::vector<Tensor>&)>;
 
 /// Computes what depends on constants alone, unless that would blow up its size.
-ir::Module fold_constants(const ir::Module& module, const Runner& run);
+ir::Module fold_constants(const ir::Module& module, const CompileAndRun& run);
 
 /// Moves constant scales and shifts per channel, such as a batch norm's, into the weights and bias
 /// of the product or convolution before them.

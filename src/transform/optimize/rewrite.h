@@ -8,7 +8,7 @@ namespace minitvm::optimize {
 ir::Module rewrite_each(const ir::Module& module,
                         const std::function<ir::Rewriter::Rule(const ir::Function&)>& make_rule);
 
-/// The node that gave `value`, if it is of this kind.
+/// Returns the node that computes `value` if it is of this kind, and otherwise null.
 template <class Kind>
 const ir::Node* defined_by(const ir::Builder& builder, ir::Value value) {
   const ir::Node* node = builder.definition(value);
@@ -18,7 +18,7 @@ const ir::Node* defined_by(const ir::Builder& builder, ir::Value value) {
 /// Whether a cast only gives a narrow float the type that its arithmetic is done in.
 inline bool is_widening(DataType from, DataType to) { return from != to && widened(from) == to; }
 
-/// Null unless the value is a constant.
+/// Returns the value's tensor if it is a constant, and otherwise null.
 const Tensor* constant_of(const ir::Builder& builder, ir::Value value);
 
 }  // namespace minitvm::optimize

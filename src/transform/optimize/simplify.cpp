@@ -1,4 +1,6 @@
-// Requirements are nodes of their own, so a rule can drop a node without losing its checks.
+// Peephole rules, one `rule` for each kind of operation, and common-subexpression elimination. A
+// rule builds its replacement with `make`, which applies the rules again. Requirements are nodes of
+// their own, so a rule can drop a node without losing its checks.
 
 #include <algorithm>
 #include <memory>
@@ -177,7 +179,7 @@ class Simplifier {
 
   bool is_constant(Value value) const { return constant_of(*b_, unbroadcast(value)) != nullptr; }
 
-  /// The constant that every element equals.
+  /// Returns the constant that every element equals, if there is one.
   std::optional<Scalar> scalar_of(Value value) const {
     const Tensor* constant = constant_of(*b_, unbroadcast(value));
     if (constant == nullptr || constant->size() != 1) return std::nullopt;

@@ -1,5 +1,13 @@
-// Every node is copied as it is. Beside a value that was dequantized goes a note of its integers,
-// which moves with it, and whoever can use those does. The floats that nobody then reads are dead.
+// A quantized model is written in floats, with a dequantize before each layer and a quantize after
+// it. This pass makes such a model compute on the integers themselves:
+//
+//   contract(dequantize(x), dequantize(w))   becomes   cast(contract(x, w)) * (x_scale * w_scale)
+//
+// Every node is copied as it is, so the floats are always there to fall back on. For each value
+// that a dequantize gives, the pass also remembers its Quantized form: the integers, scale and zero
+// point. That form follows the value through reshapes, transposes and max pooling. A product, a
+// convolution or a quantize that finds the form of its operands uses the integers, and dead-code
+// removal then drops the floats that nothing reads.
 
 #include <algorithm>
 #include <cmath>
@@ -22,19 +30,20 @@ using namespace ir;
 using nn::Array;
 using nn::Arrays;
 
-constexpr int64_t kHalf = 128;
+/// Adding this to an int8 gives a uint8, and keeps the order of values.
+constexpr int64_t kUnsignedOffset = 128;
 
 bool is_byte(DataType dtype) { return is_integer(dtype) && size_of(dtype) == 1; }
 
-/// The elements, in order, if the array is a constant in some shape.
+/// Returns the tensor if the array is a constant or a reshaped constant, and otherwise null.
 const Tensor* elements_of(const Array& x) {
   Value value = x.value();
   while (const Node* node = defined_by<Reshape>(x.builder(), value)) value = node->operands[0];
   return constant_of(x.builder(), value);
 }
 
-/// The constant that all elements equal.
-std::optional<double> number_of(const Array& x) {
+/// Returns the number that every element equals, if the array is such a constant.
+std::optional<double> splat_value(const Array& x) {
   const Tensor* tensor = elements_of(x);
   if (tensor == nullptr || tensor->size() == 0) return std::nullopt;
   for (int64_t i = 1; i < tensor->size(); ++i) {
@@ -43,10 +52,11 @@ std::optional<double> number_of(const Array& x) {
   return element(*tensor, 0).to_double();
 }
 
-/// A scale by which dividing undoes multiplying.
-std::optional<double> plain_scale(const Array& scale) {
+/// Returns the scale if it is one positive constant, far enough from zero and infinity that
+/// dividing by it undoes multiplying by it.
+std::optional<double> invertible_scale(const Array& scale) {
   constexpr double kLimit = 1e30;
-  const auto number = scale.rank() == 0 ? number_of(scale) : std::nullopt;
+  const auto number = scale.rank() == 0 ? splat_value(scale) : std::nullopt;
   return number && *number > 1 / kLimit && *number < kLimit ? number : std::nullopt;
 }
 
@@ -59,189 +69,206 @@ bool fits_four_bits(const Array& x) {
                              [&](uint8_t byte) { return static_cast<uint8_t>(byte + bias) < 16; });
 }
 
-bool is_uniform(const Quantized& x) {
+/// Whether all elements have one scale and one zero point, so that they can be moved freely.
+bool is_per_tensor(const Quantized& x) {
   return x.block == 0 && (!x.scale || x.scale->rank() == 0) && (!x.zero || x.zero->rank() == 0);
 }
 
-class IntegerUser {
+class IntegerPropagator {
  public:
   Values rewrite(Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
     const Arrays x = nn::arrays_of(rewriter.builder(), operands);
-    const bool is_known =
+    const bool is_constant =
         (!operands.empty() || node.is<Constant, Iota>()) &&
-        std::ranges::all_of(operands, [&](Value v) { return known_.contains(v); });
-    std::optional<Array> better;
-    if (is_tagged(node, nn::kQuantize) && !is_known) better = quantize(x[0], x[1], x[2]);
+        std::ranges::all_of(operands, [&](Value v) { return constants_.contains(v); });
+    std::optional<Array> replacement;
+    if (is_tagged(node, nn::kQuantize) && !is_constant) replacement = quantize(x[0], x[1], x[2]);
     if (node.is<Contract, Conv>())
-      better = product(op, x[0], x[1], rewriter.from().type(node.results[0]).dtype);
-    if (is_tagged(node, nn::kDequantize) && unsigned_.contains(operands[0]))
-      better = dequantize(node, x);
-    const bool is_rounded =
-        all_rounded(operands) && (nn::is_quantization(node) || node.is<Map, Transpose, Reshape>());
-    if (better && is_rounded) rounded_.insert(better->value());
-    if (better) return {better->value()};
+      replacement = product(op, x[0], x[1], rewriter.from().type(node.results[0]).dtype);
+    if (is_tagged(node, nn::kDequantize) && unsigned_twins_.contains(operands[0]))
+      replacement = dequantize(node, x);
+    const bool is_derived = derives_from_integer_product(operands) &&
+                            (nn::is_quantization(node) || node.is<Map, Transpose, Reshape>());
+    if (replacement && is_derived) from_integer_product_.insert(replacement->value());
+    if (replacement) return {replacement->value()};
 
-    const bool is_ours = nn::is_quantization(node);
-    const Values results =
-        is_ours ? rewriter.splice(node.regions[0], operands) : rewriter.copy(node, op, operands);
-    if (results.size() != 1 || (!node.regions.empty() && !is_ours)) return results;
+    const bool is_quantization = nn::is_quantization(node);
+    const Values results = is_quantization ? rewriter.splice(node.regions[0], operands)
+                                           : rewriter.copy(node, op, operands);
+    if (results.size() != 1 || (!node.regions.empty() && !is_quantization)) return results;
     const Value result = results[0];
-    if (is_known) known_.insert(result);
+    if (is_constant) constants_.insert(result);
     if (operands.empty()) return results;
-    if (const auto note = is_ours ? note_for(node, x) : moved(op, x, result))
-      notes_.insert_or_assign(result, *note);
-    if (is_rounded) rounded_.insert(result);
+    if (const auto form =
+            is_quantization ? dequantized_from(node, x) : after_movement(op, x, result))
+      quantized_.insert_or_assign(result, *form);
+    if (is_derived) from_integer_product_.insert(result);
     return results;
   }
 
  private:
-  const Quantized* note_of(const Array& x) const {
-    const auto found = notes_.find(x.value());
-    return found == notes_.end() ? nullptr : &found->second;
+  const Quantized* quantized_form(const Array& x) const {
+    const auto found = quantized_.find(x.value());
+    return found == quantized_.end() ? nullptr : &found->second;
   }
 
-  bool all_rounded(const Values& operands) const {
-    const auto is_rounded = [&](Value v) { return rounded_.contains(v); };
+  /// Whether some operand comes from an integer product, and the others are constants or
+  /// dequantized values.
+  bool derives_from_integer_product(const Values& operands) const {
+    const auto is_derived = [&](Value v) { return from_integer_product_.contains(v); };
     const auto is_finite = [&](Value v) {
-      return is_rounded(v) || known_.contains(v) || notes_.contains(v);
+      return is_derived(v) || constants_.contains(v) || quantized_.contains(v);
     };
-    return std::ranges::any_of(operands, is_rounded) && std::ranges::all_of(operands, is_finite);
+    return std::ranges::any_of(operands, is_derived) && std::ranges::all_of(operands, is_finite);
   }
 
-  std::optional<Quantized> note_for(const Node& node, const Arrays& x) const {
+  /// Describes the result of a dequantize or centre node with the operands `x`. The last operand is
+  /// the zero point.
+  std::optional<Quantized> dequantized_from(const Node& node, const Arrays& x) const {
     const bool is_scaled = !is_tagged(node, nn::kCentre);
     if (is_tagged(node, nn::kQuantize) || !is_byte(x[0].dtype()) ||
         (is_scaled && x[1].dtype() != kReal))
       return std::nullopt;
-    const auto ranked = [&](const Array& parameter) {
+    const auto with_full_rank = [&](const Array& parameter) {
       if (minitvm::product(parameter.shape()) == 1) return reshape(parameter, {});
       return reshape(parameter, joined(Dims(x[0].rank() - parameter.rank(), 1), parameter.shape()));
     };
-    Quantized note{x[0]};
-    if (is_scaled) note.scale = ranked(x[1]);
+    Quantized form{x[0]};
+    if (is_scaled) form.scale = with_full_rank(x[1]);
     const bool is_blocked = is_tagged(node, nn::kDequantizeBlocks);
     if (x.back().dtype() != x[0].dtype() && !is_blocked) return std::nullopt;
-    if (const auto zero = is_integer(x.back().dtype()) ? number_of(x.back()) : std::nullopt) {
-      note.shift = static_cast<int64_t>(*zero);
+    if (const auto zero = is_integer(x.back().dtype()) ? splat_value(x.back()) : std::nullopt) {
+      form.shift = static_cast<int64_t>(*zero);
     } else {
-      note.zero = ranked(x.back());
+      form.zero = with_full_rank(x.back());
     }
-    if (const auto twin = unsigned_.find(x[0].value()); twin != unsigned_.end()) {
-      note.integers = Array(x[0].builder(), twin->second);
-      note.shift += kHalf;
+    if (const auto twin = unsigned_twins_.find(x[0].value()); twin != unsigned_twins_.end()) {
+      form.integers = Array(x[0].builder(), twin->second);
+      form.shift += kUnsignedOffset;
     }
     if (is_blocked) {
       const auto setting = [&](const char* name) {
         return std::get<int64_t>(node.as<Composite>()->settings.at(name));
       };
-      note.block = setting("block");
-      note.block_axis = setting("axis");
-      note.is_four_bits =
-          setting("bits") == 0 ? fits_four_bits(note.integers) : setting("bits") <= 4;
+      form.block = setting("block");
+      form.block_axis = setting("axis");
+      form.is_four_bits =
+          setting("bits") == 0 ? fits_four_bits(form.integers) : setting("bits") <= 4;
     }
-    return note;
+    return form;
   }
 
-  /// The note for what a node makes of quantized values, if it only moves or picks them.
-  std::optional<Quantized> moved(const Op& op, const Arrays& x, Value result) {
-    const Quantized* first = note_of(x[0]);
+  /// Returns the quantized form of a node's result, if the node only moves or selects the elements
+  /// of a quantized value. It emits the same operation on the integers.
+  std::optional<Quantized> after_movement(const Op& op, const Arrays& x, Value result) {
+    const Quantized* first = quantized_form(x[0]);
     if (first == nullptr) return std::nullopt;
-    Quantized note = *first;
-    Arrays operands = joined({note.integers}, part(x, 1));
+    Quantized form = *first;
+    Arrays operands = joined({form.integers}, part(x, 1));
     Op same = op;
     if (const auto* transpose = std::get_if<Transpose>(&op)) {
-      for (std::optional<Array>* parameter : {&note.scale, &note.zero}) {
+      for (std::optional<Array>* parameter : {&form.scale, &form.zero}) {
         if (*parameter && (*parameter)->rank() > 0)
           *parameter = nn::transpose(**parameter, transpose->order);
       }
-      note.block_axis = static_cast<int64_t>(index_of(transpose->order, note.block_axis));
-    } else if (!is_uniform(note)) {
+      form.block_axis = static_cast<int64_t>(index_of(transpose->order, form.block_axis));
+    } else if (!is_per_tensor(form)) {
       return std::nullopt;
     } else if (auto* reduce = std::get_if<Reduce>(&same)) {
-      if (reduce->combiner != ScalarOp::Max || reduce->accumulator != kReal || !note.scale ||
-          !plain_scale(*note.scale)) {
+      if (reduce->combiner != ScalarOp::Max || reduce->accumulator != kReal || !form.scale ||
+          !invertible_scale(*form.scale)) {
         return std::nullopt;
       }
-      reduce->accumulator = note.integers.dtype();
-      bottomless_.insert(result);
+      reduce->accumulator = form.integers.dtype();
+      may_be_minus_infinity_.insert(result);
     } else if (std::holds_alternative<Pad>(op)) {
-      if (number_of(x[1]) != -INFINITY) return std::nullopt;
-      operands[1] = nn::scalar(x[0].builder(), Scalar::lowest(note.integers.dtype()));
-      bottomless_.insert(result);
+      if (splat_value(x[1]) != -INFINITY) return std::nullopt;
+      operands[1] = nn::scalar(x[0].builder(), Scalar::lowest(form.integers.dtype()));
+      may_be_minus_infinity_.insert(result);
     } else if (!std::holds_alternative<Reshape>(op) && !std::holds_alternative<Slice>(op) &&
                !std::holds_alternative<Broadcast>(op) && !std::holds_alternative<Window>(op)) {
       return std::nullopt;
     }
-    if (bottomless_.contains(x[0].value())) bottomless_.insert(result);
-    note.integers = nn::emit(same, operands);
-    return note;
+    if (may_be_minus_infinity_.contains(x[0].value())) may_be_minus_infinity_.insert(result);
+    form.integers = nn::emit(same, operands);
+    return form;
   }
 
+  /// Multiplies in integers if both operands are quantized, or else in floats with narrow weights.
   std::optional<Array> product(const Op& op, const Array& x, const Array& w, DataType result) {
-    const auto note = [&](const Array& operand) -> std::optional<Quantized> {
-      if (bottomless_.contains(operand.value())) return std::nullopt;
-      if (const Quantized* known = note_of(operand)) return *known;
+    const auto form = [&](const Array& operand) -> std::optional<Quantized> {
+      if (may_be_minus_infinity_.contains(operand.value())) return std::nullopt;
+      if (const Quantized* known = quantized_form(operand)) return *known;
       return is_byte(operand.dtype()) ? std::optional(Quantized{operand}) : std::nullopt;
     };
-    const auto left = note(x);
-    const auto right = note(w);
-    const auto suits = [&](const std::optional<Quantized>& operand) {
+    const auto left = form(x);
+    const auto right = form(w);
+    const auto has_result_type = [&](const std::optional<Quantized>& operand) {
       return operand && result == (operand->scale ? kReal : DataType::Int32);
     };
-    if (!suits(right)) return std::nullopt;
-    std::optional<Array> made = suits(left) ? integer_product(op, *left, *right) : std::nullopt;
-    if (made && result == kReal) rounded_.insert(made->value());
-    if (made || x.dtype() != kReal || !known_.contains(w.value())) return made;
+    if (!has_result_type(right)) return std::nullopt;
+    std::optional<Array> made =
+        has_result_type(left) ? integer_product(op, *left, *right) : std::nullopt;
+    if (made && result == kReal) from_integer_product_.insert(made->value());
+    if (made || x.dtype() != kReal || !constants_.contains(w.value())) return made;
     return weight_only_product(op, x, *right);
   }
 
-  /// Straight from the unsigned integers.
+  /// Dequantizes an int8 value from its unsigned twin, so that the int8 need not be computed.
   std::optional<Array> dequantize(const Node& node, const Arrays& x) {
-    const std::optional<Quantized> note = note_for(node, x);
-    if (!note || note->zero) return std::nullopt;
-    Array steps = cast(note->integers, kReal);
-    if (note->shift != 0) steps = steps - note->shift;
+    const std::optional<Quantized> form = dequantized_from(node, x);
+    if (!form || form->zero) return std::nullopt;
+    Array steps = cast(form->integers, kReal);
+    if (form->shift != 0) steps = steps - form->shift;
     const Array reals = steps * broadcast_to(x[1], steps.shape());
-    notes_.emplace(reals.value(), *note);
+    quantized_.emplace(reals.value(), *form);
     return reals;
   }
 
-  /// Activations are held unsigned, which is what x86 multiplies by signed weights.
+  /// Quantizes an activation to uint8 even if the model asks for int8, because x86 multiplies
+  /// unsigned bytes by signed weights. An int8 result is derived from that unsigned twin. A value
+  /// that was dequantized with the same scale and zero point just gets its integers back.
   std::optional<Array> quantize(const Array& x, const Array& scale, const Array& zero_point) {
     if (x.dtype() != kReal || scale.dtype() != kReal || !is_byte(zero_point.dtype()))
       return std::nullopt;
-    const int64_t lift = is_signed_integer(zero_point.dtype()) ? kHalf : 0;
-    const auto zero = number_of(zero_point);
-    const auto step = plain_scale(scale);
+    const int64_t offset = is_signed_integer(zero_point.dtype()) ? kUnsignedOffset : 0;
+    const auto zero = splat_value(zero_point);
+    const auto step = invertible_scale(scale);
     const Array integers = [&] {
-      const Quantized* note = note_of(x);
-      if (note != nullptr && is_uniform(*note) && note->scale && !note->zero && step && zero &&
-          plain_scale(*note->scale) == step && note->integers.dtype() == DataType::UInt8 &&
-          note->shift == static_cast<int64_t>(*zero) + lift) {
-        return note->integers;
+      const Quantized* form = quantized_form(x);
+      if (form != nullptr && is_per_tensor(*form) && form->scale && !form->zero && step && zero &&
+          invertible_scale(*form->scale) == step && form->integers.dtype() == DataType::UInt8 &&
+          form->shift == static_cast<int64_t>(*zero) + offset) {
+        return form->integers;
       }
-      const bool is_rounded = step && rounded_.contains(x.value());
-      Array steps = round(is_rounded ? x * (1 / *step) : x / broadcast_to(scale, x.shape()));
-      if (zero != -lift) steps = steps + broadcast_to(cast(zero_point, kReal) + lift, x.shape());
-      if (lift != 0 && !is_rounded) steps = where(equal(steps, steps), steps, lift);  // NaN gives 0
+      const bool is_derived = step && from_integer_product_.contains(x.value());
+      Array steps = round(is_derived ? x * (1 / *step) : x / broadcast_to(scale, x.shape()));
+      if (zero != -offset)
+        steps = steps + broadcast_to(cast(zero_point, kReal) + offset, x.shape());
+      if (offset != 0 && !is_derived)
+        steps = where(equal(steps, steps), steps, offset);  // NaN gives 0
       return cast(steps, DataType::UInt8);
     }();
-    if (lift == 0) return integers;
-    const Array lowered = cast(integers - kHalf, DataType::Int8);
-    unsigned_.emplace(lowered.value(), integers.value());
-    return lowered;
+    if (offset == 0) return integers;
+    const Array signed_integers = cast(integers - kUnsignedOffset, DataType::Int8);
+    unsigned_twins_.emplace(signed_integers.value(), integers.value());
+    return signed_integers;
   }
 
-  std::map<Value, Quantized> notes_;
-  /// Values that constants decide.
-  std::set<Value> known_;
-  /// Those that may be minus infinity where their integers are the least.
-  std::set<Value> bottomless_;
-  /// Those that come from an integer product, and so are not rounded as the floats were anyway. A
-  /// reciprocal will do for them.
-  std::set<Value> rounded_;
-  /// For an int8 value, the uint8 one that is greater by 128.
-  std::map<Value, Value> unsigned_;
+  /// The integers behind each dequantized value.
+  std::map<Value, Quantized> quantized_;
+  /// The values that are computed from constants alone, such as weights.
+  std::set<Value> constants_;
+  /// The quantized values in which the lowest integer may stand for minus infinity, which is what
+  /// max pooling pads with. A maximum or a quantize still gives the right answer on such integers,
+  /// but a product would not.
+  std::set<Value> may_be_minus_infinity_;
+  /// The floats that come from an integer product by elementwise operations. They already round
+  /// differently from the model as it is written. So quantizing one may multiply by the scale's
+  /// reciprocal, which is faster than dividing, and it leaves out the test for NaN.
+  std::set<Value> from_integer_product_;
+  /// The unsigned twin of each int8 activation: the uint8 value that is greater by 128.
+  std::map<Value, Value> unsigned_twins_;
 };
 
 bool has_integers(const Module& module) {
@@ -260,7 +287,7 @@ bool has_integers(const Module& module) {
 Module use_integers(const Module& module) {
   if (!has_integers(module)) return module;
   return rewrite_each(module, [](const Function&) {
-    return std::bind_front(&IntegerUser::rewrite, std::make_shared<IntegerUser>());
+    return std::bind_front(&IntegerPropagator::rewrite, std::make_shared<IntegerPropagator>());
   });
 }
 

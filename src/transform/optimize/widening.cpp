@@ -17,7 +17,7 @@ constexpr DataType kWide = DataType::Float32;
 
 bool is_view(const Node& node) { return node.is<Reshape, Transpose, Broadcast, Slice>(); }
 
-/// What was widened, or else the value itself.
+/// Returns the operand if the value is a widening cast, and otherwise the value itself.
 Value unwidened(const Builder& b, Value value) {
   const Node* cast = defined_by<Cast>(b, value);
   return cast != nullptr && is_widening(b.dtype(cast->operands[0]), b.dtype(value))
@@ -51,7 +51,9 @@ bool broadcasts_left(const Builder& b, const Op& op, const Values& x) {
   return product(part(b.shape(x[1]), contract.batch + contract.depth)) != 1;
 }
 
-/// A GPU reads both operands alike, and its tensor cores need them narrow.
+/// Lets a product read narrow operands. On a CPU, an activation that it would broadcast one element
+/// at a time is widened beforehand. A GPU reads both operands alike, and its tensor cores need them
+/// narrow.
 Value place_in_product(Builder& b, const Op& op, const Values& operands, const Machine& machine) {
   Values x = map_each(operands, [&](Value value) { return unwidened(b, value); });
   if (!machine.device && is_narrow_float(b.dtype(x[0])) && broadcasts_left(b, op, x) &&

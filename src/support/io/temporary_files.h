@@ -1,6 +1,6 @@
 #pragma once
 
-// Unfinished files that have a name, and how they go when their process dies.
+// Names for unfinished files, and the means to remove such files when their process dies.
 
 #include <filesystem>
 
@@ -25,8 +25,8 @@ void mark_in_use(int descriptor);
 /// Removes each file of the folder that has a temporary name and is not marked as in use.
 void remove_abandoned_files(const std::filesystem::path& folder);
 
-/// Removes all of this process's. It is for a signal handler, which must run on the only thread
-/// that makes such files.
-void remove_leftovers();
+/// Removes every file of this process that has a temporary name. It is for a signal handler, which
+/// must run on the only thread that makes such files.
+void remove_temporary_files();
 
 }  // namespace minitvm::io

@@ -1,4 +1,4 @@
-#include "support/io/leftovers.h"
+#include "support/io/temporary_files.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -16,7 +16,8 @@ namespace {
 constexpr std::string_view kTemporaryPrefix = ".minitvm-";
 constexpr size_t kTemporaryDigits = 16;
 
-/// A signal handler can take no lock. A file that finds no room here is left to the next process.
+/// The paths of this process's temporary files. They are in a fixed array because a signal handler
+/// can take no lock. A file that finds no room here is left for a later process to remove.
 std::array<std::atomic<const char*>, 64> paths;
 
 bool is_temporary(std::string_view name) {
@@ -45,7 +46,8 @@ TemporaryName::~TemporaryName() {
 }
 
 void mark_in_use(int descriptor) {
-  // Where there are no locks, nobody else can take one either, and so nothing is removed.
+  // A failure is harmless: on a file system without locks, no other process can take one either, so
+  // none removes the file.
   while (flock(descriptor, LOCK_EX) != 0 && errno == EINTR) {
   }
 }
@@ -63,7 +65,7 @@ void remove_abandoned_files(const std::filesystem::path& folder) {
   }
 }
 
-void remove_leftovers() {
+void remove_temporary_files() {
   for (const char* path : paths) {
     if (path != nullptr) unlink(path);
   }
