@@ -30,7 +30,7 @@ class Interruptible {
   nanobind::gil_scoped_release released_;
   report::ProgressBar bar_;
   Stopwatch since_check_;
-  Watcher watcher_{std::bind_front(&Interruptible::on_progress, this)};
+  ProgressListener listener_{std::bind_front(&Interruptible::on_progress, this)};
 };
 
 }  // namespace minitvm::python

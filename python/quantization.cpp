@@ -113,7 +113,7 @@ void bind_quantization(nb::module_& module) {
   nb::class_<Quantization>(module, "Quantization")
       .def("__init__",
            [](Quantization* self, Config config) {
-             config.progress = tell_watcher;
+             config.progress = report_progress;
              new (self) Quantization(std::move(config));
            })
       .def("quantize", on_data(&Quantization::quantize), "model"_a, "data"_a.none())

@@ -34,7 +34,7 @@ DataType data_type_named(std::string_view name) {
   fail("arrays of {} are not supported", name);
 }
 
-nn::Draft& draft_of(GraphBuilder& builder) { return *state_of(builder).draft; }
+builder::Frame& frame_of(GraphBuilder& builder) { return *state_of(builder).frame; }
 
 void bind_builder(nb::module_& module) {
   nb::class_<ValueType>(module, "Type")
@@ -76,29 +76,29 @@ void bind_builder(nb::module_& module) {
 /// This and `forward` return the outputs of the differentiated run, and then the derivatives.
 std::pair<Values, Values> reverse(GraphBuilder& builder, const Values& outputs,
                                   const OptionalValues& cotangents, const Values& wrt) {
-  nn::Draft& draft = draft_of(builder);
+  builder::Frame& frame = frame_of(builder);
   const autodiff::Optionals given = map_each(cotangents, [&](const std::optional<Value>& x) {
-    return x ? std::optional(draft.unwrap(*x)) : std::nullopt;
+    return x ? std::optional(frame.unwrap(*x)) : std::nullopt;
   });
   const autodiff::Derived derived =
-      autodiff::reverse(draft.builder, autodiff::functions_of(builder), draft.unwrap(outputs),
-                        given, draft.unwrap(wrt));
-  return {draft.wrap(derived.outputs), draft.wrap(derived.derivatives)};
+      autodiff::reverse(frame.builder, autodiff::functions_of(builder), frame.unwrap(outputs),
+                        given, frame.unwrap(wrt));
+  return {frame.wrap(derived.outputs), frame.wrap(derived.derivatives)};
 }
 
 std::pair<Values, Values> forward(GraphBuilder& builder, const Values& outputs, const Values& wrt,
                                   const Values& tangents) {
-  nn::Draft& draft = draft_of(builder);
+  builder::Frame& frame = frame_of(builder);
   const autodiff::Derived derived =
-      autodiff::forward(draft.builder, autodiff::functions_of(builder), draft.unwrap(outputs),
-                        draft.unwrap(wrt), draft.unwrap(tangents));
-  return {draft.wrap(derived.outputs), draft.wrap(derived.derivatives)};
+      autodiff::forward(frame.builder, autodiff::functions_of(builder), frame.unwrap(outputs),
+                        frame.unwrap(wrt), frame.unwrap(tangents));
+  return {frame.wrap(derived.outputs), frame.wrap(derived.derivatives)};
 }
 
 template <ir::Value (*Mark)(ir::Builder&, ir::Value)>
 Value marked(const Value& x) {
-  nn::Draft& draft = *state_of(x).draft;
-  return draft.wrap(Mark(draft.builder, draft.unwrap(x)));
+  builder::Frame& frame = *state_of(x).frame;
+  return frame.wrap(Mark(frame.builder, frame.unwrap(x)));
 }
 
 void bind_derivatives(nb::module_& module) {
@@ -107,8 +107,8 @@ void bind_derivatives(nb::module_& module) {
   module.def("alias", marked<autodiff::alias>);
   module.def("stop_gradient", marked<autodiff::stop_gradient>);
   module.def("checkpoint", [](GraphBuilder& builder, const Values& operands, const Body& body) {
-    nn::Draft& draft = draft_of(builder);
-    return draft.wrap(autodiff::checkpoint(draft.builder, draft.unwrap(operands),
+    builder::Frame& frame = frame_of(builder);
+    return frame.wrap(autodiff::checkpoint(frame.builder, frame.unwrap(operands),
                                            state_of(builder).adapted(body)));
   });
   module.def("custom_vjp", &autodiff::with_custom_rule);
@@ -137,9 +137,9 @@ Value unary(const std::string& name, const Value& x) {
 }
 
 Value clamped(const Value& x, const Value& limit, decltype(nn::clamp_min) clamp) {
-  nn::Draft& draft = *state_of(x).draft;
-  const nn::Arrays operands = nn::arrays_of(draft.builder, draft.unwrap(Values{x, limit}));
-  return draft.wrap(clamp(operands[0], operands[1]).value());
+  builder::Frame& frame = *state_of(x).frame;
+  const nn::Arrays operands = nn::arrays_of(frame.builder, frame.unwrap(Values{x, limit}));
+  return frame.wrap(clamp(operands[0], operands[1]).value());
 }
 
 Value binary(const std::string& name, const Value& a, const Value& b) {

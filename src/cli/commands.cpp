@@ -35,7 +35,7 @@ template <class Step>
 auto timed(const Arguments& arguments, std::string_view done, const Step& step) {
   const Stopwatch stopwatch;
   ProgressBar bar(!arguments.quiet);
-  const Watcher watcher = bar.watch();
+  const ProgressListener listener = bar.watch();
   auto result = step();
   bar.clear();
   if (arguments.verbose) {

@@ -60,7 +60,7 @@ Trainer trainer_for(const Arguments& arguments, const Graph& model) {
 class ProgressPrinter {
  public:
   explicit ProgressPrinter(const Arguments& arguments)
-      : arguments_(arguments), bar_(!arguments.quiet && cluster::speaks_for_team()) {}
+      : arguments_(arguments), bar_(!arguments.quiet && mpi::is_root_process()) {}
 
   void say(const std::string& line) {
     if (!arguments_.quiet) bar_.print(line);
@@ -85,7 +85,7 @@ class ProgressPrinter {
  private:
   const Arguments& arguments_;
   ProgressBar bar_;
-  const Watcher watcher_ = bar_.watch();
+  const ProgressListener listener_ = bar_.watch();
   std::optional<size_t> epochs_;
 };
 
@@ -110,7 +110,7 @@ Outcome train_command(const Arguments& arguments, const Graph& model) {
   FitOptions fit = arguments.fit;
   if (!fit.checkpoint) fit.checkpoint = output + ".checkpoint";
   fit.distributed = true;
-  const bool speaks = cluster::speaks_for_team();
+  const bool speaks = mpi::is_root_process();
   if (speaks) expect_usable_paths(arguments, fit);
   if (arguments.library && arguments.train.accumulate != 1)
     fail("a saved step cannot accumulate gradients");

@@ -62,7 +62,7 @@ Outcome tune_command(const Arguments& arguments, Graph (*load_model)(const Argum
         "MODEL is required, unless tune only has to --import or --export. See 'minitvm tune "
         "--help'");
   }
-  if (!cluster::speaks_for_team()) {
+  if (!mpi::is_root_process()) {
     ProgressBar silent(false);
     if (!arguments.model.empty()) tune_model(nullptr, arguments, silent);
     return {};

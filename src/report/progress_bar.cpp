@@ -51,8 +51,9 @@ void ProgressBar::update(double done, std::string_view status) {
   std::cerr << fmt::format("{}{}", kWipe, drawn_);
 }
 
-Watcher ProgressBar::watch() {
-  return Watcher([this](std::string_view activity, double done) { update(done, activity); });
+ProgressListener ProgressBar::watch() {
+  return ProgressListener(
+      [this](std::string_view activity, double done) { update(done, activity); });
 }
 
 void ProgressBar::print(std::string_view line) {

@@ -21,7 +21,7 @@ class ProgressBar {
   /// `done` is from 0 to 1. It is cheap enough to call at every step.
   void update(double done, std::string_view status);
   /// While the result exists, the bar follows this thread's long work.
-  Watcher watch();
+  ProgressListener watch();
   /// Writes a line that stays, above the bar. It does so off a terminal too.
   void print(std::string_view line);
   void clear();

@@ -20,7 +20,7 @@ using autoschedule::ScheduleParam;
 using autoschedule::Schedules;
 using testing::ElementsAre;
 
-const Setting kHere{"cpu", 2};
+const Platform kHere{"cpu", 2};
 
 ScheduleConfig split_by(int64_t factor) {
   return ScheduleConfig().add_transform("out:i", ScheduleParam::split(factor));
@@ -266,11 +266,11 @@ TEST_F(RecordsTest, JsonMayBeSavedOnWindows) {
 
 TEST_F(RecordsTest, NamesAreNeverTakenForSql) {
   const std::string name = "'); DROP TABLE trials; -- \"%_?1";
-  const Setting setting{name, 1};
+  const Platform platform{name, 1};
   Records records(path);
-  records.add_all({{{setting, trial(name, 2)}}, {{setting, name, split_by(2)}}});
-  EXPECT_EQ(records.trials(setting, name, {7}).at(0).kernel, name);
-  EXPECT_EQ(Records::winners(path, setting).at(name), split_by(2));
+  records.add_all({{{platform, trial(name, 2)}}, {{platform, name, split_by(2)}}});
+  EXPECT_EQ(records.trials(platform, name, {7}).at(0).kernel, name);
+  EXPECT_EQ(Records::winners(path, platform).at(name), split_by(2));
 }
 
 TEST_F(RecordsTest, BadJsonChangesNothing) {

@@ -41,7 +41,7 @@ TEST(Specializer, KeepsALibraryForEachValueAndEachSetOfOverriddenWeights) {
   EXPECT_EQ(sum.run(along(1)).at(0), two(3, 7));
   EXPECT_EQ(sum.run(biased).at(0), two(24, 46));
 
-  const Watcher no_compiling([](std::string_view, double) { fail("it compiled again"); });
+  const ProgressListener no_compiling([](std::string_view, double) { fail("it compiled again"); });
   biased["bias"] = two(1, 1);
   EXPECT_EQ(sum.run(biased).at(0), two(6, 8));
   EXPECT_EQ(sum.run(along(0)).at(0), two(4, 6));
@@ -55,7 +55,7 @@ TEST(Specializer, RunsALoadedLibraryWhileAnotherThreadCompiles) {
   std::latch compiling(1);
   std::latch go_on(1);
   auto other = std::async(std::launch::async, [&] {
-    const Watcher pause([&](std::string_view, double) {
+    const ProgressListener pause([&](std::string_view, double) {
       if (!compiling.try_wait()) compiling.count_down();
       go_on.wait();
     });
@@ -71,7 +71,7 @@ TEST(Specializer, RunsALoadedLibraryWhileAnotherThreadCompiles) {
 TEST(Specializer, CompilesAgainAfterAFailure) {
   const Executable sum = compile(open_sum());
   {
-    const Watcher failing([](std::string_view, double) { fail("stopped"); });
+    const ProgressListener failing([](std::string_view, double) { fail("stopped"); });
     EXPECT_ERROR(sum.run(along(0)), "stopped");
   }
   EXPECT_EQ(sum.run(along(0)).at(0), two(4, 6));

@@ -87,7 +87,7 @@ lower::ChosenSchedules Compilation::chosen() const {
   if (!options_.tuned || (options_.database.empty() && !cache_root())) return chosen;
   try {
     chosen.recorded = Records::winners(Records::location(options_.database),
-                                       setting_of(options_.target, options_.threads));
+                                       platform_of(options_.target, options_.threads));
   } catch (const Error& error) {
     // Records that nobody asked for by name should not stop a model from compiling.
     if (!options_.database.empty()) throw;
@@ -105,7 +105,7 @@ lower::ChosenSchedules Compilation::chosen() const {
 lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
   const StandardFloatMode mode;
   const ir::Module& module = optimized();
-  tell_watcher("scheduling kernels", 0);
+  report_progress("scheduling kernels", 0);
   lower::ChosenSchedules allowed = chosen;
   allowed.winograd = options_.winograd;
   lower::Lowered lowered = lower::lower(module, machine_of(options_.target), allowed, donations_);
@@ -141,7 +141,7 @@ int threads_used(int threads) {
   return threads != 0 ? threads : mt_available_cores("");
 }
 
-Setting setting_of(const Target& target, int threads) {
+Platform platform_of(const Target& target, int threads) {
   constexpr size_t kDigits = 8;
   return {target.name() + "-" + digest(describe(machine_of(target))).substr(0, kDigits),
           threads_used(threads)};

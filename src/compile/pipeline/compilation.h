@@ -35,6 +35,6 @@ class Compilation {
 
 /// Returns `threads`, or if that is 0, the number of cores that the process may use.
 int threads_used(int threads);
-Setting setting_of(const Target& target, int threads);
+Platform platform_of(const Target& target, int threads);
 
 }  // namespace minitvm

@@ -73,7 +73,7 @@ std::vector<Pass> passes_for(const Machine& machine) {
 ir::Module optimized(ir::Module module, const Machine& machine) {
   const std::vector<Pass> passes = passes_for(machine);
   for (const Pass& pass : passes) {
-    tell_watcher("optimizing", double(&pass - passes.data()) / double(passes.size()));
+    report_progress("optimizing", double(&pass - passes.data()) / double(passes.size()));
     module = optimize::remove_dead_code(pass.run(module));
     try {
       ir::verify(module);
@@ -85,9 +85,9 @@ ir::Module optimized(ir::Module module, const Machine& machine) {
 }
 
 codegen::LibraryImage build_image(const lower::Lowered& lowered, const Machine& machine) {
-  tell_watcher("packing weights", 0);
+  report_progress("packing weights", 0);
   const Tensor weights = pack_weights(lowered.weights);
-  tell_watcher("generating code", 0);
+  report_progress("generating code", 0);
   return codegen::backend().build(lowered.program, weights, machine);
 }
 

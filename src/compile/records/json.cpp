@@ -28,8 +28,8 @@ std::string dump(const Json& json) {
 Json time_json(double seconds) { return std::isfinite(seconds) ? Json(seconds) : Json(); }
 
 std::string to_json(const RecordSet::Winner& winner) {
-  return dump({{"target", winner.setting.target},
-               {"threads", winner.setting.threads},
+  return dump({{"target", winner.platform.target},
+               {"threads", winner.platform.threads},
                {"kernel", winner.kernel},
                {"schedule", Json::parse(winner.schedule.to_json())}});
 }
@@ -80,7 +80,7 @@ struct Fields {
     if (seconds < 0) fail("'{}' is negative", name);
     return seconds;
   }
-  Setting setting() const {
+  Platform platform() const {
     const int64_t threads = integer("threads");
     if (threads < 0 || !std::in_range<int>(threads)) fail("'threads' is out of range");
     return {text("target"), static_cast<int>(threads)};
@@ -101,7 +101,7 @@ Measurement read_measurement(const Fields& fields) {
 }
 
 RecordSet::Trial read_trial(const Fields& fields) {
-  RecordSet::Trial trial{fields.setting(),
+  RecordSet::Trial trial{fields.platform(),
                          {.kernel = fields.text("kernel"),
                           .sizes = fields.counts("sizes"),
                           .family = fields.text("family"),
@@ -117,7 +117,7 @@ RecordSet::Trial read_trial(const Fields& fields) {
 }
 
 RecordSet::Winner read_winner(const Fields& fields) {
-  return {fields.setting(), fields.text("kernel"), fields.schedule()};
+  return {fields.platform(), fields.text("kernel"), fields.schedule()};
 }
 
 template <class Record>
@@ -136,8 +136,8 @@ std::vector<Record> read_each(const Json& list, std::string_view noun,
 
 std::string to_json(const RecordSet::Trial& trial) {
   const TrialRecord& record = trial.record;
-  return dump({{"target", trial.setting.target},
-               {"threads", trial.setting.threads},
+  return dump({{"target", trial.platform.target},
+               {"threads", trial.platform.threads},
                {"kernel", record.kernel},
                {"sizes", record.sizes},
                {"family", record.family},

@@ -12,11 +12,11 @@ inline constexpr int64_t kRecordsVersion = 1;
 /// All that a database holds.
 struct RecordSet {
   struct Trial {
-    Setting setting;
+    Platform platform;
     TrialRecord record;
   };
   struct Winner {
-    Setting setting;
+    Platform platform;
     std::string kernel;
     autoschedule::ScheduleConfig schedule;
   };

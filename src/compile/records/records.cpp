@@ -123,10 +123,10 @@ double relative_time(const TrialRecord& record) {
 
 /// Returns 0 if the database holds this very trial already.
 int64_t insert(Database& database, const RecordSet::Trial& trial) {
-  const auto& [setting, record] = trial;
+  const auto& [platform, record] = trial;
   const std::string json = to_json(trial);
   return database.change("INSERT OR IGNORE INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
-                         {digest(json), setting.target, setting.threads, record.kernel,
+                         {digest(json), platform.target, platform.threads, record.kernel,
                           to_string(record.sizes), record.family, relative_time(record), json});
 }
 
@@ -134,7 +134,7 @@ int64_t insert(Database& database, const RecordSet::Trial& trial) {
 int64_t insert(Database& database, const RecordSet::Winner& winner) {
   return database.change(
       "INSERT OR IGNORE INTO winners VALUES (?, ?, ?, ?)",
-      {winner.setting.target, winner.setting.threads, winner.kernel, winner.schedule.to_json()});
+      {winner.platform.target, winner.platform.threads, winner.kernel, winner.schedule.to_json()});
 }
 
 std::vector<TrialRecord> records_in(const std::vector<Database::Row>& rows) {
@@ -180,22 +180,22 @@ fs::path Records::location(const fs::path& given) {
 
 Records::Records(const fs::path& path) : connection_(std::make_shared<Connection>(path)) {}
 
-void Records::add(const Setting& setting, const TrialRecord& record) {
+void Records::add(const Platform& platform, const TrialRecord& record) {
   connection_->use(
-      [&](Database& database) { insert(database, RecordSet::Trial{setting, record}); });
+      [&](Database& database) { insert(database, RecordSet::Trial{platform, record}); });
 }
 
-std::vector<TrialRecord> Records::trials(const Setting& setting, const std::string& kernel,
+std::vector<TrialRecord> Records::trials(const Platform& platform, const std::string& kernel,
                                          const Ints& sizes) const {
   return connection_->use([&](const Database& database) {
     return records_in(
         database.query("SELECT record FROM trials WHERE target = ? AND threads = ?"
                        " AND kernel = ? AND sizes = ? ORDER BY id",
-                       {setting.target, setting.threads, kernel, to_string(sizes)}));
+                       {platform.target, platform.threads, kernel, to_string(sizes)}));
   });
 }
 
-std::vector<TrialRecord> Records::similar(const Setting& setting, const std::string& family,
+std::vector<TrialRecord> Records::similar(const Platform& platform, const std::string& family,
                                           const Ints& extents, size_t limit) const {
   std::vector<TrialRecord> best = connection_->use([&](const Database& database) {
     // In a query with min(), SQLite takes the other columns from the row that has the minimum.
@@ -203,7 +203,7 @@ std::vector<TrialRecord> Records::similar(const Setting& setting, const std::str
         database.query("SELECT record FROM trials JOIN (SELECT id, min(relative_time) FROM trials"
                        " WHERE target = ? AND threads = ? AND family = ? AND relative_time NOT NULL"
                        " GROUP BY kernel, sizes) USING (id)",
-                       {setting.target, setting.threads, family}));
+                       {platform.target, platform.threads, family}));
   });
   std::ranges::sort(best, {}, [&](const TrialRecord& record) {
     return std::pair(distance(record.extents, extents), relative_time(record));
@@ -211,25 +211,25 @@ std::vector<TrialRecord> Records::similar(const Setting& setting, const std::str
   return part(best, 0, limit);
 }
 
-void Records::set_winners(const Setting& setting,
+void Records::set_winners(const Platform& platform,
                           const std::map<std::string, std::optional<ScheduleConfig>>& winners) {
   connection_->use([&](Database& database) {
     database.transaction([&] {
       for (const auto& [kernel, schedule] : winners) {
         database.change("DELETE FROM winners WHERE target = ? AND threads = ? AND kernel = ?",
-                        {setting.target, setting.threads, kernel});
-        if (schedule) insert(database, RecordSet::Winner{setting, kernel, *schedule});
+                        {platform.target, platform.threads, kernel});
+        if (schedule) insert(database, RecordSet::Winner{platform, kernel, *schedule});
       }
     });
   });
 }
 
-autoschedule::Schedules Records::winners(const fs::path& path, const Setting& setting) {
+autoschedule::Schedules Records::winners(const fs::path& path, const Platform& platform) {
   autoschedule::Schedules schedules;
   read_tables(path, [&](const Database& database) {
     for (const Database::Row& row :
          database.query("SELECT kernel, schedule FROM winners WHERE target = ? AND threads = ?",
-                        {setting.target, setting.threads})) {
+                        {platform.target, platform.threads})) {
       schedules[row[0]] = stored(ScheduleConfig::from_json, row[1]);
     }
   });

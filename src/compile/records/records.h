@@ -15,7 +15,7 @@
 namespace minitvm {
 
 /// The target and thread count with which times were measured. Records apply to no other.
-struct Setting {
+struct Platform {
   /// The CPU's name and a digest of its features.
   std::string target;
   int threads = 1;
@@ -51,22 +51,23 @@ class Records {
 
   /// Stores a trial, which is safely on disk once this returns. An exact repeat is stored only
   /// once.
-  void add(const Setting& setting, const TrialRecord& record);
+  void add(const Platform& platform, const TrialRecord& record);
   /// Returns a kernel's trials at these sizes, the oldest first.
-  std::vector<TrialRecord> trials(const Setting& setting, const std::string& kernel,
+  std::vector<TrialRecord> trials(const Platform& platform, const std::string& kernel,
                                   const std::vector<int64_t>& sizes) const;
   /// For each kernel of a family and each set of its sizes, returns the valid trial that gained
   /// most over the default schedule. The trials with the nearest extents come first.
-  std::vector<TrialRecord> similar(const Setting& setting, const std::string& family,
+  std::vector<TrialRecord> similar(const Platform& platform, const std::string& family,
                                    const std::vector<int64_t>& extents, size_t limit) const;
 
   /// Sets the winners in one transaction. A kernel that is given no schedule goes back to its
   /// default.
   void set_winners(
-      const Setting& setting,
+      const Platform& platform,
       const std::map<std::string, std::optional<autoschedule::ScheduleConfig>>& winners);
   /// Reads the winners without changing the file. There are none if the file does not exist.
-  static autoschedule::Schedules winners(const std::filesystem::path& path, const Setting& setting);
+  static autoschedule::Schedules winners(const std::filesystem::path& path,
+                                         const Platform& platform);
 
   /// Reads all the records without changing the file.
   static RecordSet everything(const std::filesystem::path& path);

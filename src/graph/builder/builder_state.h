@@ -10,10 +10,10 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/builder/draft.h"
+#include "graph/builder/frame.h"
 
 namespace minitvm {
-namespace nn {
+namespace builder {
 
 struct Declaration {
   ir::Signature signature;
@@ -38,20 +38,20 @@ struct Extension {
   virtual void complete(ir::Module& module) const = 0;
 };
 
-}  // namespace nn
+}  // namespace builder
 
 struct GraphBuilder::State {
   /// The function that nodes are added to: the entry, or one that is being defined.
-  std::shared_ptr<nn::Draft> draft;
+  std::shared_ptr<builder::Frame> frame;
   int open_bodies = 0;
   std::vector<ir::Input> inputs;
   std::set<std::string> input_names;
   SymbolSet input_sizes;
   std::vector<std::string> output_names;
   ir::Values outputs;
-  std::map<std::string, nn::Declaration> functions;
+  std::map<std::string, builder::Declaration> functions;
   size_t functions_added = 0;
-  std::unique_ptr<nn::Extension> extension;
+  std::unique_ptr<builder::Extension> extension;
 
   State();
   State(const State&) = delete;
@@ -63,8 +63,8 @@ struct GraphBuilder::State {
   /// Turns a user's body, which works on public Values, into one that works on the IR's values.
   ir::Builder::Body adapted(const Body& body);
   /// Throws Error if there is none of this name.
-  nn::Declaration& function(const std::string& name);
-  nn::Declaration& add_function(const std::string& name, nn::Declaration function);
+  builder::Declaration& function(const std::string& name);
+  builder::Declaration& add_function(const std::string& name, builder::Declaration function);
   /// Makes up a name for a function that users do not name. Add the function before asking for
   /// another name.
   std::string unused_name(const std::string& stem) const;
@@ -73,14 +73,14 @@ struct GraphBuilder::State {
   ir::Module module(const std::vector<std::string>& names, const ir::Values& results) const;
 };
 
-namespace nn {
+namespace builder {
 
 /// Returns the builder that made a value. Throws Error if the value cannot be used here and now.
 inline BuilderState& owner_of(const Value& value) {
-  const Draft& draft = *state_of(value).draft;
-  draft.unwrap(value);
-  return *draft.owner;
+  const Frame& frame = *state_of(value).frame;
+  frame.unwrap(value);
+  return *frame.owner;
 }
 
-}  // namespace nn
+}  // namespace builder
 }  // namespace minitvm

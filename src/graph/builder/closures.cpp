@@ -4,7 +4,7 @@
 #include "support/base/error.h"
 
 namespace minitvm {
-namespace nn {
+namespace builder {
 namespace {
 
 using Entry = std::pair<const std::string, Declaration>;
@@ -54,7 +54,7 @@ ir::Values dispatch(ir::Builder& builder, const std::vector<const Entry*>& targe
           {Condition{-1}, "a closure does not take these arguments, or gives other types"});
       return builder.emit(ir::Unpack{with_fresh_symbols(results)}, {builder.apply(ir::Pack{})});
     };
-    return builder.branch(equal(Array(builder, closure[0]), 0).value(), refuse, refuse);
+    return builder.branch(equal(nn::Array(builder, closure[0]), 0).value(), refuse, refuse);
   }
   const std::string& name = targets[0]->first;
   const Declaration& function = targets[0]->second;
@@ -66,7 +66,8 @@ ir::Values dispatch(ir::Builder& builder, const std::vector<const Entry*>& targe
   const auto others = [&](const ir::Values& /*none*/) {
     return dispatch(builder, part(targets, 1), closure, arguments, results);
   };
-  return builder.branch(equal(Array(builder, closure[0]), function.serial).value(), call, others);
+  return builder.branch(equal(nn::Array(builder, closure[0]), function.serial).value(), call,
+                        others);
 }
 
 /// Returns the name of the dispatcher for these types, which is declared on first use.
@@ -89,7 +90,7 @@ std::string dispatcher_for(BuilderState& state, const ir::Types& arguments,
 /// Calls a closure's function without a dispatcher, if the graph shows which function that is.
 std::optional<ir::Values> call_directly(BuilderState& state, ir::Value closure,
                                         const ir::Values& arguments) {
-  ir::Builder& builder = state.draft->builder;
+  ir::Builder& builder = state.frame->builder;
   const ir::Node* made = builder.definition(closure);
   if (made == nullptr || !made->is<ir::Pack>() || made->operands.size() != 2) return std::nullopt;
   const ir::Node* tag = builder.definition(made->operands[0]);
@@ -109,13 +110,14 @@ std::optional<ir::Values> call_directly(BuilderState& state, ir::Value closure,
 /// Declares the types in a copy of the size names, since a name that is new in a function's
 /// parameters is known only in its body.
 ir::Types parameter_types(const BuilderState& state, const std::vector<ValueType>& types) {
-  return SizeNames(state.draft->sizes).declare(types);
+  return SizeNames(state.frame->sizes).declare(types);
 }
 
 GraphBuilder::Body caller_of(BuilderState& state, const Lifted& function) {
-  return [draft = state.draft, function](const Values& arguments) {
-    if (!draft->is_open) fail("a function is called outside the builder or function that made it");
-    return draft->wrap(function.call(*draft->owner, draft->unwrap(arguments)));
+  return [frame = state.frame, function](const Values& arguments) {
+    if (!frame->is_active)
+      fail("a function is called outside the builder or function that made it");
+    return frame->wrap(function.call(*frame->owner, frame->unwrap(arguments)));
   };
 }
 
@@ -138,51 +140,53 @@ ir::Function dispatcher(const BuilderState& state, const std::string& name,
   return builder.finish(name, results, signature.results);
 }
 
-}  // namespace nn
+}  // namespace builder
 
 GraphBuilder::Body GraphBuilder::function(const std::vector<ValueType>& parameters,
                                           const std::optional<std::vector<ValueType>>& results,
                                           const Recursion& body) {
   State& self = state_of(*this);
-  nn::SizeNames sizes = self.draft->sizes;
+  builder::SizeNames sizes = self.frame->sizes;
   const ir::Types params = sizes.declare(parameters);
   const auto declared = results ? std::optional(sizes.declare(*results)) : std::nullopt;
-  const auto build = [&](const nn::Lifted& function, const ir::Values& given) {
-    const Body recurse = [&, call = nn::caller_of(self, function)](const Values& arguments) {
+  const auto build = [&](const builder::Lifted& function, const ir::Values& given) {
+    const Body recurse = [&, call = builder::caller_of(self, function)](const Values& arguments) {
       if (!results) fail("a function that calls itself needs the types of its results");
       return call(arguments);
     };
     return self.adapted([&](const Values& values) { return body(recurse, values); })(given);
   };
-  return nn::caller_of(self, nn::lift(self, "function", params, declared, build));
+  return builder::caller_of(self, builder::lift(self, "function", params, declared, build));
 }
 
 Value GraphBuilder::closure(const std::vector<ValueType>& parameters, const Body& body) {
   State& self = state_of(*this);
-  ir::Builder& builder = self.draft->builder;
-  const nn::Lifted lifted = nn::lift(self, "closure", nn::parameter_types(self, parameters), body);
-  nn::Declaration& function = self.function(lifted.name);
+  ir::Builder& builder = self.frame->builder;
+  const builder::Lifted lifted =
+      builder::lift(self, "closure", builder::parameter_types(self, parameters), body);
+  builder::Declaration& function = self.function(lifted.name);
   function.captures = lifted.environment_size();
   const ir::Value tag = nn::scalar(builder, Dim(static_cast<int64_t>(function.serial))).value();
   const ir::Value held = builder.apply(ir::Pack{}, lifted.environment(builder));
-  return self.draft->wrap(builder.apply(ir::Pack{}, {tag, held}));
+  return self.frame->wrap(builder.apply(ir::Pack{}, {tag, held}));
 }
 
 Values GraphBuilder::apply(const Value& closure, const Values& arguments,
                            const std::vector<ValueType>& results) {
-  nn::Draft& draft = *state_of(*this).draft;
-  const ir::Value target = draft.unwrap(closure);
-  const ir::Values given = draft.unwrap(arguments);
-  const ir::Types types = draft.sizes.declare(results);
-  std::optional<ir::Values> values = nn::call_directly(state_of(*this), target, given);
+  builder::Frame& frame = *state_of(*this).frame;
+  const ir::Value target = frame.unwrap(closure);
+  const ir::Values given = frame.unwrap(arguments);
+  const ir::Types types = frame.sizes.declare(results);
+  std::optional<ir::Values> values = builder::call_directly(state_of(*this), target, given);
   if (!values) {
-    const std::string name = nn::dispatcher_for(state_of(*this), draft.builder.types(given), types);
+    const std::string name =
+        builder::dispatcher_for(state_of(*this), frame.builder.types(given), types);
     values =
-        draft.builder.call(name, state_of(*this).function(name).signature, joined({target}, given));
-  } else if (!nn::could_match(draft.builder.types(*values), types)) {
-    fail("the closure gives {}, not {}", to_string(draft.builder.types(*values)), to_string(types));
+        frame.builder.call(name, state_of(*this).function(name).signature, joined({target}, given));
+  } else if (!builder::could_match(frame.builder.types(*values), types)) {
+    fail("the closure gives {}, not {}", to_string(frame.builder.types(*values)), to_string(types));
   }
-  return draft.wrap(nn::checked_as(draft.builder, *values, types));
+  return frame.wrap(builder::checked_as(frame.builder, *values, types));
 }
 
 }  // namespace minitvm

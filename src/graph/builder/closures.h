@@ -9,11 +9,11 @@
 
 #include "graph/builder/builder_state.h"
 
-namespace minitvm::nn {
+namespace minitvm::builder {
 
 /// Builds the function that takes a closure and its arguments, and calls the function that the tag
 /// names. It has a branch for each of the builder's closures that could have this signature.
 ir::Function dispatcher(const BuilderState& state, const std::string& name,
                         const ir::Signature& signature);
 
-}  // namespace minitvm::nn
+}  // namespace minitvm::builder

@@ -26,8 +26,8 @@ class AtExit {
 
 }  // namespace
 
-GraphBuilder::State::State() : draft(std::make_shared<nn::Draft>(*this)) {}
-GraphBuilder::State::~State() { draft->is_open = false; }
+GraphBuilder::State::State() : frame(std::make_shared<builder::Frame>(*this)) {}
+GraphBuilder::State::~State() { frame->is_active = false; }
 
 void GraphBuilder::State::expect_outside_bodies(std::string_view action) const {
   if (open_bodies > 0) fail("{} cannot be called inside a branch, loop or function", action);
@@ -36,40 +36,40 @@ void GraphBuilder::State::expect_outside_bodies(std::string_view action) const {
 Value GraphBuilder::State::add_input(ir::Input input, const ValueType& type) {
   if (input_names.contains(input.name)) fail("two inputs are named '{}'", input.name);
   for (const Extent& extent : type.shape) {
-    if (!draft->sizes.knows(extent)) continue;
-    if (std::ranges::includes(input_sizes, symbols_of(draft->sizes.find(extent)))) continue;
+    if (!frame->sizes.knows(extent)) continue;
+    if (std::ranges::includes(input_sizes, symbols_of(frame->sizes.find(extent)))) continue;
     fail("the input '{}' cannot have a size that the graph computes", input.name);
   }
-  const ir::Type declared = draft->sizes.declare(type);
+  const ir::Type declared = frame->sizes.declare(type);
   for (const Dim& extent : declared.shape) collect_symbols(extent, input_sizes);
-  const ir::Value param = draft->builder.parameter(declared);
+  const ir::Value param = frame->builder.parameter(declared);
   input_names.insert(input.name);
   inputs.push_back(std::move(input));
-  return draft->wrap(param);
+  return frame->wrap(param);
 }
 
 ir::Builder::Body GraphBuilder::State::adapted(const Body& body) {
   return [this, body](const ir::Values& params) {
-    const nn::SizeNames outer = draft->sizes;
-    const ir::Value outer_start = std::exchange(draft->body_start, draft->builder.next_value());
+    const builder::SizeNames outer = frame->sizes;
+    const ir::Value outer_start = std::exchange(frame->body_start, frame->builder.next_value());
     ++open_bodies;
     const AtExit leave([&] {
-      draft->body_start = outer_start;
+      frame->body_start = outer_start;
       --open_bodies;
-      draft->sizes.restore(outer);
+      frame->sizes.restore(outer);
     });
-    return draft->unwrap(body(draft->wrap(params)));
+    return frame->unwrap(body(frame->wrap(params)));
   };
 }
 
-nn::Declaration& GraphBuilder::State::function(const std::string& name) {
+builder::Declaration& GraphBuilder::State::function(const std::string& name) {
   const auto found = functions.find(name);
   if (found == functions.end()) fail("no function named '{}' has been declared", name);
   return found->second;
 }
 
-nn::Declaration& GraphBuilder::State::add_function(const std::string& name,
-                                                   nn::Declaration function) {
+builder::Declaration& GraphBuilder::State::add_function(const std::string& name,
+                                                        builder::Declaration function) {
   if (name == kEntryName || functions.contains(name)) {
     fail("there already is a function named '{}'", name);
   }
@@ -84,16 +84,16 @@ std::string GraphBuilder::State::unused_name(const std::string& stem) const {
 }
 
 Values GraphBuilder::State::emit(ir::Op op, const Values& operands) const {
-  return draft->wrap(draft->builder.emit(std::move(op), draft->unwrap(operands)));
+  return frame->wrap(frame->builder.emit(std::move(op), frame->unwrap(operands)));
 }
 
 ir::Module GraphBuilder::State::module(const std::vector<std::string>& names,
                                        const ir::Values& results) const {
-  ir::Builder entry = draft->builder;  // finishing empties a builder
+  ir::Builder entry = frame->builder;  // finishing empties a builder
   ir::Module module{moved(entry.finish(std::string(kEntryName), results)), inputs, names};
   for (const auto& [name, function] : functions) {
     if (function.is_dispatcher) {
-      module.functions.push_back(nn::dispatcher(*this, name, function.signature));
+      module.functions.push_back(builder::dispatcher(*this, name, function.signature));
     } else if (function.definition) {
       module.functions.push_back(*function.definition);
     } else {
@@ -127,7 +127,7 @@ void GraphBuilder::output(const std::string& name, const Value& value) {
   self.expect_outside_bodies("output");
   if (contains(self.output_names, name)) fail("two outputs are named '{}'", name);
   if (value.type().kind != ValueType::Kind::Tensor) fail("the output '{}' is not a tensor", name);
-  self.outputs.push_back(self.draft->unwrap(value));
+  self.outputs.push_back(self.frame->unwrap(value));
   self.output_names.push_back(name);
 }
 
@@ -143,57 +143,57 @@ Value GraphBuilder::constant(const Tensor& value) {
 }
 
 Value GraphBuilder::iota(const Extent& length) {
-  return state_of(*this).emit(ir::Iota{state_of(*this).draft->sizes.find(length)}, {})[0];
+  return state_of(*this).emit(ir::Iota{state_of(*this).frame->sizes.find(length)}, {})[0];
 }
 
 Values GraphBuilder::cond(const Value& condition, const Branch& if_true, const Branch& if_false) {
-  nn::Draft& draft = *state_of(*this).draft;
+  builder::Frame& frame = *state_of(*this).frame;
   const auto arm = [&](const Branch& branch) {
     return state_of(*this).adapted([&branch](const Values& /*none*/) { return branch(); });
   };
-  return draft.wrap(draft.builder.branch(draft.unwrap(condition), arm(if_true), arm(if_false)));
+  return frame.wrap(frame.builder.branch(frame.unwrap(condition), arm(if_true), arm(if_false)));
 }
 
 Values GraphBuilder::while_loop(const Values& carries, const Test& test, const Body& body) {
-  nn::Draft& draft = *state_of(*this).draft;
+  builder::Frame& frame = *state_of(*this).frame;
   const auto check =
       state_of(*this).adapted([&](const Values& params) { return Values{test(params)}; });
-  return draft.wrap(
-      draft.builder.loop(draft.unwrap(carries), check, state_of(*this).adapted(body)));
+  return frame.wrap(
+      frame.builder.loop(frame.unwrap(carries), check, state_of(*this).adapted(body)));
 }
 
 Values GraphBuilder::scan(const Values& carries, const Values& sequences, const Body& body,
                           bool reverse) {
-  nn::Draft& draft = *state_of(*this).draft;
+  builder::Frame& frame = *state_of(*this).frame;
   if (sequences.empty() || sequences[0].shape().empty())
     fail("scan needs a sequence to step along");
-  const ir::Scan op{std::ssize(carries), draft.builder.shape(draft.unwrap(sequences[0]))[0],
+  const ir::Scan op{std::ssize(carries), frame.builder.shape(frame.unwrap(sequences[0]))[0],
                     reverse};
-  const ir::Values operands = draft.unwrap(joined(carries, sequences));
-  return draft.wrap(draft.builder.scan(op, operands, state_of(*this).adapted(body)));
+  const ir::Values operands = frame.unwrap(joined(carries, sequences));
+  return frame.wrap(frame.builder.scan(op, operands, state_of(*this).adapted(body)));
 }
 
 void GraphBuilder::declare(const std::string& name, const std::vector<ValueType>& parameters,
                            const std::vector<ValueType>& results) {
-  nn::Declaration function;
+  builder::Declaration function;
   function.signature.params = function.sizes.declare(parameters);
-  function.signature.results = nn::SizeNames(function.sizes).declare(results);
+  function.signature.results = builder::SizeNames(function.sizes).declare(results);
   state_of(*this).add_function(name, std::move(function));
 }
 
 void GraphBuilder::define(const std::string& name, const Body& body) {
   State& self = state_of(*this);
-  nn::Declaration& function = self.function(name);
+  builder::Declaration& function = self.function(name);
   if (function.definition) fail("the function '{}' is already defined", name);
 
-  const auto outer = std::exchange(self.draft, std::make_shared<nn::Draft>(self));
-  outer->is_open = false;
+  const auto outer = std::exchange(self.frame, std::make_shared<builder::Frame>(self));
+  outer->is_active = false;
   const AtExit return_to_outer([&] {
-    std::exchange(self.draft, outer)->is_open = false;
-    outer->is_open = true;
+    std::exchange(self.frame, outer)->is_active = false;
+    outer->is_active = true;
   });
-  self.draft->sizes = function.sizes;
-  ir::Builder& builder = self.draft->builder;
+  self.frame->sizes = function.sizes;
+  ir::Builder& builder = self.frame->builder;
   const ir::Values params = map_each(function.signature.params,
                                      [&](const ir::Type& type) { return builder.parameter(type); });
   const ir::Values results = self.adapted(body)(params);
@@ -201,9 +201,9 @@ void GraphBuilder::define(const std::string& name, const Body& body) {
 }
 
 Values GraphBuilder::call(const std::string& name, const Values& arguments) {
-  nn::Draft& draft = *state_of(*this).draft;
+  builder::Frame& frame = *state_of(*this).frame;
   const ir::Signature& signature = state_of(*this).function(name).signature;
-  return draft.wrap(draft.builder.call(name, signature, draft.unwrap(arguments)));
+  return frame.wrap(frame.builder.call(name, signature, frame.unwrap(arguments)));
 }
 
 Value GraphBuilder::tuple(const Values& elements) {
@@ -219,7 +219,7 @@ Value GraphBuilder::pack(const Values& fields) {
 }
 
 Values GraphBuilder::unpack(const Value& pack, const std::vector<ValueType>& types) {
-  return state_of(*this).emit(ir::Unpack{state_of(*this).draft->sizes.declare(types)}, {pack});
+  return state_of(*this).emit(ir::Unpack{state_of(*this).frame->sizes.declare(types)}, {pack});
 }
 
 Value GraphBuilder::is_null(const Value& pack) {

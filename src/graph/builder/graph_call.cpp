@@ -45,17 +45,17 @@ void expect_fit(ir::Builder& builder, const ir::Module& module, const ir::Values
   for (const auto& [symbol, extent] : sizes) builder.require(ir::within_range(extent, symbol));
 }
 
-ir::Values arguments_of(nn::Draft& draft, const Graph& graph, const Values& inputs,
+ir::Values arguments_of(builder::Frame& frame, const Graph& graph, const Values& inputs,
                         std::map<std::string, Value> weights) {
   if (const size_t count = graph.inputs().size(); inputs.size() != count) {
     fail("the graph takes {} inputs, not {}", count, inputs.size());
   }
   auto next = inputs.begin();
   const ir::Values arguments = map_each(module_of(graph).inputs, [&](const ir::Input& input) {
-    if (!input.weight) return draft.unwrap(*next++);
+    if (!input.weight) return frame.unwrap(*next++);
     const auto replaced = weights.extract(input.name);
-    return replaced ? draft.unwrap(replaced.mapped())
-                    : draft.builder.apply(ir::Constant{*input.weight});
+    return replaced ? frame.unwrap(replaced.mapped())
+                    : frame.builder.apply(ir::Constant{*input.weight});
   });
   if (const auto& source = onnx_source_of(graph)) {
     std::erase_if(weights,
@@ -70,10 +70,10 @@ ir::Values arguments_of(nn::Draft& draft, const Graph& graph, const Values& inpu
 Values GraphBuilder::call(const Graph& graph, const Values& inputs,
                           const std::map<std::string, Value>& weights) {
   State& self = state_of(*this);
-  nn::Draft& draft = *self.draft;
+  builder::Frame& frame = *self.frame;
   const ir::Module& module = module_of(graph);
-  const ir::Values arguments = arguments_of(draft, graph, inputs, weights);
-  expect_fit(draft.builder, module, arguments);
+  const ir::Values arguments = arguments_of(frame, graph, inputs, weights);
+  expect_fit(frame.builder, module, arguments);
 
   const auto functions = std::span(module.functions).subspan(1);
   Renaming names;
@@ -90,7 +90,7 @@ Values GraphBuilder::call(const Graph& graph, const Values& inputs,
     self.function(name).definition.emplace(rewrite(function, rule)).name = name;
   }
   const ir::Function& entry = module.entry();
-  return draft.wrap(ir::Rewriter(entry, draft.builder, rule).splice(entry.body, arguments));
+  return frame.wrap(ir::Rewriter(entry, frame.builder, rule).splice(entry.body, arguments));
 }
 
 }  // namespace minitvm

@@ -3,7 +3,7 @@
 #include "graph/ir/rewriter.h"
 #include "support/base/error.h"
 
-namespace minitvm::nn {
+namespace minitvm::builder {
 namespace {
 
 ir::Type witness_of(const Symbol& size) { return ir::Type::tensor(DataType::Bool, {size, 0}); }
@@ -69,20 +69,20 @@ void forget_since(BuilderState& state, size_t serial) {
 
 ir::Values Lifted::environment(ir::Builder& builder) const {
   const auto witness = [&](const Symbol& size) {
-    return full(builder, {size, 0}, Scalar::from_int(DataType::Bool, 0)).value();
+    return nn::full(builder, {size, 0}, Scalar::from_int(DataType::Bool, 0)).value();
   };
   return joined(map_each(sizes, witness), captures);
 }
 
 ir::Values Lifted::call(BuilderState& state, const ir::Values& arguments) const {
-  ir::Builder& builder = state.draft->builder;
+  ir::Builder& builder = state.frame->builder;
   state.function(name).is_called = true;
   return builder.call(name, signature, joined(environment(builder), arguments));
 }
 
 Lifted lift(BuilderState& state, const std::string& stem, const ir::Types& params,
             const std::optional<ir::Types>& results, const LiftedBody& body) {
-  ir::Builder& builder = state.draft->builder;
+  ir::Builder& builder = state.frame->builder;
   Lifted function;
   while (true) {
     const ir::Types environment =
@@ -115,4 +115,4 @@ Lifted lift(BuilderState& state, const std::string& stem, const ir::Types& param
               [&](const Lifted&, const ir::Values& given) { return state.adapted(body)(given); });
 }
 
-}  // namespace minitvm::nn
+}  // namespace minitvm::builder

@@ -11,7 +11,7 @@
 
 #include "graph/builder/builder_state.h"
 
-namespace minitvm::nn {
+namespace minitvm::builder {
 
 /// A function of the builder's module, with what it takes from the place where it was made.
 struct Lifted {
@@ -38,4 +38,4 @@ Lifted lift(BuilderState& state, const std::string& stem, const ir::Types& param
 Lifted lift(BuilderState& state, const std::string& stem, const ir::Types& params,
             const GraphBuilder::Body& body);
 
-}  // namespace minitvm::nn
+}  // namespace minitvm::builder

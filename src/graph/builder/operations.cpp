@@ -5,7 +5,7 @@
 
 #include <bit>
 
-#include "graph/builder/draft.h"
+#include "graph/builder/frame.h"
 #include "graph/nn/activation.h"
 #include "graph/nn/attention.h"
 #include "graph/nn/broadcast.h"
@@ -26,11 +26,11 @@ using nn::Array;
 
 const auto& held_by(const Operand& operand) { return detail::Internals::held_by(operand); }
 
-nn::Draft& draft_of(const Value& x) { return *state_of(x).draft; }
+builder::Frame& frame_of(const Value& x) { return *state_of(x).frame; }
 
 /// Unwraps `y`, which must be a tensor of the same function as `x`.
 Array beside(const Value& x, const Value& y) {
-  const Array array(draft_of(x).builder, draft_of(x).unwrap(y));
+  const Array array(frame_of(x).builder, frame_of(x).unwrap(y));
   if (!array.type().is_tensor()) fail("expected a tensor, not {}", to_string(array.type()));
   return array;
 }
@@ -46,7 +46,7 @@ nn::Arrays beside(const Value& x, const Values& others) {
 Array array_of(const Value& x) { return beside(x, x); }
 
 /// Wraps a result as a Value of the same function as `x`.
-Value made_from(const Value& x, const Array& result) { return draft_of(x).wrap(result.value()); }
+Value made_from(const Value& x, const Array& result) { return frame_of(x).wrap(result.value()); }
 
 Scalar number_as(DataType dtype, Scalar number) {
   const Scalar converted = number.cast(dtype);
@@ -80,7 +80,7 @@ Value elementwise(ScalarOp op, const std::vector<Operand>& operands,
 }
 
 Dims dims_of(const Value& x, const std::vector<Extent>& shape) {
-  return map_each(shape, [&](const Extent& extent) { return draft_of(x).sizes.find(extent); });
+  return map_each(shape, [&](const Extent& extent) { return frame_of(x).sizes.find(extent); });
 }
 
 Ints all_axes(const Value& x) { return sequence(0, x.shape().size()); }

@@ -143,7 +143,7 @@ class Frame {
     define(region.params, region.binds, std::move(arguments));
     for (size_t i = 0; i < region.nodes.size(); ++i) {
       if (&region == &run_.module.entry().body) run_.done = double(i) / double(region.nodes.size());
-      tell_watcher("running the reference evaluator", run_.done);
+      report_progress("running the reference evaluator", run_.done);
       const Node& node = region.nodes[i];
       define(node.results, node.is<Read, Composite>() ? Symbols{} : node.binds,
              std::visit([&](const auto& op) { return step(op, node); }, node.op));

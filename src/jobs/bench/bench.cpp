@@ -25,7 +25,7 @@ std::vector<double> sorted_times(const Executable& executable, const NamedTensor
                                  double seconds) {
   std::vector<double> times;
   for (const Stopwatch total; times.size() < kMinRuns || total.seconds() < seconds;) {
-    tell_watcher("timing", total.seconds() / seconds);
+    report_progress("timing", total.seconds() / seconds);
     const Stopwatch run;
     executable.run(inputs);
     times.push_back(run.seconds());
@@ -47,7 +47,7 @@ BenchResult bench(const Executable& executable, const BenchOptions& options) {
       with_sample_inputs(options.inputs, executable.inputs(), sizes.shapes, sizes.dims);
   const Stopwatch warm_up;
   do {
-    tell_watcher("warming up", 0);
+    report_progress("warming up", 0);
     executable.run(inputs);
   } while (warm_up.seconds() < kWarmUpFraction * options.seconds);
 

@@ -23,8 +23,8 @@ std::vector<KernelProfile> steady_profile(const Executable& executable, const Na
   std::vector<std::vector<double>> times;  // by kernel
   const Stopwatch clock;
   for (size_t run = 0; run == 0 || (run < runs && clock.seconds() < how.seconds); ++run) {
-    tell_watcher("timing each kernel",
-                 std::max(double(run) / double(runs), clock.seconds() / how.seconds));
+    report_progress("timing each kernel",
+                    std::max(double(run) / double(runs), clock.seconds() / how.seconds));
     kernels = executable.profile(inputs);
     ensure(run == 0 || kernels.size() == times.size(), "equal inputs ran different kernels");
     times.resize(kernels.size());

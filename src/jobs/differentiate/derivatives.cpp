@@ -38,11 +38,11 @@ Graph hvp(const Graph& graph, const GradientOptions& options) {
 std::vector<Tensor> evaluate(const Values& values, const NamedTensors& inputs,
                              const CompileOptions& options) {
   if (values.empty()) fail("at least one value to evaluate is needed");
-  const nn::Draft& draft = *nn::owner_of(values[0]).draft;
-  draft.owner->expect_outside_bodies("evaluate");
+  const builder::Frame& frame = *builder::owner_of(values[0]).frame;
+  frame.owner->expect_outside_bodies("evaluate");
   const auto names =
       map_each(sequence(0, values.size()), [](int64_t i) { return std::to_string(i); });
-  return compile(graph_of(draft.owner->module(names, draft.unwrap(values))), options).run(inputs);
+  return compile(graph_of(frame.owner->module(names, frame.unwrap(values))), options).run(inputs);
 }
 
 }  // namespace minitvm::autodiff

@@ -10,14 +10,14 @@ namespace {
 
 /// The dropout key is derived from the batch count, so each rank gets its own range of counts for
 /// each batch.
-void seed_dropout(TrainerState& state, const cluster::Team& team) {
+void seed_dropout(TrainerState& state, const mpi::Team& team) {
   Tensor& count = named(state.tensors, kBatchCount);
   count.values<int64_t>()[0] = ((state.counts.batches * team.size()) + team.rank()) << 20;
 }
 
 /// Each rank has updated the running statistics from its own samples. This gives all of them the
 /// mean, weighted by the shards' sizes.
-void average_statistics(TrainerState& state, const cluster::Team& team, double fraction) {
+void average_statistics(TrainerState& state, const mpi::Team& team, double fraction) {
   const size_t first = state.recipe.trained.size();
   auto statistics = map_each(part(state.tensors, first, first + state.recipe.statistics.size()),
                              std::mem_fn(&io::NamedArray::tensor));
@@ -32,7 +32,7 @@ void average_statistics(TrainerState& state, const cluster::Team& team, double f
 
 }  // namespace
 
-Shard shard_of(const Recipe& recipe, const cluster::Team& team, int64_t samples) {
+Shard shard_of(const Recipe& recipe, const mpi::Team& team, int64_t samples) {
   if (team.size() == 1) return {0, samples};
   const int64_t unit = recipe.fixed_batch.value_or(1);
   if (samples % unit != 0) {
@@ -46,7 +46,7 @@ Runner& accumulation_step_for(TrainerState& state, const NamedTensors& own) {
   return state.runner_for(StepKind::Accumulate, own, state.training_rows(own));
 }
 
-double data_parallel_step(Trainer& trainer, const cluster::Team& team, const NamedTensors* own,
+double data_parallel_step(Trainer& trainer, const mpi::Team& team, const NamedTensors* own,
                           int64_t samples) {
   TrainerState& state = state_of(trainer);
   state.allocate_sums();
@@ -68,7 +68,7 @@ double data_parallel_step(Trainer& trainer, const cluster::Team& team, const Nam
   return loss;
 }
 
-void data_parallel_flush(Trainer& trainer, const cluster::Team& team) {
+void data_parallel_flush(Trainer& trainer, const mpi::Team& team) {
   TrainerState& state = state_of(trainer);
   if (state.counts.accumulated > 0)
     team.sum(map_each(state.sums, std::mem_fn(&io::NamedArray::tensor)));

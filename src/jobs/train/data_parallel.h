@@ -15,13 +15,13 @@ struct Shard {
   int64_t count = 0;
 };
 
-Shard shard_of(const Recipe& recipe, const cluster::Team& team, int64_t samples);
+Shard shard_of(const Recipe& recipe, const mpi::Team& team, int64_t samples);
 
 /// Does what Trainer::step does, for a batch of `samples` in all. `own` is this rank's shard of it,
 /// or null if that is empty.
-double data_parallel_step(Trainer& trainer, const cluster::Team& team, const NamedTensors* own,
+double data_parallel_step(Trainer& trainer, const mpi::Team& team, const NamedTensors* own,
                           int64_t samples);
-void data_parallel_flush(Trainer& trainer, const cluster::Team& team);
+void data_parallel_flush(Trainer& trainer, const mpi::Team& team);
 
 /// The step that `data_parallel_step` runs on a shard of this shape. It is compiled on first use.
 Runner& accumulation_step_for(TrainerState& state, const NamedTensors& own);

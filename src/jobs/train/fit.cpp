@@ -29,7 +29,7 @@ constexpr double kSecondsBetweenCheckpoints = 60;
 class Batches {
  public:
   Batches(io::DataSet data, int64_t size, bool drop_last, const Recipe& recipe,
-          const cluster::Team& team)
+          const mpi::Team& team)
       : data_(std::move(data)), size_(std::min(size, data_.size())) {
     if (drop_last && size > data_.size()) {
       fail("the {} samples do not fill one batch of {}", data_.size(), size);
@@ -78,7 +78,7 @@ class Batches {
 
 class Fit {
  public:
-  Fit(Trainer& trainer, io::DataSet data, const FitOptions& options, const cluster::Team& team)
+  Fit(Trainer& trainer, io::DataSet data, const FitOptions& options, const mpi::Team& team)
       : team_(team),
         trainer_(trainer),
         state_(state_of(trainer)),
@@ -146,7 +146,7 @@ class Fit {
   }
 
   void expect_agreement() const {
-    team_.expect_same("target", setting_of(state_.recipe.options.compile.target, 1).target);
+    team_.expect_same("target", platform_of(state_.recipe.options.compile.target, 1).target);
     team_.expect_same("number of epochs", std::to_string(options_.epochs));
     team_.expect_same("number of settings", std::to_string(identity_.size()));
     for (const auto& [name, value] : identity_) team_.expect_same(name, value);
@@ -295,7 +295,7 @@ class Fit {
     if (options_.progress) options_.progress(history_);
   }
 
-  const cluster::Team& team_;
+  const mpi::Team& team_;
   Trainer& trainer_;
   TrainerState& state_;
   const FitOptions& options_;
@@ -312,7 +312,7 @@ class Fit {
 
 History fit(Trainer& trainer, io::DataSet data, const FitOptions& options) {
   validate(options);
-  const cluster::Team team(options.distributed);
+  const mpi::Team team(options.distributed);
   return Fit(trainer, std::move(data), options, team).run();
 }
 
@@ -322,7 +322,7 @@ namespace minitvm {
 
 History Trainer::fit(const Data& data, const FitOptions& options) {
   training::validate(options);
-  const cluster::Team team(options.distributed);
+  const mpi::Team team(options.distributed);
   return training::Fit(*this, training::open_data(data, state_of(*this).recipe, options), options,
                        team)
       .run();

@@ -79,11 +79,11 @@ Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<Tens
     available.emplace(name, b.input(name, dtype, shape));
   const Values outputs = b.call(model, arguments_for(model, available), variables);
 
-  nn::Draft& draft = *state_of(b).draft;
+  builder::Frame& frame = *state_of(b).frame;
   const auto array = [&](const Value& value) {
-    return nn::Array(draft.builder, draft.unwrap(value));
+    return nn::Array(frame.builder, frame.unwrap(value));
   };
-  draft.builder.source = "loss";
+  frame.builder.source = "loss";
   const std::optional<BuiltIn> kind = built_in(recipe.options.loss);
   const Value scored = kind ? outputs[0] : users_loss(b, recipe, outputs, available);
   if (!is_float(scored.dtype())) fail("the loss needs floats, not {}", name_of(scored.dtype()));
@@ -91,13 +91,13 @@ Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<Tens
       kind ? score(*kind, array(scored), array(available.at(io::kLabels)), activation)
            : Score{mean_of(array(scored))};
 
-  b.output("mean:loss", draft.wrap(result.loss.value()));
+  b.output("mean:loss", frame.wrap(result.loss.value()));
   if (mode == Mode::Training) {
     for (size_t i = module.outputs.size(); i < outputs.size(); ++i) {
       b.output(module_of(model).outputs[i], cast(outputs[i], widened(outputs[i].dtype())));
     }
   } else if (result.accuracy) {
-    b.output("mean:accuracy", draft.wrap(result.accuracy->value()));
+    b.output("mean:accuracy", frame.wrap(result.accuracy->value()));
   }
   return {module_of(b.build()), result.labels};
 }

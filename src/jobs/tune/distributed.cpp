@@ -82,7 +82,7 @@ TuneResult read_result(Reader& reader) {
 
 }  // namespace
 
-Coordinator::Coordinator(const cluster::Team& team, const ir::Module& module) : team_(team) {
+Coordinator::Coordinator(const mpi::Team& team, const ir::Module& module) : team_(team) {
   if (size() > 1) team.broadcast(ir::print(module));
 }
 
@@ -152,7 +152,7 @@ void Coordinator::finish(const TuneResult& result) const {
   send_to_all(message);
 }
 
-TuneResult serve_coordinator(const cluster::Team& team, const TuneOptions& options) {
+TuneResult serve_coordinator(const mpi::Team& team, const TuneOptions& options) {
   const lower::Lowered model =
       lower::lower(ir::parse(team.broadcast("")), machine_of(options.target));
   std::optional<Measurer> measurer;

@@ -15,7 +15,7 @@ namespace minitvm::tuning {
 class Coordinator {
  public:
   /// `module` is the optimized model, from which each rank makes the same kernels.
-  Coordinator(const cluster::Team& team, const ir::Module& module);
+  Coordinator(const mpi::Team& team, const ir::Module& module);
 
   int64_t size() const { return team_.size(); }
   /// Tells the other ranks to get ready to measure candidates for this task.
@@ -28,11 +28,11 @@ class Coordinator {
  private:
   void send_to_all(const Message& message) const;
 
-  const cluster::Team& team_;
+  const mpi::Team& team_;
 };
 
 /// The main loop of every rank but 0. The result has rank 0's totals, and each kernel's name and
 /// final schedule.
-TuneResult serve_coordinator(const cluster::Team& team, const TuneOptions& options);
+TuneResult serve_coordinator(const mpi::Team& team, const TuneOptions& options);
 
 }  // namespace minitvm::tuning

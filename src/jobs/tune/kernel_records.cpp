@@ -39,7 +39,7 @@ TrialRecord blank_record(const Task& task) {
 
 KernelRecords::KernelRecords(Records records, const Task& task, SearchSpace space)
     : records_(std::move(records)),
-      setting_(setting_of(task.options().target, task.options().threads)),
+      platform_(platform_of(task.options().target, task.options().threads)),
       space_(std::move(space)),
       blank_(blank_record(task)) {}
 
@@ -52,14 +52,14 @@ void KernelRecords::add(const std::vector<Point>& points,
     record.choices = space_.values(points[i]);
     record.measurement = measurements[i];
     record.default_seconds = default_seconds;
-    batch.trials.push_back({setting_, std::move(record)});
+    batch.trials.push_back({platform_, std::move(record)});
   }
   records_.add_all(batch);
 }
 
 std::vector<Trial> KernelRecords::trials(double default_seconds) const {
   std::vector<Trial> trials;
-  for (const TrialRecord& record : records_.trials(setting_, blank_.kernel, blank_.sizes)) {
+  for (const TrialRecord& record : records_.trials(platform_, blank_.kernel, blank_.sizes)) {
     const Point point = space_.nearest(record.choices);
     if (record.default_seconds <= 0 || space_.config(point) != record.schedule) continue;
     trials.push_back({point, record.measurement});
@@ -83,7 +83,7 @@ std::optional<Trial> KernelRecords::best() const {
 
 std::vector<Point> KernelRecords::similar() const {
   constexpr size_t kMost = 6;
-  return map_each(records_.similar(setting_, blank_.family, blank_.extents, kMost),
+  return map_each(records_.similar(platform_, blank_.family, blank_.extents, kMost),
                   [&](const TrialRecord& record) { return space_.nearest(record.choices); });
 }
 

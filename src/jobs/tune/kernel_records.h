@@ -29,7 +29,7 @@ class KernelRecords {
 
  private:
   Records records_;
-  Setting setting_;
+  Platform platform_;
   SearchSpace space_;
   /// A record with only the fields that all of this task's records have in common.
   TrialRecord blank_;

@@ -26,7 +26,7 @@ constexpr double kLeastTrials = 4;
 
 class Tuner {
  public:
-  Tuner(const Graph& graph, TuneOptions options, const cluster::Team& team)
+  Tuner(const Graph& graph, TuneOptions options, const mpi::Team& team)
       : graph_(specialized_for_sizes(graph, options.shapes, options.dims)),
         options_(std::move(options)),
         team_(team) {}
@@ -37,7 +37,7 @@ class Tuner {
     records_.emplace(Records::location(options_.database));  // not before the model proves sound
     coordinator_.emplace(team_, model.optimized());
     result_ = {.target = options_.target.name(),
-               .threads = setting_.threads,
+               .threads = platform_.threads,
                .input_shapes = shapes_of(model.inputs())};
     for (const ModelKernel& each : model.kernels()) add_kernel(model, each);
 
@@ -176,7 +176,7 @@ class Tuner {
     std::map<std::string, std::optional<ScheduleConfig>> changes;
     for (const auto& [key, config] : stored) changes[key] = std::nullopt;
     for (const auto& [key, config] : confirmation.winners) changes[key] = config;
-    if (confirmation.winners != stored) records_->set_winners(setting_, changes);
+    if (confirmation.winners != stored) records_->set_winners(platform_, changes);
     return confirmation;
   }
 
@@ -261,10 +261,10 @@ class Tuner {
   const Stopwatch clock_;
   const Graph graph_;
   const TuneOptions options_;
-  const cluster::Team& team_;
+  const mpi::Team& team_;
   std::optional<Coordinator> coordinator_;
   const Settings settings_ = settings_of(options_);
-  const Setting setting_ = setting_of(options_.target, options_.threads);
+  const Platform platform_ = platform_of(options_.target, options_.threads);
   std::optional<Records> records_;
   /// These are in the same order as the result's kernels.
   std::vector<KernelEntry> entries_;
@@ -275,11 +275,11 @@ class Tuner {
 }  // namespace
 
 TuneResult tune_on_this_rank(const Graph* graph, const TuneOptions& options) {
-  const cluster::Team team(options.distributed);
-  const Setting setting = setting_of(options.target, options.threads);
-  team.expect_same("processor", setting_of(Target(), 1).target);
-  team.expect_same("target", setting.target);
-  team.expect_same("number of threads", std::to_string(setting.threads));
+  const mpi::Team team(options.distributed);
+  const Platform platform = platform_of(options.target, options.threads);
+  team.expect_same("processor", platform_of(Target(), 1).target);
+  team.expect_same("target", platform.target);
+  team.expect_same("number of threads", std::to_string(platform.threads));
   return team.is_root() ? Tuner(*graph, options, team).run() : serve_coordinator(team, options);
 }
 

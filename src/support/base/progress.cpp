@@ -5,16 +5,16 @@
 namespace minitvm {
 namespace {
 
-thread_local const Watcher::Listener* newest = nullptr;
+thread_local const ProgressListener::Callback* newest = nullptr;
 
 }  // namespace
 
-Watcher::Watcher(Listener listener)
-    : listener_(std::move(listener)), outer_(std::exchange(newest, &listener_)) {}
+ProgressListener::ProgressListener(Callback callback)
+    : callback_(std::move(callback)), outer_(std::exchange(newest, &callback_)) {}
 
-Watcher::~Watcher() { newest = outer_; }
+ProgressListener::~ProgressListener() { newest = outer_; }
 
-void tell_watcher(std::string_view activity, double done) {
+void report_progress(std::string_view activity, double done) {
   if (newest != nullptr) (*newest)(activity, done);
 }
 

@@ -5,24 +5,25 @@
 
 namespace minitvm {
 
-/// While one exists, it hears what long work on this thread is doing. That spares every function
-/// between a front end and the work a parameter.
-class Watcher {
+/// While one exists, it receives the progress reports of long work on this thread. So no callback
+/// has to be passed through every function between a front end and the work.
+class ProgressListener {
  public:
-  /// `done` is from 0 to 1, for this activity. It may throw, to stop the work.
-  using Listener = std::function<void(std::string_view activity, double done)>;
+  /// `done` is the fraction of this activity that is done. The callback may throw, to stop the
+  /// work.
+  using Callback = std::function<void(std::string_view activity, double done)>;
 
-  explicit Watcher(Listener listener);
-  Watcher(const Watcher&) = delete;
-  Watcher& operator=(const Watcher&) = delete;
-  ~Watcher();
+  explicit ProgressListener(Callback callback);
+  ProgressListener(const ProgressListener&) = delete;
+  ProgressListener& operator=(const ProgressListener&) = delete;
+  ~ProgressListener();
 
  private:
-  Listener listener_;
-  const Listener* outer_;
+  Callback callback_;
+  const Callback* outer_;
 };
 
-/// Tells this thread's newest Watcher, if it has one.
-void tell_watcher(std::string_view activity, double done);
+/// Tells this thread's newest ProgressListener, if it has one.
+void report_progress(std::string_view activity, double done);
 
 }  // namespace minitvm

@@ -9,7 +9,7 @@
 
 #include "support/base/error.h"
 
-namespace minitvm::cluster {
+namespace minitvm::mpi {
 namespace {
 
 std::atomic<bool> is_abandoned = false;
@@ -123,4 +123,4 @@ int launched_ranks() {
   return 1;
 }
 
-}  // namespace minitvm::cluster
+}  // namespace minitvm::mpi

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-namespace minitvm::cluster {
+namespace minitvm::mpi {
 
 /// Throws Error with MPI's own words for a status, and makes this rank's exit end the job.
 [[noreturn]] void fail_in_mpi(const char* function, int status);
@@ -51,4 +51,4 @@ struct Mpi {
 /// How many processes the launcher says it has started, or 1 if there is none.
 int launched_ranks();
 
-}  // namespace minitvm::cluster
+}  // namespace minitvm::mpi

@@ -11,7 +11,7 @@
 #include "support/base/error.h"
 #include "support/mpi/mpi.h"
 
-namespace minitvm::cluster {
+namespace minitvm::mpi {
 namespace {
 
 enum Tag : uint8_t { Header, Body };
@@ -177,6 +177,6 @@ std::vector<double> Team::sum(const std::vector<double>& numbers) const {
   return totals;
 }
 
-bool speaks_for_team() { return launched_ranks() == 1 || Mpi::get().rank == 0; }
+bool is_root_process() { return launched_ranks() == 1 || Mpi::get().rank == 0; }
 
-}  // namespace minitvm::cluster
+}  // namespace minitvm::mpi

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace minitvm::cluster {
+namespace minitvm::mpi {
 
 struct Mpi;
 
@@ -59,6 +59,6 @@ class Team {
 
 /// Whether this process should print results: it is alone, or is rank 0 of those that a launcher
 /// started. Asking initialises MPI in the latter case.
-bool speaks_for_team();
+bool is_root_process();
 
-}  // namespace minitvm::cluster
+}  // namespace minitvm::mpi

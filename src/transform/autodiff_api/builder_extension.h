@@ -11,11 +11,11 @@
 
 namespace minitvm::autodiff {
 
-struct BuilderExtension : nn::Extension {
+struct BuilderExtension : builder::Extension {
   /// The derivatives of the builder's functions, whose bodies `build` makes.
   Functions functions;
   /// Each function that is built numbers its values separately, so each has its own record.
-  std::map<std::shared_ptr<nn::Draft>, Copies> copies;
+  std::map<std::shared_ptr<builder::Frame>, Copies> copies;
 
   explicit BuilderExtension(BuilderState& owner)
       : functions([&owner](const std::string& name) { return owner.function(name).signature; }) {}
@@ -31,13 +31,13 @@ inline Functions& functions_of(GraphBuilder& builder) {
   return extension_of(state_of(builder)).functions;
 }
 inline Functions& functions_of(const Value& value) {
-  return extension_of(nn::owner_of(value)).functions;
+  return extension_of(builder::owner_of(value)).functions;
 }
 
-/// The draft's record of copies, ready for a derivative at the place that is being built.
-inline Copies& copies_of(nn::Draft& draft) {
-  Copies& copies = extension_of(*draft.owner).copies[draft.shared_from_this()];
-  copies.region_start = draft.body_start;
+/// The frame's record of copies, ready for a derivative at the place that is being built.
+inline Copies& copies_of(builder::Frame& frame) {
+  Copies& copies = extension_of(*frame.owner).copies[frame.shared_from_this()];
+  copies.region_start = frame.body_start;
   return copies;
 }
 

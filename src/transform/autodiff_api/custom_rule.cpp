@@ -33,22 +33,22 @@ Values with_custom_rule(GraphBuilder& builder, const Values& operands,
                         const GraphBuilder::Body& body, const GraphBuilder::Body& forward,
                         const GraphBuilder::Body& backward, bool is_inside_rule) {
   BuilderState& state = state_of(builder);
-  nn::Draft& draft = *state.draft;
-  const ir::Values own = draft.unwrap(operands);
-  const ir::Types types = draft.builder.types(own);
+  builder::Frame& frame = *state.frame;
+  const ir::Values own = frame.unwrap(operands);
+  const ir::Types types = frame.builder.types(own);
   // Only the body tells how many of the forward function's values are results.
-  const size_t count = draft.builder.region(types, state.adapted(body)).results.size();
-  const nn::Lifted there = nn::lift(state, "forward", types, forward);
+  const size_t count = frame.builder.region(types, state.adapted(body)).results.size();
+  const builder::Lifted there = builder::lift(state, "forward", types, forward);
   const ir::Types& given = there.signature.results;
   if (given.size() < count) fail("the forward rule gives {} of {} results", given.size(), count);
   const ir::Types back_types = joined(part(given, count), part(given, 0, count));
-  const nn::Lifted back = nn::lift(state, "backward", back_types, backward);
+  const builder::Lifted back = builder::lift(state, "backward", back_types, backward);
 
   // The values that the two rules capture are passed as leading operands, and then as leading
   // residuals.
   const ir::Values extras =
-      joined(there.environment(draft.builder), back.environment(draft.builder));
-  const ir::Types extra_types = draft.builder.types(extras);
+      joined(there.environment(frame.builder), back.environment(frame.builder));
+  const ir::Types extra_types = frame.builder.types(extras);
   const size_t split = there.environment_size();
   const auto save = [&](ir::Builder& b, const ir::Values& params) {
     const ir::Values values = b.call(there.name, there.signature,
@@ -66,16 +66,16 @@ Values with_custom_rule(GraphBuilder& builder, const Values& operands,
   const auto compute = [&](const ir::Values& params) {
     return state.adapted(body)(part(params, extras.size()));
   };
-  return draft.wrap(custom_vjp(draft.builder, joined(extras, own), compute,
+  return frame.wrap(custom_vjp(frame.builder, joined(extras, own), compute,
                                CustomRule{saves, pulls}, is_inside_rule));
 }
 
 Values with_rule_left_out(GraphBuilder& builder, const Values& operands,
                           const GraphBuilder::Body& body) {
   BuilderState& state = state_of(builder);
-  nn::Draft& draft = *state.draft;
-  return draft.wrap(
-      custom_vjp(draft.builder, draft.unwrap(operands), state.adapted(body), std::nullopt, true));
+  builder::Frame& frame = *state.frame;
+  return frame.wrap(
+      custom_vjp(frame.builder, frame.unwrap(operands), state.adapted(body), std::nullopt, true));
 }
 
 }  // namespace minitvm::autodiff

@@ -14,7 +14,7 @@
 namespace minitvm::autodiff {
 
 struct AutoDiffContext::State {
-  std::shared_ptr<nn::Draft> draft;
+  std::shared_ptr<builder::Frame> frame;
   int open_bodies = 0;
   bool is_enabled = true;
   bool retains_graph = false;
@@ -26,7 +26,7 @@ struct AutoDiffContext::State {
   /// The values through which a gradient would pass from `roots` to a marked value or a copy of
   /// one, including both ends.
   std::set<ir::Value> path(const ir::Values& roots) const {
-    const ir::Builder& builder = draft->builder;
+    const ir::Builder& builder = frame->builder;
     const ir::Values all = ancestors(builder, roots);
     const auto sources = [&](ir::Value value) {
       const ir::Node* node = builder.definition(value);
@@ -36,7 +36,7 @@ struct AutoDiffContext::State {
     };
     std::set<ir::Value> varying;
     for (const ir::Value value : marked) {
-      for (const ir::Value each : copies_of(*draft).with_copies(value)) varying.insert(each);
+      for (const ir::Value each : copies_of(*frame).with_copies(value)) varying.insert(each);
     }
     const auto varies = [&](ir::Value value) { return varying.contains(value); };
     for (const ir::Value value : all) {
@@ -53,7 +53,7 @@ struct AutoDiffContext::State {
 
   /// A loop's body is built more than once, and what it makes is out of scope afterwards.
   void expect_own_body(std::string_view action) const {
-    if (!draft->is_open || draft->owner->open_bodies != open_bodies) {
+    if (!frame->is_active || frame->owner->open_bodies != open_bodies) {
       fail("{} must be called in the body in which its context was made", action);
     }
   }
@@ -61,7 +61,7 @@ struct AutoDiffContext::State {
 
 AutoDiffContext::AutoDiffContext(GraphBuilder& builder)
     : state_(
-          std::make_unique<State>(State{state_of(builder).draft, state_of(builder).open_bodies})) {}
+          std::make_unique<State>(State{state_of(builder).frame, state_of(builder).open_bodies})) {}
 
 AutoDiffContext::~AutoDiffContext() { set_grad_enabled(true); }
 
@@ -69,19 +69,19 @@ bool AutoDiffContext::is_grad_enabled() const { return state_->is_enabled; }
 
 void AutoDiffContext::set_grad_enabled(bool enabled) {
   if (std::exchange(state_->is_enabled, enabled) == enabled) return;
-  state_->draft->filter = nullptr;
+  state_->frame->filter = nullptr;
   if (enabled) return;
-  state_->draft->filter = [](ir::Builder& builder, ir::Value value) {
+  state_->frame->filter = [](ir::Builder& builder, ir::Value value) {
     return is_differentiable(builder.type(value)) ? stop_gradient(builder, value) : value;
   };
 }
 
 bool AutoDiffContext::requires_grad(const Value& value) const {
-  return !state_->path({state_->draft->unwrap(value)}).empty();
+  return !state_->path({state_->frame->unwrap(value)}).empty();
 }
 
 void AutoDiffContext::set_requires_grad(const Value& value, bool required) {
-  const ir::Value key = state_->draft->unwrap(value);
+  const ir::Value key = state_->frame->unwrap(value);
   if (required) {
     if (!is_float(value.dtype())) {
       fail("only floats can require gradients, not {}", name_of(value.dtype()));
@@ -93,22 +93,22 @@ void AutoDiffContext::set_requires_grad(const Value& value, bool required) {
 }
 
 std::optional<Value> AutoDiffContext::get_gradient(const Value& value) const {
-  const auto found = state_->gradients.find(state_->draft->unwrap(value));
+  const auto found = state_->gradients.find(state_->frame->unwrap(value));
   return found == state_->gradients.end() ? std::nullopt : std::optional(found->second);
 }
 
 void AutoDiffContext::set_gradient(const Value& value, const Value& gradient) {
-  nn::Draft& draft = *state_->draft;
-  const ir::Value key = draft.unwrap(value);
+  builder::Frame& frame = *state_->frame;
+  const ir::Value key = frame.unwrap(value);
   state_->expect_own_body("set_gradient");
-  const ir::Value given = draft.unwrap(gradient);
+  const ir::Value given = frame.unwrap(gradient);
   const ir::Value fitted =
-      conform_checked(draft.builder, given, draft.builder.type(key), "gradient");
-  state_->gradients.insert_or_assign(key, fitted == given ? gradient : draft.wrap(fitted));
+      conform_checked(frame.builder, given, frame.builder.type(key), "gradient");
+  state_->gradients.insert_or_assign(key, fitted == given ? gradient : frame.wrap(fitted));
 }
 
 void AutoDiffContext::clear_gradient(const Value& value) {
-  state_->gradients.erase(state_->draft->unwrap(value));
+  state_->gradients.erase(state_->frame->unwrap(value));
 }
 
 void AutoDiffContext::clear_gradients() { state_->gradients.clear(); }
@@ -123,8 +123,8 @@ void BackwardEngine::backward(const Value& loss, const std::optional<Value>& out
 void BackwardEngine::backward_batch(const Values& losses,
                                     const std::vector<std::optional<Value>>& output_gradients) {
   AutoDiffContext::State& state = *context_.state_;
-  nn::Draft& draft = *state.draft;
-  const ir::Values roots = draft.unwrap(losses);
+  builder::Frame& frame = *state.frame;
+  const ir::Values roots = frame.unwrap(losses);
   state.expect_own_body("backward");
   if (!output_gradients.empty() && output_gradients.size() != losses.size()) {
     fail("there are {} output gradients for {} losses", output_gradients.size(), losses.size());
@@ -138,7 +138,7 @@ void BackwardEngine::backward_batch(const Values& losses,
   if (std::ranges::any_of(path, [&](ir::Value value) { return state.spent.contains(value); })) {
     fail("backward has already gone through these values; set retain_graph before the first one");
   }
-  Copies& copies = copies_of(draft);
+  Copies& copies = copies_of(frame);
   ir::Values wrt(state.marked.begin(), state.marked.end());
   std::erase_if(wrt, [&](ir::Value value) {
     return std::ranges::none_of(copies.with_copies(value), is_on_path);
@@ -147,13 +147,13 @@ void BackwardEngine::backward_batch(const Values& losses,
 
   const Optionals cotangents = map_each(sequence(0, roots.size()), [&](int64_t i) {
     const bool is_given = !output_gradients.empty() && output_gradients[i];
-    return std::optional(is_given ? draft.unwrap(*output_gradients[i])
-                                  : ones_like(draft.builder, roots[i]));
+    return std::optional(is_given ? frame.unwrap(*output_gradients[i])
+                                  : ones_like(frame.builder, roots[i]));
   });
-  const Derived derived = reverse(draft.builder, functions_of(losses[0]), roots, cotangents, wrt,
+  const Derived derived = reverse(frame.builder, functions_of(losses[0]), roots, cotangents, wrt,
                                   rules_of(registry_), &copies);
   for (size_t i = 0; i < wrt.size(); ++i) {
-    const Value gradient = draft.wrap(derived.derivatives[i]);
+    const Value gradient = frame.wrap(derived.derivatives[i]);
     const auto [entry, is_first] = state.gradients.try_emplace(wrt[i], gradient);
     if (!is_first) entry->second = entry->second + gradient;
   }
@@ -167,14 +167,14 @@ void BackwardEngine::backward_batch(const Values& losses,
 
 Values BackwardEngine::compute_gradients(const Value& output, const Values& inputs,
                                          const std::optional<Value>& output_gradient) const {
-  context_.state_->draft->unwrap(output);
+  context_.state_->frame->unwrap(output);
   if (!output_gradient) return gradient(output, inputs, registry_);
   return vjp({output}, inputs, {*output_gradient}, registry_).derivatives;
 }
 
 Values BackwardEngine::compute_hessian_vector_product(const Value& output, const Values& inputs,
                                                       const Values& vectors) const {
-  context_.state_->draft->unwrap(output);
+  context_.state_->frame->unwrap(output);
   return hvp(output, inputs, vectors, registry_);
 }
 

@@ -9,25 +9,25 @@
 namespace minitvm::autodiff {
 namespace {
 
-nn::Draft& draft_of(const Values& values, std::string_view what) {
+builder::Frame& frame_of(const Values& values, std::string_view what) {
   if (values.empty()) fail("at least one {} is needed", what);
-  return *nn::owner_of(values[0]).draft;
+  return *builder::owner_of(values[0]).frame;
 }
 
-ir::Values variables(const nn::Draft& draft, const Values& wrt) {
-  const ir::Values values = draft.unwrap(wrt);
+ir::Values variables(const builder::Frame& frame, const Values& wrt) {
+  const ir::Values values = frame.unwrap(wrt);
   for (const ir::Value value : values) {
-    expect_differentiable(draft.builder.type(value), "a value to differentiate by");
+    expect_differentiable(frame.builder.type(value), "a value to differentiate by");
   }
   return values;
 }
 
 Derived reverse_from_ones(const Value& output, const ir::Values& wrt, const SharedRules& rules) {
-  nn::Draft& draft = *state_of(output).draft;
-  const ir::Value result = draft.unwrap(output);
-  expect_differentiable(draft.builder.type(result), "the output");
-  return reverse(draft.builder, functions_of(output), {result}, {ones_like(draft.builder, result)},
-                 wrt, rules, &copies_of(draft));
+  builder::Frame& frame = *state_of(output).frame;
+  const ir::Value result = frame.unwrap(output);
+  expect_differentiable(frame.builder.type(result), "the output");
+  return reverse(frame.builder, functions_of(output), {result}, {ones_like(frame.builder, result)},
+                 wrt, rules, &copies_of(frame));
 }
 
 void expect_positions(const std::vector<size_t>& positions, const ir::Types& types,
@@ -70,55 +70,55 @@ void gradient(GraphBuilder& builder, const std::string& function, const std::str
               map_each(wrt, [&](size_t i) { return params[i]; }), rules_of(options.registry));
 
   builder.declare(name, {}, {});  // takes the name, if it is free
-  nn::Declaration& made = state.function(name);
+  builder::Declaration& made = state.function(name);
   made.definition = body.finish(name, joined(derived.outputs, derived.derivatives));
   made.signature = made.definition->signature;
 }
 
 Values gradient(const Value& output, const Values& wrt, const GradientRegistry& registry) {
-  nn::Draft& draft = *state_of(output).draft;
-  return draft.wrap(
-      reverse_from_ones(output, variables(draft, wrt), rules_of(registry)).derivatives);
+  builder::Frame& frame = *state_of(output).frame;
+  return frame.wrap(
+      reverse_from_ones(output, variables(frame, wrt), rules_of(registry)).derivatives);
 }
 
 Derivatives vjp(const Values& outputs, const Values& wrt, const Values& cotangents,
                 const GradientRegistry& registry) {
-  nn::Draft& draft = draft_of(outputs, "output");
-  const ir::Values seeds = draft.unwrap(cotangents);
-  const Derived derived = reverse(draft.builder, functions_of(outputs[0]), draft.unwrap(outputs),
-                                  {seeds.begin(), seeds.end()}, variables(draft, wrt),
-                                  rules_of(registry), &copies_of(draft));
-  return {draft.wrap(derived.outputs), draft.wrap(derived.derivatives)};
+  builder::Frame& frame = frame_of(outputs, "output");
+  const ir::Values seeds = frame.unwrap(cotangents);
+  const Derived derived = reverse(frame.builder, functions_of(outputs[0]), frame.unwrap(outputs),
+                                  {seeds.begin(), seeds.end()}, variables(frame, wrt),
+                                  rules_of(registry), &copies_of(frame));
+  return {frame.wrap(derived.outputs), frame.wrap(derived.derivatives)};
 }
 
 Derivatives jvp(const Values& outputs, const Values& wrt, const Values& tangents) {
-  nn::Draft& draft = draft_of(outputs, "output");
-  const Derived derived = forward(draft.builder, functions_of(outputs[0]), draft.unwrap(outputs),
-                                  variables(draft, wrt), draft.unwrap(tangents), &copies_of(draft));
-  return {draft.wrap(derived.outputs), draft.wrap(derived.derivatives)};
+  builder::Frame& frame = frame_of(outputs, "output");
+  const Derived derived = forward(frame.builder, functions_of(outputs[0]), frame.unwrap(outputs),
+                                  variables(frame, wrt), frame.unwrap(tangents), &copies_of(frame));
+  return {frame.wrap(derived.outputs), frame.wrap(derived.derivatives)};
 }
 
 Values hvp(const Value& output, const Values& wrt, const Values& tangents,
            const GradientRegistry& registry) {
-  nn::Draft& draft = *state_of(output).draft;
+  builder::Frame& frame = *state_of(output).frame;
   const SharedRules rules = rules_of(registry);
-  const ir::Values moving = variables(draft, wrt);
-  const ir::Values directions = draft.unwrap(tangents);
+  const ir::Values moving = variables(frame, wrt);
+  const ir::Values directions = frame.unwrap(tangents);
   if (tangents.size() != wrt.size()) fail("{} vectors for {} values", tangents.size(), wrt.size());
   const Derived first = reverse_from_ones(output, moving, rules);
-  return draft.wrap(hessian_product(draft.builder, functions_of(output), first, moving, directions,
-                                    rules, &copies_of(draft))
+  return frame.wrap(hessian_product(frame.builder, functions_of(output), first, moving, directions,
+                                    rules, &copies_of(frame))
                         .derivatives);
 }
 
 Value stop_gradient(const Value& x) {
-  nn::Draft& draft = *state_of(x).draft;
-  return draft.wrap(stop_gradient(draft.builder, draft.unwrap(x)));
+  builder::Frame& frame = *state_of(x).frame;
+  return frame.wrap(stop_gradient(frame.builder, frame.unwrap(x)));
 }
 
 Values checkpoint(const Values& operands, const GraphBuilder::Body& body) {
-  nn::Draft& draft = draft_of(operands, "operand of a checkpoint");
-  return draft.wrap(checkpoint(draft.builder, draft.unwrap(operands), draft.owner->adapted(body)));
+  builder::Frame& frame = frame_of(operands, "operand of a checkpoint");
+  return frame.wrap(checkpoint(frame.builder, frame.unwrap(operands), frame.owner->adapted(body)));
 }
 
 }  // namespace minitvm::autodiff

@@ -14,13 +14,13 @@ namespace {
 class BorrowedBuilder {
  public:
   explicit BorrowedBuilder(ir::Builder& lender) : lender_(lender) {
-    std::swap(draft().builder, lender_);
+    std::swap(frame().builder, lender_);
   }
   BorrowedBuilder(const BorrowedBuilder&) = delete;
   BorrowedBuilder& operator=(const BorrowedBuilder&) = delete;
-  ~BorrowedBuilder() { std::swap(draft().builder, lender_); }
+  ~BorrowedBuilder() { std::swap(frame().builder, lender_); }
 
-  nn::Draft& draft() const { return *state_of(borrower_).draft; }
+  builder::Frame& frame() const { return *state_of(borrower_).frame; }
 
  private:
   ir::Builder& lender_;
@@ -35,9 +35,9 @@ Optionals apply(const std::string& operation, const GradientComputer& computer,
   }
   const ir::Values gradients = [&] {
     const BorrowedBuilder borrowed(builder);
-    nn::Draft& draft = borrowed.draft();
-    return draft.unwrap(computer.compute_gradient(draft.wrap(outputs[0]), draft.wrap(cotangents[0]),
-                                                  draft.wrap(inputs)));
+    builder::Frame& frame = borrowed.frame();
+    return frame.unwrap(computer.compute_gradient(frame.wrap(outputs[0]), frame.wrap(cotangents[0]),
+                                                  frame.wrap(inputs)));
   }();
   if (gradients.size() != inputs.size()) {
     fail("the gradient rule of '{}' must give one gradient for each of its {} inputs, not {}",
@@ -84,16 +84,16 @@ std::vector<std::string> GradientRegistry::list_supported_operations() const {
 Values GradientRegistry::compute_gradient(const std::string& operation, const Value& output,
                                           const Value& output_gradient,
                                           const Values& inputs) const {
-  nn::Draft& draft = *state_of(output).draft;
-  ir::Builder& builder = draft.builder;
-  ir::Value result = draft.unwrap(output);
-  ir::Values operands = draft.unwrap(inputs);
+  builder::Frame& frame = *state_of(output).frame;
+  ir::Builder& builder = frame.builder;
+  ir::Value result = frame.unwrap(output);
+  ir::Values operands = frame.unwrap(inputs);
   const ir::Value cotangent =
-      conform_checked(builder, draft.unwrap(output_gradient), builder.type(result), "cotangent");
+      conform_checked(builder, frame.unwrap(output_gradient), builder.type(result), "cotangent");
 
   if (state_ && state_->rules.contains(operation)) {
     const Optionals given = state_->rules.at(operation)(builder, operands, {result}, {cotangent});
-    return draft.wrap(map_each(sequence(0, given.size()), [&](int64_t i) {
+    return frame.wrap(map_each(sequence(0, given.size()), [&](int64_t i) {
       return or_zeros(builder, given[i], builder.type(operands[i]));
     }));
   }
@@ -111,22 +111,22 @@ Values GradientRegistry::compute_gradient(const std::string& operation, const Va
   } else if (!are_independent(builder, operands)) {
     fail("the inputs of '{}' depend on each other; use `vjp` for their whole gradients", operation);
   }
-  return draft.wrap(
-      reverse(builder, functions_of(output), {result}, {cotangent}, operands, {}, &copies_of(draft))
+  return frame.wrap(
+      reverse(builder, functions_of(output), {result}, {cotangent}, operands, {}, &copies_of(frame))
           .derivatives);
 }
 
 Values named_operation(const std::string& name, const Values& inputs,
                        const GraphBuilder::Body& body) {
   if (inputs.empty()) fail("the operation '{}' needs an input", name);
-  BuilderState& state = nn::owner_of(inputs[0]);
-  nn::Draft& draft = *state.draft;
-  const ir::Values operands = draft.unwrap(inputs);
+  BuilderState& state = builder::owner_of(inputs[0]);
+  builder::Frame& frame = *state.frame;
+  const ir::Values operands = frame.unwrap(inputs);
   ir::Node node{
-      .regions = moved(draft.builder.region(draft.builder.types(operands), state.adapted(body)))};
+      .regions = moved(frame.builder.region(frame.builder.types(operands), state.adapted(body)))};
   // A rule could give no gradient to such a value.
   if (!ir::uses_of(node).empty()) fail("the operation '{}' uses a value that is no input", name);
-  return draft.wrap(draft.builder.emit(ir::Composite{name}, operands, std::move(node.regions)));
+  return frame.wrap(frame.builder.emit(ir::Composite{name}, operands, std::move(node.regions)));
 }
 
 }  // namespace minitvm::autodiff

@@ -1,4 +1,4 @@
-#include "graph/builder/draft.h"
+#include "graph/builder/frame.h"
 
 #include "support/base/error.h"
 
@@ -19,7 +19,7 @@ const ValueType& Value::type() const { return state_of(*this).type; }
 DataType Value::dtype() const { return tensor_type(*this).dtype; }
 const std::vector<Extent>& Value::shape() const { return tensor_type(*this).shape; }
 
-namespace nn {
+namespace builder {
 
 bool SizeNames::knows(const Extent& extent) const {
   const auto* name = std::get_if<std::string>(&extent);
@@ -75,27 +75,27 @@ std::string SizeNames::name_of(const Symbol& symbol) {
       .first->second;
 }
 
-Value Draft::wrap(ir::Value value) {
+Value Frame::wrap(ir::Value value) {
   if (filter) value = filter(builder, value);
   using State = StateOf<Value>;
   return handle_to<Value>(std::make_shared<const State>(
       State{shared_from_this(), value, sizes.publish(builder.type(value))}));
 }
 
-Values Draft::wrap(const ir::Values& values) {
+Values Frame::wrap(const ir::Values& values) {
   return map_each(values, [&](ir::Value value) { return wrap(value); });
 }
 
-ir::Value Draft::unwrap(const Value& value) const {
-  if (state_of(value).draft.get() != this) fail("a value belongs to another builder or function");
-  if (!is_open) fail("a value is used outside the builder or function that made it");
+ir::Value Frame::unwrap(const Value& value) const {
+  if (state_of(value).frame.get() != this) fail("a value belongs to another builder or function");
+  if (!is_active) fail("a value is used outside the builder or function that made it");
   builder.definition(state_of(value).value);  // throws if its region has ended
   return state_of(value).value;
 }
 
-ir::Values Draft::unwrap(const Values& values) const {
+ir::Values Frame::unwrap(const Values& values) const {
   return map_each(values, [&](const Value& value) { return unwrap(value); });
 }
 
-}  // namespace nn
+}  // namespace builder
 }  // namespace minitvm

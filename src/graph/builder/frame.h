@@ -18,7 +18,7 @@ using BuilderState = StateOf<GraphBuilder>;
 
 }  // namespace minitvm
 
-namespace minitvm::nn {
+namespace minitvm::builder {
 
 /// The names by which users of one function know its sizes.
 class SizeNames {
@@ -46,16 +46,16 @@ class SizeNames {
 };
 
 /// The state of one function while it is being built: its nodes so far, and the names of its sizes.
-/// Each Value holds its draft, so using one after its builder has gone is an error and not a crash.
-struct Draft : std::enable_shared_from_this<Draft> {
-  explicit Draft(BuilderState& state) : owner(&state) {}
+/// Each Value holds its frame, so using one after its builder has gone is an error and not a crash.
+struct Frame : std::enable_shared_from_this<Frame> {
+  explicit Frame(BuilderState& state) : owner(&state) {}
 
-  /// The owner may have been destroyed, unless the draft is active.
+  /// The owner may have been destroyed, unless the frame is active.
   BuilderState* owner;
   ir::Builder builder;
   SizeNames sizes;
   /// It is false while another function is being defined, and for good once this one has ended.
-  bool is_open = true;
+  bool is_active = true;
   /// Values before this one come from outside the innermost body that is being built.
   ir::Value body_start{};
   /// If this is set, each value goes through it before a user sees it.
@@ -68,10 +68,10 @@ struct Draft : std::enable_shared_from_this<Draft> {
   ir::Values unwrap(const Values& values) const;
 };
 
-}  // namespace minitvm::nn
+}  // namespace minitvm::builder
 
 struct minitvm::Value::State {
-  std::shared_ptr<nn::Draft> draft;
+  std::shared_ptr<builder::Frame> frame;
   ir::Value value;
   ValueType type;
 };
