@@ -14,7 +14,8 @@ bool lies_below(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
-/// The model's real folder, and if the model is a link, that of each file on the way to its bytes.
+/// Gives the model's real folder, and if the model is a link, that of each file on the way to its
+/// bytes.
 std::vector<fs::path> folders_of(fs::path model) {
   constexpr size_t kMostLinks = 40;  // as many as Linux follows
   std::vector<fs::path> folders{fs::canonical(model.parent_path())};

@@ -16,9 +16,9 @@ namespace minitvm::onnx {
 Graph read_model(std::span<const std::byte> bytes,
                  const std::optional<std::filesystem::path>& model_path);
 
-/// The tensor in a serialised TensorProto, as in a `.pb` file.
+/// Reads the tensor in a serialised TensorProto, as in a `.pb` file.
 Tensor read_tensor(std::span<const std::byte> bytes);
-/// Its name, which may be empty.
+/// Reads the name of a serialised TensorProto, which may be empty.
 std::string read_tensor_name(std::span<const std::byte> bytes);
 
 }  // namespace minitvm::onnx

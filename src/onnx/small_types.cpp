@@ -34,12 +34,12 @@ constexpr std::array<SmallType, 12> kSmallTypes{{
     {ElementType::Float6E3M2, "float6e3m2", Finite, 6, 2, 3},
 }};
 
-/// How many patterns are not negative, which is also the sign's bit.
+/// Gives the number of bit patterns that are not negative, which is also the value of the sign bit.
 int magnitudes(const SmallType& type) {
   return 1 << (type.bits - (type.kind == PowerOfTwo ? 0 : 1));
 }
 
-/// The pattern of the greatest number.
+/// Gives the pattern of the greatest number.
 int greatest(const SmallType& type) {
   const int specials = type.kind == Ieee
                            ? 1 << type.mantissa_bits
@@ -47,7 +47,7 @@ int greatest(const SmallType& type) {
   return magnitudes(type) - 1 - specials;
 }
 
-/// What a pattern would stand for if none were special.
+/// Gives the number that a pattern would stand for if none were NaN or infinity.
 double magnitude_of(const SmallType& type, int pattern) {
   const int exponent = pattern >> type.mantissa_bits;
   const double fraction =
@@ -64,7 +64,7 @@ double value_of(const SmallType& type, int pattern) {
   return type.kind == Ieee && size == greatest(type) + 1 ? sign * kInfinity : kNan;
 }
 
-/// The least magnitude that rounds to a pattern above 0.
+/// Gives the least magnitude that rounds to a pattern above 0.
 double threshold(const SmallType& type, int pattern, std::string_view rounding) {
   if (pattern > greatest(type) + 1) return kNan;
   const double below = magnitude_of(type, pattern - 1);
@@ -77,7 +77,8 @@ double threshold(const SmallType& type, int pattern, std::string_view rounding) 
 
 Array is_signed(const Array& x) { return less(x, 0) | less(1 / x, 0); }
 
-/// The pattern of |x| by a binary search, and one more than the greatest if x is too great.
+/// Finds the pattern of |x| by a binary search. The result is one more than the greatest pattern if
+/// x is too great.
 Array rounded_magnitude(const Array& x, const SmallType& type, std::string_view rounding) {
   const int count = 2 * magnitudes(type);
   const auto least = map_each(sequence(0, count), [&](int64_t pattern) {
@@ -129,9 +130,9 @@ struct Layout {
     if (width == 16) mantissa_bits = dtype == DataType::Float16 ? 10 : 7;
   }
   int64_t unit() const { return int64_t{1} << mantissa_bits; }
-  /// The exponent's field in infinity and NaN.
+  /// Gives the exponent's field in infinity and NaN.
   int64_t top() const { return (int64_t{1} << (width - 1 - mantissa_bits)) - 1; }
-  /// The value of the mantissa's last bit, for a field above 0.
+  /// Gives the value of the mantissa's last bit, for a field above 0.
   Array last_place(const Array& field) const {
     const Array exponent = cast(field - (top() / 2 + mantissa_bits), DataType::Float64);
     return nn::map(ScalarOp::Pow, {2.0, exponent});

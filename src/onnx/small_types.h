@@ -1,7 +1,8 @@
 #pragma once
 
-// The integers and floats of 8 bits and fewer that nothing is computed in. A tensor of one has an
-// element in each byte: an integer's value as int8 or uint8, or a float's bits as uint8.
+// The small types are ONNX's integers and floats of 8 bits and fewer that MiniTVM stores and
+// converts, but does not compute in, such as int4 and float8e4m3fn. A tensor of one has an element
+// in each byte: an integer's value as int8 or uint8, or a float's bits as uint8.
 
 #include <cstdint>
 #include <string_view>
@@ -32,23 +33,24 @@ struct SmallType {
   DataType storage() const { return kind == Kind::Signed ? DataType::Int8 : DataType::UInt8; }
 };
 
-/// Null for the code of any other type.
+/// Gives null for the code of any other type.
 const SmallType* small_type(int64_t code);
 
-/// Floats as float32, and integers as they are.
+/// Decodes floats to float32, and leaves integers as they are.
 nn::Array from_small(const nn::Array& x, const SmallType& type);
 
 struct Narrowing {
   /// Whether what is too great for the type becomes its greatest number. If not, an integer wraps,
   /// and a float becomes infinite or NaN where the type has that.
   bool saturates = true;
-  /// For powers of two: "up", "down" or "nearest". Other floats round to nearest, ties to even.
+  /// For powers of two this is "up", "down" or "nearest". Other floats round to nearest, ties to
+  /// even.
   std::string_view rounding = "up";
 };
 nn::Array to_small(const nn::Array& x, const SmallType& type, const Narrowing& narrowing);
 
-/// The bits of each element as the type of the same width. NaN's bits cannot be read, and end the
-/// run.
+/// Reinterprets the bits of each element as a type of the same width. NaN's bits cannot be read,
+/// and end the run.
 nn::Array bit_cast(const nn::Array& x, DataType to);
 
 }  // namespace minitvm::onnx

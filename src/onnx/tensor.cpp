@@ -17,7 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Found before anything is allocated, so that a damaged shape cannot ask for all of memory.
+/// The count is checked before anything is allocated, so that a damaged shape cannot ask for all of
+/// memory.
 int64_t element_count(const Shape& shape) {
   int64_t count = 1;
   for (const int64_t extent : shape) {

@@ -12,12 +12,13 @@ namespace minitvm::onnx {
 
 /// Throws Error for a type that MiniTVM does not have.
 DataType to_data_type(int64_t code);
-/// The same, but a small type gives the one that holds it.
+/// This is like `to_data_type`, but for a small type it gives the byte type that holds it.
 DataType storage_type(int64_t code);
-/// ONNX's name for the type, such as "float".
+/// Gives ONNX's name for the type, such as "float".
 std::string name_of_code(int64_t code);
 
-/// A copy of the elements. External ones are read from a file in or below the model's folder.
+/// Copies the elements into a tensor. External ones are read from a file in or below the model's
+/// folder.
 Tensor to_tensor(const proto::Tensor& message,
                  const std::optional<std::filesystem::path>& model_path);
 

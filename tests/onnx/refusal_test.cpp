@@ -54,7 +54,8 @@ TEST(Refusal, NamesTheNode) {
             "node 'it' (Softmax): the attribute 'axis' has the wrong type");
   EXPECT_EQ(refusal("Softmax", {"x"}, attribute("axis", 2)),
             "node 'it' (Softmax): a tensor of rank 2 has no axis 2");
-  EXPECT_EQ(refusal("Add", {"x"}, ""), "node 'it' (Add): input 1 is missing");
+  EXPECT_EQ(refusal("Add", {"x"}, ""), "node 'it' (Add): the input 'B' is missing");
+  EXPECT_EQ(refusal("Max", {"x", "x", ""}, ""), "node 'it' (Max): the input 'data' is missing");
   EXPECT_EQ(refusal("Neg", {"x", "x"}, ""), "node 'it' (Neg): it takes at most 1 inputs, not 2");
   EXPECT_EQ(refusal("Neg", {"q"}, ""),
             "node 'it' (Neg): 'q' is no input, initializer or output of an earlier node");
@@ -69,11 +70,12 @@ TEST(Refusal, OfGraphsThatAreNotValid) {
   EXPECT_ERROR(import_nodes(node("Neg", {"x"}, {"y", "z"})), "output 1 is not supported");
   EXPECT_ERROR(import_nodes(node("Split", {"x"}, {"y", "z"}, attribute("split", Ints{1, 0})), 11),
                "the parts add up to 1, not 2");
+  EXPECT_ERROR(import_nodes(node("Resize", {"x", "x", "x"}, {"y"}), 10), "at most 2 inputs, not 3");
   EXPECT_ERROR(import_nodes(neg, 0), "names no opset");
   EXPECT_ERROR(import_nodes(input("s", DataType{8}, {}) + neg),
                "the input 's': the data type string is not supported");
   EXPECT_ERROR(import_nodes(input("axes", Int64, {"1"}) + node("ReduceSum", {"x", "axes"}, {"y"})),
-               "input 1, 'axes', is supported only as a constant");
+               "the input 'axes' is supported only as a constant");
 }
 
 TEST(Refusal, OfAKnownIndexOutOfRangeComesAtImport) {

@@ -9,8 +9,8 @@
 namespace minitvm::nn {
 namespace {
 
-/// As for n and min(n, 512). Neither can be the only one that is 1, so they broadcast only if
-/// equal.
+/// Whether two extents are 1 in the same runs, as n and min(n, 512) are. They then broadcast only
+/// if equal.
 bool are_one_together(const Dim& a, const Dim& b) { return min(a, 2) == min(b, 2); }
 
 size_t complexity(const Dim& dim) {
@@ -21,7 +21,7 @@ size_t complexity(const Dim& dim) {
   return count;
 }
 
-/// An extent as longest * nonempty, where nonempty is 0 or 1.
+/// An extent is written as longest * nonempty, where nonempty is 0 or 1.
 struct Factors {
   Dim longest;
   Dim nonempty;

@@ -31,13 +31,14 @@ Array outer_product(const Array& column, const Array& row) {
   return unsqueeze(column, {2}) * unsqueeze(row, {1});
 }
 
-/// The multiples of the pivot's row or column that clear the elements of `line` after the k-th.
+/// Gives the multiples of the pivot's row or column that clear the elements of `line` after the
+/// k-th.
 Array multipliers(const Array& line, const Array& pivot, const Array& k) {
   return where(greater(iota(line.builder(), line.extent(1)), k),
                line / where(equal(pivot, 0), 1, pivot), 0);
 }
 
-/// One step of Gaussian elimination, with the largest pivot of column k.
+/// Takes one step of Gaussian elimination, with the largest pivot of column k.
 Arrays eliminate_column(const Arrays& state) {
   const Array &matrix = state[0], &total = state[1], &k = state[2];
   const Array row = iota(matrix.builder(), matrix.extent(1));
@@ -50,10 +51,10 @@ Arrays eliminate_column(const Arrays& state) {
           total * where(equal(best, k), pivot, -pivot)};
 }
 
-/// One step towards left * A * transpose(right) = D, a diagonal. A's cofactors are then the sum
-/// over k of outer(left[k], right[k]) times the product of every pivot but the k-th, which `terms`
-/// builds up without dividing. The pivot is the largest element that remains, so it is 0 only when
-/// nothing is left to clear.
+/// Takes one step towards left * A * transpose(right) = D, a diagonal. A's cofactors are then the
+/// sum over k of outer(left[k], right[k]) times the product of every pivot but the k-th, which
+/// `terms` builds up without dividing. The pivot is the largest element that remains, so it is 0
+/// only when nothing is left to clear.
 Arrays eliminate_row_and_column(const Arrays& state) {
   const Array &terms = state[3], &total = state[4], &k = state[5];
   ir::Builder& builder = k.builder();

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::string_view kOutOfRange = "the index {} is out of range for an axis of {}";
 
-/// The full coordinates that `indices` stand for along one axis of x.
+/// Gives the full coordinates that `indices` stand for along one axis of x.
 Arrays along_axis(const Array& x, const Array& indices, int64_t axis) {
   if (indices.rank() != x.rank()) {
     fail("the indices have rank {}, and the data {}", indices.rank(), x.rank());
@@ -62,7 +62,7 @@ Array argsort_rows(const Array& x, Order order) {
   return {builder, builder.loop(values_of(first), unsorted, exchange)[1]};
 }
 
-/// The indices as int64, once they are known to lie in [lowest, extent).
+/// Gives the indices as int64, and fails the run unless they lie in [lowest, extent).
 Array checked_from(const Dim& lowest, const Array& indices, const Dim& extent) {
   if (!is_integer(indices.dtype())) fail("indices cannot be {}", name_of(indices.dtype()));
   ir::Builder& builder = indices.builder();

@@ -17,7 +17,7 @@ Array bound(const ir::Composite& tag, ScalarOp op, const Array& x, const Array& 
 
 Array atan2(const Operand& y, const Operand& x) { return map(ScalarOp::Atan2, {y, x}); }
 
-/// By squaring, a bit of the exponent at a time: floats would lose the low digits.
+/// This squares for one bit of the exponent at a time, because floats would lose the low digits.
 Array integer_power(const Array& base, const Array& exponent) {
   ir::Builder& builder = base.builder();
   const Arrays operands = broadcast({base, exponent});
@@ -33,7 +33,7 @@ Array integer_power(const Array& base, const Array& exponent) {
   return where(less(exponent, 0) & ~equal(abs(base), 1), 0, result);
 }
 
-/// e^x / 2, which is still finite a little after e^x overflows.
+/// Gives e^x / 2, which is still finite a little after e^x overflows.
 Array half_exp(const Array& x) {
   const Array root = exp(x * 0.5);
   return root * 0.5 * root;

@@ -65,7 +65,8 @@ Array batch_norm(const Array& x, double epsilon, const Array& scale, const Array
                  const Array& mean, const Array& variance) {
   const ir::Composite op{"batch_norm", {{"epsilon", epsilon}}};
   return float_composite(op, {x, scale, bias, mean, variance}, [&](const Arrays& params) {
-    // One product and one sum by vectors, which fold into a convolution that comes before.
+    // This is written as one product and one sum by vectors, so that it can fold into a convolution
+    // that comes before.
     const Array factor = params[1] / sqrt(params[4] + epsilon);
     const Array shift = params[2] - params[3] * factor;
     const Array scaled = params[0] * per_channel(factor, x);

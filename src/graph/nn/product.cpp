@@ -17,7 +17,8 @@ void expect_one_type(const Array& a, const Array& b) {
     fail("cannot multiply {} by {}", name_of(a.dtype()), name_of(b.dtype()));
 }
 
-/// An operand of einsum. A letter's label is its code, and an ellipsis has -count to -1.
+/// This is an operand of einsum, with a label for each axis. A letter's label is its code, and an
+/// ellipsis has -count to -1.
 struct Labelled {
   Array array;
   Ints labels;

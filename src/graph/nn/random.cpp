@@ -8,7 +8,7 @@
 namespace minitvm::nn {
 namespace {
 
-// The increment and the multipliers of Steele, Lea and Flood's SplitMix64.
+// These are the increment and the multipliers of Steele, Lea and Flood's SplitMix64.
 constexpr uint64_t kIncrement = 0x9e3779b97f4a7c15;
 constexpr uint64_t kFirstFactor = 0xbf58476d1ce4e5b9;
 constexpr uint64_t kSecondFactor = 0x94d049bb133111eb;
@@ -45,7 +45,7 @@ Array uniform(const Array& key, const Dims& shape, DataType dtype) {
 }
 
 Array normal(const Array& key, const Dims& shape) {
-  // Box and Muller's transform.
+  // This is the Box-Muller transform.
   const Array radius = sqrt(-2 * log(1 - uniform(derived_key(key, 0), shape)));
   return radius * cos(2 * std::numbers::pi * uniform(derived_key(key, 1), shape));
 }

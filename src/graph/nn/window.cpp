@@ -32,7 +32,7 @@ Array channels_first_conv(const ir::Conv& op, const Array& x, const Array& filte
   return result + broadcast_to(along(cast(*bias, op.accumulator), 1, x.rank()), result.shape());
 }
 
-/// The padding at the far end that makes the number of windows right.
+/// Gives the padding at the far end that makes the number of windows right.
 Dims effective_high(const Array& x, const Pooling& pooling) {
   const Sliding& sliding = pooling.sliding;
   if (!pooling.ceil_mode) return sliding.high;
@@ -45,7 +45,7 @@ Dims effective_high(const Array& x, const Pooling& pooling) {
   });
 }
 
-/// [batch, channels, positions..., window...]
+/// Gives the windows as [batch, channels, positions..., window...].
 Array windows(const Array& x, const Pooling& pooling, Scalar fill) {
   const Sliding& sliding = pooling.sliding;
   expect_fit(x, pooling.sizes.size(), sliding);
@@ -62,7 +62,7 @@ Array pool(ScalarOp combiner, const Array& x, const Pooling& pooling) {
   return reduce(combiner, all, sequence(x.rank(), all.rank()));
 }
 
-/// How many elements each window averages.
+/// Counts the elements that each window averages.
 Operand window_counts(const Array& x, const Pooling& pooling, bool count_padding) {
   const Sliding& sliding = pooling.sliding;
   const Dims none(sliding.low.size(), 0);

@@ -1,4 +1,4 @@
-// ONNX leaves undefined what base/scalar_op.h defines: division by zero, long shifts, and floats
+// ONNX leaves undefined what ScalarOp defines: division by zero, long shifts, and floats
 // that do not fit an integer. Those cases are selected around the operator.
 
 #include <cmath>
@@ -12,7 +12,7 @@ namespace {
 
 using enum ScalarOp;
 
-/// Such as "Sqrt", for an operation that ONNX names as we do.
+/// Gives a name such as "Sqrt", for an operation that has the same name in ONNX.
 std::string capitalized(ScalarOp op) {
   std::string name(name_of(op));
   name[0] += 'A' - 'a';
@@ -60,7 +60,8 @@ Name precise_erf(Writer& w, const Wire& x) {
                          w.add("Mul", {sum, w.number(x.dtype, 2 * kStep / std::numbers::pi)})});
 }
 
-/// Of a ratio from 0 to 1. ONNX Runtime has Atan in float32 alone, so that is refined by one step.
+/// Gives the arctangent of a ratio from 0 to 1. ONNX Runtime has Atan in float32 alone, so for
+/// float64 its result is refined by one step of Newton's method.
 Name atan(Writer& w, const Name& ratio, DataType dtype) {
   if (dtype == DataType::Float32) return w.add("Atan", {ratio});
   const Name guess = w.cast(w.add("Atan", {w.cast(ratio, DataType::Float32)}), dtype);
@@ -99,7 +100,7 @@ Name on_floats(Writer& w, ScalarOp op, const Names& x, const Wire& first) {
   }
 }
 
-/// The operands of an operator that must know their sign: uint64 lies in its carrier bit for bit.
+/// Casts uint64 operands back from their carrier, int64, for an operator to which the sign matters.
 Names with_true_sign(Writer& w, const Names& x, DataType dtype) {
   if (dtype != DataType::UInt64) return x;
   return map_each(x, [&](const Name& operand) { return w.cast(operand, dtype); });

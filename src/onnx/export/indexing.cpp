@@ -7,7 +7,7 @@
 namespace minitvm::onnx {
 namespace {
 
-/// [positions, size]: where each element of each window lies along the axis.
+/// Gives the index along the axis of each element of each window, as [positions, size].
 Wire window_indices(Writer& w, const Dim& positions, const Dim& size, int64_t stride,
                     int64_t dilation) {
   const Wire starts = reshape(w, iota(w, positions), {positions, 1});
@@ -26,7 +26,7 @@ Wire with_spare_row(Writer& w, const Wire& matrix) {
   return pad(w, matrix, w.number(matrix.dtype, 0), {{0, 0}, {1, 0}, {1, 1}});
 }
 
-/// A vector of the rows that the indices address.
+/// Gives a vector of the rows that the indices address.
 Wire rows_at(Writer& w, const Wires& indices, const Dims& shape) {
   Name row;
   Name inside;
@@ -43,7 +43,8 @@ Wire rows_at(Writer& w, const Wires& indices, const Dims& shape) {
                  {product(indices[0].shape)});
 }
 
-/// By ScatterElements, since ONNX Runtime's ScatterND shares equal indices out among its threads.
+/// This uses ScatterElements, since ONNX Runtime's ScatterND shares equal indices out among its
+/// threads.
 Wire combine_rows(Writer& w, const Wire& matrix, const Wire& rows, const Wire& updates,
                   ScalarOp combiner) {
   const Name places = expand(w, reshape(w, rows, {updates.shape[0], 1}), updates.shape).name;
@@ -68,7 +69,7 @@ Wire replace_rows(Writer& w, const Wire& matrix, const Wire& rows, const Wire& u
 
 Wire window(Writer& w, Wire x, const Ints& axes, const Dims& sizes, const Ints& strides,
             const Ints& dilations) {
-  // Where each axis that x has so far belongs in the result.
+  // This says where each axis that x has so far belongs in the result.
   Ints places = sequence(0, x.shape.size());
   for (size_t i = 0; i < axes.size(); ++i) {
     const auto at = static_cast<int64_t>(index_of(places, axes[i]));

@@ -1,6 +1,7 @@
 #pragma once
 
-// The graph's primitives in ONNX's operators, each with the meaning that graph/ops.h gives it.
+// These functions write the graph's primitives as ONNX operators. Each keeps the meaning that
+// graph/ir/ops.h gives it, even where ONNX leaves the result undefined.
 
 #include "graph/ir/ir.h"
 #include "onnx/export/writer.h"
@@ -9,7 +10,7 @@ namespace minitvm::onnx {
 
 // ---- elementwise.cpp
 
-/// From a tensor's own type to its carrier, and back.
+/// These cast from a tensor's own type to its carrier, and back.
 Name to_carrier(Writer& w, const Name& x, DataType dtype);
 Name from_carrier(Writer& w, const Name& x, DataType dtype);
 /// Rounds or wraps what was computed in the carrier to a value that the type has.
@@ -35,7 +36,7 @@ Wire update_slice(Writer& w, const Wire& x, const Wire& update, const Dims& star
 
 // ---- indexing.cpp
 
-/// As ir::Window, but the windows' sizes may be symbolic.
+/// This is ir::Window, except that the windows' sizes may be symbolic.
 Wire window(Writer& w, Wire x, const Ints& axes, const Dims& sizes, const Ints& strides,
             const Ints& dilations);
 Wire unwindow(Writer& w, const Wire& x, const ir::Unwindow& op);
@@ -45,9 +46,10 @@ Wire scatter(Writer& w, const Wire& x, const Wire& updates, const Wires& indices
 
 // ---- reductions.cpp
 
-/// Combines elements of some tensors of numbers by Add, Mul, Min or Max, as an ONNX operator does.
+/// A combination writes an ONNX reduction or scatter, which can only combine numbers, and only by
+/// Add, Mul, Min or Max.
 using Combination = std::function<Name(ScalarOp, const Names&)>;
-/// Makes of that any combiner on any type.
+/// Builds any combiner on any type out of such a `basic` combination.
 Name combine(Writer& w, ScalarOp combiner, DataType dtype, const Names& x,
              const Combination& basic);
 
@@ -57,7 +59,7 @@ Wire conv(Writer& w, const Wire& input, const Wire& filter, const ir::Conv& op, 
 
 // ---- packs.cpp
 
-/// The wire for a value of this type. A pack's has a length of its own.
+/// Gives the wire for a value of this type. A pack's wire gets a new symbol as its length.
 Wire typed_wire(Writer& w, const Name& name, const ir::Type& type);
 Wire pack(Writer& w, const Wires& fields);
 /// Also gives `binds` their values.
@@ -65,7 +67,7 @@ Names unpack(Writer& w, const Wire& record, const ir::Types& types, const Symbol
 
 // ---- regions.cpp
 
-/// The results of a module's entry function, which has no tuples.
+/// Writes a module's entry function, which must have no tuples, and gives its results.
 Wires translate(Writer& w, const ir::Module& module, const Names& arguments);
 
 }  // namespace minitvm::onnx

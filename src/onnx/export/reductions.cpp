@@ -38,7 +38,7 @@ Name combine_extremes(Writer& w, ScalarOp combiner, DataType dtype, const Names&
     return reordered(basic(combiner, map_each(x, reordered)));
   }
   if (carrier(dtype) == dtype) return basic(combiner, x);
-  // Of no elements the result would be the carrier's extreme.
+  // With no elements, ONNX would give the carrier's extreme value rather than this type's.
   const Wire identity{w.scalar(identity_of(combiner, dtype).value()), dtype};
   return apply(w, combiner, {{basic(combiner, x), dtype}, identity});
 }
@@ -59,7 +59,7 @@ Wire multiply(Writer& w, const Wire& a, const Wire& b) {
           joined(part(a.shape, 0, a.shape.size() - 1), {b.shape.back()})};
 }
 
-/// The padding of a convolution, for an input with `before` axes ahead of the spatial ones.
+/// Gives the padding of a convolution, for an input with `before` axes ahead of the spatial ones.
 ir::Pad padding(const Dims& low, const Dims& high, const Ints& dilations, size_t before) {
   const auto framed = [&]<class T>(const std::vector<T>& inner, T rest) {
     return joined(joined(std::vector<T>(before, rest), inner), std::vector<T>(2 - before, rest));
@@ -67,7 +67,7 @@ ir::Pad padding(const Dims& low, const Dims& high, const Ints& dilations, size_t
   return {framed(low, Dim(0)), framed(high, Dim(0)), framed(dilations, int64_t{1})};
 }
 
-/// A product with the windows, for the types that runtimes do not convolve.
+/// Convolves by a product with the windows, for the types that runtimes do not convolve.
 Wire conv_by_windows(Writer& w, const Wire& x, const Wire& filter, const ir::Conv& op,
                      const Dims& shape) {
   const size_t rank = op.strides.size();
@@ -86,7 +86,7 @@ Wire conv_by_windows(Writer& w, const Wire& x, const Wire& filter, const ir::Con
   return reshape(w, transpose(w, multiply(w, left, right), {1, 0, 2}), shape);
 }
 
-/// Takes and gives channels first.
+/// Writes a Conv, whose input and result are channels-first.
 Wire conv_directly(Writer& w, Wire x, const Wire& filter, const ir::Conv& op) {
   const int64_t rank = std::ssize(op.strides);
   encode::Attributes attributes{
@@ -101,7 +101,8 @@ Wire conv_directly(Writer& w, Wire x, const Wire& filter, const ir::Conv& op) {
   return {w.add("Conv", {x.name, weights.name}, attributes), x.dtype};
 }
 
-/// Likewise, without multiplying the zeros that dilating the input would insert.
+/// Writes a channels-first ConvTranspose, which avoids multiplying the zeros that dilating the
+/// input would insert.
 Wire conv_transposed(Writer& w, const Wire& x, const Wire& filter, const ir::Conv& op) {
   const int64_t rank = std::ssize(op.strides);
   const Dims sizes = part(filter.shape, 0, rank);

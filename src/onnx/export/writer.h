@@ -16,11 +16,11 @@ namespace minitvm::onnx {
 using Name = std::string;
 using Names = std::vector<Name>;
 
-/// The type in which values of `dtype` pass from node to node: bool, int32, int64, float32 or
-/// float64. Runtimes implement few operators for the others.
+/// Gives the carrier of a type, in which its values pass from one exported node to the next: bool,
+/// int32, int64, float32 or float64. Runtimes implement few operators for the others.
 DataType carrier(DataType dtype);
 
-/// A tensor of the exported graph. It lies there in the carrier of its type.
+/// A wire is a tensor of the exported graph, where it has the carrier of `dtype` as its type.
 struct Wire {
   Name name;
   DataType dtype = DataType::Float32;
@@ -32,7 +32,7 @@ using Wires = std::vector<Wire>;
 /// not added again, so sizes and constants can be asked for freely.
 class Writer {
  public:
-  /// Where a symbol's value is: an axis of a tensor, or else an int64[1].
+  /// A symbol's value is the extent of an axis of a tensor, or else the element of an int64[1].
   struct Place {
     Name name;
     std::optional<int64_t> axis;
@@ -42,7 +42,7 @@ class Writer {
   std::map<Symbol, Place> symbols;
   /// For a tensor that was cast to its carrier from some type, the tensor from before the cast.
   std::map<std::pair<Name, DataType>, Name> uncarried;
-  /// Goes into the name of each node added from now on.
+  /// This goes into the name of each node added from now on.
   std::string source;
 
   /// No new name will be one of `taken`. `data` may be null.
@@ -54,14 +54,14 @@ class Writer {
                  const encode::Attributes& attributes = {});
   Name cast(const Name& x, DataType to);
 
-  /// In their own type.
+  /// These two add constants in their own type, rather than in its carrier.
   Name constant(const Tensor& value);
   Name integers(const Ints& values);
-  /// A scalar, in the carrier of its type.
+  /// Adds a scalar, in the carrier of its type.
   Name scalar(Scalar value);
   Name number(DataType dtype, double value) { return scalar(Scalar::from_double(dtype, value)); }
 
-  /// As an int64 vector, and as an int64 scalar.
+  /// These compute sizes, as an int64 vector and as an int64 scalar.
   Name sizes(const Dims& dims);
   Name size(const Dim& dim);
 
@@ -71,7 +71,8 @@ class Writer {
   void check(const Name& fault, const std::string& message);
   void check(const ir::Require& requirement);
 
-  /// A graph that takes `inputs`, with the nodes that `body` adds and the results that it gives.
+  /// Makes a graph that takes `inputs`, with the nodes that `body` adds and the results that it
+  /// gives.
   encode::GraphBytes subgraph(const Wires& inputs, const std::function<Wires()>& body);
 
   std::vector<encode::Bytes> take_nodes() { return std::move(scopes_.back().nodes); }
@@ -79,7 +80,7 @@ class Writer {
  private:
   struct Scope {
     std::vector<encode::Bytes> nodes;
-    /// Outputs, by their node without its names.
+    /// This maps each node, serialised without its name and outputs, to its output.
     std::unordered_map<encode::Bytes, Name> made;
   };
 

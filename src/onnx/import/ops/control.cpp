@@ -1,0 +1,290 @@
+// If, Loop and Scan become the graph IR's control flow. ONNX lets the two branches of an If, or the
+// iterations of a Loop, give sequences and optionals in different forms, while the IR needs one
+// type. So a body is first built as a trial, only to learn its result types, and then built for
+// good.
+
+#include <algorithm>
+#include <array>
+
+#include "graph/ir/infer.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/random.h"
+#include "onnx/import/containers.h"
+#include "onnx/import/ops/table.h"
+
+namespace minitvm::onnx {
+namespace {
+
+/// Adapts a function on arrays to the builder's bodies, which take values.
+ir::Builder::Body on_arrays(const Node& n, const std::function<Arrays(const Arrays&)>& body) {
+  return [&n, body](const ir::Values& params) {
+    return nn::values_of(body(nn::arrays_of(n.builder(), params)));
+  };
+}
+
+Arrays run(const Node& n, std::string_view attribute, const Arrays& arguments, size_t outputs) {
+  const auto& graph = n.get<proto::Graph>(attribute);
+  if (graph.outputs.size() != outputs) {
+    fail("its {} has {} outputs, not {}", attribute, graph.outputs.size(), outputs);
+  }
+  return n.scope().import_subgraph(graph, arguments);
+}
+
+/// Builds one iteration of a loop's body, with seeds that make it draw random numbers of its own.
+Arrays run_body(const Node& n, const Array& count, const Arrays& arguments, size_t outputs) {
+  std::optional<Seeds>& seeds = n.scope().context().seeds;
+  const std::optional<Seeds> outer = seeds;
+  if (outer) {
+    const Array number = cast(count, DataType::UInt64);
+    seeds = {derived_key(outer->whole, number), derived_key(outer->run, number)};
+  }
+  const Arrays results = run(n, "body", arguments, outputs);
+  seeds = outer;
+  return results;
+}
+
+bool are_tensors(const ir::Types& types) {
+  return std::ranges::all_of(types, &ir::Type::is_tensor);
+}
+
+ir::Types types_of(const Arrays& arrays) { return map_each(arrays, std::mem_fn(&Array::type)); }
+
+ir::Types common_types(const ir::Types& a, const ir::Types& b) {
+  return map_each(sequence(0, a.size()), [&](int64_t i) { return common_type(a[i], b[i]); });
+}
+
+Arrays in_forms_of(const Arrays& values, const ir::Types& types) {
+  return map_each(sequence(0, types.size()),
+                  [&](int64_t i) { return in_form_of(values[i], types[i]); });
+}
+
+Arrays branch(const Node& n) {
+  ir::Builder& builder = n.builder();
+  const auto take = [&](bool condition) {
+    return run(n, condition ? "then_branch" : "else_branch", {}, n.output_count());
+  };
+  // Exporters branch on shapes, and the branch that is not taken often makes no sense for them.
+  if (const auto known = n.certain_number("cond")) return take(known->bits() != 0);
+  const auto both = [&](const std::optional<ir::Types>& forms) {
+    return map_each(std::array{true, false}, [&](bool condition) {
+      const auto body = [&](const Arrays& /*none*/) {
+        return forms ? in_forms_of(take(condition), *forms) : take(condition);
+      };
+      return builder.region({}, on_arrays(n, body));
+    });
+  };
+  std::vector<ir::Region> regions = both(std::nullopt);
+  const auto types = [&](size_t i) { return builder.types(regions[i].results); };
+  if (!are_tensors(joined(types(0), types(1)))) regions = both(common_types(types(0), types(1)));
+  if (!ir::same_structure(types(0), types(1))) {
+    n.fail_without_value("cond", fmt::format("one branch gives {} and the other {}",
+                                             to_string(types(0)), to_string(types(1))));
+  }
+  return nn::arrays_of(
+      builder, builder.emit(ir::If{}, {n.scalar_input("cond").value()}, std::move(regions)));
+}
+
+// ---- Loop
+
+/// The results of one iteration of a Loop's body.
+struct Iteration {
+  Array again;
+  Arrays carries;
+  Arrays slices;
+};
+
+Iteration iteration(const Node& n, const Array& count, const Arrays& carries) {
+  if (n.output_count() < carries.size()) fail("it has fewer outputs than it carries values");
+  const Array going = nn::scalar(n.builder(), 1, DataType::Bool);
+  const Arrays results = run_body(n, count, joined({count, going}, carries), 1 + n.output_count());
+  return {reshape(results[0], {}), part(results, 1, 1 + carries.size()),
+          part(results, 1 + carries.size())};
+}
+
+/// Gives the first values of the carries, in forms that every iteration can keep.
+Arrays first_carries(const Node& n) {
+  Arrays carries = n.all("v_initial");
+  if (are_tensors(types_of(carries))) return carries;
+  ir::Types forms = common_types(types_of(carries), types_of(carries));
+  // This ends, because every trial but the last makes some form more general.
+  while (true) {
+    carries = in_forms_of(carries, forms);
+    const auto next = [&](const Arrays& count) { return iteration(n, count[0], carries).carries; };
+    const ir::Region trial =
+        n.builder().region({ir::Type::tensor(DataType::Int64, {})}, on_arrays(n, next));
+    const ir::Types wider = common_types(forms, n.builder().types(trial.results));
+    if (wider == std::exchange(forms, wider)) return carries;
+  }
+}
+
+/// Whether only the trip count ends the loop, as in what exporters write for a `for`.
+bool is_counted(const Node& n) {
+  if (!n.has_input("M")) return false;
+  if (!n.has_input("cond")) return true;
+  const auto& body = n.get<proto::Graph>("body");
+  const auto first = n.certain_number("cond");
+  if (!first || first->bits() == 0 || body.inputs.size() < 2 || body.outputs.empty()) return false;
+  std::string_view name = body.outputs[0].name;
+  for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
+    if (node->op_type == "Identity" && node->inputs.size() == 1 && contains(node->outputs, name)) {
+      name = node->inputs[0];
+    }
+  }
+  return name == body.inputs[1].name || name == n.tensor_name("cond");
+}
+
+/// The types of the slices that a Loop stacks. Extents that only the body knows are 0.
+struct SliceTypes {
+  ir::Types types;
+  bool are_known = true;
+};
+
+SliceTypes slice_types(const Node& n, const Arrays& first) {
+  if (n.output_count() <= first.size()) return {};
+  ir::Builder& builder = n.builder();
+  const auto slices = [&](const Arrays& count) { return iteration(n, count[0], first).slices; };
+  const ir::Region trial =
+      builder.region({ir::Type::tensor(DataType::Int64, {})}, on_arrays(n, slices));
+  Symbols inner;
+  for (const ir::Node& node : trial.nodes) append(inner, node.binds);
+  const ir::Types types = builder.types(trial.results);
+  const Dims extents = map_each(ir::extents_of(types), [&](const Dim& extent) {
+    const auto is_mentioned = [&](const Symbol& symbol) { return mentions(extent, symbol); };
+    return std::ranges::any_of(inner, is_mentioned) ? Dim(0) : extent;
+  });
+  return {ir::with_extents(types, extents), extents == ir::extents_of(types)};
+}
+
+Arrays counted_loop(const Node& n, const Arrays& first) {
+  const ir::Scan op{std::ssize(first), max(n.dim("M"), 0)};
+  const auto body = [&](const Arrays& params) {
+    const Iteration next = iteration(n, params.back(), part(params, 0, first.size()));
+    return joined(in_forms_of(next.carries, types_of(first)), next.slices);
+  };
+  return nn::scan(op, joined(first, {nn::iota(n.builder(), op.length)}), body);
+}
+
+/// Writes a slice at `place` in a stack whose capacity doubles, so that a long loop takes linear
+/// time.
+Array push(const Node& n, const Array& stack, const Dim& place, const Array& slice) {
+  const Dim& capacity = stack.extent(0);
+  ir::Require fits = ir::equal_extents(slice.shape(), part(stack.shape(), 1),
+                                       "one turn gives the shape {} and an earlier one {}");
+  fits.condition = fits.condition | at_most(capacity, 0);
+  n.builder().require(fits);
+  const Array shaped = reshape(stack, joined({capacity}, slice.shape()));
+  const auto as_it_is = [&](const Arrays& /*none*/) { return Arrays{shaped}; };
+  const auto doubled = [&](const Arrays& /*none*/) {
+    return Arrays{pad(shaped, 0, 0, capacity + 1, nn::scalar(n.builder(), 0, stack.dtype()))};
+  };
+  const Array has_capacity = less(nn::scalar(n.builder(), place), capacity);
+  const Array grown(n.builder(), n.builder().branch(has_capacity.value(), on_arrays(n, as_it_is),
+                                                    on_arrays(n, doubled))[0]);
+  return nn::emit(ir::UpdateSlice{joined({place}, Dims(slice.rank(), 0))},
+                  {grown, unsqueeze(slice, {0})});
+}
+
+/// The state is the count of iterations, whether to go on, the carries, and a stack for each slice.
+Arrays while_loop(const Node& n, const Arrays& carries, const ir::Types& slices) {
+  ir::Builder& builder = n.builder();
+  const Array going =
+      n.has_input("cond") ? n.scalar_input("cond") : nn::scalar(builder, 1, DataType::Bool);
+  Arrays first = joined({nn::scalar(builder, 0), going}, carries);
+  const size_t stacks = first.size();
+  for (const ir::Type& type : slices) {
+    first.push_back(nn::full(builder, joined({0}, type.shape), Scalar::from_int(type.dtype, 0)));
+  }
+  const auto iterations = [&](const Arrays& state) {
+    return builder.read(state[0].value(), {0, kMaxExtent});
+  };
+  const auto test = [&](const Arrays& state) {
+    return Arrays{n.has_input("M") ? state[1] & less(state[0], n.scalar_input("M")) : state[1]};
+  };
+  const auto body = [&](const Arrays& state) {
+    const Iteration next = iteration(n, state[0], part(state, 2, stacks));
+    Arrays results = joined({state[0] + 1, is_counted(n) ? state[1] : next.again},
+                            in_forms_of(next.carries, types_of(carries)));
+    for (size_t i = 0; i < slices.size(); ++i) {
+      results.push_back(push(n, state[stacks + i], iterations(state), next.slices[i]));
+    }
+    return results;
+  };
+  Arrays last = nn::arrays_of(
+      builder, builder.loop(nn::values_of(first), on_arrays(n, test), on_arrays(n, body)));
+  const Dim count = slices.empty() ? 0 : iterations(last);
+  for (size_t i = stacks; i < last.size(); ++i) last[i] = slice(last[i], 0, 0, count);
+  return part(last, 2);
+}
+
+Arrays loop(const Node& n) {
+  const Arrays first = first_carries(n);
+  const SliceTypes slices = slice_types(n, first);
+  return is_counted(n) && slices.are_known ? counted_loop(n, first)
+                                           : while_loop(n, first, slices.types);
+}
+
+// ---- Scan
+
+Ints per_sequence(const Node& n, std::string_view name, size_t count) {
+  Ints values = n.integers(name, Ints(count, 0));
+  if (values.size() != count) fail("'{}' has {} values, not {}", name, values.size(), count);
+  return values;
+}
+
+Arrays scan_over(const Node& n, Arrays operands) {
+  const int64_t sequences = n.get<int64_t>("num_scan_inputs");
+  if (sequences < 1 || sequences > std::ssize(operands)) fail("num_scan_inputs is {}", sequences);
+  const size_t carries = operands.size() - sequences;
+  if (n.output_count() < carries) fail("it has fewer outputs than it carries values");
+  const auto oriented = [](const Array& x, int64_t reverse) {
+    return reverse != 0 ? flip(x, {0}) : x;
+  };
+
+  const Ints input_axes = per_sequence(n, "scan_input_axes", sequences);
+  const Ints input_directions =
+      per_sequence(n, n.opset() < 9 ? "directions" : "scan_input_directions", sequences);
+  for (int64_t i = 0; i < sequences; ++i) {
+    Array& operand = operands[carries + i];
+    operand = oriented(move_axis(operand, input_axes[i], 0), input_directions[i]);
+  }
+  const ir::Scan op{static_cast<int64_t>(carries), operands[carries].extent(0)};
+  const size_t given = operands.size();
+  if (n.scope().context().seeds) operands.push_back(nn::iota(n.builder(), op.length));
+  Arrays results = nn::scan(op, operands, [&](const Arrays& params) {
+    return run_body(n, params.back(), part(params, 0, given), n.output_count());
+  });
+  const Ints output_axes = per_sequence(n, "scan_output_axes", results.size() - carries);
+  const Ints output_directions = per_sequence(n, "scan_output_directions", output_axes.size());
+  for (size_t i = 0; i < output_axes.size(); ++i) {
+    Array& result = results[carries + i];
+    result = move_axis(oriented(result, output_directions[i]), 0, output_axes[i]);
+  }
+  return results;
+}
+
+Arrays scan(const Node& n) {
+  if (n.opset() >= 9) return scan_over(n, n.inputs());
+  // In opset 8 every operand had a batch axis.
+  if (n.has_input("sequence_lens")) fail("sequence_lens is not supported");
+  return nn::scan({0, n["operands"].extent(0)}, n.inputs("operands"),
+                  [&](const Arrays& sample) { return scan_over(n, sample); });
+}
+
+}  // namespace
+
+Operators control_operators() {
+  return {
+      {"If", "cond", "else_branch then_branch", branch},
+      {"Loop", "M cond v_initial...", "body", loop},
+      {"Scan",
+       "operands...",
+       "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+       "scan_output_directions",
+       scan,
+       Trait::None,
+       {9, "sequence_lens operands..."}},
+  };
+}
+
+}  // namespace minitvm::onnx

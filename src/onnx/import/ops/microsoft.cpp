@@ -1,0 +1,412 @@
+// These are the operators that ONNX Runtime's optimizers and model builders write.
+
+#include <array>
+
+#include "graph/nn/activation.h"
+#include "graph/nn/attention.h"
+#include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/normalization.h"
+#include "graph/nn/product.h"
+#include "graph/nn/reduction.h"
+#include "onnx/import/ops/table.h"
+#include "onnx/import/ops/window.h"
+
+namespace minitvm::onnx {
+namespace {
+
+void expect_unset(const Node& n, const std::vector<std::string_view>& flags) {
+  for (const std::string_view flag : flags) {
+    if (n.flag(flag)) fail("{}={} is not supported", flag, n.integer(flag, 0));
+  }
+}
+
+/// Adds an optional input to x, if the node has it.
+Array plus_input(const Node& n, const Array& x, std::string_view input) {
+  return n.has_input(input) ? x + cast(n[input], x.dtype()) : x;
+}
+
+// ---- Fused activations and products
+
+template <Array (*Activation)(const Array&)>
+Array biased(const Node& n) {
+  return cast(Activation(plus_input(n, widen(n["X"]), "bias")), n["X"].dtype());
+}
+
+Array bias_split_gelu(const Node& n) {
+  const Array x = plus_input(n, widen(n["X"]), "bias");
+  const Dim half = floordiv(x.extent(-1), 2);
+  return cast(slice(x, -1, 0, half) * gelu(slice(x, -1, half, half)), n["X"].dtype());
+}
+
+Array fused_matmul(const Node& n) {
+  const auto operand = [&](std::string_view input, std::string_view batch,
+                           std::string_view matrix) {
+    const Array x = n.flag(batch) ? move_axis(n[input], 0, -2) : n[input];
+    return n.flag(matrix) && x.rank() >= 2 ? move_axis(x, -1, -2) : x;
+  };
+  const Array sums = matmul(operand("A", "transBatchA", "transA"),
+                            operand("B", "transBatchB", "transB"), widened(n["A"].dtype()));
+  return cast(n.has("alpha") ? sums * n.number("alpha", 1) : sums, n["A"].dtype());
+}
+
+Array activated(const Node& n, const Array& x, const std::vector<double>& params) {
+  const std::string_view name = n.choice(
+      "activation", {"Identity", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Clip"});
+  const auto param = [&](size_t i) {
+    if (i >= params.size()) fail("its activation lacks a parameter");
+    return params[i];
+  };
+  if (name == "Relu") return relu(x);
+  if (name == "Sigmoid") return sigmoid(x);
+  if (name == "Tanh") return tanh(x);
+  if (name == "LeakyRelu") return where(less(x, 0), x * param(0), x);
+  if (name == "HardSigmoid") return hard_sigmoid(x, param(0), param(1));
+  return name == "Clip" ? clip(x, param(0), param(1)) : x;
+}
+
+Array fused_conv(const Node& n) {
+  return activated(n, plus_input(n, convolve(n, n["X"], n["W"], n.optional_input("B")), "Z"),
+                   n.numbers("activation_params"));
+}
+
+Array fused_gemm(const Node& n) {
+  const bool is_leaky = n.has("activation") && n.get<std::string_view>("activation") == "LeakyRelu";
+  return activated(
+      n, gemm(n),
+      {n.number("activation_alpha", is_leaky ? 0.01 : 0.2), n.number("activation_beta", 0.5)});
+}
+
+// ---- Normalization
+
+double bert_epsilon_of(const Node& n) { return n.number("epsilon", 1e-12); }
+
+/// Gives the outputs of a skip normalization. The second and third are statistics that only
+/// training uses. They are refused if the model wants them, and otherwise the result fills in.
+Arrays with_sum(const Node& n, const Array& result, const Array& total) {
+  if (n.wants_output(1) || n.wants_output(2)) return {result};
+  return {result, result, result, cast(total, n["input"].dtype())};
+}
+
+Arrays skip_layer_norm(const Node& n) {
+  const Array total = plus_input(n, widen(n["input"]) + widen(n["skip"]), "bias");
+  const Array result =
+      layer_norm(total, {-1}, bert_epsilon_of(n), n["gamma"], n.optional_input("beta"));
+  return with_sum(n, cast(result, n["input"].dtype()), total);
+}
+
+Arrays skip_rms_norm(const Node& n) {
+  const Array total = plus_input(n, widen(n["input"]) + widen(n["skip"]), "bias");
+  return with_sum(
+      n, cast(rms_norm(total, {-1}, bert_epsilon_of(n), n["gamma"]), n["input"].dtype()), total);
+}
+
+Array simplified_layer_norm(const Node& n) {
+  const Ints axes = sequence(n["X"].axis(n.integer("axis", -1)), n["X"].rank());
+  return cast(rms_norm(widen(n["X"]), axes, n.number("epsilon", 1e-5), n["scale"]),
+              n["scale"].dtype());
+}
+
+Arrays embed_layer_norm(const Node& n) {
+  const auto rows = [&](std::string_view table, const Array& ids) {
+    return widen(embedding(n.of_rank(table, 2), ids));
+  };
+  const Array ids = n.of_rank("input_ids", 2);
+  Array total =
+      rows("word_embedding", ids) +
+      rows("position_embedding",
+           n.has_input("position_ids") ? n["position_ids"] : nn::iota(n.builder(), ids.extent(1)));
+  if (n.has_input("segment_ids")) total = total + rows("segment_embedding", n["segment_ids"]);
+  const Array lengths = n.has_input("mask") ? sum(cast(equal(n["mask"], 1), DataType::Int32), {1})
+                                            : nn::full(n.builder(), {ids.extent(0)},
+                                                       Scalar::from_int(DataType::Int32, 0));
+  return {cast(layer_norm(total, {-1}, bert_epsilon_of(n), n["gamma"], n["beta"]),
+               n["word_embedding"].dtype()),
+          lengths, cast(total, n["word_embedding"].dtype())};
+}
+
+Array channels_last_group_norm(const Node& n) {
+  const int64_t channels = n.flag("channels_last", true) ? -1 : 1;
+  const Array x = move_axis(widen(n["X"]), channels, 1);
+  const Array normal =
+      group_norm(x, n.positive("groups"), n.number("epsilon", 1e-5), n["gamma"], n["beta"]);
+  return cast(move_axis(n.flag("activation") ? swish(normal) : normal, 1, channels),
+              n["X"].dtype());
+}
+
+// ---- Attention
+
+constexpr std::array<std::string_view, 3> kOperands{"query", "key", "value"};
+
+nn::GroupedAttention attention_options(const Node& n, const nn::AttentionMask& mask) {
+  const double scale = n.number("scale", 0);
+  return {mask, scale == 0 ? std::nullopt : std::optional(scale), n.number("softcap", 0)};
+}
+
+/// Gives the keys that a padding mask of integers allows. The mask holds a flag for each key, or
+/// each sample's length, or each sample's end followed by each sample's start.
+Array allowed_by(const Array& mask, const Array& key) {
+  if (mask.rank() == 2) return unsqueeze(greater(mask, 0), {1, 2});
+  if (mask.rank() == 3) return unsqueeze(greater(mask, 0), {1});
+  if (mask.rank() != 1) fail("a mask of rank {} is not supported", mask.rank());
+  const Dim& batch = key.extent(0);
+  const Array position = nn::iota(key.builder(), key.extent(2));
+  const Array bounds = cast(mask, DataType::Int64);
+  const Dim& size = mask.extent(0);
+  key.builder().require({equal(size, batch) | equal(size, 2 * batch) | equal(size, 3 * batch + 2),
+                         "a mask of {} elements for a batch of {} is not supported",
+                         {size, batch}});
+  const auto bound = [&](const Dim& first) {
+    return along(gather(bounds, {nn::iota(key.builder(), batch) + first}), 0, 4);
+  };
+  // In the longest form the lengths are followed by offsets into packed batches, which mask
+  // nothing.
+  const Array has_starts = equal(nn::scalar(key.builder(), size), 2 * batch);
+  return less(position, bound(0)) & less_equal(where(has_starts, bound(batch), 0), position);
+}
+
+/// `heads` holds the query, the key and the value, and `past` is the length of the KV cache. As in
+/// ONNX Runtime, padding gets the low score `mask_filter_value` rather than minus infinity.
+Array masked_attention(const Node& n, const Arrays& heads, std::string_view padding_mask,
+                       const Dim& past) {
+  const Array &query = heads[0], &key = heads[1];
+  nn::AttentionMask mask;
+  if (n.has_input(padding_mask)) {
+    const Array zero = nn::scalar(n.builder(), 0, widened(query.dtype()));
+    mask.add(where(allowed_by(n[padding_mask], key), zero, n.number("mask_filter_value", -10000)));
+  }
+  if (n.has_input("attention_bias")) mask.add(n["attention_bias"]);
+  if (n.flag("unidirectional")) {
+    // The last query is taken to be the newest token, so it sees every key however many there are.
+    const Dim& queries = query.extent(2);
+    const Array is_last = equal(along(nn::iota(n.builder(), queries), 0, 2), queries - 1);
+    mask.add(less_equal(relative_positions(query, key, past), 0) | is_last);
+  }
+  return merge_heads(grouped_attention(query, key, heads[2], attention_options(n, mask)));
+}
+
+/// Cuts the last axis into parts of these widths, and splits part i into `heads[i]` heads.
+Arrays split_parts(const Array& packed, const Dims& widths, const Ints& heads) {
+  Dim start;
+  return map_each(sequence(0, widths.size()), [&](int64_t i) {
+    return split_heads(slice(packed, -1, std::exchange(start, start + widths[i]), widths[i]),
+                       heads[i]);
+  });
+}
+
+Arrays projected_attention(const Node& n) {
+  expect_unset(n, {"do_rotary", "past_present_share_buffer"});
+  const Array packed = plus_input(n, matmul(n["input"], n["weights"]), "bias");
+  Dims widths = to_dims(n.integers("qkv_hidden_sizes", {}));
+  if (widths.empty()) widths.assign(3, floordiv(packed.extent(-1), 3));
+  if (widths.size() != 3) fail("'qkv_hidden_sizes' has {} values, not 3", widths.size());
+  Arrays heads = split_parts(packed, widths, Ints(3, n.positive("num_heads")));
+  for (size_t i = 1; n.has_input("past") && i < heads.size(); ++i) {
+    heads[i] = nn::concat({select(n["past"], 0, static_cast<int64_t>(i) - 1), heads[i]}, 2);
+  }
+  const Array result =
+      masked_attention(n, heads, "mask_index", heads[1].extent(2) - heads[0].extent(2));
+  return n.wants_output(1) ? Arrays{result, nn::stack(part(heads, 1), 0)} : Arrays{result};
+}
+
+/// Gives the query, the key and the value. An input of [batch, positions, heads, parts, depth]
+/// holds all of those that remain.
+Arrays unpacked_operands(const Node& n) {
+  Arrays operands;
+  for (size_t i = 0; operands.size() < 3; ++i) {
+    const Array x = n[kOperands.at(i)];
+    if (x.rank() != 5) {
+      operands.push_back(x);
+      continue;
+    }
+    const int64_t parts = 3 - std::ssize(operands);
+    n.builder().require({equal(x.extent(3), parts),
+                         "a packed input holds {} operands, not {}",
+                         {x.extent(3), parts}});
+    for (int64_t j = 0; j < parts; ++j) {
+      operands.push_back(merge_heads(move_axis(select(x, 3, j), 2, 1)));
+    }
+  }
+  return operands;
+}
+
+Arrays multi_head_attention(const Node& n) {
+  Arrays heads = unpacked_operands(n);
+  Dim start;
+  for (size_t i = 0; i < heads.size(); ++i) {
+    Array& x = heads[i];
+    // Keys and values that are already in heads have had their bias.
+    if (i > 0 && x.rank() == 4) continue;
+    const Dim first = std::exchange(start, start + x.extent(-1));
+    x = split_heads(n.has_input("bias") ? x + slice(n["bias"], 0, first, x.extent(-1)) : x,
+                    n.positive("num_heads"));
+  }
+  if (n.has_input("past_key")) {
+    heads[1] = nn::concat({n["past_key"], heads[1]}, 2);
+    heads[2] = nn::concat({n["past_value"], heads[2]}, 2);
+  }
+  return {masked_attention(n, heads, "key_padding_mask",
+                           n.has_input("past_key") ? n["past_key"].extent(2) : 0),
+          heads[1], heads[2]};
+}
+
+Arrays grouped_heads(const Node& n) {
+  const int64_t keys = n.positive("kv_num_heads");
+  const Ints counts{n.positive("num_heads"), keys, keys};
+  if (n.has_input("key")) {
+    return map_each(sequence(0, 3),
+                    [&](int64_t i) { return split_heads(n[kOperands.at(i)], counts[i]); });
+  }
+  const Dim depth = floordiv(n["query"].extent(-1), counts[0] + 2 * keys);
+  return split_parts(n["query"], map_each(counts, [&](int64_t count) { return depth * count; }),
+                     counts);
+}
+
+/// Gives a KV cache of `capacity` positions. Each sample keeps its first `past` positions, which
+/// `now` follows, and the rest are zeros.
+Array updated_kv_cache(const std::optional<Array>& cache, const Array& now, const Array& past,
+                       const Dim& capacity) {
+  const Array position = nn::iota(now.builder(), capacity);
+  const Array sample = nn::coordinate(now.builder(), {now.extent(0), capacity}, 0);
+  const Array fresh = move_axis(gather(move_axis(now, 2, 1), {sample, position - past}), 1, 2);
+  if (!cache) return fresh;
+  const Array zero = nn::scalar(now.builder(), 0, now.dtype());
+  return where(unsqueeze(less(position, past), {1, 3}),
+               pad(*cache, 2, 0, capacity - cache->extent(2), zero), fresh);
+}
+
+/// Gives the positions that GroupQueryAttention's `position_ids` stand for. For a first prompt,
+/// ONNX Runtime reads only the first id, and every sample counts up from it.
+Array given_positions(const Array& ids, const Dim& length, const Dim& total) {
+  const Array first = slice(slice(ids, 0, 0, 1), 1, 0, 1);
+  const Array is_first_prompt = equal(nn::scalar(ids.builder(), length), total);
+  const Array counted = cast(first, DataType::Int64) + nn::iota(ids.builder(), length);
+  return where(is_first_prompt, counted, cast(slice(ids, 1, 0, length), DataType::Int64));
+}
+
+/// The queries follow `past` tokens, and each sample has `used` keys. Both are [batch, 1].
+nn::AttentionMask group_query_mask(const Node& n, const Array& past, const Array& used,
+                                   const Dim& length, const Dim& capacity) {
+  const Array keys = nn::iota(n.builder(), capacity);
+  const Array distances = keys - unsqueeze(past + nn::iota(n.builder(), length), {1, 3});
+  nn::AttentionMask mask{less(keys, unsqueeze(used, {2, 3}))};
+  if (n.flag("causal", true)) mask.add(less_equal(distances, 0));
+  const int64_t window = n.integer("local_window_size", -1);
+  if (window >= 0) mask.add(less(-window, distances));
+  if (n.has_input("attention_bias")) {
+    mask.add(pad(n["attention_bias"], -1, 0, capacity - n["attention_bias"].extent(-1),
+                 nn::scalar(n.builder(), 0, n["attention_bias"].dtype())));
+  }
+  return mask;
+}
+
+Arrays group_query_attention(const Node& n) {
+  expect_unset(n, {"qk_output"});
+  Arrays heads = grouped_heads(n);
+  const Dim length = heads[0].extent(2);
+  const Dim total = n.dim("total_sequence_length");
+  const Array used = reshape(checked_positions(n["seqlens_k"], total), {heads[0].extent(0), 1}) + 1;
+  // A first prompt is padded on the right, and has no past.
+  const Array past = maximum(used - length, 0);
+  const Dim capacity =
+      n.has_input("past_key") ? max(n.of_rank("past_key", 4).extent(2), total) : max(total, 0);
+
+  if (n.flag("do_rotary")) {
+    const Array positions = n.has_input("position_ids")
+                                ? given_positions(n.of_rank("position_ids", 2), length, total)
+                                : past + nn::iota(n.builder(), length);
+    for (size_t i = 0; i < 2; ++i) {
+      const Array own = slice(positions, 1, 0, heads[i].extent(2));
+      heads[i] = rotary_embedding(heads[i], embedding(n["cos_cache"], own),
+                                  embedding(n["sin_cache"], own), n.flag("rotary_interleaved"));
+    }
+  }
+  // A layer that shares another's cache brings no keys, and finds them all there.
+  const Array cached = maximum(used - heads[1].extent(2), 0);
+  const Array key = updated_kv_cache(n.optional_input("past_key"), heads[1], cached, capacity);
+  const Array value = updated_kv_cache(n.optional_input("past_value"), heads[2], cached, capacity);
+
+  nn::GroupedAttention options =
+      attention_options(n, group_query_mask(n, past, used, length, capacity));
+  if (n.has_input("head_sink")) {
+    options.sinks = n.of_rank("head_sink", 1);
+  } else if (n.integer("smooth_softmax", 0) == 1) {
+    options.sinks = nn::full(n.builder(), {1}, Scalar::from_int(DataType::Float32, 0));
+  }
+  return {merge_heads(grouped_attention(heads[0], key, value, options)), key, value};
+}
+
+Array microsoft_rotary_embedding(const Node& n) {
+  expect_unset(n, {"is_packed_batching"});
+  if (n.number("scale", 1) != 1) fail("a scale other than 1 is not supported");
+  const Dim pairs = n.flag("rotary_embedding_dim") ? n.positive("rotary_embedding_dim") / 2
+                                                   : n["cos_cache"].extent(-1);
+  const Dim count = n.flag("num_heads") ? n.positive("num_heads")
+                                        : floordiv(n["input"].extent(-1), max(2 * pairs, 1));
+  const Array heads = n["input"].rank() == 4 ? n["input"] : split_heads(n["input"], count);
+  // A single position is that of the first token, and the others count up from it.
+  const Array positions = n["position_ids"].rank() < 2 ? n.scalar_input("position_ids") +
+                                                             nn::iota(n.builder(), heads.extent(2))
+                                                       : n["position_ids"];
+  // The rows of a table are taken to lie end to end, even where its shape has room for longer ones.
+  const auto angles = [&](std::string_view cache) {
+    const Dim rows = n.of_rank(cache, 2).extent(0);
+    const Array used = slice(reshape(n[cache], {product(n[cache].shape())}), 0, 0, rows * pairs);
+    return embedding(reshape(used, {rows, pairs}), positions);
+  };
+  const Array result =
+      rotary_embedding(heads, angles("cos_cache"), angles("sin_cache"), n.flag("interleaved"));
+  return n["input"].rank() == 4 ? result : merge_heads(result);
+}
+
+}  // namespace
+
+Operators microsoft_operators() {
+  return {
+      {"SimplifiedLayerNormalization", "X scale", "axis epsilon stash_type", simplified_layer_norm},
+      {"com.microsoft.Attention", "input weights bias mask_index past attention_bias",
+       "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
+       "rotary_embedding_dim scale unidirectional",
+       projected_attention},
+      {"com.microsoft.BiasAdd", "X bias skip", "",
+       [](const Node& n) { return n["X"] + n["bias"] + n["skip"]; }},
+      {"com.microsoft.BiasGelu", "X bias", "", biased<nn::gelu>},
+      {"com.microsoft.BiasSplitGelu", "X bias", "", bias_split_gelu},
+      {"com.microsoft.EmbedLayerNormalization",
+       "input_ids segment_ids word_embedding position_embedding segment_embedding gamma beta mask "
+       "position_ids",
+       "epsilon mask_index_type", embed_layer_norm},
+      {"com.microsoft.FastGelu", "X bias", "", biased<nn::gelu_tanh>},
+      {"com.microsoft.FusedConv", "X W B Z",
+       "activation activation_params auto_pad dilations group kernel_shape pads strides",
+       fused_conv},
+      {"com.microsoft.FusedGemm", "A B C",
+       "activation activation_alpha activation_beta alpha beta transA transB", fused_gemm},
+      {"com.microsoft.FusedMatMul", "A B", "alpha transA transB transBatchA transBatchB",
+       fused_matmul},
+      {"com.microsoft.Gelu", "X", "", biased<nn::gelu>},
+      {"com.microsoft.GroupNorm", "X gamma beta", "activation channels_last epsilon groups",
+       channels_last_group_norm},
+      {"com.microsoft.GroupQueryAttention",
+       "query key value past_key past_value seqlens_k total_sequence_length cos_cache sin_cache "
+       "position_ids attention_bias head_sink",
+       "causal do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved "
+       "scale smooth_softmax softcap",
+       group_query_attention},
+      {"com.microsoft.MultiHeadAttention",
+       "query key value bias key_padding_mask attention_bias past_key past_value",
+       "mask_filter_value num_heads scale unidirectional", multi_head_attention},
+      {"com.microsoft.QuickGelu", "X", "alpha",
+       [](const Node& n) { return swish(n["X"], n.number("alpha", 1.702)); }},
+      {"com.microsoft.RotaryEmbedding", "input position_ids cos_cache sin_cache",
+       "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
+       microsoft_rotary_embedding},
+      {"com.microsoft.SkipLayerNormalization", "input skip gamma beta bias", "epsilon",
+       skip_layer_norm},
+      {"com.microsoft.SkipSimplifiedLayerNormalization", "input skip gamma bias", "epsilon",
+       skip_rms_norm},
+  };
+}
+
+}  // namespace minitvm::onnx

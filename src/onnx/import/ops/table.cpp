@@ -1,0 +1,51 @@
+#include "onnx/import/ops/table.h"
+
+#include <map>
+
+namespace minitvm::onnx {
+
+Arrays Operator::apply(const Node& node) const {
+  if (node.message().domain.empty() && node.opset() < 1) {
+    fail("the model names no opset of the standard domain");
+  }
+  for (const std::string_view tensor : node.message().inputs) {
+    const SmallType* small = tensor.empty() ? nullptr : node.scope().find(tensor).small;
+    if (small != nullptr && trait != Trait::Moves && trait != Trait::SmallTypes) {
+      fail("it does not apply to {}", small->name);
+    }
+  }
+  for (size_t i = 0; trait == Trait::Moves && i < node.output_count(); ++i) {
+    node.set_small_type(i, node.small_type_of(node.input_name(0)));
+  }
+  // The first opsets gave many operators a hint, `consumed_inputs`, that changes no result.
+  const std::string listed = fmt::format(" {} consumed_inputs ", attributes);
+  for (const auto& attribute : node.message().attributes) {
+    if (listed.find(fmt::format(" {} ", attribute.first)) == std::string::npos) {
+      fail("the attribute '{}' is not supported", attribute.first);
+    }
+  }
+  return std::visit([&](auto function) { return Arrays{function(node)}; }, build);
+}
+
+const Operator* find_operator(const proto::Node& node) {
+  static const auto kTable = [] {
+    std::map<std::string_view, Operator> table;
+    for (const Operators& family :
+         {activation_operators(),   attention_operators(),     control_operators(),
+          elementwise_operators(),  generator_operators(),     indexing_operators(),
+          microsoft_operators(),    normalization_operators(), product_operators(),
+          quantization_operators(), random_operators(),        recurrent_operators(),
+          reduction_operators(),    resize_operators(),        sampling_operators(),
+          sequence_operators(),     shape_operators(),         signal_operators(),
+          training_operators(),     window_operators()}) {
+      for (const Operator& op : family) {
+        ensure(table.emplace(op.name, op).second, "an operator has two rows");
+      }
+    }
+    return table;
+  }();
+  const auto found = kTable.find(full_name(node));
+  return found != kTable.end() ? &found->second : nullptr;
+}
+
+}  // namespace minitvm::onnx
