@@ -36,10 +36,11 @@ enum class ScheduleTransform : uint8_t {
   Tensorize,
 };
 
-/// Such as "cache_read".
+/// The transform's name in text and JSON, such as "cache_read".
 std::string to_string(ScheduleTransform transform);
 
-/// What to do to a loop, or for the transforms that say so, to a stage.
+/// One transform with its arguments. It applies to a loop, unless its description speaks of a
+/// stage.
 struct ScheduleParam {
   ScheduleTransform transform = ScheduleTransform::Split;
   std::vector<int64_t> factors;
@@ -48,7 +49,7 @@ struct ScheduleParam {
   using Names = std::vector<std::string>;
 
   static ScheduleParam split(int64_t factor) { return {Split, {factor}, {}}; }
-  /// With the loop just inside it. The fused loop keeps this one's name.
+  /// Merges the loop with the one just inside it. The merged loop keeps this one's name.
   static ScheduleParam fuse(const std::string& inner) { return {Fuse, {}, {inner}}; }
   /// This loop and then the others take each other's places, to stand in that order.
   static ScheduleParam reorder(const Names& others) { return {Reorder, {}, others}; }
@@ -61,17 +62,18 @@ struct ScheduleParam {
   static ScheduleParam tile(const Names& others, const std::vector<int64_t>& sizes) {
     return {Tile, sizes, others};
   }
-  /// "block.x" to "thread.z". On a CPU the pool shares out blocks, and threads run in turn.
+  /// Maps the loop to a GPU index, from "block.x" to "thread.z". On a CPU the thread pool shares
+  /// out the blocks, and a block's threads run in turn.
   static ScheduleParam bind(const std::string& index) { return {Bind, {}, {index}}; }
-  /// Of a stage: it reads `buffer` through a copy, the new stage "STAGE.BUFFER".
+  /// Makes a stage read `buffer` through a copy, the new stage "STAGE.BUFFER".
   static ScheduleParam cache_read(const std::string& buffer) { return {CacheRead, {}, {buffer}}; }
-  /// Of a stage: its work moves to the new stage "STAGE.cache", which it copies.
+  /// Moves a stage's work to the new stage "STAGE.cache", whose result it then only copies.
   static ScheduleParam cache_write() { return {CacheWrite, {}, {}}; }
-  /// Of a stage: each iteration of a consumer's loop computes the part that it reads.
+  /// Computes a stage inside a consumer's loop, each iteration making just the part that it reads.
   static ScheduleParam compute_at(const std::string& loop) { return {ComputeAt, {}, {loop}}; }
-  /// Of a stage: its consumers compute each element where they read it.
+  /// Makes a stage's consumers compute each element where they read it.
   static ScheduleParam compute_inline() { return {ComputeInline, {}, {}}; }
-  /// Of a stage: it is computed whole, before its consumers.
+  /// Computes all of a stage before its consumers start.
   static ScheduleParam compute_root() { return {ComputeRoot, {}, {}}; }
   /// Keeps partial results of a reduction loop in the new stage "STAGE.partial": `width` of them,
   /// or for 0, one for each iteration.
@@ -81,10 +83,11 @@ struct ScheduleParam {
   static ScheduleParam pack(int64_t load, int64_t width) { return {Pack, {load, width}, {}}; }
   /// While one iteration runs, fetches what the next reads of `buffer`.
   static ScheduleParam prefetch(const std::string& buffer) { return {Prefetch, {}, {buffer}}; }
-  /// Of a stage that is a 3x3 convolution: uses Winograd's method, on tiles of 2 or 4 square.
+  /// Uses Winograd's method for a stage that is a 3x3 convolution, on tiles of 2 or 4 square.
   static ScheduleParam winograd(int64_t tile) { return {Winograd, {tile}, {}}; }
-  /// Of a reduction loop over products of bytes: each step takes four, by "vpdpbusd", "vpmaddubsw",
-  /// "vpmaddwd" or "sdot". The sums stay exact, and a target without the instruction imitates it.
+  /// Makes each iteration of a reduction loop add four products of bytes, by "vpdpbusd",
+  /// "vpmaddubsw", "vpmaddwd" or "sdot". The sums stay exact, and a target without the instruction
+  /// emulates it. "mma.m16n8k16" gives a loop to a GPU's tensor cores.
   static ScheduleParam tensorize(const std::string& instruction) {
     return {Tensorize, {}, {instruction}};
   }
@@ -110,7 +113,7 @@ struct ScheduleQuality {
 class ScheduleConfig {
  public:
   struct Entry {
-    /// Or the stage, for a transform of a stage.
+    /// The loop that the transform applies to, or the stage if it applies to a stage.
     std::string loop;
     ScheduleParam param;
 
@@ -123,12 +126,13 @@ class ScheduleConfig {
   ScheduleConfig& append(const ScheduleConfig& more);
   const std::vector<Entry>& transforms() const { return entries_; }
 
-  /// A line for each transform.
+  /// The schedule as text, with a line for each transform.
   std::string text() const;
   std::string to_json() const;
   static ScheduleConfig from_json(std::string_view json);
 
-  /// All zero if the schedule is illegal. 0 threads stands for every core.
+  /// Rates the schedule by the cost model. Every figure is 0 if the schedule is illegal. A thread
+  /// count of 0 stands for every core.
   ScheduleQuality evaluate_quality(const Kernel& kernel, const Target& target = {},
                                    int threads = 0) const;
 
@@ -138,7 +142,7 @@ class ScheduleConfig {
   std::vector<Entry> entries_;
 };
 
-/// By the keys of their kernels.
+/// Schedules for a model's kernels, by the kernels' keys.
 using Schedules = std::map<std::string, ScheduleConfig>;
 
 }  // namespace minitvm::autoschedule

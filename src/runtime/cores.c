@@ -13,7 +13,8 @@ static void read_text(const char* folder, const char* name, char text[TEXT_BYTES
   if (file >= 0) close(file);
 }
 
-/* By the files of version 2, "QUOTA PERIOD", or of version 1. No limit is "max" or -1. */
+/* Lowers the count of cores to a control group's quota. Version 2 has one file, "QUOTA PERIOD", and
+   version 1 has two. A quota of "max" or -1 means no limit. */
 static int within_quota(int cores, const char* group) {
   char text[TEXT_BYTES];
   char* rest = text;

@@ -1,4 +1,4 @@
-/* Built into every library, and into the compiler too. */
+/* This is built into every library, and into the compiler too. */
 #pragma once
 
 #ifdef __cplusplus

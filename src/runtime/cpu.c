@@ -1,3 +1,5 @@
+/* Checks that the processor has the extensions that a library was compiled for. */
+
 #include "runtime/runtime.h"
 
 #if defined(__x86_64__)

@@ -76,7 +76,7 @@ static void leave(void) {
   cu.CtxPopCurrent_v2(&left);
 }
 
-/* As in sm_80, or 0 if the driver does not say. */
+/* Gives the compute capability, such as 80 for sm_80, or 0 if the driver does not say. */
 static int capability_of_device(void) {
   int major = 0;
   int minor = 0;
@@ -166,7 +166,7 @@ static int allocate(int64_t bytes, uint64_t* memory) { return cu.MemAlloc_v2(mem
 static void release(uint64_t memory) { cu.MemFree_v2(memory); }
 static int finish(mt_queue* queue) { return cu.StreamSynchronize(queue->stream); }
 
-/* The caller's memory may be pinned, and would then be read only later. */
+/* This waits for the copy, since the driver would read pinned memory only later. */
 static int upload(mt_queue* queue, mt_place to, const void* from, int64_t bytes) {
   const int status = cu.MemcpyHtoDAsync_v2(pointer(to), from, bytes, queue->stream);
   return status ? status : finish(queue);

@@ -26,7 +26,7 @@ typedef struct port {
   void* host;
   int64_t bytes;
   bool is_state;
-  /* The host's copy is out of date. */
+  /* Whether the host's copy is out of date. */
   bool is_newer;
 } port;
 
@@ -421,7 +421,7 @@ void mt_device_enter(minitvm_context* context) {
 void mt_device_leave(minitvm_context* context) {
   mt_device* device = context->device;
   if (!device || !device->is_entered) return;
-  /* What a failed run did not deliver is lost. */
+  /* A failed run loses the outputs that it did not deliver. */
   for (int i = 0; i < port_count(context); ++i) {
     device->ports[i].is_newer &= is_held(context, &device->ports[i]);
   }

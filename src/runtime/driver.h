@@ -26,7 +26,7 @@ struct mt_driver {
   /* Finds a device and loads the code on it, or else says why not. `close` follows either way. */
   bool (*open)(const mt_device_code* code, char* error);
   void (*close)(void);
-  /* The calls below stand between these two, on one thread. */
+  /* A thread makes the calls below only between its `enter` and `leave`. */
   int (*enter)(void);
   void (*leave)(void);
 
@@ -48,11 +48,11 @@ struct mt_driver {
   const char* (*describe)(int status);
 };
 
-/* Which of a machine's `count` devices this process takes. Under a launcher, its ranks there take
-   them in turn. */
+/* Gives which of a machine's `count` devices this process takes. Under MPI, the ranks on one
+   machine take them in turn. */
 int mt_device_of_rank(int count);
 
-/* Fills `functions` from a list of names that are each ended by a zero, as the list is. The library
-   is never unloaded, since drivers keep threads of their own. */
+/* Fills `functions` from a list of names. A zero ends each name, and another ends the list. The
+   driver's library is never unloaded, since drivers keep threads of their own. */
 bool mt_load_driver(const char* file, const char* names, void* functions, const char* what,
                     char* error);

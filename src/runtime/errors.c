@@ -1,3 +1,5 @@
+/* Ends a run with a message, by jumping back to where the run started. */
+
 #include "runtime/runtime.h"
 
 void mt_fail(minitvm_context* context, const char* format, ...) {

@@ -8,7 +8,7 @@
 
 /* NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming) */
 
-/* Opaque, and larger than any libc's. */
+/* This stands for any opaque type, such as a mutex, and is larger than any libc's. */
 typedef struct {
   _Alignas(16) char bytes[512];
 } libc_opaque;

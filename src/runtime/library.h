@@ -32,7 +32,7 @@ typedef struct mt_feature {
   uint32_t state;
 } mt_feature;
 
-/* The code generator defines one of these. */
+/* The description and entry point of a library, which the code generator defines. */
 typedef struct mt_program {
   minitvm_info info;
   void (*entry)(minitvm_context* context, const minitvm_tensor* inputs);
@@ -44,7 +44,7 @@ typedef struct mt_program {
 
 typedef struct mt_driver mt_driver;
 
-/* The code generator defines one of these too. For a CPU it is all zeros. */
+/* The code for a GPU, which the code generator defines too. For a CPU it is all zeros. */
 typedef struct mt_device_code {
   const mt_driver* driver;
   /* OpenCL C or PTX. */

@@ -1,3 +1,6 @@
+/* Allocates the workspace, and the reference-counted blocks for values that cannot be planned into
+   it. A context lists its live blocks, so that a failed run can free them all. */
+
 #include "runtime/runtime.h"
 
 enum { HUGE_PAGE = 2 << 20 };
@@ -103,7 +106,7 @@ static void unreference(minitvm_context* context, mt_block* block, mt_block** de
   *dead = block;
 }
 
-/* A loop, not recursion: a pack may head a list of millions. */
+/* This loops instead of recursing, since a pack may head a list of millions. */
 void mt_release(minitvm_context* context, mt_block* block) {
   mt_block* dead = NULL;
   unreference(context, block, &dead);

@@ -84,7 +84,7 @@ static const char* describe(int status) {
   }
 }
 
-/* Only one platform counts, as two may list the same device. */
+/* This takes its devices from just one platform, since two may list the same device. */
 static handle find_device(uint64_t type, const char* wanted) {
   handle platforms[MOST_FOUND];
   uint32_t platform_count = 0;

@@ -1,3 +1,6 @@
+/* A pack is an immutable, reference-counted record of tensors and other packs, whose type is known
+   only at run time. Differentiation needs to add two of them, field by field. */
+
 #include "runtime/runtime.h"
 
 mt_block* mt_pack(minitvm_context* context, const char* layout, int64_t fields, int64_t words) {
@@ -59,7 +62,7 @@ static void add_elements(field_type type, int64_t count, void* sum, const void* 
   }
 }
 
-/* Types are known only now, so no kernel was made for this. */
+/* The types are known only at run time, so there is no compiled kernel for this sum. */
 static field add_tensors(adder* self, field_type type, int64_t count, field a, field b) {
   minitvm_context* context = self->context;
   const int64_t bytes = count * type.float_bytes;

@@ -1,16 +1,18 @@
-/* Each thread starts on its own stretch of the tasks, which keeps data in its cache from one nest
-   to the next, and then helps the others. The caller never waits for a thread that has not begun,
-   so a launch finishes even if the others are asleep, preempted or lost in a fork. */
+/* The thread pool that runs a nest's tasks. Each thread starts on its own stretch of them, which
+   keeps data in its cache from one nest to the next, and then steals from the others. The caller
+   never waits for a thread that has not begun, so a launch finishes even if the others are asleep,
+   preempted or lost in a fork. */
 
 #include <stdatomic.h>
 
 #include "runtime/runtime.h"
 
 enum {
-  /* In scalar operations: what is worth sharing out, and worth one atomic exchange. */
+  /* A launch needs this many scalar operations to be worth sharing out, and a chunk of tasks this
+     many to be worth an atomic exchange. */
   LEAST_SHARED_WORK = 32 << 10,
   LEAST_CHUNK_WORK = 8 << 10,
-  /* Long enough to bridge the gaps within a run. */
+  /* An idle thread spins for this long before it sleeps, which bridges the gaps within a run. */
   SPIN_NANOSECONDS = 200 * 1000,
   SPINS_BETWEEN_YIELDS = 256
 };
@@ -23,7 +25,7 @@ typedef struct worker {
 } worker;
 
 struct mt_pool {
-  /* Odd while a job may be joined. */
+  /* This counter rises as a job opens and closes, so it is odd while a job may be joined. */
   _Alignas(MT_ALIGNMENT) _Atomic uint32_t epoch;
   _Atomic bool stopping;
   int size;

@@ -10,7 +10,7 @@
 
 enum { MT_ALIGNMENT = 64, MT_SIZE_CLASSES = 24, MT_ERROR_ROOM = 1024 };
 
-/* Counted memory. */
+/* The header of a reference-counted block of memory. */
 typedef struct mt_block {
   /* The bytes follow this header, unless they are a tensor's on a device. */
   _Alignas(MT_ALIGNMENT) char* data;
@@ -18,7 +18,8 @@ typedef struct mt_block {
   struct mt_block* previous;
   int64_t references;
   int64_t size_class;
-  /* Of a pack, whose words are a pointer and a block for each field, then the fields' extents. */
+  /* These two describe a pack. Its words are a pointer and a block for each field, and then the
+     fields' extents. */
   int64_t fields;
   const char* layout;
   /* Links the sums of packs that are not finished. */
@@ -42,7 +43,8 @@ struct minitvm_context {
   mt_buffer scratch;
   mt_pool* pool;
   mt_block* live;
-  /* On the host, and on the device. */
+  /* Freed blocks that are kept for reuse, by size class: first the host's, and then the
+     device's. */
   mt_block* spare[2][MT_SIZE_CLASSES];
   mt_device* device;
   bool holds_state;
@@ -86,7 +88,7 @@ void* mt_aligned(int64_t bytes);
 void* mt_aligned_or_fail(minitvm_context* context, int64_t bytes);
 char* mt_grow(minitvm_context* context, mt_buffer* buffer, int64_t bytes);
 char* mt_workspace(minitvm_context* context, int64_t bytes);
-/* For a tensor. */
+/* Allocates a block for a tensor, on the device if there is one. */
 mt_block* mt_allocate(minitvm_context* context, int64_t bytes);
 mt_block* mt_allocate_on_host(minitvm_context* context, int64_t bytes);
 void mt_retain(mt_block* block);
@@ -123,7 +125,7 @@ char* mt_device_workspace(minitvm_context* context, int64_t bytes, int64_t* word
 char* mt_device_bundle(minitvm_context* context, int64_t* words, int64_t count, int64_t size_count);
 int64_t mt_device_largest_allocation(void);
 char* mt_device_allocate(minitvm_context* context, int64_t bytes);
-/* Outside a run it does nothing, and closing frees all. */
+/* This does nothing outside a run, since closing the device frees everything. */
 void mt_device_free(minitvm_context* context, char* address);
 void mt_device_write(minitvm_context* context, char* to, const void* from, int64_t bytes);
 void mt_device_read(minitvm_context* context, void* to, const char* from, int64_t bytes);

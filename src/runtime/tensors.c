@@ -1,4 +1,5 @@
-/* The caller's tensors. Generated code checks their shapes against each other. */
+/* Checks the caller's tensors and allocates outputs. Generated code checks their shapes against
+   each other. */
 
 #include "runtime/runtime.h"
 
@@ -22,7 +23,7 @@ static type_traits traits_of(int32_t type) {
   return is_known ? known[type] : (type_traits){"of an unknown type", 0};
 }
 
-/* Negative if an extent is out of range or the size overflows. */
+/* The result is negative if an extent is out of range or the size overflows. */
 static int64_t bytes_of(int32_t type, int32_t rank, const int64_t* shape) {
   int64_t bytes = traits_of(type).bytes;
   for (int i = 0; i < rank; ++i) {
@@ -129,7 +130,7 @@ static void check_callers_buffer(minitvm_context* context, int64_t index, const 
   }
   for (int i = 0; i < info->output_count; ++i) {
     const minitvm_tensor* other = &context->outputs[i];
-    /* One of the wrong rank is refused when its turn comes. */
+    /* An output of the wrong rank is refused when its own turn comes. */
     if (i != index && other->data && other->rank == info->outputs[i].rank &&
         overlap(output, other)) {
       mt_fail(context, "output '%s' overlaps output '%s'", port->name, info->outputs[i].name);

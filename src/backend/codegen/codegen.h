@@ -14,7 +14,7 @@
 
 namespace minitvm::codegen {
 
-/// Machine code for one machine, by the text of its nest.
+/// A cache of object code for one machine, by the text of each nest.
 using CompiledNests = std::map<std::string, std::string>;
 
 /// The bytes of a shared object. The weights lie apart from the rest, so that they are not copied.
@@ -29,8 +29,8 @@ struct LibraryImage {
   }
 };
 
-/// All that needs LLVM. It is a library of its own, loaded at first use, so that a process which
-/// only runs compiled models does not pay for it in memory.
+/// Everything that needs LLVM. It is a library of its own, loaded at first use, so that a process
+/// which only runs compiled models does not pay for it in memory.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -38,12 +38,13 @@ class Backend {
   /// Compiles a program and links it with the runtime and its weights into a shared object.
   virtual LibraryImage build(const host::Program& program, const Tensor& weights,
                              const Machine& machine) const = 0;
-  /// For many programs without weights that have nests in common. It compiles only those that are
-  /// not yet `known`, and gives the whole shared object.
+  /// Builds one of many programs without weights that have nests in common, as a tuner's trials do.
+  /// It compiles only the nests that are not yet `known`, and gives the whole shared object.
   virtual std::string build(const host::Program& program, const Machine& machine,
                             CompiledNests& known) const = 0;
 
-  /// For a GPU, these give its source and what the driver is given.
+  /// These give the LLVM IR and the assembly. For a GPU they give its C source, and the code that
+  /// the driver gets.
   virtual std::string llvm_text(const host::Program& program, const Machine& machine) const = 0;
   virtual std::string assembly_text(const host::Program& program, const Machine& machine) const = 0;
 
@@ -62,5 +63,5 @@ std::string compiler_identity(const Machine& machine);
 
 }  // namespace minitvm::codegen
 
-/// What the back end's library exports.
+/// The one function that the library with LLVM exports.
 extern "C" const minitvm::codegen::Backend* minitvm_backend();

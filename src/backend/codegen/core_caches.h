@@ -14,8 +14,8 @@ struct CoreCaches {
   auto operator<=>(const CoreCaches&) const = default;
 };
 
-/// On an x86 processor with several kinds of core, the data caches of the largest kind. `cpus` is
-/// the folder in which Linux lists the cores.
+/// Gives the data caches of the largest kind of core, on an x86 processor that has several kinds.
+/// `cpus` is the folder in which Linux lists the cores.
 std::optional<CoreCaches> caches_of_hybrid(
     const std::filesystem::path& cpus = "/sys/devices/system/cpu");
 

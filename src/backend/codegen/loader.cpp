@@ -19,7 +19,8 @@ std::filesystem::path own_file() noexcept {
   return std::filesystem::canonical(object.dli_fname, ignored);
 }
 
-/// Found at once, as the name may be relative to a working folder that changes.
+/// The path is resolved at start-up, since it may be relative to a working folder that later
+/// changes.
 const std::filesystem::path kOwnFile = own_file();
 
 std::filesystem::path backend_file() { return installation_folder() / "libminitvm_llvm.so"; }

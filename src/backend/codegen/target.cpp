@@ -51,8 +51,9 @@ Machine native() {
 #else
   Machine machine = aarch64(cpu, ((getauxval(AT_HWCAP) >> codegen::kDotProduct.bit) & 1) != 0);
 #endif
-  // libc describes the core that the process started on, which is right only if all are alike.
-  // Where they are, Linux's sizes may differ from libc's, by which tuning records are found.
+  // libc describes the core that the process started on, which is right only if all cores are
+  // alike. If they are, libc's sizes are used even where Linux lists others, because tuning records
+  // are keyed by them.
   codegen::CoreCaches caches{sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE)};
   if (machine.architecture == Architecture::X86_64) {
     caches = codegen::caches_of_hybrid().value_or(caches);
@@ -62,13 +63,13 @@ Machine native() {
   return machine;
 }
 
-/// The host's code is for any processor of this architecture.
+/// A GPU target. Its host code runs on any processor of this machine's architecture.
 Machine with_device(std::string name, const Device& device) {
   return {.architecture = native().architecture, .cpu = std::move(name), .device = device};
 }
 
 std::optional<Machine> gpu(const std::string& name) {
-  // What every desktop GPU has, since a library may be run on any.
+  // An OpenCL library may be run on any device, so it keeps to limits that every desktop GPU meets.
   if (name == "opencl") return with_device(name, {Device::Api::OpenCl, 256, 32 << 10});
   int64_t capability = name == "cuda" ? 80 : 0;
   if (name.starts_with("sm_")) {

@@ -47,23 +47,24 @@ struct Access {
 struct Literal {
   Scalar value;
 };
-/// A Dim as an int64.
+/// The value of a Dim, as an int64.
 struct Index {
   Dim dim;
 };
 struct Apply {
   ScalarOp op;
 };
-/// By the rules of Scalar::cast.
+/// Converts its operand by the rules of Scalar::cast.
 struct Convert {};
-/// The same bits. Of several operands, the first gives the lowest.
+/// Gives its operand's bits another type. With several operands, the first gives the lowest bits.
 struct Reinterpret {};
-/// (b, a), two words of four bytes each: the sum of the four products, as an int32.
+/// A dot product of bytes. The operands are b and a, two words of four bytes each, and the result
+/// is the sum of the four products, as an int32.
 struct Dot {
-  /// A target that lacks it does the same some other way.
+  /// A target that lacks the instruction gets the same result in another way.
   enum class Instruction : uint8_t {
     Vpdpbusd,    // a is unsigned and b signed
-    Vpmaddubsw,  // likewise, if pairs of products fit 16 bits, with those of a Dot added to it
+    Vpmaddubsw,  // has those signs too, and needs sums of pairs of products to fit 16 bits
     Vpmaddwd,
     Sdot,  // both are signed
   };
@@ -73,15 +74,17 @@ struct Dot {
   bool is_a_signed = false;
   bool is_b_signed = true;
 };
-/// In the order of Dot::Instruction.
+/// The instructions' names, in the order of Dot::Instruction.
 inline constexpr std::array<std::string_view, 4> kDotInstructions{"vpdpbusd", "vpmaddubsw",
                                                                   "vpmaddwd", "sdot"};
-/// (if true, if false). Only the chosen one is evaluated, so a guard can protect a load.
+/// Gives its first operand if the condition holds, and otherwise its second. Only the chosen one is
+/// evaluated, so a guard can protect a load.
 struct Guard {
   Condition condition;
 };
-/// (position, body) or (position, body, otherwise). It is the body with the index symbol bound to
-/// the position. If that is outside the symbol's extent, it is `otherwise`, or else zero.
+/// Indexes by data, as a gather does. The operands are a position, a body and perhaps a fallback.
+/// The result is the body with the index symbol bound to the position. If the position is outside
+/// the symbol's extent, the result is the fallback, or zero without one.
 struct Lookup {
   Symbol symbol;
 };
@@ -119,7 +122,7 @@ Expr load(Buffer buffer, Dims index);
 Expr apply(ScalarOp op, Exprs operands);
 Expr convert(Expr value, DataType dtype);
 Expr reinterpret(Expr value, DataType dtype);
-/// Four bytes as a uint32.
+/// Joins four bytes into a uint32.
 Expr word_of(Exprs bytes);
 Expr dot(Dot kind, Expr b, Expr a);
 Expr guard(const Condition& condition, Expr if_true, Expr if_false);
@@ -131,13 +134,14 @@ Expr check_overflow(OverflowCheck check, Expr value);
 /// Visits each distinct node once, operands first.
 void for_each_node(const Expr& expr, const std::function<void(const ExprNode&)>& visit);
 
-/// Rebuilds from the leaves up, keeping what is shared shared.
+/// Rebuilds an expression from the leaves up. A node that was shared stays shared.
 Expr transform(const Expr& expr, const std::function<Expr(const Expr&)>& rule);
 Expr replace_loads(const Expr& expr, const std::function<Expr(const Access&)>& rule);
 Expr substitute(const Expr& expr, const Substitution& values);
 
 std::vector<Access> loads_of(const Expr& expr);
-/// The positions of loads, the slacks of guards and the Dims used as values.
+/// Every Dim that the expression evaluates: the positions of loads, the conditions of guards, and
+/// the Dims that are used as values.
 Dims dims_of(const Expr& expr);
 /// Whether some part is evaluated only under a guard or lookup.
 bool is_conditional(const Expr& expr);

@@ -1,5 +1,11 @@
 #pragma once
 
+// The kernel IR says what one launch computes, with nothing about loops. A product with a ReLU is a
+// kernel of two stages:
+//
+//   s0[i0, i1] add= mul(in0[i0, k0], in1[k0, i1])      over i0, i1 and the reduction axis k0
+//   out[i0, i1] = max(s0[i0, i1], 0)                   over i0 and i1
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -53,11 +59,11 @@ struct Kernel {
   std::vector<Stage> stages;
 };
 
-/// Axes named prefix0, prefix1, ...
+/// Makes axes that are named prefix0, prefix1 and so on.
 Axes make_axes(const std::string& prefix, const Dims& extents, AxisKind kind = AxisKind::Spatial);
 Axes axes_of_kind(const Axes& axes, AxisKind kind);
 Dims extents_of(const Axes& axes);
-/// The axes as coordinates; 0 for those of extent 1.
+/// The axes' symbols as coordinates, with 0 for an axis of extent 1.
 Dims coordinates_of(const Axes& axes);
 
 /// A stage that fills a new Local buffer over its spatial axes.
@@ -68,13 +74,14 @@ std::vector<Access> loads_of(const Stage& stage);
 Dims dims_of(const Stage& stage);
 void replace_reads(Stage& stage, const Buffer& buffer,
                    const std::function<Expr(const Dims& index)>& element);
-/// In its expressions and its target, but not in its axes.
+/// Substitutes in the stage's expressions and its target, but not in its axes.
 void substitute_in(Stage& stage, const Substitution& values);
 
 /// The symbols in the stages that are not indices.
 Symbols sizes_of(const std::vector<Stage>& stages);
 
-/// Floating-point operations, by the usual count: two for each point of a sum of products.
+/// The stage's floating-point operations, by the usual count of two for each term of a sum of
+/// products.
 Dim flops_of(const Stage& stage);
 /// The factors, if the stage is a sum of products.
 std::optional<std::pair<Expr, Expr>> factors_of(const Stage& stage);

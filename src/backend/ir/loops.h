@@ -41,7 +41,7 @@ struct Store {
   std::optional<ScalarOp> combiner;
 };
 
-/// A hint, whose position may lie outside the buffer.
+/// Asks for memory to be brought into the cache. The position may lie outside the buffer.
 struct Prefetch {
   Buffer buffer;
   Dim position;
@@ -71,18 +71,20 @@ struct Stmt {
   }
 };
 
-/// The unit of launching: a stage at the root, with those computed inside it.
+/// A loop nest is what one launch runs: a stage at the root, with those that are computed inside
+/// it.
 struct Nest {
   std::string name;
-  /// The last is the one that the nest writes.
+  /// The buffers that the caller passes. The last is the one that the nest writes.
   Buffers params;
   Symbols sizes;
-  /// Each thread has its own.
+  /// The temporary buffers, of which each thread has its own.
   Buffers locals;
-  /// The parallel loops. Each point of theirs is one task.
+  /// The variables of the parallel loops. Each combination of their values is one task.
   Symbols tasks;
   Block body;
-  /// Roughly how many scalar operations it takes, by which small launches stay on one thread.
+  /// Roughly how many scalar operations the nest takes. The runtime keeps small launches on one
+  /// thread.
   Dim work;
   /// On a GPU a task is a block, each of whose threads runs the body.
   std::optional<Symbol> thread;

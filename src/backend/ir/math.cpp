@@ -36,10 +36,10 @@ Expr polynomial(const Expr& x, Coefficients coefficients) {
   return sum;
 }
 
-/// From the exponent's field, which may have anything above it.
+/// Makes a power of two from a biased exponent. Bits above the exponent's are shifted out.
 Expr power_of_two(const Expr& field) { return from_bits(op(ShiftLeft, field, integer(23))); }
 
-/// A core waits for each step in turn, so the chain of them is kept short.
+/// A core waits for each dependent operation in turn, so their chain is kept short.
 Expr exponential(const Expr& argument) {
   const Expr x = op(Max, op(Min, argument, real(89)), real(-104));
   // Adding 1.5 * 2^23 rounds to an integer, which the low bits then hold, here with two biases.

@@ -23,7 +23,8 @@ struct Address {
   Dim offset;
 };
 
-/// Values on their way across an assignment, a call or a pack, and the variables that take them.
+/// The values that an assignment, a call or a pack passes on. Received has the variables that take
+/// them.
 struct Sent {
   std::vector<Address> addresses;
   Dims dims;
@@ -56,7 +57,7 @@ struct Workspace {
   Symbols offsets;
   Dims lengths;
 };
-/// A block with one reference.
+/// Allocates a reference-counted block, with one reference.
 struct Allocate {
   Slot slot;
   Dim bytes;
@@ -68,12 +69,12 @@ struct Retain {
 struct Release {
   Slot slot;
 };
-/// Exchanges a reference for the only one to a block, copying the bytes if they are shared.
+/// Makes the slot hold the only reference to its block, by copying the bytes if they are shared.
 struct MakeUnique {
   Slot slot;
   Dim bytes;
 };
-/// Reads everything before it writes anything.
+/// A parallel assignment, which reads all its sources before it writes any variable.
 struct Assign {
   Received to;
   Sent from;
@@ -83,7 +84,7 @@ struct Copy {
   Address from;
   Dim bytes;
 };
-/// An int64 or a bool, clamped to the symbol's range.
+/// Reads an int64 or a bool from a tensor into a symbol, clamped to the symbol's range.
 struct ReadScalar {
   Symbol symbol;
   Address from;
@@ -92,32 +93,34 @@ struct ReadScalar {
 struct Launch {
   size_t nest;
   Sent arguments;
-  /// For profiles. A kernel's last nest counts the call and the operations.
+  /// These three are for profiles. A kernel's last nest counts the call and the operations.
   size_t site;
   Dim flops;
   bool is_last = true;
 };
-/// Each "{}" in the message stands for the next of `shown`.
+/// Ends the run unless the condition holds. Each "{}" in the message stands for the next of
+/// `shown`.
 struct Check {
   Condition condition;
   std::string source;
   std::string message;
   Dims shown;
 };
-/// Takes over the fields' references. `layout` names their types and ranks.
+/// Makes a pack, which takes over the fields' references. `layout` names their types and ranks.
 struct MakePack {
   Slot slot;
   std::string layout;
   Sent fields;
 };
-/// Fails unless the pack was made with this layout. Takes no references.
+/// Reads a pack's fields without retaining them. It fails unless the pack was made with this
+/// layout.
 struct ReadPack {
   Slot slot;
   std::string source;
   std::string layout;
   Received fields;
 };
-/// Gives a new reference, and takes none.
+/// Adds two packs field by field. The sum comes with a new reference, and the terms keep theirs.
 struct AddPacks {
   Slot slot;
   std::string source;
@@ -127,7 +130,7 @@ struct AddPacks {
 struct MakeNull {
   Slot slot;
 };
-/// Writes a bool.
+/// Writes a bool that says whether the pack is null.
 struct TestNull {
   Address to;
   Slot pack;
@@ -184,7 +187,7 @@ struct StateInput {
 struct Program {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
-  /// The first is the entry.
+  /// The first function is the entry.
   std::vector<Function> functions;
   std::vector<kernel::Nest> nests;
   std::vector<Site> sites;

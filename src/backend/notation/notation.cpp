@@ -1,3 +1,6 @@
+// Makes a kernel from statements of the index notation. syntax.h parses them, values.h gives their
+// expressions a meaning, and this file declares the arrays and finds each variable's extent.
+
 #include "backend/notation/notation.h"
 
 #include <algorithm>
@@ -14,7 +17,7 @@ using namespace notation;
 using Kind = Syntax::Kind;
 using Constants = std::map<std::string, Tensor>;
 
-/// As many as a library's tensors may have.
+/// An array may have as many axes as a library's tensors.
 constexpr size_t kMostAxes = 16;
 
 const std::map<std::string, ScalarOp> kCombiners{
@@ -142,7 +145,7 @@ class KernelWriter {
                             is_spatial ? AxisKind::Spatial : AxisKind::Reduce});
       expect_loop_name(variable, stage.axes);
     }
-    // Only now, since an extent may not depend on another variable.
+    // The variables enter the scope only now, since an extent may not depend on another variable.
     const Dims coordinates = coordinates_of(stage.axes);
     for (size_t i = 0; i < coordinates.size(); ++i) {
       scope_.integers[stage.axes[i].name()] = coordinates[i];
@@ -155,7 +158,7 @@ class KernelWriter {
     const DataType dtype = stage.value->dtype;
     if (stage.combiner)
       result_type(*stage.combiner, std::vector(2, dtype));  // throws if it is unfit
-    flops_of(stage);                                        // or if it overflows
+    flops_of(stage);                                        // throws if it overflows
     if (reduced.empty()) stage.combiner.reset();
     const Axes spatial = part(stage.axes, 0, statement.variables.size());
     stage.target = {define(statement.name.text, is_output ? Role::Output : Role::Local, dtype,
@@ -165,7 +168,8 @@ class KernelWriter {
     kernel_.stages.push_back(std::move(stage));
   }
 
-  /// Those after `for`, or without that, the names that mean nothing yet.
+  /// The reduction variables are those listed after `for`. Without such a list, they are the names
+  /// in the expression that mean nothing yet.
   std::vector<Syntax> reduced_variables(const Statement& statement) {
     scope_.place = statement.name.place;
     if (statement.assignment == "=") {
@@ -184,7 +188,7 @@ class KernelWriter {
     return found;
   }
 
-  /// `axes` ends with the variable's own.
+  /// Checks that the variable's name can serve as a loop's. Its own axis is the last of `axes`.
   void expect_loop_name(const Syntax& variable, const Axes& axes) {
     expect_new(variable);
     for (const Axis& other : part(axes, 0, axes.size() - 1)) {
@@ -211,7 +215,7 @@ class KernelWriter {
     return usable(extents[0]);
   }
 
-  /// Of the axes whose index is the variable alone.
+  /// Gives the extents of the array axes whose whole index is the variable.
   Dims extents_indexed_by(const std::string& variable, const Syntax& node) {
     Dims extents;
     const auto array = scope_.arrays.find(node.text);

@@ -12,7 +12,8 @@ namespace {
 using Kind = Syntax::Kind;
 using Spellings = std::initializer_list<std::string_view>;
 
-/// Every later walk recurses, over a long sum as much as over brackets.
+/// Expressions may be this deep. Every later walk over one recurses, for a long sum as much as for
+/// nested brackets.
 constexpr int kMaxDepth = 256;
 
 constexpr std::array<std::string_view, 6> kKeywords{"input", "output", "for", "and", "or", "not"};
@@ -23,7 +24,7 @@ bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
 
 struct Token {
-  /// Empty at the end.
+  /// The text is empty for the token that ends the input.
   std::string_view text;
   Place place;
 
@@ -31,7 +32,7 @@ struct Token {
   bool is_name() const { return !text.empty() && is_letter(text[0]) && !contains(kKeywords, text); }
 };
 
-/// Of the token that `text` starts with, or 0 if none does.
+/// The length of the token that `text` starts with, or 0 if there is none.
 size_t token_length(std::string_view text) {
   if (contains(kPairs, text.substr(0, 2))) return 2;
   if (contains(kMarks, text[0])) return 1;
@@ -172,7 +173,7 @@ class Parser {
     return left;
   }
 
-  /// Every cycle of rules passes through here.
+  /// All recursion in the grammar passes through here, so this is where the depth is limited.
   Syntax prefixed(std::string_view prefix, Rule self, Rule operand) {
     if (++nesting_ > kMaxDepth) fail_at(peek().place, "the expression is nested too deeply");
     while (accept("\n")) {
@@ -201,7 +202,7 @@ class Parser {
     if (!at_comparison()) return pair;
     const Token& second = take();
     Syntax middle = pair.operands[1];
-    // It is written out twice, so nesting would double it again and again.
+    // The middle operand is duplicated, so nested chains would grow exponentially.
     if (has_conjunction(middle)) fail_at(second.place, "join these comparisons with 'and'");
     Syntax other = make(Kind::Operator, second, moved(std::move(middle), sum()));
     return make(Kind::Operator, {"and", second.place}, moved(std::move(pair), std::move(other)));

@@ -39,9 +39,9 @@ struct Statement {
   bool is_input = false;
   bool is_output = false;
   Syntax name;
-  /// Of an input: its type, with its extents as operands.
+  /// An input has a type, whose operands are its extents.
   Syntax type;
-  /// Of a stage: names, each with its extent as an operand if it has one.
+  /// A stage has variables. Each is a name, with its extent as an operand if it has one.
   std::vector<Syntax> variables;
   std::vector<Syntax> reduced;
   /// "=", "+=", "*=", "max=" or "min=".

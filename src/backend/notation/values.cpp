@@ -41,7 +41,7 @@ Test make_test(const Condition& condition, Facts if_true = {}, Facts if_false = 
 
 Expr truth(bool value) { return literal(Scalar::from_int(DataType::Bool, value ? 1 : 0)); }
 
-/// Its terms, with those inside divisions, minima and maxima.
+/// Counts a Dim's terms, including those inside divisions, minima and maxima.
 int64_t term_count(const Dim& dim) {
   int64_t count = 0;
   for (const Term& term : dim.terms()) {
@@ -65,7 +65,7 @@ bool applies_to(ScalarOp op, DataType dtype) {
   }
 }
 
-/// That of the first value that has one, or else the usual one for what they are.
+/// The type of the first value that has one, or else the default for such indices or numbers.
 DataType common_type(const Values& values, bool needs_float = false) {
   for (const Value& value : values) {
     if (const auto* expr = std::get_if<Expr>(&value)) return (*expr)->dtype;
@@ -334,7 +334,7 @@ class Evaluator {
     if (!is_integer(dtype)) fail("an index must be an integer, not {}", name_of(dtype));
   }
 
-  /// padded(A[...], fill)
+  /// Evaluates padded(A[...], fill).
   Expr padded(const Syntax& node) {
     const Syntax& element = node.operands[0];
     if (element.kind != Kind::Load) fail("padded needs an element of an array first");

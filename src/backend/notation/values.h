@@ -12,16 +12,16 @@ namespace minitvm::kernel::notation {
 
 struct Scope {
   std::map<std::string, Buffer> arrays;
-  /// Sizes and index variables.
+  /// The sizes and index variables, by name.
   std::map<std::string, Dim> integers;
 
-  /// What an Error is blamed on: these functions' messages carry no place.
+  /// The place in the text that an Error is blamed on, since these functions' messages carry none.
   Place place;
   /// Whether the Error is that an index could overflow, which smaller sizes might cure.
   bool overflowed = false;
 };
 
-/// Such as inf and true.
+/// Whether the name is a built-in value, such as inf or true.
 bool is_builtin_value(const std::string& name);
 
 Expr value_of(const Syntax& syntax, Scope& scope);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Nests as code for a GPU.
+// Generates the code that a GPU runs for loop nests.
 
 #include <string>
 #include <vector>
@@ -10,7 +10,7 @@
 
 namespace minitvm::codegen {
 
-/// OpenCL C or CUDA C, with a kernel for each nest.
+/// Gives OpenCL C or CUDA C, with a kernel for each nest.
 std::string device_source(const std::vector<kernel::Nest>& nests, const Device& device);
 std::string kernel_name(const kernel::Nest& nest, size_t index);
 
@@ -23,7 +23,7 @@ struct ArgumentPlan {
 };
 ArgumentPlan plan_arguments(const kernel::Nest& nest, const Device& device);
 
-/// CUDA C as PTX. Throws Error if NVRTC cannot be found.
+/// Compiles CUDA C to PTX. Throws Error if NVRTC cannot be found.
 std::string compile_to_ptx(const std::string& source, const Device& device);
 
 std::string nvrtc_version();

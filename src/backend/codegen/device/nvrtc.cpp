@@ -87,7 +87,7 @@ class Nvrtc {
     return found;
   }
 
-  /// "ProgramLog" or "PTX".
+  /// Fetches a program's log or its PTX, as `what` is "ProgramLog" or "PTX".
   std::string text(const std::string& what, void* program) const {
     size_t bytes = 1;  // with its zero
     call("Get" + what + "Size", program, &bytes);
@@ -135,7 +135,8 @@ std::string compile_to_ptx(const std::string& source, const Device& device) {
   const std::string architecture = fmt::format("--gpu-architecture=compute_{}", device.capability);
   // Multiplications and additions are fused only where the loops say so.
   std::vector<const char*> options{architecture.c_str(), "--std=c++17", "--fmad=false", "-w"};
-  // Its cache starts the driver, which compiling should neither need nor do before a fork.
+  // NVRTC's cache starts the driver, which compiling should not need, and must not do before a
+  // fork.
   if (nvrtc.version() >= std::pair(12, 9)) options.push_back("--no-cache");
   if (nvrtc.call("CompileProgram", program, static_cast<int>(options.size()), options.data()) !=
       0) {

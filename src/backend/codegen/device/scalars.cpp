@@ -80,7 +80,7 @@ std::string apply_integer(ScalarOp op, DataType dtype, const Texts& x) {
   }
 }
 
-/// As C converts, for a value that fits the type.
+/// Converts as C does, for a value that is known to fit the type.
 std::string plain_cast(const std::string& value, DataType from, DataType to) {
   const auto widest = [](DataType dtype) {
     return is_float(dtype) ? "f32" : dtype == DataType::UInt64 ? "u64" : "i64";

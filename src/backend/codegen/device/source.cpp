@@ -1,5 +1,6 @@
-// A thread has no vector arithmetic, so a vector loop is written out lane by lane. What it gains is
-// one wide load or store wherever its lanes lie side by side, aligned, and pass the same tests.
+// Writes each nest as a kernel in OpenCL C or CUDA C. A thread has no vector arithmetic, so a
+// vector loop is written out lane by lane. What it gains is one wide load or store wherever its
+// lanes lie side by side, aligned, and pass the same tests.
 
 #include <fmt/format.h>
 
@@ -24,7 +25,7 @@ using fmt::format;
 constexpr int64_t kMostVectorBytes = 16;
 constexpr int64_t kMostLanes = 8;
 
-/// One text for all lanes, or one for each.
+/// A value's C text: either one for all lanes, or one for each.
 using Lanes = Texts;
 
 const std::string& at_lane(const Lanes& value, size_t lane) { return value[lane % value.size()]; }
@@ -53,8 +54,9 @@ class KernelPrinter {
  private:
   int64_t threads() const { return nest_.thread.value().extent().constant_term(); }
 
-  /// How many a multiprocessor is asked to hold. Left to itself, the assembler spills registers to
-  /// make room for more; this lets a thread have 128, or all if its arrays need them.
+  /// How many blocks a multiprocessor is asked to hold. Left to itself, the assembler spills
+  /// registers to make room for more blocks. This number lets a thread have 128 registers, or all
+  /// that it can if its arrays need them.
   int64_t resident_blocks() const {
     constexpr int64_t kThreads = 512;
     constexpr int64_t kArrayBytes = 256;
@@ -135,7 +137,8 @@ class KernelPrinter {
     write_instructions();
   }
 
-  /// They follow all their loads, which a compiler would not merge across one.
+  /// Tensor-core instructions are written after all their loads, since a compiler would not merge
+  /// loads across one of them.
   void write_instructions() {
     for (const std::string& call : std::exchange(instructions_, {})) out_.line(call);
   }
@@ -212,7 +215,7 @@ class KernelPrinter {
     out_.line(std::string(dialect_.barrier));
   }
 
-  /// Other threads run while one waits for memory.
+  /// A GPU needs no prefetch, since other threads run while one waits for memory.
   void emit(const Prefetch& /*hint*/, const Block& /*body*/) {}
 
   // ---- Lanes and tests
@@ -410,12 +413,13 @@ class KernelPrinter {
   ArgumentPlan plan_;
   Writer out_;
   std::map<Buffer, std::string> names_;
-  /// Counts the writes, after which what was read no longer holds.
+  /// Counts the writes to each buffer, since a value that was read before one cannot be reused
+  /// after it.
   std::map<Buffer, int64_t> versions_;
   std::unordered_map<Expr, Lanes> known_;
-  /// For tensor cores, not yet written.
+  /// The tensor-core instructions that are not yet written.
   Texts instructions_;
-  /// Of the vector loop that is being written, if any.
+  /// The variable of the vector loop that is being written, if any.
   std::optional<Symbol> lane_;
 };
 

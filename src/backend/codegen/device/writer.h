@@ -19,15 +19,16 @@ class Writer {
   /// Writes "header {", the body, and "}".
   void scope(const std::string& header, const std::function<void()>& body);
 
-  /// A name that nothing else has, and which recalls `hint`.
+  /// Makes a unique name that resembles `hint`.
   std::string fresh(const std::string& hint);
-  /// The name of a constant. The same `value` is not written again while its `version` lasts.
+  /// Writes the definition of a constant, and gives its name. An equal `value` with the same
+  /// `version` reuses the earlier definition.
   std::string define(const std::string& type, const std::string& value, int64_t version = 0);
 
-  /// Gives the symbol a new name, and says "i32 name" or "i64 name".
+  /// Gives the symbol a new name, and returns its declaration, "i32 name" or "i64 name".
   std::string declare(const Symbol& symbol);
   const std::string& name_of(const Symbol& symbol) const { return symbols_.at(symbol); }
-  /// In 32 bits wherever the ranges allow, as a GPU has no wider arithmetic.
+  /// Computes a Dim, in 32 bits wherever the ranges allow, since a GPU has no wider arithmetic.
   std::string value_of(const Dim& dim);
 
  private:
@@ -40,7 +41,7 @@ class Writer {
   std::vector<std::unordered_map<std::string, std::string>> scopes_{1};
 };
 
-/// Letters, digits and underscores.
+/// Reduces a name to letters, digits and underscores.
 std::string identifier(std::string name);
 
 }  // namespace minitvm::codegen

@@ -1,4 +1,4 @@
-// Scalar operations and conversions, with the semantics of base/scalar_op.h.
+// Emits scalar operations and conversions, with the semantics of support/base/scalar_op.h.
 
 #include "backend/codegen/llvm/emitter.h"
 #include "support/base/containers.h"
@@ -19,8 +19,8 @@ Value* like(Value* model, int64_t number) {
   return llvm::ConstantInt::getSigned(model->getType(), number);
 }
 
-/// A 64-bit integer that float64 holds exactly. One bit records whether any were cut off, as in
-/// round_to_odd.
+/// Shortens a 64-bit integer so that float64 holds it exactly. One bit records whether any were cut
+/// off, as in round_to_odd.
 Value* shortened(llvm::IRBuilderBase& b, Value* x, bool is_signed) {
   constexpr int64_t kCut = (1 << 11) - 1;
   Value* magnitude = is_signed ? b.CreateBinaryIntrinsic(intrinsic::abs, x, b.getFalse()) : x;
@@ -83,7 +83,7 @@ Value* Emitter::convert(Value* value, DataType from, DataType to) {
 }
 
 Value* Emitter::apply(ScalarOp op, DataType dtype, const Values& operands) {
-  const Values x = matched(operands);
+  const Values x = splat_to_match(operands);
   if (op == Select) return CreateSelect(x[0], x[1], x[2]);
   if (!is_float(dtype)) return apply_integer(op, is_signed_integer(dtype), x);
   const DataType wide = widened(dtype);

@@ -1,4 +1,5 @@
-// Constants laid out as the structs of runtime/library.h.
+// Emits the constants by which a library describes itself, laid out as the structs of
+// runtime/library.h.
 
 #include <llvm/IR/Constants.h>
 #include <llvm/IR/Module.h>

@@ -29,7 +29,7 @@ Value* Emitter::evaluate(const Dim& dim, const SymbolValues& symbols, Value** ov
   const bool may_overflow = dim.range().low == INT64_MIN || dim.range().high == INT64_MAX;
   const auto combine = [&](Value* a, Value* b, bool multiplies) {
     if (a == nullptr) return b;
-    const Values x = matched({a, b});
+    const Values x = splat_to_match({a, b});
     if (overflowed == nullptr || !may_overflow) {
       return multiplies ? CreateMul(x[0], x[1]) : CreateAdd(x[0], x[1]);
     }
@@ -41,7 +41,7 @@ Value* Emitter::evaluate(const Dim& dim, const SymbolValues& symbols, Value** ov
   };
   const auto atom_value = [&](const AtomPtr& atom) {
     if (atom->kind == Atom::Kind::Symbol) return symbols(symbol_of(atom));
-    const Values x = matched(map_each(atom->operands, [&](const Dim& operand) {
+    const Values x = splat_to_match(map_each(atom->operands, [&](const Dim& operand) {
       return evaluate(operand, symbols, overflowed);
     }));
     if (atom->kind == Atom::Kind::FloorDiv) return floor_divide(*this, *atom, x[0], x[1]);

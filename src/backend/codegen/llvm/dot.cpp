@@ -1,4 +1,5 @@
-// Each 32-bit lane holds four bytes of either factor, and gains the sum of their products.
+// Emits dot products of bytes. Each 32-bit lane holds four bytes of each operand, and the sum of
+// their products is added to the lane's accumulator.
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
@@ -17,7 +18,7 @@ namespace intrinsic = llvm::Intrinsic;
 using kernel::Dot;
 using enum Dot::Instruction;
 
-/// For 4, 8 and 16 lanes.
+/// An instruction's intrinsics for 4, 8 and 16 lanes.
 using ByWidth = std::array<intrinsic::ID, 3>;
 constexpr ByWidth kVpdpbusd{intrinsic::x86_avx512_vpdpbusd_128, intrinsic::x86_avx512_vpdpbusd_256,
                             intrinsic::x86_avx512_vpdpbusd_512};
@@ -43,7 +44,7 @@ Value* portable(Emitter& e, const Dot& dot, const Values& words, Value* sums) {
   return sums;
 }
 
-/// For operands that are one register wide.
+/// Uses the machine's instruction if it has one. The operands must be one register wide.
 Value* native(Emitter& e, const Machine& machine, const Dot& dot, const Values& words,
               Value* sums) {
   Value* b = words[0];
@@ -84,7 +85,7 @@ Value* native(Emitter& e, const Machine& machine, const Dot& dot, const Values& 
 }  // namespace
 
 Value* Emitter::add_dot(const Dot& dot, const Values& words, Value* sums) {
-  const Values x = matched(joined(words, {sums}));
+  const Values x = splat_to_match(joined(words, {sums}));
   const unsigned lanes = lanes_of(x[0]);
   if (lanes == 1) return portable(*this, dot, words, sums);
   const unsigned most = contains(machine_.features, "avx512bw") ? 16

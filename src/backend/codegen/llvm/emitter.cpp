@@ -16,7 +16,7 @@ Emitter::Emitter(llvm::Module& module, const Machine& machine, const std::string
                  llvm::ArrayRef<llvm::Type*> params)
     : IRBuilder(module.getContext()), machine_(machine), function_(declare(module, name, params)) {
   function_->setDoesNotThrow();
-  // Or LLVM would swap one libm function for another that the library does not link.
+  // Without this, LLVM would swap one libm function for another that the library does not link.
   function_->addFnAttr("no-builtins");
   if (!machine.device) function_->addFnAttr("tune-cpu", machine.cpu);
   function_->addFnAttr("prefer-vector-width", std::to_string(machine.vector_bytes * 8));
@@ -63,7 +63,7 @@ Value* Emitter::choose(Value* condition, const std::function<Value*()>& if_true,
   const unsigned lanes = std::max(lanes_of(sides[0].first), lanes_of(sides[1].first));
   for (auto& [value, block] : sides) {
     SetInsertPoint(block->getTerminator());
-    value = spread(value, lanes);
+    value = splat(value, lanes);
   }
   SetInsertPoint(after);
   llvm::PHINode* chosen = CreatePHI(sides[0].first->getType(), 2);
@@ -91,13 +91,13 @@ unsigned Emitter::lanes_of(Value* value) {
   return vector != nullptr ? vector->getNumElements() : 1;
 }
 
-Value* Emitter::spread(Value* value, unsigned lanes) {
+Value* Emitter::splat(Value* value, unsigned lanes) {
   return lanes_of(value) == lanes ? value : CreateVectorSplat(lanes, value);
 }
 
-Values Emitter::matched(Values values) {
+Values Emitter::splat_to_match(Values values) {
   const unsigned lanes = std::ranges::max(map_each(values, lanes_of));
-  for (Value*& value : values) value = spread(value, lanes);
+  for (Value*& value : values) value = splat(value, lanes);
   return values;
 }
 

@@ -49,8 +49,8 @@ class Emitter : public llvm::IRBuilder<> {
   void count(Value* first, Value* end, const std::function<void(Value*)>& body);
 
   static unsigned lanes_of(Value* value);
-  Value* spread(Value* value, unsigned lanes);
-  Values matched(Values values);
+  Value* splat(Value* value, unsigned lanes);
+  Values splat_to_match(Values values);
 
   // ---- Dims: dims.cpp
 
@@ -69,7 +69,7 @@ class Emitter : public llvm::IRBuilder<> {
 
   // ---- Products of bytes: dot.cpp
 
-  /// The sums plus the Dot of two words. Vpmaddubsw may have two more, for a second Dot.
+  /// Adds the Dot of two words to the sums. Vpmaddubsw may have two more words, for a second Dot.
   Value* add_dot(const kernel::Dot& dot, const Values& words, Value* sums);
 
  private:
@@ -85,7 +85,7 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Function* function_;
 };
 
-/// A function's declaration, with hidden visibility.
+/// Declares a function, with hidden visibility.
 llvm::Function* declare(llvm::Module& module, const std::string& name,
                         llvm::ArrayRef<llvm::Type*> params);
 

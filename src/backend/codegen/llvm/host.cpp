@@ -1,5 +1,6 @@
-// Slots and symbols are words of one array, which LLVM turns into registers unless the function is
-// long enough to be made in parts. Values cross calls, launches and packs as arrays of words too.
+// Emits the host program as LLVM IR. A function's slots and symbols are the words of one array,
+// which LLVM turns into registers. A long function is compiled in parts, which then share that
+// array in memory. Values also cross calls, launches and packs as arrays of words.
 
 #include <cstddef>
 #include <map>
@@ -37,7 +38,7 @@ size_t count_of(std::span<const Instruction> code, size_t limit) {
 }
 
 /// What the parts of one function share.
-struct Whole {
+struct SharedByParts {
   const Machine& machine;
   const Program& program;
   std::string name;
@@ -50,9 +51,9 @@ struct Whole {
 /// its arguments and then receives its results. A part takes those, and the function's variables.
 class HostEmitter {
  public:
-  HostEmitter(llvm::Module& module, Whole& whole, const std::string& name, size_t params)
-      : b_(module, whole.machine, name, function_params(module.getContext(), params)),
-        whole_(whole) {}
+  HostEmitter(llvm::Module& module, SharedByParts& shared, const std::string& name, size_t params)
+      : b_(module, shared.machine, name, function_params(module.getContext(), params)),
+        shared_(shared) {}
 
   void define(const Function& function) {
     llvm::AllocaInst* on_stack = b_.variable(b_.getInt64Ty());
@@ -62,7 +63,7 @@ class HostEmitter {
     receive(function.params, b_.param(1));
     emit(function.body);
     store_words(values_of(function.results), b_.param(1));
-    make_room(on_stack, whole_.places.size());
+    make_room(on_stack, shared_.places.size());
     finish();
   }
 
@@ -102,13 +103,13 @@ class HostEmitter {
   }
 
   void call_part(std::span<const Instruction> code) {
-    const std::string name = whole_.name + "." + std::to_string(whole_.parts++);
-    HostEmitter part(b_.module(), whole_, name, 3);
+    const std::string name = shared_.name + "." + std::to_string(shared_.parts++);
+    HostEmitter part(b_.module(), shared_, name, 3);
     part.variables_ = part.b_.param(2);
     part.runs_once_ = runs_once_;
     part.emit(code);
     part.finish();
-    // Optimizing it would take most of the time to compile, and save nanoseconds in a run.
+    // Optimizing such a part would take most of the compile time, and save nanoseconds in a run.
     if (part.runs_once_ && !part.has_loops_) {
       llvm::Function* function = b_.module().getFunction(name);
       function->addFnAttr(llvm::Attribute::NoInline);
@@ -149,7 +150,8 @@ class HostEmitter {
     auto* blob = llvm::cast<llvm::GlobalVariable>(
         b_.module().getOrInsertGlobal(kWeightsSymbol, b_.getInt8Ty()));
     blob->setVisibility(llvm::GlobalValue::HiddenVisibility);
-    // Opaque, or offsets would fold into 32-bit relocations and limit the weights to 2 GB.
+    // The address is hidden from LLVM, which would otherwise fold offsets into 32-bit relocations
+    // and so limit the weights to 2 GB.
     Value* cell = b_.variable(b_.getPtrTy());
     b_.CreateStore(blob, cell);
     set(i.slot, b_.CreateLoad(b_.getPtrTy(), cell, /*isVolatile=*/true), null());
@@ -274,8 +276,9 @@ class HostEmitter {
 
   // ---- Variables
 
-  Value* variable(const decltype(Whole::places)::key_type& key) {
-    return b_.word(variables_, whole_.places.try_emplace(key, whole_.places.size()).first->second);
+  Value* variable(const decltype(SharedByParts::places)::key_type& key) {
+    return b_.word(variables_,
+                   shared_.places.try_emplace(key, shared_.places.size()).first->second);
   }
   Value* variable(Slot slot, int part) { return variable(std::pair(slot, part)); }
   Value* null() { return llvm::ConstantPointerNull::get(b_.getPtrTy()); }
@@ -305,7 +308,7 @@ class HostEmitter {
 
   // ---- Tensors, which lie on the device if there is one
 
-  bool on_device() const { return whole_.machine.device.has_value(); }
+  bool on_device() const { return shared_.machine.device.has_value(); }
 
   Value* find_memory(const std::string& what, const Values& arguments) {
     return runtime((on_device() ? "mt_device_" : "mt_") + what, arguments, b_.getPtrTy());
@@ -321,7 +324,7 @@ class HostEmitter {
   /// Turns a nest's arguments into those of its kernel, as ArgumentPlan describes.
   void bundle_arguments(const kernel::Nest& nest, const Substitution& sizes, Values& buffers,
                         Values& numbers) {
-    const auto [direct, has_bundle] = plan_arguments(nest, whole_.machine.device.value());
+    const auto [direct, has_bundle] = plan_arguments(nest, shared_.machine.device.value());
     if (!has_bundle) return;
     const Values bundled = part(buffers, direct, buffers.size() - 1);
     const Values lengths =
@@ -366,7 +369,7 @@ class HostEmitter {
   void store_words(const Values& values, Value* words) {
     for (size_t i = 0; i < values.size(); ++i) b_.CreateStore(values[i], b_.word(words, i));
   }
-  /// Valid until the next use.
+  /// Stores the values in a scratch array, which the next call overwrites.
   Value* as_words(const Values& values) {
     most_words_ = std::max(most_words_, values.size());
     store_words(values, words_);
@@ -386,8 +389,8 @@ class HostEmitter {
   }
 
   Emitter b_;
-  Whole& whole_;
-  const Program& program_ = whole_.program;
+  SharedByParts& shared_;
+  const Program& program_ = shared_.program;
   Value* variables_ = nullptr;
   /// Whether a run gets to the code at hand at most once.
   bool runs_once_ = false;
@@ -400,8 +403,8 @@ class HostEmitter {
 
 llvm::Function* define_host(llvm::Module& module, const Machine& machine, const Program& program) {
   for (size_t i = 0; i < program.functions.size(); ++i) {
-    Whole whole{machine, program, symbol_name(i)};
-    HostEmitter(module, whole, whole.name, 2).define(program.functions[i]);
+    SharedByParts shared{machine, program, symbol_name(i)};
+    HostEmitter(module, shared, shared.name, 2).define(program.functions[i]);
   }
   return module.getFunction(symbol_name(0));
 }

@@ -61,7 +61,8 @@ class PipeReader {
   std::future<std::string> contents_;
 };
 
-/// The objects in one archive, since a large model has more parts than a process may open files.
+/// Puts the objects in one archive, since a large model has more of them than a process may open
+/// files.
 void write_archive(io::MemoryFile& file, const std::vector<std::string>& objects) {
   std::vector<llvm::NewArchiveMember> members;
   members.reserve(objects.size());
@@ -85,7 +86,8 @@ std::shared_mutex& llvm_globals() {
 
 LibraryImage link(const std::vector<std::string>& objects, const Tensor& weights,
                   Architecture architecture) {
-  // After everything else, so that no reference within the code has to reach across the weights.
+  // The weights go after everything else, so that no reference within the code has to reach across
+  // them.
   constexpr std::string_view kLayout = "SECTIONS { .weights : { *(.weights) } } INSERT AFTER .bss;";
   std::deque<io::MemoryFile> files;
   files.emplace_back(kLayout);

@@ -8,8 +8,8 @@
 
 namespace minitvm::codegen {
 
-/// Any number of threads may compile at once under this. A link runs alone, because lld is not
-/// reentrant and resets LLVM's global options, which compiling reads.
+/// Compiling takes this lock shared, and linking takes it exclusively, because lld is not reentrant
+/// and resets LLVM's global options, which compiling reads.
 std::shared_mutex& llvm_globals();
 
 /// Links object files, the runtime and the weights into a shared object, in this process's memory.

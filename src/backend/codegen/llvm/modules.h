@@ -1,6 +1,6 @@
 #pragma once
 
-// The parts of a program as LLVM IR.
+// These functions add the parts of a program to an LLVM module.
 
 #include <string>
 #include <vector>
@@ -21,7 +21,7 @@ inline constexpr const char* kWeightsSymbol = "mt_weights";
 /// Defines an mt_nest, whose arguments are the nest's parameters and then its sizes.
 void define_nest(llvm::Module& module, const Machine& machine, const kernel::Nest& nest);
 llvm::Function* declare_nest(llvm::Module& module, const kernel::Nest& nest);
-/// The memory that each thread needs for it.
+/// The scratch memory that each thread needs for the nest.
 Dim scratch_bytes(const kernel::Nest& nest);
 
 /// Defines the host functions, and gives the entry.
@@ -36,7 +36,7 @@ void define_description(llvm::Module& module, const Machine& machine, const host
 void define_device_code(llvm::Module& module, const Machine& machine, const host::Program& program,
                         int64_t weight_bytes);
 
-/// A C string. Equal texts in a module have one address.
+/// Defines a C string. Equal texts in a module have one address.
 llvm::Constant* text_constant(llvm::Module& module, const std::string& text);
 
 }  // namespace minitvm::codegen

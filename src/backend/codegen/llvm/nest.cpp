@@ -1,3 +1,5 @@
+// Emits a loop nest as an LLVM function that runs a range of its tasks.
+//
 // A vector loop's body is emitted once, with its variable bound to the vector 0, 1, 2, ... Whatever
 // does not depend on that stays scalar. Tests that differ between lanes become a mask, and code
 // under a mask runs only if some lane is on, so its scalar loads are safe.
@@ -33,7 +35,8 @@ Dim aligned_bytes(const Buffer& buffer) {
   return ceildiv(bytes_of(buffer), kAlignment) * kAlignment;
 }
 
-/// The value if it is a Dot, or the two that it adds if they fit 16 bits together.
+/// Gives the value if it is a Dot. If it is the sum of a couple, as schedule/nests/vpmaddubsw.h
+/// makes them, gives the two Dots.
 Exprs dots_in(const Expr& value) {
   if (value->as<Dot>() != nullptr) return {value};
   const auto is_narrow = [](const Expr& term) {
@@ -155,7 +158,7 @@ class NestEmitter {
   }
 
   void emit(const Prefetch& hint, const Block& /*body*/) {
-    // A read, of data, into the second-level cache.
+    // The arguments ask for a read, of data, into the second-level cache.
     b_.CreateIntrinsic(
         b_.getVoidTy(), llvm::Intrinsic::prefetch,
         {address(hint.buffer, hint.position), b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
@@ -170,18 +173,18 @@ class NestEmitter {
   // ---- Tests and masks
 
   /// A test's result in each lane, and over all of them.
-  struct Outcome {
+  struct LaneTest {
     Value* each;
     Value* all;
     Value* any;
   };
 
-  Outcome summarise(Value* each) {
+  LaneTest summarise(Value* each) {
     if (Emitter::lanes_of(each) == 1) return {each, each, each};
     return {each, b_.CreateAndReduce(each), b_.CreateOrReduce(each)};
   }
 
-  Outcome test(const Condition& condition) {
+  LaneTest test(const Condition& condition) {
     const Dim& slack = condition.slack;
     const auto holds = [&](const Dim& dim) {
       Value* value = value_of(dim);
@@ -192,20 +195,22 @@ class NestEmitter {
     if (!stride || std::abs(stride->as_constant().value_or(kSmall)) >= kSmall) {
       return summarise(holds(slack));
     }
-    // Along a line the ends settle all and any, and the lanes can be compared in 32 bits.
+    // The condition is linear in the lane, so the first and last lanes decide `all` and `any`, and
+    // the lanes can be compared in 32 bits.
     const Dim first = at_lane(slack, 0);
     Value* first_holds = holds(first);
     Value* last_holds = holds(at_lane(slack, lanes_ - 1));
     Value* start = b_.CreateTrunc(value_of(max(min(first, 1 << 30), -(1 << 30))), b_.getInt32Ty());
     Value* needed =
         b_.CreateTrunc(value_of(first - slack), b_.register_type(DataType::Int32, lanes_));
-    return {b_.CreateICmpSGE(b_.spread(start, lanes_), needed),
+    return {b_.CreateICmpSGE(b_.splat(start, lanes_), needed),
             b_.CreateAnd(first_holds, last_holds), b_.CreateOr(first_holds, last_holds)};
   }
 
   /// Gives an index symbol its value from data, and tests that it is in range.
-  Outcome bind(const Symbol& symbol, const Expr& position) {
-    const Values x = b_.matched({value_of(position), value_of(symbol.extent()), b_.number(0)});
+  LaneTest bind(const Symbol& symbol, const Expr& position) {
+    const Values x =
+        b_.splat_to_match({value_of(position), value_of(symbol.extent()), b_.number(0)});
     Value* inside = b_.CreateICmpULT(x[0], x[1]);
     symbols_[symbol] = b_.CreateSelect(inside, x[0], x[2]);
     return summarise(inside);
@@ -225,14 +230,14 @@ class NestEmitter {
   }
 
   /// The outcome within the current mask.
-  Outcome masked(const Outcome& outcome) {
+  LaneTest masked(const LaneTest& outcome) {
     if (mask_ == nullptr || Emitter::lanes_of(outcome.each) == 1) return outcome;
     Value* each = b_.CreateAnd(mask_, outcome.each);
     return {each, outcome.all, b_.CreateOrReduce(each)};
   }
 
-  void emit_if(const Outcome& unmasked, const Block& body) {
-    const Outcome outcome = masked(unmasked);
+  void emit_if(const LaneTest& unmasked, const Block& body) {
+    const LaneTest outcome = masked(unmasked);
     const auto emit_under = [&](Value* lanes) {
       under(lanes, [&] {
         emit(body);
@@ -248,21 +253,21 @@ class NestEmitter {
         });
   }
 
-  Value* choose(const Outcome& outcome, const Expr& if_true, const Expr& if_false) {
+  Value* choose(const LaneTest& outcome, const Expr& if_true, const Expr& if_false) {
     const auto side = [&](const Expr& expr, Value* lanes) {
       return [=, this] { return under(lanes, [&] { return value_of(expr); }); };
     };
     if (Emitter::lanes_of(outcome.each) == 1) {
       return b_.choose(outcome.each, side(if_true, nullptr), side(if_false, nullptr));
     }
-    const auto where = [&](const Outcome& lanes, const Expr& expr) {
+    const auto where = [&](const LaneTest& lanes, const Expr& expr) {
       if (expr->as<Literal>() != nullptr) return value_of(expr);
       return b_.choose(lanes.any, side(expr, lanes.each), side(zero(expr->dtype), nullptr));
     };
     const auto blend = [&] {
       Value* yes = where(masked(outcome), if_true);
-      const Outcome others{b_.CreateNot(outcome.each), b_.CreateNot(outcome.any),
-                           b_.CreateNot(outcome.all)};
+      const LaneTest others{b_.CreateNot(outcome.each), b_.CreateNot(outcome.any),
+                            b_.CreateNot(outcome.all)};
       return b_.apply(ScalarOp::Select, if_true->dtype,
                       {outcome.each, yes, where(masked(others), if_false)});
     };
@@ -344,8 +349,8 @@ class NestEmitter {
   /// Combines the lanes pairwise.
   Value* across_lanes(ScalarOp combiner, const Expr& expr) {
     const DataType dtype = expr->dtype;
-    Value* identity = b_.spread(b_.constant(identity_of(combiner, dtype).value()), lanes_);
-    Value* value = b_.spread(value_of(expr), lanes_);
+    Value* identity = b_.splat(b_.constant(identity_of(combiner, dtype).value()), lanes_);
+    Value* value = b_.splat(value_of(expr), lanes_);
     if (mask_ != nullptr) value = b_.CreateSelect(mask_, value, identity);
     const auto lanes_from = [&](Value* a, Value* b, unsigned first, unsigned count) {
       return b_.CreateShuffleVector(a, b, llvm::createSequentialMask(first, count, 0));
@@ -373,7 +378,7 @@ class NestEmitter {
     return substitute(dim, {{lane_.value(), lane}});
   }
 
-  /// The step from lane to lane, if it is even.
+  /// The step from lane to lane, if it is the same between all of them.
   std::optional<Dim> lane_stride(const Dim& dim) const {
     auto stride = stride_of(dim, lane_.value());
     return stride && !varies(*stride) && !varies(at_lane(dim, 0)) ? stride : std::nullopt;
@@ -435,9 +440,9 @@ class NestEmitter {
       tag(b_.CreateAlignedStore(value, address(buffer, position), align), buffer);
       return;
     }
-    value = b_.spread(value, lanes_);
+    value = b_.splat(value, lanes_);
     if (lane_stride(position) != Dim(1)) {
-      b_.CreateMaskedScatter(value, b_.spread(address(buffer, position), lanes_), align, mask_);
+      b_.CreateMaskedScatter(value, b_.splat(address(buffer, position), lanes_), align, mask_);
     } else if (mask_ != nullptr) {
       b_.CreateMaskedStore(value, address(buffer, at_lane(position, 0)), align, mask_);
     } else {
@@ -451,7 +456,7 @@ class NestEmitter {
   std::map<Buffer, Value*> buffers_;
   std::map<Symbol, Value*> symbols_;
   std::unordered_map<Expr, Value*> known_;
-  /// Of the vector loop that is being emitted, if any.
+  /// The variable of the vector loop that is being emitted, if any.
   std::optional<Symbol> lane_;
   unsigned lanes_ = 1;
   Value* mask_ = nullptr;

@@ -7,8 +7,8 @@
 namespace minitvm::codegen {
 namespace {
 
-/// The bits of a magnitude plus this order as magnitudes do, except that those of an infinity or a
-/// NaN carry into the sign and become negative.
+/// Adding this to the bits of magnitudes keeps their order as integers, except that an infinity or
+/// a NaN carries into the sign and becomes negative. A maximum then ignores those.
 constexpr int32_t kExponentStep = 1 << 23;
 
 }  // namespace

@@ -21,7 +21,7 @@ class OverflowChecks {
 
  private:
   Emitter& b_;
-  /// By flag and number of lanes.
+  /// The largest magnitude so far, for each flag and number of lanes.
   std::map<std::pair<int64_t, unsigned>, llvm::AllocaInst*> largest_;
 };
 

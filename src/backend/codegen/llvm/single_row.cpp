@@ -1,5 +1,5 @@
-// The second version is the first with some sizes replaced by 1, so it gives the same bits. Its
-// spare accumulators are never read, and LLVM removes them.
+// The single-row version is the same loops with some sizes replaced by 1, so it gives the same
+// bits. Its spare accumulators are never read, and LLVM removes them.
 
 #include "backend/codegen/llvm/single_row.h"
 

@@ -18,9 +18,8 @@
 //
 //   - B is decoded from several constants, such as 4-bit weights and their scales.
 //   - The operands are bytes, and a dot-product instruction multiplies them.
-//   - A is made row by row from another product, as in attention. Each task then makes just the
-//   rows
-//     of A that it uses, and that other product is scheduled as a nested one.
+//   - A is made row by row from another product, as in attention. Each task then makes just its
+//     own rows of A, and that other product is scheduled as a nested one.
 
 #include <algorithm>
 #include <cmath>

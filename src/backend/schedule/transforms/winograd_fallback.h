@@ -25,9 +25,9 @@ struct TiledConvolution {
   Dims extents;
   Dim channels;
   int64_t tile;
-  /// It takes [n, y, x, c], with any padding included.
+  /// Gives the pixel at [n, y, x, c], with any padding included.
   std::function<kernel::Expr(const Dims&)> pixel;
-  /// It takes [down, across, c, k].
+  /// Gives the weight at [down, across, c, k].
   std::function<kernel::Expr(const Dims&)> weight;
 
   /// How many tiles there are along the batch, the height and the width.
