@@ -172,7 +172,7 @@ TEST_F(RecordsTest, AKillInTheMiddleOfATransactionIsUndone) {
 
 TEST_F(RecordsTest, NeedsNoSharedMemoryAndTakesOverAFileWithAWriteAheadLog) {
   fill();
-  EXPECT_FALSE(Database(path, Database::Access::Read).wants_log());
+  EXPECT_FALSE(Database(path, Database::Access::Read).uses_write_ahead_log());
   status_of(in_child([&] {
     Database database(path, Database::Access::Write);
     database.change("PRAGMA journal_mode = WAL");
@@ -186,7 +186,7 @@ TEST_F(RecordsTest, NeedsNoSharedMemoryAndTakesOverAFileWithAWriteAheadLog) {
     return in_child([&] { Records(path).add(kHere, trial("c", factor)); });
   };
   for (const pid_t child : {add_one(1), add_one(2), add_one(3)}) EXPECT_EQ(status_of(child), 0);
-  EXPECT_FALSE(Database(path, Database::Access::Read).wants_log());
+  EXPECT_FALSE(Database(path, Database::Access::Read).uses_write_ahead_log());
   EXPECT_EQ(Records::winners(path, kHere).size(), 2);
   EXPECT_EQ(Records::everything(path).trials.size(), 44);
   EXPECT_EQ(folder.entry_count(), 1);
