@@ -83,7 +83,7 @@ fuzz: build
 	done
 
 onnx-suite: build
-	PYTHONPATH=$(PYTHONPATH):tests/support $(WITH_EMPTY_CACHE) $(VENV_PYTHON) tests/onnx/shortfalls.py
+	PYTHONPATH=$(PYTHONPATH):tests/support $(WITH_EMPTY_CACHE) $(VENV_PYTHON) tests/onnx_suite/shortfalls.py
 
 bench: build
 	@scripts/install-packages.sh bench
