@@ -12,14 +12,14 @@ Array selu(const Array& x, double alpha, double gamma);
 Array celu(const Array& x, double alpha);
 Array sigmoid(const Array& x);
 Array hard_sigmoid(const Array& x, double slope, double offset);
-/// x * sigmoid(alpha * x)
+/// Gives x * sigmoid(alpha * x).
 Array swish(const Array& x, double alpha = 1);
 Array hard_swish(const Array& x);
 Array softplus(const Array& x);
 Array softsign(const Array& x);
 Array mish(const Array& x);
 Array gelu(const Array& x);
-/// The approximation by tanh.
+/// This is the approximation of GELU by tanh.
 Array gelu_tanh(const Array& x);
 
 /// All of `axes` are normalised together.

@@ -1,6 +1,7 @@
 #pragma once
 
-// A handle on a tensor in a graph that is being built, so that formulas read like formulas.
+// An Array is a handle on a tensor in a graph that is being built. It has operators, so that
+// formulas read like formulas.
 
 #include <concepts>
 #include <functional>
@@ -25,9 +26,9 @@ class Array {
   /// A negative axis counts from the end, here and in every function of this folder that takes one.
   const Dim& extent(int64_t axis) const { return shape()[this->axis(axis)]; }
 
-  /// The axis counted from the front. Throws Error if there is no such axis.
+  /// Gives the axis counted from the front. Throws Error if there is no such axis.
   int64_t axis(int64_t axis) const;
-  /// Likewise, and in ascending order. Throws Error if one is given twice.
+  /// Gives the axes counted from the front, in ascending order. Throws Error if one is given twice.
   Ints axes(const Ints& axes) const;
 
  private:
@@ -39,7 +40,7 @@ using Arrays = std::vector<Array>;
 
 Arrays arrays_of(ir::Builder& builder, const ir::Values& values);
 ir::Values values_of(const Arrays& arrays);
-/// An operation with one result and at least one operand.
+/// Adds an operation that has one result and at least one operand.
 Array emit(ir::Op op, const Arrays& operands);
 
 int64_t wrap_axis(int64_t axis, size_t rank);
@@ -48,18 +49,18 @@ Ints wrap_axes(const Ints& axes, size_t rank);
 Array constant(ir::Builder& builder, Tensor value);
 Array scalar(ir::Builder& builder, Scalar value);
 Array scalar(ir::Builder& builder, const Dim& value, DataType dtype = DataType::Int64);
-/// An int64 vector of the values.
+/// Gives an int64 vector of the values.
 Array vector_of(ir::Builder& builder, const Dims& values);
 Array full(ir::Builder& builder, const Dims& shape, Scalar value);
 Array iota(ir::Builder& builder, const Dim& extent);
 
 Array cast(const Array& x, DataType dtype);
-/// Narrow floats as float32, and anything else as it is.
+/// Casts 16-bit floats to float32, and leaves any other type as it is.
 inline Array widen(const Array& x) { return cast(x, widened(x.dtype())); }
 
 // ---- Elementwise operations, which broadcast as in NumPy
 
-/// An array, or a number that takes the type of the arrays beside it.
+/// An operand is an array, or a number that takes the type of the arrays beside it.
 struct Operand {
   Operand(Array array) : value(array) {}
   Operand(Scalar number) : value(number) {}
@@ -120,10 +121,12 @@ inline Array cos(const Array& x) { return map(ScalarOp::Cos, {x}); }
 
 using Formula = std::function<Array(const Arrays& operands)>;
 
+/// Adds a node that carries a tag, such as "softmax", and has the formula as its definition. A pass
+/// may recognise the tag, and everything else sees only the formula.
 Array composite(const ir::Composite& op, const Arrays& operands, const Formula& formula);
 
-/// A composite of floats. The formula sees narrow ones as float32, and its result is rounded once,
-/// to the type of the first operand.
+/// Adds a composite of floats. The formula sees 16-bit ones as float32, and its result is rounded
+/// once, to the type of the first operand.
 Array float_composite(const ir::Composite& op, const Arrays& operands, const Formula& formula);
 Array float_composite(const ir::Composite& op, const Array& x,
                       const std::function<Array(const Array&)>& formula);

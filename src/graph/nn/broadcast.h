@@ -6,14 +6,15 @@
 
 namespace minitvm::nn {
 
-/// NumPy's rule, for extents that may be known only at run time. The result is kept as simple as
-/// is sound, since fast code depends on that; `broadcast_to` then checks each operand against it.
+/// These apply NumPy's rule to extents that may be known only at run time. The result is kept as
+/// simple as is sound, since fast code depends on that; `broadcast_to` then checks each operand
+/// against it.
 Dim broadcast_extent(const Dim& a, const Dim& b);
 Dims broadcast_shape(const Dims& a, const Dims& b);
 
 Array broadcast_to(const Array& x, const Dims& shape);
 
-/// The arrays in one shape.
+/// Broadcasts the arrays to their common shape.
 Arrays broadcast(const Arrays& arrays);
 
 }  // namespace minitvm::nn

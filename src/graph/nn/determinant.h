@@ -1,13 +1,13 @@
 #pragma once
 
-// Functions of the square matrices in the last two axes.
+// These are functions of the square matrices in the last two axes.
 
 #include "graph/nn/array.h"
 
 namespace minitvm::nn {
 
 Array determinant(const Array& x);
-/// The derivative of the determinant by each element, at any rank.
+/// Gives the derivative of the determinant by each element, for singular matrices too.
 Array cofactors(const Array& x);
 
 }  // namespace minitvm::nn

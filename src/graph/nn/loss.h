@@ -4,8 +4,9 @@
 
 namespace minitvm::nn {
 
-/// The loss of each sample, for classes along the last axis. The labels are integers, without that
-/// axis, or probabilities. A class that has no share adds nothing, even if its logit is -infinity.
+/// Gives the loss of each sample, for classes along the last axis. The labels are integers, without
+/// that axis, or probabilities. A class that has no share adds nothing, even if its logit is
+/// -infinity.
 Array cross_entropy(const Array& logits, const Array& labels);
 
 }  // namespace minitvm::nn

@@ -1,6 +1,6 @@
 #pragma once
 
-// Elementwise functions that are made of several primitives.
+// These elementwise functions are made of several primitives.
 
 #include "graph/nn/array.h"
 
@@ -10,21 +10,22 @@ namespace minitvm::nn {
 inline constexpr double kHuge = 1e9;
 
 Array is_nan(const Array& x);
-/// -1, 0 or 1, and NaN for NaN.
+/// Gives -1, 0 or 1, and NaN for NaN.
 Array sign(const Array& x);
-/// The remainder that takes the divisor's sign.
+/// Gives the remainder that takes the divisor's sign.
 Array floor_mod(const Array& a, const Array& b);
 
-/// The maximum and the minimum. At a tie the whole derivative is that of x, as in PyTorch's clamp.
+/// These give the maximum and the minimum. At a tie the whole derivative is that of x, as in
+/// PyTorch's clamp.
 Array clamp_min(const Array& x, const Array& low);
 Array clamp_max(const Array& x, const Array& high);
 
-/// In the type of the base; the exponent may have any.
+/// The result has the type of the base, and the exponent may have any type.
 Array power(const Array& base, const Array& exponent);
 /// Small whole exponents become products and 0.5 a square root, which are far faster.
 Array power(const Array& base, double exponent);
 
-/// The p-norm of elements whose p-th powers add up to `total`. At 0, its derivative is 0.
+/// Gives the p-norm of elements whose p-th powers add up to `total`. At 0, its derivative is 0.
 Array norm_from(const Array& total, double p = 2);
 
 Array tan(const Array& x);

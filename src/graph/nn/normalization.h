@@ -6,14 +6,15 @@
 
 namespace minitvm::nn {
 
-/// With the reduced axes kept, and narrow floats as float32.
+/// Moments keep the reduced axes, and are float32 for 16-bit floats.
 struct Moments {
   Array mean;
   Array centred;
   Array variance;
 };
 
-/// In two passes: the mean square less the squared mean is lost to rounding when the mean is large.
+/// This takes two passes, because the mean square less the squared mean is lost to rounding when
+/// the mean is large.
 Moments moments(const Array& x, const Ints& axes);
 
 /// `scale` and `bias` broadcast to x.
@@ -25,7 +26,7 @@ Array rms_norm(const Array& x, const Ints& axes, double epsilon, const Array& sc
 
 Array group_norm(const Array& x, const Dim& groups, double epsilon, const Array& scale,
                  const Array& bias);
-/// With given statistics, as at inference.
+/// This uses the given statistics, as at inference.
 Array batch_norm(const Array& x, double epsilon, const Array& scale, const Array& bias,
                  const Array& mean, const Array& variance);
 

@@ -7,10 +7,11 @@
 
 namespace minitvm::nn {
 
-/// By NumPy's rules. With an accumulator, the result has that type and the operands may have any.
+/// This follows NumPy's rules. With an accumulator, the result has that type and the operands may
+/// have any.
 Array matmul(const Array& a, const Array& b, std::optional<DataType> accumulator = std::nullopt);
 
-/// As in NumPy, contracting from left to right.
+/// This follows NumPy, and contracts from left to right.
 Array einsum(std::string_view equation, const Arrays& operands);
 
 }  // namespace minitvm::nn

@@ -1,17 +1,17 @@
 #pragma once
 
-// Linear quantization, in which a real number is (integer - zero_point) * scale. The scale and the
+// In linear quantization a real number is (integer - zero_point) * scale. The scale and the
 // zero point broadcast to the data.
 
 #include "graph/nn/array.h"
 
 namespace minitvm::nn {
 
-/// To the zero point's type. The division is done in x's, halves round to even, and the result
-/// saturates.
+/// The result has the zero point's type. The division is done in x's type, halves round to even,
+/// and the result saturates.
 Array quantize(const Array& x, const Array& scale, const Array& zero_point);
 
-/// To the scale's type.
+/// The result has the scale's type.
 Array dequantize(const Array& x, const Array& scale, const Array& zero_point);
 
 /// The scale and the zero point have x's rank, and an element for each `block` along `axis`. If
@@ -19,10 +19,10 @@ Array dequantize(const Array& x, const Array& scale, const Array& zero_point);
 Array dequantize_blocks(const Array& x, const Array& scale, const Array& zero_point, int64_t axis,
                         int64_t block, int64_t bits = 0);
 
-/// The difference of bytes, as int16.
+/// Subtracts the zero point from 8-bit integers, and gives int16.
 Array centre(const Array& x, const Array& zero_point);
 
-/// The tags of the composites above.
+/// These are the tags of the composites above.
 inline constexpr std::string_view kQuantize = "quantize";
 inline constexpr std::string_view kDequantize = "dequantize";
 inline constexpr std::string_view kDequantizeBlocks = "dequantize_blocks";

@@ -7,13 +7,14 @@
 
 namespace minitvm::nn {
 
-/// A uint64 for each number, unrelated to `key` and to the others.
+/// Gives a uint64 for each number, unrelated to `key` and to the others.
 Array derived_key(const Array& key, const Operand& number);
 uint64_t derived_key(uint64_t key, uint64_t number);
 
-/// Float64 in [0, 1), with as many random bits as `dtype` holds, so that rounding cannot give 1.
+/// Gives float64 in [0, 1), with as many random bits as `dtype` holds, so that rounding cannot
+/// give 1.
 Array uniform(const Array& key, const Dims& shape, DataType dtype = DataType::Float64);
-/// Float64 with a mean of 0 and a deviation of 1.
+/// Gives float64 with a mean of 0 and a deviation of 1.
 Array normal(const Array& key, const Dims& shape);
 
 }  // namespace minitvm::nn

@@ -1,6 +1,6 @@
 #pragma once
 
-// Reductions. Narrow floats are accumulated in float32, and results have the operand's type.
+// Reductions accumulate 16-bit floats in float32, and their results have the operand's type.
 
 #include "graph/nn/array.h"
 
@@ -18,12 +18,12 @@ inline Array sum(const Array& x, const Ints& axes, Keep keep = Keep::Nothing) {
 Array mean(const Array& x, const Ints& axes, Keep keep = Keep::Nothing);
 Array log_sum_exp(const Array& x, const Ints& axes, Keep keep = Keep::Nothing);
 
-/// Inclusive running sums.
+/// Gives running sums, each of which includes its own element.
 Array cumsum(const Array& x, int64_t axis);
 
 enum class Tie : uint8_t { First, Last };
 
-/// The position of the extreme that `combiner`, Min or Max, finds. NaN beats every number.
+/// Gives the position of the extreme that `combiner`, Min or Max, finds. NaN beats every number.
 Array arg_extreme(ScalarOp combiner, const Array& x, int64_t axis, Tie tie = Tie::First);
 
 }  // namespace minitvm::nn

@@ -1,6 +1,6 @@
 #pragma once
 
-// Convolution and pooling, on [batch, channels, spatial...] as in ONNX and PyTorch.
+// Convolution and pooling work on [batch, channels, spatial...] as in ONNX and PyTorch.
 
 #include <optional>
 
@@ -8,7 +8,7 @@
 
 namespace minitvm::nn {
 
-/// How windows slide. Each list has an element for each spatial axis.
+/// This says how windows slide. Each list has an element for each spatial axis.
 struct Sliding {
   Ints strides;
   Ints dilations;
@@ -16,7 +16,7 @@ struct Sliding {
   Dims high;
 };
 
-/// The length that a window covers.
+/// Gives the length that a window covers.
 inline Dim window_span(const Dim& size, int64_t dilation) { return (size - 1) * dilation + 1; }
 
 /// The filter is [out, in / groups, window...]. With an accumulator, the result has that type.
@@ -37,7 +37,7 @@ struct Pooling {
 };
 
 Array max_pool(const Array& x, const Pooling& pooling);
-/// The row-major position in x of each window's first maximum.
+/// Gives the row-major position in x of each window's first maximum.
 Array max_pool_positions(const Array& x, const Pooling& pooling);
 Array sum_pool(const Array& x, const Pooling& pooling);
 Array average_pool(const Array& x, const Pooling& pooling, bool count_padding);
