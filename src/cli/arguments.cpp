@@ -54,8 +54,10 @@ Option output_option(Arguments& a, const char* help) {
 
 OptionTable input_options(Arguments& a,
                           const char* help = "An input: .npy, .npz, ONNX .pb, PNG or JPEG") {
-  return OptionTable{{"input", &a.inputs, help, {.placeholder = "[NAME=]FILE"}}} +
-         image_options(a.fit);
+  OptionTable image = image_options(a.fit);
+  // The code that reads an image checks these numbers, and is less strict than training.
+  for (Option& option : image) option.traits.range.reset();
+  return OptionTable{{"input", &a.inputs, help, {.placeholder = "[NAME=]FILE"}}} + image;
 }
 
 OptionTable sample_options(Arguments& a) {

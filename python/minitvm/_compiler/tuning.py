@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Unpack
 
 from minitvm import _core
 from minitvm._common.keywords import DEFAULT, takes
 from minitvm._common.loading import Model
 from minitvm._common.types import Array, Path
-from minitvm._core import CompileOptions, TuneProgress, TuneResult
+from minitvm._core import CompileOptions, Error, TuneProgress, TuneResult
 from minitvm._core.autoschedule import Kernel, SearchAlgorithm
 from minitvm._precision.config import Precision, in_precision
 
@@ -34,6 +35,10 @@ def tune(
     gives the values at which named sizes are tuned; the model still takes any. After Ctrl-C, the
     next call resumes the search.
     """
+    if not isinstance(budget, Real | None):
+        raise Error(f"budget must be a number of seconds, not {budget!r}")
+    if not isinstance(algorithm, str | SearchAlgorithm | None):
+        raise Error(f"algorithm must be a name or a SearchAlgorithm, not {algorithm!r}")
     custom = algorithm if isinstance(algorithm, SearchAlgorithm) else None
     named = algorithm if custom is None else DEFAULT
     native = _core.TuneOptions({**settings, "budget": budget, "algorithm": named})

@@ -6,6 +6,7 @@
 #include "backend/lower/lower.h"
 #include "graph/text/text.h"
 #include "jobs/tune/kernel.h"
+#include "jobs/tune/options.h"
 #include "support/base/error.h"
 #include "support/base/machine.h"
 
@@ -32,15 +33,18 @@ class Reader {
   size_t next_ = 0;
 };
 
+/// The options that rank 0 sends with a task, as text. Each rank has its own target and threads,
+/// and generates its own inputs. The named sizes follow in fields of their own.
+OptionTable sent_options(MeasureOptions& options) {
+  return without(options_of(options), {"target", "threads", "inputs", "dims"});
+}
+
 Task read_task(Reader& reader, const lower::Lowered& model, const TuneOptions& options) {
   const auto kernel =
       std::ranges::find(model.kernels, reader.text(), &lower::ScheduledKernel::name);
   if (kernel == model.kernels.end()) fail("the ranks run different builds of MiniTVM");
-  MeasureOptions conditions{.target = options.target,
-                            .threads = options.threads,
-                            .repeats = reader.whole(),
-                            .cold_constants = reader.whole() != 0,
-                            .winograd = reader.whole() != 0};
+  MeasureOptions conditions{.target = options.target, .threads = options.threads};
+  for (const Option& option : sent_options(conditions)) option.set(reader.text(), option.name);
   while (reader.has_more()) {
     const std::string name = reader.text();
     conditions.dims[name] = reader.whole();
@@ -91,9 +95,9 @@ void Coordinator::send_to_all(const Message& message) const {
 }
 
 void Coordinator::assign(const Task& task) const {
-  const MeasureOptions& options = task.options();
-  Message message{kTask, task.kernel().name(), encode(options.repeats),
-                  encode(options.cold_constants ? 1 : 0), encode(options.winograd ? 1 : 0)};
+  MeasureOptions options = task.options();
+  Message message{kTask, task.kernel().name()};
+  append(message, map_each(sent_options(options), std::mem_fn(&Option::text)));
   for (const auto& [name, value] : options.dims) append(message, {name, encode(value)});
   send_to_all(message);
 }
