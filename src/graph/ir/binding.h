@@ -1,6 +1,8 @@
 #pragma once
 
-// The rules by which types bind symbols, which the builder, the parser and the verifier share.
+// The rules by which types bind symbols, which the builder, the parser and the verifier share. A
+// symbol is bound where it gets its value: a parameter of the type float32[n, 2*n] binds n to the
+// extent of its first axis.
 
 #include <functional>
 

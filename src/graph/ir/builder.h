@@ -17,7 +17,8 @@ class Builder {
  public:
   using Body = std::function<Values(const Values& params)>;
 
-  /// Recorded in each node added from now on, and named in errors.
+  /// The name of the model's node that is being built. It is recorded in each node added from now
+  /// on, and named in errors.
   std::string source;
 
   Builder();
@@ -41,19 +42,19 @@ class Builder {
   /// The value that will be made next. Values are numbered in the order in which they are made.
   Value next_value() const { return static_cast<Value>(values_.size()); }
 
-  /// A copy of the nodes in scope that lead from `sources` to `results`. It keeps this builder's
-  /// numbers, and uses the other values and symbols in scope as a region would.
+  /// Copies the nodes in scope that lead from `sources` to `results`. The copy keeps this builder's
+  /// numbers for values, and uses the other values and symbols in scope as a region would.
   Function history(const Values& sources, const Values& results) const;
 
   Values emit(Op op, const Values& operands = {}, std::vector<Region> regions = {});
-  /// For an operation with one result.
+  /// Emits an operation that has one result.
   Value apply(Op op, const Values& operands = {}) { return emit(std::move(op), operands).at(0); }
 
   void require(const Require& requirement);
-  /// An int64 scalar as a new symbol, clamped to `range`.
+  /// Returns a new symbol that holds an int64 scalar's value at run time, clamped to `range`.
   Dim read(Value scalar, Interval range = {-kMaxExtent, kMaxExtent});
 
-  /// A region for `emit`. The functions below make theirs themselves.
+  /// Builds a region, to be passed to `emit`. The functions below build their own.
   Region region(const Types& params, const Body& body);
 
   Values composite(const Composite& op, const Values& operands, const Body& body);

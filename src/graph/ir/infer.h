@@ -27,7 +27,7 @@ Types infer(const Op& op, const Types& operands, const std::vector<RegionType>& 
 /// each list.
 Require equal_extents(const Dims& a, const Dims& b, std::string_view message);
 
-/// The requirement's message with what it shows filled in.
+/// Returns the requirement's message, with its placeholders filled in.
 std::string describe(const Require& requirement);
 
 /// The extent of an axis after Pad, and the number of positions of a Window along one.

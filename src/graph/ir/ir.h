@@ -58,7 +58,7 @@ struct Function {
   std::string name;
   Signature signature;
   Region body;
-  /// By value.
+  /// The type of each value, indexed by its number.
   Types types;
 
   const Type& type(Value value) const { return types[id(value)]; }

@@ -14,10 +14,12 @@ inline constexpr std::string_view kStopGradient = "stop_gradient";
 inline constexpr std::string_view kCheckpoint = "checkpoint";
 /// (x, ratio) gives x and a mask of the elements that are kept, which outside training is all.
 inline constexpr std::string_view kDropout = "dropout";
-/// Its settings "forward" and "backward" name functions.
+/// A composite with a derivative of its own, whose settings "forward" and "backward" name
+/// functions.
 inline constexpr std::string_view kCustomVjp = "custom_vjp";
 
-/// A result in its region that overflows float16 is an error, where it would otherwise be infinite.
+/// Inside this composite, a result that overflows float16 is an error, where it would otherwise be
+/// infinite.
 inline constexpr std::string_view kOverflowChecked = "overflow_checked";
 
 inline bool is_tagged(const Node& node, std::string_view tag) {

@@ -1,8 +1,9 @@
 #pragma once
 
-// Every operation of the graph IR. Each lists its attributes once, in `attributes`, from which
-// the text form, hashing and substitution follow. A pass visits the variant, so an operation that
-// it has no rule for fails the build.
+// Every operation of the graph IR. Each lists its attributes once, in `attributes`, from which the
+// text form, hashing and substitution follow. Type inference and the reference evaluator visit the
+// variant with no default case, so an operation that they lack a rule for fails the build. A
+// comment that begins with a list, such as (x, update), names the operands.
 
 #include <minitvm/tensor.h>
 
@@ -53,7 +54,7 @@ struct DimValue {
 
 // ---- Elementwise
 
-/// The operands have one shape.
+/// Applies a scalar operation to each element of its operands, which all have one shape.
 struct Map {
   static constexpr std::string_view kName = "map";
   ScalarOp op = ScalarOp::Add;
@@ -62,7 +63,7 @@ struct Map {
   bool operator==(const Map&) const = default;
 };
 
-/// By the rules of Scalar::cast.
+/// Converts each element by the rules of Scalar::cast.
 struct Cast {
   static constexpr std::string_view kName = "cast";
   DataType to = DataType::Float32;
@@ -90,8 +91,8 @@ struct Transpose {
   bool operator==(const Transpose&) const = default;
 };
 
-/// By NumPy's rule: the last axes line up, and each of the operand's is equal or 1, which may be
-/// settled only at run time.
+/// Broadcasts by NumPy's rule: the last axes line up, and each of the operand's extents is equal to
+/// the result's or is 1. Which of the two it is may be known only at run time.
 struct Broadcast {
   static constexpr std::string_view kName = "broadcast";
   Dims shape;
@@ -307,7 +308,8 @@ struct Element {
   bool operator==(const Element&) const = default;
 };
 
-/// A pack of the operands; of none, the null pack. A tuple counts as its tensors and packs.
+/// Makes a pack of the operands, or the null pack if there are none. A tuple counts as its tensors
+/// and packs.
 struct Pack : Plain {
   static constexpr std::string_view kName = "pack";
 };
@@ -322,7 +324,7 @@ struct Unpack {
   bool operator==(const Unpack&) const = default;
 };
 
-/// A bool scalar.
+/// Tells, as a bool scalar, whether its operand is the null pack.
 struct IsNull : Plain {
   static constexpr std::string_view kName = "is_null";
 };
@@ -400,7 +402,8 @@ using Op = std::variant<Constant, Iota, DimValue, Map, Cast, Reshape, Transpose,
                         Contract, Conv, Read, Require, Tuple, Element, Pack, Unpack, IsNull,
                         AddPacks, Call, Composite, If, While, Scan>;
 
-/// For messages: the scalar operation of a map, the tag of a composite, or else kName.
+/// Names an operation for a message: the scalar operation of a map, the tag of a composite, or else
+/// kName.
 std::string name_of(const Op& op);
 
 Op substitute(Op op, const Substitution& values);

@@ -11,7 +11,8 @@ namespace minitvm::ir {
 /// inferred anew, so whatever a pass learns about a size reaches everything after it.
 class Rewriter {
  public:
-  /// Gets the old node, its operation in the new symbols, and its operands as new values.
+  /// A rule gets the old node, its operation in the new symbols, and its operands as new values. It
+  /// returns the values that replace the node's results.
   using Rule = std::function<Values(Rewriter&, const Node&, const Op& op, const Values& operands)>;
 
   Rewriter(const Function& from, Builder& to, Rule rule = &Rewriter::copy);
@@ -22,7 +23,7 @@ class Rewriter {
   /// Rewrites a region's nodes at the builder's position, with `arguments` for its parameters.
   Values splice(const Region& region, const Values& arguments);
 
-  /// What a rule does with a node that it leaves alone. Regions are rewritten by the rule.
+  /// Copies a node that the rule leaves alone. The nodes in its regions still go through the rule.
   Values copy(const Node& node, const Op& op, const Values& operands);
 
   /// The types of old values in the new symbols.
@@ -32,7 +33,7 @@ class Rewriter {
   Values lookup(const Values& old_values) const;
   const Substitution& symbols() const { return symbols_; }
 
-  /// For a rule that finds the value of a symbol that an old node binds.
+  /// Gives a value to a symbol that an old node binds, for a rule that has worked that value out.
   void define(const Symbol& old_symbol, const Dim& value);
   /// Pairs old values with new ones, and with them the old symbols that their extents bind.
   void bind(const Values& old_values, const Symbols& symbols, const Values& new_values);
@@ -47,7 +48,7 @@ class Rewriter {
   Substitution symbols_;
 };
 
-/// The function with every node passed through `rule`, and the same signature.
+/// Returns the function with every node passed through `rule`, and with the same signature.
 Function rewrite(const Function& function, const Rewriter::Rule& rule);
 
 }  // namespace minitvm::ir

@@ -11,7 +11,8 @@
 
 namespace minitvm::ir {
 
-using minitvm::to_string;  // which the overloads below would hide
+/// The overloads below would otherwise hide the outer ones.
+using minitvm::to_string;
 
 /// The C interface has room for this many axes.
 inline constexpr size_t kMaxRank = 16;
@@ -27,7 +28,8 @@ struct Type {
   Kind kind = Kind::Tensor;
   DataType dtype = DataType::Float32;
   Dims shape;
-  Types elements;  // of a tuple
+  /// Only a tuple has elements.
+  Types elements;
 
   static Type tensor(DataType dtype, Dims shape) { return {Kind::Tensor, dtype, std::move(shape)}; }
   static Type tuple(Types elements) {
@@ -40,7 +42,7 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
-/// Such as "float32[batch, 3]", "(int64[], pack)".
+/// These write types, as in "float32[batch, 3]" or "(int64[], pack)".
 std::string to_string(const Type& type, const SymbolNamer& name = &Symbol::name);
 std::string to_string(const Types& types, const SymbolNamer& name = &Symbol::name);
 
@@ -49,7 +51,7 @@ Types leaf_types(const Types& types);
 
 /// Every extent in the types, in order.
 Dims extents_of(const Types& types);
-/// The types with their extents, in that order, replaced.
+/// Returns the types with their extents replaced, in the order of `extents_of`.
 Types with_extents(Types types, const Dims& extents);
 
 /// The symbols that are extents on their own, each once, in order.

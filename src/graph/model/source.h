@@ -24,14 +24,14 @@ struct FixedInputs {
   bool operator==(const FixedInputs&) const = default;
 };
 
-/// The inputs of which more must be known before a model can be built.
+/// The inputs whose rank, shape or value must be known before a model's graph can be built.
 struct NeededInputs {
   std::set<std::string> ranks;
   std::set<std::string> shapes;
   std::set<std::string> values;
 
   bool empty() const { return ranks.empty() && shapes.empty() && values.empty(); }
-  /// Throws Error if one is missing.
+  /// Takes those facts from a run's inputs. Throws Error if a needed input is missing.
   FixedInputs found_in(const std::map<std::string, Tensor>& inputs) const;
 };
 
@@ -40,26 +40,31 @@ struct OnnxSource {
   /// An input or output as the file declares it.
   struct Port {
     std::string name;
-    /// Such as "tensor(float)" or "seq(tensor(int64))".
+    /// The type is written as ONNX Runtime writes it, such as "tensor(float)" or
+    /// "seq(tensor(int64))".
     std::string type;
     /// An extent that has no name has an empty one.
     std::optional<std::vector<Extent>> shape;
     bool has_default = false;
   };
 
-  /// A model in which a rank or an axis depends on the inputs. Its graph only stands in for it.
+  /// A model is open if its inputs decide some tensor's rank or some operator's axis, as in
+  /// ReduceSum(x, axes) with `axes` for an input. The IR needs both to be fixed, so an open model
+  /// has only a placeholder for a graph. Specializing it imports it again, with more known about
+  /// its inputs. The manual calls it a model that is compiled at first use.
   struct Open {
     NeededInputs needs;
     /// Why it cannot be compiled ahead of time, and what to do.
     std::string refusal;
-    /// The model for such inputs, which may be open still.
+    /// Imports the model for such inputs. The result may still be open.
     std::function<Graph(const FixedInputs&)> specialize;
   };
 
-  /// A serialised ModelProto, without the elements of the initializers that the graph holds. It is
-  /// empty for an open model that is transformed once it is settled.
+  /// The skeleton is the serialised ModelProto without the elements of the initializers that the
+  /// graph holds. Saving puts the graph's weights back into it. It is empty for an open model that
+  /// has a transformation waiting for it to be specialized.
   std::string skeleton;
-  /// Those of them whose elements were in files of their own.
+  /// The names of the initializers whose elements were in files of their own.
   std::set<std::string> external;
   /// The float initializers that no node names. The graph leaves them out, but a gradient may still
   /// be asked for.
@@ -70,7 +75,8 @@ struct OnnxSource {
   std::map<std::string, int64_t> folded;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  /// Such as "producer_name", and the model's own entries.
+  /// The description has ONNX's own fields, such as "producer_name". The metadata has the entries
+  /// that the model's author added.
   std::map<std::string, std::string> description;
   std::map<std::string, std::string> metadata;
 

@@ -18,7 +18,7 @@ inline int64_t checked_mul(int64_t a, int64_t b) {
   return product;
 }
 
-/// The divisor is positive.
+/// In these three, the second argument must be positive.
 constexpr int64_t floor_div(int64_t a, int64_t divisor) {
   return (a / divisor) - (a % divisor < 0 ? 1 : 0);
 }

@@ -52,7 +52,7 @@ std::vector<T> joined(std::vector<T> first, const std::vector<T>& second) {
   return first;
 }
 
-/// A vector of the arguments, which a braced list would copy.
+/// Moves the arguments into a vector. A braced list would copy them.
 template <class T, class... More>
 std::vector<T> moved(T first, More... more) {
   std::vector<T> items;
@@ -61,20 +61,20 @@ std::vector<T> moved(T first, More... more) {
   return items;
 }
 
-/// items[begin:end]
+/// Returns what Python writes as items[begin:end].
 template <class T>
 std::vector<T> part(const std::vector<T>& items, size_t begin, size_t end = SIZE_MAX) {
   return {items.begin() + static_cast<ptrdiff_t>(begin),
           items.begin() + static_cast<ptrdiff_t>(std::min(end, items.size()))};
 }
 
-/// items[positions[0]], items[positions[1]], ...
+/// Returns items[positions[0]], items[positions[1]], and so on.
 template <class T>
 std::vector<T> pick(const std::vector<T>& items, const Ints& positions) {
   return map_each(positions, [&](int64_t position) { return items[position]; });
 }
 
-/// begin, begin + 1, ..., end - 1
+/// Returns begin, begin + 1, ..., end - 1.
 inline Ints sequence(size_t begin, size_t end) {
   Ints numbers(end - begin);
   std::iota(numbers.begin(), numbers.end(), static_cast<int64_t>(begin));
@@ -100,7 +100,7 @@ inline std::string join(const std::vector<std::string>& words, std::string_view 
   return text;
 }
 
-/// "[1, 3, 224]"
+/// Writes the numbers as in "[1, 3, 224]".
 inline std::string to_string(const Ints& numbers) {
   return "[" + join(map_each(numbers, [](int64_t n) { return std::to_string(n); })) + "]";
 }

@@ -4,7 +4,7 @@
 
 namespace minitvm {
 
-/// A copy of the tensor with each element cast as Scalar::cast does.
+/// Returns a copy of the tensor with each element cast as Scalar::cast does.
 Tensor converted(const Tensor& tensor, DataType dtype);
 
 }  // namespace minitvm

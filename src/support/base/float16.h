@@ -14,7 +14,7 @@ inline bool overflows_float16(double x) {
   return std::isfinite(x) && std::abs(x) >= kFloat16Overflow;
 }
 
-/// What a run says of such a number, after the name of the node.
+/// The error that a run gives for such a number, after the name of the node.
 inline constexpr std::string_view kFloat16OverflowMessage =
     "a value overflows float16, which ends at 65504, and would become infinite; choose the "
     "precision 'bf16', or 'measured' with such inputs as its samples, or keep this node float32 "

@@ -18,7 +18,7 @@ struct Device {
   Api api = Api::OpenCl;
   int64_t max_threads = 0;
   int64_t shared_bytes = 0;
-  /// CUDA's, as in sm_80.
+  /// CUDA's compute capability, which is 80 for sm_80.
   int64_t capability = 0;
 
   bool has_tensor_cores() const { return capability >= 80; }
@@ -35,7 +35,7 @@ struct Machine {
   /// Data cache sizes of one core.
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
-  /// If there is one, it runs the kernels, and the processor only launches them.
+  /// If there is a GPU, it runs the kernels, and the processor only launches them.
   std::optional<Device> device;
 };
 

@@ -17,11 +17,11 @@ class Scalar {
  public:
   /// Rounds to nearest, ties to even. To an integer it truncates and saturates, and NaN gives 0.
   static Scalar from_double(DataType dtype, double value);
-  /// To a narrower integer it wraps.
+  /// A value that does not fit an integer type wraps.
   static Scalar from_int(DataType dtype, int64_t value);
-  /// The bits of the element as it lies in memory.
+  /// Takes the bits of the element as it lies in memory.
   static Scalar from_bits(DataType dtype, uint64_t bits);
-  /// The least and the greatest value; for floats, the infinities.
+  /// These give a type's least and greatest value, which for floats are the infinities.
   static Scalar lowest(DataType dtype);
   static Scalar highest(DataType dtype);
 
@@ -33,7 +33,7 @@ class Scalar {
   /// Converts by the rules above. Anything but zero is true.
   Scalar cast(DataType dtype) const;
 
-  /// The same type and bits.
+  /// Scalars are equal if they have the same type and the same bits.
   bool operator==(const Scalar&) const = default;
 
  private:
@@ -46,7 +46,7 @@ class Scalar {
 /// The shortest decimal that reads back to the same value.
 std::string to_string(Scalar value);
 
-/// Elements by their row-major position.
+/// These read and write an element at its row-major position.
 Scalar element(const Tensor& tensor, int64_t position);
 void set_element(Tensor& tensor, int64_t position, Scalar value);
 

@@ -58,10 +58,11 @@ size_t arity(ScalarOp op);
 /// Throws Error if `op` does not apply to these types.
 DataType result_type(ScalarOp op, std::span<const DataType> operands);
 
-/// The identity of Add, Mul, Min, Max, And and Or, the operations that can reduce.
+/// Returns the identity element of Add, Mul, Min, Max, And and Or, which are the operations that
+/// can reduce.
 std::optional<Scalar> identity_of(ScalarOp op, DataType dtype);
 
-/// The reference semantics.
+/// Applies an operation. This defines the result that compiled code is tested against.
 Scalar evaluate(ScalarOp op, std::span<const Scalar> operands);
 
 }  // namespace minitvm

@@ -6,8 +6,8 @@
 
 namespace minitvm {
 
-/// ". Did you mean 'NAME'?", to end a message with, if one of the names is a slip away from the
-/// mistyped one. Otherwise nothing.
+/// Returns ". Did you mean 'NAME'?", to end a message with, if one of the names is close to the
+/// mistyped one. Otherwise it returns an empty string.
 std::string suggestion(std::string_view mistyped, const std::vector<std::string>& names);
 
 }  // namespace minitvm

@@ -4,10 +4,10 @@
 
 namespace minitvm {
 
-/// With elements of its own.
+/// Returns a tensor with elements of its own. A plain copy of a Tensor shares them.
 Tensor copy_of(const Tensor& tensor);
 
-/// Such as "float32[1, 10]".
+/// Returns the tensor's type and shape, such as "float32[1, 10]".
 std::string type_text(const Tensor& tensor);
 
 }  // namespace minitvm

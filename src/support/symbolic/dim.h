@@ -43,7 +43,7 @@ class Symbol {
   Symbol fresh() const { return Symbol(name(), range()); }
 
   bool operator==(const Symbol& other) const { return atom_ == other.atom_; }
-  /// By age.
+  /// Symbols are in the order in which they were made.
   std::strong_ordering operator<=>(const Symbol& other) const;
 
  private:
@@ -80,7 +80,7 @@ class Dim {
     return terms_ ? std::nullopt : std::optional(constant_);
   }
   std::optional<Symbol> as_symbol() const;
-  /// The atom, if the polynomial is that alone.
+  /// Returns the atom if the polynomial is that atom alone, and otherwise null.
   const Atom* as_atom() const;
 
   int64_t constant_term() const { return constant_; }
@@ -88,7 +88,8 @@ class Dim {
   Interval range() const;
   uint64_t hash() const;
 
-  /// These compare forms. To compare values, see Condition.
+  /// These compare canonical forms, which may differ for two Dims that always have the same value.
+  /// Use a Condition to compare values.
   bool operator==(const Dim& other) const { return std::is_eq(compare(other)); }
   std::strong_ordering compare(const Dim& other) const;
 
@@ -97,17 +98,23 @@ class Dim {
 
  private:
   int64_t constant_ = 0;
-  std::shared_ptr<const std::vector<Term>> terms_;  // null for a constant
+  /// It is null for a constant.
+  std::shared_ptr<const std::vector<Term>> terms_;
 };
 
+/// A factor that is not itself a polynomial: a symbol, or a floor division, minimum or maximum of
+/// Dims. In 2*n + floordiv(m, 4), the atoms are n and floordiv(m, 4).
 struct Atom {
   enum class Kind : uint8_t { Symbol, FloorDiv, Min, Max };
 
   Kind kind = Kind::Symbol;
-  Dims operands;  // of an index symbol, its extent
+  /// An index symbol has its extent for an operand.
+  Dims operands;
   Interval range;
-  uint64_t serial = 0;  // of a symbol; of any other atom, that of its youngest symbol
-  int depth = 0;        // how deeply atoms nest in it
+  /// Symbols are numbered as they are made. Any other atom has the number of its newest symbol.
+  uint64_t serial = 0;
+  /// How deeply other atoms nest inside this one.
+  int depth = 0;
   std::string name;
 };
 
@@ -129,7 +136,7 @@ Dim mod(const Dim& a, const Dim& b);
 Dim min(const Dim& a, const Dim& b);
 Dim max(const Dim& a, const Dim& b);
 
-/// The atom of this kind over `operands`, simplified.
+/// Makes the atom of this kind over `operands`, and simplifies it.
 Dim rebuild(Atom::Kind kind, const Dims& operands);
 
 Dim substitute(const Dim& dim, const Substitution& values);
@@ -139,14 +146,16 @@ void collect_symbols(const Dim& dim, SymbolSet& symbols);
 SymbolSet symbols_of(const Dim& dim);
 bool mentions(const Dim& dim, const Symbol& symbol);
 
-/// The `s` for which dim = s * symbol + rest, where neither mentions the symbol.
+/// Returns the `s` for which dim = s * symbol + rest, where neither `s` nor `rest` mentions the
+/// symbol.
 std::optional<Dim> stride_of(const Dim& dim, const Symbol& symbol);
 
 using SymbolNamer = std::function<std::string(const Symbol&)>;
 
-/// Such as "2*batch + floordiv(n + 1, 2) - 1". The order of terms depends on the names alone.
+/// Writes a Dim, as in "2*batch + floordiv(n + 1, 2) - 1". The order of terms depends on the names
+/// alone.
 std::string to_string(const Dim& dim, const SymbolNamer& name = &Symbol::name);
-/// Such as "[batch, 3]".
+/// Writes a shape, as in "[batch, 3]".
 std::string to_string(const Dims& dims, const SymbolNamer& name = &Symbol::name);
 
 }  // namespace minitvm

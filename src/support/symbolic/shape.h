@@ -9,16 +9,17 @@ namespace minitvm {
 
 inline Dims to_dims(const Ints& numbers) { return {numbers.begin(), numbers.end()}; }
 inline Dims to_dims(const Symbols& symbols) { return {symbols.begin(), symbols.end()}; }
-/// The numbers, if every Dim is constant.
+/// Returns the numbers if every Dim is constant.
 std::optional<Ints> as_constants(const Dims& dims);
 
 Dim product(const Dims& dims);
 
-/// From coordinates to the row-major position, and back.
+/// These convert coordinates to a row-major position, and back.
 Dim flatten(const Dims& coordinates, const Dims& shape);
 Dims unflatten(const Dim& position, const Dims& shape);
 
-/// A typical value, for heuristics alone: every unknown size counts as the same middling one.
+/// Returns a typical value, for heuristics alone: every unknown size counts as the same middling
+/// one.
 int64_t estimate(const Dim& dim);
 
 }  // namespace minitvm
