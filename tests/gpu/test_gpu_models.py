@@ -1,5 +1,7 @@
 """Whole models, gradients, training and tuning on a GPU, against the CPU's results."""
 
+import functools
+import itertools
 import re
 from pathlib import Path
 
@@ -20,6 +22,7 @@ ONNX_VERSION = tuple(map(int, onnx.__version__.split(".")[:2]))
 SUITE = backend_suite.sample(
     list(filter(backend_suite.is_compiled_ahead, backend_suite.cases())), one_in=1000
 )
+BATCH = 16
 MODELS = {
     "cnn": (onnx_models.cnn, [onnx_models.cnn_inputs(batch) for batch in (1, 3)]),
     "transformer": (
@@ -29,14 +32,23 @@ MODELS = {
 }
 
 
+@functools.cache
+def outputs_of_batch(first: int, target: str) -> list[list[np.ndarray]]:
+    """Runs BATCH cases as one program, since a driver takes far longer to start than to build one."""
+    models, feeds = zip(*map(backend_suite.fixed, SUITE[first : first + BATCH]), strict=True)
+    graphs, inputs = [mt.load(model) for model in models], [list(feed.values()) for feed in feeds]
+    joined = mt.jit(lambda xs: [graph(*x) for graph, x in zip(graphs, xs, strict=True)])
+    outputs = iter(mt.compile(joined.graph(inputs), target=target)(*itertools.chain(*inputs)))
+    return [[next(outputs) for _ in graph.outputs] for graph in graphs]
+
+
 @pytest.mark.parametrize("case", SUITE, ids=lambda case: case.name)
 def test_onnx_suite(case: Case, real_target: str, request: pytest.FixtureRequest) -> None:
     # The GPU kit takes whichever onnx its machine has.
     if case.name == "maxunpool_export_with_output_shape" and ONNX_VERSION < (1, 24):
         request.applymarker(pytest.mark.xfail(reason="onnx 1.24 corrected this case", strict=True))
-    model, feed = backend_suite.fixed(case)
-    shapes = {name: array.shape for name, array in feed.items()}
-    outputs = mt.compile(model, target=real_target, shapes=shapes).run(feed)
+    batch, place = divmod([each.name for each in SUITE].index(case.name), BATCH)
+    outputs = outputs_of_batch(batch * BATCH, real_target)[place]
     backend_suite.assert_similar(case, case.data_sets[0][1], outputs)
 
 
