@@ -75,9 +75,9 @@ class Patcher {
 
   void apply() {
     model_.edit_graphs([&](std::vector<Node>& nodes) {
-      for (Node& node : std::exchange(nodes, {})) {
+      for (const Node& node : std::exchange(nodes, {})) {
         const auto found = replacements_.find(node.name);
-        append(nodes, found != replacements_.end() ? found->second : std::vector{std::move(node)});
+        append(nodes, found != replacements_.end() ? found->second : std::vector{node});
       }
     });
   }

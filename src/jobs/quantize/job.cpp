@@ -40,7 +40,7 @@ Activations activations_of(const Network& network, const std::optional<Samples>&
 
 }  // namespace
 
-Job::Job(const Graph& graph, std::optional<Data> data, QuantizationConfig config, Race time)
+Job::Job(const Graph& graph, std::optional<Data> data, QuantizationConfig config, Timer time)
     : graph_(specialized_for_sizes(graph, config.compile.shapes, config.compile.dims)),
       data_(std::move(data)),
       config_(std::move(config)),

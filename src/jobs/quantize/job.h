@@ -8,10 +8,11 @@ namespace minitvm::quantize {
 /// One model on its way to being quantized. Nothing is compiled until it is needed.
 class Job {
  public:
-  using Race = std::function<decltype(race)>;
+  using Timer = std::function<decltype(compare_times)>;
 
   /// Calibrates the model. All that depends on a clock comes from `time`, so tests can replace it.
-  Job(const Graph& graph, std::optional<Data> data, QuantizationConfig config, Race time = race);
+  Job(const Graph& graph, std::optional<Data> data, QuantizationConfig config,
+      Timer time = compare_times);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
@@ -63,7 +64,7 @@ class Job {
   Graph graph_;
   std::optional<Data> data_;
   QuantizationConfig config_;
-  Race time_;
+  Timer time_;
   std::optional<Samples> samples_;
   Network network_;
   Rounding rounding_;

@@ -18,8 +18,8 @@ std::optional<double> Timing::slowdown(const std::string& node) const {
   return is / was;
 }
 
-Timing race(const Network& network, const Executable& before, const Executable& after,
-            const NamedTensors& inputs) {
+Timing compare_times(const Network& network, const Executable& before, const Executable& after,
+                     const NamedTensors& inputs) {
   const auto nodes =
       map_each(network.float_plan, [](const precision::Choice& choice) { return choice.node; });
   const auto turn = [&](const Executable& executable, Times& best) {

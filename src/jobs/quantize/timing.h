@@ -1,13 +1,11 @@
+// How long each layer takes, as floats and as integers.
+
 #pragma once
 
 #include <minitvm/executable.h>
 
 #include <cmath>
 #include <map>
-
-// How long each layer takes, as floats and as integers.
-
-#include <cmath>
 
 #include "transform/quantize/network.h"
 
@@ -29,7 +27,7 @@ struct Timing {
 
 /// Times the two models in turns, and keeps the best times of each. A kernel's time is shared among
 /// the network's layers that it computes.
-Timing race(const Network& network, const Executable& before, const Executable& after,
-            const NamedTensors& inputs);
+Timing compare_times(const Network& network, const Executable& before, const Executable& after,
+                     const NamedTensors& inputs);
 
 }  // namespace minitvm::quantize
