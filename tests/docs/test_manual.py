@@ -22,7 +22,7 @@ from PIL import Image
 
 import minitvm as mt
 
-# Installing is tested by itself, and the architecture has only a drawing.
+# Installing and the architecture have tests of their own.
 TESTED = [page for page in PAGES if page.stem not in {"install", "architecture"}]
 NOT_CODE = {"text", "ebnf", "cmake"}
 
