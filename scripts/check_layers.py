@@ -34,9 +34,8 @@ ROWS = [
     ["jobs/train", "jobs/tune"],
     ["jobs/quantize"],
     ["jobs/precision"],
-    ["jobs/verify"],
+    ["jobs/inspect", "jobs/verify"],
     ["report"],
-    ["jobs/inspect"],
     ["cli", "python"],
 ]
 ROW_OF = {layer: number for number, row in enumerate(ROWS) for layer in row}

@@ -1,8 +1,11 @@
-#include "report/inspect_page.h"
+// The page of `minitvm inspect --html`.
+
+#include <minitvm/bench.h>
 
 #include <cmath>
 
 #include "backend/ir/print.h"
+#include "jobs/inspect/inspect.h"
 #include "report/dataflow.h"
 #include "report/html.h"
 #include "report/text.h"
@@ -30,7 +33,7 @@ std::string rate_text(double amount, double seconds) {
 
 class InspectPage {
  public:
-  explicit InspectPage(const Inspection& inspection)
+  explicit InspectPage(const jobs::Inspection& inspection)
       : inspection_(inspection), flow_(trace_dataflow(inspection.lowered.program)) {
     for (const KernelProfile& site : sites_) seconds_ += site.seconds;
     for (size_t i = 0; i < sites_.size(); ++i) {
@@ -84,7 +87,7 @@ class InspectPage {
 
   std::string roofline() const {
     if (!is_timed_) return "";
-    const PeakRates& peak = inspection_.peak;
+    const jobs::PeakRates& peak = inspection_.peak;
     html::Series dots{"kernel", {}, html::Series::Style::Dots};
     const double ridge = peak.flops / peak.bytes;
     double least = ridge / 4;
@@ -189,7 +192,7 @@ class InspectPage {
                                         element("pre", kernel.schedule.text())}));
   }
 
-  const Inspection& inspection_;
+  const jobs::Inspection& inspection_;
   const lower::Lowered& lowered_ = inspection_.lowered;
   const std::vector<KernelProfile>& sites_ = inspection_.sites;
   const bool is_timed_ = inspection_.why_untimed.empty();
@@ -200,6 +203,9 @@ class InspectPage {
 
 }  // namespace
 
-std::string inspect_page(const Inspection& inspection) { return InspectPage(inspection).html(); }
-
 }  // namespace minitvm::report
+
+std::string minitvm::inspect_html(const Graph& graph, const CompileOptions& options,
+                                  const NamedTensors& inputs) {
+  return report::InspectPage(jobs::inspect_model(graph, options, inputs)).html();
+}

@@ -34,7 +34,7 @@ MODELS = {
 
 @functools.cache
 def outputs_of_batch(first: int, target: str) -> list[list[np.ndarray]]:
-    """Runs BATCH cases as one program, since a driver takes far longer to start than to build one."""
+    """Runs BATCH cases as one program, since PoCL takes longer to start than to build a kernel."""
     models, feeds = zip(*map(backend_suite.fixed, SUITE[first : first + BATCH]), strict=True)
     graphs, inputs = [mt.load(model) for model in models], [list(feed.values()) for feed in feeds]
     joined = mt.jit(lambda xs: [graph(*x) for graph, x in zip(graphs, xs, strict=True)])

@@ -1,5 +1,6 @@
-// The job behind `minitvm inspect --html`. It compiles and times a model, and hands the results to
-// report/inspect_page.h.
+// The job behind `minitvm inspect --html`, which compiles and times a model.
+
+#include "jobs/inspect/inspect.h"
 
 #include <minitvm/bench.h>
 
@@ -10,22 +11,21 @@
 #include "graph/model/graph.h"
 #include "graph/text/text.h"
 #include "jobs/bench/profile.h"
-#include "report/inspect_page.h"
 #include "support/base/error.h"
 #include "support/base/machine.h"
 
-namespace minitvm {
+namespace minitvm::jobs {
 namespace {
 
 /// Times each launch site for about `seconds`, and keeps the least of its times.
 std::vector<KernelProfile> fastest_profile(const Executable& executable, const NamedTensors& inputs,
                                            double seconds) {
   executable.run(inputs);
-  return jobs::steady_profile(executable, inputs, {.seconds = seconds});
+  return steady_profile(executable, inputs, {.seconds = seconds});
 }
 
 /// Times a large product, and a pass over more memory than the caches hold.
-report::PeakRates measure_peak_rates(const CompileOptions& options) {
+PeakRates measure_peak_rates(const CompileOptions& options) {
   const auto seconds = [&](const std::string& function) {
     const Graph graph = graph_of(ir::parse("minitvm 1 function main" + function + " return %y }"));
     const Executable executable = compile(graph, {options.target, options.threads});
@@ -42,9 +42,10 @@ report::PeakRates measure_peak_rates(const CompileOptions& options) {
   return {.flops = 2 * std::pow(side, 3) / product_seconds, .bytes = 1e8 / sum_seconds};
 }
 
-report::Inspection inspect_model(const Graph& graph, CompileOptions options,
-                                 const NamedTensors& given) {
-  report::Inspection found{
+}  // namespace
+
+Inspection inspect_model(const Graph& graph, CompileOptions options, const NamedTensors& given) {
+  Inspection found{
       .target = options.target.name(),
       .threads = threads_used(options.threads),
       .inputs = with_sample_inputs(given, graph.inputs(), options.shapes, options.dims)};
@@ -65,11 +66,4 @@ report::Inspection inspect_model(const Graph& graph, CompileOptions options,
   return found;
 }
 
-}  // namespace
-
-std::string inspect_html(const Graph& graph, const CompileOptions& options,
-                         const NamedTensors& inputs) {
-  return report::inspect_page(inspect_model(graph, options, inputs));
-}
-
-}  // namespace minitvm
+}  // namespace minitvm::jobs

@@ -7,7 +7,7 @@
 
 #include "backend/lower/lower.h"
 
-namespace minitvm::report {
+namespace minitvm::jobs {
 
 /// The most operations, and the most bytes from main memory, that the target handles in a second.
 struct PeakRates {
@@ -28,7 +28,6 @@ struct Inspection {
   std::string why_untimed;
 };
 
-/// Returns the page of `minitvm inspect --html`.
-std::string inspect_page(const Inspection& inspection);
+Inspection inspect_model(const Graph& graph, CompileOptions options, const NamedTensors& given);
 
-}  // namespace minitvm::report
+}  // namespace minitvm::jobs
