@@ -13,7 +13,6 @@
 #include "annotations.h"
 #include "bindings.h"
 #include "gil.h"
-#include "jobs/search/catalogue.h"
 #include "jobs/search/options.h"
 #include "options.h"
 #include "report/tuning.h"

@@ -44,6 +44,10 @@ TrialRecord failed_trial(const std::string& kernel) {
   return record;
 }
 
+void add(Records records, const Platform& platform, const TrialRecord& record) {
+  records.add_all({.trials = {{platform, record}}});
+}
+
 std::vector<int64_t> factors(const std::vector<TrialRecord>& records) {
   std::vector<int64_t> chosen;
   chosen.reserve(records.size());
@@ -71,8 +75,8 @@ class RecordsTest : public testing::Test {
  protected:
   void fill() const {
     Records records(path);
-    for (int64_t i = 1; i <= 40; ++i) records.add(kHere, trial("a", i, 0.1 / i));
-    records.add(kHere, failed_trial("b"));
+    for (int64_t i = 1; i <= 40; ++i) add(records, kHere, trial("a", i, 0.1 / i));
+    add(records, kHere, failed_trial("b"));
     records.set_winners(kHere, {{"a", split_by(40)}});
   }
 
@@ -90,12 +94,12 @@ class RecordsTest : public testing::Test {
 };
 
 TEST_F(RecordsTest, KeepsTrialsByKernelSizesAndSetting) {
-  Records(path).add(kHere, trial("a", 8, 1.0 / 3));
+  add(Records(path), kHere, trial("a", 8, 1.0 / 3));
   Records records(path);
-  records.add(kHere, failed_trial("a"));
-  records.add(kHere, trial("b", 3));
-  records.add({"cpu", 4}, trial("a", 4));
-  records.add({"other", 2}, trial("a", 5));
+  add(records, kHere, failed_trial("a"));
+  add(records, kHere, trial("b", 3));
+  add(records, {"cpu", 4}, trial("a", 4));
+  add(records, {"other", 2}, trial("a", 5));
 
   const auto found = records.trials(kHere, "a", {7});
   ASSERT_THAT(factors(found), ElementsAre(8, 99));
@@ -111,13 +115,13 @@ TEST_F(RecordsTest, KeepsTrialsByKernelSizesAndSetting) {
 
 TEST_F(RecordsTest, FindsTheBestOfEachSimilarKernelNearestFirst) {
   Records records(path);
-  records.add(kHere, trial("small", 1, 1, 8));
-  records.add(kHere, trial("large", 2, 1, 200));
+  add(records, kHere, trial("small", 1, 1, 8));
+  add(records, kHere, trial("large", 2, 1, 200));
   TrialRecord on_a_slow_day = trial("large", 3, 1.5, 200);
   on_a_slow_day.default_seconds = 6;
-  records.add(kHere, on_a_slow_day);
-  records.add(kHere, trial("large", 4, 1.2, 200));
-  records.add(kHere, failed_trial("same"));
+  add(records, kHere, on_a_slow_day);
+  add(records, kHere, trial("large", 4, 1.2, 200));
+  add(records, kHere, failed_trial("same"));
   EXPECT_THAT(factors(records.similar(kHere, "product", {64, 3}, 5)), ElementsAre(3, 1));
   EXPECT_THAT(factors(records.similar(kHere, "product", {16, 3}, 1)), ElementsAre(1));
   EXPECT_TRUE(records.similar(kHere, "rows", {64, 3}, 5).empty());
@@ -145,7 +149,7 @@ TEST_F(RecordsTest, ReadsWinnersInAReadOnlyFolder) {
 TEST_F(RecordsTest, SurvivesAKill) {
   const pid_t child = in_child([&] {
     Records records(path);
-    records.add(kHere, trial("a", 1));
+    add(records, kHere, trial("a", 1));
     records.set_winners(kHere, {{"a", split_by(1)}});
     raise(SIGKILL);
   });
@@ -183,7 +187,7 @@ TEST_F(RecordsTest, NeedsNoSharedMemoryAndTakesOverAFileWithAWriteAheadLog) {
   EXPECT_EQ(Records::winners(path, kHere).size(), 2);
 
   const auto add_one = [&](int factor) {
-    return in_child([&] { Records(path).add(kHere, trial("c", factor)); });
+    return in_child([&] { add(Records(path), kHere, trial("c", factor)); });
   };
   for (const pid_t child : {add_one(1), add_one(2), add_one(3)}) EXPECT_EQ(status_of(child), 0);
   EXPECT_FALSE(Database(path, Database::Access::Read).uses_write_ahead_log());
@@ -201,7 +205,7 @@ TEST_F(RecordsTest, ProcessesMakeAndShareOneDatabase) {
       children.push_back(in_child([&] {
         Records::winners(shared, kHere);
         Records records(shared);
-        for (int i = 1; i <= 10; ++i) records.add(kHere, trial("a", (10 * child) + i));
+        for (int i = 1; i <= 10; ++i) add(records, kHere, trial("a", (10 * child) + i));
       }));
     }
     for (const pid_t child : children) EXPECT_EQ(status_of(child), 0);

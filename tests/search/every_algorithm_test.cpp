@@ -3,7 +3,7 @@
 #include <cmath>
 #include <set>
 
-#include "jobs/search/catalogue.h"
+#include "jobs/search/options.h"
 #include "search/problems.h"
 #include "support/base/containers.h"
 #include "support/errors.h"
@@ -151,8 +151,20 @@ TEST_P(EveryAlgorithm, EffortSetsItsSize) {
   EXPECT_THAT(stats.trials, testing::AllOf(testing::Gt(80), testing::Le(170)));
 }
 
+std::map<std::string, std::string> defaults_of(const std::string& algorithm) {
+  const std::map<std::string, std::map<std::string, std::string>> defaults{
+      {"auto", option_key(CostModelOptions())},
+      {"random", option_key(RandomSearchOptions())},
+      {"grid", option_key(GridSearchOptions())},
+      {"annealing", option_key(AnnealingOptions())},
+      {"genetic", option_key(GeneticOptions())},
+      {"bayesian", option_key(BayesianOptions())},
+      {"differential-evolution", option_key(DifferentialEvolutionOptions())}};
+  return defaults.at(algorithm);
+}
+
 TEST_P(EveryAlgorithm, TakesEachOptionThatItLists) {
-  for (const auto& [name, value] : search_algorithm_options(GetParam())) {
+  for (const auto& [name, value] : defaults_of(GetParam())) {
     const std::map<std::string, std::string> good{{name, value}};
     const std::map<std::string, std::string> bad{{name, "-1"}};
     EXPECT_EQ(make_search_algorithm(GetParam(), Effort::Quick, 1, good)->name(), GetParam());
@@ -164,29 +176,26 @@ TEST(SearchOptions, HaveTheDocumentedDefaults) {
   const auto has = [](const std::map<std::string, std::string>& options) {
     return testing::IsSupersetOf(options);
   };
-  EXPECT_THAT(search_algorithm_options("random"), has({{"seed", "42"}}));
-  EXPECT_THAT(search_algorithm_options("annealing"), has({{"initial_temperature", "100"},
-                                                          {"final_temperature", "0.01"},
-                                                          {"cooling_rate", "0.95"},
-                                                          {"steps_per_temperature", "100"}}));
-  EXPECT_THAT(search_algorithm_options("genetic"), has({{"population", "50"},
-                                                        {"mutation_rate", "0.1"},
-                                                        {"crossover_rate", "0.8"},
-                                                        {"elite", "5"},
-                                                        {"tournament", "3"}}));
+  EXPECT_THAT(defaults_of("random"), has({{"seed", "42"}}));
+  EXPECT_THAT(defaults_of("annealing"), has({{"initial_temperature", "100"},
+                                             {"final_temperature", "0.01"},
+                                             {"cooling_rate", "0.95"},
+                                             {"steps_per_temperature", "100"}}));
+  EXPECT_THAT(defaults_of("genetic"), has({{"population", "50"},
+                                           {"mutation_rate", "0.1"},
+                                           {"crossover_rate", "0.8"},
+                                           {"elite", "5"},
+                                           {"tournament", "3"}}));
   EXPECT_THAT(
-      search_algorithm_options("bayesian"),
+      defaults_of("bayesian"),
       has({{"initial_points", "20"}, {"acquisition", "ucb"}, {"exploration_weight", "0.1"}}));
-  EXPECT_THAT(search_algorithm_options("differential-evolution"),
-              has({{"population", "40"},
-                   {"generations", "40"},
-                   {"crossover_rate", "0.8"},
-                   {"min_improvement", "0"},
-                   {"compile_time_quantile", "0.9"},
-                   {"min_compile_seconds", "1"},
-                   {"finishing_rounds", "0"}}));
-  EXPECT_THAT(search_algorithm_options("differential-evolution", Effort::Quick),
-              has({{"population", "20"}, {"generations", "8"}, {"initial_population", "stored"}}));
+  EXPECT_THAT(defaults_of("differential-evolution"), has({{"population", "40"},
+                                                          {"generations", "40"},
+                                                          {"crossover_rate", "0.8"},
+                                                          {"min_improvement", "0"},
+                                                          {"compile_time_quantile", "0.9"},
+                                                          {"min_compile_seconds", "1"},
+                                                          {"finishing_rounds", "0"}}));
 }
 
 TEST(SearchOptions, MistakesListWhatThereIs) {

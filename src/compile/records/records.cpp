@@ -6,7 +6,6 @@
 #include <cstdlib>
 
 #include "compile/library/cache.h"
-#include "compile/records/database.h"
 #include "compile/records/json.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
@@ -156,21 +155,6 @@ double distance(const Ints& a, const Ints& b) {
 
 }  // namespace
 
-class Records::Connection {
- public:
-  explicit Connection(const fs::path& path)
-      : path_(path), database_(naming(path, [&] { return open_to_write(path); })) {}
-
-  template <class Action>
-  auto use(const Action& action) {
-    return naming(path_, [&] { return action(database_); });
-  }
-
- private:
-  fs::path path_;
-  Database database_;
-};
-
 fs::path Records::location(const fs::path& given) {
   if (!given.empty()) return given;
   const std::optional<fs::path> root = cache_root();
@@ -178,32 +162,28 @@ fs::path Records::location(const fs::path& given) {
   return *root / "tuning.db";
 }
 
-Records::Records(const fs::path& path) : connection_(std::make_shared<Connection>(path)) {}
-
-void Records::add(const Platform& platform, const TrialRecord& record) {
-  connection_->use(
-      [&](Database& database) { insert(database, RecordSet::Trial{platform, record}); });
-}
+Records::Records(const fs::path& path)
+    : path_(path), database_(naming(path, [&] { return open_to_write(path); })) {}
 
 std::vector<TrialRecord> Records::trials(const Platform& platform, const std::string& kernel,
                                          const Ints& sizes) const {
-  return connection_->use([&](const Database& database) {
+  return naming(path_, [&] {
     return records_in(
-        database.query("SELECT record FROM trials WHERE target = ? AND threads = ?"
-                       " AND kernel = ? AND sizes = ? ORDER BY id",
-                       {platform.target, platform.threads, kernel, to_string(sizes)}));
+        database_.query("SELECT record FROM trials WHERE target = ? AND threads = ?"
+                        " AND kernel = ? AND sizes = ? ORDER BY id",
+                        {platform.target, platform.threads, kernel, to_string(sizes)}));
   });
 }
 
 std::vector<TrialRecord> Records::similar(const Platform& platform, const std::string& family,
                                           const Ints& extents, size_t limit) const {
-  std::vector<TrialRecord> best = connection_->use([&](const Database& database) {
+  std::vector<TrialRecord> best = naming(path_, [&] {
     // In a query with min(), SQLite takes the other columns from the row that has the minimum.
-    return records_in(
-        database.query("SELECT record FROM trials JOIN (SELECT id, min(relative_time) FROM trials"
-                       " WHERE target = ? AND threads = ? AND family = ? AND relative_time NOT NULL"
-                       " GROUP BY kernel, sizes) USING (id)",
-                       {platform.target, platform.threads, family}));
+    return records_in(database_.query(
+        "SELECT record FROM trials JOIN (SELECT id, min(relative_time) FROM trials"
+        " WHERE target = ? AND threads = ? AND family = ? AND relative_time NOT NULL"
+        " GROUP BY kernel, sizes) USING (id)",
+        {platform.target, platform.threads, family}));
   });
   std::ranges::sort(best, {}, [&](const TrialRecord& record) {
     return std::pair(distance(record.extents, extents), relative_time(record));
@@ -213,12 +193,12 @@ std::vector<TrialRecord> Records::similar(const Platform& platform, const std::s
 
 void Records::set_winners(const Platform& platform,
                           const std::map<std::string, std::optional<ScheduleConfig>>& winners) {
-  connection_->use([&](Database& database) {
-    database.transaction([&] {
+  naming(path_, [&] {
+    database_.transaction([&] {
       for (const auto& [kernel, schedule] : winners) {
-        database.change("DELETE FROM winners WHERE target = ? AND threads = ? AND kernel = ?",
-                        {platform.target, platform.threads, kernel});
-        if (schedule) insert(database, RecordSet::Winner{platform, kernel, *schedule});
+        database_.change("DELETE FROM winners WHERE target = ? AND threads = ? AND kernel = ?",
+                         {platform.target, platform.threads, kernel});
+        if (schedule) insert(database_, RecordSet::Winner{platform, kernel, *schedule});
       }
     });
   });
@@ -254,10 +234,10 @@ RecordSet Records::everything(const fs::path& path) {
 
 int64_t Records::add_all(const RecordSet& records) {
   int64_t added = 0;
-  connection_->use([&](Database& database) {
-    database.transaction([&] {
-      for (const RecordSet::Trial& trial : records.trials) added += insert(database, trial);
-      for (const RecordSet::Winner& winner : records.winners) added += insert(database, winner);
+  naming(path_, [&] {
+    database_.transaction([&] {
+      for (const RecordSet::Trial& trial : records.trials) added += insert(database_, trial);
+      for (const RecordSet::Winner& winner : records.winners) added += insert(database_, winner);
     });
   });
   return added;

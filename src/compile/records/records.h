@@ -7,10 +7,11 @@
 
 #include <filesystem>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "compile/records/database.h"
 
 namespace minitvm {
 
@@ -49,9 +50,6 @@ class Records {
   /// damaged, newer or something else.
   explicit Records(const std::filesystem::path& path);
 
-  /// Stores a trial, which is safely on disk once this returns. An exact repeat is stored only
-  /// once.
-  void add(const Platform& platform, const TrialRecord& record);
   /// Returns a kernel's trials at these sizes, the oldest first.
   std::vector<TrialRecord> trials(const Platform& platform, const std::string& kernel,
                                   const std::vector<int64_t>& sizes) const;
@@ -71,13 +69,14 @@ class Records {
 
   /// Reads all the records without changing the file.
   static RecordSet everything(const std::filesystem::path& path);
-  /// Adds the records in one transaction, and returns how many were new. A kernel that has a winner
-  /// keeps it.
+  /// Adds the records in one transaction, which is safely on disk once this returns, and returns
+  /// how many were new. An exact repeat is stored only once, and a kernel that has a winner keeps
+  /// it.
   int64_t add_all(const RecordSet& records);
 
  private:
-  class Connection;
-  std::shared_ptr<Connection> connection_;
+  std::filesystem::path path_;
+  Database database_;
 };
 
 }  // namespace minitvm

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "jobs/search/catalogue.h"
 #include "jobs/search/options.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
@@ -35,29 +34,21 @@ CostModelOptions quick_cost_model() {
 
 struct Entry {
   std::string name;
-  std::function<Settings(Effort)> defaults;
+  /// The algorithm's options, by name.
+  Settings defaults;
   std::function<std::shared_ptr<SearchAlgorithm>(Effort, const Settings&)> make;
 };
 
 template <class Algorithm, class Options>
 Entry entry(const std::string& name, Options (*quick)()) {
-  const auto profile = [quick](Effort effort) {
-    return effort == Effort::Quick ? quick() : Options{};
+  const auto make = [quick](Effort effort, const Settings& settings) {
+    Options options = effort == Effort::Quick ? quick() : Options{};
+    for (const Option& option : options_of(options)) {
+      if (settings.contains(option.name)) set_parameter(option, settings.at(option.name));
+    }
+    return std::make_shared<Algorithm>(options);
   };
-  return {name,
-          [profile](Effort effort) {
-            Options options = profile(effort);
-            Settings defaults;
-            for (const Option& option : options_of(options)) defaults[option.name] = option.text();
-            return defaults;
-          },
-          [profile](Effort effort, const Settings& settings) {
-            Options options = profile(effort);
-            for (const Option& option : options_of(options)) {
-              if (settings.contains(option.name)) set_parameter(option, settings.at(option.name));
-            }
-            return std::make_shared<Algorithm>(options);
-          }};
+  return {name, option_key(Options{}), make};
 }
 
 std::vector<Entry> catalogue() {
@@ -92,20 +83,15 @@ std::vector<std::string> search_algorithm_names() {
   return map_each(catalogue(), [](const Entry& entry) { return entry.name; });
 }
 
-Settings search_algorithm_options(std::string_view name, Effort effort) {
-  return entry_named(name).defaults(effort);
-}
-
 std::shared_ptr<SearchAlgorithm> make_search_algorithm(std::string_view name, Effort effort,
                                                        uint64_t seed, const Settings& options) {
   const Entry entry = entry_named(name);
-  const Settings defaults = entry.defaults(effort);
   Settings settings{{"seed", std::to_string(seed)}};
   for (const auto& [given, value] : options) {
     std::string option = given;
     std::ranges::replace(option, '-', '_');
-    if (!defaults.contains(option)) {
-      const auto options = map_each(defaults, [](const auto& each) { return each.first; });
+    if (!entry.defaults.contains(option)) {
+      const auto options = map_each(entry.defaults, [](const auto& each) { return each.first; });
       fail("the search algorithm '{}' has no option '{}'; it has {}{}", name, given, join(options),
            suggestion(given, options));
     }

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "jobs/search/catalogue.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
 

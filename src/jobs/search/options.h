@@ -18,6 +18,9 @@ OptionTable options_of(CostModelOptions& o);
 
 Option effort_option(Effort& effort);
 
+/// Parses "none", "quick" or "full".
+Effort parse_effort(std::string_view name);
+
 /// Sets one of the options above from text, or throws an Error that says what it must be.
 void set_parameter(const Option& option, std::string_view text);
 
