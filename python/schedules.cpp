@@ -164,18 +164,6 @@ void bind_configs(nb::module_& module) {
   bind_transforms(params, configs);
 }
 
-/// Copies the arrays, so that later changes to them do not reach the kernel.
-NamedTensors copies_of(nb::handle arrays) {
-  NamedTensors tensors = to_named_tensors(arrays);
-  for (auto& [name, view] : tensors) {
-    Tensor copy(view.dtype(), view.shape());
-    std::copy_n(static_cast<const std::byte*>(view.data()), view.bytes(),
-                static_cast<std::byte*>(copy.data()));
-    view = copy;
-  }
-  return tensors;
-}
-
 void bind_kernel(nb::module_& module) {
   using Schedule = const std::optional<ScheduleConfig>&;
   nb::class_<Kernel>(module, "Kernel", nb::dynamic_attr(),
@@ -183,8 +171,8 @@ void bind_kernel(nb::module_& module) {
       .def(
           "__init__",
           [](Kernel* kernel, Name definition, const PyNamedArrays& constants) {
-            new (kernel)
-                Kernel(definition, constants.is_none() ? NamedTensors() : copies_of(constants));
+            new (kernel) Kernel(definition,
+                                constants.is_none() ? NamedTensors() : to_named_tensors(constants));
           },
           "definition"_a, "constants"_a = nb::none())
       .def_prop_ro("name", &Kernel::name)

@@ -6,6 +6,8 @@
 #include <memory>
 #include <optional>
 
+#include "gil.h"
+
 namespace minitvm::python {
 
 /// Lets Ctrl-C stop a search that runs without the GIL. Unlike Interruptible, it asks the search to
@@ -25,10 +27,7 @@ class Signals {
   template <class Work>
   auto run(const Work& work) const {
     raised_->reset();
-    auto result = [&] {
-      const nanobind::gil_scoped_release released;
-      return work();
-    }();
+    auto result = without_gil(work);
     if (*raised_) throw nanobind::python_error(std::move(**raised_));
     return result;
   }

@@ -28,9 +28,7 @@ using Extents = std::vector<Extent>;
 using OptionalValues = std::vector<std::optional<Value>>;
 
 DataType data_type_named(std::string_view name) {
-  for (const DataType dtype : kDataTypes) {
-    if (name_of(dtype) == name) return dtype;
-  }
+  if (const auto dtype = parse_data_type(name)) return *dtype;
   fail("arrays of {} are not supported", name);
 }
 

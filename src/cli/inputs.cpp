@@ -6,6 +6,7 @@
 
 #include "jobs/files/tensor_file.h"
 #include "support/base/containers.h"
+#include "support/base/conversion.h"
 #include "support/base/error.h"
 #include "support/base/scalar.h"
 #include "support/base/suggestion.h"
@@ -86,11 +87,7 @@ Tensor image_for(const TensorInfo& input, const std::string& path, const Argumen
   io::ImageFormat format =
       io::image_format(input, arguments.fit.image_mean, arguments.fit.image_std);
   if (!format.size) format.size = io::image_size(path);
-  const Tensor pixels = io::read_image(path, format);
-  Tensor image(input.dtype, pixels.shape());
-  for (int64_t i = 0; i < image.size(); ++i)
-    set_element(image, i, element(pixels, i).cast(input.dtype));
-  return image;
+  return minitvm::converted(io::read_image(path, format), input.dtype);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "support/base/containers.h"
 #include "support/base/scalar.h"
 
 namespace minitvm::cli {
@@ -13,13 +14,6 @@ using Json = nlohmann::ordered_json;
 /// Serialises JSON, and replaces invalid bytes, since a model's names need not be UTF-8.
 std::string dump(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-template <class Items, class ToJson>
-Json array_of(const Items& items, const ToJson& to_json) {
-  Json array = Json::array();
-  for (const auto& item : items) array.push_back(to_json(item));
-  return array;
 }
 
 /// JSON has no numbers that are not finite. These spellings are read by float() and Number().
@@ -48,7 +42,7 @@ Json info_json(const TensorInfo& info) {
   };
   return {{"name", info.name},
           {"dtype", name_of(info.dtype)},
-          {"shape", array_of(info.shape, extent_json)}};
+          {"shape", map_each(info.shape, extent_json)}};
 }
 
 Json kernel_json(const KernelProfile& kernel) {
@@ -86,7 +80,7 @@ Json tuned_kernel_json(const TunedKernel& kernel) {
           {"algorithm", kernel.search.algorithm},
           {"trials", kernel.search.trials},
           {"valid_trials", kernel.search.valid_trials},
-          {"history", array_of(kernel.search.history, trial_json)}};
+          {"history", map_each(kernel.search.history, trial_json)}};
 }
 
 }  // namespace
@@ -98,7 +92,7 @@ std::string run_json(const std::vector<io::NamedArray>& outputs, bool with_value
     if (with_values) json["values"] = values_json(output.tensor);
     return json;
   };
-  return dump({{"outputs", array_of(outputs, output_json)}});
+  return dump({{"outputs", map_each(outputs, output_json)}});
 }
 
 std::string compile_json(const Executable& executable, const std::string& library,
@@ -106,8 +100,8 @@ std::string compile_json(const Executable& executable, const std::string& librar
   return dump({{"library", library},
                {"header", header},
                {"target", target},
-               {"inputs", array_of(executable.inputs(), info_json)},
-               {"outputs", array_of(executable.outputs(), info_json)}});
+               {"inputs", map_each(executable.inputs(), info_json)},
+               {"outputs", map_each(executable.outputs(), info_json)}});
 }
 
 std::string bench_json(const BenchResult& result) {
@@ -118,26 +112,26 @@ std::string bench_json(const BenchResult& result) {
                {"median", result.median},
                {"upper_quartile", result.upper_quartile},
                {"slowest", result.slowest},
-               {"kernels", array_of(result.kernels, kernel_json)}});
+               {"kernels", map_each(result.kernels, kernel_json)}});
 }
 
 std::string verify_json(const VerifyResult& result) {
   return dump({{"passed", result.passed},
                {"first_wrong_node", result.first_wrong_node},
                {"input_shapes", result.input_shapes},
-               {"checks", array_of(result.checks, check_json)}});
+               {"checks", map_each(result.checks, check_json)}});
 }
 
 std::string inspect_json(const Graph& graph, const std::string& text) {
-  return dump({{"inputs", array_of(graph.inputs(), info_json)},
-               {"outputs", array_of(graph.outputs(), info_json)},
+  return dump({{"inputs", map_each(graph.inputs(), info_json)},
+               {"outputs", map_each(graph.outputs(), info_json)},
                {"text", text}});
 }
 
 std::string grad_json(const Graph& graph, const std::string& path) {
   return dump({{"model", path},
-               {"inputs", array_of(graph.inputs(), info_json)},
-               {"outputs", array_of(graph.outputs(), info_json)}});
+               {"inputs", map_each(graph.inputs(), info_json)},
+               {"outputs", map_each(graph.outputs(), info_json)}});
 }
 
 std::string train_json(const History& history, const std::vector<std::string>& notes,
@@ -149,8 +143,8 @@ std::string train_json(const History& history, const std::vector<std::string>& n
     return json;
   };
   return dump({{"model", path},
-               {"epochs", array_of(history.epochs, epoch_json)},
-               {"losses", array_of(history.losses, number)},
+               {"epochs", map_each(history.epochs, epoch_json)},
+               {"losses", map_each(history.losses, number)},
                {"skipped", history.skipped},
                {"notes", notes}});
 }
@@ -178,7 +172,7 @@ std::string quantize_json(const precision::QuantizationReport& report, const std
                {"agreement", if_known(report.agreement)},
                {"calibration_samples", report.calibration_samples},
                {"judged_samples", report.judged_samples},
-               {"layers", array_of(report.layers, layer_json)},
+               {"layers", map_each(report.layers, layer_json)},
                {"notes", report.notes}});
 }
 
@@ -198,7 +192,7 @@ std::string tune_json(const std::optional<TuneResult>& result, std::optional<int
                  {"trials", result->trials},
                  {"valid_trials", result->valid_trials},
                  {"seconds", result->seconds},
-                 {"kernels", array_of(result->kernels, tuned_kernel_json)}});
+                 {"kernels", map_each(result->kernels, tuned_kernel_json)}});
   }
   return dump(json);
 }

@@ -17,12 +17,6 @@ std::string extent_text(const Extent& extent) {
   return name != nullptr ? *name : std::to_string(std::get<int64_t>(extent));
 }
 
-Lines input_lines(const std::map<std::string, Shape>& shapes) {
-  return map_each(shapes, [](const auto& input) {
-    return fmt::format("input {}: {}", input.first, to_string(input.second));
-  });
-}
-
 Lines profile_lines(const std::vector<KernelProfile>& kernels) {
   double total = 0;
   size_t width = std::string_view("kernel").size();
@@ -55,6 +49,12 @@ std::string check_line(const OutputCheck& check) {
 
 std::string type_text(const TensorInfo& info) {
   return fmt::format("{}[{}]", name_of(info.dtype), join(map_each(info.shape, extent_text)));
+}
+
+Lines input_lines(const std::map<std::string, Shape>& shapes) {
+  return map_each(shapes, [](const auto& input) {
+    return fmt::format("input {}: {}", input.first, to_string(input.second));
+  });
 }
 
 std::string counted(int64_t count, std::string_view noun) {

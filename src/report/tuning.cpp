@@ -18,9 +18,7 @@ using autoschedule::Trial;
 using Lines = std::vector<std::string>;
 
 Lines totals(const TuneResult& result) {
-  Lines lines = map_each(result.input_shapes, [](const auto& input) {
-    return fmt::format("input {}: {}", input.first, to_string(input.second));
-  });
+  Lines lines = input_lines(result.input_shapes);
   lines.push_back(fmt::format(
       "{} ({} valid) in {}, for {} with {}", counted(result.trials, "trial"), result.valid_trials,
       time_text(result.seconds), result.target, counted(result.threads, "thread")));

@@ -56,7 +56,7 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(seen)
 
 
-def _kind_of(leaf: Any) -> Kind:
+def kind_of(leaf: Any) -> Kind:
     if isinstance(leaf, Kind):
         return leaf
     return leaf._kind if isinstance(leaf, Traced) else type_of(leaf)
@@ -68,7 +68,7 @@ def _trace(
     """Returns a function's graph and its result's type. A result without arrays has no graph."""
     with new_trace() as graph:
         names = _input_names(fun, structure)
-        inputs = [_kind_of(leaf)._declare(name) for leaf, name in zip(leaves, names, strict=True)]
+        inputs = [kind_of(leaf)._declare(name) for leaf, name in zip(leaves, names, strict=True)]
         args, kwargs = unflatten(structure, inputs)
         try:
             results, result_type = trace_leaves(fun(*args, **kwargs))

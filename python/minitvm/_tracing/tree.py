@@ -19,7 +19,7 @@ from minitvm._core import Error
 from minitvm._core import tracing as native
 from minitvm._core.tracing import Type, Value
 from minitvm._tracing.control_flow import cond
-from minitvm._tracing.jit import Function
+from minitvm._tracing.jit import Function, kind_of
 from minitvm._tracing.pytree import flatten, paths, unflatten
 from minitvm._tracing.pytree_type import PytreeType, trace_leaves
 from minitvm._tracing.trace import LEAKED, Kind, Traced, builder, is_tracing
@@ -299,15 +299,7 @@ class Tree(Traced):
 
 def _type_like(value: Any, arity: int) -> TreeType:
     items, structure = flatten(value)
-    kinds = (
-        item
-        if isinstance(item, Kind)
-        else item._kind
-        if isinstance(item, Traced)
-        else type_of(item)
-        for item in items
-    )
-    return TreeType(PytreeType(structure, tuple(kinds)).strong(), arity)
+    return TreeType(PytreeType(structure, tuple(map(kind_of, items))).strong(), arity)
 
 
 def _fits(item: Any, kind: ArrayType) -> bool:

@@ -13,7 +13,6 @@
 #include "support/base/error.h"
 #include "support/base/hash.h"
 #include "support/base/machine.h"
-#include "support/io/file.h"
 
 namespace minitvm::training {
 namespace {

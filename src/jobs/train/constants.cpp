@@ -5,7 +5,6 @@
 
 #include "graph/ir/markers.h"
 #include "support/base/scalar.h"
-#include "support/io/data_set.h"
 #include "transform/quantize/masks.h"
 
 namespace minitvm::training {

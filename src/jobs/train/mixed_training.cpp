@@ -89,7 +89,7 @@ void LossScaler::update_scale(bool overflow) {
 
 AutoMixedPrecision::AutoMixedPrecision(PrecisionConfig config, const MixedTrainingOptions& options)
     : config_(std::move(config)), options_(options), scaler_(scaler_options(config_, options)) {
-  training::validate(options);
+  checked(options);
   config_.master_weights = true;
   expect_valid(config_);
 }

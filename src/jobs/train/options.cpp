@@ -178,8 +178,6 @@ void validate(const precision::LossScalerOptions& options) {
   checked(options);
 }
 
-void validate(const precision::MixedTrainingOptions& options) { checked(options); }
-
 double weight_decay_of(const TrainOptions& options) {
   return options.weight_decay.value_or(options.optimizer == Optimizer::AdamW ? 0.01 : 0);
 }

@@ -27,7 +27,6 @@ namespace minitvm::training {
 void validate(const TrainOptions& options);
 void validate(const FitOptions& options);
 void validate(const precision::LossScalerOptions& options);
-void validate(const precision::MixedTrainingOptions& options);
 
 double weight_decay_of(const TrainOptions& options);
 

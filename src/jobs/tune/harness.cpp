@@ -14,6 +14,7 @@
 #include "support/base/checked.h"
 #include "support/base/machine.h"
 #include "support/base/stopwatch.h"
+#include "support/base/tensor.h"
 
 namespace minitvm::tuning {
 namespace {
@@ -73,11 +74,7 @@ Harness::Harness(const Task& task, std::vector<Sample> samples, std::string_view
   for (size_t sample = 0; sample < samples_.size(); ++sample) {
     reference_seconds_ = reset_and_run(reference_, sample);
     expected_.push_back(map_each(sequence(0, written_.size()), [&](int64_t param) {
-      if (written_[param].size() == 0) return Tensor();
-      const Tensor made = result(sample, param);
-      Tensor copy(made.dtype(), made.shape());
-      std::copy_n(bytes_in(made), made.bytes(), bytes_in(copy));
-      return copy;
+      return written_[param].size() == 0 ? Tensor() : copy_of(result(sample, param));
     }));
   }
 }

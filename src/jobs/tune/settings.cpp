@@ -1,9 +1,9 @@
 #include "jobs/tune/settings.h"
 
-#include <charconv>
 #include <cmath>
 
 #include "support/base/error.h"
+#include "support/base/option.h"
 
 namespace minitvm::tuning {
 
@@ -17,9 +17,7 @@ Settings settings_of(const TuneOptions& options) {
   std::map<std::string, std::string> rest = options.options;
   if (const auto entry = rest.extract("repeats")) {
     const std::string& text = entry.mapped();
-    const auto [end, error] =
-        std::from_chars(text.data(), text.data() + text.size(), settings.repeats);
-    if (error != std::errc() || *end != '\0' || settings.repeats < 1) {
+    if (!Option{"repeats", &settings.repeats, "", {.range = at_least(1)}}.try_set(text)) {
       fail("repeats must be a whole number from 1 up, not '{}'", text);
     }
   }
