@@ -46,8 +46,9 @@ struct PrecisionConfig {
   std::map<std::string, DataType> node_hints;
   std::map<std::string, DataType> operation_hints;
 
-  /// For training: every weight keeps its name, place and float32 value, and is cast in the graph.
-  /// Otherwise batch norms are folded, and the weights themselves are narrowed.
+  /// If this is set, as training needs, every weight keeps its name, place and float32 value, and
+  /// is cast in the graph. Otherwise batch norms are folded, and the weights themselves are
+  /// narrowed.
   bool master_weights = false;
   /// The initial loss scale of training, and whether it adapts to overflows.
   double loss_scale = 65536;

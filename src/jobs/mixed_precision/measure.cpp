@@ -27,7 +27,7 @@ constexpr double kHeadroom = 4;
 
 struct Measurement {
   double largest = 0;
-  /// Sums of squares.
+  /// These are the sums of the squared errors, and of the squared float32 values.
   double noise = 0;
   double signal = 0;
 
@@ -121,7 +121,7 @@ class Probes {
   std::vector<std::pair<double*, bool>> fields_;
 };
 
-/// Of the worst output, over all samples.
+/// Returns the relative error of the graph's worst output, taken over all the samples.
 double error_of(const Graph& graph, const Samples& samples,
                 const std::vector<std::vector<Tensor>>& expected) {
   const Executable executable = compile(graph);

@@ -31,7 +31,7 @@ struct LabelRule {
   int64_t highest = 0;
   /// Whether the labels are class numbers.
   bool are_whole = false;
-  /// For one-hot labels, the number of classes and the stride from one class to the next.
+  /// One-hot labels have this many classes, and this stride from one class to the next.
   int64_t one_hot_classes = 0;
   int64_t one_hot_stride = 1;
 

@@ -22,7 +22,8 @@ struct Confirmation {
   bool is_new = false;
   double seconds_before = 0;
   double seconds_after = 0;
-  /// By kernel key, each winner's time inside the model divided by the default schedule's.
+  /// Each winner's time inside the model, divided by the default schedule's. The keys are the
+  /// kernels' keys.
   std::map<std::string, double> ratios;
 };
 

@@ -13,7 +13,7 @@ namespace minitvm::tuning {
 
 /// One time in seconds for each round.
 using Timings = std::vector<double>;
-/// By kernel name, the total time of the kernel's calls in a run.
+/// Maps each kernel's name to the total time of its calls in a run.
 using KernelTimings = std::map<std::string, Timings>;
 
 /// Each of these two takes about `seconds`, or `least_timing_seconds` if that is more.

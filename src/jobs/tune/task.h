@@ -21,7 +21,7 @@ class Task {
   const kernel::Kernel& stages() const { return state_of(kernel_).kernel; }
   /// The thread count in these options is never 0.
   const MeasureOptions& options() const { return options_; }
-  /// For each set of inputs, the value of each symbol in `all_sizes`.
+  /// Returns the value of each symbol in `all_sizes`, for each set of inputs.
   const std::vector<Substitution>& sizes() const { return sizes_; }
 
   ScheduleConfig default_schedule() const;
