@@ -23,7 +23,8 @@ class IntegerOperators {
     }
   }
 
-  /// For an inner graph, `outer` takes the nodes that are to go at the start of the model.
+  /// Rewrites the nodes of one graph. For a subgraph, `outer` collects the nodes that must go at
+  /// the start of the main graph.
   std::vector<edit::Node> run(std::vector<edit::Node>* outer) && {
     for (const edit::Node& node : nodes_) {
       const std::optional<Operands> found = operands_of(node);
@@ -38,7 +39,7 @@ class IntegerOperators {
 
  private:
   struct Operands {
-    /// These two are the DequantizeLinear nodes that give the operands.
+    /// The DequantizeLinear nodes that give the input and the weights.
     const edit::Node* input;
     const edit::Node* weights;
     /// The Transpose of the dequantized weights, if there is one.
@@ -61,7 +62,8 @@ class IntegerOperators {
     return model_.weights.at(node.inputs[input]).value;
   }
 
-  /// Whether a QuantizeLinear or DequantizeLinear is of bytes, by a constant scale and zero point.
+  /// Whether a QuantizeLinear or DequantizeLinear has 8-bit integers, and a constant scale and zero
+  /// point.
   bool is_of_bytes(const edit::Node* node) const {
     if (node == nullptr || !node->has_input(2) || model_.floats(node->inputs[1]) == nullptr ||
         !model_.weights.contains(node->inputs[2]) || node->integer("block_size", 0) != 0)
@@ -78,8 +80,8 @@ class IntegerOperators {
            model_.floats(node->inputs.at(1)) != nullptr;
   }
 
-  /// ONNX Runtime refuses a model in which an inner graph dequantizes the weights of the model to
-  /// multiply floats by them, so the model's own graph dequantizes those.
+  /// ONNX Runtime refuses a model in which a subgraph dequantizes weights of the main graph and
+  /// multiplies floats by them. This moves that DequantizeLinear to the main graph.
   edit::Node with_outer_weights(edit::Node node, std::vector<edit::Node>& outer) {
     if (!(node.is("MatMul") || node.is("Gemm")) ||
         producer(node.inputs.at(0), "DequantizeLinear")) {
@@ -93,7 +95,7 @@ class IntegerOperators {
     return node;
   }
 
-  /// Gives nothing unless an integer operator can do the node's work.
+  /// Finds a layer's quantized operands, if an integer operator can do its work.
   std::optional<Operands> operands_of(const edit::Node& node) const {
     if (!(node.is("Conv") || node.is("Gemm") || node.is("MatMul")) ||
         node.integer("transA", 0) != 0 || node.number("alpha", 1) != 1 ||
@@ -138,12 +140,14 @@ class IntegerOperators {
     return element(zeros, 0).to_int();
   }
 
+  /// Whether one of ONNX Runtime's own patterns matches the layer, so that it can stay as it is.
   bool is_matched(const edit::Node& node, const Operands& operands) const {
     if (operands.transpose != nullptr) return false;
-    // QLinearConv gives bytes. ONNX Runtime rounds a float bias for it, which a mask would not fit.
+    // QLinearConv needs a quantized result. ONNX Runtime also rounds a float bias to int32 for it,
+    // and a bias that holds a huge mask value would not fit.
     if (node.is("Conv")) return gives_bytes(node) && !has_mask(node);
     if (node.is("Gemm") && node.has_input(2) && !is_integer_bias(node.inputs[2])) return false;
-    // A MatMul and an Add are first made into a Gemm.
+    // ONNX Runtime first fuses a MatMul and an Add into a Gemm.
     const edit::Node* last = &node;
     if (const edit::Node* next = only_reader(node);
         node.is("MatMul") && next != nullptr && next->is("Add")) {
@@ -163,7 +167,8 @@ class IntegerOperators {
     return bias != nullptr && quantize::holds_mask(*bias);
   }
 
-  /// Whether the result is only quantized, perhaps after a Relu or Clip that saturating does too.
+  /// Whether the result's only use is to be quantized. A Relu or Clip may come between, if the
+  /// quantization's own saturation makes it redundant.
   bool gives_bytes(const edit::Node& node) const {
     const edit::Node* next = only_reader(node);
     float low = -INFINITY;
@@ -187,15 +192,16 @@ class IntegerOperators {
     return real(grid.least()) >= low && real(grid.most()) <= high;
   }
 
-  /// The node's output has its name.
+  /// Appends a node with one output. Both get the same fresh name.
   edit::Node& append_node(const std::string& op, const edit::Names& inputs,
                           const std::string& wish) {
     const std::string name = model_.fresh_name(wish);
     return written_.emplace_back(edit::Node{op, inputs, {name}, name});
   }
 
-  /// The weights and their zero point. ONNX Runtime's ConvInteger is fast and exact when they have
-  /// the input's type.
+  /// The names of the weights and their zero point, as the integer operator takes them. ONNX
+  /// Runtime's ConvInteger is fast and exact when they have the input's type, so they are converted
+  /// to it.
   edit::Names integer_weights(const edit::Node& node, const Operands& operands) {
     edit::Names names{operands.weights->inputs[0], operands.weights->inputs[2]};
     if (node.is("Conv")) {
@@ -232,7 +238,7 @@ class IntegerOperators {
     append_node("Cast", product.outputs, node.name + "_reals")
         .set("to", static_cast<int64_t>(DataType::Float32));
 
-    // Each of these has an element for each output channel, or one for all.
+    // The scale and the bias have an element for each output channel, or one for all.
     const auto apply = [&](const std::string& op, const Tensor& values, const std::string& wish) {
       const Shape shape = joined({values.size()}, Shape(operands.order.size() - 2, 1));
       append_node(op, {written_.back().name, model_.add_weight(wish, {values.reshaped(shape)})},
@@ -250,7 +256,7 @@ class IntegerOperators {
     written_.back().outputs = node.outputs;
   }
 
-  /// `scales` has one element, or as many as `values`.
+  /// Multiplies values by `scales`, which has one element or as many as `values`.
   static Tensor times(const Tensor& values, const Tensor& scales) {
     Tensor products = converted(values, DataType::Float32);
     for (int64_t i = 0; float& x : products.values<float>())
@@ -265,7 +271,7 @@ class IntegerOperators {
   std::map<std::string, const edit::Node*> producers_;
   /// The last node that reads each tensor.
   std::map<std::string, const edit::Node*> readers_;
-  /// The weights that have been stored in the other type of byte.
+  /// For weights that were converted between int8 and uint8, the name of the converted copy.
   std::map<std::string, std::string> shifted_;
 };
 

@@ -8,8 +8,8 @@
 
 namespace minitvm::onnx {
 
-/// The model with ConvInteger or MatMulInteger for each layer of bytes that ONNX Runtime has no
-/// pattern for. The results are the same.
+/// Rewrites each 8-bit layer that ONNX Runtime has no pattern for as ConvInteger or MatMulInteger,
+/// followed by its scale and bias in floats. The results do not change.
 edit::Model with_integer_operators(edit::Model model);
 
 }  // namespace minitvm::onnx

@@ -35,7 +35,7 @@ def op(name: str, *constants: float, **attributes: Any) -> Formula:
 
 
 def derivatives(formulas: Sequence[Formula], *at: np.ndarray, mode: str) -> list[np.ndarray]:
-    """Of every formula by each of its inputs, from one model. Forward mode moves the first."""
+    """Differentiates every formula by each input, in one model. Forward mode moves the first."""
     b = ModelBuilder()
     feed, outputs = {}, []
     for i, formula in enumerate(formulas):

@@ -14,7 +14,7 @@ import minitvm as mt
 
 
 def operations(model: onnx.ModelProto | mt.Graph) -> list[str]:
-    """Those of the optimized graph that compute or move something."""
+    """The operations of the optimized graph that compute or move something."""
     found = re.findall(r"^\s+%\S+ = (\w+)", mt.inspect(model, "optimized"), re.MULTILINE)
     return [name for name in found if name not in ("constant", "broadcast", "reshape")]
 

@@ -79,7 +79,7 @@ def _case(kind: str, test: Any) -> Case:
 
 @functools.cache
 def cases() -> list[Case]:
-    """Those of the installed version, which may not have every kind."""
+    """The cases of the installed version of ONNX, which may not have every kind."""
     kinds = [kind for kind in KINDS if kind == "node" or (Path(loader.DATA_DIR) / kind).exists()]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -17,14 +17,14 @@ using Names = std::vector<std::string>;
 std::string field(int number, int64_t value);
 std::string field(int number, const std::string& bytes);
 
-// Of a node.
+// These write the fields of a node.
 std::string attribute(const std::string& name, int64_t value);
 std::string attribute(const std::string& name, const Ints& values);
 std::string attribute(const std::string& name, const std::string& text);
 std::string graph_attribute(const std::string& name, const std::string& graph);
 std::string name(const std::string& name);
 
-// Of a graph.
+// These write the fields of a graph.
 std::string node(const std::string& op_type, const Names& inputs, const Names& outputs,
                  const std::string& more = "");
 /// Each extent is a number or a name.

@@ -74,7 +74,7 @@ def batches(data: Mapping[str, np.ndarray], size: int) -> Iterator[Arrays]:
 def loss_and_gradients(
     w: Arrays, batch: Arrays, loss: str = "cross-entropy"
 ) -> tuple[float, Arrays]:
-    """Of `perceptron`."""
+    """The loss and the gradients of `perceptron`."""
     x, labels = batch["x"], batch["labels"]
     hidden = np.tanh(x @ w["first.w"] + w["first.b"])
     out = hidden @ w["last.w"] + w["last.b"]

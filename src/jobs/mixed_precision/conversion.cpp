@@ -14,7 +14,8 @@ namespace {
 ir::Module prepared(const ir::Module& module, const PrecisionConfig& config) {
   for (const auto& [name, type] : config.node_hints) expect_node(module, name);
   if (config.master_weights || config.policy == PrecisionPolicy::FP32_ONLY) return module;
-  // A batch norm that the user has asked something of has to stay.
+  // Batch norms are folded into the weights before those are rounded. One that the user has given a
+  // hint for, or taken off the narrow list, has to stay.
   bool has_folded = false;
   const auto is_chosen = [&](const ir::Node& node, const optimize::ChannelMap& map, bool) {
     const std::string operation = operation_of(node);

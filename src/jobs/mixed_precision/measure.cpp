@@ -1,5 +1,8 @@
-// One compiled graph runs every narrow node beside its float32 self, on the same operands, and
-// reduces the two to a few numbers. Errors that only add up along the graph are found by bisection.
+// Measuring has two stages. First, one compiled graph runs every narrow node beside its float32
+// original, on the same operands, and reports the node's largest value and its error. Nodes that
+// come near overflow or exceed the tolerance are widened. Small errors can still add up along the
+// graph, so a bisection then finds how many of the remaining nodes, the worst first, must be
+// widened too.
 
 #include "jobs/mixed_precision/measure.h"
 
@@ -22,7 +25,7 @@ using namespace ir;
 using nn::Array;
 using Samples = std::vector<NamedTensors>;
 
-/// How much larger than the samples' real values may turn out to be.
+/// The factor by which values in real use may exceed those of the samples.
 constexpr double kHeadroom = 4;
 
 struct Measurement {
@@ -82,7 +85,7 @@ class Probes {
     const Values used = rewriter.lookup(uses_of(node));
     narrow_.bind(uses_of(node), {}, used);
     for (const auto& [symbol, dim] : rewriter.symbols()) narrow_.define(symbol, dim);
-    const Values rough =
+    const Values rounded =
         inserter_.restore(entry_, node.results, inserter_.rewrite(narrow_, node, op, operands));
     Values exact = rewriter.copy(node, op, operands);
 
@@ -93,8 +96,8 @@ class Probes {
     for (size_t i = 0; i < exact.size(); ++i) {
       const Array x(b_, exact[i]);
       // Sizes that depend on the data cannot be known to agree.
-      if (!is_float32(x.type()) || x.type() != b_.type(rough[i])) continue;
-      const Array error = Array(b_, rough[i]) - x;
+      if (!is_float32(x.type()) || x.type() != b_.type(rounded[i])) continue;
+      const Array error = Array(b_, rounded[i]) - x;
       report(found.noise, ScalarOp::Add, if_finite(x, error * error));
       report(found.signal, ScalarOp::Add, if_finite(x, x * x));
     }
@@ -152,9 +155,11 @@ void widen_activations(Choice& choice, std::string why) {
   choice.set(is_product(*choice.at) ? choice.weights : kWide, kWide, std::move(why));
 }
 
-/// The choices to take back, each with whether it is for its weights: all activations before any
-/// weights, which are what saves time, and the worst node first.
-std::vector<std::pair<size_t, bool>> retreat(const Plan& plan, const Measurements& found) {
+/// Lists the steps by which the plan can be widened, in the order in which to take them. A step is
+/// the index of a choice, and whether its weights are widened too. All activations come before any
+/// weights, since narrow weights are what saves time, and within each group the worst node comes
+/// first.
+std::vector<std::pair<size_t, bool>> widening_steps(const Plan& plan, const Measurements& found) {
   const auto error = [&](int64_t i) {
     const auto measurement = found.find(plan[i].outermost);
     return measurement != found.end() ? measurement->second.error() : kInfinity;
@@ -199,7 +204,7 @@ Plan measured(const Module& module, const Hazards& hazards, Plan plan,
     }
   }
 
-  const auto steps = retreat(plan, found);
+  const auto steps = widening_steps(plan, found);
   const auto after = [&](size_t count) {
     constexpr const char* kWhy = "the outputs need it";
     Plan wider = plan;

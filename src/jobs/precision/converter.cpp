@@ -15,7 +15,7 @@
 namespace minitvm::precision {
 namespace {
 
-/// The runs as one data set.
+/// Joins the inputs of several runs along their first axis, into one data set.
 std::optional<Data> stacked(const std::vector<NamedTensors>& runs) {
   if (runs.empty()) return std::nullopt;
   NamedTensors arrays;

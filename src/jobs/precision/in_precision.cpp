@@ -10,7 +10,8 @@ Graph in_precision(const Graph& graph, precision::PrecisionConfig config,
   config.target = options.target;
   if (config.policy == precision::PrecisionPolicy::DYNAMIC_MIXED) {
     if (config.samples.empty()) config.samples = {inputs};
-    // An open model that only a run will settle gets its samples then, in the shapes of that run.
+    // A model whose sizes are unknown until it runs gets its samples then, in the shapes of that
+    // run.
     const bool has_sizes = !is_open(graph) || !options.shapes.empty() || !options.dims.empty();
     for (NamedTensors& sample : config.samples) {
       if (has_sizes) {

@@ -4,8 +4,8 @@
 
 namespace minitvm::jobs {
 
-/// The graph converted for compiling with `options`: their target is the one whose costs count, and
-/// their sizes are those of generated samples. `inputs` is the sample if the config has none.
+/// Converts the graph for compiling with `options`. The costs are those of their target, and
+/// generated samples have their sizes. `inputs` is the sample if the config has none.
 Graph in_precision(const Graph& graph, precision::PrecisionConfig config,
                    const CompileOptions& options, const NamedTensors& inputs = {});
 

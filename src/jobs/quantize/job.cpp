@@ -1,4 +1,4 @@
-// Choosing the layers. The report is made in report.cpp.
+// This file chooses the layers to quantize. The report is made in report.cpp.
 
 #include "jobs/quantize/job.h"
 
@@ -157,7 +157,8 @@ void Job::leave_slower_layers() {
   if (faster != best().chosen) best_ = rounded(faster);
 }
 
-/// Says whether the model then fits.
+/// Leaves in floats the layers that cost the most accuracy, and returns whether the model then
+/// meets its budget.
 bool Job::leave_damaging_layers() {
   if (best().chosen.empty()) return false;
   const std::vector<size_t> order = trials().by_damage(best().chosen, samples());

@@ -5,7 +5,8 @@
 
 namespace minitvm::quantize {
 
-/// One model on its way to being quantized. Nothing is compiled until it is needed.
+/// Quantizes one model: it calibrates, rounds the weights, chooses the layers that get integers,
+/// and reports on the result. Nothing is compiled until it is needed.
 class Job {
  public:
   using Timer = std::function<decltype(compare_times)>;
@@ -44,7 +45,8 @@ class Job {
   precision::Plan plan_for(const Chosen& chosen) const;
   std::string reason_for_integers(size_t layer) const;
   Candidate rounded(const Chosen& chosen) const;
-  /// As `rounded`, but in quantization-aware training it is trained.
+  /// The candidate that `rounded` gives, after training it if the mode is quantization-aware
+  /// training.
   Candidate written(const Chosen& chosen) const;
   Executable compiled(const Graph& graph, const std::string& what) const;
   const Executable& original();

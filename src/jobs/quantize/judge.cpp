@@ -11,7 +11,7 @@
 namespace minitvm::quantize {
 namespace {
 
-/// The last, or the second of an image's.
+/// The axis of classes is the last one, except in an image, where it is the second.
 int64_t class_axis(const Shape& shape) { return shape.size() > 3 ? 1 : std::ssize(shape) - 1; }
 
 std::optional<int64_t> classes_of(const Tensor& scores) {
@@ -41,11 +41,12 @@ std::vector<double> greatest_classes(const Tensor& output) {
   });
 }
 
-/// Of answers against those that are expected.
+/// Compares answers with those that are expected.
 struct Comparison {
   double count = 0;
   double equal = 0;
-  /// Sums of squares, where the expected answer is finite.
+  /// The sums of the squares of the expected answers and of the errors, where the expected answer
+  /// is finite.
   double signal = 0;
   double noise = 0;
 
@@ -114,7 +115,8 @@ Judge::Judge(const Samples& samples, Run original, bool embeddings)
   is_discrete_ = classes_ || !is_float(output.dtype());
   const io::DataSet& data = samples.data();
   if (data.arrays().contains(io::kLabels)) {
-    // Else a folder of mere photographs would score nothing before and after, and meet any budget.
+    // Without this check, a folder of photographs that are not sorted by class would score 0 both
+    // before and after, and so meet any budget.
     if (classes_ && data.is_folder() && std::ssize(data.classes()) != *classes_) {
       note_ = fmt::format("the subfolders are not taken as labels: there are {}, and {} classes",
                           data.classes().size(), *classes_);

@@ -1,26 +1,27 @@
 #pragma once
 
-// Scoring a model's answers against the labels, and against the float model's.
+// The judge scores a model's answers against the labels, and against the float model's answers.
 
 #include "jobs/quantize/samples.h"
 
 namespace minitvm::quantize {
 
-/// From a batch to a model's first output.
+/// Runs a model on a batch, and gives its first output.
 using Run = std::function<Tensor(const NamedTensors&)>;
 
-/// Over the elements that are finite in `exact`.
+/// The sum of the squared differences, over the elements that are finite in `exact`.
 double squared_distance(const Tensor& rounded, const Tensor& exact);
 
-/// In percent.
+/// How often a model agrees with the labels, and with the float model, in percent.
 struct Score {
   std::optional<double> accuracy;
   double agreement = 100;
 };
 
-/// Where the output has an axis of classes, the greatest is the answer, and integers are answers
-/// themselves. Embeddings agree by their cosines, and other floats by what is left after the
-/// relative error. Memory does not grow with the number of samples.
+/// If the output has an axis of classes, the answer is the class with the greatest score. Integer
+/// outputs are answers themselves. Embeddings are compared by cosine similarity, and the agreement
+/// of other floats is 100% less their relative error. Memory does not grow with the number of
+/// samples.
 class Judge {
  public:
   /// Throws Error, naming the sample, for labels that do not suit the model.
@@ -28,23 +29,24 @@ class Judge {
 
   Score score(const Run& run) const;
   const Score& original() const { return original_score_; }
-  /// Points of accuracy, or else of agreement.
+  /// The percentage points that a score has lost, in accuracy if labels are used and otherwise in
+  /// agreement.
   double drop(const Score& score) const;
-  /// What a user might not expect, such as that there are labels and they are not used.
+  /// A remark on something that a user might not expect, such as that the labels are not used.
   const std::optional<std::string>& note() const { return note_; }
 
  private:
   using Answers = std::vector<double>;
 
   Answers answers(const Run& run, const NamedTensors& inputs, size_t samples) const;
-  /// Empty if they are not used.
+  /// The labels of these samples. The result is empty if labels are not used.
   Answers labels(std::span<const int64_t> samples, size_t answers) const;
 
   const Samples& samples_;
   Run original_;
-  /// Of the output's axis of classes, if it has one.
+  /// The length of the output's axis of classes, if it has one.
   std::optional<int64_t> classes_;
-  /// Of an embedding.
+  /// The length of each vector, if the outputs are embeddings.
   std::optional<size_t> width_;
   bool is_discrete_ = false;
   bool uses_labels_ = false;

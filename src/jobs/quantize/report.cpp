@@ -1,4 +1,4 @@
-// What a job says of the model that it has made.
+// This file makes the report on the model that a job has quantized.
 
 #include "compile/library/sample_inputs.h"
 #include "jobs/quantize/job.h"

@@ -1,6 +1,7 @@
 #pragma once
 
-// The data: which samples serve for what, and feeding them to a model a batch at a time.
+// This splits the data into samples for calibrating, judging and training, and feeds them to a
+// model a batch at a time.
 
 #include <minitvm/quantization.h>
 
@@ -16,25 +17,28 @@ class Samples {
   /// Throws Error, naming the array and the sample, for data that the model cannot take.
   Samples(const Data& data, const Graph& model, const precision::QuantizationConfig& config);
 
-  /// A batch, and the samples in it. If the model fixes its size, others may follow those.
+  /// Receives a batch and the indices of its samples. If the model fixes the batch size, the batch
+  /// may be padded with other samples after those.
   using Visit = std::function<void(const NamedTensors& inputs, std::span<const int64_t> samples)>;
   void for_each_batch(const Ints& samples, const std::string& activity, const Visit& visit) const;
   /// The smallest batch that the model takes.
   NamedTensors one() const;
   const io::DataSet& data() const { return data_; }
 
-  /// Chosen at random, but the same each time.
+  /// The samples to calibrate on. They are chosen at random, but are the same each time.
   Ints calibration;
   /// Accuracy is judged on the samples not drawn for calibration, or on all if too few are left.
   /// Training under a budget leaves out only as many as are calibrated on.
   Ints judged;
-  /// All, or under a budget those that are not judged.
+  /// The samples to train on. These are all samples, or under an accuracy budget those that are not
+  /// judged.
   Ints trained;
-  /// Those of the first on which each layer can be tried in turn.
+  /// A few of the calibration samples, on which each layer can be tried in turn.
   Ints few;
 
  private:
-  /// Gives how many of the first samples in `order` it has gone through.
+  /// Picks the calibration samples from the start of `order`, and returns how many it has looked
+  /// at.
   size_t draw_calibration(const Ints& order, size_t count);
   NamedTensors batch(Ints samples) const;
 

@@ -6,12 +6,13 @@
 
 namespace minitvm::quantize {
 
-// Each throws Error for what it does not take.
+// Each of these throws an Error that says what is wrong.
 
 void expect_valid(const precision::QuantizationConfig& config);
 void expect_byte_type(DataType dtype);
 
-/// Where this is false, labels serve only for the accuracy in the report.
+/// Whether labels affect the quantized model. If not, they serve only for the accuracy in the
+/// report.
 inline bool relies_on_labels(const precision::QuantizationConfig& config) {
   return config.max_drop || config.mode == precision::QuantizationMode::Qat;
 }

@@ -1,4 +1,4 @@
-// Quantization's methods for single tensors.
+// This file has the methods of `Quantization` that work on single tensors.
 
 #include <algorithm>
 #include <cfloat>

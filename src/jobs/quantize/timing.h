@@ -1,4 +1,4 @@
-// How long each layer takes, as floats and as integers.
+// This measures how long each layer takes in floats and in integers.
 
 #pragma once
 
@@ -21,7 +21,7 @@ struct Timing {
   Times before;
   Times after;
 
-  /// How many times as long a node takes after, if it is slower by more than a clock can be off.
+  /// The factor by which quantizing has slowed a node, if the difference is more than timing noise.
   std::optional<double> slowdown(const std::string& node) const;
 };
 

@@ -4,8 +4,8 @@
 
 namespace minitvm::quantize {
 
-/// Quantization-aware training: the model that the plan gives, after its weights have been trained
-/// on some samples with the rounding in place.
+/// Runs quantization-aware training. It trains the weights on some samples with the rounding in
+/// place, and gives the model that the plan makes of them.
 Graph trained_model(const Rounding& rounding, const precision::Plan& plan, const Data& data,
                     const Ints& samples);
 

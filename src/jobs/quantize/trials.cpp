@@ -58,7 +58,8 @@ Chosen most_that_fit(const std::vector<size_t>& order,
     const size_t middle = (too_few + enough) / 2;
     (fits(without_first(middle)) ? enough : too_few) = middle;
   }
-  // Those before the one that tipped the scales may not all be needed.
+  // The last layer that was taken out made the rest fit, so some earlier ones may be able to go
+  // back.
   Chosen chosen = without_first(enough);
   for (size_t i = enough - 1; i-- > 0;) {
     chosen.insert(order[i]);

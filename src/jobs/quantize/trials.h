@@ -1,6 +1,8 @@
 #pragma once
 
-// Trying choices of layers with their real kernels, all in one compiled model.
+// Choosing layers takes many trials, and compiling a model for each would be slow. One compiled
+// model therefore holds every layer in both floats and integers, and extra inputs switch between
+// them.
 
 #include "jobs/quantize/judge.h"
 #include "transform/quantize/qdq.h"
@@ -17,7 +19,7 @@ class Trials {
   /// Sorts layers by the error that each alone causes in the first output, the worst first.
   std::vector<size_t> by_damage(const Chosen& layers, const Samples& samples) const;
 
-  /// Sums of squares: of a layer's float result, and of what integers change in it.
+  /// The sums of the squares of a layer's float result, and of the error that integers add to it.
   struct Power {
     double signal = 0;
     double noise = 0;

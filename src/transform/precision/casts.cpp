@@ -100,7 +100,8 @@ Values CastInserter::narrow_node(Rewriter& rewriter, const Node& node, const Op&
   });
 }
 
-/// Computes what the node did before, from operands that may be narrow.
+/// Copies a node that is not narrow. It computes what it did before, from operands that may be
+/// narrow.
 Values CastInserter::exact_node(Rewriter& rewriter, const Node& node, const Op& op,
                                 const Values& operands) {
   const Function& function = rewriter.from();
@@ -130,7 +131,8 @@ Values CastInserter::exact_node(Rewriter& rewriter, const Node& node, const Op& 
   return rewriter.copy(node, op, restore(function, node.operands, operands));
 }
 
-/// A node whose regions give what they did before, however narrow they are inside.
+/// Copies a branch, a loop or a composite. Its regions give results of the original types, however
+/// narrow they are inside.
 Values CastInserter::control(Rewriter& rewriter, const Node& node, const Op& op,
                              const Values& operands) {
   const Function& function = rewriter.from();

@@ -1,5 +1,6 @@
-// Two searches of the graph of values. The first goes backward from every decision, through
-// regions, calls and integers alike. The second goes forward from the floats that the first found.
+// The analysis makes two searches of the dataflow graph. The first goes backward from every
+// decision, through regions, calls and integers alike. The second goes forward from the floats that
+// the first found. Both stop at layers.
 
 #include "transform/precision/decisions.h"
 
@@ -7,7 +8,7 @@
 #include <array>
 #include <functional>
 
-#include "transform/precision/handovers.h"
+#include "transform/precision/boundary_edges.h"
 #include "transform/precision/operations.h"
 
 namespace minitvm::precision {
@@ -38,7 +39,9 @@ bool is_or_holds(const Node& node, const std::function<bool(const Node&)>& test)
          });
 }
 
-bool is_staircase(const Node& node) {
+/// Whether the node's function has jumps, so that a tiny change of an operand can change the result
+/// by a whole step.
+bool is_discontinuous(const Node& node) {
   return contains(std::array{"floor", "ceil", "round", "rem", "mod", "sign"},
                   canonical(operation_of(node)));
 }
@@ -86,8 +89,9 @@ class DecisionSearch {
     }
   }
 
-  /// These are the nodes that get a precision each. A comparison inside one, such as LeakyRelu's,
-  /// decides nothing unless it reaches a size, an index or a result that is no float.
+  /// Adds the forward edges of whole operations, which are the nodes that get a precision each. A
+  /// comparison inside an operation, such as LeakyRelu's, decides nothing unless it reaches a size,
+  /// an index or a result that is not a float.
   void add_operations(const Function& function, const Region& region) {
     note_floats(function, region.params);
     for (const Node& node : region.nodes) {
@@ -108,7 +112,7 @@ class DecisionSearch {
     for (const Value result : node.results) {
       const Type& type = function.type(result);
       const bool is_discrete = type.is_tensor() && !is_float(type.dtype);
-      if (takes_floats && (is_discrete || is_staircase(node))) {
+      if (takes_floats && (is_discrete || is_discontinuous(node))) {
         decisive_.push_back(numbers_(function, result));
       }
       if (is_discrete || found_.has_layer(function, node)) continue;
@@ -130,9 +134,9 @@ class DecisionSearch {
     return (found_.hazards_.of(function, value) & kVaries) != 0;
   }
 
-  Handovers::Pairs crossings(const Function& function, const Node& node) const {
-    const Handovers handovers = handovers_of(module_, numbers_, function, node);
-    return joined(handovers.in, handovers.out);
+  BoundaryEdges::Pairs crossings(const Function& function, const Node& node) const {
+    const BoundaryEdges edges = boundary_edges(module_, numbers_, function, node);
+    return joined(edges.in, edges.out);
   }
 
   const Module& module_;
@@ -141,7 +145,8 @@ class DecisionSearch {
   Edges backward_ = Edges(numbers_.size());
   Edges forward_ = Edges(numbers_.size());
   std::vector<size_t> decisive_;
-  /// Constants are left out, since one such as 2 is shared by nodes that have nothing in common.
+  /// The floats that depend on the inputs, where the forward search may start. Constants are left
+  /// out, since one such as 2 is shared by nodes that have nothing else in common.
   std::vector<size_t> varying_floats_;
 };
 

@@ -17,12 +17,12 @@ class Decisions {
  public:
   Decisions(const ir::Module& module, const Hazards& hazards);
 
-  /// Whether a node computes such a float, or goes on computing with one, as a node does that
-  /// scales the boxes which NonMaxSuppression has chosen.
+  /// Whether a node computes such a float, or computes further with one. An example of the second
+  /// kind is a node that scales the boxes which NonMaxSuppression has chosen.
   bool involve(const ir::Function& function, const ir::Node& node) const;
 
-  /// Whether a node is or holds a layer: a product that is large enough to be a network's, unlike
-  /// one that moves points about.
+  /// Whether a node is or contains a layer, which here means a product large enough to belong to a
+  /// network. A small product that transforms coordinates is not a layer.
   bool has_layer(const ir::Function& function, const ir::Node& node) const;
 
  private:
@@ -32,7 +32,8 @@ class Decisions {
 
   const Hazards& hazards_;
   Numbering numbers_;
-  /// By value.
+  /// For each value's number, whether it feeds a decision, and whether it is computed from a float
+  /// that does.
   std::vector<bool> decides_;
   std::vector<bool> follows_;
 };

@@ -1,3 +1,10 @@
+// This is a dataflow analysis that runs to a fixed point. Some traits flow forward from inputs and
+// constants, and others flow backward from the operations that amplify errors.
+//
+// Take a norm written out as `x / sqrt(mean(x * x) + epsilon)`. The square is fragile, since it can
+// overflow float16. The mean is a statistic as well, and the root is also a divisor. The division
+// brings the values back to a safe range, so its result has none of these traits and may be narrow.
+
 #include "transform/precision/hazards.h"
 
 #include <algorithm>
@@ -6,28 +13,29 @@
 #include <ranges>
 
 #include "graph/ir/markers.h"
-#include "transform/precision/handovers.h"
+#include "transform/precision/boundary_edges.h"
 #include "transform/precision/operations.h"
 
 namespace minitvm::precision {
 namespace {
 
-/// The least number of float16 or bfloat16 that has all its digits.
+/// The smallest normal number of float16 or bfloat16. Smaller numbers lose digits.
 double least_normal_of(DataType narrow) { return narrow == DataType::Float16 ? 0x1p-14 : 0x1p-126; }
 
 using namespace ir;
 using enum ScalarOp;
 using Numbers = std::vector<size_t>;
 
-constexpr Traits kForward = kVaries | kGiven | kMask | kFragile | kStatistic;
+constexpr Traits kForward = kVaries | kRawInput | kMask | kFragile | kStatistic;
 constexpr Traits kBackward = kLogit | kAngle | kDivisor;
 
-/// The smallest mask in use. It fits float16, but leaves no digits for what is added to it.
+/// The smallest magnitude that models use to mask attention scores. It fits float16, but leaves no
+/// digits for what is added to it.
 constexpr float kLeastMask = 1e4;
 
 Traits traits_of(const Tensor& constant, DataType narrow) {
   if (constant.dtype() != DataType::Float32) return 0;
-  int32_t bits = 0;  // which order magnitudes as their values do, with NaN last
+  int32_t bits = 0;  // Magnitudes compare as their bits do, with NaN greatest.
   for (const float x : constant.values<float>()) {
     bits = std::max(bits, std::bit_cast<int32_t>(x) & INT32_MAX);
   }
@@ -37,7 +45,8 @@ Traits traits_of(const Tensor& constant, DataType narrow) {
   return largest < kLeastMask ? 0 : kMask;
 }
 
-/// MiniTVM's own composites are careful inside, so only their results matter.
+/// The traits of a composite's result. MiniTVM's own composites are numerically stable inside, so
+/// the analysis does not enter them.
 Traits after_composite(std::string_view tag, Traits operands) {
   constexpr std::array<std::string_view, 6> kBounded{"attention", "group_norm", "layer_norm",
                                                      "rms_norm",  "sigmoid",    "softmax"};
@@ -77,7 +86,7 @@ class Analysis {
       const auto& weight = module_.inputs[i].weight;
       facts_[numbers_(entry, entry.body.params[i])].traits =
           weight ? traits_of(*weight, narrow_)
-                 : kVaries | (is_float32(entry.signature.params[i]) ? kGiven : 0);
+                 : kVaries | (is_float32(entry.signature.params[i]) ? kRawInput : 0);
     }
     for (const Function& function : module_.functions) {
       for (size_t i = 0; i < function.types.size(); ++i) {
@@ -106,12 +115,13 @@ class Analysis {
     const Type* type = nullptr;
   };
 
-  /// A value from others. Without a node, it is the same value under another number.
+  /// One value is computed from others by a node. A step without a node only passes a value into or
+  /// out of a region or a call.
   struct Step {
     const Node* node;
     Numbers from;
     size_t to;
-    /// Of one among several that the value may be.
+    /// Whether `to` may also come from elsewhere, as the result of a branch or a loop may.
     bool is_alternative = false;
   };
 
@@ -130,10 +140,10 @@ class Analysis {
         add(results[0], traits_of(constant->value, narrow_));
       } else if (node.is<Call>() || is_container(node) || is_tagged(node, kCustomVjp) ||
                  name_of(node.op).starts_with("onnx.")) {
-        const Handovers handovers = handovers_of(module_, numbers_, function, node);
-        connect(handovers.in, !node.is<Composite>());
+        const BoundaryEdges edges = boundary_edges(module_, numbers_, function, node);
+        connect(edges.in, !node.is<Composite>());
         for (const Region& inner : node.regions) add_steps(function, inner);
-        connect(handovers.out, !node.is<Composite>());
+        connect(edges.out, !node.is<Composite>());
       } else {
         const Numbers operands = numbers_(function, node.operands);
         for (const size_t result : results) steps_.push_back({&node, operands, result});
@@ -141,7 +151,7 @@ class Analysis {
     }
   }
 
-  void connect(const Handovers::Pairs& pairs, bool is_alternative) {
+  void connect(const BoundaryEdges::Pairs& pairs, bool is_alternative) {
     for (const auto& [from, to] : pairs) steps_.push_back({nullptr, {from}, to, is_alternative});
   }
 
@@ -195,7 +205,8 @@ class Analysis {
         return normalises && (all & kStatistic) == 0 ? all & ~kFragile : all;
       }
       case Div: {
-        // So is dividing by one, and the end of a softmax.
+        // Dividing by a deviation also ends a norm, and dividing by a sum of exponentials ends a
+        // softmax.
         if (has(a, kVaries) && has(b, kVaries | kFragile)) all &= ~kFragile;
         return has(a, kMask) ? all : all & ~kMask;
       }

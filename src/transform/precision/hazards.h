@@ -11,24 +11,27 @@ namespace minitvm::precision {
 /// A set of the traits below.
 using Traits = uint32_t;
 
-// From where a value comes.
-/// It depends on the model's inputs.
+// These traits follow from how a value is computed.
+/// The value depends on the model's inputs.
 inline constexpr Traits kVaries = 1;
-/// It holds an input that no product or norm has worked on, and that may therefore be a mask.
-inline constexpr Traits kGiven = 2;
-/// It holds a huge or infinite constant.
+/// The value holds an input that has passed through no product or norm, and that may therefore be
+/// an attention mask.
+inline constexpr Traits kRawInput = 2;
+/// The value holds a huge or infinite constant, as an attention mask does.
 inline constexpr Traits kMask = 4;
-/// It may need float32's range or digits: a power, an exponential, an epsilon or an integer.
+/// The value may need float32's range or digits, because it is a power, an exponential, an epsilon
+/// or a converted integer.
 inline constexpr Traits kFragile = 8;
-/// It is a sum over an axis, or is made of such sums and constants.
+/// The value is a sum over an axis, or is made of such sums and constants, as a variance is.
 inline constexpr Traits kStatistic = 16;
 
-// From where it goes, with no product between.
-/// Into an exponential or a softmax.
+// These traits follow from what the value flows into, with no product on the way.
+/// The value flows into an exponential or a softmax.
 inline constexpr Traits kLogit = 32;
-/// Into a sine or cosine, where the absolute error counts.
+/// The value flows into a sine or a cosine, where the absolute error counts.
 inline constexpr Traits kAngle = 64;
-/// Into a divisor or a logarithm, which make an infinity of what has been rounded to zero.
+/// The value flows into a divisor or a logarithm, which turn a value that was rounded to zero into
+/// an infinity.
 inline constexpr Traits kDivisor = 128;
 
 /// Finds the values that a narrow type could ruin. It goes by how they are computed rather than by

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kImported = "onnx.";
 
-/// The entry for the operation itself, or else for its family.
+/// Finds the entry for the operation itself, or else the entry for its family.
 template <class Result>
 std::optional<Result> look_up(std::string_view operation, const auto& find) {
   const std::optional<Result> own = find(canonical(operation));

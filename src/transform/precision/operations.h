@@ -1,6 +1,6 @@
 #pragma once
 
-// What kind of operation a node is, as far as its precision goes.
+// These functions classify a node's operation for the rules that choose its precision.
 
 #include <minitvm/precision.h>
 
@@ -17,23 +17,27 @@ using optimize::is_container;
 /// The type that mixed precision narrows.
 inline constexpr DataType kWide = DataType::Float32;
 
-/// ONNX's name for an imported node, and else MiniTVM's.
+/// The name of a node's operation, which is ONNX's for an imported node and MiniTVM's for any
+/// other.
 std::string operation_of(const ir::Node& node);
 
-/// The spelling in which names are compared.
+/// The spelling in which names are compared: "LayerNormalization" and "layer_norm" both give
+/// "layernorm".
 std::string canonical(std::string_view operation);
 
-/// Such as "matmul" for "Gemm". Most operations are a family of their own.
+/// The family of related operations that one entry in a config covers, such as "matmul" for "Gemm".
+/// Most operations are a family of their own.
 std::string family_of(std::string_view operation);
 
 std::optional<DataType> operation_hint(const PrecisionConfig& config, std::string_view operation);
 
+/// Whether an operation is in the config's `narrow_ops`, in its `wide_ops`, or in neither.
 enum class Listing : uint8_t { Neither, Narrow, Wide };
 Listing listing_of(const PrecisionConfig& config, std::string_view operation);
 
 bool is_float32(const ir::Type& type);
 
-/// A matrix product or a convolution.
+/// Whether the node is a matrix product or a convolution.
 bool is_product(const ir::Node& node);
 
 /// Whether a node's float32 results only repeat elements of its operands and of constants, so that

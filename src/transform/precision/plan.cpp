@@ -1,3 +1,7 @@
+// The planner gives each node a type for its weights and a type for its activations. A hint on the
+// node comes first, and otherwise the first rule in `decide` that applies. Each rule records its
+// reason, which is what `explain` shows the user.
+
 #include "transform/precision/plan.h"
 
 #include <algorithm>
@@ -21,9 +25,10 @@ bool feeds_tensor_cores(const Node& node, const Machine& machine) {
   return machine.device && machine.device->has_tensor_cores() && is_product(node);
 }
 
-/// Elsewhere arithmetic is float32, so a narrow activation gains only where it spares main
-/// memory. Elementwise work is fused and never gets there, and a product would have to widen its
-/// activations one at a time. That leaves depthwise convolutions, which read whole vectors.
+/// Whether narrow activations make a node faster without tensor cores. Arithmetic is then float32,
+/// so they gain only where they save traffic to main memory. Elementwise work is fused and never
+/// gets there, and a product would have to widen its activations one at a time. That leaves large
+/// depthwise convolutions, which read whole vectors.
 bool is_bound_by_activations(const Function& function, const Node& node, const Machine& machine) {
   bool found = false;
   const auto consider = [&](const Node& inner) {
@@ -61,7 +66,8 @@ class Planner {
       }
       return;
     }
-    // The types of these are fixed by other functions, or by whoever unpacks them.
+    // The types of calls, tuples and packs are fixed by other functions, or by whoever unpacks
+    // them.
     if (node.is<Call, Tuple, Pack>() || is_tagged(node, kCustomVjp) ||
         std::ranges::none_of(function.types_of(node.operands), is_float32)) {
       return;
@@ -119,7 +125,8 @@ class Planner {
     }
   }
 
-  /// A layer keeps its narrow weights, which are what saves memory and time.
+  /// Widens a node that takes part in a decision. A layer still keeps its narrow weights, since
+  /// they are what saves memory and time.
   void protect_decisions(Choice& choice) const {
     const Node& node = *choice.at;
     if (choice.weights == kWide || !decisions_.involve(*choice.function, node)) return;
@@ -154,10 +161,12 @@ class Planner {
     return hazards_.of(*choice.function, choice.at->results[0]);
   }
 
+  /// Whether the node reads a constant mask, or passes to a softmax an input that may be a mask.
+  /// The factors of a product are never taken for a mask, but its bias may be.
   bool meets_mask(const Choice& choice) const {
     const Traits terms = operand_traits(choice, is_product(*choice.at) ? 2 : 0);
     return (operand_traits(choice) & kMask) != 0 ||
-           ((terms & kGiven) != 0 && (result_traits(choice) & kLogit) != 0);
+           ((terms & kRawInput) != 0 && (result_traits(choice) & kLogit) != 0);
   }
 
   bool is_fragile(const Choice& choice) const {

@@ -9,11 +9,12 @@
 
 namespace minitvm::precision {
 
-/// The types for one node: an imported one, a composite, or a primitive that is in neither.
+/// The types chosen for one node. The node is an imported operator, a composite, or a primitive
+/// that lies inside neither.
 struct Choice : NodePrecision {
   const ir::Function* function = nullptr;
   const ir::Node* at = nullptr;
-  /// The node of the function's own body that it is or lies in.
+  /// The node at the top level of the function that is `at` or contains it.
   const ir::Node* outermost = nullptr;
   bool is_hinted = false;
 
@@ -24,11 +25,12 @@ struct Choice : NodePrecision {
   }
 };
 
-/// It points into its module. Nodes that only move elements have no choice unless they are hinted:
-/// they work in whatever type they are given.
+/// A plan points into the module that it was made for. Nodes that only move elements have no entry
+/// unless they are hinted, because they work in whatever type they are given.
 using Plan = std::vector<Choice>;
 
-/// By the hints, the lists, the hazards, the decisions and the target. Nothing is measured.
+/// Chooses each node's types from the config's hints and lists, the hazards, the decisions and the
+/// target. It runs and measures nothing.
 Plan make_plan(const ir::Module& module, const Hazards& hazards, const PrecisionConfig& config);
 
 bool has_node(const ir::Module& module, std::string_view name);

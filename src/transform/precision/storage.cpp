@@ -1,4 +1,6 @@
-// Values that are views of one another form a class, and a class has one type.
+// A weight often reaches its layer through a transpose, a slice, a loop or a call. A union-find
+// puts the values that are such views of one another into one class, which must have one type.
+// Every use demands a type of its class, and the class is narrow only if all the demands agree.
 
 #include "transform/precision/storage.h"
 
@@ -116,7 +118,8 @@ class Classes {
     keep_wide(callee, callee.body.params);
   }
 
-  /// Carries and results keep their types. Only a scan's sequences may be narrow.
+  /// Adds a node that has no entry in the plan. Its operands, carries and results keep their types,
+  /// and only a scan's sequences may be narrow.
   void add_other(const Function& function, const Node& node) {
     const size_t fixed = node.is<Scan>() ? node.as<Scan>()->carries : node.operands.size();
     keep_wide(function, joined(part(node.operands, 0, fixed), node.results));

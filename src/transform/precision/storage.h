@@ -13,7 +13,8 @@ class Storage {
  public:
   Storage(const ir::Module& module, const Hazards& hazards, const Plan& plan);
 
-  /// For a parameter or a constant. Any that is not narrowed keeps its type.
+  /// The type in which a parameter or a constant is stored. One that is not narrowed keeps its
+  /// type.
   DataType of(const ir::Function& function, ir::Value value) const;
 
  private:

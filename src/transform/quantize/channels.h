@@ -1,6 +1,6 @@
 #pragma once
 
-// Going through a tensor channel by channel.
+// These helpers go through weights and activations channel by channel.
 
 #include <numeric>
 
@@ -13,7 +13,8 @@ inline int64_t stride_along(const Shape& shape, int64_t axis) {
   return std::accumulate(shape.begin() + axis + 1, shape.end(), int64_t{1}, std::multiplies());
 }
 
-/// Follows the coordinate along one axis while positions go up one by one.
+/// Gives the coordinate along one axis of each element in turn, in row-major order, without
+/// dividing.
 class Cursor {
  public:
   Cursor(const Shape& shape, int64_t axis)
@@ -45,14 +46,14 @@ void for_each_weight(const Layer& layer, const auto& visit) {
     visit(position++, weight, outputs.next(), inputs.next());
 }
 
-/// What has been seen of each channel of an activation.
+/// The range, the sum and the sum of squares of each channel of an activation, over the samples.
 struct Channels {
   std::vector<Range> ranges;
   std::vector<double> sums;
   std::vector<double> squares;
   int64_t count = 0;
 
-  /// The matrix has a column for each channel.
+  /// Adds the rows of a matrix that has a column for each channel.
   void add(const Tensor& rows) {
     if (rows.size() == 0) return;
     ranges.resize(rows.shape()[1]);

@@ -27,7 +27,8 @@ QuantizationParams Grid::fit(double low, double high, double least_scale) const 
 
 int64_t Grid::round(float x, float scale, int64_t zero_point) const {
   const float steps = std::isnan(x) ? 0 : std::clamp(x / scale, -1e6F, 1e6F);
-  // Adding this leaves no fraction, by the processor's own rounding, which is to even.
+  // A float this large has no fraction, so adding it rounds to the nearest integer, with ties to
+  // even.
   constexpr float kWhole = 0x1.8p23F;
   return std::clamp(static_cast<int64_t>((steps + kWhole) - kWhole) + zero_point, least(), most());
 }
@@ -91,8 +92,9 @@ Histogram::Window Histogram::ignoring_spikes(
   return {std::min(window.first, spikes.first), std::max(window.end, spikes.end)};
 }
 
-/// The divergence counts values and not their sizes, so it would give up a loud minority to resolve
-/// a quiet majority. It may choose only among the windows that lose little, or only outliers.
+/// Chooses the window of least divergence. The divergence counts values and ignores their sizes, so
+/// it would clip a few large values to resolve many small ones. It may therefore choose only among
+/// windows that at most double the squared error, or that clip only outliers.
 Histogram::Window Histogram::by_entropy(const Grid& grid) const {
   const double bearable = 2 * squared_error({}, grid);
   return cheapest([&](const Window& window) {
@@ -101,7 +103,8 @@ Histogram::Window Histogram::by_entropy(const Grid& grid) const {
   });
 }
 
-/// Outliers are rare even beside those values that make real use of the window.
+/// Whether the values outside the window are rare. They are compared only with those values inside
+/// that are not near zero, since a crowd of tiny values would make anything look rare.
 bool Histogram::cuts_only_outliers(const Window& window) const {
   constexpr double kRare = 1e-4;
   constexpr double kQuiet = 1.0 / 16;
@@ -119,7 +122,8 @@ bool Histogram::cuts_only_outliers(const Window& window) const {
   return cut <= kRare * loud;
 }
 
-/// Each side that goes past 0 gives up an equal share.
+/// Clips the values beyond the percentile. If there are values of both signs, each tail gives up
+/// half of that share.
 Histogram::Window Histogram::by_percentile(double percentile) const {
   const double sides = range_.low < 0 && range_.high > 0 ? 2 : 1;
   const double tail =
@@ -136,7 +140,7 @@ Histogram::Window Histogram::by_percentile(double percentile) const {
   return window;
 }
 
-/// Draws in both ends together, and then each on its own.
+/// Searches for the window of least cost. It shrinks both ends together, and then each end alone.
 Histogram::Window Histogram::cheapest(const std::function<double(const Window&)>& cost) const {
   constexpr int kTries = 80;
   constexpr double kShrink = 0.95;
@@ -172,7 +176,8 @@ double Histogram::squared_error(const Window& window, const Grid& grid) const {
   return total;
 }
 
-/// Kullback-Leibler, of what the levels can tell apart from the values once they are clipped.
+/// The Kullback-Leibler divergence between the values clipped to the window, and the same values
+/// merged into 256 levels.
 double Histogram::divergence(const Window& window) const {
   constexpr double kTrace = 1e-3;  // stands in for a count of 0
   std::vector<double> clipped(counts_.begin() + window.first, counts_.begin() + window.end);

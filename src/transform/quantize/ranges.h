@@ -1,6 +1,8 @@
 #pragma once
 
-// From values to a scale and a zero point.
+// Calibration turns the values that a tensor takes into a scale and a zero point. A `Range` finds
+// their extremes, a `Histogram` chooses how much of that range to keep, and a `Grid` spreads its
+// integers over what is kept. Keeping less gives finer steps, but clips more values.
 
 #include <minitvm/quantization.h>
 
@@ -28,7 +30,8 @@ struct Grid {
   int64_t least() const { return dtype == DataType::Int8 ? -(int64_t{1} << (bits - 1)) : 0; }
   int64_t most() const { return least() + (int64_t{1} << bits) - 1; }
 
-  /// The scale is finite and at least `least_scale`, and 0 is exact.
+  /// Chooses parameters that cover `low` to `high`. The scale is finite and at least `least_scale`,
+  /// and 0 is represented exactly.
   QuantizationParams fit(double low, double high, double least_scale = 0) const;
   /// Rounds as ONNX's QuantizeLinear does. NaN gives the zero point.
   int64_t round(float x, float scale, int64_t zero_point) const;
@@ -48,7 +51,8 @@ struct Range {
   float magnitude() const { return std::max({0.0F, -low, high}); }
 };
 
-/// Counts the values of a range that is known. Zeros are left out, since they are always exact.
+/// Counts values in equal bins over a range that is already known. Zeros are left out, since they
+/// are always represented exactly.
 class Histogram {
  public:
   explicit Histogram(const Range& range);

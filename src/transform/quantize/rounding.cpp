@@ -1,3 +1,8 @@
+// A layer's weights are multiplied by their smoothing factors, and split into groups that share a
+// scale: the whole tensor, an output channel, or a block of one. Each weight is then rounded to the
+// nearest step. Rounding shifts the mean of each output by the weights' errors times the means of
+// the inputs, and bias correction takes that shift out of the bias.
+
 #include "transform/quantize/rounding.h"
 
 #include <algorithm>
@@ -83,8 +88,9 @@ class WeightRounder {
                                   : (output * groups_[1]) + (input / block_);
   }
 
-  /// Without VNNI, x86 multiplies unsigned by signed bytes and adds each two neighbours in 16 bits.
-  /// Runtimes let that sum saturate. Their depthwise convolutions do not use the instruction.
+  /// Whether another runtime's sums could saturate on these weights. Without VNNI, x86 multiplies
+  /// unsigned by signed bytes and adds neighbouring products in 16 bits, and runtimes let that sum
+  /// saturate. Their depthwise convolutions do not use the instruction.
   bool could_saturate() const {
     const Grid grid = Grid::of_weights(config_);
     const auto multiplies = [&](const Layer& layer) {

@@ -1,4 +1,5 @@
-// The numbers that a quantized model is written with. They serve for any choice of its layers.
+// Rounding computes the integers, scales and zero points that a quantized model is written with.
+// They do not depend on which layers are chosen, so they are computed once for all the trials.
 
 #pragma once
 
@@ -25,14 +26,15 @@ struct Activations {
 
 struct RoundedWeights {
   Grid grid;
-  /// These have the shape of the stored weights.
+  /// The integers have the shape of the stored weights.
   Tensor integers;
-  /// These two are scalars, vectors along `axis`, or with blocks matrices.
+  /// The scales and zero points are scalars for a whole tensor, vectors along `axis` for channels,
+  /// or matrices for blocks.
   Tensor scales;
   Tensor zero_points;
   int64_t axis = 0;
   int64_t block = 0;
-  /// For each output channel: the corrected bias, and the sum of the rounded weights.
+  /// The corrected bias, and the sum of the rounded weights, for each output channel.
   std::vector<float> bias;
   std::vector<float> sums;
 };

@@ -55,7 +55,9 @@ class Smoother {
     });
   }
 
-  /// The power that rounding adds to the outputs, but for a constant factor.
+  /// Estimates the variance that rounding adds to the outputs, up to a constant factor. The
+  /// activation's rounding error is multiplied by the weights, and the weights' error by the
+  /// activation.
   double noise(const std::vector<float>& factors) const {
     Range input;
     double input_power = 0;

@@ -1,4 +1,4 @@
-#include "transform/precision/handovers.h"
+#include "transform/precision/boundary_edges.h"
 
 #include <algorithm>
 
@@ -6,30 +6,30 @@ namespace minitvm::precision {
 
 using namespace ir;
 
-Handovers handovers_of(const Module& module, const Numbering& numbers, const Function& function,
-                       const Node& node) {
-  const auto pair_up = [](Handovers::Pairs& pairs, const auto& from, const auto& to) {
+BoundaryEdges boundary_edges(const Module& module, const Numbering& numbers,
+                             const Function& function, const Node& node) {
+  const auto pair_up = [](BoundaryEdges::Pairs& pairs, const auto& from, const auto& to) {
     for (size_t i = 0; i < std::min(from.size(), to.size()); ++i)
       pairs.emplace_back(from[i], to[i]);
   };
   const auto operands = numbers(function, node.operands);
   const auto results = numbers(function, node.results);
-  Handovers handovers;
+  BoundaryEdges edges;
   if (const auto* call = node.as<Call>()) {
     const Function& callee = module.function(call->callee);
-    pair_up(handovers.in, operands, numbers(callee, callee.body.params));
-    pair_up(handovers.out, numbers(callee, callee.body.results), results);
-    return handovers;
+    pair_up(edges.in, operands, numbers(callee, callee.body.params));
+    pair_up(edges.out, numbers(callee, callee.body.results), results);
+    return edges;
   }
   const auto next = numbers(function, part(node.regions.back().results, 0, carry_count(node)));
-  pair_up(handovers.out, part(operands, 0, carry_count(node)), results);  // after no steps
+  pair_up(edges.out, part(operands, 0, carry_count(node)), results);  // after no steps
   for (const Region& region : node.regions) {
-    pair_up(handovers.in, operands, numbers(function, region.params));
-    pair_up(handovers.in, next, numbers(function, region.params));
+    pair_up(edges.in, operands, numbers(function, region.params));
+    pair_up(edges.in, next, numbers(function, region.params));
     const bool is_test = node.is<While>() && &region == &node.regions.front();
-    if (!is_test) pair_up(handovers.out, numbers(function, region.results), results);
+    if (!is_test) pair_up(edges.out, numbers(function, region.results), results);
   }
-  return handovers;
+  return edges;
 }
 
 size_t carry_count(const Node& node) {
