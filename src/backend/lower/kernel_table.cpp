@@ -1,7 +1,5 @@
 #include "backend/lower/kernel_table.h"
 
-#include <algorithm>
-
 #include "backend/ir/overflow.h"
 #include "backend/ir/print.h"
 #include "backend/schedule/apply.h"

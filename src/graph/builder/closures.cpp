@@ -132,8 +132,7 @@ ir::Function dispatcher(const BuilderState& state, const std::string& name,
     }
   }
   ir::Builder builder;
-  const ir::Values params =
-      map_each(signature.params, [&](const ir::Type& type) { return builder.parameter(type); });
+  const ir::Values params = builder.parameters(signature.params);
   const ir::Unpack fields{{ir::Type::tensor(DataType::Int64, {}), ir::Type::pack()}};
   const ir::Values results = dispatch(builder, targets, builder.emit(fields, {params[0]}),
                                       part(params, 1), signature.results);

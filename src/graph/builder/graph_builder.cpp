@@ -194,8 +194,7 @@ void GraphBuilder::define(const std::string& name, const Body& body) {
   });
   self.frame->sizes = function.sizes;
   ir::Builder& builder = self.frame->builder;
-  const ir::Values params = map_each(function.signature.params,
-                                     [&](const ir::Type& type) { return builder.parameter(type); });
+  const ir::Values params = builder.parameters(function.signature.params);
   const ir::Values results = self.adapted(body)(params);
   function.definition = builder.finish(name, results, function.signature.results);
 }

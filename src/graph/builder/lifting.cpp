@@ -51,8 +51,7 @@ ir::Function extract(const ir::Builder& builder, ir::Region region, const ir::Va
   ir::Builder inner;
   for (const Symbol& size : function.sizes) inner.parameter(witness_of(size));
   region.params = joined(function.captures, region.params);
-  const ir::Values params = map_each(builder.types(region.params),
-                                     [&](const ir::Type& type) { return inner.parameter(type); });
+  const ir::Values params = inner.parameters(builder.types(region.params));
   ir::Function old;
   if (!values.empty()) old.types.resize(id(std::ranges::max(values)) + 1);
   for (const ir::Value value : values) old.types[id(value)] = builder.type(value);

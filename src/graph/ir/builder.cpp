@@ -15,6 +15,10 @@ Value Builder::parameter(const Type& type) {
   return add_param(type);
 }
 
+Values Builder::parameters(const Types& types) {
+  return map_each(types, [&](const Type& type) { return parameter(type); });
+}
+
 Types Builder::types(const Values& values) const {
   return map_each(values, [&](Value value) { return type(value); });
 }

@@ -25,6 +25,7 @@ class Builder {
 
   /// Adds a parameter of the function. Symbols that are new must each be an extent on their own.
   Value parameter(const Type& type);
+  Values parameters(const Types& types);
 
   const Type& type(Value value) const { return values_.at(id(value)).type; }
   Types types(const Values& values) const;

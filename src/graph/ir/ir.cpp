@@ -1,7 +1,5 @@
 #include "graph/ir/ir.h"
 
-#include <set>
-
 #include "support/base/error.h"
 
 namespace minitvm::ir {
@@ -23,6 +21,12 @@ void for_each_node(const Region& region, const std::function<void(const Node&)>&
   }
 }
 
+bool any_node(const Region& region, const std::function<bool(const Node&)>& test) {
+  bool found = false;
+  for_each_node(region, [&](const Node& node) { found = found || test(node); });
+  return found;
+}
+
 Values uses_of(const Node& node) {
   Values uses = node.operands;
   for (const Region& region : node.regions) {
@@ -39,6 +43,14 @@ Values uses_of(const Node& node) {
     use(region.results);
   }
   return uses;
+}
+
+std::set<Value> used_in(const Region& region) {
+  std::set<Value> used(region.results.begin(), region.results.end());
+  for (const Node& node : region.nodes) {
+    for (const Value value : uses_of(node)) used.insert(value);
+  }
+  return used;
 }
 
 }  // namespace minitvm::ir

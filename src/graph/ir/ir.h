@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -88,7 +89,13 @@ struct Module {
 /// Visits the nodes of a region and of every region inside it, each before its own regions.
 void for_each_node(const Region& region, const std::function<void(const Node&)>& visit);
 
+/// Whether a node of the region, or of any region inside it, passes the test.
+bool any_node(const Region& region, const std::function<bool(const Node&)>& test);
+
 /// The operands of a node, and the values from outside that its regions use.
 Values uses_of(const Node& node);
+
+/// The values that a region's nodes use, and its results.
+std::set<Value> used_in(const Region& region);
 
 }  // namespace minitvm::ir

@@ -76,8 +76,7 @@ void Rewriter::renew(const Symbols& symbols) {
 
 Function rewrite(const Function& function, const Rewriter::Rule& rule) {
   Builder builder;
-  const Values params = map_each(function.signature.params,
-                                 [&](const Type& type) { return builder.parameter(type); });
+  const Values params = builder.parameters(function.signature.params);
   const Values results = Rewriter(function, builder, rule).splice(function.body, params);
   return builder.finish(function.name, results, function.signature.results);
 }

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <set>
-#include <unordered_map>
 
 #include "graph/ir/binding.h"
 #include "graph/ir/infer.h"

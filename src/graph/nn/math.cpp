@@ -1,7 +1,6 @@
 #include "graph/nn/math.h"
 
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "graph/nn/broadcast.h"

@@ -1,7 +1,5 @@
 #include "graph/nn/movement.h"
 
-#include <algorithm>
-
 #include "graph/nn/broadcast.h"
 #include "support/base/error.h"
 

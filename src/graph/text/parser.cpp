@@ -75,8 +75,7 @@ class BodyParser {
   Function parse(Names* outputs) {
     in_.blame(heading_.start);
     const Signature& signature = heading_.signature;
-    define(heading_.param_names,
-           map_each(signature.params, [&](const Type& type) { return builder_.parameter(type); }));
+    define(heading_.param_names, builder_.parameters(signature.params));
     in_.seek(heading_.body);
     const size_t end = read_nodes_until("return");
     Values results;

@@ -70,8 +70,7 @@ class Probes {
 
  private:
   Graph build() {
-    const Values params =
-        map_each(entry_.signature.params, [&](const Type& type) { return b_.parameter(type); });
+    const Values params = b_.parameters(entry_.signature.params);
     Rewriter(entry_, b_, std::bind_front(&Probes::rewrite, this)).splice(entry_.body, params);
     Module module = module_;
     module.functions[0] = b_.finish(entry_.name, outputs_);

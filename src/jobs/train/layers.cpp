@@ -67,8 +67,7 @@ class ModeSetter {
 
   ir::Module run() && {
     const ir::Function& entry = module_.entry();
-    const ir::Values params =
-        map_each(entry.signature.params, [&](const ir::Type& type) { return b_.parameter(type); });
+    const ir::Values params = b_.parameters(entry.signature.params);
     key_ = b_.parameter(ir::Type::tensor(DataType::UInt64, {}));
     latest_ = params;
     ir::Rewriter rewriter(entry, b_, std::bind_front(&ModeSetter::rewrite, this));

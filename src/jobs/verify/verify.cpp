@@ -87,8 +87,7 @@ Graph prefix_of(const ir::Module& module, size_t count) {
                          [&](ir::Value value) { return used.contains(value); });
   }
   ir::Builder builder;
-  const ir::Values params = map_each(entry.signature.params,
-                                     [&](const ir::Type& type) { return builder.parameter(type); });
+  const ir::Values params = builder.parameters(entry.signature.params);
   ir::Values results = take_apart(builder, ir::Rewriter(entry, builder).splice(region, params));
   std::erase_if(results, [&](ir::Value value) { return !builder.type(value).is_tensor(); });
   ir::Module result{

@@ -56,10 +56,7 @@ encode::Bytes main_graph(const ir::Module& module, encode::DataFile* data) {
   const Names input_names = map_each(module.inputs, std::mem_fn(&ir::Input::name));
   const Names all_names = joined(input_names, module.outputs);
   if (contains(all_names, "")) fail("ONNX needs a name for every input and output");
-  std::set<ir::Value> used(entry.body.results.begin(), entry.body.results.end());
-  for (const ir::Node& node : entry.body.nodes) {
-    for (const ir::Value value : ir::uses_of(node)) used.insert(value);
-  }
+  const std::set<ir::Value> used = ir::used_in(entry.body);
 
   Writer w(all_names, data);
   SizeNames size_names;

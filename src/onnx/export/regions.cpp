@@ -1,8 +1,6 @@
 // Walks a function's nodes. Calls are inlined, and both kinds of loop become Loop: unlike ONNX's
 // Scan it may run no times, and its carries may change shape.
 
-#include <algorithm>
-
 #include "graph/ir/binding.h"
 #include "onnx/export/marked.h"
 #include "onnx/export/operations.h"

@@ -13,7 +13,6 @@
 
 #include "graph/ir/rank.h"
 #include "graph/model/graph.h"
-#include "graph/nn/movement.h"
 #include "onnx/import/containers.h"
 #include "onnx/import/scope.h"
 #include "onnx/import/survey.h"

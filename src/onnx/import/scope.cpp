@@ -41,11 +41,8 @@ ir::Composite composite_for(const proto::Node& node) {
 }
 
 bool has_effects(const ir::Region& region) {
-  bool found = false;
-  ir::for_each_node(region, [&](const ir::Node& node) {
-    found = found || node.is<ir::Require>() || !node.binds.empty();
-  });
-  return found;
+  return ir::any_node(
+      region, [](const ir::Node& node) { return node.is<ir::Require>() || !node.binds.empty(); });
 }
 
 /// Inside a region the builder leaves even a requirement that cannot hold to run time, since the
@@ -61,10 +58,7 @@ void refuse_failed_requirements(const ir::Region& region) {
 
 /// Gives the positions of the parameters that the region computes with.
 Ints used_params(const ir::Region& region) {
-  std::set<ir::Value> used(region.results.begin(), region.results.end());
-  for (const ir::Node& node : region.nodes) {
-    for (const ir::Value value : ir::uses_of(node)) used.insert(value);
-  }
+  const std::set<ir::Value> used = ir::used_in(region);
   Ints positions = sequence(0, region.params.size());
   std::erase_if(positions, [&](int64_t i) { return !used.contains(region.params[i]); });
   return positions;

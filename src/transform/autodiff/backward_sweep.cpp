@@ -5,7 +5,6 @@
 #include "transform/autodiff/backward_sweep.h"
 
 #include <algorithm>
-#include <set>
 
 #include "graph/ir/markers.h"
 #include "support/base/error.h"

@@ -44,9 +44,7 @@ bool is_known_outside(const Type& type, const ForwardSweep::Outside& outside) {
 }
 
 bool has_call(const Region& region) {
-  bool found = false;
-  for_each_node(region, [&](const Node& node) { found = found || node.is<Call>(); });
-  return found;
+  return any_node(region, [](const Node& node) { return node.is<Call>(); });
 }
 
 }  // namespace

@@ -7,7 +7,6 @@
 #include "transform/autodiff/activity.h"
 #include "transform/autodiff/forward.h"
 #include "transform/autodiff/reverse.h"
-#include "transform/autodiff/tangents.h"
 
 namespace minitvm::autodiff {
 
@@ -31,8 +30,7 @@ Function linearize_function(Functions& functions, const Function& function,
                             const std::vector<bool>& active, const std::string& name) {
   const Signature signature = functions.signature(name);
   Builder b;
-  const Values params =
-      map_each(signature.params, [&](const Type& type) { return b.parameter(type); });
+  const Values params = b.parameters(signature.params);
   const Derived derived =
       linearize(b, functions, function, part(params, 0, active.size()),
                 chosen(function.body.params, active), part(params, active.size()), {});

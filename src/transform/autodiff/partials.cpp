@@ -4,7 +4,6 @@
 #include <array>
 #include <numbers>
 
-#include "graph/nn/math.h"
 #include "support/base/error.h"
 #include "transform/autodiff/rules.h"
 

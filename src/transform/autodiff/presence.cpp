@@ -1,6 +1,6 @@
 #include "transform/autodiff/presence.h"
 
-#include "support/symbolic/bounds.h"
+#include "graph/ir/markers.h"
 #include "transform/autodiff/rules.h"
 
 namespace minitvm::autodiff {

@@ -3,10 +3,8 @@
 // are the products of all the other elements. They are found without dividing, so they are right at
 // zeros and to every order.
 
-#include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
-#include "graph/nn/reduction.h"
 #include "transform/autodiff/rules.h"
 
 namespace minitvm::autodiff {

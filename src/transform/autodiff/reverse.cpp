@@ -71,8 +71,7 @@ std::vector<Function> reverse_function(Functions& functions, const Function& fun
                              active,    Presence::of_cotangents(function, seeded, active, rules)};
 
   Builder b;
-  const Values params =
-      map_each(function.signature.params, [&](const Type& type) { return b.parameter(type); });
+  const Values params = b.parameters(function.signature.params);
   const Trace trace = ForwardSweep(context, b).record_and_save(function.body, params, {});
   const Value tape = pack_saved(b, trace.sizes, trace.saved);
   Function forward = b.finish(names.forward, joined(trace.results, {tape}),

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "graph/ir/rewriter.h"
-#include "support/symbolic/bounds.h"
 #include "transform/autodiff/derive.h"
 
 namespace minitvm::autodiff {

@@ -12,8 +12,7 @@ using Definition = std::function<ir::Values(ir::Builder&, const ir::Values& para
 std::string define(BuilderState& state, const std::string& stem, const ir::Types& types,
                    const Definition& body) {
   ir::Builder builder;
-  const ir::Values params =
-      map_each(types, [&](const ir::Type& type) { return builder.parameter(type); });
+  const ir::Values params = builder.parameters(types);
   const std::string name = state.unused_name(stem);
   const ir::Function function = builder.finish(name, body(builder, params));
   state.add_function(name, {.signature = function.signature, .definition = function});

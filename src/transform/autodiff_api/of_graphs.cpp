@@ -113,11 +113,6 @@ Request request_of(const Graph& model, GradientOptions options) {
   return request;
 }
 
-ir::Values add_parameters(ir::Builder& builder, const ir::Function& function) {
-  return map_each(function.signature.params,
-                  [&](const ir::Type& type) { return builder.parameter(type); });
-}
-
 /// Builds the entry of a derivative: the original's, with more inputs and outputs.
 class DerivativeBuilder {
  public:
@@ -128,7 +123,7 @@ class DerivativeBuilder {
         functions_([&module](const std::string& name) { return module.function(name).signature; }),
         taken_(module.outputs.begin(), module.outputs.end()) {
     for (const ir::Input& input : module.inputs) taken_.insert(input.name);
-    params_ = add_parameters(builder_, module.entry());
+    params_ = builder_.parameters(module.entry().signature.params);
     results_ = ir::Rewriter(module.entry(), builder_).splice(module.entry().body, params_);
     wrt_ = pick(params_, request.wrt);
   }
@@ -208,10 +203,7 @@ class DerivativeBuilder {
 /// change nothing.
 void let_weights_vary(Request& request) {
   const ir::Region& body = request.module.entry().body;
-  std::set<ir::Value> used(body.results.begin(), body.results.end());
-  for (const ir::Node& node : body.nodes) {
-    for (const ir::Value value : ir::uses_of(node)) used.insert(value);
-  }
+  const std::set<ir::Value> used = ir::used_in(body);
   for (const int64_t i : request.wrt) {
     ir::Input& input = request.module.inputs[i];
     if (input.weight && used.contains(body.params[i])) input.overridable = true;
@@ -269,7 +261,7 @@ std::vector<std::string> missing_gradients(const Graph& graph, const GradientOpt
   };
   const ir::Function& entry = request.module.entry();
   ir::Builder builder;
-  const ir::Values params = add_parameters(builder, entry);
+  const ir::Values params = builder.parameters(entry.signature.params);
   const ir::Values results = ir::Rewriter(entry, builder, rule).splice(entry.body, params);
 
   Names missing;

@@ -57,8 +57,7 @@ void gradient(GraphBuilder& builder, const std::string& function, const std::str
   expect_positions(options.of, signature.results, function, "result");
 
   ir::Builder body;
-  const ir::Values params =
-      map_each(signature.params, [&](const ir::Type& type) { return body.parameter(type); });
+  const ir::Values params = body.parameters(signature.params);
   const ir::Values results = body.call(function, signature, params);
   Optionals cotangents(results.size());
   for (const size_t i : options.of) {

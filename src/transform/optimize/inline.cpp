@@ -77,15 +77,14 @@ Module inline_calls_keeping(const Module& module, const std::function<bool(const
     const Function& callee = module.function(call->callee);
     return Rewriter(callee, rewriter.builder(), rule).splice(callee.body, operands);
   };
-  return rewrite_each(module, [&](const Function&) { return rule; });
+  return rewrite_module(module, rule);
 }
 
 Module remove_barriers(const Module& module) {
-  return rewrite_each(module, [](const Function&) {
-    return [](Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
-      return is_tagged(node, kBarrier) ? operands : rewriter.copy(node, op, operands);
-    };
-  });
+  const auto rule = [](Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
+    return is_tagged(node, kBarrier) ? operands : rewriter.copy(node, op, operands);
+  };
+  return rewrite_module(module, rule);
 }
 
 }  // namespace minitvm::optimize

@@ -29,19 +29,11 @@ Values checked_rounding(Rewriter& rewriter, const Node& node, const Op& op,
   return {cast(nn::map(ScalarOp::CheckFloat16, {exact}), DataType::Float16).value()};
 }
 
-/// Returns the magnitude of the elements, if they all equal one constant.
-std::optional<double> constant_magnitude(const Builder& b, Value value) {
-  const Node* spread = defined_by<Broadcast>(b, value);
-  const Tensor* constant = constant_of(b, spread != nullptr ? spread->operands[0] : value);
-  if (constant == nullptr || constant->size() != 1) return std::nullopt;
-  return std::abs(element(*constant, 0).to_double());
-}
-
 /// Bounds the magnitudes of a value's finite elements, looking at most `depth` nodes back.
 double magnitude_bound(const Builder& b, Value value, int depth) {
   using enum ScalarOp;
-  if (const auto constant = constant_magnitude(b, value)) {
-    return std::isfinite(*constant) ? *constant : 0;
+  if (const auto constant = splat_of(b, value)) {
+    return std::isfinite(*constant) ? std::abs(*constant) : 0;
   }
   const Node* node = depth > 0 ? b.definition(value) : nullptr;
   const auto operand = [&](size_t i) { return magnitude_bound(b, node->operands[i], depth - 1); };
@@ -63,7 +55,7 @@ double magnitude_bound(const Builder& b, Value value, int depth) {
     case Sub: return operand(0) + operand(1);
     case Mul: return operand(0) * operand(1);
     case Div: {
-      const double divisor = constant_magnitude(b, node->operands[1]).value_or(0);
+      const double divisor = std::abs(splat_of(b, node->operands[1]).value_or(0));
       return divisor > 0 ? operand(0) / divisor : kInfinity;
     }
     default: return kInfinity;
@@ -78,17 +70,16 @@ bool fits_float16(const Builder& builder, Value value) {
 }
 
 Module insert_overflow_checks(const Module& module) {
-  return rewrite_each(module, [](const Function&) {
-    return [is_checked = false](Rewriter& rewriter, const Node& node, const Op& op,
-                                const Values& operands) mutable {
-      if (is_checked) return checked_rounding(rewriter, node, op, operands);
-      if (!is_tagged(node, kOverflowChecked)) return rewriter.copy(node, op, operands);
-      is_checked = true;
-      Values results = rewriter.splice(node.regions[0], operands);
-      is_checked = false;
-      return results;
-    };
-  });
+  auto rule = [is_checked = false](Rewriter& rewriter, const Node& node, const Op& op,
+                                   const Values& operands) mutable {
+    if (is_checked) return checked_rounding(rewriter, node, op, operands);
+    if (!is_tagged(node, kOverflowChecked)) return rewriter.copy(node, op, operands);
+    is_checked = true;
+    Values results = rewriter.splice(node.regions[0], operands);
+    is_checked = false;
+    return results;
+  };
+  return rewrite_module(module, rule);
 }
 
 }  // namespace minitvm::optimize

@@ -11,16 +11,13 @@ Module expand_powers(const Module& module) {
                        const Values& operands) -> Values {
     Builder& builder = rewriter.builder();
     if (const auto* map = node.as<Map>(); map != nullptr && map->op == ScalarOp::Pow) {
-      const Node* spread = defined_by<Broadcast>(builder, operands[1]);
-      const Tensor* exponent =
-          constant_of(builder, spread != nullptr ? spread->operands[0] : operands[1]);
-      if (exponent != nullptr && exponent->size() == 1) {
-        return {nn::power({builder, operands[0]}, element(*exponent, 0).to_double()).value()};
+      if (const auto exponent = splat_of(builder, operands[1])) {
+        return {nn::power({builder, operands[0]}, *exponent).value()};
       }
     }
     return rewriter.copy(node, op, operands);
   };
-  return rewrite_each(module, [&](const Function&) { return Rewriter::Rule(rule); });
+  return rewrite_module(module, rule);
 }
 
 }  // namespace minitvm::optimize

@@ -8,6 +8,11 @@ namespace minitvm::optimize {
 ir::Module rewrite_each(const ir::Module& module,
                         const std::function<ir::Rewriter::Rule(const ir::Function&)>& make_rule);
 
+/// Rewrites every function by its own copy of one rule.
+inline ir::Module rewrite_module(const ir::Module& module, const ir::Rewriter::Rule& rule) {
+  return rewrite_each(module, [&](const ir::Function&) { return rule; });
+}
+
 /// Returns the node that computes `value` if it is of this kind, and otherwise null.
 template <class Kind>
 const ir::Node* defined_by(const ir::Builder& builder, ir::Value value) {
@@ -20,5 +25,8 @@ inline bool is_widening(DataType from, DataType to) { return from != to && widen
 
 /// Returns the value's tensor if it is a constant, and otherwise null.
 const Tensor* constant_of(const ir::Builder& builder, ir::Value value);
+
+/// Returns the number if the value is a constant of one element, or a broadcast of one.
+std::optional<double> splat_of(const ir::Builder& builder, ir::Value value);
 
 }  // namespace minitvm::optimize

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <unordered_map>
 
 #include "graph/ir/infer.h"
 #include "support/base/float16.h"

@@ -3,8 +3,8 @@
 
 #include "graph/ir/tuples.h"
 #include "graph/ir/markers.h"
+#include "graph/ir/rewriter.h"
 #include "transform/optimize/passes.h"
-#include "transform/optimize/rewrite.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -50,8 +50,7 @@ Module flatten_tuples(const Module& module) {
   Module result{{}, module.inputs, module.outputs};
   for (const Function& function : module.functions) {
     Builder builder;
-    const Values params = map_each(leaf_types(function.signature.params),
-                                   [&](const Type& type) { return builder.parameter(type); });
+    const Values params = builder.parameters(leaf_types(function.signature.params));
     Rewriter rewriter(function, builder, flatten_node);
     const Values results = splice_flat(rewriter, function.body, params);
     result.functions.push_back(

@@ -272,14 +272,12 @@ class IntegerPropagator {
 };
 
 bool has_integers(const Module& module) {
-  bool found = false;
-  for (const Function& function : module.functions) {
-    for_each_node(function.body, [&](const Node& node) {
-      found = found || nn::is_quantization(node) ||
-              (node.is<Contract, Conv>() && is_byte(function.type(node.operands[1]).dtype));
+  return std::ranges::any_of(module.functions, [](const Function& function) {
+    return any_node(function.body, [&](const Node& node) {
+      return nn::is_quantization(node) ||
+             (node.is<Contract, Conv>() && is_byte(function.type(node.operands[1]).dtype));
     });
-  }
-  return found;
+  });
 }
 
 }  // namespace

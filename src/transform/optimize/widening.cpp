@@ -1,8 +1,6 @@
 // Widening a narrow float changes no value, so it can be done wherever that is cheapest: as late as
 // possible, to leave weights and activations narrow in memory, but not in a product's hottest loop.
 
-#include <algorithm>
-
 #include "support/base/machine.h"
 #include "transform/optimize/overflow_checks.h"
 #include "transform/optimize/passes.h"
@@ -86,12 +84,12 @@ std::optional<Value> place(Builder& b, const Function& from, const Node& node, c
 }  // namespace
 
 Module place_widening(const Module& module, const Machine& machine) {
-  return rewrite_each(module, [&](const Function&) {
-    return [&](Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
-      const auto placed = place(rewriter.builder(), rewriter.from(), node, op, operands, machine);
-      return placed ? Values{*placed} : rewriter.copy(node, op, operands);
-    };
-  });
+  const auto rule = [&](Rewriter& rewriter, const Node& node, const Op& op,
+                        const Values& operands) {
+    const auto placed = place(rewriter.builder(), rewriter.from(), node, op, operands, machine);
+    return placed ? Values{*placed} : rewriter.copy(node, op, operands);
+  };
+  return rewrite_module(module, rule);
 }
 
 }  // namespace minitvm::optimize

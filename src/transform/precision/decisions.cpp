@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 
 #include "transform/precision/boundary_edges.h"
 #include "transform/precision/operations.h"
@@ -29,14 +28,6 @@ std::vector<bool> reachable(const Edges& edges, std::vector<size_t> pending) {
     reached[value] = true;
   }
   return reached;
-}
-
-/// Whether the node, or one in its regions, passes the test.
-bool is_or_holds(const Node& node, const std::function<bool(const Node&)>& test) {
-  return test(node) || std::ranges::any_of(node.regions, [&](const Region& region) {
-           return std::ranges::any_of(region.nodes,
-                                      [&](const Node& inner) { return is_or_holds(inner, test); });
-         });
 }
 
 /// Whether the node's function has jumps, so that a tiny change of an operand can change the result

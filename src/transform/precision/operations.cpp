@@ -1,7 +1,6 @@
 #include "transform/precision/operations.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 
 #include "graph/ir/markers.h"
@@ -72,6 +71,12 @@ Listing listing_of(const PrecisionConfig& config, std::string_view operation) {
 }
 
 bool is_float32(const Type& type) { return type.is_tensor() && type.dtype == DataType::Float32; }
+
+bool is_or_holds(const Node& node, const std::function<bool(const Node&)>& test) {
+  return test(node) || std::ranges::any_of(node.regions, [&](const Region& region) {
+           return any_node(region, test);
+         });
+}
 
 bool is_product(const Node& node) {
   const std::string family = family_of(operation_of(node));

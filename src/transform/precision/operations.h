@@ -4,6 +4,7 @@
 
 #include <minitvm/precision.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -36,6 +37,9 @@ enum class Listing : uint8_t { Neither, Narrow, Wide };
 Listing listing_of(const PrecisionConfig& config, std::string_view operation);
 
 bool is_float32(const ir::Type& type);
+
+/// Whether the node, or one in its regions, passes the test.
+bool is_or_holds(const ir::Node& node, const std::function<bool(const ir::Node&)>& test);
 
 /// Whether the node is a matrix product or a convolution.
 bool is_product(const ir::Node& node);

@@ -30,16 +30,13 @@ bool feeds_tensor_cores(const Node& node, const Machine& machine) {
 /// gets there, and a product would have to widen its activations one at a time. That leaves large
 /// depthwise convolutions, which read whole vectors.
 bool is_bound_by_activations(const Function& function, const Node& node, const Machine& machine) {
-  bool found = false;
-  const auto consider = [&](const Node& inner) {
-    if (!inner.is<Conv>()) return;
+  return is_or_holds(node, [&](const Node& inner) {
+    if (!inner.is<Conv>()) return false;
     const Dims& input = function.type(inner.operands[0]).shape;
-    found = found || (input.back() != 1 && input.back() == inner.as<Conv>()->groups &&
-                      estimate(product(input)) > machine.l2_bytes);  // so four times the cache
-  };
-  consider(node);
-  for (const Region& region : node.regions) for_each_node(region, consider);
-  return found;
+    // The input has more elements than the cache has bytes, so it is four times as large.
+    return input.back() != 1 && input.back() == inner.as<Conv>()->groups &&
+           estimate(product(input)) > machine.l2_bytes;
+  });
 }
 
 class Planner {
@@ -192,11 +189,9 @@ Plan make_plan(const Module& module, const Hazards& hazards, const PrecisionConf
 }
 
 bool has_node(const Module& module, std::string_view name) {
-  bool found = false;
-  for (const Function& function : module.functions) {
-    for_each_node(function.body, [&](const Node& node) { found = found || node.source == name; });
-  }
-  return found && !name.empty();
+  return !name.empty() && std::ranges::any_of(module.functions, [&](const Function& function) {
+    return any_node(function.body, [&](const Node& node) { return node.source == name; });
+  });
 }
 
 }  // namespace minitvm::precision

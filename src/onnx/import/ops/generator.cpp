@@ -4,7 +4,6 @@
 #include <array>
 
 #include "graph/nn/indexing.h"
-#include "graph/nn/movement.h"
 #include "onnx/import/ops/table.h"
 #include "onnx/tensor.h"
 

@@ -4,7 +4,6 @@
 
 #include "graph/nn/activation.h"
 #include "graph/nn/attention.h"
-#include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/normalization.h"

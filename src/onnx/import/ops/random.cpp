@@ -4,7 +4,6 @@
 
 #include "graph/ir/markers.h"
 #include "graph/nn/activation.h"
-#include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
 #include "onnx/import/ops/table.h"

@@ -1,9 +1,6 @@
 // These operators sample images at computed positions. The other operators of detection models are
 // here too.
 
-#include <limits>
-
-#include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/math.h"
 #include "graph/nn/movement.h"

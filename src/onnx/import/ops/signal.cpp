@@ -2,7 +2,6 @@
 
 #include <numbers>
 
-#include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/product.h"

@@ -3,9 +3,7 @@
 #include <set>
 
 #include "graph/nn/activation.h"
-#include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
-#include "graph/nn/math.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
 #include "onnx/import/ops/table.h"
