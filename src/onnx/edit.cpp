@@ -126,7 +126,7 @@ Model::Model(const Graph& graph) {
   expect_not_open(graph);
   if (onnx_source_of(graph)) read(graph);
   if (!onnx_source_of(graph) || (is_edited(graph) && !patch(graph)))
-    read_exported(module_of(graph));
+    read_exported(graph);
   std::set<std::string> names;
   for (Node& node : nodes) {
     if (!names.insert(node.name).second) node.name = fresh_name(node.name);
@@ -173,9 +173,9 @@ void Model::read_graph(std::string_view bytes, const Graph& graph) {
   nodes.clear();
   weights.clear();
   spent_.clear();
-  std::map<std::string, Tensor> held;
+  std::map<std::string, const ir::Input*> held;
   for (const ir::Input& input : module_of(graph).inputs) {
-    if (input.weight) held.emplace(input.name, *input.weight);
+    if (input.weight) held.emplace(input.name, &input);
   }
   const auto add_node = [&](Node node) {
     if (!node.is("Constant") || !node.attributes.contains("value") || node.outputs.size() != 1) {
@@ -192,7 +192,7 @@ void Model::read_graph(std::string_view bytes, const Graph& graph) {
     const proto::Tensor message = proto::parse_tensor(tensor);
     const std::string name(message.name);
     if (held.contains(name)) {
-      weights[name] = {held.at(name), message.data_type};
+      weights[name] = {held.at(name)->weight.value(), message.data_type};
     } else if (!onnx_source_of(graph)->unused_weights.contains(name)) {
       spent_.insert(name);
       if (message.data_type == ElementType::Float)
@@ -200,6 +200,9 @@ void Model::read_graph(std::string_view bytes, const Graph& graph) {
     }
   }
   inputs = map_each(fields.strings(GraphProto::Input), read_port);
+  std::erase_if(inputs, [&](const Port& port) {
+    return spent_.contains(port.name) || (held.contains(port.name) && !held.at(port.name)->overridable);
+  });
   outputs = map_each(fields.strings(GraphProto::Output), read_port);
   // ValueInfo is dropped because edits may change the types of values.
   other_graph_fields_ = fields
@@ -249,7 +252,8 @@ void Model::remove_unread() {
     const auto is_read = [&](const std::string& name) { return counts.contains(name); };
     // An exported model checks its sizes with Gathers that nothing reads.
     const auto is_dead = [&](const Node& node) {
-      return !node.is("Gather") && std::ranges::none_of(node.outputs, is_read);
+      const bool may_check = node.is("Gather") && floats(node.inputs.at(0)) == nullptr;
+      return !may_check && std::ranges::none_of(node.outputs, is_read);
     };
     edit_inner_graphs(nodes, [&](std::vector<Node>& inner, Message& graph) {
       removed += std::erase_if(inner, is_dead);

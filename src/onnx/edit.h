@@ -12,7 +12,6 @@
 #include <string>
 #include <vector>
 
-#include "graph/ir/ir.h"
 #include "support/base/containers.h"
 
 namespace minitvm::onnx::edit {
@@ -89,7 +88,7 @@ class Model {
   void read_graph(std::string_view bytes, const Graph& graph);
   /// Says whether it could make the file match the graph. If not, the model is spoiled.
   bool patch(const Graph& graph);
-  void read_exported(const ir::Module& module);
+  void read_exported(const Graph& graph);
   /// Gives the operator that stands in the way, if one does.
   std::optional<std::string> upgrade(int64_t opset);
   void upgrade(Node node, int64_t opset, const std::map<std::string, size_t>& ranks);

@@ -8,7 +8,7 @@
 #include "onnx/export.h"
 #include "onnx/export/marked.h"
 #include "onnx/import.h"
-#include "onnx/schema.h"
+#include "onnx/message.h"
 #include "support/base/error.h"
 #include "transform/optimize/use_def.h"
 #include "transform/quantize/editor.h"
@@ -198,14 +198,32 @@ bool Model::patch(const Graph& graph) {
   patcher.apply();
   merge_folded(*this, folded);
   remove_unread();
-  // A node that the importer had no need of, such as a Shape, may still read a weight that is gone.
-  const auto counts = uses();
-  return std::ranges::none_of(spent_,
-                              [&](const std::string& name) { return counts.contains(name); });
+
+  // Nodes that the importer had no need of may still read a weight that is gone. If they read only
+  // its shape or its type, any tensor of that shape will do.
+  std::map<std::string, int> reads_left = uses();
+  edit_graphs([&](const std::vector<Node>& all) {
+    for (const Node& node : all) {
+      if (node.is("Shape") || node.is("Size") || node.is("CastLike")) --reads_left[node.inputs.back()];
+    }
+  });
+  for (const std::string& name : spent_) {
+    if (!reads_left.contains(name)) continue;
+    if (reads_left.at(name) > 0 || floats(name) == nullptr) return false;
+    const Shape shape = weights.extract(name).mapped().value.shape();
+    const std::string sizes = add_weight(name + "_shape", {Tensor::of({std::ssize(shape)}, shape)});
+    nodes.insert(nodes.begin(), {"ConstantOfShape", {sizes}, {name}, fresh_name(name)});
+  }
+  return true;
 }
 
-void Model::read_exported(const ir::Module& module) {
-  const std::string bytes = exported_bytes(module);
+void Model::read_exported(const Graph& graph) {
+  const ir::Module& module = module_of(graph);
+  std::string bytes = exported_bytes(module);
+  if (const auto& source = onnx_source_of(graph)) {
+    const auto metadata = Message(source->skeleton).strings(ModelProto::MetadataProps);
+    bytes += Message().add(ModelProto::MetadataProps, metadata).take();
+  }
   read(read_model(std::as_bytes(std::span(bytes)), std::nullopt));
   if (const auto obstacle = upgrade(opset_for(module))) {
     fail("cannot write {} in opset {}", *obstacle, opset_for(module));

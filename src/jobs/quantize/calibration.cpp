@@ -57,7 +57,11 @@ std::vector<Observed> observed_in(const Network& network, const Placement& place
   for (const Layer& layer : network.layers) {
     if (layer.is_table()) continue;
     if (views.insert(view_of(layer)).second) observed.push_back({layer.input, &layer});
-    others.erase(layer.input);
+    // A layer in a branch sees only some of the values that a carrier outside it may read.
+    const bool always_runs = layer.region == &network.module.entry().body;
+    if (always_runs || !placement.around_convolutions.contains(layer.input)) {
+      others.erase(layer.input);
+    }
   }
   for (const ir::Value value : others) observed.push_back({value});
   return observed;

@@ -26,7 +26,7 @@ encode::Attributes attributes_of(const ir::Node& marked) {
 }
 
 bool is_exported_whole(const ir::Function& function, const ir::Node& node) {
-  if (!quantize::is_marked(node)) return false;
+  if (!quantize::is_marked(node) || node.operands.size() < 2) return false;
   constexpr std::array<std::string_view, 6> kOperators{
       "QuantizeLinear", "DequantizeLinear", "Conv", "Gemm", "MatMul", "Gather"};
   const bool clips_bytes =

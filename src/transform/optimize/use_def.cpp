@@ -72,11 +72,14 @@ ir::Module without_spent_weights(const ir::Module& before, ir::Module after) {
   const UseDef was(before, before.entry());
   const UseDef is(after, after.entry());
   ir::Function& entry = after.functions[0];
-  Ints kept = sequence(0, after.inputs.size());
-  std::erase_if(kept, [&](size_t i) {
-    return i < before.inputs.size() && before.inputs[i].weight &&
-           was.uses(before.entry().body.params[i]) > 0 && is.uses(entry.body.params[i]) == 0;
-  });
+  Ints kept;
+  for (size_t i = 0; i < after.inputs.size(); ++i) {
+    const int uses = is.uses(entry.body.params[i]);
+    const bool has_lost_uses = i < before.inputs.size() && before.inputs[i].weight &&
+                               uses < was.uses(before.entry().body.params[i]);
+    if (has_lost_uses) after.inputs[i].overridable = false;
+    if (!has_lost_uses || uses > 0) kept.push_back(static_cast<int64_t>(i));
+  }
   after.inputs = pick(after.inputs, kept);
   entry.body.params = pick(entry.body.params, kept);
   entry.signature.params = pick(entry.signature.params, kept);

@@ -75,25 +75,30 @@ Graph with_integer_weights(const Graph& graph) {
   const optimize::UseDef use_def(module, module.entry());
   bool has_found = false;
   Editor editor(module, [&](const ir::Node& node, nn::Arrays x) -> nn::Arrays {
-    if (!is_tagged(node, "onnx.DequantizeLinear") || x.size() != 3) return editor.copy();
-    const auto weight = trained_weight(use_def, node.operands[0]);
+    const bool quantizes = is_tagged(node, "onnx.QuantizeLinear");
+    if ((!quantizes && !is_tagged(node, "onnx.DequantizeLinear")) || x.size() != 3) {
+      return editor.copy();
+    }
+    const auto weight = quantizes ? std::nullopt : trained_weight(use_def, node.operands[0]);
     const bool is_added = is_marked(node) && setting_of<int64_t>(node, kFileOperands) == nullptr;
     if (!weight && !is_added) return editor.copy();
 
-    // A node that was added is made anew for activations too, to drop its straight-through
-    // gradient.
+    // The nodes that round activations are made anew too, without their straight-through gradient.
     Dequantizing how{setting_of<int64_t>(node, kFourBits) != nullptr};
     if (weight) {
       const ir::Input* input = use_def.input(weight->quantizer->operands[0]);
-      const std::string name = input != nullptr ? input->name : node.source + "_weight";
+      how.is_four_bits = weight->grid.bits <= 4;
+      // A weight may be tied between layers of 4 and 8 bits, which cannot share a zero point.
+      const std::string name =
+          (input != nullptr ? input->name : node.source) + (how.is_four_bits ? "_int4" : "");
       x[0] = editor.weight(name + "_quantized", integers_of(use_def, *weight));
       x[2] = editor.weight(name + "_zero_point", *use_def.tensor(weight->quantizer->operands[2]));
-      how.is_four_bits = weight->grid.bits <= 4;
       has_found = true;
     }
     const Scaling scaling{x[1], x[2], setting_or<int64_t>(node, "axis", 1),
                           setting_or<int64_t>(node, "block_size", 0)};
-    return {dequantize_linear(editor, x[0], scaling, how)};
+    return {quantizes ? quantize_linear(editor, x[0], scaling, false)
+ : dequantize_linear(editor, x[0], scaling, how)};
   });
   ir::Module converted = editor.run();
   if (!has_found) fail("the model was not prepared for quantization-aware training");

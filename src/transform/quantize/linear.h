@@ -14,7 +14,8 @@ struct Scaling {
   int64_t block = 0;
 };
 
-nn::Array quantize_linear(Editor& editor, const nn::Array& x, const Scaling& scaling);
+/// Differentiating through the rounding is an error, unless it is to be trained through.
+nn::Array quantize_linear(Editor& editor, const nn::Array& x, const Scaling& scaling, bool is_trainable);
 
 struct Dequantizing {
   bool is_four_bits = false;

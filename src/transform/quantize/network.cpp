@@ -4,6 +4,7 @@
 
 #include "graph/ir/markers.h"
 #include "graph/model/graph.h"
+#include "graph/model/open_model.h"
 #include "graph/model/source.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
@@ -46,8 +47,8 @@ class LayerFinder {
   std::optional<Finding> table(const ir::Node& node) const {
     constexpr int64_t kLeastSize = 4096;
     constexpr int64_t kLeastRow = 16;  // With shorter rows, the scales outweigh what is saved.
-    if (!is_tagged(node, "onnx.Gather") || node.operands.size() != 2) return std::nullopt;
-    Layer layer{.node = &node, .input = node.operands[1]};
+    if (!is_tagged(node, "onnx.Gather") || node.operands.empty() || input_position(node, 0) != 0) return std::nullopt;
+    Layer layer{.node = &node, .input = node.operands.back()};
     if (!find_weights(node.operands[0], layer) || layer.order != Ints{0, 1} ||
         setting_or<int64_t>(node, "axis", 0) != 0 || layer.weights.size() < kLeastSize ||
         layer.weights.shape()[1] < kLeastRow) {
@@ -113,11 +114,17 @@ class LayerFinder {
   const optimize::UseDef& use_def_;
 };
 
+/// Whether a node has the name, or comes from a function that a node of that name calls.
+bool goes_by(const ir::Node& node, const std::string& name) {
+  return node.source == name || node.source.starts_with(name + "/");
+}
+
 std::shared_ptr<OnnxSource> copy_of_source(const Graph& graph) {
   return onnx_source_of(graph) ? std::make_shared<OnnxSource>(*onnx_source_of(graph)) : nullptr;
 }
 
 ir::Module prepared_module(const Graph& graph, OnnxSource* source) {
+  expect_not_open(graph);
   std::map<std::string, int64_t> unsaved;
   return prepared(module_of(graph), source != nullptr ? source->folded : unsaved);
 }
@@ -129,7 +136,9 @@ Network::Network(const Graph& graph, const precision::QuantizationConfig& config
       module(prepared_module(graph, source_.get())),
       use_def(module, module.entry()) {
   for (const std::string& name : config.keep_float) {
-    if (!precision::has_node(module, name)) precision::expect_node(module_of(graph), name);
+    bool is_found = false;
+    for_each_node(module.entry().body, [&](const ir::Node& node) { is_found |= goes_by(node, name); });
+    if (!is_found) precision::expect_node(module_of(graph), name);
   }
   const LayerFinder finder(use_def);
   precision::Plan others;
@@ -137,7 +146,8 @@ Network::Network(const Graph& graph, const precision::QuantizationConfig& config
   using Search = std::function<void(const ir::Function&, const ir::Region&, const char* refusal)>;
   const Search search = [&](const auto& function, const auto& region, const char* refusal) {
     for (const ir::Node& node : region.nodes) {
-      const char* reason = config.keep_float.contains(node.source) ? "asked for" : refusal;
+      const auto names_it = [&](const std::string& name) { return goes_by(node, name); };
+      const char* reason = std::ranges::any_of(config.keep_float, names_it) ? "asked for" : refusal;
       if (refusal == nullptr) nodes.push_back(&node);
       for (size_t i = 0; optimize::is_container(node) && i < node.regions.size(); ++i) {
         const bool is_test = node.is<ir::While>() && i == 0;
@@ -180,7 +190,9 @@ Chosen Network::chosen_by(const precision::Plan& plan) const {
 Graph Network::graph_of(ir::Module rewritten) const {
   if (!source_) return minitvm::graph_of(std::move(rewritten));
   std::set<std::string_view> names;
-  for (const ir::Input& input : rewritten.inputs) names.insert(input.name);
+  for (const ir::Input& input : rewritten.inputs) {
+ if (input.overridable) names.insert(input.name);
+}
   const auto source = std::make_shared<OnnxSource>(*source_);
   std::erase_if(source->inputs, [&](const OnnxSource::Port& port) {
     return port.has_default && !names.contains(port.name);

@@ -112,13 +112,18 @@ ir::Module prepared(const ir::Module& module, std::map<std::string, int64_t>& fo
   ir::Module result = optimize::without_spent_weights(
       unfolded, optimize::remove_dead_code(optimize::fold_chosen_scales(unfolded, is_chosen)));
 
-  std::map<std::string_view, const void*> defaults;
-  for (const ir::Input& input : module.inputs) {
-    if (input.overridable) defaults[input.name] = input.weight.value().data();
+  // A weight may still be replaced if it is unchanged, and none of its uses was folded.
+  const optimize::UseDef was(fixed, fixed.entry());
+  const optimize::UseDef is(result, result.entry());
+  std::map<std::string_view, std::pair<const void*, int>> replaceable;
+  for (size_t i = 0; i < module.inputs.size(); ++i) {
+    const auto& [name, weight, overridable] = module.inputs[i];
+    if (overridable) replaceable[name] = {weight.value().data(), was.uses(fixed.entry().body.params[i])};
   }
-  for (ir::Input& input : result.inputs) {
-    const auto found = defaults.find(input.name);
-    input.overridable = found != defaults.end() && found->second == input.weight.value().data();
+  for (size_t i = 0; i < result.inputs.size(); ++i) {
+    auto& [name, weight, overridable] = result.inputs[i];
+    overridable = replaceable.contains(name) && replaceable.at(name).first == weight.value().data() &&
+                  replaceable.at(name).second == is.uses(result.entry().body.params[i]);
   }
   return result;
 }

@@ -9,8 +9,9 @@ namespace minitvm::quantize {
 ir::Module probed(const Network& network, const std::vector<Observed>& observed) {
   const auto site_of = [&](const Observed& each) -> Taps::Site {
     if (each.layer != nullptr) return {each.layer->node, each.layer->input_channels()};
-    // A value that no layer reads comes from a convolution or a carrier, so it has a producer.
-    return {network.use_def.producer(each.value), 1};
+    const ir::Node* producer = network.use_def.producer(each.value);
+    const auto reads = [&](const ir::Node* node) { return contains(node->operands, each.value); };
+    return {producer != nullptr ? producer : *std::ranges::find_if(network.nodes, reads), 1};
   };
   const auto sites = map_each(observed, site_of);
   std::multimap<const ir::Node*, size_t> taps_at;
@@ -20,9 +21,9 @@ ir::Module probed(const Network& network, const std::vector<Observed>& observed)
   Editor editor(network.module, [&](const ir::Node& node, const nn::Arrays& operands) {
     const nn::Arrays results = taps->copy(node, operands);
     for (auto [tap, end] = taps_at.equal_range(&node); tap != end; ++tap) {
-      const Layer* layer = observed[tap->second].layer;
-      taps->add(tap->second, layer != nullptr ? move_axis(operands[0], layer->channel_axis(), -1)
-                                              : unsqueeze(results[0], {-1}));
+      const auto& [value, layer] = observed[tap->second];
+      const nn::Array x = joined(results, operands)[index_of(joined(node.results, node.operands), value)];
+      taps->add(tap->second, layer != nullptr ? move_axis(x, layer->channel_axis(), -1) : unsqueeze(x, {-1}));
     }
     return results;
   });

@@ -33,7 +33,7 @@ class Quantizer {
   Array layer(size_t index, const Arrays& operands) {
     const Layer& layer = rounding_.network.layers[index];
     const RoundedWeights& rounded = rounding_.weights[index];
-    return layer.is_table() ? table(layer, rounded, operands[1])
+    return layer.is_table() ? table(layer, rounded, operands)
                             : product(layer, rounded, operands);
   }
 
@@ -61,7 +61,7 @@ class Quantizer {
     const Grid bytes =
         config_.unsigned_activations.value_or(!grid.is_symmetric) ? Grid{DataType::UInt8} : grid;
     const Scaling scaling{number(scale), integer(bytes, zero_point - grid.least() + bytes.least())};
-    return dequantize_linear(editor_, quantize_linear(editor_, x, scaling), scaling,
+    return dequantize_linear(editor_, quantize_linear(editor_, x, scaling, is_trainable_), scaling,
                              {.original = is_trainable_ ? std::optional(x) : std::nullopt});
   }
 
@@ -158,7 +158,7 @@ class Quantizer {
                                {.is_four_bits = rounded.grid.bits <= 4});
     }
     const Array reals(editor_.builder(), editor_.rewriter().lookup({layer.weight})[0]);
-    const Array integers = within_bits(rounded.grid, quantize_linear(editor_, reals, scaling));
+    const Array integers = within_bits(rounded.grid, quantize_linear(editor_, reals, scaling, is_trainable_));
     return dequantize_linear(editor_, integers, scaling, {.original = reals});
   }
 
@@ -190,8 +190,12 @@ class Quantizer {
   // ---- Layers
 
   /// Only the rows that are looked up are dequantized.
-  Array table(const Layer& layer, const RoundedWeights& rounded, const Array& indices) {
-    if (is_trainable_) return editor_.with_operands({dequantized_weights(layer, rounded), indices});
+  Array table(const Layer& layer, const RoundedWeights& rounded, const Arrays& old) {
+    // Indices that are known at import are no operand. The compiler then looks the rows up itself.
+    if (is_trainable_ || old.size() == 1) {
+      return editor_.with_operands(joined({dequantized_weights(layer, rounded)}, part(old, 1)));
+    }
+    const Array& indices = old[1];
     const Array rows = editor_.with_operands(
         {stored(layer.weight_name + "_quantized", rounded.integers), indices});
     const Array reals =
