@@ -34,6 +34,9 @@ set(hot_code_options $<$<CONFIG:Release>:-O2>)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Werror=switch
                     -Werror=return-type -fno-semantic-interposition)
 
+# Without this, a precompiled header from ccache is refused once its sources have new dates.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+
 # Most of a file's compile time goes to the standard headers and to the IR's variants, so files are
 # compiled in batches. The names that are private to a file must therefore differ within a folder.
 option(CMAKE_UNITY_BUILD "Compile the files of a folder in batches" ON)

@@ -9,8 +9,9 @@ TOPIC ?=
 VENV_PYTHON := .venv/bin/python
 # Expanded only in recipes, once the environment exists.
 BENCH_SETUP = bench/setup.sh $(shell $(VENV_PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
-# With paths relative to the checkout, a clone in another folder finds the same cache entries.
-CCACHE := env;CCACHE_BASEDIR=$(CURDIR);CCACHE_NOHASHDIR=1;ccache
+# Clones in other folders share these cache entries, except those that use a precompiled header.
+# CMAKE_FLAGS=-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON lets them share all.
+CCACHE := env;CCACHE_BASEDIR=$(CURDIR);CCACHE_NOHASHDIR=1;CCACHE_SLOPPINESS=pch_defines,time_macros;ccache
 CONFIGURE = cmake -S . -G Ninja -DMINITVM_TESTS=ON \
   "-DCMAKE_C_COMPILER_LAUNCHER=$(CCACHE)" "-DCMAKE_CXX_COMPILER_LAUNCHER=$(CCACHE)" \
   $(CMAKE_FLAGS)

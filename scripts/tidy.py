@@ -28,6 +28,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mini
 TIDY = ["clang-tidy-22", "--quiet", f"-p={WORK}"]
 # A folder's own configuration also applies to its headers, wherever they are included.
 CONFIGURATIONS = [ROOT / ".clang-tidy", *ROOT.glob("src/**/.clang-tidy")]
+# clang-tidy cannot read the headers that another release has precompiled.
+PRECOMPILED = re.compile(r"-Xclang -include(-pch)? -Xclang \S+")
 JOBS = len(os.sched_getaffinity(0))
 
 Commands = dict[Path, list[str]]
@@ -51,7 +53,7 @@ def compile_commands(files: list[Path]) -> Commands:
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         unit = Path(entry["file"])
         if members := members_of(unit).intersection(files):
-            commands[unit] = shlex.split(entry["command"])
+            commands[unit] = shlex.split(PRECOMPILED.sub("", entry["command"]))
             covered |= members
 
     def plain(file: Path) -> list[str]:

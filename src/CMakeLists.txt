@@ -70,6 +70,18 @@ add_subdirectory(cli)
 
 # Most of the code walks graphs, and is as quick with -Os, which compiles in two thirds of the time.
 # These layers loop over the elements of tensors, or are called at every run.
-foreach(layer support_base support_io support_symbolic compile_library transform_quantize jobs_quantize jobs_search)
+set(hot_layers support_base support_io support_symbolic compile_library transform_quantize
+               jobs_quantize jobs_search)
+foreach(layer IN LISTS hot_layers)
   target_compile_options(minitvm_${layer} PRIVATE ${hot_code_options})
+endforeach()
+
+# The other layers share one precompiled header, which serves only under the same options.
+target_precompile_headers(minitvm_graph_model PRIVATE graph/ir/precompiled.h)
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+list(FILTER targets INCLUDE REGEX "_(graph|backend|transform|onnx|compile|jobs|report)")
+list(TRANSFORM hot_layers PREPEND minitvm_)
+list(REMOVE_ITEM targets minitvm_graph_model ${hot_layers})
+foreach(target IN LISTS targets ITEMS minitvm_llvm)
+  target_precompile_headers(${target} REUSE_FROM minitvm_graph_model)
 endforeach()

@@ -125,8 +125,7 @@ void for_each_inner_node(const Node& node, const std::function<void(const Node&)
 Model::Model(const Graph& graph) {
   expect_not_open(graph);
   if (onnx_source_of(graph)) read(graph);
-  if (!onnx_source_of(graph) || (is_edited(graph) && !patch(graph)))
-    read_exported(graph);
+  if (!onnx_source_of(graph) || (is_edited(graph) && !patch(graph))) read_exported(graph);
   std::set<std::string> names;
   for (Node& node : nodes) {
     if (!names.insert(node.name).second) node.name = fresh_name(node.name);
@@ -201,7 +200,8 @@ void Model::read_graph(std::string_view bytes, const Graph& graph) {
   }
   inputs = map_each(fields.strings(GraphProto::Input), read_port);
   std::erase_if(inputs, [&](const Port& port) {
-    return spent_.contains(port.name) || (held.contains(port.name) && !held.at(port.name)->overridable);
+    return spent_.contains(port.name) ||
+           (held.contains(port.name) && !held.at(port.name)->overridable);
   });
   outputs = map_each(fields.strings(GraphProto::Output), read_port);
   // ValueInfo is dropped because edits may change the types of values.

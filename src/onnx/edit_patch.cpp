@@ -204,7 +204,8 @@ bool Model::patch(const Graph& graph) {
   std::map<std::string, int> reads_left = uses();
   edit_graphs([&](const std::vector<Node>& all) {
     for (const Node& node : all) {
-      if (node.is("Shape") || node.is("Size") || node.is("CastLike")) --reads_left[node.inputs.back()];
+      if (node.is("Shape") || node.is("Size") || node.is("CastLike"))
+        --reads_left[node.inputs.back()];
     }
   });
   for (const std::string& name : spent_) {

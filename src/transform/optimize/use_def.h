@@ -66,8 +66,8 @@ class UseDef {
   std::vector<Facts> facts_;
 };
 
-/// Removes the weights that the entry of `before` reads and that of `after` no longer does. One that
-/// has lost only some uses can no longer be overridden, since those would not follow. The
+/// Removes the weights that the entry of `before` reads and that of `after` no longer does. One
+/// that has lost only some uses can no longer be overridden, since those would not follow. The
 /// inputs of `after` must start with those of `before`.
 ir::Module without_spent_weights(const ir::Module& before, ir::Module after);
 

@@ -24,8 +24,7 @@ Editor::Editor(const ir::Module& module, Rule rule)
       rewriter_(module.entry(), builder_,
                 [this](ir::Rewriter&, const ir::Node& node, const ir::Op& op,
                        const ir::Values& operands) { return visit(node, op, operands); }),
-      params_(map_each(module.entry().signature.params,
-                       [&](const ir::Type& type) { return builder_.parameter(type); })),
+      params_(builder_.parameters(module.entry().signature.params)),
       inputs_(module.inputs),
       outputs_(module.outputs) {
   optimize::for_each_layer(module.entry().body,

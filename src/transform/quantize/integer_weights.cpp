@@ -98,7 +98,7 @@ Graph with_integer_weights(const Graph& graph) {
     const Scaling scaling{x[1], x[2], setting_or<int64_t>(node, "axis", 1),
                           setting_or<int64_t>(node, "block_size", 0)};
     return {quantizes ? quantize_linear(editor, x[0], scaling, false)
- : dequantize_linear(editor, x[0], scaling, how)};
+                      : dequantize_linear(editor, x[0], scaling, how)};
   });
   ir::Module converted = editor.run();
   if (!has_found) fail("the model was not prepared for quantization-aware training");

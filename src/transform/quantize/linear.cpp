@@ -38,8 +38,8 @@ ir::Settings attributes_of(const Scaling& scaling) {
 
 Array quantize_linear(Editor& editor, const Array& x, const Scaling& scaling, bool is_trainable) {
   const auto formula = [&](const Arrays& params) {
-    return nn::quantize(is_trainable ? without_gradient(params[0]) : params[0], spread(params[1], x, scaling.axis),
-                        spread(params.at(2), x, scaling.axis));
+    return nn::quantize(is_trainable ? without_gradient(params[0]) : params[0],
+                        spread(params[1], x, scaling.axis), spread(params.at(2), x, scaling.axis));
   };
   return editor.add("QuantizeLinear", operands_of(x, scaling), formula, attributes_of(scaling));
 }

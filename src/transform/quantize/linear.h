@@ -15,7 +15,8 @@ struct Scaling {
 };
 
 /// Differentiating through the rounding is an error, unless it is to be trained through.
-nn::Array quantize_linear(Editor& editor, const nn::Array& x, const Scaling& scaling, bool is_trainable);
+nn::Array quantize_linear(Editor& editor, const nn::Array& x, const Scaling& scaling,
+                          bool is_trainable);
 
 struct Dequantizing {
   bool is_four_bits = false;

@@ -47,7 +47,8 @@ class LayerFinder {
   std::optional<Finding> table(const ir::Node& node) const {
     constexpr int64_t kLeastSize = 4096;
     constexpr int64_t kLeastRow = 16;  // With shorter rows, the scales outweigh what is saved.
-    if (!is_tagged(node, "onnx.Gather") || node.operands.empty() || input_position(node, 0) != 0) return std::nullopt;
+    if (!is_tagged(node, "onnx.Gather") || node.operands.empty() || input_position(node, 0) != 0)
+      return std::nullopt;
     Layer layer{.node = &node, .input = node.operands.back()};
     if (!find_weights(node.operands[0], layer) || layer.order != Ints{0, 1} ||
         setting_or<int64_t>(node, "axis", 0) != 0 || layer.weights.size() < kLeastSize ||
@@ -137,7 +138,8 @@ Network::Network(const Graph& graph, const precision::QuantizationConfig& config
       use_def(module, module.entry()) {
   for (const std::string& name : config.keep_float) {
     bool is_found = false;
-    for_each_node(module.entry().body, [&](const ir::Node& node) { is_found |= goes_by(node, name); });
+    for_each_node(module.entry().body,
+                  [&](const ir::Node& node) { is_found |= goes_by(node, name); });
     if (!is_found) precision::expect_node(module_of(graph), name);
   }
   const LayerFinder finder(use_def);
@@ -191,8 +193,8 @@ Graph Network::graph_of(ir::Module rewritten) const {
   if (!source_) return minitvm::graph_of(std::move(rewritten));
   std::set<std::string_view> names;
   for (const ir::Input& input : rewritten.inputs) {
- if (input.overridable) names.insert(input.name);
-}
+    if (input.overridable) names.insert(input.name);
+  }
   const auto source = std::make_shared<OnnxSource>(*source_);
   std::erase_if(source->inputs, [&](const OnnxSource::Port& port) {
     return port.has_default && !names.contains(port.name);

@@ -118,11 +118,13 @@ ir::Module prepared(const ir::Module& module, std::map<std::string, int64_t>& fo
   std::map<std::string_view, std::pair<const void*, int>> replaceable;
   for (size_t i = 0; i < module.inputs.size(); ++i) {
     const auto& [name, weight, overridable] = module.inputs[i];
-    if (overridable) replaceable[name] = {weight.value().data(), was.uses(fixed.entry().body.params[i])};
+    if (overridable)
+      replaceable[name] = {weight.value().data(), was.uses(fixed.entry().body.params[i])};
   }
   for (size_t i = 0; i < result.inputs.size(); ++i) {
     auto& [name, weight, overridable] = result.inputs[i];
-    overridable = replaceable.contains(name) && replaceable.at(name).first == weight.value().data() &&
+    overridable = replaceable.contains(name) &&
+                  replaceable.at(name).first == weight.value().data() &&
                   replaceable.at(name).second == is.uses(result.entry().body.params[i]);
   }
   return result;

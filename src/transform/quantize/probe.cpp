@@ -22,8 +22,10 @@ ir::Module probed(const Network& network, const std::vector<Observed>& observed)
     const nn::Arrays results = taps->copy(node, operands);
     for (auto [tap, end] = taps_at.equal_range(&node); tap != end; ++tap) {
       const auto& [value, layer] = observed[tap->second];
-      const nn::Array x = joined(results, operands)[index_of(joined(node.results, node.operands), value)];
-      taps->add(tap->second, layer != nullptr ? move_axis(x, layer->channel_axis(), -1) : unsqueeze(x, {-1}));
+      const nn::Array x =
+          joined(results, operands)[index_of(joined(node.results, node.operands), value)];
+      taps->add(tap->second,
+                layer != nullptr ? move_axis(x, layer->channel_axis(), -1) : unsqueeze(x, {-1}));
     }
     return results;
   });

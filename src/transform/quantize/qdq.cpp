@@ -33,8 +33,7 @@ class Quantizer {
   Array layer(size_t index, const Arrays& operands) {
     const Layer& layer = rounding_.network.layers[index];
     const RoundedWeights& rounded = rounding_.weights[index];
-    return layer.is_table() ? table(layer, rounded, operands)
-                            : product(layer, rounded, operands);
+    return layer.is_table() ? table(layer, rounded, operands) : product(layer, rounded, operands);
   }
 
   Array carrier(const ir::Node& node, Arrays operands) {
@@ -158,7 +157,8 @@ class Quantizer {
                                {.is_four_bits = rounded.grid.bits <= 4});
     }
     const Array reals(editor_.builder(), editor_.rewriter().lookup({layer.weight})[0]);
-    const Array integers = within_bits(rounded.grid, quantize_linear(editor_, reals, scaling, is_trainable_));
+    const Array integers =
+        within_bits(rounded.grid, quantize_linear(editor_, reals, scaling, is_trainable_));
     return dequantize_linear(editor_, integers, scaling, {.original = reals});
   }
 
