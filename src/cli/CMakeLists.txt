@@ -9,5 +9,5 @@ target_link_libraries(minitvm_cli PRIVATE minitvm minitvm_internal CLI11::CLI11
                       nlohmann_json::nlohmann_json)
 set_source_files_properties(arguments.cpp PROPERTIES
                             COMPILE_DEFINITIONS MINITVM_VERSION="${PROJECT_VERSION}")
-# Parsing arguments takes no time, and optimising the parser's templates takes a lot.
-set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# The command spends its time in the library, and optimising the parser's templates takes long.
+target_compile_options(minitvm_cli PRIVATE -O0)
