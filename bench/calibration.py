@@ -7,7 +7,7 @@ import embeddings
 import numpy as np
 from contestants import Feed
 
-# Of those that scikit-image and scikit-learn ship, which their documentation credits.
+# These are among the photographs that scikit-image and scikit-learn ship, which their documentation credits.
 CALIBRATION_PHOTOGRAPHS = ["astronaut.png", "coffee.png", "brick.png", "ihc.png", "china.jpg"]
 JUDGED_PHOTOGRAPHS = [
     "chelsea.png",

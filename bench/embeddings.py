@@ -5,7 +5,7 @@ from contestants import Feed
 
 TOKENIZER = "sentence-transformers/all-MiniLM-L6-v2"
 
-# Of very different lengths, so that most rows of the batch are partly masked.
+# The sentences have very different lengths, so that most rows of the batch are partly masked.
 SENTENCES = [
     "Yes.",
     "The cat sleeps on the warm windowsill.",

@@ -6,7 +6,7 @@ executable = mt.compile("model.onnx")
 outputs = executable.run({"input": x})
 """
 
-from minitvm import _old_pickles, autoschedule, precision
+from minitvm import autoschedule, precision
 from minitvm._common.loading import load
 from minitvm._compiler.models import (
     bench,
@@ -340,5 +340,3 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
-
-_old_pickles.register(globals() | vars(autoschedule) | vars(precision))

@@ -87,7 +87,8 @@ OptionTable shared_options(Arguments& a) {
                      {"verbose", &a.verbose, "Say what each step takes"}};
 }
 
-void add_flag(CLI::App& app, const Flag& flag, std::function<void(const std::string&)> assign) {
+void add_flag(CLI::App& app, const Flag& flag,
+              const std::function<void(const std::string&)>& assign) {
   const bool has_letter = flag.name == "--input" || flag.name == "--output" ||
                           flag.name == "--quiet" || flag.name == "--verbose";
   const std::string names = has_letter ? flag.name.substr(1, 2) + "," + flag.name : flag.name;

@@ -35,26 +35,26 @@ class LruCacheTest : public testing::Test {
   static constexpr int kWaiters = 4;
 
   NumberCache::Pointer get(const WatchedKey& key) {
-    return cache_.find_or_make(key, [&] {
-      ++made_;
+    return cache.find_or_make(key, [&] {
+      ++values_made;
       return std::make_shared<int>(10 * key.number);
     });
   }
 
   bool has(int number) {
-    return cache_.find_if([&](const WatchedKey& key) { return key.number == number; }) != nullptr;
+    return cache.find_if([&](const WatchedKey& key) { return key.number == number; }) != nullptr;
   }
 
-  /// Returns once another thread is making the value. That thread calls `then` after `release_`.
+  /// Returns once another thread is making the value. That thread calls `then` after `may_finish`.
   std::future<NumberCache::Pointer> start_making(int number, std::function<int()> then) {
     auto maker = std::async(std::launch::async, [this, number, then] {
-      return cache_.find_or_make({number}, [&] {
-        started_.count_down();
-        release_.wait();
+      return cache.find_or_make({number}, [&] {
+        has_started.count_down();
+        may_finish.wait();
         return std::make_shared<int>(then());
       });
     });
-    started_.wait();
+    has_started.wait();
     return maker;
   }
 
@@ -63,23 +63,23 @@ class LruCacheTest : public testing::Test {
     std::vector<std::future<NumberCache::Pointer>> waiters;
     for (int i = 0; i < kWaiters; ++i) {
       const WatchedKey key{
-          number, std::make_shared<std::function<void()>>([this] { waiting_.count_down(); })};
+          number, std::make_shared<std::function<void()>>([this] { are_waiting.count_down(); })};
       waiters.push_back(std::async(std::launch::async, [this, key] { return get(key); }));
     }
-    waiting_.wait();
+    are_waiting.wait();
     return waiters;
   }
 
-  NumberCache cache_{2};
-  std::atomic<int> made_ = 0;
-  std::latch started_{1};
-  std::latch waiting_{kWaiters};
-  std::latch release_{1};
+  NumberCache cache{2};
+  std::atomic<int> values_made = 0;
+  std::latch has_started{1};
+  std::latch are_waiting{kWaiters};
+  std::latch may_finish{1};
 };
 
 TEST_F(LruCacheTest, EvictsTheLeastRecentlyUsed) {
   for (const int number : {1, 2, 1, 3}) EXPECT_EQ(*get({number}), 10 * number);
-  EXPECT_EQ(made_, 3);
+  EXPECT_EQ(values_made, 3);
   EXPECT_FALSE(has(2));
   EXPECT_TRUE(has(3));
   EXPECT_TRUE(has(1));  // Finding it counts as a use too.
@@ -101,7 +101,7 @@ TEST_F(LruCacheTest, AnEvictedValueLivesUntilItsLastUserIsDone) {
 
 TEST_F(LruCacheTest, DestroysAnEvictedValueWithoutTheLock) {
   bool found_another = false;
-  cache_.find_or_make({1}, [&] {
+  cache.find_or_make({1}, [&] {
     return NumberCache::Pointer(new int(), [&](const int* value) {
       found_another = has(2);
       delete value;
@@ -115,10 +115,10 @@ TEST_F(LruCacheTest, DestroysAnEvictedValueWithoutTheLock) {
 TEST_F(LruCacheTest, ThreadsThatNeedOneValueMakeItOnce) {
   auto maker = start_making(1, [] { return 7; });
   auto waiters = start_waiting(1);
-  release_.count_down();
+  may_finish.count_down();
   const NumberCache::Pointer value = maker.get();
   for (auto& waiter : waiters) EXPECT_EQ(waiter.get(), value);
-  EXPECT_EQ(made_, 0);
+  EXPECT_EQ(values_made, 0);
 }
 
 TEST_F(LruCacheTest, OtherValuesComeAndGoWhileOneIsBeingMade) {
@@ -126,7 +126,7 @@ TEST_F(LruCacheTest, OtherValuesComeAndGoWhileOneIsBeingMade) {
   auto maker = start_making(1, [] { return 7; });
   EXPECT_FALSE(has(1));
   for (const int number : {2, 3, 4, 5}) EXPECT_EQ(*get({number}), 10 * number);
-  release_.count_down();
+  may_finish.count_down();
   EXPECT_EQ(*maker.get(), 7);
   EXPECT_EQ(*get({1}), 7);
 }
@@ -134,7 +134,7 @@ TEST_F(LruCacheTest, OtherValuesComeAndGoWhileOneIsBeingMade) {
 TEST_F(LruCacheTest, AnErrorReachesEveryWaiterAndIsNotKept) {
   auto maker = start_making(1, []() -> int { fail("no luck"); });
   auto waiters = start_waiting(1);
-  release_.count_down();
+  may_finish.count_down();
   waiters.push_back(std::move(maker));
   for (auto& waiter : waiters) {
     try {
@@ -144,7 +144,7 @@ TEST_F(LruCacheTest, AnErrorReachesEveryWaiterAndIsNotKept) {
       EXPECT_STREQ(error.what(), "no luck");
     }
   }
-  EXPECT_EQ(made_, 0);
+  EXPECT_EQ(values_made, 0);
   EXPECT_EQ(*get({1}), 10);
 }
 
@@ -152,10 +152,10 @@ TEST_F(LruCacheTest, AWaiterTakesOverFromAThreadThatIsInterrupted) {
   struct Interrupt {};
   auto maker = start_making(1, []() -> int { throw Interrupt(); });
   auto waiters = start_waiting(1);
-  release_.count_down();
+  may_finish.count_down();
   EXPECT_THROW(maker.get(), Interrupt);
   for (auto& waiter : waiters) EXPECT_EQ(*waiter.get(), 10);
-  EXPECT_EQ(made_, 1);
+  EXPECT_EQ(values_made, 1);
 }
 
 }  // namespace

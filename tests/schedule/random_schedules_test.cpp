@@ -1,4 +1,5 @@
-// Whatever transforms a schedule holds, it is refused with a reason or computes what its kernel says.
+// Whatever transforms a schedule holds, it is refused with a reason or computes what its kernel
+// says.
 
 #include <gtest/gtest.h>
 

@@ -90,7 +90,8 @@ Expr transform(const Expr& expr, const std::function<Expr(const Expr&)>& rule) {
     if (const auto found = done.find(node); found != done.end()) return found->second;
     Exprs operands = map_each(node->operands, walk);
     const bool same = operands == node->operands;
-    return done[node] = rule(same ? node : make({node->kind, node->dtype, std::move(operands)}));
+    return done[node] =
+               rule(same ? node : make(ExprNode{node->kind, node->dtype, std::move(operands)}));
   };
   return walk(expr);
 }

@@ -43,7 +43,7 @@ class Job {
   Chosen eligible() const;
   /// The plan that gives integers to these layers, and says for each layer why it is as it is.
   precision::Plan plan_for(const Chosen& chosen) const;
-  std::string reason_for_integers(size_t layer) const;
+  std::string reason_for_integers(size_t i) const;
   Candidate rounded(const Chosen& chosen) const;
   /// The candidate that `rounded` gives, after training it if the mode is quantization-aware
   /// training.

@@ -33,11 +33,11 @@ void prefer_huge_pages(void* start, size_t bytes) {
 std::shared_ptr<void> allocate_zeros(int64_t bytes) {
   constexpr size_t kAlignment = 64;
   size_t space = static_cast<size_t>(bytes) + kAlignment;
-  const std::shared_ptr<void> block(std::calloc(space, 1), std::free);
+  std::shared_ptr<void> block(std::calloc(space, 1), std::free);
   if (!block) fail("out of memory for a tensor of {} bytes", bytes);
   prefer_huge_pages(block.get(), space);
   void* start = block.get();
-  return {block, std::align(kAlignment, bytes, start, space)};
+  return {std::move(block), std::align(kAlignment, bytes, start, space)};
 }
 
 }  // namespace

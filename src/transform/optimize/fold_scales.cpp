@@ -55,7 +55,7 @@ std::optional<ChannelMap> map_of_batch_norm(const Function& function, const UseD
 /// For a Mul or an Add whose operand at `side` may be the constant.
 std::optional<ChannelMap> map_of_arithmetic(const Function& function, const UseDef& use_def,
                                             const Node& node, size_t side) {
-  const auto before = [&]<class Kind>(Value value, Kind) {
+  const auto before = [&]<class Kind>(Value value, const Kind&) {
     const Node* producer = use_def.producer(use_def.origin(value));
     return producer != nullptr && producer->is<Kind>() ? producer->operands[0] : value;
   };
