@@ -7,7 +7,7 @@ import embeddings
 import numpy as np
 from contestants import Feed
 
-# These are among the photographs that scikit-image and scikit-learn ship, which their documentation credits.
+# scikit-image and scikit-learn ship these photographs, and their documentation credits them.
 CALIBRATION_PHOTOGRAPHS = ["astronaut.png", "coffee.png", "brick.png", "ihc.png", "china.jpg"]
 JUDGED_PHOTOGRAPHS = [
     "chelsea.png",

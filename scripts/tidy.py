@@ -123,7 +123,7 @@ def main(arguments: list[str]) -> int:
     tool = output_of(TIDY[0], "--version").splitlines()[0]  # the other lines name this CPU
     marks = {file: CACHE / key_of(commands[file], read[file], tool) for file in files}
 
-    # The batches with the most headers go first, so that no long job is left to run alone at the end.
+    # The batches with the most headers go first, so that no long job runs alone at the end.
     unchecked = [file for file in files if not marks[file].exists()]
     unchecked.sort(key=lambda file: -len(read[file]))
     print(f"clang-tidy: {len(unchecked)} of {len(files)} batches to check", flush=True)
