@@ -69,8 +69,8 @@ set_target_properties(minitvm_llvm PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT
 add_subdirectory(cli)
 
 # Most of the code walks graphs, and is as quick with -Os, which compiles in two thirds of the time.
-# These layers loop over the elements of tensors, or are called at every run.
-set(hot_layers support_base support_io support_symbolic compile_library transform_quantize
+# These layers loop over the elements of tensors, or are called for every node or at every run.
+set(hot_layers support_base support_io support_symbolic graph_ir compile_library transform_quantize
                jobs_quantize jobs_search)
 foreach(layer IN LISTS hot_layers)
   target_compile_options(minitvm_${layer} PRIVATE ${hot_code_options})

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "support/base/checked.h"
 #include "support/base/containers.h"
@@ -99,18 +100,18 @@ Dim::Dim(Term term) : Dim(0, {std::move(term)}) {}
 Dim::Dim(int64_t constant, std::vector<Term> terms) : constant_(constant) {
   std::ranges::sort(terms,
                     [](const Term& a, const Term& b) { return std::is_lt(compare_factors(a, b)); });
-  std::vector<Term> merged;
-  for (Term& term : terms) {
-    if (term.factors.empty()) {
-      constant_ = checked_add(constant_, term.coefficient);
-    } else if (!merged.empty() && std::is_eq(compare_factors(merged.back(), term))) {
-      merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
-    } else {
-      merged.push_back(std::move(term));
+  // Like terms are now neighbours. Each is added to the last of them, in place, since compiling a
+  // model makes millions of Dims.
+  for (size_t i = 0; i < terms.size(); ++i) {
+    int64_t& coefficient = terms[i].coefficient;
+    if (terms[i].factors.empty()) {
+      constant_ = checked_add(constant_, std::exchange(coefficient, 0));
+    } else if (i > 0 && std::is_eq(compare_factors(terms[i - 1], terms[i]))) {
+      coefficient = checked_add(std::exchange(terms[i - 1].coefficient, 0), coefficient);
     }
   }
-  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
-  if (!merged.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+  std::erase_if(terms, [](const Term& term) { return term.coefficient == 0; });
+  if (!terms.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
 }
 
 const std::vector<Term>& Dim::terms() const {
@@ -186,6 +187,7 @@ Dim operator*(const Dim& a, const Dim& b) {
     expect_length_in_limit((length_of(a) * b.terms().size()) + (length_of(b) * a.terms().size()));
   }
   std::vector<Term> terms;
+  terms.reserve(((a.terms().size() + 1) * (b.terms().size() + 1)) - 1);
   for (const Term& x : a.terms()) {
     for (const Term& y : b.terms()) terms.push_back(multiply(x, y));
     if (b.constant_term() != 0) terms.push_back(multiply(x, {b.constant_term()}));
@@ -197,7 +199,8 @@ Dim operator*(const Dim& a, const Dim& b) {
 }
 
 Dim substitute(const Dim& dim, const Substitution& values) {
-  if (values.empty() || dim.terms().empty()) return dim;
+  const auto is_replaced = [&](const AtomPtr& atom) { return values.contains(symbol_of(atom)); };
+  if (values.empty() || !any_symbol(dim, is_replaced)) return dim;
   int64_t constant = dim.constant_term();
   std::vector<Term> terms;
   for (const Term& term : dim.terms()) {
