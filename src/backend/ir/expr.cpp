@@ -89,9 +89,10 @@ Expr transform(const Expr& expr, const std::function<Expr(const Expr&)>& rule) {
   const std::function<Expr(const Expr&)> walk = [&](const Expr& node) {
     if (const auto found = done.find(node); found != done.end()) return found->second;
     Exprs operands = map_each(node->operands, walk);
-    const bool same = operands == node->operands;
-    return done[node] =
-               rule(same ? node : make(ExprNode{node->kind, node->dtype, std::move(operands)}));
+    if (operands == node->operands) return done[node] = rule(node);
+    ExprNode rebuilt{node->kind, node->dtype};
+    rebuilt.operands = std::move(operands);
+    return done[node] = rule(make(std::move(rebuilt)));
   };
   return walk(expr);
 }
