@@ -71,12 +71,14 @@ void bind_transforms(nb::class_<ScheduleParam>& params, nb::class_<ScheduleConfi
   binder.add("cache_read", "stage", ScheduleParam::cache_read, "buffer"_a);
   binder.add("cache_write", "stage", ScheduleParam::cache_write);
   binder.add("compute_at", "stage", ScheduleParam::compute_at, "loop"_a);
+  binder.add("store_at", "stage", ScheduleParam::store_at, "loop"_a);
   binder.add("compute_inline", "stage", ScheduleParam::compute_inline);
   binder.add("compute_root", "stage", ScheduleParam::compute_root);
   binder.add("rfactor", "loop", ScheduleParam::rfactor, "width"_a = 0);
   binder.add("pack", "loop", ScheduleParam::pack, "load"_a, "width"_a);
   binder.add("prefetch", "loop", ScheduleParam::prefetch, "buffer"_a);
   binder.add("winograd", "stage", ScheduleParam::winograd, "tile"_a);
+  binder.add("blockwise", "loop", ScheduleParam::blockwise, "length"_a);
   binder.add("tensorize", "loop", ScheduleParam::tensorize, "instruction"_a);
 
   // ScheduleConfig's reorder and tile take all their loops in one list.
@@ -107,7 +109,7 @@ void bind_transforms(nb::class_<ScheduleParam>& params, nb::class_<ScheduleConfi
 
 void bind_configs(nb::module_& module) {
   nb::enum_<ScheduleTransform> transforms(module, "ScheduleTransform");
-  for (int i = 0; i <= static_cast<int>(ScheduleTransform::Tensorize); ++i) {
+  for (int i = 0; i <= static_cast<int>(ScheduleTransform::Blockwise); ++i) {
     const auto transform = static_cast<ScheduleTransform>(i);
     transforms.value(nb::str(nb::cast(to_string(transform)).attr("upper")()).c_str(), transform);
   }

@@ -34,6 +34,8 @@ enum class ScheduleTransform : uint8_t {
   Prefetch,
   Winograd,
   Tensorize,
+  StoreAt,
+  Blockwise,
 };
 
 /// The transform's name in text and JSON, such as "cache_read".
@@ -71,6 +73,10 @@ struct ScheduleParam {
   static ScheduleParam cache_write() { return {CacheWrite, {}, {}}; }
   /// Computes a stage inside a consumer's loop, each iteration making just the part that it reads.
   static ScheduleParam compute_at(const std::string& loop) { return {ComputeAt, {}, {loop}}; }
+  /// Keeps a stage's buffer from one iteration of its `compute_at` loop to the next, as long as
+  /// this outer loop's iteration lasts. Each then computes only the rows that are new, over the
+  /// oldest, as in a line buffer.
+  static ScheduleParam store_at(const std::string& loop) { return {StoreAt, {}, {loop}}; }
   /// Makes a stage's consumers compute each element where they read it.
   static ScheduleParam compute_inline() { return {ComputeInline, {}, {}}; }
   /// Computes all of a stage before its consumers start.
@@ -85,6 +91,10 @@ struct ScheduleParam {
   static ScheduleParam prefetch(const std::string& buffer) { return {Prefetch, {}, {buffer}}; }
   /// Uses Winograd's method for a stage that is a 3x3 convolution, on tiles of 2 or 4 square.
   static ScheduleParam winograd(int64_t tile) { return {Winograd, {tile}, {}}; }
+  /// Computes a stage that is an online softmax, or a mean with a variance, by plain reductions
+  /// over blocks of `length` iterations of this loop. The stage then only merges the blocks. With a
+  /// length of 0 there is one block, and the stage disappears.
+  static ScheduleParam blockwise(int64_t length) { return {Blockwise, {length}, {}}; }
   /// Makes each iteration of a reduction loop add four products of bytes, by "vpdpbusd",
   /// "vpmaddubsw", "vpmaddwd" or "sdot". The sums stay exact, and a target without the instruction
   /// emulates it. "mma.m16n8k16" gives a loop to a GPU's tensor cores.

@@ -84,6 +84,8 @@ class SearchSession {
  private:
   friend class SearchAlgorithm;
   SearchSession(SearchProblem& problem, const SearchLimits& limits, uint64_t seed);
+  /// Times the result against the default point, which it has to beat to stay the result.
+  void hold_final();
   SearchStats stats() const;
 
   struct State;

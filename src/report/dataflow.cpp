@@ -66,15 +66,18 @@ class Tracer {
       if (live_range) flow.workspace[*live_range].last = i.site;
       if (source != i.site && !contains(site.sources, source)) site.sources.push_back(source);
     }
-    site.result = nest.params.back();
-    const Address& target = i.arguments.addresses.back();
-    Origin origin{i.site};
-    const auto offset = substitute(target.offset, offsets_).as_constant();
-    if (target.slot == workspace_ && offset) {
-      origin.live_range = flow.workspace.size();
-      flow.workspace.push_back({i.site, i.site, *offset, estimate(bytes_of(site.result))});
+    const size_t first = nest.inputs().size();
+    site.result = nest.params[first];
+    for (size_t k = first; k < nest.params.size(); ++k) {
+      const Address& target = i.arguments.addresses[k];
+      Origin origin{i.site};
+      const auto offset = substitute(target.offset, offsets_).as_constant();
+      if (target.slot == workspace_ && offset) {
+        origin.live_range = flow.workspace.size();
+        flow.workspace.push_back({i.site, i.site, *offset, estimate(bytes_of(nest.params[k]))});
+      }
+      values_.insert_or_assign(key_of(target), origin);
     }
-    values_.insert_or_assign(key_of(target), origin);
   }
 
   const Program& program_;

@@ -188,7 +188,9 @@ def test_a_convolution_has_safe_and_unsafe_steps_too() -> None:
     weights = b.constant(mostly_small(np.random.default_rng(0), 32, 16, 3, 3), np.int8)
     model = b.model(b.node("ConvInteger", b.input("x", [1, 16, 9, 9], np.uint8), weights))
     loops = mt.inspect(model, "loops", target="x86-64-v3")
-    assert re.findall(r"add= ([a-z(]+)_", loops) == ["add(vpmaddubsw", "vpmaddubsw", "vpmaddwd"]
+    dots = re.findall(r"add= (vp[a-z]+)(.*)", loops)
+    steps = [(name, operands.count("pack0[")) for name, operands in dots]
+    assert steps == [("vpmaddubsw", 2), ("vpmaddubsw", 1), ("vpmaddwd", 1)]
 
 
 @running_on(*TARGETS, "native")

@@ -40,6 +40,20 @@ TEST(Fusion, ElementwiseWorkAndViewsAreOneKernel) {
               ElementsAre("add mul slice tanh"));
 }
 
+TEST(Fusion, AnElementwiseKernelAlsoWritesTheResultsThatItReads) {
+  const auto groups = [](const std::string& last) {
+    return fused_groups(R"((%w: float32[n, n], %m: float32[n, n], %g: float32[n, n]) {
+      %first = add %m, %g
+      %second = mul %g, %g
+      %step = div %first, %second
+      %turned = transpose %step {order=[1, 0]}
+      %new = sub %w, )" +
+                        last + "\n return %new, %first, %second }");
+  };
+  EXPECT_THAT(groups("%step"), ElementsAre("add div mul sub"));
+  EXPECT_THAT(groups("%turned"), ElementsAre("add", "mul", "div sub"));
+}
+
 TEST(Fusion, CostlyWorkIsNotRepeatedButAViewIs) {
   const auto with_two_users = [](const std::string& node) {
     return fused_groups("(%x: float32[8, 8], %z: float32[4, 8]) {\n %shared = " + node + R"(

@@ -94,7 +94,7 @@ Kernel random_kernel(Dice& dice) {
   for (const char letter : pattern)
     text += sizes.contains(letter) ? sizes[letter] : std::string{letter};
   const ir::Module module = ir::parse(text + "\nreturn %y }");
-  const lower::Fusion fusion(module.entry());
+  const lower::Fusion fusion(module.entry(), machine_of(Target()));
   return lower::make_kernel(fusion, *fusion.definition(module.entry().body.results[0])).kernel;
 }
 
@@ -238,7 +238,7 @@ TEST(Steps, ThePlainScheduleComputesWhatTheKernelSays) {
   }
 }
 
-TEST(Steps, ThePlainScheduleStandsInWhereTheRulesFail) {
+TEST(Steps, TheRulesGoOnWithoutAnIllegalStep) {
   const Axes axes = make_axes("i", {4096});
   const Buffer in = make_buffer("in", Role::Input, DataType::Float32, {4096});
   const Buffer out = make_buffer("out", Role::Output, DataType::Float32, {4096});
@@ -248,7 +248,10 @@ TEST(Steps, ThePlainScheduleStandsInWhereTheRulesFail) {
   machine.vector_bytes = 4096;  // no vector loop may be this long
   EXPECT_THROW(default_schedule(copy, machine), InternalError);
   unsetenv("MINITVM_STRICT_SCHEDULES");
-  EXPECT_EQ(default_schedule(copy, machine), plain_schedule(copy, machine));
+  const std::string steps = default_schedule(copy, machine).text();
+  EXPECT_NE(steps.find("parallel"), std::string::npos) << steps;
+  EXPECT_EQ(steps.find("vectorize"), std::string::npos) << steps;
+  EXPECT_NE(steps, plain_schedule(copy, machine).text());
   setenv("MINITVM_STRICT_SCHEDULES", "1", 1);
 }
 

@@ -74,7 +74,7 @@ def test_ordinary_data_takes_the_fast_way(
     x = np.maximum(clean, 0)
     assert not (fast(x)[0] == direct(x)[0]).all(1).any()
     x[0, 0, 5, 5] = 1e9
-    assert (fast(x)[0] == direct(x)[0])[0, :, 5, 5].all()
+    assert (fast(x)[0] == direct(x)[0])[0, :, 6, 6].all()
 
 
 def test_it_can_be_switched_off(tmp_path: Path) -> None:

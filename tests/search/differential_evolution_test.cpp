@@ -137,7 +137,8 @@ TEST_F(DifferentialEvolution, StartsFromSeedsOrFromRecords) {
   problem.start = Point(30, 7);
   problem.records = {Point(30, 8)};
   const Points random = tried(search({.population = 10, .generations = 2}));
-  EXPECT_FALSE(contains(random, *problem.start) || contains(random, problem.records[0]));
+  EXPECT_EQ(index_of(random, *problem.start), 20);  // only for the final
+  EXPECT_FALSE(contains(random, problem.records[0]));
 
   Options options{.population = 10, .generations = 2, .initial_population = Stored};
   EXPECT_EQ(search(options).trials, 20);

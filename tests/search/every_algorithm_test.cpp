@@ -44,6 +44,17 @@ TEST_P(EveryAlgorithm, AccountsForEveryTiming) {
   }
 }
 
+TEST_P(EveryAlgorithm, KeepsTheDefaultAgainstCandidatesThatWereOnlyLucky) {
+  Synthetic problem(ordered(3, 10));
+  problem.start = Point(3, 5);
+  std::set<Point> seen;
+  problem.cost = [&](const Point& point) {
+    if (point == problem.start) return 1e-3;
+    return seen.insert(point).second ? 0.5e-3 : 2e-3;
+  };
+  EXPECT_EQ(search(problem, 30).best->point, problem.start);
+}
+
 TEST_P(EveryAlgorithm, IsSeededAfreshForEachSearch) {
   const auto history = [](SearchAlgorithm& algorithm) {
     KernelLike problem(0);

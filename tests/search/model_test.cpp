@@ -118,7 +118,8 @@ TEST(CostModelSearch, GainsFromTheEstimateAndSurvivesAWrongOne) {
     });
   };
   EXPECT_LT(with_power(1), with_power(0) / 2);
-  EXPECT_LT(with_power(-1), mean_excess("random", 24, 8) / 2);
+  const auto without_default = [](KernelLike& problem) { problem.start.reset(); };
+  EXPECT_LT(with_power(-1), mean_excess("random", 24, 8, without_default) / 2);
 }
 
 TEST(CostModelSearch, StartsFromWhatItIsGivenAndPlaysOffItsFinalists) {
@@ -129,7 +130,8 @@ TEST(CostModelSearch, StartsFromWhatItIsGivenAndPlaysOffItsFinalists) {
   problem.earlier = {{Point(6, 8), {.seconds = 1e-5}}};  // no longer true
   const SearchStats stats = CostModelSearch().search(problem, problem.limits(10));
   EXPECT_EQ(part(tried(stats), 0, 3), (Points{Point(6, 9), Point(6, 3), Point(6, 2)}));
-  EXPECT_EQ(problem.calls.back().size(), 4);
+  EXPECT_TRUE(contains(map_each(problem.calls, [](const Points& call) { return call.size(); }), 4));
+  EXPECT_EQ(problem.calls.back(), (Points{Point(6, 2), Point(6, 3)}));
   EXPECT_EQ(stats.best->point, Point(6, 2));
 }
 

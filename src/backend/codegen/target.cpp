@@ -60,6 +60,7 @@ Machine native() {
   }
   if (caches.l1_bytes > 0) machine.l1_bytes = caches.l1_bytes;
   if (caches.l2_bytes > 0) machine.l2_bytes = caches.l2_bytes;
+  machine.l3_bytes = std::max<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE), machine.l2_bytes);
   return machine;
 }
 

@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "backend/ir/instructions.h"
 #include "support/base/error.h"
 
 namespace minitvm::kernel {
@@ -44,11 +45,11 @@ Expr reinterpret(Expr value, DataType dtype) {
   return make({Reinterpret{}, dtype, {std::move(value)}});
 }
 
-Expr word_of(Exprs bytes) { return make({Reinterpret{}, DataType::UInt32, std::move(bytes)}); }
-
-Expr dot(Dot kind, Expr b, Expr a) {
-  return make({kind, DataType::Int32, {std::move(b), std::move(a)}});
+Expr word_of(Exprs elements) {
+  return make({Reinterpret{}, DataType::UInt32, std::move(elements)});
 }
+
+Expr dot(Dot kind, Exprs words) { return make({kind, kind.instruction->sum, std::move(words)}); }
 
 Expr guard(const Condition& condition, Expr if_true, Expr if_false) {
   ensure(if_true->dtype == if_false->dtype, "the sides of a guard differ in type");
@@ -75,16 +76,24 @@ Expr check_overflow(OverflowCheck check, Expr value) {
 }
 
 void for_each_node(const Expr& expr, const std::function<void(const ExprNode&)>& visit) {
+  for_each_node(Exprs{expr}, visit);
+}
+
+void for_each_node(const Exprs& exprs, const std::function<void(const ExprNode&)>& visit) {
   std::unordered_set<Expr> seen;
   const std::function<void(const Expr&)> walk = [&](const Expr& node) {
     if (!seen.insert(node).second) return;
     for (const Expr& operand : node->operands) walk(operand);
     visit(*node);
   };
-  walk(expr);
+  for (const Expr& expr : exprs) walk(expr);
 }
 
 Expr transform(const Expr& expr, const std::function<Expr(const Expr&)>& rule) {
+  return transform(Exprs{expr}, rule)[0];
+}
+
+Exprs transform(const Exprs& exprs, const std::function<Expr(const Expr&)>& rule) {
   std::unordered_map<Expr, Expr> done;
   const std::function<Expr(const Expr&)> walk = [&](const Expr& node) {
     if (const auto found = done.find(node); found != done.end()) return found->second;
@@ -94,18 +103,18 @@ Expr transform(const Expr& expr, const std::function<Expr(const Expr&)>& rule) {
     rebuilt.operands = std::move(operands);
     return done[node] = rule(make(std::move(rebuilt)));
   };
-  return walk(expr);
+  return map_each(exprs, walk);
 }
 
-Expr replace_loads(const Expr& expr, const std::function<Expr(const Access&)>& rule) {
-  return transform(expr, [&](const Expr& node) {
+std::function<Expr(const Expr&)> replacing_loads(std::function<Expr(const Access&)> rule) {
+  return [rule = std::move(rule)](const Expr& node) {
     const auto* access = node->as<Access>();
     return access != nullptr ? rule(*access) : node;
-  });
+  };
 }
 
-Expr substitute(const Expr& expr, const Substitution& values) {
-  return transform(expr, [&](const Expr& node) {
+std::function<Expr(const Expr&)> substituting(const Substitution& values) {
+  return [&](const Expr& node) {
     return std::visit(
         Overloaded{
             [&](const Index& index) { return index_value(substitute(index.dim, values)); },
@@ -117,12 +126,22 @@ Expr substitute(const Expr& expr, const Substitution& values) {
             [&](const auto&) { return node; },
         },
         node->kind);
-  });
+  };
 }
 
-std::vector<Access> loads_of(const Expr& expr) {
+Expr replace_loads(const Expr& expr, const std::function<Expr(const Access&)>& rule) {
+  return transform(expr, replacing_loads(rule));
+}
+
+Expr substitute(const Expr& expr, const Substitution& values) {
+  return transform(expr, substituting(values));
+}
+
+std::vector<Access> loads_of(const Expr& expr) { return loads_of(Exprs{expr}); }
+
+std::vector<Access> loads_of(const Exprs& exprs) {
   std::vector<Access> loads;
-  for_each_node(expr, [&](const ExprNode& node) {
+  for_each_node(exprs, [&](const ExprNode& node) {
     if (const auto* access = node.as<Access>()) loads.push_back(*access);
   });
   return loads;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -58,25 +57,15 @@ struct Apply {
 struct Convert {};
 /// Gives its operand's bits another type. With several operands, the first gives the lowest bits.
 struct Reinterpret {};
-/// A dot product of bytes. The operands are b and a, two words of four bytes each, and the result
-/// is the sum of the four products, as an int32.
+struct Instruction;
+/// A sum of products of narrow elements, by a row of instructions.h. The operands are a word of B
+/// and a word of A, each with an element for every step that the instruction takes. More such pairs
+/// may follow, for an instruction that can add them before it widens.
 struct Dot {
-  /// A target that lacks the instruction gets the same result in another way.
-  enum class Instruction : uint8_t {
-    Vpdpbusd,    // a is unsigned and b signed
-    Vpmaddubsw,  // has those signs too, and needs sums of pairs of products to fit 16 bits
-    Vpmaddwd,
-    Sdot,  // both are signed
-  };
-  static constexpr int64_t kBytes = 4;
-
-  Instruction instruction = Instruction::Vpmaddwd;
-  bool is_a_signed = false;
-  bool is_b_signed = true;
+  const Instruction* instruction;
+  DataType a_type;
+  DataType b_type;
 };
-/// The instructions' names, in the order of Dot::Instruction.
-inline constexpr std::array<std::string_view, 4> kDotInstructions{"vpdpbusd", "vpmaddubsw",
-                                                                  "vpmaddwd", "sdot"};
 /// Gives its first operand if the condition holds, and otherwise its second. Only the chosen one is
 /// evaluated, so a guard can protect a load.
 struct Guard {
@@ -122,9 +111,9 @@ Expr load(Buffer buffer, Dims index);
 Expr apply(ScalarOp op, Exprs operands);
 Expr convert(Expr value, DataType dtype);
 Expr reinterpret(Expr value, DataType dtype);
-/// Joins four bytes into a uint32.
-Expr word_of(Exprs bytes);
-Expr dot(Dot kind, Expr b, Expr a);
+/// Joins narrow elements into a uint32.
+Expr word_of(Exprs elements);
+Expr dot(Dot kind, Exprs words);
 Expr guard(const Condition& condition, Expr if_true, Expr if_false);
 Expr lookup(Symbol symbol, Expr position, Expr body, Expr otherwise = nullptr);
 /// The value of a Lookup whose position is outside its extent.
@@ -133,13 +122,20 @@ Expr check_overflow(OverflowCheck check, Expr value);
 
 /// Visits each distinct node once, operands first.
 void for_each_node(const Expr& expr, const std::function<void(const ExprNode&)>& visit);
+void for_each_node(const Exprs& exprs, const std::function<void(const ExprNode&)>& visit);
 
 /// Rebuilds an expression from the leaves up. A node that was shared stays shared.
 Expr transform(const Expr& expr, const std::function<Expr(const Expr&)>& rule);
+Exprs transform(const Exprs& exprs, const std::function<Expr(const Expr&)>& rule);
+/// These two make rules for `transform`.
+std::function<Expr(const Expr&)> replacing_loads(std::function<Expr(const Access&)> rule);
+std::function<Expr(const Expr&)> substituting(const Substitution& values);
+
 Expr replace_loads(const Expr& expr, const std::function<Expr(const Access&)>& rule);
 Expr substitute(const Expr& expr, const Substitution& values);
 
 std::vector<Access> loads_of(const Expr& expr);
+std::vector<Access> loads_of(const Exprs& exprs);
 /// Every Dim that the expression evaluates: the positions of loads, the conditions of guards, and
 /// the Dims that are used as values.
 Dims dims_of(const Expr& expr);

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/ir/combiner.h"
 #include "backend/ir/expr.h"
 
 namespace minitvm::kernel {
@@ -35,6 +36,14 @@ using Axes = std::vector<Axis>;
 struct DataIndex {
   Symbol symbol;
   Expr position;
+  /// Whether nearly all points are skipped, so that their cost need not be counted.
+  bool is_rarely_inside = false;
+};
+
+/// A value, and the element that it goes to.
+struct Result {
+  Access target;
+  Expr value;
 };
 
 /// For every point of the axes, target = value, or target = combiner(target, value). Unless the
@@ -44,11 +53,23 @@ struct Stage {
   Axes axes;
   Access target;
   Expr value;
-  std::optional<ScalarOp> combiner;
+  std::optional<Combiner> combiner;
   std::vector<DataIndex> data_indices;
+  /// Further outputs, or the further accumulators of an online reduction. They have the first
+  /// target's index, and all the values are evaluated before any target is written.
+  std::vector<Result> others;
+  /// Points outside this are skipped. A reduction leaves out those terms, and any other stage
+  /// leaves those elements undefined.
+  Condition domain;
 
   const std::string& name() const { return target.buffer->name; }
   bool is_reduction() const { return combiner && target.buffer->role != Role::Updated; }
+  bool is_online() const { return combiner && combiner->online() != nullptr; }
+
+  /// These include the first result.
+  std::vector<Result> results() const { return joined({{target, value}}, others); }
+  Buffers outputs() const;
+  Exprs values() const;
 };
 
 /// What to compute, with nothing about how. Stages come after those that they read.
@@ -67,15 +88,20 @@ Dims extents_of(const Axes& axes);
 Dims coordinates_of(const Axes& axes);
 
 /// A stage that fills a new Local buffer over its spatial axes.
-Stage local_stage(std::string name, Axes axes, Expr value, std::optional<ScalarOp> combiner = {});
+Stage local_stage(std::string name, Axes axes, Expr value, std::optional<Combiner> combiner = {});
+/// A stage that fills a new Local buffer for each value. They are called NAME, NAME.1 and so on.
+Stage local_stage(const std::string& name, const Axes& axes, const Exprs& values,
+                  std::optional<Combiner> combiner = {});
 
 std::vector<Access> loads_of(const Stage& stage);
 /// Every Dim that the stage evaluates at a point.
 Dims dims_of(const Stage& stage);
 void replace_reads(Stage& stage, const Buffer& buffer,
                    const std::function<Expr(const Dims& index)>& element);
-/// Substitutes in the stage's expressions and its target, but not in its axes.
+/// Substitutes in the stage's expressions, targets and domain, but not in its axes.
 void substitute_in(Stage& stage, const Substitution& values);
+/// Applies a rule of `transform` to all the stage's expressions.
+void transform_exprs(Stage& stage, const std::function<Expr(const Expr&)>& rule);
 
 /// The symbols in the stages that are not indices.
 Symbols sizes_of(const std::vector<Stage>& stages);
@@ -83,6 +109,9 @@ Symbols sizes_of(const std::vector<Stage>& stages);
 /// The stage's floating-point operations, by the usual count of two for each term of a sum of
 /// products.
 Dim flops_of(const Stage& stage);
+/// The kernel's useful operations. Where a mask hides some of attention's scores, only the visible
+/// share is counted.
+Dim flops_of(const Kernel& kernel);
 /// The factors, if the stage is a sum of products.
 std::optional<std::pair<Expr, Expr>> factors_of(const Stage& stage);
 

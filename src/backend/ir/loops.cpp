@@ -11,18 +11,25 @@ void walk(BlockType& block, const F& visit) {
   }
 }
 
-template <class OnExpr, class OnTarget>
-void update_operands(Stmt& stmt, const OnExpr& on_expr, const OnTarget& on_target) {
-  if (auto* index = std::get_if<DataIndex>(&stmt.kind)) {
-    on_expr(index->position);
-  } else if (auto* store = std::get_if<Store>(&stmt.kind)) {
-    on_target(store->target);
-    on_expr(store->value);
-  } else if (auto* mma = std::get_if<Mma>(&stmt.kind)) {
-    for (Access& sum : mma->sums) on_target(sum);
-    for (Expr& element : mma->a) on_expr(element);
-    for (Expr& element : mma->b) on_expr(element);
-  }
+/// Applies a rule of `transform` to the statement's expressions, and `on_target` to its targets.
+void update_operands(Stmt& stmt, const std::function<Expr(const Expr&)>& rule,
+                     const std::function<void(Access&)>& on_target) {
+  const Exprs exprs = transform(exprs_of(stmt), rule);
+  auto next = exprs.begin();
+  const auto update = [&](auto& result) {
+    on_target(result.target);
+    result.value = *next++;
+  };
+  std::visit(Overloaded{[&](DataIndex& index) { index.position = *next; },
+                        [&](Store& store) { update(store); },
+                        [&](StoreAll& store) { std::ranges::for_each(store.results, update); },
+                        [&](Mma& mma) {
+                          std::ranges::for_each(mma.sums, on_target);
+                          mma.a = part(exprs, 0, mma.a.size());
+                          mma.b = part(exprs, mma.a.size());
+                        },
+                        [](auto&) {}},
+             stmt.kind);
 }
 
 }  // namespace
@@ -33,10 +40,14 @@ void for_each_stmt(const Block& block, const std::function<void(const Stmt&)>& v
 
 void for_each_stmt(Block& block, const std::function<void(Stmt&)>& visit) { walk(block, visit); }
 
-Expr expr_of(const Stmt& stmt) {
-  if (const auto* store = stmt.as<Store>()) return store->value;
-  if (const auto* index = stmt.as<DataIndex>()) return index->position;
-  return nullptr;
+Exprs exprs_of(const Stmt& stmt) {
+  return std::visit(
+      Overloaded{
+          [](const DataIndex& index) { return Exprs{index.position}; },
+          [](const Store& store) { return Exprs{store.value}; },
+          [](const StoreAll& all) { return map_each(all.results, std::mem_fn(&Result::value)); },
+          [](const Mma& mma) { return joined(mma.a, mma.b); }, [](const auto&) { return Exprs(); }},
+      stmt.kind);
 }
 
 std::vector<Access> loads_of(const Block& block) {
@@ -45,17 +56,13 @@ std::vector<Access> loads_of(const Block& block) {
   return loads;
 }
 
-std::vector<Access> own_loads(const Stmt& stmt) {
-  if (const Expr expr = expr_of(stmt)) return loads_of(expr);
-  std::vector<Access> loads;
-  if (const auto* mma = stmt.as<Mma>()) {
-    for (const Expr& element : joined(mma->a, mma->b)) append(loads, loads_of(element));
-  }
-  return loads;
-}
+std::vector<Access> own_loads(const Stmt& stmt) { return loads_of(exprs_of(stmt)); }
 
 std::vector<Access> targets_of(const Stmt& stmt) {
   if (const auto* store = stmt.as<Store>()) return {store->target};
+  if (const auto* all = stmt.as<StoreAll>()) {
+    return map_each(all->results, std::mem_fn(&Result::target));
+  }
   return stmt.as<Mma>() != nullptr ? stmt.as<Mma>()->sums : std::vector<Access>();
 }
 
@@ -64,9 +71,11 @@ void transform_accesses(Stmt& stmt, const std::function<Access(const Access&)>& 
     const Access moved = rule(access);
     return load(moved.buffer, moved.index);
   };
-  update_operands(
-      stmt, [&](Expr& expr) { expr = replace_loads(expr, reload); },
-      [&](Access& target) { target = rule(target); });
+  update_operands(stmt, replacing_loads(reload), [&](Access& target) { target = rule(target); });
+}
+
+bool has_barrier(const Stmt& stmt) {
+  return stmt.as<Barrier>() != nullptr || std::ranges::any_of(stmt.body, has_barrier);
 }
 
 Block substitute(Block block, const Substitution& values) {
@@ -78,9 +87,8 @@ Block substitute(Block block, const Substitution& values) {
   };
   for_each_stmt(block, [&](Stmt& stmt) {
     std::visit(update, stmt.kind);
-    update_operands(
-        stmt, [&](Expr& expr) { expr = substitute(expr, values); },
-        [&](Access& target) { target.index = substitute(target.index, values); });
+    update_operands(stmt, substituting(values),
+                    [&](Access& target) { target.index = substitute(target.index, values); });
   });
   return block;
 }

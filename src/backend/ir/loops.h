@@ -41,6 +41,11 @@ struct Store {
   std::optional<ScalarOp> combiner;
 };
 
+/// Evaluates all the values, and only then writes them.
+struct StoreAll {
+  std::vector<Result> results;
+};
+
 /// Asks for memory to be brought into the cache. The position may lie outside the buffer.
 struct Prefetch {
   Buffer buffer;
@@ -62,7 +67,7 @@ struct Stmt;
 using Block = std::vector<Stmt>;
 
 struct Stmt {
-  std::variant<For, When, DataIndex, Store, Prefetch, Barrier, Mma> kind;
+  std::variant<For, When, DataIndex, Store, StoreAll, Prefetch, Barrier, Mma> kind;
   Block body;
 
   template <class Kind>
@@ -75,8 +80,9 @@ struct Stmt {
 /// it.
 struct Nest {
   std::string name;
-  /// The buffers that the caller passes. The last is the one that the nest writes.
+  /// The buffers that the caller passes: those that the nest only reads, and then its outputs.
   Buffers params;
+  size_t output_count = 1;
   Symbols sizes;
   /// The temporary buffers, of which each thread has its own.
   Buffers locals;
@@ -89,19 +95,27 @@ struct Nest {
   /// On a GPU a task is a block, each of whose threads runs the body.
   std::optional<Symbol> thread;
   Buffers shared;
+
+  Buffers inputs() const { return part(params, 0, params.size() - output_count); }
+  Buffers outputs() const { return part(params, params.size() - output_count); }
+  void add_input(const Buffer& buffer) {
+    params.insert(params.end() - static_cast<ptrdiff_t>(output_count), buffer);
+  }
 };
 
 /// Visits statements before their bodies.
 void for_each_stmt(const Block& block, const std::function<void(const Stmt&)>& visit);
 void for_each_stmt(Block& block, const std::function<void(Stmt&)>& visit);
 
-/// The expression of a Store or a DataIndex, else null.
-Expr expr_of(const Stmt& stmt);
 std::vector<Access> loads_of(const Block& block);
-/// These three leave out the statement's body.
+/// These four leave out the statement's body.
+Exprs exprs_of(const Stmt& stmt);
 std::vector<Access> own_loads(const Stmt& stmt);
 std::vector<Access> targets_of(const Stmt& stmt);
 void transform_accesses(Stmt& stmt, const std::function<Access(const Access&)>& rule);
+
+/// Whether the statement is a barrier or has one inside.
+bool has_barrier(const Stmt& stmt);
 
 Block substitute(Block block, const Substitution& values);
 

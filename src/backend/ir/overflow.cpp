@@ -29,7 +29,7 @@ std::map<int64_t, std::string> checked_nodes(const Kernel& kernel) {
     if (const auto* check = node.as<OverflowCheck>()) nodes.emplace(check->flag, check->source);
   };
   for (const Stage& stage : kernel.stages) {
-    for_each_node(stage.value, note);
+    for_each_node(stage.values(), note);
     for (const DataIndex& index : stage.data_indices) for_each_node(index.position, note);
   }
   return nodes;
@@ -38,7 +38,7 @@ std::map<int64_t, std::string> checked_nodes(const Kernel& kernel) {
 void add_overflow_flags(Nest& nest) {
   bool checks = false;
   for_each_stmt(std::as_const(nest.body), [&](const Stmt& stmt) {
-    checks = checks || (expr_of(stmt) && has_overflow_check(expr_of(stmt)));
+    checks = checks || std::ranges::any_of(exprs_of(stmt), has_overflow_check);
   });
   if (checks) nest.params = joined({any_overflow_flag(), overflow_flags()}, nest.params);
 }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <unordered_map>
+#include "backend/ir/instructions.h"
 
 namespace minitvm::kernel {
 namespace {
@@ -37,7 +38,8 @@ class Printer {
     });
     line(1, fmt::format("stage {}({}):", stage.name(), join(axes)));
     for (const DataIndex& index : stage.data_indices) line(2, heading(index));
-    line(2, heading(Store{stage.target, stage.value, stage.combiner}));
+    if (stage.domain != Condition()) line(2, heading(When{stage.domain}));
+    line(2, assignment(stage.results(), stage.combiner));
   }
 
   void print(const Block& block, size_t depth) {
@@ -61,23 +63,26 @@ class Printer {
   std::string heading(const When& when) const { return "when " + claim(when.condition) + ":"; }
   std::string heading(const DataIndex& index) {
     return fmt::format("with {} = {}:", range(index.symbol, index.symbol.extent()),
-                       whole(index.position));
+                       whole({index.position}));
   }
   std::string heading(const Store& store) {
-    return fmt::format("{} {}= {}", element(store.target),
-                       store.combiner ? name_of(*store.combiner) : "", whole(store.value));
+    return assignment({{store.target, store.value}}, store.combiner);
   }
+  std::string heading(const StoreAll& all) { return assignment(all.results, {}); }
   std::string heading(const Prefetch& hint) const {
     return fmt::format("prefetch {} + {}", hint.buffer->name, to_string(hint.position, namer_));
   }
   static std::string heading(const Barrier& /*barrier*/) { return "barrier"; }
   std::string heading(const Mma& mma) {
-    const auto list = [&](const Exprs& elements) {
-      return join(map_each(elements, [&](const Expr& one) { return whole(one); }));
-    };
     return fmt::format("({}) add= mma(({}), ({}))",
                        join(map_each(mma.sums, [&](const Access& sum) { return element(sum); })),
-                       list(mma.a), list(mma.b));
+                       whole(mma.a), whole(mma.b));
+  }
+
+  std::string assignment(const std::vector<Result>& results, std::optional<Combiner> combiner) {
+    const auto targets = map_each(results, [&](const Result& one) { return element(one.target); });
+    return fmt::format("{} {}= {}", join(targets), combiner ? combiner->name() : "",
+                       whole(map_each(results, std::mem_fn(&Result::value))));
   }
 
   std::string range(const Symbol& variable, const Dim& extent) const {
@@ -90,13 +95,14 @@ class Printer {
     return access.buffer->name + to_string(access.index, namer_);
   }
 
-  std::string whole(const Expr& expr) {
+  std::string whole(const Exprs& exprs) {
     uses_.clear();
     labels_.clear();
-    for_each_node(expr, [&](const ExprNode& node) {
+    for (const Expr& expr : exprs) ++uses_[expr];
+    for_each_node(exprs, [&](const ExprNode& node) {
       for (const Expr& operand : node.operands) ++uses_[operand];
     });
-    return term(expr);
+    return join(map_each(exprs, [&](const Expr& expr) { return term(expr); }));
   }
 
   /// A shared node is spelled out once, as "(t0 := ...)".
@@ -114,9 +120,8 @@ class Printer {
             [&](const Convert&) { return "to_" + dtype + operands; },
             [&](const Reinterpret&) { return "as_" + dtype + operands; },
             [&](const Dot& dot) {
-              return fmt::format(
-                  "{}_{}{}{}", kDotInstructions.at(static_cast<size_t>(dot.instruction)),
-                  dot.is_b_signed ? 's' : 'u', dot.is_a_signed ? 's' : 'u', operands);
+              return fmt::format("{}{{{}, {}}}{}", dot.instruction->name, name_of(dot.b_type),
+                                 name_of(dot.a_type), operands);
             },
             [&](const OverflowCheck& check) {
               return fmt::format("check_float16{{{}}}{}", check.flag, operands);

@@ -9,15 +9,17 @@ namespace {
 
 using namespace kernel;
 
-/// Rewrites a kernel to write its output over one of its inputs, if that gives the same result.
-std::optional<FusedKernel> over_input(FusedKernel fused, ir::Value input) {
+/// Rewrites a kernel to write an output over one of its inputs, if that gives the same result.
+std::optional<FusedKernel> over_input(FusedKernel fused, ir::Value output, ir::Value input) {
   const size_t position = index_of(fused.inputs, input);
   if (position == fused.inputs.size()) return fused;
 
   Kernel& kernel = fused.kernel;
   const Buffer old = kernel.params[position];
   Stage& root = kernel.stages.back();
-  const Buffer& out = root.target.buffer;
+  const size_t which = index_of(fused.outputs, output);
+  Access& target = which == 0 ? root.target : root.others[which - 1].target;
+  const Buffer out = target.buffer;
   if (root.combiner || axes_of_kind(root.axes, AxisKind::Spatial).size() != root.axes.size()) {
     return std::nullopt;
   }
@@ -28,12 +30,9 @@ std::optional<FusedKernel> over_input(FusedKernel fused, ir::Value input) {
     }
   }
   // The loads must go through the output, since generated code assumes that inputs never change.
-  root.target.buffer = make_buffer(out->name, Role::Updated, out->dtype, out->shape);
-  root.value = replace_loads(root.value, [&](const Access& access) {
-    const Access& source = access.buffer == old ? root.target : access;
-    return load(source.buffer, source.index);
-  });
-  kernel.params.back() = root.target.buffer;
+  target.buffer = make_buffer(out->name, Role::Updated, out->dtype, out->shape);
+  replace_reads(root, old, [&](const Dims&) { return load(target.buffer, target.index); });
+  std::ranges::replace(kernel.params, out, target.buffer);
   kernel.params.erase(kernel.params.begin() + static_cast<ptrdiff_t>(position));
   std::erase(fused.inputs, input);
   verify(kernel);
@@ -66,13 +65,19 @@ std::unordered_map<const ir::Node*, Overwrite> plan_overwrites(const Fusion& fus
     const ir::Value input = body.params.at(donation.input);
     const ir::Value result = body.results.at(donation.output);
     ensure(function.type(input) == function.type(result), "a donation changes its type");
-    const ir::Node* root = fusion.definition(fusion.storage(result));
+    const ir::Value made = fusion.storage(result);
+    const Placement& placement = fusion.placement(made);
+    const ir::Node* root =
+        fusion.definition(placement.form == Form::AlsoStored ? *placement.only_reader : made);
     const FusedKernel* fused = root != nullptr ? lifetimes.kernel(*root) : nullptr;
     // An input that escapes may still be read under another name.
     if (fused == nullptr || fused->updated || lifetimes.escapes(input)) continue;
     if (last_reader.contains(input) && last_reader[input] > root) continue;
-    if (auto kernel = over_input(*fused, input)) {
-      overwrites.try_emplace(root, Overwrite{donation.output, input, std::move(*kernel)});
+    Overwrite& overwrite = overwrites.try_emplace(root, Overwrite{*fused}).first->second;
+    if (overwrite.donations.contains(made)) continue;
+    if (auto kernel = over_input(overwrite.kernel, made, input)) {
+      overwrite.kernel = std::move(*kernel);
+      overwrite.donations.emplace(made, &donation);
     }
   }
   return overwrites;

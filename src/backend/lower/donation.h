@@ -2,6 +2,7 @@
 
 #include <minitvm/tensor.h>
 
+#include <map>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -22,12 +23,12 @@ using Donations = std::vector<Donation>;
 
 bool is_donated(const Donations& donations, size_t output);
 
-/// A kernel that makes a donated output where the input lies.
+/// A kernel that makes donated outputs where their inputs lie.
 struct Overwrite {
-  size_t output = 0;
-  ir::Value input{};
-  /// This kernel reads the input through its own output buffer.
+  /// This kernel reads those inputs through its own output buffers.
   FusedKernel kernel;
+  /// The key is the kernel's output.
+  std::map<ir::Value, const Donation*> donations;
 };
 
 /// Finds the kernels that can overwrite a donated input, by their roots. One can do so only if

@@ -14,7 +14,10 @@ Frame::Frame(const Fusion& fusion, const Lifetimes& lifetimes, WeightPlan& weigh
       known_at_entry_(fusion.function().body.binds.begin(), fusion.function().body.binds.end()) {}
 
 void Frame::check(const ir::Require& need, const std::string& source) {
-  if (!always(need.condition)) emit(host::Check{need.condition, source, need.message, need.shown});
+  if (always(need.condition)) return;
+  const host::Check check{need.condition, source, need.message, need.shown};
+  const SymbolSet sizes = late_sizes(joined(need.shown, {need.condition.slack}));
+  if (late_arenas == nullptr || !late_arenas->try_check_early(check, sizes)) emit(check);
 }
 
 host::Address Frame::address(Value value) {
@@ -32,10 +35,14 @@ Dim Frame::bytes(Value value) const {
   return product(type.shape) * size_of(type.dtype);
 }
 
-bool Frame::is_known_at_entry(const Dim& dim) const {
-  return std::ranges::all_of(
-      symbols_of(dim), [&](const Symbol& symbol) { return known_at_entry_.contains(symbol); });
+SymbolSet Frame::late_sizes(const Dims& dims) const {
+  SymbolSet sizes;
+  for (const Dim& dim : dims) collect_symbols(dim, sizes);
+  std::erase_if(sizes, [&](const Symbol& symbol) { return known_at_entry_.contains(symbol); });
+  return sizes;
 }
+
+bool Frame::is_known_at_entry(const Dim& dim) const { return late_sizes({dim}).empty(); }
 
 Frame::Place Frame::acquire(const Dim& size, bool counted) {
   if (!counted && is_known_at_entry(size)) {
@@ -43,12 +50,17 @@ Frame::Place Frame::acquire(const Dim& size, bool counted) {
     return {{arena_slot_, arena_.offset(handle)}, handle};
   }
   const host::Slot slot = new_slot();
+  if (!counted && late_arenas != nullptr) {
+    const auto [address, handle] = late_arenas->acquire(size, late_sizes({size}), slot);
+    return {.address = address, .in_late_arena = handle};
+  }
   emit(host::Allocate{slot, size});
   return {.address = {slot}, .is_counted = true};
 }
 
 void Frame::release(const Place& place) {
   if (place.in_arena) arena_.release(*place.in_arena);
+  if (place.in_late_arena) late_arenas->release(*place.in_late_arena);
   if (place.is_counted) emit(host::Release{place.address.slot});
 }
 

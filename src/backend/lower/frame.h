@@ -4,7 +4,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "backend/lower/arena.h"
+#include "backend/lower/late_arenas.h"
 #include "backend/lower/lifetimes.h"
 #include "backend/lower/weights.h"
 
@@ -20,6 +20,9 @@ class Frame {
 
   /// `emit` appends to this.
   host::Code* code = nullptr;
+  /// The arenas of the region that is being emitted. Without them, a buffer whose size is found
+  /// only at run time gets a block of its own.
+  LateArenas* late_arenas = nullptr;
 
   template <class Kind>
   void emit(Kind instruction, std::vector<host::Code> bodies = {}) {
@@ -39,11 +42,12 @@ class Frame {
   Dim bytes(ir::Value value) const;
   bool is_known_at_entry(const Dim& dim) const;
 
-  /// Temporary memory. It is in the arena if its size is known when the function starts, and
-  /// otherwise in a reference-counted block.
+  /// Temporary memory. Unless it has to be a reference-counted block, it is in the function's
+  /// arena if its size is known when that starts, and otherwise in a late one.
   struct Place {
     host::Address address;
     std::optional<Arena::Handle> in_arena;
+    std::optional<LateArenas::Handle> in_late_arena;
     bool is_counted = false;
   };
   Place acquire(const Dim& size, bool counted = false);
@@ -67,6 +71,9 @@ class Frame {
   std::pair<Dim, host::Slot> finish();
 
  private:
+  /// The symbols of these Dims that are unknown when the function starts.
+  SymbolSet late_sizes(const Dims& dims) const;
+
   const Fusion& fusion_;
   const Lifetimes& lifetimes_;
   WeightPlan& weights_;

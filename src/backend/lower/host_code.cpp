@@ -97,6 +97,16 @@ class HostCoder {
   /// Emits a region's nodes. `finish` gets the values that are still owned at the end, and must
   /// hand each on or release it.
   void region(const Region& body, Owned owned, const std::function<void(Owned&)>& finish) {
+    // A GPU limits the size of an allocation, which an arena might exceed where no buffer does.
+    LateArenas late(*frame_.code);
+    LateArenas* const outer =
+        std::exchange(frame_.late_arenas, context_.machine.device ? nullptr : &late);
+    finish(emit_nodes(body, owned));
+    frame_.late_arenas = outer;
+    late.finish();
+  }
+
+  Owned& emit_nodes(const Region& body, Owned& owned) {
     std::unordered_map<Value, size_t> last_use;
     for (size_t i = 0; i < body.nodes.size(); ++i) {
       for (const Value value : lifetimes_.used(body.nodes[i])) last_use[value] = i;
@@ -124,10 +134,10 @@ class HostCoder {
       }
       lower(node, dying);
       frame_.drop(dying);
-      adopt({node.results.begin(), node.results.end()});
+      adopt({lifetimes_.made(node).begin(), lifetimes_.made(node).end()});
     }
     overflows_.report();
-    finish(owned);
+    return owned;
   }
 
   /// `dying` has the values whose last use is this node. Lowering it removes those whose references
@@ -167,22 +177,29 @@ class HostCoder {
     const bool overwrites = overwrite != overwrites_.end();
     const FusedKernel& fused = overwrites ? overwrite->second.kernel : *lifetimes_.kernel(node);
     const ScheduledKernel& scheduled = context_.kernels.add(fused, fusion_);
-    const Value result = node.results[0];
-    Address out;
-    if (overwrites) {
-      out = {frame_.bind_external(result)};
-      frame_.emit(host::Assign{{{out.slot}}, {{frame_.address(overwrite->second.input)}}});
-      entry_->note_overwritten(overwrite->second.output);
-    } else if (fused.updated) {
-      const auto old = frame_.hand_over({*fused.updated}, dying, fused.inputs);
-      out = {frame_.bind_counted({result})[0]};
-      frame_.emit(host::Assign{{{out.slot}}, {old}});
-      frame_.emit(host::MakeUnique{out.slot, frame_.bytes(result)});
-    } else {
-      out = allocate(result);
-    }
+    const auto outputs = map_each(fused.outputs, [&](Value output) {
+      if (overwrites && overwrite->second.donations.contains(output)) {
+        return over_input(output, *overwrite->second.donations.at(output));
+      }
+      return fused.updated ? over_old_value(fused, dying) : allocate(output);
+    });
     context_.program.sites.push_back({scheduled.name, fused.sources});
-    emit_launches(frame_, fused, scheduled, out, context_.program.sites.size() - 1, overflows_);
+    emit_launches(frame_, fused, scheduled, outputs, context_.program.sites.size() - 1, overflows_);
+  }
+
+  Address over_input(Value output, const Donation& donation) {
+    const host::Slot slot = frame_.bind_external(output);
+    frame_.emit(host::Assign{{{slot}}, {{frame_.address(function_.body.params[donation.input])}}});
+    entry_->note_overwritten(donation.output);
+    return {slot};
+  }
+
+  Address over_old_value(const FusedKernel& fused, Owned& dying) {
+    const auto old = frame_.hand_over({*fused.updated}, dying, fused.inputs);
+    const host::Slot slot = frame_.bind_counted(fused.outputs)[0];
+    frame_.emit(host::Assign{{{slot}}, {old}});
+    frame_.emit(host::MakeUnique{slot, frame_.bytes(fused.outputs[0])});
+    return {slot};
   }
 
   bool is_checked_at_entry(const Node& node) const {
@@ -374,7 +391,7 @@ class HostCoder {
   const ModuleContext& context_;
   const Function& function_;
   const bool is_entry_;
-  const Fusion fusion_{function_};
+  const Fusion fusion_{function_, context_.machine};
   const Lifetimes lifetimes_{fusion_, is_entry_};
   const Donations donations_ = is_entry_ ? context_.donations : Donations();
   const std::unordered_map<const Node*, Overwrite> overwrites_ =

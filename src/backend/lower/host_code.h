@@ -11,6 +11,7 @@ namespace minitvm::lower {
 /// The state that all the functions of a module share while they are lowered.
 struct ModuleContext {
   const ir::Module& module;
+  const Machine& machine;
   KernelTable& kernels;
   WeightPlan& weights;
   host::Program& program;

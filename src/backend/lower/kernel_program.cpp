@@ -137,7 +137,11 @@ class KernelCoder {
       axes.insert(axis.symbol);
       is_idle = is_idle | at_most(axis.extent(), 0);
     }
-    for (const auto& [buffer, index] : joined(unguarded_loads(stage.value), {stage.target})) {
+    std::vector<Access> accesses;
+    for (const auto& [target, value] : stage.results()) {
+      append(accesses, joined(unguarded_loads(value), {target}));
+    }
+    for (const auto& [buffer, index] : accesses) {
       for (size_t i = 0; i < index.size(); ++i) {
         const Dim& extent = buffer->shape[i];
         if (always(in_range(index[i], extent)) || !is_linear(index[i], axes)) continue;
@@ -180,7 +184,7 @@ class KernelCoder {
   void add_nest(Nest nest, bool is_last, host::Code& launches) {
     nest.name = fmt::format("{}.{}", kName, nest.name);
     const Buffer& target = nest.params.back();
-    const Buffers sources = part(nest.params, 0, nest.params.size() - 1);
+    const Buffers sources = nest.inputs();
     if (contains(prepared_, target)) {
       const auto source = [&](const Buffer& buffer) -> WeightPlan::Source {
         if (buffer->role == Role::Constant) return constant(buffer);
@@ -189,11 +193,11 @@ class KernelCoder {
       places_[target] = {weights_, lowered_.weights.place(nest, map_each(sources, source))};
       return;
     }
-    if (target->role == Role::Local) {
-      places_[target] = {workspace_, arena_.offset(arena_.acquire(bytes_of(target)))};
+    for (const Buffer& output : nest.outputs()) {
+      if (output->role != Role::Local) continue;
+      places_[output] = {workspace_, arena_.offset(arena_.acquire(bytes_of(output)))};
     }
-    Dim flops;
-    for (const Stage& stage : kernel_.stages) flops += is_last ? flops_of(stage) : 0;
+    const Dim flops = is_last ? flops_of(kernel_) : 0;
     const host::Sent arguments{map_each(nest.params, [&](const Buffer& b) { return address(b); }),
                                to_dims(nest.sizes)};
     launches.push_back({host::Launch{lowered_.program.nests.size(), arguments, 0, flops, is_last}});

@@ -27,7 +27,7 @@ const ScheduledKernel& KernelTable::add(const FusedKernel& fused, const Fusion& 
   made.schedule = std::move(config);
   const Buffers prepared = schedule::prepared_buffers(nests);
   for (Nest& nest : nests) {
-    const Buffer& target = nest.params.back();
+    const Buffer target = nest.params.back();
     nest.name = made.name + (target->role == Role::Local ? "." + nest.name : "");
     const Ints sizes = map_each(nest.sizes, [&](const Symbol& size) {
       return static_cast<int64_t>(index_of(fused.kernel.sizes, size));

@@ -8,7 +8,9 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/lower/masks.h"
 #include "graph/ir/infer.h"
+#include "graph/ir/markers.h"
 #include "support/base/error.h"
 #include "support/symbolic/axes.h"
 
@@ -37,6 +39,36 @@ std::pair<Dim, Condition> unpad(const Dim& index, const Dim& low, int64_t step, 
   return {source, in_range(source, extent) & at_most(mod(index - low, step), 0)};
 }
 
+/// The axes of a reduction over some axes of a shape, and the index into that shape.
+std::pair<Axes, Dims> reducing(const Dims& shape, const Ints& reduced) {
+  const Ints kept = complement(reduced, shape.size());
+  const Axes spatial = make_axes("i", pick(shape, kept));
+  const Axes axes = joined(spatial, make_axes("k", pick(shape, reduced), AxisKind::Reduce));
+  return {axes, pick(coordinates_of(axes), inverse_permutation(joined(kept, reduced)))};
+}
+
+template <class Type>
+const Type& setting(const Node& node, const std::string& name) {
+  return std::get<Type>(node.as<ir::Composite>()->settings.at(name));
+}
+
+/// A softmax product's element, from the two sums of its online softmax.
+Expr normalized(const Expr& sum, const Expr& total, ir::ZeroRows zero_rows) {
+  using enum ScalarOp;
+  const Expr none = zero(sum->dtype);
+  // The total is 0 if every score is hidden, and is otherwise NaN or at least 1.
+  const Expr one = literal(Scalar::from_int(sum->dtype, 1));
+  const Expr ratio = kernel::apply(Mul, {sum, kernel::apply(Div, {one, total})});
+  switch (zero_rows) {
+    case ir::ZeroRows::None: return ratio;
+    case ir::ZeroRows::AllHidden:
+      return kernel::apply(Select, {kernel::apply(Equal, {total, none}), none, ratio});
+    case ir::ZeroRows::AllUndefined:
+      return kernel::apply(Select, {kernel::apply(Less, {none, total}), ratio, none});
+  }
+  internal_error("unknown rows");
+}
+
 class KernelBuilder {
  public:
   KernelBuilder(const Fusion& fusion, const Node& root) : fusion_(fusion), root_(root) {}
@@ -45,7 +77,7 @@ class KernelBuilder {
     note(root_);
     Stage last = root_stage();
     Kernel& kernel = fused_.kernel;
-    kernel.params.push_back(last.target.buffer);
+    append(kernel.params, last.outputs());
     kernel.stages.push_back(std::move(last));
     kernel.sizes = sizes_of(kernel.stages);
     verify(kernel);
@@ -55,6 +87,7 @@ class KernelBuilder {
     std::vector<std::string> words;
     for (const Node* node : members_) {
       const bool is_minor = node->is<ir::Constant, ir::Reshape, ir::Broadcast, ir::Transpose>() ||
+                            is_tagged(*node, ir::kDecoded) ||
                             node->op == ir::Op(ir::Map{ScalarOp::CheckFloat16});
       if (is_minor && node != &root_) continue;
       if (!contains(words, name_of(node->op))) words.push_back(name_of(node->op));
@@ -67,6 +100,8 @@ class KernelBuilder {
   }
 
  private:
+  static constexpr int kMostSpeltOut = 128;
+
   const ir::Type& type(Value value) const { return fusion_.function().type(value); }
   const Dims& shape(Value value) const { return type(value).shape; }
 
@@ -78,6 +113,7 @@ class KernelBuilder {
 
   Stage root_stage() {
     const Value result = root_.results[0];
+    fused_.outputs = joined({result}, fusion_.placement(result).other_outputs);
     if (root_.is<ir::Scatter, ir::UpdateSlice>()) fused_.updated = root_.operands[0];
     const Buffer out = make_buffer("out", fused_.updated ? Role::Updated : Role::Output,
                                    type(result).dtype, shape(result));
@@ -85,8 +121,7 @@ class KernelBuilder {
     if (const auto* op = root_.as<ir::UpdateSlice>()) return update_slice(*op, out);
     if (const auto* op = root_.as<ir::CumSum>()) return cumsum(*op, out);
 
-    // The loops of a stored transpose follow its operand's shape, and those of an epilogue follow
-    // its product's, so that the two can be tiled together.
+    // The loops of a stored transpose follow its operand's shape.
     const bool permutes = keeps_last_axis(root_);
     const Dims& natural = shape(permutes ? root_.operands[0] : result);
     Stage stage;
@@ -95,16 +130,27 @@ class KernelBuilder {
       stage = reduction(root_, "out");
       index = reshape_index(stage.target.index, stage.target.buffer->shape, natural);
     } else {
-      const Node* anchor = fusion_.anchor(result);
-      const Dims domain =
-          anchor != nullptr ? staged(*anchor, shape(anchor->results[0]))->shape : natural;
-      stage.axes = make_axes("i", domain);
-      index = reshape_index(coordinates_of(stage.axes), domain, natural);
-      if (anchor != nullptr) epilogue_index_ = coordinates_of(stage.axes);
+      stage.axes = axes_of(result, natural);
+      index = reshape_index(coordinates_of(stage.axes), extents_of(stage.axes), natural);
       stage.value = permutes ? element(root_.operands[0], index) : compute(root_, index);
     }
     stage.target = {out, permutes ? pick(index, root_.as<ir::Transpose>()->order) : index};
+    for (const Value other : part(fused_.outputs, 1)) {
+      const std::string name = fmt::format("out.{}", stage.others.size() + 1);
+      const Buffer buffer = make_buffer(name, Role::Output, type(other).dtype, natural);
+      stage.others.push_back({{buffer, index}, element(other, index)});
+    }
     return stage;
+  }
+
+  /// The axes over which a value is computed. They have the `usual` extents, unless the value ends
+  /// a product's epilogue. Then they follow the product, so that the two can be tiled together.
+  Axes axes_of(Value value, const Dims& usual) {
+    const Node* anchor = fusion_.anchor(value);
+    if (anchor == nullptr) return make_axes("i", usual);
+    const Axes axes = make_axes("i", staged(*anchor, shape(anchor->results[0]))[0]->shape);
+    epilogue_indices_[anchor] = coordinates_of(axes);
+    return axes;
   }
 
   Stage scatter(const ir::Scatter& op, const Buffer& out) {
@@ -151,16 +197,12 @@ class KernelBuilder {
     if (const auto* op = node.as<ir::Conv>()) return conv(*op, node, name);
     const Value x = node.operands[0];
     const DataType dtype = type(node.results[0]).dtype;
+    if (const auto* op = node.as<ir::Reduce>()) {
+      const auto [axes, index] = reducing(shape(x), op->axes);
+      return local_stage(name, axes, convert(element(x, index), dtype), op->combiner);
+    }
     const Axes spatial = make_axes("i", shape(node.results[0]));
     const Dims at = coordinates_of(spatial);
-
-    if (const auto* op = node.as<ir::Reduce>()) {
-      const Axes reduced = make_axes("k", pick(shape(x), op->axes), AxisKind::Reduce);
-      const Ints order = joined(complement(op->axes, shape(x).size()), op->axes);
-      const Dims index = pick(joined(at, coordinates_of(reduced)), inverse_permutation(order));
-      return local_stage(name, joined(spatial, reduced), convert(element(x, index), dtype),
-                         op->combiner);
-    }
     if (const auto* op = node.as<ir::Contract>()) {
       const size_t rows_end = shape(x).size() - op->depth;
       const Axes reduced = make_axes("k", part(shape(x), rows_end), AxisKind::Reduce);
@@ -215,7 +257,7 @@ class KernelBuilder {
           joined(joined({0}, op.low), {0}), {}, joined(joined({1}, op.input_dilations), {1})};
       const Axes axes = make_axes("i", padded_shape);
       const Expr value = padded(pad, x, zero(type(x).dtype), coordinates_of(axes));
-      input = load(add_stage(local_stage(name + ".padded", axes, value)), index);
+      input = load(add_stage(local_stage(name + ".padded", axes, value))[0], index);
     }
     const Expr weight = element(filter, joined(k, {flatten(part(at, rank + 1), channels)}));
     return sum_of_products(name, joined(spatial, reduced), input, weight, op.accumulator);
@@ -227,36 +269,74 @@ class KernelBuilder {
     return local_stage(name, axes, product, ScalarOp::Add);
   }
 
-  Buffer add_stage(Stage stage) {
-    return fused_.kernel.stages.emplace_back(std::move(stage)).target.buffer;
+  /// The scores are [batch..., rows..., keys], and the values [batch..., keys, columns].
+  Stage softmax_product(const Node& node, const std::string& name) {
+    const DataType dtype = type(node.results[0]).dtype;
+    const Axes spatial = make_axes("i", shape(node.results[0]));
+    const Axes keys = make_axes("k", {shape(node.operands[0]).back()}, AxisKind::Reduce);
+    const Dims at = coordinates_of(spatial);
+    const Dims of_score = joined(part(at, 0, at.size() - 1), coordinates_of(keys));
+    const Dims batch = part(at, 0, setting<int64_t>(node, "batch"));
+    const Expr score = element(node.operands[0], of_score);
+    const Expr value = element(node.operands[1], joined(batch, {of_score.back(), at.back()}));
+    const Exprs term{convert(value, dtype), score, literal(Scalar::from_int(dtype, 1))};
+    Stage stage = local_stage(name, joined(spatial, keys), term, kOnlineSoftmax);
+
+    // The mask may be another kernel's work, so a second builder spells the score out in full.
+    KernelBuilder spelling(fusion_, node);
+    spelling.nodes_to_spell_out_ = kMostSpeltOut;
+    stage.domain = where_visible(spelling.element(node.operands[0], of_score), keys[0].symbol);
+    return stage;
+  }
+
+  Stage moments(const Node& node, const std::string& name) {
+    const Value x = node.operands[0];
+    const auto [axes, index] = reducing(shape(x), setting<Ints>(node, "axes"));
+    const Expr none = zero(type(x).dtype);
+    const Expr one = literal(Scalar::from_int(type(x).dtype, 1));
+    return local_stage(name, axes, Exprs{element(x, index), none, one, none, none}, kOnlineMoments);
+  }
+
+  static bool is_online(const Node& node) {
+    return is_tagged(node, ir::kSoftmaxProduct) || is_tagged(node, ir::kMoments);
   }
 
   /// Elementwise work takes the shape in which it is first `seen`, so that its axes line up with
   /// its consumer's.
-  Buffer staged(const Node& node, const Dims& seen) {
-    const Value value = node.results[0];
-    if (!buffers_.contains(value)) {
+  Stage stage_of(const Node& node, const std::string& name, const Dims& seen) {
+    if (is_reduction(node)) return reduction(node, name);
+    if (is_tagged(node, ir::kSoftmaxProduct)) return softmax_product(node, name);
+    if (is_tagged(node, ir::kMoments)) return moments(node, name);
+    const Axes axes = axes_of(node.results[0], seen);
+    const Dims index =
+        reshape_index(coordinates_of(axes), extents_of(axes), shape(node.results[0]));
+    return local_stage(name, axes, compute(node, index));
+  }
+
+  Buffers add_stage(Stage stage) {
+    return fused_.kernel.stages.emplace_back(std::move(stage)).outputs();
+  }
+
+  /// Gives the outputs of the node's stage, and makes that stage if it is new.
+  Buffers staged(const Node& node, const Dims& seen) {
+    if (!stages_.contains(&node)) {
       note(node);
       const std::string name = "s" + std::to_string(stages_named_++);
-      const Axes axes = make_axes("i", seen);
-      const Dims index = reshape_index(coordinates_of(axes), seen, shape(value));
-      buffers_[value] =
-          add_stage(is_reduction(node) ? reduction(node, name)
-                                       : local_stage(name, axes, compute(node, index)));
+      stages_.emplace(&node, add_stage(stage_of(node, name, seen)));
     }
-    return buffers_[value];
+    return stages_.at(&node);
   }
 
   Buffer input(Value value) {
-    if (!buffers_.contains(value)) {
+    if (!inputs_.contains(value)) {
       const Node* node = fusion_.definition(value);
       const Role role = node != nullptr && node->is<ir::Constant>() ? Role::Constant : Role::Input;
-      buffers_[value] = make_buffer("in" + std::to_string(fused_.inputs.size()), role,
-                                    type(value).dtype, shape(value));
-      fused_.kernel.params.push_back(buffers_[value]);
+      inputs_[value] = make_buffer("in" + std::to_string(fused_.inputs.size()), role,
+                                   type(value).dtype, shape(value));
+      fused_.kernel.params.push_back(inputs_[value]);
       fused_.inputs.push_back(value);
     }
-    return buffers_[value];
+    return inputs_[value];
   }
 
   // ---- Elements
@@ -267,19 +347,51 @@ class KernelBuilder {
     }
     const Node* node = fusion_.definition(value);
     Expr expr;
-    if (fusion_.form(value) == Form::Stored) {
+    const Form form = form_of(value);
+    if (form == Form::Stored) {
       expr = load(input(value), index);
-    } else if (fusion_.form(value) == Form::Inlined) {
+    } else if (form != Form::Staged || is_online(*node)) {
       note(*node);
       expr = compute(*node, index);
-    } else if (const Buffer buffer = staged(*node, shape(value));
-               node == fusion_.anchor(root_.results[0])) {
-      expr = load(buffer, epilogue_index_);
     } else {
-      expr = load(buffer, reshape_index(index, shape(value), buffer->shape));
+      const Buffer buffer = staged(*node, shape(value))[0];
+      expr = load(buffer, index_in_stage(*node, index, buffer));
     }
     elements_[value].emplace_back(index, expr);
     return expr;
+  }
+
+  /// A builder that spells out a score ignores fusion, and inlines what a mask can be made of.
+  Form form_of(Value value) {
+    if (!nodes_to_spell_out_) return fusion_.form(value);
+    const Node* node = fusion_.definition(value);
+    const bool can_inline =
+        node != nullptr &&
+        (node->is<ir::Map, ir::Cast, ir::Iota, ir::DimValue>() || is_view(*node) ||
+         (node->is<ir::Reshape>() && differ_by_unit_axes(shape(value), shape(node->operands[0]))) ||
+         (node->is<ir::Constant>() && product(shape(value)) == 1));
+    return can_inline && --*nodes_to_spell_out_ > 0 ? Form::Inlined : Form::Stored;
+  }
+
+  Dims index_in_stage(const Node& node, const Dims& index, const Buffer& buffer) const {
+    const auto of_epilogue = epilogue_indices_.find(&node);
+    return of_epilogue != epilogue_indices_.end()
+               ? of_epilogue->second
+               : reshape_index(index, shape(node.results[0]), buffer->shape);
+  }
+
+  Expr composite(const Node& node, const Dims& index) {
+    if (is_tagged(node, ir::kDecoded)) return element(node.operands[0], index);
+    const Buffers sums = staged(node, {});
+    if (is_tagged(node, ir::kMoments)) {
+      const Dims at = part(index, 1);
+      return guard(at_most(index[0], 0), load(sums[0], at), load(sums[1], at));
+    }
+    const Dims at = index_in_stage(node, index, sums[0]);
+    const Expr ratio = normalized(load(sums[0], at), load(sums[2], at),
+                                  static_cast<ir::ZeroRows>(setting<int64_t>(node, "zeros")));
+    // Without keys the product is an empty sum.
+    return guard(at_most(1, shape(node.operands[0]).back()), ratio, zero(ratio->dtype));
   }
 
   Expr compute(const Node& node, const Dims& index) {
@@ -297,7 +409,7 @@ class KernelBuilder {
             },
             [&](const ir::Cast& op) { return convert(element(operands[0], index), op.to); },
             [&](const ir::Reshape& op) {
-              if (fusion_.form(operands[0]) == Form::Staged &&
+              if (!nodes_to_spell_out_ && fusion_.form(operands[0]) == Form::Staged &&
                   differ_by_unit_axes(op.shape, shape(operands[0]))) {
                 staged(*fusion_.definition(operands[0]), op.shape);
               }
@@ -318,6 +430,7 @@ class KernelBuilder {
             [&](const ir::Concat& op) { return concat(op.axis, operands, index); },
             [&](const ir::Window& op) { return window(op, operands[0], index); },
             [&](const ir::Gather&) { return gather(operands, index); },
+            [&](const ir::Composite&) { return composite(node, index); },
             [&](const auto&) -> Expr { internal_error(name_of(node.op) + " cannot be inlined"); },
         },
         node.op);
@@ -397,9 +510,12 @@ class KernelBuilder {
   FusedKernel fused_;
   std::vector<const Node*> members_;
   std::vector<std::string> checked_;
-  std::map<Value, Buffer> buffers_;
+  std::map<Value, Buffer> inputs_;
   std::map<Value, std::vector<std::pair<Dims, Expr>>> elements_;
-  Dims epilogue_index_;
+  std::map<const Node*, Buffers> stages_;
+  /// The index at which each product is read by its epilogue.
+  std::map<const Node*, Dims> epilogue_indices_;
+  std::optional<int> nodes_to_spell_out_;
   int stages_named_ = 0;
   int data_symbols_ = 0;
 };

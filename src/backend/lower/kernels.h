@@ -10,9 +10,11 @@ namespace minitvm::lower {
 
 /// A kernel, and what it stands for in the graph.
 struct FusedKernel {
-  /// The kernel's parameters are the inputs and then the output.
+  /// The kernel's parameters are the inputs and then the outputs.
   kernel::Kernel kernel;
   ir::Values inputs;
+  /// The first is the root's result.
+  ir::Values outputs;
   /// The value that the output starts as, if the kernel updates in place.
   std::optional<ir::Value> updated;
   /// The name lists the main operations, as in "conv_add_max".

@@ -9,7 +9,8 @@ namespace minitvm::lower {
 using kernel::Buffer;
 
 void emit_launches(Frame& frame, const FusedKernel& fused, const ScheduledKernel& scheduled,
-                   const host::Address& output, size_t site, OverflowFlags& overflows) {
+                   const std::vector<host::Address>& outputs, size_t site,
+                   OverflowFlags& overflows) {
   const kernel::Kernel& original = scheduled.fused.kernel;
   Substitution sizes;
   for (size_t i = 0; i < original.sizes.size(); ++i)
@@ -28,7 +29,8 @@ void emit_launches(Frame& frame, const FusedKernel& fused, const ScheduledKernel
   const auto address = [&](const Buffer& buffer) {
     if (buffer == kernel::overflow_flags()) return flags;
     if (buffer == kernel::any_overflow_flag()) return overflows.any();
-    if (buffer == original.params.back()) return output;
+    const size_t output = index_of(original.stages.back().outputs(), buffer);
+    if (output < outputs.size()) return outputs[output];
     if (prepared.contains(buffer)) return frame.in_weights(prepared[buffer]);
     return temporaries.contains(buffer) ? temporaries[buffer].address
                                         : frame.address(input(buffer));
@@ -37,23 +39,23 @@ void emit_launches(Frame& frame, const FusedKernel& fused, const ScheduledKernel
   for (const auto& [nest, size_positions, index] : scheduled.nests) {
     const Buffer& target = nest.params.back();
     if (!index) {
-      const auto sources = map_each(part(nest.params, 0, nest.params.size() - 1), source);
+      const auto sources = map_each(nest.inputs(), source);
       prepared[target] = frame.weights().place(nest, sources);
       continue;
     }
-    Dim flops;
-    if (target->role == kernel::Role::Local) {
-      temporaries[target] = frame.acquire(substitute(kernel::bytes_of(target), sizes));
-    } else {
-      for (const kernel::Stage& stage : fused.kernel.stages) flops += flops_of(stage);
+    const bool is_last = target->role != kernel::Role::Local;
+    for (const Buffer& buffer : is_last ? kernel::Buffers() : nest.outputs()) {
+      temporaries[buffer] = frame.acquire(substitute(kernel::bytes_of(buffer), sizes));
     }
     const host::Sent arguments{map_each(nest.params, address),
                                to_dims(pick(fused.kernel.sizes, size_positions))};
-    frame.emit(host::Launch{*index, arguments, site, flops, target->role != kernel::Role::Local});
+    frame.emit(
+        host::Launch{*index, arguments, site, is_last ? flops_of(fused.kernel) : 0, is_last});
   }
   for (const ScheduledNest& one : scheduled.nests) {
-    const auto temporary = temporaries.find(one.nest.params.back());
-    if (temporary != temporaries.end()) frame.release(temporary->second);
+    for (const Buffer& buffer : one.nest.outputs()) {
+      if (temporaries.contains(buffer)) frame.release(temporaries[buffer]);
+    }
   }
 }
 

@@ -16,6 +16,10 @@ const FusedKernel* Lifetimes::kernel(const Node& node) const {
   return found == kernels_.end() ? nullptr : &found->second;
 }
 
+const Values& Lifetimes::made(const Node& node) const {
+  return kernel(node) != nullptr ? kernel(node)->outputs : node.results;
+}
+
 Values Lifetimes::used(const Node& node) const { return joined(borrowed(node), taken(node)); }
 
 Values Lifetimes::analyse(const Region& region, bool results_escape) {
@@ -34,7 +38,7 @@ Values Lifetimes::analyse(const Region& region, bool results_escape) {
       borrowed = storage(part(node->operands, scan->carries));
       for (const Value sequence : borrowed) escapes_[id(sequence)] = true;  // as its slices do
     }
-    for (size_t i = 0; i < node->regions.size(); ++i) {
+    for (size_t i = 0; is_host_node(*node) && i < node->regions.size(); ++i) {
       const bool is_test = node->is<While>() && i == 0;
       append(borrowed, analyse(node->regions[i], !is_test));
     }

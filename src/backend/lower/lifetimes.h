@@ -16,6 +16,8 @@ class Lifetimes {
   /// The kernel whose root the node is, or else null.
   const FusedKernel* kernel(const ir::Node& node) const;
 
+  /// The values that are in memory once the node has run.
+  const ir::Values& made(const ir::Node& node) const;
   /// What the node reads while it runs, other than through the operands that it takes over.
   const ir::Values& borrowed(const ir::Node& node) const { return borrowed_.at(&node); }
   /// Everything that the node needs.

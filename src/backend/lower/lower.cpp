@@ -38,7 +38,7 @@ Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSche
 
   KernelTable kernels(machine, chosen);
   for (const ir::Function& function : module.functions) {
-    add_host_function({module, kernels, lowered.weights, program, donations}, function);
+    add_host_function({module, machine, kernels, lowered.weights, program, donations}, function);
   }
   program.nests = kernels.nests();
   program.weight_offsets = lowered.weights.starts;

@@ -157,8 +157,8 @@ class KernelWriter {
     places_[statement.name.text] = statement.name.place;
     const DataType dtype = stage.value->dtype;
     if (stage.combiner)
-      result_type(*stage.combiner, std::vector(2, dtype));  // throws if it is unfit
-    flops_of(stage);                                        // throws if it overflows
+      result_type(*stage.combiner->op(), std::vector(2, dtype));  // throws if it is unfit
+    flops_of(stage);                                              // throws if it overflows
     if (reduced.empty()) stage.combiner.reset();
     const Axes spatial = part(stage.axes, 0, statement.variables.size());
     stage.target = {define(statement.name.text, is_output ? Role::Output : Role::Local, dtype,

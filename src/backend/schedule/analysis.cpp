@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "support/base/checked.h"
+#include "support/symbolic/bounds.h"
 
 namespace minitvm::schedule {
 
@@ -48,7 +49,7 @@ bool reads_elementwise(const Stage& consumer, const Stage& producer) {
   return names_of(spatial) == names_of(consumer.axes) &&
          extents_of(spatial) == extents_of(consumer.axes) &&
          std::ranges::all_of(loads_of(consumer), [&](const Access& access) {
-           return access.buffer != producer.target.buffer ||
+           return !contains(producer.outputs(), access.buffer) ||
                   access.index == coordinates_of(consumer.axes);
          });
 }
@@ -58,9 +59,22 @@ bool reads_own_row(const Stage& consumer, const Stage& producer, size_t depth) {
   const Dims& shape = producer.target.buffer->shape;
   return shape.size() >= depth && part(shape, 0, depth) == extents_of(row) &&
          std::ranges::all_of(loads_of(consumer), [&](const Access& access) {
-           return access.buffer != producer.target.buffer ||
+           return !contains(producer.outputs(), access.buffer) ||
                   part(access.index, 0, depth) == coordinates_of(row);
          });
+}
+
+std::optional<size_t> window_axis(const Stage& consumer, const Buffer& buffer) {
+  const auto symbols = [](const Axes& axes) { return map_each(axes, std::mem_fn(&Axis::symbol)); };
+  for (const auto& [read, index] : loads_of(consumer)) {
+    for (size_t i = 0; read == buffer && i < index.size(); ++i) {
+      if (mentions_any(index[i], symbols(spatial_axes(consumer))) &&
+          mentions_any(index[i], symbols(reduction_axes(consumer)))) {
+        return i;
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 int64_t typical(const Dim& extent) { return std::max<int64_t>(estimate(extent), 1); }

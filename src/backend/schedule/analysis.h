@@ -28,6 +28,9 @@ bool reads_elementwise(const kernel::Stage& consumer, const kernel::Stage& produ
 /// only the same row of the producer.
 bool reads_own_row(const kernel::Stage& consumer, const kernel::Stage& producer, size_t depth);
 
+/// The buffer's first axis along which the consumer's sliding window moves, if it has one.
+std::optional<size_t> window_axis(const kernel::Stage& consumer, const kernel::Buffer& buffer);
+
 /// The likely value of an extent, which may be symbolic. It is at least 1.
 int64_t typical(const Dim& extent);
 /// The likely number of points that the axes span.

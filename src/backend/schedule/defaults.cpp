@@ -8,6 +8,7 @@
 #include "backend/schedule/apply.h"
 #include "backend/schedule/rules/cpu.h"
 #include "backend/schedule/rules/gpu.h"
+#include "backend/schedule/rules/online.h"
 #include "support/base/error.h"
 #include "support/base/handle.h"
 
@@ -19,25 +20,32 @@ using autoschedule::Choice;
 using autoschedule::ScheduleConfig;
 using autoschedule::SearchSpace;
 
-/// Runs the rules on every stage, from the last to the first. They stop at an illegal transform.
-std::optional<Refusal> run_rules(ScheduleBuilder& builder, bool with_winograd) {
+/// Runs the rules on every stage, from the last to the first, and says why steps were skipped.
+Names run_rules(ScheduleBuilder& builder, bool with_winograd) {
+  Names reasons;
+  choose_blocks(builder);
+  if (builder.machine.device) inline_elementwise(builder);
+  // New stages go before their consumer, so this loop meets them too.
   const std::list<StagePlan>& stages = builder.plan().stages;
-  try {
-    if (builder.machine.device) inline_elementwise(builder);
-    // New stages go before their consumer, so this loop meets them too.
-    for (auto next = stages.end(); next != stages.begin();) {
-      const Name name = (--next)->name();
-      if (!builder.scheduled.insert(name).second) continue;
-      if (builder.machine.device) {
-        schedule_on_gpu(builder, name);
-      } else {
-        schedule_on_cpu(builder, name, with_winograd);
-      }
+  for (auto next = stages.end(); next != stages.begin();) {
+    const Name name = (--next)->name();
+    if (!builder.scheduled.insert(name).second) continue;
+    try {
+      builder.machine.device ? schedule_on_gpu(builder, name)
+                             : schedule_on_cpu(builder, name, with_winograd);
+    } catch (const Illegal& illegal) {
+      // The rule has asked for something that a skipped step would have made.
+      reasons.emplace_back(illegal.what());
     }
-  } catch (const Illegal& illegal) {
-    return Refusal{illegal.what()};
   }
-  return std::nullopt;
+  return joined(builder.skipped(), reasons);
+}
+
+std::optional<Scheduled> if_legal(const Kernel& kernel, const ScheduleConfig& config,
+                                  const Machine& machine) {
+  Applied applied = schedule::apply(kernel, config, machine);
+  if (applied.index() != 0) return std::nullopt;
+  return Scheduled{config, std::get<0>(std::move(applied))};
 }
 
 /// Some decisions arise only after another has gone a certain way, so each way is followed once.
@@ -63,17 +71,44 @@ std::vector<Decision> all_decisions(const Kernel& kernel, const Machine& machine
 
 Scheduled schedule_by_default(const Kernel& kernel, const Machine& machine, bool with_winograd) {
   ScheduleBuilder builder(kernel, machine);
-  const std::optional<Refusal> stopped = run_rules(builder, with_winograd);
-  ScheduleConfig config = builder.config();
-  Applied applied = stopped ? Applied(*stopped) : make_nests(builder.plan(), machine);
-  if (applied.index() != 0 && std::getenv("MINITVM_STRICT_SCHEDULES") == nullptr) {
-    config = plain_schedule(kernel, machine);
-    applied = schedule::apply(kernel, config, machine);
+  Names faults = run_rules(builder, with_winograd);
+  if (faults.empty()) {
+    Applied applied = make_nests(builder.plan(), machine);
+    if (applied.index() == 0) return {builder.config(), std::get<0>(std::move(applied))};
+    faults = {std::get<Refusal>(applied).reason};
   }
-  if (const auto* refusal = std::get_if<Refusal>(&applied)) {
-    internal_error("the default schedule is illegal: " + refusal->reason + "\n" + print(kernel));
+  if (std::getenv("MINITVM_STRICT_SCHEDULES") != nullptr) {
+    internal_error("the default schedule is illegal: " + faults[0] + "\n" + print(kernel) +
+                   builder.config().text());
   }
-  return {std::move(config), std::get<std::vector<Nest>>(std::move(applied))};
+  return without_illegal_steps(kernel, builder.config(), machine);
+}
+
+Scheduled without_illegal_steps(const Kernel& kernel, const ScheduleConfig& config,
+                                const Machine& machine) {
+  using enum autoschedule::ScheduleTransform;
+  // Some steps prove illegal only once the loops are made. No later step relies on one of these.
+  constexpr std::array kOptional{Prefetch, StoreAt, Unroll, Vectorize, ComputeAt, Parallel};
+  const auto& steps = config.transforms();
+  const auto without = [&](const std::function<bool(size_t)>& is_dropped) {
+    ScheduleConfig rest;
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (!is_dropped(i)) rest.add_transform(steps[i].loop, steps[i].param);
+    }
+    return if_legal(kernel, rest, machine);
+  };
+  std::optional<Scheduled> found = if_legal(kernel, config, machine);
+  // Each kind of step is tried in turn: without any one of them, and then without all.
+  for (const auto kind : kOptional) {
+    const auto is_of_kind = [&](size_t i) { return steps[i].param.transform == kind; };
+    for (size_t one = 0; one < steps.size() && !found; ++one) {
+      if (is_of_kind(one)) found = without([&](size_t i) { return i == one; });
+    }
+    if (!found) found = without(is_of_kind);
+  }
+  if (!found) found = if_legal(kernel, plain_schedule(kernel, machine), machine);
+  ensure(found.has_value(), "the plain schedule is illegal");
+  return *found;
 }
 
 ScheduleConfig plain_schedule(const Kernel& kernel, const Machine& machine) {

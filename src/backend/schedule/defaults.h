@@ -15,7 +15,7 @@ struct Scheduled {
 /// The schedule that a kernel gets without tuning. It follows from the kernel's axes and accesses
 /// and from the machine's vectors, registers and caches, and never from a thread count.
 ///
-/// If the rules make an illegal schedule, the kernel gets the plain one. That is a fault in the
+/// If a step of the rules is illegal, the kernel is scheduled without it. That is a fault in the
 /// rules, so it throws InternalError instead where MINITVM_STRICT_SCHEDULES is set, as in the
 /// tests.
 Scheduled schedule_by_default(const kernel::Kernel& kernel, const Machine& machine,
@@ -26,6 +26,10 @@ inline autoschedule::ScheduleConfig default_schedule(const kernel::Kernel& kerne
                                                      bool with_winograd = true) {
   return schedule_by_default(kernel, machine, with_winograd).config;
 }
+
+/// Drops as little as it can to make a schedule legal, and at worst gives the plain one.
+Scheduled without_illegal_steps(const kernel::Kernel& kernel,
+                                const autoschedule::ScheduleConfig& config, const Machine& machine);
 
 /// A schedule that is legal for every kernel. Each stage is computed whole, and its points are
 /// shared among the threads.

@@ -20,6 +20,7 @@ struct LoopRef {
 
   /// The spelling that schedules use, such as "C:i".
   Name path() const { return stage + ":" + loop; }
+  bool operator==(const LoopRef&) const = default;
 };
 
 /// Splitting a loop gives outer(loop) around inner(loop).
@@ -33,7 +34,5 @@ inline Name partial(const Name& stage) { return stage + ".partial"; }
 inline Name packed(const Name& stage, int64_t load) {
   return stage + ".pack" + std::to_string(load);
 }
-
-inline bool is_partial(const Name& stage) { return stage.find(partial("")) != Name::npos; }
 
 }  // namespace minitvm::schedule

@@ -29,7 +29,10 @@ size_t StagePlan::axis_position(const Name& axis) const {
 Plan::Plan(const Kernel& kernel) : stages(kernel.stages.begin(), kernel.stages.end()) {}
 
 const StagePlan& Plan::operator[](const Name& stage) const {
-  const auto found = std::ranges::find(stages, stage, &StagePlan::name);
+  const auto found = std::ranges::find_if(stages, [&](const StagePlan& plan) {
+    const auto is_named = [&](const Result& other) { return other.target.buffer->name == stage; };
+    return plan.name() == stage || std::ranges::any_of(plan.stage.others, is_named);
+  });
   if (found == stages.end()) refuse("there is no stage {}", stage);
   return *found;
 }
@@ -39,12 +42,22 @@ StagePlan& Plan::operator[](const Name& stage) {
 }
 
 Names Plan::consumers(const Name& stage) const {
+  const Buffers outputs = (*this)[stage].stage.outputs();
+  const auto reads = [&](const Access& access) { return contains(outputs, access.buffer); };
   Names names;
   for (const StagePlan& plan : stages) {
-    const auto reads = [&](const Access& access) { return access.buffer->name == stage; };
     if (std::ranges::any_of(loads_of(plan.stage), reads)) names.push_back(plan.name());
   }
   return names;
+}
+
+bool Plan::is_constant(const Buffer& buffer) const {
+  if (buffer->role != Role::Local) return buffer->role == Role::Constant;
+  const Stage& stage = (*this)[buffer->name].stage;
+  const std::vector<Access> loads = loads_of(stage);
+  return !loads.empty() && stage.others.empty() &&
+         std::ranges::all_of(loads, [&](const Access& at) { return is_constant(at.buffer); }) &&
+         sizes_of({stage}).empty();
 }
 
 StagePlan& Plan::add_producer(const StagePlan& consumer, Stage producer) {

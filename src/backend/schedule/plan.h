@@ -66,8 +66,15 @@ struct StagePlan {
   std::vector<LoopRelation> relations;
   /// The consumer's loop in which the stage is computed. Without one it is computed at the root.
   std::optional<LoopRef> place;
+  /// If the stage keeps its buffer from one iteration of that loop to the next, this is the loop
+  /// for whose iteration the buffer lasts.
+  std::optional<LoopRef> store_place;
   /// Whether any transform has been applied to the stage.
   bool is_transformed = false;
+  /// Whether the stage computes the partial results of an rfactor.
+  bool is_partial = false;
+  /// Whether the stage is an online reduction whose terms are whole blocks.
+  bool is_blockwise = false;
 
   const Name& name() const { return stage.name(); }
   Names loop_names() const;
@@ -82,15 +89,17 @@ struct Plan {
   /// Producers come first. It is a list so that references stay valid when stages are added.
   std::list<StagePlan> stages;
   /// Two transforms take effect only once the loops exist. These hold each loop that is to prefetch
-  /// with its buffer, and each tensorized loop with its instruction.
+  /// with its buffer, and each loop that is given to tensor cores with its instruction.
   std::vector<std::pair<LoopRef, Name>> prefetches;
-  std::vector<std::pair<LoopRef, Name>> tensorized;
+  std::vector<std::pair<LoopRef, const kernel::Instruction*>> tensorized;
 
-  /// Throws Illegal if there is no such stage.
+  /// Finds a stage by the name of any of its results. Throws Illegal if there is none.
   const StagePlan& operator[](const Name& stage) const;
   StagePlan& operator[](const Name& stage);
   /// The stages that read this one.
   Names consumers(const Name& stage) const;
+  /// Whether the buffer's elements can be computed at compile time.
+  bool is_constant(const kernel::Buffer& buffer) const;
 
   /// Inserts a stage just before its consumer. Throws Illegal if its name is taken.
   StagePlan& add_producer(const StagePlan& consumer, kernel::Stage producer);

@@ -28,6 +28,17 @@ std::string describe(const Machine& machine) {
                      machine.l1_bytes, machine.l2_bytes);
 }
 
+/// Tuning records are found by a digest of the processor's description. That names only these
+/// features, so that records stay valid when the compiler learns to use another.
+Machine as_in_records(Machine machine) {
+  constexpr std::array<std::string_view, 19> kNamed{
+      "ssse3",    "sse4.1",   "sse4.2",     "popcnt",  "avx",     "f16c",     "fma",
+      "avx2",     "bmi",      "bmi2",       "lzcnt",   "avx512f", "avx512dq", "avx512cd",
+      "avx512bw", "avx512vl", "avx512vnni", "avxvnni", "dotprod"};
+  std::erase_if(machine.features, [&](const std::string& name) { return !contains(kNamed, name); });
+  return machine;
+}
+
 std::string describe(const autoschedule::Schedules& schedules) {
   std::string text;
   for (const auto& [kernel, config] : schedules) text += kernel + config.to_json();
@@ -143,8 +154,9 @@ int threads_used(int threads) {
 
 Platform platform_of(const Target& target, int threads) {
   constexpr size_t kDigits = 8;
-  return {target.name() + "-" + digest(describe(machine_of(target))).substr(0, kDigits),
-          threads_used(threads)};
+  return {
+      target.name() + "-" + digest(describe(as_in_records(machine_of(target)))).substr(0, kDigits),
+      threads_used(threads)};
 }
 
 }  // namespace minitvm

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "compile/library/compiled_model.h"
+#include "graph/ir/markers.h"
 #include "graph/ir/verify.h"
 #include "support/base/error.h"
 #include "support/base/machine.h"
@@ -44,7 +45,19 @@ ir::Module fold_constants(const ir::Module& module) {
 struct Pass {
   const char* name;
   std::function<ir::Module(const ir::Module&)> run;
+  /// If this is given, the pass changes nothing in a module without such a node, and is skipped.
+  bool (*concerns)(const ir::Node&) = nullptr;
+
+  bool is_needed_by(const ir::Module& module) const {
+    const auto has_work = [&](const ir::Function& one) { return any_node(one.body, concerns); };
+    return concerns == nullptr || std::ranges::any_of(module.functions, has_work);
+  }
 };
+
+bool is_barrier(const ir::Node& node) { return is_tagged(node, ir::kBarrier); }
+bool is_conv(const ir::Node& node) { return node.is<ir::Conv>(); }
+bool is_reduce(const ir::Node& node) { return node.is<ir::Reduce>(); }
+bool is_power(const ir::Node& node) { return node.op == ir::Op(ir::Map{ScalarOp::Pow}); }
 
 std::vector<Pass> passes_for(const Machine& machine) {
   const auto place_widening = [&](const ir::Module& module) {
@@ -55,16 +68,19 @@ std::vector<Pass> passes_for(const Machine& machine) {
       {"inline_calls", optimize::inline_calls},
       {"use_integers", optimize::use_integers},
       {"flatten_tuples", optimize::flatten_tuples},
-      {"choose_layout", optimize::choose_layout},
+      {"split_into_phases", optimize::split_into_phases, optimize::has_phases},
+      {"choose_layout", optimize::choose_layout, is_conv},
       {"simplify", optimize::simplify},
       {"place_widening", place_widening},
-      {"expand_powers", optimize::expand_powers},
+      {"expand_powers", optimize::expand_powers, is_power},
       {"fold_constants", fold_constants},
       {"simplify", optimize::simplify},  // branches and sizes that are now known
       {"fold_scales", optimize::fold_scales},
+      {"scale_after_products", optimize::scale_after_products, optimize::is_batch_of_products},
       {"fold_constants", fold_constants},
       {"simplify", optimize::simplify},
-      {"remove_barriers", optimize::remove_barriers},
+      {"remove_barriers", optimize::remove_barriers, is_barrier},
+      {"use_online_reductions", optimize::use_online_reductions, is_reduce},
   };
 }
 
@@ -74,6 +90,7 @@ ir::Module optimized(ir::Module module, const Machine& machine) {
   const std::vector<Pass> passes = passes_for(machine);
   for (const Pass& pass : passes) {
     report_progress("optimizing", double(&pass - passes.data()) / double(passes.size()));
+    if (!pass.is_needed_by(module)) continue;
     module = optimize::remove_dead_code(pass.run(module));
     try {
       ir::verify(module);

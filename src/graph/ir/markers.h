@@ -1,6 +1,6 @@
 #pragma once
 
-// The tags of composites that compute nothing of their own, and that passes must respect.
+// The tags of composites that passes must respect.
 
 #include <string_view>
 
@@ -21,6 +21,21 @@ inline constexpr std::string_view kCustomVjp = "custom_vjp";
 /// Inside this composite, a result that overflows float16 is an error, where it would otherwise be
 /// infinite.
 inline constexpr std::string_view kOverflowChecked = "overflow_checked";
+
+// ---- The optimizer makes these, and lowering knows them. Each still carries its definition.
+
+/// An identity on weights that are computed from narrower constants. The product that reads them
+/// should compute them as it goes, since memory traffic is saved only then.
+inline constexpr std::string_view kDecoded = "decoded";
+/// (scores, values) gives the product of the values with the scores' softmax over their last axis.
+/// The setting "batch" counts axes as in a Contract, and "zeros" is a ZeroRows.
+inline constexpr std::string_view kSoftmaxProduct = "softmax_product";
+/// (x) gives the sum of squared distances from the mean over the "axes", stacked after that mean
+/// along a new first axis.
+inline constexpr std::string_view kMoments = "moments";
+
+/// The rows of a softmax product that give zeros, where the plain formula gives NaN.
+enum class ZeroRows : uint8_t { None, AllHidden, AllUndefined };
 
 inline bool is_tagged(const Node& node, std::string_view tag) {
   return node.is<Composite>() && node.as<Composite>()->tag == tag;

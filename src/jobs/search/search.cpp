@@ -54,6 +54,7 @@ SearchStats SearchAlgorithm::search(SearchProblem& problem, const SearchLimits& 
   };
   try {
     run(session);
+    session.hold_final();
   } catch (...) {
     keep_stats();  // an interrupted search has still found something
     throw;

@@ -18,6 +18,9 @@ constexpr double kGuessedTrialSeconds = 0.05;
 /// A search ends once its algorithm has proposed this many known points in a row.
 constexpr int64_t kMostRepeats = 2000;
 
+/// In the final, the best candidate and the default point are timed side by side this often.
+constexpr int64_t kFinalRounds = 3;
+
 /// How many things of `each` seconds fit into `seconds`, up to `most`.
 int64_t how_many_fit(double seconds, double each, int64_t most) {
   if (seconds <= 0 || most <= 0) return 0;
@@ -69,6 +72,7 @@ struct SearchSession::State {
   /// How many known points have been proposed in a row.
   int64_t repeats = 0;
   bool stopped = false;
+  bool is_final_to_come = default_point.has_value();
 
   double now() const { return limits.clock ? limits.clock() : stopwatch.seconds(); }
   double elapsed() const { return now() - start; }
@@ -86,12 +90,22 @@ struct SearchSession::State {
   double seconds_left() const {
     const double reserved = static_cast<double>(reserved_trials) * seconds_per_trial() +
                             static_cast<double>(reserved_retimings) * seconds_per_retiming();
-    return limits.seconds - std::min(reserved, limits.seconds / 4) - elapsed();
+    // Until a trial has shown what a timing takes, all the time is free.
+    const double for_final =
+        is_final_to_come && !history.empty() ? 2 * kFinalRounds * seconds_per_retiming() : 0;
+    return limits.seconds - std::min(reserved, limits.seconds / 4) -
+           std::min(for_final, limits.seconds / 8) - elapsed();
+  }
+
+  /// An algorithm need not try the default point, so the last trial is kept for it until it has.
+  bool owes_default_a_trial() const {
+    return is_final_to_come && limits.trials > 1 &&
+           !by_identity.contains(identities.at(*default_point));
   }
 
   int64_t trials_left() const {
-    const int64_t most =
-        limits.trials - std::min(reserved_trials, limits.trials / 4) - std::ssize(history);
+    const int64_t most = limits.trials - std::min(reserved_trials, limits.trials / 4) -
+                         (owes_default_a_trial() ? 1 : 0) - std::ssize(history);
     const double seconds = seconds_left();
     double each = seconds_per_trial();
     if (history.empty()) each = std::min(each, seconds);  // a guess is no reason not to start
@@ -198,7 +212,10 @@ SearchSession::SearchSession(SearchProblem& problem, const SearchLimits& limits,
   for (const Choice& choice : state.choices) {
     if (choice.count < 1) fail("the choice '{}' has no values", choice.name);
   }
-  if (state.default_point) state.require_point(*state.default_point, "the default point");
+  if (state.default_point) {
+    state.require_point(*state.default_point, "the default point");
+    state.identity(*state.default_point);
+  }
   for (const Point& point : state.seeds) state.require_point(point, "the seed");
   std::erase_if(state.stored, [&](const Point& point) { return !is_point_of(choices(), point); });
   for (const Trial& trial : problem.earlier_trials()) {
@@ -309,6 +326,30 @@ void SearchSession::choose(const Point& point) {
     fail("{} cannot be the result: it has no valid measurement", minitvm::to_string(point));
   }
   state_->chosen = point;
+}
+
+void SearchSession::hold_final() {
+  State& state = *state_;
+  reserve(0, 0);
+  if (!std::exchange(state.is_final_to_come, false)) return;
+  const Point& usual = *state.default_point;
+  const std::optional<Trial> challenger = best();
+  const bool is_usual_valid = std::isfinite(measure(usual));
+  if (!is_usual_valid || !challenger || identity(challenger->point) == identity(usual)) return;
+  // The challenger is the best of many noisy timings, so only new ones count. They are the same in
+  // number for both, and it has to win most of the rounds.
+  int64_t lead = 0;
+  int64_t rounds = 0;
+  for (; rounds < kFinalRounds && std::abs(lead) <= kFinalRounds - rounds; ++rounds) {
+    const std::vector<double> times = retime({challenger->point, usual});
+    if (times.size() < 2) break;
+    lead += times[0] < times[1] ? 1 : -1;
+  }
+  if (rounds == 0) return;
+  const Point& winner = lead > 0 ? challenger->point : usual;
+  if (find(winner)->is_valid()) choose(winner);
+  log(lead > 0 ? "the best candidate beats the default in the final"
+               : "the default wins the final");
 }
 
 bool SearchSession::is_done() {

@@ -62,18 +62,17 @@ std::vector<Measurement> Measurer::measure(const std::vector<ScheduleConfig>& co
     return map_each(candidates, std::mem_fn(&Compiled::measurement));
   }
   const int64_t repeats = (task_.options().repeats + 1) / 2;
-  const double before = time_default(repeats);
-  for (Compiled& candidate : candidates) {
-    if (candidate.library) candidate.measurement = run(candidate);
-  }
-  // The faster of the two timings counts, since a disturbed one would make the candidates look
-  // better than they are.
-  const double drift = std::min(before, time_default(repeats)) / default_seconds_;
+  double before = time_default(repeats);
   for (size_t i = 0; i < configs.size(); ++i) {
     Measurement& measurement = candidates[i].measurement;
-    measurement.seconds /= drift;
+    if (candidates[i].library) measurement = run(candidates[i]);
+    if (!measurement.is_valid()) continue;
+    // The faster of the two timings counts, since a disturbed one would make the candidate look
+    // better than it is.
+    const double after = time_default(repeats);
+    measurement.seconds *= default_seconds_ / std::min(std::exchange(before, after), after);
     add_incumbent(measurement.seconds);
-    if (measurement.is_valid()) fastest_[configs[i].to_json()] = candidates[i];
+    fastest_[configs[i].to_json()] = candidates[i];
   }
   while (fastest_.size() > kMostKept) {
     fastest_.erase(std::ranges::max_element(

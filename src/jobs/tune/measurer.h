@@ -2,8 +2,8 @@
 
 // Measures the schedules of one kernel. Several worker processes compile candidates in parallel,
 // and one more then checks and times them one after another. So a candidate that crashes or hangs
-// costs one trial and not the search. The default schedule is timed before and after each batch,
-// which cancels slow changes in the machine's speed.
+// costs one trial and not the search. The default schedule is timed just before and after each
+// candidate, which cancels changes in the machine's speed.
 
 #include <minitvm/error.h>
 

@@ -1,7 +1,6 @@
 #include "jobs/tune/model.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "compile/library/sample_inputs.h"
 #include "compile/pipeline/options.h"
@@ -19,8 +18,7 @@ namespace {
 /// Weights may count on only half of the last-level cache, since activations and other programs use
 /// it too.
 bool stays_in_cache(int64_t weight_bytes, const Machine& machine) {
-  return machine.device ||
-         weight_bytes < std::max<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE), machine.l2_bytes) / 2;
+  return machine.device || weight_bytes < machine.l3_bytes / 2;
 }
 
 std::map<std::string, int64_t> named_sizes(const std::vector<TensorInfo>& infos,

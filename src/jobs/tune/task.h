@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "backend/schedule/cost_model.h"
+#include "backend/schedule/cost/cost_model.h"
 #include "jobs/tune/kernel_state.h"
 
 namespace minitvm::tuning {

@@ -35,6 +35,8 @@ struct Machine {
   /// Data cache sizes of one core.
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
+  /// The cache that the cores share.
+  int64_t l3_bytes = 16 << 20;
   /// If there is a GPU, it runs the kernels, and the processor only launches them.
   std::optional<Device> device;
 };

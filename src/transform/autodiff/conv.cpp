@@ -1,4 +1,5 @@
-// The two transposes of a convolution. Neither multiplies zeros that a stride would insert.
+// The two transposes of a convolution. Neither multiplies zeros that a stride would insert, since
+// the optimizer computes a convolution of a dilated input in phases.
 
 #include <algorithm>
 
@@ -17,13 +18,13 @@ using nn::reshape;
 namespace {
 
 struct Geometry {
-  Geometry(const Site& site, const ir::Conv& conv)
+  Geometry(const ir::Conv& conv, Dims input, const Dims& filter)
       : op(conv),
-        input(site.shape(0)),
+        input(std::move(input)),
         rank(conv.strides.size()),
-        window(part(site.shape(1), 0, rank)),
-        ins(site.shape(1)[rank]),
-        outs(floordiv(site.shape(1).back(), conv.groups)),
+        window(part(filter, 0, rank)),
+        ins(filter[rank]),
+        outs(floordiv(filter.back(), conv.groups)),
         pad{joined(joined({0}, conv.low), {0}), joined(joined({0}, conv.high), {0}),
             joined(joined({1}, conv.input_dilations), {1})} {}
 
@@ -42,9 +43,8 @@ struct Geometry {
   ir::Pad pad;
 };
 
-/// The input's gradient as a convolution with the flipped filter, on a cotangent that is dilated by
-/// the strides.
-Array by_convolving(const Geometry& of, const Array& filter, const Array& g) {
+/// The convolution that takes the cotangent, dilated by the strides, to the input's gradient.
+ir::Conv adjoint(const Geometry& of, const Array& g) {
   const ir::Conv& op = of.op;
   ir::Conv back{op.input_dilations, op.dilations, op.strides, {}, {}, op.groups, op.accumulator};
   for (size_t i = 0; i < of.rank; ++i) {
@@ -53,12 +53,24 @@ Array by_convolving(const Geometry& of, const Array& filter, const Array& g) {
     back.low.push_back(reach - op.low[i]);
     back.high.push_back(of.padded(i) - op.high[i] - spread);
   }
-  const auto last = static_cast<int64_t>(of.rank);
-  const Array grouped = reshape(nn::flip(filter, sequence(0, of.rank)),
-                                joined(of.window, {of.ins, op.groups, of.outs}));
-  const Array turned =
-      nn::transpose(grouped, joined(sequence(0, of.rank), {last + 2, last + 1, last}));
-  return emit(back, {g, reshape(turned, joined(of.window, {of.outs, of.input.back()}))});
+  return back;
+}
+
+/// Makes the adjoint's filter, by flipping the window and swapping the channels of each group.
+/// Doing that twice gives the filter again.
+Array turned(const Array& filter, int64_t groups) {
+  const auto rank = static_cast<int64_t>(filter.rank()) - 2;
+  const Dims window = part(filter.shape(), 0, rank);
+  const Dim ins = filter.extent(-2);
+  const Dim outs = floordiv(filter.extent(-1), groups);
+  const Array grouped =
+      reshape(nn::flip(filter, sequence(0, rank)), joined(window, {ins, groups, outs}));
+  return reshape(nn::transpose(grouped, joined(sequence(0, rank), {rank + 2, rank + 1, rank})),
+                 joined(window, {outs, ins * groups}));
+}
+
+Array by_convolving(const Geometry& of, const Array& filter, const Array& g) {
+  return emit(adjoint(of, g), {g, turned(filter, of.op.groups)});
 }
 
 /// The input's gradient by col2im: a product gives each output's contribution to every point of its
@@ -108,7 +120,16 @@ Array filter_gradient(const Geometry& of, const Array& x, const Array& g) {
 }  // namespace
 
 Array transpose_conv(const Site& site, const ir::Conv& op, size_t i, const Array& g) {
-  const Geometry geometry(site, op);
+  const Geometry geometry(op, site.shape(0), site.shape(1));
+  const Ints ones(geometry.rank, 1);
+  if (i == 1 && op.input_dilations != ones && op.strides == ones) {
+    // The windows of a dilated input are mostly zeros. The adjoint has strides instead, and its
+    // filter has the same gradient.
+    const ir::Conv back = adjoint(geometry, g);
+    const Dims filter = joined(geometry.window, {geometry.outs, geometry.input.back()});
+    const Array x = nn::cast(site.operand(0), g.dtype());
+    return turned(filter_gradient({back, g.shape(), filter}, g, x), op.groups);
+  }
   if (i == 1) return filter_gradient(geometry, site.operand(0), g);
   const bool uses_col2im =
       op.groups == 1 && as_constants(geometry.window) &&

@@ -30,7 +30,7 @@ class ConstantValues {
     const bool widens =
         node.is<Cast>() && size(value) > 1 &&
         is_widening(function_.type(node.operands[0]).dtype, function_.type(value).dtype);
-    return !node.is<Constant, Broadcast, Iota>() && !widens &&
+    return !node.is<Constant, Broadcast>() && !widens && !positions_.contains(value) &&
            size(value) <= std::max(source_elements_[id(value)], kSmall);
   }
 
@@ -51,12 +51,24 @@ class ConstantValues {
     }
     source_elements_[id(node.results[0])] = sources;
     nodes_.push_back(&node);
+    if (is_position(node)) positions_.insert(node.results[0]);
+  }
+
+  /// A kernel computes a position for nothing, and can tell from it which scores a mask hides.
+  bool is_position(const Node& node) const {
+    const auto is_known = [&](Value x) { return positions_.contains(x); };
+    const auto is_offset = [&](Value x) { return is_known(x) || source_elements_[id(x)] == 1; };
+    const bool shifts = node.op == Op(Map{ScalarOp::Add}) || node.op == Op(Map{ScalarOp::Sub});
+    return node.is<Iota>() || ((shifts || node.is<Reshape, Broadcast>()) &&
+                               std::ranges::any_of(node.operands, is_known) &&
+                               std::ranges::all_of(node.operands, is_offset));
   }
 
   const Function& function_;
   /// How many constant elements each value is computed from, or -1 if it depends on an input.
   Ints source_elements_;
   std::vector<const Node*> nodes_;
+  std::set<Value> positions_;
 };
 
 /// Chooses the values to store as constants: the last ones before the rest of the function. Where

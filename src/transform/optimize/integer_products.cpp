@@ -124,12 +124,13 @@ Array convolved(ir::Conv op, const Quantized& x, const Array& w) {
   return multiplied(op, nn::transpose(padded, order), w, kSum);
 }
 
+Array marked(std::string_view tag, const Array& x) {
+  return nn::composite({std::string(tag)}, {x}, [](const nn::Arrays& same) { return same[0]; });
+}
+
 /// Hides a constant from constant folding, which would otherwise store the unpacked floats that are
 /// made from it.
-Array behind_barrier(const Array& x) {
-  return nn::composite({std::string(ir::kBarrier)}, {x},
-                       [](const nn::Arrays& same) { return same[0]; });
-}
+Array behind_barrier(const Array& x) { return marked(ir::kBarrier, x); }
 
 /// Multiplies by weights that have a scale for each block along the sum. Eight 4-bit weights, or
 /// four 8-bit ones, are packed into each uint32 at compile time, and shifts unpack them inside the
@@ -175,7 +176,8 @@ std::optional<Array> blocked_product(const ir::Contract& op, const Array& x, con
   if (has_zero(w)) real = real - per_block(zero_of(w, kReal));
   const Array rows =
       reshape(padded_to_blocks(x, -1), joined(part(x.shape(), 0, x.rank() - 1), depth));
-  return nn::emit(ir::Contract{0, 3, kReal}, {rows, real * per_block(*w.scale)});
+  const Array weights = marked(ir::kDecoded, real * per_block(*w.scale));
+  return nn::emit(ir::Contract{0, 3, kReal}, {rows, weights});
 }
 
 }  // namespace

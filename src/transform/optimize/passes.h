@@ -73,6 +73,19 @@ using CompileAndRun =
 /// Computes what depends on constants alone, unless that would blow up its size.
 ir::Module fold_constants(const ir::Module& module, const CompileAndRun& run);
 
+/// Computes each convolution whose input is dilated, such as a strided transposed one, in phases,
+/// none of which multiplies the inserted zeros.
+ir::Module split_into_phases(const ir::Module& module);
+bool has_phases(const ir::Node& node);
+
+/// Scales the product of two views by a constant, where a view was scaled, which needs a copy.
+ir::Module scale_after_products(const ir::Module& module);
+bool is_batch_of_products(const ir::Node& node);
+
+/// Finds attention, and the moments of long rows, however they are spelt, and replaces them by the
+/// composites of markers.h that lowering computes online. No other pass may follow it.
+ir::Module use_online_reductions(const ir::Module& module);
+
 /// Moves constant scales and shifts per channel, such as a batch norm's, into the weights and bias
 /// of the product or convolution before them.
 ir::Module fold_scales(const ir::Module& module);

@@ -15,7 +15,7 @@ std::string device_source(const std::vector<kernel::Nest>& nests, const Device& 
 std::string kernel_name(const kernel::Nest& nest, size_t index);
 
 /// How a kernel gets its nest's parameters and sizes. If they are more than a driver can pass, it
-/// takes the first few inputs, the output, and a bundle that the runtime has copied the rest into.
+/// takes the first few inputs, the outputs, and a bundle that the runtime has copied the rest into.
 /// The bundle starts with an int64 for each input's offset in it, and then one for each size.
 struct ArgumentPlan {
   size_t direct_inputs = 0;

@@ -174,14 +174,4 @@ std::string c_apply(ScalarOp op, DataType dtype, const Texts& x) {
                                  : format("({})({})", c_type(dtype), result);
 }
 
-std::string c_dot(const kernel::Dot& dot, const std::string& b, const std::string& a) {
-  return join(map_each(sequence(0, kernel::Dot::kBytes),
-                       [&](int64_t i) {
-                         return format("({0}8)({1} >> {4}) * ({2}8)({3} >> {4})",
-                                       dot.is_b_signed ? 'i' : 'u', b, dot.is_a_signed ? 'i' : 'u',
-                                       a, 8 * i);
-                       }),
-              " + ");
-}
-
 }  // namespace minitvm::codegen

@@ -24,6 +24,5 @@ std::string c_convert(const std::string& value, DataType from, DataType to);
 std::string c_reinterpret(const Texts& values, DataType from, DataType to);
 /// `dtype` is that of the operands, or of a select's choices.
 std::string c_apply(ScalarOp op, DataType dtype, const Texts& x);
-std::string c_dot(const kernel::Dot& dot, const std::string& b, const std::string& a);
 
 }  // namespace minitvm::codegen

@@ -11,6 +11,7 @@
 #include "backend/codegen/device/dialect.h"
 #include "backend/codegen/device/scalars.h"
 #include "backend/codegen/device/writer.h"
+#include "backend/ir/instructions.h"
 #include "backend/ir/overflow.h"
 #include "support/base/error.h"
 #include "support/base/float16.h"
@@ -33,7 +34,10 @@ const std::string& at_lane(const Lanes& value, size_t lane) { return value[lane 
 class KernelPrinter {
  public:
   KernelPrinter(const Nest& nest, const Device& device)
-      : nest_(nest), dialect_(dialect_of(device)), plan_(plan_arguments(nest, device)) {}
+      : nest_(nest),
+        api_(device.api),
+        dialect_(dialect_of(device)),
+        plan_(plan_arguments(nest, device)) {}
 
   std::string print(const std::string& name) {
     for (const Buffer& buffer : nest_.params) names_[buffer] = out_.fresh(buffer->name);
@@ -56,18 +60,19 @@ class KernelPrinter {
 
   /// How many blocks a multiprocessor is asked to hold. Left to itself, the assembler spills
   /// registers to make room for more blocks. This number lets a thread have 128 registers, or all
-  /// that it can if its arrays need them.
+  /// that it can if its arrays need them, or if it goes through many stages, as in attention.
   int64_t resident_blocks() const {
     constexpr int64_t kThreads = 512;
     constexpr int64_t kArrayBytes = 256;
+    constexpr size_t kFewStages = 8;
     Dim own;
     for (const Buffer& local : nest_.locals) own += bytes_of(local);
-    return own.constant_term() > kArrayBytes ? 1 : std::clamp<int64_t>(kThreads / threads(), 1, 16);
+    const bool needs_many = own.constant_term() > kArrayBytes || nest_.shared.size() > kFewStages;
+    return needs_many ? 1 : std::clamp<int64_t>(kThreads / threads(), 1, 16);
   }
 
   std::string spell(std::string_view pattern, const Buffer& buffer) const {
-    const bool is_read_only = contains(nest_.params, buffer) && buffer != nest_.params.back() &&
-                              buffer->role != Role::Updated;
+    const bool is_read_only = contains(nest_.inputs(), buffer) && buffer->role != Role::Updated;
     return format(fmt::runtime(pattern), "name"_a = names_.at(buffer),
                   "type"_a = (is_read_only ? "const " : "") + c_memory_type(buffer->dtype),
                   "count"_a = std::max<int64_t>(product(buffer->shape).constant_term(), 1));
@@ -75,9 +80,8 @@ class KernelPrinter {
 
   /// Gives one text for each buffer that the driver passes.
   Texts spell_passed(std::string_view pattern) const {
-    Texts texts =
-        map_each(joined(part(nest_.params, 0, plan_.direct_inputs), {nest_.params.back()}),
-                 [&](const Buffer& buffer) { return spell(pattern, buffer); });
+    Texts texts = map_each(joined(part(nest_.params, 0, plan_.direct_inputs), nest_.outputs()),
+                           [&](const Buffer& buffer) { return spell(pattern, buffer); });
     if (plan_.has_bundle) {
       texts.push_back(format(fmt::runtime(pattern), "name"_a = "bundle", "type"_a = "const i64"));
     }
@@ -86,7 +90,7 @@ class KernelPrinter {
 
   void unpack_bundle() {
     size_t word = 0;
-    for (const Buffer& buffer : part(nest_.params, plan_.direct_inputs, nest_.params.size() - 1)) {
+    for (const Buffer& buffer : part(nest_.inputs(), plan_.direct_inputs)) {
       out_.line(format("{0}const {1}* {2} = ({0}const {1}*)(({0}const u8*)bundle + bundle[{3}]);",
                        dialect_.global, c_memory_type(buffer->dtype), names_.at(buffer), word++));
     }
@@ -146,7 +150,8 @@ class KernelPrinter {
   bool keeps_lanes_together(const Stmt& stmt) const {
     if (const auto* when = stmt.as<When>()) return uniform(when->condition).has_value();
     if (const auto* index = stmt.as<DataIndex>()) return !varies(index->position);
-    return stmt.as<Store>() == nullptr || varies(stmt.as<Store>()->target.position());
+    const std::vector<Access> targets = targets_of(stmt);
+    return targets.empty() || stmt.as<Mma>() != nullptr || varies(targets[0].position());
   }
 
   void in_turn(const Block& block) {
@@ -169,9 +174,12 @@ class KernelPrinter {
       for (const Access& target : targets_of(stmt)) ++versions_[target.buffer];
     });
     const std::string variable = out_.declare(loop.variable);
-    out_.scope(
-        format("for ({0} = 0; {1} < {2}; ++{1})", variable, out_.name_of(loop.variable), extent),
-        [&] { emit(body); });
+    const std::string& name = out_.name_of(loop.variable);
+    // See make_barriers_unconditional.
+    const bool runs_once = api_ == Device::Api::OpenCl && std::ranges::any_of(body, has_barrier);
+    out_.scope(format("for ({0} = 0; {3}{1} < {2}; ++{1})", variable, name, extent,
+                      runs_once ? name + " == 0 || " : ""),
+               [&] { emit(body); });
   }
 
   void emit(const When& when, const Block& body) {
@@ -197,6 +205,12 @@ class KernelPrinter {
                          : kernel::apply(*store.combiner, {old, value});
     }
     write(store.target, value_of(value));
+  }
+
+  void emit(const StoreAll& all, const Block& /*body*/) {
+    const auto values =
+        map_each(all.results, [&](const Result& one) { return value_of(one.value); });
+    for (size_t i = 0; i < values.size(); ++i) write(all.results[i].target, values[i]);
   }
 
   void emit(const Mma& mma, const Block& /*body*/) {
@@ -288,9 +302,7 @@ class KernelPrinter {
             [&](const Reinterpret&) {
               return pointwise([&](const Texts& v) { return c_reinterpret(v, from, expr->dtype); });
             },
-            [&](const Dot& dot) {
-              return pointwise([&](const Texts& v) { return c_dot(dot, v[0], v[1]); });
-            },
+            [&](const Dot&) { return value_of(portable_definition(expr)); },
             [&](const OverflowCheck& check) { return checked(check, x[0]); },
             [&](const Guard& guard) {
               const auto condition = uniform(guard.condition);
@@ -409,6 +421,7 @@ class KernelPrinter {
   }
 
   const Nest& nest_;
+  Device::Api api_;
   const Dialect& dialect_;
   ArgumentPlan plan_;
   Writer out_;
@@ -431,11 +444,13 @@ std::string kernel_name(const Nest& nest, size_t index) {
 
 ArgumentPlan plan_arguments(const Nest& nest, const Device& device) {
   const Dialect& dialect = dialect_of(device);
-  const size_t inputs = nest.params.size() - 1;
+  const size_t inputs = nest.inputs().size();
   const size_t bytes =
       (nest.params.size() * dialect.parameter_bytes) + (nest.sizes.size() * sizeof(int64_t));
   if (bytes <= dialect.most_argument_bytes) return {inputs, false};
-  return {std::min(inputs, (dialect.most_argument_bytes / dialect.parameter_bytes) - 2), true};
+  return {std::min(inputs,
+                   (dialect.most_argument_bytes / dialect.parameter_bytes) - nest.output_count - 1),
+          true};
 }
 
 std::string device_source(const std::vector<Nest>& nests, const Device& device) {

@@ -7,6 +7,7 @@
 #include "backend/codegen/device/device_code.h"
 #include "backend/codegen/features.h"
 #include "backend/codegen/llvm/modules.h"
+#include "backend/ir/instructions.h"
 #include "support/base/error.h"
 #include "support/base/hash.h"
 
@@ -27,14 +28,17 @@ void define_for_runtime(llvm::Module& module, Constant* value, const std::string
   global->setVisibility(llvm::GlobalValue::HiddenVisibility);
 }
 
-bool has_dots(const kernel::Nest& nest) {
+/// Whether some instruction of the program asks for the feature.
+bool needs(const host::Program& program, const mt_feature& feature) {
   bool found = false;
-  for_each_stmt(nest.body, [&](const kernel::Stmt& stmt) {
-    if (const kernel::Expr expr = expr_of(stmt)) {
-      for_each_node(
-          expr, [&](const kernel::ExprNode& node) { found |= node.as<kernel::Dot>() != nullptr; });
-    }
-  });
+  const auto note = [&](const kernel::ExprNode& node) {
+    const auto* dot = node.as<kernel::Dot>();
+    found |= dot != nullptr && contains(dot->instruction->features, std::string_view(feature.name));
+  };
+  for (const kernel::Nest& nest : program.nests) {
+    for_each_stmt(nest.body,
+                  [&](const kernel::Stmt& stmt) { for_each_node(exprs_of(stmt), note); });
+  }
   return found;
 }
 
@@ -96,7 +100,7 @@ void define_description(llvm::Module& module, const Machine& machine, const host
   });
   Constants features;
   std::vector<mt_feature> used(kX86Features.begin(), kX86Features.end());
-  if (std::ranges::any_of(program.nests, has_dots)) used.push_back(kDotProduct);
+  if (needs(program, kDotProduct)) used.push_back(kDotProduct);
   for (const mt_feature& f : used) {
     if (!contains(machine.features, f.name)) continue;
     features.push_back(d.record(

@@ -1,5 +1,7 @@
-// Emits dot products of bytes. Each 32-bit lane holds four bytes of each operand, and the sum of
-// their products is added to the lane's accumulator.
+// The emitters of the instructions in backend/ir/instructions.h. Each 32-bit lane holds a few
+// elements of each operand, and the sum of their products is added to the lane's accumulator.
+
+#include "backend/codegen/llvm/dot.h"
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
@@ -8,102 +10,103 @@
 #include <array>
 #include <bit>
 
-#include "backend/codegen/llvm/emitter.h"
+#include "backend/ir/instructions.h"
 #include "support/base/containers.h"
 
 namespace minitvm::codegen {
 namespace {
 
-namespace intrinsic = llvm::Intrinsic;
+using namespace llvm::Intrinsic;
 using kernel::Dot;
-using enum Dot::Instruction;
 
 /// An instruction's intrinsics for 4, 8 and 16 lanes.
-using ByWidth = std::array<intrinsic::ID, 3>;
-constexpr ByWidth kVpdpbusd{intrinsic::x86_avx512_vpdpbusd_128, intrinsic::x86_avx512_vpdpbusd_256,
-                            intrinsic::x86_avx512_vpdpbusd_512};
-constexpr ByWidth kVpmaddubsw{intrinsic::x86_ssse3_pmadd_ub_sw_128, intrinsic::x86_avx2_pmadd_ub_sw,
-                              intrinsic::x86_avx512_pmaddubs_w_512};
-constexpr ByWidth kVpmaddwd{intrinsic::x86_sse2_pmadd_wd, intrinsic::x86_avx2_pmadd_wd,
-                            intrinsic::x86_avx512_pmaddw_d_512};
+using ByWidth = std::array<ID, 3>;
+constexpr ByWidth kVpdpbusd{x86_avx512_vpdpbusd_128, x86_avx512_vpdpbusd_256,
+                            x86_avx512_vpdpbusd_512};
+constexpr ByWidth kVpmaddubsw{x86_ssse3_pmadd_ub_sw_128, x86_avx2_pmadd_ub_sw,
+                              x86_avx512_pmaddubs_w_512};
+constexpr ByWidth kVpmaddwd{x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512};
 
-/// The nth of the bytes in each element, extended to the element's width.
-Value* byte_at(Emitter& e, Value* x, unsigned n, bool is_signed) {
-  const unsigned bits = x->getType()->getScalarSizeInBits();
-  Value* top = e.CreateShl(x, bits - (8 * (n + 1)));
-  return is_signed ? e.CreateAShr(top, bits - 8) : e.CreateLShr(top, bits - 8);
+/// What an emitter works on. Every vector here is one register wide.
+struct Registers {
+  Emitter& e;
+  const Dot& dot;
+  /// The words of B and of A take turns.
+  Values words;
+  Value* sums;
+
+  unsigned lanes() const { return Emitter::lanes_of(sums); }
+  Value* word_as(size_t i, DataType element) const {
+    return e.CreateBitCast(words[i], e.memory_type(element, lanes() * 4 / size_of(element)));
+  }
+  Value* call(const ByWidth& ids, const Values& operands) const {
+    return e.CreateIntrinsic(ids.at(std::countr_zero(lanes() / 4)), {}, operands);
+  }
+};
+
+Value* vpdpbusd(const Registers& r) { return r.call(kVpdpbusd, {r.sums, r.words[1], r.words[0]}); }
+
+/// Several pairs of words are added in 16 bits, and so are widened only once.
+Value* vpmaddubsw(const Registers& r) {
+  Value* narrow = nullptr;
+  for (size_t i = 0; i < r.words.size(); i += 2) {
+    Value* next =
+        r.call(kVpmaddubsw, {r.word_as(i + 1, DataType::Int8), r.word_as(i, DataType::Int8)});
+    narrow = narrow != nullptr ? r.e.CreateAdd(narrow, next) : next;
+  }
+  return r.e.CreateAdd(r.sums,
+                       r.call(kVpmaddwd, {narrow, llvm::ConstantInt::get(narrow->getType(), 1)}));
 }
 
-Value* portable(Emitter& e, const Dot& dot, const Values& words, Value* sums) {
-  for (size_t i = 0; i < words.size(); i += 2) {
-    for (unsigned n = 0; n < Dot::kBytes; ++n) {
-      sums = e.CreateAdd(sums, e.CreateMul(byte_at(e, words[i + 1], n, dot.is_a_signed),
-                                           byte_at(e, words[i], n, dot.is_b_signed)));
-    }
+/// The instruction multiplies 16-bit elements, so it runs once for their low bytes and once for
+/// their high ones.
+Value* vpmaddwd(const Registers& r) {
+  Value* sums = r.sums;
+  for (const unsigned shift : {8, 0}) {
+    const auto bytes = [&](size_t i, DataType dtype) {
+      Value* top = r.e.CreateShl(r.word_as(i, DataType::Int16), shift);
+      return is_signed_integer(dtype) ? r.e.CreateAShr(top, 8) : r.e.CreateLShr(top, 8);
+    };
+    sums = r.e.CreateAdd(sums, r.call(kVpmaddwd, {bytes(1, r.dot.a_type), bytes(0, r.dot.b_type)}));
   }
   return sums;
 }
 
-/// Uses the machine's instruction if it has one. The operands must be one register wide.
-Value* native(Emitter& e, const Machine& machine, const Dot& dot, const Values& words,
-              Value* sums) {
-  Value* b = words[0];
-  Value* a = words[1];
-  const unsigned lanes = Emitter::lanes_of(sums);
-  const auto has = [&](const char* feature) { return contains(machine.features, feature); };
-  const auto bytes = [&](Value* x) {
-    return e.CreateBitCast(x, e.memory_type(DataType::Int8, lanes * 4));
-  };
-  const auto halves = [&](Value* x) {
-    return e.CreateBitCast(x, e.memory_type(DataType::Int16, lanes * 2));
-  };
-  if (machine.architecture == Architecture::AArch64) {
-    if (dot.instruction != Sdot || !has("dotprod")) return portable(e, dot, words, sums);
-    return e.CreateIntrinsic(sums->getType(), intrinsic::aarch64_neon_sdot,
-                             {sums, bytes(b), bytes(a)});
-  }
-  const auto call = [&](const ByWidth& ids, const Values& operands) {
-    return e.CreateIntrinsic(ids.at(std::countr_zero(lanes / 4)), {}, operands);
-  };
-  if (dot.instruction == Vpdpbusd && (has("avx512vnni") || has("avxvnni"))) {
-    return call(kVpdpbusd, {sums, a, b});
-  }
-  if (dot.instruction == Vpmaddubsw) {
-    if (!has("ssse3")) return portable(e, dot, words, sums);
-    Value* pairs = call(kVpmaddubsw, {bytes(a), bytes(b)});
-    if (words.size() > 2)
-      pairs = e.CreateAdd(pairs, call(kVpmaddubsw, {bytes(words[3]), bytes(words[2])}));
-    return e.CreateAdd(sums, call(kVpmaddwd, {pairs, llvm::ConstantInt::get(pairs->getType(), 1)}));
-  }
-  for (const unsigned n : {0, 1}) {
-    sums = e.CreateAdd(sums, call(kVpmaddwd, {byte_at(e, halves(a), n, dot.is_a_signed),
-                                              byte_at(e, halves(b), n, dot.is_b_signed)}));
-  }
-  return sums;
+Value* sdot(const Registers& r) {
+  return r.e.CreateIntrinsic(r.sums->getType(), aarch64_neon_sdot,
+                             {r.sums, r.word_as(0, DataType::Int8), r.word_as(1, DataType::Int8)});
+}
+
+Value* emit(const Registers& registers) {
+  static const std::map<std::string_view, Value* (*)(const Registers&)> emitters{
+      {"vpdpbusd", vpdpbusd}, {"vpmaddubsw", vpmaddubsw}, {"vpmaddwd", vpmaddwd}, {"sdot", sdot}};
+  return emitters.at(registers.dot.instruction->name)(registers);
 }
 
 }  // namespace
 
-Value* Emitter::add_dot(const Dot& dot, const Values& words, Value* sums) {
-  const Values x = splat_to_match(joined(words, {sums}));
-  const unsigned lanes = lanes_of(x[0]);
-  if (lanes == 1) return portable(*this, dot, words, sums);
-  const unsigned most = contains(machine_.features, "avx512bw") ? 16
-                        : contains(machine_.features, "avx2")   ? 8
-                                                                : 4;
+Value* add_dot(Emitter& emitter, const Machine& machine, const Dot& dot, const Values& words,
+               Value* sums) {
+  const Values x = emitter.splat_to_match(joined(words, {sums}));
+  const unsigned lanes = Emitter::lanes_of(x[0]);
+  const unsigned most = contains(machine.features, "avx512bw") ? 16
+                        : contains(machine.features, "avx2")   ? 8
+                                                               : 4;
   const unsigned width = std::clamp(std::bit_ceil(lanes), 4U, most);
   Values parts;
   for (unsigned first = 0; first < lanes; first += width) {
     const unsigned count = std::min(width, lanes - first);
     const auto piece = [&](Value* whole) {
-      return CreateShuffleVector(whole, llvm::createSequentialMask(first, count, width - count));
+      return emitter.CreateShuffleVector(whole,
+                                         llvm::createSequentialMask(first, count, width - count));
     };
     const Values pieces = lanes == width ? x : map_each(x, piece);
-    parts.push_back(native(*this, machine_, dot, part(pieces, 0, words.size()), pieces.back()));
+    parts.push_back(emit({emitter, dot, part(pieces, 0, words.size()), pieces.back()}));
   }
-  Value* all = parts.size() == 1 ? parts[0] : llvm::concatenateVectors(*this, parts);
-  return lanes_of(all) == lanes ? all
-                                : CreateShuffleVector(all, llvm::createSequentialMask(0, lanes, 0));
+  Value* all = parts.size() == 1 ? parts[0] : llvm::concatenateVectors(emitter, parts);
+  return Emitter::lanes_of(all) == lanes
+             ? all
+             : emitter.CreateShuffleVector(all, llvm::createSequentialMask(0, lanes, 0));
 }
 
 }  // namespace minitvm::codegen

@@ -67,11 +67,6 @@ class Emitter : public llvm::IRBuilder<> {
   /// `dtype` is that of the operands, or of a select's choices.
   Value* apply(ScalarOp op, DataType dtype, const Values& operands);
 
-  // ---- Products of bytes: dot.cpp
-
-  /// Adds the Dot of two words to the sums. Vpmaddubsw may have two more words, for a second Dot.
-  Value* add_dot(const kernel::Dot& dot, const Values& words, Value* sums);
-
  private:
   Value* apply_float(ScalarOp op, DataType dtype, const Values& x);
   Value* apply_integer(ScalarOp op, bool is_signed, const Values& x);

@@ -326,14 +326,15 @@ class HostEmitter {
                         Values& numbers) {
     const auto [direct, has_bundle] = plan_arguments(nest, shared_.machine.device.value());
     if (!has_bundle) return;
-    const Values bundled = part(buffers, direct, buffers.size() - 1);
+    const size_t inputs = nest.inputs().size();
+    const Values bundled = part(buffers, direct, inputs);
     const Values lengths =
-        map_each(part(nest.params, direct, buffers.size() - 1), [&](const kernel::Buffer& buffer) {
+        map_each(part(nest.params, direct, inputs), [&](const kernel::Buffer& buffer) {
           return unchecked(substitute(bytes_of(buffer), sizes));
         });
     Value* bundle = find_memory("bundle", {as_words(joined(joined(bundled, lengths), numbers)),
                                            b_.number(bundled.size()), b_.number(numbers.size())});
-    buffers = joined(part(buffers, 0, direct), {buffers.back(), bundle});
+    buffers = joined(joined(part(buffers, 0, direct), part(buffers, inputs)), {bundle});
     numbers.clear();
   }
   void clear(Value* tensor, Value* bytes) {

@@ -11,10 +11,11 @@
 #include <map>
 #include <unordered_map>
 
+#include "backend/codegen/llvm/dot.h"
 #include "backend/codegen/llvm/emitter.h"
 #include "backend/codegen/llvm/modules.h"
 #include "backend/codegen/llvm/overflow_checks.h"
-#include "backend/codegen/llvm/single_row.h"
+#include "backend/ir/instructions.h"
 #include "backend/ir/math.h"
 #include "backend/ir/overflow.h"
 #include "support/base/error.h"
@@ -35,20 +36,6 @@ Dim aligned_bytes(const Buffer& buffer) {
   return ceildiv(bytes_of(buffer), kAlignment) * kAlignment;
 }
 
-/// Gives the value if it is a Dot. If it is the sum of a couple, as schedule/nests/vpmaddubsw.h
-/// makes them, gives the two Dots.
-Exprs dots_in(const Expr& value) {
-  if (value->as<Dot>() != nullptr) return {value};
-  const auto is_narrow = [](const Expr& term) {
-    const auto* dot = term->as<Dot>();
-    return dot != nullptr && dot->instruction == Dot::Instruction::Vpmaddubsw;
-  };
-  const auto* top = value->as<Apply>();
-  const bool is_couple =
-      top != nullptr && top->op == ScalarOp::Add && std::ranges::all_of(value->operands, is_narrow);
-  return is_couple ? value->operands : Exprs();
-}
-
 std::vector<llvm::Type*> nest_params(llvm::LLVMContext& context) {
   llvm::Type* pointer = llvm::PointerType::getUnqual(context);
   llvm::Type* integer = llvm::Type::getInt64Ty(context);
@@ -58,7 +45,9 @@ std::vector<llvm::Type*> nest_params(llvm::LLVMContext& context) {
 class NestEmitter {
  public:
   NestEmitter(llvm::Module& module, const Machine& machine, const Nest& nest)
-      : b_(module, machine, nest.name, nest_params(module.getContext())), nest_(nest) {}
+      : b_(module, machine, nest.name, nest_params(module.getContext())),
+        machine_(machine),
+        nest_(nest) {}
 
   void run() {
     int64_t next = 0;
@@ -87,7 +76,7 @@ class NestEmitter {
       for (size_t i = 0; i < coordinates.size(); ++i) {
         symbols_[nest_.tasks[i]] = value_of(coordinates[i]);
       }
-      emit(unroll(with_single_row_version(nest_)));
+      emit(unroll(nest_.body));
     });
     if (has_overflow_flags(nest_)) {
       overflows_.raise(buffers_.at(overflow_flags()), buffers_.at(any_overflow_flag()));
@@ -140,12 +129,9 @@ class NestEmitter {
     Value* combined = nullptr;
     if (lanes_ > 1 && !varies(position)) {
       combined = b_.apply(combiner, dtype, {old, across_lanes(combiner, store.value)});
-    } else if (const Exprs dots = dots_in(store.value);
-               !dots.empty() && combiner == ScalarOp::Add) {
-      Values words;
-      for (const Expr& dot : dots)
-        append(words, {value_of(dot->operands[0]), value_of(dot->operands[1])});
-      combined = b_.add_dot(*dots[0]->as<Dot>(), words, old);
+    } else if (combiner == ScalarOp::Add && is_native_dot(store.value)) {
+      combined =
+          add_dot(b_, machine_, *store.value->as<Dot>(), values_of(store.value->operands), old);
     } else if (combiner == ScalarOp::Add && top != nullptr && top->op == ScalarOp::Mul &&
                !is_narrow_float(dtype)) {
       const Exprs& factors = store.value->operands;
@@ -155,6 +141,18 @@ class NestEmitter {
       combined = b_.apply(combiner, dtype, {old, value_of(store.value)});
     }
     write(store.target.buffer, position, combined);
+  }
+
+  void emit(const StoreAll& all, const Block& /*body*/) {
+    const Values values = values_of(exprs_of({all}));
+    for (size_t i = 0; i < values.size(); ++i) {
+      write(all.results[i].target.buffer, all.results[i].target.position(), values[i]);
+    }
+  }
+
+  bool is_native_dot(const Expr& value) const {
+    const auto* dot = value->as<Dot>();
+    return dot != nullptr && lanes_ > 1 && dot->instruction->is_available_on(machine_);
   }
 
   void emit(const Prefetch& hint, const Block& /*body*/) {
@@ -296,9 +294,7 @@ class NestEmitter {
               Value* bits = x.size() == 1 ? value_of(x[0]) : word_from(x);
               return b_.CreateBitCast(bits, b_.register_type(expr->dtype, Emitter::lanes_of(bits)));
             },
-            [&](const Dot& dot) {
-              return b_.add_dot(dot, {value_of(x[0]), value_of(x[1])}, b_.getInt32(0));
-            },
+            [&](const Dot&) { return value_of(portable_definition(expr)); },
             [&](const OverflowCheck& check) {
               Value* checked = value_of(x[0]);
               overflows_.observe(check.flag, b_.convert(checked, expr->dtype, DataType::Float32),
@@ -320,28 +316,35 @@ class NestEmitter {
       const Expr series = approximate(op, convert(operands[0], DataType::Float32));
       if (series) return value_of(convert(series, dtype));
     }
-    return b_.apply(op, dtype, map_each(operands, [&](const Expr& x) { return value_of(x); }));
+    return b_.apply(op, dtype, values_of(operands));
   }
 
-  /// Bytes that lie side by side are loaded at once.
-  Value* word_from(const Exprs& bytes) {
-    const auto* first = bytes[0]->as<Access>();
+  Values values_of(const Exprs& exprs) {
+    return map_each(exprs, [&](const Expr& expr) { return value_of(expr); });
+  }
+
+  /// Elements that lie side by side are loaded at once.
+  Value* word_from(const Exprs& parts) {
+    const auto* first = parts[0]->as<Access>();
     const auto follows = [&](int64_t i) {
-      const auto* next = bytes[i]->as<Access>();
+      const auto* next = parts[i]->as<Access>();
       return next != nullptr && next->buffer == first->buffer &&
              next->position() == first->position() + i;
     };
     if (first != nullptr && !varies(first->position()) &&
-        std::ranges::all_of(sequence(1, bytes.size()), follows)) {
+        std::ranges::all_of(sequence(1, parts.size()), follows)) {
       auto* load = b_.CreateAlignedLoad(b_.getInt32Ty(), address(first->buffer, first->position()),
                                         llvm::Align(1));
       tag(load, first->buffer);
       return load;
     }
     Value* word = b_.getInt32(0);
-    for (size_t i = 0; i < bytes.size(); ++i) {
-      Value* byte = b_.convert(value_of(bytes[i]), DataType::UInt8, DataType::UInt32);
-      word = b_.apply(ScalarOp::Or, DataType::UInt32, {word, b_.CreateShl(byte, 8 * i)});
+    for (size_t i = 0; i < parts.size(); ++i) {
+      Value* bits = value_of(parts[i]);
+      Value* wide =
+          b_.CreateZExt(bits, b_.register_type(DataType::UInt32, Emitter::lanes_of(bits)));
+      word = b_.apply(ScalarOp::Or, DataType::UInt32,
+                      {word, b_.CreateShl(wide, 32 * i / parts.size())});
     }
     return word;
   }
@@ -406,7 +409,7 @@ class NestEmitter {
       auto* load =
           b_.CreateAlignedLoad(b_.memory_type(buffer->dtype, lanes), address(buffer, at), align);
       tag(load, buffer);
-      if (buffer != nest_.params.back() && !contains(nest_.locals, buffer)) {
+      if (contains(inputs_, buffer)) {
         load->setMetadata(llvm::LLVMContext::MD_invariant_load,
                           llvm::MDNode::get(b_.getContext(), {}));
       }
@@ -452,7 +455,9 @@ class NestEmitter {
 
   Emitter b_;
   OverflowChecks overflows_{b_};
+  const Machine& machine_;
   const Nest& nest_;
+  const Buffers inputs_ = nest_.inputs();
   std::map<Buffer, Value*> buffers_;
   std::map<Symbol, Value*> symbols_;
   std::unordered_map<Expr, Value*> known_;

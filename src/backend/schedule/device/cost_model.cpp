@@ -64,6 +64,7 @@ class Counter {
   /// An element that straight-line code touches again is in a register by then, and counts once.
   void count(const Block& block, double times, double lanes, Touched& touched) {
     for (const Stmt& stmt : block) {
+      if (stmt.as<DataIndex>() != nullptr && stmt.as<DataIndex>()->is_rarely_inside) continue;
       const auto* loop = stmt.as<For>();
       if (loop != nullptr && loop->mode != LoopMode::Vector) {
         count(stmt.body, times * std::max(value(loop->extent), 1.0));
@@ -72,11 +73,10 @@ class Counter {
       count(stmt.body, times, loop != nullptr ? value(loop->extent) : lanes, touched);
       if (stmt.as<Barrier>() != nullptr) work.waits += times / 8;
       if (stmt.as<Mma>() != nullptr) work.operations += times * kMmaOperations;
-      if (const Expr expr = expr_of(stmt)) {
-        for_each_node(expr, [&](const ExprNode& node) {
-          if (!node.operands.empty()) work.operations += times * lanes;
-        });
-      }
+      for_each_node(stmt.as<Mma>() == nullptr ? exprs_of(stmt) : Exprs(),
+                    [&](const ExprNode& node) {
+                      if (!node.operands.empty()) work.operations += times * lanes;
+                    });
       for (const Access& access : joined(own_loads(stmt), targets_of(stmt))) {
         if (touched.emplace(access.buffer, access.position().hash()).second) {
           touch(access, times, lanes);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/schedule/cost_model.h"
+#include "backend/schedule/cost/cost_model.h"
 
 namespace minitvm::schedule {
 

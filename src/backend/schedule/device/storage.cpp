@@ -155,6 +155,25 @@ class BarrierInserter {
   const Symbol& thread_;
 };
 
+/// Puts everything but the barriers under a test.
+Block predicated(const Block& block, const Condition& test) {
+  Block result;
+  for (const Stmt& stmt : block) {
+    if (has_barrier(stmt)) {
+      const auto* when = stmt.as<When>();
+      const auto* loop = stmt.as<For>();
+      const Condition own = when != nullptr   ? when->condition
+                            : loop != nullptr ? at_most(1, loop->extent)
+                                              : Condition();
+      const Block body = predicated(stmt.body, test & own);
+      append(result, when != nullptr ? body : Block{{stmt.kind, body}});
+    } else {
+      result.push_back(always(test) ? stmt : Stmt{When{test}, {stmt}});
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 Uses uses_of(const Stmt& stmt) {
@@ -207,5 +226,7 @@ void add_barriers(Nest& nest) {
   Uses pending;
   nest.body = BarrierInserter(nest).with_barriers(nest.body, pending);
 }
+
+void make_barriers_unconditional(Nest& nest) { nest.body = predicated(nest.body, {}); }
 
 }  // namespace minitvm::schedule

@@ -29,4 +29,9 @@ void place_locals(kernel::Nest& nest, const CrossRegionBuffers& passed);
 
 void add_barriers(kernel::Nest& nest);
 
+/// PoCL 3.1 miscompiles some kernels in which a whole block may pass barriers by. This moves each
+/// test around barriers onto the statements between them, and lets each loop around barriers run
+/// once without effect. The code generator then has such a loop run at least once.
+void make_barriers_unconditional(kernel::Nest& nest);
+
 }  // namespace minitvm::schedule

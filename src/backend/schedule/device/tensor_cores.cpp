@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "backend/schedule/contraction.h"
 #include "backend/schedule/device/storage.h"
 #include "backend/schedule/device/threads.h"
 #include "support/symbolic/bounds.h"
@@ -15,23 +16,20 @@ namespace {
 
 using namespace kernel;
 
-constexpr int64_t kOwnRows = kMma.rows / kMma.threads_down;
-constexpr int64_t kOwnColumns = kMma.columns / kMma.threads_across;
 /// A register holds two 16-bit elements.
 constexpr int64_t kPair = 2;
 
-/// Gives the two loads if the value is their product, and otherwise nothing.
-std::vector<Access> narrow_factors(const Expr& value) {
+/// Gives the two loads if the value is a product that the instruction takes, and otherwise nothing.
+std::vector<Access> factors_for(const Instruction& instruction, const Expr& value) {
   const auto* top = value->as<Apply>();
-  if (top == nullptr || top->op != ScalarOp::Mul || value->dtype != DataType::Float32) return {};
-  std::vector<Access> loads;
-  for (const Expr& factor : value->operands) {
-    if (factor->as<Convert>() == nullptr) return {};
-    const Expr& narrow = factor->operands[0];
-    if (narrow->as<Access>() == nullptr || !is_narrow_float(narrow->dtype)) return {};
-    loads.push_back(*narrow->as<Access>());
+  if (top == nullptr || top->op != ScalarOp::Mul) return {};
+  const Access* a = plain_element(value->operands[0]);
+  const Access* b = plain_element(value->operands[1]);
+  if (a == nullptr || b == nullptr ||
+      !types_for(instruction, {a->buffer->dtype, b->buffer->dtype}, value->dtype)) {
+    return {};
   }
-  return loads[0].buffer->dtype == loads[1].buffer->dtype ? loads : std::vector<Access>();
+  return {*a, *b};
 }
 
 Stmt* find_loop(Stmt& stmt, const std::function<bool(const For&)>& test) {
@@ -63,24 +61,25 @@ Block without_tests_of(const Block& block, const Symbols& spatial) {
 
 class Tensorizer {
  public:
-  Tensorizer(Stmt& region, Symbol step) : region_(region), step_(std::move(step)) {}
+  Tensorizer(Stmt& region, Symbol step, const Instruction& instruction)
+      : region_(region), step_(std::move(step)), instruction_(instruction) {}
 
-  Operands run(const Device& device) {
-    const Symbol across = thread_along(LoopMode::ThreadX, "thread.x", kMma.threads_across);
-    const Symbol down = thread_along(LoopMode::ThreadY, "thread.y", kMma.threads_down);
-    if (across.extent() != kMma.threads_across) {
-      reject(fmt::format("thread.x must have {} threads", kMma.threads_across));
+  Operands run(const Machine& machine) {
+    const Symbol across = thread_along(LoopMode::ThreadX, "thread.x", tile_.threads_across);
+    const Symbol down = thread_along(LoopMode::ThreadY, "thread.y", tile_.threads_down);
+    if (across.extent() != tile_.threads_across) {
+      reject(fmt::format("thread.x must have {} threads", tile_.threads_across));
     }
     make_uniform();
     Stmt& loop = *find_loop(region_, [&](const For& each) { return each.variable == step_; });
-    if (step_.extent().as_constant().value_or(INT64_MAX) > kMma.depth) {
-      reject(fmt::format("the loop must have at most {} steps", kMma.depth));
+    if (step_.extent().as_constant().value_or(INT64_MAX) > instruction_.depth) {
+      reject(fmt::format("the loop must have at most {} steps", instruction_.depth));
     }
-    const Stmt& rows = tile_loop_in(loop, kOwnRows);
-    const Stmt& columns = tile_loop_in(rows, kOwnColumns);
+    const Stmt& rows = tile_loop_in(loop, own_rows_);
+    const Stmt& columns = tile_loop_in(rows, own_columns_);
     const auto* store = columns.body.size() == 1 ? columns.body[0].as<Store>() : nullptr;
     std::vector<Access> factors;
-    if (store != nullptr) factors = narrow_factors(store->value);
+    if (store != nullptr) factors = factors_for(instruction_, store->value);
     if (factors.empty()) reject("each step must be a plain product of two loads");
 
     const Symbol row = rows.as<For>()->variable;
@@ -91,9 +90,10 @@ class Tensorizer {
       reject("thread.y must go with the outer loop's rows, and thread.x with the inner's columns");
     }
     for (const Access& access : factors) expect_inside(access);
-    Operands operands{{factors[0].buffer->name, factors[1].buffer->name},
+    Operands operands{instruction_.name,
+                      {factors[0].buffer->name, factors[1].buffer->name},
                       store->target.buffer->name};
-    if (device.has_tensor_cores()) {
+    if (instruction_.is_available_on(machine)) {
       loop = {instruction({row, column, down, across}, store->target, factors, *loop.as<For>())};
     }
     return operands;
@@ -108,7 +108,7 @@ class Tensorizer {
   };
 
   [[noreturn]] void reject(const std::string& why) const {
-    refuse("{} cannot be tensorized by {}: {}", step_.name(), kMma.name, why);
+    refuse("{} cannot be tensorized by {}: {}", step_.name(), instruction_.name, why);
   }
 
   Symbol thread_along(LoopMode axis, const char* index, int64_t multiple) const {
@@ -122,8 +122,8 @@ class Tensorizer {
   const Stmt& tile_loop_in(const Stmt& outer, int64_t extent) const {
     const auto* loop = outer.body.size() == 1 ? outer.body[0].as<For>() : nullptr;
     if (loop == nullptr || loop->extent != extent || is_thread(loop->mode)) {
-      reject(fmt::format("it must hold just loops over {} rows and {} columns", kOwnRows,
-                         kOwnColumns));
+      reject(fmt::format("it must hold just loops over {} rows and {} columns", own_rows_,
+                         own_columns_));
     }
     return outer.body[0];
   }
@@ -149,29 +149,29 @@ class Tensorizer {
   }
 
   /// The four threads of a row share out the steps, and the eight of a column the warp's columns.
-  static Mma instruction(const Variables& at, const Access& sums,
-                         const std::vector<Access>& factors, const For& steps) {
+  Mma instruction(const Variables& at, const Access& sums, const std::vector<Access>& factors,
+                  const For& steps) const {
     const auto element = [&](const Access& factor, int64_t pair, int64_t half, Substitution where) {
-      const Dim step = (Dim(at.across) + (pair * kMma.threads_across)) * kPair + half;
+      const Dim step = (Dim(at.across) + (pair * tile_.threads_across)) * kPair + half;
       where.emplace(steps.variable, step);
       return guard(at_most(step, steps.extent - 1),
                    load(factor.buffer, substitute(factor.index, where)),
                    zero(factor.buffer->dtype));
     };
-    const Dim group = mod(at.down, kMma.threads_down);
-    const Substitution column{{at.across, floordiv(group, kOwnColumns)},
-                              {at.column, mod(group, kOwnColumns)}};
+    const Dim group = mod(at.down, tile_.threads_down);
+    const Substitution column{{at.across, floordiv(group, own_columns_)},
+                              {at.column, mod(group, own_columns_)}};
     Mma mma;
-    for (const int64_t pair : sequence(0, kMma.depth / kMma.threads_across / kPair)) {
-      for (const int64_t row : sequence(0, kOwnRows)) {
+    for (const int64_t pair : sequence(0, instruction_.depth / tile_.threads_across / kPair)) {
+      for (const int64_t row : sequence(0, own_rows_)) {
         for (const int64_t half : {0, 1}) {
           mma.a.push_back(element(factors[0], pair, half, {{at.row, row}}));
         }
       }
       for (const int64_t half : {0, 1}) mma.b.push_back(element(factors[1], pair, half, column));
     }
-    for (const int64_t i : sequence(0, kOwnRows * kOwnColumns)) {
-      const Substitution own{{at.row, i / kOwnColumns}, {at.column, i % kOwnColumns}};
+    for (const int64_t i : sequence(0, own_rows_ * own_columns_)) {
+      const Substitution own{{at.row, i / own_columns_}, {at.column, i % own_columns_}};
       mma.sums.push_back({sums.buffer, substitute(sums.index, own)});
     }
     return mma;
@@ -179,44 +179,45 @@ class Tensorizer {
 
   Stmt& region_;
   Symbol step_;
+  const Instruction& instruction_;
+  const Instruction::Tile& tile_ = instruction_.tile;
+  /// Each thread holds this part of the sums.
+  const int64_t own_rows_ = tile_.rows / tile_.threads_down;
+  const int64_t own_columns_ = tile_.columns / tile_.threads_across;
 };
 
 }  // namespace
 
-bool suits_tensor_cores(const Stage& stage) {
-  return stage.combiner == ScalarOp::Add && !narrow_factors(stage.value).empty();
-}
-
-void expect_tile_product(const StagePlan& plan, const Name& loop) {
+void expect_tile_product(const StagePlan& plan, const Name& loop, const Instruction& instruction) {
   const Loop& steps = plan.loops[plan.position(loop)];
   if (steps.kind != AxisKind::Reduce || steps.mode != LoopMode::Serial) {
     refuse("it is no serial reduction loop");
   }
-  if (!suits_tensor_cores(plan.stage)) {
+  if (plan.stage.combiner != ScalarOp::Add || factors_for(instruction, plan.stage.value).empty()) {
     refuse("the stage is no float32 sum of products of two float16 or bfloat16 loads");
   }
 }
 
-std::vector<Operands> use_tensor_cores(Stmt& region, const Symbols& tensorized,
-                                       const Device& device) {
+std::vector<Operands> use_tensor_cores(Stmt& region, const TensorizedLoops& tensorized,
+                                       const Machine& machine) {
   std::vector<Operands> operands;
-  for (const Symbol& step : tensorized) {
-    if (find_loop(region, [&](const For& loop) { return loop.variable == step; }) == nullptr)
-      continue;
-    operands.push_back(Tensorizer(region, step).run(device));
+  for (const auto& [step, instruction] : tensorized) {
+    if (find_loop(region, [&](const For& loop) { return loop.variable == step; }) != nullptr) {
+      operands.push_back(Tensorizer(region, step, *instruction).run(machine));
+    }
   }
   return operands;
 }
 
 void expect_scopes(const Operands& operands, const Nest& nest) {
-  const auto expect = [&](const Name& name, TileIntrinsic::Scope scope) {
-    const bool is_shared = scope == TileIntrinsic::Scope::Shared;
+  const auto expect = [&](const Name& name, const Buffers& scope, const char* where) {
     const auto is_named = [&](const Buffer& buffer) { return buffer->name == name; };
-    if (std::ranges::any_of(is_shared ? nest.shared : nest.locals, is_named)) return;
-    refuse("{} needs {} in {}", kMma.name, name, is_shared ? "shared memory" : "registers");
+    if (std::ranges::none_of(scope, is_named)) {
+      refuse("{} needs {} in {}", operands.instruction, name, where);
+    }
   };
-  for (const Name& factor : operands.factors) expect(factor, kMma.factors);
-  expect(operands.sums, kMma.sums);
+  for (const Name& factor : operands.factors) expect(factor, nest.shared, "shared memory");
+  expect(operands.sums, nest.locals, "registers");
 }
 
 }  // namespace minitvm::schedule

@@ -157,7 +157,8 @@ Symbols thread_variables(const Stmt& stmt) {
   return variables;
 }
 
-Nest for_one_thread(Nest nest, const Device& device, const Symbols& tensorized) {
+Nest for_one_thread(Nest nest, const Machine& machine, const TensorizedLoops& tensorized) {
+  const Device& device = machine.device.value();
   fix_sizes(nest);
   std::vector<Stmt*> regions;
   find_regions(nest.body, regions);
@@ -173,7 +174,7 @@ Nest for_one_thread(Nest nest, const Device& device, const Symbols& tensorized) 
   nest.thread = Symbol::index("thread", threads);
   std::vector<Operands> operands;
   for (Stmt* region : regions) {
-    append(operands, use_tensor_cores(*region, tensorized, device));
+    append(operands, use_tensor_cores(*region, tensorized, machine));
     *region = distribute(*region, *nest.thread);
   }
   nest.body = unroll(nest.body);
@@ -181,6 +182,7 @@ Nest for_one_thread(Nest nest, const Device& device, const Symbols& tensorized) 
   place_locals(nest, passed);
   for (const Operands& each : operands) expect_scopes(each, nest);
   add_barriers(nest);
+  if (device.api == Device::Api::OpenCl) make_barriers_unconditional(nest);
   expect_room(nest, device);
   return nest;
 }

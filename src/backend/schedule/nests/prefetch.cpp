@@ -37,7 +37,7 @@ Symbols data_indices_on(const std::vector<Stmt*>& path) {
   for (const Stmt* stmt : path) {
     if (const auto* index = stmt->as<DataIndex>()) symbols.push_back(index->symbol);
   }
-  for_each_node(expr_of(*path.back()), [&](const ExprNode& node) {
+  for_each_node(exprs_of(*path.back()), [&](const ExprNode& node) {
     if (const auto* lookup = node.as<Lookup>()) symbols.push_back(lookup->symbol);
   });
   return symbols;

@@ -79,13 +79,6 @@ Dim keep_loads_in_bounds(Expr& value, const Axis& axis, const Dim& coordinate, c
   return coordinate;
 }
 
-/// The condition's slack divided by its common factor, which for integers is an equivalent test.
-Dim reduced(const Condition& condition) {
-  int64_t common = 0;
-  for (const Term& term : condition.slack.terms()) common = std::gcd(common, term.coefficient);
-  return floordiv(condition.slack, std::max<int64_t>(common, 1));
-}
-
 class NestBuilder {
  public:
   NestBuilder(Conditions guards, Conditions facts)
@@ -113,6 +106,12 @@ class NestBuilder {
     return other;
   }
 
+  /// Keeps the loops that are made from now on within a stage's domain.
+  void restrict_to(const Condition& domain) {
+    append(guards_, open_parts(domain));
+    append(domain_, open_parts(domain));
+  }
+
   std::map<Name, LoopRecord> records;
 
  private:
@@ -131,29 +130,40 @@ class NestBuilder {
       record.facts.push_back({*best});
     }
     append(facts_, record.facts);
+    // A loop can only stop short. Iterations that lie before the domain are skipped by a test.
+    Condition is_needed;
+    for (const Condition& part : leaf.loop.mode == LoopMode::Serial ? domain_ : Conditions{}) {
+      const auto best = upper_bound(part.slack, inside);
+      if (best && mentions(*best, leaf.variable) && !is_implied({*best})) {
+        is_needed = is_needed & Condition{*best};
+        facts_.push_back({*best});
+      }
+    }
+    record.skips_iterations = !always(is_needed);
     std::erase_if(guards_, [&](const Condition& guard) {
       const auto worst = lower_bound(guard.slack, inside);
       return worst && is_implied({*worst});
     });
     records.emplace(leaf.loop.name, record);
-    return {{For{leaf.variable, extent, leaf.loop.mode}, wrap(part(leaves, 1), further_in, body)}};
+    Block inner = wrap(part(leaves, 1), further_in, body);
+    if (record.skips_iterations) inner = {{When{is_needed}, std::move(inner)}};
+    return {{For{leaf.variable, extent, leaf.loop.mode}, std::move(inner)}};
   }
 
-  bool is_implied(const Condition& guard) const {
-    return std::ranges::any_of(
-        facts_, [&](const Condition& fact) { return is_at_most(reduced(fact), reduced(guard)); });
-  }
+  bool is_implied(const Condition& guard) const { return schedule::is_implied(guard, facts_); }
 
   Conditions guards_;
   Conditions facts_;
+  Conditions domain_;
 };
 
 /// Rewrites the stage in terms of its loop variables, and adds the guards that keep it within its
 /// axes.
-Stage in_loop_variables(const StagePlan& plan, const std::vector<Span>& region, Domain& domain) {
+Stage in_loop_variables(const StagePlan& plan, const Region& region, Domain& domain) {
   Stage stage = plan.stage;
   const Leaves tile = filtered(domain.leaves, is_tile);
-  const bool may_overrun = plan.place && stage.is_reduction() && !is_conditional(stage.value);
+  const bool may_overrun =
+      plan.place && stage.is_reduction() && !stage.is_online() && !is_conditional(stage.value);
   Substitution first_point;
   for (const Leaf& leaf : tile) first_point.emplace(leaf.variable, 0);
 
@@ -181,17 +191,43 @@ Stage in_loop_variables(const StagePlan& plan, const std::vector<Span>& region, 
   return stage;
 }
 
+Stmt start_accumulators(const Stage& stage) {
+  const Exprs identities = stage.combiner.value().identities(stage.value->dtype);
+  if (!stage.is_online()) return {Store{stage.target, identities[0]}};
+  StoreAll all{stage.results()};
+  for (size_t i = 0; i < identities.size(); ++i) all.results[i].value = identities[i];
+  return {all};
+}
+
+/// The statement that computes one point of a stage.
+Stmt compute_point(const Stage& stage) {
+  if (stage.others.empty()) {
+    return {Store{stage.target, stage.value, stage.combiner ? stage.combiner->op() : std::nullopt}};
+  }
+  StoreAll all{stage.results()};
+  if (!stage.is_online()) return {all};
+  const Exprs old = map_each(
+      all.results, [](const Result& each) { return load(each.target.buffer, each.target.index); });
+  const Exprs updated = stage.combiner->online()->combine(old, stage.values());
+  for (size_t i = 0; i < updated.size(); ++i) all.results[i].value = updated[i];
+  return {all};
+}
+
 }  // namespace
 
-StageLoops make_loops(const StagePlan& plan, const std::vector<Span>& region, const Buffer& storage,
+StageLoops make_loops(const StagePlan& plan, const Region& region, const Buffers& storage,
                       const Conditions& facts, bool is_on_device) {
   Dims extents = extents_of(plan.stage.axes);
   for (size_t i = 0; i < region.size(); ++i) extents[i] = region[i].extent;
   Domain domain = infer_domain(plan, extents);
   check_modes(plan, domain.leaves);
   Stage stage = in_loop_variables(plan, region, domain);
-  if (storage->role == Role::Local)
-    stage.target = {storage, part(domain.offsets, 0, region.size())};
+  if (storage[0]->role == Role::Local) {
+    const Dims index = map_each(sequence(0, region.size()),
+                                [&](int64_t i) { return region[i].place_of(domain.offsets[i]); });
+    stage.target = {storage[0], index};
+    for (size_t i = 1; i < storage.size(); ++i) stage.others[i - 1].target = {storage[i], index};
+  }
 
   const size_t first_reduced =
       std::ranges::find_if_not(domain.leaves, is_spatial) - domain.leaves.begin();
@@ -211,22 +247,21 @@ StageLoops make_loops(const StagePlan& plan, const std::vector<Span>& region, co
 
   StageLoops made;
   NestBuilder builder(domain.guards, facts);
+  // A reduction's accumulators are started even where its domain leaves them no term.
+  if (!stage.is_reduction()) builder.restrict_to(stage.domain);
   made.block = builder.wrap(part(domain.leaves, 0, first_reduced), reducing, [&](NestBuilder& at) {
     const auto over_points = [&](const Leaves& loops, const Block& body) {
       return at.without(filtered(reducing, std::not_fn(is_spatial)))
           .wrap(filtered(loops, is_spatial), {}, [&](NestBuilder&) { return body; });
     };
-    Block first;
-    if (stage.is_reduction()) {
-      const Scalar identity = identity_of(stage.combiner.value(), storage->dtype).value();
-      first = over_points(reducing, {{Store{stage.target, literal(identity)}}});
-    }
+    const Block first =
+        stage.is_reduction() ? over_points(reducing, {start_accumulators(stage)}) : Block();
     made.compensation =
         compensation_for(plan.stage, reducing, stage.target, is_on_device, over_points);
-    const Block update = at.wrap(reducing, {}, [&](NestBuilder&) {
-      return indexed({{Store{stage.target, stage.value, stage.combiner}}}, !tests_once);
-    });
-    return indexed(joined(std::move(first), update), tests_once);
+    if (stage.is_reduction()) at.restrict_to(stage.domain);
+    const Block update = at.wrap(
+        reducing, {}, [&](NestBuilder&) { return indexed({compute_point(stage)}, !tests_once); });
+    return indexed(joined(first, update), tests_once);
   });
   made.loops = std::move(builder.records);
   return made;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/schedule/nests/assemble.h"
 #include "support/base/checked.h"
 
 namespace minitvm::schedule {
@@ -10,7 +11,12 @@ using namespace kernel;
 using autoschedule::Choice;
 
 void ScheduleBuilder::apply(const Name& stage, Param param) {
-  apply_transform(plan_, config_.add_transform(stage, std::move(param)).transforms().back());
+  try {
+    apply_transform(plan_, {stage, param});
+    config_.add_transform(stage, std::move(param));
+  } catch (const Illegal& illegal) {
+    skipped_.emplace_back(illegal.what());
+  }
 }
 
 void ScheduleBuilder::apply(const Name& stage, const Name& loop, Param param) {
@@ -71,7 +77,7 @@ int64_t ScheduleBuilder::decide(const Name& stage, Decision decision) {
   const std::set<int64_t> options(decision.options.begin(), decision.options.end());
   decision.options.assign(options.begin(), options.end());
   // A stage that runs at compile time is not worth tuning.
-  if (options.size() > 1 && !is_constant(plan_[stage].stage.target.buffer)) {
+  if (options.size() > 1 && !plan_.is_constant(plan_[stage].stage.target.buffer)) {
     decisions_.push_back(decision);
   }
   const auto found = answers_.find(decision.name);
@@ -80,7 +86,7 @@ int64_t ScheduleBuilder::decide(const Name& stage, Decision decision) {
 
 int64_t ScheduleBuilder::lanes(const Name& name) const {
   int64_t widest = 1;
-  for_each_node(stage(name).value, [&](const ExprNode& node) {
+  for_each_node(stage(name).values(), [&](const ExprNode& node) {
     widest = std::max(widest, size_of(widened(node.dtype)));
   });
   return machine.vector_bytes / widest;
@@ -89,21 +95,20 @@ int64_t ScheduleBuilder::lanes(const Name& name) const {
 Names ScheduleBuilder::private_producers(const Name& name) const {
   Names producers;
   for (const Access& access : loads_of(stage(name))) {
-    const Name& producer = access.buffer->name;
-    if (access.buffer->role == Role::Local && !scheduled.contains(producer) &&
-        !contains(producers, producer) && plan_.consumers(producer) == Names{name}) {
+    if (access.buffer->role != Role::Local) continue;
+    const Name& producer = plan_[access.buffer->name].name();
+    if (!scheduled.contains(producer) && !contains(producers, producer) &&
+        plan_.consumers(producer) == Names{name}) {
       producers.push_back(producer);
     }
   }
   return producers;
 }
 
-bool ScheduleBuilder::is_constant(const Buffer& buffer) const {
-  if (buffer->role != Role::Local) return buffer->role == Role::Constant;
-  const std::vector<Access> loads = loads_of(stage(buffer->name));
-  return !loads.empty() &&
-         std::ranges::all_of(loads, [&](const Access& at) { return is_constant(at.buffer); }) &&
-         sizes_of({stage(buffer->name)}).empty();
+bool ScheduleBuilder::is_epilogue(const Name& name) const {
+  return std::ranges::any_of(private_producers(name), [&](const Name& producer) {
+    return stage(producer).is_reduction() && reads_elementwise(stage(name), stage(producer));
+  });
 }
 
 void fuse_contiguous(ScheduleBuilder& builder, const Name& stage, size_t first, AxisKind kind,
@@ -120,6 +125,15 @@ void fuse_contiguous(ScheduleBuilder& builder, const Name& stage, size_t first, 
   }
 }
 
+Axes rows_computed_together(const ScheduleBuilder& builder, const Name& stage, Axes rows) {
+  if (!builder.is_nested(stage) || rows.size() < 2) return rows;
+  const Dims extents = extents_at_a_time(builder.plan(), stage, builder.machine);
+  while (rows.size() > 1 && extents[builder.plan()[stage].axis_position(rows[0].name())] == 1) {
+    rows.erase(rows.begin());
+  }
+  return rows;
+}
+
 void split_k(ScheduleBuilder& builder, const Name& sum, const Name& loop, int64_t length) {
   const Names spatial = names_of(spatial_axes(builder.stage(sum)));
   builder.split(sum, loop, length);
@@ -133,7 +147,7 @@ void split_k(ScheduleBuilder& builder, const Name& sum, const Name& loop, int64_
 bool try_split_k(ScheduleBuilder& builder, const Name& sum, int64_t most, int64_t wanted) {
   const Axes reduced = non_unit_axes(builder.stage(sum), AxisKind::Reduce);
   const auto extent = reduced.empty() ? std::nullopt : reduced[0].extent().as_constant();
-  if (!extent || is_partial(sum)) return false;
+  if (!extent || builder.plan()[sum].is_partial) return false;
   Ints options = sequence(1, most + 1);
   // A shorter last part would put a test in the hot loop.
   std::erase_if(options, [&](int64_t parts) { return *extent % parts != 0; });

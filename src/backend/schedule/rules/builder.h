@@ -38,12 +38,15 @@ class ScheduleBuilder {
       : machine(machine), plan_(kernel), answers_(std::move(answers)) {}
 
   const Plan& plan() const { return plan_; }
-  /// The transforms so far. If one was illegal, it is the last.
+  /// The transforms so far, without those that were skipped.
   const autoschedule::ScheduleConfig& config() const { return config_; }
   /// The decisions so far that the tuner could take differently.
   const std::vector<Decision>& decisions() const { return decisions_; }
 
-  // ---- Adding transforms. Each of these throws Illegal.
+  /// Why each skipped transform was illegal.
+  const std::vector<std::string>& skipped() const { return skipped_; }
+
+  // ---- Adding transforms. One that is illegal is skipped, and the rule goes on without it.
 
   void apply(const Name& stage, Param param);
   void apply(const Name& stage, const Name& loop, Param param);
@@ -76,15 +79,12 @@ class ScheduleBuilder {
   int64_t lanes(const Name& name) const;
   /// The Local stages, not yet scheduled, that only this one reads.
   Names private_producers(const Name& name) const;
-  /// Whether the buffer's elements can be computed at compile time.
-  bool is_constant(const kernel::Buffer& buffer) const;
+  /// Whether the stage reads one of those elementwise, and that one is a reduction.
+  bool is_epilogue(const Name& name) const;
 
   const Machine& machine;
   /// The stages that some rule has already dealt with.
   std::set<Name> scheduled;
-  /// A rule that computes a product inside another stage notes here how many of its rows are made
-  /// at a time, since the product's own rule chooses a register tile by that.
-  std::map<Name, int64_t> rows_at_a_time;
 
  private:
   int64_t decide(const Name& stage, Decision decision);
@@ -93,12 +93,17 @@ class ScheduleBuilder {
   autoschedule::ScheduleConfig config_;
   Answers answers_;
   std::vector<Decision> decisions_;
+  std::vector<std::string> skipped_;
 };
 
 /// Fuses neighbouring axes of one kind, from axis `first` on, wherever each of `dims` is contiguous
 /// over the two. Without `dims`, every index in the stage must be.
 void fuse_contiguous(ScheduleBuilder& builder, const Name& stage, size_t first,
                      kernel::AxisKind kind, const std::function<Dims()>& dims = nullptr);
+
+/// Leaves out the leading rows of which a nested stage computes just one at a time.
+kernel::Axes rows_computed_together(const ScheduleBuilder& builder, const Name& stage,
+                                    kernel::Axes rows);
 
 /// Splits a reduction loop into parts of `length`, which different tasks can then compute. The work
 /// moves to the stage partial(sum), whose first axis runs over the parts.

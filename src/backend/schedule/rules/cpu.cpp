@@ -1,5 +1,7 @@
 #include "backend/schedule/rules/cpu.h"
 
+#include "backend/schedule/rules/online.h"
+
 namespace minitvm::schedule {
 namespace {
 
@@ -7,7 +9,8 @@ using namespace kernel;
 
 bool suits_register_tiles(const ScheduleBuilder& builder, const Name& name) {
   const Stage& stage = builder.stage(name);
-  return stage.is_reduction() && !non_unit_axes(stage, AxisKind::Spatial).empty() &&
+  return stage.is_reduction() && !stage.is_online() &&
+         !non_unit_axes(stage, AxisKind::Spatial).empty() &&
          !vectorizes_reduction_axis(builder, name);
 }
 
@@ -28,8 +31,8 @@ std::optional<Name> reduction_under(const ScheduleBuilder& builder, const Name& 
 }  // namespace
 
 void schedule_on_cpu(ScheduleBuilder& builder, const Name& root, bool with_winograd) {
-  if (builder.is_nested(root) && !builder.rows_at_a_time.contains(root)) {
-    return schedule_rows(builder, root);
+  if (const auto softmax = softmax_under(builder, root)) {
+    return schedule_attention(builder, root, *softmax);
   }
   if (with_winograd && try_schedule_winograd(builder, root, root)) return;
   // A reduction without an epilogue gets a copy as one, so that it can accumulate in registers.

@@ -1,23 +1,29 @@
 #pragma once
 
-// The default schedule on a CPU. It has four rules, each in a file of its own: for matrix products
-// and convolutions, for Winograd's method, for sliding windows, and for everything else, row by
-// row. In all of them `root` is the stage whose loops are outermost. Where there is a reduction
-// `sum`, the root is its epilogue, which reads it elementwise.
+// The default schedule on a CPU. It has five rules, each in a file of its own: for contractions,
+// for Winograd's method, for attention, for sliding windows, and for everything else, row by row.
+// In all of them `root` is the stage whose loops are outermost. Where there is a reduction `sum`,
+// the root is its epilogue, which reads it elementwise.
 
 #include "backend/schedule/rules/builder.h"
 
 namespace minitvm::schedule {
 
+/// A chain makes this many rows of a matrix at a time. They fit the cache, and the number is a
+/// multiple of most tiles' heights.
+inline constexpr int64_t kOwnRows = 24;
+
 /// Picks the rule for a stage that none has scheduled yet. The rule may take producers along.
 void schedule_on_cpu(ScheduleBuilder& builder, const Name& root, bool with_winograd);
 
-/// Schedules `sum` as a matrix product, and says whether it did.
+/// Schedules `sum` as a contraction, and says whether it did.
 bool try_schedule_product(ScheduleBuilder& builder, const Name& root, const Name& sum);
 
 /// Says whether Winograd's method is chosen for `sum`, which here may also be the root itself. If
 /// so, only the filter's transform and the products are left to be scheduled.
 bool try_schedule_winograd(ScheduleBuilder& builder, const Name& root, const Name& sum);
+
+void schedule_attention(ScheduleBuilder& builder, const Name& root, const Name& softmax);
 
 void schedule_windows(ScheduleBuilder& builder, const Name& root, const Name& sum);
 
@@ -34,9 +40,5 @@ bool vectorizes_reduction_axis(const ScheduleBuilder& builder, const Name& name)
 /// alone.
 void schedule_inside(ScheduleBuilder& builder, const Name& stage, const LoopRef& place,
                      size_t fixed);
-
-/// If the stage is made row by row from a product, as attention's probabilities are from its
-/// scores, gives that product's epilogue, or the product itself if it has none.
-std::optional<Name> source_of_rows(const ScheduleBuilder& builder, const Name& name);
 
 }  // namespace minitvm::schedule

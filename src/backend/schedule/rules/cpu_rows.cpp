@@ -138,10 +138,21 @@ bool is_matrix_product(const ScheduleBuilder& builder, const Stage& stage) {
   return factors_of(stage) && !vectorizes_reduction_axis(builder, stage.name());
 }
 
+/// Whether the stage is the epilogue of a product, and so belongs in that product's tiles.
+bool has_product_under(const ScheduleBuilder& builder, const Stage& stage) {
+  return std::ranges::any_of(builder.private_producers(stage.name()), [&](const Name& producer) {
+    return is_matrix_product(builder, builder.stage(producer)) &&
+           reads_elementwise(stage, builder.stage(producer));
+  });
+}
+
 /// The stages that can be computed inside the root's first `depth` loops with nothing done twice.
 /// There are none if that would leave no loop to vectorize.
 Names stages_sharing_rows(const ScheduleBuilder& builder, const Name& root, size_t depth) {
   Names members{root};
+  const auto is_placed_like_root = [&](const StagePlan& plan) {
+    return plan.place == builder.plan()[root].place && !plan.store_place;
+  };
   bool has_vectors = builder.stage(root).axes.size() > depth;
   for (auto plan = builder.plan().stages.rbegin(); plan != builder.plan().stages.rend(); ++plan) {
     const Stage& stage = plan->stage;
@@ -149,7 +160,8 @@ Names stages_sharing_rows(const ScheduleBuilder& builder, const Name& root, size
       return contains(members, consumer) && reads_own_row(builder.stage(consumer), stage, depth);
     };
     if (stage.target.buffer->role == Role::Local && !builder.scheduled.contains(stage.name()) &&
-        !plan->place && !is_matrix_product(builder, stage) &&
+        is_placed_like_root(*plan) && !is_matrix_product(builder, stage) &&
+        !has_product_under(builder, stage) &&
         std::ranges::all_of(builder.plan().consumers(stage.name()), shares_rows)) {
       members.push_back(stage.name());
       has_vectors = has_vectors || vectorizes_reduction_axis(builder, stage.name());
@@ -164,7 +176,7 @@ bool vectorizes_reduction_axis(const ScheduleBuilder& builder, const Name& name)
   const Stage& stage = builder.stage(name);
   const Axes reduced = non_unit_axes(stage, AxisKind::Reduce);
   const Axes spatial = non_unit_axes(stage, AxisKind::Spatial);
-  if (!stage.is_reduction() || reduced.empty() ||
+  if (!stage.is_reduction() || stage.is_online() || reduced.empty() ||
       estimate(reduced.back().extent()) < builder.lanes(name)) {
     return false;
   }
@@ -185,29 +197,6 @@ void schedule_inside(ScheduleBuilder& builder, const Name& stage, const LoopRef&
   builder.scheduled.insert(stage);
 }
 
-std::optional<Name> source_of_rows(const ScheduleBuilder& builder, const Name& name) {
-  const size_t depth = builder.stage(name).target.buffer->shape.size() - 1;
-  if (is_matrix_product(builder, builder.stage(name))) return name;
-  if (builder.stage(name).combiner) return std::nullopt;
-  const Names members = joined({name}, stages_sharing_rows(builder, name, depth));
-  for (const StagePlan& plan : builder.plan().stages) {
-    const Stage& product = plan.stage;
-    const Names consumers = builder.plan().consumers(product.name());
-    const auto shares_rows = [&](const Name& consumer) {
-      return contains(members, consumer) && reads_own_row(builder.stage(consumer), product, depth);
-    };
-    if (consumers.empty() || !is_matrix_product(builder, product) ||
-        !std::ranges::all_of(consumers, shares_rows)) {
-      continue;
-    }
-    const Stage& first = builder.stage(consumers[0]);
-    const bool is_epilogue =
-        consumers.size() == 1 && !first.combiner && reads_elementwise(first, product);
-    return is_epilogue ? first.name() : product.name();
-  }
-  return std::nullopt;
-}
-
 void schedule_rows(ScheduleBuilder& builder, const Name& root) {
   const Axes axes = builder.stage(root).axes;
   const int64_t points = estimate(product(extents_of(axes)));
@@ -225,8 +214,9 @@ void schedule_rows(ScheduleBuilder& builder, const Name& root) {
   }
 
   const bool is_nested = builder.is_nested(root);
-  if (is_nested && depth == 0) depth = axes.size() - 1;
-  std::vector<OuterLoop> leading = vectorize_stage(builder, root, depth, depth == 0);
+  if (is_nested && depth == 0)
+    depth = std::max<size_t>(spatial_axes(builder.stage(root)).size(), 1) - 1;
+  std::vector<OuterLoop> leading = vectorize_stage(builder, root, depth, depth == 0 && !is_nested);
   if (!members.empty() && !builder.stage(root).combiner && leading[depth - 1].trips > 1) {
     // A short row's passes mostly wait for each other, and those of several rows can overlap.
     const int64_t row = std::max<int64_t>(estimate(product(extents_of(part(axes, depth)))), 1);

@@ -10,10 +10,13 @@
 //       run the epilogue on the tile
 //
 // The tile's accumulators stay in registers, and its overlapping windows share their loads. Without
-// a width, the tile is several vectors of channels instead.
+// a width, the tile is several vectors of channels instead. If a chain makes the input, as a
+// pointwise convolution does, a task makes it a line at a time, into a line buffer.
 
 #include <algorithm>
 
+#include "backend/schedule/contraction.h"
+#include "backend/schedule/rules/chains.h"
 #include "backend/schedule/rules/cpu.h"
 #include "support/base/checked.h"
 
@@ -35,14 +38,26 @@ class CpuWindows {
   }
 
   void run() {
-    Names inputs = builder_.private_producers(sum_);
-    std::erase_if(inputs,
-                  [&](const Name& name) { return !height_ || builder_.stage(name).combiner; });
-    const auto [task, tile] = schedule_root();
+    const Names chain = chain_before(builder_, {root_, sum_});
+    const Names inputs = height_ ? builder_.private_producers(sum_) : Names();
+    const auto is_product = [&](const Name& name) {
+      return contraction_of(builder_.plan(), builder_.stage(name)).has_value();
+    };
+    const bool is_chained =
+        inputs.size() == 1 && std::ranges::any_of(chain, is_product) &&
+        window_axis(builder_.stage(sum_), builder_.stage(inputs[0]).target.buffer) &&
+        choose_chaining(builder_, sum_, builder_.stage(inputs[0]).target.buffer, chain);
+    const auto [task, tile] = schedule_root(is_chained);
     builder_.compute_at(sum_, {root_, tile});
     schedule_sum();
     unroll_window();
-    for (const Name& input : inputs) place_input(input, task);
+    if (is_chained) {
+      return place_chain(builder_, chain, {root_, inner(height_->name())}, LoopRef{root_, task});
+    }
+    for (const Name& input : inputs) {
+      const bool is_copy = !builder_.stage(input).combiner && !builder_.is_epilogue(input);
+      if (is_copy && !builder_.is_nested(input)) place_input(input, task);
+    }
   }
 
  private:
@@ -68,6 +83,17 @@ class CpuWindows {
                                   candidate_sizes(width_ ? all : kTilePoints));
   }
 
+  /// A chain's lines stay in the first-level cache if they have few channels. The product that
+  /// makes them wants a whole register tile's.
+  int64_t choose_vectors_for_chain() {
+    const int64_t all = ceil_div(typical(axes_.back().extent()), lanes_);
+    Ints options = sequence(1, all + 1);
+    std::erase_if(options, [&](int64_t vectors) { return all % vectors != 0; });
+    const int64_t most = builder_.machine.vector_registers / 8;
+    const int64_t usual = *std::prev(std::ranges::upper_bound(options, most));
+    return builder_.choose_number(sum_, "chain vectors", usual > 1 ? usual : all, options);
+  }
+
   /// How many rows a task takes: usually as many as fit the first-level cache.
   int64_t choose_rows(int64_t vectors) {
     const int64_t all = estimate(height_->extent());
@@ -78,8 +104,8 @@ class CpuWindows {
   }
 
   /// Gives the loops whose bodies are one task and one register tile.
-  std::pair<Name, Name> schedule_root() {
-    const int64_t vectors = choose_vectors();
+  std::pair<Name, Name> schedule_root(bool is_chained) {
+    const int64_t vectors = is_chained ? choose_vectors_for_chain() : choose_vectors();
     builder_.split(root_, channel_, lanes_ * vectors);
     builder_.split(root_, inner(channel_), lanes_);
     const Name lane = inner(inner(channel_));
@@ -96,7 +122,10 @@ class CpuWindows {
     }
     if (height_) {
       const Name& y = height_->name();
-      builder_.split(root_, y, choose_rows(vectors));
+      const int64_t groups = ceil_div(typical(axes_.back().extent()), vectors * lanes_);
+      builder_.split(root_, y,
+                     is_chained ? choose_strip(builder_, sum_, height_->extent(), groups)
+                                : choose_rows(vectors));
       tasks.push_back(outer(y));
       tiles.insert(tiles.begin(), inner(y));
     }

@@ -10,6 +10,7 @@
 #include <cmath>
 
 #include "backend/schedule/rules/cpu.h"
+#include "backend/schedule/rules/cpu_tiles.h"
 #include "backend/schedule/transforms/winograd.h"
 #include "support/base/checked.h"
 
@@ -21,22 +22,30 @@ using namespace kernel;
 /// With fewer input channels than this, the transforms cost more than they save.
 constexpr int64_t kLeastChannels = 8;
 
-/// Estimates the cycles for each pair of an input and an output channel, where a tile of 0 is the
-/// direct method. It assumes a core that keeps its two multiply-add units three quarters busy, and
-/// gets one weight a cycle from main memory.
-double cycles_with(int64_t tile, const Dims& extents, int64_t lanes) {
+/// Estimates a convolution's cycles, where a tile of 0 is the direct method. The filter is taken to
+/// come from main memory, as it does in all but the smallest models.
+double cycles_with(int64_t tile, const Dims& extents, int64_t lanes, const Machine& machine) {
+  // Transforming a vector of a tile, with its loads and stores, takes about this long.
+  constexpr double kTransformCycles = 8;
   // An unknown batch may well be 1, where the larger filter hurts most.
-  const int64_t batch = extents[0].as_constant().value_or(1);
   const int64_t side = std::max<int64_t>(tile, 1);
-  const auto tiles = static_cast<double>(batch * ceil_div(estimate(extents[1]), side) *
-                                         ceil_div(estimate(extents[2]), side));
-  const auto weights = static_cast<double>((side + 2) * (side + 2));
-  const double vectors = tiles * weights / static_cast<double>(lanes);
-  const double computing = vectors / 1.5;
-  const double per_channel = (1.0 / static_cast<double>(estimate(extents[3]))) +
-                             (1.0 / static_cast<double>(estimate(extents.back())));
-  return std::max(computing, weights) + (0.3 * std::min(computing, weights)) +
-         (tile == 0 ? 0 : 8 * vectors * per_channel);
+  const int64_t tiles = extents[0].as_constant().value_or(1) * ceil_div(typical(extents[1]), side) *
+                        ceil_div(typical(extents[2]), side);
+  const int64_t points = (side + 2) * (side + 2);
+  const int64_t vectors = ceil_div(typical(extents[3]), lanes);
+  const int64_t channels = typical(extents.back());
+
+  const RegisterTile registers =
+      fastest_tile({tiles}, vectors, {1, 2, 3, 4}, machine.vector_registers);
+  const auto steps =
+      static_cast<double>(points * channels) *
+      static_cast<double>(ceil_div(tiles, registers.rows) * ceil_div(vectors, registers.vectors));
+  const auto filter_bytes = static_cast<double>(points * channels * vectors * machine.vector_bytes);
+  const double multiplying = Core::overlapped(steps * Core::cycles(registers.step()),
+                                              Core::fetch_cycles(filter_bytes, Level::Memory));
+  const double transformed = static_cast<double>(tiles * points) *
+                             static_cast<double>(vectors + ceil_div(channels, lanes));
+  return multiplying + (tile == 0 ? 0 : kTransformCycles * transformed);
 }
 
 /// Gives the usual tile size, or 0 for the direct method. Only a clear gain is worth the extra
@@ -45,13 +54,15 @@ int64_t usual_tile(const ScheduleBuilder& builder, const Name& sum) {
   constexpr int64_t kManyChannels = 32;
   const Stage& stage = builder.stage(sum);
   const Dims extents = extents_of(stage.axes);
-  const auto is_constant = [&](const Access& access) { return builder.is_constant(access.buffer); };
+  const auto is_constant = [&](const Access& access) {
+    return builder.plan().is_constant(access.buffer);
+  };
   if (std::min(estimate(extents[3]), estimate(extents.back())) < kManyChannels ||
       std::ranges::count_if(loads_of(stage), is_constant) != 1) {
     return 0;
   }
   return std::ranges::min(Ints{0, 2, 4}, {}, [&](int64_t tile) {
-    return cycles_with(tile, extents, builder.lanes(sum)) * (tile == 0 ? 0.75 : 1);
+    return cycles_with(tile, extents, builder.lanes(sum), builder.machine) * (tile == 0 ? 0.75 : 1);
   });
 }
 
@@ -130,7 +141,6 @@ bool try_schedule_winograd(ScheduleBuilder& builder, const Name& root, const Nam
   if (is_one_pass) {
     builder.compute_at(names.products, {root, task});
     builder.compute_at(names.tiles, {root, task});
-    builder.rows_at_a_time[names.products] = tiles;
   }
   schedule_image(builder, names);
   return true;

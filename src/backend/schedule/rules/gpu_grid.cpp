@@ -12,6 +12,7 @@
 
 #include "backend/schedule/device/threads.h"
 #include "backend/schedule/rules/gpu.h"
+#include "backend/schedule/rules/online.h"
 #include "support/base/checked.h"
 
 namespace minitvm::schedule {
@@ -52,8 +53,8 @@ bool try_transpose(ScheduleBuilder& builder, const Name& root) {
   const Stage& stage = builder.stage(root);
   const Axes axes = non_unit_axes(stage, AxisKind::Spatial);
   if (axes.size() < 2 || is_conditional(stage.value) ||
-      stage.target.buffer->role == Role::Updated || !has_only_spatial_axes(stage) ||
-      likely_points({axes.back()}) < kWarp / 2) {
+      stage.target.buffer->role == Role::Updated || !stage.others.empty() ||
+      !has_only_spatial_axes(stage) || likely_points({axes.back()}) < kWarp / 2) {
     return false;
   }
   const std::vector<Access> loads = loads_of(stage);
@@ -96,7 +97,8 @@ void schedule_points(ScheduleBuilder& builder, const Name& root) {
   const Axes spatial = spatial_axes(stage);
   if (spatial.empty() || try_transpose(builder, root)) return;
   Names points = names_of(spatial);
-  Names inside = names_of(axes_of_kind(stage.axes, AxisKind::Ordered));
+  Names inside = names_of(stage.axes);
+  std::erase_if(inside, [&](const Name& axis) { return contains(points, axis); });
   const int64_t lanes = std::min<int64_t>(kVectorBytes / size_of(stage.value->dtype), 4);
   if (mod(spatial.back().extent(), lanes) == 0 && inside.empty() &&
       builder.choose_flag(root, "vectors", likely_points(spatial) >= kEnoughThreads)) {
@@ -138,7 +140,7 @@ int64_t threads_per_result(const Stage& stage) {
 void choose_split_k(ScheduleBuilder& builder, const Name& sum) {
   constexpr int64_t kLeastSteps = 16;
   const Stage& stage = builder.stage(sum);
-  if (is_partial(sum) || non_unit_axes(stage, AxisKind::Reduce).empty()) return;
+  if (builder.plan()[sum].is_partial || non_unit_axes(stage, AxisKind::Reduce).empty()) return;
   const int64_t lanes = threads_per_result(stage);
   const int64_t terms = likely_points(reduction_axes(stage));
   const int64_t most = terms / lanes / kLeastSteps;
@@ -192,9 +194,10 @@ Names row_reductions(const ScheduleBuilder& builder, const Name& root, size_t de
     const auto shares_rows = [&](const Name& consumer) {
       return contains(members, consumer) && reads_own_row(builder.stage(consumer), stage, depth);
     };
-    if (stage.target.buffer->role == Role::Local && stage.combiner && shape.size() >= depth &&
-        product(part(shape, depth)) == 1 && members.size() <= kMostMembers &&
-        !builder.scheduled.contains(stage.name()) && !is_tiled_product(stage) &&
+    if (stage.target.buffer->role == Role::Local && stage.combiner && !stage.is_online() &&
+        shape.size() >= depth && product(part(shape, depth)) == 1 &&
+        members.size() <= kMostMembers && !builder.scheduled.contains(stage.name()) &&
+        !is_tiled_product(builder.plan(), stage) &&
         std::ranges::all_of(builder.plan().consumers(stage.name()), shares_rows)) {
       members.push_back(stage.name());
     }
@@ -293,13 +296,14 @@ void inline_elementwise(ScheduleBuilder& builder) {
   constexpr int64_t kMostNodes = 512;  // summed over all of a stage's copies
   for (const Name& name : map_each(builder.plan().stages, std::mem_fn(&StagePlan::name))) {
     const Stage& stage = builder.stage(name);
-    if (stage.target.buffer->role != Role::Local || stage.combiner) continue;
+    if (stage.target.buffer->role != Role::Local || stage.combiner || !stage.others.empty())
+      continue;
     int64_t copies = 0;
     bool is_factor = false;
     for (const Name& consumer : builder.plan().consumers(name)) {
       copies += std::ranges::count(loads_of(builder.stage(consumer)), stage.target.buffer,
                                    &Access::buffer);
-      is_factor = is_factor || is_tiled_product(builder.stage(consumer));
+      is_factor = is_factor || is_tiled_product(builder.plan(), builder.stage(consumer));
     }
     int64_t nodes = 0;
     for_each_node(stage.value, [&](const ExprNode&) { nodes += copies; });
@@ -310,17 +314,23 @@ void inline_elementwise(ScheduleBuilder& builder) {
 
 void schedule_on_gpu(ScheduleBuilder& builder, const Name& root) {
   const Stage& stage = builder.stage(root);
-  if (stage.is_reduction()) {
+  if (const auto softmax = softmax_under(builder, root)) {
+    return schedule_gpu_attention(builder, root, *softmax);
+  }
+  const bool is_nested = builder.is_nested(root);
+  if (stage.is_online()) return schedule_points(builder, root);
+  if (stage.is_reduction() && (!is_nested || is_tiled_product(builder.plan(), stage))) {
     if (spatial_axes(stage).empty()) return schedule_scalar(builder, root);
     builder.apply(root, Param::cache_write());
   }
   for (const Name& sum : builder.private_producers(root)) {
-    if (is_tiled_product(builder.stage(sum)) && reads_elementwise(stage, builder.stage(sum)) &&
-        has_only_spatial_axes(stage) && try_schedule_gpu_product(builder, root, sum)) {
+    if (is_tiled_product(builder.plan(), builder.stage(sum)) &&
+        reads_elementwise(stage, builder.stage(sum)) && has_only_spatial_axes(stage) &&
+        try_schedule_gpu_product(builder, root, sum)) {
       return;
     }
   }
-  schedule_with_reductions(builder, root);
+  is_nested ? schedule_within_block(builder, root) : schedule_with_reductions(builder, root);
 }
 
 }  // namespace minitvm::schedule

@@ -5,12 +5,16 @@
 //     all the threads copy that part of A and of B into shared memory
 //     each thread multiplies its own rows by its own columns, or each warp uses tensor cores
 //   each thread runs the epilogue on its registers
+//
+// A product that is computed inside attention has no blocks of its own, and its tile is the part
+// that attention needs.
 
 #include <algorithm>
 #include <bit>
 
-#include "backend/schedule/device/tensor_cores.h"
+#include "backend/schedule/contraction.h"
 #include "backend/schedule/device/threads.h"
+#include "backend/schedule/nests/assemble.h"
 #include "backend/schedule/rules/gpu.h"
 #include "support/base/checked.h"
 
@@ -19,26 +23,8 @@ namespace {
 
 using namespace kernel;
 
-constexpr int64_t kLeastSide = 8;
 /// A thread reads this many elements from shared memory at once.
 constexpr int64_t kRun = 4;
-
-/// The axes that make up the rows: the longest run of spatial axes that B does not depend on. B is
-/// whatever depends on the last axis.
-Axes row_axes(const Stage& stage) {
-  const Symbol column = non_unit_axes(stage, AxisKind::Spatial).back().symbol;
-  const std::vector<Access> loads = loads_of(stage);
-  Axes best;
-  Axes run;
-  for (const Axis& axis : spatial_axes(stage)) {
-    const bool is_of_b = axis.symbol == column || std::ranges::any_of(loads, [&](const Access& at) {
-                           return mentions(at.position(), column) && depends_on(at, axis);
-                         });
-    run = is_of_b ? Axes{} : joined(run, {axis});
-    if (typical_points(run) > typical_points(best)) best = run;
-  }
-  return best;
-}
 
 /// How a block covers the rows, or the columns. A thread has a few groups of neighbouring points,
 /// and within a group the threads' runs lie side by side, so that they read different banks.
@@ -62,7 +48,8 @@ class GpuProduct {
 
   bool run() {
     fuse_depth();
-    if (try_split_depth()) return false;
+    const bool is_nested = builder_.is_nested(root_);
+    if (!is_nested && try_split_depth()) return false;
     builder_.scheduled.insert(sum_);
     builder_.fuse(root_, names_of(rows_));
     builder_.fuse(sum_, names_of(rows_));
@@ -73,8 +60,10 @@ class GpuProduct {
 
     builder_.reorder(root_, joined(joined(blocks, split_among_threads(root_)), tile));
     builder_.parallel(root_, batch);
-    builder_.bind(root_, m_.block(), "block.y");
-    builder_.bind(root_, n_.block(), "block.x");
+    if (!is_nested) {
+      builder_.bind(root_, m_.block(), "block.y");
+      builder_.bind(root_, n_.block(), "block.x");
+    }
     annotate_tile(root_, tile);
 
     const Axes depth = reduced();
@@ -85,10 +74,12 @@ class GpuProduct {
     builder_.split(sum_, k, k_block);
     const Names k_blocks = joined(names_of(part(depth, 0, depth.size() - 1)), {outer(k)});
     const Names around = joined(joined(blocks, k_blocks), split_among_threads(sum_));
-    if (uses_tensor_cores_) {
+    if (mma_ != nullptr) {
       multiply_tiles(around, inner(k));
     } else {
-      multiply_points(around, inner(k), tile, std::gcd(k_block, divisor_of(depth.back().extent())));
+      multiply_points(
+          around, inner(k), tile,
+          always(stage_.domain) ? std::gcd(k_block, divisor_of(depth.back().extent())) : 1);
     }
     for (const Name& pack : copies) fetch(pack, k, k_block);
     return true;
@@ -137,6 +128,13 @@ class GpuProduct {
     const auto fitting = [](int64_t extent) {
       return std::clamp<int64_t>(std::bit_ceil<uint64_t>(extent), kLeastSide, 128);
     };
+    if (builder_.is_nested(root_)) {
+      const Dims extents = extents_at_a_time(builder_.plan(), root_, builder_.machine);
+      const auto side = [&](const Axis& axis) {
+        return fitting(typical(extents[builder_.plan()[root_].axis_position(axis.name())]));
+      };
+      return {side(rows_[0]), side(column_)};
+    }
     int64_t rows = fitting(typical_points(rows_));
     int64_t columns = fitting(typical(column_.extent()));
     while (blocks_for(rows, columns) < kEnoughBlocks && rows * columns > 32 * 32) {
@@ -147,20 +145,23 @@ class GpuProduct {
 
   void choose_tiles() {
     const auto [rows, columns] = usual_block();
-    uses_tensor_cores_ = device().has_tensor_cores() && suits_tensor_cores(stage_) &&
-                         builder_.choose_flag(sum_, "tensor cores", rows >= kMma.rows);
-    m_ = choose_side("rows", rows_[0].name(), rows, kMma.threads_down, kWarp);
-    n_ = choose_side("columns", column_.name(), columns, kMma.threads_across,
+    const auto usable = instructions_for(product_, builder_.machine);
+    if (!usable.empty() &&
+        builder_.choose_flag(sum_, "tensor cores", rows >= usable[0]->tile.rows)) {
+      mma_ = usable[0];
+    }
+    const Instruction::Tile warp = mma_ != nullptr ? mma_->tile : Instruction::Tile();
+    m_ = choose_side("rows", rows_[0].name(), rows, warp.threads_down, kWarp);
+    n_ = choose_side("columns", column_.name(), columns, warp.threads_across,
                      device().max_threads / m_.threads);
   }
 
-  /// `warp_threads` is how many threads of a warp lie along this side, if tensor cores are used.
+  /// `least_threads` is how many threads along this side run one instruction together.
   BlockSide choose_side(const Name& what, const Name& axis, int64_t usual_width,
-                        int64_t warp_threads, int64_t most_threads) {
-    const int64_t least_threads = uses_tensor_cores_ ? warp_threads : 1;
+                        int64_t least_threads, int64_t most_threads) {
     // Tensor cores take one point of each of two groups.
-    const int64_t least_groups = uses_tensor_cores_ ? 2 : 1;
-    const int64_t by_speed = uses_tensor_cores_ ? usual_width / 8 : usual_width / 16;
+    const int64_t least_groups = mma_ != nullptr ? 2 : 1;
+    const int64_t by_speed = mma_ != nullptr ? usual_width / 8 : usual_width / 16;
     const int64_t usual = std::min(std::clamp<int64_t>(by_speed, usual_width < 32 ? 1 : kRun, 8),
                                    usual_width / least_threads);
     const int64_t own = std::max(
@@ -189,7 +190,7 @@ class GpuProduct {
       while (k_block > 1 && k_block * bytes > room) k_block /= 2;
       return k_block;
     };
-    const int64_t usual = uses_tensor_cores_ && mod(extent, 32) == 0 ? 32 : 16;
+    const int64_t usual = mma_ != nullptr && mod(extent, 32) == 0 ? 32 : 16;
     return fitting(builder_.choose_number(sum_, "slab", fitting(usual, device().shared_bytes / 2),
                                           {8, 16, 32, 64}),
                    device().shared_bytes);
@@ -220,8 +221,8 @@ class GpuProduct {
       builder_.split(stage, inner(inner(side.axis)), side.run);
     }
     Names threads{m_.thread(), n_.thread()};
-    if (uses_tensor_cores_) {
-      builder_.split(stage, n_.thread(), kMma.threads_across);
+    if (mma_ != nullptr) {
+      builder_.split(stage, n_.thread(), mma_->tile.threads_across);
       threads = {outer(n_.thread()), m_.thread(), inner(n_.thread())};
       builder_.bind(stage, threads[0], "thread.z");
     }
@@ -247,13 +248,13 @@ class GpuProduct {
 
   /// Arranges the loops as device/tensor_cores.h needs them, and tensorizes them.
   void multiply_tiles(const Names& around, const Name& k) {
-    builder_.split(sum_, k, kMma.depth);
+    builder_.split(sum_, k, mma_->depth);
     const Names tiles{m_.point(), n_.point()};
     const Names own{m_.group(), n_.group()};
     builder_.reorder(sum_,
                      joined(joined(around, {outer(k)}), joined(joined(tiles, {inner(k)}), own)));
     builder_.unroll(sum_, joined(tiles, own));
-    builder_.apply(sum_, inner(k), Param::tensorize(Name(kMma.name)));
+    builder_.apply(sum_, inner(k), Param::tensorize(Name(mma_->name)));
   }
 
   /// Has the block's threads copy one K block of an operand, along the axis that is contiguous.
@@ -278,32 +279,30 @@ class GpuProduct {
   const Name& root_;
   const Name& sum_;
   const Stage& stage_;
-  Axes rows_ = row_axes(stage_);
-  Axis column_ = non_unit_axes(stage_, AxisKind::Spatial).back();
+  const Contraction product_ = contraction_of(builder_.plan(), stage_).value();
+  const Axes rows_ = rows_computed_together(builder_, root_, product_.rows);
+  const Axis& column_ = product_.column;
   BlockSide m_;
   BlockSide n_;
-  bool uses_tensor_cores_ = false;
+  /// The tensor cores' instruction, if they are used.
+  const Instruction* mma_ = nullptr;
 };
 
 }  // namespace
 
-bool is_tiled_product(const Stage& stage) {
+bool is_tiled_product(const Plan& plan, const Stage& stage) {
+  // Each load gets a tile in shared memory.
   constexpr size_t kMostLoads = 4;
+  const std::optional<Contraction> product = contraction_of(plan, stage);
   const std::vector<Access> loads = loads_of(stage);
-  const Axes spatial = non_unit_axes(stage, AxisKind::Spatial);
-  if (!stage.is_reduction() || !factors_of(stage) || is_conditional(stage.value) ||
-      spatial.empty() || non_unit_axes(stage, AxisKind::Reduce).empty() ||
-      loads.size() > kMostLoads) {
-    return false;
-  }
   const auto is_repeated = [&](const Access& load) {
     return std::ranges::count_if(loads, [&](const Access& other) {
              return other.buffer == load.buffer && other.index == load.index;
            }) > 1;
   };
-  const auto is_of_b = [&](const Access& load) { return depends_on(load, spatial.back()); };
-  return typical_points(row_axes(stage)) >= kLeastSide &&
-         typical(spatial.back().extent()) >= kLeastSide && std::ranges::any_of(loads, is_of_b) &&
+  return product && !non_unit_axes(stage, AxisKind::Reduce).empty() &&
+         typical_points(product->rows) >= kLeastSide &&
+         typical(product->column.extent()) >= kLeastSide && loads.size() <= kMostLoads &&
          std::ranges::none_of(loads, is_repeated);
 }
 

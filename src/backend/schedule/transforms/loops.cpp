@@ -22,7 +22,9 @@ void annotate(StagePlan& stage, const Name& name, LoopMode mode) {
   if (mode == LoopMode::Parallel && loop.kind != AxisKind::Spatial) {
     refuse("its iterations write the same elements");
   }
-  if (mode == LoopMode::Vector && loop.kind == AxisKind::Ordered) {
+  const bool is_ordered =
+      loop.kind == AxisKind::Ordered || (loop.kind == AxisKind::Reduce && stage.stage.is_online());
+  if (mode == LoopMode::Vector && is_ordered) {
     refuse("its iterations must run in order");
   }
   loop.mode = mode;
@@ -40,14 +42,16 @@ void merge_axes(Plan& plan, Stage& stage, size_t first) {
   stage.axes[first] = merged;
   stage.axes.erase(stage.axes.begin() + first + 1);
 
-  const Buffer old = stage.target.buffer;
-  if (old->role != Role::Local || merged.kind != AxisKind::Spatial) return;
-  stage = local_stage(old->name, stage.axes, stage.value, stage.combiner);
-  plan.replace_reads(old, [&](Dims index) {
-    index[first] = flatten(part(index, first, first + 2), shape);
-    index.erase(index.begin() + first + 1);
-    return load(stage.target.buffer, index);
-  });
+  const Buffers old = stage.outputs();
+  if (old[0]->role != Role::Local || merged.kind != AxisKind::Spatial) return;
+  stage = as_local(stage.name(), stage);
+  for (size_t i = 0; i < old.size(); ++i) {
+    plan.replace_reads(old[i], [&, merged_buffer = stage.outputs()[i]](Dims index) {
+      index[first] = flatten(part(index, first, first + 2), shape);
+      index.erase(index.begin() + first + 1);
+      return load(merged_buffer, index);
+    });
+  }
 }
 
 }  // namespace
@@ -139,6 +143,12 @@ void compute_at(const Plan& plan, StagePlan& stage, const LoopRef& place) {
   if (stage.stage.target.buffer->role != Role::Local) refuse("an output is computed whole");
   plan[place.stage].position(place.loop);  // refuses a loop that does not exist
   stage.place = place;
+}
+
+void store_at(const Plan& plan, StagePlan& stage, const LoopRef& place) {
+  if (!stage.place) refuse("the stage is computed whole; use compute_at first");
+  plan[place.stage].position(place.loop);  // refuses a loop that does not exist
+  stage.store_place = place;
 }
 
 void prefetch(Plan& plan, const StagePlan& stage, const Name& loop, const Name& buffer) {

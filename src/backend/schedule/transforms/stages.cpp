@@ -4,6 +4,7 @@
 
 #include "backend/schedule/domain.h"
 #include "backend/schedule/transforms/transforms.h"
+#include "support/symbolic/bounds.h"
 
 namespace minitvm::schedule::transforms {
 namespace {
@@ -31,7 +32,7 @@ void drop_loops(StagePlan& plan, AxisKind kind) {
 }
 
 Expr identity_for(const Stage& stage) {
-  return literal(identity_of(stage.combiner.value(), stage.value->dtype).value());
+  return stage.combiner.value().identities(stage.value->dtype)[0];
 }
 
 /// Rewrites the stage so that each of its reduction loops, as they now stand, is an axis.
@@ -59,7 +60,40 @@ Stage with_loops_as_axes(StagePlan plan) {
   return stage;
 }
 
+/// If an index has the axis only in floordiv(axis, n), as a key head has a query head, gives n.
+std::optional<Dim> sharing_factor(const Dims& index, const Axis& axis) {
+  for (const Dim& dim : index) {
+    for (const Term& term : dim.terms()) {
+      for (const AtomPtr& atom : term.factors) {
+        if (atom->kind != Atom::Kind::FloorDiv || atom->operands[0] != Dim(axis.symbol)) continue;
+        const Dim first_of_group = dim_of(atom) * atom->operands[1];
+        if (substitute(index, {{axis.symbol, first_of_group}}) == index) return atom->operands[1];
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+/// The parts of a domain that depend on no index but these axes.
+Condition part_within(const Condition& domain, const Axes& axes) {
+  const auto is_known = [&](const Symbol& symbol) {
+    return !symbol.is_index() || std::ranges::count(axes, symbol, &Axis::symbol) != 0;
+  };
+  Condition kept;
+  for (const Condition& part : open_parts(domain)) {
+    if (std::ranges::all_of(symbols_of(part.slack), is_known)) kept = kept & part;
+  }
+  return kept;
+}
+
 }  // namespace
+
+Stage as_local(const Name& name, const Stage& stage) {
+  Stage local = local_stage(name, stage.axes, stage.values(), stage.combiner);
+  local.data_indices = stage.data_indices;
+  local.domain = stage.domain;
+  return local;
+}
 
 Stage with_own_axes(Stage stage) {
   Substitution renamed;
@@ -101,15 +135,20 @@ void cache_write(Plan& plan, StagePlan& writer) {
   }
   StagePlan reducing = writer;
   drop_loops(reducing, AxisKind::Spatial);
-  StagePlan& work = plan.add_producer(
-      writer,
-      with_own_axes(local_stage(cached(writer.name()), stage.axes, stage.value, stage.combiner)));
+  StagePlan& work =
+      plan.add_producer(writer, with_own_axes(as_local(cached(writer.name()), stage)));
+  work.is_partial = writer.is_partial;
+  work.is_blockwise = writer.is_blockwise;
   drop_loops(work, AxisKind::Reduce);
   append(work.loops, reducing.loops);
   work.relations = reducing.relations;
 
   const Axes spatial = axes_of_kind(stage.axes, AxisKind::Spatial);
-  stage = {spatial, stage.target, load(work.stage.target.buffer, coordinates_of(spatial))};
+  const Exprs copies = map_each(work.stage.outputs(), [&](const Buffer& cache) {
+    return load(cache, coordinates_of(spatial));
+  });
+  stage = {.axes = spatial, .target = stage.target, .value = copies[0], .others = stage.others};
+  for (size_t i = 1; i < copies.size(); ++i) stage.others[i - 1].value = copies[i];
   drop_loops(writer, AxisKind::Reduce);
 }
 
@@ -123,9 +162,11 @@ void compute_inline(Plan& plan, const StagePlan& producer) {
     }
   }
   plan.stages.erase(std::ranges::find(plan.stages, stage.name(), &StagePlan::name));
-  plan.replace_reads(stage.target.buffer, [&](const Dims& index) {
-    return substitute(stage.value, at_index(stage, index));
-  });
+  for (const Result& result : stage.results()) {
+    plan.replace_reads(result.target.buffer, [&](const Dims& index) {
+      return substitute(result.value, at_index(stage, index));
+    });
+  }
 }
 
 void pack(Plan& plan, StagePlan& reader, const Name& axis_name, int64_t load_number,
@@ -144,6 +185,7 @@ void pack(Plan& plan, StagePlan& reader, const Name& axis_name, int64_t load_num
 
   Axes axes;
   Dims index;
+  Substitution in_source{{along.symbol, tiles.coordinate}};
   const auto add_axes = [&](bool spatial) {
     for (const Axis& axis : stage.axes) {
       const auto uses_axis = [&](const Dim& dim) { return mentions(dim, axis.symbol); };
@@ -151,8 +193,13 @@ void pack(Plan& plan, StagePlan& reader, const Name& axis_name, int64_t load_num
           std::ranges::none_of(source.index, uses_axis)) {
         continue;
       }
-      axes.push_back({axis.symbol});
-      index.emplace_back(axis.symbol);
+      // Points that share their elements share the copy too.
+      const std::optional<Dim> sharing = sharing_factor(source.index, axis);
+      const Dim group = sharing.value_or(1);
+      axes.push_back(
+          {sharing ? Symbol::index(axis.name(), ceildiv(axis.extent(), group)) : axis.symbol});
+      index.push_back(floordiv(axis.symbol, group));
+      in_source.emplace(axis.symbol, group * axes.back().symbol);
     }
   };
   add_axes(true);
@@ -162,11 +209,11 @@ void pack(Plan& plan, StagePlan& reader, const Name& axis_name, int64_t load_num
   axes.push_back(tiles.lane);
   index.push_back(mod(along.symbol, width));
 
-  const Expr element =
-      load(source.buffer, substitute(source.index, {{along.symbol, tiles.coordinate}}));
-  const Stage copy = with_own_axes(local_stage(packed(reader.name(), load_number), axes,
-                                               guard(tiles.inside, element, zero(element->dtype))));
-  plan.add_producer(reader, copy);
+  const Expr element = load(source.buffer, substitute(source.index, in_source));
+  Stage copy = local_stage(packed(reader.name(), load_number), axes,
+                           guard(tiles.inside, element, zero(element->dtype)));
+  copy.domain = part_within(stage.domain, axes);
+  plan.add_producer(reader, with_own_axes(copy));
   stage.value = replace_loads(stage.value, [&](const Access& access) {
     const bool chosen = access.buffer == source.buffer && access.index == source.index;
     return chosen ? load(copy.target.buffer, index) : load(access.buffer, access.index);
@@ -178,6 +225,7 @@ void rfactor(Plan& plan, StagePlan& reduction, const Name& loop_name, int64_t wi
       !reduction.stage.is_reduction()) {
     refuse("it is no reduction loop");
   }
+  if (reduction.stage.is_online()) refuse("an online reduction is split by blockwise");
   for (const Loop& loop : reduction.loops) {
     if (loop.kind == AxisKind::Reduce && loop.mode != LoopMode::Serial) {
       refuse("{} is already annotated", loop.name);
@@ -191,8 +239,10 @@ void rfactor(Plan& plan, StagePlan& reduction, const Name& loop_name, int64_t wi
   } else {
     expect_factor(width);
     const SplitAxis tiles(*factored, width, AxisKind::Reduce);
-    work.value = guard(tiles.inside, substitute(work.value, {{lane.symbol, tiles.coordinate}}),
-                       identity_for(work));
+    substitute_in(work, {{lane.symbol, tiles.coordinate}});
+    work.value = guard(tiles.inside & work.domain, work.value, identity_for(work));
+    // The lanes stay together, and are skipped only if all of them are outside the domain.
+    work.domain = {upper_bound(work.domain.slack, {tiles.lane.symbol}).value_or(0)};
     *factored = tiles.tile;
     lane = tiles.lane;
   }
@@ -204,9 +254,10 @@ void rfactor(Plan& plan, StagePlan& reduction, const Name& loop_name, int64_t wi
   for (int level = 2; std::ranges::any_of(plan.stages, is_taken); ++level) {
     name = partial(reduction.name()) + std::to_string(level);
   }
-  const Stage parts = with_own_axes(local_stage(name, work.axes, work.value, work.combiner));
-  plan.add_producer(reduction, parts);
+  const Stage parts = with_own_axes(as_local(name, work));
+  plan.add_producer(reduction, parts).is_partial = true;
 
+  reduction.stage.domain = {};
   reduction.stage.axes = joined(spatial, {{lane.symbol, AxisKind::Reduce}});
   reduction.stage.value = load(
       parts.target.buffer, coordinates_of(leads ? joined({lane}, spatial) : reduction.stage.axes));

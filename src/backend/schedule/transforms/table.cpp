@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/schedule/transforms/blockwise.h"
 #include "backend/schedule/transforms/transforms.h"
 #include "support/base/error.h"
 #include "support/base/suggestion.h"
@@ -118,6 +119,10 @@ const std::vector<TransformRow>& transform_table() {
        [](Args a) { winograd(a.plan, a.stage, a.factors[0]); }},
       {Tensorize, "tensorize", OneLoop, 0, 1,
        [](Args a) { tensorize(a.plan, a.stage, a.loops[0], a.names[0]); }},
+      {StoreAt, "store_at", OneStage, 0, 1,
+       [](Args a) { store_at(a.plan, a.stage, loop_named(a.plan, a.names[0])); }},
+      {Blockwise, "blockwise", OneLoop, 1, 0,
+       [](Args a) { blockwise(a.plan, a.stage, a.loops[0], a.factors[0]); }},
   };
   return table;
 }
@@ -166,7 +171,9 @@ void apply_transform(Plan& plan, const ScheduleConfig::Entry& entry) {
     const std::string line = ScheduleConfig().add_transform(path, param).text();
     refuse("{}: {}", line.substr(0, line.find('\n')), reason.what());
   }
-  if (param.transform != ScheduleTransform::ComputeInline) plan[stage].is_transformed = true;
+  // Some transforms remove the stage.
+  const auto left = std::ranges::find(plan.stages, stage, &StagePlan::name);
+  if (left != plan.stages.end()) left->is_transformed = true;
 }
 
 void apply_transforms(Plan& plan, const ScheduleConfig& config) {

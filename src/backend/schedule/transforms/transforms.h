@@ -18,6 +18,7 @@ void vectorize(StagePlan& stage, const Name& loop, int64_t width);
 void unroll(StagePlan& stage, const Name& loop, int64_t factor);
 void bind_to(StagePlan& stage, const Name& loop, const Name& index);
 void compute_at(const Plan& plan, StagePlan& stage, const LoopRef& place);
+void store_at(const Plan& plan, StagePlan& stage, const LoopRef& place);
 void prefetch(Plan& plan, const StagePlan& stage, const Name& loop, const Name& buffer);
 
 // ---- These add or remove stages. The last two have files of their own, and the rest are in
@@ -33,13 +34,15 @@ void pack(Plan& plan, StagePlan& reader, const Name& axis_name, int64_t load_num
 /// and it comes first if the loop does.
 void rfactor(Plan& plan, StagePlan& reduction, const Name& loop_name, int64_t width);
 void winograd(Plan& plan, StagePlan& convolution, int64_t tile_size);
-void tensorize(Plan& plan, StagePlan& sum, const Name& loop, const Name& instruction);
+void tensorize(Plan& plan, StagePlan& sum, const Name& loop, const Name& name);
 
 // ---- The transforms share these.
 
 void expect_factor(int64_t factor);
 /// Gives the axes symbols of their own, for a stage that is made from another.
 kernel::Stage with_own_axes(kernel::Stage stage);
+/// A stage that computes the same as this one, into new Local buffers over its spatial axes.
+kernel::Stage as_local(const Name& name, const kernel::Stage& stage);
 /// The substitution that evaluates a Local stage's expressions at an index of its buffer.
 Substitution at_index(const kernel::Stage& stage, const Dims& index);
 

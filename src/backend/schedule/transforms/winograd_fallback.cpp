@@ -113,8 +113,8 @@ autoschedule::ScheduleConfig WinogradFallback::schedule() const {
 }
 
 Expr WinogradFallback::result(const Dims& index, const Expr& transformed) const {
-  const auto [symbol, position] = if_uneven(index[0]);
-  return lookup(symbol, position, load(direct_, index), transformed);
+  const DataIndex uneven = if_uneven(index[0]);
+  return lookup(uneven.symbol, uneven.position, load(direct_, index), transformed);
 }
 
 Buffer WinogradFallback::add(const Name& name, const Axes& axes, const Expr& value,
@@ -124,7 +124,7 @@ Buffer WinogradFallback::add(const Name& name, const Axes& axes, const Expr& val
 
 /// An index whose extent is 1 is in range only where it is 0, that is, where the tile is not even.
 DataIndex WinogradFallback::if_uneven(const Dim& tile) const {
-  return {Symbol::index("uneven", 1), convert(load(even_, {tile}), DataType::Int64)};
+  return {Symbol::index("uneven", 1), convert(load(even_, {tile}), DataType::Int64), true};
 }
 
 }  // namespace minitvm::schedule

@@ -286,13 +286,18 @@ Array given_positions(const Array& ids, const Dim& length, const Dim& total) {
 
 /// The queries follow `past` tokens, and each sample has `used` keys. Both are [batch, 1].
 nn::AttentionMask group_query_mask(const Node& n, const Array& past, const Array& used,
-                                   const Dim& length, const Dim& capacity) {
+                                   const Dim& length, const Dim& total, const Dim& capacity) {
   const Array keys = nn::iota(n.builder(), capacity);
   const Array distances = keys - unsqueeze(past + nn::iota(n.builder(), length), {1, 3});
   nn::AttentionMask mask{less(keys, unsqueeze(used, {2, 3}))};
-  if (n.flag("causal", true)) mask.add(less_equal(distances, 0));
+  // The past is data, but lies between 0 and what the total allows. The second half of each test
+  // follows from that. It tells the compiler which blocks of keys it can skip.
+  const Array offsets = keys - unsqueeze(nn::iota(n.builder(), length), {1});
+  if (n.flag("causal", true)) {
+    mask.add(less_equal(distances, 0) & less_equal(offsets, max(total - length, 0)));
+  }
   const int64_t window = n.integer("local_window_size", -1);
-  if (window >= 0) mask.add(less(-window, distances));
+  if (window >= 0) mask.add(less(-window, distances) & less(-window, offsets));
   if (n.has_input("attention_bias")) {
     mask.add(pad(n["attention_bias"], -1, 0, capacity - n["attention_bias"].extent(-1),
                  nn::scalar(n.builder(), 0, n["attention_bias"].dtype())));
@@ -327,7 +332,7 @@ Arrays group_query_attention(const Node& n) {
   const Array value = updated_kv_cache(n.optional_input("past_value"), heads[2], cached, capacity);
 
   nn::GroupedAttention options =
-      attention_options(n, group_query_mask(n, past, used, length, capacity));
+      attention_options(n, group_query_mask(n, past, used, length, total, capacity));
   if (n.has_input("head_sink")) {
     options.sinks = n.of_rank("head_sink", 1);
   } else if (n.integer("smooth_softmax", 0) == 1) {

@@ -2,10 +2,10 @@
 
 #include "backend/ir/loops.h"
 
-namespace minitvm::codegen {
+namespace minitvm::schedule {
 
 /// The nest's body, with a second version for when its register tiles turn out to cover one row,
 /// as in a decoding step. A tile otherwise does all its rows' arithmetic however few are wanted.
 kernel::Block with_single_row_version(const kernel::Nest& nest);
 
-}  // namespace minitvm::codegen
+}  // namespace minitvm::schedule

@@ -1,9 +1,9 @@
 // The single-row version is the same loops with some sizes replaced by 1, so it gives the same
 // bits. Its spare accumulators are never read, and LLVM removes them.
 
-#include "backend/codegen/llvm/single_row.h"
+#include "backend/schedule/nests/single_row.h"
 
-namespace minitvm::codegen {
+namespace minitvm::schedule {
 namespace {
 
 using namespace kernel;
@@ -40,4 +40,4 @@ Block with_single_row_version(const Nest& nest) {
   return {{When{is_single}, substitute(nest.body, ones)}, {When{!is_single}, nest.body}};
 }
 
-}  // namespace minitvm::codegen
+}  // namespace minitvm::schedule

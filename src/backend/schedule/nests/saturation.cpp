@@ -2,10 +2,11 @@
 // so that it also sorts it, and replaces the loop. The sorting is itself written as loops, since a
 // weight's values are only seen by the compiled code that packs them.
 
-#include "backend/schedule/nests/vpmaddubsw.h"
+#include "backend/schedule/nests/saturation.h"
 
 #include <algorithm>
 
+#include "backend/ir/instructions.h"
 #include "backend/schedule/apply.h"
 #include "support/symbolic/bounds.h"
 
@@ -13,7 +14,6 @@ namespace minitvm::schedule {
 namespace {
 
 using namespace kernel;
-using enum Dot::Instruction;
 using enum ScalarOp;
 
 /// A panel may have this many columns, since all of them are tested in one vector.
@@ -29,6 +29,17 @@ Stmt repeat(const Symbol& variable, Block body, LoopMode mode = LoopMode::Serial
   return {For{variable, variable.extent(), mode}, std::move(body)};
 }
 
+/// The Dot that the statement adds, if its instruction may saturate.
+const Dot* saturating_dot(const Stmt& stmt) {
+  const Dot* dot = stmt.as<Store>() != nullptr ? stmt.as<Store>()->value->as<Dot>() : nullptr;
+  return dot != nullptr && !dot->instruction->exact_alternative.empty() ? dot : nullptr;
+}
+
+Dot exact(Dot dot) {
+  dot.instruction = find_instruction(dot.instruction->exact_alternative);
+  return dot;
+}
+
 /// The reduction loops in which a register tile goes through one panel of weights, a row at each
 /// step.
 struct PanelLoop {
@@ -36,6 +47,7 @@ struct PanelLoop {
   Symbols loops;
   /// The body of the innermost loop. It has one store, whose value is a Dot.
   Block body;
+  Dot dot = {};
   Access weights;
   Dim panel;
   /// How far the activations' position has moved since the first step, in terms of `loops` alone.
@@ -86,7 +98,7 @@ std::optional<PanelLoop> match_panel_loop(const Stmt& outermost, const Buffers& 
     k_loop.loops.push_back(loop->variable);
     k_loop.body = Block(std::move(k_loop.body[0].body));
   }
-  std::vector<const Store*> stores;
+  std::vector<const Stmt*> stores;
   Symbols inside = k_loop.loops;
   bool is_uniform = true;  // whether every step does the same
   for_each_stmt(k_loop.body, [&](const Stmt& stmt) {
@@ -98,17 +110,18 @@ std::optional<PanelLoop> match_panel_loop(const Stmt& outermost, const Buffers& 
                             is_uniform &= !mentions_any(when.condition.slack, k_loop.loops);
                           },
                           [&](const Store& store) {
-                            stores.push_back(&store);
+                            stores.push_back(&stmt);
                             is_uniform &= !mentions_any(store.target.position(), k_loop.loops);
                           },
                           [](const Prefetch&) {}, [&](const auto&) { is_uniform = false; }},
                stmt.kind);
   });
-  if (k_loop.steps() < 2 || !is_uniform || stores.size() != 1) return std::nullopt;
-  const Expr& value = stores[0]->value;
-  const Dot* dot = value->as<Dot>();
-  if (dot == nullptr || dot->instruction != Vpmaddwd || dot->is_a_signed || !dot->is_b_signed)
+  if (k_loop.steps() < 2 || !is_uniform || stores.size() != 1 ||
+      saturating_dot(*stores[0]) == nullptr) {
     return std::nullopt;
+  }
+  const Expr& value = stores[0]->as<Store>()->value;
+  k_loop.dot = *value->as<Dot>();
   const auto* weights = value->operands[0]->as<Access>();
   if (weights == nullptr || !contains(prepared, weights->buffer) || weights->index.size() < 2)
     return std::nullopt;
@@ -251,7 +264,7 @@ class PanelSorter {
 
 /// A loop of `count` turns over one kind of step, starting at step `first` of the sorted panel.
 Stmt loop_over_kind(const PanelLoop& k_loop, const Buffer& sorted, const Dim& first,
-                    const Dim& count, int64_t steps_per_turn, Dot::Instruction instruction) {
+                    const Dim& count, int64_t steps_per_turn, const Dot& kind) {
   const std::string name = k_loop.loops.back().name();
   const Symbol turn = Symbol::index(name, k_loop.steps());
   const Dim step = first + turn * Dim(steps_per_turn);
@@ -265,16 +278,17 @@ Stmt loop_over_kind(const PanelLoop& k_loop, const Buffer& sorted, const Dim& fi
   for_each_stmt(body, [&](Stmt& stmt) {
     auto* store = std::get_if<Store>(&stmt.kind);
     if (store == nullptr) return;
-    const Exprs dots = map_each(sequence(0, steps_per_turn), [&](int64_t i) {
+    Exprs words;
+    for (int64_t i = 0; i < steps_per_turn; ++i) {
       const auto moved = [&](const Access& access) {
         const Dim position = access.position() - k_loop.offset + offsets[i];
         return load(access.buffer, unflatten(position, access.buffer->shape));
       };
-      return dot({instruction},
-                 load(sorted, {weights + (i * k_loop.columns()) + k_loop.weights.index.back()}),
-                 replace_loads(store->value->operands[1], moved));
-    });
-    store->value = steps_per_turn == 1 ? dots[0] : kernel::apply(Add, dots);
+      words.push_back(
+          load(sorted, {weights + (i * k_loop.columns()) + k_loop.weights.index.back()}));
+      words.push_back(replace_loads(store->value->operands[1], moved));
+    }
+    store->value = dot(kind, words);
   });
   body = substitute(body, k_loop.at(step));  // for the prefetches
   for (int64_t i = steps_per_turn; i-- > 0;) {
@@ -293,11 +307,12 @@ Stmt loops_over_kinds(const PanelLoop& k_loop, const Buffer& sorted) {
                 std::move(body)};
   };
   const Dim coupled = Dim(couples) * 2;
-  return read(couples, steps,
-              {read(safe, steps + 1,
-                    {loop_over_kind(k_loop, sorted, 0, couples, 2, Vpmaddubsw),
-                     loop_over_kind(k_loop, sorted, coupled, safe - coupled, 1, Vpmaddubsw),
-                     loop_over_kind(k_loop, sorted, safe, steps - Dim(safe), 1, Vpmaddwd)})});
+  return read(
+      couples, steps,
+      {read(safe, steps + 1,
+            {loop_over_kind(k_loop, sorted, 0, couples, 2, k_loop.dot),
+             loop_over_kind(k_loop, sorted, coupled, safe - coupled, 1, k_loop.dot),
+             loop_over_kind(k_loop, sorted, safe, steps - Dim(safe), 1, exact(k_loop.dot))})});
 }
 
 /// Sends stores and prefetches to the same positions of a flat buffer, which has room for the table
@@ -313,9 +328,31 @@ void redirect(Nest& nest, const Buffer& from, const Buffer& to) {
   });
 }
 
+/// Calls `sort` on each loop over a panel, and makes every other Dot exact.
+void for_each_panel_loop(Block& block, const Buffers& sortable,
+                         const std::function<void(Stmt&, const PanelLoop&)>& sort) {
+  for (Stmt& stmt : block) {
+    if (const Dot* dot = saturating_dot(stmt)) {
+      Expr& value = std::get<Store>(stmt.kind).value;
+      value = kernel::dot(exact(*dot), value->operands);
+    } else if (const auto k_loop = match_panel_loop(stmt, sortable)) {
+      sort(stmt, *k_loop);
+    } else {
+      for_each_panel_loop(stmt.body, sortable, sort);
+    }
+  }
+}
+
+bool may_saturate(const Nest& nest) {
+  bool found = false;
+  for_each_stmt(nest.body, [&](const Stmt& stmt) { found |= saturating_dot(stmt) != nullptr; });
+  return found;
+}
+
 }  // namespace
 
-void use_vpmaddubsw(std::vector<Nest>& nests) {
+void make_dots_exact(std::vector<Nest>& nests) {
+  if (std::ranges::none_of(nests, may_saturate)) return;
   // Only a buffer with a single reader can be sorted, since any other would expect the old order.
   Buffers sortable = prepared_buffers(nests);
   std::vector<Access> loads;
@@ -325,16 +362,14 @@ void use_vpmaddubsw(std::vector<Nest>& nests) {
   });
 
   for (Nest& nest : nests) {
-    for_each_stmt(nest.body, [&](Stmt& stmt) {
-      const auto k_loop = match_panel_loop(stmt, sortable);
-      if (!k_loop) return;
-      const Buffer& weights = k_loop->weights.buffer;
+    for_each_panel_loop(nest.body, sortable, [&](Stmt& stmt, const PanelLoop& k_loop) {
+      const Buffer& weights = k_loop.weights.buffer;
       const Buffer sorted = make_buffer(weights->name, Role::Local, weights->dtype,
-                                        {k_loop->words() + (k_loop->panels() * k_loop->entries())});
-      stmt = loops_over_kinds(*k_loop, sorted);
+                                        {k_loop.words() + (k_loop.panels() * k_loop.entries())});
+      stmt = loops_over_kinds(k_loop, sorted);
       Nest& packing = *std::ranges::find(nests, weights, [](Nest& n) { return n.params.back(); });
       for (Nest* user : {&nest, &packing}) redirect(*user, weights, sorted);
-      PanelSorter(*k_loop, sorted).extend(packing);
+      PanelSorter(k_loop, sorted).extend(packing);
     });
   }
 }

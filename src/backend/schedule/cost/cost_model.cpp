@@ -1,17 +1,16 @@
 // Estimates the time of loop nests on a CPU without running them, by summarising each from the
 // innermost statement outwards.
 //
-// Computing: a store, with all its copies in the unrolled and vector loops around it, takes as many
-// cycles as the busiest of the arithmetic units, the load ports, the store port and the chain of
-// dependent updates. A serial loop multiplies that by its extent.
+// Computing: a store, with all its copies in the unrolled and vector loops around it, is one Step
+// of core.h. A serial loop multiplies its cycles by the loop's extent.
 //
 // Memory: if the data of one iteration fits a cache, the loop misses just once on each byte that it
 // touches. Otherwise every iteration misses as often as the first.
 //
-// A nest then takes the longer of computing and waiting for memory, plus a part of the shorter,
-// divided among as many threads as its tasks can keep busy.
+// A nest's computing and waiting then overlap, and are divided among as many threads as its tasks
+// can keep busy.
 
-#include "backend/schedule/cost_model.h"
+#include "backend/schedule/cost/cost_model.h"
 
 #include <algorithm>
 #include <array>
@@ -19,7 +18,9 @@
 #include <map>
 #include <set>
 
+#include "backend/ir/instructions.h"
 #include "backend/schedule/apply.h"
+#include "backend/schedule/cost/core.h"
 #include "backend/schedule/device/cost_model.h"
 #include "support/base/checked.h"
 
@@ -28,17 +29,10 @@ namespace {
 
 using namespace kernel;
 
-constexpr double kCyclesPerSecond = 3e9;
-constexpr double kUnits = 2;  // a core has two for arithmetic, and two for loads
-constexpr double kLatency = 4;
-constexpr double kLoopEntry = 8;
 constexpr double kLineBytes = 64;
-/// The bytes a cycle that a core gets after missing the first-level cache, and the second.
-constexpr std::array kBandwidths{32.0, 12.0};
-constexpr double kMemoryBytesPerSecond = 20e9;
-/// Computing and waiting for memory overlap, except for this fraction of the shorter one.
-constexpr double kExposed = 0.4;
-constexpr double kLaunchSeconds = 1e-6;
+constexpr std::array kCaches{Level::L1, Level::L2, Level::L3};
+/// So many cores together use up what main memory can deliver.
+constexpr double kCoresToFillMemory = 2;
 
 double operations_in(ScalarOp op) {
   using enum ScalarOp;
@@ -74,8 +68,8 @@ struct Reference {
 /// What one run of some statements costs.
 struct Summary {
   double cycles = 0;
-  /// The bytes that miss the first-level cache, and those that miss the second.
-  std::array<double, 2> missed{};
+  /// The bytes that miss each cache.
+  std::array<double, kCaches.size()> missed{};
   std::vector<Reference> references;
 
   /// The bytes of cache that the statements need. References to one buffer are taken to overlap.
@@ -144,23 +138,23 @@ class CpuModel {
                 [&] { return tasks(nest, depth + 1); });
   }
 
-  /// Whether the statement guards some loops with a test that data is exactly 0. That marks a rare
-  /// case, such as the fallback of Winograd's method.
-  static bool is_rare_case(const Stmt& stmt) {
-    return stmt.as<DataIndex>() != nullptr && stmt.as<DataIndex>()->symbol.extent() == 1 &&
-           std::ranges::any_of(stmt.body, [](const Stmt& s) { return s.as<For>() != nullptr; });
+  /// Whether the statement seldom or never runs, at these sizes.
+  bool is_skipped(const Stmt& stmt) const {
+    if (const auto* index = stmt.as<DataIndex>()) return index->is_rarely_inside;
+    const auto* when = stmt.as<When>();
+    return when != nullptr && value(when->condition.slack) < 0 &&
+           std::ranges::none_of(symbols_of(when->condition.slack), &Symbol::is_index);
   }
 
   Summary summarise(const Block& block) {
     Summary all;
     for (const Stmt& stmt : block) {
-      if (is_rare_case(stmt)) continue;
+      if (is_skipped(stmt)) continue;
       const auto body = [&] { return summarise(stmt.body); };
-      const auto* store = stmt.as<Store>();
       const auto* header = stmt.as<For>();
-      const Summary one = store != nullptr    ? summarise(*store)
-                          : header != nullptr ? loop(*header, body)
-                                              : body();
+      const Summary one = !targets_of(stmt).empty() ? summarise_store(stmt)
+                          : header != nullptr       ? loop(*header, body)
+                                                    : body();
       all.cycles += one.cycles;
       for (size_t i = 0; i < all.missed.size(); ++i) all.missed[i] += one.missed[i];
       append(all.references, one.references);
@@ -186,12 +180,12 @@ class CpuModel {
       reference.span += reach;
       reference.elements = std::min(reference.elements * level.extent, reference.span);
     }
-    const std::array caches{machine_.l1_bytes, machine_.l2_bytes};
-    for (size_t i = 0; i < caches.size(); ++i) {
-      const bool fits = iteration < 0.75 * static_cast<double>(caches[i]);
-      summary.missed[i] = fits ? summary.footprint() : summary.missed[i] * level.extent;
+    const Level holder = Core(machine_).level_holding(iteration);
+    for (size_t i = 0; i < kCaches.size(); ++i) {
+      summary.missed[i] =
+          holder <= kCaches[i] ? summary.footprint() : summary.missed[i] * level.extent;
     }
-    if (!is_tile(level)) summary.cycles = (summary.cycles * level.extent) + kLoopEntry;
+    if (!is_tile(level)) summary.cycles = (summary.cycles * level.extent) + Core::kLoopCycles;
     return summary;
   }
 
@@ -199,17 +193,20 @@ class CpuModel {
     return level.mode == LoopMode::Unrolled || level.mode == LoopMode::Vector;
   }
 
-  /// The cycles of a store include all its copies in the unrolled and vector loops around it.
-  Summary summarise(const Store& store) {
-    Summary summary{.references = {{store.target.buffer, store.target.position()}}};
+  /// Counts the operations of one point, and adds its loads to `references`.
+  double operations_of(const Stmt& stmt, std::vector<Reference>& references) const {
     double operations = 0;
     std::set<Expr> seen;
     const std::function<void(const Expr&)> visit = [&](const Expr& node) {
       if (!seen.insert(node).second) return;
-      if (const auto* access = node->as<Access>())
-        summary.references.push_back({access->buffer, access->position()});
+      if (const auto* access = node->as<Access>()) {
+        references.push_back({access->buffer, access->position()});
+      }
       if (const auto* apply = node->as<Apply>()) operations += operations_in(apply->op);
-      if (node->as<Dot>() != nullptr) {  // each word is one load
+      if (const auto* dot = node->as<Dot>()) {
+        const auto steps = dot->instruction->depth * std::ssize(node->operands) / 2;
+        operations += static_cast<double>(steps) / dot->instruction->rate_on(machine_);
+        // Each word is one load.
         for (const Expr& word : node->operands)
           visit(word->operands.empty() ? word : word->operands[0]);
         return;
@@ -218,48 +215,60 @@ class CpuModel {
       if (is_test) operations += 1;
       for (const Expr& operand : part(node->operands, 0, is_test ? 1 : SIZE_MAX)) visit(operand);
     };
-    visit(store.value);
-    const auto* top = store.value->as<Apply>();
-    if (store.combiner && (top == nullptr || top->op != ScalarOp::Mul)) operations += 1;
+    std::ranges::for_each(exprs_of(stmt), visit);
+    const auto* store = stmt.as<Store>();
+    if (store == nullptr || !store->combiner || store->value->as<Dot>() != nullptr)
+      return operations;
+    const auto* top = store->value->as<Apply>();
+    return operations + (top != nullptr && top->op == ScalarOp::Mul ? 0 : 1);
+  }
 
-    const auto size = static_cast<double>(size_of(widened(store.value->dtype)));
-    // Counts the instructions for an access at `position`, or if that is null, for one operation.
-    const auto instructions = [&](const Dim* position) {
-      double count = 1;
-      for (const OpenLoop& level : levels_) {
-        if (!is_tile(level) || (position != nullptr && !moves(*position, level))) continue;
-        const bool is_dense = level.mode == LoopMode::Vector &&
-                              (position == nullptr || distance(*position, level, 1) == 1);
-        count *= is_dense
-                     ? std::ceil(level.extent * size / static_cast<double>(machine_.vector_bytes))
-                     : level.extent;
-      }
-      return count;
-    };
-    const double copies = instructions(nullptr);
-    double stores = instructions(&summary.references[0].position);
-    double loads = 0;
-    double fewest_loads = INFINITY;  // that operand is kept in registers beside the sums
-    for (const Reference& reference : part(summary.references, 1)) {
-      loads += instructions(&reference.position);
-      fewest_loads = std::min(fewest_loads, instructions(&reference.position));
+  /// Counts the instructions, over the unrolled and vector loops, for an access at `position`, or
+  /// if that is null, for one operation.
+  double copies_of(const Dim* position, DataType dtype) {
+    const auto lanes = static_cast<double>(machine_.vector_bytes / size_of(widened(dtype)));
+    double count = 1;
+    for (const OpenLoop& level : levels_) {
+      if (!is_tile(level) || (position != nullptr && !moves(*position, level))) continue;
+      const bool is_dense = level.mode == LoopMode::Vector &&
+                            (position == nullptr || distance(*position, level, 1) == 1);
+      count *= is_dense ? std::ceil(level.extent / lanes) : level.extent;
     }
-    // Updates of one accumulator wait for each other, and so form a chain.
-    double chain = 0;
-    if (store.combiner) {
-      chain = copies / stores * kLatency;
+    return count;
+  }
+
+  /// The cycles of a store include all its copies in the unrolled and vector loops around it.
+  Summary summarise_store(const Stmt& stmt) {
+    const std::vector<Access> targets = targets_of(stmt);
+    const DataType dtype = targets[0].buffer->dtype;
+    const Dim position = targets[0].position();
+    Summary summary;
+    const double copies = copies_of(nullptr, dtype);
+    Step step{.operations = operations_of(stmt, summary.references) * copies,
+              .stores = copies_of(&position, dtype) * static_cast<double>(targets.size())};
+    double fewest_loads = INFINITY;  // that operand is kept in registers beside the sums
+    for (const Reference& reference : summary.references) {
+      const bool is_vector = !levels_.empty() && levels_.back().mode == LoopMode::Vector &&
+                             moves(reference.position, levels_.back());
+      const double loads = copies_of(&reference.position, dtype);
+      (is_vector ? step.vector_loads : step.broadcasts) += loads;
+      fewest_loads = std::min(fewest_loads, loads);
+    }
+    if (stmt.as<Store>() != nullptr && stmt.as<Store>()->combiner) {
+      step.chain = std::max(copies / step.stores, 1.0);
       const auto serial = std::find_if_not(levels_.rbegin(), levels_.rend(), is_tile);
-      if (serial != levels_.rend() && !moves(summary.references[0].position, *serial)) {
+      if (serial != levels_.rend() && !moves(position, *serial)) {
         // The accumulators stay in registers over this loop, so only those that spill cost
         // anything.
-        const double steps = std::max(copies / stores, 1.0);
-        const double needed = stores + std::min(fewest_loads / steps, stores) + 1;
-        stores = 2 * steps * std::max(needed - static_cast<double>(machine_.vector_registers), 0.0);
+        const double needed = step.stores + std::min(fewest_loads / step.chain, step.stores) + 1;
+        const double spilled =
+            std::max(needed - static_cast<double>(machine_.vector_registers), 0.0);
+        step.stores = 2 * step.chain * spilled;
       }
-      loads += stores;
+      step.vector_loads += step.stores;
     }
-    const double busiest = std::max({operations * copies / kUnits, loads / kUnits, stores, chain});
-    summary.cycles = busiest + (0.1 * loads) + 0.5;
+    summary.cycles = Core::cycles(step);
+    for (const Access& target : targets) summary.references.push_back({target.buffer, position});
     return summary;
   }
 
@@ -275,38 +284,44 @@ Cost estimate_cost(const std::vector<Nest>& nests, const CostContext& context) {
   const Buffers prepared = prepared_buffers(nests);
   CpuModel model(context);
   Cost cost;
-  double busy_seconds = 0;
-  double thread_seconds = 0;
+  double busy_cycles = 0;
+  double thread_cycles = 0;
   for (const Nest& nest : nests) {
     if (contains(prepared, nest.params.back())) continue;
     const Summary summary = model.run(nest);
-    double waiting = (summary.missed[0] / kBandwidths[0]) + (summary.missed[1] / kBandwidths[1]);
     const int64_t tasks = std::max<int64_t>(
         model.value(product(map_each(nest.tasks, std::mem_fn(&Symbol::extent)))), 1);
     const double speedup =
         static_cast<double>(tasks) / static_cast<double>(ceil_div(tasks, context.threads));
-    waiting /= kCyclesPerSecond * speedup;
+    // What fits the last cache is there from the last run, unless other kernels have pushed it out.
+    const bool overflows =
+        Core(context.machine).level_holding(summary.footprint()) == Level::Memory;
+    double from_memory = overflows ? summary.missed[2] : 0;
     for (const Buffer& buffer : nest.params) {
-      if (context.cold_constants &&
-          (buffer->role == Role::Constant || contains(prepared, buffer))) {
-        waiting += static_cast<double>(model.value(bytes_of(buffer))) / kMemoryBytesPerSecond;
+      const bool is_constant = buffer->role == Role::Constant || contains(prepared, buffer);
+      if (context.cold_constants && is_constant && !overflows) {
+        from_memory += static_cast<double>(model.value(bytes_of(buffer)));
       }
     }
-    const double computing = summary.cycles / kCyclesPerSecond / speedup;
+    const double in_caches = Core::fetch_cycles(summary.missed[0], Level::L2) +
+                             Core::fetch_cycles(summary.missed[1], Level::L3);
+    const double waiting = (in_caches / speedup) + (Core::fetch_cycles(from_memory, Level::Memory) /
+                                                    std::min(speedup, kCoresToFillMemory));
+    const double computing = summary.cycles / speedup;
     cost.seconds +=
-        std::max(computing, waiting) + (kExposed * std::min(computing, waiting)) + kLaunchSeconds;
+        (Core::overlapped(computing, waiting) + Core::kLaunchCycles) / Core::kCyclesPerSecond;
     cost.traffic += summary.missed[1];
-    busy_seconds += computing * speedup;
-    thread_seconds += computing * context.threads;
+    busy_cycles += computing * speedup;
+    thread_cycles += computing * context.threads;
   }
-  if (thread_seconds > 0) cost.parallelism = busy_seconds / thread_seconds;
+  if (thread_cycles > 0) cost.parallelism = busy_cycles / thread_cycles;
   return cost;
 }
 
 double peak_flops(const CostContext& context, DataType dtype) {
   if (context.machine.device) return peak_device_flops();
   const int64_t lanes = context.machine.vector_bytes / size_of(widened(dtype));
-  return 2 * kUnits * kCyclesPerSecond * static_cast<double>(lanes * context.threads);
+  return 2 * Core::kUnits * Core::kCyclesPerSecond * static_cast<double>(lanes * context.threads);
 }
 
 }  // namespace minitvm::schedule

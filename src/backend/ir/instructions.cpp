@@ -1,0 +1,99 @@
+#include "backend/ir/instructions.h"
+
+#include <algorithm>
+
+namespace minitvm::kernel {
+namespace {
+
+using enum DataType;
+
+/// Element `position` of a word, where the first has the lowest bits.
+Expr element_of(const Expr& word, int64_t position, DataType dtype) {
+  const Expr shift = literal(Scalar::from_int(word->dtype, position * size_of(dtype) * 8));
+  const Expr low = kernel::apply(ScalarOp::ShiftRight, {word, shift});
+  return is_float(dtype) ? reinterpret(convert(low, UInt16), dtype) : convert(low, dtype);
+}
+
+}  // namespace
+
+// The rates are from the results that the cpufp project publishes.
+const std::vector<Instruction>& instruction_table() {
+  using enum Instruction::Processor;
+  static const std::vector<Instruction> table{
+      {.name = "fma", .operands = {{Float32, Float32}}, .sum = Float32, .processor = AnyCpu},
+      {.name = "vpdpbusd",
+       .operands = {{UInt8, Int8}},
+       .sum = Int32,
+       .depth = 4,
+       .processor = X86,
+       .features = {"avx512vnni", "avxvnni"},
+       .rate = 4},
+      {.name = "vpmaddubsw",
+       .operands = {{UInt8, Int8}},
+       .sum = Int32,
+       .depth = 4,
+       .spare_registers = 4,
+       .processor = X86,
+       .features = {"ssse3"},
+       .rate = 1.9,
+       .exact_alternative = "vpmaddwd"},
+      {.name = "vpmaddwd",
+       .operands = {{UInt8, Int8}, {Int8, Int8}, {UInt8, UInt8}, {Int8, UInt8}},
+       .sum = Int32,
+       .depth = 4,
+       .spare_registers = 4,
+       .processor = X86,
+       .rate = 1.3},
+      {.name = "sdot",
+       .operands = {{Int8, Int8}},
+       .sum = Int32,
+       .depth = 4,
+       .spare_registers = 1,
+       .processor = Arm,
+       .features = {"dotprod"},
+       .rate = 4},
+      {.name = "mma.m16n8k16",
+       .operands = {{Float16, Float16}, {BFloat16, BFloat16}},
+       .sum = Float32,
+       .depth = 16,
+       .tile = {.rows = 16, .columns = 8, .threads_down = 8, .threads_across = 4},
+       .processor = Gpu,
+       .rate = 8},
+  };
+  return table;
+}
+
+const Instruction* find_instruction(std::string_view name) {
+  const auto row = std::ranges::find(instruction_table(), name, &Instruction::name);
+  return row != instruction_table().end() ? &*row : nullptr;
+}
+
+bool Instruction::is_available_on(const Machine& machine) const {
+  if (machine.device) return processor == Processor::Gpu && machine.device->has_tensor_cores();
+  const Processor own =
+      machine.architecture == Architecture::X86_64 ? Processor::X86 : Processor::Arm;
+  const auto has = [&](std::string_view feature) { return contains(machine.features, feature); };
+  return (processor == own || processor == Processor::AnyCpu) &&
+         (features.empty() || std::ranges::any_of(features, has));
+}
+
+double Instruction::rate_on(const Machine& machine) const {
+  const auto own = rates_by_cpu.find(machine.cpu);
+  return own != rates_by_cpu.end() ? own->second : rate;
+}
+
+Expr portable_definition(const Expr& dot) {
+  const auto& [instruction, a_type, b_type] = *dot->as<Dot>();
+  Expr sum;
+  for (size_t i = 0; i < dot->operands.size(); i += 2) {
+    for (int64_t step = 0; step < instruction->depth; ++step) {
+      const Expr b = convert(element_of(dot->operands[i], step, b_type), dot->dtype);
+      const Expr a = convert(element_of(dot->operands[i + 1], step, a_type), dot->dtype);
+      sum =
+          sum ? kernel::apply(ScalarOp::MulAdd, {a, b, sum}) : kernel::apply(ScalarOp::Mul, {a, b});
+    }
+  }
+  return sum;
+}
+
+}  // namespace minitvm::kernel

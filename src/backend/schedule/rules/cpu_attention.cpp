@@ -1,0 +1,36 @@
+// The rule for attention whose keys come in blocks, as in FlashAttention. transforms/blockwise.h
+// describes the stages, and the rules for products and for rows schedule each of them.
+//
+//   parallel for each head and each few queries:
+//     for each block of keys that those queries can see:      its keys and values stay in the cache
+//       for each group of the queries:
+//         compute the group's scores, their softmax, and the product with the values
+//         merge those into the running sums
+//     divide the sums, and run the epilogue
+
+#include "backend/schedule/rules/chains.h"
+#include "backend/schedule/rules/cpu.h"
+
+namespace minitvm::schedule {
+
+void schedule_attention(ScheduleBuilder& builder, const Name& root, const Name& softmax) {
+  const Names axes = names_of(builder.stage(root).axes);
+  const Names heads = part(axes, 0, axes.size() - 2);
+  const Name& query = axes.rbegin()[1];
+  const Name& column = axes.back();
+  const Name block = builder.stage(softmax).axes.back().name();
+  builder.scheduled.insert(softmax);
+
+  const int64_t group = builder.choose_number(softmax, "own rows", kOwnRows, {6, 8, 12, 16, 48});
+  const int64_t groups = builder.choose_number(softmax, "groups", 4, {1, 2, 8});
+  for (const Name& stage : {root, softmax}) {
+    builder.split(stage, query, stage == root ? group * groups : group);
+    builder.apply(stage, column, Param::vectorize(builder.lanes(softmax)));
+  }
+  builder.parallel(root, joined(heads, {outer(query)}));
+  builder.reorder(softmax, {block, outer(query), inner(query), outer(column), inner(column)});
+  builder.compute_at(softmax, {root, outer(query)});
+  place_chain(builder, chain_before(builder, {softmax}), {softmax, outer(query)});
+}
+
+}  // namespace minitvm::schedule

@@ -1,0 +1,38 @@
+"""On a GPU, attention is one launch, and a long norm reads its input once for both moments."""
+
+import dataclasses
+
+import numpy as np
+import onnx_models
+import pytest
+from attention_models import Attention, assert_right
+
+import minitvm as mt
+
+CASES = [Attention(40, 70, heads=4), Attention(100, 100, causal=True, window=40)]
+
+
+@pytest.mark.parametrize("case", CASES, ids=["grouped", "window"])
+def test_attention_is_one_launch(target: str, case: Attention) -> None:
+    assert mt.inspect(case.model(), "loops", target=target).count("nest ") == 1
+    inputs = case.inputs()
+    assert_right(mt.compile(case.model(), target=target).run(inputs)[0], case.expected(**inputs))
+
+
+def test_attention_of_any_length(target: str) -> None:
+    case = Attention(0, 0, causal=True, is_dynamic=True)
+    executable = mt.compile(case.model(), target=target)
+    for queries, keys in [(1, 1), (33, 65), (70, 20)]:
+        sized = dataclasses.replace(case, queries=queries, keys=keys)
+        inputs = sized.inputs()
+        assert_right(executable.run(inputs)[0], sized.expected(**inputs))
+
+
+def test_a_long_norm(target: str) -> None:
+    model = onnx_models.parsed(
+        "(float[2, n] x) => (float[2, n] y) { y = MeanVarianceNormalization<axes = [1]>(x) }"
+    )
+    x = np.random.default_rng(0).normal(50, 1, (2, 20001)).astype(np.float32)
+    wide = x.astype(float)
+    expected = (wide - wide.mean(1, keepdims=True)) / wide.std(1, keepdims=True)
+    np.testing.assert_allclose(mt.compile(model, target=target)(x)[0], expected, atol=2e-5)
