@@ -62,9 +62,9 @@ struct Instruction;
 /// and a word of A, each with an element for every step that the instruction takes. More such pairs
 /// may follow, for an instruction that can add them before it widens.
 struct Dot {
-  const Instruction* instruction;
-  DataType a_type;
-  DataType b_type;
+  const Instruction* instruction = nullptr;
+  DataType a_type = DataType::UInt8;
+  DataType b_type = DataType::Int8;
 };
 /// Gives its first operand if the condition holds, and otherwise its second. Only the chosen one is
 /// evaluated, so a guard can protect a load.

@@ -58,7 +58,7 @@ Expr normalized(const Expr& sum, const Expr& total, ir::ZeroRows zero_rows) {
   const Expr none = zero(sum->dtype);
   // The total is 0 if every score is hidden, and is otherwise NaN or at least 1.
   const Expr one = literal(Scalar::from_int(sum->dtype, 1));
-  const Expr ratio = kernel::apply(Mul, {sum, kernel::apply(Div, {one, total})});
+  Expr ratio = kernel::apply(Mul, {sum, kernel::apply(Div, {one, total})});
   switch (zero_rows) {
     case ir::ZeroRows::None: return ratio;
     case ir::ZeroRows::AllHidden:

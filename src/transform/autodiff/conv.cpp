@@ -61,7 +61,7 @@ ir::Conv adjoint(const Geometry& of, const Array& g) {
 Array turned(const Array& filter, int64_t groups) {
   const auto rank = static_cast<int64_t>(filter.rank()) - 2;
   const Dims window = part(filter.shape(), 0, rank);
-  const Dim ins = filter.extent(-2);
+  const Dim& ins = filter.extent(-2);
   const Dim outs = floordiv(filter.extent(-1), groups);
   const Array grouped =
       reshape(nn::flip(filter, sequence(0, rank)), joined(window, {ins, groups, outs}));

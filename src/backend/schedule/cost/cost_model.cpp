@@ -226,13 +226,13 @@ class CpuModel {
   /// Counts the instructions, over the unrolled and vector loops, for an access at `position`, or
   /// if that is null, for one operation.
   double copies_of(const Dim* position, DataType dtype) {
-    const auto lanes = static_cast<double>(machine_.vector_bytes / size_of(widened(dtype)));
+    const int64_t lanes = machine_.vector_bytes / size_of(widened(dtype));
     double count = 1;
     for (const OpenLoop& level : levels_) {
       if (!is_tile(level) || (position != nullptr && !moves(*position, level))) continue;
       const bool is_dense = level.mode == LoopMode::Vector &&
                             (position == nullptr || distance(*position, level, 1) == 1);
-      count *= is_dense ? std::ceil(level.extent / lanes) : level.extent;
+      count *= is_dense ? std::ceil(level.extent / static_cast<double>(lanes)) : level.extent;
     }
     return count;
   }

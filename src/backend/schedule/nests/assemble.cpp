@@ -71,7 +71,7 @@ class Assembler {
     for (const Stmt* stmt : path) {
       if (const auto* loop = stmt->as<For>()) fixed.insert(loop->variable);
     }
-    const Region region = region_read(loads, fixed, facts_along(path));
+    Region region = region_read(loads, fixed, facts_along(path));
     if (!plan.store_place || find(*plan.store_place).second == variable) return region;
     if (!fixed.contains(find(*plan.store_place).second) ||
         path.back()->as<For>()->mode != LoopMode::Serial) {
