@@ -3,7 +3,6 @@
 
 #include "backend/codegen/llvm/dot.h"
 
-#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
@@ -92,21 +91,9 @@ Value* add_dot(Emitter& emitter, const Machine& machine, const Dot& dot, const V
   const unsigned most = contains(machine.features, "avx512bw") ? 16
                         : contains(machine.features, "avx2")   ? 8
                                                                : 4;
-  const unsigned width = std::clamp(std::bit_ceil(lanes), 4U, most);
-  Values parts;
-  for (unsigned first = 0; first < lanes; first += width) {
-    const unsigned count = std::min(width, lanes - first);
-    const auto piece = [&](Value* whole) {
-      return emitter.CreateShuffleVector(whole,
-                                         llvm::createSequentialMask(first, count, width - count));
-    };
-    const Values pieces = lanes == width ? x : map_each(x, piece);
-    parts.push_back(emit({emitter, dot, part(pieces, 0, words.size()), pieces.back()}));
-  }
-  Value* all = parts.size() == 1 ? parts[0] : llvm::concatenateVectors(emitter, parts);
-  return Emitter::lanes_of(all) == lanes
-             ? all
-             : emitter.CreateShuffleVector(all, llvm::createSequentialMask(0, lanes, 0));
+  return emitter.in_pieces(x, std::clamp(std::bit_ceil(lanes), 4U, most), [&](const Values& pieces) {
+    return emit({emitter, dot, part(pieces, 0, words.size()), pieces.back()});
+  });
 }
 
 }  // namespace minitvm::codegen

@@ -1,8 +1,25 @@
 #include "backend/codegen/llvm/emitter.h"
 
+#include <llvm/Analysis/VectorUtils.h>
+
 #include "support/base/containers.h"
 
 namespace minitvm::codegen {
+
+Value* Emitter::in_pieces(const Values& operands, unsigned width,
+                          const std::function<Value*(const Values&)>& instruction) {
+  const unsigned lanes = lanes_of(operands[0]);
+  if (lanes == width) return instruction(operands);
+  Values results;
+  for (unsigned first = 0; first < lanes; first += width) {
+    const unsigned count = std::min(width, lanes - first);
+    results.push_back(instruction(map_each(operands, [&](Value* whole) {
+      return CreateShuffleVector(whole, llvm::createSequentialMask(first, count, width - count));
+    })));
+  }
+  Value* all = results.size() == 1 ? results[0] : llvm::concatenateVectors(*this, results);
+  return CreateShuffleVector(all, llvm::createSequentialMask(0, lanes, 0));
+}
 
 llvm::Function* declare(llvm::Module& module, const std::string& name,
                         llvm::ArrayRef<llvm::Type*> params) {

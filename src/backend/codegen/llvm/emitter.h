@@ -51,6 +51,9 @@ class Emitter : public llvm::IRBuilder<> {
   static unsigned lanes_of(Value* value);
   Value* splat(Value* value, unsigned lanes);
   Values splat_to_match(Values values);
+  /// Applies an instruction whose operands and result have `width` lanes to vectors of any length.
+  Value* in_pieces(const Values& operands, unsigned width,
+                   const std::function<Value*(const Values&)>& instruction);
 
   // ---- Dims: dims.cpp
 

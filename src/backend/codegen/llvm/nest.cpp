@@ -251,12 +251,28 @@ class NestEmitter {
         });
   }
 
+  /// Whether the expression is one load of a whole vector, which needs no branch around it. That
+  /// keeps the loop over a tile that overhangs its axis as fast as any other.
+  bool is_cheap_under_any_mask(const Expr& expr) const {
+    const auto* access = expr->as<Access>();
+    if (access == nullptr || !varies(access->position()) ||
+        lane_stride(access->position()) != Dim(1)) {
+      return false;
+    }
+    return contains(machine_.features, size_of(expr->dtype) >= 4 ? "avx2" : "avx512bw") ||
+           always(in_range(access->position(), product(access->buffer->shape)));
+  }
+
   Value* choose(const LaneTest& outcome, const Expr& if_true, const Expr& if_false) {
     const auto side = [&](const Expr& expr, Value* lanes) {
       return [=, this] { return under(lanes, [&] { return value_of(expr); }); };
     };
     if (Emitter::lanes_of(outcome.each) == 1) {
       return b_.choose(outcome.each, side(if_true, nullptr), side(if_false, nullptr));
+    }
+    if (if_false->as<Literal>() != nullptr && is_cheap_under_any_mask(if_true)) {
+      return b_.apply(ScalarOp::Select, if_true->dtype,
+                      {outcome.each, side(if_true, masked(outcome).each)(), value_of(if_false)});
     }
     const auto where = [&](const LaneTest& lanes, const Expr& expr) {
       if (expr->as<Literal>() != nullptr) return value_of(expr);

@@ -101,6 +101,8 @@ TileCount block_for_one_pass(const TiledProduct& p, int64_t panels, bool keeps_p
   constexpr int64_t kTaskBytes = 256 << 10;
   // A panel that a task packs itself should serve this many tiles.
   constexpr int64_t kTilesPerPacking = 32;
+  constexpr int64_t kTilesPerGroup = 4;
+  if (p.has_narrow_groups()) return {balanced_factor(p.tiles().m, kTilesPerGroup), panels};
   if (packs_b_per_task(p)) return usual_block(p, {INT64_MAX, panels}, kTilesPerPacking, kTasks);
   if (keeps_panel_in_l1) {  // the block's rows of A are read again for each panel
     const int64_t tile_bytes = p.depth() * p.tile().rows * size_of(p.product.b.buffer->dtype);

@@ -76,6 +76,15 @@ bool TiledProduct::are_b_rows_far_apart() const {
          !Core(builder.machine).keeps_close(static_cast<double>(row_bytes * depth()));
 }
 
+bool TiledProduct::has_narrow_groups() const {
+  constexpr int64_t kLineBytes = 64;
+  if (!row_ || batch_.empty() || !product.b.is_constant || builder.is_nested(root)) return false;
+  const auto stride = stride_of(access(product.a).position(), batch_.back().symbol);
+  const int64_t bytes =
+      stride.value_or(0).as_constant().value_or(0) * size_of(product.a.buffer->dtype);
+  return bytes > 0 && bytes < 2 * kLineBytes;
+}
+
 // ---- Rows and the register tile
 
 /// If A is transposed, only rows that are contiguous in it are fused, unless a consumer has fused
@@ -181,7 +190,11 @@ BlockLoops TiledProduct::schedule_root(TileCount block, bool usually_column_majo
   Names order = map_each(all_tiles, outer);
   if (!has_two_axes || builder.choose_flag(sum, "blocks go down", true))
     std::ranges::reverse(order);
-  const Names around = joined(names_of(batch_), order);
+  Names around = joined(names_of(batch_), order);
+  if (has_narrow_groups()) {  // each block of pixels goes through all groups while it is cached
+    std::erase(around, batch_.back().name());
+    around.push_back(batch_.back().name());
+  }
   const Names tiles = map_each(all_tiles, inner);
   builder.reorder(root, joined(joined(around, in_tile_order(tiles)), inside_tile));
   return {map_each(all_tiles, outer), tiles, around.back(), around};

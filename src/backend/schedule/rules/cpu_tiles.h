@@ -61,6 +61,8 @@ class TiledProduct {
   bool packs_b() const { return packs_b_; }
   /// Whether each step down a column of the unpacked B would miss the cache.
   bool are_b_rows_far_apart() const;
+  /// Whether the batch is the groups of a convolution, several of which share a cache line.
+  bool has_narrow_groups() const;
   /// Whether the tiles of a block are computed a column at a time. `schedule_root` decides it.
   bool is_column_major() const { return is_column_major_; }
 

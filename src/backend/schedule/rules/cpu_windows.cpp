@@ -69,18 +69,22 @@ class CpuWindows {
     return (width_ ? typical(width_->extent()) : 1) * builder_.machine.vector_bytes;
   }
 
-  /// How many vectors of channels a task takes. A tall image is shared out by rows, each read from
-  /// end to end, which suits the hardware prefetcher. Any other is shared out by channels, a few
-  /// cache lines at a time.
+  /// How many vectors of channels a task takes. A large image is shared out by rows, each read from
+  /// end to end, which suits the hardware prefetcher. One that can stay in the cores' caches is
+  /// shared out by channels, as the products before and after it are.
   int64_t choose_vectors() {
-    constexpr int64_t kTall = 16;
-    constexpr int64_t kFewVectors = 4;
     const int64_t all = ceil_div(estimate(axes_.back().extent()), lanes_);
-    const int64_t usual = height_ && estimate(height_->extent()) >= kTall
+    const int64_t few = width_ ? 2 : 4;
+    const int64_t usual = is_large_image()
                               ? balanced_factor(all, builder_.machine.l2_bytes / 8 / row_bytes())
-                              : kFewVectors;
+                              : few;
     return builder_.choose_number(sum_, "vectors", usual,
                                   candidate_sizes(width_ ? all : kTilePoints));
+  }
+
+  bool is_large_image() const {
+    constexpr int64_t kMostSmallRows = 32;
+    return height_ && estimate(height_->extent()) > kMostSmallRows;
   }
 
   /// A chain's lines stay in the first-level cache if they have few channels. The product that
@@ -94,11 +98,12 @@ class CpuWindows {
     return builder_.choose_number(sum_, "chain vectors", usual > 1 ? usual : all, options);
   }
 
-  /// How many rows a task takes: usually as many as fit the first-level cache.
+  /// How many rows a task takes: usually about as many as fit the first-level cache. Fewer would
+  /// copy more of the padded input twice.
   int64_t choose_rows(int64_t vectors) {
     const int64_t all = estimate(height_->extent());
     const int64_t fitting =
-        std::max<int64_t>(builder_.machine.l1_bytes / (vectors * row_bytes()), 2);
+        std::max<int64_t>(2 * builder_.machine.l1_bytes / (vectors * row_bytes()), 2);
     return balanced_factor(all, builder_.choose_number(sum_, "rows", balanced_factor(all, fitting),
                                                        candidate_sizes(all)));
   }

@@ -45,7 +45,8 @@ double cycles_with(int64_t tile, const Dims& extents, int64_t lanes, const Machi
                                               Core::fetch_cycles(filter_bytes, Level::Memory));
   const double transformed = static_cast<double>(tiles * points) *
                              static_cast<double>(vectors + ceil_div(channels, lanes));
-  return multiplying + (tile == 0 ? 0 : kTransformCycles * transformed);
+  const double transforming = (kTransformCycles * transformed) + (2 * Core::kLaunchCycles);
+  return multiplying + (tile == 0 ? 0 : transforming);
 }
 
 /// Gives the usual tile size, or 0 for the direct method. Only a clear gain is worth the extra
@@ -64,6 +65,15 @@ int64_t usual_tile(const ScheduleBuilder& builder, const Name& sum) {
   return std::ranges::min(Ints{0, 2, 4}, {}, [&](int64_t tile) {
     return cycles_with(tile, extents, builder.lanes(sum), builder.machine) * (tile == 0 ? 0.75 : 1);
   });
+}
+
+/// One pass pays if the transformed image would overflow the cache, while the filter fits it.
+bool suits_one_pass(const ScheduleBuilder& builder, const WinogradNames& names) {
+  const auto level_of = [&](const Name& stage) {
+    const int64_t bytes = typical(bytes_of(builder.stage(stage).target.buffer));
+    return Core(builder.machine).level_holding(static_cast<double>(bytes));
+  };
+  return level_of(names.filter) <= Level::L2 && level_of(names.tiles) > Level::L2;
 }
 
 /// Computes a half-transformed tile, for one vector of channels.
@@ -132,7 +142,8 @@ bool try_schedule_winograd(ScheduleBuilder& builder, const Name& root, const Nam
       builder.scheduled.insert(name);
     }
   }
-  const bool is_one_pass = builder.choose_flag(names.products, "one pass", false);
+  const bool is_one_pass = 
+      builder.choose_flag(names.products, "one pass", suits_one_pass(builder, names));
   const int64_t tiles =
       is_one_pass ? builder.choose_number(names.products, "tiles", 12, {6, 8, 18, 24, 30, 36, 48})
                   : 1;
