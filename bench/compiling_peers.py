@@ -1,4 +1,4 @@
-"""The peers that are compilers. Each keeps what it builds, since that takes minutes."""
+"""The peers that compile or convert a model first. Each keeps what it builds, which is slow."""
 
 import os
 import subprocess
@@ -57,6 +57,39 @@ def inductor(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     arguments = [torch.from_numpy(array) for array in feed.values()]
     _built(model, "torch", lambda _: module(*arguments))
     return lambda: [module(*arguments).numpy()]
+
+
+def ncnn(model: Path, feed: Feed, threads: int = THREADS) -> Run:
+    import ncnn
+    import pnnx
+
+    def build(place: Path) -> None:
+        place.mkdir(exist_ok=True)
+        (place / "model.onnx").unlink(missing_ok=True)
+        (place / "model.onnx").symlink_to(model)
+        types = {"float32": "f32", "int64": "i64"}
+        shapes = ",".join(f"{list(x.shape)}{types[x.dtype.name]}" for x in feed.values())
+        command = [pnnx.EXEC_PATH, "model.onnx", f"inputshape={shapes.replace(' ', '')}", "fp16=0"]
+        subprocess.run(command, cwd=place, check=True, capture_output=True)
+
+    place = _built(model, "pnnx", build)
+    net = ncnn.Net()
+    net.opt.num_threads = threads
+    net.opt.use_bf16_storage = False
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+    files = place / "model.ncnn"
+    if net.load_param(f"{files}.param") or net.load_model(f"{files}.bin"):
+        raise SystemExit("it cannot load what pnnx made of the model")
+    # ncnn has neither a batch axis nor 64-bit integers.
+    arrays = [x[0].astype(np.int32 if x.dtype == np.int64 else x.dtype) for x in feed.values()]
+
+    def run() -> list[np.ndarray]:
+        with net.create_extractor() as extractor:
+            for i, array in enumerate(arrays):
+                extractor.input(f"in{i}", ncnn.Mat(array).clone())
+            return [np.array(extractor.extract("out0")[1])[None]]
+
+    return run
 
 
 def iree(model: Path, feed: Feed, threads: int = THREADS) -> Run:

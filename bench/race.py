@@ -22,8 +22,9 @@ PARTS = {
     "models": (race_models.the_eight, ["onnxruntime", "openvino"]),
     "bfloat16": (race_models.with_bfloat16, ["onnxruntime", "openvino"]),
     "sizes": (race_models.other_sizes, ["onnxruntime", "openvino"]),
-    "others": (race_models.other_architectures, ["onnxruntime", "openvino"]),
+    "untuned": (race_models.untuned, ["onnxruntime", "openvino", "ncnn"]),
     "products": (lambda given: race_kernels.products(given.rounds, given.folder), ["numpy"]),
+    "attention": (lambda given: race_kernels.attention(given.rounds), []),
     "calls": (lambda given: race_kernels.calls(given.folder), []),
 }
 # Without bfloat16 instructions OpenVINO's default is float32, and that race would show nothing new.

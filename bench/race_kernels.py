@@ -1,6 +1,7 @@
-"""The race on small things: one product against NumPy's BLAS, and the cost of a call."""
+"""The race on small things: products against NumPy's BLAS, attention, and the cost of a call."""
 
 import timeit
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -46,6 +47,30 @@ def product_table(rows: list[list[str]]) -> str:
 
 def products(rounds: int, folder: Path) -> str:
     return product_table([product_row(sizes, rounds, folder) for sizes in SQUARE + SKINNY])
+
+
+def _attention(
+    is_causal: bool, _model: Path, feed: contestants.Feed, threads: int
+) -> contestants.Run:
+    import minitvm as mt
+
+    graph = mt.jit(partial(mt.attention, is_causal=is_causal)).graph(*feed.values())
+    executable = mt.compile(graph, threads=threads)
+    return lambda: [executable(*feed.values())[0][:, :, -1]]  # the last query sees every key
+
+
+def attention(rounds: int) -> str:
+    heads, tokens, width = 8, 4096, 64
+    random = np.random.default_rng(0)
+    feed = {name: random.standard_normal((1, heads, tokens, width), np.float32) for name in "qkv"}
+    kinds = {"Full": False, "Causal": True}
+    entries = {name: Entry(partial(_attention, kind), Path(name)) for name, kind in kinds.items()}
+    results = speed.race(entries, feed, rounds)
+    rows = [
+        [name, f"{1e3 * median(each.times):.0f}", f"{each.speedup_over(results['Full']):.2f}x"]
+        for name, each in results.items()
+    ]
+    return report.table([f"{heads} heads of {width}, {tokens:,} tokens", "ms", "Speed-up"], rows)
 
 
 def _compile_seconds(model: Path) -> float:

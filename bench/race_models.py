@@ -1,4 +1,4 @@
-"""The race on whole models: the eight, bfloat16, other sizes of input, and other architectures."""
+"""The race on whole models: eight tuned, thirteen untuned, bfloat16, and other sizes of input."""
 
 import os
 import sys
@@ -208,33 +208,45 @@ def with_bfloat16(settings: Settings) -> str:
     return report.table(["Untuned, ms", *entrants], rows)
 
 
-def _untuned_row(title: str, model: Path, feed: Feed, rounds: int, is_dynamic: bool) -> list[str]:
-    entries = _peers(model, list(RUNTIMES)) | {UNTUNED: Entry(contestants.minitvm, model)}
-    if is_dynamic:
-        entries["fixed"] = Entry(contestants.minitvm_fixed, model)
+def _any_size_row(title: str, model: Path, feed: Feed, rounds: int) -> list[str]:
+    entries = _peers(model, list(RUNTIMES)) | {
+        UNTUNED: Entry(contestants.minitvm, model),
+        "fixed": Entry(contestants.minitvm_fixed, model),
+    }
     results = speed.race(entries, feed, rounds)
-    row = [title, f"{1e3 * median(results[UNTUNED].times):.1f}"]
-    row += [_ratio(results, UNTUNED, peer) for peer in RUNTIMES]
-    if is_dynamic:
-        row.append(f"{results['fixed'].speedup_over(results[UNTUNED]):.2f}x")
-    return row
+    return [
+        title,
+        f"{1e3 * median(results[UNTUNED].times):.1f}",
+        *(_ratio(results, UNTUNED, peer) for peer in RUNTIMES),
+        f"{results['fixed'].speedup_over(results[UNTUNED]):.2f}x",
+    ]
 
 
 def other_sizes(settings: Settings) -> str:
     encoder, rounds = _fetched("minilm"), settings.rounds
     rows = [
-        _untuned_row(f"MiniLM-L6, {b} x {n} tokens", encoder, models.tokens(b, n), rounds, True)
+        _any_size_row(f"MiniLM-L6, {b} x {n} tokens", encoder, models.tokens(b, n), rounds)
         for b, n in MINILM_SIZES
     ]
     decoder, feed = _fetched(models.DECODER), models.inputs(models.DECODER)
-    rows.append(_untuned_row(models.title(models.DECODER), decoder, feed, rounds, True))
+    rows.append(_any_size_row(models.title(models.DECODER), decoder, feed, rounds))
     header = ["Compiled for any size", "ms", *map(_heading, RUNTIMES), "Time over fixed sizes"]
     return report.table(header, rows)
 
 
-def other_architectures(settings: Settings) -> str:
-    rows = []
-    for name in models.OTHERS:
-        model, feed = _fetched(name), models.inputs(name)
-        rows.append(_untuned_row(models.title(name), model, feed, settings.rounds, False))
-    return report.table(["Untuned", "ms", *map(_heading, RUNTIMES)], rows)
+def untuned(settings: Settings) -> str:
+    rows, leads = [], []
+    for name in [*settings.names, *models.OTHERS]:
+        model = _fetched(name)
+        entries = _peers(model, list(RUNTIMES)) | {
+            "ncnn": Entry(compiling_peers.ncnn, model, is_optional=True),
+            UNTUNED: Entry(contestants.minitvm, model),
+        }
+        results = speed.race(entries, models.inputs(name), settings.rounds)
+        leads.append(min(results[UNTUNED].speedup_over(results[peer]) for peer in RUNTIMES))
+        ratios = [_ratio(results, UNTUNED, peer) for peer in [*RUNTIMES, "ncnn"]]
+        milliseconds = f"{1e3 * median(results[UNTUNED].times):.1f}"
+        rows.append([models.title(name), milliseconds, *ratios, f"{leads[-1]:.2f}x"])
+    header = ["Untuned", "ms", *map(_heading, RUNTIMES), "ncnn", "The faster of the first two"]
+    mean = ["Geometric mean", "", "", "", "", f"{geometric_mean(leads):.2f}x"]
+    return report.table(header, [*rows, mean])

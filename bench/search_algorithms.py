@@ -87,11 +87,15 @@ def compare(plot: Path) -> str:
     return report.table(["Time over the best", *KERNELS, "mean"], rows)
 
 
-def _search_all(name: str) -> Outcome:
-    print(f"Searching {name}", file=sys.stderr)
+def kernel_named(name: str) -> auto.Kernel:
     definition, shape = KERNELS[name]
     constants = {"W": np.random.default_rng(0).standard_normal(shape, np.float32)} if shape else {}
-    kernel, options = mt.kernel(definition, **constants), auto.MeasureOptions(threads=THREADS)
+    return mt.kernel(definition, **constants)
+
+
+def _search_all(name: str) -> Outcome:
+    print(f"Searching {name}", file=sys.stderr)
+    kernel, options = kernel_named(name), auto.MeasureOptions(threads=THREADS)
     scheduler = auto.AutoScheduler(trials=TRIALS, measure=options)
     space = scheduler.analyze_and_create_search_space(kernel)
     rates = []

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import cost_model
 import models
 import native
 import race_kernels
@@ -21,7 +22,8 @@ import minitvm as mt
 from minitvm import autoschedule as auto
 
 PAGE = native.BENCH.parent / "docs/performance.md"
-BUDGET = 60
+MODEL_BUDGET = 120
+PRODUCT_BUDGET = 60
 ROUNDS = 9
 MODELS = ("resnet18", "mobilenetv2", "minilm")
 
@@ -31,7 +33,7 @@ def from_plain_loops(folder: Path) -> str:
     square = f"float32[{size}, {size}]"
     kernel = mt.kernel(f"input a: {square}; input b: {square}; c[i, j] += a[i, k] * b[k, j]")
     scheduler = auto.AutoScheduler(
-        seconds=BUDGET,
+        seconds=PRODUCT_BUDGET,
         trials=10**6,
         start_from_default=False,
         measure=auto.MeasureOptions(threads=THREADS),
@@ -52,7 +54,7 @@ def whole_models(_folder: Path) -> str:
         print(f"Tuning {models.title(name)}", file=sys.stderr)
         model, feed = models.path(name), models.inputs(name)
         shapes = {input: array.shape for input, array in feed.items()}
-        result = mt.tune(model, BUDGET, threads=THREADS, shapes=shapes)
+        result = mt.tune(model, MODEL_BUDGET, threads=THREADS, shapes=shapes)
         rows.append(
             [
                 models.title(name),
@@ -69,7 +71,12 @@ def algorithms(_folder: Path) -> str:
     return search_algorithms.compare(PAGE.with_name("search-algorithms.svg"))
 
 
-PARTS = {"models": whole_models, "product": from_plain_loops, "algorithms": algorithms}
+PARTS = {
+    "models": whole_models,
+    "product": from_plain_loops,
+    "algorithms": algorithms,
+    "ranking": lambda _folder: cost_model.ranking(),
+}
 
 
 def main() -> None:

@@ -1,5 +1,7 @@
 #include "backend/lower/merging.h"
 
+#include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "backend/lower/grouping.h"
@@ -28,7 +30,10 @@ class Chainer {
   void extend(Value root) {
     const Node& second = *placements_[id(root)].product;
     const Value operand = fusion_.storage(second.operands[0]);
-    if (!can_move(operand) || !has_same_rows(operand, second.operands[0])) return;
+    if (chained_.contains(root) || !can_move(operand) ||
+        !has_same_rows(operand, second.operands[0])) {
+      return;
+    }
     Values links = links_up_to(operand);
     const Node* first = placements_[id(links.back())].product;
     const bool is_attention = is_tagged(second, kSoftmaxProduct);
@@ -39,7 +44,15 @@ class Chainer {
           is_attention && placements_[id(operand)].product == nullptr ? Values{operand} : Values();
     }
     for (const Value link : links) placements_[id(link)].form = Form::Staged;
+    chained_.insert(links.begin(), links.end());
     if (!links.empty() || is_attention) chained_.insert(root);
+  }
+
+  /// How much a chain that ends in this root's product would save. A kernel has at most two
+  /// products, so the pairs that save the most are joined first.
+  double saving(Value root) const {
+    const Node& second = *placements_[id(root)].product;
+    return is_tagged(second, kSoftmaxProduct) ? INFINITY : bytes(second.operands[0]);
   }
 
  private:
@@ -121,7 +134,7 @@ class Chainer {
   Placements& placements_;
   /// The roots that can move, by the kernel that reads them.
   std::multimap<Value, Value> feeders_;
-  /// The roots of the kernels that have two products already.
+  /// The values that are in a chain already.
   std::set<Value> chained_;
 };
 
@@ -129,10 +142,13 @@ class Chainer {
 
 void chain_products(const Fusion& fusion, const Machine& machine, Placements& placements) {
   Chainer chainer(fusion, machine, placements);
-  // Values are numbered in the order in which they are made, so earlier pairs are joined first.
+  Values roots;
   for (size_t i = 0; i < placements.size(); ++i) {
-    if (placements[i].product != nullptr) chainer.extend(static_cast<Value>(i));
+    if (placements[i].product != nullptr) roots.push_back(static_cast<Value>(i));
   }
+  std::ranges::sort(roots, {},
+                    [&](Value root) { return std::pair(-chainer.saving(root), id(root)); });
+  for (const Value root : roots) chainer.extend(root);
 }
 
 void share_outputs(const Fusion& fusion, Placements& placements) {

@@ -91,9 +91,10 @@ Value* add_dot(Emitter& emitter, const Machine& machine, const Dot& dot, const V
   const unsigned most = contains(machine.features, "avx512bw") ? 16
                         : contains(machine.features, "avx2")   ? 8
                                                                : 4;
-  return emitter.in_pieces(x, std::clamp(std::bit_ceil(lanes), 4U, most), [&](const Values& pieces) {
-    return emit({emitter, dot, part(pieces, 0, words.size()), pieces.back()});
-  });
+  return emitter.in_pieces(
+      x, std::clamp(std::bit_ceil(lanes), 4U, most), [&](const Values& pieces) {
+        return emit({emitter, dot, part(pieces, 0, words.size()), pieces.back()});
+      });
 }
 
 }  // namespace minitvm::codegen

@@ -75,9 +75,8 @@ class CpuWindows {
   int64_t choose_vectors() {
     const int64_t all = ceil_div(estimate(axes_.back().extent()), lanes_);
     const int64_t few = width_ ? 2 : 4;
-    const int64_t usual = is_large_image()
-                              ? balanced_factor(all, builder_.machine.l2_bytes / 8 / row_bytes())
-                              : few;
+    const int64_t usual =
+        is_large_image() ? balanced_factor(all, builder_.machine.l2_bytes / 8 / row_bytes()) : few;
     return builder_.choose_number(sum_, "vectors", usual,
                                   candidate_sizes(width_ ? all : kTilePoints));
   }

@@ -142,7 +142,7 @@ bool try_schedule_winograd(ScheduleBuilder& builder, const Name& root, const Nam
       builder.scheduled.insert(name);
     }
   }
-  const bool is_one_pass = 
+  const bool is_one_pass =
       builder.choose_flag(names.products, "one pass", suits_one_pass(builder, names));
   const int64_t tiles =
       is_one_pass ? builder.choose_number(names.products, "tiles", 12, {6, 8, 18, 24, 30, 36, 48})
