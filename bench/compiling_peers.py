@@ -61,15 +61,19 @@ def inductor(model: Path, feed: Feed, threads: int = THREADS) -> Run:
 
 def ncnn(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     import ncnn
-    import pnnx
 
     def build(place: Path) -> None:
+        import pnnx
+        import torch
+
         place.mkdir(exist_ok=True)
-        (place / "model.onnx").unlink(missing_ok=True)
-        (place / "model.onnx").symlink_to(model)
+        module = models.module(models.name_of(model))
+        torch.jit.trace(module, tuple(map(torch.from_numpy, feed.values()))).save(
+            place / "model.pt"
+        )
         types = {"float32": "f32", "int64": "i64"}
         shapes = ",".join(f"{list(x.shape)}{types[x.dtype.name]}" for x in feed.values())
-        command = [pnnx.EXEC_PATH, "model.onnx", f"inputshape={shapes.replace(' ', '')}", "fp16=0"]
+        command = [pnnx.EXEC_PATH, "model.pt", f"inputshape={shapes.replace(' ', '')}", "fp16=0"]
         subprocess.run(command, cwd=place, check=True, capture_output=True)
 
     place = _built(model, "pnnx", build)
@@ -81,13 +85,15 @@ def ncnn(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     if net.load_param(f"{files}.param") or net.load_model(f"{files}.bin"):
         raise SystemExit("it cannot load what pnnx made of the model")
     # ncnn has neither a batch axis nor 64-bit integers.
-    arrays = [x[0].astype(np.int32 if x.dtype == np.int64 else x.dtype) for x in feed.values()]
+    batch = next(iter(feed.values())).shape.index(1)
+    arrays = [x.squeeze(batch) for x in feed.values()]
+    arrays = [x.astype(np.int32) if x.dtype == np.int64 else x for x in arrays]
 
     def run() -> list[np.ndarray]:
         with net.create_extractor() as extractor:
             for i, array in enumerate(arrays):
                 extractor.input(f"in{i}", ncnn.Mat(array).clone())
-            return [np.array(extractor.extract("out0")[1])[None]]
+            return [np.expand_dims(np.array(extractor.extract("out0")[1]), batch)]
 
     return run
 
