@@ -23,7 +23,7 @@ static bool has(const mt_feature* feature) {
 #else
 
 static bool has(const mt_feature* feature) {
-  return (getauxval(LIBC_AT_HWCAP) >> feature->bit) & 1;
+  return (getauxval(feature->leaf) >> feature->bit) & 1;
 }
 
 #endif

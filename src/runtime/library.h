@@ -23,7 +23,7 @@ typedef struct mt_site_profile {
 } mt_site_profile;
 
 /* An x86 extension: its CPUID bit, and the register state that the system must save for it. An
-   AArch64 one has only its bit in AT_HWCAP. */
+   AArch64 one has only its bit, and as its leaf the word of getauxval that holds it. */
 typedef struct mt_feature {
   const char* name;
   uint32_t leaf;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <string_view>
 
 #include "runtime/library.h"
 
@@ -8,7 +9,7 @@ namespace minitvm::codegen {
 
 /// The extensions that x86 code may use. LLVM is given these alone, not all that the CPU has, so a
 /// library can check for exactly what it needs.
-inline constexpr std::array<mt_feature, 18> kX86Features{{
+inline constexpr std::array<mt_feature, 19> kX86Features{{
     {"ssse3", 1, 2, 9, 0},
     {"sse4.1", 1, 2, 19, 0},
     {"sse4.2", 1, 2, 20, 0},
@@ -27,9 +28,17 @@ inline constexpr std::array<mt_feature, 18> kX86Features{{
     {"avx512vl", 7, 1, 31, 0xe6},
     {"avx512vnni", 7, 2, 11, 0xe6},
     {"avxvnni", 7, 4, 4, 0x06},
+    {"avx512bf16", 7, 4, 5, 0xe6},
 }};
 
-/// The one extension that AArch64 code may use. Only a library that has an sdot asks for it.
-inline constexpr mt_feature kDotProduct{"dotprod", 0, 0, 20, 0};
+/// Linux gives these in AT_HWCAP, which is 16, and in AT_HWCAP2, which is 26.
+inline constexpr std::array<mt_feature, 2> kArmFeatures{{
+    {"dotprod", 16, 0, 20, 0},
+    {"bf16", 26, 0, 14, 0},
+}};
+
+/// LLVM never uses these extensions of its own accord, so a library asks for one only if it has one
+/// of the instructions in ir/instructions.h that need it.
+inline constexpr std::array<std::string_view, 3> kFeaturesOnDemand{"avx512bf16", "dotprod", "bf16"};
 
 }  // namespace minitvm::codegen

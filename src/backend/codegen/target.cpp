@@ -35,12 +35,15 @@ Machine x86(std::string cpu, const std::function<bool(const std::string&)>& has)
   return machine;
 }
 
-Machine aarch64(std::string cpu, bool has_dot_product) {
-  return {.architecture = Architecture::AArch64,
-          .cpu = std::move(cpu),
-          .features = std::vector<std::string>(has_dot_product ? 1 : 0, codegen::kDotProduct.name),
-          .vector_registers = 32,
-          .l1_bytes = 64 << 10};
+Machine aarch64(std::string cpu, const std::function<bool(const mt_feature&)>& has) {
+  Machine machine{.architecture = Architecture::AArch64,
+                  .cpu = std::move(cpu),
+                  .vector_registers = 32,
+                  .l1_bytes = 64 << 10};
+  for (const mt_feature& feature : codegen::kArmFeatures) {
+    if (has(feature)) machine.features.emplace_back(feature.name);
+  }
+  return machine;
 }
 
 Machine native() {
@@ -49,7 +52,7 @@ Machine native() {
   const auto features = llvm::sys::getHostCPUFeatures();
   Machine machine = x86(cpu, [&](const std::string& name) { return features.lookup(name); });
 #else
-  Machine machine = aarch64(cpu, ((getauxval(AT_HWCAP) >> codegen::kDotProduct.bit) & 1) != 0);
+  Machine machine = aarch64(cpu, [](const mt_feature& f) { return ((getauxval(f.leaf) >> f.bit) & 1) != 0; });
 #endif
   // libc describes the core that the process started on, which is right only if all cores are
   // alike. If they are, libc's sizes are used even where Linux lists others, because tuning records
@@ -83,13 +86,15 @@ std::optional<Machine> gpu(const std::string& name) {
 
 Machine named(const std::string& cpu) {
   if (const auto machine = gpu(cpu)) return *machine;
-  if (cpu == "aarch64") return aarch64("generic", true);
+  if (cpu == "aarch64") {
+    return aarch64("generic", [](const mt_feature& f) { return f.name == std::string("dotprod"); });
+  }
   const auto features = codegen::backend().features_of(Architecture::X86_64, cpu);
   if (features && contains(*features, "64bit")) {
     return x86(cpu, [&](const std::string& name) { return contains(*features, name); });
   }
   if (const auto arm = codegen::backend().features_of(Architecture::AArch64, cpu)) {
-    return aarch64(cpu, contains(*arm, codegen::kDotProduct.name));
+    return aarch64(cpu, [&](const mt_feature& f) { return contains(*arm, f.name); });
   }
   const std::vector<std::string> usual{"native",  "x86-64-v3", "x86-64-v4",
                                        "aarch64", "opencl",    "cuda"};

@@ -65,6 +65,7 @@ Exprs combine_moments(const Exprs& old, const Exprs& term) {
 }  // namespace
 
 const OnlineReduction kOnlineSoftmax{"softmax", softmax_identities, combine_softmax};
+const OnlineReduction kOnlineSoftmaxInBFloat16{"softmax_bf16", softmax_identities, combine_softmax};
 const OnlineReduction kOnlineMoments{"moments", moments_identities, combine_moments};
 
 Exprs Combiner::identities(DataType dtype) const {

@@ -20,6 +20,8 @@ struct OnlineReduction {
 /// so that none overflows, and both sums are scaled down whenever it rises. A term is
 /// (value, score, 1).
 extern const OnlineReduction kOnlineSoftmax;
+/// The same, but the weights may be rounded to bfloat16, so that they multiply faster.
+extern const OnlineReduction kOnlineSoftmaxInBFloat16;
 
 /// Finds a mean and a variance together, by the update of Chan, Golub and LeVeque. The accumulators
 /// are the mean, the sum of squared distances from it, the count, and what rounding has dropped
@@ -36,6 +38,7 @@ class Combiner {
   std::optional<ScalarOp> op() const { return op_; }
   const OnlineReduction* online() const { return online_; }
 
+  bool is_softmax() const { return online_ == &kOnlineSoftmax || online_ == &kOnlineSoftmaxInBFloat16; }
   std::string_view name() const { return op_ ? name_of(*op_) : online_->name; }
   /// The value with which each accumulator starts.
   Exprs identities(DataType dtype) const;

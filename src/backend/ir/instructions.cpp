@@ -52,6 +52,23 @@ const std::vector<Instruction>& instruction_table() {
        .processor = Arm,
        .features = {"dotprod"},
        .rate = 4},
+      {.name = "vdpbf16ps",
+       .operands = {{BFloat16, BFloat16}},
+       .sum = Float32,
+       .depth = 2,
+       .processor = X86,
+       .features = {"avx512bf16"},
+       .rate = 0.5,
+       .rates_by_cpu = {{"znver4", 2}, {"znver5", 2}}},
+      {.name = "bfdot",
+       .operands = {{BFloat16, BFloat16}},
+       .sum = Float32,
+       .depth = 2,
+       .spare_registers = 1,
+       .processor = Arm,
+       .features = {"bf16"},
+       .rate = 0.6,
+       .rates_by_cpu = {{"neoverse-v1", 2}}},
       {.name = "mma.m16n8k16",
        .operands = {{Float16, Float16}, {BFloat16, BFloat16}},
        .sum = Float32,
@@ -66,6 +83,16 @@ const std::vector<Instruction>& instruction_table() {
 const Instruction* find_instruction(std::string_view name) {
   const auto row = std::ranges::find(instruction_table(), name, &Instruction::name);
   return row != instruction_table().end() ? &*row : nullptr;
+}
+
+double speedup_for(OperandTypes types, const Machine& machine) {
+  double best = 1;
+  for (const Instruction& row : instruction_table()) {
+    if (row.is_available_on(machine) && contains(row.operands, types)) {
+      best = std::max(best, row.rate_on(machine));
+    }
+  }
+  return best;
 }
 
 bool Instruction::is_available_on(const Machine& machine) const {

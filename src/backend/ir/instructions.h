@@ -64,6 +64,10 @@ const std::vector<Instruction>& instruction_table();
 /// Gives null if there is no such instruction.
 const Instruction* find_instruction(std::string_view name);
 
+/// How many times as fast as float32 the machine multiplies elements of these types. It is at least
+/// 1, since they can always be widened.
+double speedup_for(OperandTypes types, const Machine& machine);
+
 /// The meaning of a Dot in plain arithmetic, by which any target can run any instruction.
 Expr portable_definition(const Expr& dot);
 

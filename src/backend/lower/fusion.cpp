@@ -16,6 +16,7 @@ Fusion::Fusion(const Function& function, const Machine& machine)
   placements_ = group_into_kernels(*this);
   chain_products(*this, machine, placements_);
   share_outputs(*this, placements_);
+  round_in_producers(*this, placements_);
 }
 
 bool Fusion::roots_kernel(const Node& node) const {

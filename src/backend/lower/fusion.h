@@ -16,7 +16,7 @@ enum class Form : uint8_t {
   Inlined,     // the value is an expression wherever it is used
   Staged,      // it is a stage of the one kernel that uses it
   Stored,      // it is in memory, as a kernel's output or something the host program holds
-  AlsoStored,  // it is inlined in the one kernel that uses it, and is a further output of that
+  AlsoStored,  // it is inlined in one kernel, and is a further output of that
 };
 
 /// What fusion has decided about one value.

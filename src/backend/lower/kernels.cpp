@@ -135,6 +135,7 @@ class KernelBuilder {
       stage.value = permutes ? element(root_.operands[0], index) : compute(root_, index);
     }
     stage.target = {out, permutes ? pick(index, root_.as<ir::Transpose>()->order) : index};
+    elements_[result].emplace_back(index, stage.value);  // another output may be made from this one
     for (const Value other : part(fused_.outputs, 1)) {
       const std::string name = fmt::format("out.{}", stage.others.size() + 1);
       const Buffer buffer = make_buffer(name, Role::Output, type(other).dtype, natural);
@@ -280,7 +281,8 @@ class KernelBuilder {
     const Expr score = element(node.operands[0], of_score);
     const Expr value = element(node.operands[1], joined(batch, {of_score.back(), at.back()}));
     const Exprs term{convert(value, dtype), score, literal(Scalar::from_int(dtype, 1))};
-    Stage stage = local_stage(name, joined(spatial, keys), term, kOnlineSoftmax);
+    Stage stage = local_stage(name, joined(spatial, keys), term,
+ setting<int64_t>(node, "rounded") != 0 ? kOnlineSoftmaxInBFloat16 : kOnlineSoftmax);
 
     // The mask may be another kernel's work, so a second builder spells the score out in full.
     KernelBuilder spelling(fusion_, node);
@@ -363,7 +365,10 @@ class KernelBuilder {
 
   /// A builder that spells out a score ignores fusion, and inlines what a mask can be made of.
   Form form_of(Value value) {
-    if (!nodes_to_spell_out_) return fusion_.form(value);
+    if (!nodes_to_spell_out_) {
+      const bool is_anothers = fusion_.form(value) == Form::AlsoStored && !contains(fused_.outputs, value);
+      return is_anothers ? Form::Stored : fusion_.form(value);
+    }
     const Node* node = fusion_.definition(value);
     const bool can_inline =
         node != nullptr &&

@@ -174,4 +174,22 @@ void share_outputs(const Fusion& fusion, Placements& placements) {
   }
 }
 
+void round_in_producers(const Fusion& fusion, Placements& placements) {
+  const std::function<void(const Region&)> visit = [&](const Region& region) {
+    for (const Node& node : region.nodes) {
+      if (is_host_node(node)) std::ranges::for_each(node.regions, visit);
+      if (!node.is<Cast>() || node.as<Cast>()->to != DataType::BFloat16) continue;
+      Placement& own = placements[id(node.results[0])];
+      const Node* source = fusion.definition(node.operands[0]);
+      const bool is_near = source >= region.nodes.data() && source < &node;
+      if (fusion.roots_kernel(node) && !own.is_result && own.other_outputs.empty() && is_near &&
+          source->is<Map>() && fusion.roots_kernel(*source)) {
+        own.form = Form::AlsoStored;
+        placements[id(node.operands[0])].other_outputs.push_back(node.results[0]);
+      }
+    }
+  };
+  visit(fusion.function().body);
+}
+
 }  // namespace minitvm::lower

@@ -15,4 +15,7 @@ void chain_products(const Fusion& fusion, const Machine& machine, Placements& pl
 /// updates a weight and both of its moments in one pass.
 void share_outputs(const Fusion& fusion, Placements& placements);
 
+/// If a value is needed both as it is and rounded, as a residual stream is, its kernel stores both.
+void round_in_producers(const Fusion& fusion, Placements& placements);
+
 }  // namespace minitvm::lower

@@ -77,6 +77,7 @@ std::vector<Pass> passes_for(const Machine& machine) {
       {"simplify", optimize::simplify},  // branches and sizes that are now known
       {"fold_scales", optimize::fold_scales},
       {"scale_after_products", optimize::scale_after_products, optimize::is_batch_of_products},
+      {"round_early", optimize::round_early, optimize::rounds_to_bfloat16},
       {"fold_constants", fold_constants},
       {"simplify", optimize::simplify},
       {"remove_barriers", optimize::remove_barriers, is_barrier},

@@ -26,6 +26,8 @@ constexpr int64_t kShortRow = 4096;
 struct Softmax {
   Value scores;
   ZeroRows zeros = ZeroRows::None;
+  /// Whether the product takes its weights in bfloat16.
+  bool is_rounded = false;
 };
 
 struct Variance {
@@ -43,15 +45,20 @@ class Matcher {
   std::optional<Softmax> softmax_product(const Node& node) const {
     const auto* op = node.as<Contract>();
     if (op == nullptr || op->depth != 1) return std::nullopt;
-    const Type& weights = function_.type(node.operands[0]);
+    const bool is_rounded = function_.type(node.operands[0]).dtype == DataType::BFloat16;
+    const Value exact = is_rounded ? before<Cast>(node.operands[0]) : node.operands[0];
+    const Type& weights = function_.type(exact);
     if (weights.dtype != op->accumulator || !is_wide_float(weights.dtype) ||
         std::ssize(weights.shape) < op->batch + 2 ||
         std::ssize(shape(node.operands[1])) != op->batch + 2 ||
-        use_def_.tensor(node.operands[1]) != nullptr || use_def_.uses(node.operands[0]) != 1) {
+        use_def_.tensor(node.operands[1]) != nullptr || use_def_.uses(node.operands[0]) != 1 ||
+        use_def_.uses(exact) != 1) {
       return std::nullopt;
     }
-    const Values x = operands_of(node.operands[0], Select);
-    return x.empty() ? softmax(node.operands[0]) : zeroed_softmax(x);
+    const Values x = operands_of(exact, Select);
+    std::optional<Softmax> found = x.empty() ? softmax(exact) : zeroed_softmax(x);
+    if (found) found->is_rounded = is_rounded;
+    return found;
   }
 
   /// Matches the sum of (x - mean(x))^2 over rows that may be long.
@@ -165,16 +172,17 @@ class Matcher {
 };
 
 Array softmax_product(const Contract& op, const Array& scores, const Array& values,
-                      ZeroRows zeros) {
+                      const Softmax& kind) {
+  const ZeroRows zeros = kind.zeros;
   const Composite tag{std::string(kSoftmaxProduct),
-                      {{"batch", op.batch}, {"zeros", static_cast<int64_t>(zeros)}}};
+                      {{"batch", op.batch}, {"zeros", static_cast<int64_t>(zeros)}, {"rounded", static_cast<int64_t>(kind.is_rounded)}}};
   return nn::composite(tag, {scores, values}, [&](const nn::Arrays& x) {
     Array weights = nn::softmax(x[0], {-1});
     if (zeros == ZeroRows::AllUndefined) weights = where(is_nan(weights), 0, weights);
     if (zeros == ZeroRows::AllHidden) {
       weights = where(equal(reduce(Max, x[0], {-1}, nn::Keep::Axes), -kInfinity), 0, weights);
     }
-    return nn::emit(op, {weights, x[1]});
+    return nn::emit(op, {kind.is_rounded ? cast(weights, DataType::BFloat16) : weights, x[1]});
   });
 }
 
@@ -202,7 +210,7 @@ class OnlineRewriter {
     const auto now = [&](Value old) { return Array(b, rewriter.lookup({old})[0]); };
     if (const auto found = matcher_.softmax_product(node)) {
       return {softmax_product(std::get<Contract>(op), now(found->scores), {b, operands[1]},
-                              found->zeros)
+                              *found)
                   .value()};
     }
     if (node.results.size() != 1) return rewriter.copy(node, op, operands);

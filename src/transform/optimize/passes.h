@@ -60,6 +60,10 @@ ir::Module expand_powers(const ir::Module& module);
 /// as well as the overflow checks that cannot fail.
 ir::Module place_widening(const ir::Module& module, const Machine& machine);
 
+/// Moves each cast to bfloat16 up past the views before it.
+ir::Module round_early(const ir::Module& module);
+bool rounds_to_bfloat16(const ir::Node& node);
+
 /// Removes the nodes and functions that no result or requirement needs.
 ir::Module remove_dead_code(const ir::Module& module);
 

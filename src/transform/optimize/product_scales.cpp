@@ -18,13 +18,14 @@ constexpr double kLeastScale = 1.0 / 256;
 Value unscaled(Builder& b, Value operand, double& scale) {
   const Node* node = b.definition(operand);
   if (node == nullptr) return operand;
-  if (node->is<Transpose, Reshape>()) {
+  // Rounding to bfloat16 has the same relative error at any scale.
+  if (node->is<Transpose, Reshape>() || rounds_to_bfloat16(*node)) {
     const Op view = node->op;
     const Value source = node->operands[0];
     const Value bare = unscaled(b, source, scale);
     return bare == source ? operand : b.apply(view, {bare});
   }
-  if (node->op != Op(Map{ScalarOp::Mul})) return operand;
+  if (node->op != Op(Map{ScalarOp::Mul}) || b.dtype(operand) != DataType::Float32) return operand;
   const Node* source = b.definition(node->operands[0]);
   const double factor = splat_of(b, node->operands[1]).value_or(0);
   if (source == nullptr || !source->is<Transpose, Reshape, Slice>() ||
@@ -48,9 +49,7 @@ Module scale_after_products(const Module& module) {
         if (!is_batch_of_products(node)) return rewriter.copy(node, op, operands);
         Builder& b = rewriter.builder();
         double scale = 1;
-        const Values bare = map_each(operands, [&](Value x) {
-          return b.dtype(x) == DataType::Float32 ? unscaled(b, x, scale) : x;
-        });
+        const Values bare = map_each(operands, [&](Value x) { return unscaled(b, x, scale); });
         const nn::Array product(b, b.apply(op, bare));
         return Values{(scale == 1 ? product : product * scale).value()};
       });

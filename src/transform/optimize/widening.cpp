@@ -1,6 +1,7 @@
 // Widening a narrow float changes no value, so it can be done wherever that is cheapest: as late as
 // possible, to leave weights and activations narrow in memory, but not in a product's hottest loop.
 
+#include "backend/ir/instructions.h"
 #include "support/base/machine.h"
 #include "transform/optimize/overflow_checks.h"
 #include "transform/optimize/passes.h"
@@ -50,12 +51,12 @@ bool broadcasts_left(const Builder& b, const Op& op, const Values& x) {
 }
 
 /// Lets a product read narrow operands. On a CPU, an activation that it would broadcast one element
-/// at a time is widened beforehand. A GPU reads both operands alike, and its tensor cores need them
+/// at a time is widened beforehand, unless an instruction multiplies it as it is. A GPU reads both operands alike, and its tensor cores need them
 /// narrow.
 Value place_in_product(Builder& b, const Op& op, const Values& operands, const Machine& machine) {
   Values x = map_each(operands, [&](Value value) { return unwidened(b, value); });
   if (!machine.device && is_narrow_float(b.dtype(x[0])) && broadcasts_left(b, op, x) &&
-      !is_weight(b, x[0])) {
+      !is_weight(b, x[0]) && kernel::speedup_for({b.dtype(x[0]), b.dtype(x[1])}, machine) == 1) {
     x[0] = below_repeats(b, Cast{kWide}, x[0]);
   }
   return b.apply(op, x);

@@ -25,7 +25,15 @@ CastInserter::CastInserter(const Module& module, const Plan& plan, const Storage
                            Overflow overflow, Builder& builder)
     : module_(module), storage_(storage), overflow_(overflow), b_(builder) {
   for (const Choice& choice : plan) {
-    if (choice.activations != kWide || choice.is_hinted) narrow_[choice.at] = choice.activations;
+    if (choice.rounds_only_factors) {
+      const auto note = [&](const Node& node) {
+        if (fills_dot_products(*choice.function, node)) factors_[&node] = choice.activations;
+      };
+      note(*choice.at);
+      for (const Region& region : choice.at->regions) for_each_node(region, note);
+    } else if (choice.activations != kWide || choice.is_hinted) {
+      narrow_[choice.at] = choice.activations;
+    }
   }
 }
 
@@ -34,6 +42,9 @@ Values CastInserter::rewrite(Rewriter& rewriter, const Node& node, const Op& op,
   if (narrow_.contains(&node)) {
     if (b_.source.empty()) b_.source = operation_of(node);  // for an overflow to name
     return narrow_node(rewriter, node, op, operands, narrow_.at(&node));
+  }
+  if (factors_.contains(&node)) {
+    return b_.emit(op, map_each(operands, [&](Value x) { return cast(x, factors_.at(&node)); }));
   }
   if (last_.contains(&node)) {
     const DataType type = last_.at(&node);

@@ -51,6 +51,8 @@ class CastInserter {
   /// The last node of each narrow composite. If its operands are narrow already, it computes in the
   /// narrow type, which saves a cast after it.
   std::unordered_map<const ir::Node*, DataType> last_;
+  /// The primitive products that round their two factors and nothing else.
+  std::unordered_map<const ir::Node*, DataType> factors_;
   std::map<std::pair<ir::Value, DataType>, ir::Value> casts_;
 };
 

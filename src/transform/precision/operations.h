@@ -44,6 +44,13 @@ bool is_or_holds(const ir::Node& node, const std::function<bool(const ir::Node&)
 /// Whether the node is a matrix product or a convolution.
 bool is_product(const ir::Node& node);
 
+/// Whether the node is attention or a recurrent layer, whose time goes into the products inside it.
+bool is_built_on_products(const ir::Node& node);
+
+/// Whether the node is a primitive float32 product with enough terms and columns for dot-product
+/// instructions to pay. A depthwise convolution is not.
+bool fills_dot_products(const ir::Function& function, const ir::Node& node);
+
 /// Whether a node's float32 results only repeat elements of its operands and of constants, so that
 /// it works the same in any type.
 bool only_moves(const ir::Function& function, const ir::Node& node);

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "backend/ir/instructions.h"
 #include "graph/ir/markers.h"
 #include "support/base/machine.h"
 #include "transform/precision/decisions.h"
@@ -37,6 +38,21 @@ bool is_bound_by_activations(const Function& function, const Node& node, const M
     return input.back() != 1 && input.back() == inner.as<Conv>()->groups &&
            estimate(product(input)) > machine.l2_bytes;
   });
+}
+
+/// Whether the node is a product that the machine would compute faster from bfloat16 factors, or
+/// an operator such as Attention or LSTM that is built on one.
+bool gains_from_bfloat16(const Function& function, const Node& node, const Machine& machine) {
+  if (machine.device || kernel::speedup_for({DataType::BFloat16, DataType::BFloat16}, machine) == 1)
+    return false;
+  // With so few rows a product waits for its weights, and float16 ones are as fast and more exact.
+  constexpr int64_t kFewRows = 3;
+  const auto gains = [&](const Node& inner) {
+    if (!fills_dot_products(function, inner)) return false;
+    const Dims& result = function.type(inner.results[0]).shape;
+    return !is_product(node) || product(part(result, 0, result.size() - 1)).range().high > kFewRows;
+  };
+  return (is_product(node) || is_built_on_products(node)) && is_or_holds(node, gains);
 }
 
 class Planner {
@@ -100,6 +116,9 @@ class Planner {
       choice.reason = "the policy";
     } else if (listing == Listing::Wide) {
       choice.reason = "on the wide list";
+    } else if (is_auto && gains_from_bfloat16(*choice.function, node, machine) && has_safe_factors(choice)) {
+      choice.set(DataType::BFloat16, DataType::BFloat16, "the target multiplies bfloat16 faster");
+      choice.rounds_only_factors = true;
     } else if (is_auto && !converts_in_one_step(machine, narrow)) {
       choice.reason = "the target cannot widen float16";
     } else if (listing == Listing::Neither && !is_lookup(choice)) {
@@ -130,6 +149,15 @@ class Planner {
     const bool is_layer = is_product(node) && decisions_.has_layer(*choice.function, node);
     choice.set(is_layer ? choice.weights : kWide, kWide,
                "it decides a size, a position or a branch");
+  }
+
+  /// Whether a product's factors may be rounded. Its result is not, so a mask may be added to that.
+  bool has_safe_factors(const Choice& choice) const {
+    const Node& node = *choice.at;
+    const Traits factors = hazards_.of(*choice.function, node.operands[0]) |
+                           hazards_.of(*choice.function, node.operands[node.operands.size() > 1 ? 1 : 0]);
+    return listing_of(config_, is_product(node) ? choice.operation : "matmul") == Listing::Narrow &&
+           (factors & (kMask | kFragile | kStatistic)) == 0 && (result_traits(choice) & kAngle) == 0;
   }
 
   /// Whether the node computes a divisor, or divides by one that it would have to round first. A

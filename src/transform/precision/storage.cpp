@@ -101,7 +101,10 @@ class Classes {
     for (size_t i = 0; i < node.operands.size(); ++i) {
       // Beside wide activations, a narrow bias would lose digits and save next to nothing.
       const bool is_bias = function.type(node.operands[i]).rank() < 2;
-      const DataType type = is_bias ? choice.activations : choice.weights;
+      const bool is_factor = is_product(node) && i < 2;
+      const DataType type = choice.rounds_only_factors && !is_factor ? kWide
+                            : is_bias                                ? choice.activations
+                                                                     : choice.weights;
       demands_.emplace_back(numbers_(function, node.operands[i]),
                             is_narrowed(node, i) ? type : kWide);
     }

@@ -99,10 +99,13 @@ void define_description(llvm::Module& module, const Machine& machine, const host
     return d.record({d.text(site.name), d.list(joined(sources, {d.null()}))});
   });
   Constants features;
-  std::vector<mt_feature> used(kX86Features.begin(), kX86Features.end());
-  if (needs(program, kDotProduct)) used.push_back(kDotProduct);
-  for (const mt_feature& f : used) {
-    if (!contains(machine.features, f.name)) continue;
+  for (const mt_feature& f : machine.architecture == Architecture::X86_64
+                                 ? std::span<const mt_feature>(kX86Features)
+                                 : kArmFeatures) {
+    if (!contains(machine.features, f.name) ||
+        (contains(kFeaturesOnDemand, f.name) && !needs(program, f))) {
+      continue;
+    }
     features.push_back(d.record(
         {d.text(f.name), d.int32(f.leaf), d.int32(f.reg), d.int32(f.bit), d.int32(f.state)}));
   }

@@ -25,6 +25,8 @@ constexpr ByWidth kVpdpbusd{x86_avx512_vpdpbusd_128, x86_avx512_vpdpbusd_256,
 constexpr ByWidth kVpmaddubsw{x86_ssse3_pmadd_ub_sw_128, x86_avx2_pmadd_ub_sw,
                               x86_avx512_pmaddubs_w_512};
 constexpr ByWidth kVpmaddwd{x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512};
+constexpr ByWidth kVdpbf16ps{x86_avx512bf16_dpbf16ps_128, x86_avx512bf16_dpbf16ps_256,
+                             x86_avx512bf16_dpbf16ps_512};
 
 /// What an emitter works on. Every vector here is one register wide.
 struct Registers {
@@ -37,6 +39,9 @@ struct Registers {
   unsigned lanes() const { return Emitter::lanes_of(sums); }
   Value* word_as(size_t i, DataType element) const {
     return e.CreateBitCast(words[i], e.memory_type(element, lanes() * 4 / size_of(element)));
+  }
+  Value* word_as_bfloats(size_t i) const {
+    return e.CreateBitCast(words[i], llvm::FixedVectorType::get(e.getBFloatTy(), lanes() * 2));
   }
   Value* call(const ByWidth& ids, const Values& operands) const {
     return e.CreateIntrinsic(ids.at(std::countr_zero(lanes() / 4)), {}, operands);
@@ -76,9 +81,18 @@ Value* sdot(const Registers& r) {
                              {r.sums, r.word_as(0, DataType::Int8), r.word_as(1, DataType::Int8)});
 }
 
+Value* vdpbf16ps(const Registers& r) {
+  return r.call(kVdpbf16ps, {r.sums, r.word_as_bfloats(0), r.word_as_bfloats(1)});
+}
+
+Value* bfdot(const Registers& r) {
+  return r.e.CreateIntrinsic(r.sums->getType(), aarch64_neon_bfdot,
+                             {r.sums, r.word_as_bfloats(0), r.word_as_bfloats(1)});
+}
+
 Value* emit(const Registers& registers) {
   static const std::map<std::string_view, Value* (*)(const Registers&)> emitters{
-      {"vpdpbusd", vpdpbusd}, {"vpmaddubsw", vpmaddubsw}, {"vpmaddwd", vpmaddwd}, {"sdot", sdot}};
+      {"vpdpbusd", vpdpbusd}, {"vpmaddubsw", vpmaddubsw}, {"vpmaddwd", vpmaddwd}, {"sdot", sdot}, {"vdpbf16ps", vdpbf16ps}, {"bfdot", bfdot}};
   return emitters.at(registers.dot.instruction->name)(registers);
 }
 

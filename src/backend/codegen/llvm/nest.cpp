@@ -347,12 +347,18 @@ class NestEmitter {
       return next != nullptr && next->buffer == first->buffer &&
              next->position() == first->position() + i;
     };
-    if (first != nullptr && !varies(first->position()) &&
-        std::ranges::all_of(sequence(1, parts.size()), follows)) {
-      auto* load = b_.CreateAlignedLoad(b_.getInt32Ty(), address(first->buffer, first->position()),
-                                        llvm::Align(1));
-      tag(load, first->buffer);
-      return load;
+    if (first != nullptr && std::ranges::all_of(sequence(1, parts.size()), follows)) {
+      const Dim position = first->position();
+      const auto word_at = [&](const Dim& at) {
+        auto* load =
+            b_.CreateAlignedLoad(b_.getInt32Ty(), address(first->buffer, at), llvm::Align(1));
+        tag(load, first->buffer);
+        return load;
+      };
+      if (!varies(position)) return word_at(position);
+      if (mask_ == nullptr && lane_stride(position)) {
+        return lane_by_lane(b_.memory_type(DataType::UInt32, lanes_), position, word_at);
+      }
     }
     Value* word = b_.getInt32(0);
     for (size_t i = 0; i < parts.size(); ++i) {
@@ -419,6 +425,15 @@ class NestEmitter {
                         metadata.createTBAAStructTagNode(type, type, 0));
   }
 
+  Value* lane_by_lane(llvm::Type* type, const Dim& position,
+                      const std::function<Value*(const Dim&)>& load_at) {
+    Value* value = llvm::Constant::getNullValue(type);
+    for (unsigned lane = 0; lane < lanes_; ++lane) {
+      value = b_.CreateInsertElement(value, load_at(at_lane(position, lane)), lane);
+    }
+    return value;
+  }
+
   Value* read(const Buffer& buffer, const Dim& position) {
     const llvm::Align align(size_of(buffer->dtype));
     const auto plain = [&](const Dim& at, unsigned lanes) {
@@ -442,9 +457,7 @@ class NestEmitter {
       value = is_safe ? static_cast<Value*>(plain(first, lanes_))
                       : b_.CreateMaskedLoad(type, address(buffer, first), align, mask_, value);
     } else if (stride && mask_ == nullptr) {
-      for (unsigned lane = 0; lane < lanes_; ++lane) {
-        value = b_.CreateInsertElement(value, plain(at_lane(position, lane), 1), lane);
-      }
+      value = lane_by_lane(type, position, [&](const Dim& at) { return plain(at, 1); });
     } else {
       value = b_.CreateMaskedGather(type, address(buffer, position), align, mask_, value);
     }

@@ -31,6 +31,11 @@ bool may_saturate(const Contraction& product) {
   return product.instruction != nullptr && !product.instruction->exact_alternative.empty();
 }
 
+/// Whether `tensorize` has paired up the elements of B, which packing can do on its way.
+bool has_pairs(const Contraction& product) {
+  return product.instruction != nullptr && product.instruction->depth == 2;
+}
+
 }  // namespace
 
 RegisterTile fastest_tile(const Ints& row_counts, int64_t vectors, const Ints& widths,
@@ -150,7 +155,7 @@ void TiledProduct::choose_tile(std::optional<int64_t> most_rows) {
 
   const int64_t all_rows = row_ ? typical(row_->extent()) : 1;
   const bool is_b_reused = all_rows > (are_b_rows_far_apart() ? 1 : kFewTiles) * tile_.rows;
-  packs_b_ = product.b.is_constant || !has_unit_stride(access(product.b), product.column) ||
+  packs_b_ = product.b.is_constant || has_pairs(product) || !has_unit_stride(access(product.b), product.column) ||
              builder.choose_flag(sum, "pack", is_b_reused);
 }
 
@@ -209,7 +214,7 @@ bool TiledProduct::pack_operands(const Name& prefix, bool usually_packs_a) {
   }
   if (packs_a) builder.apply(sum, row_->name(), Param::pack(a.load, tile_.rows));
   // Otherwise the library would hold a computed constant twice, as it is and packed.
-  if (b.is_constant && b.buffer->role == Role::Local && !builder.stage(b.buffer->name).combiner) {
+  if ((b.is_constant || has_pairs(product)) && b.buffer->role == Role::Local && !builder.stage(b.buffer->name).combiner) {
     builder.apply(b.buffer->name, Param::compute_inline());
   }
   return packs_a;

@@ -24,7 +24,8 @@ constexpr int64_t kLeastChannels = 8;
 
 /// Estimates a convolution's cycles, where a tile of 0 is the direct method. The filter is taken to
 /// come from main memory, as it does in all but the smallest models.
-double cycles_with(int64_t tile, const Dims& extents, int64_t lanes, const Machine& machine) {
+double cycles_with(int64_t tile, const Stage& stage, int64_t lanes, const Machine& machine) {
+  const Dims extents = extents_of(stage.axes);
   // Transforming a vector of a tile, with its loads and stores, takes about this long.
   constexpr double kTransformCycles = 8;
   // An unknown batch may well be 1, where the larger filter hurts most.
@@ -37,10 +38,12 @@ double cycles_with(int64_t tile, const Dims& extents, int64_t lanes, const Machi
 
   const RegisterTile registers =
       fastest_tile({tiles}, vectors, {1, 2, 3, 4}, machine.vector_registers);
+  // The direct method multiplies whatever tiles of 2 can.
+  const DataType type = winograd_factor_type(stage, std::max<int64_t>(tile, 2));
   const auto steps =
-      static_cast<double>(points * channels) *
+      static_cast<double>(points * channels) / speedup_for({type, type}, machine) *
       static_cast<double>(ceil_div(tiles, registers.rows) * ceil_div(vectors, registers.vectors));
-  const auto filter_bytes = static_cast<double>(points * channels * vectors * machine.vector_bytes);
+  const auto filter_bytes = static_cast<double>(points * channels * vectors * lanes * size_of(type));
   const double multiplying = Core::overlapped(steps * Core::cycles(registers.step()),
                                               Core::fetch_cycles(filter_bytes, Level::Memory));
   const double transformed = static_cast<double>(tiles * points) *
@@ -63,7 +66,7 @@ int64_t usual_tile(const ScheduleBuilder& builder, const Name& sum) {
     return 0;
   }
   return std::ranges::min(Ints{0, 2, 4}, {}, [&](int64_t tile) {
-    return cycles_with(tile, extents, builder.lanes(sum), builder.machine) * (tile == 0 ? 0.75 : 1);
+    return cycles_with(tile, stage, builder.lanes(sum), builder.machine) * (tile == 0 ? 0.75 : 1);
   });
 }
 

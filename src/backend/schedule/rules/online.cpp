@@ -60,7 +60,7 @@ void choose_blocks(ScheduleBuilder& builder) {
     const Stage& stage = builder.stage(name);
     if (stage.combiner == kOnlineMoments) {
       choose_moments_blocks(builder, name);
-    } else if (stage.combiner == kOnlineSoftmax) {
+    } else if (stage.combiner && stage.combiner->is_softmax()) {
       const Name keys = stage.axes.back().name();
       builder.apply(name, keys, Param::blockwise(choose_keys(builder, name)));
     }
@@ -70,7 +70,7 @@ void choose_blocks(ScheduleBuilder& builder) {
 std::optional<Name> softmax_under(const ScheduleBuilder& builder, const Name& root) {
   for (const Name& producer : builder.private_producers(root)) {
     const Stage& stage = builder.stage(producer);
-    if (stage.combiner == kOnlineSoftmax && has_only_spatial_axes(builder.stage(root)) &&
+    if (stage.combiner && stage.combiner->is_softmax() && has_only_spatial_axes(builder.stage(root)) &&
         reads_elementwise(builder.stage(root), stage)) {
       return producer;
     }

@@ -38,7 +38,7 @@ class BlockwiseRewriter {
   }
 
   /// Gives a block's term for the online stage.
-  Exprs run() { return online_.combiner == kOnlineSoftmax ? softmax() : moments(); }
+  Exprs run() { return online_.combiner->is_softmax() ? softmax() : moments(); }
 
   /// The online stage, once it takes in a term for each block.
   Stage merging(const Exprs& term, const Name& loop) const {
@@ -62,9 +62,11 @@ class BlockwiseRewriter {
     const Expr lowest = kOnlineSoftmax.identities(score->dtype)[1];
     const Expr top = kernel::apply(Max, {reduce("top", rows, score, Max), lowest});
     const Axes each = map_each(terms_, [](const Axis& axis) { return Axis{axis.symbol}; });
-    const Expr weight =
-        add("weights", joined(rows, each), {kernel::apply(Exp, {kernel::apply(Sub, {score, top})})},
-            {}, inside_)[0];
+    const DataType stored =
+        online_.combiner == kOnlineSoftmaxInBFloat16 ? DataType::BFloat16 : score->dtype;
+    const Expr exact = kernel::apply(Exp, {kernel::apply(Sub, {score, top})});
+    const Expr weight = convert(
+        add("weights", joined(rows, each), {convert(exact, stored)}, {}, inside_)[0], score->dtype);
     const Expr total = reduce("total", rows, weight, Add);
     const Expr weighted = kernel::apply(Mul, {weight, online_.value});
     return {reduce("products", joined(rows, {spatial.back()}), weighted, Add), top, total};

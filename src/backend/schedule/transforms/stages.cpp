@@ -60,7 +60,8 @@ Stage with_loops_as_axes(StagePlan plan) {
   return stage;
 }
 
-/// If an index has the axis only in floordiv(axis, n), as a key head has a query head, gives n.
+}  // namespace
+
 std::optional<Dim> sharing_factor(const Dims& index, const Axis& axis) {
   for (const Dim& dim : index) {
     for (const Term& term : dim.terms()) {
@@ -74,7 +75,6 @@ std::optional<Dim> sharing_factor(const Dims& index, const Axis& axis) {
   return std::nullopt;
 }
 
-/// The parts of a domain that depend on no index but these axes.
 Condition part_within(const Condition& domain, const Axes& axes) {
   const auto is_known = [&](const Symbol& symbol) {
     return !symbol.is_index() || std::ranges::count(axes, symbol, &Axis::symbol) != 0;
@@ -85,8 +85,6 @@ Condition part_within(const Condition& domain, const Axes& axes) {
   }
   return kept;
 }
-
-}  // namespace
 
 Stage as_local(const Name& name, const Stage& stage) {
   Stage local = local_stage(name, stage.axes, stage.values(), stage.combiner);

@@ -10,6 +10,9 @@
 // An operand whose bytes cannot be read as words where they lie is copied by a new stage,
 // STAGE.wordsN. An instruction also demands certain signs, such as unsigned A and signed B. An
 // operand of the other sign is shifted by 128, and a new stage, STAGE.offsetN, sums the correction.
+//
+// A word holds two bfloat16 elements in the same way. If their number may be odd, as attention's
+// keys often are, the Dots take only whole words, and whoever reads the sum adds the last product.
 
 #include <algorithm>
 
@@ -36,12 +39,18 @@ bool varies_along_vectors(const Stage& stage, const Access& access) {
 /// Adds the stages that a sum of Dots needs beside itself.
 class ExtraStages {
  public:
-  ExtraStages(const Stage& stage, const Axis& steps, int64_t per_word)
+  /// With `only_whole_words`, a last word that is not full is left out.
+  ExtraStages(const Stage& stage, const Axis& steps, int64_t per_word, bool only_whole_words)
       : stage_(stage),
         steps_(steps),
         per_word_(per_word),
-        words_{Symbol::index(steps.name(), ceildiv(steps.extent(), per_word)), AxisKind::Reduce} {}
+        covered_(only_whole_words ? floordiv(steps.extent(), per_word) * per_word : steps.extent()),
+        words_{Symbol::index(steps.name(), ceildiv(covered_, per_word)), AxisKind::Reduce} {}
 
+  /// The words whose last element lies in the stage's domain.
+  Condition domain() const {
+    return substitute(stage_.domain, {{steps_.symbol, (Dim(words_.symbol) + 1) * per_word_ - 1}});
+  }
   const Axis& words() const { return words_; }
 
   /// Gives a word of the operand, with any bytes shifted to the sign of `wanted`. Past the end its
@@ -53,7 +62,7 @@ class ExtraStages {
       return load(source.buffer, substitute(source.index, {{steps_.symbol, at(i)}}));
     };
     const Ints positions = sequence(0, per_word_);
-    if (mod(steps_.extent(), per_word_) == 0 && !varies_along_vectors(stage_, operand) &&
+    if (mod(covered_, per_word_) == 0 && !varies_along_vectors(stage_, operand) &&
         has_unit_stride(operand, steps_)) {
       const Expr whole =
           word_of(map_each(positions, [&](int64_t i) { return element(operand, i); }));
@@ -66,7 +75,7 @@ class ExtraStages {
         const Expr moved =
             flips ? kernel::apply(ScalarOp::Xor, {element(source, i), integer(kSignShift, dtype)})
                   : element(source, i);
-        return guard(at_most(at(i), steps_.extent() - 1), moved, zero(dtype));
+        return guard(at_most(at(i), covered_ - 1), moved, zero(dtype));
       };
       return load(add("words" + suffix, axes, word_of(map_each(positions, guarded)), {}), index);
     };
@@ -84,14 +93,18 @@ class ExtraStages {
     }
     // The spatial axes go last, where the vectors are.
     Axes axes;
+    Dims index;
+    Substitution shared;
     for (const Axis& axis : joined(reduction_axes(stage_), spatial_axes(stage_))) {
-      if (axis.symbol == steps_.symbol) {
-        axes.push_back({words_.symbol});
-      } else if (uses(operand, axis)) {
-        axes.push_back({axis.symbol});
-      }
+      if (axis.symbol != steps_.symbol && !uses(operand, axis)) continue;
+      const Symbol own = axis.symbol == steps_.symbol ? words_.symbol : axis.symbol;
+      const auto group =
+          axis.kind == AxisKind::Spatial ? transforms::sharing_factor(operand.index, axis) : std::nullopt;
+      axes.push_back({group ? Symbol::index(own.name(), ceildiv(own.extent(), *group)) : own});
+      index.push_back(floordiv(own, group.value_or(1)));
+      if (group) shared.emplace(own, *group * axes.back().symbol);
     }
-    return copied(operand, axes, coordinates_of(axes));
+    return copied({operand.buffer, substitute(operand.index, shared)}, axes, index);
   }
 
   /// Adds a stage that sums `term`, which reads `operand`, and gives its value at this stage's
@@ -115,14 +128,17 @@ class ExtraStages {
 
   Buffer add(const Name& name, const Axes& axes, const Expr& value,
              std::optional<ScalarOp> combiner) {
-    stages.push_back(
-        transforms::with_own_axes(local_stage(stage_.name() + "." + name, axes, value, combiner)));
+    Stage added = local_stage(stage_.name() + "." + name, axes, value, combiner);
+    added.domain = transforms::part_within(domain(), axes);
+    stages.push_back(transforms::with_own_axes(added));
     return stages.back().target.buffer;
   }
 
   const Stage& stage_;
   Axis steps_;
   int64_t per_word_;
+  /// How many steps the words cover.
+  Dim covered_;
   Axis words_;
 };
 
@@ -130,6 +146,21 @@ class ExtraStages {
 int64_t shift_of(const Access& operand, DataType wanted) {
   if (operand.buffer->dtype == wanted) return 0;
   return is_signed_integer(wanted) ? kSignShift : -kSignShift;
+}
+
+/// The product that whole pairs leave over, or zero if the stage has an even number of terms.
+Expr odd_term(const Stage& stage, const Axis& steps) {
+  Dim count = steps.extent();
+  for (const Condition& part : open_parts(stage.domain)) {
+    if (stride_of(part.slack, steps.symbol) != Dim(-1)) refuse("some of its terms are skipped");
+    count = min(count, part.slack + steps.symbol + 1);
+  }
+  Substitution last;
+  for (const Axis& axis : reduction_axes(stage)) {
+    last.emplace(axis.symbol, axis.symbol == steps.symbol ? count - 1 : 0);
+  }
+  const Condition is_odd = at_most(1, mod(count, 2)) & at_most(1, count);
+  return guard(is_odd, substitute(stage.value, last), zero(stage.value->dtype));
 }
 
 const Instruction& instruction_named(const Name& name) {
@@ -176,7 +207,9 @@ void transforms::tensorize(Plan& plan, StagePlan& sum, const Name& loop, const N
   }
   const Stage stage = sum.stage;
   const auto [a, b, types] = factors_for(instruction, stage);
-  if (stage.domain != Condition()) refuse("some of its terms are skipped");
+  const bool has_odd_term = instruction.depth == 2 && stage.target.buffer->role == Role::Local &&
+                            non_unit_axes(stage, AxisKind::Reduce).size() == 1;
+  if (stage.domain != Condition() && !has_odd_term) refuse("some of its terms are skipped");
   const size_t axis = sum.axis_position(loop);
   if (stage.axes[axis].kind != AxisKind::Reduce) refuse("it is no reduction loop");
   if (std::ranges::count(sum.relations, AxisKind::Reduce, &LoopRelation::kind) != 0) {
@@ -189,7 +222,7 @@ void transforms::tensorize(Plan& plan, StagePlan& sum, const Name& loop, const N
     refuse("a factor's sign needs an offset, so cache the write first");
   }
 
-  ExtraStages extra(stage, stage.axes[axis], instruction.depth);
+  ExtraStages extra(stage, stage.axes[axis], instruction.depth, has_odd_term);
   const Expr b_word = extra.word(b, types.b, "0");
   const Expr a_word = extra.word(a, types.a, "1");
 
@@ -205,9 +238,14 @@ void transforms::tensorize(Plan& plan, StagePlan& sum, const Name& loop, const N
   };
   add_offset(b, 0, a_shift, "0");
   add_offset(a, a_shift, b_shift, "1");
+  if (const Expr term = has_odd_term ? odd_term(stage, stage.axes[axis]) : nullptr;
+      term && term->as<Literal>() == nullptr) {
+    offsets.push_back(term);
+  }
   for (const Stage& added : extra.stages) plan.add_producer(sum, added);
   sum.stage.value = dot({&instruction, types.a, types.b}, {b_word, a_word});
   sum.stage.axes[axis] = extra.words();
+  sum.stage.domain = extra.domain();
   if (offsets.empty()) return;
   plan.replace_reads(stage.target.buffer, [&](const Dims& index) {
     const Substitution at = at_index(stage, index);

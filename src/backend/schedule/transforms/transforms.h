@@ -39,6 +39,11 @@ void tensorize(Plan& plan, StagePlan& sum, const Name& loop, const Name& name);
 // ---- The transforms share these.
 
 void expect_factor(int64_t factor);
+/// If the index depends on the axis only through floordiv(axis, n), as that of grouped heads does,
+/// gives n.
+std::optional<Dim> sharing_factor(const Dims& index, const kernel::Axis& axis);
+/// The parts of a domain that depend on no index but these axes.
+Condition part_within(const Condition& domain, const kernel::Axes& axes);
 /// Gives the axes symbols of their own, for a stage that is made from another.
 kernel::Stage with_own_axes(kernel::Stage stage);
 /// A stage that computes the same as this one, into new Local buffers over its spatial axes.

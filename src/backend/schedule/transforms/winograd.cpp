@@ -150,11 +150,12 @@ class WinogradRewriter {
         add(names_.filter,
             {side("p"), side("q"), axis("c", extent(Channel)), axis("k", extent(Filter))},
             [&](const Dims& i) {
-              return transformed_compactly(matrices_.filter, i[0], [&](int64_t down) {
+              const Expr exact = transformed_compactly(matrices_.filter, i[0], [&](int64_t down) {
                 return transformed_compactly(matrices_.filter, i[1], [&](int64_t across) {
                   return weight({down, across, i[2], i[3]});
                 });
               });
+              return convert(exact, factor_type_);
             });
     const Buffer columns = add(names_.columns, tiles(side("p"), "c", Channel), [&](const Dims& i) {
       const Dims place = unflatten(i[0], grid_);
@@ -166,14 +167,14 @@ class WinogradRewriter {
       });
     });
     const Buffer v = add(names_.tiles, tiles(side("p"), "c", Channel), [&](const Dims& i) {
-      return transformed(matrices_.image, i[2],
-                         [&](int64_t q) { return load(columns, {i[0], i[1], q, i[3]}); });
+      const auto column = [&](int64_t q) { return load(columns, {i[0], i[1], q, i[3]}); };
+      return convert(transformed(matrices_.image, i[2], column), factor_type_);
     });
     const Axis depth{axis("c", extent(Channel)).symbol, AxisKind::Reduce};
     const Buffer products =
         add(names_.products, joined(tiles(side("p"), "k", Filter), {depth}), [&](const Dims& i) {
-          return kernel::apply(ScalarOp::Mul, {load(v, {i[0], i[1], i[2], i[4]}),
-                                               load(u, {i[1], i[2], i[4], i[3]})});
+          return kernel::apply(ScalarOp::Mul, {convert(load(v, {i[0], i[1], i[2], i[4]}), DataType::Float32),
+                                               convert(load(u, {i[1], i[2], i[4], i[3]}), DataType::Float32)});
         });
     const Buffer rows = add(names_.rows, tiles(axis("p", tile_), "k", Filter), [&](const Dims& i) {
       return transformed(matrices_.result, i[1],
@@ -219,6 +220,7 @@ class WinogradRewriter {
   int64_t tile_;
   WinogradMatrices matrices_;
   WinogradNames names_{stage_.name()};
+  DataType factor_type_ = winograd_factor_type(stage_, tile_);
   Dims grid_;
   std::vector<Stage> stages_;
 };
@@ -226,6 +228,12 @@ class WinogradRewriter {
 }  // namespace
 
 bool suits_winograd(const Stage& stage) { return match(stage).has_value(); }
+
+DataType winograd_factor_type(const Stage& stage, int64_t tile) {
+  const auto is_narrow = [](const Access& at) { return at.buffer->dtype == DataType::BFloat16; };
+  return tile == 2 && std::ranges::all_of(loads_of(stage), is_narrow) ? DataType::BFloat16
+                                                                      : DataType::Float32;
+}
 
 bool uses_winograd(const autoschedule::ScheduleConfig& config) {
   return std::ranges::any_of(config.transforms(), [](const auto& entry) {

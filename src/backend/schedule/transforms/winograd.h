@@ -27,6 +27,10 @@ struct WinogradNames {
 /// of an image with strides and dilations of 1 times a filter.
 bool suits_winograd(const kernel::Stage& stage);
 
+/// The type of the transformed image and filter. Tiles of 2 amplify rounding errors so little that
+/// bfloat16 operands can stay bfloat16. Anything else is multiplied in float32.
+DataType winograd_factor_type(const kernel::Stage& stage, int64_t tile);
+
 bool uses_winograd(const autoschedule::ScheduleConfig& config);
 
 }  // namespace minitvm::schedule
