@@ -37,8 +37,8 @@ inline constexpr std::array<mt_feature, 2> kArmFeatures{{
     {"bf16", 26, 0, 14, 0},
 }};
 
-/// LLVM never uses these extensions of its own accord, so a library asks for one only if it has one
-/// of the instructions in ir/instructions.h that need it.
+/// LLVM never uses these extensions of its own accord, so a library asks for one only if it has an
+/// instruction that needs it.
 inline constexpr std::array<std::string_view, 3> kFeaturesOnDemand{"avx512bf16", "dotprod", "bf16"};
 
 }  // namespace minitvm::codegen

@@ -16,6 +16,8 @@ using Coefficients = std::initializer_list<double>;
 constexpr double kLn2High = 355.0 / 512;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
 
+constexpr int64_t kBias = 127;
+
 Expr real(double value) { return literal(Scalar::from_double(DataType::Float32, value)); }
 Expr integer(int64_t value) { return literal(Scalar::from_int(DataType::Int32, value)); }
 Expr bits_of(const Expr& x) { return reinterpret(x, DataType::Int32); }
@@ -38,26 +40,40 @@ Expr polynomial(const Expr& x, Coefficients coefficients) {
 /// Makes a power of two from a biased exponent. Bits above the exponent's are shifted out.
 Expr power_of_two(const Expr& field) { return from_bits(op(ShiftLeft, field, integer(23))); }
 
-/// A core waits for each dependent operation in turn, so their chain is kept short.
-Expr exponential(const Expr& argument) {
-  const Expr x = op(Max, op(Min, argument, real(89)), real(-104));
-  // Adding 1.5 * 2^23 rounds to an integer, which the low bits then hold, here with two biases.
-  const Expr shifter = real(0x1.8p23 + (2 * 127));
-  const Expr shifted = op(MulAdd, x, real(std::numbers::log2e), shifter);
-  const Expr n = op(Sub, shifted, shifter);
+/// exp(x) is 2^n * exp(r), where n is whole and r lies within half of ln 2 from zero.
+struct ReducedArgument {
+  /// The low bits of this float hold n plus a bias.
+  Expr biased;
+  Expr n;
+
+  ReducedArgument(const Expr& x, int64_t bias) {
+    // Adding 1.5 * 2^23 rounds to an integer.
+    const Expr shifter = real(0x1.8p23 + static_cast<double>(bias));
+    biased = op(MulAdd, x, real(std::numbers::log2e), shifter);
+    n = op(Sub, biased, shifter);
+  }
+};
+
+/// Gives exp(r) - 1. A core waits for each dependent operation in turn, so their chain is kept short.
+Expr above_one(const Expr& x, const Expr& n) {
   const Expr r = op(MulAdd, n, real(-kLn2Low), op(MulAdd, n, real(-kLn2High), x));
   const Expr square = op(Mul, r, r);
   const Expr high =
       op(MulAdd, square, real(0.00138146023), polynomial(r, {0.041668389, 0.00836871564}));
   const Expr tail = op(MulAdd, square, high, polynomial(r, {0.49999994, 0.166665211}));
-  const Expr above_one = op(MulAdd, square, tail, r);
+  return op(MulAdd, square, tail, r);
+}
+
+Expr exponential(const Expr& argument) {
+  const Expr x = op(Max, op(Min, argument, real(89)), real(-104));
+  const auto [biased, n] = ReducedArgument(x, 2 * kBias);
   // In two halves, 2^n reaches the subnormals and infinity. Results that vanish are not rounded to
   // zero, as underflow is slow on some processors.
-  const Expr half = op(ShiftRight, bits_of(shifted), integer(1));
+  const Expr half = op(ShiftRight, bits_of(biased), integer(1));
   const Expr first = power_of_two(half);
   const Expr second =
-      op(Select, op(Equal, x, real(-104)), real(0), power_of_two(op(Sub, bits_of(shifted), half)));
-  return op(Mul, op(MulAdd, above_one, first, first), second);
+      op(Select, op(Equal, x, real(-104)), real(0), power_of_two(op(Sub, bits_of(biased), half)));
+  return op(Mul, op(MulAdd, above_one(x, n), first, first), second);
 }
 
 Expr logarithm(const Expr& x) {
@@ -91,6 +107,22 @@ Expr saturating(const Expr& x, double limit, Coefficients p, Coefficients q) {
 }
 
 }  // namespace
+
+Expr exp_of_nonpositive(const Expr& x, DataType result) {
+  if (x->dtype != DataType::Float32) return op(Exp, x);
+  // The power of two is made this many times doubled, so that it is normal where the result is not.
+  const int64_t lift = result == DataType::BFloat16 ? 0 : 25;
+  // At this bound the power's exponent field is 0, so the result is exactly 0 with no underflow.
+  const Expr bounded = op(Max, x, real(-static_cast<double>(kBias + lift) * std::numbers::ln2));
+  const auto [biased, n] = ReducedArgument(bounded, kBias + lift);
+  const Expr power = power_of_two(bits_of(biased));
+  if (result == DataType::BFloat16) {
+    const Expr r = op(MulAdd, n, real(-std::numbers::ln2), bounded);
+    return convert(op(Mul, polynomial(r, {1, 1.000196, 0.504130, 0.165180}), power), result);
+  }
+  const Expr unlift = real(std::ldexp(1, -static_cast<int>(lift)));
+  return op(Mul, op(MulAdd, above_one(bounded, n), unlift, unlift), power);
+}
 
 Expr approximate(ScalarOp op, const Expr& x) {
   if (op == Exp) return exponential(x);

@@ -47,6 +47,16 @@ std::pair<Axes, Dims> reducing(const Dims& shape, const Ints& reduced) {
   return {axes, pick(coordinates_of(axes), inverse_permutation(joined(kept, reduced)))};
 }
 
+/// Whether an image lies in memory as a few planes, as a model's input of red, green and blue does.
+/// A bfloat16 copy keeps the planes, so that `tensorize` can pair them up a vector at a time.
+bool has_planes(const Expr& pixel, const Axes& axes) {
+  constexpr int64_t kMostPlanes = 4;
+  const int64_t channels = axes.back().extent().as_constant().value_or(0);
+  const std::vector<Access> loads = loads_of(pixel);
+  return pixel->dtype == DataType::BFloat16 && channels > 1 && channels <= kMostPlanes && loads.size() == 1 &&
+         stride_of(loads[0].position(), axes.rbegin()[1].symbol) == Dim(1);
+}
+
 template <class Type>
 const Type& setting(const Node& node, const std::string& name) {
   return std::get<Type>(node.as<ir::Composite>()->settings.at(name));
@@ -258,7 +268,10 @@ class KernelBuilder {
           joined(joined({0}, op.low), {0}), {}, joined(joined({1}, op.input_dilations), {1})};
       const Axes axes = make_axes("i", padded_shape);
       const Expr value = padded(pad, x, zero(type(x).dtype), coordinates_of(axes));
-      input = load(add_stage(local_stage(name + ".padded", axes, value))[0], index);
+      Ints order = sequence(0, axes.size());
+      if (has_planes(value, axes)) std::rotate(order.begin() + 1, order.end() - 1, order.end());
+      input = load(add_stage(local_stage(name + ".padded", pick(axes, order), value))[0],
+                   pick(index, order));
     }
     const Expr weight = element(filter, joined(k, {flatten(part(at, rank + 1), channels)}));
     return sum_of_products(name, joined(spatial, reduced), input, weight, op.accumulator);

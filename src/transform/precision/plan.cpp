@@ -26,17 +26,11 @@ bool feeds_tensor_cores(const Node& node, const Machine& machine) {
   return machine.device && machine.device->has_tensor_cores() && is_product(node);
 }
 
-/// Whether narrow activations make a node faster without tensor cores. Arithmetic is then float32,
-/// so they gain only where they save traffic to main memory. Elementwise work is fused and never
-/// gets there, and a product would have to widen its activations one at a time. That leaves large
-/// depthwise convolutions, which read whole vectors.
-bool is_bound_by_activations(const Function& function, const Node& node, const Machine& machine) {
+/// A depthwise convolution has so few weights that narrow ones would only cost their widening.
+bool is_depthwise(const Function& function, const Node& node) {
   return is_or_holds(node, [&](const Node& inner) {
-    if (!inner.is<Conv>()) return false;
-    const Dims& input = function.type(inner.operands[0]).shape;
-    // The input has more elements than the cache has bytes, so it is four times as large.
-    return input.back() != 1 && input.back() == inner.as<Conv>()->groups &&
-           estimate(product(input)) > machine.l2_bytes;
+    return inner.is<Conv>() && inner.as<Conv>()->groups != 1 &&
+           function.type(inner.operands[1]).shape.rbegin()[1] == 1;
   });
 }
 
@@ -133,8 +127,9 @@ class Planner {
       keep_activations(narrow, "it handles a statistic, a power or an epsilon");
     } else if (narrow == DataType::Float16 && meets_divisor(choice)) {
       keep_activations(narrow, "it handles a divisor or the argument of a logarithm");
-    } else if (is_auto && !feeds_tensor_cores(node, machine) &&
-               !is_bound_by_activations(*choice.function, node, machine)) {
+    } else if (is_auto && is_depthwise(*choice.function, node)) {
+      choice.reason = "it has too few weights to gain";
+    } else if (is_auto && !feeds_tensor_cores(node, machine)) {
       keep_activations(narrow, "narrow activations would cost more than they save");
     } else {
       choice.set(narrow, narrow, "on the narrow list");

@@ -1,5 +1,7 @@
 // Emits scalar operations and conversions, with the semantics of support/base/scalar_op.h.
 
+#include <llvm/IR/IntrinsicsX86.h>
+
 #include "backend/codegen/llvm/emitter.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
@@ -199,10 +201,26 @@ Value* Emitter::narrow(Value* single, DataType to) {
   llvm::Type* type = register_type(to, lanes);
   if (to == DataType::Float16) return CreateBitCast(CreateFPTrunc(single, half_type(lanes)), type);
   Value* bits = CreateBitCast(single, register_type(DataType::Int32, lanes));
+  if (lanes > 1 && contains(machine_.features, "avx512bf16")) return narrow_with_avx512(bits);
   Value* to_even = CreateAdd(CreateAnd(CreateLShr(bits, 16), 1), like(bits, 0x7fff));
   Value* rounded = CreateSelect(CreateFCmpUNO(single, single), CreateOr(bits, 0x400000),
                                 CreateAdd(bits, to_even));
   return CreateTrunc(CreateLShr(rounded, 16), type);
+}
+
+/// The instruction that rounds to bfloat16 would flush a subnormal number to zero. So that is given
+/// the least normal exponent, with which it rounds at the same bit, and loses it again afterwards.
+Value* Emitter::narrow_with_avx512(Value* bits) {
+  constexpr unsigned kLanes = 16;
+  constexpr int64_t kLeastExponent = 1 << 23;
+  Value* is_tiny = CreateIsNull(CreateAnd(bits, 0xff * kLeastExponent));
+  Value* normal = CreateSelect(is_tiny, CreateOr(bits, kLeastExponent), bits);
+  Value* rounded = in_pieces({normal}, kLanes, [&](const Values& x) {
+    Value* singles = CreateBitCast(x[0], register_type(DataType::Float32, kLanes));
+    return CreateBitCast(CreateIntrinsic(intrinsic::x86_avx512bf16_cvtneps2bf16_512, {}, {singles}),
+                         register_type(DataType::BFloat16, kLanes));
+  });
+  return CreateSelect(is_tiny, CreateSub(rounded, like(rounded, kLeastExponent >> 16)), rounded);
 }
 
 /// A float32 whose last bit records that something was cut off, so that rounding it again gives

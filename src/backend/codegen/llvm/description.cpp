@@ -34,6 +34,8 @@ bool needs(const host::Program& program, const mt_feature& feature) {
   const auto note = [&](const kernel::ExprNode& node) {
     const auto* dot = node.as<kernel::Dot>();
     found |= dot != nullptr && contains(dot->instruction->features, std::string_view(feature.name));
+    found |= node.as<kernel::Convert>() != nullptr && node.dtype == DataType::BFloat16 &&
+             std::string_view(feature.name) == "avx512bf16";
   };
   for (const kernel::Nest& nest : program.nests) {
     for_each_stmt(nest.body,

@@ -76,6 +76,7 @@ class Emitter : public llvm::IRBuilder<> {
   Value* call_libm(const std::string& name, DataType dtype, const Values& x);
   Value* widen(Value* bits, DataType from);
   Value* narrow(Value* single, DataType to);
+  Value* narrow_with_avx512(Value* bits);
   Value* round_to_odd(Value* wide);
   llvm::Type* half_type(unsigned lanes);
 

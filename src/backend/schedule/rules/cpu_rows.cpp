@@ -65,12 +65,13 @@ std::optional<size_t> transposed_axis(const Stage& stage) {
   return std::nullopt;
 }
 
-/// An exponential is a long chain of dependent operations, and those of two vectors can overlap.
+/// An exponential or a polynomial is a long chain of dependent operations, and those of two vectors can overlap.
 int64_t usual_vectors(const ScheduleBuilder& builder, const Name& name) {
   const Stage& stage = builder.stage(name);
   bool has_chain = false;
   for_each_node(stage.value, [&](const ExprNode& node) {
-    has_chain |= node.as<Apply>() != nullptr && node.as<Apply>()->op == ScalarOp::Exp;
+    const auto* apply = node.as<Apply>();
+    has_chain |= apply != nullptr && (apply->op == ScalarOp::Exp || apply->op == ScalarOp::MulAdd);
   });
   const Dim row = spatial_axes(stage).back().extent();
   return has_chain && row.as_constant().value_or(0) >= 16 * builder.lanes(name) ? 2 : 1;

@@ -233,7 +233,7 @@ int64_t TiledProduct::choose_unroll() {
   const int64_t extent = depth.empty() ? 1 : depth.back().extent().as_constant().value_or(1);
   Ints options{1, 2, 3, kUnroll, 8};
   std::erase_if(options, [&](int64_t factor) { return extent % factor != 0; });
-  const int64_t usual = product.b.is_decoded()       ? options.back()
+  const int64_t usual = product.b.is_decoded() || (has_pairs(product) && extent < kUnroll) ? options.back()
                         : contains(options, kUnroll) ? kUnroll
                                                      : 1;
   return builder.choose_number(sum, "unroll", usual, options);

@@ -65,8 +65,10 @@ int64_t usual_tile(const ScheduleBuilder& builder, const Name& sum) {
       std::ranges::count_if(loads_of(stage), is_constant) != 1) {
     return 0;
   }
+  // Beside the rounding of bfloat16 operands, that error hardly shows.
+  const double margin = winograd_factor_type(stage, 2) == DataType::Float32 ? 0.75 : 0.9;
   return std::ranges::min(Ints{0, 2, 4}, {}, [&](int64_t tile) {
-    return cycles_with(tile, stage, builder.lanes(sum), builder.machine) * (tile == 0 ? 0.75 : 1);
+    return cycles_with(tile, stage, builder.lanes(sum), builder.machine) * (tile == 0 ? margin : 1);
   });
 }
 

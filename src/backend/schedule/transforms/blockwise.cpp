@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/ir/math.h"
 #include "backend/schedule/analysis.h"
 #include "backend/schedule/transforms/transforms.h"
 #include "support/symbolic/bounds.h"
@@ -64,9 +65,9 @@ class BlockwiseRewriter {
     const Axes each = map_each(terms_, [](const Axis& axis) { return Axis{axis.symbol}; });
     const DataType stored =
         online_.combiner == kOnlineSoftmaxInBFloat16 ? DataType::BFloat16 : score->dtype;
-    const Expr exact = kernel::apply(Exp, {kernel::apply(Sub, {score, top})});
+    const Expr power = exp_of_nonpositive(kernel::apply(Sub, {score, top}), stored);
     const Expr weight = convert(
-        add("weights", joined(rows, each), {convert(exact, stored)}, {}, inside_)[0], score->dtype);
+        add("weights", joined(rows, each), {power}, {}, inside_)[0], score->dtype);
     const Expr total = reduce("total", rows, weight, Add);
     const Expr weighted = kernel::apply(Mul, {weight, online_.value});
     return {reduce("products", joined(rows, {spatial.back()}), weighted, Add), top, total};

@@ -83,13 +83,18 @@ class ExtraStages {
     const size_t place = index_of(operand.index, Dim(steps_.symbol));
     if (std::ranges::count_if(operand.index, is_along) == 1 && place < operand.index.size() &&
         !varies_along_vectors(stage_, operand)) {
-      // The copy keeps the buffer's own shape, so that overlapping windows share their words.
+      // The copy keeps the buffer's own shape, so that overlapping windows share their words. Those
+      // go last, unless they are too few to fill a vector.
+      constexpr int64_t kFewWords = 2;
       const Ints others = complement({static_cast<int64_t>(place)}, operand.index.size());
       const Axes axes = make_axes("j", pick(operand.buffer->shape, others));
-      Access whole{operand.buffer, coordinates_of(axes)};
-      whole.index.insert(whole.index.begin() + static_cast<ptrdiff_t>(place), steps_.symbol);
-      return copied(whole, joined(axes, {{words_.symbol}}),
-                    joined(pick(operand.index, others), coordinates_of({words_})));
+      const size_t own = words_.extent().range().high <= kFewWords ? place : others.size();
+      const auto with = []<class List>(const List& list, size_t at, const List& one) {
+        return joined(joined(part(list, 0, at), one), part(list, at));
+      };
+      return copied({operand.buffer, with(coordinates_of(axes), place, {steps_.symbol})},
+                    with(axes, own, {{words_.symbol}}),
+                    with(pick(operand.index, others), own, coordinates_of({words_})));
     }
     // The spatial axes go last, where the vectors are.
     Axes axes;
