@@ -20,10 +20,10 @@ def minitvm(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     return lambda: executable.run(feed)
 
 
-def minitvm_bfloat16(model: Path, feed: Feed, threads: int = THREADS) -> Run:
+def minitvm_auto(model: Path, feed: Feed, threads: int = THREADS) -> Run:
     import minitvm as mt
 
-    executable = mt.compile(str(model), threads=threads, precision="bf16")
+    executable = mt.compile(str(model), threads=threads, precision="auto")
     return lambda: executable.run(feed)
 
 

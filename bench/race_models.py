@@ -26,7 +26,6 @@ COMPILERS = {
     "IREE": (compiling_peers.iree, "iree-base-compiler"),
 }
 PEERS = [*RUNTIMES, *COMPILERS]
-BFLOAT16_MODELS = ["resnet18", "resnet50", "mobilenetv2", "minilm"]
 BFLOAT16_TOLERANCE = 2**-3  # as in `minitvm verify --precision bf16`
 MINILM_SIZES = [(1, 8), (1, 32), (1, 128), (1, 512), (16, 128)]
 
@@ -191,21 +190,30 @@ def the_eight(settings: Settings) -> str:
 
 def with_bfloat16(settings: Settings) -> str:
     """The contestants that compute in bfloat16 are checked at a tolerance that suits it."""
-    entrants = {
-        ORT: (contestants.onnx_runtime, models.TOLERANCE),
-        "OpenVINO, float32": (contestants.openvino, models.TOLERANCE),
-        "OpenVINO, default": (contestants.openvino_default, BFLOAT16_TOLERANCE),
-        "MiniTVM, float32": (contestants.minitvm, models.TOLERANCE),
-        "MiniTVM, bf16": (contestants.minitvm_bfloat16, BFLOAT16_TOLERANCE),
-    }
-    rows = []
-    for name in BFLOAT16_MODELS:
+    wide, ours, theirs = "MiniTVM, float32", "MiniTVM, auto", "OpenVINO, default"
+    races = {}
+    for name in [*settings.names, *models.OTHERS]:
         model = _fetched(name)
-        entries = {key: Entry(who, model, tolerance=most) for key, (who, most) in entrants.items()}
-        results = speed.race(entries, models.inputs(name), settings.rounds)
-        times = [f"{1e3 * median(each.times):.1f}" for each in results.values()]
-        rows.append([models.title(name), *times])
-    return report.table(["Untuned, ms", *entrants], rows)
+        entries = {
+            ORT: Entry(contestants.onnx_runtime, model),
+            wide: Entry(contestants.minitvm, model),
+            ours: Entry(contestants.minitvm_auto, model, tolerance=BFLOAT16_TOLERANCE),
+            theirs: Entry(contestants.openvino_default, model, tolerance=BFLOAT16_TOLERANCE),
+        }
+        races[name] = speed.race(entries, models.inputs(name), settings.rounds)
+    rows = [
+        [
+            models.title(name),
+            f"{1e3 * median(each[ours].times):.1f}",
+            *(_ratio(each, ours, peer) for peer in (wide, theirs)),
+            *(f"{each[who].error:.1e}" for who in (ours, theirs)),
+        ]
+        for name, each in races.items()
+    ]
+    means = ["Geometric mean", "", *(_mean(races, ours, peer) for peer in (wide, theirs))]
+    return report.table(
+        ["`auto`, untuned", "ms", wide, theirs, "Error", "OpenVINO's"], [*rows, means]
+    )
 
 
 def _any_size_row(title: str, model: Path, feed: Feed, rounds: int) -> list[str]:

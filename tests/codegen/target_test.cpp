@@ -53,7 +53,8 @@ TEST(Targets, AProcessorHasTheFeaturesThatItsMakerGaveIt) {
   for (const auto& [feature, with, without] :
        {Row{"fma", "haswell", "ivybridge"}, Row{"f16c", "ivybridge", "sandybridge"},
         Row{"avx512vl", "znver4", "znver3"}, Row{"avx512vnni", "cascadelake", "x86-64-v4"},
-        Row{"avxvnni", "alderlake", "cascadelake"}, Row{"dotprod", "neoverse-n1", "cortex-a72"}}) {
+        Row{"avxvnni", "alderlake", "cascadelake"}, Row{"dotprod", "neoverse-n1", "cortex-a72"},
+        Row{"avx512bf16", "znver4", "cascadelake"}, Row{"bf16", "neoverse-v1", "neoverse-n1"}}) {
     EXPECT_THAT(machine_named(with).features, testing::Contains(feature)) << with;
     EXPECT_THAT(machine_named(without).features, testing::Not(testing::Contains(feature)))
         << without;

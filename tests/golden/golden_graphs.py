@@ -428,3 +428,34 @@ def loop() -> mt.Graph:
             shown = Identity(next)
         }>(start, xs)
     }""")
+
+
+# ---- Products of bfloat16
+
+
+def with_bfloat16_factors(graph: mt.Graph) -> mt.Graph:
+    config = mt.precision.PrecisionConfig(mt.precision.PrecisionPolicy.AUTO_MIXED, target="znver4")
+    return mt.precision.MixedPrecisionConverter(config).convert_graph(graph)
+
+
+@golden
+def bf16_residual() -> mt.Graph:
+    """The first product's epilogue stores the stream both as it is and rounded."""
+    return with_bfloat16_factors(
+        onnx_graph("""(float[64, 128] x, float[128, 128] V, float[128, 128] W) => (y) {
+            first = MatMul(x, V)
+            stream = Add(x, first)
+            second = MatMul(stream, W)
+            y = Add(stream, second)
+        }""")
+    )
+
+
+@golden
+def bf16_attention() -> mt.Graph:
+    """The number of keys is odd, so the epilogue adds the last one's product."""
+    return with_bfloat16_factors(
+        onnx_graph("""(float[1, 2, 49, 32] q, float[1, 2, 49, 32] k, float[1, 2, 49, 32] v) => (y) {
+            y = Attention(q, k, v)
+        }""")
+    )

@@ -20,6 +20,9 @@ ADVICE = "If that is intended, run `pytest tests/golden --update-golden` and rev
 TARGETS = {"avx2": "x86-64-v3", "avx512": "x86-64-v4", "aarch64": "aarch64"}
 # These processors differ from the ones above only in how they multiply bytes.
 INT8_TARGETS = {"avx2_vnni": "alderlake", "avx512_vnni": "cascadelake", "armv8_0": "cortex-a72"}
+# These multiply bfloat16 faster than float32.
+BFLOAT16_TARGETS = {"avx512_bf16": "znver4", "aarch64_bf16": "neoverse-v1"}
+TARGETS_BY_PREFIX = {"int8": TARGETS | INT8_TARGETS, "bf16": BFLOAT16_TARGETS}
 
 SCHEDULE = re.compile(r"^  schedule:\n((?:    .*\n)*)", re.MULTILINE)
 KERNEL_NAME = re.compile(r"^kernel (.*):$", re.MULTILINE)
@@ -35,7 +38,7 @@ def describe(name: str) -> dict[str, str]:
     """The text that each of the graph's files should have, by the file's name."""
     graph = GRAPHS[name]()
     files = {}
-    for label, target in (TARGETS | INT8_TARGETS if name.startswith("int8") else TARGETS).items():
+    for label, target in TARGETS_BY_PREFIX.get(name.partition("_")[0], TARGETS).items():
         kernels = mt.inspect(graph, "kernels", target=target)
         loops = CHECK.sub("", mt.inspect(graph, "loops", target=target))
         fusion = tidy(SCHEDULE.sub("", kernels))

@@ -32,10 +32,15 @@ def assert_near(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], na
     onnx_models.assert_close(actual, expected, TOLERANCE[name])
 
 
+def in_precision(model: onnx.ModelProto, name: str, target: str = "x86-64-v3") -> mt.Graph:
+    """`auto` goes by the target, and for this one it makes only weights narrow."""
+    config = replace(PrecisionConfig.named(name), target=target)
+    return MixedPrecisionConverter(config).convert_graph(model)
+
+
 def assert_survives(model: onnx.ModelProto, feed: onnx_models.Feed, name: str = "fp16") -> None:
-    assert_near(
-        mt.compile(model, precision=name).run(feed), onnx_runtime(model).run(None, feed), name
-    )
+    actual = mt.compile(in_precision(model, name)).run(feed)
+    assert_near(actual, onnx_runtime(model).run(None, feed), name)
 
 
 def activations(model: onnx.ModelProto, config: PrecisionConfig | str = "fp16") -> dict[str, str]:
@@ -199,9 +204,12 @@ def tied_embedding() -> onnx.ModelProto:
     return b.model(b.node("MatMul", rows, b.node("Transpose", table)))
 
 
-@pytest.mark.parametrize("name", ["fp16", "bf16", "auto"])
+@pytest.mark.parametrize(
+    ("policy", "target", "name"),
+    [(name, "x86-64-v3", name) for name in ("fp16", "bf16", "auto")] + [("auto", "znver4", "bf16")],
+)
 def test_weights_take_half_the_room_in_a_saved_graph_and_a_library(
-    name: str, tmp_path: Path
+    policy: str, target: str, name: str, tmp_path: Path
 ) -> None:
     def sizes(graph: mt.Graph, stem: str) -> np.ndarray:
         graph.save(tmp_path / f"{stem}.onnx")
@@ -209,7 +217,7 @@ def test_weights_take_half_the_room_in_a_saved_graph_and_a_library(
         return np.array([(tmp_path / f"{stem}.{kind}").stat().st_size for kind in ("onnx", "so")])
 
     model, feed = tied_embedding(), {"tokens": np.int64([5, 2099, 0])}
-    converted = MixedPrecisionConverter(name).convert_graph(model)
+    converted = in_precision(model, policy, target)
     assert (sizes(converted, "narrow") < 0.52 * sizes(mt.load(model), "wide")).all()
     expected = onnx_runtime(model).run(None, feed)
     assert_near(mt.compile(converted).run(feed), expected, name)
@@ -311,14 +319,17 @@ def test_the_lists_decide_and_can_be_edited() -> None:
 def test_auto_goes_by_the_target() -> None:
     def choices(target: str, size: int) -> list[tuple[str, str]]:
         b = ModelBuilder()
-        x = b.node("Conv", b.input("x", [1, 8, size, size]), b.weight(32, 8, 1, 1))
-        model = b.model(b.node("Conv", x, b.weight(32, 1, 3, 3), group=32))
+        x = b.node("Conv", b.input("x", [1, 16, size, size]), b.weight(32, 16, 1, 1))
+        model = b.model(b.node("Conv", x, b.weight(32, 1, 3, 3), group=32, pads=[1] * 4))
         config = PrecisionConfig(PrecisionPolicy.AUTO_MIXED, target=target)
         return [(n.weights, n.activations) for n in MixedPrecisionConverter(config).explain(model)]
 
-    assert choices("x86-64-v3", 8) == [("float16", "float32")] * 2
-    assert choices("x86-64-v3", 512) == [("float16", "float32"), ("float16", "float16")]
-    assert choices("x86-64-v2", 512) == [("float32", "float32")] * 2
+    wide, weights, factors = ("float32", "float32"), ("float16", "float32"), ("bfloat16",) * 2
+    assert choices("x86-64-v2", 8) == [wide, wide]
+    assert choices("x86-64-v3", 8) == [weights, wide]
+    assert choices("znver4", 8) == choices("neoverse-v1", 8) == [factors, wide]
+    # One row gains nothing from the instruction, and on this processor no product does.
+    assert choices("znver4", 1) == choices("sapphirerapids", 8) == [weights, wide]
 
 
 def test_measuring_widens_just_the_nodes_that_the_data_would_ruin() -> None:

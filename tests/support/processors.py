@@ -18,6 +18,7 @@ _NEEDS = {
     "x86-64-v3": "avx2",
     "x86-64-v4": "avx512vl",
     "cascadelake": "avx512_vnni",
+    "znver4": "avx512_bf16",
 }
 
 X86_TARGETS = ["x86-64-v3", "x86-64-v4", "cascadelake"]
@@ -61,10 +62,11 @@ class ArmRunner:
         feed: onnx_models.Feed,
         like: Sequence[np.ndarray],
         cpu: str = "max",
+        target: str = "aarch64",
     ) -> list[np.ndarray]:
         """The outputs take their types and shapes from `like`. A failed run raises mt.Error."""
         shapes = {name: array.shape for name, array in feed.items()}
-        mt.compile(model, target="aarch64", shapes=shapes).save(self._folder / "model.so")
+        mt.compile(model, target=target, shapes=shapes).save(self._folder / "model.so")
         done = subprocess.run(
             ["qemu-aarch64", "-cpu", cpu, "-L", "/usr/aarch64-linux-gnu", "./a.out"],
             input=b"".join(array.tobytes() for array in feed.values()),

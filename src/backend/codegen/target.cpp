@@ -52,7 +52,8 @@ Machine native() {
   const auto features = llvm::sys::getHostCPUFeatures();
   Machine machine = x86(cpu, [&](const std::string& name) { return features.lookup(name); });
 #else
-  Machine machine = aarch64(cpu, [](const mt_feature& f) { return ((getauxval(f.leaf) >> f.bit) & 1) != 0; });
+  Machine machine =
+      aarch64(cpu, [](const mt_feature& f) { return ((getauxval(f.leaf) >> f.bit) & 1) != 0; });
 #endif
   // libc describes the core that the process started on, which is right only if all cores are
   // alike. If they are, libc's sizes are used even where Linux lists others, because tuning records

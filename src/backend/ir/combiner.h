@@ -38,7 +38,9 @@ class Combiner {
   std::optional<ScalarOp> op() const { return op_; }
   const OnlineReduction* online() const { return online_; }
 
-  bool is_softmax() const { return online_ == &kOnlineSoftmax || online_ == &kOnlineSoftmaxInBFloat16; }
+  bool is_softmax() const {
+    return online_ == &kOnlineSoftmax || online_ == &kOnlineSoftmaxInBFloat16;
+  }
   std::string_view name() const { return op_ ? name_of(*op_) : online_->name; }
   /// The value with which each accumulator starts.
   Exprs identities(DataType dtype) const;

@@ -54,7 +54,8 @@ struct ReducedArgument {
   }
 };
 
-/// Gives exp(r) - 1. A core waits for each dependent operation in turn, so their chain is kept short.
+/// Gives exp(r) - 1. A core waits for each dependent operation in turn, so their chain is kept
+/// short.
 Expr above_one(const Expr& x, const Expr& n) {
   const Expr r = op(MulAdd, n, real(-kLn2Low), op(MulAdd, n, real(-kLn2High), x));
   const Expr square = op(Mul, r, r);

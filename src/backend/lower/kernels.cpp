@@ -53,8 +53,8 @@ bool has_planes(const Expr& pixel, const Axes& axes) {
   constexpr int64_t kMostPlanes = 4;
   const int64_t channels = axes.back().extent().as_constant().value_or(0);
   const std::vector<Access> loads = loads_of(pixel);
-  return pixel->dtype == DataType::BFloat16 && channels > 1 && channels <= kMostPlanes && loads.size() == 1 &&
-         stride_of(loads[0].position(), axes.rbegin()[1].symbol) == Dim(1);
+  return pixel->dtype == DataType::BFloat16 && channels > 1 && channels <= kMostPlanes &&
+         loads.size() == 1 && stride_of(loads[0].position(), axes.rbegin()[1].symbol) == Dim(1);
 }
 
 template <class Type>
@@ -294,8 +294,9 @@ class KernelBuilder {
     const Expr score = element(node.operands[0], of_score);
     const Expr value = element(node.operands[1], joined(batch, {of_score.back(), at.back()}));
     const Exprs term{convert(value, dtype), score, literal(Scalar::from_int(dtype, 1))};
-    Stage stage = local_stage(name, joined(spatial, keys), term,
- setting<int64_t>(node, "rounded") != 0 ? kOnlineSoftmaxInBFloat16 : kOnlineSoftmax);
+    Stage stage = local_stage(
+        name, joined(spatial, keys), term,
+        setting<int64_t>(node, "rounded") != 0 ? kOnlineSoftmaxInBFloat16 : kOnlineSoftmax);
 
     // The mask may be another kernel's work, so a second builder spells the score out in full.
     KernelBuilder spelling(fusion_, node);
@@ -379,7 +380,8 @@ class KernelBuilder {
   /// A builder that spells out a score ignores fusion, and inlines what a mask can be made of.
   Form form_of(Value value) {
     if (!nodes_to_spell_out_) {
-      const bool is_anothers = fusion_.form(value) == Form::AlsoStored && !contains(fused_.outputs, value);
+      const bool is_anothers =
+          fusion_.form(value) == Form::AlsoStored && !contains(fused_.outputs, value);
       return is_anothers ? Form::Stored : fusion_.form(value);
     }
     const Node* node = fusion_.definition(value);

@@ -175,7 +175,9 @@ Array softmax_product(const Contract& op, const Array& scores, const Array& valu
                       const Softmax& kind) {
   const ZeroRows zeros = kind.zeros;
   const Composite tag{std::string(kSoftmaxProduct),
-                      {{"batch", op.batch}, {"zeros", static_cast<int64_t>(zeros)}, {"rounded", static_cast<int64_t>(kind.is_rounded)}}};
+                      {{"batch", op.batch},
+                       {"zeros", static_cast<int64_t>(zeros)},
+                       {"rounded", static_cast<int64_t>(kind.is_rounded)}}};
   return nn::composite(tag, {scores, values}, [&](const nn::Arrays& x) {
     Array weights = nn::softmax(x[0], {-1});
     if (zeros == ZeroRows::AllUndefined) weights = where(is_nan(weights), 0, weights);
@@ -209,8 +211,7 @@ class OnlineRewriter {
     Builder& b = rewriter.builder();
     const auto now = [&](Value old) { return Array(b, rewriter.lookup({old})[0]); };
     if (const auto found = matcher_.softmax_product(node)) {
-      return {softmax_product(std::get<Contract>(op), now(found->scores), {b, operands[1]},
-                              *found)
+      return {softmax_product(std::get<Contract>(op), now(found->scores), {b, operands[1]}, *found)
                   .value()};
     }
     if (node.results.size() != 1) return rewriter.copy(node, op, operands);

@@ -29,12 +29,11 @@ Value rounded_at_source(Builder& b, const Op& cast, Value value) {
 bool rounds_to_bfloat16(const Node& node) { return node.op == Op(Cast{DataType::BFloat16}); }
 
 Module round_early(const Module& module) {
-  return rewrite_module(
-      module, [](Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
-        return rounds_to_bfloat16(node)
-                   ? Values{rounded_at_source(rewriter.builder(), op, operands[0])}
-                   : rewriter.copy(node, op, operands);
-      });
+  return rewrite_module(module, [](Rewriter& rewriter, const Node& node, const Op& op,
+                                   const Values& operands) {
+    return rounds_to_bfloat16(node) ? Values{rounded_at_source(rewriter.builder(), op, operands[0])}
+                                    : rewriter.copy(node, op, operands);
+  });
 }
 
 }  // namespace minitvm::optimize

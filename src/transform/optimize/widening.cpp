@@ -51,8 +51,8 @@ bool broadcasts_left(const Builder& b, const Op& op, const Values& x) {
 }
 
 /// Lets a product read narrow operands. On a CPU, an activation that it would broadcast one element
-/// at a time is widened beforehand, unless an instruction multiplies it as it is. A GPU reads both operands alike, and its tensor cores need them
-/// narrow.
+/// at a time is widened beforehand, unless an instruction multiplies it as it is. A GPU reads both
+/// operands alike, and its tensor cores need them narrow.
 Value place_in_product(Builder& b, const Op& op, const Values& operands, const Machine& machine) {
   Values x = map_each(operands, [&](Value value) { return unwidened(b, value); });
   if (!machine.device && is_narrow_float(b.dtype(x[0])) && broadcasts_left(b, op, x) &&

@@ -91,13 +91,15 @@ bool is_built_on_products(const Node& node) {
 bool fills_dot_products(const Function& function, const Node& node) {
   constexpr int64_t kLeastTerms = 16;
   constexpr int64_t kLeastColumns = 8;
-  if (!node.is<Contract, Conv>() || !std::ranges::all_of(function.types_of(node.operands), is_float32)) {
+  if (!node.is<Contract, Conv>() ||
+      !std::ranges::all_of(function.types_of(node.operands), is_float32)) {
     return false;
   }
   const Dims& right = function.type(node.operands[1]).shape;
   const auto reaches = [](const Dim& count, int64_t least) { return count.range().high >= least; };
   if (const auto* conv = node.as<Conv>()) {
-    return right.rbegin()[1] != 1 && reaches(product(part(right, 0, right.size() - 1)), kLeastTerms) &&
+    return right.rbegin()[1] != 1 &&
+           reaches(product(part(right, 0, right.size() - 1)), kLeastTerms) &&
            reaches(floordiv(right.back(), conv->groups), kLeastColumns);
   }
   const auto [batch, depth] = std::pair(node.as<Contract>()->batch, node.as<Contract>()->depth);

@@ -110,7 +110,8 @@ class Planner {
       choice.reason = "the policy";
     } else if (listing == Listing::Wide) {
       choice.reason = "on the wide list";
-    } else if (is_auto && gains_from_bfloat16(*choice.function, node, machine) && has_safe_factors(choice)) {
+    } else if (is_auto && !config_.master_weights &&
+               gains_from_bfloat16(*choice.function, node, machine) && has_safe_factors(choice)) {
       choice.set(DataType::BFloat16, DataType::BFloat16, "the target multiplies bfloat16 faster");
       choice.rounds_only_factors = true;
     } else if (is_auto && !converts_in_one_step(machine, narrow)) {
@@ -149,10 +150,12 @@ class Planner {
   /// Whether a product's factors may be rounded. Its result is not, so a mask may be added to that.
   bool has_safe_factors(const Choice& choice) const {
     const Node& node = *choice.at;
-    const Traits factors = hazards_.of(*choice.function, node.operands[0]) |
-                           hazards_.of(*choice.function, node.operands[node.operands.size() > 1 ? 1 : 0]);
+    const Traits factors =
+        hazards_.of(*choice.function, node.operands[0]) |
+        hazards_.of(*choice.function, node.operands[node.operands.size() > 1 ? 1 : 0]);
     return listing_of(config_, is_product(node) ? choice.operation : "matmul") == Listing::Narrow &&
-           (factors & (kMask | kFragile | kStatistic)) == 0 && (result_traits(choice) & kAngle) == 0;
+           (factors & (kMask | kFragile | kStatistic)) == 0 &&
+           (result_traits(choice) & kAngle) == 0;
   }
 
   /// Whether the node computes a divisor, or divides by one that it would have to round first. A

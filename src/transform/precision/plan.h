@@ -17,8 +17,8 @@ struct Choice : NodePrecision {
   /// The node at the top level of the function that is `at` or contains it.
   const ir::Node* outermost = nullptr;
   bool is_hinted = false;
-  /// Whether only the factors of the products in the node are rounded, to the type of `activations`.
-  /// Its results and everything else that it computes then stay wide.
+  /// Whether only the factors of the products in the node are rounded, to the type of
+  /// `activations`. Its results and everything else that it computes then stay wide.
   bool rounds_only_factors = false;
 
   void set(DataType for_weights, DataType for_activations, std::string why) {

@@ -39,9 +39,15 @@ class Classes {
 
   std::vector<DataType> types() {
     std::vector<std::optional<DataType>> agreed(parents_.size());
-    for (const auto& [value, type] : demands_) {
+    const auto agree = [&](size_t value, DataType type) {
       std::optional<DataType>& common = agreed[find(value)];
       common = common.value_or(type) == type ? type : kWide;
+    };
+    for (const auto& [value, type] : demands_) agree(value, type);
+    std::vector<bool> is_factor(parents_.size());
+    for (const size_t value : factors_) is_factor[find(value)] = true;
+    for (const auto& [value, type] : wishes_) {
+      if (!is_factor[find(value)]) agree(value, type);
     }
     std::vector<bool> has_weight(parents_.size());
     for (const size_t weight : weights_) has_weight[find(weight)] = true;
@@ -102,11 +108,14 @@ class Classes {
       // Beside wide activations, a narrow bias would lose digits and save next to nothing.
       const bool is_bias = function.type(node.operands[i]).rank() < 2;
       const bool is_factor = is_product(node) && i < 2;
-      const DataType type = choice.rounds_only_factors && !is_factor ? kWide
-                            : is_bias                                ? choice.activations
-                                                                     : choice.weights;
-      demands_.emplace_back(numbers_(function, node.operands[i]),
-                            is_narrowed(node, i) ? type : kWide);
+      const DataType type = !is_narrowed(node, i) || (choice.rounds_only_factors && !is_factor)
+                                ? kWide
+                            : is_bias ? choice.activations
+                                      : choice.weights;
+      const size_t value = numbers_(function, node.operands[i]);
+      const bool is_wish = type != kWide && choice.activations == kWide && !choice.is_hinted;
+      (is_wish ? wishes_ : demands_).emplace_back(value, type);
+      if (choice.rounds_only_factors && is_factor) factors_.push_back(value);
     }
     keep_wide(function, node.results);
     for (const Region& region : node.regions) {
@@ -146,6 +155,10 @@ class Classes {
   Numbers parents_;
   Numbers weights_;
   std::vector<std::pair<size_t, DataType>> demands_;
+  /// A use that widens its weights again gains as much from either narrow type. So it gives way to
+  /// a product that needs its factors in one, as where an embedding table is also the last layer.
+  std::vector<std::pair<size_t, DataType>> wishes_;
+  Numbers factors_;
 };
 
 }  // namespace

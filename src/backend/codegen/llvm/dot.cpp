@@ -92,7 +92,8 @@ Value* bfdot(const Registers& r) {
 
 Value* emit(const Registers& registers) {
   static const std::map<std::string_view, Value* (*)(const Registers&)> emitters{
-      {"vpdpbusd", vpdpbusd}, {"vpmaddubsw", vpmaddubsw}, {"vpmaddwd", vpmaddwd}, {"sdot", sdot}, {"vdpbf16ps", vdpbf16ps}, {"bfdot", bfdot}};
+      {"vpdpbusd", vpdpbusd}, {"vpmaddubsw", vpmaddubsw}, {"vpmaddwd", vpmaddwd},
+      {"sdot", sdot},         {"vdpbf16ps", vdpbf16ps},   {"bfdot", bfdot}};
   return emitters.at(registers.dot.instruction->name)(registers);
 }
 

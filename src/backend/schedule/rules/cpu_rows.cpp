@@ -65,7 +65,8 @@ std::optional<size_t> transposed_axis(const Stage& stage) {
   return std::nullopt;
 }
 
-/// An exponential or a polynomial is a long chain of dependent operations, and those of two vectors can overlap.
+/// An exponential or a polynomial is a long chain of dependent operations, and those of two vectors
+/// can overlap.
 int64_t usual_vectors(const ScheduleBuilder& builder, const Name& name) {
   const Stage& stage = builder.stage(name);
   bool has_chain = false;

@@ -155,7 +155,8 @@ void TiledProduct::choose_tile(std::optional<int64_t> most_rows) {
 
   const int64_t all_rows = row_ ? typical(row_->extent()) : 1;
   const bool is_b_reused = all_rows > (are_b_rows_far_apart() ? 1 : kFewTiles) * tile_.rows;
-  packs_b_ = product.b.is_constant || has_pairs(product) || !has_unit_stride(access(product.b), product.column) ||
+  packs_b_ = product.b.is_constant || has_pairs(product) ||
+             !has_unit_stride(access(product.b), product.column) ||
              builder.choose_flag(sum, "pack", is_b_reused);
 }
 
@@ -214,7 +215,8 @@ bool TiledProduct::pack_operands(const Name& prefix, bool usually_packs_a) {
   }
   if (packs_a) builder.apply(sum, row_->name(), Param::pack(a.load, tile_.rows));
   // Otherwise the library would hold a computed constant twice, as it is and packed.
-  if ((b.is_constant || has_pairs(product)) && b.buffer->role == Role::Local && !builder.stage(b.buffer->name).combiner) {
+  if ((b.is_constant || has_pairs(product)) && b.buffer->role == Role::Local &&
+      !builder.stage(b.buffer->name).combiner) {
     builder.apply(b.buffer->name, Param::compute_inline());
   }
   return packs_a;
@@ -233,9 +235,14 @@ int64_t TiledProduct::choose_unroll() {
   const int64_t extent = depth.empty() ? 1 : depth.back().extent().as_constant().value_or(1);
   Ints options{1, 2, 3, kUnroll, 8};
   std::erase_if(options, [&](int64_t factor) { return extent % factor != 0; });
-  const int64_t usual = product.b.is_decoded() || (has_pairs(product) && extent < kUnroll) ? options.back()
-                        : contains(options, kUnroll) ? kUnroll
-                                                     : 1;
+  // A float convolution with a large tile has a long loop already, and runs best unrolled less.
+  constexpr int64_t kLargeTile = 14;
+  const bool is_long = product.b.is_constant && product.instruction == nullptr &&
+                       non_unit_axes(stage_, AxisKind::Reduce).size() > 1 &&
+                       tile_.rows * tile_.vectors >= kLargeTile;
+  const int64_t wanted = is_long ? 2 : kUnroll;
+  const bool is_whole = product.b.is_decoded() || (has_pairs(product) && extent < kUnroll);
+  const int64_t usual = is_whole ? options.back() : contains(options, wanted) ? wanted : 1;
   return builder.choose_number(sum, "unroll", usual, options);
 }
 

@@ -26,8 +26,9 @@ constexpr int64_t kLeastChannels = 8;
 /// come from main memory, as it does in all but the smallest models.
 double cycles_with(int64_t tile, const Stage& stage, int64_t lanes, const Machine& machine) {
   const Dims extents = extents_of(stage.axes);
-  // Transforming a vector of a tile, with its loads and stores, takes about this long.
-  constexpr double kTransformCycles = 8;
+  // Transforming a vector of a tile, with its loads and stores, takes about this long for each byte
+  // of an element.
+  constexpr double kTransformCycles = 2;
   // An unknown batch may well be 1, where the larger filter hurts most.
   const int64_t side = std::max<int64_t>(tile, 1);
   const int64_t tiles = extents[0].as_constant().value_or(1) * ceil_div(typical(extents[1]), side) *
@@ -43,10 +44,11 @@ double cycles_with(int64_t tile, const Stage& stage, int64_t lanes, const Machin
   const auto steps =
       static_cast<double>(points * channels) / speedup_for({type, type}, machine) *
       static_cast<double>(ceil_div(tiles, registers.rows) * ceil_div(vectors, registers.vectors));
-  const auto filter_bytes = static_cast<double>(points * channels * vectors * lanes * size_of(type));
+  const auto filter_bytes =
+      static_cast<double>(points * channels * vectors * lanes * size_of(type));
   const double multiplying = Core::overlapped(steps * Core::cycles(registers.step()),
                                               Core::fetch_cycles(filter_bytes, Level::Memory));
-  const double transformed = static_cast<double>(tiles * points) *
+  const double transformed = static_cast<double>(tiles * points * size_of(type)) *
                              static_cast<double>(vectors + ceil_div(channels, lanes));
   const double transforming = (kTransformCycles * transformed) + (2 * Core::kLaunchCycles);
   return multiplying + (tile == 0 ? 0 : transforming);

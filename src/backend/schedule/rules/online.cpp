@@ -70,7 +70,8 @@ void choose_blocks(ScheduleBuilder& builder) {
 std::optional<Name> softmax_under(const ScheduleBuilder& builder, const Name& root) {
   for (const Name& producer : builder.private_producers(root)) {
     const Stage& stage = builder.stage(producer);
-    if (stage.combiner && stage.combiner->is_softmax() && has_only_spatial_axes(builder.stage(root)) &&
+    if (stage.combiner && stage.combiner->is_softmax() &&
+        has_only_spatial_axes(builder.stage(root)) &&
         reads_elementwise(builder.stage(root), stage)) {
       return producer;
     }

@@ -66,8 +66,8 @@ class BlockwiseRewriter {
     const DataType stored =
         online_.combiner == kOnlineSoftmaxInBFloat16 ? DataType::BFloat16 : score->dtype;
     const Expr power = exp_of_nonpositive(kernel::apply(Sub, {score, top}), stored);
-    const Expr weight = convert(
-        add("weights", joined(rows, each), {power}, {}, inside_)[0], score->dtype);
+    const Expr weight =
+        convert(add("weights", joined(rows, each), {power}, {}, inside_)[0], score->dtype);
     const Expr total = reduce("total", rows, weight, Add);
     const Expr weighted = kernel::apply(Mul, {weight, online_.value});
     return {reduce("products", joined(rows, {spatial.back()}), weighted, Add), top, total};

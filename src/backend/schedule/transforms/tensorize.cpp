@@ -103,8 +103,9 @@ class ExtraStages {
     for (const Axis& axis : joined(reduction_axes(stage_), spatial_axes(stage_))) {
       if (axis.symbol != steps_.symbol && !uses(operand, axis)) continue;
       const Symbol own = axis.symbol == steps_.symbol ? words_.symbol : axis.symbol;
-      const auto group =
-          axis.kind == AxisKind::Spatial ? transforms::sharing_factor(operand.index, axis) : std::nullopt;
+      const auto group = axis.kind == AxisKind::Spatial
+                             ? transforms::sharing_factor(operand.index, axis)
+                             : std::nullopt;
       axes.push_back({group ? Symbol::index(own.name(), ceildiv(own.extent(), *group)) : own});
       index.push_back(floordiv(own, group.value_or(1)));
       if (group) shared.emplace(own, *group * axes.back().symbol);

@@ -173,8 +173,9 @@ class WinogradRewriter {
     const Axis depth{axis("c", extent(Channel)).symbol, AxisKind::Reduce};
     const Buffer products =
         add(names_.products, joined(tiles(side("p"), "k", Filter), {depth}), [&](const Dims& i) {
-          return kernel::apply(ScalarOp::Mul, {convert(load(v, {i[0], i[1], i[2], i[4]}), DataType::Float32),
-                                               convert(load(u, {i[1], i[2], i[4], i[3]}), DataType::Float32)});
+          return kernel::apply(ScalarOp::Mul,
+                               {convert(load(v, {i[0], i[1], i[2], i[4]}), DataType::Float32),
+                                convert(load(u, {i[1], i[2], i[4], i[3]}), DataType::Float32)});
         });
     const Buffer rows = add(names_.rows, tiles(axis("p", tile_), "k", Filter), [&](const Dims& i) {
       return transformed(matrices_.result, i[1],
