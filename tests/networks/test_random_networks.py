@@ -36,6 +36,13 @@ def test_its_gradient_and_its_narrow_form_are_scheduled_everywhere(seed: int) ->
         )
 
 
+@pytest.mark.parametrize("seed", seeds(20, 10_000))
+def test_it_is_scheduled_with_bfloat16_products(seed: int) -> None:
+    model = network(seed, may_quantize=False).model
+    for target in ("znver4", "neoverse-v1"):
+        assert "function main" in mt.inspect(model, "loops", target=target, precision="auto")
+
+
 @pytest.mark.parametrize("seed", seeds(6, 300))
 def test_a_network_is_right_on_aarch64(seed: int, arm: ArmRunner) -> None:
     made = network(seed)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_models
 import pytest
-from attention_models import Attention
+from attention_models import Attention, weighted
 from onnx_models import ModelBuilder, assert_close, assert_identical, onnx_runtime
 from processors import ArmRunner, running_on
 
@@ -160,6 +160,18 @@ def test_attention_of_any_length(target: str) -> None:
     executable = mt.compile(converted(case.model()), target=target)
     for queries, keys in [(1, 1), (3, 0), (2, 2), (1, 601), (97, 512), (25, 513)]:
         assert_attends(executable, dataclasses.replace(case, queries=queries, keys=keys))
+
+
+@anywhere
+def test_attention_whose_heads_have_one_channel(target: str) -> None:
+    def attend(q, k, v):
+        q, k, v = (mt.reshape(mt.transpose(x, (1, 0)), (2, 7, 1)) for x in (q, k, v))
+        return mt.softmax(q @ mt.transpose(k, (0, 2, 1))) @ v
+
+    inputs = rounded(np.random.default_rng(2).standard_normal((3, 7, 2)))
+    actual = mt.compile(mt.jit(attend).graph(*inputs), target=target, precision="bf16")(*inputs)
+    q, k, v = np.float64(inputs.mT[..., None])
+    assert_close(actual, [np.float32(weighted(q @ k.mT, v))], 3e-2)
 
 
 def test_both_products_of_attention_use_it_and_grouped_heads_are_not_repeated() -> None:

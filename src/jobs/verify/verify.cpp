@@ -11,6 +11,7 @@
 #include "jobs/verify/test_data.h"
 #include "support/base/error.h"
 #include "support/base/float16.h"
+#include "transform/precision/plan.h"
 
 namespace minitvm {
 namespace {
@@ -23,10 +24,13 @@ void record(VerifyResult& result, const std::string& data_set, const std::string
 
 /// Returns `usual`, or a wider tolerance if the config asks for narrow types.
 jobs::Tolerance tolerance_for(jobs::Tolerance usual, const Tensor& expected,
-                              const precision::PrecisionConfig& config) {
+                              const VerifyOptions& options) {
+  const precision::PrecisionConfig& config = options.precision;
   // An int8 has 8 significant bits, as a bfloat16 does, so it gets the same tolerance.
-  if (config.policy == precision::PrecisionPolicy::INT8_QUANTIZED)
+  if (config.policy == precision::PrecisionPolicy::INT8_QUANTIZED ||
+      precision::rounds_factors(config, options.compile.target)) {
     return jobs::mixed_tolerance(expected, DataType::BFloat16);
+  }
   std::set<DataType> types;
   if (config.policy != precision::PrecisionPolicy::FP32_ONLY) types.insert(config.narrow_type);
   for (const auto& [node, type] : config.node_hints) types.insert(type);
@@ -66,7 +70,7 @@ VerifyResult compared(const Graph& graph, const Executable& executable, const Na
   const std::vector<Tensor> expected = ir::evaluate(module_of(graph), inputs);
   for (size_t i = 0; i < expected.size(); ++i) {
     const jobs::Tolerance tolerance =
-        tolerance_for(jobs::reference_tolerance(expected[i]), expected[i], options.precision);
+        tolerance_for(jobs::reference_tolerance(expected[i]), expected[i], options);
     record(result, "", module_of(graph).outputs[i],
            jobs::compare(actual.at(i), expected[i], tolerance));
   }
@@ -149,7 +153,7 @@ VerifyResult against_test_data(const Graph& graph, const std::filesystem::path& 
     const std::vector<Tensor> actual = outputs_of(executable, data.inputs, set, result);
     for (size_t i = 0; !actual.empty() && i < data.outputs.size(); ++i) {
       const jobs::Tolerance tolerance = tolerance_for(
-          jobs::test_data_tolerance(data.outputs[i].dtype()), data.outputs[i], options.precision);
+          jobs::test_data_tolerance(data.outputs[i].dtype()), data.outputs[i], options);
       record(result, set, module_of(graph).outputs[i],
              jobs::compare(actual.at(i), data.outputs[i], tolerance));
     }

@@ -34,11 +34,9 @@ bool is_depthwise(const Function& function, const Node& node) {
   });
 }
 
-/// Whether the node is a product that the machine would compute faster from bfloat16 factors, or
+/// Whether the node is a product that would be faster with an instruction for bfloat16 factors, or
 /// an operator such as Attention or LSTM that is built on one.
-bool gains_from_bfloat16(const Function& function, const Node& node, const Machine& machine) {
-  if (machine.device || kernel::speedup_for({DataType::BFloat16, DataType::BFloat16}, machine) == 1)
-    return false;
+bool gains_from_bfloat16(const Function& function, const Node& node) {
   // With so few rows a product waits for its weights, and float16 ones are as fast and more exact.
   constexpr int64_t kFewRows = 3;
   const auto gains = [&](const Node& inner) {
@@ -110,8 +108,8 @@ class Planner {
       choice.reason = "the policy";
     } else if (listing == Listing::Wide) {
       choice.reason = "on the wide list";
-    } else if (is_auto && !config_.master_weights &&
-               gains_from_bfloat16(*choice.function, node, machine) && has_safe_factors(choice)) {
+    } else if (rounds_factors(config_, config_.target) &&
+               gains_from_bfloat16(*choice.function, node) && has_safe_factors(choice)) {
       choice.set(DataType::BFloat16, DataType::BFloat16, "the target multiplies bfloat16 faster");
       choice.rounds_only_factors = true;
     } else if (is_auto && !converts_in_one_step(machine, narrow)) {
@@ -212,6 +210,13 @@ Plan make_plan(const Module& module, const Hazards& hazards, const PrecisionConf
   Planner planner(hazards, decisions, config, plan);
   for (const Function& function : module.functions) planner.add(function);
   return plan;
+}
+
+bool rounds_factors(const PrecisionConfig& config, const Target& target) {
+  const Machine& machine = machine_of(target);
+  return config.policy == PrecisionPolicy::AUTO_MIXED && !config.master_weights &&
+         !machine.device &&
+         kernel::speedup_for({DataType::BFloat16, DataType::BFloat16}, machine) > 1;
 }
 
 bool has_node(const Module& module, std::string_view name) {

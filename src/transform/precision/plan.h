@@ -37,6 +37,9 @@ using Plan = std::vector<Choice>;
 /// target. It runs and measures nothing.
 Plan make_plan(const ir::Module& module, const Hazards& hazards, const PrecisionConfig& config);
 
+/// Whether the policy rounds the factors of products to bfloat16 on this target.
+bool rounds_factors(const PrecisionConfig& config, const Target& target);
+
 bool has_node(const ir::Module& module, std::string_view name);
 
 }  // namespace minitvm::precision

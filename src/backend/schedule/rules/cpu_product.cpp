@@ -284,7 +284,8 @@ bool try_schedule_product(ScheduleBuilder& builder, const Name& root, const Name
     return true;
   }
   const Names chain = chain_before(builder, {root, sum});
-  if (product->column.extent().as_constant() &&
+  // B is packed before the tasks start, so a chain cannot make it.
+  if (product->column.extent().as_constant() && !contains(chain, product->b.buffer->name) &&
       choose_chaining(builder, sum, product->a.buffer, chain)) {
     // The chain keeps its axes, so the product does too. A task's rows are then a box.
     const Axes rows = std::exchange(product->rows, {});
