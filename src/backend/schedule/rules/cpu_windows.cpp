@@ -6,7 +6,7 @@
 //   parallel for each strip of rows and each group of channels:
 //     make a padded copy of the input that they read, which stays in the cache
 //     for each row, each tile of up to 8 pixels along it, and each vector of channels:
-//       for the window's rows: unrolled for its columns and the tile's pixels: accumulate
+//       unrolled for the window's rows and columns, and for the tile's pixels: accumulate
 //       run the epilogue on the tile
 //
 // The tile's accumulators stay in registers, and its overlapping windows share their loads. Without
@@ -64,6 +64,25 @@ class CpuWindows {
   /// A tile with this many accumulators hides the latency of combining.
   static constexpr int64_t kTilePoints = 8;
 
+  bool has_small_window() const {
+    constexpr int64_t kMostPoints = 9;
+    return typical_points(reduction_axes(builder_.stage(sum_))) <= kMostPoints;
+  }
+
+  /// Strided pooling reads each element so few times that testing for the border costs less than a
+  /// padded copy does. Its tile is shorter, since the tests take registers.
+  bool pools_with_stride() const {
+    const Stage& sum = builder_.stage(sum_);
+    const Names inputs = builder_.private_producers(sum_);
+    if (axes_.size() < 3 || factors_of(sum) || !has_small_window() || inputs.size() != 1)
+      return false;
+    const Stage& input = builder_.stage(inputs[0]);
+    bool computes = input.combiner.has_value();
+    for_each_node(input.value,
+                  [&](const ExprNode& node) { computes |= node.as<Apply>() != nullptr; });
+    return !computes && typical_points(input.axes) >= 4 * typical_points(axes_);
+  }
+
   /// The bytes in one row of the image, for one vector of channels.
   int64_t row_bytes() const {
     return (width_ ? typical(width_->extent()) : 1) * builder_.machine.vector_bytes;
@@ -118,8 +137,8 @@ class CpuWindows {
     Name unrolled = outer(inner(channel_));
     if (width_) {
       const Name& x = width_->name();
-      const int64_t pixels =
-          builder_.choose_number(sum_, "points", kTilePoints, {2, 4, 5, 6, 7, 10, 14});
+      const int64_t pixels = builder_.choose_number(
+          sum_, "points", pads_in_place_ ? kTilePoints / 2 : kTilePoints, {2, 4, 5, 6, 7, 10, 14});
       builder_.split(root_, x, balanced_factor(estimate(width_->extent()), pixels));
       (height_ ? tiles : tasks).push_back(outer(x));
       tiles.push_back(std::exchange(unrolled, inner(x)));
@@ -151,7 +170,8 @@ class CpuWindows {
     builder_.vectorize(sum_, inner(channel_));
   }
 
-  /// The window's last two axes can be unrolled if they are short. Usually only the last is.
+  /// The window's last two axes can be unrolled if they are short. Usually only the last is, unless
+  /// the whole window is small.
   void unroll_window() {
     const Axes window = non_unit_axes(builder_.stage(sum_), AxisKind::Reduce);
     size_t most = 0;
@@ -159,14 +179,15 @@ class CpuWindows {
            window.rbegin()[most].extent().as_constant().value_or(kTilePoints) < kTilePoints) {
       ++most;
     }
+    const int64_t usual = std::min<int64_t>(static_cast<int64_t>(most), has_small_window() ? 2 : 1);
     const int64_t count =
-        builder_.choose_number(sum_, "unrolled axes", most > 0 ? 1 : 0, sequence(0, most + 1));
+        builder_.choose_number(sum_, "unrolled axes", usual, sequence(0, most + 1));
     builder_.unroll(sum_, names_of(part(window, window.size() - count)));
   }
 
   /// Each task computes the part that it reads of an elementwise input, such as a padded image.
   void place_input(const Name& input, const Name& task) {
-    if (builder_.choose_flag(input, "inline", false)) {
+    if (builder_.choose_flag(input, "inline", pads_in_place_)) {
       return builder_.apply(input, Param::compute_inline());
     }
     const size_t rank = builder_.stage(input).axes.size();
@@ -183,6 +204,7 @@ class CpuWindows {
   /// The root's axes other than those three.
   Names batch_ = names_of(builder_.stage(root_).axes);
   const int64_t lanes_ = builder_.lanes(sum_);
+  const bool pads_in_place_ = pools_with_stride();
 };
 
 }  // namespace

@@ -50,8 +50,7 @@ double cycles_with(int64_t tile, const Stage& stage, int64_t lanes, const Machin
                                               Core::fetch_cycles(filter_bytes, Level::Memory));
   const double transformed = static_cast<double>(tiles * points * size_of(type)) *
                              static_cast<double>(vectors + ceil_div(channels, lanes));
-  const double transforming = (kTransformCycles * transformed) + (2 * Core::kLaunchCycles);
-  return multiplying + (tile == 0 ? 0 : transforming);
+  return multiplying + (tile == 0 ? 0 : kTransformCycles * transformed);
 }
 
 /// Gives the usual tile size, or 0 for the direct method. Only a clear gain is worth the extra
@@ -74,13 +73,14 @@ int64_t usual_tile(const ScheduleBuilder& builder, const Name& sum) {
   });
 }
 
-/// One pass pays if the transformed image would overflow the cache, while the filter fits it.
+/// One pass pays if the filter fits a core's cache, while half of the transformed image would not.
 bool suits_one_pass(const ScheduleBuilder& builder, const WinogradNames& names) {
-  const auto level_of = [&](const Name& stage) {
-    const int64_t bytes = typical(bytes_of(builder.stage(stage).target.buffer));
-    return Core(builder.machine).level_holding(static_cast<double>(bytes));
+  const auto bytes = [&](const Name& stage) {
+    return static_cast<double>(typical(bytes_of(builder.stage(stage).target.buffer)));
   };
-  return level_of(names.filter) <= Level::L2 && level_of(names.tiles) > Level::L2;
+  const Core core(builder.machine);
+  return core.level_holding(bytes(names.filter)) <= Level::L2 &&
+         core.level_holding(bytes(names.tiles) / 2) > Level::L2;
 }
 
 /// Computes a half-transformed tile, for one vector of channels.
