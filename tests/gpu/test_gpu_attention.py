@@ -1,4 +1,4 @@
-"""On a GPU, attention is one launch, and a long norm reads its input once for both moments."""
+"""On a GPU too, one kernel can have several accumulators, as attention has, or several outputs."""
 
 import dataclasses
 
@@ -36,3 +36,22 @@ def test_a_long_norm(target: str) -> None:
     wide = x.astype(float)
     expected = (wide - wide.mean(1, keepdims=True)) / wide.std(1, keepdims=True)
     np.testing.assert_allclose(mt.compile(model, target=target)(x)[0], expected, atol=2e-5)
+
+
+def test_a_product_stores_its_result_both_wide_and_rounded(target: str) -> None:
+    model = onnx_models.parsed(
+        """(float[70, 32] x) => (float[70, 32] y) {
+            first = MatMul(x, w)
+            stream = Add(x, first)
+            narrow = Cast<to = 16>(stream)
+            weights = Cast<to = 16>(w)
+            second = MatMul(narrow, weights)
+            wide = Cast<to = 1>(second)
+            y = Add(stream, wide)
+        }""",
+        w=np.eye(32, k=1, dtype=np.float32),
+    )
+    x = np.random.default_rng(0).integers(-9, 9, (70, 32)).astype(np.float32)
+    step = np.eye(32) + np.eye(32, k=1)
+    assert "out.1" in mt.inspect(model, "kernels", target=target)
+    np.testing.assert_array_equal(mt.compile(model, target=target)(x)[0], x @ step @ step)

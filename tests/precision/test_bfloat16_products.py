@@ -56,6 +56,7 @@ def layers() -> tuple[onnx.ModelProto, onnx_models.Feed]:
         convolution((1, 17, 5, 6), (9, 17, 3, 2)),
         convolution((1, 24, 6, 6), (24, 8, 3, 3), group=3, pads=[1] * 4),
         convolution((1, 64, 27, 28), (64, 64, 3, 3), pads=[1] * 4),
+        convolution((1, 67, 28, 28), (70, 67, 3, 3), pads=[1] * 4),
         convolution((1, 16, 30), (16, 8, 4), "ConvTranspose", strides=[2]),
     ]
     return b.model(*outputs), feed
@@ -65,7 +66,7 @@ def layers() -> tuple[onnx.ModelProto, onnx_models.Feed]:
 def test_every_layer_uses_the_instruction(target: str, instruction: str) -> None:
     text = mt.inspect(layers()[0], "kernels", precision="auto", target=target)
     products = [kernel for kernel in text.split("\n\n") if "add= mul" in kernel]
-    assert len(products) >= 10
+    assert len(products) >= 11
     assert all(re.search(f"tensorize .* {instruction}", kernel) for kernel in products)
     assert re.search(r"winograd \S+ 2", text)
 
