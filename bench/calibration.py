@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import embeddings
+import models
 import numpy as np
 from contestants import Feed
 
@@ -56,17 +57,59 @@ def crops(photographs: list[str], each: int) -> Feed:
     return {"input": np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32)}
 
 
+def _licence() -> str:
+    return " ".join((Path(__file__).parents[1] / "LICENSE").read_text().split())
+
+
 def sentences() -> Feed:
     """Those above, and the clauses of this project's licence. None is among those judged."""
     from transformers import AutoTokenizer
 
-    text = " ".join((Path(__file__).parents[1] / "LICENSE").read_text().split())
-    clauses = EVERYDAY_SENTENCES + [each for each in re.split(r"(?<=[.;]) ", text) if len(each) > 3]
+    clauses = [each for each in re.split(r"(?<=[.;]) ", _licence()) if len(each) > 3]
     tokenizer = AutoTokenizer.from_pretrained(embeddings.TOKENIZER)
-    tokens = tokenizer(clauses, padding=True, truncation=True, max_length=48)
+    tokens = tokenizer(EVERYDAY_SENTENCES + clauses, padding=True, truncation=True, max_length=48)
     names = ("input_ids", "attention_mask", "token_type_ids")
     return {name: np.array(tokens[name], np.int64) for name in names}
 
 
+def _prompts(text: str) -> Feed:
+    from transformers import AutoTokenizer
+
+    ids = AutoTokenizer.from_pretrained("distilbert/distilgpt2")(text)["input_ids"]
+    whole = len(ids) // models.CACHED_TOKENS * models.CACHED_TOKENS
+    return {"input_ids": np.array(ids[:whole], np.int64).reshape(-1, models.CACHED_TOKENS)}
+
+
+def _noise(model: str, runs: int, seed: int) -> Feed:
+    first, *rest = models.SEQUENCE_SHAPES[model]
+    return {"input": np.random.default_rng(seed).standard_normal((runs * first, *rest), np.float32)}
+
+
 def samples(model: str) -> Feed:
+    """To calibrate on. The two models that take neither pictures nor text get noise."""
+    if model in models.SEQUENCE_SHAPES:
+        return _noise(model, 4, seed=1)
+    if model == "distilgpt2_prompt":
+        return _prompts(" ".join([*EVERYDAY_SENTENCES, _licence()]))
     return sentences() if model == "minilm" else crops(CALIBRATION_PHOTOGRAPHS, 8)
+
+
+def _as_runs(model: str, data: Feed) -> list[Feed]:
+    size = len(next(iter(models.inputs(model).values())))
+    starts = range(0, len(next(iter(data.values()))), size)
+    return [{name: array[i : i + size] for name, array in data.items()} for i in starts]
+
+
+def runs(model: str) -> list[Feed]:
+    """The same samples, in the batches that the model takes."""
+    return _as_runs(model, samples(model))
+
+
+def judged(model: str) -> list[Feed]:
+    """Runs that nothing has been calibrated on."""
+    if model in models.SEQUENCE_SHAPES:
+        return _as_runs(model, _noise(model, 2, seed=2))
+    if model == "distilgpt2_prompt":
+        return _as_runs(model, _prompts(" ".join(embeddings.SENTENCES)))
+    data = embeddings.inputs() if model == "minilm" else crops(JUDGED_PHOTOGRAPHS, 2)
+    return _as_runs(model, data)

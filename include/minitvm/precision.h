@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include <optional>
 
 namespace minitvm::precision {
 
@@ -63,6 +64,10 @@ struct PrecisionConfig {
   /// The error that DYNAMIC_MIXED allows a node or an output: the root mean square of the error,
   /// divided by that of the values.
   double tolerance = 0.01;
+
+  /// Whether MIXED_FP16 may leave an activation wide where rounding it would slow a CPU. By default
+  /// it may when the config is given to a compile, and may not in a MixedPrecisionConverter.
+  std::optional<bool> excess_precision = {};
 
   /// Returns the config named "fp32", "fp16", "bf16", "auto", "measured" or "int8".
   static PrecisionConfig named(std::string_view name);

@@ -21,6 +21,7 @@ using quantize::setting_of;
 /// The first opset with a scale for each channel, and the first with blocks and with 4 bits.
 constexpr int64_t kChannelOpset = 13;
 constexpr int64_t kBlockOpset = 21;
+/// ReduceSum takes its axes as an input in all of those, and other reductions from this one on.
 constexpr int64_t kAxesAsInputOpset = 18;
 
 bool is_four_bits(const ir::Node& node) { return setting_of<int64_t>(node, quantize::kFourBits); }
@@ -95,8 +96,8 @@ class Patcher {
     std::vector<Node>& nodes = replacements_[source];
     for (const ir::Node* marked : run) {
       Node node = written(*marked, original);
-      node.outputs = {marked == run.back() ? original.outputs.at(0)
-                                           : model_.fresh_name(node.name + "_output")};
+      node.outputs =
+          marked == run.back() ? original.outputs : Names{model_.fresh_name(node.name + "_output")};
       names_[marked->results.at(0)] = node.outputs[0];
       nodes.push_back(std::move(node));
     }
@@ -120,7 +121,7 @@ class Patcher {
     const std::string op_type = op_type_of(marked);
     Node node{op_type, inputs, {}, model_.fresh_name(marked.source + "_" + op_type)};
     for (const auto& [name, value] : attributes_of(marked)) {
-      if (name == "axes" && opset_ >= kAxesAsInputOpset) {
+      if (name == "axes" && (opset_ >= kAxesAsInputOpset || op_type == "ReduceSum")) {
         const Ints& axes = std::get<Ints>(value);
         node.inputs.push_back(
             model_.add_weight(node.name + "_axes", {Tensor::of({std::ssize(axes)}, axes)}));

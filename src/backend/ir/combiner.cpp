@@ -66,6 +66,7 @@ Exprs combine_moments(const Exprs& old, const Exprs& term) {
 
 const OnlineReduction kOnlineSoftmax{"softmax", softmax_identities, combine_softmax};
 const OnlineReduction kOnlineSoftmaxInBFloat16{"softmax_bf16", softmax_identities, combine_softmax};
+const OnlineReduction kOnlineSoftmaxInBytes{"softmax_u8", softmax_identities, combine_softmax};
 const OnlineReduction kOnlineMoments{"moments", moments_identities, combine_moments};
 
 Exprs Combiner::identities(DataType dtype) const {

@@ -22,6 +22,8 @@ struct OnlineReduction {
 extern const OnlineReduction kOnlineSoftmax;
 /// The same, but the weights may be rounded to bfloat16, so that they multiply faster.
 extern const OnlineReduction kOnlineSoftmaxInBFloat16;
+/// The same for values that are bytes. The weights may be rounded to bytes too, the largest to 255.
+extern const OnlineReduction kOnlineSoftmaxInBytes;
 
 /// Finds a mean and a variance together, by the update of Chan, Golub and LeVeque. The accumulators
 /// are the mean, the sum of squared distances from it, the count, and what rounding has dropped
@@ -38,9 +40,7 @@ class Combiner {
   std::optional<ScalarOp> op() const { return op_; }
   const OnlineReduction* online() const { return online_; }
 
-  bool is_softmax() const {
-    return online_ == &kOnlineSoftmax || online_ == &kOnlineSoftmaxInBFloat16;
-  }
+  bool is_softmax() const { return online_ != nullptr && online_->combine == kOnlineSoftmax.combine; }
   std::string_view name() const { return op_ ? name_of(*op_) : online_->name; }
   /// The value with which each accumulator starts.
   Exprs identities(DataType dtype) const;

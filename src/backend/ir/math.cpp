@@ -109,6 +109,28 @@ Expr saturating(const Expr& x, double limit, Coefficients p, Coefficients q) {
 
 }  // namespace
 
+Expr round_to_integer(const Expr& x, DataType dtype) {
+  const Expr low = real(Scalar::lowest(dtype).to_double());
+  const Expr high = real(Scalar::highest(dtype).to_double());
+  // For an unsigned type the lower bound takes care of NaN.
+  const Expr number = is_signed_integer(dtype) ? op(Select, op(Equal, x, x), x, real(0)) : x;
+  const Expr above = op(Select, op(Less, low, number), number, low);
+  const Expr within = op(Select, op(Less, above, high), above, high);
+  // Adding 1.5 * 2^23 rounds to an integer, which is then in the float's lowest bits.
+  return convert(bits_of(op(Add, within, real(0x1.8p23))), dtype);
+}
+
+Expr exp_in_steps_of_a_byte(const Expr& x) {
+  // Below this bound the result rounds to 0. NaN gives 0 too.
+  const Expr bounded = op(Select, op(Less, real(-8), x), x, real(-8));
+  const auto [biased, n] = ReducedArgument(bounded, kBias);
+  const Expr r = op(MulAdd, n, real(-std::numbers::ln2), bounded);
+  const Expr steps = polynomial(r, {255, 254.99154, 127.50769, 42.80812, 10.58605});
+  // Adding 2^23 rounds to an integer, which is then the float's lowest byte.
+  return convert(bits_of(op(MulAdd, steps, power_of_two(bits_of(biased)), real(0x1p23))),
+                 DataType::UInt8);
+}
+
 Expr exp_of_nonpositive(const Expr& x, DataType result) {
   if (x->dtype != DataType::Float32) return op(Exp, x);
   // The power of two is made this many times doubled, so that it is normal where the result is not.

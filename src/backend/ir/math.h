@@ -14,4 +14,11 @@ Expr approximate(ScalarOp op, const Expr& x);
 /// is 0 where it would be subnormal.
 Expr exp_of_nonpositive(const Expr& x, DataType result);
 
+/// Rounds a float32 to an integer of at most 16 bits, with saturation. That takes fewer operations
+/// than rounding it and then converting it.
+Expr round_to_integer(const Expr& x, DataType dtype);
+
+/// Gives 255 times the exponential of a float32 that is not positive, rounded to a uint8.
+Expr exp_in_steps_of_a_byte(const Expr& x);
+
 }  // namespace minitvm::kernel

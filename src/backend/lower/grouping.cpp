@@ -86,6 +86,8 @@ Users users_in(const Region& region) {
   return users;
 }
 
+bool is_byte(DataType dtype) { return is_integer(dtype) && size_of(dtype) == 1; }
+
 bool is_reduction(const Node& node) {
   return is_product(node) || node.is<Reduce, Unwindow>() || is_tagged(node, kMoments);
 }
@@ -172,9 +174,8 @@ class Grouper {
         const Value result = region.nodes[next].results[0];
         // Once a value has been quantized, the epilogue ends at the bytes, which are smaller than
         // any floats that are made from them again.
-        const bool is_byte = is_integer(dtype(result)) && size_of(dtype(result)) == 1;
-        is_quantized |= is_byte;
-        if (waiting.empty() && (is_byte || !is_quantized)) facts(result).ends_epilogue = true;
+        is_quantized |= is_byte(dtype(result));
+        if (waiting.empty() && (is_byte(dtype(result)) || !is_quantized)) facts(result).ends_epilogue = true;
         waiting.insert(users[result].begin(), users[result].end());
       }
     }
@@ -253,7 +254,8 @@ class Grouper {
     if (products_ > facts(demand.kernel).later_products && shrinks_operands(node)) return true;
     // A product joins only a kernel that can be its epilogue, and an epilogue stays with its
     // product.
-    if (is_product(node) && placement(demand.kernel).product != nullptr) return true;
+    const bool ends_in_bytes = facts(node.results[0]).ends_epilogue && is_byte(dtype(node.results[0]));
+    if ((is_product(node) || ends_in_bytes) && placement(demand.kernel).product != nullptr) return true;
     return (is_product(node) || facts(node.results[0]).ends_epilogue) &&
            !demand.is_elementwise_in_root();
   }

@@ -294,9 +294,11 @@ class KernelBuilder {
     const Expr score = element(node.operands[0], of_score);
     const Expr value = element(node.operands[1], joined(batch, {of_score.back(), at.back()}));
     const Exprs term{convert(value, dtype), score, literal(Scalar::from_int(dtype, 1))};
-    Stage stage = local_stage(
-        name, joined(spatial, keys), term,
-        setting<int64_t>(node, "rounded") != 0 ? kOnlineSoftmaxInBFloat16 : kOnlineSoftmax);
+    const auto weights = static_cast<DataType>(setting<int64_t>(node, "weights"));
+    Stage stage = local_stage(name, joined(spatial, keys), term,
+                              weights == DataType::UInt8      ? kOnlineSoftmaxInBytes
+                              : weights == DataType::BFloat16 ? kOnlineSoftmaxInBFloat16
+                                                              : kOnlineSoftmax);
 
     // The mask may be another kernel's work, so a second builder spells the score out in full.
     KernelBuilder spelling(fusion_, node);

@@ -11,6 +11,7 @@
 #include "support/base/machine.h"
 #include "support/base/progress.h"
 #include "transform/optimize/passes.h"
+#include "graph/nn/quantize.h"
 
 namespace minitvm {
 namespace {
@@ -66,6 +67,7 @@ std::vector<Pass> passes_for(const Machine& machine) {
   return {
       {"insert_overflow_checks", optimize::insert_overflow_checks},
       {"inline_calls", optimize::inline_calls},
+      {"round_softmax_to_bytes", optimize::round_softmax_to_bytes, nn::is_quantization},
       {"use_integers", optimize::use_integers},
       {"flatten_tuples", optimize::flatten_tuples},
       {"split_into_phases", optimize::split_into_phases, optimize::has_phases},
@@ -77,7 +79,9 @@ std::vector<Pass> passes_for(const Machine& machine) {
       {"simplify", optimize::simplify},  // branches and sizes that are now known
       {"fold_scales", optimize::fold_scales},
       {"scale_after_products", optimize::scale_after_products, optimize::is_batch_of_products},
-      {"round_early", optimize::round_early, optimize::rounds_to_bfloat16},
+      {"round_early", optimize::round_early, optimize::may_round_early},
+      {"simplify", optimize::simplify, optimize::is_integer_product},
+      {"fold_integer_epilogues", optimize::fold_integer_epilogues, optimize::is_integer_product},
       {"fold_constants", fold_constants},
       {"simplify", optimize::simplify},
       {"remove_barriers", optimize::remove_barriers, is_barrier},

@@ -28,7 +28,8 @@ inline constexpr std::string_view kOverflowChecked = "overflow_checked";
 /// should compute them as it goes, since memory traffic is saved only then.
 inline constexpr std::string_view kDecoded = "decoded";
 /// (scores, values) gives the product of the values with the scores' softmax over their last axis.
-/// The setting "batch" counts axes as in a Contract, and "zeros" is a ZeroRows.
+/// The setting "batch" counts axes as in a Contract, and "zeros" is a ZeroRows. "weights" is the
+/// DataType to which the softmax may be rounded; as uint8, a row's largest weight is 255.
 inline constexpr std::string_view kSoftmaxProduct = "softmax_product";
 /// (x) gives the sum of squared distances from the mean over the "axes", stacked after that mean
 /// along a new first axis.

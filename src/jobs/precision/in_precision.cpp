@@ -8,6 +8,7 @@ namespace minitvm::jobs {
 Graph in_precision(const Graph& graph, precision::PrecisionConfig config,
                    const CompileOptions& options, const NamedTensors& inputs) {
   config.target = options.target;
+  config.excess_precision = config.excess_precision.value_or(true);
   if (config.policy == precision::PrecisionPolicy::DYNAMIC_MIXED) {
     if (config.samples.empty()) config.samples = {inputs};
     // A model whose sizes are unknown until it runs gets its samples then, in the shapes of that

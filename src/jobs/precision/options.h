@@ -25,7 +25,9 @@ inline OptionTable options_of(PrecisionConfig& o) {
        {.flag = "--fixed-loss-scale"}},
       target_option(o.target),
       {"samples", custom(o.samples), "The inputs to measure or calibrate on"},
-      {"tolerance", &o.tolerance, "The relative error that measuring allows a node or an output"}};
+      {"tolerance", &o.tolerance, "The relative error that measuring allows a node or an output"},
+      {"excess_precision", &o.excess_precision,
+       "Leave an activation wide where rounding it would slow a CPU"}};
 }
 
 }  // namespace minitvm::precision

@@ -55,13 +55,17 @@ std::vector<Observed> observed_in(const Network& network, const Placement& place
   std::set<decltype(view_of(Layer()))> views;
   std::set<ir::Value> others = placement.quantized;
   for (const Layer& layer : network.layers) {
-    if (layer.is_table()) continue;
+    if (layer.is_table() || layer.is_attention()) continue;
     if (views.insert(view_of(layer)).second) observed.push_back({layer.input, &layer});
     // A layer in a branch sees only some of the values that a carrier outside it may read.
     const bool always_runs = layer.region == &network.module.entry().body;
     if (always_runs || !placement.around_convolutions.contains(layer.input)) {
       others.erase(layer.input);
     }
+  }
+  for (const Layer& layer : network.layers) {
+    if (!layer.is_attention()) continue;
+    for (const ir::Value input : layer.calibrated_inputs()) others.insert(input);
   }
   for (const ir::Value value : others) observed.push_back({value});
   return observed;
@@ -89,9 +93,10 @@ class Calibrator {
     }
     for (const Layer& layer : network_.layers) {
       const Channels& channels = channels_[{layer.input, layer.channel_axis()}];
-      if (!layer.is_table() && !reached.contains(view_of(layer))) {
-        result_.unreached.insert(result_.means.size());
-      }
+      const bool is_reached = layer.is_attention()
+                                  ? !ranges_[layer.keys_and_values[0]].is_empty()
+                                  : layer.is_table() || reached.contains(view_of(layer));
+      if (!is_reached) result_.unreached.insert(result_.means.size());
       result_.means.push_back(map_each(
           channels.sums, [&](double sum) { return sum / static_cast<double>(channels.count); }));
     }
@@ -122,13 +127,13 @@ class Calibrator {
   void smooth() {
     for (const ir::Value value : placement_.quantized) {
       std::vector<Layer> readers = network_.layers;
-      std::erase_if(readers, [&](const Layer& layer) { return layer.input != value; });
+      std::erase_if(readers, [&](const Layer& layer) { return !contains(layer.calibrated_inputs(), value); });
       // A weight that is shared would have to be stored twice.
-      const auto is_shared = [&](const Layer& layer) {
-        return network_.use_def.uses(layer.weight) > 1;
+      const auto cannot_take_factors = [&](const Layer& layer) {
+        return !layer.is_dense() || network_.use_def.uses(layer.weight) > 1;
       };
       if (placement_.around_convolutions.contains(value) ||
-          std::ranges::any_of(readers, is_shared)) {
+          std::ranges::any_of(readers, cannot_take_factors)) {
         continue;
       }
       const Channels& channels = channels_[{value, -1}];

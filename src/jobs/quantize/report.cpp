@@ -55,7 +55,9 @@ QuantizedLayer Job::describe(const precision::Plan& plan, size_t i) const {
   const std::string stored = fmt::format("{}int{}", choice.weights == DataType::UInt8 ? "u" : "",
                                          rounding_.weights[i].grid.bits);
   const std::string read(name_of(choice.activations));
-  if (is_float(choice.activations)) {
+  if (network_.layers[i].is_attention()) {
+    row.type = read;
+  } else if (is_float(choice.activations)) {
     row.type = stored + " weights";
   } else {
     row.type = read == stored ? read : fmt::format("{}, {} weights", read, stored);
@@ -75,6 +77,7 @@ std::string Job::reason_for_integers(size_t i) const {
                        : config_.mode == Static ? "static"
                                                 : "dynamic";
   if (rounding_.activations.smoothing.contains(layer.input)) reason += ", smoothed";
+  if (layer.is_attention()) return reason;
   const int64_t terms = layer.weights.size() / layer.output_channels();
   if (terms > optimize::longest_integer_sum(!weights.grid.is_symmetric)) {
     reason += fmt::format("; its {} terms may not fit int32, so it sums in float32", terms);

@@ -28,7 +28,7 @@ jobs::Tolerance tolerance_for(jobs::Tolerance usual, const Tensor& expected,
   const precision::PrecisionConfig& config = options.precision;
   // An int8 has 8 significant bits, as a bfloat16 does, so it gets the same tolerance.
   if (config.policy == precision::PrecisionPolicy::INT8_QUANTIZED ||
-      precision::rounds_factors(config, options.compile.target)) {
+      precision::factor_type(config, options.compile.target) == DataType::BFloat16) {
     return jobs::mixed_tolerance(expected, DataType::BFloat16);
   }
   std::set<DataType> types;

@@ -15,6 +15,7 @@
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
 #include "transform/optimize/rewrite.h"
+#include "transform/optimize/phases.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -29,14 +30,6 @@ bool has_zero(const Quantized& x) { return x.shift != 0 || x.zero; }
 Array zero_of(const Quantized& x, DataType dtype) {
   const Array shift = nn::scalar(x.integers.builder(), x.shift, dtype);
   return x.zero ? cast(*x.zero, dtype) + shift : shift;
-}
-
-Quantized as_signed(Quantized x) {
-  if (is_signed_integer(x.integers.dtype())) return x;
-  const int64_t half = x.is_four_bits ? 8 : 128;
-  x.integers = cast(x.integers - half, DataType::Int8);
-  x.shift -= half;
-  return x;
 }
 
 /// Tells which axes of a product's operands are summed over (its depth), and where the others end
@@ -93,9 +86,14 @@ bool may_overflow(const Quantized& x, const Quantized& w, const Ints& depth) {
 }
 
 template <class Op>
-Array multiplied(Op op, const Array& x, const Array& w, DataType accumulator) {
+Op summing_in(Op op, DataType accumulator) {
   op.accumulator = accumulator;
-  return nn::emit(op, {x, w});
+  return op;
+}
+
+template <class Op>
+Array multiplied(const Op& op, const Array& x, const Array& w, DataType accumulator) {
+  return nn::emit(summing_in(op, accumulator), {x, w});
 }
 
 /// Convolves the integers, padded with the zero point. An image with few channels that lies
@@ -180,19 +178,9 @@ std::optional<Array> blocked_product(const ir::Contract& op, const Array& x, con
   return nn::emit(ir::Contract{0, 3, kReal}, {rows, weights});
 }
 
-}  // namespace
-
-std::optional<Array> integer_product(const ir::Op& op, const Quantized& x,
-                                     const Quantized& weights) {
-  Quantized w = weights;
-  // The zero point need not fit in four bits, so the weights are shifted as whole bytes.
-  w.is_four_bits = false;
-  w = as_signed(w);
+/// Gives the sums of the products once the zero points are taken off.
+Array exact_sums(const ir::Op& op, const Quantized& x, const Quantized& w) {
   const ProductAxes axes(op, x.integers.rank(), w.integers.rank());
-  if (!is_constant_along(x, axes.left_depth) || !is_constant_along(w, axes.right_depth) ||
-      may_overflow(x, w, axes.right_depth)) {
-    return std::nullopt;
-  }
   const auto* conv = std::get_if<ir::Conv>(&op);
   const auto centred = [&] {
     return cast(w.integers, DataType::Int16) - zero_of(w, DataType::Int16);
@@ -216,8 +204,60 @@ std::optional<Array> integer_product(const ir::Op& op, const Quantized& x,
             : axes.from_left(sum(cast(x.integers, kSum), axes.left_depth, nn::Keep::Axes));
     sums = sums - totals * axes.from_right(zero_of(w, kSum));
   }
+  return sums;
+}
+
+}  // namespace
+
+Quantized as_signed(Quantized x) {
+  if (is_signed_integer(x.integers.dtype())) return x;
+  const int64_t half = x.is_four_bits ? 8 : 128;
+  x.integers = cast(x.integers - half, DataType::Int8);
+  x.shift -= half;
+  return x;
+}
+
+std::optional<Array> integer_product(const ir::Op& op, const Quantized& x,
+                                     const Quantized& weights) {
+  Quantized w = weights;
+  // The zero point need not fit in four bits, so the weights are shifted as whole bytes.
+  w.is_four_bits = false;
+  w = as_signed(w);
+  const ProductAxes axes(op, x.integers.rank(), w.integers.rank());
+  if (!is_constant_along(x, axes.left_depth) || !is_constant_along(w, axes.right_depth) ||
+      may_overflow(x, w, axes.right_depth)) {
+    return std::nullopt;
+  }
+  const auto convolve = [&](const ir::Conv& phase, const Array& taps) {
+    Quantized some = w;
+    some.integers = taps;
+    return exact_sums(phase, x, some);
+  };
+  // The filters of several phases are joined, and would not line up with their own zero points.
+  const auto* conv = w.zero ? nullptr : std::get_if<ir::Conv>(&op);
+  const Array sums = conv != nullptr ? in_phases(summing_in(*conv, kSum), x.integers, w.integers, convolve)
+                                     : exact_sums(op, x, w);
   if (!x.scale || !w.scale) return sums;
   return cast(sums, kReal) * (axes.from_left(*x.scale) * axes.from_right(*w.scale));
+}
+
+std::optional<Array> two_byte_product(const ir::Op& op, const Array& x, const Quantized& weights) {
+  // A row's largest element becomes this, which is 256 * (high - 128) + (low - 128).
+  constexpr double kMostSteps = 32000;
+  constexpr double kLeastScale = 1e-37;
+  if (op != ir::Op(ir::Contract()) || weights.integers.rank() != 2 || !weights.scale)
+    return std::nullopt;
+  ir::Builder& builder = x.builder();
+  const Array largest = reduce(ScalarOp::Max, abs(x), {-1}, nn::Keep::Axes);
+  const Array scale = maximum(largest * (1 / kMostSteps), kLeastScale);
+  const Array steps = cast(round(x * (1 / scale)) + ((256 * 128) + 128), DataType::UInt16);
+  const Array shifts = cast(nn::iota(builder, 2) * 8, DataType::UInt16);
+  const Array bytes =
+      cast(nn::map(ScalarOp::ShiftRight, {steps, along(shifts, 0, x.rank() + 1)}), DataType::UInt8);
+  const std::optional<Array> both =
+      integer_product(op, {.integers = bytes, .shift = 128, .scale = nn::scalar(builder, 1, kReal)}, weights);
+  if (!both) return std::nullopt;
+  return (select(*both, 0, 1) * 256 + select(*both, 0, 0)) * scale;
 }
 
 std::optional<Array> weight_only_product(const ir::Op& op, const Array& x,

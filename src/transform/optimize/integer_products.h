@@ -33,12 +33,21 @@ constexpr int64_t longest_integer_sum(bool weights_have_zero_point) {
   return INT32_MAX / UINT8_MAX / (weights_have_zero_point ? UINT8_MAX : -INT8_MIN);
 }
 
-/// In both functions below, `op` is a Contract or a Conv. They return nothing for operands that
+/// In the functions below, `op` is a Contract or a Conv. They return nothing for operands that
 /// they cannot handle, such as those whose scale varies from one term of the sum to the next.
 
 /// Computes the sums exactly in integers, and then scales them.
 std::optional<nn::Array> integer_product(const ir::Op& op, const Quantized& x,
                                          const Quantized& weights);
+
+/// Multiplies floats by integer weights with integer sums. Each row of x is rounded to 16 bits, and
+/// its high and low bytes become two rows. With few rows that costs next to nothing over one byte,
+/// since the time goes into reading the weights.
+std::optional<nn::Array> two_byte_product(const ir::Op& op, const nn::Array& x,
+                                          const Quantized& weights);
+
+/// Gives the same values as signed bytes.
+Quantized as_signed(Quantized x);
 
 /// Computes the sums in floats, from constant weights that stay integers in memory.
 std::optional<nn::Array> weight_only_product(const ir::Op& op, const nn::Array& x,

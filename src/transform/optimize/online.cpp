@@ -12,6 +12,8 @@
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
 #include "transform/optimize/use_def.h"
+#include "graph/nn/quantize.h"
+#include <cfloat>
 
 namespace minitvm::optimize {
 namespace {
@@ -26,8 +28,8 @@ constexpr int64_t kShortRow = 4096;
 struct Softmax {
   Value scores;
   ZeroRows zeros = ZeroRows::None;
-  /// Whether the product takes its weights in bfloat16.
-  bool is_rounded = false;
+  /// The type in which the product takes its weights.
+  DataType weights = DataType::Float32;
 };
 
 struct Variance {
@@ -44,21 +46,39 @@ class Matcher {
   /// Matches a product whose left operand is a softmax along the depth, and is not otherwise used.
   std::optional<Softmax> softmax_product(const Node& node) const {
     const auto* op = node.as<Contract>();
-    if (op == nullptr || op->depth != 1) return std::nullopt;
+    if (op == nullptr) return std::nullopt;
     const bool is_rounded = function_.type(node.operands[0]).dtype == DataType::BFloat16;
     const Value exact = is_rounded ? before<Cast>(node.operands[0]) : node.operands[0];
     const Type& weights = function_.type(exact);
-    if (weights.dtype != op->accumulator || !is_wide_float(weights.dtype) ||
-        std::ssize(weights.shape) < op->batch + 2 ||
-        std::ssize(shape(node.operands[1])) != op->batch + 2 ||
-        use_def_.tensor(node.operands[1]) != nullptr || use_def_.uses(node.operands[0]) != 1 ||
+    if (weights.dtype != op->accumulator || use_def_.uses(node.operands[0]) != 1 ||
         use_def_.uses(exact) != 1) {
       return std::nullopt;
     }
-    const Values x = operands_of(exact, Select);
-    std::optional<Softmax> found = x.empty() ? softmax(exact) : zeroed_softmax(x);
-    if (found) found->is_rounded = is_rounded;
-    return found;
+    return softmax_for(node, exact, function_.type(node.operands[0]).dtype);
+  }
+
+  /// Matches what the quantizer makes of such a product, and gives the product too:
+  ///
+  ///   bytes = dequantize(quantize(p / max(rowmax(p) * (1 / 255), tiny)))
+  ///   contract(bytes, values) / max(rowsum(bytes), 1)
+  std::optional<std::pair<const Node*, Softmax>> softmax_product_in_bytes(const Node& node) const {
+    const Values ratio = node.op == Op(Map{Div}) ? node.operands : Values();
+    const Node* product = ratio.empty() ? nullptr : use_def_.producer(ratio[0]);
+    if (product == nullptr || !product->is<Contract>()) return std::nullopt;
+    const Value bytes = product->operands[0];
+    const Values total = operands_of(unspread(ratio[1]), Max);
+    const Values scaled = operands_of(before_rounding_to_bytes(bytes), Div);
+    const Values bounded = scaled.empty() ? Values() : operands_of(unspread(scaled[1]), Max);
+    const Values step = bounded.empty() ? Values() : operands_of(bounded[0], Mul);
+    if (total.empty() || step.empty() || !is_number(total[1], 1) ||
+        !reduces_rows(total[0], Add, bytes) || !is_number(bounded[1], FLT_MIN) ||
+        !is_number(step[1], 1.0F / UINT8_MAX) || !reduces_rows(step[0], Max, scaled[0])) {
+      return std::nullopt;
+    }
+    std::optional<Softmax> found = softmax_for(*product, scaled[0], DataType::UInt8);
+    if (!found) return std::nullopt;
+    found->zeros = ZeroRows::AllUndefined;  // quantizing makes 0 of NaN
+    return std::pair(product, *found);
   }
 
   /// Matches the sum of (x - mean(x))^2 over rows that may be long.
@@ -84,6 +104,36 @@ class Matcher {
  private:
   static bool is_wide_float(DataType dtype) { return is_float(dtype) && !is_narrow_float(dtype); }
   const Dims& shape(Value value) const { return function_.type(value).shape; }
+
+  /// Matches the softmax that a product takes as its left operand, once it is rounded to `type`.
+  std::optional<Softmax> softmax_for(const Node& product, Value weights, DataType type) const {
+    const auto& op = *product.as<Contract>();
+    if (op.depth != 1 || !is_wide_float(op.accumulator) ||
+        std::ssize(shape(weights)) < op.batch + 2 ||
+        std::ssize(shape(product.operands[1])) != op.batch + 2 ||
+        use_def_.tensor(product.operands[1]) != nullptr) {
+      return std::nullopt;
+    }
+    const Values x = operands_of(weights, Select);
+    std::optional<Softmax> found = x.empty() ? softmax(weights) : zeroed_softmax(x);
+    if (found) found->weights = type;
+    return found;
+  }
+
+  /// Gives x if the value is x rounded to a whole number from 0 to 255, and otherwise the value.
+  Value before_rounding_to_bytes(Value value) const {
+    Value x = value;
+    for (const std::string_view tag : {nn::kDequantize, nn::kQuantize}) {
+      const Node* node = use_def_.producer(x);
+      if (node == nullptr || !is_tagged(*node, tag) || !is_number(node->operands[1], 1) ||
+          !is_number(node->operands[2], 0) ||
+          function_.type(node->operands[2]).dtype != DataType::UInt8) {
+        return value;
+      }
+      x = node->operands[0];
+    }
+    return x;
+  }
 
   /// Gives nothing unless the value is made by this operation.
   Values operands_of(Value value, ScalarOp op) const {
@@ -177,14 +227,14 @@ Array softmax_product(const Contract& op, const Array& scores, const Array& valu
   const Composite tag{std::string(kSoftmaxProduct),
                       {{"batch", op.batch},
                        {"zeros", static_cast<int64_t>(zeros)},
-                       {"rounded", static_cast<int64_t>(kind.is_rounded)}}};
+                       {"weights", static_cast<int64_t>(kind.weights)}}};
   return nn::composite(tag, {scores, values}, [&](const nn::Arrays& x) {
     Array weights = nn::softmax(x[0], {-1});
     if (zeros == ZeroRows::AllUndefined) weights = where(is_nan(weights), 0, weights);
     if (zeros == ZeroRows::AllHidden) {
       weights = where(equal(reduce(Max, x[0], {-1}, nn::Keep::Axes), -kInfinity), 0, weights);
     }
-    return nn::emit(op, {kind.is_rounded ? cast(weights, DataType::BFloat16) : weights, x[1]});
+    return nn::emit(op, {is_float(kind.weights) ? cast(weights, kind.weights) : weights, x[1]});
   });
 }
 
@@ -236,6 +286,21 @@ class OnlineRewriter {
 };
 
 }  // namespace
+
+Module round_softmax_to_bytes(const Module& module) {
+  const Module simple = remove_dead_code(simplify(module));
+  return rewrite_each(simple, [&](const Function& function) {
+    return [matcher = std::make_shared<Matcher>(simple, function)](
+               Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
+      const auto found = matcher->softmax_product_in_bytes(node);
+      if (!found) return rewriter.copy(node, op, operands);
+      const auto& [product, softmax] = *found;
+      const nn::Arrays x =
+          nn::arrays_of(rewriter.builder(), rewriter.lookup({softmax.scores, product->operands[1]}));
+      return Values{softmax_product(*product->as<Contract>(), x[0], x[1], softmax).value()};
+    };
+  });
+}
 
 Module use_online_reductions(const Module& module) {
   return rewrite_each(module, [&](const Function& function) {

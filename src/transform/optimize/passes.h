@@ -40,9 +40,17 @@ ir::Module inline_calls(const ir::Module& module);
 ir::Module inline_calls_keeping(const ir::Module& module,
                                 const std::function<bool(const ir::Node&)>& keeps);
 
+/// Finds attention whose softmax the quantizer has rounded to bytes, and replaces it by the
+/// composite that lowering computes online.
+ir::Module round_softmax_to_bytes(const ir::Module& module);
+
 /// Makes products, convolutions and pooling work on the integers behind dequantized values, and
 /// inlines the composites of quantization.
 ir::Module use_integers(const ir::Module& module);
+
+/// Multiplies out the scales, biases and zero points that follow an integer product.
+ir::Module fold_integer_epilogues(const ir::Module& module);
+bool is_integer_product(const ir::Node& node);
 
 /// Replaces each barrier by its operands. It must follow the last pass that merges equal nodes.
 ir::Module remove_barriers(const ir::Module& module);
@@ -60,8 +68,9 @@ ir::Module expand_powers(const ir::Module& module);
 /// as well as the overflow checks that cannot fail.
 ir::Module place_widening(const ir::Module& module, const Machine& machine);
 
-/// Moves each cast to bfloat16 up past the views before it.
+/// Moves each rounding to bfloat16 or to bytes up past the views before it.
 ir::Module round_early(const ir::Module& module);
+bool may_round_early(const ir::Node& node);
 bool rounds_to_bfloat16(const ir::Node& node);
 
 /// Removes the nodes and functions that no result or requirement needs.

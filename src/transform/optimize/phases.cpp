@@ -8,6 +8,8 @@
 // Each phase is thus a plain convolution, and their results are interleaved. Neighbouring phases
 // that read the same elements are computed together, as the filters of one convolution.
 
+#include "transform/optimize/phases.h"
+
 #include <numeric>
 
 #include "graph/ir/infer.h"
@@ -57,13 +59,17 @@ Dim output_extent(const ir::Conv& op, const Array& x, const Array& filter, int64
   return ir::window_positions(padded, filter.extent(axis), op.strides[axis], op.dilations[axis]);
 }
 
-Array in_phases(const ir::Conv& op, const Array& x, const Array& filter);
+bool is_worth_splitting(const ir::Conv& op) {
+  double phases = 1;
+  for (const int64_t period : op.input_dilations) phases *= static_cast<double>(period);
+  return op.strides == Ints(op.strides.size(), 1) && phases > 1 && phases <= kMostPhases;
+}
 
 /// Computes `count` outputs, from the `start`th on, of some phases that read the same elements.
 /// The phases make a new axis before the channels.
 Array convolve_phases(ir::Conv op, const Array& x, const Array& filter, int64_t axis,
                       const Phases& all, const std::vector<Taps>& some, const Dim& start,
-                      const Dim& count) {
+                      const Dim& count, const Convolve& convolve) {
   Dims shape{x.extent(0)};
   for (int64_t i = 0; i < std::ssize(op.strides); ++i) {
     shape.push_back(i == axis ? count : output_extent(op, x, filter, i));
@@ -79,14 +85,16 @@ Array convolve_phases(ir::Conv op, const Array& x, const Array& filter, int64_t 
   const Arrays filters = map_each(some, [&](const Taps& taps) {
     return slice(filter, axis, taps.first, taps.count, all.tap_step);
   });
-  return reshape(in_phases(op, x, nn::concat(filters, -1)), shape);
+  return reshape(in_phases(op, x, nn::concat(filters, -1), convolve), shape);
 }
 
-/// Splits the first axis that is dilated, and leaves the others to the convolutions of its phases.
-Array in_phases(const ir::Conv& op, const Array& x, const Array& filter) {
+}  // namespace
+
+Array in_phases(const ir::Conv& op, const Array& x, const Array& filter, const Convolve& convolve) {
+  if (!is_worth_splitting(op) || !as_constants(filter.shape())) return convolve(op, filter);
+  // This splits the first axis that is dilated. The convolutions of its phases split the others.
   const int64_t axis = std::ranges::find_if(op.input_dilations, [](int64_t d) { return d > 1; }) -
                        op.input_dilations.begin();
-  if (axis == std::ssize(op.input_dilations)) return nn::emit(op, {x, filter});
   const int64_t period = op.input_dilations[axis];
   const int64_t window = filter.extent(axis).constant_term();
   const Phases all(window, op.dilations[axis], period);
@@ -106,7 +114,7 @@ Array in_phases(const ir::Conv& op, const Array& x, const Array& filter) {
     for (end = begin + 1; op.groups == 1 && end < all.taps.size() && is_alike(all.taps[end]);)
       ++end;
     parts.push_back(
-        convolve_phases(op, x, filter, axis, all, part(all.taps, begin, end), start, count));
+        convolve_phases(op, x, filter, axis, all, part(all.taps, begin, end), start, count, convolve));
   }
   const Array interleaved = move_axis(nn::concat(parts, -2), -2, axis + 2);
   Dims shape = interleaved.shape();
@@ -115,22 +123,19 @@ Array in_phases(const ir::Conv& op, const Array& x, const Array& filter) {
   return slice(reshape(interleaved, shape), axis + 1, first - start * period, extent);
 }
 
-}  // namespace
-
 bool has_phases(const ir::Node& node) {
-  const auto* op = node.as<ir::Conv>();
-  if (op == nullptr || op->strides != Ints(op->strides.size(), 1)) return false;
-  double phases = 1;
-  for (const int64_t period : op->input_dilations) phases *= static_cast<double>(period);
-  return phases > 1 && phases <= kMostPhases;
+  return node.is<ir::Conv>() && is_worth_splitting(*node.as<ir::Conv>());
 }
 
 ir::Module split_into_phases(const ir::Module& module) {
   return rewrite_module(module, [](ir::Rewriter& rewriter, const ir::Node& node, const ir::Op& op,
                                    const ir::Values& operands) {
     const Arrays x = nn::arrays_of(rewriter.builder(), operands);
-    if (!has_phases(node) || !as_constants(x[1].shape())) return rewriter.copy(node, op, operands);
-    return ir::Values{in_phases(std::get<ir::Conv>(op), x[0], x[1]).value()};
+    if (!has_phases(node)) return rewriter.copy(node, op, operands);
+    const auto convolve = [&](const ir::Conv& one, const Array& taps) {
+      return nn::emit(one, {x[0], taps});
+    };
+    return ir::Values{in_phases(std::get<ir::Conv>(op), x[0], x[1], convolve).value()};
   });
 }
 

@@ -22,6 +22,7 @@
 #include "transform/optimize/integer_products.h"
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
+#include "support/symbolic/axes.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -74,6 +75,28 @@ bool is_per_tensor(const Quantized& x) {
   return x.block == 0 && (!x.scale || x.scale->rank() == 0) && (!x.zero || x.zero->rank() == 0);
 }
 
+/// Moves a scale or a zero point that varies along some axes, as an operation moves the elements
+/// of an array of the shape `from`. Gives nothing if the operation mixes up the axes.
+std::optional<Array> moved_parameter(const Op& op, const Dims& from, const Array& parameter) {
+  if (parameter.rank() == 0) return parameter;
+  if (const auto* transpose = std::get_if<Transpose>(&op)) {
+    return nn::transpose(parameter, transpose->order);
+  }
+  if (const auto* slice = std::get_if<Slice>(&op)) {
+    Array part = parameter;
+    for (const int64_t axis : non_unit_axes(parameter.shape())) {
+      part = nn::slice(part, axis, slice->starts[axis], slice->sizes[axis], slice->steps[axis]);
+    }
+    return part;
+  }
+  const auto* reshape = std::get_if<Reshape>(&op);
+  if (reshape == nullptr || !differ_by_unit_axes(from, reshape->shape)) return std::nullopt;
+  Dims shape(reshape->shape.size(), 1);
+  const Dims kept = pick(parameter.shape(), non_unit_axes(from));
+  for (size_t i = 0; const int64_t axis : non_unit_axes(reshape->shape)) shape[axis] = kept[i++];
+  return nn::reshape(parameter, shape);
+}
+
 class IntegerPropagator {
  public:
   Values rewrite(Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
@@ -85,6 +108,7 @@ class IntegerPropagator {
     if (is_tagged(node, nn::kQuantize) && !is_constant) replacement = quantize(x[0], x[1], x[2]);
     if (node.is<Contract, Conv>())
       replacement = product(op, x[0], x[1], rewriter.from().type(node.results[0]).dtype);
+    if (is_tagged(node, kSoftmaxProduct)) replacement = softmax_product(rewriter, node, x);
     if (is_tagged(node, nn::kDequantize) && unsigned_twins_.contains(operands[0]))
       replacement = dequantize(node, x);
     const bool is_derived = derives_from_integer_product(operands) &&
@@ -93,8 +117,13 @@ class IntegerPropagator {
     if (replacement) return {replacement->value()};
 
     const bool is_quantization = nn::is_quantization(node);
+    const bool was_stepping = steps_through_integer_product_;
+    steps_through_integer_product_ |= node.is<Scan>() && std::ranges::any_of(operands, [&](Value v) {
+      return from_integer_product_.contains(v);
+    });
     const Values results = is_quantization ? rewriter.splice(node.regions[0], operands)
                                            : rewriter.copy(node, op, operands);
+    steps_through_integer_product_ = was_stepping;
     if (results.size() != 1 || (!node.regions.empty() && !is_quantization)) return results;
     const Value result = results[0];
     if (is_constant) constants_.insert(result);
@@ -166,14 +195,16 @@ class IntegerPropagator {
     Quantized form = *first;
     Arrays operands = joined({form.integers}, part(x, 1));
     Op same = op;
-    if (const auto* transpose = std::get_if<Transpose>(&op)) {
+    if (op == Op(Map{ScalarOp::Mul})) return with_scale(form, x[1]);
+    if (!is_per_tensor(form)) {
+      const auto* transpose = std::get_if<Transpose>(&op);
+      if (transpose == nullptr && form.block != 0) return std::nullopt;
       for (std::optional<Array>* parameter : {&form.scale, &form.zero}) {
-        if (*parameter && (*parameter)->rank() > 0)
-          *parameter = nn::transpose(**parameter, transpose->order);
+        if (*parameter && !(*parameter = moved_parameter(op, x[0].shape(), **parameter)))
+          return std::nullopt;
       }
-      form.block_axis = static_cast<int64_t>(index_of(transpose->order, form.block_axis));
-    } else if (!is_per_tensor(form)) {
-      return std::nullopt;
+      if (transpose != nullptr)
+        form.block_axis = static_cast<int64_t>(index_of(transpose->order, form.block_axis));
     } else if (auto* reduce = std::get_if<Reduce>(&same)) {
       if (reduce->combiner != ScalarOp::Max || reduce->accumulator != kReal || !form.scale ||
           !invertible_scale(*form.scale)) {
@@ -185,13 +216,34 @@ class IntegerPropagator {
       if (splat_value(x[1]) != -INFINITY) return std::nullopt;
       operands[1] = nn::scalar(x[0].builder(), Scalar::lowest(form.integers.dtype()));
       may_be_minus_infinity_.insert(result);
-    } else if (!std::holds_alternative<Reshape>(op) && !std::holds_alternative<Slice>(op) &&
+    } else if (!std::holds_alternative<Transpose>(op) && !std::holds_alternative<Reshape>(op) && !std::holds_alternative<Slice>(op) &&
                !std::holds_alternative<Broadcast>(op) && !std::holds_alternative<Window>(op)) {
       return std::nullopt;
     }
     if (may_be_minus_infinity_.contains(x[0].value())) may_be_minus_infinity_.insert(result);
     form.integers = nn::emit(same, operands);
     return form;
+  }
+
+  /// Dynamic quantization dequantizes with a scale of 1, and then multiplies by each row's scale.
+  static std::optional<Quantized> with_scale(Quantized form, const Array& factor) {
+    const Node* spread = defined_by<Broadcast>(factor.builder(), factor.value());
+    if (spread == nullptr || !is_per_tensor(form) || !form.scale || splat_value(*form.scale) != 1)
+      return std::nullopt;
+    form.scale = Array(factor.builder(), spread->operands[0]);
+    return form.scale->rank() == factor.rank() ? std::optional(form) : std::nullopt;
+  }
+
+  /// Lets attention whose weights are bytes sum the integers behind its values.
+  std::optional<Array> softmax_product(Rewriter& rewriter, const Node& node, const Arrays& x) {
+    const Quantized* known = quantized_form(x[1]);
+    if (known == nullptr || !is_per_tensor(*known) || !known->scale || known->zero) {
+      return std::nullopt;
+    }
+    const Quantized values = as_signed(*known);
+    if (values.shift != 0) return std::nullopt;
+    const Value sums = rewriter.copy(node, node.op, {x[0].value(), values.integers.value()})[0];
+    return Array(rewriter.builder(), sums) * *values.scale;
   }
 
   /// Multiplies in integers if both operands are quantized, or else in floats with narrow weights.
@@ -211,7 +263,8 @@ class IntegerPropagator {
         has_result_type(left) ? integer_product(op, *left, *right) : std::nullopt;
     if (made && result == kReal) from_integer_product_.insert(made->value());
     if (made || x.dtype() != kReal || !constants_.contains(w.value())) return made;
-    return weight_only_product(op, x, *right);
+    if (steps_through_integer_product_) made = two_byte_product(op, x, *right);
+    return made ? made : weight_only_product(op, x, *right);
   }
 
   /// Dequantizes an int8 value from its unsigned twin, so that the int8 need not be computed.
@@ -267,6 +320,10 @@ class IntegerPropagator {
   /// differently from the model as it is written. So quantizing one may multiply by the scale's
   /// reciprocal, which is faster than dividing, and it leaves out the test for NaN.
   std::set<Value> from_integer_product_;
+  /// Whether the current node is in a loop over the result of an integer product, as the cell of a
+  /// quantized recurrent layer is. Its state has that product's rounding in it already, so it can be
+  /// rounded to 16 bits.
+  bool steps_through_integer_product_ = false;
   /// The unsigned twin of each int8 activation: the uint8 value that is greater by 128.
   std::map<Value, Value> unsigned_twins_;
 };

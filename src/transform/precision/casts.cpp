@@ -6,6 +6,7 @@
 #include "graph/ir/markers.h"
 #include "support/base/conversion.h"
 #include "transform/precision/operations.h"
+#include "transform/precision/int16.h"
 
 namespace minitvm::precision {
 
@@ -25,13 +26,8 @@ CastInserter::CastInserter(const Module& module, const Plan& plan, const Storage
                            Overflow overflow, Builder& builder)
     : module_(module), storage_(storage), overflow_(overflow), b_(builder) {
   for (const Choice& choice : plan) {
-    if (choice.rounds_only_factors) {
-      const auto note = [&](const Node& node) {
-        if (fills_dot_products(*choice.function, node)) factors_[&node] = choice.activations;
-      };
-      note(*choice.at);
-      for (const Region& region : choice.at->regions) for_each_node(region, note);
-    } else if (choice.activations != kWide || choice.is_hinted) {
+    for (const Node* product : choice.rounded_products) factors_[product] = choice.activations;
+    if (choice.rounded_products.empty() && (choice.activations != kWide || choice.is_hinted)) {
       narrow_[choice.at] = choice.activations;
     }
   }
@@ -44,7 +40,11 @@ Values CastInserter::rewrite(Rewriter& rewriter, const Node& node, const Op& op,
     return narrow_node(rewriter, node, op, operands, narrow_.at(&node));
   }
   if (factors_.contains(&node)) {
-    return b_.emit(op, map_each(operands, [&](Value x) { return cast(x, factors_.at(&node)); }));
+    const DataType type = factors_.at(&node);
+    if (type == DataType::Int16) {
+      return {int16_product(op, {b_, operands[0]}, {b_, operands[1]}).value()};
+    }
+    return b_.emit(op, map_each(operands, [&](Value x) { return cast(x, type); }));
   }
   if (last_.contains(&node)) {
     const DataType type = last_.at(&node);

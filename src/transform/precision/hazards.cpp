@@ -15,6 +15,7 @@
 #include "graph/ir/markers.h"
 #include "transform/precision/boundary_edges.h"
 #include "transform/precision/operations.h"
+#include "graph/nn/quantize.h"
 
 namespace minitvm::precision {
 namespace {
@@ -162,7 +163,12 @@ class Analysis {
     if (node == nullptr ? !step.is_alternative : node->is<Broadcast, Reshape>()) {
       facts_[step.to].origin = facts_[step.from[0]].origin;
     }
-    if (node == nullptr) return all;
+    if (node == nullptr || node->is<Broadcast, Reshape, Transpose, Slice>()) {
+      return all | (facts_[step.from[0]].traits & kDequantized);
+    }
+    if (is_tagged(*node, nn::kDequantize) || is_tagged(*node, nn::kDequantizeBlocks)) {
+      return all | kDequantized;
+    }
     if (const auto* map = node->as<Map>()) return after_map(map->op, step, all);
     if (const auto* composite = node->as<Composite>()) return after_composite(composite->tag, all);
     if (node->is<Contract, Conv>()) return all & (kVaries | kMask);

@@ -24,6 +24,8 @@ inline constexpr Traits kMask = 4;
 inline constexpr Traits kFragile = 8;
 /// The value is a sum over an axis, or is made of such sums and constants, as a variance is.
 inline constexpr Traits kStatistic = 16;
+/// The value is dequantized integers, which a product can multiply as they are.
+inline constexpr Traits kDequantized = 256;
 
 // These traits follow from what the value flows into, with no product on the way.
 /// The value flows into an exponential or a softmax.

@@ -11,6 +11,7 @@
 #include "support/base/machine.h"
 #include "transform/precision/decisions.h"
 #include "transform/precision/operations.h"
+#include "transform/precision/int16.h"
 
 namespace minitvm::precision {
 namespace {
@@ -34,17 +35,11 @@ bool is_depthwise(const Function& function, const Node& node) {
   });
 }
 
-/// Whether the node is a product that would be faster with an instruction for bfloat16 factors, or
-/// an operator such as Attention or LSTM that is built on one.
-bool gains_from_bfloat16(const Function& function, const Node& node) {
-  // With so few rows a product waits for its weights, and float16 ones are as fast and more exact.
-  constexpr int64_t kFewRows = 3;
-  const auto gains = [&](const Node& inner) {
-    if (!fills_dot_products(function, inner)) return false;
-    const Dims& result = function.type(inner.results[0]).shape;
-    return !is_product(node) || product(part(result, 0, result.size() - 1)).range().high > kFewRows;
-  };
-  return (is_product(node) || is_built_on_products(node)) && is_or_holds(node, gains);
+/// Whether the policy rounds only what makes the model faster.
+bool weighs_costs(const PrecisionConfig& config, const Machine& machine) {
+  return config.policy == PrecisionPolicy::AUTO_MIXED ||
+         (config.policy == PrecisionPolicy::MIXED_FP16 && config.excess_precision == true &&
+          !config.master_weights && !machine.device);
 }
 
 class Planner {
@@ -93,7 +88,7 @@ class Planner {
     const Node& node = *choice.at;
     const DataType narrow = config_.narrow_type;
     const Machine& machine = machine_of(config_.target);
-    const bool is_auto = config_.policy == PrecisionPolicy::AUTO_MIXED;
+    const bool is_auto = weighs_costs(config_, machine);
     // Rounding a product's weights is safe whatever they multiply.
     const auto keep_activations = [&](DataType type, const char* why) {
       choice.set(is_product(node) ? type : kWide, kWide, why);
@@ -108,10 +103,14 @@ class Planner {
       choice.reason = "the policy";
     } else if (listing == Listing::Wide) {
       choice.reason = "on the wide list";
-    } else if (rounds_factors(config_, config_.target) &&
-               gains_from_bfloat16(*choice.function, node) && has_safe_factors(choice)) {
-      choice.set(DataType::BFloat16, DataType::BFloat16, "the target multiplies bfloat16 faster");
-      choice.rounds_only_factors = true;
+    } else if (is_auto && multiplies_integers(choice)) {
+      choice.reason = "it is quantized";
+    } else if (auto products = faster_products(choice); !products.empty()) {
+      const DataType type = factors_.value();
+      // The int16 weights are made from narrow floats as the model is compiled.
+      choice.set(is_float(type) ? type : narrow, type,
+                 fmt::format("the target multiplies {} faster", name_of(type)));
+      choice.rounded_products = std::move(products);
     } else if (is_auto && !converts_in_one_step(machine, narrow)) {
       choice.reason = "the target cannot widen float16";
     } else if (listing == Listing::Neither && !is_lookup(choice)) {
@@ -143,6 +142,38 @@ class Planner {
     const bool is_layer = is_product(node) && decisions_.has_layer(*choice.function, node);
     choice.set(is_layer ? choice.weights : kWide, kWide,
                "it decides a size, a position or a branch");
+  }
+
+  bool multiplies_integers(const Choice& choice) const {
+    return is_or_holds(*choice.at, [&](const Node& inner) {
+      return inner.is<Contract, Conv>() &&
+             (hazards_.of(*choice.function, inner.operands[1]) & kDequantized) != 0;
+    });
+  }
+
+  /// The primitives that would be faster with narrow factors, in a product or in an operator such
+  /// as Attention or LSTM that is built on products.
+  std::vector<const Node*> faster_products(const Choice& choice) const {
+    // With so few rows a product waits for its weights, and float16 ones are as fast and more exact.
+    constexpr int64_t kFewRows = 3;
+    const Function& function = *choice.function;
+    const Node& node = *choice.at;
+    if (!factors_ || !(is_product(node) || is_built_on_products(node)) || !has_safe_factors(choice))
+      return {};
+    std::vector<const Node*> found;
+    const auto consider = [&](const Node& inner) {
+      if (!fills_dot_products(function, inner)) return;
+      const Dims& result = function.type(inner.results[0]).shape;
+      const int64_t rows = product(part(result, 0, result.size() - 1)).range().high;
+      const bool has_weights = (hazards_.of(function, inner.operands[1]) & kVaries) == 0;
+      if (factors_ == DataType::Int16 ? has_weights && suits_int16(function, inner)
+                                      : !is_product(node) || rows > kFewRows) {
+        found.push_back(&inner);
+      }
+    };
+    consider(node);
+    for (const Region& region : node.regions) for_each_node(region, consider);
+    return found;
   }
 
   /// Whether a product's factors may be rounded. Its result is not, so a mask may be added to that.
@@ -200,6 +231,7 @@ class Planner {
   const Decisions& decisions_;
   const PrecisionConfig& config_;
   Plan& plan_;
+  const std::optional<DataType> factors_ = factor_type(config_, config_.target);
 };
 
 }  // namespace
@@ -212,11 +244,19 @@ Plan make_plan(const Module& module, const Hazards& hazards, const PrecisionConf
   return plan;
 }
 
-bool rounds_factors(const PrecisionConfig& config, const Target& target) {
+std::optional<DataType> factor_type(const PrecisionConfig& config, const Target& target) {
   const Machine& machine = machine_of(target);
-  return config.policy == PrecisionPolicy::AUTO_MIXED && !config.master_weights &&
-         !machine.device &&
-         kernel::speedup_for({DataType::BFloat16, DataType::BFloat16}, machine) > 1;
+  if (!weighs_costs(config, machine) || config.master_weights || machine.device) return std::nullopt;
+  const auto speedup = [&](DataType type) {
+    const bool is_allowed =
+        config.policy == PrecisionPolicy::AUTO_MIXED || type == config.narrow_type;
+    return is_allowed ? kernel::speedup_for({type, type}, machine) : 1;
+  };
+  // At the same rate bfloat16 is the faster, since it needs no scales.
+  const DataType fastest = speedup(DataType::Int16) > speedup(DataType::BFloat16)
+                               ? DataType::Int16
+                               : DataType::BFloat16;
+  return speedup(fastest) > 1 ? std::optional(fastest) : std::nullopt;
 }
 
 bool has_node(const Module& module, std::string_view name) {

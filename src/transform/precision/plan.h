@@ -17,15 +17,15 @@ struct Choice : NodePrecision {
   /// The node at the top level of the function that is `at` or contains it.
   const ir::Node* outermost = nullptr;
   bool is_hinted = false;
-  /// Whether only the factors of the products in the node are rounded, to the type of
-  /// `activations`. Its results and everything else that it computes then stay wide.
-  bool rounds_only_factors = false;
+  /// The primitive products in the node, if only their factors are rounded, to the type of
+  /// `activations`. The node's results and everything else that it computes then stay wide.
+  std::vector<const ir::Node*> rounded_products = {};
 
   void set(DataType for_weights, DataType for_activations, std::string why) {
     weights = for_weights;
     activations = for_activations;
     reason = std::move(why);
-    rounds_only_factors = false;
+    rounded_products.clear();
   }
 };
 
@@ -37,8 +37,9 @@ using Plan = std::vector<Choice>;
 /// target. It runs and measures nothing.
 Plan make_plan(const ir::Module& module, const Hazards& hazards, const PrecisionConfig& config);
 
-/// Whether the policy rounds the factors of products to bfloat16 on this target.
-bool rounds_factors(const PrecisionConfig& config, const Target& target);
+/// The type to which the policy rounds the factors of products on this target, if there is one. It
+/// is bfloat16 or int16.
+std::optional<DataType> factor_type(const PrecisionConfig& config, const Target& target);
 
 bool has_node(const ir::Module& module, std::string_view name);
 

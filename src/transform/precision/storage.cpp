@@ -104,18 +104,19 @@ class Classes {
   void add_choice(const Choice& choice) {
     const Function& function = *choice.function;
     const Node& node = *choice.at;
+    const bool rounds_only_factors = !choice.rounded_products.empty();
     for (size_t i = 0; i < node.operands.size(); ++i) {
       // Beside wide activations, a narrow bias would lose digits and save next to nothing.
       const bool is_bias = function.type(node.operands[i]).rank() < 2;
       const bool is_factor = is_product(node) && i < 2;
-      const DataType type = !is_narrowed(node, i) || (choice.rounds_only_factors && !is_factor)
-                                ? kWide
-                            : is_bias ? choice.activations
-                                      : choice.weights;
+      const DataType type = !is_narrowed(node, i) ? kWide
+                            : rounds_only_factors ? (is_factor ? choice.weights : kWide)
+                            : is_bias             ? choice.activations
+                                                  : choice.weights;
       const size_t value = numbers_(function, node.operands[i]);
       const bool is_wish = type != kWide && choice.activations == kWide && !choice.is_hinted;
       (is_wish ? wishes_ : demands_).emplace_back(value, type);
-      if (choice.rounds_only_factors && is_factor) factors_.push_back(value);
+      if (rounds_only_factors && is_factor) factors_.push_back(value);
     }
     keep_wide(function, node.results);
     for (const Region& region : node.regions) {

@@ -56,20 +56,33 @@ nn::Arrays Editor::copy() {
                        rewriter_.copy(*current_.node, op(), ir::Values(current_.operands)));
 }
 
+ir::Composite Editor::marked(const nn::Arrays& operands) const {
+  const ir::Node& node = *current_.node;
+  ir::Composite made = *node.as<ir::Composite>();
+  if (!is_marked(node)) made.settings[kFileOperands] = std::ssize(node.operands);
+  made.settings[kFileInputs] = file_inputs(operands);
+  return made;
+}
+
 nn::Array Editor::with_operands(const nn::Arrays& operands, const Body& body) {
   const ir::Node& node = *current_.node;
-  if (!optimize::is_imported(node)) {
-    return {builder_, rewriter_.copy(node, op(), nn::values_of(operands)).at(0)};
-  }
-  ir::Composite marked = *node.as<ir::Composite>();
-  if (!is_marked(node)) marked.settings[kFileOperands] = std::ssize(node.operands);
-  marked.settings[kFileInputs] = file_inputs(operands);
+  if (!body || !optimize::is_imported(node)) return results_with_operands(operands).at(0);
   const nn::Formula old_body = [&](const nn::Arrays& params) {
     return nn::Array(builder_, rewriter_.splice(node.regions[0], nn::values_of(params)).at(0));
   };
-  return nn::composite(marked, operands, [&](const nn::Arrays& params) {
-    return body ? body(params, old_body) : old_body(params);
-  });
+  return nn::composite(marked(operands), operands,
+                       [&](const nn::Arrays& params) { return body(params, old_body); });
+}
+
+nn::Arrays Editor::results_with_operands(const nn::Arrays& operands) {
+  const ir::Node& node = *current_.node;
+  const ir::Values values = nn::values_of(operands);
+  const auto old_body = [&](const ir::Values& params) {
+    return rewriter_.splice(node.regions[0], params);
+  };
+  return nn::arrays_of(builder_, optimize::is_imported(node)
+                                     ? builder_.composite(marked(operands), values, old_body)
+                                     : rewriter_.copy(node, op(), values));
 }
 
 nn::Array Editor::add(const std::string& op_type, const nn::Arrays& operands,

@@ -74,6 +74,8 @@ class Editor {
   nn::Arrays copy();
   /// The current node with other operands. It needs a body if their number has changed.
   nn::Array with_operands(const nn::Arrays& operands, const Body& body = {});
+  /// The same, for a node that may have several results.
+  nn::Arrays results_with_operands(const nn::Arrays& operands);
   /// A node of a standard ONNX operator, which must mean what the formula computes.
   nn::Array add(const std::string& op_type, const nn::Arrays& operands, const nn::Formula& formula,
                 ir::Settings attributes = {});
@@ -92,6 +94,7 @@ class Editor {
   };
 
   ir::Values visit(const ir::Node& node, const ir::Op& op, const ir::Values& operands);
+  ir::Composite marked(const nn::Arrays& operands) const;
   Ints file_inputs(const nn::Arrays& operands) const;
   std::string unused_name(const std::string& wish);
   void turn_into_weights(ir::Module& module) const;

@@ -12,6 +12,7 @@
 #include "transform/precision/operations.h"
 #include "transform/quantize/masks.h"
 #include "transform/quantize/prepare.h"
+#include "transform/quantize/attention.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -27,19 +28,22 @@ const ir::Transpose* transpose_of(const ir::Node* node) {
 
 bool multiplies(const ir::Node& node) {
   if (!node.is<ir::Composite>()) return node.is<ir::Contract, ir::Conv>();
-  return !optimize::is_container(node) && std::ranges::any_of(node.regions[0].nodes, multiplies);
+  return !optimize::is_container(node) && any_node(node.regions[0], [](const ir::Node& inner) {
+    return inner.is<ir::Contract, ir::Conv>();
+  });
 }
 
 class LayerFinder {
  public:
-  explicit LayerFinder(const optimize::UseDef& use_def) : use_def_(use_def) {}
+  LayerFinder(const ir::Function& function, const optimize::UseDef& use_def, bool rounds_activations)
+      : function_(function), use_def_(use_def), rounds_activations_(rounds_activations) {}
 
   /// Gives nothing for a node that neither multiplies nor looks up rows of a large table.
   std::optional<Finding> find(const ir::Node& node) const {
     std::optional<Finding> found = multiplies(node) ? product(node) : table(node);
     // A scale that reached the mask would leave no steps for the other values.
     const auto* layer = found ? std::get_if<Layer>(&*found) : nullptr;
-    if (layer == nullptr || !holds_mask(layer->weights)) return found;
+    if (layer == nullptr || layer->is_attention() || !holds_mask(layer->weights)) return found;
     return "its weights hold a mask, or are not finite";
   }
 
@@ -61,26 +65,36 @@ class LayerFinder {
   std::optional<Finding> product(const ir::Node& node) const {
     using enum Layer::Kind;
     static const std::map<std::string, Layer::Kind> kKinds{
-        {"onnx.Conv", Conv}, {"onnx.Gemm", Gemm}, {"onnx.MatMul", MatMul}};
+        {"onnx.Conv", Conv}, {"onnx.ConvTranspose", ConvTranspose}, {"onnx.Gemm", Gemm}, {"onnx.MatMul", MatMul},
+        {"onnx.GRU", Recurrent}, {"onnx.LSTM", Recurrent}, {"onnx.RNN", Recurrent},
+        {"onnx.Attention", Attention}, {"attention", Attention}};
     const auto kind = kKinds.find(name_of(node.op));
     if (!node.is<ir::Composite>()) return "it is no plain product or convolution of float32";
     if (kind == kKinds.end()) return precision::operation_of(node) + " is not quantized";
 
     Layer layer{.node = &node, .kind = kind->second, .input = node.operands.at(0)};
+    if (layer.kind == Attention) return attention(layer, 2);
     if (!find_weights(node.operands.at(1), layer)) {
-      return use_def_.tensor(layer.weight) != nullptr ? "its weights are not float32"
-                                                      : "its second operand is no weight";
+      if (use_def_.tensor(layer.weight) != nullptr) return "its weights are not float32";
+      const size_t rank = function_.type(layer.input).rank();
+      if (layer.kind == MatMul && takes_softmax(use_def_, node, rank)) layer.kind = Context;
+      if (layer.kind == MatMul && gives_scores(use_def_, node)) layer.kind = Scores;
+      if (layer.kind == Scores || layer.kind == Context) return attention(layer, 1);
+      return "its second operand is no weight";
     }
     if (layer.weights.size() == 0) return "its weights are empty";
+    if (layer.kind == Recurrent) return recurrent(layer);
     if (!layer.is_conv() && layer.order.size() != 2) return "its weights are no matrix";
     if (setting_or<int64_t>(node, "transA", 0) != 0 || setting_or(node, "alpha", 1.0) != 1 ||
         setting_or(node, "beta", 1.0) != 1) {
       return "it has transA, alpha or beta";
     }
-    const bool is_by_output = layer.is_conv() || setting_or<int64_t>(node, "transB", 0) != 0;
+    const bool is_by_output = layer.kind == Conv || setting_or<int64_t>(node, "transB", 0) != 0;
     layer.output_axis = layer.order[is_by_output ? 0 : 1];
     layer.input_axis = layer.order[is_by_output ? 1 : 0];
     layer.groups = setting_or<int64_t>(node, "group", 1);
+    // One scale along the filter's second axis would have to serve a channel of every group.
+    if (layer.kind == ConvTranspose && layer.groups != 1) return "it has groups";
     if (node.operands.size() == 2) return layer;
 
     const Tensor* bias = floats_of(use_def_, node.operands[2]);
@@ -91,6 +105,40 @@ class LayerFinder {
     }
     layer.bias = *bias;
     layer.is_masked = holds_mask(*bias);
+    return layer;
+  }
+
+  /// The queries are followed by `count` operands that are keys or values.
+  Finding attention(Layer layer, size_t count) const {
+    if (!rounds_activations_) return "it has no weights";
+    const ir::Node& node = *layer.node;
+    const auto is_float_matrix = [](const ir::Type& type) {
+      return precision::is_float32(type) && type.rank() >= 2;
+    };
+    const ir::Values factors = part(node.operands, 0, 1 + count);
+    if (factors.size() <= count || input_position(node, count) != static_cast<int64_t>(count) ||
+        !std::ranges::all_of(function_.types_of(factors), is_float_matrix)) {
+      return "its operands are no matrices of float32";
+    }
+    layer.keys_and_values = part(factors, 1);
+    if (node.results.size() > 1 || is_cache(use_def_, factors[1])) {
+      return "it reads a cache, which every step would have to round again";
+    }
+    return layer;
+  }
+
+  /// Both sets of weights are [directions, gates * width, inputs].
+  Finding recurrent(Layer layer) const {
+    layer.output_axis = 1;
+    layer.input_axis = 2;
+    Layer state = layer;
+    const ir::Node& node = *layer.node;
+    if (node.operands.size() < 3 || input_position(node, 2) != 2 ||
+        !find_weights(node.operands[2], state) || state.weights.size() == 0 ||
+        holds_mask(state.weights) || layer.order != Ints{0, 1, 2} || state.order != layer.order) {
+      return "its recurrent weights are no finite float32 constant";
+    }
+    layer.recurrence = {state};
     return layer;
   }
 
@@ -112,7 +160,9 @@ class LayerFinder {
     return true;
   }
 
+  const ir::Function& function_;
   const optimize::UseDef& use_def_;
+  bool rounds_activations_;
 };
 
 /// Whether a node has the name, or comes from a function that a node of that name calls.
@@ -142,7 +192,8 @@ Network::Network(const Graph& graph, const precision::QuantizationConfig& config
                   [&](const ir::Node& node) { is_found |= goes_by(node, name); });
     if (!is_found) precision::expect_node(module_of(graph), name);
   }
-  const LayerFinder finder(use_def);
+  const LayerFinder finder(module.entry(), use_def,
+ config.mode != precision::QuantizationMode::WeightOnly);
   precision::Plan others;
   // All that multiplies in a region stays float if there is a `refusal`.
   using Search = std::function<void(const ir::Function&, const ir::Region&, const char* refusal)>;

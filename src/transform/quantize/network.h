@@ -13,6 +13,7 @@
 
 #include "transform/optimize/use_def.h"
 #include "transform/precision/plan.h"
+#include "support/base/containers.h"
 
 namespace minitvm {
 struct OnnxSource;
@@ -20,9 +21,22 @@ struct OnnxSource;
 
 namespace minitvm::quantize {
 
-/// A Conv, Gemm or MatMul with constant weights, or a Gather from a large table.
+/// A node that can work on integers.
 struct Layer {
-  enum class Kind : uint8_t { Table, Conv, Gemm, MatMul };
+  enum class Kind : uint8_t {
+    /// A Gather from a large table.
+    Table,
+    // These multiply an activation by constant weights.
+    Conv,
+    ConvTranspose,
+    Gemm,
+    MatMul,
+    Recurrent,
+    // These are the two products of attention, and an operator that does both. They have no weights.
+    Scores,
+    Context,
+    Attention,
+  };
 
   const ir::Node* node = nullptr;
   /// The function's body, or the branch or loop, that the node is in.
@@ -30,6 +44,8 @@ struct Layer {
   Kind kind = Kind::Table;
   /// The activation, or a table's indices.
   ir::Value input{};
+  /// Attention's keys and values, which take the place of weights.
+  ir::Values keys_and_values;
   /// The weights as they are stored. Layers with tied weights have the same value.
   ir::Value weight{};
   Tensor weights;
@@ -43,9 +59,18 @@ struct Layer {
   std::optional<Tensor> bias;
   /// Whether the bias holds a mask, and so is added in floats.
   bool is_masked = false;
+  /// A recurrent layer's product with its own state, which is the one element here.
+  std::vector<Layer> recurrence;
 
   bool is_table() const { return kind == Kind::Table; }
-  bool is_conv() const { return kind == Kind::Conv; }
+  bool is_conv() const { return kind == Kind::Conv || kind == Kind::ConvTranspose; }
+  bool is_dense() const { return kind == Kind::Gemm || kind == Kind::MatMul; }
+  bool is_attention() const { return !keys_and_values.empty(); }
+  /// The activations that the layer reads as integers with a calibrated scale. The weights of a
+  /// softmax are not among them, since each row of those is scaled by its largest.
+  ir::Values calibrated_inputs() const {
+    return is_table() || kind == Kind::Context ? keys_and_values : joined({input}, keys_and_values);
+  }
   /// The axis of the activation's channels.
   int64_t channel_axis() const { return is_conv() ? 1 : -1; }
   int64_t input_channels() const { return weights.shape()[input_axis] * groups; }

@@ -59,7 +59,7 @@ bool keeps_scale(const ir::Node& node) {
 Placement::Placement(const Network& network, const Chosen& chosen) {
   for (const size_t i : chosen) {
     const Layer& layer = network.layers[i];
-    if (!layer.is_table()) quantized.insert(layer.input);
+    for (const ir::Value input : layer.calibrated_inputs()) quantized.insert(input);
     if (layer.is_conv()) around_convolutions.insert({layer.input, layer.result()});
   }
   // An epilogue is fused into the node before it, so nothing is rounded between the two.
@@ -95,7 +95,7 @@ Placement::Placement(const Network& network, const Chosen& chosen) {
   const std::set<ir::Value> rounded = rounded_later(network, chosen);
   for (const size_t i : chosen) {
     const Layer& layer = network.layers[i];
-    if (!layer.is_conv() || layer.is_masked) continue;
+    if (layer.kind != Layer::Kind::Conv || layer.is_masked) continue;
     const ir::Value result = activated_result(network, layer);
     if (rounded.contains(result)) rounded_results.insert(result);
   }

@@ -30,10 +30,12 @@ class Quantizer {
         is_trainable_(is_trainable),
         params_(rounding.activations.params) {}
 
-  Array layer(size_t index, const Arrays& operands) {
+  Arrays layer(size_t index, const Arrays& operands) {
     const Layer& layer = rounding_.network.layers[index];
     const RoundedWeights& rounded = rounding_.weights[index];
-    return layer.is_table() ? table(layer, rounded, operands) : product(layer, rounded, operands);
+    if (layer.kind == Layer::Kind::Recurrent) return recurrent(layer, rounded, operands);
+    if (layer.is_attention()) return {attention(layer, operands)};
+    return {layer.is_table() ? table(layer, rounded, operands) : product(layer, rounded, operands)};
   }
 
   Array carrier(const ir::Node& node, Arrays operands) {
@@ -59,7 +61,10 @@ class Quantizer {
     const Grid grid = Grid::of_activations(config_);
     const Grid bytes =
         config_.unsigned_activations.value_or(!grid.is_symmetric) ? Grid{DataType::UInt8} : grid;
-    const Scaling scaling{number(scale), integer(bytes, zero_point - grid.least() + bytes.least())};
+    return round_trip(x, {number(scale), integer(bytes, zero_point - grid.least() + bytes.least())});
+  }
+
+  Array round_trip(const Array& x, const Scaling& scaling) {
     return dequantize_linear(editor_, quantize_linear(editor_, x, scaling, is_trainable_), scaling,
                              {.original = is_trainable_ ? std::optional(x) : std::nullopt});
   }
@@ -87,6 +92,10 @@ class Quantizer {
   }
   Array times(const Array& a, const Array& b) { return apply("Mul", ScalarOp::Mul, {a, b}); }
   Array plus(const Array& a, const Array& b) { return apply("Add", ScalarOp::Add, {a, b}); }
+  Array over(const Array& a, const Array& b) { return apply("Div", ScalarOp::Div, {a, b}); }
+  Array at_least(const Array& x, double least) {
+    return apply("Max", ScalarOp::Max, {x, number(least)});
+  }
   Array minus(const Array& a, const Array& b) { return apply("Sub", ScalarOp::Sub, {a, b}); }
 
   Array reduced(const std::string& op_type, ScalarOp op, const Array& x, const Ints& axes) {
@@ -113,30 +122,52 @@ class Quantizer {
     std::optional<Array> least = {};
   };
 
-  /// A convolution's rows are its samples. It pads with zeros, so it cannot take an offset.
+  /// A convolution's rows are its samples. Only a dense layer can take an offset, which it corrects
+  /// for by the sums of its weights.
   Rows dynamically(const Layer& layer, const Array& input) {
-    const std::pair key(layer.input, layer.is_conv());
+    const std::tuple key(layer.input, layer.is_conv(), layer.is_dense());
     const auto found = rows_.find(key);
     if (found != rows_.end() && is_in_scope(found->second.steps)) return found->second;
-    Grid grid = Grid::of_activations(config_);
-    grid.is_symmetric |= layer.is_conv();
     const Ints axes = layer.is_conv() ? sequence(1, layer.order.size()) : Ints{-1};
+    const bool is_symmetric = config_.symmetric_activations || !layer.is_dense();
+    return rows_.insert_or_assign(key, scaled_along(smoothed(layer.input, input), axes, is_symmetric))
+        .first->second;
+  }
 
-    Array x = smoothed(layer.input, input);
+  Rows scaled_along(Array x, const Ints& axes, bool is_symmetric) {
+    Grid grid = Grid::of_activations(config_);
+    grid.is_symmetric = is_symmetric;
     Array reach = reduced("ReduceMax", ScalarOp::Max,
-                          grid.is_symmetric ? apply("Abs", ScalarOp::Abs, {x}) : x, axes);
+                          is_symmetric ? apply("Abs", ScalarOp::Abs, {x}) : x, axes);
     std::optional<Array> least;
-    if (!grid.is_symmetric) {
+    if (!is_symmetric) {
       least = reduced("ReduceMin", ScalarOp::Min, x, axes);
       reach = minus(reach, *least);
       x = minus(x, *least);
     }
     const QuantizationParams unit = grid.fit(0, 1);
-    const Array step = times(reach, number(unit.scale));
-    const Array scale = apply("Max", ScalarOp::Max, {step, number(FLT_MIN)});
-    const Array steps = round_trip(apply("Div", ScalarOp::Div, {x, scale}), 1, unit.zero_point);
-    return rows_.insert_or_assign(key, Rows{steps, scale, least}).first->second;
+    const Array scale = at_least(times(reach, number(unit.scale)), FLT_MIN);
+    return {round_trip(over(x, scale), 1, unit.zero_point), scale, least};
   }
+
+  /// Rounds keys or values. Like weights they have no offset, so that the sums need no correction
+  /// for each query. With dynamic scales, each column has its own.
+  Rows like_weights(ir::Value old, const Array& x, int64_t summed_axis) {
+    if (!is_static(config_)) return scaled_along(x, {summed_axis}, true);
+    Grid grid = Grid::of_activations(config_);
+    grid.is_symmetric = true;
+    const QuantizationParams params = grid.fit(params_.at(old).minimum, params_.at(old).maximum);
+    return {round_trip(x, params.scale, params.zero_point)};
+  }
+
+  Rows input_of(const Layer& layer, const Array& x) {
+    if (config_.mode == precision::QuantizationMode::Dynamic) return dynamically(layer, x);
+    return {is_static(config_) ? statically(layer.input, x) : x};
+  }
+
+  /// The numbers that the steps stand for, for a node whose result cannot be scaled instead.
+  Array reals(const Rows& rows) { return scaled(rows.steps, rows); }
+  Array scaled(const Array& x, const Rows& rows) { return rows.scale ? times(x, *rows.scale) : x; }
 
   // ---- Weights
 
@@ -210,9 +241,7 @@ class Quantizer {
 
   Array product(const Layer& layer, const RoundedWeights& rounded, const Arrays& old) {
     const bool is_dynamic = config_.mode == precision::QuantizationMode::Dynamic;
-    const Rows rows = is_dynamic
-                          ? dynamically(layer, old[0])
-                          : Rows{is_static(config_) ? statically(layer.input, old[0]) : old[0]};
+    const Rows rows = input_of(layer, old[0]);
     Arrays operands{rows.steps, in_order(dequantized_weights(layer, rounded), layer.order)};
     const int64_t outputs = layer.output_channels();
     bool lacks_bias = std::ranges::any_of(rounded.bias, [](float b) { return b != 0; });
@@ -224,8 +253,7 @@ class Quantizer {
       lacks_bias = false;
     }
 
-    Array result = with_layer_operands(editor_, *layer.node, operands);
-    if (rows.scale) result = times(result, *rows.scale);
+    Array result = scaled(with_layer_operands(editor_, *layer.node, operands), rows);
     if (rows.least) {
       const Array sums = stored(layer.node->source + "_sums", Tensor::of({outputs}, rounded.sums));
       result = plus(result, times(*rows.least, sums));
@@ -235,6 +263,39 @@ class Quantizer {
     return plus(result, stored_bias(layer, rounded, column));
   }
 
+  Arrays recurrent(const Layer& layer, const RoundedWeights& rounded, Arrays operands) {
+    operands[0] = reals(input_of(layer, operands[0]));
+    operands[1] = dequantized_weights(layer, rounded);
+    operands[2] = dequantized_weights(layer.recurrence[0], rounded.recurrence[0]);
+    return editor_.results_with_operands(operands);
+  }
+
+  Array attention(const Layer& layer, Arrays operands) {
+    if (layer.kind == Layer::Kind::Context) return context(layer, operands);
+    const Rows queries = input_of(layer, operands[0]);
+    if (layer.kind == Layer::Kind::Scores) {
+      const Rows keys = like_weights(layer.keys_and_values[0], operands[1], -2);
+      return scaled(scaled(editor_.with_operands({queries.steps, keys.steps}), queries), keys);
+    }
+    operands[0] = reals(queries);
+    operands[1] = reals(like_weights(layer.keys_and_values[0], operands[1], -1));
+    operands[2] = reals(like_weights(layer.keys_and_values[1], operands[2], -2));
+    return editor_.with_operands(operands);
+  }
+
+  /// A long row of a softmax has only tiny weights, which one scale for all rows would round to 0.
+  /// So each row's largest weight becomes 255, and the result is divided by the sum of the rounded
+  /// weights. The pass round_softmax_to_bytes finds this form.
+  Array context(const Layer& layer, const Arrays& operands) {
+    const Array largest = reduced("ReduceMax", ScalarOp::Max, operands[0], {-1});
+    const Array step = at_least(times(largest, number(1.0 / UINT8_MAX)), FLT_MIN);
+    const Array weights =
+        round_trip(over(operands[0], step), {number(1), integer({DataType::UInt8}, 0)});
+    const Rows values = like_weights(layer.keys_and_values[0], operands[1], -2);
+    const Array total = at_least(reduced("ReduceSum", ScalarOp::Add, weights, {-1}), 1);
+    return scaled(over(editor_.with_operands({weights, values.steps}), total), values);
+  }
+
   Editor& editor_;
   const Rounding& rounding_;
   const QuantizationConfig& config_;
@@ -242,7 +303,7 @@ class Quantizer {
   std::map<ir::Value, QuantizationParams> params_;
   /// The activations that have been quantized already, by their old values.
   std::map<ir::Value, Array> rounded_;
-  std::map<std::pair<ir::Value, bool>, Rows> rows_;
+  std::map<std::tuple<ir::Value, bool, bool>, Rows> rows_;
 };
 
 std::map<const ir::Node*, size_t> layers_by_node(const Network& network, const Chosen& chosen) {
@@ -263,10 +324,10 @@ ir::Module rewritten(const Rounding& rounding, const precision::Plan& plan, bool
         node.results.size() == 1 && placement.rounded_results.contains(node.results[0]);
     const bool is_carrier = placement.carriers.contains(&node);
     if (!layers.contains(&node) && !is_carrier && !is_rounded) return editor.copy();
-    const Array result = layers.contains(&node) ? quantizer->layer(layers.at(&node), operands)
-                         : is_carrier           ? quantizer->carrier(node, operands)
-                                                : editor.with_operands(operands);
-    return {is_rounded ? quantizer->statically(node.results[0], result) : result};
+    const Arrays results = layers.contains(&node) ? quantizer->layer(layers.at(&node), operands)
+                           : is_carrier           ? Arrays{quantizer->carrier(node, operands)}
+                                                  : editor.results_with_operands(operands);
+    return is_rounded ? Arrays{quantizer->statically(node.results[0], results[0])} : results;
   });
   quantizer.emplace(editor, rounding, is_trainable);
   return editor.run();
@@ -296,15 +357,16 @@ SwitchedModel switched_model(const Rounding& rounding) {
   Editor editor(network.module, [&](const ir::Node& node, const Arrays& operands) -> Arrays {
     if (!layers.contains(&node)) return taps->copy(node, operands);
     const size_t i = layers.at(&node);
-    Array rounded = quantizer->layer(i, operands);
+    Arrays rounded = quantizer->layer(i, operands);
     // Only the quantized twin of a layer rounds its result.
     if (placement.rounded_results.contains(node.results[0])) {
       const QuantizationParams& params = rounding.activations.params.at(node.results[0]);
-      rounded = quantizer->round_trip(rounded, params.scale, params.zero_point);
+      rounded[0] = quantizer->round_trip(rounded[0], params.scale, params.zero_point);
     }
-    const Array exact = editor.copy()[0];
-    taps->add(i, nn::stack({power_of(exact), power_of(rounded - exact)}, 0));
-    return {where(switches[i], rounded, exact)};
+    const Arrays exact = editor.copy();
+    taps->add(i, nn::stack({power_of(exact[0]), power_of(rounded[0] - exact[0])}, 0));
+    return map_each(sequence(0, exact.size()),
+                    [&](int64_t k) { return where(switches[i], rounded[k], exact[k]); });
   });
   quantizer.emplace(editor, rounding, false);
   taps.emplace(editor, network.module, map_each(network.layers, [](const Layer& layer) {

@@ -11,6 +11,7 @@
 #include "support/base/containers.h"
 #include "support/base/scalar.h"
 #include "transform/quantize/channels.h"
+#include "transform/quantize/editor.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -19,20 +20,25 @@ using precision::QuantizationMode;
 
 class WeightRounder {
  public:
-  WeightRounder(const Rounding& rounding, size_t index)
+  /// `means` has the mean of each channel of the layer's input, or is empty.
+  WeightRounder(const Rounding& rounding, const Layer& layer, std::vector<double> means)
       : rounding_(rounding),
         config_(rounding.config),
-        layer_(rounding.network.layers[index]),
+        layer_(layer),
         shape_(layer_.weights.shape()),
         outputs_(shape_[layer_.output_axis]),
-        factors_(shape_[layer_.input_axis], 1) {
+        factors_(shape_[layer_.input_axis], 1),
+        means_(std::move(means)) {
     if (!layer_.is_table()) grid_ = Grid::of_weights(config_);
     if (rounding.activations.smoothing.contains(layer_.input))
       factors_ = rounding.activations.smoothing.at(layer_.input);
-    if (config_.bias_correction && index < rounding.activations.means.size())
-      means_ = rounding.activations.means[index];
-    const bool takes_blocks =
-        config_.mode == QuantizationMode::WeightOnly && !layer_.is_table() && !layer_.is_conv();
+    // Each output of a strided transposed convolution meets only some of the taps.
+    if (layer_.kind == Layer::Kind::ConvTranspose) {
+      for (const int64_t stride : setting_or(*layer_.node, "strides", Ints())) {
+        for (double& mean : means_) mean /= static_cast<double>(stride);
+      }
+    }
+    const bool takes_blocks = config_.mode == QuantizationMode::WeightOnly && layer_.is_dense();
     constexpr int64_t kUsualBlock = 32;
     block_ =
         takes_blocks ? config_.block_size.value_or(config_.weight_bits <= 4 ? kUsualBlock : 0) : 0;
@@ -78,6 +84,9 @@ class WeightRounder {
     });
     made.bias.assign(bias.begin(), bias.end());
     made.sums.assign(sums.begin(), sums.end());
+    for (const Layer& state : layer_.recurrence) {
+      made.recurrence.push_back(WeightRounder(rounding_, state, {}).run());
+    }
     return made;
   }
 
@@ -95,8 +104,9 @@ class WeightRounder {
     const Grid grid = Grid::of_weights(config_);
     const auto multiplies = [&](const Layer& layer) {
       const bool is_depthwise =
-          layer.is_conv() && shape_[layer.input_axis] == 1 && layer.groups == outputs_;
-      return layer.weight == layer_.weight && !layer.is_table() && !is_depthwise;
+          layer.kind == Layer::Kind::Conv && layer.weights.shape()[layer.input_axis] == 1 && layer.groups == outputs_;
+      return (layer.node == layer_.node || layer.weight == layer_.weight) && !layer.is_table() &&
+             !layer.is_attention() && !is_depthwise;
     };
     // A table is rounded like a product that it is tied to, so that the two are stored once.
     return config_.mode != QuantizationMode::WeightOnly && grid.dtype == DataType::Int8 &&
@@ -109,7 +119,10 @@ class WeightRounder {
   void add_pairs(std::vector<Range>& ranges) const {
     constexpr float kStepsOfOneToStepsOfTwo = 127.0F / 128;
     Ints offsets{0};
-    for (const int64_t axis : joined(part(layer_.order, 2), {layer_.input_axis})) {
+    Ints others = layer_.order;
+    std::erase(others, layer_.output_axis);
+    std::erase(others, layer_.input_axis);
+    for (const int64_t axis : joined(others, {layer_.input_axis})) {
       for (const int64_t outer : std::exchange(offsets, {})) {
         for (int64_t i = 0; i < shape_[axis]; ++i)
           offsets.push_back(outer + (i * stride_along(shape_, axis)));
@@ -167,7 +180,14 @@ Rounding::Rounding(const Network& network, Activations activations,
     : network(network), config(config), activations(std::move(activations)) {
   for (size_t i = 0; i < network.layers.size(); ++i) {
     report_progress(config, "rounding weights", i, network.layers.size());
-    weights.push_back(WeightRounder(*this, i).run());
+    const Layer& layer = network.layers[i];
+    const auto& means = this->activations.means;
+    const bool corrects_bias =
+        config.bias_correction && i < means.size() && layer.kind != Layer::Kind::Recurrent;
+    weights.push_back(
+        layer.is_attention()
+            ? RoundedWeights{Grid::of_activations(config)}
+            : WeightRounder(*this, layer, corrects_bias ? means[i] : std::vector<double>()).run());
   }
 }
 

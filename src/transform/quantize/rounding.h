@@ -37,6 +37,8 @@ struct RoundedWeights {
   /// The corrected bias, and the sum of the rounded weights, for each output channel.
   std::vector<float> bias;
   std::vector<float> sums;
+  /// The weights of the layer's recurrence, if it has one.
+  std::vector<RoundedWeights> recurrence = {};
 };
 
 struct Rounding {
@@ -45,7 +47,7 @@ struct Rounding {
   const Network& network;
   const QuantizationConfig& config;
   Activations activations;
-  /// The weights of each layer.
+  /// The weights of each layer. Those of attention are empty.
   std::vector<RoundedWeights> weights;
 };
 

@@ -22,6 +22,8 @@ using kernel::Dot;
 using ByWidth = std::array<ID, 3>;
 constexpr ByWidth kVpdpbusd{x86_avx512_vpdpbusd_128, x86_avx512_vpdpbusd_256,
                             x86_avx512_vpdpbusd_512};
+constexpr ByWidth kVpdpwssd{x86_avx512_vpdpwssd_128, x86_avx512_vpdpwssd_256,
+                            x86_avx512_vpdpwssd_512};
 constexpr ByWidth kVpmaddubsw{x86_ssse3_pmadd_ub_sw_128, x86_avx2_pmadd_ub_sw,
                               x86_avx512_pmaddubs_w_512};
 constexpr ByWidth kVpmaddwd{x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512};
@@ -49,6 +51,13 @@ struct Registers {
 };
 
 Value* vpdpbusd(const Registers& r) { return r.call(kVpdpbusd, {r.sums, r.words[1], r.words[0]}); }
+
+Value* vpdpwssd(const Registers& r) { return r.call(kVpdpwssd, {r.sums, r.words[0], r.words[1]}); }
+
+Value* vpmaddwd_i16(const Registers& r) {
+  return r.e.CreateAdd(
+      r.sums, r.call(kVpmaddwd, {r.word_as(0, DataType::Int16), r.word_as(1, DataType::Int16)}));
+}
 
 /// Several pairs of words are added in 16 bits, and so are widened only once.
 Value* vpmaddubsw(const Registers& r) {
@@ -93,7 +102,7 @@ Value* bfdot(const Registers& r) {
 Value* emit(const Registers& registers) {
   static const std::map<std::string_view, Value* (*)(const Registers&)> emitters{
       {"vpdpbusd", vpdpbusd}, {"vpmaddubsw", vpmaddubsw}, {"vpmaddwd", vpmaddwd},
-      {"sdot", sdot},         {"vdpbf16ps", vdpbf16ps},   {"bfdot", bfdot}};
+      {"sdot", sdot},         {"vdpbf16ps", vdpbf16ps},   {"bfdot", bfdot}, {"vpdpwssd", vpdpwssd}, {"vpmaddwd.i16", vpmaddwd_i16}};
   return emitters.at(registers.dot.instruction->name)(registers);
 }
 

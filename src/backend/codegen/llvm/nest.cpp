@@ -305,7 +305,7 @@ class NestEmitter {
             [&](const Index& index) { return value_of(index.dim); },
             [&](const Access& access) { return read(access.buffer, access.position()); },
             [&](const Apply& apply) { return compute(apply.op, x); },
-            [&](const Convert&) { return b_.convert(value_of(x[0]), x[0]->dtype, expr->dtype); },
+            [&](const Convert&) { return converted(x[0], expr->dtype); },
             [&](const Reinterpret&) {
               Value* bits = x.size() == 1 ? value_of(x[0]) : word_from(x);
               return b_.CreateBitCast(bits, b_.register_type(expr->dtype, Emitter::lanes_of(bits)));
@@ -333,6 +333,15 @@ class NestEmitter {
       if (series) return value_of(convert(series, dtype));
     }
     return b_.apply(op, dtype, values_of(operands));
+  }
+
+  Value* converted(const Expr& x, DataType dtype) {
+    const auto* top = x->as<Apply>();
+    if (top != nullptr && top->op == ScalarOp::Round && x->dtype == DataType::Float32 &&
+        is_integer(dtype) && size_of(dtype) <= 2) {
+      return value_of(round_to_integer(x->operands[0], dtype));
+    }
+    return b_.convert(value_of(x), x->dtype, dtype);
   }
 
   Values values_of(const Exprs& exprs) {
@@ -380,14 +389,21 @@ class NestEmitter {
     const auto lanes_from = [&](Value* a, Value* b, unsigned first, unsigned count) {
       return b_.CreateShuffleVector(a, b, llvm::createSequentialMask(first, count, 0));
     };
+    // Each step of a float's minimum or maximum would have to look for NaN, which is slow. So they
+    // do not, and all the lanes are tested once.
+    const bool is_extreme = value->getType()->isFPOrFPVectorTy() &&
+                            (combiner == ScalarOp::Min || combiner == ScalarOp::Max);
+    Value* has_nan = is_extreme ? b_.CreateOrReduce(b_.CreateFCmpUNO(value, value)) : nullptr;
+    const auto combine = [&](Value* x, Value* y) {
+      if (!is_extreme) return b_.apply(combiner, dtype, {x, y});
+      return b_.CreateSelect(combiner == ScalarOp::Min ? b_.CreateFCmpOLT(y, x) : b_.CreateFCmpOGT(y, x), y, x);
+    };
     value = lanes_from(value, identity, 0, std::bit_ceil(lanes_));
     for (unsigned half = std::bit_ceil(lanes_) / 2; half > 1; half /= 2) {
-      value = b_.apply(combiner, dtype,
-                       {lanes_from(value, value, 0, half), lanes_from(value, value, half, half)});
+      value = combine(lanes_from(value, value, 0, half), lanes_from(value, value, half, half));
     }
-    return b_.apply(
-        combiner, dtype,
-        {b_.CreateExtractElement(value, uint64_t{0}), b_.CreateExtractElement(value, 1)});
+    value = combine(b_.CreateExtractElement(value, uint64_t{0}), b_.CreateExtractElement(value, 1));
+    return is_extreme ? b_.CreateSelect(has_nan, llvm::ConstantFP::getNaN(value->getType()), value) : value;
   }
 
   // ---- Memory

@@ -31,10 +31,8 @@ bool may_saturate(const Contraction& product) {
   return product.instruction != nullptr && !product.instruction->exact_alternative.empty();
 }
 
-/// Whether `tensorize` has paired up the elements of B, which packing can do on its way.
-bool has_pairs(const Contraction& product) {
-  return product.instruction != nullptr && product.instruction->depth == 2;
-}
+/// Whether `tensorize` has made words of the elements of B, which packing can do on its way.
+bool has_words(const Contraction& product) { return product.instruction != nullptr; }
 
 }  // namespace
 
@@ -155,7 +153,7 @@ void TiledProduct::choose_tile(std::optional<int64_t> most_rows) {
 
   const int64_t all_rows = row_ ? typical(row_->extent()) : 1;
   const bool is_b_reused = all_rows > (are_b_rows_far_apart() ? 1 : kFewTiles) * tile_.rows;
-  packs_b_ = product.b.is_constant || has_pairs(product) ||
+  packs_b_ = product.b.is_constant || has_words(product) ||
              !has_unit_stride(access(product.b), product.column) ||
              builder.choose_flag(sum, "pack", is_b_reused);
 }
@@ -215,7 +213,7 @@ bool TiledProduct::pack_operands(const Name& prefix, bool usually_packs_a) {
   }
   if (packs_a) builder.apply(sum, row_->name(), Param::pack(a.load, tile_.rows));
   // Otherwise the library would hold a computed constant twice, as it is and packed.
-  if ((b.is_constant || has_pairs(product)) && b.buffer->role == Role::Local &&
+  if ((b.is_constant || has_words(product)) && b.buffer->role == Role::Local &&
       !builder.stage(b.buffer->name).combiner) {
     builder.apply(b.buffer->name, Param::compute_inline());
   }
@@ -241,7 +239,7 @@ int64_t TiledProduct::choose_unroll() {
                        non_unit_axes(stage_, AxisKind::Reduce).size() > 1 &&
                        tile_.rows * tile_.vectors >= kLargeTile;
   const int64_t wanted = is_long ? 2 : kUnroll;
-  const bool is_whole = product.b.is_decoded() || (has_pairs(product) && extent < kUnroll);
+  const bool is_whole = product.b.is_decoded() || (has_words(product) && product.instruction->depth == 2 && extent < kUnroll);
   const int64_t usual = is_whole ? options.back() : contains(options, wanted) ? wanted : 1;
   return builder.choose_number(sum, "unroll", usual, options);
 }

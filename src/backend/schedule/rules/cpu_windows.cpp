@@ -39,7 +39,7 @@ class CpuWindows {
 
   void run() {
     const Names chain = chain_before(builder_, {root_, sum_});
-    const Names inputs = height_ ? builder_.private_producers(sum_) : Names();
+    Names inputs = height_ ? builder_.private_producers(sum_) : Names();
     const auto is_product = [&](const Name& name) {
       return contraction_of(builder_.plan(), builder_.stage(name)).has_value();
     };
@@ -47,6 +47,7 @@ class CpuWindows {
         inputs.size() == 1 && std::ranges::any_of(chain, is_product) &&
         window_axis(builder_.stage(sum_), builder_.stage(inputs[0]).target.buffer) &&
         choose_chaining(builder_, sum_, builder_.stage(inputs[0]).target.buffer, chain);
+    if (!is_chained && height_) inputs = joined(choose_instruction(), inputs);
     const auto [task, tile] = schedule_root(is_chained);
     builder_.compute_at(sum_, {root_, tile});
     schedule_sum();
@@ -63,6 +64,34 @@ class CpuWindows {
  private:
   /// A tile with this many accumulators hides the latency of combining.
   static constexpr int64_t kTilePoints = 8;
+
+  /// Lets a depthwise convolution of bytes take four pixels of its window at once. Gathering them
+  /// into words pays only if neighbouring windows share those, and the window is wide. Gives the
+  /// stage that does it.
+  Names choose_instruction() {
+    constexpr int64_t kLeastWidth = 5;
+    const Stage& sum = builder_.stage(sum_);
+    const Axes window = non_unit_axes(sum, AxisKind::Reduce);
+    const auto factors = factors_of(sum);
+    const Access* image = factors ? plain_element(factors->first) : nullptr;
+    const Access* filter = factors ? plain_element(factors->second) : nullptr;
+    if (image == nullptr || filter == nullptr || window.empty() ||
+        !builder_.plan().is_constant(filter->buffer) ||
+        stride_of(image->position(), window.back().symbol) != stride_of(image->position(), width_->symbol)) {
+      return {};
+    }
+    const OperandTypes types{image->buffer->dtype, filter->buffer->dtype};
+    for (const Instruction& row : instruction_table()) {
+      if (row.depth != 4 || row.rate_on(builder_.machine) < 4 || !row.is_available_on(builder_.machine) ||
+          !types_for(row, types, sum.value->dtype)) {
+        continue;
+      }
+      if (!builder_.choose_flag(sum_, "words", typical(window.back().extent()) >= kLeastWidth)) break;
+      builder_.apply(sum_, window.back().name(), Param::tensorize(Name(row.name)));
+      return {sum_ + ".words1"};
+    }
+    return {};
+  }
 
   bool has_small_window() const {
     constexpr int64_t kMostPoints = 9;

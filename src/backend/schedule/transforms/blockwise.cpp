@@ -6,6 +6,7 @@
 #include "backend/schedule/analysis.h"
 #include "backend/schedule/transforms/transforms.h"
 #include "support/symbolic/bounds.h"
+#include "backend/schedule/contraction.h"
 
 namespace minitvm::schedule::transforms {
 namespace {
@@ -63,6 +64,7 @@ class BlockwiseRewriter {
     const Expr lowest = kOnlineSoftmax.identities(score->dtype)[1];
     const Expr top = kernel::apply(Max, {reduce("top", rows, score, Max), lowest});
     const Axes each = map_each(terms_, [](const Axis& axis) { return Axis{axis.symbol}; });
+    if (sums_bytes()) return softmax_in_bytes(rows, each, kernel::apply(Sub, {score, top}), top);
     const DataType stored =
         online_.combiner == kOnlineSoftmaxInBFloat16 ? DataType::BFloat16 : score->dtype;
     const Expr power = exp_of_nonpositive(kernel::apply(Sub, {score, top}), stored);
@@ -71,6 +73,36 @@ class BlockwiseRewriter {
     const Expr total = reduce("total", rows, weight, Add);
     const Expr weighted = kernel::apply(Mul, {weight, online_.value});
     return {reduce("products", joined(rows, {spatial.back()}), weighted, Add), top, total};
+  }
+
+  /// Whether the weights may be bytes, and a block is so short that its products fit int32.
+  bool sums_bytes() const {
+    constexpr int64_t kMostTerms = INT32_MAX / UINT8_MAX / UINT8_MAX;
+    return online_.combiner == kOnlineSoftmaxInBytes && plain_element(online_.value) != nullptr &&
+           terms_[0].extent().range().high <= kMostTerms;
+  }
+
+  /// Dot products take four terms at once, so the weights are padded with zeros to a multiple of
+  /// four. The values that meet those zeros repeat the last one.
+  Exprs softmax_in_bytes(const Axes& rows, const Axes& each, const Expr& exponent, const Expr& top) {
+    constexpr int64_t kWord = 4;
+    const Symbol& key = each[0].symbol;
+    const Symbol padded = Symbol::index(key.name(), ceildiv(key.extent(), kWord) * kWord);
+    const Condition in_words = at_most(padded, ceildiv(count_, kWord) * kWord - 1);
+    const Expr power = guard(at_most(padded, count_ - 1),
+                             exp_in_steps_of_a_byte(substitute(exponent, {{key, padded}})),
+                             zero(DataType::UInt8));
+    const Expr weight =
+        convert(add("weights", joined(rows, {{padded}}), {power}, {}, in_words)[0], DataType::Int32);
+    const auto sum = [&](const Name& name, const Axes& spatial, const Expr& term) {
+      const Axes axes = joined(spatial, {{padded, AxisKind::Reduce}});
+      return convert(add(name, axes, {term}, Add, in_words)[0], top->dtype);
+    };
+    const Access& value = *plain_element(online_.value);
+    const Expr clamped = load(value.buffer, substitute(value.index, {{key, min(padded, count_ - 1)}}));
+    const Expr total = sum("total", rows, weight);
+    const Expr weighted = kernel::apply(Mul, {weight, convert(clamped, DataType::Int32)});
+    return {sum("products", joined(rows, {spatial_axes(online_).back()}), weighted), top, total};
   }
 
   Exprs moments() {

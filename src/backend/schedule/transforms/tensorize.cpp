@@ -11,7 +11,10 @@
 // STAGE.wordsN. An instruction also demands certain signs, such as unsigned A and signed B. An
 // operand of the other sign is shifted by 128, and a new stage, STAGE.offsetN, sums the correction.
 //
-// A word holds two bfloat16 elements in the same way. If their number may be odd, as attention's
+// In a depthwise convolution both operands lie along the vectors. A word of the image then holds
+// four neighbouring pixels of one channel, and one such word starts at every pixel.
+//
+// A word holds two 16-bit elements in the same way. If their number may be odd, as attention's
 // keys often are, the Dots take only whole words, and whoever reads the sum adds the last product.
 
 #include <algorithm>
@@ -29,6 +32,10 @@ using namespace kernel;
 constexpr int64_t kSignShift = 128;
 
 Expr integer(int64_t value, DataType dtype) { return literal(Scalar::from_int(dtype, value)); }
+
+Expr with_signs_flipped(const Expr& bytes) {
+  return kernel::apply(ScalarOp::Xor, {bytes, integer(0x80808080, bytes->dtype)});
+}
 
 /// Whether the access depends on the stage's last spatial axis, which is the one to be vectorized.
 bool varies_along_vectors(const Stage& stage, const Access& access) {
@@ -54,8 +61,8 @@ class ExtraStages {
   const Axis& words() const { return words_; }
 
   /// Gives a word of the operand, with any bytes shifted to the sign of `wanted`. Past the end its
-  /// elements are 0.
-  Expr word(const Access& operand, DataType wanted, const Name& suffix) {
+  /// elements are 0, though they need not be unless `is_padded_with_zeros`.
+  Expr word(const Access& operand, DataType wanted, const Name& suffix, bool is_padded_with_zeros) {
     const bool flips = operand.buffer->dtype != wanted;
     const auto at = [&](int64_t i) { return coordinates_of({words_})[0] * per_word_ + i; };
     const auto element = [&](const Access& source, int64_t i) {
@@ -66,8 +73,7 @@ class ExtraStages {
         has_unit_stride(operand, steps_)) {
       const Expr whole =
           word_of(map_each(positions, [&](int64_t i) { return element(operand, i); }));
-      return flips ? kernel::apply(ScalarOp::Xor, {whole, integer(0x80808080, whole->dtype)})
-                   : whole;
+      return flips ? with_signs_flipped(whole) : whole;
     }
     const auto copied = [&](const Access& source, const Axes& axes, const Dims& index) {
       const auto guarded = [&](int64_t i) {
@@ -80,6 +86,11 @@ class ExtraStages {
       return load(add("words" + suffix, axes, word_of(map_each(positions, guarded)), {}), index);
     };
     const auto is_along = [&](const Dim& index) { return mentions(index, steps_.symbol); };
+    if (!is_padded_with_zeros && std::ranges::count_if(operand.index, is_along) == 1 &&
+        varies_along_vectors(stage_, operand)) {
+      const size_t slides = std::ranges::find_if(operand.index, is_along) - operand.index.begin();
+      return overlapping_word(operand, slides, flips, suffix);
+    }
     const size_t place = index_of(operand.index, Dim(steps_.symbol));
     if (std::ranges::count_if(operand.index, is_along) == 1 && place < operand.index.size() &&
         !varies_along_vectors(stage_, operand)) {
@@ -132,6 +143,21 @@ class ExtraStages {
                                [&](const Dim& dim) { return mentions(dim, axis.symbol); });
   }
 
+  /// Copies the operand's buffer, with a word in the place of each element. It holds that element
+  /// and those that follow it in a window along the axis `slides`.
+  Expr overlapping_word(const Access& operand, size_t slides, bool flips, const Name& suffix) {
+    const Axes axes = make_axes("j", operand.buffer->shape);
+    const Dim dilation = stride_of(operand.index[slides], steps_.symbol).value();
+    const Expr whole = word_of(map_each(sequence(0, per_word_), [&](int64_t i) {
+      Dims index = coordinates_of(axes);
+      index[slides] = min(index[slides] + i * dilation, axes[slides].extent() - 1);
+      return load(operand.buffer, index);
+    }));
+    const Substitution first{{steps_.symbol, coordinates_of({words_})[0] * per_word_}};
+    return load(add("words" + suffix, axes, flips ? with_signs_flipped(whole) : whole, {}),
+                substitute(operand.index, first));
+  }
+
   Buffer add(const Name& name, const Axes& axes, const Expr& value,
              std::optional<ScalarOp> combiner) {
     Stage added = local_stage(stage_.name() + "." + name, axes, value, combiner);
@@ -148,19 +174,33 @@ class ExtraStages {
   Axis words_;
 };
 
+/// Whether the access reads a window, whose positions along the axis are evenly spaced.
+bool slides_forward(const Access& access, const Axis& axis) {
+  return std::ranges::any_of(access.index, [&](const Dim& index) {
+    const int64_t step = stride_of(index, axis.symbol).value_or(0).as_constant().value_or(0);
+    return step > 0 && !(index - step * Dim(axis.symbol)).as_constant();
+  });
+}
+
 /// The amount that is subtracted from an element to give it the wanted type.
 int64_t shift_of(const Access& operand, DataType wanted) {
   if (operand.buffer->dtype == wanted) return 0;
   return is_signed_integer(wanted) ? kSignShift : -kSignShift;
 }
 
-/// The product that whole pairs leave over, or zero if the stage has an even number of terms.
-Expr odd_term(const Stage& stage, const Axis& steps) {
+/// How many steps along the axis the stage's domain lets through.
+Dim steps_taken(const Stage& stage, const Axis& steps) {
   Dim count = steps.extent();
   for (const Condition& part : open_parts(stage.domain)) {
     if (stride_of(part.slack, steps.symbol) != Dim(-1)) refuse("some of its terms are skipped");
     count = min(count, part.slack + steps.symbol + 1);
   }
+  return count;
+}
+
+/// The product that whole pairs leave over, or zero if the stage has an even number of terms.
+Expr odd_term(const Stage& stage, const Axis& steps) {
+  const Dim count = steps_taken(stage, steps);
   Substitution last;
   for (const Axis& axis : reduction_axes(stage)) {
     last.emplace(axis.symbol, axis.symbol == steps.symbol ? count - 1 : 0);
@@ -215,9 +255,13 @@ void transforms::tensorize(Plan& plan, StagePlan& sum, const Name& loop, const N
   const auto [a, b, types] = factors_for(instruction, stage);
   const bool has_odd_term = instruction.depth == 2 && stage.target.buffer->role == Role::Local &&
                             non_unit_axes(stage, AxisKind::Reduce).size() == 1;
-  if (stage.domain != Condition() && !has_odd_term) refuse("some of its terms are skipped");
   const size_t axis = sum.axis_position(loop);
   if (stage.axes[axis].kind != AxisKind::Reduce) refuse("it is no reduction loop");
+  for (const Condition& part : has_odd_term ? std::vector<Condition>() : open_parts(stage.domain)) {
+    const Symbol& step = stage.axes[axis].symbol;
+    if (stride_of(part.slack, step) != Dim(-1) || mod(part.slack + step + 1, instruction.depth) != 0)
+      refuse("some of its terms are skipped");
+  }
   if (std::ranges::count(sum.relations, AxisKind::Reduce, &LoopRelation::kind) != 0) {
     refuse("it must come before the reduction is split");
   }
@@ -229,8 +273,10 @@ void transforms::tensorize(Plan& plan, StagePlan& sum, const Name& loop, const N
   }
 
   ExtraStages extra(stage, stage.axes[axis], instruction.depth, has_odd_term);
-  const Expr b_word = extra.word(b, types.b, "0");
-  const Expr a_word = extra.word(a, types.a, "1");
+  const Expr b_word = extra.word(b, types.b, "0", true);
+  // Zero times an integer is zero, so the zeros in B's last word hide whatever is in A's.
+  const bool a_slides = is_integer(instruction.sum) && slides_forward(a, stage.axes[axis]);
+  const Expr a_word = extra.word(a, types.a, "1", !a_slides);
 
   // a * b = (a - a_shift) * (b - b_shift) + a_shift * b + b_shift * (a - a_shift)
   Exprs offsets;
