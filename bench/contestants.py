@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,18 +13,11 @@ Run = Callable[[], list[np.ndarray]]
 Contestant = Callable[..., Run]  # takes a model and a feed; those here, a thread count too
 
 
-def minitvm(model: Path, feed: Feed, threads: int = THREADS) -> Run:
+def minitvm(model: Path, feed: Feed, threads: int = THREADS, **options: Any) -> Run:
     import minitvm as mt
 
     # No shapes are given, so a model with dynamic dimensions is compiled for any size.
-    executable = mt.compile(str(model), threads=threads)
-    return lambda: executable.run(feed)
-
-
-def minitvm_auto(model: Path, feed: Feed, threads: int = THREADS) -> Run:
-    import minitvm as mt
-
-    executable = mt.compile(str(model), threads=threads, precision="auto")
+    executable = mt.compile(str(model), threads=threads, **options)
     return lambda: executable.run(feed)
 
 

@@ -57,6 +57,12 @@ TIMM_NAMES |= {name: name for name in OTHERS}
 # A decoding step, which precision.py measures.
 DECODER = "distilgpt2"
 TITLES[DECODER] = f"DistilGPT2, one token after {CACHED_TOKENS}"
+TITLES["piper"] = "Piper, ljspeech-medium"
+# These are fetched as their makers exported them.
+PUBLISHED = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+}
 DECODER_LAYERS, DECODER_HEADS, DECODER_HEAD_WIDTH = 6, 12, 64
 CACHE_NAMES = [f"{part}_{i}" for i in range(DECODER_LAYERS) for part in ("key", "value")]
 EXPORTERS = ("dynamo", "legacy")
@@ -150,9 +156,9 @@ def fetch(name: str) -> None:
     if name == DECODER:
         if not path(name).exists():
             _export_decoder()
-    elif name == "minilm":
+    elif name in PUBLISHED:
         if not path(name).exists():
-            _download("Xenova/all-MiniLM-L6-v2", path(name))
+            _download(*PUBLISHED[name], path(name))
     elif name not in TIMM_NAMES:
         if not path(name).exists():
             _export(path(name), _sequence_model(name), inputs(name), dynamo=name != "lstm")
@@ -184,11 +190,11 @@ def staged(target: Path) -> Iterator[Path]:
             file.replace(FOLDER / file.name)
 
 
-def _download(repository: str, target: Path) -> None:
+def _download(repository: str, source: str, target: Path) -> None:
     from huggingface_hub import hf_hub_download
 
     with staged(target) as file:
-        shutil.copyfile(hf_hub_download(repository, "onnx/model.onnx"), file)
+        shutil.copyfile(hf_hub_download(repository, source), file)
 
 
 def _create(name: str) -> torch.nn.Module:

@@ -1,4 +1,4 @@
-"""Measures quantized models against float32 and ONNX Runtime, for docs/performance.md.
+"""Measures weight-only quantization, and the accuracy of int8, for docs/performance.md.
 
 Run it like race.py, with Debian's dataset-fashion-mnist installed. Exits with 1 if a float32 output
 is wrong.
@@ -23,15 +23,11 @@ import native
 import numpy as np
 import report
 import workers
-from contestants import THREADS, Feed
+from contestants import THREADS
 
 sys.path.append(str(native.BENCH.parent / "examples"))  # for fashion_mnist
 
 PAGE = native.BENCH.parent / "docs/performance.md"
-RACED = ("resnet18", "resnet50", "minilm")
-# The page has speed tables for each kind of processor, and a run rewrites those of its own kind.
-KIND = "vnni" if "vnni" in Path("/proc/cpuinfo").read_text() else "avx2"
-PEER_SETTINGS = ("full range", "reduced range", "dynamic")
 WEIGHT_ONLY = {"int8": 8, "int4": 4}
 HARSH: dict[str, Any] = {"weight_bits": 3}
 
@@ -49,43 +45,13 @@ def _quantize(file: Path, name: str, settings: dict[str, Any]) -> None:
     import minitvm as mt
 
     models.fetch(name)
-    data = None if name == models.DECODER else calibration.samples(name)
-    mt.quantize(models.path(name), data, **settings).save(file)
+    mt.quantize(models.path(name), **settings).save(file)
 
 
 def _compile(file: Path, model: Path, options: dict[str, Any]) -> None:
     import minitvm as mt
 
     mt.compile(model, **options).save(file)
-
-
-def _quantize_by_peer(file: Path, name: str, setting: str) -> None:
-    """As ONNX Runtime's manual advises for x86: unsigned activations and signed weights."""
-    from onnxruntime import quantization as peer
-
-    data = calibration.samples(name)
-    feeds = iter([{key: array[i : i + 1] for key, array in data.items()} for i in range(8)])
-
-    class Reader(peer.CalibrationDataReader):
-        def get_next(self) -> Feed | None:
-            return next(feeds, None)
-
-    source = file.with_suffix(".source.onnx")
-    if name == "minilm":
-        from onnxruntime.transformers import optimizer
-
-        optimizer.optimize_model(str(models.path(name)), opt_level=0).save_model_to_file(
-            str(source)
-        )
-    else:
-        peer.quant_pre_process(models.path(name, "legacy"), source, skip_symbolic_shape=True)
-    if setting == "dynamic":
-        peer.quantize_dynamic(source, file, extra_options={"DefaultTensorType": 1})
-    else:
-        options = {"per_channel": True, "reduce_range": setting == "reduced range"}
-        peer.quantize_static(
-            source, file, Reader(), activation_type=peer.QuantType.QUInt8, **options
-        )
 
 
 def race(name: str, files: dict[str, Path], rounds: int) -> tuple[Times, dict[str, np.ndarray]]:
@@ -122,46 +88,6 @@ def _size(name: str, file: Path) -> str:
         f.stat().st_size for f in original.parent.glob(f"{original.name}*")
     )
     return f"{share:.3f}"
-
-
-def speed_table(name: str, folder: Path, rounds: int) -> str:
-    int8 = made(folder / f"{name}.onnx", _quantize, name, {})
-    builds = {"float32": (models.path(name), {"winograd": False}), "int8": (int8, {})}
-    files = {
-        each: made(folder / f"{name} {each}.so", _compile, *build) for each, build in builds.items()
-    }
-    settings = PEER_SETTINGS[2:] if name == "minilm" else PEER_SETTINGS[:2]
-    peers = {
-        each: made(folder / f"{name} {each}.onnx", _quantize_by_peer, name, each)
-        for each in settings
-    }
-    peers["MiniTVM's file"] = int8
-    if rounds == 0:
-        return ""
-    times, _ = race(name, {**files, **peers, "peer float32": models.path(name)}, rounds)
-    fastest = min(peers, key=lambda each: median(times[each]))
-    rows = [
-        [
-            "MiniTVM",
-            _ms(times["float32"]),
-            _ms(times["int8"]),
-            _speedup(times["float32"], times["int8"]),
-        ]
-    ]
-    for each in peers:
-        rows.append(
-            [
-                f"ONNX Runtime, {each}",
-                _ms(times["peer float32"]),
-                _ms(times[each]),
-                _speedup(times["peer float32"], times[each]),
-            ]
-        )
-    rows.append(
-        ["MiniTVM over ONNX Runtime's best", "", "", _speedup(times[fastest], times["int8"])]
-    )
-    rows.append(["File size, int8 over float32", "", "", _size(name, int8)])
-    return report.table([models.title(name), "float32, ms", "int8, ms", "Ratio"], rows)
 
 
 def decoder_table(name: str, folder: Path, rounds: int) -> str:
@@ -270,11 +196,7 @@ def accuracy_table(_name: str, _folder: Path, _rounds: int) -> str:
     return report.table(["Accuracy", "Measured"], rows)
 
 
-TABLES = {
-    **dict.fromkeys(RACED, speed_table),
-    models.DECODER: decoder_table,
-    "accuracy": accuracy_table,
-}
+TABLES = {models.DECODER: decoder_table, "accuracy": accuracy_table}
 
 
 def main() -> None:
@@ -307,8 +229,7 @@ def main() -> None:
             results = table if name == "accuracy" else f"{table}\n\n{setting}"
             print(results, flush=True)
             if not arguments.no_write:
-                part = f"{name}-{KIND}" if name in RACED else name
-                report.write(PAGE, results, f"quantization-{part}")
+                report.write(PAGE, results, f"quantization-{name}")
 
 
 if __name__ == "__main__":

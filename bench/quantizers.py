@@ -1,5 +1,6 @@
 """Each contestant's own int8 quantizer, at the settings that its manual advises for x86."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import calibration
@@ -50,6 +51,12 @@ def onnx_runtime_dynamic(file: Path, name: str) -> None:
     kinds = ["MatMul", "Attention", "LSTM", "Gather", "EmbedLayerNormalization"]
     peer.quantize_dynamic(source, file, kinds, extra_options={"DefaultTensorType": 1})
     source.unlink()
+
+
+def of_onnx_runtime(name: str) -> list[Callable[[Path, str], None]]:
+    """Dynamic scales help only a model that is mostly matrix products."""
+    has_products = name.startswith((*TRANSFORMERS, "lstm", "convnext"))
+    return [onnx_runtime_static, *([onnx_runtime_dynamic] if has_products else [])]
 
 
 def _prepared_for_onnx_runtime(file: Path, name: str, fuses: bool) -> Path:

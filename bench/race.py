@@ -14,22 +14,27 @@ import models
 import native
 import race_kernels
 import race_models
+import race_precision
 import report
 
 PAGE = native.BENCH.parent / "docs/performance.md"
 # Each with the packages that it measures.
 PARTS = {
     "models": (race_models.the_eight, ["onnxruntime", "openvino"]),
-    "bfloat16": (race_models.with_bfloat16, ["onnxruntime", "openvino"]),
     "sizes": (race_models.other_sizes, ["onnxruntime", "openvino"]),
     "untuned": (race_models.untuned, ["onnxruntime", "openvino", "ncnn"]),
+    "bfloat16": (race_precision.bfloat16, ["openvino"]),
+    "int16": (race_precision.int16, ["onnxruntime"]),
+    "int8": (race_precision.int8, ["onnxruntime", "openvino", "nncf"]),
+    "int8-avx2": (race_precision.int8_with_avx2, ["onnxruntime", "openvino", "nncf"]),
+    "measured": (race_precision.measured, ["onnxruntime"]),
     "products": (lambda given: race_kernels.products(given.rounds, given.folder), ["numpy"]),
     "attention": (lambda given: race_kernels.attention(given.rounds), []),
     "calls": (lambda given: race_kernels.calls(given.folder), []),
 }
-# Without bfloat16 instructions OpenVINO's default is float32, and that race would show nothing new.
-HAS_BFLOAT16 = "bf16" in Path("/proc/cpuinfo").read_text()
-USUAL_PARTS = [part for part in PARTS if part != "bfloat16" or HAS_BFLOAT16]
+# These parts would show nothing new on a processor that lacks the feature.
+NEEDS = {"bfloat16": "bf16", "int8": "vnni"}
+USUAL_PARTS = [part for part in PARTS if NEEDS.get(part, "") in Path("/proc/cpuinfo").read_text()]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -38,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--models",
         nargs="+",
-        choices=models.NAMES,
+        choices=[*models.NAMES, *models.OTHERS],
         default=models.NAMES,
         help="only a run of all of them rewrites the page",
     )
@@ -70,7 +75,7 @@ def main() -> None:
                 packages + (compilers if part == "models" else []), given.rounds
             )
             print(results := f"{setting}\n\n{tables}", flush=True)
-            if not given.no_write and set(given.models) == set(models.NAMES):
+            if not given.no_write and given.models == models.NAMES:
                 report.write(PAGE, results, f"race {part}")
                 for chart in folder.glob("*.svg"):
                     shutil.copy(chart, PAGE.parent)

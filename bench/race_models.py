@@ -1,4 +1,4 @@
-"""The race on whole models: eight tuned, thirteen untuned, bfloat16, and other sizes of input."""
+"""The race on whole models: eight tuned, thirteen untuned, and other sizes of input."""
 
 import os
 import sys
@@ -26,7 +26,6 @@ COMPILERS = {
     "IREE": (compiling_peers.iree, "iree-base-compiler"),
 }
 PEERS = [*RUNTIMES, *COMPILERS]
-BFLOAT16_TOLERANCE = 2**-3  # as in `minitvm verify --precision bf16`
 MINILM_SIZES = [(1, 8), (1, 32), (1, 128), (1, 512), (16, 128)]
 
 Results = dict[str, Result]
@@ -39,6 +38,15 @@ class Settings:
     rounds: int
     budget: float  # of tuning, for each thread count
     folder: Path
+
+    @property
+    def is_whole(self) -> bool:
+        return self.names == models.NAMES
+
+    @property
+    def all_names(self) -> list[str]:
+        """A race of all eight models takes in the five others too."""
+        return [*self.names, *models.OTHERS] if self.is_whole else self.names
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,7 @@ def _build(model: Path, feed: Feed, folder: Path, threads: int, budget: float) -
     return Build(folder / "model.so", seconds, sum(kernel.flops for kernel in kernels))
 
 
-def _fetched(name: str) -> Path:
+def fetched(name: str) -> Path:
     workers.in_fresh_process(models.fetch, name)  # keeps PyTorch's threads out of here
     print(f"Racing {models.title(name)}", file=sys.stderr)
     return models.path(name)
@@ -82,13 +90,13 @@ def _heading(peer: str) -> str:
     return f"{peer}, float32" if peer == "OpenVINO" else peer
 
 
-def _ratio(results: Results, ours: str, peer: str) -> str:
+def ratio(results: Results, ours: str, peer: str) -> str:
     if peer not in results:
         return "-"
     return report.spread(results[ours].speedups_over(results[peer]), "{:.2f}x")
 
 
-def _mean(races: dict[str, Results], ours: str, peer: str) -> str:
+def mean_ratio(races: dict[str, Results], ours: str, peer: str) -> str:
     ratios = [each[ours].speedup_over(each[peer]) for each in races.values() if peer in each]
     return f"{geometric_mean(ratios):.2f}x" if ratios else "-"
 
@@ -102,13 +110,13 @@ def _speed_table(
             models.title(name),
             f"{1e3 * median(each[TUNED].times):.1f}",
             f"{flops[name] / median(each[TUNED].times) / peak:.0%}",
-            *(_ratio(each, TUNED, peer) for peer in peers),
-            _ratio(each, UNTUNED, ORT),
+            *(ratio(each, TUNED, peer) for peer in peers),
+            ratio(each, UNTUNED, ORT),
             f"{max(each[TUNED].error, each[UNTUNED].error):.0e}",
         ]
         for name, each in races.items()
     ]
-    means = [*(_mean(races, TUNED, peer) for peer in peers), _mean(races, UNTUNED, ORT)]
+    means = [*(mean_ratio(races, TUNED, peer) for peer in peers), mean_ratio(races, UNTUNED, ORT)]
     return report.table(header, [*rows, ["Geometric mean", "", "", *means]])
 
 
@@ -164,7 +172,7 @@ def the_eight(settings: Settings) -> str:
     races: dict[int, dict[str, Results]] = {threads: {} for threads in peaks}
     builds = {}
     for name in settings.names:
-        model, feed = _fetched(name), models.inputs(name)
+        model, feed = fetched(name), models.inputs(name)
         builds[name] = workers.in_fresh_process(_build, model, feed, settings.folder / name, 1, 0)
         for threads, peak in peaks.items():
             place = settings.folder / f"{name}-{threads}"
@@ -188,34 +196,6 @@ def the_eight(settings: Settings) -> str:
     return "\n\n".join([*parts, _cost_table(races[THREADS], builds, peers)])
 
 
-def with_bfloat16(settings: Settings) -> str:
-    """The contestants that compute in bfloat16 are checked at a tolerance that suits it."""
-    wide, ours, theirs = "MiniTVM, float32", "MiniTVM, auto", "OpenVINO, default"
-    races = {}
-    for name in [*settings.names, *models.OTHERS]:
-        model = _fetched(name)
-        entries = {
-            ORT: Entry(contestants.onnx_runtime, model),
-            wide: Entry(contestants.minitvm, model),
-            ours: Entry(contestants.minitvm_auto, model, tolerance=BFLOAT16_TOLERANCE),
-            theirs: Entry(contestants.openvino_default, model, tolerance=BFLOAT16_TOLERANCE),
-        }
-        races[name] = speed.race(entries, models.inputs(name), settings.rounds)
-    rows = [
-        [
-            models.title(name),
-            f"{1e3 * median(each[ours].times):.1f}",
-            *(_ratio(each, ours, peer) for peer in (wide, theirs)),
-            *(f"{each[who].error:.1e}" for who in (ours, theirs)),
-        ]
-        for name, each in races.items()
-    ]
-    means = ["Geometric mean", "", *(_mean(races, ours, peer) for peer in (wide, theirs))]
-    return report.table(
-        ["`auto`, untuned", "ms", wide, theirs, "Error", "OpenVINO's"], [*rows, means]
-    )
-
-
 def _any_size_row(title: str, model: Path, feed: Feed, rounds: int) -> list[str]:
     entries = _peers(model, list(RUNTIMES)) | {
         UNTUNED: Entry(contestants.minitvm, model),
@@ -225,18 +205,18 @@ def _any_size_row(title: str, model: Path, feed: Feed, rounds: int) -> list[str]
     return [
         title,
         f"{1e3 * median(results[UNTUNED].times):.1f}",
-        *(_ratio(results, UNTUNED, peer) for peer in RUNTIMES),
+        *(ratio(results, UNTUNED, peer) for peer in RUNTIMES),
         f"{results['fixed'].speedup_over(results[UNTUNED]):.2f}x",
     ]
 
 
 def other_sizes(settings: Settings) -> str:
-    encoder, rounds = _fetched("minilm"), settings.rounds
+    encoder, rounds = fetched("minilm"), settings.rounds
     rows = [
         _any_size_row(f"MiniLM-L6, {b} x {n} tokens", encoder, models.tokens(b, n), rounds)
         for b, n in MINILM_SIZES
     ]
-    decoder, feed = _fetched(models.DECODER), models.inputs(models.DECODER)
+    decoder, feed = fetched(models.DECODER), models.inputs(models.DECODER)
     rows.append(_any_size_row(models.title(models.DECODER), decoder, feed, rounds))
     header = ["Compiled for any size", "ms", *map(_heading, RUNTIMES), "Time over fixed sizes"]
     return report.table(header, rows)
@@ -244,15 +224,15 @@ def other_sizes(settings: Settings) -> str:
 
 def untuned(settings: Settings) -> str:
     rows, leads = [], []
-    for name in [*settings.names, *models.OTHERS]:
-        model = _fetched(name)
+    for name in settings.all_names:
+        model = fetched(name)
         entries = _peers(model, list(RUNTIMES)) | {
             "ncnn": Entry(compiling_peers.ncnn, model, is_optional=True),
             UNTUNED: Entry(contestants.minitvm, model),
         }
         results = speed.race(entries, models.inputs(name), settings.rounds)
         leads.append(min(results[UNTUNED].speedup_over(results[peer]) for peer in RUNTIMES))
-        ratios = [_ratio(results, UNTUNED, peer) for peer in [*RUNTIMES, "ncnn"]]
+        ratios = [ratio(results, UNTUNED, peer) for peer in [*RUNTIMES, "ncnn"]]
         milliseconds = f"{1e3 * median(results[UNTUNED].times):.1f}"
         rows.append([models.title(name), milliseconds, *ratios, f"{leads[-1]:.2f}x"])
     header = ["Untuned", "ms", *map(_heading, RUNTIMES), "ncnn", "The faster of the first two"]

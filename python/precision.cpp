@@ -1,5 +1,6 @@
 // The bindings of mixed precision.
 
+#include <minitvm/measured_precision.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -7,6 +8,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "gil.h"
+#include "interruptible.h"
 #include "jobs/precision/in_precision.h"
 #include "jobs/precision/options.h"
 #include "options.h"
@@ -69,11 +71,46 @@ void bind_converter(nb::module_& module) {
       .def("convert_graph", &Converter::convert_graph, WithoutGil());
 }
 
+void bind_measuring(nb::module_& module) {
+  nb::class_<MeasuredLayer, NodePrecision>(module, "MeasuredLayer",
+                                           "A layer's arithmetic, and why.")
+      .def_ro("arithmetic", &MeasuredLayer::arithmetic)
+      .def_ro("seconds_before", &MeasuredLayer::seconds_before)
+      .def_ro("seconds_after", &MeasuredLayer::seconds_after)
+      .def_ro("error", &MeasuredLayer::error);
+
+  nb::class_<MeasuredPoint>(module, "MeasuredPoint", "A model that was compiled and tried.")
+      .def_ro("description", &MeasuredPoint::description)
+      .def_ro("error", &MeasuredPoint::error)
+      .def_ro("seconds", &MeasuredPoint::seconds);
+
+  using Report = MeasuredReport;
+  nb::class_<Report>(module, "MeasuredReport", "The fastest model within a tolerance.")
+      .def_ro("graph", &Report::graph, nb::rv_policy::copy)
+      .def_ro("tolerance", &Report::tolerance)
+      .def_ro("layers", &Report::layers, nb::rv_policy::copy)
+      .def_ro("points", &Report::points, nb::rv_policy::copy)
+      .def_ro("chosen", &Report::chosen)
+      .def_ro("fitted_samples", &Report::fitted_samples)
+      .def_ro("held_out_samples", &Report::held_out_samples)
+      .def_ro("notes", &Report::notes)
+      .def("html", &Report::html)
+      .def("text", &Report::text)
+      .def("__str__", &Report::text);
+
+  module.def("measure_precision",
+             [](const Graph& graph, const PrecisionConfig& config, const CompileOptions& options) {
+               const Interruptible interruptible;
+               return measure(graph, config, options);
+             });
+}
+
 }  // namespace
 
 void bind_precision(nb::module_& module) {
   bind_config(module);
   bind_converter(module);
+  bind_measuring(module);
   module.def("in_precision", [](const Graph& graph, const PrecisionConfig& config,
                                 const CompileOptions& options, const PyNamedArrays& arrays) {
     const NamedTensors inputs = to_named_tensors(arrays);

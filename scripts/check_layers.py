@@ -33,6 +33,7 @@ ROWS = [
     ["jobs/bench", "jobs/differentiate", "jobs/files", "jobs/mixed_precision", "jobs/search"],
     ["jobs/train", "jobs/tune"],
     ["jobs/quantize"],
+    ["jobs/measured"],
     ["jobs/precision"],
     ["jobs/inspect", "jobs/verify"],
     ["report"],

@@ -6,11 +6,11 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
-#include <optional>
 
 namespace minitvm::precision {
 
@@ -22,8 +22,9 @@ enum class PrecisionPolicy : uint8_t {
   /// A node that the lists allow is narrowed only if that saves more on the target than its casts
   /// cost.
   AUTO_MIXED,
-  /// A node that the lists allow is narrowed only if it keeps its range and accuracy on sample
-  /// data.
+  /// Sample data decides. For inference on a CPU, each layer gets the arithmetic that makes the
+  /// model fastest within the tolerance, as in measured_precision.h. Otherwise a node that the
+  /// lists allow is narrowed if it keeps its range and accuracy.
   DYNAMIC_MIXED,
   /// Products and convolutions are quantized to int8: statically if there are samples, and
   /// otherwise dynamically.
@@ -65,8 +66,8 @@ struct PrecisionConfig {
   /// divided by that of the values.
   double tolerance = 0.01;
 
-  /// Whether MIXED_FP16 may leave an activation wide where rounding it would slow a CPU. By default
-  /// it may when the config is given to a compile, and may not in a MixedPrecisionConverter.
+  /// Whether an activation on the narrow list may stay wide where rounding it would slow a CPU. By
+  /// default it may, except when a MixedPrecisionConverter applies MIXED_FP16.
   std::optional<bool> excess_precision = {};
 
   /// Returns the config named "fp32", "fp16", "bf16", "auto", "measured" or "int8".

@@ -1,6 +1,9 @@
 """Rewrites a float32 graph to hold some values in float16, bfloat16 or integers."""
 
 from minitvm._core import (
+    MeasuredLayer,
+    MeasuredPoint,
+    MeasuredReport,
     NodePrecision,
     PrecisionPolicy,
     QuantizationFigures,
@@ -10,6 +13,7 @@ from minitvm._core import (
 )
 from minitvm._precision.config import PrecisionConfig
 from minitvm._precision.converter import MixedPrecisionConverter
+from minitvm._precision.measuring import measure
 from minitvm._precision.quantization import Quantization
 from minitvm._train.loss_scaling import LossScaler
 from minitvm._train.trainer import AutoMixedPrecision
@@ -17,6 +21,9 @@ from minitvm._train.trainer import AutoMixedPrecision
 __all__ = [
     "AutoMixedPrecision",
     "LossScaler",
+    "MeasuredLayer",
+    "MeasuredPoint",
+    "MeasuredReport",
     "MixedPrecisionConverter",
     "NodePrecision",
     "PrecisionConfig",
@@ -26,4 +33,5 @@ __all__ = [
     "QuantizationParams",
     "QuantizationReport",
     "QuantizedLayer",
+    "measure",
 ]

@@ -61,11 +61,15 @@ OptionTable input_options(Arguments& a,
 }
 
 OptionTable sample_options(Arguments& a) {
-  return input_options(a, "A sample input, for --precision measured");
+  return input_options(a, "Sample inputs, for --precision measured");
 }
 
 OptionTable precision_options(Arguments& a) {
   return only(options_of(a.precision_config), {"loss_scale", "dynamic_loss_scale"});
+}
+
+OptionTable rounding_options(Arguments& a) {
+  return only(options_of(a.precision_config), {"tolerance", "excess_precision"});
 }
 
 OptionTable train_options(Arguments& a) {
@@ -81,8 +85,9 @@ OptionTable train_options(Arguments& a) {
 
 OptionTable shared_options(Arguments& a) {
   return options_of(a.compile) +
-         OptionTable{{"precision", &a.precision, "fp32, fp16, bf16, auto, measured or int8"},
-                     {"json", &a.json, "Print the results as JSON"},
+         OptionTable{{"precision", &a.precision, "fp32, fp16, bf16, auto, measured or int8"}} +
+         rounding_options(a) +
+         OptionTable{{"json", &a.json, "Print the results as JSON"},
                      {"quiet", &a.quiet, "Print no messages but errors"},
                      {"verbose", &a.verbose, "Say what each step takes"}};
 }
@@ -128,10 +133,13 @@ void add_commands(CLI::App& app, Arguments& a) {
       "Example:\n  minitvm run model.onnx -i image=cat.npy -o out.npz",
       input_options(a) + OptionTable{output_option(a, "Save the outputs: .npz, or .npy for one")});
 
-  CLI::App& compile =
-      add(Command::Compile, "compile", "Write a standalone library and its C header",
-          "Example:\n  minitvm compile model.onnx --dim batch=1 -o model.so",
-          OptionTable{output_option(a, "The library")} + sample_options(a));
+  CLI::App& compile = add(
+      Command::Compile, "compile", "Write a standalone library and its C header",
+      "Example:\n  minitvm compile model.onnx --dim batch=1 -o model.so",
+      OptionTable{
+          output_option(a, "The library"),
+          file_option("html", a.html, "Write a page with the choices of --precision measured")} +
+          sample_options(a));
 
   add(Command::Bench, "bench", "Time a model",
       std::string(kGeneratedInputs) +
@@ -195,10 +203,14 @@ void add_commands(CLI::App& app, Arguments& a) {
     command->get_option("--output")->required();
 }
 
-/// Applies the flags of `precision_options` on top of the config that --precision names.
+/// Applies the flags that adjust a precision on top of the config that --precision names.
 void resolve_precision(Arguments& a) {
   precision::PrecisionConfig config = precision::PrecisionConfig::named(a.precision);
-  copy_options(precision_options(a), options_of(config));
+  copy_options(precision_options(a) + rounding_options(a), options_of(config));
+  if (config.policy != precision::PrecisionPolicy::DYNAMIC_MIXED) {
+    if (a.given.contains("tolerance")) fail("--tolerance needs --precision measured");
+    if (a.html && a.command == Command::Compile) fail("--html needs --precision measured here");
+  }
   a.precision_config = config;
 }
 

@@ -13,8 +13,11 @@
 #include "compile/library/header.h"
 #include "compile/pipeline/options.h"
 #include "compile/pipeline/stage.h"
+#include "graph/model/open_model.h"
 #include "jobs/differentiate/modes.h"
 #include "jobs/files/tensor_file.h"
+#include "jobs/measured/runs.h"
+#include "jobs/measured/search.h"
 #include "jobs/precision/in_precision.h"
 #include "report/text.h"
 #include "support/base/containers.h"
@@ -22,6 +25,7 @@
 #include "support/base/stopwatch.h"
 #include "support/io/file.h"
 #include "support/io/file_kind.h"
+#include "transform/precision/config.h"
 
 namespace minitvm::cli {
 namespace {
@@ -63,9 +67,8 @@ Graph load_converted(const Arguments& arguments) {
                [&] { return jobs::in_precision(graph, config, arguments.compile, sample); });
 }
 
-Executable compile_model(const Arguments& arguments) {
+Executable compiled(const Arguments& arguments, const Graph& graph) {
   const CompileOptions& options = arguments.compile;
-  const Graph graph = load_converted(arguments);
   return timed(arguments, "compiled for " + options.target.name(),
                [&] { return compile(graph, options); });
 }
@@ -99,7 +102,8 @@ Outcome run_command(const Arguments& arguments) {
   if (library && (arguments.given.contains("shapes") || arguments.given.contains("dims"))) {
     fail("--shape and --dim cannot change a library that is already compiled");
   }
-  const Executable executable = library ? open_library(arguments) : compile_model(arguments);
+  const Executable executable =
+      library ? open_library(arguments) : compiled(arguments, load_converted(arguments));
   const NamedTensors inputs = read_inputs(arguments, executable.inputs());
   const std::vector<Tensor> tensors =
       timed(arguments, "ran", [&] { return executable.run(inputs); });
@@ -128,23 +132,50 @@ std::string interface_text(const std::vector<TensorInfo>& inputs,
   return join(joined(lines("input", inputs), lines("output", outputs)), "\n");
 }
 
+/// Gives nothing unless --precision measured is to time the layers of this model now.
+std::optional<precision::MeasuredReport> measured_report(const Arguments& arguments) {
+  precision::PrecisionConfig config = arguments.precision_config;
+  config.target = arguments.compile.target;
+  if (!arguments.html && !precision::searches_for_speed(config)) return std::nullopt;
+  const Graph graph = load_model(arguments);
+  if (!arguments.html && is_open(graph)) return std::nullopt;
+  config.samples = {read_inputs(arguments, graph.inputs())};
+  precision::expect_valid(config);
+  if (arguments.html) const io::PendingFile trial(*arguments.html);  // fails before time is spent
+  return timed(arguments, "measured", [&] {
+    return arguments.html ? precision::measure(graph, config, arguments.compile)
+                          : precision::search_arithmetic(graph, config, arguments.compile);
+  });
+}
+
 Outcome compile_command(const Arguments& arguments) {
   const std::filesystem::path library = arguments.output.value_or("");
   const std::string header = header_path_for(library);
-  const Executable executable = compile_model(arguments);
+  const auto measured = measured_report(arguments);
+  const Executable executable =
+      compiled(arguments, measured ? measured->graph : load_converted(arguments));
   executable.save(library);
   say(arguments, fmt::format("wrote {} and {}", library.string(), header));
-  if (arguments.json) {
-    return {compile_json(executable, library, header, arguments.compile.target.name())};
+  if (arguments.html) {
+    io::write_atomically(*arguments.html, measured.value().html());
+    say(arguments, "wrote " + *arguments.html);
   }
-  return {interface_text(executable.inputs(), executable.outputs())};
+  if (arguments.json) {
+    return {compile_json(executable, library, header, arguments.compile.target.name(), measured)};
+  }
+  return {(measured ? measured->text() + "\n\n" : "") +
+          interface_text(executable.inputs(), executable.outputs())};
 }
 
 Outcome bench_command(const Arguments& arguments) {
   const bool library = is_library(arguments);
-  const Executable executable = library ? open_library(arguments) : compile_model(arguments);
+  const Executable executable =
+      library ? open_library(arguments) : compiled(arguments, load_converted(arguments));
   BenchOptions options = arguments.bench;
   options.inputs = read_inputs(arguments, executable.inputs());
+  if (arguments.precision_config.policy == precision::PrecisionPolicy::DYNAMIC_MIXED) {
+    options.inputs = precision::runs_in(options.inputs, executable.inputs(), {}).front();
+  }
   if (library) {  // Otherwise the model has just been compiled for these sizes.
     options.shapes = arguments.compile.shapes;
     options.dims = arguments.compile.dims;

@@ -96,12 +96,36 @@ std::string run_json(const std::vector<io::NamedArray>& outputs, bool with_value
 }
 
 std::string compile_json(const Executable& executable, const std::string& library,
-                         const std::string& header, const std::string& target) {
-  return dump({{"library", library},
-               {"header", header},
-               {"target", target},
-               {"inputs", map_each(executable.inputs(), info_json)},
-               {"outputs", map_each(executable.outputs(), info_json)}});
+                         const std::string& header, const std::string& target,
+                         const std::optional<precision::MeasuredReport>& measured) {
+  Json json{{"library", library},
+            {"header", header},
+            {"target", target},
+            {"inputs", map_each(executable.inputs(), info_json)},
+            {"outputs", map_each(executable.outputs(), info_json)}};
+  if (!measured) return dump(json);
+  const auto point_json = [](const precision::MeasuredPoint& point) {
+    return Json{{"description", point.description},
+                {"error", number(point.error)},
+                {"seconds", point.seconds}};
+  };
+  const auto layer_json = [](const precision::MeasuredLayer& layer) {
+    return Json{{"node", layer.node},
+                {"operation", layer.operation},
+                {"arithmetic", layer.arithmetic},
+                {"reason", layer.reason},
+                {"error", number(layer.error)},
+                {"seconds_before", layer.seconds_before},
+                {"seconds_after", layer.seconds_after}};
+  };
+  json["measured"] = {{"tolerance", measured->tolerance},
+                      {"chosen", point_json(measured->chosen)},
+                      {"points", map_each(measured->points, point_json)},
+                      {"layers", map_each(measured->layers, layer_json)},
+                      {"fitted_samples", measured->fitted_samples},
+                      {"held_out_samples", measured->held_out_samples},
+                      {"notes", measured->notes}};
+  return dump(json);
 }
 
 std::string bench_json(const BenchResult& result) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <minitvm/bench.h>
+#include <minitvm/measured_precision.h>
 #include <minitvm/quantization.h>
 #include <minitvm/train.h>
 #include <minitvm/tune.h>
@@ -18,7 +19,8 @@ namespace minitvm::cli {
 
 std::string run_json(const std::vector<io::NamedArray>& outputs, bool with_values);
 std::string compile_json(const Executable& executable, const std::string& library,
-                         const std::string& header, const std::string& target);
+                         const std::string& header, const std::string& target,
+                         const std::optional<precision::MeasuredReport>& measured);
 std::string bench_json(const BenchResult& result);
 std::string verify_json(const VerifyResult& result);
 std::string inspect_json(const Graph& graph, const std::string& text);

@@ -13,7 +13,7 @@ from processors import X86_TARGETS, ArmRunner, running_on
 import minitvm as mt
 from minitvm import autoschedule as auto
 
-INSTRUCTIONS = ["vpdpbusd", "vpmaddubsw", "vpmaddwd", "sdot"]
+INSTRUCTIONS = ["vpdpbusd", "vpmaddubsw", "vpmaddwd", "sdot", "smmla"]
 TARGETS = ["x86-64", *X86_TARGETS]
 
 Answered = tuple[mt.Graph, onnx_models.Feed, list[np.ndarray]]
@@ -87,6 +87,12 @@ def integer_layers() -> tuple[onnx.ModelProto, dict[str, np.ndarray], list[np.nd
     convolution(
         any_bytes(random, np.uint8, 1, 20, 6, 6), any_bytes(random, np.int8, 20, 1, 3, 3), 1, 1
     )
+    for channels, size in (20, 7), (33, 5):
+        x = any_bytes(random, np.uint8, 1, channels, 9, 11)
+        convolution(x, any_bytes(random, np.int8, channels, 1, size, size), 1, size // 2)
+    convolution(
+        any_bytes(random, np.int8, 1, 16, 8, 8), any_bytes(random, np.uint8, 16, 1, 5, 6), 1, 1, 9
+    )
     convolution(
         any_bytes(random, np.uint8, 1, 12, 4, 4), any_bytes(random, np.int8, 10, 6, 1, 1), 1, 0
     )
@@ -112,10 +118,26 @@ def test_integer_layers_are_exact(target: str) -> None:
         np.testing.assert_array_equal(got, wanted)
 
 
-def test_integer_layers_are_exact_on_arm(arm: ArmRunner) -> None:
+@pytest.mark.parametrize("target", ["aarch64", "neoverse-v1"])
+def test_integer_layers_are_exact_on_arm(arm: ArmRunner, target: str) -> None:
     model, feed, expected = integer_layers()
     expected = [np.int32(each) for each in expected]
-    onnx_models.assert_identical(arm.run(model, feed, expected), expected)
+    onnx_models.assert_identical(arm.run(model, feed, expected, target=target), expected)
+
+
+@pytest.mark.parametrize("rows", [2, 3, 8, 21])
+def test_smmla_takes_rows_in_pairs(arm: ArmRunner, rows: int) -> None:
+    b, random = ModelBuilder(), np.random.default_rng(rows)
+    x, w = any_bytes(random, np.int8, rows, 72), any_bytes(random, np.int8, 72, 29)
+    model = b.model(b.node("MatMulInteger", b.input("x", x.shape, np.int8), b.constant(w, np.int8)))
+    loops = mt.inspect(model, "loops", target="neoverse-v1")
+    assert "add= mma(" in loops
+    assert ("add= smmla" in loops) == (rows == 3)  # which leaves a row without a partner
+    expected = [np.int32(x) @ w]
+    actual = arm.run(model, {"x": x}, expected, target="neoverse-v1")
+    onnx_models.assert_identical(actual, expected)
+    with pytest.raises(mt.Error, match="lacks i8mm"):
+        arm.run(model, {"x": x}, expected, "neoverse-n1", "neoverse-v1")
 
 
 def test_only_a_library_with_sdot_asks_for_it(arm: ArmRunner) -> None:
@@ -171,6 +193,8 @@ def test_a_quantized_network_gives_the_same_bits_on_arm(
         ("x86-64-v4", r"vpmaddubsw\s.*zmm", "vpdpbusd"),
         ("x86-64-v3", r"vpmaddubsw\s.*ymm", "vpdpbusd"),
         ("aarch64", r"sdot\s", "udot"),
+        ("neoverse-v1", r"usmmla\s", "sdot"),
+        ("apple-m2", r"sdot\s", "mmla"),
         ("cortex-a72", "mla", "sdot"),
     ],
 )

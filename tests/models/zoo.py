@@ -132,12 +132,7 @@ ONE_PICTURE = images("input", (1, 3, 128, 160), (1, 3, 150, 100))
 SMALL_DETECTOR = {"weights_backbone": None, "num_classes": 5, "min_size": 128, "max_size": 192}
 
 ENTRIES = {
-    "piper": Entry(
-        speech,
-        partial(
-            published, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-        ),
-    ),
+    "piper": Entry(speech, partial(published, *models.PUBLISHED["piper"])),
     "vit": Entry(
         images("pixel_values", (2, 3, 224, 224), (1, 3, 224, 224)),
         transformer(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx_models
@@ -18,6 +19,7 @@ from minitvm.precision import MixedPrecisionConverter, PrecisionConfig, Precisio
 # A few roundings, as a share of an element and its typical neighbours.
 TOLERANCE = {"fp32": 1e-6, "fp16": 4e-3, "bf16": 3e-2, "auto": 2e-3, "measured": 4e-3}
 LOWEST = np.finfo(np.float32).min
+ROUNDED = replace(PrecisionConfig.named("fp16"), excess_precision=False)
 
 
 def normal(*shape: int) -> np.ndarray:
@@ -35,6 +37,8 @@ def assert_near(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], na
 def in_precision(model: onnx.ModelProto, name: str, target: str = "x86-64-v3") -> mt.Graph:
     """`auto` goes by the target, and for this one it makes only weights narrow."""
     config = replace(PrecisionConfig.named(name), target=target)
+    if name == "measured":
+        config.excess_precision = False
     return MixedPrecisionConverter(config).convert_graph(model)
 
 
@@ -68,9 +72,18 @@ def test_a_narrow_node_rounds_its_operands_and_its_result_and_nothing_between() 
     model = b.model(b.node("Abs", b.node("Mul", y, b.constant(0.3))))
     product = half(half(x).astype(np.float64) @ half(w))
     expected = np.abs(half(half(product + half(bias)) * half(np.float32(0.3)))).ravel()
-    assert_identical(mt.compile(model, precision="fp16")(x), [expected])
+    assert_identical(mt.compile(model, precision=ROUNDED)(x), [expected])
     # Into the product, out of its accumulator, and back for Abs.
     assert MixedPrecisionConverter("fp16").convert_graph(model).text().count("= cast ") == 3
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("fp16", np.float16), ("bf16", ml_dtypes.bfloat16)])
+def test_by_default_a_cpu_rounds_only_what_makes_it_faster(name: str, dtype: type) -> None:
+    b = ModelBuilder()
+    w, bias, x = normal(5, 7), normal(7), 1e5 * normal(3, 5)
+    y = b.node("Add", b.node("MatMul", b.input("x", [3, 5]), b.constant(w)), b.constant(bias))
+    expected = np.float32(x.astype(np.float64) @ w.astype(dtype).astype(np.float32) + bias)
+    onnx_models.assert_close(mt.compile(b.model(y), precision=name)(x), [expected], 1e-6)
 
 
 def test_products_accumulate_in_float32() -> None:
@@ -173,8 +186,8 @@ def test_the_nodes_inside_a_loop_are_converted() -> None:
     expected = x
     for _ in range(3):
         expected = np.maximum(half(half(expected).astype(np.float64) @ half(w)), 0)
-    assert_identical(mt.compile(model, precision="fp16")(np.int64(3), x), [expected])
-    assert "float32[4, 4]" not in mt.inspect(model, precision="fp16")
+    assert_identical(mt.compile(model, precision=ROUNDED)(np.int64(3), x), [expected])
+    assert "float32[4, 4]" not in mt.inspect(model, precision=ROUNDED)
     assert (
         activations(
             model, replace(PrecisionConfig.named("fp16"), node_hints={"Loop_0": "float32"})
@@ -192,8 +205,8 @@ def test_a_recursive_function_takes_its_weights_narrow() -> None:
 
     graph = mt.jit(lambda h, n: repeat(h, mt.asarray(w), n)).graph(x, np.int64(0))
     expected = half(half(half(x).astype(np.float64) @ half(w)).astype(np.float64) @ half(w))
-    assert_identical(mt.compile(graph, precision="fp16")(x, np.int64(2)), [expected])
-    assert "float32[4, 4]" not in mt.inspect(graph, precision="fp16")
+    assert_identical(mt.compile(graph, precision=ROUNDED)(x, np.int64(2)), [expected])
+    assert "float32[4, 4]" not in mt.inspect(graph, precision=ROUNDED)
 
 
 def tied_embedding() -> onnx.ModelProto:
@@ -338,7 +351,9 @@ def test_measuring_widens_just_the_nodes_that_the_data_would_ruin() -> None:
     model = b.model(b.node("Mul", x, y), b.node("Sub", x, y), b.node("Add", x, y))
 
     def narrow_nodes(x: np.ndarray, y: np.ndarray) -> set[str]:
-        config = PrecisionConfig(PrecisionPolicy.DYNAMIC_MIXED, samples=[{"x": x, "y": y}])
+        config = PrecisionConfig(
+            PrecisionPolicy.DYNAMIC_MIXED, samples=[{"x": x, "y": y}], excess_precision=False
+        )
         return {node for node, dtype in activations(model, config).items() if dtype == "float16"}
 
     near = 1 + np.abs(normal(8))
@@ -353,7 +368,11 @@ def test_measuring_finds_an_error_that_a_wide_node_magnifies() -> None:
     model = b.model(b.node("Softmax", b.node("MatMul", b.input("x", [32, 16]), b.weight(16, 4))))
     feed = {"x": 30 * normal(32, 16)}
     config = PrecisionConfig(
-        PrecisionPolicy.DYNAMIC_MIXED, "bfloat16", samples=[feed], tolerance=4e-3
+        PrecisionPolicy.DYNAMIC_MIXED,
+        "bfloat16",
+        samples=[feed],
+        tolerance=4e-3,
+        excess_precision=False,
     )
     (expected,) = onnx_runtime(model).run(None, feed)
 

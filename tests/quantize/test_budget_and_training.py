@@ -112,14 +112,14 @@ def test_the_report_names_every_layer_that_stays_float() -> None:
         "quantize",
         "encoder.onnx",
         "--mode",
-        "dynamic",
+        "weight-only",
         "--keep-float",
         "MatMul_3",
         "-o",
         "out.onnx",
     )
     reasons = [layer["reason"] for layer in result["layers"] if layer["type"] == "float32"]
-    assert reasons == ["asked for", *["its second operand is no weight"] * 2]
+    assert reasons == ["asked for", *["it has no weights"] * 2]
     assert len(result["layers"]) == 9
     assert result["agreement"] is None
 

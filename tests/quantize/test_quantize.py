@@ -108,7 +108,7 @@ def test_a_transformer(mode: str) -> None:
     model = onnx_models.transformer()
     graph = mt.quantize(model, onnx_models.transformer_inputs(16, 12), mode)
     saved = checked(model, graph, onnx_models.transformer_inputs(3, 7), 0.04)
-    assert integer_products(graph) == (0 if mode == "weight-only" else 6)
+    assert integer_products(graph) == (0 if mode == "weight-only" else 8)
     assert max(np.prod(w.dims) for w in saved.graph.initializer if w.data_type == 1) <= 100
 
 

@@ -30,9 +30,8 @@ def as_written(model: onnx.ModelProto, feed: Feed) -> list[np.ndarray]:
 
 def integer_products(model: onnx.ModelProto | mt.Graph) -> int:
     """How many products and convolutions are left that sum in int32."""
-    return len(
-        re.findall(r"= (?:conv|contract)\b.*accumulator=int32", mt.inspect(model, "optimized"))
-    )
+    plain = re.findall(r"= (?:conv|contract)\b.*accumulator=int32", mt.inspect(model, "optimized"))
+    return len(plain) + mt.inspect(model, "kernels").count("softmax_u8=")
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:

@@ -20,13 +20,15 @@ inline constexpr std::array<mt_feature, 19> kX86Features{{
 }};
 
 /// Linux gives these in AT_HWCAP, which is 16, and in AT_HWCAP2, which is 26.
-inline constexpr std::array<mt_feature, 2> kArmFeatures{{
+inline constexpr std::array<mt_feature, 3> kArmFeatures{{
     {"dotprod", 16, 0, 20, 0},
+    {"i8mm", 26, 0, 13, 0},
     {"bf16", 26, 0, 14, 0},
 }};
 
 /// LLVM never uses these extensions of its own accord, so a library asks for one only if it has an
 /// instruction that needs it.
-inline constexpr std::array<std::string_view, 3> kFeaturesOnDemand{"avx512bf16", "dotprod", "bf16"};
+inline constexpr std::array<std::string_view, 4> kFeaturesOnDemand{"avx512bf16", "dotprod", "i8mm",
+                                                                   "bf16"};
 
 }  // namespace minitvm::codegen

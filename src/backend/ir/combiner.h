@@ -40,7 +40,9 @@ class Combiner {
   std::optional<ScalarOp> op() const { return op_; }
   const OnlineReduction* online() const { return online_; }
 
-  bool is_softmax() const { return online_ != nullptr && online_->combine == kOnlineSoftmax.combine; }
+  bool is_softmax() const {
+    return online_ != nullptr && online_->combine == kOnlineSoftmax.combine;
+  }
   std::string_view name() const { return op_ ? name_of(*op_) : online_->name; }
   /// The value with which each accumulator starts.
   Exprs identities(DataType dtype) const;

@@ -46,7 +46,8 @@ Expr reinterpret(Expr value, DataType dtype) {
 }
 
 Expr word_of(Exprs elements) {
-  return make({Reinterpret{}, DataType::UInt32, std::move(elements)});
+  const bool is_long = size_of(elements.at(0)->dtype) * std::ssize(elements) == 8;
+  return make({Reinterpret{}, is_long ? DataType::UInt64 : DataType::UInt32, std::move(elements)});
 }
 
 Expr dot(Dot kind, Exprs words) { return make({kind, kind.instruction->sum, std::move(words)}); }

@@ -16,7 +16,8 @@ Expr element_of(const Expr& word, int64_t position, DataType dtype) {
 
 }  // namespace
 
-// The rates are from the results that the cpufp project publishes.
+// The rates are from the results that the cpufp project publishes, and from LLVM's models of the
+// processors that it lacks.
 const std::vector<Instruction>& instruction_table() {
   using enum Instruction::Processor;
   static const std::vector<Instruction> table{
@@ -52,6 +53,20 @@ const std::vector<Instruction>& instruction_table() {
        .processor = Arm,
        .features = {"dotprod"},
        .rate = 4},
+      {.name = "smmla",
+       .operands = {{Int8, Int8}, {UInt8, Int8}},
+       .sum = Int32,
+       .depth = 8,
+       .tile = {.rows = 2, .columns = 2},
+       .spare_registers = 4,
+       .processor = Arm,
+       .features = {"i8mm"},
+       .rate = 3.9,
+       .rates_by_cpu = {{"neoverse-v1", 8},
+                        {"neoverse-v2", 8},
+                        {"neoverse-n2", 8},
+                        {"cortex-a520", 8},
+                        {"cortex-a720", 8}}},
       {.name = "vpdpwssd",
        .operands = {{Int16, Int16}},
        .sum = Int32,
@@ -83,7 +98,7 @@ const std::vector<Instruction>& instruction_table() {
        .processor = Arm,
        .features = {"bf16"},
        .rate = 0.6,
-       .rates_by_cpu = {{"neoverse-v1", 2}}},
+       .rates_by_cpu = {{"neoverse-v1", 2}, {"cortex-a720", 2}}},
       {.name = "mma.m16n8k16",
        .operands = {{Float16, Float16}, {BFloat16, BFloat16}},
        .sum = Float32,

@@ -25,7 +25,7 @@ struct Instruction {
   enum class Processor : uint8_t { AnyCpu, X86, Arm, Gpu };
 
   /// The part of the result that one instruction updates, and the threads that share it out. On a
-  /// CPU each lane of a vector has an element of its own.
+  /// CPU each lane of a vector has an element of its own, and a vector may hold several tiles.
   struct Tile {
     int64_t rows = 1;
     int64_t columns = 1;
@@ -55,7 +55,7 @@ struct Instruction {
 
   bool is_available_on(const Machine& machine) const;
   double rate_on(const Machine& machine) const;
-  /// Whether it takes its operands as 32-bit words that hold several steps of the depth. The
+  /// Whether it takes its operands as words that hold several steps of the depth. The
   /// expression for that is a Dot.
   bool takes_words() const { return depth > 1 && processor != Processor::Gpu; }
 };

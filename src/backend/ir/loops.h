@@ -55,12 +55,14 @@ struct Prefetch {
 /// Waits for the block's other threads, and for what they have written to shared memory.
 struct Barrier {};
 
-/// A thread's part in the tensor cores' m16n8k16, which a whole warp runs together. Its elements
-/// are in the instruction's order.
+/// A matrix instruction, whose elements are in the instruction's order. On a GPU this is a thread's
+/// part in what a whole warp runs together. On a CPU it stands in a vector loop, and multiplies a
+/// word of each of two rows of A by a vector of words of B.
 struct Mma {
-  std::vector<Access> sums;
-  Exprs a;
-  Exprs b;
+  Dot dot;
+  std::vector<Access> sums = {};
+  Exprs a = {};
+  Exprs b = {};
 };
 
 struct Stmt;

@@ -67,8 +67,8 @@ std::unordered_map<const ir::Node*, Overwrite> plan_overwrites(const Fusion& fus
     ensure(function.type(input) == function.type(result), "a donation changes its type");
     const ir::Value made = fusion.storage(result);
     const Placement& placement = fusion.placement(made);
-    const ir::Node* root =
-        fusion.definition(placement.form == Form::AlsoStored ? placement.only_reader.value_or(made) : made);
+    const ir::Node* root = fusion.definition(
+        placement.form == Form::AlsoStored ? placement.only_reader.value_or(made) : made);
     const FusedKernel* fused = root != nullptr ? lifetimes.kernel(*root) : nullptr;
     // An input that escapes may still be read under another name.
     if (fused == nullptr || fused->updated || lifetimes.escapes(input)) continue;

@@ -175,7 +175,8 @@ class Grouper {
         // Once a value has been quantized, the epilogue ends at the bytes, which are smaller than
         // any floats that are made from them again.
         is_quantized |= is_byte(dtype(result));
-        if (waiting.empty() && (is_byte(dtype(result)) || !is_quantized)) facts(result).ends_epilogue = true;
+        if (waiting.empty() && (is_byte(dtype(result)) || !is_quantized))
+          facts(result).ends_epilogue = true;
         waiting.insert(users[result].begin(), users[result].end());
       }
     }
@@ -254,8 +255,10 @@ class Grouper {
     if (products_ > facts(demand.kernel).later_products && shrinks_operands(node)) return true;
     // A product joins only a kernel that can be its epilogue, and an epilogue stays with its
     // product.
-    const bool ends_in_bytes = facts(node.results[0]).ends_epilogue && is_byte(dtype(node.results[0]));
-    if ((is_product(node) || ends_in_bytes) && placement(demand.kernel).product != nullptr) return true;
+    const bool ends_in_bytes =
+        facts(node.results[0]).ends_epilogue && is_byte(dtype(node.results[0]));
+    if ((is_product(node) || ends_in_bytes) && placement(demand.kernel).product != nullptr)
+      return true;
     return (is_product(node) || facts(node.results[0]).ends_epilogue) &&
            !demand.is_elementwise_in_root();
   }

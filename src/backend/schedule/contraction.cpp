@@ -92,7 +92,8 @@ std::vector<const Instruction*> instructions_for(const Contraction& contraction,
     // Only constant weights can prove that an instruction does not saturate.
     if (row.depth > 1 && row.is_available_on(machine) && row.rate_on(machine) > 1 && a.is_plain &&
         b.is_plain && types_for(row, {a.buffer->dtype, b.buffer->dtype}, sum_type) &&
-        (row.exact_alternative.empty() || b.is_constant)) {
+        (row.exact_alternative.empty() || b.is_constant) &&
+        (!row.takes_words() || typical_points(rows) >= row.tile.rows)) {
       usable.push_back(&row);
     }
   }

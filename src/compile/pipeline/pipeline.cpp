@@ -7,11 +7,11 @@
 #include "compile/library/compiled_model.h"
 #include "graph/ir/markers.h"
 #include "graph/ir/verify.h"
+#include "graph/nn/quantize.h"
 #include "support/base/error.h"
 #include "support/base/machine.h"
 #include "support/base/progress.h"
 #include "transform/optimize/passes.h"
-#include "graph/nn/quantize.h"
 
 namespace minitvm {
 namespace {

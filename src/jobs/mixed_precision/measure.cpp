@@ -1,8 +1,8 @@
-// Measuring has two stages. First, one compiled graph runs every narrow node beside its float32
-// original, on the same operands, and reports the node's largest value and its error. Nodes that
-// come near overflow or exceed the tolerance are widened. Small errors can still add up along the
-// graph, so a bisection then finds how many of the remaining nodes, the worst first, must be
-// widened too.
+// This is DYNAMIC_MIXED where activations are narrow too, as in training and on a GPU. It has two
+// stages. First, one compiled graph runs every narrow node beside its float32 original, on the same
+// operands, and reports the node's largest value and its error. Nodes that come near overflow or
+// exceed the tolerance are widened. Small errors can still add up along the graph, so a bisection
+// then finds how many of the remaining nodes, the worst first, must be widened too.
 
 #include "jobs/mixed_precision/measure.h"
 
@@ -14,6 +14,7 @@
 #include "graph/model/graph.h"
 #include "graph/nn/math.h"
 #include "graph/nn/reduction.h"
+#include "jobs/measured/output_error.h"
 #include "support/base/error.h"
 #include "transform/precision/casts.h"
 #include "transform/precision/operations.h"
@@ -127,27 +128,15 @@ class Probes {
 double error_of(const Graph& graph, const Samples& samples,
                 const std::vector<std::vector<Tensor>>& expected) {
   const Executable executable = compile(graph);
-  std::vector<Measurement> outputs(graph.outputs().size());
+  OutputError all;
   for (size_t sample = 0; sample < samples.size(); ++sample) {
-    std::vector<Tensor> actual;
     try {
-      actual = executable.run(samples[sample]);
+      all.add(executable.run(samples[sample]), expected[sample]);
     } catch (const Error&) {
       return kInfinity;  // Float32 ran this sample, so a narrow value has overflowed.
     }
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor& exact = expected[sample][i];
-      if (actual[i].shape() != exact.shape()) return kInfinity;
-      for (int64_t k = 0; k < exact.size(); ++k) {
-        const double x = element(exact, k).to_double();
-        const double error = element(actual[i], k).to_double() - x;
-        if (!std::isfinite(x)) continue;
-        outputs[i].noise += error * error;
-        outputs[i].signal += x * x;
-      }
-    }
   }
-  return std::ranges::max(joined({0.0}, map_each(outputs, std::mem_fn(&Measurement::error))));
+  return all.error();
 }
 
 void widen_activations(Choice& choice, std::string why) {

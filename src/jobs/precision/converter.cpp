@@ -6,6 +6,7 @@
 
 #include "graph/model/graph.h"
 #include "graph/model/open_model.h"
+#include "jobs/measured/search.h"
 #include "jobs/mixed_precision/conversion.h"
 #include "jobs/quantize/job.h"
 #include "support/base/error.h"
@@ -90,7 +91,7 @@ DataType MixedPrecisionConverter::get_recommended_precision(const Graph& graph,
                                                             std::string_view node) const {
   expect_not_open(graph);
   expect_node(module_of(graph), node);
-  if (config_.policy == PrecisionPolicy::INT8_QUANTIZED) {
+  if (config_.policy == PrecisionPolicy::INT8_QUANTIZED || searches_for_speed(config_)) {
     const std::vector<NodePrecision> layers = explain(graph);
     const auto found = std::ranges::find(layers, node, &NodePrecision::node);
     return found == layers.end() ? kWide : found->weights;
@@ -109,6 +110,10 @@ std::vector<NodePrecision> MixedPrecisionConverter::explain(const Graph& graph) 
   const auto explained = [](const Plan& plan) {
     return std::vector<NodePrecision>(plan.begin(), plan.end());
   };
+  if (searches_for_speed(config_)) {
+    const MeasuredReport report = search_arithmetic(graph, config_, {.target = config_.target});
+    return {report.layers.begin(), report.layers.end()};
+  }
   if (config_.policy != PrecisionPolicy::INT8_QUANTIZED) {
     return explained(Conversion(graph, config_).plan);
   }
@@ -118,6 +123,7 @@ std::vector<NodePrecision> MixedPrecisionConverter::explain(const Graph& graph) 
 }
 
 Graph MixedPrecisionConverter::convert_graph(const Graph& graph) const {
+  if (searches_for_speed(config_)) return fastest_model(graph, config_, {.target = config_.target});
   if (config_.policy != PrecisionPolicy::INT8_QUANTIZED) return narrow_floats(graph, config_);
   return when_specialized(graph, [config = config_](const Graph& model) {
     return Quantization(quantization_for(model, config))

@@ -73,9 +73,9 @@ std::vector<Observed> observed_in(const Network& network, const Placement& place
 
 class Calibrator {
  public:
-  Calibrator(const Network& network, const Samples& samples, const QuantizationConfig& config)
+  Calibrator(const Network& network, const Batches& batches, const QuantizationConfig& config)
       : network_(network),
-        samples_(samples),
+        batches_(batches),
         config_(config),
         placement_(network, network.all_layers()),
         observed_(observed_in(network, placement_)),
@@ -116,18 +116,19 @@ class Calibrator {
 
   void observe(const std::string& activity,
                const std::function<void(const Observed&, const Tensor& rows)>& visit) const {
-    const auto run = [&](const NamedTensors& inputs, std::span<const int64_t>) {
+    const auto run = [&](const NamedTensors& inputs) {
       const std::vector<Tensor> outputs = probe_.run(inputs);
       auto rows = outputs.end() - std::ssize(observed_);
       for (const Observed& each : observed_) visit(each, *rows++);
     };
-    samples_.for_each_batch(samples_.calibration, activity, run);
+    batches_(activity, run);
   }
 
   void smooth() {
     for (const ir::Value value : placement_.quantized) {
       std::vector<Layer> readers = network_.layers;
-      std::erase_if(readers, [&](const Layer& layer) { return !contains(layer.calibrated_inputs(), value); });
+      std::erase_if(
+          readers, [&](const Layer& layer) { return !contains(layer.calibrated_inputs(), value); });
       // A weight that is shared would have to be stored twice.
       const auto cannot_take_factors = [&](const Layer& layer) {
         return !layer.is_dense() || network_.use_def.uses(layer.weight) > 1;
@@ -168,7 +169,7 @@ class Calibrator {
   }
 
   const Network& network_;
-  const Samples& samples_;
+  const Batches& batches_;
   const QuantizationConfig& config_;
   Placement placement_;
   std::vector<Observed> observed_;
@@ -181,9 +182,9 @@ class Calibrator {
 
 }  // namespace
 
-Activations calibrate(const Network& network, const Samples& samples,
+Activations calibrate(const Network& network, const Batches& batches,
                       const QuantizationConfig& config) {
-  return Calibrator(network, samples, config).run();
+  return Calibrator(network, batches, config).run();
 }
 
 }  // namespace minitvm::quantize

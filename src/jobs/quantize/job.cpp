@@ -35,7 +35,11 @@ Activations activations_of(const Network& network, const std::optional<Samples>&
                         : fmt::format("in '{}', {}", others[0].node, others[0].reason));
   }
   if (!samples || (config.mode == WeightOnly && !config.bias_correction)) return {};
-  return calibrate(network, *samples, config);
+  const auto batches = [&](const std::string& activity, const auto& visit) {
+    samples->for_each_batch(samples->calibration, activity,
+                            [&](const NamedTensors& inputs, auto /*indices*/) { visit(inputs); });
+  };
+  return calibrate(network, batches, config);
 }
 
 }  // namespace

@@ -6,7 +6,8 @@
 
 namespace minitvm::quantize {
 
-Trials::Trials(const Rounding& rounding) : Trials(switched_model(rounding), rounding.config) {}
+Trials::Trials(const Rounding& rounding, bool is_dynamic)
+    : Trials(switched_model(rounding, is_dynamic), rounding.config) {}
 
 Trials::Trials(const SwitchedModel& model, const QuantizationConfig& config)
     : switches_(model.switches), executable_(compile(graph_of(model.module), config.compile)) {}
@@ -15,6 +16,12 @@ std::vector<Tensor> Trials::run(NamedTensors inputs, const Chosen& chosen) const
   for (size_t i = 0; i < switches_.size(); ++i)
     inputs[switches_[i]] = Tensor::of<bool>({}, {chosen.contains(i)});
   return executable_.run(inputs);
+}
+
+std::vector<Tensor> Trials::outputs(const NamedTensors& inputs, const Chosen& chosen) const {
+  std::vector<Tensor> all = run(inputs, chosen);
+  all.resize(all.size() - switches_.size());
+  return all;
 }
 
 Run Trials::with(const Chosen& chosen) const {

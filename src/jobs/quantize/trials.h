@@ -11,11 +11,14 @@ namespace minitvm::quantize {
 
 class Trials {
  public:
-  explicit Trials(const Rounding& rounding);
+  /// With `is_dynamic`, scales are found at run time even if the rounding has calibrated ones.
+  explicit Trials(const Rounding& rounding, bool is_dynamic = false);
 
   /// Runs the model with these layers in integers. Unlike the real model, it rounds nothing between
   /// layers.
   Run with(const Chosen& chosen) const;
+  /// Gives all of the model's own outputs for such a run.
+  std::vector<Tensor> outputs(const NamedTensors& inputs, const Chosen& chosen) const;
   /// Sorts layers by the error that each alone causes in the first output, the worst first.
   std::vector<size_t> by_damage(const Chosen& layers, const Samples& samples) const;
 

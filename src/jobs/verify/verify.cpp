@@ -6,6 +6,8 @@
 #include "graph/model/graph.h"
 #include "graph/model/open_model.h"
 #include "graph/reference/evaluate.h"
+#include "jobs/measured/runs.h"
+#include "jobs/measured/search.h"
 #include "jobs/precision/in_precision.h"
 #include "jobs/verify/compare.h"
 #include "jobs/verify/test_data.h"
@@ -22,10 +24,24 @@ void record(VerifyResult& result, const std::string& data_set, const std::string
   result.checks.push_back({data_set, output, comparison.largest_error, comparison.mismatch});
 }
 
+bool is_measured(const VerifyOptions& options) {
+  precision::PrecisionConfig config = options.precision;
+  config.target = options.compile.target;
+  return precision::searches_for_speed(config);
+}
+
 /// Returns `usual`, or a wider tolerance if the config asks for narrow types.
 jobs::Tolerance tolerance_for(jobs::Tolerance usual, const Tensor& expected,
                               const VerifyOptions& options) {
   const precision::PrecisionConfig& config = options.precision;
+  if (is_measured(options)) {
+    // The config bounds a mean error over all samples, and single elements stray much further.
+    constexpr double kMostOverMean = 16;
+    const jobs::Tolerance least = jobs::mixed_tolerance(expected, DataType::BFloat16);
+    const double factor =
+        least.relative > 0 ? kMostOverMean * config.tolerance / least.relative : 1;
+    return {least.relative * std::max(factor, 1.0), least.absolute * std::max(factor, 1.0)};
+  }
   // An int8 has 8 significant bits, as a bfloat16 does, so it gets the same tolerance.
   if (config.policy == precision::PrecisionPolicy::INT8_QUANTIZED ||
       precision::factor_type(config, options.compile.target) == DataType::BFloat16) {
@@ -136,9 +152,13 @@ VerifyResult against_reference(Graph graph, VerifyOptions options) {
     graph = specialized_for_inputs(graph, fixed, options.compile.dims);
   }
   const Executable executable = compile_converted(graph, options, inputs);
+  if (is_measured(options))
+    inputs = precision::runs_in(inputs, graph.inputs(), options.compile).back();
   inputs = with_sample_inputs(inputs, executable.inputs());
   VerifyResult result = compared(graph, executable, inputs, options);
-  if (!result.passed) result.first_wrong_node = first_wrong_node(graph, inputs, options);
+  // A part of the model would be measured anew, and get other arithmetic.
+  if (!result.passed && !is_measured(options))
+    result.first_wrong_node = first_wrong_node(graph, inputs, options);
   return result;
 }
 

@@ -1,8 +1,9 @@
 // After an integer product comes a string of steps with constants: its scale, its bias, a ReLU, the
-// next layer's scale and zero point. With a short depth they take longer than the product. This pass
-// multiplies the constants out, so that one multiply-add is left for each variable:
+// next layer's scale and zero point. With a short depth they take longer than the product. This
+// pass multiplies the constants out, so that one factor is left for each variable:
 //
-//   uint8(round(max(sums * a + b, 0) / c) + z)   becomes   uint8(round(sums * (a / c) + (b / c + z)))
+//   uint8(round(max(sums * a + b, 0) / c) + z)   becomes   uint8(round(sums * (a / c) + (b / c +
+//   z)))
 //
 // That changes the last bits of floats, so it is done only to values that come from an integer
 // product, which round differently from the model as it is written anyway.
@@ -48,7 +49,9 @@ struct Affine {
   Array emit() const {
     std::optional<Array> sum = offset;
     for (const auto& [x, factor] : terms) {
-      sum = factor ? (sum ? nn::map(MulAdd, {x, *factor, *sum}) : x * *factor) : sum ? x + *sum : x;
+      // A fused multiply-add would give other bits on a processor that has none.
+      const Array term = factor ? x * *factor : x;
+      sum = sum ? term + *sum : term;
     }
     Array result = sum.value();
     if (low > -kInfinity) result = maximum(result, low);
@@ -115,8 +118,9 @@ class EpilogueFolder {
 
     const double number = splat_of(*b_, operands[1]).value_or(NAN);
     const bool is_shift = op == Add || op == Sub;
-    const bool commutes = is_shift ? std::isfinite(number) && (!x.is_rounded || number == std::round(number))
-                                   : !x.is_rounded && (op == Min || op == Max || is_moderate(number));
+    const bool commutes =
+        is_shift ? std::isfinite(number) && (!x.is_rounded || number == std::round(number))
+                 : !x.is_rounded && (op == Min || op == Max || is_moderate(number));
     if ((x.is_rounded || x.is_clipped()) && !commutes) x = {{{Array(*b_, operands[0])}}};
     if (is_shift) {
       x.add(op == Add ? *by : -*by);

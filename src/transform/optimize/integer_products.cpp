@@ -14,8 +14,8 @@
 #include "graph/nn/broadcast.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
-#include "transform/optimize/rewrite.h"
 #include "transform/optimize/phases.h"
+#include "transform/optimize/rewrite.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -235,8 +235,9 @@ std::optional<Array> integer_product(const ir::Op& op, const Quantized& x,
   };
   // The filters of several phases are joined, and would not line up with their own zero points.
   const auto* conv = w.zero ? nullptr : std::get_if<ir::Conv>(&op);
-  const Array sums = conv != nullptr ? in_phases(summing_in(*conv, kSum), x.integers, w.integers, convolve)
-                                     : exact_sums(op, x, w);
+  const Array sums = conv != nullptr
+                         ? in_phases(summing_in(*conv, kSum), x.integers, w.integers, convolve)
+                         : exact_sums(op, x, w);
   if (!x.scale || !w.scale) return sums;
   return cast(sums, kReal) * (axes.from_left(*x.scale) * axes.from_right(*w.scale));
 }
@@ -254,8 +255,8 @@ std::optional<Array> two_byte_product(const ir::Op& op, const Array& x, const Qu
   const Array shifts = cast(nn::iota(builder, 2) * 8, DataType::UInt16);
   const Array bytes =
       cast(nn::map(ScalarOp::ShiftRight, {steps, along(shifts, 0, x.rank() + 1)}), DataType::UInt8);
-  const std::optional<Array> both =
-      integer_product(op, {.integers = bytes, .shift = 128, .scale = nn::scalar(builder, 1, kReal)}, weights);
+  const std::optional<Array> both = integer_product(
+      op, {.integers = bytes, .shift = 128, .scale = nn::scalar(builder, 1, kReal)}, weights);
   if (!both) return std::nullopt;
   return (select(*both, 0, 1) * 256 + select(*both, 0, 0)) * scale;
 }

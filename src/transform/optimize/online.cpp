@@ -4,16 +4,16 @@
 
 #include <memory>
 
+#include <cfloat>
 #include "graph/ir/markers.h"
 #include "graph/nn/activation.h"
 #include "graph/nn/math.h"
 #include "graph/nn/movement.h"
+#include "graph/nn/quantize.h"
 #include "graph/nn/reduction.h"
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
 #include "transform/optimize/use_def.h"
-#include "graph/nn/quantize.h"
-#include <cfloat>
 
 namespace minitvm::optimize {
 namespace {
@@ -295,8 +295,9 @@ Module round_softmax_to_bytes(const Module& module) {
       const auto found = matcher->softmax_product_in_bytes(node);
       if (!found) return rewriter.copy(node, op, operands);
       const auto& [product, softmax] = *found;
-      const nn::Arrays x =
-          nn::arrays_of(rewriter.builder(), rewriter.lookup({softmax.scores, product->operands[1]}));
+      rewriter.builder().source = product->source;
+      const nn::Arrays x = nn::arrays_of(rewriter.builder(),
+                                         rewriter.lookup({softmax.scores, product->operands[1]}));
       return Values{softmax_product(*product->as<Contract>(), x[0], x[1], softmax).value()};
     };
   });

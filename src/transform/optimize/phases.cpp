@@ -113,8 +113,8 @@ Array in_phases(const ir::Conv& op, const Array& x, const Array& filter, const C
     // With groups, the filters of several phases would not lie in the order of the groups.
     for (end = begin + 1; op.groups == 1 && end < all.taps.size() && is_alike(all.taps[end]);)
       ++end;
-    parts.push_back(
-        convolve_phases(op, x, filter, axis, all, part(all.taps, begin, end), start, count, convolve));
+    parts.push_back(convolve_phases(op, x, filter, axis, all, part(all.taps, begin, end), start,
+                                    count, convolve));
   }
   const Array interleaved = move_axis(nn::concat(parts, -2), -2, axis + 2);
   Dims shape = interleaved.shape();

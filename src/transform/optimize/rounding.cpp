@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "graph/nn/array.h"
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
-#include "graph/nn/array.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -67,13 +67,13 @@ bool may_round_early(const Node& node) {
 }
 
 Module round_early(const Module& module) {
-  return rewrite_module(module, [](Rewriter& rewriter, const Node& node, const Op& op,
-                                   const Values& operands) {
-    if (!may_round_early(node)) return rewriter.copy(node, op, operands);
-    Builder& b = rewriter.builder();
-    return Values{rounds_to_bfloat16(node) ? rounded_at_source(b, op, operands[0])
-                                           : with_views_last(b, b.apply(op, operands))};
-  });
+  return rewrite_module(
+      module, [](Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
+        if (!may_round_early(node)) return rewriter.copy(node, op, operands);
+        Builder& b = rewriter.builder();
+        return Values{rounds_to_bfloat16(node) ? rounded_at_source(b, op, operands[0])
+                                               : with_views_last(b, b.apply(op, operands))};
+      });
 }
 
 }  // namespace minitvm::optimize

@@ -19,10 +19,10 @@
 #include "graph/nn/broadcast.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/quantize.h"
+#include "support/symbolic/axes.h"
 #include "transform/optimize/integer_products.h"
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
-#include "support/symbolic/axes.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -118,9 +118,9 @@ class IntegerPropagator {
 
     const bool is_quantization = nn::is_quantization(node);
     const bool was_stepping = steps_through_integer_product_;
-    steps_through_integer_product_ |= node.is<Scan>() && std::ranges::any_of(operands, [&](Value v) {
-      return from_integer_product_.contains(v);
-    });
+    steps_through_integer_product_ |=
+        node.is<Scan>() &&
+        std::ranges::any_of(operands, [&](Value v) { return from_integer_product_.contains(v); });
     const Values results = is_quantization ? rewriter.splice(node.regions[0], operands)
                                            : rewriter.copy(node, op, operands);
     steps_through_integer_product_ = was_stepping;
@@ -216,8 +216,9 @@ class IntegerPropagator {
       if (splat_value(x[1]) != -INFINITY) return std::nullopt;
       operands[1] = nn::scalar(x[0].builder(), Scalar::lowest(form.integers.dtype()));
       may_be_minus_infinity_.insert(result);
-    } else if (!std::holds_alternative<Transpose>(op) && !std::holds_alternative<Reshape>(op) && !std::holds_alternative<Slice>(op) &&
-               !std::holds_alternative<Broadcast>(op) && !std::holds_alternative<Window>(op)) {
+    } else if (!std::holds_alternative<Transpose>(op) && !std::holds_alternative<Reshape>(op) &&
+               !std::holds_alternative<Slice>(op) && !std::holds_alternative<Broadcast>(op) &&
+               !std::holds_alternative<Window>(op)) {
       return std::nullopt;
     }
     if (may_be_minus_infinity_.contains(x[0].value())) may_be_minus_infinity_.insert(result);
@@ -321,8 +322,8 @@ class IntegerPropagator {
   /// reciprocal, which is faster than dividing, and it leaves out the test for NaN.
   std::set<Value> from_integer_product_;
   /// Whether the current node is in a loop over the result of an integer product, as the cell of a
-  /// quantized recurrent layer is. Its state has that product's rounding in it already, so it can be
-  /// rounded to 16 bits.
+  /// quantized recurrent layer is. Its state has that product's rounding in it already, so it can
+  /// be rounded to 16 bits.
   bool steps_through_integer_product_ = false;
   /// The unsigned twin of each int8 activation: the uint8 value that is greater by 128.
   std::map<Value, Value> unsigned_twins_;

@@ -5,8 +5,8 @@
 
 #include "graph/ir/markers.h"
 #include "support/base/conversion.h"
-#include "transform/precision/operations.h"
 #include "transform/precision/int16.h"
+#include "transform/precision/operations.h"
 
 namespace minitvm::precision {
 

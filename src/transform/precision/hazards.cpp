@@ -13,9 +13,9 @@
 #include <ranges>
 
 #include "graph/ir/markers.h"
+#include "graph/nn/quantize.h"
 #include "transform/precision/boundary_edges.h"
 #include "transform/precision/operations.h"
-#include "graph/nn/quantize.h"
 
 namespace minitvm::precision {
 namespace {

@@ -10,8 +10,8 @@
 #include "graph/ir/markers.h"
 #include "support/base/machine.h"
 #include "transform/precision/decisions.h"
-#include "transform/precision/operations.h"
 #include "transform/precision/int16.h"
+#include "transform/precision/operations.h"
 
 namespace minitvm::precision {
 namespace {
@@ -45,8 +45,12 @@ bool weighs_costs(const PrecisionConfig& config, const Machine& machine) {
 class Planner {
  public:
   Planner(const Hazards& hazards, const Decisions& decisions, const PrecisionConfig& config,
-          Plan& plan)
-      : hazards_(hazards), decisions_(decisions), config_(config), plan_(plan) {}
+          LayerTypes layer_types, Plan& plan)
+      : hazards_(hazards),
+        decisions_(decisions),
+        config_(config),
+        layer_types_(std::move(layer_types)),
+        plan_(plan) {}
 
   void add(const Function& function) {
     for (const Node& node : function.body.nodes) {
@@ -94,6 +98,7 @@ class Planner {
       choice.set(is_product(node) ? type : kWide, kWide, why);
     };
     const Listing listing = listing_of(config_, choice.operation);
+    const LayerType allowed = layer_types_(choice.node);
 
     if (const auto hint = operation_hint(config_, choice.operation)) {
       choice.set(*hint, *hint, "a hint on the operation");
@@ -105,8 +110,10 @@ class Planner {
       choice.reason = "on the wide list";
     } else if (is_auto && multiplies_integers(choice)) {
       choice.reason = "it is quantized";
-    } else if (auto products = faster_products(choice); !products.empty()) {
-      const DataType type = factors_.value();
+    } else if (!allowed.has_narrow_weights) {
+      choice.reason = "the outputs need it";
+    } else if (auto products = faster_products(choice, allowed.factors); !products.empty()) {
+      const DataType type = allowed.factors.value();
       // The int16 weights are made from narrow floats as the model is compiled.
       choice.set(is_float(type) ? type : narrow, type,
                  fmt::format("the target multiplies {} faster", name_of(type)));
@@ -153,21 +160,26 @@ class Planner {
 
   /// The primitives that would be faster with narrow factors, in a product or in an operator such
   /// as Attention or LSTM that is built on products.
-  std::vector<const Node*> faster_products(const Choice& choice) const {
-    // With so few rows a product waits for its weights, and float16 ones are as fast and more exact.
+  std::vector<const Node*> faster_products(const Choice& choice,
+                                           std::optional<DataType> factors) const {
+    // With so few rows a product waits for its weights, and float16 ones are as fast and more
+    // exact.
     constexpr int64_t kFewRows = 3;
     const Function& function = *choice.function;
     const Node& node = *choice.at;
-    if (!factors_ || !(is_product(node) || is_built_on_products(node)) || !has_safe_factors(choice))
+    const Machine& machine = machine_of(config_.target);
+    if (!factors || kernel::speedup_for({*factors, *factors}, machine) == 1 ||
+        !(is_product(node) || is_built_on_products(node)) || !has_safe_factors(choice)) {
       return {};
+    }
     std::vector<const Node*> found;
     const auto consider = [&](const Node& inner) {
       if (!fills_dot_products(function, inner)) return;
       const Dims& result = function.type(inner.results[0]).shape;
       const int64_t rows = product(part(result, 0, result.size() - 1)).range().high;
       const bool has_weights = (hazards_.of(function, inner.operands[1]) & kVaries) == 0;
-      if (factors_ == DataType::Int16 ? has_weights && suits_int16(function, inner)
-                                      : !is_product(node) || rows > kFewRows) {
+      if (factors == DataType::Int16 ? has_weights && suits_int16(function, inner)
+                                     : !is_product(node) || rows > kFewRows) {
         found.push_back(&inner);
       }
     };
@@ -230,32 +242,36 @@ class Planner {
   const Hazards& hazards_;
   const Decisions& decisions_;
   const PrecisionConfig& config_;
+  LayerTypes layer_types_;
   Plan& plan_;
-  const std::optional<DataType> factors_ = factor_type(config_, config_.target);
 };
 
 }  // namespace
 
-Plan make_plan(const Module& module, const Hazards& hazards, const PrecisionConfig& config) {
+Plan make_plan(const Module& module, const Hazards& hazards, const PrecisionConfig& config,
+               const LayerTypes& measured) {
   Plan plan;
   const Decisions decisions(module, hazards);
-  Planner planner(hazards, decisions, config, plan);
+  const LayerTypes usual = [factors = factor_type(config, config.target)](const std::string&) {
+    return LayerType{true, factors};
+  };
+  Planner planner(hazards, decisions, config, measured ? measured : usual, plan);
   for (const Function& function : module.functions) planner.add(function);
   return plan;
 }
 
 std::optional<DataType> factor_type(const PrecisionConfig& config, const Target& target) {
   const Machine& machine = machine_of(target);
-  if (!weighs_costs(config, machine) || config.master_weights || machine.device) return std::nullopt;
+  if (!weighs_costs(config, machine) || config.master_weights || machine.device)
+    return std::nullopt;
   const auto speedup = [&](DataType type) {
     const bool is_allowed =
         config.policy == PrecisionPolicy::AUTO_MIXED || type == config.narrow_type;
     return is_allowed ? kernel::speedup_for({type, type}, machine) : 1;
   };
   // At the same rate bfloat16 is the faster, since it needs no scales.
-  const DataType fastest = speedup(DataType::Int16) > speedup(DataType::BFloat16)
-                               ? DataType::Int16
-                               : DataType::BFloat16;
+  const DataType fastest =
+      speedup(DataType::Int16) > speedup(DataType::BFloat16) ? DataType::Int16 : DataType::BFloat16;
   return speedup(fastest) > 1 ? std::optional(fastest) : std::nullopt;
 }
 

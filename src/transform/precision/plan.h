@@ -2,6 +2,8 @@
 
 #include <minitvm/precision.h>
 
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "graph/ir/ir.h"
@@ -33,9 +35,18 @@ struct Choice : NodePrecision {
 /// unless they are hinted, because they work in whatever type they are given.
 using Plan = std::vector<Choice>;
 
+/// What the products of a layer may round.
+struct LayerType {
+  bool has_narrow_weights = false;
+  /// This is bfloat16 or int16, and applies only where the target multiplies it faster.
+  std::optional<DataType> factors = {};
+};
+using LayerTypes = std::function<LayerType(const std::string& node)>;
+
 /// Chooses each node's types from the config's hints and lists, the hazards, the decisions and the
-/// target. It runs and measures nothing.
-Plan make_plan(const ir::Module& module, const Hazards& hazards, const PrecisionConfig& config);
+/// target. It runs and measures nothing. `measured` overrides what AUTO_MIXED would choose.
+Plan make_plan(const ir::Module& module, const Hazards& hazards, const PrecisionConfig& config,
+               const LayerTypes& measured = {});
 
 /// The type to which the policy rounds the factors of products on this target, if there is one. It
 /// is bfloat16 or int16.

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "graph/ir/markers.h"
+#include "transform/precision/operations.h"
 #include "transform/quantize/editor.h"
 #include "transform/quantize/network.h"
-#include "transform/precision/operations.h"
 
 namespace minitvm::quantize {
 namespace {

@@ -10,9 +10,9 @@
 #include "support/base/error.h"
 #include "transform/precision/config.h"
 #include "transform/precision/operations.h"
+#include "transform/quantize/attention.h"
 #include "transform/quantize/masks.h"
 #include "transform/quantize/prepare.h"
-#include "transform/quantize/attention.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -35,7 +35,8 @@ bool multiplies(const ir::Node& node) {
 
 class LayerFinder {
  public:
-  LayerFinder(const ir::Function& function, const optimize::UseDef& use_def, bool rounds_activations)
+  LayerFinder(const ir::Function& function, const optimize::UseDef& use_def,
+              bool rounds_activations)
       : function_(function), use_def_(use_def), rounds_activations_(rounds_activations) {}
 
   /// Gives nothing for a node that neither multiplies nor looks up rows of a large table.
@@ -65,9 +66,11 @@ class LayerFinder {
   std::optional<Finding> product(const ir::Node& node) const {
     using enum Layer::Kind;
     static const std::map<std::string, Layer::Kind> kKinds{
-        {"onnx.Conv", Conv}, {"onnx.ConvTranspose", ConvTranspose}, {"onnx.Gemm", Gemm}, {"onnx.MatMul", MatMul},
-        {"onnx.GRU", Recurrent}, {"onnx.LSTM", Recurrent}, {"onnx.RNN", Recurrent},
-        {"onnx.Attention", Attention}, {"attention", Attention}};
+        {"onnx.Conv", Conv},     {"onnx.ConvTranspose", ConvTranspose},
+        {"onnx.Gemm", Gemm},     {"onnx.MatMul", MatMul},
+        {"onnx.GRU", Recurrent}, {"onnx.LSTM", Recurrent},
+        {"onnx.RNN", Recurrent}, {"onnx.Attention", Attention},
+        {"attention", Attention}};
     const auto kind = kKinds.find(name_of(node.op));
     if (!node.is<ir::Composite>()) return "it is no plain product or convolution of float32";
     if (kind == kKinds.end()) return precision::operation_of(node) + " is not quantized";
@@ -193,7 +196,7 @@ Network::Network(const Graph& graph, const precision::QuantizationConfig& config
     if (!is_found) precision::expect_node(module_of(graph), name);
   }
   const LayerFinder finder(module.entry(), use_def,
- config.mode != precision::QuantizationMode::WeightOnly);
+                           config.mode != precision::QuantizationMode::WeightOnly);
   precision::Plan others;
   // All that multiplies in a region stays float if there is a `refusal`.
   using Search = std::function<void(const ir::Function&, const ir::Region&, const char* refusal)>;

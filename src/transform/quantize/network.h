@@ -11,9 +11,9 @@
 #include <string>
 #include <vector>
 
+#include "support/base/containers.h"
 #include "transform/optimize/use_def.h"
 #include "transform/precision/plan.h"
-#include "support/base/containers.h"
 
 namespace minitvm {
 struct OnnxSource;
@@ -32,7 +32,8 @@ struct Layer {
     Gemm,
     MatMul,
     Recurrent,
-    // These are the two products of attention, and an operator that does both. They have no weights.
+    // These are the two products of attention, and an operator that does both. They have no
+    // weights.
     Scores,
     Context,
     Attention,

@@ -23,16 +23,18 @@ using nn::Arrays;
 /// Builds the quantized forms of activations and layers, at an editor's current node.
 class Quantizer {
  public:
-  Quantizer(Editor& editor, const Rounding& rounding, bool is_trainable)
+  Quantizer(Editor& editor, const Rounding& rounding, bool is_trainable, Chosen dynamic)
       : editor_(editor),
         rounding_(rounding),
         config_(rounding.config),
         is_trainable_(is_trainable),
+        dynamic_(std::move(dynamic)),
         params_(rounding.activations.params) {}
 
   Arrays layer(size_t index, const Arrays& operands) {
     const Layer& layer = rounding_.network.layers[index];
     const RoundedWeights& rounded = rounding_.weights[index];
+    is_dynamic_ = config_.mode == precision::QuantizationMode::Dynamic || dynamic_.contains(index);
     if (layer.kind == Layer::Kind::Recurrent) return recurrent(layer, rounded, operands);
     if (layer.is_attention()) return {attention(layer, operands)};
     return {layer.is_table() ? table(layer, rounded, operands) : product(layer, rounded, operands)};
@@ -61,7 +63,8 @@ class Quantizer {
     const Grid grid = Grid::of_activations(config_);
     const Grid bytes =
         config_.unsigned_activations.value_or(!grid.is_symmetric) ? Grid{DataType::UInt8} : grid;
-    return round_trip(x, {number(scale), integer(bytes, zero_point - grid.least() + bytes.least())});
+    return round_trip(x,
+                      {number(scale), integer(bytes, zero_point - grid.least() + bytes.least())});
   }
 
   Array round_trip(const Array& x, const Scaling& scaling) {
@@ -130,7 +133,8 @@ class Quantizer {
     if (found != rows_.end() && is_in_scope(found->second.steps)) return found->second;
     const Ints axes = layer.is_conv() ? sequence(1, layer.order.size()) : Ints{-1};
     const bool is_symmetric = config_.symmetric_activations || !layer.is_dense();
-    return rows_.insert_or_assign(key, scaled_along(smoothed(layer.input, input), axes, is_symmetric))
+    return rows_
+        .insert_or_assign(key, scaled_along(smoothed(layer.input, input), axes, is_symmetric))
         .first->second;
   }
 
@@ -153,7 +157,7 @@ class Quantizer {
   /// Rounds keys or values. Like weights they have no offset, so that the sums need no correction
   /// for each query. With dynamic scales, each column has its own.
   Rows like_weights(ir::Value old, const Array& x, int64_t summed_axis) {
-    if (!is_static(config_)) return scaled_along(x, {summed_axis}, true);
+    if (is_dynamic_) return scaled_along(x, {summed_axis}, true);
     Grid grid = Grid::of_activations(config_);
     grid.is_symmetric = true;
     const QuantizationParams params = grid.fit(params_.at(old).minimum, params_.at(old).maximum);
@@ -161,7 +165,7 @@ class Quantizer {
   }
 
   Rows input_of(const Layer& layer, const Array& x) {
-    if (config_.mode == precision::QuantizationMode::Dynamic) return dynamically(layer, x);
+    if (is_dynamic_) return dynamically(layer, x);
     return {is_static(config_) ? statically(layer.input, x) : x};
   }
 
@@ -202,7 +206,7 @@ class Quantizer {
   /// In static quantization a bias is an int32 in the steps of the sums that it is added to.
   Array stored_bias(const Layer& layer, const RoundedWeights& rounded, const Shape& shape) {
     const std::string name = layer.node->source + "_bias";
-    if (!is_static(config_) || layer.is_masked)
+    if (!is_static(config_) || is_dynamic_ || layer.is_masked)
       return stored(name, Tensor::of(shape, rounded.bias));
     const auto input_scale = static_cast<float>(params_.at(layer.input).scale);
     Tensor scales(DataType::Float32, rounded.scales.shape());
@@ -240,7 +244,6 @@ class Quantizer {
   }
 
   Array product(const Layer& layer, const RoundedWeights& rounded, const Arrays& old) {
-    const bool is_dynamic = config_.mode == precision::QuantizationMode::Dynamic;
     const Rows rows = input_of(layer, old[0]);
     Arrays operands{rows.steps, in_order(dequantized_weights(layer, rounded), layer.order)};
     const int64_t outputs = layer.output_channels();
@@ -248,7 +251,7 @@ class Quantizer {
     if (is_trainable_) {
       append(operands, part(old, 2));
       lacks_bias = false;
-    } else if (lacks_bias && !is_dynamic && layer.kind != Layer::Kind::MatMul) {
+    } else if (lacks_bias && !is_dynamic_ && layer.kind != Layer::Kind::MatMul) {
       operands.push_back(stored_bias(layer, rounded, {outputs}));
       lacks_bias = false;
     }
@@ -300,6 +303,9 @@ class Quantizer {
   const Rounding& rounding_;
   const QuantizationConfig& config_;
   bool is_trainable_;
+  Chosen dynamic_;
+  /// Whether the current layer finds its scales at run time.
+  bool is_dynamic_ = false;
   std::map<ir::Value, QuantizationParams> params_;
   /// The activations that have been quantized already, by their old values.
   std::map<ir::Value, Array> rounded_;
@@ -312,11 +318,14 @@ std::map<const ir::Node*, size_t> layers_by_node(const Network& network, const C
   return layers;
 }
 
-ir::Module rewritten(const Rounding& rounding, const precision::Plan& plan, bool is_trainable) {
+ir::Module rewritten(const Rounding& rounding, const precision::Plan& plan, bool is_trainable,
+                     const Chosen& dynamic) {
   const Network& network = rounding.network;
   const Chosen chosen = network.chosen_by(plan);
   const auto layers = layers_by_node(network, chosen);
-  const Placement placement(network, is_static(rounding.config) ? chosen : Chosen());
+  Chosen calibrated = is_static(rounding.config) ? chosen : Chosen();
+  for (const size_t i : dynamic) calibrated.erase(i);
+  const Placement placement(network, calibrated);
 
   std::optional<Quantizer> quantizer;
   Editor editor(network.module, [&](const ir::Node& node, const Arrays& operands) -> Arrays {
@@ -329,7 +338,7 @@ ir::Module rewritten(const Rounding& rounding, const precision::Plan& plan, bool
                                                   : editor.results_with_operands(operands);
     return is_rounded ? Arrays{quantizer->statically(node.results[0], results[0])} : results;
   });
-  quantizer.emplace(editor, rounding, is_trainable);
+  quantizer.emplace(editor, rounding, is_trainable, dynamic);
   return editor.run();
 }
 
@@ -337,19 +346,20 @@ Array power_of(const Array& x) { return reduce_all(ScalarOp::Add, x * x); }
 
 }  // namespace
 
-ir::Module quantized_model(const Rounding& rounding, const precision::Plan& plan) {
-  return rewritten(rounding, plan, false);
+ir::Module quantized_model(const Rounding& rounding, const precision::Plan& plan,
+                           const Chosen& dynamic) {
+  return rewritten(rounding, plan, false, dynamic);
 }
 
 ir::Module trainable_model(const Rounding& rounding, const precision::Plan& plan) {
-  return rewritten(rounding, plan, true);
+  return rewritten(rounding, plan, true, {});
 }
 
-SwitchedModel switched_model(const Rounding& rounding) {
+SwitchedModel switched_model(const Rounding& rounding, bool is_dynamic) {
   const Network& network = rounding.network;
   const Chosen all = rounding.network.all_layers();
   const auto layers = layers_by_node(network, all);
-  const Placement placement(network, is_static(rounding.config) ? all : Chosen());
+  const Placement placement(network, is_static(rounding.config) && !is_dynamic ? all : Chosen());
 
   Arrays switches;
   std::optional<Quantizer> quantizer;
@@ -368,7 +378,7 @@ SwitchedModel switched_model(const Rounding& rounding) {
     return map_each(sequence(0, exact.size()),
                     [&](int64_t k) { return where(switches[i], rounded[k], exact[k]); });
   });
-  quantizer.emplace(editor, rounding, false);
+  quantizer.emplace(editor, rounding, false, is_dynamic ? all : Chosen());
   taps.emplace(editor, network.module, map_each(network.layers, [](const Layer& layer) {
                  return Taps::Site{layer.node, 2};
                }));

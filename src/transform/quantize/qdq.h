@@ -9,8 +9,10 @@
 
 namespace minitvm::quantize {
 
-/// The model with integers in each layer to which the plan gives integer weights.
-ir::Module quantized_model(const Rounding& rounding, const precision::Plan& plan);
+/// The model with integers in each layer to which the plan gives integer weights. The layers in
+/// `dynamic` find their scales at run time, even if the mode is static.
+ir::Module quantized_model(const Rounding& rounding, const precision::Plan& plan,
+                           const Chosen& dynamic = {});
 
 /// As quantized_model, but the weights stay float and are rounded as the model runs. Gradients pass
 /// straight through the rounding.
@@ -25,6 +27,6 @@ struct SwitchedModel {
   /// float result, and that of the quantized result's difference from it.
   std::vector<std::string> switches;
 };
-SwitchedModel switched_model(const Rounding& rounding);
+SwitchedModel switched_model(const Rounding& rounding, bool is_dynamic = false);
 
 }  // namespace minitvm::quantize

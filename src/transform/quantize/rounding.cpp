@@ -103,8 +103,9 @@ class WeightRounder {
   bool could_saturate() const {
     const Grid grid = Grid::of_weights(config_);
     const auto multiplies = [&](const Layer& layer) {
-      const bool is_depthwise =
-          layer.kind == Layer::Kind::Conv && layer.weights.shape()[layer.input_axis] == 1 && layer.groups == outputs_;
+      const bool is_depthwise = layer.kind == Layer::Kind::Conv &&
+                                layer.weights.shape()[layer.input_axis] == 1 &&
+                                layer.groups == outputs_;
       return (layer.node == layer_.node || layer.weight == layer_.weight) && !layer.is_table() &&
              !layer.is_attention() && !is_depthwise;
     };

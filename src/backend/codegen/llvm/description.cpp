@@ -31,15 +31,19 @@ void define_for_runtime(llvm::Module& module, Constant* value, const std::string
 /// Whether some instruction of the program asks for the feature.
 bool needs(const host::Program& program, const mt_feature& feature) {
   bool found = false;
-  const auto note = [&](const kernel::ExprNode& node) {
-    const auto* dot = node.as<kernel::Dot>();
+  const auto note_dot = [&](const kernel::Dot* dot) {
     found |= dot != nullptr && contains(dot->instruction->features, std::string_view(feature.name));
+  };
+  const auto note = [&](const kernel::ExprNode& node) {
+    note_dot(node.as<kernel::Dot>());
     found |= node.as<kernel::Convert>() != nullptr && node.dtype == DataType::BFloat16 &&
              std::string_view(feature.name) == "avx512bf16";
   };
   for (const kernel::Nest& nest : program.nests) {
-    for_each_stmt(nest.body,
-                  [&](const kernel::Stmt& stmt) { for_each_node(exprs_of(stmt), note); });
+    for_each_stmt(nest.body, [&](const kernel::Stmt& stmt) {
+      if (const auto* mma = stmt.as<kernel::Mma>()) note_dot(&mma->dot);
+      for_each_node(exprs_of(stmt), note);
+    });
   }
   return found;
 }

@@ -1,4 +1,4 @@
-// The emitters of the instructions in backend/ir/instructions.h. Each 32-bit lane holds a few
+// The emitters of the instructions in backend/ir/instructions.h. Each lane holds a word with a few
 // elements of each operand, and the sum of their products is added to the lane's accumulator.
 
 #include "backend/codegen/llvm/dot.h"
@@ -30,7 +30,7 @@ constexpr ByWidth kVpmaddwd{x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pma
 constexpr ByWidth kVdpbf16ps{x86_avx512bf16_dpbf16ps_128, x86_avx512bf16_dpbf16ps_256,
                              x86_avx512bf16_dpbf16ps_512};
 
-/// What an emitter works on. Every vector here is one register wide.
+/// What an emitter works on. The sums fill one register.
 struct Registers {
   Emitter& e;
   const Dot& dot;
@@ -90,6 +90,28 @@ Value* sdot(const Registers& r) {
                              {r.sums, r.word_as(0, DataType::Int8), r.word_as(1, DataType::Int8)});
 }
 
+/// Adds to a square of sums the product of two words of A and two of B.
+Value* add_square(Emitter& e, const Dot& dot, Value* square, Value* a, Value* b) {
+  llvm::Type* bytes = e.memory_type(DataType::Int8, 16);
+  return e.CreateIntrinsic(square->getType(),
+                           dot.a_type == DataType::UInt8 ? aarch64_neon_usmmla : aarch64_neon_smmla,
+                           {square, e.CreateBitCast(a, bytes), e.CreateBitCast(b, bytes)});
+}
+
+Value* half_of(Emitter& e, Value* words, int half) {
+  return e.CreateShuffleVector(words, {2 * half, (2 * half) + 1});
+}
+
+/// Where rows could not be paired, each lane's sum is on the diagonal of a square.
+Value* smmla(const Registers& r) {
+  const auto square = [&](int half) {
+    return add_square(r.e, r.dot, llvm::Constant::getNullValue(r.sums->getType()),
+                      half_of(r.e, r.words[1], half), half_of(r.e, r.words[0], half));
+  };
+  Value* first = square(0);
+  return r.e.CreateAdd(r.sums, r.e.CreateShuffleVector(first, square(1), {0, 3, 4, 7}));
+}
+
 Value* vdpbf16ps(const Registers& r) {
   return r.call(kVdpbf16ps, {r.sums, r.word_as_bfloats(0), r.word_as_bfloats(1)});
 }
@@ -102,7 +124,8 @@ Value* bfdot(const Registers& r) {
 Value* emit(const Registers& registers) {
   static const std::map<std::string_view, Value* (*)(const Registers&)> emitters{
       {"vpdpbusd", vpdpbusd}, {"vpmaddubsw", vpmaddubsw}, {"vpmaddwd", vpmaddwd},
-      {"sdot", sdot},         {"vdpbf16ps", vdpbf16ps},   {"bfdot", bfdot}, {"vpdpwssd", vpdpwssd}, {"vpmaddwd.i16", vpmaddwd_i16}};
+      {"sdot", sdot},         {"smmla", smmla},           {"vdpbf16ps", vdpbf16ps},
+      {"bfdot", bfdot},       {"vpdpwssd", vpdpwssd},     {"vpmaddwd.i16", vpmaddwd_i16}};
   return emitters.at(registers.dot.instruction->name)(registers);
 }
 
@@ -119,6 +142,13 @@ Value* add_dot(Emitter& emitter, const Machine& machine, const Dot& dot, const V
       x, std::clamp(std::bit_ceil(lanes), 4U, most), [&](const Values& pieces) {
         return emit({emitter, dot, part(pieces, 0, words.size()), pieces.back()});
       });
+}
+
+Values add_mma(Emitter& emitter, const Dot& dot, const Values& a, Value* b, const Values& squares) {
+  Value* rows = emitter.CreateInsertElement(emitter.splat(a[0], 2), a[1], 1);
+  return map_each(std::vector{0, 1}, [&](int half) {
+    return add_square(emitter, dot, squares[half], rows, half_of(emitter, b, half));
+  });
 }
 
 }  // namespace minitvm::codegen

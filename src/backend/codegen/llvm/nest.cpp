@@ -162,9 +162,15 @@ class NestEmitter {
         {address(hint.buffer, hint.position), b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
   }
 
-  template <class Kind>
-    requires std::same_as<Kind, Barrier> || std::same_as<Kind, Mma>
-  void emit(const Kind& /*kind*/, const Block& /*body*/) {
+  void emit(const Mma& mma, const Block& /*body*/) {
+    const auto read_sums = [&](const Access& sums) { return read(sums.buffer, sums.position()); };
+    const Values sums = add_mma(b_, mma.dot, values_of(mma.a), b_.splat(value_of(mma.b[0]), lanes_),
+                                map_each(mma.sums, read_sums));
+    for (size_t i = 0; i < sums.size(); ++i)
+      write(mma.sums[i].buffer, mma.sums[i].position(), sums[i]);
+  }
+
+  static void emit(const Barrier& /*barrier*/, const Block& /*body*/) {
     internal_error("a nest for a GPU is being compiled for a CPU");
   }
 
@@ -307,7 +313,7 @@ class NestEmitter {
             [&](const Apply& apply) { return compute(apply.op, x); },
             [&](const Convert&) { return converted(x[0], expr->dtype); },
             [&](const Reinterpret&) {
-              Value* bits = x.size() == 1 ? value_of(x[0]) : word_from(x);
+              Value* bits = x.size() == 1 ? value_of(x[0]) : word_from(x, expr->dtype);
               return b_.CreateBitCast(bits, b_.register_type(expr->dtype, Emitter::lanes_of(bits)));
             },
             [&](const Dot&) { return value_of(portable_definition(expr)); },
@@ -349,7 +355,7 @@ class NestEmitter {
   }
 
   /// Elements that lie side by side are loaded at once.
-  Value* word_from(const Exprs& parts) {
+  Value* word_from(const Exprs& parts, DataType dtype) {
     const auto* first = parts[0]->as<Access>();
     const auto follows = [&](int64_t i) {
       const auto* next = parts[i]->as<Access>();
@@ -360,22 +366,21 @@ class NestEmitter {
       const Dim position = first->position();
       const auto word_at = [&](const Dim& at) {
         auto* load =
-            b_.CreateAlignedLoad(b_.getInt32Ty(), address(first->buffer, at), llvm::Align(1));
+            b_.CreateAlignedLoad(b_.memory_type(dtype), address(first->buffer, at), llvm::Align(1));
         tag(load, first->buffer);
         return load;
       };
       if (!varies(position)) return word_at(position);
       if (mask_ == nullptr && lane_stride(position)) {
-        return lane_by_lane(b_.memory_type(DataType::UInt32, lanes_), position, word_at);
+        return lane_by_lane(b_.memory_type(dtype, lanes_), position, word_at);
       }
     }
-    Value* word = b_.getInt32(0);
+    Value* word = llvm::Constant::getNullValue(b_.memory_type(dtype));
     for (size_t i = 0; i < parts.size(); ++i) {
       Value* bits = value_of(parts[i]);
-      Value* wide =
-          b_.CreateZExt(bits, b_.register_type(DataType::UInt32, Emitter::lanes_of(bits)));
-      word = b_.apply(ScalarOp::Or, DataType::UInt32,
-                      {word, b_.CreateShl(wide, 32 * i / parts.size())});
+      Value* wide = b_.CreateZExt(bits, b_.register_type(dtype, Emitter::lanes_of(bits)));
+      word = b_.apply(ScalarOp::Or, dtype,
+                      {word, b_.CreateShl(wide, 8 * size_of(dtype) * i / parts.size())});
     }
     return word;
   }
@@ -396,14 +401,16 @@ class NestEmitter {
     Value* has_nan = is_extreme ? b_.CreateOrReduce(b_.CreateFCmpUNO(value, value)) : nullptr;
     const auto combine = [&](Value* x, Value* y) {
       if (!is_extreme) return b_.apply(combiner, dtype, {x, y});
-      return b_.CreateSelect(combiner == ScalarOp::Min ? b_.CreateFCmpOLT(y, x) : b_.CreateFCmpOGT(y, x), y, x);
+      return b_.CreateSelect(
+          combiner == ScalarOp::Min ? b_.CreateFCmpOLT(y, x) : b_.CreateFCmpOGT(y, x), y, x);
     };
     value = lanes_from(value, identity, 0, std::bit_ceil(lanes_));
     for (unsigned half = std::bit_ceil(lanes_) / 2; half > 1; half /= 2) {
       value = combine(lanes_from(value, value, 0, half), lanes_from(value, value, half, half));
     }
     value = combine(b_.CreateExtractElement(value, uint64_t{0}), b_.CreateExtractElement(value, 1));
-    return is_extreme ? b_.CreateSelect(has_nan, llvm::ConstantFP::getNaN(value->getType()), value) : value;
+    return is_extreme ? b_.CreateSelect(has_nan, llvm::ConstantFP::getNaN(value->getType()), value)
+                      : value;
   }
 
   // ---- Memory

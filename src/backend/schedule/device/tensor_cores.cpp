@@ -161,7 +161,7 @@ class Tensorizer {
     const Dim group = mod(at.down, tile_.threads_down);
     const Substitution column{{at.across, floordiv(group, own_columns_)},
                               {at.column, mod(group, own_columns_)}};
-    Mma mma;
+    Mma mma{.dot = {&instruction_, factors[0].buffer->dtype, factors[1].buffer->dtype}};
     for (const int64_t pair : sequence(0, instruction_.depth / tile_.threads_across / kPair)) {
       for (const int64_t row : sequence(0, own_rows_)) {
         for (const int64_t half : {0, 1}) {

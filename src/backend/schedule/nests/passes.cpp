@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "backend/schedule/device/threads.h"
+#include "backend/schedule/nests/matrix_tiles.h"
 #include "backend/schedule/nests/prefetch.h"
 #include "backend/schedule/nests/saturation.h"
 #include "backend/schedule/nests/single_row.h"
@@ -51,6 +52,10 @@ void specialize_single_rows(Assembly& all, const Machine& /*machine*/) {
   for (Nest& nest : all.nests) nest.body = with_single_row_version(nest);
 }
 
+void use_matrix_instructions(Assembly& all, const Machine& machine) {
+  for (Nest& nest : all.nests) pair_rows_of_tiles(nest.body, machine);
+}
+
 void distribute_threads(Assembly& all, const Machine& machine) {
   for (Nest& nest : all.nests) nest = for_one_thread(nest, machine, all.tensorized);
 }
@@ -66,7 +71,8 @@ constexpr std::array kLoopPasses{
     LoopPass{insert_prefetches, RunsOn::Cpu},  //
     LoopPass{compensate_long_sums, RunsOn::Both},  LoopPass{extract_tasks, RunsOn::Both},
     LoopPass{collect_inputs, RunsOn::Both},        LoopPass{avoid_saturation, RunsOn::Cpu},
-    LoopPass{specialize_single_rows, RunsOn::Cpu}, LoopPass{distribute_threads, RunsOn::Gpu},
+    LoopPass{specialize_single_rows, RunsOn::Cpu}, LoopPass{use_matrix_instructions, RunsOn::Cpu},
+    LoopPass{distribute_threads, RunsOn::Gpu},
 };
 
 }  // namespace

@@ -85,6 +85,10 @@ int64_t ScheduleBuilder::decide(const Name& stage, Decision decision) {
 }
 
 int64_t ScheduleBuilder::lanes(const Name& name) const {
+  // The words of a Dot may be wider than its sums, and then take several registers.
+  if (const Expr& value = stage(name).value; value->as<Dot>() != nullptr) {
+    return machine.vector_bytes / size_of(value->dtype);
+  }
   int64_t widest = 1;
   for_each_node(stage(name).values(), [&](const ExprNode& node) {
     widest = std::max(widest, size_of(widened(node.dtype)));

@@ -39,7 +39,8 @@ TileCount usual_block(const TiledProduct& p, TileCount limit, int64_t least_m, i
   // An unknown number of rows may turn out small, and they must still make several tasks.
   constexpr int64_t kLikelyRows = 64;
   const bool has_open_rows = p.row() && !p.row()->extent().as_constant();
-  if (has_open_rows && column_blocks == 1) limit.m = std::min(limit.m, ceil_div(kLikelyRows / 2, p.tile().rows));
+  if (has_open_rows && column_blocks == 1)
+    limit.m = std::min(limit.m, ceil_div(kLikelyRows / 2, p.tile().rows));
   const int64_t m = balanced_factor(all.m, std::min(limit.m, std::max(m_wanted, least_m)));
   const int64_t n_wanted = all.n / ceil_div(blocks_wanted, ceil_div(all.m, m));
   // An unknown number of rows may turn out large, and each block then has to pay for its packing.

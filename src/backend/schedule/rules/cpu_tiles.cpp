@@ -37,11 +37,12 @@ bool has_words(const Contraction& product) { return product.instruction != nullp
 }  // namespace
 
 RegisterTile fastest_tile(const Ints& row_counts, int64_t vectors, const Ints& widths,
-                          int64_t registers) {
+                          int64_t registers, int64_t rows_at_once) {
   constexpr int64_t kMaxRows = 8;  // each row takes a general register too
   RegisterTile best;
   double least = INFINITY;
-  for (int64_t r = 1; r <= std::min(row_counts.back(), kMaxRows); ++r) {
+  for (int64_t r = rows_at_once; r <= std::min(round_up(row_counts.back(), rows_at_once), kMaxRows);
+       r += rows_at_once) {
     int64_t row_tiles = 0;
     for (const int64_t rows : row_counts) row_tiles += ceil_div(rows, r);
     for (const int64_t v : widths) {
@@ -141,9 +142,10 @@ void TiledProduct::choose_tile(std::optional<int64_t> most_rows) {
   };
 
   const int64_t spare = product.instruction != nullptr ? product.instruction->spare_registers : 0;
-  const RegisterTile usual =
-      fastest_tile(most_rows ? Ints{std::min(typical(rows), *most_rows)} : likely_row_counts(rows),
-                   vectors, widths_up_to(kMostVectors, vectors), machine.vector_registers - spare);
+  const int64_t at_once = product.instruction != nullptr ? product.instruction->tile.rows : 1;
+  const RegisterTile usual = fastest_tile(
+      most_rows ? Ints{std::min(typical(rows), *most_rows)} : likely_row_counts(rows), vectors,
+      widths_up_to(kMostVectors, vectors), machine.vector_registers - spare, at_once);
   const int64_t tallest = std::max<int64_t>((machine.vector_registers / 2) - 2, 8);
   tile_.rows = builder.choose_number(sum, "rows", usual.rows, up_to(tallest, rows));
   tile_.vectors = builder.choose_number(
@@ -239,7 +241,8 @@ int64_t TiledProduct::choose_unroll() {
                        non_unit_axes(stage_, AxisKind::Reduce).size() > 1 &&
                        tile_.rows * tile_.vectors >= kLargeTile;
   const int64_t wanted = is_long ? 2 : kUnroll;
-  const bool is_whole = product.b.is_decoded() || (has_words(product) && product.instruction->depth == 2 && extent < kUnroll);
+  const bool is_whole = product.b.is_decoded() ||
+                        (has_words(product) && product.instruction->depth == 2 && extent < kUnroll);
   const int64_t usual = is_whole ? options.back() : contains(options, wanted) ? wanted : 1;
   return builder.choose_number(sum, "unroll", usual, options);
 }

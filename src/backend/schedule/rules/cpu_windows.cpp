@@ -77,16 +77,18 @@ class CpuWindows {
     const Access* filter = factors ? plain_element(factors->second) : nullptr;
     if (image == nullptr || filter == nullptr || window.empty() ||
         !builder_.plan().is_constant(filter->buffer) ||
-        stride_of(image->position(), window.back().symbol) != stride_of(image->position(), width_->symbol)) {
+        stride_of(image->position(), window.back().symbol) !=
+            stride_of(image->position(), width_->symbol)) {
       return {};
     }
     const OperandTypes types{image->buffer->dtype, filter->buffer->dtype};
     for (const Instruction& row : instruction_table()) {
-      if (row.depth != 4 || row.rate_on(builder_.machine) < 4 || !row.is_available_on(builder_.machine) ||
-          !types_for(row, types, sum.value->dtype)) {
+      if (row.depth != 4 || row.rate_on(builder_.machine) < 4 ||
+          !row.is_available_on(builder_.machine) || !types_for(row, types, sum.value->dtype)) {
         continue;
       }
-      if (!builder_.choose_flag(sum_, "words", typical(window.back().extent()) >= kLeastWidth)) break;
+      if (!builder_.choose_flag(sum_, "words", typical(window.back().extent()) >= kLeastWidth))
+        break;
       builder_.apply(sum_, window.back().name(), Param::tensorize(Name(row.name)));
       return {sum_ + ".words1"};
     }

@@ -4,9 +4,9 @@
 
 #include "backend/ir/math.h"
 #include "backend/schedule/analysis.h"
+#include "backend/schedule/contraction.h"
 #include "backend/schedule/transforms/transforms.h"
 #include "support/symbolic/bounds.h"
-#include "backend/schedule/contraction.h"
 
 namespace minitvm::schedule::transforms {
 namespace {
@@ -82,24 +82,26 @@ class BlockwiseRewriter {
            terms_[0].extent().range().high <= kMostTerms;
   }
 
-  /// Dot products take four terms at once, so the weights are padded with zeros to a multiple of
-  /// four. The values that meet those zeros repeat the last one.
-  Exprs softmax_in_bytes(const Axes& rows, const Axes& each, const Expr& exponent, const Expr& top) {
-    constexpr int64_t kWord = 4;
+  /// Dot products take up to eight terms at once, so the weights are padded with zeros to a
+  /// multiple of eight. The values that meet those zeros repeat the last one.
+  Exprs softmax_in_bytes(const Axes& rows, const Axes& each, const Expr& exponent,
+                         const Expr& top) {
+    constexpr int64_t kWord = 8;
     const Symbol& key = each[0].symbol;
     const Symbol padded = Symbol::index(key.name(), ceildiv(key.extent(), kWord) * kWord);
     const Condition in_words = at_most(padded, ceildiv(count_, kWord) * kWord - 1);
-    const Expr power = guard(at_most(padded, count_ - 1),
-                             exp_in_steps_of_a_byte(substitute(exponent, {{key, padded}})),
-                             zero(DataType::UInt8));
-    const Expr weight =
-        convert(add("weights", joined(rows, {{padded}}), {power}, {}, in_words)[0], DataType::Int32);
+    const Expr power =
+        guard(at_most(padded, count_ - 1),
+              exp_in_steps_of_a_byte(substitute(exponent, {{key, padded}})), zero(DataType::UInt8));
+    const Expr weight = convert(add("weights", joined(rows, {{padded}}), {power}, {}, in_words)[0],
+                                DataType::Int32);
     const auto sum = [&](const Name& name, const Axes& spatial, const Expr& term) {
       const Axes axes = joined(spatial, {{padded, AxisKind::Reduce}});
       return convert(add(name, axes, {term}, Add, in_words)[0], top->dtype);
     };
     const Access& value = *plain_element(online_.value);
-    const Expr clamped = load(value.buffer, substitute(value.index, {{key, min(padded, count_ - 1)}}));
+    const Expr clamped =
+        load(value.buffer, substitute(value.index, {{key, min(padded, count_ - 1)}}));
     const Expr total = sum("total", rows, weight);
     const Expr weighted = kernel::apply(Mul, {weight, convert(clamped, DataType::Int32)});
     return {sum("products", joined(rows, {spatial_axes(online_).back()}), weighted), top, total};

@@ -14,6 +14,8 @@
 // In a depthwise convolution both operands lie along the vectors. A word of the image then holds
 // four neighbouring pixels of one channel, and one such word starts at every pixel.
 //
+// The words of smmla have eight bytes, and nests/matrix_tiles.h gives that instruction its form.
+//
 // A word holds two 16-bit elements in the same way. If their number may be odd, as attention's
 // keys often are, the Dots take only whole words, and whoever reads the sum adds the last product.
 
@@ -34,7 +36,8 @@ constexpr int64_t kSignShift = 128;
 Expr integer(int64_t value, DataType dtype) { return literal(Scalar::from_int(dtype, value)); }
 
 Expr with_signs_flipped(const Expr& bytes) {
-  return kernel::apply(ScalarOp::Xor, {bytes, integer(0x80808080, bytes->dtype)});
+  constexpr auto kSigns = static_cast<int64_t>(0x8080'8080'8080'8080);
+  return kernel::apply(ScalarOp::Xor, {bytes, integer(kSigns, bytes->dtype)});
 }
 
 /// Whether the access depends on the stage's last spatial axis, which is the one to be vectorized.
@@ -51,12 +54,15 @@ class ExtraStages {
       : stage_(stage),
         steps_(steps),
         per_word_(per_word),
+        only_whole_words_(only_whole_words),
         covered_(only_whole_words ? floordiv(steps.extent(), per_word) * per_word : steps.extent()),
         words_{Symbol::index(steps.name(), ceildiv(covered_, per_word)), AxisKind::Reduce} {}
 
-  /// The words whose last element lies in the stage's domain.
+  /// The words that lie in the stage's domain. A word that may be padded is judged by its first
+  /// element, and any other by its last.
   Condition domain() const {
-    return substitute(stage_.domain, {{steps_.symbol, (Dim(words_.symbol) + 1) * per_word_ - 1}});
+    const int64_t element = only_whole_words_ ? per_word_ - 1 : 0;
+    return substitute(stage_.domain, {{steps_.symbol, words_.symbol * per_word_ + element}});
   }
   const Axis& words() const { return words_; }
 
@@ -169,6 +175,7 @@ class ExtraStages {
   const Stage& stage_;
   Axis steps_;
   int64_t per_word_;
+  bool only_whole_words_;
   /// How many steps the words cover.
   Dim covered_;
   Axis words_;
@@ -259,7 +266,8 @@ void transforms::tensorize(Plan& plan, StagePlan& sum, const Name& loop, const N
   if (stage.axes[axis].kind != AxisKind::Reduce) refuse("it is no reduction loop");
   for (const Condition& part : has_odd_term ? std::vector<Condition>() : open_parts(stage.domain)) {
     const Symbol& step = stage.axes[axis].symbol;
-    if (stride_of(part.slack, step) != Dim(-1) || mod(part.slack + step + 1, instruction.depth) != 0)
+    if (stride_of(part.slack, step) != Dim(-1) ||
+        mod(part.slack + step + 1, instruction.depth) != 0)
       refuse("some of its terms are skipped");
   }
   if (std::ranges::count(sum.relations, AxisKind::Reduce, &LoopRelation::kind) != 0) {
