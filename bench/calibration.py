@@ -105,6 +105,11 @@ def runs(model: str) -> list[Feed]:
     return _as_runs(model, samples(model))
 
 
+def unpadded(run: Feed) -> Feed:
+    """The states of padding tokens mean nothing, and would count as errors."""
+    return {name: array[:, : run["attention_mask"].sum()] for name, array in run.items()}
+
+
 def judged(model: str) -> list[Feed]:
     """Runs that nothing has been calibrated on."""
     if model in models.SEQUENCE_SHAPES:

@@ -138,7 +138,10 @@ Graph Layers::model_with(const std::vector<Arithmetic>& choice) const {
                                 : quantize::quantized_model(rounding_.value(), integers, dynamic);
   const Hazards hazards(module, config_.narrow_type);
   const Plan floats = make_plan(module, hazards, config_, [&](const std::string& node) {
-    return planned_as(by_name_.contains(node) ? choice[by_name_.at(node)] : Arithmetic::Float32);
+    if (!by_name_.contains(node)) return LayerType();
+    LayerType type = planned_as(choice[by_name_.at(node)]);
+    type.is_vetted = type.factors.has_value();
+    return type;
   });
   const auto is_wide = [](const Choice& each) { return each.weights == kWide; };
   // Without casts, the model can still be saved as an edit of its own file.

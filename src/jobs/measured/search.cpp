@@ -66,6 +66,16 @@ struct Samples {
     }
     return some;
   }
+  /// Models are timed on the sample of median size.
+  NamedTensors typical() const {
+    Runs by_size = runs;
+    std::ranges::sort(by_size, {}, [](const NamedTensors& run) {
+      int64_t elements = 0;
+      for (const auto& [name, tensor] : run) elements += tensor.size();
+      return elements;
+    });
+    return by_size[by_size.size() / 2];
+  }
   /// Int8 clips what calibration has not seen, so it must be tried on real samples that are new.
   bool can_judge_int8() const { return are_real && runs.size() > 1; }
 
@@ -127,7 +137,7 @@ class Search {
     const auto builds =
         map_each(all, [&](Arithmetic each) { return tried(layers_.everywhere(each)).executable; });
     report_progress("timing layers", 0);
-    std::vector<LayerTimes> times = layer_times(builds, samples_.runs[0]);
+    std::vector<LayerTimes> times = layer_times(builds, samples_.typical());
 
     options_by_layer_.resize(damage.size());
     for (size_t k = 0; k < all.size(); ++k) {
@@ -181,7 +191,7 @@ class Search {
     constexpr double kSecondsEach = 0.15;
     report_progress("timing models", 0);
     const auto timings = tuning::time_interleaved(
-        map_each(candidates_, std::mem_fn(&Candidate::executable)), samples_.runs[0],
+        map_each(candidates_, std::mem_fn(&Candidate::executable)), samples_.typical(),
         kSecondsEach * static_cast<double>(candidates_.size()));
     for (size_t i = 0; i < timings.size(); ++i) {
       candidates_[i].seconds = tuning::median(timings[0]) * tuning::ratio(timings[i], timings[0]);

@@ -25,6 +25,11 @@ struct Moved {
 /// Returns the permutation that moves one axis to the end.
 Ints to_last(int64_t axis, size_t rank) { return joined(complement({axis}, rank), {axis}); }
 
+bool divides(const Dim& part, const Dim& whole) {
+  const int64_t length = part.as_constant().value_or(0);
+  return length > 1 && mod(whole, length) == 0;
+}
+
 /// Rewrites an operation on operands of this shape, so that it reads them with the axis `channels`
 /// moved last. Returns nothing if the operation cannot work in that layout.
 std::optional<Moved> on_moved(const Op& op, const Dims& shape, int64_t channels) {
@@ -48,6 +53,10 @@ std::optional<Moved> on_moved(const Op& op, const Dims& shape, int64_t channels)
             return {{Broadcast{moved(b.shape)}, channels}};
           },
           [&](const Reshape& r) -> Result {
+            // Interleaving the phases of a transposed convolution splits the last axis.
+            if (channels + 1 == std::ssize(shape) && !r.shape.empty() && divides(r.shape.back(), shape.back())) {
+              return {{op, std::ssize(r.shape) - 1}};
+            }
             const Ints from = non_unit_axes(shape);
             const Ints to = non_unit_axes(r.shape);
             if (!contains(from, channels) || !differ_by_unit_axes(shape, r.shape)) return {};
@@ -78,14 +87,7 @@ class TransposeSinker {
 
  private:
   std::optional<Value> sink_past(const Op& op, const Values& operands) {
-    const auto* transpose = std::get_if<Transpose>(&op);
-    if (transpose != nullptr && defined_by<Conv>(*b_, operands[0]) != nullptr) {
-      channels_.emplace(operands[0], b_->rank(operands[0]) - 1);
-    }
-    // An integer convolution's sums are scaled before they reach a transpose, so their layout is
-    // recorded here.
-    if (const auto* conv = std::get_if<Conv>(&op);
-        conv != nullptr && is_integer(conv->accumulator)) {
+    if (std::holds_alternative<Conv>(op)) {
       const Value sums = b_->apply(op, operands);
       return channels_.emplace(sums, b_->rank(sums) - 1).first->first;
     }
@@ -93,7 +95,7 @@ class TransposeSinker {
         std::ranges::find_if(operands, [&](Value v) { return channels_.contains(v); });
     if (first == operands.end()) return std::nullopt;
     const int64_t channels = channels_.at(*first);
-    if (transpose != nullptr) {
+    if (const auto* transpose = std::get_if<Transpose>(&op)) {
       const Value result = b_->apply(op, operands);
       return channels_.emplace(result, index_of(transpose->order, channels)).first->first;
     }

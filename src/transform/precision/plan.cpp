@@ -84,7 +84,7 @@ class Planner {
     } else {
       decide(choice);
     }
-    if (!config_.node_hints.contains(node.source)) protect_decisions(choice);
+    if (!config_.node_hints.contains(node.source) && !is_vetted(choice)) protect_decisions(choice);
     if (choice.is_hinted || !only_moves(function, node)) plan_.push_back(std::move(choice));
   }
 
@@ -151,6 +151,8 @@ class Planner {
                "it decides a size, a position or a branch");
   }
 
+  bool is_vetted(const Choice& choice) const { return layer_types_(choice.node).is_vetted; }
+
   bool multiplies_integers(const Choice& choice) const {
     return is_or_holds(*choice.at, [&](const Node& inner) {
       return inner.is<Contract, Conv>() &&
@@ -169,7 +171,7 @@ class Planner {
     const Node& node = *choice.at;
     const Machine& machine = machine_of(config_.target);
     if (!factors || kernel::speedup_for({*factors, *factors}, machine) == 1 ||
-        !(is_product(node) || is_built_on_products(node)) || !has_safe_factors(choice)) {
+        !(is_product(node) || is_built_on_products(node)) || !(is_vetted(choice) || has_safe_factors(choice))) {
       return {};
     }
     std::vector<const Node*> found;

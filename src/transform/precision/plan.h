@@ -40,6 +40,9 @@ struct LayerType {
   bool has_narrow_weights = false;
   /// This is bfloat16 or int16, and applies only where the target multiplies it faster.
   std::optional<DataType> factors = {};
+  /// Whether this was found safe before other layers were quantized. Their rounding would now look
+  /// like a decision, and their int32 sums like fragile values.
+  bool is_vetted = false;
 };
 using LayerTypes = std::function<LayerType(const std::string& node)>;
 

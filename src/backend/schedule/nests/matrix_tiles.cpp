@@ -20,22 +20,24 @@ using namespace kernel;
 
 constexpr int64_t kLanes = 4;
 
-/// Loops that hold nothing but each other, and one store.
-struct PerfectNest {
-  /// The sums stay the same over these.
-  std::vector<For> depth;
+/// A register tile's loops, which hold nothing but each other and one store.
+struct Tile {
   For rows;
-  /// These take the tile's columns. The last is the vector loop.
+  /// The last of these is the vector loop.
   std::vector<For> columns;
   Store store;
 };
+
+bool moves(const Store& store, const For& loop) {
+  return mentions(store.target.position(), loop.variable);
+}
 
 bool depends_on(const Expr& word, const For& loop) {
   return std::ranges::any_of(dims_of(word),
                              [&](const Dim& dim) { return mentions(dim, loop.variable); });
 }
 
-std::optional<PerfectNest> tile_in(const Stmt& outermost, const Machine& machine) {
+std::optional<Tile> as_tile(const Stmt& outermost, const Machine& machine) {
   std::vector<For> loops;
   const Stmt* stmt = &outermost;
   for (; stmt->as<For>() != nullptr && stmt->body.size() == 1; stmt = stmt->body.data()) {
@@ -44,26 +46,19 @@ std::optional<PerfectNest> tile_in(const Stmt& outermost, const Machine& machine
   const auto* store = stmt->as<Store>();
   const Dot* dot = store != nullptr ? store->value->as<Dot>() : nullptr;
   if (dot == nullptr || dot->instruction->tile.rows != 2 ||
-      !dot->instruction->is_available_on(machine)) {
+      !dot->instruction->is_available_on(machine) || loops.size() < 2) {
     return std::nullopt;
   }
-  const Dim position = store->target.position();
-  const auto moves_sums = [&](const For& loop) { return mentions(position, loop.variable); };
-  const size_t first = std::ranges::find_if(loops, moves_sums) - loops.begin();
-  if (first + 2 > loops.size()) return std::nullopt;
-  const PerfectNest nest{part(loops, 0, first), loops[first], part(loops, first + 1), *store};
-
+  const Tile tile{loops[0], part(loops, 1), *store};
   const Expr& b = store->value->operands[0];
   const Expr& a = store->value->operands[1];
   const auto is_column = [&](const For& loop) {
-    return loop.mode != LoopMode::Serial && !depends_on(a, loop) &&
-           (moves_sums(loop) || loop.extent == 1);
+    return loop.mode != LoopMode::Serial && !depends_on(a, loop) && (moves(*store, loop) || loop.extent == 1);
   };
-  const For& lanes = loops.back();
-  const bool fits = nest.rows.mode == LoopMode::Unrolled && !depends_on(b, nest.rows) &&
-                    std::ranges::all_of(nest.columns, is_column) &&
-                    lanes.mode == LoopMode::Vector && lanes.extent == kLanes;
-  return fits ? std::optional(nest) : std::nullopt;
+  const bool fits = tile.rows.mode == LoopMode::Unrolled && moves(*store, tile.rows) && !depends_on(b, tile.rows) &&
+                    std::ranges::all_of(tile.columns, is_column) &&
+                    loops.back().mode == LoopMode::Vector && loops.back().extent == kLanes;
+  return fits ? std::optional(tile) : std::nullopt;
 }
 
 Block inside(const std::vector<For>& loops, Block block) {
@@ -71,10 +66,15 @@ Block inside(const std::vector<For>& loops, Block block) {
   return block;
 }
 
-Block with_paired_rows(const PerfectNest& nest) {
-  const auto& [depth, rows, columns, store] = nest;
+struct PairedRows {
+  Block trades;
+  Block step;
+};
+
+PairedRows in_pairs(const Tile& tile) {
+  const auto& [rows, columns, store] = tile;
   const auto sum_at = [&](const Substitution& at) {
-    return Access{nest.store.target.buffer, substitute(nest.store.target.index, at)};
+    return Access{tile.store.target.buffer, substitute(tile.store.target.index, at)};
   };
   const Symbol& lane = columns.back().variable;
   const int64_t count = rows.extent.constant_term();
@@ -96,7 +96,26 @@ Block with_paired_rows(const PerfectNest& nest) {
   }
   if (count % 2 == 1)
     append(step, inside(columns, substitute({{store}}, {{rows.variable, count - 1}})));
-  return joined(joined(trades, inside(depth, step)), trades);
+  return {trades, step};
+}
+
+/// If the statement is the loops over the depth around a tile, this rewrites the tile in place,
+/// and gives the trades that must go around the statement.
+std::optional<Block> try_pair(Stmt& outermost, const Machine& machine) {
+  std::vector<For> depth;
+  for (Stmt* stmt = &outermost; stmt->as<For>() != nullptr && !stmt->body.empty(); stmt = &stmt->body.back()) {
+    const auto is_hint = [](const Stmt& each) { return each.as<Prefetch>() != nullptr; };
+    depth.push_back(*stmt->as<For>());
+    if (!std::all_of(stmt->body.begin(), stmt->body.end() - 1, is_hint)) break;
+    const std::optional<Tile> tile = as_tile(stmt->body.back(), machine);
+    if (!tile) continue;
+    if (std::ranges::any_of(depth, [&](const For& loop) { return moves(tile->store, loop); })) break;
+    const auto [trades, step] = in_pairs(*tile);
+    stmt->body.pop_back();
+    append(stmt->body, step);
+    return trades;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -104,12 +123,11 @@ Block with_paired_rows(const PerfectNest& nest) {
 void pair_rows_of_tiles(Block& block, const Machine& machine) {
   Block made;
   for (Stmt& stmt : block) {
-    if (const auto nest = tile_in(stmt, machine)) {
-      append(made, with_paired_rows(*nest));
-    } else {
-      pair_rows_of_tiles(stmt.body, machine);
-      made.push_back(std::move(stmt));
-    }
+    const std::optional<Block> trades = try_pair(stmt, machine);
+    if (!trades) pair_rows_of_tiles(stmt.body, machine);
+    append(made, trades.value_or(Block()));
+    made.push_back(std::move(stmt));
+    append(made, trades.value_or(Block()));
   }
   block = std::move(made);
 }

@@ -240,7 +240,9 @@ int64_t TiledProduct::choose_unroll() {
   const bool is_long = product.b.is_constant && product.instruction == nullptr &&
                        non_unit_axes(stage_, AxisKind::Reduce).size() > 1 &&
                        tile_.rows * tile_.vectors >= kLargeTile;
-  const int64_t wanted = is_long ? 2 : kUnroll;
+  // A matrix instruction's tile fills the registers, so LLVM would spill what it loads early.
+  const bool is_full = has_words(product) && product.instruction->tile.rows > 1;
+  const int64_t wanted = is_full ? 1 : is_long ? 2 : kUnroll;
   const bool is_whole = product.b.is_decoded() ||
                         (has_words(product) && product.instruction->depth == 2 && extent < kUnroll);
   const int64_t usual = is_whole ? options.back() : contains(options, wanted) ? wanted : 1;
