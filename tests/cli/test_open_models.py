@@ -42,10 +42,15 @@ def flags(request: pytest.FixtureRequest, folder: Path) -> tuple[str, ...]:
 
 @pytest.mark.parametrize("precision", ["fp16", "measured", "int8"])
 def test_a_precision(flags: tuple[str, ...], precision: str, folder: Path) -> None:
-    minitvm("compile", *flags, "--precision", precision, "-o", "model.so")
+    minitvm("compile", *flags, "--precision", precision, "--no-excess-precision", "-o", "model.so")
     (y,) = mt.load_library(folder / "model.so")(X)
     np.testing.assert_allclose(y, Y, rtol=0.02)
     assert (y != Y).any()
+
+
+def test_measuring_for_speed(flags: tuple[str, ...], folder: Path) -> None:
+    minitvm("compile", *flags, "--precision", "measured", "-o", "model.so")
+    np.testing.assert_allclose(mt.load_library(folder / "model.so")(X)[0], Y, rtol=0.02)
 
 
 def test_grad(flags: tuple[str, ...]) -> None:

@@ -1,9 +1,10 @@
 // After an integer product comes a string of steps with constants: its scale, its bias, a ReLU, the
 // next layer's scale and zero point. With a short depth they take longer than the product. This
-// pass multiplies the constants out, so that one factor is left for each variable:
+// pass multiplies the constants out, so that one factor is left for each variable. The first line
+// here becomes the second:
 //
-//   uint8(round(max(sums * a + b, 0) / c) + z)   becomes   uint8(round(sums * (a / c) + (b / c +
-//   z)))
+//   uint8(round(max(sums * a + b, 0) / c) + z)
+//   uint8(round(sums * (a / c) + (b / c + z)))
 //
 // That changes the last bits of floats, so it is done only to values that come from an integer
 // product, which round differently from the model as it is written anyway.
@@ -118,8 +119,9 @@ class EpilogueFolder {
 
     const double number = splat_of(*b_, operands[1]).value_or(NAN);
     const bool is_shift = op == Add || op == Sub;
+    // A tie rounds to even, so only an even number may be added before the rounding.
     const bool commutes =
-        is_shift ? std::isfinite(number) && (!x.is_rounded || number == std::round(number))
+        is_shift ? std::isfinite(number) && (!x.is_rounded || std::fmod(number, 2) == 0)
                  : !x.is_rounded && (op == Min || op == Max || is_moderate(number));
     if ((x.is_rounded || x.is_clipped()) && !commutes) x = {{{Array(*b_, operands[0])}}};
     if (is_shift) {
