@@ -18,6 +18,7 @@ JUDGED_PHOTOGRAPHS = [
     "coins.png",
     "flower.jpg",
 ]
+PHOTOGRAPHS = CALIBRATION_PHOTOGRAPHS + JUDGED_PHOTOGRAPHS
 SIDE = 224
 # With the licence alone, the activations of a very short sentence fall outside the ranges.
 EVERYDAY_SENTENCES = [
@@ -36,7 +37,7 @@ EVERYDAY_SENTENCES = [
 ]
 
 
-def crops(photographs: list[str], each: int) -> Feed:
+def crops(photographs: list[str], each: int, seed: int = 0) -> Feed:
     """Seeded squares of at least half a photograph's height, as ImageNet's models take them."""
     import skimage
     import sklearn
@@ -46,7 +47,7 @@ def crops(photographs: list[str], each: int) -> Feed:
         Path(skimage.__file__).parent / "data",
         Path(sklearn.__file__).parent / "datasets/images",
     ]
-    random, squares = np.random.default_rng(0), []
+    random, squares = np.random.default_rng(seed), []
     for name in photographs:
         image = Image.open(next(f / name for f in folders if (f / name).exists())).convert("RGB")
         for _ in range(each):
@@ -91,7 +92,7 @@ def samples(model: str) -> Feed:
         return _noise(model, 4, seed=1)
     if model == "distilgpt2_prompt":
         return _prompts(" ".join([*EVERYDAY_SENTENCES, _licence()]))
-    return sentences() if model == "minilm" else crops(CALIBRATION_PHOTOGRAPHS, 8)
+    return sentences() if model == "minilm" else crops(PHOTOGRAPHS, 4)
 
 
 def _as_runs(model: str, data: Feed) -> list[Feed]:
@@ -111,10 +112,10 @@ def unpadded(run: Feed) -> Feed:
 
 
 def judged(model: str) -> list[Feed]:
-    """Runs that nothing has been calibrated on."""
+    """Runs that nothing has been calibrated on. The pictures are other crops of the same photographs."""
     if model in models.SEQUENCE_SHAPES:
         return _as_runs(model, _noise(model, 2, seed=2))
     if model == "distilgpt2_prompt":
         return _as_runs(model, _prompts(" ".join(embeddings.SENTENCES)))
-    data = embeddings.inputs() if model == "minilm" else crops(JUDGED_PHOTOGRAPHS, 2)
+    data = embeddings.inputs() if model == "minilm" else crops(PHOTOGRAPHS, 1, seed=1)
     return _as_runs(model, data)

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from onnx_models import parsed
-from quantized_models import relative_error
+from onnx_models import ModelBuilder, parsed
+from quantized_models import as_proto, as_written, relative_error
 
 import minitvm as mt
 from minitvm.precision import Quantization, QuantizationParams
@@ -128,3 +128,35 @@ def test_bad_tensors_and_parameters() -> None:
         Quantization.quantize_tensor([1], QuantizationParams(1, 200))
     with pytest.raises(mt.Error, match="is uint8, not int8"):
         Quantization.dequantize_tensor(np.uint8([1]), QuantizationParams(1))
+
+
+@pytest.mark.parametrize("mode", ["static", "dynamic"])
+@pytest.mark.parametrize("groups", [16, 2, 1])
+def test_a_loud_channel_leaves_a_convolution_steps_for_the_others(groups: int, mode: str) -> None:
+    b, random = ModelBuilder(), np.random.default_rng(0)
+    loudness = np.float32([300 if c == 11 else 1 for c in range(16)])
+    weights = random.normal(size=(groups, 16 // groups, 16 // groups, 3, 3))
+    weights /= loudness.reshape(groups, 1, -1, 1, 1)
+    x = b.input("x", ["n", 16, 8, 8])
+    model = b.model(b.node("Conv", x, b.constant(weights.reshape(16, -1, 3, 3)), group=groups))
+    feed = {"x": random.standard_normal((8, 16, 8, 8), np.float32) * loudness[:, None, None]}
+    (exact,) = mt.compile(model).run(feed)
+    graph = mt.quantize(model, feed, mode)
+    assert relative_error(mt.compile(graph).run(feed)[0], exact) < 0.03
+    assert relative_error(as_written(as_proto(graph), feed)[0], exact) < 0.03
+    assert relative_error(mt.compile(mt.quantize(model, feed, mode, smoothing=0)).run(feed)[0], exact) > 0.3
+
+
+def test_quiet_channels_that_are_magnified_later_are_not_rounded_before_that() -> None:
+    random = np.random.default_rng(0)
+    loudness = np.geomspace(1e-3, 1, 16)[:, None, None]
+    model = parsed(
+        """(float[n,16,6,6] x) => (float[n,16,6,6] y) {
+            p = Conv(x, first) q = Neg(p) r = Mul(q, gain) y = Conv(r, second) }""",
+        first=random.normal(size=(16, 16, 1, 1)) * loudness[..., None],
+        gain=1 / loudness,
+        second=random.normal(size=(16, 16, 1, 1)),
+    )
+    feed = {"x": random.standard_normal((8, 16, 6, 6), np.float32)}
+    actual, exact = (mt.compile(each).run(feed)[0] for each in (mt.quantize(model, feed), model))
+    assert relative_error(actual, exact) < 0.03

@@ -67,6 +67,12 @@ std::vector<Observed> observed_in(const Network& network, const Placement& place
     if (!layer.is_attention()) continue;
     for (const ir::Value input : layer.calibrated_inputs()) others.insert(input);
   }
+  for (const Layer& layer : network.layers) {
+    const ir::Value result = activated_result(network, layer);
+    if (placement.rounded_results.contains(result) && others.erase(result) != 0) {
+      observed.push_back({result, nullptr, layer.output_channels()});
+    }
+  }
   for (const ir::Value value : others) observed.push_back({value});
   return observed;
 }
@@ -104,7 +110,10 @@ class Calibrator {
         (config_.mode == QuantizationMode::Static || config_.mode == QuantizationMode::Dynamic)) {
       smooth();
     }
-    if (is_static(config_)) choose_ranges();
+    if (is_static(config_)) {
+      choose_ranges();
+      find_uneven_results();
+    }
     return std::move(result_);
   }
 
@@ -125,19 +134,23 @@ class Calibrator {
   }
 
   void smooth() {
+    // The integers of these pass from node to node, so they all need the same scales.
+    std::set<ir::Value> carried = placement_.rounded_results;
+    for (const ir::Node* node : placement_.carriers) {
+      for (const ir::Value value : joined(node->operands, node->results)) carried.insert(value);
+    }
     for (const ir::Value value : placement_.quantized) {
       std::vector<Layer> readers = network_.layers;
       std::erase_if(
           readers, [&](const Layer& layer) { return !contains(layer.calibrated_inputs(), value); });
       // A weight that is shared would have to be stored twice.
       const auto cannot_take_factors = [&](const Layer& layer) {
-        return !layer.is_dense() || network_.use_def.uses(layer.weight) > 1;
+        return !(layer.is_dense() || layer.is_conv()) || layer.is_conv() != readers[0].is_conv() || network_.use_def.uses(layer.weight) > 1;
       };
-      if (placement_.around_convolutions.contains(value) ||
-          std::ranges::any_of(readers, cannot_take_factors)) {
+      if (readers.empty() || carried.contains(value) || std::ranges::any_of(readers, cannot_take_factors)) {
         continue;
       }
-      const Channels& channels = channels_[{value, -1}];
+      const Channels& channels = channels_[{value, readers[0].channel_axis()}];
       const std::vector<float> factors = smoothing_factors(readers, channels, config_);
       if (factors.empty()) continue;
       result_.smoothing[value] = factors;
@@ -166,6 +179,19 @@ class Calibrator {
     }
     for (const auto& [value, histogram] : histograms)
       result_.params[value] = histogram.choose(config_);
+  }
+
+  /// A later batch norm or depthwise layer may magnify a quiet channel, and its rounding noise too.
+  void find_uneven_results() {
+    // This is for the mean, over the channels, of the noise's share of a channel's variance.
+    constexpr double kMostNoise = 0.003;
+    for (const ir::Value value : placement_.rounded_results) {
+      const Channels& channels = channels_[{value, 0}];
+      const double noise = std::pow(result_.params.at(value).scale, 2) / 12;
+      double total = 0;
+      for (size_t c = 0; c < channels.ranges.size(); ++c) total += noise / std::max(channels.variance(c), noise);
+      if (total > kMostNoise * static_cast<double>(channels.ranges.size())) result_.uneven.insert(value);
+    }
   }
 
   const Network& network_;

@@ -36,14 +36,18 @@ class Cursor {
   int64_t inside_ = 0;
 };
 
-/// Calls `visit(position, weight, output channel, place along the input axis)`.
+/// Calls `visit(position, weight, output channel, input channel)`.
 void for_each_weight(const Layer& layer, const auto& visit) {
   const Tensor& tensor = layer.weights;
   Cursor outputs(tensor.shape(), layer.output_axis);
   Cursor inputs(tensor.shape(), layer.input_axis);
   int64_t position = 0;
-  for (const float weight : tensor.values<float>())
-    visit(position++, weight, outputs.next(), inputs.next());
+  const int64_t outputs_in_group = layer.output_channels() / layer.groups;
+  for (const float weight : tensor.values<float>()) {
+    const int64_t output = outputs.next();
+    const int64_t group = layer.groups == 1 ? 0 : output / outputs_in_group;
+    visit(position++, weight, output, (group * tensor.shape()[layer.input_axis]) + inputs.next());
+  }
 }
 
 /// The range, the sum and the sum of squares of each channel of an activation, over the samples.
@@ -52,6 +56,11 @@ struct Channels {
   std::vector<double> sums;
   std::vector<double> squares;
   int64_t count = 0;
+
+  double variance(size_t c) const {
+    const auto n = static_cast<double>(count);
+    return (squares[c] / n) - (sums[c] / n * sums[c] / n);
+  }
 
   /// Adds the rows of a matrix that has a column for each channel.
   void add(const Tensor& rows) {

@@ -34,15 +34,14 @@ std::set<ir::Value> rounded_later(const Network& network, const Chosen& chosen) 
   return found;
 }
 
-/// A convolution's result, after the Relu or Clip that is its only reader if it has one.
+}  // namespace
+
 ir::Value activated_result(const Network& network, const Layer& conv) {
   const ir::Node* reader = network.use_def.only_reader(conv.result());
   const bool activates = reader != nullptr && is_one_of(*reader, {"Relu", "Clip"}) &&
                          reader->operands[0] == conv.result();
   return activates ? reader->results[0] : conv.result();
 }
-
-}  // namespace
 
 size_t carried_operands(const ir::Node& node) {
   if (is_one_of(node, {"Add", "Concat"})) return node.operands.size();
@@ -56,7 +55,7 @@ bool keeps_scale(const ir::Node& node) {
                           "Transpose"});
 }
 
-Placement::Placement(const Network& network, const Chosen& chosen) {
+Placement::Placement(const Network& network, const Chosen& chosen, const std::set<ir::Value>& uneven) {
   for (const size_t i : chosen) {
     const Layer& layer = network.layers[i];
     for (const ir::Value input : layer.calibrated_inputs()) quantized.insert(input);
@@ -97,7 +96,7 @@ Placement::Placement(const Network& network, const Chosen& chosen) {
     const Layer& layer = network.layers[i];
     if (layer.kind != Layer::Kind::Conv || layer.is_masked) continue;
     const ir::Value result = activated_result(network, layer);
-    if (rounded.contains(result)) rounded_results.insert(result);
+    if (rounded.contains(result) && !uneven.contains(result)) rounded_results.insert(result);
   }
   quantized.insert(rounded_results.begin(), rounded_results.end());
 }

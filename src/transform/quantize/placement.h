@@ -8,7 +8,8 @@ namespace minitvm::quantize {
 
 /// Where activations are held as integers, in static quantization.
 struct Placement {
-  Placement(const Network& network, const Chosen& chosen);
+  /// The `uneven` results of convolutions are rounded only if a layer or a carrier reads them.
+  Placement(const Network& network, const Chosen& chosen, const std::set<ir::Value>& uneven = {});
 
   /// The activations that something reads through a QuantizeLinear.
   std::set<ir::Value> quantized;
@@ -22,6 +23,9 @@ struct Placement {
   /// The activations that a carrier could read, or that a carrier or a convolution gives.
   std::set<ir::Value> around_convolutions;
 };
+
+/// A convolution's result, after the Relu or Clip that is its only reader if it has one.
+ir::Value activated_result(const Network& network, const Layer& conv);
 
 /// How many of a carrier's first operands are activations.
 size_t carried_operands(const ir::Node& node);

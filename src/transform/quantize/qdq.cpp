@@ -114,8 +114,9 @@ class Quantizer {
     const auto found = rounding_.activations.smoothing.find(old);
     if (found == rounding_.activations.smoothing.end()) return x;
     const auto inverses = map_each(found->second, [](float factor) { return 1 / factor; });
+    const Layer& reader = *std::ranges::find(rounding_.network.layers, old, &Layer::input);
     return times(x, stored(editor_.builder().source + "_smoothing",
-                           Tensor::of({std::ssize(inverses)}, inverses)));
+                           Tensor::of(joined({std::ssize(inverses)}, Shape(reader.order.size() - 2, 1)), inverses)));
   }
 
   /// An activation as `steps` * `scale` + `least`, with a scale and an offset for each row.
@@ -325,7 +326,7 @@ ir::Module rewritten(const Rounding& rounding, const precision::Plan& plan, bool
   const auto layers = layers_by_node(network, chosen);
   Chosen calibrated = is_static(rounding.config) ? chosen : Chosen();
   for (const size_t i : dynamic) calibrated.erase(i);
-  const Placement placement(network, calibrated);
+  const Placement placement(network, calibrated, rounding.activations.uneven);
 
   std::optional<Quantizer> quantizer;
   Editor editor(network.module, [&](const ir::Node& node, const Arrays& operands) -> Arrays {
@@ -359,7 +360,7 @@ SwitchedModel switched_model(const Rounding& rounding, bool is_dynamic) {
   const Network& network = rounding.network;
   const Chosen all = rounding.network.all_layers();
   const auto layers = layers_by_node(network, all);
-  const Placement placement(network, is_static(rounding.config) && !is_dynamic ? all : Chosen());
+  const Placement placement(network, is_static(rounding.config) && !is_dynamic ? all : Chosen(), rounding.activations.uneven);
 
   Arrays switches;
   std::optional<Quantizer> quantizer;

@@ -27,7 +27,7 @@ class WeightRounder {
         layer_(layer),
         shape_(layer_.weights.shape()),
         outputs_(shape_[layer_.output_axis]),
-        factors_(shape_[layer_.input_axis], 1),
+        factors_(layer_.input_channels(), 1),
         means_(std::move(means)) {
     if (!layer_.is_table()) grid_ = Grid::of_weights(config_);
     if (rounding.activations.smoothing.contains(layer_.input))
@@ -68,8 +68,6 @@ class WeightRounder {
 
     std::vector<double> sums(outputs_);
     auto* integers = static_cast<uint8_t*>(made.integers.data());
-    const int64_t per_group =
-        means_.empty() ? 1 : outputs_ * std::ssize(factors_) / std::ssize(means_);
     for_each_weight(layer_, [&](int64_t position, float weight, int64_t output, int64_t input) {
       const QuantizationParams& group = params[group_of(output, input)];
       const int64_t integer =
@@ -78,9 +76,7 @@ class WeightRounder {
       const double rounded = static_cast<double>(integer - group.zero_point) * group.scale;
       sums[output] += rounded;
       if (means_.empty()) return;
-      const int64_t channel =
-          per_group == outputs_ ? input : (output / per_group * std::ssize(factors_)) + input;
-      bias[output] += (weight - (rounded / factors_[input])) * means_[channel];
+      bias[output] += (weight - (rounded / factors_[input])) * means_[input];
     });
     made.bias.assign(bias.begin(), bias.end());
     made.sums.assign(sums.begin(), sums.end());
@@ -131,10 +127,12 @@ class WeightRounder {
     }
     const std::span weights = layer_.weights.values<float>();
     const int64_t stride = stride_along(shape_, layer_.output_axis);
+    const int64_t inputs = shape_[layer_.input_axis];
     for (size_t term = 0; term + 1 < offsets.size(); term += 2) {
       for (int64_t output = 0; output < outputs_; ++output) {
+        const float* factors = &factors_[output / (outputs_ / layer_.groups) * inputs];
         const auto at = [&](size_t i) {
-          return weights[(output * stride) + offsets[i]] * factors_[i % factors_.size()];
+          return weights[(output * stride) + offsets[i]] * factors[i % inputs];
         };
         ranges[group_of(output, 0)].add((at(term) + at(term + 1)) * kStepsOfOneToStepsOfTwo);
       }

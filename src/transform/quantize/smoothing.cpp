@@ -60,28 +60,28 @@ class Smoother {
   /// activation.
   double noise(const std::vector<float>& factors) const {
     Range input;
-    double input_power = 0;
+    std::vector<double> input_powers;
     double weight_power = 0;
     for (size_t c = 0; c < factors.size(); ++c) {
       input.add(channels_.ranges[c].low / factors[c]);
       input.add(channels_.ranges[c].high / factors[c]);
-      input_power +=
-          channels_.squares[c] / static_cast<double>(channels_.count) / std::pow(factors[c], 2);
+      input_powers.push_back(channels_.squares[c] / static_cast<double>(channels_.count) / std::pow(factors[c], 2));
       weight_power += powers_[c] * std::pow(factors[c], 2);
     }
     double total =
         weight_power * std::pow(Grid::of_activations(config_).fit(input.low, input.high).scale, 2);
     const Grid grid = Grid::of_weights(config_);
     for (const Layer& layer : readers_) {
-      const int64_t outputs = layer.output_channels();
-      std::vector<Range> ranges(config_.per_channel ? outputs : 1);
+      // For each scale, the range of its weights and the power of what they multiply.
+      std::vector<std::pair<Range, double>> groups(config_.per_channel ? layer.output_channels() : 1);
       for_each_weight(layer, [&](int64_t, float w, int64_t output, int64_t c) {
-        ranges[config_.per_channel ? output : 0].add(w * factors[c]);
+        auto& [range, power] = groups[config_.per_channel ? output : 0];
+        range.add(w * factors[c]);
+        power += input_powers[c];
       });
-      const double each = input_power * static_cast<double>(config_.per_channel ? 1 : outputs);
-      for (const Range& range : ranges)
-        total +=
-            range.magnitude() == 0 ? 0 : each * std::pow(grid.fit(range.low, range.high).scale, 2);
+      for (const auto& [range, power] : groups) {
+        if (range.magnitude() != 0) total += power * std::pow(grid.fit(range.low, range.high).scale, 2);
+      }
     }
     return total;
   }

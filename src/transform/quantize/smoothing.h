@@ -1,7 +1,8 @@
 // This is the smoothing of SmoothQuant. A few channels of a transformer's activations are far
 // larger than the rest, and one scale for all would leave the rest few steps. Dividing those
 // channels, and multiplying the weights that read them, keeps the product and shares the spread
-// between the two.
+// between the two. A depthwise convolution gains most, since its weights have a scale for each
+// channel anyway.
 
 #pragma once
 
