@@ -178,7 +178,10 @@ def _pretrained_rows() -> list[list[str]]:
         models.path("resnet18"),
         calibration.crops(calibration.JUDGED_PHOTOGRAPHS, 40)["input"],
     )
-    graphs = mt.load(path), mt.quantize(path, calibration.crops(calibration.CALIBRATION_PHOTOGRAPHS, 8))
+    graphs = (
+        mt.load(path),
+        mt.quantize(path, calibration.crops(calibration.CALIBRATION_PHOTOGRAPHS, 8)),
+    )
     wide, narrow = (
         np.concatenate([run(x[None])[0] for x in pictures]) for run in map(mt.compile, graphs)
     )

@@ -196,7 +196,9 @@ def _same_transcripts(model: Path, library: Path) -> str:
 
 
 def measured(settings: Settings) -> str:
-    sentences = [calibration.unpadded(run) for run in workers.in_fresh_process(calibration.runs, "minilm")]
+    sentences = [
+        calibration.unpadded(run) for run in workers.in_fresh_process(calibration.runs, "minilm")
+    ]
     cases = [
         ("minilm", 0.06, sentences, models.inputs("minilm"), _least_cosine),
         (

@@ -24,7 +24,9 @@ def test_minilm_keeps_its_embeddings(mode: str) -> None:
 def test_resnet18_sees_the_same_in_photographs() -> None:
     models.fetch("resnet18")
     path = models.path("resnet18")
-    executable = mt.compile(mt.quantize(path, calibration.crops(calibration.CALIBRATION_PHOTOGRAPHS, 8)))
+    executable = mt.compile(
+        mt.quantize(path, calibration.crops(calibration.CALIBRATION_PHOTOGRAPHS, 8))
+    )
     oracle = onnx_models.onnx_runtime(path)
     for picture in calibration.crops(calibration.JUDGED_PHOTOGRAPHS, 3)["input"]:
         feed = {"input": picture[None]}

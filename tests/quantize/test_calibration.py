@@ -144,7 +144,10 @@ def test_a_loud_channel_leaves_a_convolution_steps_for_the_others(groups: int, m
     graph = mt.quantize(model, feed, mode)
     assert relative_error(mt.compile(graph).run(feed)[0], exact) < 0.03
     assert relative_error(as_written(as_proto(graph), feed)[0], exact) < 0.03
-    assert relative_error(mt.compile(mt.quantize(model, feed, mode, smoothing=0)).run(feed)[0], exact) > 0.3
+    assert (
+        relative_error(mt.compile(mt.quantize(model, feed, mode, smoothing=0)).run(feed)[0], exact)
+        > 0.3
+    )
 
 
 def test_quiet_channels_that_are_magnified_later_are_not_rounded_before_that() -> None:

@@ -120,12 +120,28 @@ def test_attention_stays_one_kernel() -> None:
     assert [len(re.findall(r"tensorize .* vpdpbusd", each)) for each in kernels].count(2) == 1
 
 
-@pytest.mark.parametrize("mode", ["static", "dynamic"])
-def test_the_attention_operator(mode: str) -> None:
-    case = Attention(33, 33, heads=4, causal=True)
+@pytest.mark.parametrize(
+    "case", [Attention(33, 33, heads=4, causal=True), Attention(20, 601, window=9)], ids=str
+)
+def test_the_attention_operator(case: Attention) -> None:
     feed = case.inputs()
-    (actual,) = mt.compile(mt.quantize(case.model(), feed, mode)).run(feed)
+    graph = mt.quantize(case.model(), feed)
+    assert integer_products(graph) == integer_products(as_proto(graph)) == 2
+    (actual,) = mt.compile(graph).run(feed)
     assert 1e-4 < relative_error(actual, case.expected(**feed)) < 0.05
+
+
+def test_a_traced_attention() -> None:
+    case = Attention(17, 17)
+    inputs = case.inputs()
+    graph = mt.jit(lambda q, k, v: mt.attention(q, k, v)).graph(*inputs.values())
+    quantized = mt.quantize(
+        graph, dict(zip((x.name for x in graph.inputs), inputs.values(), strict=True))
+    )
+    assert integer_products(quantized) == 2
+    assert (
+        relative_error(mt.compile(quantized)(*inputs.values())[0], case.expected(**inputs)) < 0.05
+    )
 
 
 def test_a_cache_of_keys_and_values_is_not_rounded_at_every_step() -> None:

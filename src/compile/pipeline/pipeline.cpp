@@ -66,6 +66,7 @@ std::vector<Pass> passes_for(const Machine& machine) {
   };
   return {
       {"insert_overflow_checks", optimize::insert_overflow_checks},
+      {"round_attention_weights", optimize::round_attention_weights, optimize::is_attention},
       {"inline_calls", optimize::inline_calls},
       {"round_softmax_to_bytes", optimize::round_softmax_to_bytes, nn::is_quantization},
       {"use_integers", optimize::use_integers},

@@ -85,8 +85,9 @@ void Layers::offer_integers(const Runs& calibration) {
     }
     Layer& layer = layers_[by_name_.at(choice.node)];
     layer.quantized.insert(i);
-    for (const Arithmetic arithmetic : {Arithmetic::DynamicInt8, Arithmetic::StaticInt8}) {
-      layer.types[arithmetic] = {DataType::Int8, DataType::Int8};
+    layer.types[Arithmetic::StaticInt8] = {DataType::Int8, DataType::Int8};
+    if (network_.layers[i].kind != quantize::Layer::Kind::Attention) {
+      layer.types[Arithmetic::DynamicInt8] = {DataType::Int8, DataType::Int8};
     }
   }
 }

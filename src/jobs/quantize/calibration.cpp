@@ -145,9 +145,11 @@ class Calibrator {
           readers, [&](const Layer& layer) { return !contains(layer.calibrated_inputs(), value); });
       // A weight that is shared would have to be stored twice.
       const auto cannot_take_factors = [&](const Layer& layer) {
-        return !(layer.is_dense() || layer.is_conv()) || layer.is_conv() != readers[0].is_conv() || network_.use_def.uses(layer.weight) > 1;
+        return !(layer.is_dense() || layer.is_conv()) || layer.is_conv() != readers[0].is_conv() ||
+               network_.use_def.uses(layer.weight) > 1;
       };
-      if (readers.empty() || carried.contains(value) || std::ranges::any_of(readers, cannot_take_factors)) {
+      if (readers.empty() || carried.contains(value) ||
+          std::ranges::any_of(readers, cannot_take_factors)) {
         continue;
       }
       const Channels& channels = channels_[{value, readers[0].channel_axis()}];
@@ -189,8 +191,10 @@ class Calibrator {
       const Channels& channels = channels_[{value, 0}];
       const double noise = std::pow(result_.params.at(value).scale, 2) / 12;
       double total = 0;
-      for (size_t c = 0; c < channels.ranges.size(); ++c) total += noise / std::max(channels.variance(c), noise);
-      if (total > kMostNoise * static_cast<double>(channels.ranges.size())) result_.uneven.insert(value);
+      for (size_t c = 0; c < channels.ranges.size(); ++c)
+        total += noise / std::max(channels.variance(c), noise);
+      if (total > kMostNoise * static_cast<double>(channels.ranges.size()))
+        result_.uneven.insert(value);
     }
   }
 

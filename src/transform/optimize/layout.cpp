@@ -54,7 +54,8 @@ std::optional<Moved> on_moved(const Op& op, const Dims& shape, int64_t channels)
           },
           [&](const Reshape& r) -> Result {
             // Interleaving the phases of a transposed convolution splits the last axis.
-            if (channels + 1 == std::ssize(shape) && !r.shape.empty() && divides(r.shape.back(), shape.back())) {
+            if (channels + 1 == std::ssize(shape) && !r.shape.empty() &&
+                divides(r.shape.back(), shape.back())) {
               return {{op, std::ssize(r.shape) - 1}};
             }
             const Ints from = non_unit_axes(shape);

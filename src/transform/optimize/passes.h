@@ -40,6 +40,10 @@ ir::Module inline_calls(const ir::Module& module);
 ir::Module inline_calls_keeping(const ir::Module& module,
                                 const std::function<bool(const ir::Node&)>& keeps);
 
+/// Rounds the softmax to bytes in an attention operator whose operands are all dequantized bytes.
+ir::Module round_attention_weights(const ir::Module& module);
+bool is_attention(const ir::Node& node);
+
 /// Finds attention whose softmax the quantizer has rounded to bytes, and replaces it by the
 /// composite that lowering computes online.
 ir::Module round_softmax_to_bytes(const ir::Module& module);

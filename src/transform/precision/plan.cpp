@@ -171,7 +171,8 @@ class Planner {
     const Node& node = *choice.at;
     const Machine& machine = machine_of(config_.target);
     if (!factors || kernel::speedup_for({*factors, *factors}, machine) == 1 ||
-        !(is_product(node) || is_built_on_products(node)) || !(is_vetted(choice) || has_safe_factors(choice))) {
+        !(is_product(node) || is_built_on_products(node)) ||
+        !(is_vetted(choice) || has_safe_factors(choice))) {
       return {};
     }
     std::vector<const Node*> found;

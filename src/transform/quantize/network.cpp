@@ -36,8 +36,8 @@ bool multiplies(const ir::Node& node) {
 class LayerFinder {
  public:
   LayerFinder(const ir::Function& function, const optimize::UseDef& use_def,
-              bool rounds_activations)
-      : function_(function), use_def_(use_def), rounds_activations_(rounds_activations) {}
+              precision::QuantizationMode mode)
+      : function_(function), use_def_(use_def), mode_(mode) {}
 
   /// Gives nothing for a node that neither multiplies nor looks up rows of a large table.
   std::optional<Finding> find(const ir::Node& node) const {
@@ -113,7 +113,10 @@ class LayerFinder {
 
   /// The queries are followed by `count` operands that are keys or values.
   Finding attention(Layer layer, size_t count) const {
-    if (!rounds_activations_) return "it has no weights";
+    using enum precision::QuantizationMode;
+    if (mode_ == WeightOnly) return "it has no weights";
+    if (mode_ == Dynamic && layer.kind == Layer::Kind::Attention)
+      return "it can take only static scales";
     const ir::Node& node = *layer.node;
     const auto is_float_matrix = [](const ir::Type& type) {
       return precision::is_float32(type) && type.rank() >= 2;
@@ -165,7 +168,7 @@ class LayerFinder {
 
   const ir::Function& function_;
   const optimize::UseDef& use_def_;
-  bool rounds_activations_;
+  precision::QuantizationMode mode_;
 };
 
 /// Whether a node has the name, or comes from a function that a node of that name calls.
@@ -195,8 +198,7 @@ Network::Network(const Graph& graph, const precision::QuantizationConfig& config
                   [&](const ir::Node& node) { is_found |= goes_by(node, name); });
     if (!is_found) precision::expect_node(module_of(graph), name);
   }
-  const LayerFinder finder(module.entry(), use_def,
-                           config.mode != precision::QuantizationMode::WeightOnly);
+  const LayerFinder finder(module.entry(), use_def, config.mode);
   precision::Plan others;
   // All that multiplies in a region stays float if there is a `refusal`.
   using Search = std::function<void(const ir::Function&, const ir::Region&, const char* refusal)>;

@@ -55,7 +55,8 @@ bool keeps_scale(const ir::Node& node) {
                           "Transpose"});
 }
 
-Placement::Placement(const Network& network, const Chosen& chosen, const std::set<ir::Value>& uneven) {
+Placement::Placement(const Network& network, const Chosen& chosen,
+                     const std::set<ir::Value>& uneven) {
   for (const size_t i : chosen) {
     const Layer& layer = network.layers[i];
     for (const ir::Value input : layer.calibrated_inputs()) quantized.insert(input);

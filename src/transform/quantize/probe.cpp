@@ -11,7 +11,8 @@ ir::Module probed(const Network& network, const std::vector<Observed>& observed)
     if (each.layer != nullptr) return {each.layer->node, each.layer->input_channels()};
     const ir::Node* producer = network.use_def.producer(each.value);
     const auto reads = [&](const ir::Node* node) { return contains(node->operands, each.value); };
-    return {producer != nullptr ? producer : *std::ranges::find_if(network.nodes, reads), each.channels};
+    return {producer != nullptr ? producer : *std::ranges::find_if(network.nodes, reads),
+            each.channels};
   };
   const auto sites = map_each(observed, site_of);
   std::multimap<const ir::Node*, size_t> taps_at;
@@ -24,8 +25,9 @@ ir::Module probed(const Network& network, const std::vector<Observed>& observed)
       const auto& [value, layer, channels] = observed[tap->second];
       const nn::Array x =
           joined(results, operands)[index_of(joined(node.results, node.operands), value)];
-      taps->add(tap->second,
-                layer != nullptr ? move_axis(x, layer->channel_axis(), -1) : channels > 1 ? move_axis(x, 1, -1) : unsqueeze(x, {-1}));
+      taps->add(tap->second, layer != nullptr ? move_axis(x, layer->channel_axis(), -1)
+                             : channels > 1   ? move_axis(x, 1, -1)
+                                              : unsqueeze(x, {-1}));
     }
     return results;
   });

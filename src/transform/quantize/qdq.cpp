@@ -34,7 +34,9 @@ class Quantizer {
   Arrays layer(size_t index, const Arrays& operands) {
     const Layer& layer = rounding_.network.layers[index];
     const RoundedWeights& rounded = rounding_.weights[index];
-    is_dynamic_ = config_.mode == precision::QuantizationMode::Dynamic || dynamic_.contains(index);
+    is_dynamic_ =
+        layer.kind != Layer::Kind::Attention &&
+        (config_.mode == precision::QuantizationMode::Dynamic || dynamic_.contains(index));
     if (layer.kind == Layer::Kind::Recurrent) return recurrent(layer, rounded, operands);
     if (layer.is_attention()) return {attention(layer, operands)};
     return {layer.is_table() ? table(layer, rounded, operands) : product(layer, rounded, operands)};
@@ -115,8 +117,10 @@ class Quantizer {
     if (found == rounding_.activations.smoothing.end()) return x;
     const auto inverses = map_each(found->second, [](float factor) { return 1 / factor; });
     const Layer& reader = *std::ranges::find(rounding_.network.layers, old, &Layer::input);
-    return times(x, stored(editor_.builder().source + "_smoothing",
-                           Tensor::of(joined({std::ssize(inverses)}, Shape(reader.order.size() - 2, 1)), inverses)));
+    return times(
+        x, stored(editor_.builder().source + "_smoothing",
+                  Tensor::of(joined({std::ssize(inverses)}, Shape(reader.order.size() - 2, 1)),
+                             inverses)));
   }
 
   /// An activation as `steps` * `scale` + `least`, with a scale and an offset for each row.
@@ -281,9 +285,9 @@ class Quantizer {
       const Rows keys = like_weights(layer.keys_and_values[0], operands[1], -2);
       return scaled(scaled(editor_.with_operands({queries.steps, keys.steps}), queries), keys);
     }
-    operands[0] = reals(queries);
-    operands[1] = reals(like_weights(layer.keys_and_values[0], operands[1], -1));
-    operands[2] = reals(like_weights(layer.keys_and_values[1], operands[2], -2));
+    operands[0] = queries.steps;
+    for (const size_t i : {1, 2})
+      operands[i] = like_weights(layer.keys_and_values[i - 1], operands[i], -2).steps;
     return editor_.with_operands(operands);
   }
 
@@ -360,7 +364,8 @@ SwitchedModel switched_model(const Rounding& rounding, bool is_dynamic) {
   const Network& network = rounding.network;
   const Chosen all = rounding.network.all_layers();
   const auto layers = layers_by_node(network, all);
-  const Placement placement(network, is_static(rounding.config) && !is_dynamic ? all : Chosen(), rounding.activations.uneven);
+  const Placement placement(network, is_static(rounding.config) && !is_dynamic ? all : Chosen(),
+                            rounding.activations.uneven);
 
   Arrays switches;
   std::optional<Quantizer> quantizer;

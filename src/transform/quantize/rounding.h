@@ -20,7 +20,8 @@ struct Activations {
   std::map<ir::Value, std::vector<float>> smoothing;
   /// For each layer, the mean of each channel of its input before smoothing.
   std::vector<std::vector<double>> means;
-  /// The results of convolutions that one scale would round too coarsely for some of their channels.
+  /// The results of convolutions that one scale would round too coarsely for some of their
+  /// channels.
   std::set<ir::Value> uneven;
   /// The layers that no sample reached, as in a branch that none of them took.
   Chosen unreached;

@@ -65,7 +65,8 @@ class Smoother {
     for (size_t c = 0; c < factors.size(); ++c) {
       input.add(channels_.ranges[c].low / factors[c]);
       input.add(channels_.ranges[c].high / factors[c]);
-      input_powers.push_back(channels_.squares[c] / static_cast<double>(channels_.count) / std::pow(factors[c], 2));
+      input_powers.push_back(channels_.squares[c] / static_cast<double>(channels_.count) /
+                             std::pow(factors[c], 2));
       weight_power += powers_[c] * std::pow(factors[c], 2);
     }
     double total =
@@ -73,14 +74,16 @@ class Smoother {
     const Grid grid = Grid::of_weights(config_);
     for (const Layer& layer : readers_) {
       // For each scale, the range of its weights and the power of what they multiply.
-      std::vector<std::pair<Range, double>> groups(config_.per_channel ? layer.output_channels() : 1);
+      std::vector<std::pair<Range, double>> groups(config_.per_channel ? layer.output_channels()
+                                                                       : 1);
       for_each_weight(layer, [&](int64_t, float w, int64_t output, int64_t c) {
         auto& [range, power] = groups[config_.per_channel ? output : 0];
         range.add(w * factors[c]);
         power += input_powers[c];
       });
       for (const auto& [range, power] : groups) {
-        if (range.magnitude() != 0) total += power * std::pow(grid.fit(range.low, range.high).scale, 2);
+        if (range.magnitude() != 0)
+          total += power * std::pow(grid.fit(range.low, range.high).scale, 2);
       }
     }
     return total;

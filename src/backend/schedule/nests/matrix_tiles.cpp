@@ -53,10 +53,11 @@ std::optional<Tile> as_tile(const Stmt& outermost, const Machine& machine) {
   const Expr& b = store->value->operands[0];
   const Expr& a = store->value->operands[1];
   const auto is_column = [&](const For& loop) {
-    return loop.mode != LoopMode::Serial && !depends_on(a, loop) && (moves(*store, loop) || loop.extent == 1);
+    return loop.mode != LoopMode::Serial && !depends_on(a, loop) &&
+           (moves(*store, loop) || loop.extent == 1);
   };
-  const bool fits = tile.rows.mode == LoopMode::Unrolled && moves(*store, tile.rows) && !depends_on(b, tile.rows) &&
-                    std::ranges::all_of(tile.columns, is_column) &&
+  const bool fits = tile.rows.mode == LoopMode::Unrolled && moves(*store, tile.rows) &&
+                    !depends_on(b, tile.rows) && std::ranges::all_of(tile.columns, is_column) &&
                     loops.back().mode == LoopMode::Vector && loops.back().extent == kLanes;
   return fits ? std::optional(tile) : std::nullopt;
 }
@@ -103,13 +104,15 @@ PairedRows in_pairs(const Tile& tile) {
 /// and gives the trades that must go around the statement.
 std::optional<Block> try_pair(Stmt& outermost, const Machine& machine) {
   std::vector<For> depth;
-  for (Stmt* stmt = &outermost; stmt->as<For>() != nullptr && !stmt->body.empty(); stmt = &stmt->body.back()) {
+  for (Stmt* stmt = &outermost; stmt->as<For>() != nullptr && !stmt->body.empty();
+       stmt = &stmt->body.back()) {
     const auto is_hint = [](const Stmt& each) { return each.as<Prefetch>() != nullptr; };
     depth.push_back(*stmt->as<For>());
     if (!std::all_of(stmt->body.begin(), stmt->body.end() - 1, is_hint)) break;
     const std::optional<Tile> tile = as_tile(stmt->body.back(), machine);
     if (!tile) continue;
-    if (std::ranges::any_of(depth, [&](const For& loop) { return moves(tile->store, loop); })) break;
+    if (std::ranges::any_of(depth, [&](const For& loop) { return moves(tile->store, loop); }))
+      break;
     const auto [trades, step] = in_pairs(*tile);
     stmt->body.pop_back();
     append(stmt->body, step);
