@@ -112,7 +112,7 @@ def unpadded(run: Feed) -> Feed:
 
 
 def judged(model: str) -> list[Feed]:
-    """Runs that nothing has been calibrated on. The pictures are other crops of the same photographs."""
+    """Runs that were not calibrated on. The pictures are other crops of the same photographs."""
     if model in models.SEQUENCE_SHAPES:
         return _as_runs(model, _noise(model, 2, seed=2))
     if model == "distilgpt2_prompt":

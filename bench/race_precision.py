@@ -41,7 +41,7 @@ def _outputs(contestant: Contestant, model: Path, runs: list[Feed]) -> np.ndarra
 
 
 def _errors(name: str, entries: dict[str, Entry], wanted: list[str]) -> list[float]:
-    """The root mean square of the difference from ONNX Runtime's float32, over that of its outputs."""
+    """The norm of the difference from ONNX Runtime's float32 outputs, over their own norm."""
     runs = workers.in_fresh_process(calibration.judged, name)
     exact, *others = (
         workers.in_fresh_process(_outputs, entries[who].contestant, entries[who].model, runs)
@@ -185,7 +185,8 @@ def _least_cosine(model: Path, library: Path) -> str:
         contestants.onnx_runtime(model, feed)(),
         contestants.minitvm_library(library, feed)(),
     )
-    return f"Least cosine of {len(exact)} sentences: {embeddings.cosines(actual, exact, feed).min():.4f}"
+    least = embeddings.cosines(actual, exact, feed).min()
+    return f"Least cosine of {len(exact)} sentences: {least:.5f}"
 
 
 def _same_transcripts(model: Path, library: Path) -> str:
@@ -200,10 +201,10 @@ def measured(settings: Settings) -> str:
         calibration.unpadded(run) for run in workers.in_fresh_process(calibration.runs, "minilm")
     ]
     cases = [
-        ("minilm", 0.06, sentences, models.inputs("minilm"), _least_cosine),
+        ("minilm", 0.03, sentences, models.inputs("minilm"), _least_cosine),
         (
             speech.VOICE,
-            0.1,
+            0.15,
             speech.runs(speech.FITTED),
             speech.runs(speech.JUDGED)[0],
             _same_transcripts,

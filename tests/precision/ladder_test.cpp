@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "jobs/measured/output_error.h"
+#include "support/base/output_error.h"
 
 namespace minitvm::precision {
 namespace {

@@ -7,8 +7,8 @@
 
 #include <cmath>
 
-#include "jobs/measured/output_error.h"
 #include "jobs/quantize/trials.h"
+#include "support/base/output_error.h"
 #include "support/base/progress.h"
 
 namespace minitvm::precision {

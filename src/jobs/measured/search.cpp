@@ -18,10 +18,10 @@
 #include "graph/model/open_model.h"
 #include "jobs/measured/damage.h"
 #include "jobs/measured/layer_times.h"
-#include "jobs/measured/output_error.h"
 #include "jobs/tune/interleaved_timing.h"
 #include "support/base/error.h"
 #include "support/base/machine.h"
+#include "support/base/output_error.h"
 #include "support/base/progress.h"
 #include "transform/precision/config.h"
 

@@ -14,8 +14,8 @@
 #include "graph/model/graph.h"
 #include "graph/nn/math.h"
 #include "graph/nn/reduction.h"
-#include "jobs/measured/output_error.h"
 #include "support/base/error.h"
+#include "support/base/output_error.h"
 #include "transform/precision/casts.h"
 #include "transform/precision/operations.h"
 

@@ -14,7 +14,7 @@ namespace {
 // written without branches so that they vectorize.
 
 constexpr int32_t kMagnitude = 0x7FFFFFFF;
-constexpr int32_t kInfinity = 0x7F800000;
+constexpr int32_t kInfinityBits = 0x7F800000;
 
 /// Drops the lowest bits, rounding to the nearest and ties to even.
 uint32_t shift_rounding(uint32_t bits, int count) {
@@ -23,7 +23,7 @@ uint32_t shift_rounding(uint32_t bits, int count) {
 
 uint16_t to_bfloat16(float x) {
   const auto bits = std::bit_cast<uint32_t>(x);
-  const bool is_nan = static_cast<int32_t>(bits & kMagnitude) > kInfinity;
+  const bool is_nan = static_cast<int32_t>(bits & kMagnitude) > kInfinityBits;
   return is_nan ? (bits >> 16) | 0x40 : shift_rounding(bits, 16);
 }
 
@@ -39,7 +39,7 @@ uint16_t to_float16(float x) {
                              std::bit_cast<uint32_t>(0.5F);
   const uint32_t normal = shift_rounding(std::min(magnitude, kBeyondRange) - kExponentShift, 13);
   const uint32_t rounded = magnitude < kLeastNormal ? subnormal : normal;
-  return ((bits >> 16) & 0x8000) | (magnitude > kInfinity ? 0x7E00 : rounded);
+  return ((bits >> 16) & 0x8000) | (magnitude > kInfinityBits ? 0x7E00 : rounded);
 }
 
 }  // namespace

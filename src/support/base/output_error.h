@@ -4,7 +4,7 @@
 
 #include <vector>
 
-namespace minitvm::precision {
+namespace minitvm {
 
 /// Adds up how far a model's outputs are from the exact ones, over several runs. An output's error
 /// is the root mean square of its differences, over that of its exact values.
@@ -31,4 +31,4 @@ class OutputError {
   std::vector<std::vector<Sums>> outputs_;
 };
 
-}  // namespace minitvm::precision
+}  // namespace minitvm

@@ -1,4 +1,4 @@
-#include "jobs/measured/output_error.h"
+#include "support/base/output_error.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include "support/base/conversion.h"
 #include "support/base/scalar.h"
 
-namespace minitvm::precision {
+namespace minitvm {
 
 void OutputError::add(const std::vector<Tensor>& actual, const std::vector<Tensor>& exact) {
   outputs_.resize(exact.size());
@@ -51,4 +51,4 @@ double OutputError::with_margin(double standard_errors) const {
   return worst;
 }
 
-}  // namespace minitvm::precision
+}  // namespace minitvm
