@@ -127,6 +127,8 @@ def _quantized(
 
 def _int8(settings: Settings, target: str, with_onnx_runtime: bool) -> str:
     races, errors = {}, {}
+    # A processor with AVX2 alone has no bfloat16 for OpenVINO to use between its int8 layers.
+    openvino = contestants.openvino_default if target == "native" else contestants.openvino
     # The peers' files take long to make, and do not change with MiniTVM.
     kept = models.FOLDER / "int8"
     kept.mkdir(parents=True, exist_ok=True)
@@ -138,7 +140,7 @@ def _int8(settings: Settings, target: str, with_onnx_runtime: bool) -> str:
             ORT: Entry(contestants.onnx_runtime, model),
             OURS: rounded(partial(contestants.minitvm, target=target), ours),
             OPENVINO: rounded(
-                contestants.openvino_default, _quantized(quantizers.openvino, name, kept, "xml")
+                openvino, _quantized(quantizers.openvino, name, kept, "xml")
             ),
         }
         for quantizer in quantizers.of_onnx_runtime(name) if with_onnx_runtime else []:
@@ -193,7 +195,8 @@ def _same_transcripts(model: Path, library: Path) -> str:
     runs = speech.runs(speech.JUDGED)
     exact = speech.transcripts([contestants.onnx_runtime(model, feed)()[0] for feed in runs])
     actual = speech.transcripts([contestants.minitvm_library(library, feed)()[0] for feed in runs])
-    return f"Same transcript for {sum(map(str.__eq__, actual, exact))} of {len(runs)} sentences"
+    same = sum(ours == theirs for ours, theirs in zip(actual, exact, strict=True))
+    return f"Same words in {same} of {len(runs)} sentences"
 
 
 def measured(settings: Settings) -> str:
@@ -201,10 +204,10 @@ def measured(settings: Settings) -> str:
         calibration.unpadded(run) for run in workers.in_fresh_process(calibration.runs, "minilm")
     ]
     cases = [
-        ("minilm", 0.03, sentences, models.inputs("minilm"), _least_cosine),
+        ("minilm", 0.01, sentences, models.inputs("minilm"), _least_cosine),
         (
             speech.VOICE,
-            0.15,
+            0.1,
             speech.runs(speech.FITTED),
             speech.runs(speech.JUDGED)[0],
             _same_transcripts,

@@ -1,6 +1,7 @@
 """Sentences for a Piper voice to speak, and Whisper's transcripts of what it says."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -55,7 +56,8 @@ def runs(sentences: list[str]) -> list[Feed]:
     return [inputs(sentence) for sentence in sentences]
 
 
-def transcripts(waves: list[np.ndarray]) -> list[str]:
+def transcripts(waves: list[np.ndarray]) -> list[list[str]]:
+    """The words that Whisper hears, without its guesses at capitals and punctuation."""
     import scipy.signal
     import transformers
 
@@ -64,4 +66,5 @@ def transcripts(waves: list[np.ndarray]) -> list[str]:
     model = transformers.WhisperForConditionalGeneration.from_pretrained(repository)
     sounds = [scipy.signal.resample_poly(wave.ravel(), WHISPER_RATE, VOICE_RATE) for wave in waves]
     features = processor(sounds, sampling_rate=WHISPER_RATE, return_tensors="pt").input_features
-    return processor.batch_decode(model.generate(features, language="en"), skip_special_tokens=True)
+    texts = processor.batch_decode(model.generate(features, language="en"), skip_special_tokens=True)
+    return [re.findall(r"[\w']+", text.lower()) for text in texts]
