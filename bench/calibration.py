@@ -106,9 +106,17 @@ def runs(model: str) -> list[Feed]:
     return _as_runs(model, samples(model))
 
 
-def unpadded(run: Feed) -> Feed:
-    """The states of padding tokens mean nothing, and would count as errors."""
-    return {name: array[:, : run["attention_mask"].sum()] for name, array in run.items()}
+def passages() -> list[Feed]:
+    """The everyday sentences, and more stretches of the licence that are as long as the race's input.
+
+    None is padded, since the states of padding tokens mean nothing and would count as errors.
+    """
+    from transformers import AutoTokenizer
+
+    tokenizer, words = AutoTokenizer.from_pretrained(embeddings.TOKENIZER), _licence().split()
+    texts = EVERYDAY_SENTENCES + [" ".join(words[i:]) for i in range(0, 1400, 100)]
+    options = {"truncation": True, "max_length": models.TOKENS, "return_tensors": "np"}
+    return [dict(tokenizer(text, **options)) for text in texts]
 
 
 def judged(model: str) -> list[Feed]:

@@ -139,9 +139,7 @@ def _int8(settings: Settings, target: str, with_onnx_runtime: bool) -> str:
         entries = {
             ORT: Entry(contestants.onnx_runtime, model),
             OURS: rounded(partial(contestants.minitvm, target=target), ours),
-            OPENVINO: rounded(
-                openvino, _quantized(quantizers.openvino, name, kept, "xml")
-            ),
+            OPENVINO: rounded(openvino, _quantized(quantizers.openvino, name, kept, "xml")),
         }
         for quantizer in quantizers.of_onnx_runtime(name) if with_onnx_runtime else []:
             file = _quantized(quantizer, name, kept)
@@ -200,14 +198,12 @@ def _same_transcripts(model: Path, library: Path) -> str:
 
 
 def measured(settings: Settings) -> str:
-    sentences = [
-        calibration.unpadded(run) for run in workers.in_fresh_process(calibration.runs, "minilm")
-    ]
+    sentences = workers.in_fresh_process(calibration.passages)
     cases = [
-        ("minilm", 0.01, sentences, models.inputs("minilm"), _least_cosine),
+        ("minilm", 0.02, sentences, models.inputs("minilm"), _least_cosine),
         (
             speech.VOICE,
-            0.1,
+            0.07,
             speech.runs(speech.FITTED),
             speech.runs(speech.JUDGED)[0],
             _same_transcripts,

@@ -66,5 +66,7 @@ def transcripts(waves: list[np.ndarray]) -> list[list[str]]:
     model = transformers.WhisperForConditionalGeneration.from_pretrained(repository)
     sounds = [scipy.signal.resample_poly(wave.ravel(), WHISPER_RATE, VOICE_RATE) for wave in waves]
     features = processor(sounds, sampling_rate=WHISPER_RATE, return_tensors="pt").input_features
-    texts = processor.batch_decode(model.generate(features, language="en"), skip_special_tokens=True)
+    texts = processor.batch_decode(
+        model.generate(features, language="en"), skip_special_tokens=True
+    )
     return [re.findall(r"[\w']+", text.lower()) for text in texts]

@@ -75,12 +75,16 @@ std::string plot(const MeasuredReport& report) {
   // Float32 has no error, and so no place on a logarithmic axis. It is a line across the others.
   std::vector<MeasuredPoint> level = report.points;
   for (MeasuredPoint& point : level) point = {"float32", point.error, report.points[0].seconds};
+  const double fastest = frontier(report).back().seconds;
+  const std::vector<MeasuredPoint> limit{{"tolerance", report.tolerance, fastest},
+                                         {"tolerance", report.tolerance, report.points[0].seconds}};
   return report::html::line_chart(
       {.x_label = "error of the outputs",
        .y_label = "ms",
        .series = {series_of("fastest within a tolerance", frontier(report), Line),
                   series_of("tried", report.points, Dots),
-                  series_of("chosen", {report.chosen}, Dots), series_of("float32", level, Dashed)},
+                  series_of("chosen", {report.chosen}, Dots), series_of("float32", level, Dashed),
+                  series_of("tolerance", limit, Dashed)},
        .log_x = true});
 }
 
