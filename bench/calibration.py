@@ -107,7 +107,7 @@ def runs(model: str) -> list[Feed]:
 
 
 def passages() -> list[Feed]:
-    """The everyday sentences, and more stretches of the licence that are as long as the race's input.
+    """The everyday sentences, and stretches of the licence as long as the race's input.
 
     None is padded, since the states of padding tokens mean nothing and would count as errors.
     """

@@ -16,7 +16,7 @@ def test_minilm_keeps_its_embeddings(mode: str) -> None:
     models.fetch("minilm")
     path, feed = models.path("minilm"), embeddings.inputs()
     graph = mt.quantize(path, calibration.sentences(), mode)
-    assert integer_products(graph) == (0 if mode == "weight-only" else 36)
+    assert integer_products(graph) == (0 if mode == "weight-only" else 48)
     (expected,) = onnx_models.onnx_runtime(path).run(None, feed)
     assert embeddings.cosines(mt.compile(graph).run(feed)[0], expected, feed).min() >= 0.99
 

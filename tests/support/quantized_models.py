@@ -29,9 +29,10 @@ def as_written(model: onnx.ModelProto, feed: Feed) -> list[np.ndarray]:
 
 
 def integer_products(model: onnx.ModelProto | mt.Graph) -> int:
-    """How many products and convolutions are left that sum in int32."""
-    plain = re.findall(r"= (?:conv|contract)\b.*accumulator=int32", mt.inspect(model, "optimized"))
-    return len(plain) + mt.inspect(model, "kernels").count("softmax_u8=")
+    """How many products and convolutions are left that sum in int32, as a softmax of bytes does."""
+    plain = r"= (?:conv|contract)\b.*accumulator=int32"
+    online = rf'"softmax_product".*weights={onnx.TensorProto.UINT8}\b'
+    return len(re.findall(f"{plain}|{online}", mt.inspect(model, "optimized")))
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:

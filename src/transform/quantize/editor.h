@@ -36,7 +36,7 @@ const T* setting_of(const ir::Node& node, const std::string& name) {
 }
 
 template <class T>
-T setting_or(const ir::Node& node, const std::string& name, T otherwise) {
+T setting_or(const ir::Node& node, const std::string& name, const T& otherwise) {
   const T* setting = setting_of<T>(node, name);
   return setting != nullptr ? *setting : otherwise;
 }
