@@ -152,3 +152,10 @@ def test_a_cache_of_keys_and_values_is_not_rounded_at_every_step() -> None:
         w=normal(16, 16),
     )
     assert integer_products(mt.quantize(model, mode="dynamic")) == 1
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_a_gpu_schedules_them(name: str) -> None:
+    (model, feed), _ = CASES[name]
+    for target in ("opencl", "cuda"):
+        assert "function main" in mt.inspect(mt.quantize(model, feed), "loops", target=target)
