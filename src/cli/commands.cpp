@@ -73,6 +73,10 @@ Executable compiled(const Arguments& arguments, const Graph& graph) {
                [&] { return compile(graph, options); });
 }
 
+Executable compile_model(const Arguments& arguments) {
+  return compiled(arguments, load_converted(arguments));
+}
+
 bool is_library(const Arguments& arguments) {
   return io::looks_like_library(io::MappedFile(arguments.model).text());
 }
@@ -102,8 +106,7 @@ Outcome run_command(const Arguments& arguments) {
   if (library && (arguments.given.contains("shapes") || arguments.given.contains("dims"))) {
     fail("--shape and --dim cannot change a library that is already compiled");
   }
-  const Executable executable =
-      library ? open_library(arguments) : compiled(arguments, load_converted(arguments));
+  const Executable executable = library ? open_library(arguments) : compile_model(arguments);
   const NamedTensors inputs = read_inputs(arguments, executable.inputs());
   const std::vector<Tensor> tensors =
       timed(arguments, "ran", [&] { return executable.run(inputs); });
@@ -153,7 +156,7 @@ Outcome compile_command(const Arguments& arguments) {
   const std::string header = header_path_for(library);
   const auto measured = measured_report(arguments);
   const Executable executable =
-      compiled(arguments, measured ? measured->graph : load_converted(arguments));
+      measured ? compiled(arguments, measured->graph) : compile_model(arguments);
   executable.save(library);
   say(arguments, fmt::format("wrote {} and {}", library.string(), header));
   if (arguments.html) {
@@ -169,8 +172,7 @@ Outcome compile_command(const Arguments& arguments) {
 
 Outcome bench_command(const Arguments& arguments) {
   const bool library = is_library(arguments);
-  const Executable executable =
-      library ? open_library(arguments) : compiled(arguments, load_converted(arguments));
+  const Executable executable = library ? open_library(arguments) : compile_model(arguments);
   BenchOptions options = arguments.bench;
   options.inputs = read_inputs(arguments, executable.inputs());
   if (arguments.precision_config.policy == precision::PrecisionPolicy::DYNAMIC_MIXED) {

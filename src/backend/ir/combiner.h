@@ -22,7 +22,7 @@ struct OnlineReduction {
 extern const OnlineReduction kOnlineSoftmax;
 /// The same, but the weights may be rounded to bfloat16, so that they multiply faster.
 extern const OnlineReduction kOnlineSoftmaxInBFloat16;
-/// The same for values that are bytes. The weights may be rounded to bytes too, the largest to 255.
+/// This online softmax has bytes as values, and may round its weights so that the largest is 255.
 extern const OnlineReduction kOnlineSoftmaxInBytes;
 
 /// Finds a mean and a variance together, by the update of Chan, Golub and LeVeque. The accumulators

@@ -16,7 +16,7 @@ class OutputError {
 
   /// The error of the worst output.
   double error() const { return with_margin(0); }
-  /// The same with two standard errors added, so that other samples are likely to stay within it.
+  /// The worst error plus two standard errors, within which other samples are likely to stay.
   double bound() const { return with_margin(2); }
 
  private:

@@ -74,7 +74,7 @@ class Editor {
   nn::Arrays copy();
   /// The current node with other operands. It needs a body if their number has changed.
   nn::Array with_operands(const nn::Arrays& operands, const Body& body = {});
-  /// The same, for a node that may have several results.
+  /// Copies the current node with other operands, and gives all of its results.
   nn::Arrays results_with_operands(const nn::Arrays& operands);
   /// A node of a standard ONNX operator, which must mean what the formula computes.
   nn::Array add(const std::string& op_type, const nn::Arrays& operands, const nn::Formula& formula,
