@@ -14,6 +14,7 @@ void bind_precision(nanobind::module_& module);
 void bind_quantization(nanobind::module_& module);
 void bind_schedules(nanobind::module_& module);
 void bind_search(nanobind::module_& module);
+void bind_state(nanobind::module_& module);
 void bind_tracing(nanobind::module_& module);
 void bind_training(nanobind::module_& parent);
 void bind_tuning(nanobind::module_& module);

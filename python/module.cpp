@@ -139,13 +139,14 @@ void bind_executable(nb::module_& module) {
            nb::sig("def __call__(self, *args: minitvm._common.types.Array) -> "
                    "list[numpy.typing.NDArray[typing.Any]]"),
            "Runs on arrays that are given by position.")
+      .def("stream", &Executable::stream, "Starts a stream of a model that was compiled with `state`.")
       .def("save", &Executable::save, "path"_a, WithoutGil(),
            "Writes a standalone shared library, and its C header beside it.")
       .def("__repr__", [](const Executable& executable) {
         return "<Executable " + signature_of(executable) + ">";
       });
 
-  module.def("compile", &compile, nb::call_guard<Interruptible>());
+  module.def("compile", &compile, "graph"_a, "options"_a, "state"_a = StateOptions(), nb::call_guard<Interruptible>());
   module.def("digests", &digests, WithoutGil());
   module.def("load_library", &load_library, WithoutGil());
   module.def(
@@ -188,6 +189,7 @@ void bind_bench(nb::module_& module) {
       .def_ro("upper_quartile", &BenchResult::upper_quartile)
       .def_ro("slowest", &BenchResult::slowest)
       .def_ro("kernels", &BenchResult::kernels)
+      .def_ro("prompt_seconds", &BenchResult::prompt_seconds)
       .def("__repr__", nb::overload_cast<const BenchResult&>(&report::summary));
 
   bind_options<BenchOptions>(module, "BenchOptions");
@@ -242,6 +244,7 @@ NB_MODULE(_core, module) {
   bind_error(module);
   module.def("expect_known_keywords", expect_known_keywords);
   bind_graph(module);
+  bind_state(module);
   bind_executable(module);
   bind_precision(module);
   bind_gradients(module);

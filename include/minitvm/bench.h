@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,8 @@ struct BenchOptions {
   double seconds = 1;
   /// Whether to time each kernel too.
   bool profile = false;
+  /// A language model is timed on the step that follows a prompt of so many tokens, by default 64.
+  std::optional<int64_t> prompt = {};
 };
 
 /// Times are those of one run, in seconds.
@@ -35,8 +38,11 @@ struct BenchResult {
   /// Each kernel with its median time, the slowest first. The list is empty unless a profile was
   /// asked for.
   std::vector<KernelProfile> kernels;
+  /// What a language model took for its prompt.
+  std::optional<double> prompt_seconds = {};
 };
 
+/// A model with state is timed as a stream.
 BenchResult bench(const Executable& executable, const BenchOptions& options = {});
 
 /// Returns a self-contained page with the graph of fused kernels, each one's schedule and time, a

@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,17 @@ struct CompileOptions {
   bool winograd = true;
 };
 
+/// What a model keeps from one run to the next.
+struct StateOptions {
+  /// Inputs, each with the output that replaces it after a run. A Stream keeps them.
+  std::map<std::string, std::string> state = {};
+  /// Whether the model is a decoder, to be run by a LanguageModel.
+  bool language_model = false;
+  /// The most tokens that a language model keeps. The default is 4096. It is lowered to the most
+  /// positions that the model has embeddings for.
+  std::optional<int64_t> max_length = {};
+};
+
 /// What one kernel cost during a run.
 struct KernelProfile {
   std::string name;
@@ -45,6 +57,29 @@ struct KernelProfile {
   int64_t calls = 0;
   double seconds = 0;
   double flops = 0;
+};
+
+/// A model with state, which it keeps from one run to the next. Copies share the state.
+class Stream {
+ public:
+  /// These leave out the state.
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+
+  /// A run that throws Error leaves the state as it was, unless the message says to reset it.
+  std::vector<Tensor> run(const NamedTensors& inputs);
+
+  /// Starts again from copies of these tensors. Any other state is zeros, or is empty if it grows.
+  void reset(const NamedTensors& state = {});
+  /// Returns a copy of the state, which `reset` takes. It lacks what no run or reset has set.
+  NamedTensors state() const;
+
+ private:
+  friend struct detail::Internals;
+  struct State;
+  explicit Stream(std::shared_ptr<State> state);
+
+  std::shared_ptr<State> state_;
 };
 
 /// A compiled model. Copies share it, and any number of threads may run it at once.
@@ -56,6 +91,9 @@ class Executable {
   /// Returns the outputs in the model's order. They own their memory.
   std::vector<Tensor> run(const NamedTensors& inputs) const;
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;
+
+  /// Starts a stream of a model that was compiled with state. All its streams share its weights.
+  Stream stream() const;
 
   /// Runs once, and times each kernel.
   std::vector<KernelProfile> profile(const NamedTensors& inputs) const;
@@ -71,7 +109,8 @@ class Executable {
   std::shared_ptr<State> state_;
 };
 
-Executable compile(const Graph& graph, const CompileOptions& options = {});
+Executable compile(const Graph& graph, const CompileOptions& options = {},
+ const StateOptions& state = {});
 
 /// Opens a library that `Executable::save` wrote.
 Executable load_library(const std::filesystem::path& path, int threads = 0);
@@ -80,6 +119,7 @@ Executable load_library(const std::filesystem::path& path, int threads = 0);
 enum class Stage : uint8_t { Graph, Optimized, Kernels, Loops, Llvm, Asm };
 
 /// Returns the model at one stage as readable text, without the elements of large tensors.
-std::string inspect(const Graph& graph, Stage stage, const CompileOptions& options = {});
+std::string inspect(const Graph& graph, Stage stage, const CompileOptions& options = {},
+ const StateOptions& state = {});
 
 }  // namespace minitvm

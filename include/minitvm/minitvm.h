@@ -19,3 +19,4 @@
 #include <minitvm/train.h>
 #include <minitvm/tune.h>
 #include <minitvm/verify.h>
+#include <minitvm/language_model.h>

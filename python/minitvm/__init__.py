@@ -8,6 +8,7 @@ outputs = executable.run({"input": x})
 
 from minitvm import autoschedule, precision
 from minitvm._common.loading import load
+from minitvm._compiler.language_model import LanguageModel
 from minitvm._compiler.models import (
     bench,
     compile,
@@ -22,6 +23,7 @@ from minitvm._core import (
     BenchResult,
     Error,
     Executable,
+    Stream,
     Graph,
     KernelProfile,
     OutputCheck,
@@ -180,6 +182,8 @@ __all__ = [
     "Epoch",
     "Error",
     "Executable",
+    "LanguageModel",
+    "Stream",
     "ExecutionMode",
     "Graph",
     "GraphOptimizationLevel",

@@ -139,12 +139,12 @@ void add_commands(CLI::App& app, Arguments& a) {
       OptionTable{
           output_option(a, "The library"),
           file_option("html", a.html, "Write a page with the choices of --precision measured")} +
-          sample_options(a));
+          sample_options(a) + options_of(a.state));
 
   add(Command::Bench, "bench", "Time a model",
       std::string(kGeneratedInputs) +
           "Example:\n  minitvm bench model.onnx --dim sequence=128 --profile",
-      input_options(a) + options_of(a.bench));
+      input_options(a) + options_of(a.bench) + options_of(a.state));
 
   add(Command::Verify, "verify",
       "Check compiled code against the reference evaluator, or test data",
@@ -157,7 +157,7 @@ void add_commands(CLI::App& app, Arguments& a) {
           "--html report.html",
           OptionTable{
               {"stage", &a.stage, "One of " + stage_names(), {.placeholder = "STAGE"}},
-              file_option("html", a.html, "Write a page of kernels, times and memory instead")} +
+              file_option("html", a.html, "Write a page of kernels, times and memory instead")} + options_of(a.state) +
               input_options(a));
   inspect.get_option("--html")->excludes("--stage");
 

@@ -39,6 +39,7 @@ struct Arguments {
 
   // The library's options, whose tables give the other flags.
   CompileOptions compile;
+  StateOptions state;
   BenchOptions bench;
   VerifyOptions verify;
   autodiff::GradientOptions gradient;

@@ -26,6 +26,7 @@
 #include "support/io/file.h"
 #include "support/io/file_kind.h"
 #include "transform/precision/config.h"
+#include "compile/pipeline/compilation.h"
 
 namespace minitvm::cli {
 namespace {
@@ -70,7 +71,7 @@ Graph load_converted(const Arguments& arguments) {
 Executable compiled(const Arguments& arguments, const Graph& graph) {
   const CompileOptions& options = arguments.compile;
   return timed(arguments, "compiled for " + options.target.name(),
-               [&] { return compile(graph, options); });
+               [&] { return compile(graph, options, arguments.state); });
 }
 
 Executable compile_model(const Arguments& arguments) {
@@ -83,7 +84,9 @@ bool is_library(const Arguments& arguments) {
 
 Executable open_library(const Arguments& arguments) {
   CompileOptions unused;
-  const OptionTable refused = without(options_of(unused), {"threads", "shapes", "dims"});
+  StateOptions no_state;
+  const OptionTable refused =
+      without(options_of(unused), {"threads", "shapes", "dims"}) + options_of(no_state);
   for (const auto& [name, flag] : arguments.given) {
     if (name == "precision" || contains(map_each(refused, std::mem_fn(&Option::name)), name)) {
       fail("{} cannot change a library that is already compiled", flag);
@@ -166,8 +169,11 @@ Outcome compile_command(const Arguments& arguments) {
   if (arguments.json) {
     return {compile_json(executable, library, header, arguments.compile.target.name(), measured)};
   }
+  const auto& decoder = state_of(executable).interface().decoder;
   return {(measured ? measured->text() + "\n\n" : "") +
-          interface_text(executable.inputs(), executable.outputs())};
+          (decoder ? fmt::format("a language model with a vocabulary of {}, for up to {} tokens",
+                                 decoder->vocabulary, decoder->max_length)
+                   : interface_text(executable.inputs(), executable.outputs()))};
 }
 
 Outcome bench_command(const Arguments& arguments) {
@@ -201,13 +207,14 @@ Outcome inspect_command(const Arguments& arguments) {
   const CompileOptions& options = arguments.compile;
   std::string text;
   if (arguments.html) {
+    if (keeps_state(arguments.state)) fail("--html shows a model without state; use --stage");
     const NamedTensors inputs = read_inputs(arguments, graph.inputs());
     const auto page = [&] { return inspect_html(graph, options, inputs); };
     io::write_atomically(*arguments.html, timed(arguments, "inspected", page));
     say(arguments, "wrote " + *arguments.html);
   } else {
     text = timed(arguments, "inspected",
-                 [&] { return inspect(graph, parse_stage(arguments.stage), options); });
+                 [&] { return inspect(graph, parse_stage(arguments.stage), options, arguments.state); });
   }
   return {arguments.json ? inspect_json(graph, text) : text};
 }

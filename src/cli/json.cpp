@@ -129,14 +129,16 @@ std::string compile_json(const Executable& executable, const std::string& librar
 }
 
 std::string bench_json(const BenchResult& result) {
-  return dump({{"input_shapes", result.input_shapes},
+  Json json{{"input_shapes", result.input_shapes},
                {"runs", result.runs},
                {"fastest", result.fastest},
                {"lower_quartile", result.lower_quartile},
                {"median", result.median},
                {"upper_quartile", result.upper_quartile},
                {"slowest", result.slowest},
-               {"kernels", map_each(result.kernels, kernel_json)}});
+               {"kernels", map_each(result.kernels, kernel_json)}};
+  if (result.prompt_seconds) json["prompt_seconds"] = *result.prompt_seconds;
+  return dump(json);
 }
 
 std::string verify_json(const VerifyResult& result) {

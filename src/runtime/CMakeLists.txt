@@ -3,8 +3,10 @@
 find_program(MINITVM_CLANG NAMES clang-19 REQUIRED)
 find_program(MINITVM_LLD NAMES ld.lld-19 REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-file(GLOB headers CONFIGURE_DEPENDS *.h)
+file(GLOB sources_runtime CONFIGURE_DEPENDS *.c)
+# Only a language model is linked with these.
+file(GLOB sources_language_model CONFIGURE_DEPENDS language_model/*.c)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.h)
 set(flags -std=c11 -O2 -Wall -Wextra -fPIC -ffreestanding -fvisibility=hidden -fno-stack-protector
           -ffunction-sections -fdata-sections
           -I${PROJECT_SOURCE_DIR}/src)
@@ -13,11 +15,13 @@ set(flags_aarch64 -mno-outline-atomics)
 set(outputs)
 foreach(arch x86_64 aarch64)
   set(clang ${MINITVM_CLANG} --target=${arch}-linux-gnu --ld-path=${MINITVM_LLD} -nostdlib)
-  add_custom_command(
-    OUTPUT runtime-${arch}.o
-    COMMAND ${clang} ${flags} ${flags_${arch}} -r ${sources} -o runtime-${arch}.o
-    DEPENDS ${sources} ${headers})
-  list(APPEND outputs ${CMAKE_CURRENT_BINARY_DIR}/runtime-${arch}.o)
+  foreach(name runtime language_model)
+    add_custom_command(
+      OUTPUT ${name}-${arch}.o
+      COMMAND ${clang} ${flags} ${flags_${arch}} -r ${sources_${name}} -o ${name}-${arch}.o
+      DEPENDS ${sources_${name}} ${headers})
+    list(APPEND outputs ${CMAKE_CURRENT_BINARY_DIR}/${name}-${arch}.o)
+  endforeach()
   foreach(name c m)
     add_custom_command(
       OUTPUT lib${name}-${arch}.so
@@ -36,6 +40,7 @@ set_source_files_properties(${outputs} PROPERTIES HEADER_FILE_ONLY ON)
 target_link_libraries(minitvm PRIVATE minitvm_runtime)
 
 # Never built: it gives editors and linters the flags of the runtime's sources.
-add_library(minitvm_runtime_sources OBJECT EXCLUDE_FROM_ALL ${sources})
+add_library(minitvm_runtime_sources OBJECT EXCLUDE_FROM_ALL ${sources_runtime}
+            ${sources_language_model})
 target_compile_options(minitvm_runtime_sources PRIVATE ${flags})
 set_target_properties(minitvm_runtime_sources PROPERTIES UNITY_BUILD OFF)

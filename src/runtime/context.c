@@ -31,6 +31,7 @@ static void destroy(minitvm_context* context) {
   mt_device_close(context);
   if (context->owns_workspace) free(context->workspace.data);
   free(context->scratch.data);
+  free(context->sequence);
   free(context);
 }
 
@@ -38,6 +39,12 @@ static void clean_up_after_failure(minitvm_context* context) {
   mt_free_blocks(context, context->live);
   context->live = NULL;
   mt_device_leave(context);
+  if (context->has_changed_state) {
+    static const char kAdvice[] = "; " MT_STATE_IS_DAMAGED;
+    const size_t length = strchr(context->error, 0) - context->error;
+    const size_t most = MT_ERROR_ROOM - sizeof kAdvice;
+    memcpy(context->error + (length < most ? length : most), kAdvice, sizeof kAdvice);
+  }
   for (int i = 0; i < context->program->info.output_count; ++i) {
     if (!context->output_is_ours[i]) continue;
     free(context->outputs[i].data);
@@ -51,6 +58,7 @@ static int try_run(minitvm_context* context, const minitvm_tensor* inputs,
   context->error[0] = '\0';
   context->inputs = inputs;
   context->outputs = outputs;
+  context->has_changed_state = false;
   memset(context->output_is_ours, 0, context->program->info.output_count);
   if (_setjmp(&context->on_failure)) {
     clean_up_after_failure(context);
@@ -114,19 +122,13 @@ static void profile(minitvm_context* context, mt_site_profile* sites) { context-
 
 static const minitvm_info* info(void) { return &mt_the_program.info; }
 
-__attribute__((visibility("default"))) const mt_library minitvm_library = {
+const mt_library minitvm_library = {
     MT_FORMAT_VERSION, &mt_the_program, create, destroy, run, error, profile, hold};
 
-#define PREFIX "minitvm_unnamed_model___________________________________________"
-_Static_assert(sizeof(PREFIX) == MT_PREFIX_ROOM + 1, "the prefix fills its room");
-#define EXPORT(name)                                                \
-  extern __typeof__(name) exported_##name __asm__(PREFIX "_" #name) \
-      __attribute__((visibility("default"), alias(#name)))
-
-EXPORT(info);
-EXPORT(create);
-EXPORT(destroy);
-EXPORT(initialize);
-EXPORT(hold);
-EXPORT(run);
-EXPORT(error);
+MT_EXPORT(info, info);
+MT_EXPORT(create, create);
+MT_EXPORT(destroy, destroy);
+MT_EXPORT(initialize, initialize);
+MT_EXPORT(hold, hold);
+MT_EXPORT(run, run);
+MT_EXPORT(error, error);

@@ -47,6 +47,7 @@ long strtol(const char* text, char** end, int base);
 int open(const char* path, int flags, ...);
 long read(int file, void* to, size_t bytes);
 int close(int file);
+float expf(float x);
 int clock_gettime(int clock, libc_time* time);
 int getpid(void);
 char* getenv(const char* name);

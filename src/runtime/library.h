@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/interface.h"
+#include "runtime/sampler.h"
 
 enum {
   MT_FORMAT_VERSION = 1,
@@ -68,6 +69,55 @@ typedef struct mt_state {
   int64_t count;
   const mt_state_input* inputs;
 } mt_state;
+
+/* A failure's message ends with this if the run had begun to change the state. */
+#define MT_STATE_IS_DAMAGED "the state is partly updated, so it must be reset"
+
+/* An input of the state whose size changes from run to run. */
+typedef struct mt_resized_input {
+  int64_t input;
+  /* The axis along which it grows from nothing, or -1 if there is none. */
+  int64_t axis;
+  /* The output that must be passed back as this input, or -1 if the input grows in place. */
+  int64_t output;
+  /* If it grows in place, the input has room to spare, and this other input holds how much of it is
+     filled. Otherwise this is -1. */
+  int64_t length;
+  /* A run adds so many positions, or if `growth_input` is not -1, that input's extent along
+     `growth_axis`. */
+  int64_t growth;
+  int64_t growth_input;
+  int64_t growth_axis;
+} mt_resized_input;
+
+/* Exported as `minitvm_resized_state`, by a library that has such state. */
+typedef struct mt_resized_state {
+  int64_t count;
+  const mt_resized_input* inputs;
+} mt_resized_state;
+
+/* A language model's program takes int64 tokens, the number of tokens before them, the number of
+   rows of logits to give for the last of them, and its caches. Its one output is those logits. */
+enum { MT_DECODER_TOKENS, MT_DECODER_PAST, MT_DECODER_ROWS, MT_DECODER_CACHES };
+
+typedef struct mt_decoder {
+  int64_t vocabulary;
+  int64_t max_length;
+  /* The most tokens that a run takes, and the most rows that it gives. */
+  int64_t chunk;
+  int64_t most_rows;
+} mt_decoder;
+
+/* Exported as `minitvm_language_model`, by a language model. Its header describes the functions. */
+typedef struct mt_language_model {
+  const mt_decoder* decoder;
+  int (*feed)(minitvm_context* context, const int64_t* tokens, int64_t count, float* logits,
+              int64_t positions);
+  int64_t (*generate)(minitvm_context* context, minitvm_sampler* sampler, const int64_t* stops,
+                      int64_t stop_count, int64_t* tokens, int64_t most);
+  int64_t (*length)(const minitvm_context* context);
+  int (*rewind)(minitvm_context* context, int64_t length);
+} mt_language_model;
 
 /* Exported as `minitvm_library`, whatever the library is called. */
 typedef struct mt_library {

@@ -54,11 +54,20 @@ static mt_block* new_block(minitvm_context* context, int64_t bytes, bool on_devi
   return block;
 }
 
-static bool is_on_device(const mt_block* block) { return block->data != (char*)(block + 1); }
+static bool is_on_device(const mt_block* block) {
+  return block->size_class >= 0 && block->data != (char*)(block + 1);
+}
 
 static void free_block(minitvm_context* context, mt_block* block) {
   if (is_on_device(block)) mt_device_free(context, block->data);
   free(block);
+}
+
+static mt_block* make_live(minitvm_context* context, mt_block* block, int size_class) {
+  *block = (mt_block){
+      .data = block->data, .next = context->live, .references = 1, .size_class = size_class};
+  if (context->live) context->live->previous = block;
+  return context->live = block;
 }
 
 /* All but the largest blocks come in powers of two and are kept for reuse: loops make one at every
@@ -78,11 +87,7 @@ static mt_block* take_block(minitvm_context* context, int64_t bytes, bool on_dev
   } else {
     block = new_block(context, is_small ? (int64_t)MT_ALIGNMENT << size_class : bytes, on_device);
   }
-  *block = (mt_block){
-      .data = block->data, .next = context->live, .references = 1, .size_class = size_class};
-  if (context->live) context->live->previous = block;
-  context->live = block;
-  return block;
+  return make_live(context, block, size_class);
 }
 
 mt_block* mt_allocate(minitvm_context* context, int64_t bytes) {
@@ -91,6 +96,12 @@ mt_block* mt_allocate(minitvm_context* context, int64_t bytes) {
 
 mt_block* mt_allocate_on_host(minitvm_context* context, int64_t bytes) {
   return take_block(context, bytes, false);
+}
+
+mt_block* mt_lend(minitvm_context* context, char* data, int64_t only_appends) {
+  mt_block* block = new_block(context, 0, false);
+  block->data = data;
+  return make_live(context, block, only_appends ? MT_LENT_FOR_APPENDING : MT_LENT);
 }
 
 void mt_retain(mt_block* block) {
@@ -115,7 +126,7 @@ void mt_release(minitvm_context* context, mt_block* block) {
     dead = done->next;
     mt_block** words = (mt_block**)(done + 1);
     for (int64_t i = 0; i < done->fields; ++i) unreference(context, words[(2 * i) + 1], &dead);
-    if (done->size_class < MT_SIZE_CLASSES) {
+    if (done->size_class >= 0 && done->size_class < MT_SIZE_CLASSES) {
       mt_block** spare = &context->spare[is_on_device(done)][done->size_class];
       done->next = *spare;
       *spare = done;
@@ -126,7 +137,10 @@ void mt_release(minitvm_context* context, mt_block* block) {
 }
 
 mt_block* mt_make_unique(minitvm_context* context, char* data, mt_block* block, int64_t bytes) {
-  if (block && block->references == 1 && data == block->data) return block;
+  if (block && block->references == 1 && data == block->data) {
+    if (block->size_class == MT_LENT) mt_change_state(context);
+    return block;
+  }
   mt_block* copy = mt_allocate(context, bytes);
   if (context->device) {
     mt_device_copy(context, copy->data, data, bytes);

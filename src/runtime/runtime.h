@@ -10,9 +10,13 @@
 
 enum { MT_ALIGNMENT = 64, MT_SIZE_CLASSES = 24, MT_ERROR_ROOM = 1024 };
 
+/* The size classes of a block whose bytes are the caller's state. Changing state that is only
+   appended to does no harm until its length changes too. */
+enum { MT_LENT = -1, MT_LENT_FOR_APPENDING = -2 };
+
 /* The header of a reference-counted block of memory. */
 typedef struct mt_block {
-  /* The bytes follow this header, unless they are a tensor's on a device. */
+  /* The bytes follow this header, unless they are lent or are a tensor's on a device. */
   _Alignas(MT_ALIGNMENT) char* data;
   struct mt_block* next;
   struct mt_block* previous;
@@ -33,6 +37,7 @@ typedef struct mt_buffer {
 
 typedef struct mt_pool mt_pool;
 typedef struct mt_device mt_device;
+typedef struct mt_sequence mt_sequence;
 
 struct minitvm_context {
   const mt_program* program;
@@ -49,6 +54,8 @@ struct minitvm_context {
   mt_device* device;
   bool holds_state;
   mt_site_profile* profile;
+  /* A language model keeps its tokens' keys and values here. */
+  mt_sequence* sequence;
 
   libc_thread stack_thread;
   uintptr_t stack_limit;
@@ -56,6 +63,7 @@ struct minitvm_context {
   const minitvm_tensor* inputs;
   minitvm_tensor* outputs;
   bool* output_is_ours;
+  bool has_changed_state;
   libc_opaque on_failure;
   char error[MT_ERROR_ROOM];
 };
@@ -65,6 +73,16 @@ extern const mt_program mt_the_program;
 extern const mt_device_code mt_the_device_code;
 __attribute__((visibility("default"))) extern const mt_state minitvm_state;
 __attribute__((visibility("hidden"))) extern const char mt_weights[];
+
+/* context.c */
+__attribute__((visibility("default"))) extern const mt_library minitvm_library;
+
+/* Exports a function under a name that saving the library gives its own prefix. */
+#define MT_PREFIX "minitvm_unnamed_model___________________________________________"
+_Static_assert(sizeof(MT_PREFIX) == MT_PREFIX_ROOM + 1, "the prefix fills its room");
+#define MT_EXPORT(name, function)                                          \
+  extern __typeof__(function) exported_##name __asm__(MT_PREFIX "_" #name) \
+      __attribute__((visibility("default"), alias(#function)))
 
 /* Runs tasks first to last - 1 of a loop nest. */
 typedef void (*mt_nest)(const int64_t* arguments, int64_t first, int64_t last, char* scratch);
@@ -81,6 +99,8 @@ void mt_check_stack(minitvm_context* context);
 int64_t mt_bytes_of(const minitvm_tensor* tensor);
 void mt_check_inputs(minitvm_context* context);
 void mt_initialize_state(minitvm_context* context, minitvm_tensor* inputs);
+void mt_change_state(minitvm_context* context);
+void mt_write_back(minitvm_context* context, char* to, const char* from, int64_t bytes);
 void* mt_result(minitvm_context* context, int64_t index, const int64_t* shape);
 
 /* memory.c */
@@ -91,6 +111,8 @@ char* mt_workspace(minitvm_context* context, int64_t bytes);
 /* Allocates a block for a tensor, on the device if there is one. */
 mt_block* mt_allocate(minitvm_context* context, int64_t bytes);
 mt_block* mt_allocate_on_host(minitvm_context* context, int64_t bytes);
+/* Makes a block of the caller's state, so that an update through its one reference is in place. */
+mt_block* mt_lend(minitvm_context* context, char* data, int64_t only_appends);
 void mt_retain(mt_block* block);
 void mt_release(minitvm_context* context, mt_block* block);
 mt_block* mt_make_unique(minitvm_context* context, char* data, mt_block* block, int64_t bytes);

@@ -79,7 +79,7 @@ void mt_check_inputs(minitvm_context* context) {
 static bool has_type_and_shape(const minitvm_tensor* tensor, const minitvm_port* port,
                                const int64_t* shape) {
   bool fits = tensor->type == port->type && tensor->rank == port->rank;
-  for (int i = 0; fits && i < port->rank; ++i) fits = tensor->shape[i] == shape[i];
+  for (int i = 0; fits && i < port->rank; ++i) fits = shape[i] < 0 || tensor->shape[i] == shape[i];
   return fits;
 }
 
@@ -89,21 +89,37 @@ void mt_initialize_state(minitvm_context* context, minitvm_tensor* inputs) {
     const mt_state_input* state = &minitvm_state.inputs[i];
     const minitvm_port* port = &context->program->info.inputs[state->input];
     minitvm_tensor* input = &inputs[state->input];
-    const int64_t bytes = bytes_of(port->type, port->rank, port->shape);
-    if (bytes < 0) mt_fail(context, "input '%s' has no fixed shape", port->name);
     if (!input->data) {
-      *input = (minitvm_tensor){mt_aligned_or_fail(context, bytes), port->type, port->rank, {0}};
+      const int64_t fixed = bytes_of(port->type, port->rank, port->shape);
+      if (fixed < 0) mt_fail(context, "input '%s' has no fixed shape, so it needs a tensor", port->name);
+      *input = (minitvm_tensor){mt_aligned_or_fail(context, fixed), port->type, port->rank, {0}};
       memcpy(input->shape, port->shape, port->rank * sizeof *port->shape);
-    } else if (!has_type_and_shape(input, port, port->shape)) {
-      const shape_text wanted = describe(port->rank, port->shape, NULL);
+    } else if (!has_type_and_shape(input, port, port->shape) || mt_bytes_of(input) < 0) {
+      const shape_text wanted = describe(port->rank, port->shape, port->sizes);
       mt_fail(context, "input '%s' is %s [%s], and the tensor given for it is not", port->name,
               traits_of(port->type).name, wanted.text);
     }
+    const int64_t bytes = mt_bytes_of(input);
     if (state->initial < 0) {
       memset(input->data, 0, bytes);
     } else {
       memcpy(input->data, mt_weights + state->initial, bytes);
     }
+  }
+}
+
+/* A device changes its own copy of the state, which matters only if that is held. */
+void mt_change_state(minitvm_context* context) {
+  context->has_changed_state = !context->device || context->holds_state;
+}
+
+void mt_write_back(minitvm_context* context, char* to, const char* from, int64_t bytes) {
+  if (to == from || bytes == 0) return;
+  mt_change_state(context);
+  if (context->device) {
+    mt_device_copy(context, to, from, bytes);
+  } else {
+    memcpy(to, from, bytes);
   }
 }
 

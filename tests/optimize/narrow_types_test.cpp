@@ -101,7 +101,7 @@ std::string dequantized(const std::string& name, const char* dtype, const char* 
 
 ir::Module with_integers(const std::string& main) {
   const ir::Module module = small_module(main);
-  return with_close_results(module, use_integers(inline_calls(module)));
+  return with_close_results(module, use_integers(inline_calls(module), machine_of(Target())));
 }
 
 std::string quantized_product(const char* depth, int weight_zero, const char* scale_shape) {
@@ -130,7 +130,7 @@ TEST(UseIntegers, AScaleThatVariesAlongTheSumRulesOutASumOfIntegers) {
 }
 
 TEST(UseIntegers, ASumThatCouldOverflowStaysInFloats) {
-  const ir::Module module = use_integers(small_module(quantized_product("100000", 0, "")));
+  const ir::Module module = use_integers(small_module(quantized_product("100000", 0, "")), machine_of(Target()));
   EXPECT_THAT(operand_types(module, "contract"), testing::StartsWith("float32[2, 100000]"));
 }
 

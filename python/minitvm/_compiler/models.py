@@ -19,7 +19,7 @@ Mode: TypeAlias = Literal["reverse", "forward", "hvp"]
 Stage: TypeAlias = Literal["graph", "optimized", "kernels", "loops", "llvm", "asm", "html"]
 
 
-@takes(CompileOptions)
+@takes(CompileOptions, _core.StateOptions)
 def compile(
     model: Model, *, precision: Precision = "fp32", **options: Unpack[typed.Compile]
 ) -> Executable:
@@ -27,9 +27,11 @@ def compile(
 
     `precision` is "fp32", "fp16", "bf16", "auto", "measured", "int8" or a `PrecisionConfig`. Sizes
     that `shapes` and `dims` do not fix may vary at run time. Results do not depend on `threads`.
+    With `state`, `Executable.stream` runs the model and keeps those inputs from run to run.
     """
     native = CompileOptions(options)
-    return _core.compile(in_precision(model, precision, native), native)
+    state = _core.StateOptions(options)
+    return _core.compile(in_precision(model, precision, native), native, state)
 
 
 def load_library(path: Path, threads: int | None = None) -> Executable:
@@ -37,7 +39,7 @@ def load_library(path: Path, threads: int | None = None) -> Executable:
     return _core.load_library(path, thread_count(threads))
 
 
-@takes(_core.BenchOptions, CompileOptions)
+@takes(_core.BenchOptions, CompileOptions, _core.StateOptions)
 def bench(
     model: Model | Executable,
     inputs: NamedArrays | None = None,
@@ -53,7 +55,8 @@ def bench(
     given = {} if inputs is None else inputs
     if not isinstance(model, Executable):
         native = CompileOptions(options)
-        executable = _core.compile(in_precision(model, precision, native, given), native)
+        state = _core.StateOptions(options)
+        executable = _core.compile(in_precision(model, precision, native, given), native, state)
         return _core.bench(
             executable, given, _core.BenchOptions({**options, "shapes": None, "dims": None})
         )

@@ -60,11 +60,13 @@ struct Reinterpret {};
 struct Instruction;
 /// A sum of products of narrow elements, by a row of instructions.h. The operands are a word of B
 /// and a word of A, each with an element for every step that the instruction takes. More such pairs
-/// may follow, for an instruction that can add them before it widens.
+/// may follow, which some instructions add before they widen.
 struct Dot {
   const Instruction* instruction = nullptr;
   DataType a_type = DataType::UInt8;
   DataType b_type = DataType::Int8;
+  /// Whether B's elements lie from 0 to 15, so that no instruction saturates.
+  bool has_nibbles = false;
 };
 /// Gives its first operand if the condition holds, and otherwise its second. Only the chosen one is
 /// evaluated, so a guard can protect a load.

@@ -140,7 +140,7 @@ double Instruction::rate_on(const Machine& machine) const {
 }
 
 Expr portable_definition(const Expr& dot) {
-  const auto& [instruction, a_type, b_type] = *dot->as<Dot>();
+  const auto& [instruction, a_type, b_type, has_nibbles] = *dot->as<Dot>();
   Expr sum;
   for (size_t i = 0; i < dot->operands.size(); i += 2) {
     for (int64_t step = 0; step < instruction->depth; ++step) {

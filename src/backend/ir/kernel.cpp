@@ -132,7 +132,8 @@ Dim flops_of(const Stage& stage) {
   int64_t operations = stage.is_online() ? 2 : stage.combiner ? 1 : 0;
   for_each_node(stage.values(), [&](const ExprNode& node) {
     if (node.as<Apply>() != nullptr) ++operations;
-    if (const auto* dot = node.as<Dot>()) operations += (2 * dot->instruction->depth) - 1;
+    if (const auto* dot = node.as<Dot>())
+      operations += (std::ssize(node.operands) * dot->instruction->depth) - 1;
   });
   return product(extents_of(stage.axes)) * operations;
 }

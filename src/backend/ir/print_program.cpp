@@ -33,6 +33,11 @@ class Printer {
   std::string operator()(const Retain& i) { return "retain " + show(i.slot); }
   std::string operator()(const Release& i) { return "release " + show(i.slot); }
   std::string operator()(const MakeUnique& i) { return sized(i.slot, "make_unique", i.bytes); }
+  std::string operator()(const Lend& i) { return "lend " + show(i.slot); }
+  std::string operator()(const ChangeState& /*i*/) { return "change_state"; }
+  std::string operator()(const WriteBack& i) {
+    return "write_back " + show(Sent{{i.to, i.from}, {i.bytes}});
+  }
   std::string operator()(const Assign& i) { return show(i.to) + " = " + show(i.from); }
   std::string operator()(const Copy& i) { return "copy " + show(Sent{{i.to, i.from}, {i.bytes}}); }
   std::string operator()(const ReadScalar& i) {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "backend/ir/loops.h"
+#include "runtime/library.h"
 
 namespace minitvm::host {
 
@@ -72,6 +73,20 @@ struct Release {
 /// Makes the slot hold the only reference to its block, by copying the bytes if they are shared.
 struct MakeUnique {
   Slot slot;
+  Dim bytes;
+};
+/// Gives the slot, which points to an input of the state, a block with one reference. The first
+/// MakeUnique that finds no other reference then works in the caller's memory.
+struct Lend {
+  Slot slot;
+  bool only_appends;
+};
+/// Notes that the state is about to be overwritten, so that a failure from now on says so.
+struct ChangeState {};
+/// Copies the next value of some state over its input, unless it was computed there.
+struct WriteBack {
+  Address to;
+  Address from;
   Dim bytes;
 };
 /// A parallel assignment, which reads all its sources before it writes any variable.
@@ -157,7 +172,7 @@ struct Instruction;
 using Code = std::vector<Instruction>;
 
 struct Instruction {
-  std::variant<Argument, Result, Weights, Workspace, Allocate, Retain, Release, MakeUnique, Assign,
+  std::variant<Argument, Result, Weights, Workspace, Allocate, Retain, Release, MakeUnique, Lend, ChangeState, WriteBack, Assign,
                Copy, ReadScalar, Launch, Check, MakePack, ReadPack, AddPacks, MakeNull, TestNull,
                Call, Branch, BranchOnNull, Loop>
       kind;
@@ -194,6 +209,8 @@ struct Program {
   /// The workspace's size, or -1 if it depends on the inputs' shapes.
   int64_t workspace_bytes = 0;
   std::vector<StateInput> state;
+  std::vector<mt_resized_input> resized;
+  std::optional<mt_decoder> decoder;
   /// Where each tensor starts among the weights, in rising order. A device may cut them there.
   Ints weight_offsets;
 };

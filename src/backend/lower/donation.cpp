@@ -39,7 +39,32 @@ std::optional<FusedKernel> over_input(FusedKernel fused, ir::Value output, ir::V
   return fused;
 }
 
+/// Gives the value in whose memory this one may lie, by following updates backwards.
+ir::Value before_updates(const Fusion& fusion, ir::Value value) {
+  value = fusion.storage(value);
+  const ir::Node* node = fusion.definition(value);
+  if (node == nullptr) return value;
+  if (node->is<ir::Scatter, ir::UpdateSlice>()) return before_updates(fusion, node->operands[0]);
+  const size_t i = index_of(node->results, value);
+  const auto source_in = [&](const ir::Region& body) { return before_updates(fusion, body.results[i]); };
+  if (node->is<ir::If>()) {
+    const ir::Value source = source_in(node->regions[0]);
+    return source == source_in(node->regions[1]) ? source : value;
+  }
+  const bool is_carried = node->is<ir::While>() ||
+                          (node->is<ir::Scan>() && std::cmp_less(i, node->as<ir::Scan>()->carries));
+  const bool stays = is_carried && source_in(node->regions.back()) == node->regions.back().params[i];
+  return stays ? before_updates(fusion, node->operands[i]) : value;
+}
+
 }  // namespace
+
+bool is_updated_in_place(const Fusion& fusion, const Donation& donation) {
+  const ir::Region& body = fusion.function().body;
+  const ir::Value result = fusion.storage(body.results[donation.output]);
+  const ir::Value input = body.params[donation.input];
+  return result != input && before_updates(fusion, result) == input;
+}
 
 bool is_donated(const Donations& donations, size_t output) {
   return std::ranges::find(donations, output, &Donation::output) != donations.end();

@@ -18,10 +18,16 @@ struct Donation {
   size_t output = 0;
   /// What the library's `initialize` gives the input, if not zeros.
   std::optional<Tensor> initial = {};
+  /// Whether a run writes only past the part that is in use, so that a failure does no harm.
+  bool only_appends = false;
 };
 using Donations = std::vector<Donation>;
 
 bool is_donated(const Donations& donations, size_t output);
+
+/// Whether the output is its input after scatters and updates of slices, perhaps inside branches and
+/// loops. Such an input is lent to the run, and those updates then happen in the caller's memory.
+bool is_updated_in_place(const Fusion& fusion, const Donation& donation);
 
 /// A kernel that makes donated outputs where their inputs lie.
 struct Overwrite {

@@ -44,6 +44,20 @@ void EntryBoundary::receive_arguments(const Module& module) {
   }
 }
 
+Owned EntryBoundary::lend_state() {
+  Owned owned;
+  for (const Donation& donation : donations_) {
+    if (!is_updated_in_place(fusion_, donation)) continue;
+    const Value input = function_.body.params[donation.input];
+    const Address callers = lent_[donation.input] = frame_.address(input);
+    const host::Slot slot = frame_.bind_counted({input})[0];
+    frame_.emit(host::Assign{{{slot}}, {{callers}}});
+    frame_.emit(host::Lend{slot, donation.only_appends});
+    owned.insert(input);
+  }
+  return owned;
+}
+
 Address EntryBoundary::allocate(Value value) {
   for (auto [output, end] = undelivered_.equal_range(value); output != end; ++output) {
     const auto [result, index] = output->second;
@@ -71,22 +85,24 @@ void EntryBoundary::deliver_results() {
 }
 
 void EntryBoundary::deliver_donated_results() {
-  std::vector<host::Copy> copies;
+  std::vector<host::WriteBack> copies;
   std::vector<Frame::Place> held;
   for (const Donation& donation : donations_) {
     const Value input = function_.body.params[donation.input];
     const Value result = fusion_.storage(function_.body.results[donation.output]);
     if (overwritten_.contains(donation.output) || result == input) continue;
-    host::Copy& copy = copies.emplace_back(
-        host::Copy{frame_.address(input), frame_.address(result), frame_.bytes(input)});
-    // A result that no kernel made may be an input, which another of these copies is about to
-    // overwrite. It is set aside first.
-    if (const Node* node = fusion_.definition(result); node == nullptr || is_host_node(*node)) {
+    const bool is_lent = lent_.contains(donation.input);
+    host::WriteBack& copy = copies.emplace_back(host::WriteBack{
+        is_lent ? lent_.at(donation.input) : frame_.address(input), frame_.address(result), frame_.bytes(input)});
+    // A result that no kernel made afresh may lie in another input, which one of these copies is
+    // about to overwrite. It is set aside first.
+    const Node* node = fusion_.definition(result);
+    if (!is_lent && (node == nullptr || is_host_node(*node) || node->is<Scatter, UpdateSlice>())) {
       const Address aside = held.emplace_back(frame_.acquire(copy.bytes)).address;
       frame_.emit(host::Copy{aside, std::exchange(copy.from, aside), copy.bytes});
     }
   }
-  for (const host::Copy& copy : copies) frame_.emit(copy);
+  for (const host::WriteBack& copy : copies) frame_.emit(copy);
   for (const Frame::Place& place : held) frame_.release(place);
 }
 

@@ -16,6 +16,8 @@ class EntryBoundary {
 
   /// Binds the inputs and their sizes, and checks their shapes.
   void receive_arguments(const ir::Module& module);
+  /// Lends the run the inputs that it updates in place, and gives them.
+  Owned lend_state();
   /// Makes room for a value, in the caller's own memory if the value is an output.
   host::Address allocate(ir::Value value);
   /// Notes that a kernel has computed a donated output over its input.
@@ -39,6 +41,8 @@ class EntryBoundary {
   /// The outputs that have no memory yet. The key is the value that holds their elements.
   std::multimap<ir::Value, Output> undelivered_;
   std::set<size_t> overwritten_;
+  /// Where the caller has each input that is lent.
+  std::map<size_t, host::Address> lent_;
 };
 
 }  // namespace minitvm::lower

@@ -37,15 +37,15 @@ Value Fusion::storage(Value value) const {
 
 bool is_host_node(const Node& node) {
   if (node.is<Composite>()) {
-    return !is_tagged(node, kDecoded) && !is_tagged(node, kSoftmaxProduct) &&
-           !is_tagged(node, kMoments);
+    return !is_tagged(node, kDecoded) && !is_tagged(node, kMoments) && !is_product(node);
   }
   return node
       .is<Read, Require, Tuple, Element, Pack, Unpack, IsNull, AddPacks, Call, If, While, Scan>();
 }
 
 bool is_product(const Node& node) {
-  return node.is<Contract, Conv>() || is_tagged(node, kSoftmaxProduct);
+  return node.is<Contract, Conv>() || is_tagged(node, kSoftmaxProduct) ||
+         is_tagged(node, kBlockProduct);
 }
 
 bool is_view(const Node& node) { return node.is<Transpose, Broadcast, Slice, Window>(); }

@@ -67,7 +67,7 @@ class Fusion {
 /// Whether a node is done by the host program rather than by a kernel.
 bool is_host_node(const ir::Node& node);
 
-/// Whether the node is a Contract, a Conv or a softmax product.
+/// Whether the node is a Contract, a Conv, a softmax product or a block product.
 bool is_product(const ir::Node& node);
 
 /// Whether the node only moves elements about, so that reading through it costs no arithmetic.

@@ -86,8 +86,6 @@ Users users_in(const Region& region) {
   return users;
 }
 
-bool is_byte(DataType dtype) { return is_integer(dtype) && size_of(dtype) == 1; }
-
 bool is_reduction(const Node& node) {
   return is_product(node) || node.is<Reduce, Unwindow>() || is_tagged(node, kMoments);
 }

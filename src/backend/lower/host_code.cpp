@@ -19,6 +19,7 @@
 #include "backend/lower/launches.h"
 #include "graph/ir/infer.h"
 #include "support/base/error.h"
+#include "backend/lower/versions.h"
 
 namespace minitvm::lower {
 namespace {
@@ -51,7 +52,7 @@ class HostCoder {
       overflows_.clear();
       if (is_entry_) {
         checks = collect([&] { entry_->receive_arguments(context_.module); });
-        region(body, {}, [&](Owned& owned) {
+        region(body, entry_->lend_state(), [&](Owned& owned) {
           entry_->deliver_results();
           frame_.drop(owned);
         });
@@ -176,20 +177,29 @@ class HostCoder {
     const auto overwrite = overwrites_.find(&node);
     const bool overwrites = overwrite != overwrites_.end();
     const FusedKernel& fused = overwrites ? overwrite->second.kernel : *lifetimes_.kernel(node);
-    const ScheduledKernel& scheduled = context_.kernels.add(fused, fusion_);
     const auto outputs = map_each(fused.outputs, [&](Value output) {
       if (overwrites && overwrite->second.donations.contains(output)) {
         return over_input(output, *overwrite->second.donations.at(output));
       }
       return fused.updated ? over_old_value(fused, dying) : allocate(output);
     });
-    context_.program.sites.push_back({scheduled.name, fused.sources});
-    emit_launches(frame_, fused, scheduled, outputs, context_.program.sites.size() - 1, overflows_);
+    const auto run = [&](const FusedKernel& version) {
+      const ScheduledKernel& scheduled = context_.kernels.add(version, fusion_);
+      context_.program.sites.push_back({scheduled.name, version.sources});
+      emit_launches(frame_, version, scheduled, outputs, context_.program.sites.size() - 1,
+                    overflows_);
+    };
+    const auto step = context_.machine.device ? std::nullopt : decoding_version(fused);
+    if (!step) return run(fused);
+    frame_.emit(host::Branch{step->condition},
+                {collect([&] { run(step->kernel); }), collect([&] { run(fused); })});
+    if (frame_.late_arenas != nullptr) frame_.late_arenas->keep_through_last_instruction();
   }
 
   Address over_input(Value output, const Donation& donation) {
     const host::Slot slot = frame_.bind_external(output);
     frame_.emit(host::Assign{{{slot}}, {{frame_.address(function_.body.params[donation.input])}}});
+    frame_.emit(host::ChangeState{});
     entry_->note_overwritten(donation.output);
     return {slot};
   }

@@ -13,12 +13,14 @@
 #include "graph/ir/markers.h"
 #include "support/base/error.h"
 #include "support/symbolic/axes.h"
+#include "backend/lower/block_product.h"
 
 namespace minitvm::lower {
 namespace {
 
 using namespace kernel;
 using ir::Node;
+using ir::setting;
 using ir::Value;
 
 Dims reshape_index(const Dims& index, const Dims& from, const Dims& to) {
@@ -55,11 +57,6 @@ bool has_planes(const Expr& pixel, const Axes& axes) {
   const std::vector<Access> loads = loads_of(pixel);
   return pixel->dtype == DataType::BFloat16 && channels > 1 && channels <= kMostPlanes &&
          loads.size() == 1 && stride_of(loads[0].position(), axes.rbegin()[1].symbol) == Dim(1);
-}
-
-template <class Type>
-const Type& setting(const Node& node, const std::string& name) {
-  return std::get<Type>(node.as<ir::Composite>()->settings.at(name));
 }
 
 /// A softmax product's element, from the two sums of its online softmax.
@@ -315,8 +312,11 @@ class KernelBuilder {
     return local_stage(name, axes, Exprs{element(x, index), none, one, none, none}, kOnlineMoments);
   }
 
-  static bool is_online(const Node& node) {
-    return is_tagged(node, ir::kSoftmaxProduct) || is_tagged(node, ir::kMoments);
+  Stage block_product(const Node& node, const std::string& name) {
+    const auto operand = [&](size_t i, const Dims& at) { return element(node.operands[i], at); };
+    auto [dots, sums] = block_product_stages(fusion_.function(), node, name, operand);
+    add_stage(std::move(dots));
+    return sums;
   }
 
   /// Elementwise work takes the shape in which it is first `seen`, so that its axes line up with
@@ -325,6 +325,7 @@ class KernelBuilder {
     if (is_reduction(node)) return reduction(node, name);
     if (is_tagged(node, ir::kSoftmaxProduct)) return softmax_product(node, name);
     if (is_tagged(node, ir::kMoments)) return moments(node, name);
+    if (is_tagged(node, ir::kBlockProduct)) return block_product(node, name);
     const Axes axes = axes_of(node.results[0], seen);
     const Dims index =
         reshape_index(coordinates_of(axes), extents_of(axes), shape(node.results[0]));
@@ -368,7 +369,7 @@ class KernelBuilder {
     const Form form = form_of(value);
     if (form == Form::Stored) {
       expr = load(input(value), index);
-    } else if (form != Form::Staged || is_online(*node)) {
+    } else if (form != Form::Staged || node->is<ir::Composite>()) {
       note(*node);
       expr = compute(*node, index);
     } else {
@@ -410,6 +411,7 @@ class KernelBuilder {
       return guard(at_most(index[0], 0), load(sums[0], at), load(sums[1], at));
     }
     const Dims at = index_in_stage(node, index, sums[0]);
+    if (is_tagged(node, ir::kBlockProduct)) return load(sums[0], at);
     const Expr ratio = normalized(load(sums[0], at), load(sums[2], at),
                                   static_cast<ir::ZeroRows>(setting<int64_t>(node, "zeros")));
     // Without keys the product is an empty sum.

@@ -31,6 +31,12 @@ void LateArenas::release(const Handle& handle) {
   arenas_[handle.arena].last = code_.size();
 }
 
+void LateArenas::keep_through_last_instruction() {
+  for (Late& late : arenas_) {
+    if (late.last + 1 == code_.size()) ++late.last;
+  }
+}
+
 bool LateArenas::try_check_early(const host::Check& check, const SymbolSet& sizes) {
   Late* late = sizes.empty() ? nullptr : find(sizes);
   if (late != nullptr) late->checks.push_back({check});

@@ -26,6 +26,8 @@ class LateArenas {
   std::pair<host::Address, Handle> acquire(const Dim& bytes, const SymbolSet& sizes,
                                            host::Slot spare);
   void release(const Handle& handle);
+  /// Call this after emitting a branch whose bodies have released buffers.
+  void keep_through_last_instruction();
 
   /// Makes a check on these sizes before an arena that depends on them is allocated, since it may
   /// be what rules out an enormous size. Says whether there is such an arena.

@@ -29,7 +29,7 @@ Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSche
     program.outputs.push_back(
         describe(module.outputs[i], signature.results[i].dtype, signature.results[i].shape));
   }
-  for (const auto& [input, output, initial] : donations) {
+  for (const auto& [input, output, initial, only_appends] : donations) {
     host::StateInput& state = program.state.emplace_back(host::StateInput{input});
     if (initial && *initial != Tensor(initial->dtype(), initial->shape())) {
       state.initial = lowered.weights.place(*initial);

@@ -14,6 +14,13 @@ bool factor_depends_on(const Expr& factor, const Axis& axis) {
                              [&](const Access& access) { return depends_on(access, axis); });
 }
 
+bool lies_in_panels(const Access& access, const Axis& column) {
+  constexpr int64_t kWidestVector = 16;
+  const Symbol lane = Symbol::index("lane", kWidestVector);
+  const Dim in_vector = substitute(access.position(), {{column.symbol, Symbol("vector") * Dim(kWidestVector) + lane}});
+  return !has_unit_stride(access, column) && stride_of(in_vector, lane) == Dim(1);
+}
+
 Operand operand_of(const Plan& plan, const Stage& stage, const Expr& factor) {
   const std::vector<Access> all = loads_of(stage);
   const auto position = [&](const Access& access) {
@@ -33,7 +40,8 @@ Operand operand_of(const Plan& plan, const Stage& stage, const Expr& factor) {
       .is_constant = std::ranges::all_of(
           loads, [&](const Access& access) { return plan.is_constant(access.buffer); }),
       .is_transposed = std::ranges::none_of(non_unit_axes(stage, AxisKind::Reduce), is_dense) &&
-                       std::ranges::any_of(non_unit_axes(stage, AxisKind::Spatial), is_dense)};
+                       std::ranges::any_of(non_unit_axes(stage, AxisKind::Spatial), is_dense),
+      .is_in_panels = lies_in_panels(loads[0], non_unit_axes(stage, AxisKind::Spatial).back())};
   for (const Access& access : loads) {
     if (access.buffer != operand.buffer) operand.parameters.push_back(position(access));
   }
@@ -49,8 +57,6 @@ Axes rows_of(const Stage& stage, const Expr& b) {
   }
   return best;
 }
-
-bool is_byte(DataType dtype) { return is_integer(dtype) && size_of(dtype) == 1; }
 
 }  // namespace
 

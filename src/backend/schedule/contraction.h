@@ -27,6 +27,9 @@ struct Operand {
   bool is_constant = false;
   /// Whether the elements are contiguous along a spatial axis, and not along the depth.
   bool is_transposed = false;
+  /// Whether the elements lie in panels already, so that a vector of columns is contiguous although
+  /// a whole row is not.
+  bool is_in_panels = false;
 
   bool is_decoded() const { return !parameters.empty(); }
 };

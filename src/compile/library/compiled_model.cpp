@@ -58,9 +58,14 @@ std::vector<Tensor> CompiledModel::run_positional(const std::vector<Tensor>& inp
 
 std::vector<KernelProfile> CompiledModel::profile(const NamedTensors& inputs) const {
   const std::vector<Tensor> ordered = in_order(inputs);
-  const mt_program& program = *library_->api().program;
+  return profile_of(*library_, [&](mt_site_profile* costs) { Lease(*this)->run(ordered, costs); });
+}
+
+std::vector<KernelProfile> profile_of(const Library& library,
+                                      const std::function<void(mt_site_profile*)>& run) {
+  const mt_program& program = *library.api().program;
   std::vector<mt_site_profile> costs(program.site_count);
-  Lease(*this)->run(ordered, costs.data());
+  run(costs.data());
   return map_each(sequence(0, costs.size()), [&](int64_t i) {
     KernelProfile kernel{.name = program.sites[i].name,
                          .calls = costs[i].calls,
@@ -78,14 +83,22 @@ void CompiledModel::save(const std::filesystem::path& path) const {
   io::PendingFile library(path);
   io::PendingFile header(header_path_for(path));
   library.append(with_symbol_prefix(library_->contents().text(), prefix));
-  header.append(c_header(prefix, interface().inputs, interface().outputs, interface().state));
+  header.append(c_header(prefix, interface()));
   library.commit();
   header.commit();
 }
 
 ModelInterface interface_of(const Library& library) {
   return {library.inputs(), library.outputs(),
-          map_each(library.state(), std::mem_fn(&mt_state_input::input))};
+          map_each(library.state(), std::mem_fn(&mt_state_input::input)),
+          {library.resized_state().begin(), library.resized_state().end()},
+          library.language_model() != nullptr ? std::optional(*library.language_model()->decoder) : std::nullopt};
+}
+
+const CompiledModel& compiled_model_of(const Executable& executable) {
+  const auto* model = dynamic_cast<const CompiledModel*>(&state_of(executable));
+  if (model == nullptr) fail("the model was compiled neither with state nor as a language model");
+  return *model;
 }
 
 Executable load_library(const std::filesystem::path& path, int threads) {

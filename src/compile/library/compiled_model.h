@@ -5,6 +5,7 @@
 
 #include "compile/library/executable.h"
 #include "compile/library/library.h"
+#include <functional>
 
 namespace minitvm {
 
@@ -36,6 +37,13 @@ class CompiledModel final : public ExecutableState {
   /// The pool grows to the most runs that have been under way at once. fork_safe_mutex guards it.
   mutable std::list<Context> idle_;
 };
+
+/// Throws Error if the executable is compiled anew for its inputs, and so has no one library.
+const CompiledModel& compiled_model_of(const Executable& executable);
+
+/// Calls `run` with an entry for each of the library's sites, and names the costs that it adds.
+std::vector<KernelProfile> profile_of(const Library& library,
+                                      const std::function<void(mt_site_profile*)>& run);
 
 /// Reads the interface from a library that is loaded.
 ModelInterface interface_of(const Library& library);

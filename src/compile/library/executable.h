@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "support/base/handle.h"
+#include "runtime/library.h"
 
 namespace minitvm {
 
@@ -14,6 +15,8 @@ struct ModelInterface {
   std::vector<TensorInfo> outputs;
   /// The positions of the inputs that a run updates in place.
   std::vector<int64_t> state;
+  std::vector<mt_resized_input> resized = {};
+  std::optional<mt_decoder> decoder = {};
 };
 
 /// What stands behind the public Executable. It is either a CompiledModel, which is one library, or

@@ -55,7 +55,9 @@ const char* {0}_error(const minitvm_context* context);
 constexpr std::string_view kStateTemplate = R"(
 /* A run changes the inputs that are marked as state where they lie, so each needs memory of its
    own. This gives them their first values, and returns 0 on success. One whose data is NULL is
-   described and allocated here, and the caller frees its data with free(), after a failure too. */
+   described and allocated here, and the caller frees its data with free(), after a failure too.
+   One whose shape is not fixed must be given. A run that fails leaves the state as it was, unless
+   its error says that it must be reset, which this does. */
 int {0}_initialize(minitvm_context* context, minitvm_tensor* inputs);
 
 /* On a GPU, each run copies the state there and back. After this is called with 1, runs leave it
@@ -63,6 +65,30 @@ int {0}_initialize(minitvm_context* context, minitvm_tensor* inputs);
    does nothing. Returns 0 on success. */
 int {0}_hold(minitvm_context* context, int holds_state);
 enum {{ {0}_STATE_COUNT = {1}, {0}_INPUT_COUNT = {2} }};
+)";
+
+constexpr std::string_view kLanguageModelTemplate = R"(
+/* This is a language model, and each context holds one sequence of tokens. Use these functions in
+   place of {0}_run. One that fails leaves the sequence as it was. */
+enum {{ {0}_VOCABULARY_SIZE = {1}, {0}_MAX_LENGTH = {2} }};
+
+{3}
+/* Appends tokens, and returns 0 on success. `logits` gets a row for each of the last `positions` of
+   them, and may be NULL if that is 0. */
+int {0}_feed(minitvm_context* context, const int64_t* tokens, int64_t count, float* logits,
+    int64_t positions);
+
+/* Draws up to `most` tokens after those that were fed, appends them, and writes them to `tokens`.
+   It ends early at one of the `stops`, which it leaves out. A null sampler takes the likeliest
+   token each time. Returns how many it wrote, or -1 on failure, when those written so far stay in
+   the sequence. */
+int64_t {0}_generate(minitvm_context* context, minitvm_sampler* sampler, const int64_t* stops,
+    int64_t stop_count, int64_t* tokens, int64_t most);
+
+int64_t {0}_length(const minitvm_context* context);
+
+/* Forgets all but the first `length` tokens, and returns 0 on success. */
+int {0}_rewind(minitvm_context* context, int64_t length);
 )";
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -80,7 +106,17 @@ std::string as_comment(std::string text) {
   return text;
 }
 
-std::string listed(const std::vector<TensorInfo>& infos, const Ints& state = {}) {
+/// Says what a caller must know of an input that is state.
+std::string state_note(const ModelInterface& interface, int64_t input) {
+  for (const mt_resized_input& resized : interface.resized) {
+    if (resized.input != input) continue;
+    if (resized.output >= 0) return fmt::format(", which output {} of the last run replaces", resized.output);
+    return fmt::format(", state, which runs fill along axis {}; input {} counts how far", resized.axis, resized.length);
+  }
+  return contains(interface.state, input) ? ", state" : "";
+}
+
+std::string listed(const std::vector<TensorInfo>& infos, const ModelInterface& interface = {}) {
   std::string lines;
   for (const TensorInfo& info : infos) {
     const auto extents = map_each(info.shape, [](const Extent& extent) {
@@ -89,7 +125,7 @@ std::string listed(const std::vector<TensorInfo>& infos, const Ints& state = {})
     });
     lines +=
         as_comment(fmt::format("     {}: {} [{}]", info.name, name_of(info.dtype), join(extents)));
-    lines += contains(state, &info - infos.data()) ? ", state\n" : "\n";
+    lines += state_note(interface, &info - infos.data()) + "\n";
   }
   return lines;
 }
@@ -116,13 +152,14 @@ std::filesystem::path header_path_for(const std::filesystem::path& library) {
   return header;
 }
 
-std::string c_header(const std::string& prefix, const std::vector<TensorInfo>& inputs,
-                     const std::vector<TensorInfo>& outputs, const Ints& state) {
-  return fmt::format(
-      kTemplate, prefix, listed(inputs, state), listed(outputs),
-      std::string_view(mt_interface_header.data, mt_interface_header.size),
-      state.empty() ? "" : fmt::format(kStateTemplate, prefix, state.size(), inputs.size()),
-      kFirstLine);
+std::string c_header(const std::string& prefix, const ModelInterface& interface) {
+  const auto text_of = [](const mt_file& file) { return std::string_view(file.data, file.size); };
+  const auto& [inputs, outputs, state, resized, decoder] = interface;
+  const std::string more =
+      decoder ? fmt::format(kLanguageModelTemplate, prefix, decoder->vocabulary, decoder->max_length, text_of(mt_sampler_header))
+      : state.empty() ? "" : fmt::format(kStateTemplate, prefix, state.size(), inputs.size());
+  return fmt::format(kTemplate, prefix, listed(inputs, interface), listed(outputs),
+                     text_of(mt_interface_header), more, kFirstLine);
 }
 
 }  // namespace minitvm

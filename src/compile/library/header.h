@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 #include <vector>
+#include "compile/library/executable.h"
 
 namespace minitvm {
 
@@ -18,7 +19,6 @@ std::filesystem::path header_path_for(const std::filesystem::path& library);
 
 /// Returns the text of a library's C header. `state` has the positions of the inputs that a run
 /// updates in place.
-std::string c_header(const std::string& prefix, const std::vector<TensorInfo>& inputs,
-                     const std::vector<TensorInfo>& outputs, const std::vector<int64_t>& state);
+std::string c_header(const std::string& prefix, const ModelInterface& interface);
 
 }  // namespace minitvm

@@ -90,6 +90,10 @@ void Library::load() {
   if (const auto* state = static_cast<const mt_state*>(dlsym(handle_, "minitvm_state"))) {
     state_ = std::span(state->inputs, state->count);
   }
+  if (const auto* resized = static_cast<const mt_resized_state*>(dlsym(handle_, "minitvm_resized_state"))) {
+    resized_ = std::span(resized->inputs, resized->count);
+  }
+  language_model_ = static_cast<const mt_language_model*>(dlsym(handle_, "minitvm_language_model"));
 }
 
 minitvm_tensor view_of(const Tensor& tensor) {
@@ -140,13 +144,22 @@ void Context::hold_state(bool is_held) {
   holds_state_ = is_held;
 }
 
+void Context::throw_any_error() const {
+  if (const char* message = library_->api().error(get()); *message != '\0') throw Error(message);
+}
+
 std::vector<Tensor> Context::run(const std::vector<Tensor>& inputs, mt_site_profile* profile) {
-  const mt_library& api = library_->api();
-  auto given = map_each(inputs, view_of);
-  std::vector<Tensor> copies;
+  if (library_->state().empty()) return run_on(inputs, profile);
+  std::vector<Tensor> copies = inputs;
   for (const mt_state_input& state : library_->state()) {
-    given[state.input] = view_of(copies.emplace_back(copy_of(inputs[state.input])));
+    copies[state.input] = copy_of(inputs[state.input]);
   }
+  return run_on(copies, profile);
+}
+
+std::vector<Tensor> Context::run_on(const std::vector<Tensor>& inputs, mt_site_profile* profile) {
+  const mt_library& api = library_->api();
+  const auto given = map_each(inputs, view_of);
   std::vector<minitvm_tensor> made(api.program->info.output_count);
   for (size_t i = 0; i < made.size(); ++i) {
     if (!spares_[i]) continue;

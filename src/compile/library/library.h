@@ -39,6 +39,9 @@ class Library {
   std::vector<TensorInfo> outputs() const;
   /// The inputs that a run updates in place.
   std::span<const mt_state_input> state() const { return state_; }
+  std::span<const mt_resized_input> resized_state() const { return resized_; }
+  /// This is null unless the library is a language model.
+  const mt_language_model* language_model() const { return language_model_; }
 
  private:
   void load();
@@ -47,6 +50,8 @@ class Library {
   void* handle_ = nullptr;
   const mt_library* api_ = nullptr;
   std::span<const mt_state_input> state_;
+  std::span<const mt_resized_input> resized_;
+  const mt_language_model* language_model_ = nullptr;
 };
 
 /// Describes a tensor in the C interface's terms, without copying its elements.
@@ -60,6 +65,8 @@ class Context {
   /// Takes one tensor for each input. If `profile` is given, each kernel launch adds its costs to
   /// its own entry there. State inputs are copied first, so the caller's tensors do not change.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, mt_site_profile* profile = nullptr);
+  /// This is like `run`, but changes the caller's state inputs.
+  std::vector<Tensor> run_on(const std::vector<Tensor>& inputs, mt_site_profile* profile = nullptr);
   /// Runs with no copy: it updates the caller's state inputs, and writes each output into the
   /// caller's memory.
   void run_in_place(const minitvm_tensor* inputs, minitvm_tensor* outputs,
@@ -67,6 +74,10 @@ class Context {
   /// While the state is held, runs in place may leave it on a GPU, so the caller's copy may be out
   /// of date. Releasing it copies it back.
   void hold_state(bool is_held);
+
+  /// These are for calling the library's other functions.
+  minitvm_context* get() const { return context_.get(); }
+  void throw_any_error() const;
 
  private:
   struct SpareBuffer;

@@ -18,6 +18,9 @@
 #include "support/base/machine.h"
 #include "support/base/progress.h"
 #include "transform/optimize/passes.h"
+#include "transform/state/decoder.h"
+#include "transform/state/decoder_ports.h"
+#include "transform/state/stream.h"
 
 namespace minitvm {
 namespace {
@@ -53,11 +56,17 @@ std::string describe(const CompileOptions& options) {
 
 std::string describe(const lower::Donations& donations) {
   std::string text;
-  for (const auto& [input, output, initial] : donations) {
-    text += fmt::format("{} {} {}, ", input, output,
+  for (const auto& [input, output, initial, only_appends] : donations) {
+    text += fmt::format("{} {} {} {}, ", input, output, only_appends,
                         initial ? digest(initial->data(), initial->bytes()) : "");
   }
   return text;
+}
+
+/// This is for the structs of runtime/library.h whose fields are all int64.
+template <class Struct>
+std::string digest_of(const Struct* first, size_t count) {
+  return count == 0 ? "" : digest(first, count * sizeof(Struct));
 }
 
 Graph with_bindings(const Graph& graph, optimize::Bindings bindings) {
@@ -85,6 +94,30 @@ Compilation::Compilation(const Graph& graph, CompileOptions options,
       bound_(with_bindings(graph, {options_.shapes, options_.dims, kept})),
       donations_(std::move(donations)) {
   expect_thread_count(options_.threads);
+}
+
+Compilation Compilation::with_state(const Graph& graph, const CompileOptions& options,
+                                    const StateOptions& state) {
+  constexpr int64_t kUsualLength = 4096;
+  if (!keeps_state(state)) return {graph, options};
+  checked(state);
+  if (state.language_model && !state.state.empty()) fail("a language model finds its own state");
+  if (state.max_length && !state.language_model) fail("max_length is for a language model");
+  CompileOptions rest = options;
+  const Graph model = specialized_for_sizes(graph, rest.shapes, rest.dims);
+  expect_not_open(model);
+  ir::Module module = module_of(model);
+  if (state.language_model) module = state::with_switches_set(std::move(module));
+  optimize::Bindings bindings{std::exchange(rest.shapes, {}), std::exchange(rest.dims, {})};
+  for (const auto& [input, output] : state.state) bindings.kept.insert(input);
+  module = optimize::specialize(module, bindings);
+  state::Stateful made = state.language_model
+                             ? state::as_decoder(module, state.max_length.value_or(kUsualLength))
+                             : state::as_stream(module, state.state);
+  Compilation compilation(graph_of(std::move(made.module)), rest, {}, made.donations);
+  compilation.resized_ = made.resized;
+  compilation.decoder_ = made.decoder;
+  return compilation;
 }
 
 const ir::Module& Compilation::optimized() {
@@ -120,6 +153,8 @@ lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
   lower::ChosenSchedules allowed = chosen;
   allowed.winograd = options_.winograd;
   lower::Lowered lowered = lower::lower(module, machine_of(options_.target), allowed, donations_);
+  lowered.program.resized = resized_;
+  lowered.program.decoder = decoder_;
   for (const auto& [key, config] : chosen.demanded) {
     const auto key_of = [](const auto& one) { return lower::key_of(one.fused.kernel); };
     if (!contains(map_each(lowered.kernels, key_of), key)) {
@@ -138,13 +173,14 @@ std::shared_ptr<CompiledModel> Compilation::build() {
   const std::string key =
       join({codegen::compiler_identity(machine), describe(machine), describe(chosen.demanded),
             describe(chosen.recorded), describe(options_), describe(donations_),
+            digest_of(resized_.data(), resized_.size()), decoder_ ? digest_of(&*decoder_, 1) : "",
             ir::print(module_of(bound_), ir::Elements::Digest)},
            "\n");
   const auto library = cached_library(key, [&] { return build_image(lower(chosen), machine); });
-  return std::make_shared<CompiledModel>(
-      library,
-      library->is_loaded() ? interface_of(*library) : predicted_interface(bound_, donations_),
-      options_.threads);
+  ModelInterface interface = library->is_loaded() ? interface_of(*library) : predicted_interface(bound_, donations_);
+  interface.resized = resized_;
+  interface.decoder = decoder_;
+  return std::make_shared<CompiledModel>(library, interface, options_.threads);
 }
 
 int threads_used(int threads) {

@@ -17,6 +17,8 @@ class Compilation {
   /// its input's position among the inputs that are then left.
   Compilation(const Graph& graph, CompileOptions options, const std::set<std::string>& kept = {},
               lower::Donations donations = {});
+  /// Compiles a model that keeps state, if `state` asks for any.
+  static Compilation with_state(const Graph& graph, const CompileOptions& options, const StateOptions& state);
 
   const Graph& bound() const { return bound_; }
   const ir::Module& optimized();
@@ -30,8 +32,14 @@ class Compilation {
   CompileOptions options_;
   Graph bound_;
   lower::Donations donations_;
+  std::vector<mt_resized_input> resized_;
+  std::optional<mt_decoder> decoder_;
   std::optional<ir::Module> optimized_;
 };
+
+inline bool keeps_state(const StateOptions& options) {
+  return !options.state.empty() || options.language_model || options.max_length;
+}
 
 /// Returns `threads`, or if that is 0, the number of cores that the process may use.
 int threads_used(int threads);

@@ -1,4 +1,5 @@
 #include <minitvm/executable.h>
+#include <minitvm/language_model.h>
 
 #include "backend/codegen/codegen.h"
 #include "backend/ir/print.h"
@@ -12,7 +13,8 @@
 
 namespace minitvm {
 
-Executable compile(const Graph& graph, const CompileOptions& options) {
+Executable compile(const Graph& graph, const CompileOptions& options, const StateOptions& state) {
+  if (keeps_state(state)) return handle_to<Executable>(Compilation::with_state(graph, options, state).build());
   CompileOptions rest = options;
   const Graph model = specialized_for_sizes(graph, rest.shapes, rest.dims);
   const auto compiled = is_open(model) ? nullptr : Compilation(model, rest).build();
@@ -20,11 +22,14 @@ Executable compile(const Graph& graph, const CompileOptions& options) {
   return handle_to<Executable>(std::make_shared<Specializer>(model, rest, compiled));
 }
 
-std::string inspect(const Graph& graph, Stage stage, const CompileOptions& options) {
+LanguageModel::LanguageModel(const Graph& graph, const CompileOptions& options, std::optional<int64_t> max_length)
+    : LanguageModel(compile(graph, options, {.language_model = true, .max_length = max_length})) {}
+
+std::string inspect(const Graph& graph, Stage stage, const CompileOptions& options, const StateOptions& state) {
   const Machine& machine = machine_of(options.target);
-  Compilation compilation(graph, options);
+  Compilation compilation = Compilation::with_state(graph, options, state);
   const auto lowered = [&] { return compilation.lower(compilation.chosen()); };
-  const bool fixes_sizes = !options.shapes.empty() || !options.dims.empty();
+  const bool fixes_sizes = !options.shapes.empty() || !options.dims.empty() || keeps_state(state);
   switch (stage) {
     case Stage::Graph:
       return ir::print(fixes_sizes ? module_of(compilation.bound()) : module_of(graph),

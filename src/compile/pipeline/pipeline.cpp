@@ -61,25 +61,27 @@ bool is_reduce(const ir::Node& node) { return node.is<ir::Reduce>(); }
 bool is_power(const ir::Node& node) { return node.op == ir::Op(ir::Map{ScalarOp::Pow}); }
 
 std::vector<Pass> passes_for(const Machine& machine) {
-  const auto place_widening = [&](const ir::Module& module) {
-    return optimize::place_widening(module, machine);
+  const auto for_machine = [&](auto pass) {
+    return [pass, &machine](const ir::Module& module) { return pass(module, machine); };
   };
   return {
       {"insert_overflow_checks", optimize::insert_overflow_checks},
       {"round_attention_weights", optimize::round_attention_weights, optimize::is_attention},
       {"inline_calls", optimize::inline_calls},
       {"round_softmax_to_bytes", optimize::round_softmax_to_bytes, nn::is_quantization},
-      {"use_integers", optimize::use_integers},
+      {"use_integers", for_machine(optimize::use_integers)},
       {"flatten_tuples", optimize::flatten_tuples},
       {"split_into_phases", optimize::split_into_phases, optimize::has_phases},
       {"choose_layout", optimize::choose_layout, is_conv},
       {"simplify", optimize::simplify},
-      {"place_widening", place_widening},
+      {"place_widening", for_machine(optimize::place_widening)},
       {"expand_powers", optimize::expand_powers, is_power},
       {"fold_constants", fold_constants},
       {"simplify", optimize::simplify},  // branches and sizes that are now known
       {"fold_scales", optimize::fold_scales},
       {"scale_after_products", optimize::scale_after_products, optimize::is_batch_of_products},
+      {"place_widening", for_machine(optimize::place_widening), optimize::is_batch_of_products},
+      {"share_tied_weights", for_machine(optimize::share_tied_weights), optimize::is_lookup},
       {"round_early", optimize::round_early, optimize::may_round_early},
       {"simplify", optimize::simplify, optimize::is_integer_product},
       {"fold_integer_epilogues", optimize::fold_integer_epilogues, optimize::is_integer_product},

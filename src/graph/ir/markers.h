@@ -24,8 +24,8 @@ inline constexpr std::string_view kOverflowChecked = "overflow_checked";
 
 // ---- The optimizer makes these, and lowering knows them. Each still carries its definition.
 
-/// An identity on weights that are computed from narrower constants. The product that reads them
-/// should compute them as it goes, since memory traffic is saved only then.
+/// An identity on an operand that is stored in a form of its own, such as packed integers or panels.
+/// The product that reads it should decode it as it goes, since memory traffic is saved only then.
 inline constexpr std::string_view kDecoded = "decoded";
 /// (scores, values) gives the product of the values with the scores' softmax over their last axis.
 /// The setting "batch" counts axes as in a Contract, and "zeros" is a ZeroRows. "weights" is the
@@ -34,12 +34,21 @@ inline constexpr std::string_view kSoftmaxProduct = "softmax_product";
 /// (x) gives the sum of squared distances from the mean over the "axes", stacked after that mean
 /// along a new first axis.
 inline constexpr std::string_view kMoments = "moments";
+/// (bytes, steps, offsets, words, scales, perhaps zeros) gives the product of rows that have been
+/// rounded in groups with weights that are quantized in blocks. optimize/block_products.cpp gives
+/// the shapes. The settings are the weights' "bits" and "type", and the "instruction" to use.
+inline constexpr std::string_view kBlockProduct = "block_product";
 
 /// The rows of a softmax product that give zeros, where the plain formula gives NaN.
 enum class ZeroRows : uint8_t { None, AllHidden, AllUndefined };
 
 inline bool is_tagged(const Node& node, std::string_view tag) {
   return node.is<Composite>() && node.as<Composite>()->tag == tag;
+}
+
+template <class Type>
+const Type& setting(const Node& composite, const std::string& name) {
+  return std::get<Type>(composite.as<Composite>()->settings.at(name));
 }
 
 }  // namespace minitvm::ir

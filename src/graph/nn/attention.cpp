@@ -137,6 +137,20 @@ AttentionSteps grouped_attention_steps(const Array& query, const Array& key,
   return {scores, capped, masked, weights};
 }
 
+Array updated_kv_cache(const std::optional<Array>& cache, const Array& now, const Array& past,
+                       const Dim& capacity) {
+  ir::Builder& builder = now.builder();
+  const auto placed = [&](const Array& x, const Array& first) {
+    const Array sample = coordinate(builder, {x.extent(0), capacity}, 0);
+    return move_axis(gather(move_axis(x, 2, 1), {sample, iota(builder, capacity) - first}), 1, 2);
+  };
+  if (!cache) return placed(now, past);
+  return composite({std::string(kUpdatedKvCache)}, {*cache, now, past}, [&](const Arrays& x) {
+    const Array kept = pad(x[0], 2, 0, capacity - x[0].extent(2), scalar(builder, 0, now.dtype()));
+    return where(unsqueeze(less(iota(builder, capacity), x[2]), {1, 3}), kept, placed(x[1], x[2]));
+  });
+}
+
 Array embedding(const Array& table, const Array& positions) {
   return gather(table, {checked_positions(positions, table.extent(0))});
 }

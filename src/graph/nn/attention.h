@@ -77,6 +77,13 @@ struct AttentionSteps {
 AttentionSteps grouped_attention_steps(const Array& query, const Array& key,
                                        const GroupedAttention& options);
 
+/// Gives a KV cache of `capacity` positions. Each sample keeps its first `past` positions, which
+/// `now` follows, and the rest are zeros. `past` is [batch, 1].
+Array updated_kv_cache(const std::optional<Array>& cache, const Array& now, const Array& past,
+                       const Dim& capacity);
+/// This tags that update, if there is a cache. The operands are (cache, now, past).
+inline constexpr std::string_view kUpdatedKvCache = "updated_kv_cache";
+
 // ---- Embeddings
 
 /// Gives the rows of a table at the positions. A position outside the table ends the run.

@@ -24,13 +24,27 @@ Array dequantize(const Array& x, const Array& scale, const Array& zero_point) {
   });
 }
 
-Array dequantize_blocks(const Array& x, const Array& scale, const Array& zero_point, int64_t axis,
-                        int64_t block, int64_t bits) {
-  const ir::Composite op{std::string(kDequantizeBlocks),
-                         {{"axis", x.axis(axis)}, {"block", block}, {"bits", bits}}};
-  return composite(op, {x, scale, zero_point}, [&](const Arrays& params) {
+ir::Composite Blocks::op() const {
+  ir::Composite op{std::string(kDequantizeBlocks),
+                   {{"axis", axis}, {"block", length}, {"bits", bits}}};
+  if (activation_bits != 0) op.settings.emplace("activation_bits", activation_bits);
+  return op;
+}
+
+Blocks Blocks::of(const ir::Node& node) {
+  const ir::Settings& settings = node.as<ir::Composite>()->settings;
+  const auto setting = [&](const char* name) {
+    return settings.contains(name) ? std::get<int64_t>(settings.at(name)) : 0;
+  };
+  return {setting("axis"), setting("block"), setting("bits"), setting("activation_bits")};
+}
+
+Array dequantize_blocks(const Array& x, const Array& scale, const Array& zero_point,
+                        Blocks blocks) {
+  const int64_t axis = blocks.axis = x.axis(blocks.axis);
+  return composite(blocks.op(), {x, scale, zero_point}, [&](const Arrays& params) {
     const auto spread = [&](const Array& parameter) {
-      return slice(repeat(broadcast_to(parameter, scale.shape()), axis, block), axis, 0,
+      return slice(repeat(broadcast_to(parameter, scale.shape()), axis, blocks.length), axis, 0,
                    x.extent(axis));
     };
     return dequantize(params[0], spread(params[1]), spread(params[2]));

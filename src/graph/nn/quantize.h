@@ -14,10 +14,22 @@ Array quantize(const Array& x, const Array& scale, const Array& zero_point);
 /// The result has the scale's type.
 Array dequantize(const Array& x, const Array& scale, const Array& zero_point);
 
-/// The scale and the zero point have x's rank, and an element for each `block` along `axis`. If
-/// `bits` is not 0, it promises that x's elements need no more.
-Array dequantize_blocks(const Array& x, const Array& scale, const Array& zero_point, int64_t axis,
-                        int64_t block, int64_t bits = 0);
+struct Blocks {
+  int64_t axis = 0;
+  int64_t length = 0;
+  /// Unless this is 0, it promises that the integers need no more bits.
+  int64_t bits = 0;
+  /// If this is 8 or 16, a product with these weights may round its other operand to integers of so
+  /// many bits, with a scale for each short run of them.
+  int64_t activation_bits = 0;
+
+  /// These convert to and from the composite that `dequantize_blocks` adds.
+  ir::Composite op() const;
+  static Blocks of(const ir::Node& node);
+};
+
+/// The scale and the zero point have x's rank, and an element for each block.
+Array dequantize_blocks(const Array& x, const Array& scale, const Array& zero_point, Blocks blocks);
 
 /// Subtracts the zero point from 8-bit integers, and gives int16.
 Array centre(const Array& x, const Array& zero_point);

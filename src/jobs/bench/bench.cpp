@@ -4,12 +4,11 @@
 #include <cmath>
 #include <functional>
 
-#include "compile/library/executable.h"
-#include "compile/library/sample_inputs.h"
 #include "jobs/bench/profile.h"
 #include "support/base/error.h"
 #include "support/base/progress.h"
 #include "support/base/stopwatch.h"
+#include "jobs/bench/workload.h"
 
 namespace minitvm {
 namespace {
@@ -21,13 +20,13 @@ constexpr int kMinRuns = 5;
 /// pages, wake threads and fill caches.
 constexpr double kWarmUpFraction = 0.1;
 
-std::vector<double> sorted_times(const Executable& executable, const NamedTensors& inputs,
-                                 double seconds) {
+std::vector<double> sorted_times(const jobs::Workload& workload, double seconds) {
   std::vector<double> times;
   for (const Stopwatch total; times.size() < kMinRuns || total.seconds() < seconds;) {
     report_progress("timing", total.seconds() / seconds);
+    workload.prepare();
     const Stopwatch run;
-    executable.run(inputs);
+    workload.run();
     times.push_back(run.seconds());
   }
   std::ranges::sort(times);
@@ -40,28 +39,29 @@ BenchResult bench(const Executable& executable, const BenchOptions& options) {
   if (!std::isfinite(options.seconds) || options.seconds < 0) {
     fail("cannot measure for {} seconds", options.seconds);
   }
-  CompileOptions sizes = state_of(executable).deferred_options();
-  sizes.shapes.insert(options.shapes.begin(), options.shapes.end());
-  sizes.dims.insert(options.dims.begin(), options.dims.end());
-  const NamedTensors inputs =
-      with_sample_inputs(options.inputs, executable.inputs(), sizes.shapes, sizes.dims);
+  const jobs::Workload workload = jobs::workload_of(executable, options);
   const Stopwatch warm_up;
   do {
     report_progress("warming up", 0);
-    executable.run(inputs);
+    workload.prepare();
+    workload.run();
   } while (warm_up.seconds() < kWarmUpFraction * options.seconds);
 
-  const std::vector<double> times = sorted_times(executable, inputs, options.seconds);
-  BenchResult result{.input_shapes = shapes_of(inputs),
+  const std::vector<double> times = sorted_times(workload, options.seconds);
+  BenchResult result{.input_shapes = workload.input_shapes,
                      .runs = std::ssize(times),
                      .fastest = times.front(),
                      .lower_quartile = quantile(times, 0.25),
                      .median = quantile(times, 0.5),
                      .upper_quartile = quantile(times, 0.75),
-                     .slowest = times.back()};
+                     .slowest = times.back(),
+ .prompt_seconds = workload.prompt_seconds};
   if (options.profile) {
-    result.kernels =
-        jobs::steady_profile(executable, inputs, {.quantile = 0.5, .runs = times.size()});
+    const auto profile = [&] {
+      workload.prepare();
+      return workload.profile();
+    };
+    result.kernels = jobs::steady_profile(profile, {.quantile = 0.5, .runs = times.size()});
     std::ranges::sort(result.kernels, std::greater(), &KernelProfile::seconds);
   }
   return result;

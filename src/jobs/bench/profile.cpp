@@ -13,7 +13,7 @@ double quantile(const std::vector<double>& sorted, double fraction) {
   return sorted[std::lround(fraction * static_cast<double>(sorted.size() - 1))];
 }
 
-std::vector<KernelProfile> steady_profile(const Executable& executable, const NamedTensors& inputs,
+std::vector<KernelProfile> steady_profile(const std::function<std::vector<KernelProfile>()>& profile,
                                           const Profiling& how) {
   // This many runs give a steady median, and each profile takes much more memory than a single
   // time.
@@ -25,7 +25,7 @@ std::vector<KernelProfile> steady_profile(const Executable& executable, const Na
   for (size_t run = 0; run == 0 || (run < runs && clock.seconds() < how.seconds); ++run) {
     report_progress("timing each kernel",
                     std::max(double(run) / double(runs), clock.seconds() / how.seconds));
-    kernels = executable.profile(inputs);
+    kernels = profile();
     ensure(run == 0 || kernels.size() == times.size(), "equal inputs ran different kernels");
     times.resize(kernels.size());
     for (size_t i = 0; i < kernels.size(); ++i) times[i].push_back(kernels[i].seconds);

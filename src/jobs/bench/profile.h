@@ -4,6 +4,7 @@
 
 #include <limits>
 #include <vector>
+#include <functional>
 
 namespace minitvm::jobs {
 
@@ -20,7 +21,12 @@ struct Profiling {
 };
 
 /// Profiles many runs, and reports one time for each kernel as Executable::profile does.
-std::vector<KernelProfile> steady_profile(const Executable& executable, const NamedTensors& inputs,
+std::vector<KernelProfile> steady_profile(const std::function<std::vector<KernelProfile>()>& profile,
                                           const Profiling& how);
+
+inline std::vector<KernelProfile> steady_profile(const Executable& executable,
+                                                 const NamedTensors& inputs, const Profiling& how) {
+  return steady_profile([&] { return executable.profile(inputs); }, how);
+}
 
 }  // namespace minitvm::jobs

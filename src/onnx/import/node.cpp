@@ -30,10 +30,13 @@ nn::Array expect_tensor(const nn::Array& value, std::string_view input) {
 Node::Node(const Scope& scope, const proto::Node& node, std::string_view input_names,
            const nn::Arrays& given, std::vector<const SmallType*>& small)
     : scope_(scope), node_(node), input_names_(split_at_spaces(input_names)), small_(small) {
+  // An empty name leaves an input out, even one that only a later version of the operator has.
+  size_t count = node.inputs.size();
+  while (count > input_names_.size() && node.inputs[count - 1].empty()) --count;
   if (constexpr std::string_view kVariadic = "..."; input_names.ends_with(kVariadic)) {
     input_names_.back().remove_suffix(kVariadic.size());
-  } else if (node.inputs.size() > input_names_.size()) {
-    fail("it takes at most {} inputs, not {}", input_names_.size(), node.inputs.size());
+  } else if (count > input_names_.size()) {
+    fail("it takes at most {} inputs, not {}", input_names_.size(), count);
   }
   auto next = given.begin();
   for (const std::string_view name : node.inputs) {

@@ -28,4 +28,6 @@ inline DataType widened(DataType dtype) {
   return is_narrow_float(dtype) ? DataType::Float32 : dtype;
 }
 
+inline bool is_byte(DataType dtype) { return is_integer(dtype) && size_of(dtype) == 1; }
+
 }  // namespace minitvm

@@ -10,7 +10,6 @@
 
 #include <algorithm>
 
-#include "graph/ir/markers.h"
 #include "graph/nn/broadcast.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
@@ -24,13 +23,6 @@ using nn::Array;
 
 constexpr DataType kSum = DataType::Int32;
 constexpr int64_t kFewChannels = 8;
-
-bool has_zero(const Quantized& x) { return x.shift != 0 || x.zero; }
-
-Array zero_of(const Quantized& x, DataType dtype) {
-  const Array shift = nn::scalar(x.integers.builder(), x.shift, dtype);
-  return x.zero ? cast(*x.zero, dtype) + shift : shift;
-}
 
 /// Tells which axes of a product's operands are summed over (its depth), and where the others end
 /// up in the result.
@@ -122,62 +114,6 @@ Array convolved(ir::Conv op, const Quantized& x, const Array& w) {
   return multiplied(op, nn::transpose(padded, order), w, kSum);
 }
 
-Array marked(std::string_view tag, const Array& x) {
-  return nn::composite({std::string(tag)}, {x}, [](const nn::Arrays& same) { return same[0]; });
-}
-
-/// Hides a constant from constant folding, which would otherwise store the unpacked floats that are
-/// made from it.
-Array behind_barrier(const Array& x) { return marked(ir::kBarrier, x); }
-
-/// Multiplies by weights that have a scale for each block along the sum. Eight 4-bit weights, or
-/// four 8-bit ones, are packed into each uint32 at compile time, and shifts unpack them inside the
-/// product. The product sees them as [blocks, words in a block, weights in a word, columns].
-std::optional<Array> blocked_product(const ir::Contract& op, const Array& x, const Quantized& w) {
-  constexpr int64_t kNibbles = 8;
-  const auto shape = as_constants(w.integers.shape());
-  if (op.batch != 0 || op.depth != 1 || !shape || shape->size() != 2 || w.block_axis != 0 ||
-      w.block % kNibbles != 0 || !w.scale || w.block > shape->front()) {
-    return std::nullopt;
-  }
-  ir::Builder& builder = x.builder();
-  const Dim blocks = ceildiv(shape->front(), w.block);
-  const Dim columns = shape->back();
-  const auto padded_to_blocks = [&](const Array& unpadded, int64_t axis) {
-    return pad(unpadded, axis, 0, blocks * w.block - shape->front(),
-               nn::scalar(builder, 0, unpadded.dtype()));
-  };
-  const int64_t count = w.is_four_bits ? kNibbles : kNibbles / 2;
-  const int64_t bits = 32 / count;
-  const Dims depth{blocks, w.block / count, count};
-  const auto shifts = [&](const Array& places) {
-    return cast(broadcast_to(reshape(places, {count, 1}), joined(depth, {columns})),
-                DataType::UInt32) *
-           bits;
-  };
-  const Array fields =
-      cast(reshape(padded_to_blocks(w.integers, 0), joined(depth, {columns})), DataType::UInt32) &
-      ((1 << bits) - 1);
-  // The first weight takes the highest bits. Shifting left by a weight's position then brings it to
-  // the top, from where an arithmetic shift to the right extends its sign.
-  const Array placed =
-      nn::map(ScalarOp::ShiftLeft, {fields, shifts(count - 1 - nn::iota(builder, count))});
-  const Array words = behind_barrier(sum(placed, {2}, nn::Keep::Axes));
-
-  const Array top =
-      nn::map(ScalarOp::ShiftLeft, {words, shifts(behind_barrier(nn::iota(builder, count)))});
-  Array real = cast(nn::map(ScalarOp::ShiftRight, {cast(top, kSum), 32 - bits}), kReal);
-  const auto per_block = [&](const Array& parameter) {
-    return behind_barrier(
-        reshape(broadcast_to(parameter, {blocks, columns}), {blocks, 1, 1, columns}));
-  };
-  if (has_zero(w)) real = real - per_block(zero_of(w, kReal));
-  const Array rows =
-      reshape(padded_to_blocks(x, -1), joined(part(x.shape(), 0, x.rank() - 1), depth));
-  const Array weights = marked(ir::kDecoded, real * per_block(*w.scale));
-  return nn::emit(ir::Contract{0, 3, kReal}, {rows, weights});
-}
-
 /// Gives the sums of the products once the zero points are taken off.
 Array exact_sums(const ir::Op& op, const Quantized& x, const Quantized& w) {
   const ProductAxes axes(op, x.integers.rank(), w.integers.rank());
@@ -208,6 +144,11 @@ Array exact_sums(const ir::Op& op, const Quantized& x, const Quantized& w) {
 }
 
 }  // namespace
+
+Array zero_of(const Quantized& x, DataType dtype) {
+  const Array shift = nn::scalar(x.integers.builder(), x.shift, dtype);
+  return x.zero ? cast(*x.zero, dtype) + shift : shift;
+}
 
 Quantized as_signed(Quantized x) {
   if (is_signed_integer(x.integers.dtype())) return x;
@@ -266,7 +207,6 @@ std::optional<Array> weight_only_product(const ir::Op& op, const Array& x,
   const Quantized w = as_signed(weights);
   const auto* contract = std::get_if<ir::Contract>(&op);
   if (contract == nullptr || !w.scale) return std::nullopt;
-  if (w.block != 0) return blocked_product(*contract, x, w);
   const ProductAxes axes(op, x.rank(), w.integers.rank());
   if (!is_constant_along(w, axes.right_depth)) return std::nullopt;
   Array sums = multiplied(*contract, x, w.integers, kReal);

@@ -26,7 +26,13 @@ struct Quantized {
   int64_t block_axis = 0;
   /// Whether the integers lie in [-8, 7], or if they are unsigned in [0, 15].
   bool is_four_bits = false;
+  /// As in nn::Blocks.
+  int64_t activation_bits = 0;
 };
+
+inline bool has_zero(const Quantized& x) { return x.shift != 0 || x.zero; }
+/// Gives the whole zero point, which is `shift` plus `zero`.
+nn::Array zero_of(const Quantized& x, DataType dtype);
 
 /// Returns the most products of bytes that an int32 sum is sure to hold.
 constexpr int64_t longest_integer_sum(bool weights_have_zero_point) {

@@ -14,6 +14,7 @@
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
 #include "transform/optimize/use_def.h"
+#include "transform/optimize/grouped_queries.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -261,7 +262,11 @@ class OnlineRewriter {
     Builder& b = rewriter.builder();
     const auto now = [&](Value old) { return Array(b, rewriter.lookup({old})[0]); };
     if (const auto found = matcher_.softmax_product(node)) {
-      return {softmax_product(std::get<Contract>(op), now(found->scores), {b, operands[1]}, *found)
+      const auto& product = std::get<Contract>(op);
+      const nn::Arrays plain{now(found->scores), {b, operands[1]}};
+      const auto grouped = product.batch == 2 ? in_query_groups(plain[0], plain[1]) : std::nullopt;
+      const nn::Arrays& x = grouped ? *grouped : plain;
+      return {reshape(softmax_product(product, x[0], x[1], *found), rewriter.translate(node.results)[0].shape)
                   .value()};
     }
     if (node.results.size() != 1) return rewriter.copy(node, op, operands);

@@ -33,7 +33,7 @@ ir::Module specialize(const ir::Module& module, const Bindings& bindings);
 /// Inlines the composites that ask for overflow checks, with a check_float16 before each rounding.
 ir::Module insert_overflow_checks(const ir::Module& module);
 
-/// Inlines composites other than barriers and those of quantization, and calls that are neither
+/// Inlines composites other than barriers, kDecoded and those of quantization, and calls that are neither
 /// recursive nor large and repeated.
 ir::Module inline_calls(const ir::Module& module);
 /// As inline_calls, but it also leaves the composites for which `keeps` is true.
@@ -50,7 +50,7 @@ ir::Module round_softmax_to_bytes(const ir::Module& module);
 
 /// Makes products, convolutions and pooling work on the integers behind dequantized values, and
 /// inlines the composites of quantization.
-ir::Module use_integers(const ir::Module& module);
+ir::Module use_integers(const ir::Module& module, const Machine& machine);
 
 /// Multiplies out the scales, biases and zero points that follow an integer product.
 ir::Module fold_integer_epilogues(const ir::Module& module);
@@ -71,6 +71,10 @@ ir::Module expand_powers(const ir::Module& module);
 /// Moves casts from narrow floats to where they cost least, and removes those that are undone,
 /// as well as the overflow checks that cannot fail.
 ir::Module place_widening(const ir::Module& module, const Machine& machine);
+
+/// Stores once a table that is both gathered from and multiplied by, even if the model has it twice.
+ir::Module share_tied_weights(const ir::Module& module, const Machine& machine);
+bool is_lookup(const ir::Node& node);
 
 /// Moves each rounding to bfloat16 or to bytes up past the views before it.
 ir::Module round_early(const ir::Module& module);

@@ -29,4 +29,8 @@ std::optional<double> splat_of(const Builder& builder, Value value) {
   return element(*constant, 0).to_double();
 }
 
+nn::Array marked(std::string_view tag, const nn::Array& x) {
+  return nn::composite({std::string(tag)}, {x}, [](const nn::Arrays& same) { return same[0]; });
+}
+
 }  // namespace minitvm::optimize

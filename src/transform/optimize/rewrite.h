@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/ir/rewriter.h"
+#include "graph/nn/array.h"
 
 namespace minitvm::optimize {
 
@@ -28,5 +29,8 @@ const Tensor* constant_of(const ir::Builder& builder, ir::Value value);
 
 /// Returns the number if the value is a constant of one element, or a broadcast of one.
 std::optional<double> splat_of(const ir::Builder& builder, ir::Value value);
+
+/// Gives x through an identity that has one of the tags of markers.h.
+nn::Array marked(std::string_view tag, const nn::Array& x);
 
 }  // namespace minitvm::optimize

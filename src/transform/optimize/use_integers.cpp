@@ -23,6 +23,7 @@
 #include "transform/optimize/integer_products.h"
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
+#include "transform/optimize/block_products.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -33,8 +34,6 @@ using nn::Arrays;
 
 /// Adding this to an int8 gives a uint8, and keeps the order of values.
 constexpr int64_t kUnsignedOffset = 128;
-
-bool is_byte(DataType dtype) { return is_integer(dtype) && size_of(dtype) == 1; }
 
 /// Returns the tensor if the array is a constant or a reshaped constant, and otherwise null.
 const Tensor* elements_of(const Array& x) {
@@ -99,6 +98,8 @@ std::optional<Array> moved_parameter(const Op& op, const Dims& from, const Array
 
 class IntegerPropagator {
  public:
+  explicit IntegerPropagator(const Machine& machine) : machine_(machine) {}
+
   Values rewrite(Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
     const Arrays x = nn::arrays_of(rewriter.builder(), operands);
     const bool is_constant =
@@ -108,6 +109,9 @@ class IntegerPropagator {
     if (is_tagged(node, nn::kQuantize) && !is_constant) replacement = quantize(x[0], x[1], x[2]);
     if (node.is<Contract, Conv>())
       replacement = product(op, x[0], x[1], rewriter.from().type(node.results[0]).dtype);
+    if (node.is<Gather>() && x.size() == 2 && constants_.contains(operands[0]) &&
+        quantized_.contains(operands[0]))
+      replacement = block_lookup(quantized_.at(operands[0]), x[1], machine_);
     if (is_tagged(node, kSoftmaxProduct)) replacement = softmax_product(rewriter, node, x);
     if (is_tagged(node, nn::kDequantize) && unsigned_twins_.contains(operands[0]))
       replacement = dequantize(node, x);
@@ -176,13 +180,11 @@ class IntegerPropagator {
       form.shift += kUnsignedOffset;
     }
     if (is_blocked) {
-      const auto setting = [&](const char* name) {
-        return std::get<int64_t>(node.as<Composite>()->settings.at(name));
-      };
-      form.block = setting("block");
-      form.block_axis = setting("axis");
-      form.is_four_bits =
-          setting("bits") == 0 ? fits_four_bits(form.integers) : setting("bits") <= 4;
+      const nn::Blocks blocks = nn::Blocks::of(node);
+      form.block = blocks.length;
+      form.block_axis = blocks.axis;
+      form.is_four_bits = blocks.bits == 0 ? fits_four_bits(form.integers) : blocks.bits <= 4;
+      form.activation_bits = blocks.activation_bits;
     }
     return form;
   }
@@ -264,6 +266,7 @@ class IntegerPropagator {
         has_result_type(left) ? integer_product(op, *left, *right) : std::nullopt;
     if (made && result == kReal) from_integer_product_.insert(made->value());
     if (made || x.dtype() != kReal || !constants_.contains(w.value())) return made;
+    if (right->block != 0) return block_product(op, x, *right, machine_);
     if (steps_through_integer_product_) made = two_byte_product(op, x, *right);
     return made ? made : weight_only_product(op, x, *right);
   }
@@ -309,6 +312,7 @@ class IntegerPropagator {
     return signed_integers;
   }
 
+  const Machine& machine_;
   /// The integers behind each dequantized value.
   std::map<Value, Quantized> quantized_;
   /// The values that are computed from constants alone, such as weights.
@@ -340,10 +344,10 @@ bool has_integers(const Module& module) {
 
 }  // namespace
 
-Module use_integers(const Module& module) {
+Module use_integers(const Module& module, const Machine& machine) {
   if (!has_integers(module)) return module;
-  return rewrite_each(module, [](const Function&) {
-    return std::bind_front(&IntegerPropagator::rewrite, std::make_shared<IntegerPropagator>());
+  return rewrite_each(module, [&](const Function&) {
+    return std::bind_front(&IntegerPropagator::rewrite, std::make_shared<IntegerPropagator>(machine));
   });
 }
 

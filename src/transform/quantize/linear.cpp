@@ -49,7 +49,7 @@ Array dequantize_linear(Editor& editor, const Array& x, const Scaling& scaling,
   const auto formula = [&](const Arrays& params) {
     const Array zero = scaling.zero_point ? params[2] : nn::scalar(x.builder(), 0, x.dtype());
     if (scaling.block != 0) {
-      return nn::dequantize_blocks(params[0], params[1], zero, scaling.axis, scaling.block);
+      return nn::dequantize_blocks(params[0], params[1], zero, {scaling.axis, scaling.block});
     }
     const Array scale = spread(params[1], x, scaling.axis);
     const Array rounded = nn::dequantize(params[0], scale, spread(zero, x, scaling.axis));

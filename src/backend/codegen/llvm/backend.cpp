@@ -23,6 +23,7 @@
 #include "backend/ir/print.h"
 #include "runtime/cores.h"
 #include "support/base/error.h"
+#include "runtime/embedded.h"
 
 namespace minitvm::codegen {
 namespace {
@@ -166,8 +167,13 @@ class LlvmBackend : public Backend {
 
   LibraryImage build(const host::Program& program, const Tensor& weights,
                      const Machine& machine) const override {
-    return link(compile_parts(program, machine, Output::Object, weights.bytes()), weights,
-                machine.architecture);
+    auto objects = compile_parts(program, machine, Output::Object, weights.bytes());
+    if (program.decoder) {
+      const bool is_x86 = machine.architecture == Architecture::X86_64;
+      const mt_file& file = is_x86 ? mt_language_model_x86_64 : mt_language_model_aarch64;
+      objects.emplace_back(file.data, file.size);
+    }
+    return link(objects, weights, machine.architecture);
   }
 
   std::string build(const host::Program& program, const Machine& machine,

@@ -10,6 +10,7 @@
 #include "backend/ir/instructions.h"
 #include "support/base/error.h"
 #include "support/base/hash.h"
+#include <bit>
 
 namespace minitvm::codegen {
 namespace {
@@ -61,6 +62,13 @@ class Describer {
   }
   /// A pointer to the items, which have one type and so lie as in an array.
   Constant* list(const Constants& items) const { return define(module_, record(items)); }
+
+  /// A struct all of whose fields are int64.
+  template <class Struct>
+  Constant* numbers(const Struct& fields) const {
+    const auto each = std::bit_cast<std::array<int64_t, sizeof(Struct) / sizeof(int64_t)>>(fields);
+    return record(map_each(each, [&](int64_t number) { return int64(number); }));
+  }
 
   Constant* ports(const std::vector<TensorInfo>& infos) const {
     return list(map_each(infos, [&](const TensorInfo& info) {
@@ -128,8 +136,14 @@ void define_description(llvm::Module& module, const Machine& machine, const host
     return d.record(
         {d.int64(static_cast<int64_t>(each.input)), d.int64(each.initial.value_or(-1))});
   });
-  define(module, d.record({d.int64(std::ssize(state)), d.list(state)}), "minitvm_state")
-      ->setLinkage(llvm::GlobalValue::ExternalLinkage);
+  const auto export_list = [&](const Constants& items, const std::string& name) {
+    define(module, d.record({d.int64(std::ssize(items)), d.list(items)}), name)
+        ->setLinkage(llvm::GlobalValue::ExternalLinkage);
+  };
+  export_list(state, "minitvm_state");
+  const auto numbers = [&](const auto& fields) { return d.numbers(fields); };
+  if (!program.resized.empty()) export_list(map_each(program.resized, numbers), "minitvm_resized_state");
+  if (program.decoder) define_for_runtime(module, numbers(*program.decoder), "mt_the_decoder");
 }
 
 void define_device_code(llvm::Module& module, const Machine& machine, const host::Program& program,

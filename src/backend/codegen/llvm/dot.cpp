@@ -39,6 +39,8 @@ struct Registers {
   Value* sums;
 
   unsigned lanes() const { return Emitter::lanes_of(sums); }
+  /// x86 takes the unsigned bytes first, whichever operand has them. This is their place in a pair.
+  size_t unsigned_word() const { return dot.a_type == DataType::UInt8 ? 1 : 0; }
   Value* word_as(size_t i, DataType element) const {
     return e.CreateBitCast(words[i], e.memory_type(element, lanes() * 4 / size_of(element)));
   }
@@ -50,7 +52,9 @@ struct Registers {
   }
 };
 
-Value* vpdpbusd(const Registers& r) { return r.call(kVpdpbusd, {r.sums, r.words[1], r.words[0]}); }
+Value* vpdpbusd(const Registers& r) {
+  return r.call(kVpdpbusd, {r.sums, r.words[r.unsigned_word()], r.words[1 - r.unsigned_word()]});
+}
 
 Value* vpdpwssd(const Registers& r) { return r.call(kVpdpwssd, {r.sums, r.words[0], r.words[1]}); }
 
@@ -64,7 +68,8 @@ Value* vpmaddubsw(const Registers& r) {
   Value* narrow = nullptr;
   for (size_t i = 0; i < r.words.size(); i += 2) {
     Value* next =
-        r.call(kVpmaddubsw, {r.word_as(i + 1, DataType::Int8), r.word_as(i, DataType::Int8)});
+        r.call(kVpmaddubsw, {r.word_as(i + r.unsigned_word(), DataType::Int8),
+ r.word_as(i + 1 - r.unsigned_word(), DataType::Int8)});
     narrow = narrow != nullptr ? r.e.CreateAdd(narrow, next) : next;
   }
   return r.e.CreateAdd(r.sums,
@@ -126,7 +131,13 @@ Value* emit(const Registers& registers) {
       {"vpdpbusd", vpdpbusd}, {"vpmaddubsw", vpmaddubsw}, {"vpmaddwd", vpmaddwd},
       {"sdot", sdot},         {"smmla", smmla},           {"vdpbf16ps", vdpbf16ps},
       {"bfdot", bfdot},       {"vpdpwssd", vpdpwssd},     {"vpmaddwd.i16", vpmaddwd_i16}};
-  return emitters.at(registers.dot.instruction->name)(registers);
+  const auto emitter = emitters.at(registers.dot.instruction->name);
+  if (emitter == vpmaddubsw) return emitter(registers);
+  Value* sums = registers.sums;
+  for (size_t i = 0; i < registers.words.size(); i += 2) {
+    sums = emitter({registers.e, registers.dot, part(registers.words, i, i + 2), sums});
+  }
+  return sums;
 }
 
 }  // namespace

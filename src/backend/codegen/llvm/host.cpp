@@ -175,6 +175,13 @@ class HostEmitter {
     set_block(i.slot, runtime("mt_make_unique",
                               {pointer({i.slot}), block(i.slot), checked(i.bytes)}, b_.getPtrTy()));
   }
+  void emit(const Lend& i) {
+    set_block(i.slot, runtime("mt_lend", {pointer({i.slot}), b_.number(i.only_appends ? 1 : 0)}, b_.getPtrTy()));
+  }
+  void emit(const ChangeState& /*i*/) { runtime("mt_change_state", {}); }
+  void emit(const WriteBack& i) {
+    runtime("mt_write_back", {pointer(i.to), pointer(i.from), unchecked(i.bytes)});
+  }
   void emit(const Assign& i) { assign(i.to, values_of(i.from)); }
   void emit(const Copy& i) { copy("copy", pointer(i.to), pointer(i.from), unchecked(i.bytes)); }
   void emit(const ReadScalar& i) {

@@ -32,7 +32,9 @@ Stmt repeat(const Symbol& variable, Block body, LoopMode mode = LoopMode::Serial
 /// The Dot that the statement adds, if its instruction may saturate.
 const Dot* saturating_dot(const Stmt& stmt) {
   const Dot* dot = stmt.as<Store>() != nullptr ? stmt.as<Store>()->value->as<Dot>() : nullptr;
-  return dot != nullptr && !dot->instruction->exact_alternative.empty() ? dot : nullptr;
+  const bool is_exact =
+      dot == nullptr || dot->has_nibbles || dot->instruction->exact_alternative.empty();
+  return is_exact ? nullptr : dot;
 }
 
 Dot exact(Dot dot) {

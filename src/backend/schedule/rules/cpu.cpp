@@ -42,6 +42,7 @@ void schedule_on_cpu(ScheduleBuilder& builder, const Name& root, bool with_winog
   const std::optional<Name> sum = reduction_under(builder, root);
   if (!sum) return schedule_rows(builder, root);
   builder.scheduled.insert(*sum);
+  if (try_schedule_blocks(builder, root, *sum)) return;
   if (with_winograd && !is_cached && try_schedule_winograd(builder, root, *sum)) return;
   if (!try_schedule_product(builder, root, *sum)) schedule_windows(builder, root, *sum);
 }

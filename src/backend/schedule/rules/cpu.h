@@ -1,7 +1,7 @@
 #pragma once
 
-// The default schedule on a CPU. It has five rules, each in a file of its own: for contractions,
-// for Winograd's method, for attention, for sliding windows, and for everything else, row by row.
+// The default schedule on a CPU. It has six rules, each in a file of its own: for contractions,
+// for products in blocks, for Winograd's method, for attention, for sliding windows, and for everything else, row by row.
 // In all of them `root` is the stage whose loops are outermost. Where there is a reduction `sum`,
 // the root is its epilogue, which reads it elementwise.
 
@@ -18,6 +18,9 @@ void schedule_on_cpu(ScheduleBuilder& builder, const Name& root, bool with_winog
 
 /// Schedules `sum` as a contraction, and says whether it did.
 bool try_schedule_product(ScheduleBuilder& builder, const Name& root, const Name& sum);
+
+/// Schedules `sum` if it scales and adds up the integer sums of blocks, and says whether it did.
+bool try_schedule_blocks(ScheduleBuilder& builder, const Name& root, const Name& sum);
 
 /// Says whether Winograd's method is chosen for `sum`, which here may also be the root itself. If
 /// so, only the filter's transform and the products are left to be scheduled.

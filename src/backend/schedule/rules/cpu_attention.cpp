@@ -7,6 +7,9 @@
 //         compute the group's scores, their softmax, and the product with the values
 //         merge those into the running sums
 //     divide the sums, and run the epilogue
+//
+// A decoding step has one query, and too few heads to share out. Each block of keys is then a task,
+// whose sums are stored, and a second nest merges those.
 
 #include "backend/schedule/rules/chains.h"
 #include "backend/schedule/rules/cpu.h"
@@ -21,6 +24,10 @@ void schedule_attention(ScheduleBuilder& builder, const Name& root, const Name& 
   const Name block = builder.stage(softmax).axes.back().name();
   builder.scheduled.insert(softmax);
 
+  const bool has_one_query = builder.stage(root).axes.rbegin()[1].extent() == 1;
+  const bool splits_keys = builder.choose_flag(softmax, "split keys", has_one_query);
+  if (splits_keys) builder.apply(softmax, block, Param::rfactor());
+
   const int64_t group = builder.choose_number(softmax, "own rows", kOwnRows, {6, 8, 12, 16, 48});
   const int64_t groups = builder.choose_number(softmax, "groups", 4, {1, 2, 8});
   for (const Name& stage : {root, softmax}) {
@@ -30,7 +37,7 @@ void schedule_attention(ScheduleBuilder& builder, const Name& root, const Name& 
   builder.parallel(root, joined(heads, {outer(query)}));
   builder.reorder(softmax, {block, outer(query), inner(query), outer(column), inner(column)});
   builder.compute_at(softmax, {root, outer(query)});
-  place_chain(builder, chain_before(builder, {softmax}), {softmax, outer(query)});
+  if (!splits_keys) place_chain(builder, chain_before(builder, {softmax}), {softmax, outer(query)});
 }
 
 }  // namespace minitvm::schedule

@@ -81,7 +81,7 @@ void prefetch_b(const TiledProduct& p, const BlockLoops& loops, bool is_b_one_bl
                                                           : loops.over_blocks.back();
   const bool has_next = p.is_column_major() || !is_b_one_block || !matrices.empty();
   if (p.builder.choose_flag(p.sum, "prefetch", has_next)) {
-    p.builder.apply(p.root, loop, Param::prefetch(packed(p.sum, p.product.b.load)));
+    p.builder.apply(p.root, loop, Param::prefetch(p.packs_b() ? packed(p.sum, p.product.b.load) : p.product.b.buffer->name));
   }
 }
 
@@ -293,7 +293,8 @@ bool try_schedule_product(ScheduleBuilder& builder, const Name& root, const Name
   if (product->column.extent().as_constant() && !contains(chain, product->b.buffer->name) &&
       choose_chaining(builder, sum, product->a.buffer, chain)) {
     // The chain keeps its axes, so the product does too. A task's rows are then a box.
-    const Axes rows = std::exchange(product->rows, {});
+    Axes rows = std::exchange(product->rows, {});
+    while (rows.size() > 1 && rows.back().extent() == 1) rows.pop_back();
     if (!rows.empty()) product->rows = {rows.back()};
     rows.size() >= 2 && has_window(builder, chain)
         ? after_image_chain(builder, root, sum, *product, chain, rows.rbegin()[1])

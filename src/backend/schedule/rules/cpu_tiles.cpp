@@ -76,7 +76,7 @@ int64_t TiledProduct::panel_bytes(int64_t depth) const {
 bool TiledProduct::are_b_rows_far_apart() const {
   constexpr int64_t kLeastRowBytes = 512;
   const int64_t row_bytes = typical(product.column.extent()) * size_of(product.b.buffer->dtype);
-  return row_bytes >= kLeastRowBytes &&
+  return !product.b.is_in_panels && row_bytes >= kLeastRowBytes &&
          !Core(builder.machine).keeps_close(static_cast<double>(row_bytes * depth()));
 }
 
@@ -155,9 +155,10 @@ void TiledProduct::choose_tile(std::optional<int64_t> most_rows) {
 
   const int64_t all_rows = row_ ? typical(row_->extent()) : 1;
   const bool is_b_reused = all_rows > (are_b_rows_far_apart() ? 1 : kFewTiles) * tile_.rows;
-  packs_b_ = product.b.is_constant || has_words(product) ||
+  packs_b_ = !product.b.is_in_panels &&
+             (product.b.is_constant || has_words(product) ||
              !has_unit_stride(access(product.b), product.column) ||
-             builder.choose_flag(sum, "pack", is_b_reused);
+             builder.choose_flag(sum, "pack", is_b_reused));
 }
 
 // ---- Making the loops

@@ -218,12 +218,28 @@ void pack(Plan& plan, StagePlan& reader, const Name& axis_name, int64_t load_num
   });
 }
 
+/// The partial results of an online reduction are the terms that `blockwise` has made of its blocks.
+/// They get the axes of that transform's stages, in which the block comes before the columns.
+static void store_blocks(Plan& plan, StagePlan& online, int64_t width) {
+  if (!online.is_blockwise || width != 0 || !online.relations.empty()) {
+    refuse("an online reduction is split by blockwise first, and then only into its blocks");
+  }
+  Stage& stage = online.stage;
+  Axes axes = spatial_axes(stage);
+  axes.insert(axes.end() - (axes.empty() ? 0 : 1), {stage.axes.back().symbol});
+  Stage parts = local_stage(partial(stage.name()), axes, stage.values());
+  parts.domain = stage.domain;
+  const Buffers stored = plan.add_producer(online, with_own_axes(parts)).stage.outputs();
+  stage.value = load(stored[0], coordinates_of(axes));
+  for (size_t i = 1; i < stored.size(); ++i) stage.others[i - 1].value = load(stored[i], coordinates_of(axes));
+}
+
 void rfactor(Plan& plan, StagePlan& reduction, const Name& loop_name, int64_t width) {
   if (reduction.loops[reduction.position(loop_name)].kind != AxisKind::Reduce ||
       !reduction.stage.is_reduction()) {
     refuse("it is no reduction loop");
   }
-  if (reduction.stage.is_online()) refuse("an online reduction is split by blockwise");
+  if (reduction.stage.is_online()) return store_blocks(plan, reduction, width);
   for (const Loop& loop : reduction.loops) {
     if (loop.kind == AxisKind::Reduce && loop.mode != LoopMode::Serial) {
       refuse("{} is already annotated", loop.name);

@@ -15,12 +15,6 @@
 namespace minitvm::onnx {
 namespace {
 
-void expect_unset(const Node& n, const std::vector<std::string_view>& flags) {
-  for (const std::string_view flag : flags) {
-    if (n.flag(flag)) fail("{}={} is not supported", flag, n.integer(flag, 0));
-  }
-}
-
 /// Adds an optional input to x, if the node has it.
 Array plus_input(const Node& n, const Array& x, std::string_view input) {
   return n.has_input(input) ? x + cast(n[input], x.dtype()) : x;
@@ -195,7 +189,6 @@ Arrays split_parts(const Array& packed, const Dims& widths, const Ints& heads) {
 }
 
 Arrays projected_attention(const Node& n) {
-  expect_unset(n, {"do_rotary", "past_present_share_buffer"});
   const Array packed = plus_input(n, matmul(n["input"], n["weights"]), "bias");
   Dims widths = to_dims(n.integers("qkv_hidden_sizes", {}));
   if (widths.empty()) widths.assign(3, floordiv(packed.extent(-1), 3));
@@ -262,17 +255,13 @@ Arrays grouped_heads(const Node& n) {
                      counts);
 }
 
-/// Gives a KV cache of `capacity` positions. Each sample keeps its first `past` positions, which
-/// `now` follows, and the rest are zeros.
-Array updated_kv_cache(const std::optional<Array>& cache, const Array& now, const Array& past,
-                       const Dim& capacity) {
-  const Array position = nn::iota(now.builder(), capacity);
-  const Array sample = nn::coordinate(now.builder(), {now.extent(0), capacity}, 0);
-  const Array fresh = move_axis(gather(move_axis(now, 2, 1), {sample, position - past}), 1, 2);
-  if (!cache) return fresh;
-  const Array zero = nn::scalar(now.builder(), 0, now.dtype());
-  return where(unsqueeze(less(position, past), {1, 3}),
-               pad(*cache, 2, 0, capacity - cache->extent(2), zero), fresh);
+/// Applies the RMS norm that some models give each head of the query and of the key.
+Array with_head_norm(const Node& n, const Array& heads, std::string_view which) {
+  const std::string weight = fmt::format("{}_norm_weight", which);
+  if (!n.has_input(weight)) return heads;
+  const double epsilon =
+      n.number(fmt::format("{}_norm_epsilon", which), n.number("qk_norm_epsilon", 1e-6));
+  return cast(rms_norm(widen(heads), {-1}, epsilon, n[weight]), heads.dtype());
 }
 
 /// Gives the positions that GroupQueryAttention's `position_ids` stand for. For a first prompt,
@@ -306,8 +295,10 @@ nn::AttentionMask group_query_mask(const Node& n, const Array& past, const Array
 }
 
 Arrays group_query_attention(const Node& n) {
-  expect_unset(n, {"qk_output"});
+  if (n.has_input("k_scale") || n.has_input("v_scale")) fail("a quantized cache is not supported");
   Arrays heads = grouped_heads(n);
+  heads[0] = with_head_norm(n, heads[0], "q");
+  heads[1] = with_head_norm(n, heads[1], "k");
   const Dim length = heads[0].extent(2);
   const Dim total = n.dim("total_sequence_length");
   const Array used = reshape(checked_positions(n["seqlens_k"], total), {heads[0].extent(0), 1}) + 1;
@@ -328,8 +319,8 @@ Arrays group_query_attention(const Node& n) {
   }
   // A layer that shares another's cache brings no keys, and finds them all there.
   const Array cached = maximum(used - heads[1].extent(2), 0);
-  const Array key = updated_kv_cache(n.optional_input("past_key"), heads[1], cached, capacity);
-  const Array value = updated_kv_cache(n.optional_input("past_value"), heads[2], cached, capacity);
+  const Array key = nn::updated_kv_cache(n.optional_input("past_key"), heads[1], cached, capacity);
+  const Array value = nn::updated_kv_cache(n.optional_input("past_value"), heads[2], cached, capacity);
 
   nn::GroupedAttention options =
       attention_options(n, group_query_mask(n, past, used, length, total, capacity));
@@ -342,8 +333,6 @@ Arrays group_query_attention(const Node& n) {
 }
 
 Array microsoft_rotary_embedding(const Node& n) {
-  expect_unset(n, {"is_packed_batching"});
-  if (n.number("scale", 1) != 1) fail("a scale other than 1 is not supported");
   const Dim pairs = n.flag("rotary_embedding_dim") ? n.positive("rotary_embedding_dim") / 2
                                                    : n["cos_cache"].extent(-1);
   const Dim count = n.flag("num_heads") ? n.positive("num_heads")
@@ -370,7 +359,7 @@ Operators microsoft_operators() {
   return {
       {"SimplifiedLayerNormalization", "X scale", "axis epsilon stash_type", simplified_layer_norm},
       {"com.microsoft.Attention", "input weights bias mask_index past attention_bias",
-       "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
+       "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 qkv_hidden_sizes "
        "rotary_embedding_dim scale unidirectional",
        projected_attention},
       {"com.microsoft.BiasAdd", "X bias skip", "",
@@ -394,9 +383,10 @@ Operators microsoft_operators() {
        channels_last_group_norm},
       {"com.microsoft.GroupQueryAttention",
        "query key value past_key past_value seqlens_k total_sequence_length cos_cache sin_cache "
-       "position_ids attention_bias head_sink",
-       "causal do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved "
-       "scale smooth_softmax softcap",
+       "position_ids attention_bias head_sink k_scale v_scale q_norm_weight k_norm_weight",
+       "causal do_rotary k_norm_epsilon k_quant_type=NONE kv_cache_bit_width=0 kv_num_heads "
+       "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output=0 rotary_interleaved "
+       "scale sliding_window_cache=0 smooth_softmax softcap v_quant_type=NONE",
        group_query_attention},
       {"com.microsoft.MultiHeadAttention",
        "query key value bias key_padding_mask attention_bias past_key past_value",
@@ -404,7 +394,7 @@ Operators microsoft_operators() {
       {"com.microsoft.QuickGelu", "X", "alpha",
        [](const Node& n) { return swish(n["X"], n.number("alpha", 1.702)); }},
       {"com.microsoft.RotaryEmbedding", "input position_ids cos_cache sin_cache",
-       "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
+       "interleaved is_packed_batching=0 num_heads rotary_embedding_dim scale=1",
        microsoft_rotary_embedding},
       {"com.microsoft.SkipLayerNormalization", "input skip gamma beta bias", "epsilon",
        skip_layer_norm},

@@ -69,7 +69,7 @@ Array dequantize_linear(const Node& n) {
   const Array zero_point = n.has_input("x_zero_point") ? decoded(n, "x_zero_point")
                                                        : nn::scalar(n.builder(), 0, x.dtype());
   if (const int64_t block = n.integer("block_size", 0); block > 0 && product(scale.shape()) != 1) {
-    return dequantize_blocks(x, scale, zero_point, n.integer("axis", 1), block);
+    return dequantize_blocks(x, scale, zero_point, {n.integer("axis", 1), block});
   }
   return dequantize(x, broadcastable(n, scale), broadcastable(n, zero_point));
 }
@@ -123,39 +123,6 @@ Array quantized_conv(const Node& n) {
   return requantize(n, sums, scale, 1);
 }
 
-/// Gives the first `count` numbers of `bits` bits in each row of bytes, the lowest bits first.
-Array unpacked(const Array& bytes, const Dim& rows, int64_t bits, const Dim& count) {
-  const Dim length = ceildiv(count * bits, 8);
-  const Array shifts = cast(nn::iota(bytes.builder(), 8 / bits) * bits, DataType::UInt8);
-  const Array shifted = nn::map(ScalarOp::ShiftRight, {reshape(bytes, {rows, length, 1}), shifts});
-  return slice(reshape(shifted & ((1 << bits) - 1), {rows, length * (8 / bits)}), 1, 0, count);
-}
-
-Array matmul_n_bits(const Node& n) {
-  const int64_t depth = n.get<int64_t>("K");
-  const int64_t columns = n.get<int64_t>("N");
-  const int64_t bits = n.integer("bits", 4);
-  const int64_t block = n.get<int64_t>("block_size");
-  if (bits != 2 && bits != 4 && bits != 8) fail("'bits' is {}, not 2, 4 or 8", bits);
-  if (block < 8 || block % 8 != 0) fail("'block_size' is {}, not a multiple of 8", block);
-  if (depth < 1 || columns < 1) fail("'K' and 'N' must be positive");
-  if (n["B"].dtype() != DataType::UInt8) fail("B is {}, not uint8", name_of(n["B"].dtype()));
-  if (n.has_input("g_idx")) fail("group indices are not supported");
-
-  const Dim blocks = ceildiv(depth, block);
-  Array zero_point = nn::scalar(n.builder(), 1 << (bits - 1), DataType::UInt8);
-  if (n.has_input("zero_points")) {
-    zero_point = is_float(n["zero_points"].dtype())
-                     ? reshape(n["zero_points"], {columns, blocks})
-                     : unpacked(n["zero_points"], columns, bits, blocks);
-  }
-  const Array integers = slice(unpacked(n["B"], columns, bits, blocks * block), 1, 0, depth);
-  const Array weights = dequantize_blocks(integers, widen(reshape(n["scales"], {columns, blocks})),
-                                          zero_point, 1, block, bits);
-  const Array result = matmul(widen(n["A"]), transpose(weights, {1, 0}));
-  return cast(n.has_input("bias") ? result + widen(n["bias"]) : result, n["A"].dtype());
-}
-
 }  // namespace
 
 Operators quantization_operators() {
@@ -172,8 +139,6 @@ Operators quantization_operators() {
        quantized_matmul},
       {"QuantizeLinear", "x y_scale y_zero_point",
        "axis block_size output_dtype precision saturate", quantize_linear, Trait::SmallTypes},
-      {"com.microsoft.MatMulNBits", "A B scales zero_points g_idx bias",
-       "K N accuracy_level bits block_size", matmul_n_bits},
   };
 }
 

@@ -3,6 +3,25 @@
 #include <map>
 
 namespace minitvm::onnx {
+namespace {
+
+void expect_understood(std::string_view name, const proto::Attribute& value,
+                       std::string_view understood) {
+  // The first opsets gave many operators a hint, `consumed_inputs`, that changes no result.
+  const std::string listed = fmt::format(" {} consumed_inputs ", understood);
+  const auto lists = [&](const std::string& text) { return listed.find(text) != listed.npos; };
+  if (lists(fmt::format(" {} ", name))) return;
+  if (!lists(fmt::format(" {}=", name))) fail("the attribute '{}' is not supported", name);
+  const std::string text =
+      std::visit(Overloaded{[](int64_t number) { return std::to_string(number); },
+                            [](double number) { return fmt::format("{}", number); },
+                            [](std::string_view word) { return std::string(word); },
+                            [](const auto&) { return std::string("..."); }},
+                 value);
+  if (!lists(fmt::format(" {}={} ", name, text))) fail("{}={} is not supported", name, text);
+}
+
+}  // namespace
 
 Arrays Operator::apply(const Node& node) const {
   if (node.message().domain.empty() && node.opset() < 1) {
@@ -17,12 +36,8 @@ Arrays Operator::apply(const Node& node) const {
   for (size_t i = 0; trait == Trait::Moves && i < node.output_count(); ++i) {
     node.set_small_type(i, node.small_type_of(node.input_name(0)));
   }
-  // The first opsets gave many operators a hint, `consumed_inputs`, that changes no result.
-  const std::string listed = fmt::format(" {} consumed_inputs ", attributes);
-  for (const auto& attribute : node.message().attributes) {
-    if (listed.find(fmt::format(" {} ", attribute.first)) == std::string::npos) {
-      fail("the attribute '{}' is not supported", attribute.first);
-    }
+  for (const auto& [attribute, value] : node.message().attributes) {
+    expect_understood(attribute, value, attributes);
   }
   return std::visit([&](auto function) { return Arrays{function(node)}; }, build);
 }
@@ -37,7 +52,7 @@ const Operator* find_operator(const proto::Node& node) {
           quantization_operators(), random_operators(),        recurrent_operators(),
           reduction_operators(),    resize_operators(),        sampling_operators(),
           sequence_operators(),     shape_operators(),         signal_operators(),
-          training_operators(),     window_operators()}) {
+          training_operators(),     window_operators(), block_operators()}) {
       for (const Operator& op : family) {
         ensure(table.emplace(op.name, op).second, "an operator has two rows");
       }

@@ -40,7 +40,8 @@ struct Operator {
   /// except that operators which share a builder share its names.
   std::string_view inputs;
   /// These are the attributes that the builder understands, separated by spaces. Any other is
-  /// refused, because it may be a newer opset's, and change the answer.
+  /// refused, because it may be a newer opset's, and change the answer. One that is written as
+  /// "name=value" is understood only at that value, which is its default.
   std::string_view attributes;
   std::variant<Array (*)(const Node&), Arrays (*)(const Node&)> build;
   Trait trait = Trait::None;
@@ -61,6 +62,7 @@ const Operator* find_operator(const proto::Node& node);
 // Each family of operators has its rows in a file of its own.
 Operators activation_operators();
 Operators attention_operators();
+Operators block_operators();
 Operators control_operators();
 Operators elementwise_operators();
 Operators generator_operators();

@@ -1,0 +1,101 @@
+// These are ONNX Runtime's operators on weights of a few bits, which have a scale for each block.
+
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/product.h"
+#include "graph/nn/quantize.h"
+#include "onnx/import/ops/table.h"
+#include "onnx/small_types.h"
+
+namespace minitvm::onnx {
+namespace {
+
+int64_t bits_of(const Node& n) {
+  const int64_t bits = n.integer("bits", 4);
+  if (bits != 2 && bits != 4 && bits != 8) fail("'bits' is {}, not 2, 4 or 8", bits);
+  return bits;
+}
+
+/// Gives the first `count` numbers of `bits` bits in each row of bytes, the lowest bits first.
+Array unpacked(const Array& bytes, const Dims& rows, int64_t bits, const Dim& count) {
+  const Dim length = ceildiv(count * bits, 8);
+  const Array shifts = cast(nn::iota(bytes.builder(), 8 / bits) * bits, DataType::UInt8);
+  const Array shifted =
+      nn::map(ScalarOp::ShiftRight, {reshape(bytes, joined(rows, {length, 1})), shifts});
+  return slice(reshape(shifted & ((1 << bits) - 1), joined(rows, {length * (8 / bits)})), -1, 0,
+               count);
+}
+
+/// The accuracy level names the narrowest type to which A may be rounded.
+int64_t activation_bits_of(const Node& n) {
+  enum Level : uint8_t { Unset, Float32, Float16, BFloat16, Int8 };
+  const int64_t level = n.integer("accuracy_level", Unset);
+  return level == Int8 ? 8 : level == Float16 || level == BFloat16 ? 16 : 0;
+}
+
+Array matmul_n_bits(const Node& n) {
+  const int64_t depth = n.get<int64_t>("K");
+  const int64_t columns = n.get<int64_t>("N");
+  const int64_t bits = bits_of(n);
+  const int64_t block = n.get<int64_t>("block_size");
+  if (block < 8 || block % 8 != 0) fail("'block_size' is {}, not a multiple of 8", block);
+  if (depth < 1 || columns < 1) fail("'K' and 'N' must be positive");
+  if (n["B"].dtype() != DataType::UInt8) fail("B is {}, not uint8", name_of(n["B"].dtype()));
+  if (n.has_input("g_idx")) fail("group indices are not supported");
+
+  const Dim blocks = ceildiv(depth, block);
+  Array zero_point = nn::scalar(n.builder(), 1 << (bits - 1), DataType::UInt8);
+  if (n.has_input("zero_points")) {
+    zero_point = is_float(n["zero_points"].dtype())
+                     ? reshape(n["zero_points"], {columns, blocks})
+                     : unpacked(n["zero_points"], {columns}, bits, blocks);
+  }
+  const Array integers = slice(unpacked(n["B"], {columns}, bits, blocks * block), 1, 0, depth);
+  const Array weights =
+      dequantize_blocks(integers, widen(reshape(n["scales"], {columns, blocks})), zero_point,
+                        {1, block, bits, activation_bits_of(n)});
+  const Array result = matmul(widen(n["A"]), transpose(weights, {1, 0}));
+  return cast(n.has_input("bias") ? result + widen(n["bias"]) : result, n["A"].dtype());
+}
+
+Array gather_block_quantized(const Node& n) {
+  const SmallType* small = n.small_type_of("data");
+  if (small != nullptr ? small->is_float() : n["data"].dtype() != DataType::UInt8) {
+    fail("the data is not int4, uint4 or uint8");
+  }
+  const int64_t block = n.has("block_size") ? n.positive("block_size") : 128;
+  const int64_t bits = small != nullptr ? 4 : bits_of(n);
+  const Array scales = widen(n.of_rank("scales", n["data"].rank()));
+  // The numbers of a uint8 tensor are packed along its last axis.
+  const auto integers = [&](std::string_view input, const Dim& count) {
+    const Dims rows = part(scales.shape(), 0, scales.rank() - 1);
+    const Dims own = part(n[input].shape(), 0, rows.size());
+    return small != nullptr ? n[input] : unpacked(n[input], own, bits, count);
+  };
+  const Array data = integers("data", n["data"].extent(-1) * (8 / bits));
+  const Array zero_point =
+      n.has_input("zero_points")
+          ? integers("zero_points", scales.extent(-1))
+          : nn::scalar(n.builder(), small != nullptr ? 0 : 1 << (bits - 1), data.dtype());
+  const Array table =
+      dequantize_blocks(data, scales, zero_point, {n.integer("quantize_axis", 1), block, bits});
+
+  // Unlike in Gather, an index that is out of range gives zeros.
+  const int64_t axis = table.axis(n.integer("gather_axis", 0));
+  const Array indices = cast(n["indices"], DataType::Int64);
+  const Array wrapped = where(less(indices, 0), indices + table.extent(axis), indices);
+  return cast(take(table, wrapped, axis), n["scales"].dtype());
+}
+
+}  // namespace
+
+Operators block_operators() {
+  return {
+      {"com.microsoft.GatherBlockQuantized", "data indices scales zero_points",
+       "bits block_size gather_axis quantize_axis", gather_block_quantized, Trait::SmallTypes},
+      {"com.microsoft.MatMulNBits", "A B scales zero_points g_idx bias",
+       "K N accuracy_level bits block_size weight_prepacked=0", matmul_n_bits},
+  };
+}
+
+}  // namespace minitvm::onnx
