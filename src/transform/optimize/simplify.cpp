@@ -60,6 +60,7 @@ class Simplifier {
             std::visit([&](const auto& kind) { return rule(kind, operands); }, op)) {
       return *simpler;
     }
+    if (const Simpler size = as_size(op, operands)) return *size;
     uint64_t key = hash(op);
     for (const Value operand : operands) key = hash_combine(key, id(operand));
     for (auto [entry, end] = made_.equal_range(key); entry != end; ++entry) {
@@ -68,6 +69,56 @@ class Simplifier {
       if (earlier.operands == operands && earlier.op == op) return entry->second;
     }
     return made_.emplace(key, b_->apply(op, operands))->second;
+  }
+
+  /// Arithmetic on sizes gives a size, as when a model counts the ones of a mask that is all ones.
+  Simpler as_size(const Op& op, const Values& x) {
+    const std::optional<Dim> size = size_after(op, x);
+    if (!size || size->as_constant() || is_long(*size)) return {};
+    const Value value = make(DimValue{*size});
+    const auto* reduce = std::get_if<Reduce>(&op);
+    const Dims& shape = b_->shape(x[0]);
+    return make(Broadcast{reduce != nullptr ? pick(shape, complement(reduce->axes, shape.size())) : shape}, {value});
+  }
+
+  /// The size that each element of an int64 result equals.
+  std::optional<Dim> size_after(const Op& op, const Values& x) const {
+    const bool may_be = std::holds_alternative<Map>(op) || std::holds_alternative<Reduce>(op) ||
+                        op == Op(Cast{DataType::Int64});
+    const auto sizes = may_be ? map_each(x, [&](Value each) { return size_in(each); })
+                              : std::vector<std::optional<Dim>>(1);
+    if (contains(sizes, std::nullopt)) return {};
+    const Dim& first = sizes[0].value();
+    if (std::holds_alternative<Cast>(op)) return first;
+    if (b_->dtype(x[0]) != DataType::Int64) return {};
+    if (const auto* reduce = std::get_if<Reduce>(&op)) {
+      const Dim count = product(pick(b_->shape(x[0]), reduce->axes));
+      if (reduce->accumulator != DataType::Int64) return {};
+      if (reduce->combiner == ScalarOp::Add && first == 1) return count;
+      const bool picks = reduce->combiner == ScalarOp::Min || reduce->combiner == ScalarOp::Max;
+      return picks && count.range().low >= 1 ? std::optional(first) : std::nullopt;
+    }
+    switch (std::get<Map>(op).op) {
+      case ScalarOp::Add: return first + sizes[1].value();
+      case ScalarOp::Sub: return first - sizes[1].value();
+      case ScalarOp::Min: return min(first, sizes[1].value());
+      case ScalarOp::Max: return max(first, sizes[1].value());
+      default: return {};
+    }
+  }
+
+  /// The size that each element equals, if it is small enough for int32.
+  std::optional<Dim> size_in(Value value) const {
+    const auto is_index = [&](Value each) {
+      return b_->dtype(each) == DataType::Int64 || b_->dtype(each) == DataType::Int32;
+    };
+    for (const Node* node = b_->definition(value);
+         node != nullptr && node->is<Broadcast, Reshape, Cast>() && is_index(value);
+         node = b_->definition(value)) {
+      value = node->operands[0];
+    }
+    const std::optional<Dim> size = is_index(value) ? dim_of(value) : std::nullopt;
+    return size && size->range().low >= INT32_MIN && size->range().high <= INT32_MAX ? size : std::nullopt;
   }
 
   static Simpler rule(const auto& /*op*/, const Values& /*operands*/) { return {}; }

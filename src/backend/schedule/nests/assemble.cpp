@@ -37,11 +37,16 @@ std::vector<Access> loads_from(const Block& block, const Buffers& buffers) {
   return loads;
 }
 
-/// Sends the block's accesses to the buffers that hold just the region.
-void redirect(Block& block, const Buffers& from, const Buffers& to, const Region& region) {
+/// Sends the block's accesses to the buffers that hold just the region. A register tile has its
+/// spare rows too, and a clamped index into it would keep it out of the registers.
+void redirect(Block& block, const Buffers& from, const Buffers& to, const Region& region, bool is_tile) {
   const auto rebase = [&](Access access) {
     if (!contains(from, access.buffer)) return access;
     for (size_t i = 0; i < region.size(); ++i) {
+      const std::optional<Dim> free = unclamped(access.index[i], access.buffer->shape[i] - 1);
+      if (is_tile && free && always(in_range(*free - region[i].start, region[i].extent))) {
+        access.index[i] = *free;
+      }
       access.index[i] = region[i].place_of(access.index[i] - region[i].start);
     }
     return Access{to[index_of(from, access.buffer)], access.index};
@@ -111,7 +116,7 @@ class Assembler {
                          map_each(*region, std::mem_fn(&Span::stored_extent)));
     });
     Block& body = path.back()->body;
-    redirect(body, plan.stage.outputs(), storage, *region);
+    redirect(body, plan.stage.outputs(), storage, *region, plan.stage.value->as<Dot>() != nullptr);
     const size_t nest_index = find(*plan.place).first;
     append(all_.nests[nest_index].locals, storage);
     body = joined(build(plan, *region, storage, facts_along(path), nest_index), body);

@@ -12,7 +12,7 @@ namespace {
 using namespace kernel;
 
 constexpr int64_t kPrefetchedBytes = 64;
-constexpr int64_t kMaxHints = 4;
+constexpr int64_t kMaxHints = 8;
 
 std::optional<Access> own_load(const Stmt& stmt, const Name& buffer) {
   for (const Access& access : own_loads(stmt)) {

@@ -22,17 +22,6 @@ SymbolSet indices_in(const Dim& dim) {
   return symbols;
 }
 
-/// Gives i for an index of the form min(i, last), and otherwise nothing. A register tile that
-/// overhangs its stage reads its spare rows in that way.
-std::optional<Dim> unclamped(const Dim& index, const Dim& last) {
-  const Atom* atom = index.as_atom();
-  if (atom == nullptr || atom->kind != Atom::Kind::Min || atom->operands.size() != 2 ||
-      !contains(atom->operands, last)) {
-    return std::nullopt;
-  }
-  return atom->operands[atom->operands[0] == last ? 1 : 0];
-}
-
 /// The span of one axis that the loads read for given values of the `fixed` variables.
 Span span_read(const std::vector<Access>& loads, size_t axis, const SymbolSet& fixed,
                const std::vector<Condition>& facts) {
@@ -69,6 +58,15 @@ Span span_read(const std::vector<Access>& loads, size_t axis, const SymbolSet& f
 }
 
 }  // namespace
+
+std::optional<Dim> unclamped(const Dim& index, const Dim& last) {
+  const Atom* atom = index.as_atom();
+  if (atom == nullptr || atom->kind != Atom::Kind::Min || atom->operands.size() != 2 ||
+      !contains(atom->operands, last)) {
+    return std::nullopt;
+  }
+  return atom->operands[atom->operands[0] == last ? 1 : 0];
+}
 
 bool is_implied(const Condition& claim, const std::vector<Condition>& facts) {
   return always(claim) || std::ranges::any_of(facts, [&](const Condition& fact) {

@@ -33,4 +33,8 @@ Region region_read(const std::vector<kernel::Access>& loads, const SymbolSet& fi
 /// computes all of it, and each later one only what is new. Any other region stays as it is.
 Region as_line_buffer(Region region, const Symbol& loop);
 
+/// Gives i for an index of the form min(i, last), and otherwise nothing. A register tile that
+/// overhangs its stage reads its spare rows in that way.
+std::optional<Dim> unclamped(const Dim& index, const Dim& last);
+
 }  // namespace minitvm::schedule

@@ -13,8 +13,27 @@
 
 #include "backend/schedule/rules/chains.h"
 #include "backend/schedule/rules/cpu.h"
+#include "backend/schedule/contraction.h"
 
 namespace minitvm::schedule {
+namespace {
+
+/// Makes each block of keys a task, which prefetches the next one's keys and values.
+void split_keys(ScheduleBuilder& builder, const Name& softmax, const Name& block) {
+  Names streamed;
+  for (const StagePlan& each : builder.plan().stages) {
+    const auto product = contraction_of(builder.plan(), each.stage);
+    if (product && product->b.buffer->role == kernel::Role::Input) streamed.push_back(product->b.buffer->name);
+  }
+  builder.apply(softmax, block, Param::rfactor());
+  const Name blocks = partial(softmax);
+  builder.scheduled.insert(blocks);
+  schedule_on_cpu(builder, blocks, false);
+  if (!builder.choose_flag(softmax, "prefetch", true)) return;
+  for (const Name& buffer : streamed) builder.apply(blocks, outer(block), Param::prefetch(buffer));
+}
+
+}  // namespace
 
 void schedule_attention(ScheduleBuilder& builder, const Name& root, const Name& softmax) {
   const Names axes = names_of(builder.stage(root).axes);
@@ -26,7 +45,7 @@ void schedule_attention(ScheduleBuilder& builder, const Name& root, const Name& 
 
   const bool has_one_query = builder.stage(root).axes.rbegin()[1].extent() == 1;
   const bool splits_keys = builder.choose_flag(softmax, "split keys", has_one_query);
-  if (splits_keys) builder.apply(softmax, block, Param::rfactor());
+  if (splits_keys) split_keys(builder, softmax, block);
 
   const int64_t group = builder.choose_number(softmax, "own rows", kOwnRows, {6, 8, 12, 16, 48});
   const int64_t groups = builder.choose_number(softmax, "groups", 4, {1, 2, 8});

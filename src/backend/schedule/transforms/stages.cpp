@@ -226,12 +226,16 @@ static void store_blocks(Plan& plan, StagePlan& online, int64_t width) {
   }
   Stage& stage = online.stage;
   Axes axes = spatial_axes(stage);
-  axes.insert(axes.end() - (axes.empty() ? 0 : 1), {stage.axes.back().symbol});
+  const Axis& block = stage.axes.back();
+  const Symbol own = Symbol::index(outer(block.name()), block.extent());
+  axes.insert(axes.end() - (axes.empty() ? 0 : 1), {own});
   Stage parts = local_stage(partial(stage.name()), axes, stage.values());
   parts.domain = stage.domain;
+  substitute_in(parts, {{block.symbol, own}});
+  const Dims index = substitute(coordinates_of(axes), {{own, block.symbol}});
   const Buffers stored = plan.add_producer(online, with_own_axes(parts)).stage.outputs();
-  stage.value = load(stored[0], coordinates_of(axes));
-  for (size_t i = 1; i < stored.size(); ++i) stage.others[i - 1].value = load(stored[i], coordinates_of(axes));
+  stage.value = load(stored[0], index);
+  for (size_t i = 1; i < stored.size(); ++i) stage.others[i - 1].value = load(stored[i], index);
 }
 
 void rfactor(Plan& plan, StagePlan& reduction, const Name& loop_name, int64_t width) {
