@@ -29,6 +29,7 @@
 #include "report/text.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
+#include "compile/pipeline/compilation.h"
 
 namespace minitvm::python {
 namespace {
@@ -151,9 +152,10 @@ void bind_executable(nb::module_& module) {
   module.def("load_library", &load_library, WithoutGil());
   module.def(
       "inspect",
-      [](const Graph& graph, const std::string& stage, const CompileOptions& options) {
-        if (stage == "html") return inspect_html(graph, options);
-        return inspect(graph, parse_stage(stage), options);
+      [](const Graph& graph, const std::string& stage, const CompileOptions& options, const StateOptions& state) {
+        if (stage != "html") return inspect(graph, parse_stage(stage), options, state);
+        if (keeps_state(state)) fail("the stage 'html' shows a model without state");
+        return inspect_html(graph, options);
       },
       nb::call_guard<Interruptible>());
 }

@@ -73,7 +73,8 @@ void bind_report(nb::module_& module) {
   nb::class_<Report::Figures>(module, "QuantizationFigures", "A model's size, time and accuracy.")
       .def_ro("bytes", &Report::Figures::bytes)
       .def_ro("seconds", &Report::Figures::seconds)
-      .def_ro("accuracy", &Report::Figures::accuracy);
+      .def_ro("accuracy", &Report::Figures::accuracy)
+ .def_ro("perplexity", &Report::Figures::perplexity);
   nb::class_<Report>(module, "QuantizationReport", "A quantized model, and what it cost.")
       .def_ro("graph", &Report::graph, nb::rv_policy::copy)
       .def_ro("is_within_budget", &Report::is_within_budget)
@@ -81,6 +82,7 @@ void bind_report(nb::module_& module) {
       .def_ro("before", &Report::before)
       .def_ro("after", &Report::after)
       .def_ro("agreement", &Report::agreement)
+      .def_ro("divergence", &Report::divergence)
       .def_ro("calibration_samples", &Report::calibration_samples)
       .def_ro("judged_samples", &Report::judged_samples)
       .def_ro("notes", &Report::notes)

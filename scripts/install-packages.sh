@@ -14,7 +14,7 @@ for group in "$@"; do
     test)
         packages="$packages openmpi-bin qemu-user libc6-dev-arm64-cross gcc-aarch64-linux-gnu
             pocl-opencl-icd ocl-icd-libopencl1" ;;
-    bench) packages="$packages dataset-fashion-mnist espeak-ng openmpi-bin" ;;
+    bench) packages="$packages dataset-fashion-mnist espeak-ng jargon-text openmpi-bin" ;;
     sanitize) packages="$packages libclang-rt-19-dev" ;;
     lint) packages="$packages clang-format-19 clang-tidy-22 clang-tools-22" ;;
     *) echo "$0: unknown group '$group'" >&2; exit 2 ;;

@@ -40,6 +40,7 @@ target_include_directories(minitvm_backend_codegen SYSTEM PRIVATE ${LLVM_INCLUDE
 foreach(layer optimize autodiff autodiff_api precision quantize state)
   minitvm_layer(transform/${layer})
 endforeach()
+target_link_libraries(minitvm_transform_quantize PRIVATE Eigen3::Eigen)
 
 minitvm_layer(onnx)
 target_include_directories(minitvm_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
@@ -52,6 +53,7 @@ minitvm_layer(jobs/search Eigen3::Eigen)
 foreach(layer files bench differentiate mixed_precision train tune quantize measured precision verify)
   minitvm_layer(jobs/${layer})
 endforeach()
+target_link_libraries(minitvm_jobs_quantize PRIVATE Eigen3::Eigen)
 
 minitvm_layer(report)
 minitvm_layer(jobs/inspect)

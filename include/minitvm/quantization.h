@@ -47,6 +47,9 @@ struct QuantizationConfig {
   /// In WeightOnly, how many of a matrix's inputs share a scale; 0 for all. By default 32 for up to
   /// 4 bits, and otherwise 0.
   std::optional<int64_t> block_size = {};
+  /// With blocks and data, up to this share of the weights keeps 8 bits, in the layers that are
+  /// damaged most for their size.
+  double wide_share = 0.05;
 
   Calibration calibration = Calibration::MinMax;
   double percentile = 99.99;
@@ -110,6 +113,8 @@ struct QuantizationReport {
     std::optional<double> seconds = {};
     /// The accuracy is in percent, as is `agreement`.
     std::optional<double> accuracy = {};
+    /// This is given for a language model, as is `divergence`.
+    std::optional<double> perplexity = {};
   };
 
   Graph graph;
@@ -123,6 +128,8 @@ struct QuantizationReport {
   int64_t calibration_samples = 0;
   int64_t judged_samples = 0;
   std::vector<std::string> notes = {};
+  /// The mean Kullback-Leibler divergence of the next token's probabilities from the float model's.
+  std::optional<double> divergence = {};
 
   std::string text() const;
   std::string html() const;

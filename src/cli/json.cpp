@@ -189,13 +189,15 @@ std::string quantize_json(const precision::QuantizationReport& report, const std
   const auto figures_json = [&](const precision::QuantizationReport::Figures& figures) {
     return Json{{"bytes", figures.bytes},
                 {"seconds", if_known(figures.seconds)},
-                {"accuracy", if_known(figures.accuracy)}};
+                {"accuracy", if_known(figures.accuracy)},
+ {"perplexity", if_known(figures.perplexity)}};
   };
   return dump({{"model", report.is_within_budget ? Json(path) : Json()},
                {"is_within_budget", report.is_within_budget},
                {"before", figures_json(report.before)},
                {"after", figures_json(report.after)},
                {"agreement", if_known(report.agreement)},
+               {"divergence", if_known(report.divergence)},
                {"calibration_samples", report.calibration_samples},
                {"judged_samples", report.judged_samples},
                {"layers", map_each(report.layers, layer_json)},

@@ -303,6 +303,15 @@ std::string Model::bytes() const {
       .take();
 }
 
+void Model::import_domain(const std::string& domain) {
+  Message fields(other_model_fields_);
+  for (const std::string_view opset : fields.strings(ModelProto::OpsetImport)) {
+    if (Message(opset).string(OperatorSetIdProto::Domain) == domain) return;
+  }
+  const Message opset = Message().add(OperatorSetIdProto::Domain, domain).add(OperatorSetIdProto::Version, int64_t{1});
+  other_model_fields_ = fields.add(ModelProto::OpsetImport, opset).take();
+}
+
 Graph Model::graph() const {
   const std::string model = bytes();
   return read_model(std::as_bytes(std::span(model)), std::nullopt);

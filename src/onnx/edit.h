@@ -71,6 +71,8 @@ class Model {
   void edit_graphs(const std::function<void(std::vector<Node>&)>& change);
   /// Removes the nodes, and the initializers of inner graphs, that nothing reads.
   void remove_unread();
+  /// Lists version 1 of a domain among the model's opsets, unless the domain is there.
+  void import_domain(const std::string& domain);
   /// Replaces what the model says of an output's type.
   void declare_output(size_t position, const TensorInfo& info);
 

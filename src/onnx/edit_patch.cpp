@@ -26,11 +26,15 @@ constexpr int64_t kAxesAsInputOpset = 18;
 
 bool is_four_bits(const ir::Node& node) { return setting_of<int64_t>(node, quantize::kFourBits); }
 
+constexpr std::string_view kMicrosoft = "com.microsoft";
+
+bool is_microsofts(const ir::Node& marked) { return op_type_of(marked).starts_with(kMicrosoft); }
+
 int64_t opset_for(const ir::Module& module) {
   bool is_recent = false;
   for_each_node(module.entry().body, [&](const ir::Node& node) {
     is_recent |= quantize::is_marked(node) &&
-                 (is_four_bits(node) || setting_of<int64_t>(node, "block_size") != nullptr);
+                 !is_microsofts(node) && (is_four_bits(node) || setting_of<int64_t>(node, "block_size") != nullptr);
   });
   return is_recent ? kBlockOpset : kChannelOpset;
 }
@@ -89,7 +93,7 @@ class Patcher {
     if (originals_.count(source) != 1 || replacements_.contains(source)) return false;
     const Node& original = originals_.find(source)->second;
     const auto is_original = [&](const ir::Node* node) {
-      return ir::is_tagged(*node, "onnx." + original.op_type);
+      return ir::is_tagged(*node, "onnx." + original.op_type) || is_microsofts(*node);
     };
     if (std::ranges::none_of(run, is_original)) return false;
 
@@ -118,8 +122,9 @@ class Patcher {
       return node;
     }
 
-    const std::string op_type = op_type_of(marked);
+    const std::string op_type = op_type_of(marked).substr(is_microsofts(marked) ? kMicrosoft.size() + 1 : 0);
     Node node{op_type, inputs, {}, model_.fresh_name(marked.source + "_" + op_type)};
+    if (is_microsofts(marked)) model_.import_domain(node.domain = kMicrosoft);
     for (const auto& [name, value] : attributes_of(marked)) {
       if (name == "axes" && (opset_ >= kAxesAsInputOpset || op_type == "ReduceSum")) {
         const Ints& axes = std::get<Ints>(value);

@@ -49,6 +49,13 @@ Rows summary_rows(const QuantizationReport& report) {
     rows.push_back({"accuracy", percent(*before.accuracy), percent(*after.accuracy),
                     fmt::format("{:+.2f} points", *after.accuracy - *before.accuracy)});
   }
+  if (before.perplexity && after.perplexity) {
+    rows.push_back({"perplexity", fmt::format("{:.3f}", *before.perplexity), fmt::format("{:.3f}", *after.perplexity),
+                    fmt::format("{:+.2f}%", 100 * ((*after.perplexity / *before.perplexity) - 1))});
+  }
+  if (report.divergence) {
+    rows.push_back({"divergence", "0", fmt::format("{:.4f}", *report.divergence), "nats a token"});
+  }
   if (report.agreement) {
     rows.push_back({"agreement", percent(100), percent(*report.agreement),
                     fmt::format("{:+.2f} points", *report.agreement - 100)});

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+import processors
 import pytest
 import text_models
 from text_models import TYPES, edge_values
@@ -63,3 +64,19 @@ def test_library_functions_are_close(dtype: str) -> None:
         exact = [np.expm1(a), np.log1p(a), np.sin(a), np.cos(a), a**b, np.arctan2(a, b)]
         for actual, expected in zip(results, exact, strict=True):
             text_models.assert_within_ulps(actual, expected.astype(actual.dtype), 2)
+
+
+@processors.running_on("x86-64", "x86-64-v3")
+def test_float16_is_converted_as_numpy_converts_it(target: str) -> None:
+    halves = np.arange(2**16).astype(np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        exact = halves.astype(np.float32)
+        ties = exact[:-1] / 2 + exact[1:] / 2
+        near = [np.nextafter(ties, np.float32(end)) for end in (-np.inf, np.inf)]
+        singles = np.concatenate([exact, ties, *near, edge_values("float32"), np.float32([65520])])
+        expected = [exact, singles.astype(np.float16)]
+    graph = text_models.graph("""(%h: float16[m], %s: float32[n]) {
+        %wide = cast %h {to=float32} %narrow = cast %s {to=float16} return %wide, %narrow }""")
+    for actual, wanted in zip(mt.compile(graph, target=target)(halves, singles), expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted)
+        assert np.array_equal(np.signbit(actual) | np.isnan(actual), np.signbit(wanted) | np.isnan(wanted))

@@ -40,15 +40,22 @@ class ModelBuilder:
 
     def node(self, op: str, *inputs: str, output: str = "", **attributes: object) -> str:
         """The node is named after its op and position, such as `Relu_2`."""
+        output = output or f"{op}_{len(self._nodes)}_output"
+        return self.node_with_outputs(op, inputs, [output], **attributes)[0]
+
+    def node_with_outputs(
+        self, op: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: object
+    ) -> Sequence[str]:
         name = f"{op}_{len(self._nodes)}"
-        output = output or f"{name}_output"
-        self._nodes.append(helper.make_node(op, inputs, [output], name, **attributes))
-        return output
+        self._nodes.append(helper.make_node(op, inputs, outputs, name, **attributes))
+        return outputs
 
     def model(self, *outputs: str) -> onnx.ModelProto:
         results = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self._nodes, "test", self._inputs, results, self._weights)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        opsets = {"": 17} | {node.domain: 1 for node in self._nodes if node.domain}
+        imports = [helper.make_opsetid(*each) for each in opsets.items()]
+        model = helper.make_model(graph, opset_imports=imports, ir_version=8)
         return onnx.shape_inference.infer_shapes(model)
 
 

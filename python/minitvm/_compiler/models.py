@@ -86,7 +86,7 @@ def verify(
     return _core.verify(load(model), given, *native)
 
 
-@takes(CompileOptions)
+@takes(CompileOptions, _core.StateOptions)
 def inspect(
     model: Model,
     stage: Stage = "graph",
@@ -99,7 +99,8 @@ def inspect(
     "html" gives a page with its kernels, their schedules and times, and its memory plan.
     """
     native = CompileOptions(options)
-    return _core.inspect(in_precision(model, precision, native), stage, native)
+    state = _core.StateOptions(options)
+    return _core.inspect(in_precision(model, precision, native), stage, native, state)
 
 
 @takes(_core.GradientOptions, CompileOptions)

@@ -67,16 +67,22 @@ int64_t Stream::State::length_of(const mt_resized_input& resized) const {
 Tensor Stream::State::zeros_for(int64_t input, const NamedTensors& given) const {
   const TensorInfo& info = interface_.inputs[input];
   const mt_resized_input* resized = resizing_of(input);
-  const auto extent_of = [&](int64_t axis) -> int64_t {
-    const Extent& extent = info.shape[axis];
+  const auto known = [&](const Extent& extent) -> std::optional<int64_t> {
     if (const auto* number = std::get_if<int64_t>(&extent)) return *number;
-    if (resized != nullptr && resized->axis == axis) return 0;
     for (const TensorInfo& other : inputs) {
       const Shape& shape = given.at(other.name).shape();
-      if (const size_t at = index_of(other.shape, extent); at < other.shape.size() && at < shape.size()) return shape[at];
+      const size_t axis = index_of(other.shape, extent);
+      if (axis < std::min(other.shape.size(), shape.size())) return shape[axis];
     }
+    return std::nullopt;
+  };
+  const auto extent_of = [&](int64_t axis) -> int64_t {
+    if (resized != nullptr && resized->axis == axis) return 0;
+    std::optional<int64_t> extent = known(info.shape[axis]);
+    if (!extent && resized != nullptr && resized->output >= 0) extent = known(interface_.outputs[resized->output].shape[axis]);
+    if (extent) return *extent;
     fail("the state '{}' has the size '{}', which no input gives; fix that size when you compile, "
-         "or give the state to reset", info.name, std::get<std::string>(extent));
+         "or give the state to reset", info.name, std::get<std::string>(info.shape[axis]));
   };
   return {info.dtype, map_each(sequence(0, info.shape.size()), extent_of)};
 }

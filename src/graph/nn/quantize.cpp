@@ -51,6 +51,27 @@ Array dequantize_blocks(const Array& x, const Array& scale, const Array& zero_po
   });
 }
 
+Array unpacked(const Array& bytes, const Dims& rows, int64_t bits, const Dim& count) {
+  const Dim length = ceildiv(count * bits, 8);
+  const Array shifts = cast(iota(bytes.builder(), 8 / bits) * bits, DataType::UInt8);
+  const Array shifted =
+      map(ScalarOp::ShiftRight, {reshape(bytes, joined(rows, {length, 1})), shifts});
+  return slice(reshape(shifted & ((1 << bits) - 1), joined(rows, {length * (8 / bits)})), -1, 0,
+               count);
+}
+
+Array dequantize_packed(const Array& bytes, const Array& scales, const std::optional<Array>& zero_points,
+                        const Dims& shape, const Blocks& blocks) {
+  const Dims groups{shape[0], ceildiv(shape[1], blocks.length)};
+  Array zero = scalar(bytes.builder(), 1 << (blocks.bits - 1), DataType::UInt8);
+  if (zero_points) {
+    zero = is_float(zero_points->dtype()) ? reshape(*zero_points, groups)
+                                          : unpacked(*zero_points, {shape[0]}, blocks.bits, groups[1]);
+  }
+  const Array integers = unpacked(bytes, {shape[0]}, blocks.bits, groups[1] * blocks.length);
+  return dequantize_blocks(slice(integers, 1, 0, shape[1]), widen(reshape(scales, groups)), zero, blocks);
+}
+
 Array centre(const Array& x, const Array& zero_point) {
   return composite({std::string(kCentre)}, {x, zero_point}, [&](const Arrays& params) {
     return cast(params[0], DataType::Int16) -

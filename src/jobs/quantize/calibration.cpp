@@ -11,6 +11,7 @@
 #include "transform/quantize/placement.h"
 #include "transform/quantize/probe.h"
 #include "transform/quantize/smoothing.h"
+#include "jobs/quantize/grams.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -89,7 +90,13 @@ class Calibrator {
 
   Activations run() {
     std::set<decltype(view_of(Layer()))> reached;
+    GramSums sums(config_.compile);
+    std::map<decltype(view_of(Layer())), std::optional<Tensor>> grams;
+    for (const Layer& layer : network_.layers) {
+      if (compensates(layer, config_)) grams[view_of(layer)];
+    }
     observe("calibrating", [&](const Observed& each, const Tensor& rows) {
+      if (each.layer != nullptr && grams.contains(view_of(*each.layer))) sums.add(rows, grams[view_of(*each.layer)]);
       channels_[{each.value, each.layer != nullptr ? each.layer->channel_axis() : 0}].add(rows);
       if (each.layer != nullptr && rows.size() > 0) reached.insert(view_of(*each.layer));
     });
@@ -102,6 +109,7 @@ class Calibrator {
       const bool is_reached = layer.is_attention()
                                   ? !ranges_[layer.keys_and_values[0]].is_empty()
                                   : layer.is_table() || reached.contains(view_of(layer));
+      if (compensates(layer, config_)) result_.grams[result_.means.size()] = grams[view_of(layer)].value();
       if (!is_reached) result_.unreached.insert(result_.means.size());
       result_.means.push_back(map_each(
           channels.sums, [&](double sum) { return sum / static_cast<double>(channels.count); }));

@@ -17,9 +17,9 @@ Run first_output(const Executable& executable) {
   return [executable](const NamedTensors& inputs) { return executable.run(inputs).at(0); };
 }
 
-std::optional<Samples> open(const Graph& graph, const std::optional<Data>& data,
+std::optional<Samples> open(const Graph& graph, const Network& network, const std::optional<Data>& data,
                             const QuantizationConfig& config) {
-  if (data) return Samples(*data, graph, config);
+  if (data) return Samples(*data, graph, config, network.decoder);
   if (is_static(config))
     fail("this mode needs data to calibrate on; dynamic and weight-only need none");
   if (config.max_drop) fail("a budget needs data to be judged on");
@@ -34,7 +34,11 @@ Activations activations_of(const Network& network, const std::optional<Samples>&
          others.empty() ? "the model has no product, convolution or table"
                         : fmt::format("in '{}', {}", others[0].node, others[0].reason));
   }
-  if (!samples || (config.mode == WeightOnly && !config.bias_correction)) return {};
+  const auto needs_gram = [&](const Layer& layer) { return compensates(layer, config); };
+  if (!samples || (config.mode == WeightOnly && !config.bias_correction &&
+                   std::ranges::none_of(network.layers, needs_gram))) {
+    return {};
+  }
   const auto batches = [&](const std::string& activity, const auto& visit) {
     samples->for_each_batch(samples->calibration, activity,
                             [&](const NamedTensors& inputs, auto /*indices*/) { visit(inputs); });
@@ -49,8 +53,8 @@ Job::Job(const Graph& graph, std::optional<Data> data, QuantizationConfig config
       data_(std::move(data)),
       config_(std::move(config)),
       time_(std::move(time)),
-      samples_(open(graph_, data_, config_)),
       network_(graph_, config_),
+      samples_(open(graph_, network_, data_, config_)),
       rounding_(network_, activations_of(network_, samples_, config_), config_) {
   for (const size_t i : rounding_.activations.unreached) {
     reasons_[i] = "no calibration sample reached it";
@@ -82,6 +86,7 @@ Graph Job::trainable() const {
 }
 
 Job& Job::run() {
+  if (samples_) widen_sensitive_layers();
   best_ = rounded(eligible());
   if (config_.max_drop) judge();  // which refuses bad labels before any time is spent
   if (config_.max_drop && !config_.prefer_size) leave_slower_layers();

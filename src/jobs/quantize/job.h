@@ -59,16 +59,19 @@ class Job {
   std::string shortfall();
   void leave_slower_layers();
   bool leave_damaging_layers();
+  void widen_sensitive_layers();
 
   precision::QuantizedLayer describe(const precision::Plan& plan, size_t i) const;
+  void judge_answers(precision::QuantizationReport& report);
+  void judge_predictions(precision::QuantizationReport& report);
   void measure(precision::QuantizationReport& report, const NamedTensors& sample);
 
   Graph graph_;
   std::optional<Data> data_;
   QuantizationConfig config_;
   Timer time_;
-  std::optional<Samples> samples_;
   Network network_;
+  std::optional<Samples> samples_;
   Rounding rounding_;
 
   std::optional<Candidate> best_;

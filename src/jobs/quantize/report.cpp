@@ -5,6 +5,8 @@
 #include "onnx/save.h"
 #include "support/base/error.h"
 #include "transform/optimize/integer_products.h"
+#include "jobs/quantize/perplexity.h"
+#include "support/base/conversion.h"
 
 namespace minitvm::quantize {
 
@@ -26,8 +28,10 @@ QuantizationReport Job::report() {
     made.notes.emplace_back(
         "without data, accuracy is not judged, and the rest is measured on generated inputs");
     try {
-      measure(made, with_sample_inputs({}, graph_.inputs(), config_.compile.shapes,
-                                       config_.compile.dims));
+      constexpr int64_t kTokens = 64;
+      const auto& decoder = network_.decoder;
+      measure(made, decoder ? decoder->for_tokens(sequence(0, std::min(kTokens, decoder->vocabulary)))
+                            : with_sample_inputs({}, graph_.inputs(), config_.compile.shapes, config_.compile.dims));
     } catch (const Error& error) {
       made.notes.push_back(
           fmt::format("nothing is measured, as the model refuses those: {}", error.what()));
@@ -36,16 +40,36 @@ QuantizationReport Job::report() {
   }
   made.calibration_samples = std::ssize(samples().calibration);
   made.judged_samples = std::ssize(samples().judged);
-  made.before.accuracy = judge().original().accuracy;
-  made.after.accuracy = score(best()).accuracy;
-  made.agreement = score(best()).agreement;
-  if (const auto& note = judge().note()) made.notes.push_back(*note);
+  network_.decoder ? judge_predictions(made) : judge_answers(made);
   if (config_.mode == Qat ? !config_.max_drop
                           : contains(samples().judged, samples().calibration[0])) {
     made.notes.emplace_back("it is judged on samples that it has seen");
   }
   measure(made, samples().one());
   return made;
+}
+
+void Job::judge_answers(QuantizationReport& report) {
+  report.before.accuracy = judge().original().accuracy;
+  report.after.accuracy = score(best()).accuracy;
+  report.agreement = score(best()).agreement;
+  if (const auto& note = judge().note()) report.notes.push_back(*note);
+}
+
+void Job::judge_predictions(QuantizationReport& report) {
+  const state::DecoderInputs& decoder = network_.decoder.value();
+  const Executable& exact = original();
+  const Executable& rounded = executable(best());
+  Predictions predictions;
+  samples().for_each_batch(samples().judged, "judging", [&](const NamedTensors& inputs, auto) {
+    const Tensor tokens = converted(inputs.at(decoder.tokens_name), DataType::Int64);
+    predictions.add(exact.run(inputs).at(decoder.logits), rounded.run(inputs).at(decoder.logits),
+                    tokens.values<int64_t>());
+  });
+  report.before.perplexity = predictions.exact_perplexity();
+  report.after.perplexity = predictions.rounded_perplexity();
+  report.divergence = predictions.divergence();
+  report.agreement = predictions.agreement();
 }
 
 QuantizedLayer Job::describe(const precision::Plan& plan, size_t i) const {
@@ -68,6 +92,7 @@ QuantizedLayer Job::describe(const precision::Plan& plan, size_t i) const {
 std::string Job::reason_for_integers(size_t i) const {
   const Layer& layer = network_.layers[i];
   const RoundedWeights& weights = rounding_.weights[i];
+  if (weights.block != 0 && weights.grid.bits > config_.weight_bits) return "among the most damaged for their size";
   if (layer.is_table()) return "a table";
   if (config_.mode == WeightOnly) {
     return weights.block == 0 ? "weight-only"

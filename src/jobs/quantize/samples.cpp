@@ -9,6 +9,7 @@
 #include "support/base/conversion.h"
 #include "support/base/error.h"
 #include "support/base/hash.h"
+#include "support/io/npz.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -63,6 +64,22 @@ io::DataSet open(const Data& data, const std::vector<TensorInfo>& inputs,
   return set;
 }
 
+bool has_array(const Data& data, const std::string& name) {
+  if (const auto* arrays = std::get_if<NamedTensors>(&data)) return arrays->contains(name);
+  const auto is_wanted = [&](const std::string& other) { return other == name; };
+  return io::open_npz(std::get<std::filesystem::path>(data), is_wanted).contains(name);
+}
+
+std::vector<TensorInfo> inputs_in(const Data& data, const Graph& model,
+                                  const std::optional<state::DecoderInputs>& decoder) {
+  if (!decoder) return model.inputs();
+  std::vector<TensorInfo> inputs{{decoder->tokens_name, DataType::Int64, {"samples", "tokens"}}};
+  if (has_array(data, decoder->mask_name)) {
+    inputs.push_back({decoder->mask_name, DataType::Int64, inputs[0].shape});
+  }
+  return inputs;
+}
+
 /// The standard's shuffle differs from library to library, but its generator does not.
 Ints shuffled(int64_t count) {
   Ints order = sequence(0, count);
@@ -73,8 +90,9 @@ Ints shuffled(int64_t count) {
 
 }  // namespace
 
-Samples::Samples(const Data& data, const Graph& model, const precision::QuantizationConfig& config)
-    : config_(config), inputs_(model.inputs()), data_(open(data, inputs_, config)) {
+Samples::Samples(const Data& data, const Graph& model, const precision::QuantizationConfig& config,
+                 std::optional<state::DecoderInputs> decoder)
+    : config_(config), decoder_(std::move(decoder)), inputs_(inputs_in(data, model, decoder_)), data_(open(data, inputs_, config)) {
   const int64_t size = data_.size();
   const auto share = [&](double part) {
     return static_cast<int64_t>(std::ceil((part * static_cast<double>(size)) - 1e-9));
@@ -107,6 +125,12 @@ Samples::Samples(const Data& data, const Graph& model, const precision::Quantiza
   for (const auto& [name, array] : data_.empty_batch(1)) bytes += array.bytes();
   batch_size_ = fixed_batch_.value_or(std::clamp<int64_t>((1 << 20) / bytes, 1, 8));
   few = part(calibration, 0, std::clamp<int64_t>((8 << 20) / bytes, 8, 64));
+  if (!decoder_) return;
+  batch_size_ = 1;
+  few = part(calibration, 0, 2);
+  training::naming_file(data, [&] {
+    for (int64_t sample = 0; sample < size; ++sample) tokens_of(sample);
+  });
 }
 
 /// A repeated sample, such as silence, says nothing new about the ranges, so others take its place.
@@ -141,7 +165,31 @@ void Samples::for_each_batch(const Ints& samples, const std::string& activity,
 
 NamedTensors Samples::one() const { return batch({calibration[0]}); }
 
+NamedTensors Samples::small_batch() const {
+  constexpr size_t kTokens = 128;
+  return decoder_ ? decoder_->for_tokens(part(tokens_of(calibration[0]), 0, kTokens))
+                  : batch(part(calibration, 0, batch_size_));
+}
+
+Ints Samples::tokens_of(int64_t sample) const {
+  const auto row = [&](const TensorInfo& input) { return converted(data_.read(input.name, Ints{sample}), DataType::Int64); };
+  const Tensor all = row(inputs_[0]);
+  const Tensor mask = row(inputs_.back());
+  if (mask.size() != all.size()) fail("the mask and the tokens differ in length");
+  Ints tokens;
+  for (int64_t i = 0; i < all.size(); ++i) {
+    if (inputs_.size() > 1 && mask.values<int64_t>()[i] == 0) continue;
+    const int64_t token = tokens.emplace_back(all.values<int64_t>()[i]);
+    if (token < 0 || token >= decoder_->vocabulary) {
+      fail("sample {} holds the token id {}, which is outside the vocabulary of {}", sample, token, decoder_->vocabulary);
+    }
+  }
+  if (tokens.size() < 2) fail("sample {} has fewer than two tokens", sample);
+  return tokens;
+}
+
 NamedTensors Samples::batch(Ints samples) const {
+  if (decoder_) return decoder_->for_tokens(tokens_of(samples.at(0)));
   for (size_t i = 0; std::ssize(samples) < fixed_batch_.value_or(0); ++i)
     samples.push_back(samples[i]);
   NamedTensors inputs;

@@ -9,13 +9,17 @@
 #include <optional>
 
 #include "support/io/data_set.h"
+#include "transform/state/decoder_inputs.h"
 
 namespace minitvm::quantize {
 
 class Samples {
  public:
   /// Throws Error, naming the array and the sample, for data that the model cannot take.
-  Samples(const Data& data, const Graph& model, const precision::QuantizationConfig& config);
+  /// A decoder's data is its tokens, and perhaps a mask of the padding. Its batches are single
+  /// sequences without their padding.
+  Samples(const Data& data, const Graph& model, const precision::QuantizationConfig& config,
+          std::optional<state::DecoderInputs> decoder = {});
 
   /// Receives a batch and the indices of its samples. If the model fixes the batch size, the batch
   /// may be padded with other samples after those.
@@ -23,6 +27,8 @@ class Samples {
   void for_each_batch(const Ints& samples, const std::string& activity, const Visit& visit) const;
   /// The smallest batch that the model takes.
   NamedTensors one() const;
+  /// A batch that is quick enough to run once for each layer.
+  NamedTensors small_batch() const;
   const io::DataSet& data() const { return data_; }
 
   /// The samples to calibrate on. They are chosen at random, but are the same each time.
@@ -41,8 +47,10 @@ class Samples {
   /// at.
   size_t draw_calibration(const Ints& order, size_t count);
   NamedTensors batch(Ints samples) const;
+  Ints tokens_of(int64_t sample) const;
 
   const precision::QuantizationConfig& config_;
+  std::optional<state::DecoderInputs> decoder_;
   std::vector<TensorInfo> inputs_;
   io::DataSet data_;
   std::optional<int64_t> fixed_batch_;

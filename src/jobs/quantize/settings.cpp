@@ -23,6 +23,8 @@ void expect_valid(const QuantizationConfig& config) {
       fail("the block size must be a positive multiple of 8, not {}", block);
     if (config.mode != QuantizationMode::WeightOnly) fail("only the mode weight-only has blocks");
   }
+  if (!(config.wide_share >= 0 && config.wide_share <= 1))
+    fail("wide_share must be from 0 to 1, not {}", config.wide_share);
   if (!(config.percentile > 50 && config.percentile <= 100))
     fail("the percentile must be over 50 and at most 100, not {}", config.percentile);
   if (const double share = config.calibration_share.value_or(1); !(share > 0 && share <= 1)) {

@@ -7,6 +7,7 @@
 
 #include "support/base/checked.h"
 #include "support/base/containers.h"
+#include <cstring>
 
 namespace minitvm {
 namespace {
@@ -79,6 +80,22 @@ Tensor copy_of(const Tensor& tensor) {
   Tensor copy(tensor.dtype(), tensor.shape());
   if (copy.size() > 0) std::memcpy(copy.data(), tensor.data(), copy.bytes());
   return copy;
+}
+
+bool is_transpose_of(const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype() || a.shape().size() != 2 || b.shape() != Shape{a.shape()[1], a.shape()[0]}) {
+    return false;
+  }
+  const int64_t size = size_of(a.dtype());
+  const auto at = [size](const Tensor& x, int64_t row, int64_t column) {
+    return static_cast<const char*>(x.data()) + (((row * x.shape()[1]) + column) * size);
+  };
+  for (int64_t row = 0; row < a.shape()[0]; ++row) {
+    for (int64_t column = 0; column < a.shape()[1]; ++column) {
+      if (std::memcmp(at(a, row, column), at(b, column, row), size) != 0) return false;
+    }
+  }
+  return true;
 }
 
 std::string type_text(const Tensor& tensor) {

@@ -9,8 +9,7 @@
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
 #include "transform/optimize/use_def.h"
-
-#include <cstring>
+#include "support/base/tensor.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -20,22 +19,6 @@ using nn::Array;
 
 /// Any vector of floats lies within one panel of this width.
 constexpr int64_t kPanelWidth = 16;
-
-bool is_transpose_of(const Tensor& a, const Tensor& b) {
-  if (a.dtype() != b.dtype() || a.shape().size() != 2 || b.shape() != Shape{a.shape()[1], a.shape()[0]}) {
-    return false;
-  }
-  const int64_t size = size_of(a.dtype());
-  const auto at = [size](const Tensor& x, int64_t row, int64_t column) {
-    return static_cast<const char*>(x.data()) + (((row * x.shape()[1]) + column) * size);
-  };
-  for (int64_t row = 0; row < a.shape()[0]; ++row) {
-    for (int64_t column = 0; column < a.shape()[1]; ++column) {
-      if (std::memcmp(at(a, row, column), at(b, column, row), size) != 0) return false;
-    }
-  }
-  return true;
-}
 
 /// For each lookup and each product that share a table, that table.
 std::map<const Node*, Value> tied_nodes(const Module& module, const Function& function) {

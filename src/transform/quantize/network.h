@@ -14,6 +14,7 @@
 #include "support/base/containers.h"
 #include "transform/optimize/use_def.h"
 #include "transform/precision/plan.h"
+#include "transform/state/decoder_inputs.h"
 
 namespace minitvm {
 struct OnnxSource;
@@ -100,6 +101,8 @@ class Network {
 
   const ir::Module module;
   const optimize::UseDef use_def;
+  /// This is given if the model is a language model's decoder.
+  const std::optional<state::DecoderInputs> decoder;
   /// The entry's nodes in order, with those inside branches and loops.
   std::vector<const ir::Node*> nodes;
   std::vector<Layer> layers;

@@ -13,6 +13,7 @@
 #include "transform/quantize/placement.h"
 #include "transform/quantize/prepare.h"
 #include "transform/quantize/taps.h"
+#include "transform/quantize/n_bits.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -39,6 +40,7 @@ class Quantizer {
         (config_.mode == precision::QuantizationMode::Dynamic || dynamic_.contains(index));
     if (layer.kind == Layer::Kind::Recurrent) return recurrent(layer, rounded, operands);
     if (layer.is_attention()) return {attention(layer, operands)};
+    if (rounding_.is_n_bits(index)) return {in_n_bits(index, operands)};
     return {layer.is_table() ? table(layer, rounded, operands) : product(layer, rounded, operands)};
   }
 
@@ -246,6 +248,15 @@ class Quantizer {
     return times(reals, editor_.add("Gather", {scales, indices}, [](const Arrays& x) {
       return take(x[0], checked_indices(x[1], x[0].extent(0)), 0);
     }));
+  }
+
+  Array in_n_bits(size_t index, const Arrays& old) {
+    const Layer& layer = rounding_.network.layers[index];
+    const Layer& owner = rounding_.network.layers[rounding_.owners[index]];
+    const RoundedWeights& rounded = rounding_.weights[index];
+    if (layer.is_table()) return gather_n_bits(editor_, old[1], owner, rounded);
+    const Array result = matmul_n_bits(editor_, old[0], owner, rounded);
+    return layer.bias ? plus(result, stored_bias(layer, rounded, {layer.output_channels()})) : result;
   }
 
   Array product(const Layer& layer, const RoundedWeights& rounded, const Arrays& old) {

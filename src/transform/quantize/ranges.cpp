@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 #include <numeric>
+#include "support/base/containers.h"
 
 namespace minitvm::quantize {
 namespace {

@@ -12,6 +12,9 @@
 #include "support/base/scalar.h"
 #include "transform/quantize/channels.h"
 #include "transform/quantize/editor.h"
+#include "transform/quantize/compensated.h"
+#include "transform/quantize/n_bits.h"
+#include "support/base/tensor.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -38,11 +41,7 @@ class WeightRounder {
         for (double& mean : means_) mean /= static_cast<double>(stride);
       }
     }
-    const bool takes_blocks = config_.mode == QuantizationMode::WeightOnly && layer_.is_dense();
-    constexpr int64_t kUsualBlock = 32;
-    block_ =
-        takes_blocks ? config_.block_size.value_or(config_.weight_bits <= 4 ? kUsualBlock : 0) : 0;
-    if (block_ >= std::ssize(factors_)) block_ = 0;
+    if (layer_.is_dense()) block_ = block_of(layer_, config_);
     if (block_ != 0) {
       groups_ = shape_;
       groups_[layer_.input_axis] = ceil_div(groups_[layer_.input_axis], block_);
@@ -172,7 +171,29 @@ class WeightRounder {
   Shape groups_;
 };
 
+/// Whether the two have the same weights for each output and input, however they are stored.
+bool are_tied(const Layer& a, const Layer& b) {
+  if (a.output_axis == b.output_axis) return a.weight == b.weight;
+  return (a.is_table() || b.is_table()) && is_transpose_of(a.weights, b.weights);
+}
+
+/// A product owns the weights that it shares with a table, since its inputs say how to round them.
+size_t owner_of(const Network& network, size_t i, const QuantizationConfig& config) {
+  for (size_t other = 0; other < network.layers.size(); ++other) {
+    const Layer& layer = network.layers[other];
+    if (compensates(layer, config) && are_tied(network.layers[i], layer)) return other;
+  }
+  return i;
+}
+
 }  // namespace
+
+int64_t block_of(const Layer& layer, const QuantizationConfig& config) {
+  constexpr int64_t kUsualBlock = 32;
+  if (config.mode != QuantizationMode::WeightOnly) return 0;
+  const int64_t block = config.block_size.value_or(config.weight_bits <= 4 ? kUsualBlock : 0);
+  return block < layer.input_channels() ? block : 0;
+}
 
 Rounding::Rounding(const Network& network, Activations activations,
                    const QuantizationConfig& config)
@@ -180,14 +201,49 @@ Rounding::Rounding(const Network& network, Activations activations,
   for (size_t i = 0; i < network.layers.size(); ++i) {
     report_progress(config, "rounding weights", i, network.layers.size());
     const Layer& layer = network.layers[i];
+    owners.push_back(is_n_bits(i) || gram_of(i) ? owner_of(network, i, config) : i);
     const auto& means = this->activations.means;
     const bool corrects_bias =
         config.bias_correction && i < means.size() && layer.kind != Layer::Kind::Recurrent;
-    weights.push_back(
-        layer.is_attention()
-            ? RoundedWeights{Grid::of_activations(config)}
-            : WeightRounder(*this, layer, corrects_bias ? means[i] : std::vector<double>()).run());
+    if (layer.is_attention() || owners[i] != i) {
+      weights.push_back({Grid::of_activations(config)});
+    } else if (is_n_bits(i) || gram_of(i)) {
+      weights.push_back(round_with_compensation(layer, Grid::of_weights(config), block_of(layer, config), gram_of(i)));
+    } else {
+      weights.push_back(WeightRounder(*this, layer, corrects_bias ? means[i] : std::vector<double>()).run());
+    }
   }
+  for (size_t i = 0; i < owners.size(); ++i) share(i);
+}
+
+void Rounding::widen(size_t owner) {
+  Grid grid = weights[owner].grid;
+  grid.bits = 8;
+  weights[owner] = round_with_compensation(network.layers[owner], grid, weights[owner].block, gram_of(owner));
+  for (size_t i = 0; i < owners.size(); ++i) {
+    if (owners[i] == owner) share(i);
+  }
+}
+
+bool Rounding::is_n_bits(size_t layer) const {
+  const Layer& own = network.layers[layer];
+  if (!network.decoder || !(own.is_dense() || own.is_table())) return false;
+  const int64_t block = block_of(own, config);
+  return suits_n_bits(block) &&
+         (own.is_dense() || (own.node->operands.size() == 2 && own.input_channels() % block == 0));
+}
+
+std::optional<Tensor> Rounding::gram_of(size_t layer) const {
+  const auto found = activations.grams.find(layer);
+  return found != activations.grams.end() ? std::optional(found->second) : std::nullopt;
+}
+
+void Rounding::share(size_t layer) {
+  if (owners[layer] == layer) return;
+  weights[layer] = weights[owners[layer]];
+  std::vector<float>& bias = weights[layer].bias;
+  std::ranges::fill(bias, 0);
+  if (const auto& own = network.layers[layer].bias) std::ranges::copy(own->values<float>(), bias.begin());
 }
 
 }  // namespace minitvm::quantize

@@ -20,6 +20,9 @@ struct Activations {
   std::map<ir::Value, std::vector<float>> smoothing;
   /// For each layer, the mean of each channel of its input before smoothing.
   std::vector<std::vector<double>> means;
+  /// For the layers that `compensates` is true of, by position, the sum of x * transpose(x) over
+  /// their inputs x.
+  std::map<size_t, Tensor> grams;
   /// The results of convolutions that one scale would round too coarsely for some of their
   /// channels.
   std::set<ir::Value> uneven;
@@ -44,14 +47,34 @@ struct RoundedWeights {
   std::vector<RoundedWeights> recurrence = {};
 };
 
+/// How many of the layer's inputs share a scale, or 0 for all.
+int64_t block_of(const Layer& layer, const QuantizationConfig& config);
+/// Whether the layer is rounded with regard to how its inputs are correlated, if there is data.
+inline bool compensates(const Layer& layer, const QuantizationConfig& config) {
+  return layer.is_dense() && block_of(layer, config) != 0;
+}
+
 struct Rounding {
   Rounding(const Network& network, Activations activations, const QuantizationConfig& config);
+
+  /// Rounds a layer in blocks again, to 8 bits.
+  void widen(size_t owner);
+  /// Whether the layer is written with the operators of n_bits.h.
+  bool is_n_bits(size_t layer) const;
 
   const Network& network;
   const QuantizationConfig& config;
   Activations activations;
   /// The weights of each layer. Those of attention are empty.
   std::vector<RoundedWeights> weights;
+  /// The layer whose rounded weights each one uses. It is another only if they are tied and in blocks,
+  /// and they then lie as that layer's do.
+  std::vector<size_t> owners;
+
+ private:
+  std::optional<Tensor> gram_of(size_t layer) const;
+  /// Gives a layer its owner's weights.
+  void share(size_t layer);
 };
 
 }  // namespace minitvm::quantize

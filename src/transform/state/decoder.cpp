@@ -69,8 +69,8 @@ class DecoderBuilder {
     for (const CachePort& port : ports_.caches) {
       caches_.emplace_back(builder_, port, max_length_ + kChunk + kOverhang, is_quantized);
       made.donations.push_back({made.module.inputs.size(), made.module.outputs.size(), {}, true});
-      made.module.inputs.push_back({module_.inputs[port.input].name});
-      made.module.outputs.push_back(module_.outputs[port.append.output]);
+      made.module.inputs.push_back({"cache:" + module_.inputs[port.input].name});
+      made.module.outputs.push_back(made.module.inputs.back().name);
     }
     past_ = builder_.read(numbers[0], {0, max_length_ - 1});
     const Dim rows = builder_.read(numbers[1], {0, kChunk});

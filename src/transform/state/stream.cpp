@@ -50,7 +50,7 @@ class StreamBuilder {
       : module_(module), entry_(module.entry()), pairs_(std::move(pairs)) {}
 
   /// Gives a size that only the state has the value that it has in the next state, if that is a
-  /// constant or a size of another input. Exporters often name such sizes differently.
+  /// constant or if the model requires it. Exporters often name equal sizes differently.
   Module with_settled_sizes() const {
     Substitution settled;
     for (const auto& [input, output] : pairs_) {
@@ -58,7 +58,8 @@ class StreamBuilder {
       for (size_t axis = 0; axis < shape.size(); ++axis) {
         const std::optional<Symbol> size = shape[axis].as_symbol();
         const Dim& next = entry_.signature.results[output].shape[axis];
-        if (size && !source_of(*size) && source_of(next)) settled.emplace(*size, next);
+        if (!size || source_of(*size) || !source_of(next)) continue;
+        if (next.as_constant() || is_required(equal(*size, next))) settled.emplace(*size, next);
       }
     }
     Builder builder;
@@ -123,6 +124,13 @@ class StreamBuilder {
       }
     }
     return std::nullopt;
+  }
+
+  bool is_required(const Condition& condition) const {
+    return std::ranges::any_of(entry_.body.nodes, [&](const Node& node) {
+      const auto* check = node.as<Require>();
+      return check != nullptr && (check->condition & condition) == check->condition;
+    });
   }
 
   void find_growth(size_t input, size_t output) {
@@ -196,11 +204,10 @@ class StreamBuilder {
     }
   }
 
-  /// The axis whose next extent is a formula of its own, or else -1.
-  static int64_t growing_axis(const Dims& now, const Dims& next) {
+  /// The axis whose extent no other input gives, now or after the run, or else -1.
+  int64_t growing_axis(const Dims& now, const Dims& next) const {
     for (size_t axis = 0; axis < now.size(); ++axis) {
-      const std::optional<Symbol> size = now[axis].as_symbol();
-      if (size && next[axis] != now[axis] && mentions(next[axis], *size)) return static_cast<int64_t>(axis);
+      if (next[axis] != now[axis] && !source_of(now[axis]) && !source_of(next[axis])) return static_cast<int64_t>(axis);
     }
     return -1;
   }

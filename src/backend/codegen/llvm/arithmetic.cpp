@@ -17,6 +17,10 @@ llvm::Type* with_lanes(llvm::Type* element, unsigned lanes) {
   return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);
 }
 
+bool converts_halves(const Machine& machine) {
+  return machine.architecture != Architecture::X86_64 || contains(machine.features, "f16c");
+}
+
 Value* like(Value* model, int64_t number) {
   return llvm::ConstantInt::getSigned(model->getType(), number);
 }
@@ -188,7 +192,8 @@ Value* Emitter::widen(Value* bits, DataType from) {
   const unsigned lanes = lanes_of(bits);
   llvm::Type* single = register_type(DataType::Float32, lanes);
   if (from == DataType::Float16) {
-    Value* wide = CreateFPExt(CreateBitCast(bits, half_type(lanes)), single);
+    if (!converts_halves(machine_)) return widen_half_by_bits(bits);
+    Value* wide = CreateFPExt(CreateBitCast(bits, with_lanes(getHalfTy(), lanes)), single);
     // LLVM would otherwise compare the narrow values, which it does one lane at a time.
     return llvm::isa<llvm::Constant>(wide) ? wide : CreateArithmeticFence(wide, single);
   }
@@ -199,7 +204,10 @@ Value* Emitter::widen(Value* bits, DataType from) {
 Value* Emitter::narrow(Value* single, DataType to) {
   const unsigned lanes = lanes_of(single);
   llvm::Type* type = register_type(to, lanes);
-  if (to == DataType::Float16) return CreateBitCast(CreateFPTrunc(single, half_type(lanes)), type);
+  if (to == DataType::Float16) {
+    if (!converts_halves(machine_)) return narrow_half_by_bits(single);
+    return CreateBitCast(CreateFPTrunc(single, with_lanes(getHalfTy(), lanes)), type);
+  }
   Value* bits = CreateBitCast(single, register_type(DataType::Int32, lanes));
   if (lanes > 1 && contains(machine_.features, "avx512bf16")) return narrow_with_avx512(bits);
   Value* to_even = CreateAdd(CreateAnd(CreateLShr(bits, 16), 1), like(bits, 0x7fff));
@@ -236,11 +244,33 @@ Value* Emitter::round_to_odd(Value* wide) {
   return CreateBitCast(CreateSelect(CreateFCmpONE(back, wide), odd, bits), single->getType());
 }
 
-llvm::Type* Emitter::half_type(unsigned lanes) {
-  if (machine_.architecture == Architecture::X86_64 && !contains(machine_.features, "f16c")) {
-    fail("float16 arithmetic needs F16C, which the target {} lacks", machine_.cpu);
-  }
-  return with_lanes(getHalfTy(), lanes);
+/// Moved into a float32's fields, a float16 is too small by the difference of the exponents' biases.
+Value* Emitter::widen_half_by_bits(Value* half) {
+  const unsigned lanes = lanes_of(half);
+  llvm::Type* single = register_type(DataType::Float32, lanes);
+  Value* bits = CreateZExt(half, register_type(DataType::Int32, lanes));
+  Value* moved = CreateShl(CreateAnd(bits, 0x7fff), 13);
+  Value* finite = CreateFMul(CreateBitCast(moved, single), llvm::ConstantFP::get(single, 0x1p112));
+  Value* magnitude = CreateSelect(CreateICmpSLT(moved, like(bits, 0x7c00 << 13)),
+                                  CreateBitCast(finite, bits->getType()), CreateOr(moved, 0x7f800000));
+  return CreateBitCast(CreateOr(magnitude, CreateShl(CreateAnd(bits, 0x8000), 16)), single);
+}
+
+/// A normal result is rounded in integers. Adding 0.5 rounds a subnormal one, since the last place
+/// of the sum is then float16's least number.
+Value* Emitter::narrow_half_by_bits(Value* single) {
+  constexpr int64_t kLeastNormal = 0x38800000;
+  constexpr int64_t kBiases = 0x38000000;
+  const unsigned lanes = lanes_of(single);
+  Value* bits = CreateBitCast(single, register_type(DataType::Int32, lanes));
+  Value* magnitude = CreateAnd(bits, 0x7fffffff);
+  Value* to_even = CreateAdd(CreateAnd(CreateLShr(magnitude, 13), 1), like(bits, 0xfff - kBiases));
+  Value* normal = CreateBinaryIntrinsic(intrinsic::smin, CreateLShr(CreateAdd(magnitude, to_even), 13), like(bits, 0x7c00));
+  Value* sum = CreateFAdd(CreateBitCast(magnitude, single->getType()), llvm::ConstantFP::get(single->getType(), 0.5));
+  Value* rounded = CreateSelect(CreateICmpSLT(magnitude, like(bits, kLeastNormal)),
+                                CreateAnd(CreateBitCast(sum, bits->getType()), 0x7ff), normal);
+  Value* half = CreateSelect(CreateFCmpUNO(single, single), like(bits, 0x7e00), rounded);
+  return CreateTrunc(CreateOr(half, CreateAnd(CreateLShr(bits, 16), 0x8000)), register_type(DataType::Float16, lanes));
 }
 
 }  // namespace minitvm::codegen

@@ -78,7 +78,9 @@ class Emitter : public llvm::IRBuilder<> {
   Value* narrow(Value* single, DataType to);
   Value* narrow_with_avx512(Value* bits);
   Value* round_to_odd(Value* wide);
-  llvm::Type* half_type(unsigned lanes);
+  /// These are for processors without F16C, on which LLVM would call a function for each lane.
+  Value* widen_half_by_bits(Value* half);
+  Value* narrow_half_by_bits(Value* single);
 
   const Machine& machine_;
   llvm::Function* function_;

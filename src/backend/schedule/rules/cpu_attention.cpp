@@ -30,7 +30,14 @@ void split_keys(ScheduleBuilder& builder, const Name& softmax, const Name& block
   builder.scheduled.insert(blocks);
   schedule_on_cpu(builder, blocks, false);
   if (!builder.choose_flag(softmax, "prefetch", true)) return;
-  for (const Name& buffer : streamed) builder.apply(blocks, outer(block), Param::prefetch(buffer));
+  for (const Name& buffer : streamed) {
+    const auto reads_in_task = [&](const StagePlan& each) {
+      return each.place && std::ranges::any_of(loads_of(each.stage), [&](const kernel::Access& access) { return access.buffer->name == buffer; });
+    };
+    if (std::ranges::any_of(builder.plan().stages, reads_in_task)) {
+      builder.apply(blocks, outer(block), Param::prefetch(buffer));
+    }
+  }
 }
 
 }  // namespace

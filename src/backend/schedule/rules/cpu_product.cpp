@@ -205,7 +205,8 @@ void in_k_blocks(TiledProduct& p) {
   if (packs_a) p.place_packing(p.product.a, {p.sum, p.is_column_major() ? outer(k) : tiles[0]});
 }
 
-// ---- Chains. A task with so few rows could not pay for packing B, so B is packed once for all.
+// ---- Chains. A task with so few rows could not pay for packing B, so B is packed once for all,
+// unless one task has all the rows.
 
 /// Makes a block of all the columns, and gives its loops.
 BlockLoops whole_rows(TiledProduct& p, int64_t row_tiles, bool usually_column_major) {
@@ -214,6 +215,9 @@ BlockLoops whole_rows(TiledProduct& p, int64_t row_tiles, bool usually_column_ma
   p.sum_whole_tiles(loops);
   if (packs_a) {
     p.place_packing(p.product.a, {p.root, p.is_column_major() ? loops.block : loops.over_tiles[0]});
+  }
+  if (packs_b_per_task(p) && (!p.row() || always(at_most(p.row()->extent(), kOwnRows)))) {
+    p.place_packing(p.product.b, {p.root, p.is_column_major() ? loops.over_tiles.back() : loops.block});
   }
   return loops;
 }

@@ -60,6 +60,26 @@ Stage with_loops_as_axes(StagePlan plan) {
   return stage;
 }
 
+/// The partial results of an online reduction are the terms that `blockwise` has made of its blocks.
+/// They get the axes of that transform's stages, in which the block comes before the columns.
+void store_blocks(Plan& plan, StagePlan& online, int64_t width) {
+  if (!online.is_blockwise || width != 0 || !online.relations.empty()) {
+    refuse("an online reduction is split by blockwise first, and then only into its blocks");
+  }
+  Stage& stage = online.stage;
+  Axes axes = spatial_axes(stage);
+  const Axis& block = stage.axes.back();
+  const Symbol own = Symbol::index(outer(block.name()), block.extent());
+  axes.insert(axes.end() - (axes.empty() ? 0 : 1), {own});
+  Stage parts = local_stage(partial(stage.name()), axes, stage.values());
+  parts.domain = stage.domain;
+  substitute_in(parts, {{block.symbol, own}});
+  const Dims index = substitute(coordinates_of(axes), {{own, block.symbol}});
+  const Buffers stored = plan.add_producer(online, with_own_axes(parts)).stage.outputs();
+  stage.value = load(stored[0], index);
+  for (size_t i = 1; i < stored.size(); ++i) stage.others[i - 1].value = load(stored[i], index);
+}
+
 }  // namespace
 
 std::optional<Dim> sharing_factor(const Dims& index, const Axis& axis) {
@@ -216,26 +236,6 @@ void pack(Plan& plan, StagePlan& reader, const Name& axis_name, int64_t load_num
     const bool chosen = access.buffer == source.buffer && access.index == source.index;
     return chosen ? load(copy.target.buffer, index) : load(access.buffer, access.index);
   });
-}
-
-/// The partial results of an online reduction are the terms that `blockwise` has made of its blocks.
-/// They get the axes of that transform's stages, in which the block comes before the columns.
-static void store_blocks(Plan& plan, StagePlan& online, int64_t width) {
-  if (!online.is_blockwise || width != 0 || !online.relations.empty()) {
-    refuse("an online reduction is split by blockwise first, and then only into its blocks");
-  }
-  Stage& stage = online.stage;
-  Axes axes = spatial_axes(stage);
-  const Axis& block = stage.axes.back();
-  const Symbol own = Symbol::index(outer(block.name()), block.extent());
-  axes.insert(axes.end() - (axes.empty() ? 0 : 1), {own});
-  Stage parts = local_stage(partial(stage.name()), axes, stage.values());
-  parts.domain = stage.domain;
-  substitute_in(parts, {{block.symbol, own}});
-  const Dims index = substitute(coordinates_of(axes), {{own, block.symbol}});
-  const Buffers stored = plan.add_producer(online, with_own_axes(parts)).stage.outputs();
-  stage.value = load(stored[0], index);
-  for (size_t i = 1; i < stored.size(); ++i) stage.others[i - 1].value = load(stored[i], index);
 }
 
 void rfactor(Plan& plan, StagePlan& reduction, const Name& loop_name, int64_t width) {

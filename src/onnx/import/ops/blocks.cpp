@@ -16,16 +16,6 @@ int64_t bits_of(const Node& n) {
   return bits;
 }
 
-/// Gives the first `count` numbers of `bits` bits in each row of bytes, the lowest bits first.
-Array unpacked(const Array& bytes, const Dims& rows, int64_t bits, const Dim& count) {
-  const Dim length = ceildiv(count * bits, 8);
-  const Array shifts = cast(nn::iota(bytes.builder(), 8 / bits) * bits, DataType::UInt8);
-  const Array shifted =
-      nn::map(ScalarOp::ShiftRight, {reshape(bytes, joined(rows, {length, 1})), shifts});
-  return slice(reshape(shifted & ((1 << bits) - 1), joined(rows, {length * (8 / bits)})), -1, 0,
-               count);
-}
-
 /// The accuracy level names the narrowest type to which A may be rounded.
 int64_t activation_bits_of(const Node& n) {
   enum Level : uint8_t { Unset, Float32, Float16, BFloat16, Int8 };
@@ -43,17 +33,8 @@ Array matmul_n_bits(const Node& n) {
   if (n["B"].dtype() != DataType::UInt8) fail("B is {}, not uint8", name_of(n["B"].dtype()));
   if (n.has_input("g_idx")) fail("group indices are not supported");
 
-  const Dim blocks = ceildiv(depth, block);
-  Array zero_point = nn::scalar(n.builder(), 1 << (bits - 1), DataType::UInt8);
-  if (n.has_input("zero_points")) {
-    zero_point = is_float(n["zero_points"].dtype())
-                     ? reshape(n["zero_points"], {columns, blocks})
-                     : unpacked(n["zero_points"], {columns}, bits, blocks);
-  }
-  const Array integers = slice(unpacked(n["B"], {columns}, bits, blocks * block), 1, 0, depth);
-  const Array weights =
-      dequantize_blocks(integers, widen(reshape(n["scales"], {columns, blocks})), zero_point,
-                        {1, block, bits, activation_bits_of(n)});
+  const Array weights = nn::dequantize_packed(n["B"], n["scales"], n.optional_input("zero_points"),
+                                              {columns, depth}, {1, block, bits, activation_bits_of(n)});
   const Array result = matmul(widen(n["A"]), transpose(weights, {1, 0}));
   return cast(n.has_input("bias") ? result + widen(n["bias"]) : result, n["A"].dtype());
 }
@@ -70,7 +51,7 @@ Array gather_block_quantized(const Node& n) {
   const auto integers = [&](std::string_view input, const Dim& count) {
     const Dims rows = part(scales.shape(), 0, scales.rank() - 1);
     const Dims own = part(n[input].shape(), 0, rows.size());
-    return small != nullptr ? n[input] : unpacked(n[input], own, bits, count);
+    return small != nullptr ? n[input] : nn::unpacked(n[input], own, bits, count);
   };
   const Array data = integers("data", n["data"].extent(-1) * (8 / bits));
   const Array zero_point =

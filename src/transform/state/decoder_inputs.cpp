@@ -1,0 +1,74 @@
+#include "transform/state/decoder_inputs.h"
+
+#include "support/base/error.h"
+#include "support/base/scalar.h"
+#include "transform/optimize/passes.h"
+
+namespace minitvm::state {
+namespace {
+
+/// A size that is open is the batch, unless the caller says otherwise.
+Shape for_one_sample(const Dims& shape) {
+  return map_each(shape, [](const Dim& extent) { return extent.as_constant().value_or(1); });
+}
+
+bool may_have_cache(const ir::Module& module) {
+  const auto is_open_floats = [&](int64_t i) {
+    const ir::Type& type = module.entry().signature.params[i];
+    return !module.inputs[i].weight && is_float(type.dtype) && !as_constants(type.shape);
+  };
+  return module.outputs.size() > 1 && std::ranges::any_of(sequence(0, module.inputs.size()), is_open_floats);
+}
+
+}  // namespace
+
+std::optional<DecoderInputs> DecoderInputs::of(const ir::Module& module) {
+  if (!may_have_cache(module)) return std::nullopt;
+  const ir::Module set = with_switches_set(module);
+  const ir::Module exposed = with_appends_exposed(optimize::specialize(set, {}));
+  DecoderPorts ports;
+  try {
+    ports = ports_of(exposed);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  DecoderInputs made;
+  made.logits = ports.logits;
+  made.vocabulary = ports.vocabulary;
+  for (size_t i = 0; i < module.inputs.size(); ++i) {
+    if (set.inputs[i].weight && !module.inputs[i].weight) made.fixed_[set.inputs[i].name] = *set.inputs[i].weight;
+  }
+  for (const CachePort& cache : ports.caches) {
+    Shape shape = for_one_sample(cache.append.added.shape);
+    shape[cache.append.axis] = 0;
+    made.fixed_[exposed.inputs[cache.input].name] = Tensor(cache.append.added.dtype, shape);
+  }
+  for (size_t i = 0; i < exposed.inputs.size(); ++i) {
+    const Port port{exposed.inputs[i].name, ports.roles[i], exposed.entry().signature.params[i]};
+    if (port.role == Role::Tokens) made.tokens_name = port.name;
+    if (port.role == Role::Mask && port.type.rank() == 2) made.mask_name = port.name;
+    if (port.role != Role::Cache) made.ports_.push_back(port);
+  }
+  return made;
+}
+
+NamedTensors DecoderInputs::for_tokens(std::span<const int64_t> tokens) const {
+  const int64_t count = std::ssize(tokens);
+  NamedTensors inputs = fixed_;
+  for (const auto& [name, role, type] : ports_) {
+    const bool is_square = role == Role::Mask && type.rank() == 4;
+    Shape shape = for_one_sample(type.shape);
+    std::fill(shape.end() - (is_square ? 2 : 1), shape.end(), count);
+    Tensor& tensor = inputs[name] = Tensor(type.dtype, shape);
+    for (int64_t i = 0; i < tensor.size(); ++i) {
+      const int64_t position = i % count;
+      const bool is_seen = !is_square || position <= i / count % count;
+      const int64_t number = role == Role::Tokens ? tokens[position] : role == Role::Positions ? position : int64_t{is_seen};
+      set_element(tensor, i, is_square && is_float(type.dtype) ? Scalar::from_double(type.dtype, is_seen ? 0 : -kInfinity)
+                                                : Scalar::from_int(type.dtype, number));
+    }
+  }
+  return inputs;
+}
+
+}  // namespace minitvm::state

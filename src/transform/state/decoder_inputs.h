@@ -1,0 +1,39 @@
+#pragma once
+
+#include <minitvm/executable.h>
+
+#include <optional>
+#include <span>
+
+#include "transform/state/decoder_ports.h"
+
+namespace minitvm::state {
+
+/// Makes the inputs with which an exported decoder runs one whole sequence from an empty cache.
+class DecoderInputs {
+ public:
+  /// Gives nothing if the module is no decoder.
+  static std::optional<DecoderInputs> of(const ir::Module& module);
+
+  NamedTensors for_tokens(std::span<const int64_t> tokens) const;
+
+  std::string tokens_name;
+  /// This is empty unless the model has a mask with a flag for each token.
+  std::string mask_name;
+  /// The position of the logits among the outputs.
+  size_t logits = 0;
+  int64_t vocabulary = 0;
+
+ private:
+  struct Port {
+    std::string name;
+    Role role;
+    ir::Type type;
+  };
+
+  std::vector<Port> ports_;
+  /// The empty caches and the switches.
+  NamedTensors fixed_;
+};
+
+}  // namespace minitvm::state
