@@ -88,7 +88,15 @@ class DecoderBuilder(ModelBuilder):
             x = self.node("Add", x, self.linear(attend(layer, *qkv), WIDTH, WIDTH))
             x = self.node("Add", x, self.mlp(self.norm(x)))
         logits = self.product(self.norm(x), self.table, "logits")
-        return self.model(logits, *self.presents)
+        model = self.model(logits, *self.presents)
+        # ONNX cannot infer the types after another domain's operators.
+        for output, like in zip(model.graph.output[1:], self._inputs[-len(self.presents) :], strict=True):
+            output.type.CopyFrom(like.type)
+            output.type.tensor_type.shape.dim[-2].dim_param = "total"
+        element = like.type.tensor_type.elem_type
+        shape = ["batch", "sequence", VOCABULARY]
+        model.graph.output[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
+        return model
 
 
 def fused(**options) -> onnx.ModelProto:

@@ -127,7 +127,7 @@ Samples::Samples(const Data& data, const Graph& model, const precision::Quantiza
   few = part(calibration, 0, std::clamp<int64_t>((8 << 20) / bytes, 8, 64));
   if (!decoder_) return;
   batch_size_ = 1;
-  few = part(calibration, 0, 2);
+  few = part(calibration, 0, 1);
   training::naming_file(data, [&] {
     for (int64_t sample = 0; sample < size; ++sample) tokens_of(sample);
   });
@@ -163,7 +163,7 @@ void Samples::for_each_batch(const Ints& samples, const std::string& activity,
   }
 }
 
-NamedTensors Samples::one() const { return batch({calibration[0]}); }
+NamedTensors Samples::one() const { return decoder_ ? small_batch() : batch({calibration[0]}); }
 
 NamedTensors Samples::small_batch() const {
   constexpr size_t kTokens = 128;

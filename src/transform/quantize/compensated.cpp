@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "support/base/scalar.h"
 #include "transform/quantize/channels.h"
 #include "support/base/checked.h"
 
@@ -84,7 +83,7 @@ auto integers_for(const auto& weights, const ArrayXf& inverse, const Steps& step
 }
 
 float storable(float scale) {
-  const auto half = static_cast<float>(Scalar::from_double(DataType::Float16, scale).to_double());
+  const auto half = static_cast<float>(Eigen::half(scale));
   if (std::abs(half - scale) <= std::abs(scale) / 64 && half != 0) return half;
   constexpr float kLeastHalf = 0x1p-24F;
   return scale == 0 ? kLeastHalf : std::copysign(std::max(std::abs(scale), FLT_MIN), scale);

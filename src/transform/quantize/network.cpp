@@ -55,11 +55,13 @@ class LayerFinder {
     if (!is_tagged(node, "onnx.Gather") || node.operands.empty() || input_position(node, 0) != 0)
       return std::nullopt;
     Layer layer{.node = &node, .input = node.operands.back()};
-    if (!find_weights(node.operands[0], layer) || layer.order != Ints{0, 1} ||
+    if (!find_weights(node.operands[0], layer) || layer.order.size() != 2 ||
         setting_or<int64_t>(node, "axis", 0) != 0 || layer.weights.size() < kLeastSize ||
-        layer.weights.shape()[1] < kLeastRow) {
+        layer.weights.shape()[layer.order[1]] < kLeastRow) {
       return std::nullopt;
     }
+    layer.output_axis = layer.order[0];
+    layer.input_axis = layer.order[1];
     return layer;
   }
 

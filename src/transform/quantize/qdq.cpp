@@ -235,11 +235,11 @@ class Quantizer {
   Array table(const Layer& layer, const RoundedWeights& rounded, const Arrays& old) {
     // Indices that are known at import are no operand. The compiler then looks the rows up itself.
     if (is_trainable_ || old.size() == 1) {
-      return editor_.with_operands(joined({dequantized_weights(layer, rounded)}, part(old, 1)));
+      return editor_.with_operands(joined({in_order(dequantized_weights(layer, rounded), layer.order)}, part(old, 1)));
     }
     const Array& indices = old[1];
     const Array rows = editor_.with_operands(
-        {stored(layer.weight_name + "_quantized", rounded.integers), indices});
+        {in_order(stored(layer.weight_name + "_quantized", rounded.integers), layer.order), indices});
     const Array reals =
         editor_.add("Cast", {rows}, [](const Arrays& x) { return cast(x[0], DataType::Float32); },
                     {{"to", static_cast<int64_t>(DataType::Float32)}});

@@ -50,8 +50,10 @@ struct RoundedWeights {
 /// How many of the layer's inputs share a scale, or 0 for all.
 int64_t block_of(const Layer& layer, const QuantizationConfig& config);
 /// Whether the layer is rounded with regard to how its inputs are correlated, if there is data.
+/// That takes memory in the square of their number, and time in its cube.
 inline bool compensates(const Layer& layer, const QuantizationConfig& config) {
-  return layer.is_dense() && block_of(layer, config) != 0;
+  constexpr int64_t kMostInputs = 16384;
+  return layer.is_dense() && block_of(layer, config) != 0 && layer.input_channels() <= kMostInputs;
 }
 
 struct Rounding {
