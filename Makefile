@@ -91,6 +91,7 @@ bench: build
 	python="$$($(BENCH_SETUP))" && "$$python" bench/race.py && "$$python" bench/gradients.py
 	"$$($(BENCH_SETUP))" bench/precision.py
 	"$$($(BENCH_SETUP))" bench/quantization.py
+	"$$($(BENCH_SETUP))" bench/language_models.py
 	"$$($(BENCH_SETUP))" bench/scale.py
 	"$$($(BENCH_SETUP))" bench/tuning.py
 	"$$($(BENCH_SETUP))" bench/ranks.py

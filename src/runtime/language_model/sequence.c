@@ -37,7 +37,8 @@ static minitvm_tensor tensor_for(const minitvm_port* port) {
   return tensor;
 }
 
-/* The cache is left as it comes, since no position is read before it has been written. */
+/* The cache is left as it comes, since no position is read before it has been written. It has no
+   large pages, so that it takes memory only as it fills. */
 static mt_sequence* new_sequence(void) {
   const minitvm_info* info = &mt_the_program.info;
   const int64_t head = aligned(sizeof(mt_sequence) + (info->input_count * sizeof(minitvm_tensor)));
@@ -48,9 +49,10 @@ static mt_sequence* new_sequence(void) {
     const minitvm_tensor cache = tensor_for(&info->inputs[i]);
     bytes += aligned(mt_bytes_of(&cache));
   }
-  char* memory = mt_aligned(bytes);
-  if (!memory) return NULL;
-  mt_sequence* sequence = (mt_sequence*)memory;
+  void* all = NULL;
+  if (posix_memalign(&all, MT_ALIGNMENT, bytes) != 0) return NULL;
+  mt_sequence* sequence = all;
+  char* memory = all;
   *sequence = (mt_sequence){.logits = (float*)(memory + head),
                             .candidates = (mt_candidate*)(memory + head + rows)};
   memory += before_cache;

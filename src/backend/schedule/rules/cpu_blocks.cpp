@@ -25,12 +25,11 @@ RegisterTile choose_block_tile(ScheduleBuilder& builder, const Name& sum, const 
   constexpr int64_t kPanel = 16;
   const int64_t lanes = builder.lanes(dots);
   const int64_t rows = typical(builder.stage(sum).axes[0].extent());
-  // The integers take half of the registers. The floats are touched only once for each group, and
-  // can do without.
-  const int64_t sums = builder.machine.vector_registers / 2;
-  const int64_t vectors = rows == 1 ? kPanel / lanes : sums / 4;
-  const int64_t usual_rows = balanced_factor(rows, sums / vectors);
-  return {builder.choose_number(sum, "rows", usual_rows, rows == 1 ? Ints{1} : Ints{2, 3, 5, 6, 8}),
+  // A tile is held twice, as integers and as floats, and both take three quarters of the registers.
+  // It is tall, so that unpacking a vector of weights serves many rows.
+  constexpr int64_t kRows = 6;
+  const int64_t vectors = rows == 1 ? kPanel / lanes : builder.machine.vector_registers / 16;
+  return {builder.choose_number(sum, "rows", balanced_factor(rows, kRows), rows == 1 ? Ints{1} : Ints{2, 3, 4, 5, 8}),
           builder.choose_number(sum, "vectors", vectors, {1, 2, 4})};
 }
 
