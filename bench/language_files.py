@@ -33,14 +33,17 @@ GGUF_NAMES = {
 
 
 def folder(model: str) -> Path:
-    path = models.FOLDER / model.replace("/", "--")
+    path = Path(model) if Path(model).is_dir() else models.FOLDER / model.replace("/", "--")
     path.mkdir(parents=True, exist_ok=True)
     return path
 
 
 def checkpoint(model: str) -> Path:
+    """`model` is a name on the Hugging Face Hub, or a folder."""
     from huggingface_hub import snapshot_download
 
+    if Path(model).is_dir():
+        return Path(model)
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "model*.safetensors"]))
 
 

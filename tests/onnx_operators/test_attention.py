@@ -162,6 +162,39 @@ def test_a_padded_first_prompt_counts_on_from_its_first_position() -> None:
     assert_same_as_onnx_runtime(*case("GroupQueryAttention", inputs, "y,k,v", **attributes))
 
 
+@pytest.mark.parametrize("room", [4, 7])
+def test_a_sliding_cache(room: int) -> None:
+    d, window, total = Draws(0), 4, 0
+    attributes = {"local_window_size": window, "sliding_window_cache": 1, "do_rotary": 1}
+    attributes |= {"num_heads": 2, "kv_num_heads": 2}
+    cache, tables = np.zeros((2, 1, 2, room, 16), np.float32), d.normal(2, 32, 8)
+    for length in (3, 1, 1, 1, 2, 11, 1):
+        total += length
+        sizes = np.int32([total - 1]), np.array(total, np.int32)
+        inputs = [*d.normal(3, 1, length, 32), *cache, *sizes, *tables]
+        model, feed = case("GroupQueryAttention", inputs, "y,k,v", **attributes)
+        expected = onnx_models.onnx_runtime(model).run(None, feed)
+        y, *cache = mt.compile(model).run(feed)
+        # The operator leaves open what lies past the positions that it keeps.
+        kept = total if total <= room else window + (total - room - 1) % (room - window + 1)
+        onnx_models.assert_close([y], expected[:1])
+        onnx_models.assert_close(*([x[:, :, :kept] for x in pair] for pair in (cache, expected[1:])))
+
+
+def test_each_head_of_the_queries_and_keys_can_be_normalized() -> None:
+    d = Draws(0)
+    sizes = np.int32([3]), np.array(4, np.int32)
+    inputs = [*d.normal(3, 1, 4, 32), None, None, *sizes, *[None] * 7, *d.normal(2, 16)]
+    model, feed = case("GroupQueryAttention", inputs, "y", num_heads=2, kv_num_heads=2)
+    for i in 0, 1:
+        heads = inputs[i].reshape(1, 4, 2, 16)
+        spread = np.sqrt(np.mean(heads**2, -1, keepdims=True) + np.float32(1e-6))
+        inputs[i] = (heads / spread * inputs[14 + i]).reshape(1, 4, 32)
+    plain, normalized = case("GroupQueryAttention", inputs[:7], "y,k,v", num_heads=2, kv_num_heads=2)
+    expected = onnx_models.onnx_runtime(plain).run(["y"], normalized)
+    onnx_models.assert_close(mt.compile(model).run(feed), expected)
+
+
 @pytest.mark.parametrize("apart", [0, 1])
 def test_packed_operands_give_what_separate_ones_do(apart: int) -> None:
     """ONNX Runtime takes packed operands only on a GPU."""

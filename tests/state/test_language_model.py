@@ -56,6 +56,15 @@ def test_pieces_give_the_logits_of_the_whole(form):
     assert_close([lm.feed(ids)], [expected[-1]])
 
 
+@pytest.mark.parametrize("slides", [False, True])
+def test_a_window(slides):
+    ids = tokens(sum(PIECES))
+    lm, expected = mt.LanguageModel(decoders.fused(20, slides)), logits_of(decoders.fused(20), ids)
+    assert_close([fed_in_pieces(lm, ids)], [expected])
+    lm.rewind(100)
+    assert_close([lm.feed(ids[100:101])], [expected[100]])
+
+
 @running_on("native", "x86-64-v3", "x86-64")
 @pytest.mark.parametrize(("bits", "level", "most"), [(4, 4, 0.05), (8, 4, 0.05), (4, 0, 0.003)])
 def test_quantized_weights_stay_near_float_arithmetic(target, bits, level, most):
@@ -112,11 +121,12 @@ def test_a_step_neither_copies_nor_repeats_the_cache(form):
 @pytest.mark.parametrize("bits", [0, 4])
 def test_tied_embeddings_are_stored_once(bits, monkeypatch, tmp_path):
     sizes = []
-    for vocabulary in (4096, 8192):
+    for vocabulary in (4099, 8195):
         monkeypatch.setattr(decoders, "VOCABULARY", vocabulary)
         mt.LanguageModel(decoders.fused(bits=bits)).save(tmp_path / "model.so")
         sizes.append((tmp_path / "model.so").stat().st_size)
     bits_for_a_weight = 8 * (sizes[1] - sizes[0]) / (4096 * decoders.WIDTH)
+    assert "pad" not in mt.inspect(decoders.fused(bits=bits), "optimized", language_model=True)
     assert bits_for_a_weight == pytest.approx(bits + 1 if bits else 32, rel=0.15)
 
 

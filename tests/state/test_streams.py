@@ -28,6 +28,13 @@ MODELS = {
              y = Sub(x, total) }""",
         {"total": (2, 1, 3)},
     ),
+    "a batch that is broadcast": (
+        """(float[batch, steps, 3] x, float[rows, 1, 3] total) => (y, next_total) {
+             top = ReduceMax<axes=[1]>(x)
+             next_total = Add(top, total)
+             y = Sub(x, next_total) }""",
+        {"total": (2, 1, 3)},
+    ),
     "sliding window": (
         """(float[batch, steps, 3] x, float[batch, 4, 3] tail) => (y, next_tail)
            <int64[1] start = {-4}, int64[1] end = {1000000}, int64[1] axis = {1}> {
@@ -154,8 +161,8 @@ def test_a_decoder_as_a_stream(form):
     model, ids = form(), decoders.tokens(50)
     pasts = [each.name for each in model.graph.input if "past" in each.name]
     state = {name: name.replace("past_key_values", "present") for name in pasts}
-    stream, whole, logits = mt.compile(model, state=state).stream(), None, []
-    whole = decoders.inputs_for(model, ids)
+    stream = mt.compile(model, state=state).stream()
+    whole, logits = decoders.inputs_for(model, ids), []
     for start, end in [(0, 9), (9, 10), (10, 49), (49, 50)]:
         parts = {"attention_mask": slice(end)}
         feed = {i.name: whole[i.name][:, parts.get(i.name, slice(start, end))] for i in stream.inputs}

@@ -99,8 +99,11 @@ class DecoderBuilder(ModelBuilder):
         return model
 
 
-def fused(**options) -> onnx.ModelProto:
-    """As ONNX Runtime GenAI's builder writes it: attention is one node, which rotates too."""
+def fused(window: int = -1, slides: bool = False, **options) -> onnx.ModelProto:
+    """As ONNX Runtime GenAI's builder writes it: attention is one node, which rotates too.
+
+    If the cache slides, it holds only the window.
+    """
     b = DecoderBuilder(**options)
     tokens = b.input("input_ids", ["batch", "sequence"], np.int64)
     mask = b.input("attention_mask", ["batch", "total"], np.int64)
@@ -121,7 +124,8 @@ def fused(**options) -> onnx.ModelProto:
             num_heads=HEADS,
             kv_num_heads=KV_HEADS,
             do_rotary=1,
-            local_window_size=-1,
+            local_window_size=window,
+            sliding_window_cache=int(slides),
             softcap=0.0,
             **MICROSOFT,
         )[0]

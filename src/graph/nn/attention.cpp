@@ -41,6 +41,11 @@ Array softmax_with_sinks(const Array& scores, const Array& sinks) {
   return slice(softmax(concat({scores, column}, 3), {-1}), 3, 0, scores.extent(3));
 }
 
+Array positions_from(const Array& heads, const Array& first, const Dim& count) {
+  const Array sample = coordinate(heads.builder(), {heads.extent(0), count}, 0);
+  return move_axis(gather(move_axis(heads, 2, 1), {sample, iota(heads.builder(), count) + first}), 1, 2);
+}
+
 }  // namespace
 
 Array attention(const Array& query, const Array& key, const Array& value,
@@ -140,15 +145,16 @@ AttentionSteps grouped_attention_steps(const Array& query, const Array& key,
 Array updated_kv_cache(const std::optional<Array>& cache, const Array& now, const Array& past,
                        const Dim& capacity) {
   ir::Builder& builder = now.builder();
-  const auto placed = [&](const Array& x, const Array& first) {
-    const Array sample = coordinate(builder, {x.extent(0), capacity}, 0);
-    return move_axis(gather(move_axis(x, 2, 1), {sample, iota(builder, capacity) - first}), 1, 2);
-  };
-  if (!cache) return placed(now, past);
+  if (!cache) return positions_from(now, -past, capacity);
   return composite({std::string(kUpdatedKvCache)}, {*cache, now, past}, [&](const Arrays& x) {
     const Array kept = pad(x[0], 2, 0, capacity - x[0].extent(2), scalar(builder, 0, now.dtype()));
-    return where(unsqueeze(less(iota(builder, capacity), x[2]), {1, 3}), kept, placed(x[1], x[2]));
+    return where(unsqueeze(less(iota(builder, capacity), x[2]), {1, 3}), kept, positions_from(x[1], -x[2], capacity));
   });
+}
+
+Array shifted_kv_cache(const Array& cache, const Array& first, const Dim& capacity) {
+  return composite({std::string(kShiftedKvCache)}, {cache, first},
+                   [&](const Arrays& x) { return positions_from(x[0], x[1], capacity); });
 }
 
 Array embedding(const Array& table, const Array& positions) {

@@ -84,6 +84,11 @@ Array updated_kv_cache(const std::optional<Array>& cache, const Array& now, cons
 /// This tags that update, if there is a cache. The operands are (cache, now, past).
 inline constexpr std::string_view kUpdatedKvCache = "updated_kv_cache";
 
+/// Gives `capacity` positions of a KV cache from `first` on, with zeros for those that it lacks. A
+/// cache that holds only a window is shifted to its true positions for an update, and back after.
+Array shifted_kv_cache(const Array& cache, const Array& first, const Dim& capacity);
+inline constexpr std::string_view kShiftedKvCache = "shifted_kv_cache";
+
 // ---- Embeddings
 
 /// Gives the rows of a table at the positions. A position outside the table ends the run.

@@ -30,7 +30,7 @@ struct Append {
 };
 
 /// Finds the append to an input of the entry. The node may also be nn::kUpdatedKvCache, which is an
-/// append only if no sample is padded.
+/// append only if no sample is padded, and may lie between two nn::kShiftedKvCache.
 std::optional<Append> append_to(const ir::Function& entry, size_t input);
 
 /// Gives the buffer with `added` written from `start` on along the axis.

@@ -9,6 +9,7 @@
 #include "support/base/scalar.h"
 #include "transform/optimize/passes.h"
 #include "transform/state/kv_cache.h"
+#include "graph/nn/attention.h"
 
 namespace minitvm::state {
 namespace {
@@ -133,6 +134,8 @@ class DecoderBuilder {
       caches_[i].write(added, past_);
       return {caches_[i].first(past_ + count_).value()};
     }
+    // A cache that the model keeps for a window is kept whole, so that it can be rewound.
+    if (is_tagged(node, nn::kShiftedKvCache)) return {operands[0]};
     if (!is_tagged(node, nn::kDequantizeBlocks)) return rewriter.copy(node, op, operands);
     // Activations of 16 bits round less than the cache does, and multiply as integers.
     nn::Blocks blocks = nn::Blocks::of(node);

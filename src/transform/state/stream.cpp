@@ -49,17 +49,15 @@ class StreamBuilder {
   StreamBuilder(const Module& module, Pairs pairs)
       : module_(module), entry_(module.entry()), pairs_(std::move(pairs)) {}
 
-  /// Gives a size that only the state has the value that it has in the next state, if that is a
-  /// constant or if the model requires it. Exporters often name equal sizes differently.
+  /// Exporters often give the state a batch size with a name of its own. This replaces such sizes.
   Module with_settled_sizes() const {
     Substitution settled;
     for (const auto& [input, output] : pairs_) {
       const Dims& shape = entry_.signature.params[input].shape;
       for (size_t axis = 0; axis < shape.size(); ++axis) {
         const std::optional<Symbol> size = shape[axis].as_symbol();
-        const Dim& next = entry_.signature.results[output].shape[axis];
-        if (!size || source_of(*size) || !source_of(next)) continue;
-        if (next.as_constant() || is_required(equal(*size, next))) settled.emplace(*size, next);
+        if (!size || source_of(*size)) continue;
+        if (const auto value = steady_value(*size, entry_.signature.results[output].shape[axis])) settled.emplace(*size, *value);
       }
     }
     Builder builder;
@@ -126,11 +124,19 @@ class StreamBuilder {
     return std::nullopt;
   }
 
-  bool is_required(const Condition& condition) const {
-    return std::ranges::any_of(entry_.body.nodes, [&](const Node& node) {
+  /// The value that a size of the state has from run to run, if it has one.
+  std::optional<Dim> steady_value(const Symbol& size, const Dim& next) const {
+    const auto equates = [&](const Node& node) {
       const auto* check = node.as<Require>();
-      return check != nullptr && (check->condition & condition) == check->condition;
-    });
+      return check != nullptr && (check->condition & equal(size, next)) == check->condition;
+    };
+    if (next.as_constant() || (source_of(next) && std::ranges::any_of(entry_.body.nodes, equates))) return next;
+    // A size that cannot grow from nothing, and yet changes, is broadcast against another.
+    if (next == size || substitute(next, {{size, 0}}) != 0) return std::nullopt;
+    for (const Symbol& other : symbols_of(next)) {
+      if (source_of(other)) return other;
+    }
+    return 1;
   }
 
   void find_growth(size_t input, size_t output) {

@@ -294,6 +294,14 @@ nn::AttentionMask group_query_mask(const Node& n, const Array& past, const Array
   return mask;
 }
 
+/// How many positions a sliding cache has dropped once it has seen `count`. Whenever it is full, it
+/// drops all that lie before the next window.
+Array evicted(const Node& n, const Array& count) {
+  const Dim room = n.of_rank("past_key", 4).extent(2);
+  const Dim at_once = max(room - n.positive("local_window_size") + 1, 1);
+  return maximum(count + (at_once - room - 1), 0) / at_once * at_once;
+}
+
 Arrays group_query_attention(const Node& n) {
   if (n.has_input("k_scale") || n.has_input("v_scale")) fail("a quantized cache is not supported");
   Arrays heads = grouped_heads(n);
@@ -304,8 +312,9 @@ Arrays group_query_attention(const Node& n) {
   const Array used = reshape(checked_positions(n["seqlens_k"], total), {heads[0].extent(0), 1}) + 1;
   // A first prompt is padded on the right, and has no past.
   const Array past = maximum(used - length, 0);
+  const bool slides = n.flag("sliding_window_cache");
   const Dim capacity =
-      n.has_input("past_key") ? max(n.of_rank("past_key", 4).extent(2), total) : max(total, 0);
+      n.has_input("past_key") && !slides ? max(n.of_rank("past_key", 4).extent(2), total) : max(total, 0);
 
   if (n.flag("do_rotary")) {
     const Array positions = n.has_input("position_ids")
@@ -319,8 +328,12 @@ Arrays group_query_attention(const Node& n) {
   }
   // A layer that shares another's cache brings no keys, and finds them all there.
   const Array cached = maximum(used - heads[1].extent(2), 0);
-  const Array key = nn::updated_kv_cache(n.optional_input("past_key"), heads[1], cached, capacity);
-  const Array value = nn::updated_kv_cache(n.optional_input("past_value"), heads[2], cached, capacity);
+  const auto updated = [&](std::string_view cache, const Array& added) {
+    const std::optional<Array> old = slides ? nn::shifted_kv_cache(n[cache], -evicted(n, cached), capacity) : n.optional_input(cache);
+    return nn::updated_kv_cache(old, added, cached, capacity);
+  };
+  const Array key = updated("past_key", heads[1]);
+  const Array value = updated("past_value", heads[2]);
 
   nn::GroupedAttention options =
       attention_options(n, group_query_mask(n, past, used, length, total, capacity));
@@ -329,7 +342,12 @@ Arrays group_query_attention(const Node& n) {
   } else if (n.integer("smooth_softmax", 0) == 1) {
     options.sinks = nn::full(n.builder(), {1}, Scalar::from_int(DataType::Float32, 0));
   }
-  return {merge_heads(grouped_attention(heads[0], key, value, options)), key, value};
+  const Array mixed = merge_heads(grouped_attention(heads[0], key, value, options));
+  if (!slides) return {mixed, key, value};
+  const Dim room = n["past_key"].extent(2);
+  const Dim window = n.positive("local_window_size");
+  n.builder().require({at_most(min(window, total - length), room), "the cache has room for {} positions, and the window has {}", {room, window}});
+  return {mixed, nn::shifted_kv_cache(key, evicted(n, used), room), nn::shifted_kv_cache(value, evicted(n, used), room)};
 }
 
 Array microsoft_rotary_embedding(const Node& n) {
@@ -386,7 +404,7 @@ Operators microsoft_operators() {
        "position_ids attention_bias head_sink k_scale v_scale q_norm_weight k_norm_weight",
        "causal do_rotary k_norm_epsilon k_quant_type=NONE kv_cache_bit_width=0 kv_num_heads "
        "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output=0 rotary_interleaved "
-       "scale sliding_window_cache=0 smooth_softmax softcap v_quant_type=NONE",
+       "scale sliding_window_cache smooth_softmax softcap v_quant_type=NONE",
        group_query_attention},
       {"com.microsoft.MultiHeadAttention",
        "query key value bias key_padding_mask attention_bias past_key past_value",
