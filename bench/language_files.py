@@ -5,6 +5,7 @@ import gzip
 import os
 import subprocess
 import sys
+import venv
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -17,6 +18,8 @@ SEQUENCE = 512
 CALIBRATION_SEQUENCES = 64
 JUDGED_SEQUENCES = 32
 JARGON_FILE = Path("/usr/share/doc/jargon-text/jargon.txt.gz")
+# An exporter would load the system's C++ library first, which may be too old for this PyTorch.
+EXPORTING = {**os.environ, "LD_LIBRARY_PATH": f"{sys.prefix}/lib"}
 
 # The names that llama.cpp gives to the tensors of the Llama architecture.
 GGUF_NAMES = {
@@ -80,10 +83,22 @@ def genai(model: str, precision: str) -> Path:
     if not (target / "genai_config.json").exists():
         builder = [sys.executable, "-P", "-m", "onnxruntime_genai.models.builder", "-e", "cpu"]
         files = ["-i", checkpoint(model), "-o", target, "-c", folder(model) / "scratch"]
-        # The builder loads the system's C++ library first, which is too old for this PyTorch.
-        environment = {**os.environ, "LD_LIBRARY_PATH": f"{sys.prefix}/lib"}
-        subprocess.run([*builder, *files, "-p", precision], check=True, env=environment)
+        subprocess.run([*builder, *files, "-p", precision], check=True, env=EXPORTING)
     return target / "model.onnx"
+
+
+def optimum(model: str, task: str) -> Path:
+    """The folder that Optimum exports. It needs an older transformers, and so its own packages."""
+    environment, target = models.FOLDER.with_name("optimum-env"), folder(model) / "optimum"
+    if not (environment / "bin/optimum-cli").exists():
+        venv.create(environment, system_site_packages=True, symlinks=True, with_pip=True)
+        subprocess.run([environment / "bin/pip", "install", "-q", "optimum-onnx"], check=True)
+    if not target.exists():
+        export = [environment / "bin/optimum-cli", "export", "onnx", "--task", task]
+        files = ["--model", checkpoint(model), target.with_suffix(".part")]
+        subprocess.run([*export, *files], check=True, env=EXPORTING)
+        target.with_suffix(".part").replace(target)
+    return target
 
 
 def gguf_name(name: str) -> str:

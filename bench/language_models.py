@@ -120,7 +120,9 @@ def predictors(model: str, folder: Path) -> Iterator[tuple[str, int, Predictor]]
     def in_minitvm(source: Path) -> tuple[int, Predictor]:
         library = saved_library(source, folder)
         executable = mt.load_library(library)
-        return native.weight_bytes(library), lambda row: mt.LanguageModel(executable).feed(row, True)
+        return native.weight_bytes(library), lambda row: mt.LanguageModel(executable).feed(
+            row, True
+        )
 
     def in_llama_cpp(row: np.ndarray) -> np.ndarray:
         peer.rewind(0)
@@ -145,7 +147,9 @@ def _accuracy_table(model: str, folder: Path) -> str:
         rows.append([title, f"{size / 1e6:.1f}"])
         for name, sequences in texts.items():
             losses = [
-                torch.nn.functional.cross_entropy(torch.tensor(predict(row)[:-1]), torch.tensor(row[1:]))
+                torch.nn.functional.cross_entropy(
+                    torch.tensor(predict(row)[:-1]), torch.tensor(row[1:])
+                )
                 for row in sequences
             ]
             perplexity = float(np.exp(np.mean(losses)))

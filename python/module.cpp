@@ -13,6 +13,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "compile/pipeline/compilation.h"
 #include "compile/pipeline/options.h"
 #include "compile/pipeline/stage.h"
 #include "digests.h"
@@ -29,7 +30,6 @@
 #include "report/text.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
-#include "compile/pipeline/compilation.h"
 
 namespace minitvm::python {
 namespace {
@@ -140,19 +140,22 @@ void bind_executable(nb::module_& module) {
            nb::sig("def __call__(self, *args: minitvm._common.types.Array) -> "
                    "list[numpy.typing.NDArray[typing.Any]]"),
            "Runs on arrays that are given by position.")
-      .def("stream", &Executable::stream, "Starts a stream of a model that was compiled with `state`.")
+      .def("stream", &Executable::stream,
+           "Starts a stream of a model that was compiled with `state`.")
       .def("save", &Executable::save, "path"_a, WithoutGil(),
            "Writes a standalone shared library, and its C header beside it.")
       .def("__repr__", [](const Executable& executable) {
         return "<Executable " + signature_of(executable) + ">";
       });
 
-  module.def("compile", &compile, "graph"_a, "options"_a, "state"_a = StateOptions(), nb::call_guard<Interruptible>());
+  module.def("compile", &compile, "graph"_a, "options"_a, "state"_a = StateOptions(),
+             nb::call_guard<Interruptible>());
   module.def("digests", &digests, WithoutGil());
   module.def("load_library", &load_library, WithoutGil());
   module.def(
       "inspect",
-      [](const Graph& graph, const std::string& stage, const CompileOptions& options, const StateOptions& state) {
+      [](const Graph& graph, const std::string& stage, const CompileOptions& options,
+         const StateOptions& state) {
         if (stage != "html") return inspect(graph, parse_stage(stage), options, state);
         if (keeps_state(state)) fail("the stage 'html' shows a model without state");
         return inspect_html(graph, options);

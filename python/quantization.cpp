@@ -74,7 +74,7 @@ void bind_report(nb::module_& module) {
       .def_ro("bytes", &Report::Figures::bytes)
       .def_ro("seconds", &Report::Figures::seconds)
       .def_ro("accuracy", &Report::Figures::accuracy)
- .def_ro("perplexity", &Report::Figures::perplexity);
+      .def_ro("perplexity", &Report::Figures::perplexity);
   nb::class_<Report>(module, "QuantizationReport", "A quantized model, and what it cost.")
       .def_ro("graph", &Report::graph, nb::rv_policy::copy)
       .def_ro("is_within_budget", &Report::is_within_budget)

@@ -73,7 +73,8 @@ void bind_language_model(nb::module_& module) {
           [](LanguageModel& model, const std::vector<int64_t>& prompt, int64_t max_new_tokens,
              double temperature, std::optional<int64_t> top_k, std::optional<double> top_p,
              std::optional<uint64_t> seed, const std::vector<int64_t>& stop) {
-            return Generation{model.generate(prompt, {max_new_tokens, temperature, top_k, top_p, seed, stop})};
+            return Generation{
+                model.generate(prompt, {max_new_tokens, temperature, top_k, top_p, seed, stop})};
           },
           "prompt"_a, "max_new_tokens"_a, "temperature"_a, "top_k"_a.none(), "top_p"_a.none(),
           "seed"_a.none(), "stop"_a, WithoutGil());

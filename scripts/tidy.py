@@ -32,6 +32,16 @@ CONFIGURATIONS = [ROOT / ".clang-tidy", *ROOT.glob("src/**/.clang-tidy")]
 PRECOMPILED = re.compile(r"-Xclang -include(-pch)? -Xclang \S+")
 JOBS = len(os.sched_getaffinity(0))
 
+# The least model that has the headers of a stream and of a language model.
+DECODER = """minitvm 1
+function main(%ids: int64[1, n], %past: float32[1, seen, 2]) {
+  %table = constant {value=float32[2, 2] [1, 0, 0, 1]}
+  %logits = gather %table, %ids
+  %next = concat %past, %logits {axis=1}
+  return %logits, %next
+}
+"""
+
 Commands = dict[Path, list[str]]
 
 
@@ -75,6 +85,11 @@ def prepare(commands: Commands) -> None:
     model = ROOT / "examples/digits/model.onnx"
     for name in ("model", "layers", "pair"):
         output_of(BUILD / "bin/minitvm", "compile", "--quiet", model, "-o", WORK / f"{name}.so")
+    (decoder := WORK / "decoder.mtvm").write_text(DECODER)
+    for name, flag in {"language_model": "--language-model", "stream": "--state=past=next"}.items():
+        output_of(
+            BUILD / "bin/minitvm", "compile", "--quiet", decoder, flag, "-o", WORK / f"{name}.so"
+        )
     train = "train", "--quiet", model, "--data", model.with_name("samples.npz"), "--epochs", "0"
     output_of(BUILD / "bin/minitvm", *train, "-o", WORK / "m.onnx", "--library", WORK / "step.so")
 

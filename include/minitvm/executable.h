@@ -110,7 +110,7 @@ class Executable {
 };
 
 Executable compile(const Graph& graph, const CompileOptions& options = {},
- const StateOptions& state = {});
+                   const StateOptions& state = {});
 
 /// Opens a library that `Executable::save` wrote.
 Executable load_library(const std::filesystem::path& path, int threads = 0);
@@ -120,6 +120,6 @@ enum class Stage : uint8_t { Graph, Optimized, Kernels, Loops, Llvm, Asm };
 
 /// Returns the model at one stage as readable text, without the elements of large tensors.
 std::string inspect(const Graph& graph, Stage stage, const CompileOptions& options = {},
- const StateOptions& state = {});
+                    const StateOptions& state = {});
 
 }  // namespace minitvm

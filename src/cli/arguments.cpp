@@ -157,8 +157,8 @@ void add_commands(CLI::App& app, Arguments& a) {
           "--html report.html",
           OptionTable{
               {"stage", &a.stage, "One of " + stage_names(), {.placeholder = "STAGE"}},
-              file_option("html", a.html, "Write a page of kernels, times and memory instead")} + options_of(a.state) +
-              input_options(a));
+              file_option("html", a.html, "Write a page of kernels, times and memory instead")} +
+              options_of(a.state) + input_options(a));
   inspect.get_option("--html")->excludes("--stage");
 
   CLI::App& grad =

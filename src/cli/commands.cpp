@@ -11,6 +11,7 @@
 #include "cli/train.h"
 #include "cli/tune.h"
 #include "compile/library/header.h"
+#include "compile/pipeline/compilation.h"
 #include "compile/pipeline/options.h"
 #include "compile/pipeline/stage.h"
 #include "graph/model/open_model.h"
@@ -26,7 +27,6 @@
 #include "support/io/file.h"
 #include "support/io/file_kind.h"
 #include "transform/precision/config.h"
-#include "compile/pipeline/compilation.h"
 
 namespace minitvm::cli {
 namespace {
@@ -213,8 +213,9 @@ Outcome inspect_command(const Arguments& arguments) {
     io::write_atomically(*arguments.html, timed(arguments, "inspected", page));
     say(arguments, "wrote " + *arguments.html);
   } else {
-    text = timed(arguments, "inspected",
-                 [&] { return inspect(graph, parse_stage(arguments.stage), options, arguments.state); });
+    text = timed(arguments, "inspected", [&] {
+      return inspect(graph, parse_stage(arguments.stage), options, arguments.state);
+    });
   }
   return {arguments.json ? inspect_json(graph, text) : text};
 }

@@ -130,13 +130,13 @@ std::string compile_json(const Executable& executable, const std::string& librar
 
 std::string bench_json(const BenchResult& result) {
   Json json{{"input_shapes", result.input_shapes},
-               {"runs", result.runs},
-               {"fastest", result.fastest},
-               {"lower_quartile", result.lower_quartile},
-               {"median", result.median},
-               {"upper_quartile", result.upper_quartile},
-               {"slowest", result.slowest},
-               {"kernels", map_each(result.kernels, kernel_json)}};
+            {"runs", result.runs},
+            {"fastest", result.fastest},
+            {"lower_quartile", result.lower_quartile},
+            {"median", result.median},
+            {"upper_quartile", result.upper_quartile},
+            {"slowest", result.slowest},
+            {"kernels", map_each(result.kernels, kernel_json)}};
   if (result.prompt_seconds) json["prompt_seconds"] = *result.prompt_seconds;
   return dump(json);
 }
@@ -190,7 +190,7 @@ std::string quantize_json(const precision::QuantizationReport& report, const std
     return Json{{"bytes", figures.bytes},
                 {"seconds", if_known(figures.seconds)},
                 {"accuracy", if_known(figures.accuracy)},
- {"perplexity", if_known(figures.perplexity)}};
+                {"perplexity", if_known(figures.perplexity)}};
   };
   return dump({{"model", report.is_within_budget ? Json(path) : Json()},
                {"is_within_budget", report.is_within_budget},

@@ -308,7 +308,9 @@ void Model::import_domain(const std::string& domain) {
   for (const std::string_view opset : fields.strings(ModelProto::OpsetImport)) {
     if (Message(opset).string(OperatorSetIdProto::Domain) == domain) return;
   }
-  const Message opset = Message().add(OperatorSetIdProto::Domain, domain).add(OperatorSetIdProto::Version, int64_t{1});
+  const Message opset = Message()
+                            .add(OperatorSetIdProto::Domain, domain)
+                            .add(OperatorSetIdProto::Version, int64_t{1});
   other_model_fields_ = fields.add(ModelProto::OpsetImport, opset).take();
 }
 

@@ -33,8 +33,8 @@ bool is_microsofts(const ir::Node& marked) { return op_type_of(marked).starts_wi
 int64_t opset_for(const ir::Module& module) {
   bool is_recent = false;
   for_each_node(module.entry().body, [&](const ir::Node& node) {
-    is_recent |= quantize::is_marked(node) &&
-                 !is_microsofts(node) && (is_four_bits(node) || setting_of<int64_t>(node, "block_size") != nullptr);
+    is_recent |= quantize::is_marked(node) && !is_microsofts(node) &&
+                 (is_four_bits(node) || setting_of<int64_t>(node, "block_size") != nullptr);
   });
   return is_recent ? kBlockOpset : kChannelOpset;
 }
@@ -122,7 +122,8 @@ class Patcher {
       return node;
     }
 
-    const std::string op_type = op_type_of(marked).substr(is_microsofts(marked) ? kMicrosoft.size() + 1 : 0);
+    const std::string op_type =
+        op_type_of(marked).substr(is_microsofts(marked) ? kMicrosoft.size() + 1 : 0);
     Node node{op_type, inputs, {}, model_.fresh_name(marked.source + "_" + op_type)};
     if (is_microsofts(marked)) model_.import_domain(node.domain = kMicrosoft);
     for (const auto& [name, value] : attributes_of(marked)) {

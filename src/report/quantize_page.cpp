@@ -50,7 +50,8 @@ Rows summary_rows(const QuantizationReport& report) {
                     fmt::format("{:+.2f} points", *after.accuracy - *before.accuracy)});
   }
   if (before.perplexity && after.perplexity) {
-    rows.push_back({"perplexity", fmt::format("{:.3f}", *before.perplexity), fmt::format("{:.3f}", *after.perplexity),
+    rows.push_back({"perplexity", fmt::format("{:.3f}", *before.perplexity),
+                    fmt::format("{:.3f}", *after.perplexity),
                     fmt::format("{:+.2f}%", 100 * ((*after.perplexity / *before.perplexity) - 1))});
   }
   if (report.divergence) {

@@ -96,8 +96,8 @@ std::string summary(const BenchResult& result) {
                               time_text(result.fastest), time_text(result.slowest)));
   if (result.prompt_seconds) {
     const auto prompt = static_cast<double>(result.input_shapes.at("prompt")[0]);
-    lines.push_back(fmt::format("{:.0f} tokens a second, and {:.0f} in the prompt", 1 / result.median,
-                                prompt / *result.prompt_seconds));
+    lines.push_back(fmt::format("{:.0f} tokens a second, and {:.0f} in the prompt",
+                                1 / result.median, prompt / *result.prompt_seconds));
   }
   if (!result.kernels.empty()) append(lines, profile_lines(result.kernels));
   return join(lines, "\n");

@@ -14,7 +14,8 @@ typedef struct mt_file {
 
 extern const mt_file mt_interface_header, mt_sampler_header;
 extern const mt_file mt_runtime_x86_64, mt_language_model_x86_64, mt_libc_x86_64, mt_libm_x86_64;
-extern const mt_file mt_runtime_aarch64, mt_language_model_aarch64, mt_libc_aarch64, mt_libm_aarch64;
+extern const mt_file mt_runtime_aarch64, mt_language_model_aarch64, mt_libc_aarch64,
+    mt_libm_aarch64;
 
 #ifdef __cplusplus
 }

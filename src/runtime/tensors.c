@@ -91,7 +91,8 @@ void mt_initialize_state(minitvm_context* context, minitvm_tensor* inputs) {
     minitvm_tensor* input = &inputs[state->input];
     if (!input->data) {
       const int64_t fixed = bytes_of(port->type, port->rank, port->shape);
-      if (fixed < 0) mt_fail(context, "input '%s' has no fixed shape, so it needs a tensor", port->name);
+      if (fixed < 0)
+        mt_fail(context, "input '%s' has no fixed shape, so it needs a tensor", port->name);
       *input = (minitvm_tensor){mt_aligned_or_fail(context, fixed), port->type, port->rank, {0}};
       memcpy(input->shape, port->shape, port->rank * sizeof *port->shape);
     } else if (!has_type_and_shape(input, port, port->shape) || mt_bytes_of(input) < 0) {

@@ -77,6 +77,10 @@ def test_float16_is_converted_as_numpy_converts_it(target: str) -> None:
         expected = [exact, singles.astype(np.float16)]
     graph = text_models.graph("""(%h: float16[m], %s: float32[n]) {
         %wide = cast %h {to=float32} %narrow = cast %s {to=float16} return %wide, %narrow }""")
-    for actual, wanted in zip(mt.compile(graph, target=target)(halves, singles), expected, strict=True):
+    for actual, wanted in zip(
+        mt.compile(graph, target=target)(halves, singles), expected, strict=True
+    ):
         np.testing.assert_array_equal(actual, wanted)
-        assert np.array_equal(np.signbit(actual) | np.isnan(actual), np.signbit(wanted) | np.isnan(wanted))
+        assert np.array_equal(
+            np.signbit(actual) | np.isnan(actual), np.signbit(wanted) | np.isnan(wanted)
+        )

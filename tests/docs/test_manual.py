@@ -1,7 +1,7 @@
 """The manual's snippets run as they are written, on small stand-ins for the files that they name.
 
 A page's snippets run in order in one folder. Its Python ones share their variables, and start with
-`mt`, a batch `x` of the model's input, and its `labels`.
+`mt`, `np`, a batch `x` of the model's input, and its `labels`.
 """
 
 import os
@@ -12,6 +12,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import decoders
 import numpy as np
 import onnx
 import pytest
@@ -58,6 +59,13 @@ def encoder() -> onnx.ModelProto:
     return b.model(b.node("MatMul", x, b.weight(16, 16)))
 
 
+def listener() -> onnx.ModelProto:
+    b = ModelBuilder()
+    heard = b.node("MatMul", b.input("audio", [1, 512]), b.weight(512, 8))
+    state = b.node("Tanh", b.node("Add", heard, b.input("h", [1, 8])), output="next_h")
+    return b.model(b.node("MatMul", state, b.weight(8, 1)), state)
+
+
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder, random = tmp_path_factory.mktemp("manual"), np.random.default_rng(0)
@@ -66,6 +74,10 @@ def stand_ins(tmp_path_factory: pytest.TempPathFactory) -> Path:
     x = random.standard_normal((64, 3, 8, 8), np.float32)
     for name in ("train", "test", "calib", "sample"):
         np.savez(folder / name, image=x, labels=np.arange(64) % 3)
+
+    onnx.save(listener(), folder / "vad.onnx")
+    onnx.save(decoders.fused(), folder / "decoder.onnx")
+    np.savez(folder / "text", input_ids=decoders.tokens(40).reshape(2, 20))
 
     (folder / "minilm/onnx").mkdir(parents=True)
     onnx.save(encoder(), folder / "minilm/onnx/model.onnx")
@@ -99,7 +111,7 @@ def test_snippets_run(page: Path) -> None:
     if page.stem == "mpi" and not shutil.which("mpirun"):
         pytest.skip("Open MPI is not installed")
     data = np.load("train.npz")
-    variables: dict[str, Any] = {"mt": mt, "x": data["image"], "labels": data["labels"]}
+    variables: dict[str, Any] = {"mt": mt, "np": np, "x": data["image"], "labels": data["labels"]}
     for language, runs, code in snippets_of(page):
         if not runs or language in {"cpp", *NOT_CODE}:
             continue

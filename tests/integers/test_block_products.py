@@ -118,7 +118,9 @@ def test_a_number_that_is_not_finite_spoils_its_row_alone(number):
 
 
 @pytest.mark.parametrize("target", ["native", "opencl"])
-@pytest.mark.parametrize("case", [(4, 32, 96, 70, None), (4, 16, 48, 5, "packed"), (8, 32, 64, 33, "packed")], ids=str)
+@pytest.mark.parametrize(
+    "case", [(4, 32, 96, 70, None), (4, 16, 48, 5, "packed"), (8, 32, 64, 33, "packed")], ids=str
+)
 def test_a_lookup(case, target):
     blocks, ids = Blocks(*case), np.array([[0, 4, -1], [3, 3, case[3] - 1]])
     executable = mt.compile(blocks.lookup(), target=target)

@@ -105,8 +105,16 @@ def test_what_pytorch_exports(architecture, dynamo, tmp_path):
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(Step(module).eval(), arguments, tmp_path / "m.onnx", dynamo=dynamo, **options)
+        torch.onnx.export(
+            Step(module).eval(), arguments, tmp_path / "m.onnx", dynamo=dynamo, **options
+        )
     assert relative_error(in_pieces(tmp_path / "m.onnx"), in_transformers(module)) < 1e-4
+
+
+@pytest.mark.parametrize("model", [language_files.SMOLLM, "distilbert/distilgpt2"])
+def test_what_optimum_exports(model):
+    file = language_files.optimum(model, "text-generation-with-past") / "model.onnx"
+    assert relative_error(in_pieces(file), in_transformers(language_files.in_pytorch(model))) < 1e-4
 
 
 def test_the_chat_answers_as_transformers_does():
@@ -120,7 +128,9 @@ def test_the_chat_answers_as_transformers_does():
     module, messages = language_files.in_pytorch(language_files.SMOLLM), []
     for line in lines.splitlines():
         messages.append({"role": "user", "content": line})
-        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+        ids = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_tensors="pt"
+        )
         text = module.generate(**ids, max_new_tokens=512, do_sample=False)
         answer = tokenizer.decode(text[0, ids["input_ids"].shape[1] :], skip_special_tokens=True)
         assert f"> {answer}\n" in written.stdout

@@ -178,7 +178,9 @@ def test_a_sliding_cache(room: int) -> None:
         # The operator leaves open what lies past the positions that it keeps.
         kept = total if total <= room else window + (total - room - 1) % (room - window + 1)
         onnx_models.assert_close([y], expected[:1])
-        onnx_models.assert_close(*([x[:, :, :kept] for x in pair] for pair in (cache, expected[1:])))
+        onnx_models.assert_close(
+            *([x[:, :, :kept] for x in pair] for pair in (cache, expected[1:]))
+        )
 
 
 def test_each_head_of_the_queries_and_keys_can_be_normalized() -> None:
@@ -190,7 +192,9 @@ def test_each_head_of_the_queries_and_keys_can_be_normalized() -> None:
         heads = inputs[i].reshape(1, 4, 2, 16)
         spread = np.sqrt(np.mean(heads**2, -1, keepdims=True) + np.float32(1e-6))
         inputs[i] = (heads / spread * inputs[14 + i]).reshape(1, 4, 32)
-    plain, normalized = case("GroupQueryAttention", inputs[:7], "y,k,v", num_heads=2, kv_num_heads=2)
+    plain, normalized = case(
+        "GroupQueryAttention", inputs[:7], "y,k,v", num_heads=2, kv_num_heads=2
+    )
     expected = onnx_models.onnx_runtime(plain).run(["y"], normalized)
     onnx_models.assert_close(mt.compile(model).run(feed), expected)
 

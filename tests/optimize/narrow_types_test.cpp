@@ -130,7 +130,8 @@ TEST(UseIntegers, AScaleThatVariesAlongTheSumRulesOutASumOfIntegers) {
 }
 
 TEST(UseIntegers, ASumThatCouldOverflowStaysInFloats) {
-  const ir::Module module = use_integers(small_module(quantized_product("100000", 0, "")), machine_of(Target()));
+  const ir::Module module =
+      use_integers(small_module(quantized_product("100000", 0, "")), machine_of(Target()));
   EXPECT_THAT(operand_types(module, "contract"), testing::StartsWith("float32[2, 100000]"));
 }
 

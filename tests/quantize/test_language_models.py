@@ -120,10 +120,21 @@ def test_bad_data_is_refused(data, message):
 def test_the_command():
     onnx.save(decoders.fused(), "model.onnx")
     np.savez("text.npz", **DATA)
-    command = "quantize", "model.onnx", "--mode", "weight-only", "--weight-bits", "4", "-o", "4.onnx"
+    command = (
+        "quantize",
+        "model.onnx",
+        "--mode",
+        "weight-only",
+        "--weight-bits",
+        "4",
+        "-o",
+        "4.onnx",
+    )
     with_data = minitvm_json(*command, "--data", "text.npz")
     assert with_data["divergence"] > 0
-    assert f"{with_data['after']['perplexity']:.3f}" in minitvm(*command, "--data", "text.npz").stdout
+    assert (
+        f"{with_data['after']['perplexity']:.3f}" in minitvm(*command, "--data", "text.npz").stdout
+    )
     without = minitvm_json(*command)
     assert without["divergence"] is None
     assert without["after"]["bytes"] < without["before"]["bytes"] / 4

@@ -165,7 +165,9 @@ def test_a_decoder_as_a_stream(form):
     whole, logits = decoders.inputs_for(model, ids), []
     for start, end in [(0, 9), (9, 10), (10, 49), (49, 50)]:
         parts = {"attention_mask": slice(end)}
-        feed = {i.name: whole[i.name][:, parts.get(i.name, slice(start, end))] for i in stream.inputs}
+        feed = {
+            i.name: whole[i.name][:, parts.get(i.name, slice(start, end))] for i in stream.inputs
+        }
         logits.append(stream.run(feed)[0][0])
     assert_close([np.concatenate(logits)], [decoders.logits_of(model, ids)])
 
@@ -207,4 +209,7 @@ def test_an_input_with_a_default_starts_from_zeros_as_state():
     model = parsed("(float[2] x, float[2] sum) => (y, next) { next = Add(x, sum) y = Neg(next) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([5, 5]), "sum"))
     stream = mt.compile(model, state={"sum": "next"}).stream()
-    assert [stream.run({"x": np.float32([1, 2])})[0].tolist() for _ in range(2)] == [[-1, -2], [-2, -4]]
+    assert [stream.run({"x": np.float32([1, 2])})[0].tolist() for _ in range(2)] == [
+        [-1, -2],
+        [-2, -4],
+    ]

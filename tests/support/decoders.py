@@ -68,7 +68,8 @@ class DecoderBuilder(ModelBuilder):
         return self.product(x, self.matrix(after, before, before**-0.5))
 
     def norm(self, x: str) -> str:
-        gain = self.floats(self._random.normal(1, 0.1, WIDTH))
+        # With gains of one sign, tied embeddings would always predict the token just read.
+        gain = self.floats(self._random.normal(1, 0.1, WIDTH) * (-1) ** np.arange(WIDTH))
         return self.node("LayerNormalization", x, gain)
 
     def mlp(self, x: str) -> str:
@@ -90,7 +91,9 @@ class DecoderBuilder(ModelBuilder):
         logits = self.product(self.norm(x), self.table, "logits")
         model = self.model(logits, *self.presents)
         # ONNX cannot infer the types after another domain's operators.
-        for output, like in zip(model.graph.output[1:], self._inputs[-len(self.presents) :], strict=True):
+        for output, like in zip(
+            model.graph.output[1:], self._inputs[-len(self.presents) :], strict=True
+        ):
             output.type.CopyFrom(like.type)
             output.type.tensor_type.shape.dim[-2].dim_param = "total"
         element = like.type.tensor_type.elem_type
@@ -187,7 +190,9 @@ def spelled_out(is_stacked: bool = False, has_mask: bool = True, **options) -> o
         return b.node("Reshape", b.node("Transpose", mixed, perm=[0, 2, 1, 3]), b.ints(0, 0, -1))
 
     places = b.floats(np.random.default_rng(1).normal(0, 0.3, (POSITIONS, WIDTH)))
-    return b.decoder(b.node("Add", b.embedding(tokens), b.node("Gather", places, positions)), attend)
+    return b.decoder(
+        b.node("Add", b.embedding(tokens), b.node("Gather", places, positions)), attend
+    )
 
 
 def tokens(count: int, seed: int = 0) -> np.ndarray:

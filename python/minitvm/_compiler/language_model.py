@@ -51,7 +51,11 @@ class LanguageModel:
             self._native = _core.LanguageModel(model)
             usual = {name: each.value for name, each in keywords_of(type(self).__init__).items()}
             usual["max_length"] = self.max_length
-            for name, value in {**options, "precision": precision, "max_length": max_length}.items():
+            for name, value in {
+                **options,
+                "precision": precision,
+                "max_length": max_length,
+            }.items():
                 if value not in (None, usual[name]):
                     raise Error(f"{name} cannot change a language model that is already compiled")
         else:

@@ -172,9 +172,9 @@ struct Instruction;
 using Code = std::vector<Instruction>;
 
 struct Instruction {
-  std::variant<Argument, Result, Weights, Workspace, Allocate, Retain, Release, MakeUnique, Lend, ChangeState, WriteBack, Assign,
-               Copy, ReadScalar, Launch, Check, MakePack, ReadPack, AddPacks, MakeNull, TestNull,
-               Call, Branch, BranchOnNull, Loop>
+  std::variant<Argument, Result, Weights, Workspace, Allocate, Retain, Release, MakeUnique, Lend,
+               ChangeState, WriteBack, Assign, Copy, ReadScalar, Launch, Check, MakePack, ReadPack,
+               AddPacks, MakeNull, TestNull, Call, Branch, BranchOnNull, Loop>
       kind;
   std::vector<Code> bodies;
 };

@@ -51,7 +51,8 @@ std::pair<Stage, Stage> block_product_stages(const ir::Function& function, const
   const Axes terms = make_axes("k", groups, AxisKind::Reduce);
   const Dim column = coordinates_of(points)[1];
   const Dims of_row = joined({coordinates_of(points)[0]}, coordinates_of(terms));
-  const Dims of_block = in_panel(column, {floordiv(of_row[1], floordiv(groups[0], shape(Scales)[1]))});
+  const Dims of_block =
+      in_panel(column, {floordiv(of_row[1], floordiv(groups[0], shape(Scales)[1]))});
   const auto real = [](const Expr& x) { return convert(x, DataType::Float32); };
   Expr offset = read(Offsets, of_row);
   if (node.operands.size() > Zeros) {

@@ -46,14 +46,17 @@ ir::Value before_updates(const Fusion& fusion, ir::Value value) {
   if (node == nullptr) return value;
   if (node->is<ir::Scatter, ir::UpdateSlice>()) return before_updates(fusion, node->operands[0]);
   const size_t i = index_of(node->results, value);
-  const auto source_in = [&](const ir::Region& body) { return before_updates(fusion, body.results[i]); };
+  const auto source_in = [&](const ir::Region& body) {
+    return before_updates(fusion, body.results[i]);
+  };
   if (node->is<ir::If>()) {
     const ir::Value source = source_in(node->regions[0]);
     return source == source_in(node->regions[1]) ? source : value;
   }
   const bool is_carried = node->is<ir::While>() ||
                           (node->is<ir::Scan>() && std::cmp_less(i, node->as<ir::Scan>()->carries));
-  const bool stays = is_carried && source_in(node->regions.back()) == node->regions.back().params[i];
+  const bool stays =
+      is_carried && source_in(node->regions.back()) == node->regions.back().params[i];
   return stays ? before_updates(fusion, node->operands[i]) : value;
 }
 

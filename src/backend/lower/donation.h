@@ -25,8 +25,9 @@ using Donations = std::vector<Donation>;
 
 bool is_donated(const Donations& donations, size_t output);
 
-/// Whether the output is its input after scatters and updates of slices, perhaps inside branches and
-/// loops. Such an input is lent to the run, and those updates then happen in the caller's memory.
+/// Whether the output is its input after scatters and updates of slices, perhaps inside branches
+/// and loops. Such an input is lent to the run, and those updates then happen in the caller's
+/// memory.
 bool is_updated_in_place(const Fusion& fusion, const Donation& donation);
 
 /// A kernel that makes donated outputs where their inputs lie.

@@ -92,8 +92,9 @@ void EntryBoundary::deliver_donated_results() {
     const Value result = fusion_.storage(function_.body.results[donation.output]);
     if (overwritten_.contains(donation.output) || result == input) continue;
     const bool is_lent = lent_.contains(donation.input);
-    host::WriteBack& copy = copies.emplace_back(host::WriteBack{
-        is_lent ? lent_.at(donation.input) : frame_.address(input), frame_.address(result), frame_.bytes(input)});
+    host::WriteBack& copy = copies.emplace_back(
+        host::WriteBack{is_lent ? lent_.at(donation.input) : frame_.address(input),
+                        frame_.address(result), frame_.bytes(input)});
     // A result that no kernel made afresh may lie in another input, which one of these copies is
     // about to overwrite. It is set aside first.
     const Node* node = fusion_.definition(result);

@@ -17,9 +17,9 @@
 
 #include "backend/lower/entry.h"
 #include "backend/lower/launches.h"
+#include "backend/lower/versions.h"
 #include "graph/ir/infer.h"
 #include "support/base/error.h"
-#include "backend/lower/versions.h"
 
 namespace minitvm::lower {
 namespace {

@@ -8,12 +8,12 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/lower/block_product.h"
 #include "backend/lower/masks.h"
 #include "graph/ir/infer.h"
 #include "graph/ir/markers.h"
 #include "support/base/error.h"
 #include "support/symbolic/axes.h"
-#include "backend/lower/block_product.h"
 
 namespace minitvm::lower {
 namespace {

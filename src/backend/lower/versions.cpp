@@ -36,7 +36,8 @@ class SizeFixer {
  private:
   Buffer fixed(const Buffer& old) {
     Buffer& buffer = buffers_[old];
-    if (!buffer) buffer = make_buffer(old->name, old->role, old->dtype, substitute(old->shape, values_));
+    if (!buffer)
+      buffer = make_buffer(old->name, old->role, old->dtype, substitute(old->shape, values_));
     return buffer;
   }
 
@@ -53,7 +54,8 @@ class SizeFixer {
     stage.target.buffer = fixed(stage.target.buffer);
     for (Result& other : stage.others) other.target.buffer = fixed(other.target.buffer);
     transform_exprs(stage, [&](const Expr& node) {
-      if (const auto* access = node->as<Access>()) return load(fixed(access->buffer), access->index);
+      if (const auto* access = node->as<Access>())
+        return load(fixed(access->buffer), access->index);
       const auto* old = node->as<Lookup>();
       if (old == nullptr) return node;
       const Symbol symbol = fixed(old->symbol);

@@ -2,7 +2,8 @@
 
 // A decoder runs a prompt with many rows, and then each step with one. A prompt's kernels are bound
 // by arithmetic and a step's by memory, so no one schedule suits both. Such a kernel gets a second
-// version for one row, which is scheduled and tuned on its own. The host program picks between them.
+// version for one row, which is scheduled and tuned on its own. The host program picks between
+// them.
 
 #include <optional>
 

@@ -17,7 +17,8 @@ bool factor_depends_on(const Expr& factor, const Axis& axis) {
 bool lies_in_panels(const Access& access, const Axis& column) {
   constexpr int64_t kWidestVector = 16;
   const Symbol lane = Symbol::index("lane", kWidestVector);
-  const Dim in_vector = substitute(access.position(), {{column.symbol, Symbol("vector") * Dim(kWidestVector) + lane}});
+  const Dim in_vector = substitute(access.position(),
+                                   {{column.symbol, Symbol("vector") * Dim(kWidestVector) + lane}});
   return !has_unit_stride(access, column) && stride_of(in_vector, lane) == Dim(1);
 }
 

@@ -90,10 +90,12 @@ void CompiledModel::save(const std::filesystem::path& path) const {
 }
 
 ModelInterface interface_of(const Library& library) {
-  return {library.inputs(), library.outputs(),
+  return {library.inputs(),
+          library.outputs(),
           map_each(library.state(), std::mem_fn(&mt_state_input::input)),
           {library.resized_state().begin(), library.resized_state().end()},
-          library.language_model() != nullptr ? std::optional(*library.language_model()->decoder) : std::nullopt};
+          library.language_model() != nullptr ? std::optional(*library.language_model()->decoder)
+                                              : std::nullopt};
 }
 
 const CompiledModel& compiled_model_of(const Executable& executable) {

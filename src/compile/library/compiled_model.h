@@ -3,9 +3,9 @@
 #include <list>
 #include <memory>
 
+#include <functional>
 #include "compile/library/executable.h"
 #include "compile/library/library.h"
-#include <functional>
 
 namespace minitvm {
 

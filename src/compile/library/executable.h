@@ -4,8 +4,8 @@
 
 #include <utility>
 
-#include "support/base/handle.h"
 #include "runtime/library.h"
+#include "support/base/handle.h"
 
 namespace minitvm {
 

@@ -110,8 +110,10 @@ std::string as_comment(std::string text) {
 std::string state_note(const ModelInterface& interface, int64_t input) {
   for (const mt_resized_input& resized : interface.resized) {
     if (resized.input != input) continue;
-    if (resized.output >= 0) return fmt::format(", which output {} of the last run replaces", resized.output);
-    return fmt::format(", state, which runs fill along axis {}; input {} counts how far", resized.axis, resized.length);
+    if (resized.output >= 0)
+      return fmt::format(", which output {} of the last run replaces", resized.output);
+    return fmt::format(", state, which runs fill along axis {}; input {} counts how far",
+                       resized.axis, resized.length);
   }
   return contains(interface.state, input) ? ", state" : "";
 }
@@ -156,8 +158,10 @@ std::string c_header(const std::string& prefix, const ModelInterface& interface)
   const auto text_of = [](const mt_file& file) { return std::string_view(file.data, file.size); };
   const auto& [inputs, outputs, state, resized, decoder] = interface;
   const std::string more =
-      decoder ? fmt::format(kLanguageModelTemplate, prefix, decoder->vocabulary, decoder->max_length, text_of(mt_sampler_header))
-      : state.empty() ? "" : fmt::format(kStateTemplate, prefix, state.size(), inputs.size());
+      decoder         ? fmt::format(kLanguageModelTemplate, prefix, decoder->vocabulary,
+                                    decoder->max_length, text_of(mt_sampler_header))
+      : state.empty() ? ""
+                      : fmt::format(kStateTemplate, prefix, state.size(), inputs.size());
   return fmt::format(kTemplate, prefix, listed(inputs, interface), listed(outputs),
                      text_of(mt_interface_header), more, kFirstLine);
 }

@@ -15,7 +15,8 @@ const mt_language_model& language_model_in(const Library& library) {
 }
 
 minitvm_sampler sampler_for(const GenerateOptions& options) {
-  if (options.max_new_tokens < 0) fail("max_new_tokens must be at least 0, not {}", options.max_new_tokens);
+  if (options.max_new_tokens < 0)
+    fail("max_new_tokens must be at least 0, not {}", options.max_new_tokens);
   if (!std::isfinite(options.temperature) || options.temperature < 0) {
     fail("temperature must be at least 0 and finite, not {}", options.temperature);
   }
@@ -53,7 +54,8 @@ Tensor LanguageModel::feed(std::span<const int64_t> tokens, int64_t positions) {
   // The library refuses more than this, and no memory should be taken before it does.
   const int64_t most = std::ssize(tokens) > max_length() ? 0 : std::ssize(tokens);
   Tensor logits(DataType::Float32, {std::clamp<int64_t>(positions, 0, most), vocabulary_size()});
-  state.call(state.api.feed, tokens.data(), std::ssize(tokens), static_cast<float*>(logits.data()), positions);
+  state.call(state.api.feed, tokens.data(), std::ssize(tokens), static_cast<float*>(logits.data()),
+             positions);
   return logits;
 }
 

@@ -90,7 +90,8 @@ void Library::load() {
   if (const auto* state = static_cast<const mt_state*>(dlsym(handle_, "minitvm_state"))) {
     state_ = std::span(state->inputs, state->count);
   }
-  if (const auto* resized = static_cast<const mt_resized_state*>(dlsym(handle_, "minitvm_resized_state"))) {
+  if (const auto* resized =
+          static_cast<const mt_resized_state*>(dlsym(handle_, "minitvm_resized_state"))) {
     resized_ = std::span(resized->inputs, resized->count);
   }
   language_model_ = static_cast<const mt_language_model*>(dlsym(handle_, "minitvm_language_model"));

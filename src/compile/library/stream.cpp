@@ -35,7 +35,9 @@ bool fits(const Tensor& tensor, const TensorInfo& info) {
 }  // namespace
 
 Stream::State::State(Executable executable, const CompiledModel& model)
-    : executable_(std::move(executable)), interface_(model.interface()), context_(model.new_context()) {
+    : executable_(std::move(executable)),
+      interface_(model.interface()),
+      context_(model.new_context()) {
   if (interface_.decoder) fail("the model is a language model; open it as a LanguageModel");
   Ints lengths;
   Ints replacing;
@@ -79,10 +81,13 @@ Tensor Stream::State::zeros_for(int64_t input, const NamedTensors& given) const 
   const auto extent_of = [&](int64_t axis) -> int64_t {
     if (resized != nullptr && resized->axis == axis) return 0;
     std::optional<int64_t> extent = known(info.shape[axis]);
-    if (!extent && resized != nullptr && resized->output >= 0) extent = known(interface_.outputs[resized->output].shape[axis]);
+    if (!extent && resized != nullptr && resized->output >= 0)
+      extent = known(interface_.outputs[resized->output].shape[axis]);
     if (extent) return *extent;
-    fail("the state '{}' has the size '{}', which no input gives; fix that size when you compile, "
-         "or give the state to reset", info.name, std::get<std::string>(info.shape[axis]));
+    fail(
+        "the state '{}' has the size '{}', which no input gives; fix that size when you compile, "
+        "or give the state to reset",
+        info.name, std::get<std::string>(info.shape[axis]));
   };
   return {info.dtype, map_each(sequence(0, info.shape.size()), extent_of)};
 }
@@ -90,7 +95,8 @@ Tensor Stream::State::zeros_for(int64_t input, const NamedTensors& given) const 
 std::vector<Tensor> Stream::State::run(const NamedTensors& given, mt_site_profile* profile) {
   if (is_damaged_) fail("an earlier run failed, and {}", MT_STATE_IS_DAMAGED);
   for (const TensorInfo& info : state) {
-    if (given.contains(info.name)) fail("'{}' is state, so give it to reset and not to run", info.name);
+    if (given.contains(info.name))
+      fail("'{}' is state, so give it to reset and not to run", info.name);
   }
   expect_input_names(inputs, given);
   // Nothing is kept until the run has succeeded, since its inputs may have decided the sizes.
@@ -100,8 +106,10 @@ std::vector<Tensor> Stream::State::run(const NamedTensors& given, mt_site_profil
   });
   for (const mt_resized_input& resized : interface_.resized) {
     if (resized.length < 0) continue;
-    const bool is_sized = resized.growth_input >= 0 && resized.growth_axis < std::ssize(all[resized.growth_input].shape());
-    const int64_t growth = is_sized ? all[resized.growth_input].shape()[resized.growth_axis] : resized.growth;
+    const bool is_sized = resized.growth_input >= 0 &&
+                          resized.growth_axis < std::ssize(all[resized.growth_input].shape());
+    const int64_t growth =
+        is_sized ? all[resized.growth_input].shape()[resized.growth_axis] : resized.growth;
     Tensor& buffer = all[resized.input];
     // Doubling copies each position about once in all.
     if (const int64_t needed = length_of(resized) + growth; needed > buffer.shape()[resized.axis]) {
@@ -134,9 +142,11 @@ void Stream::State::reset(const NamedTensors& given) {
   for (const auto& [input, tensor] : held_) next[input];
   for (const auto& [name, tensor] : given) {
     if (!contains(names, name)) {
-      fail("the model has no state named '{}'; it has '{}'{}", name, join(names, "', '"), suggestion(name, names));
+      fail("the model has no state named '{}'; it has '{}'{}", name, join(names, "', '"),
+           suggestion(name, names));
     }
-    const int64_t input = std::ranges::find(interface_.inputs, name, &TensorInfo::name) - interface_.inputs.begin();
+    const int64_t input =
+        std::ranges::find(interface_.inputs, name, &TensorInfo::name) - interface_.inputs.begin();
     if (!fits(tensor, interface_.inputs[input])) {
       fail("the state '{}' cannot be {}", name, type_text(tensor));
     }
@@ -147,7 +157,8 @@ void Stream::State::reset(const NamedTensors& given) {
     const std::optional<Tensor>& buffer = next[resized.input];
     const Tensor length = Tensor::of<int64_t>({}, {buffer ? buffer->shape()[resized.axis] : 0});
     if (next[resized.length].value_or(length) != length) {
-      fail("the state '{}' must be as long as those that grow with it", interface_.inputs[resized.input].name);
+      fail("the state '{}' must be as long as those that grow with it",
+           interface_.inputs[resized.input].name);
     }
     next[resized.length] = length;
   }
@@ -163,8 +174,9 @@ NamedTensors Stream::State::current() {
     if (!tensor || std::ranges::count(state, name, &TensorInfo::name) == 0) continue;
     const mt_resized_input* resized = resizing_of(input);
     const bool has_spare = resized != nullptr && resized->length >= 0;
-    tensors[name] = has_spare ? resized_along(*tensor, resized->axis, length_of(*resized), length_of(*resized))
-                              : copy_of(*tensor);
+    tensors[name] =
+        has_spare ? resized_along(*tensor, resized->axis, length_of(*resized), length_of(*resized))
+                  : copy_of(*tensor);
   }
   return tensors;
 }

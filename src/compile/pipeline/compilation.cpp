@@ -177,7 +177,8 @@ std::shared_ptr<CompiledModel> Compilation::build() {
             ir::print(module_of(bound_), ir::Elements::Digest)},
            "\n");
   const auto library = cached_library(key, [&] { return build_image(lower(chosen), machine); });
-  ModelInterface interface = library->is_loaded() ? interface_of(*library) : predicted_interface(bound_, donations_);
+  ModelInterface interface =
+      library->is_loaded() ? interface_of(*library) : predicted_interface(bound_, donations_);
   interface.resized = resized_;
   interface.decoder = decoder_;
   return std::make_shared<CompiledModel>(library, interface, options_.threads);

@@ -18,7 +18,8 @@ class Compilation {
   Compilation(const Graph& graph, CompileOptions options, const std::set<std::string>& kept = {},
               lower::Donations donations = {});
   /// Compiles a model that keeps state, if `state` asks for any.
-  static Compilation with_state(const Graph& graph, const CompileOptions& options, const StateOptions& state);
+  static Compilation with_state(const Graph& graph, const CompileOptions& options,
+                                const StateOptions& state);
 
   const Graph& bound() const { return bound_; }
   const ir::Module& optimized();

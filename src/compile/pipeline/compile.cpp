@@ -14,7 +14,8 @@
 namespace minitvm {
 
 Executable compile(const Graph& graph, const CompileOptions& options, const StateOptions& state) {
-  if (keeps_state(state)) return handle_to<Executable>(Compilation::with_state(graph, options, state).build());
+  if (keeps_state(state))
+    return handle_to<Executable>(Compilation::with_state(graph, options, state).build());
   CompileOptions rest = options;
   const Graph model = specialized_for_sizes(graph, rest.shapes, rest.dims);
   const auto compiled = is_open(model) ? nullptr : Compilation(model, rest).build();
@@ -22,10 +23,12 @@ Executable compile(const Graph& graph, const CompileOptions& options, const Stat
   return handle_to<Executable>(std::make_shared<Specializer>(model, rest, compiled));
 }
 
-LanguageModel::LanguageModel(const Graph& graph, const CompileOptions& options, std::optional<int64_t> max_length)
+LanguageModel::LanguageModel(const Graph& graph, const CompileOptions& options,
+                             std::optional<int64_t> max_length)
     : LanguageModel(compile(graph, options, {.language_model = true, .max_length = max_length})) {}
 
-std::string inspect(const Graph& graph, Stage stage, const CompileOptions& options, const StateOptions& state) {
+std::string inspect(const Graph& graph, Stage stage, const CompileOptions& options,
+                    const StateOptions& state) {
   const Machine& machine = machine_of(options.target);
   Compilation compilation = Compilation::with_state(graph, options, state);
   const auto lowered = [&] { return compilation.lower(compilation.chosen()); };

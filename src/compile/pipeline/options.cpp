@@ -25,10 +25,15 @@ OptionTable options_of(CompileOptions& o) {
 
 OptionTable options_of(StateOptions& o) {
   constexpr double kMostTokens = 1 << 24;
-  return {{"state", &o.state, "Inputs to keep between runs, each with the output that replaces it",
+  return {{"state",
+           &o.state,
+           "Inputs to keep between runs, each with the output that replaces it",
            {.placeholder = "INPUT=OUTPUT"}},
-          {"language_model", &o.language_model, "Compile a decoder as a language model, which keeps its cache and generates"},
-          {"max_length", &o.max_length, "The most tokens that a language model keeps; by default 4096",
+          {"language_model", &o.language_model,
+           "Compile a decoder as a language model, which keeps its cache and generates"},
+          {"max_length",
+           &o.max_length,
+           "The most tokens that a language model keeps; by default 4096",
            {.range = OptionRange{1, kMostTokens, "from 1 to 16777216"}}}};
 }
 

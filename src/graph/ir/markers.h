@@ -24,8 +24,9 @@ inline constexpr std::string_view kOverflowChecked = "overflow_checked";
 
 // ---- The optimizer makes these, and lowering knows them. Each still carries its definition.
 
-/// An identity on an operand that is stored in a form of its own, such as packed integers or panels.
-/// The product that reads it should decode it as it goes, since memory traffic is saved only then.
+/// An identity on an operand that is stored in a form of its own, such as packed integers or
+/// panels. The product that reads it should decode it as it goes, since memory traffic is saved
+/// only then.
 inline constexpr std::string_view kDecoded = "decoded";
 /// (scores, values) gives the product of the values with the scores' softmax over their last axis.
 /// The setting "batch" counts axes as in a Contract, and "zeros" is a ZeroRows. "weights" is the

@@ -43,7 +43,8 @@ Array softmax_with_sinks(const Array& scores, const Array& sinks) {
 
 Array positions_from(const Array& heads, const Array& first, const Dim& count) {
   const Array sample = coordinate(heads.builder(), {heads.extent(0), count}, 0);
-  return move_axis(gather(move_axis(heads, 2, 1), {sample, iota(heads.builder(), count) + first}), 1, 2);
+  return move_axis(gather(move_axis(heads, 2, 1), {sample, iota(heads.builder(), count) + first}),
+                   1, 2);
 }
 
 }  // namespace
@@ -148,7 +149,8 @@ Array updated_kv_cache(const std::optional<Array>& cache, const Array& now, cons
   if (!cache) return positions_from(now, -past, capacity);
   return composite({std::string(kUpdatedKvCache)}, {*cache, now, past}, [&](const Arrays& x) {
     const Array kept = pad(x[0], 2, 0, capacity - x[0].extent(2), scalar(builder, 0, now.dtype()));
-    return where(unsqueeze(less(iota(builder, capacity), x[2]), {1, 3}), kept, positions_from(x[1], -x[2], capacity));
+    return where(unsqueeze(less(iota(builder, capacity), x[2]), {1, 3}), kept,
+                 positions_from(x[1], -x[2], capacity));
   });
 }
 

@@ -60,16 +60,19 @@ Array unpacked(const Array& bytes, const Dims& rows, int64_t bits, const Dim& co
                count);
 }
 
-Array dequantize_packed(const Array& bytes, const Array& scales, const std::optional<Array>& zero_points,
-                        const Dims& shape, const Blocks& blocks) {
+Array dequantize_packed(const Array& bytes, const Array& scales,
+                        const std::optional<Array>& zero_points, const Dims& shape,
+                        const Blocks& blocks) {
   const Dims groups{shape[0], ceildiv(shape[1], blocks.length)};
   Array zero = scalar(bytes.builder(), 1 << (blocks.bits - 1), DataType::UInt8);
   if (zero_points) {
-    zero = is_float(zero_points->dtype()) ? reshape(*zero_points, groups)
-                                          : unpacked(*zero_points, {shape[0]}, blocks.bits, groups[1]);
+    zero = is_float(zero_points->dtype())
+               ? reshape(*zero_points, groups)
+               : unpacked(*zero_points, {shape[0]}, blocks.bits, groups[1]);
   }
   const Array integers = unpacked(bytes, {shape[0]}, blocks.bits, groups[1] * blocks.length);
-  return dequantize_blocks(slice(integers, 1, 0, shape[1]), widen(reshape(scales, groups)), zero, blocks);
+  return dequantize_blocks(slice(integers, 1, 0, shape[1]), widen(reshape(scales, groups)), zero,
+                           blocks);
 }
 
 Array centre(const Array& x, const Array& zero_point) {

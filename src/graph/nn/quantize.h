@@ -36,10 +36,11 @@ Array dequantize_blocks(const Array& x, const Array& scale, const Array& zero_po
 /// Gives the first `count` numbers of `bits` bits in each row of bytes, the lowest bits first.
 Array unpacked(const Array& bytes, const Dims& rows, int64_t bits, const Dim& count);
 
-/// Gives a matrix whose rows are packed in whole blocks, as in ONNX Runtime's MatMulNBits. Zero points
-/// are floats or are packed too, and by default lie in the middle of the unsigned integers.
-Array dequantize_packed(const Array& bytes, const Array& scales, const std::optional<Array>& zero_points,
-                        const Dims& shape, const Blocks& blocks);
+/// Gives a matrix whose rows are packed in whole blocks, as in ONNX Runtime's MatMulNBits. Zero
+/// points are floats or are packed too, and by default lie in the middle of the unsigned integers.
+Array dequantize_packed(const Array& bytes, const Array& scales,
+                        const std::optional<Array>& zero_points, const Dims& shape,
+                        const Blocks& blocks);
 
 /// Subtracts the zero point from 8-bit integers, and gives int16.
 Array centre(const Array& x, const Array& zero_point);

@@ -5,10 +5,10 @@
 #include <functional>
 
 #include "jobs/bench/profile.h"
+#include "jobs/bench/workload.h"
 #include "support/base/error.h"
 #include "support/base/progress.h"
 #include "support/base/stopwatch.h"
-#include "jobs/bench/workload.h"
 
 namespace minitvm {
 namespace {
@@ -55,7 +55,7 @@ BenchResult bench(const Executable& executable, const BenchOptions& options) {
                      .median = quantile(times, 0.5),
                      .upper_quartile = quantile(times, 0.75),
                      .slowest = times.back(),
- .prompt_seconds = workload.prompt_seconds};
+                     .prompt_seconds = workload.prompt_seconds};
   if (options.profile) {
     const auto profile = [&] {
       workload.prepare();

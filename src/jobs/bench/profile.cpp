@@ -13,8 +13,8 @@ double quantile(const std::vector<double>& sorted, double fraction) {
   return sorted[std::lround(fraction * static_cast<double>(sorted.size() - 1))];
 }
 
-std::vector<KernelProfile> steady_profile(const std::function<std::vector<KernelProfile>()>& profile,
-                                          const Profiling& how) {
+std::vector<KernelProfile> steady_profile(
+    const std::function<std::vector<KernelProfile>()>& profile, const Profiling& how) {
   // This many runs give a steady median, and each profile takes much more memory than a single
   // time.
   constexpr size_t kMaxRuns = 200;

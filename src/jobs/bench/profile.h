@@ -2,9 +2,9 @@
 
 #include <minitvm/executable.h>
 
+#include <functional>
 #include <limits>
 #include <vector>
-#include <functional>
 
 namespace minitvm::jobs {
 
@@ -21,8 +21,8 @@ struct Profiling {
 };
 
 /// Profiles many runs, and reports one time for each kernel as Executable::profile does.
-std::vector<KernelProfile> steady_profile(const std::function<std::vector<KernelProfile>()>& profile,
-                                          const Profiling& how);
+std::vector<KernelProfile> steady_profile(
+    const std::function<std::vector<KernelProfile>()>& profile, const Profiling& how);
 
 inline std::vector<KernelProfile> steady_profile(const Executable& executable,
                                                  const NamedTensors& inputs, const Profiling& how) {

@@ -31,16 +31,18 @@ Workload stream_steps(const Executable& executable, const BenchOptions& options)
                       [&](mt_site_profile* costs) { state_of(stream).run(inputs, costs); });
   };
   return {.input_shapes = shapes_of(inputs),
-          .prepare = [stream, steps = int64_t{0}]() mutable {
-            if (++steps % kStepsBetweenResets == 0) stream.reset();
-          },
+          .prepare =
+              [stream, steps = int64_t{0}]() mutable {
+                if (++steps % kStepsBetweenResets == 0) stream.reset();
+              },
           .run = [=]() mutable { stream.run(inputs); },
           .profile = profile};
 }
 
 Workload decoding_steps(const Executable& executable, const BenchOptions& options) {
   LanguageModel model(executable);
-  if (!options.inputs.empty()) fail("a language model is timed on tokens of its own, and takes no inputs");
+  if (!options.inputs.empty())
+    fail("a language model is timed on tokens of its own, and takes no inputs");
   const int64_t length = options.prompt.value_or(std::min<int64_t>(64, model.max_length() - 1));
   const Ints prompt = map_each(sequence(0, std::min(length, model.max_length()) + 1),
                                [&](int64_t i) { return i % model.vocabulary_size(); });
@@ -76,7 +78,8 @@ Workload workload_of(const Executable& executable, const BenchOptions& options) 
   const bool gives_state = std::ranges::any_of(interface.state, [&](int64_t input) {
     return options.inputs.contains(interface.inputs[input].name);
   });
-  return has_state && !gives_state ? stream_steps(executable, options) : plain_runs(executable, options);
+  return has_state && !gives_state ? stream_steps(executable, options)
+                                   : plain_runs(executable, options);
 }
 
 }  // namespace minitvm::jobs

@@ -6,8 +6,8 @@
 
 namespace minitvm::jobs {
 
-/// One run of a model, in a form that can be repeated: a plain run, a step of a stream, or a language
-/// model's step after a prompt.
+/// One run of a model, in a form that can be repeated: a plain run, a step of a stream, or a
+/// language model's step after a prompt.
 struct Workload {
   std::map<std::string, Shape> input_shapes;
   /// This is called before each run, and is not timed.

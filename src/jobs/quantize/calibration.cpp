@@ -6,12 +6,12 @@
 
 #include "graph/ir/markers.h"
 #include "graph/model/graph.h"
+#include "jobs/quantize/grams.h"
 #include "support/base/containers.h"
 #include "transform/quantize/editor.h"
 #include "transform/quantize/placement.h"
 #include "transform/quantize/probe.h"
 #include "transform/quantize/smoothing.h"
-#include "jobs/quantize/grams.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -96,7 +96,8 @@ class Calibrator {
       if (compensates(layer, config_)) grams[view_of(layer)];
     }
     observe("calibrating", [&](const Observed& each, const Tensor& rows) {
-      if (each.layer != nullptr && grams.contains(view_of(*each.layer))) sums.add(rows, grams[view_of(*each.layer)]);
+      if (each.layer != nullptr && grams.contains(view_of(*each.layer)))
+        sums.add(rows, grams[view_of(*each.layer)]);
       channels_[{each.value, each.layer != nullptr ? each.layer->channel_axis() : 0}].add(rows);
       if (each.layer != nullptr && rows.size() > 0) reached.insert(view_of(*each.layer));
     });
@@ -109,7 +110,8 @@ class Calibrator {
       const bool is_reached = layer.is_attention()
                                   ? !ranges_[layer.keys_and_values[0]].is_empty()
                                   : layer.is_table() || reached.contains(view_of(layer));
-      if (compensates(layer, config_)) result_.grams[result_.means.size()] = grams[view_of(layer)].value();
+      if (compensates(layer, config_))
+        result_.grams[result_.means.size()] = grams[view_of(layer)].value();
       if (!is_reached) result_.unreached.insert(result_.means.size());
       result_.means.push_back(map_each(
           channels.sums, [&](double sum) { return sum / static_cast<double>(channels.count); }));

@@ -9,15 +9,18 @@ namespace {
 
 Graph gram_graph(int64_t width) {
   ir::Builder builder;
-  const nn::Array rows(builder, builder.parameter(ir::Type::tensor(DataType::Float32, {Symbol("rows"), width})));
-  const nn::Array sum(builder, builder.parameter(ir::Type::tensor(DataType::Float32, {width, width})));
+  const nn::Array rows(
+      builder, builder.parameter(ir::Type::tensor(DataType::Float32, {Symbol("rows"), width})));
+  const nn::Array sum(builder,
+                      builder.parameter(ir::Type::tensor(DataType::Float32, {width, width})));
   const nn::Array next = sum + matmul(transpose(rows, {1, 0}), rows);
   return graph_of({{builder.finish("gram", {next.value()})}, {{"rows"}, {"sum"}}, {"next"}});
 }
 
 }  // namespace
 
-GramSums::GramSums(const CompileOptions& options) : options_{.target = options.target, .threads = options.threads} {}
+GramSums::GramSums(const CompileOptions& options)
+    : options_{.target = options.target, .threads = options.threads} {}
 
 void GramSums::add(const Tensor& rows, std::optional<Tensor>& sum) {
   const int64_t width = rows.shape()[1];

@@ -17,8 +17,8 @@ Run first_output(const Executable& executable) {
   return [executable](const NamedTensors& inputs) { return executable.run(inputs).at(0); };
 }
 
-std::optional<Samples> open(const Graph& graph, const Network& network, const std::optional<Data>& data,
-                            const QuantizationConfig& config) {
+std::optional<Samples> open(const Graph& graph, const Network& network,
+                            const std::optional<Data>& data, const QuantizationConfig& config) {
   if (data) return Samples(*data, graph, config, network.decoder);
   if (is_static(config))
     fail("this mode needs data to calibrate on; dynamic and weight-only need none");

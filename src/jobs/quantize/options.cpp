@@ -53,8 +53,10 @@ OptionTable options_of(QuantizationConfig& o) {
       {"block_size", &o.block_size,
        "In weight-only mode, how many inputs share a scale; by default 32 up to 4 bits, and else "
        "all"},
-      {"wide_share", &o.wide_share,
-       "With blocks and data, the share of the weights that may keep 8 bits where they do most good",
+      {"wide_share",
+       &o.wide_share,
+       "With blocks and data, the share of the weights that may keep 8 bits where they do most "
+       "good",
        {.range = OptionRange{0, 1, "from 0 to 1"}}},
       {"calibration", one_of(o.calibration, {"minmax", "percentile", "entropy", "least-error"}),
        "How an activation's range is chosen"},

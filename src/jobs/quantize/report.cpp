@@ -2,11 +2,11 @@
 
 #include "compile/library/sample_inputs.h"
 #include "jobs/quantize/job.h"
+#include "jobs/quantize/perplexity.h"
 #include "onnx/save.h"
+#include "support/base/conversion.h"
 #include "support/base/error.h"
 #include "transform/optimize/integer_products.h"
-#include "jobs/quantize/perplexity.h"
-#include "support/base/conversion.h"
 
 namespace minitvm::quantize {
 
@@ -30,8 +30,10 @@ QuantizationReport Job::report() {
     try {
       constexpr int64_t kTokens = 64;
       const auto& decoder = network_.decoder;
-      measure(made, decoder ? decoder->for_tokens(sequence(0, std::min(kTokens, decoder->vocabulary)))
-                            : with_sample_inputs({}, graph_.inputs(), config_.compile.shapes, config_.compile.dims));
+      measure(made, decoder
+                        ? decoder->for_tokens(sequence(0, std::min(kTokens, decoder->vocabulary)))
+                        : with_sample_inputs({}, graph_.inputs(), config_.compile.shapes,
+                                             config_.compile.dims));
     } catch (const Error& error) {
       made.notes.push_back(
           fmt::format("nothing is measured, as the model refuses those: {}", error.what()));
@@ -92,7 +94,8 @@ QuantizedLayer Job::describe(const precision::Plan& plan, size_t i) const {
 std::string Job::reason_for_integers(size_t i) const {
   const Layer& layer = network_.layers[i];
   const RoundedWeights& weights = rounding_.weights[i];
-  if (weights.block != 0 && weights.grid.bits > config_.weight_bits) return "among the most damaged for their size";
+  if (weights.block != 0 && weights.grid.bits > config_.weight_bits)
+    return "among the most damaged for their size";
   if (layer.is_table()) return "a table";
   if (config_.mode == WeightOnly) {
     return weights.block == 0 ? "weight-only"

@@ -92,7 +92,10 @@ Ints shuffled(int64_t count) {
 
 Samples::Samples(const Data& data, const Graph& model, const precision::QuantizationConfig& config,
                  std::optional<state::DecoderInputs> decoder)
-    : config_(config), decoder_(std::move(decoder)), inputs_(inputs_in(data, model, decoder_)), data_(open(data, inputs_, config)) {
+    : config_(config),
+      decoder_(std::move(decoder)),
+      inputs_(inputs_in(data, model, decoder_)),
+      data_(open(data, inputs_, config)) {
   const int64_t size = data_.size();
   const auto share = [&](double part) {
     return static_cast<int64_t>(std::ceil((part * static_cast<double>(size)) - 1e-9));
@@ -172,7 +175,9 @@ NamedTensors Samples::small_batch() const {
 }
 
 Ints Samples::tokens_of(int64_t sample) const {
-  const auto row = [&](const TensorInfo& input) { return converted(data_.read(input.name, Ints{sample}), DataType::Int64); };
+  const auto row = [&](const TensorInfo& input) {
+    return converted(data_.read(input.name, Ints{sample}), DataType::Int64);
+  };
   const Tensor all = row(inputs_[0]);
   const Tensor mask = row(inputs_.back());
   if (mask.size() != all.size()) fail("the mask and the tokens differ in length");
@@ -181,7 +186,8 @@ Ints Samples::tokens_of(int64_t sample) const {
     if (inputs_.size() > 1 && mask.values<int64_t>()[i] == 0) continue;
     const int64_t token = tokens.emplace_back(all.values<int64_t>()[i]);
     if (token < 0 || token >= decoder_->vocabulary) {
-      fail("sample {} holds the token id {}, which is outside the vocabulary of {}", sample, token, decoder_->vocabulary);
+      fail("sample {} holds the token id {}, which is outside the vocabulary of {}", sample, token,
+           decoder_->vocabulary);
     }
   }
   if (tokens.size() < 2) fail("sample {} has fewer than two tokens", sample);

@@ -16,7 +16,9 @@ void Job::widen_sensitive_layers() {
     if (owner == i) all_weights += static_cast<double>(network_.layers[i].weights.size());
   }
   double room = all_weights * config_.wide_share;
-  const auto size = [&](size_t i) { return static_cast<double>(network_.layers[i].weights.size()); };
+  const auto size = [&](size_t i) {
+    return static_cast<double>(network_.layers[i].weights.size());
+  };
   std::erase_if(by_owner, [&](const auto& each) { return size(each.first) > room; });
   if (by_owner.empty()) return;
 

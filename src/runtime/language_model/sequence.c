@@ -43,7 +43,8 @@ static mt_sequence* new_sequence(void) {
   const minitvm_info* info = &mt_the_program.info;
   const int64_t head = aligned(sizeof(mt_sequence) + (info->input_count * sizeof(minitvm_tensor)));
   const int64_t rows = aligned(2 * mt_the_decoder.vocabulary * (int64_t)sizeof(float));
-  const int64_t before_cache = head + rows + aligned(mt_the_decoder.vocabulary * (int64_t)sizeof(mt_candidate));
+  const int64_t before_cache =
+      head + rows + aligned(mt_the_decoder.vocabulary * (int64_t)sizeof(mt_candidate));
   int64_t bytes = before_cache;
   for (int i = MT_DECODER_CACHES; i < info->input_count; ++i) {
     const minitvm_tensor cache = tensor_for(&info->inputs[i]);
@@ -69,7 +70,8 @@ static mt_sequence* new_sequence(void) {
 static int begin(minitvm_context* context) {
   if (!context) return 1;
   context->error[0] = '\0';
-  if (context->program != &mt_the_program) return refuse(context, "the context is another library's");
+  if (context->program != &mt_the_program)
+    return refuse(context, "the context is another library's");
   if (!context->sequence) context->sequence = new_sequence();
   context->holds_state = true;
   return context->sequence ? 0 : refuse(context, "out of memory for the cache");
@@ -84,8 +86,8 @@ static int check_tokens(minitvm_context* context, const int64_t* tokens, int64_t
   }
   for (int64_t i = 0; i < count; ++i) {
     if (tokens[i] >= 0 && tokens[i] < mt_the_decoder.vocabulary) continue;
-    return refuse(context, "the token id %lld is outside the vocabulary of %lld", (long long)tokens[i],
-                  (long long)mt_the_decoder.vocabulary);
+    return refuse(context, "the token id %lld is outside the vocabulary of %lld",
+                  (long long)tokens[i], (long long)mt_the_decoder.vocabulary);
   }
   return 0;
 }
@@ -133,7 +135,8 @@ static int feed(minitvm_context* context, const int64_t* tokens, int64_t count, 
 
 static int check_sampler(minitvm_context* context, const minitvm_sampler* sampler) {
   if (!(sampler->temperature >= 0) || __builtin_isinf(sampler->temperature)) {
-    return refuse(context, "temperature must be at least 0 and finite, not %g", sampler->temperature);
+    return refuse(context, "temperature must be at least 0 and finite, not %g",
+                  sampler->temperature);
   }
   if (!(sampler->top_p >= 0 && sampler->top_p <= 1)) {
     return refuse(context, "top_p must be from 0 to 1, not %g", sampler->top_p);
@@ -146,9 +149,11 @@ static int64_t generate(minitvm_context* context, minitvm_sampler* sampler, cons
   minitvm_sampler greedy = {0};
   if (!sampler) sampler = &greedy;
   if (begin(context) || check_sampler(context, sampler)) return -1;
-  if ((most > 0 && !tokens) || (stop_count > 0 && !stops)) return -refuse(context, "a pointer is null");
+  if ((most > 0 && !tokens) || (stop_count > 0 && !stops))
+    return -refuse(context, "a pointer is null");
   mt_sequence* sequence = context->sequence;
-  if (!sequence->has_logits) return -refuse(context, "there is nothing to go on from: feed a token first");
+  if (!sequence->has_logits)
+    return -refuse(context, "there is nothing to go on from: feed a token first");
   int64_t count = 0;
   for (; count < most; ++count) {
     const int64_t token =

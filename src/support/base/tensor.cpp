@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <cstring>
 
+#include <cstring>
 #include "support/base/checked.h"
 #include "support/base/containers.h"
-#include <cstring>
 
 namespace minitvm {
 namespace {
@@ -83,7 +83,8 @@ Tensor copy_of(const Tensor& tensor) {
 }
 
 bool is_transpose_of(const Tensor& a, const Tensor& b) {
-  if (a.dtype() != b.dtype() || a.shape().size() != 2 || b.shape() != Shape{a.shape()[1], a.shape()[0]}) {
+  if (a.dtype() != b.dtype() || a.shape().size() != 2 ||
+      b.shape() != Shape{a.shape()[1], a.shape()[0]}) {
     return false;
   }
   const int64_t size = size_of(a.dtype());

@@ -149,8 +149,8 @@ class PackedWeights {
         columns(w.integers.extent(0)) {
     // Four bits are stored from 0 to 15, which a byte of either sign can hold.
     const int64_t half = 1 << (bits - 1);
-    const int64_t bias = (is_signed_integer(w.integers.dtype()) ? half : 0) -
-                         (is_signed && bits == 8 ? half : 0);
+    const int64_t bias =
+        (is_signed_integer(w.integers.dtype()) ? half : 0) - (is_signed && bits == 8 ? half : 0);
     const Array fields = cast(cast(w.integers, Int32) + bias, UInt32) & ((1 << bits) - 1);
     const Dims in_words{columns, groups, group * bits / 32, 32 / bits};
     const Array placed = nn::map(

@@ -49,7 +49,8 @@ class ConstantValues {
     for (const Value operand : std::set(node.operands.begin(), node.operands.end())) {
       sources = std::min(sources + source_elements_[id(operand)], kMaxExtent);
     }
-    // Weights that are padded to whole panels are little larger, and must not be copied at each run.
+    // Weights that are padded to whole panels are little larger, and must not be copied at each
+    // run.
     if (node.is<Pad>() && size(node.results[0]) <= 2 * size(node.operands[0])) {
       sources += std::max<int64_t>(size(node.results[0]) - size(node.operands[0]), 0);
     }

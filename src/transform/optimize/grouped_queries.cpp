@@ -63,7 +63,8 @@ class Regrouper {
     if (found->is<Broadcast>()) {
       const Array& small = operands[0];
       const Dims ranked = joined(Dims(4 - small.rank(), 1), small.shape());
-      return broadcast_to(small.rank() < 3 ? small : reshape(small, grouped(ranked)), grouped(x.shape()));
+      return broadcast_to(small.rank() < 3 ? small : reshape(small, grouped(ranked)),
+                          grouped(x.shape()));
     }
     const auto* product = found->as<Contract>();
     const auto keys = product != nullptr && product->batch == 2 && product->depth == 1
@@ -81,7 +82,8 @@ class Regrouper {
 
 std::optional<nn::Arrays> in_query_groups(const Array& scores, const Array& values) {
   const std::optional<Array> own = without_repeats(values);
-  if (!own || scores.rank() != 4 || !scores.extent(1).as_constant() || !own->extent(1).as_constant()) {
+  if (!own || scores.rank() != 4 || !scores.extent(1).as_constant() ||
+      !own->extent(1).as_constant()) {
     return std::nullopt;
   }
   return nn::Arrays{Regrouper(own->extent(1)).grouped(scores), *own};

@@ -69,8 +69,8 @@ Module inline_calls_keeping(const Module& module, const std::function<bool(const
   const InlinePolicy policy(module);
   Rewriter::Rule rule = [&](Rewriter& rewriter, const Node& node, const Op& op,
                             const Values& operands) {
-    if (node.is<Composite>() && !is_tagged(node, kBarrier) && !is_tagged(node, kDecoded) && !nn::is_quantization(node) &&
-        !keeps(node))
+    if (node.is<Composite>() && !is_tagged(node, kBarrier) && !is_tagged(node, kDecoded) &&
+        !nn::is_quantization(node) && !keeps(node))
       return rewriter.splice(node.regions[0], operands);
     const auto* call = node.as<Call>();
     if (call == nullptr || !policy.inlines(call->callee)) return rewriter.copy(node, op, operands);

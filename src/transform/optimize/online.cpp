@@ -11,10 +11,10 @@
 #include "graph/nn/movement.h"
 #include "graph/nn/quantize.h"
 #include "graph/nn/reduction.h"
+#include "transform/optimize/grouped_queries.h"
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
 #include "transform/optimize/use_def.h"
-#include "transform/optimize/grouped_queries.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -266,7 +266,8 @@ class OnlineRewriter {
       const nn::Arrays plain{now(found->scores), {b, operands[1]}};
       const auto grouped = product.batch == 2 ? in_query_groups(plain[0], plain[1]) : std::nullopt;
       const nn::Arrays& x = grouped ? *grouped : plain;
-      return {reshape(softmax_product(product, x[0], x[1], *found), rewriter.translate(node.results)[0].shape)
+      return {reshape(softmax_product(product, x[0], x[1], *found),
+                      rewriter.translate(node.results)[0].shape)
                   .value()};
     }
     if (node.results.size() != 1) return rewriter.copy(node, op, operands);

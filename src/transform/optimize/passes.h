@@ -33,8 +33,8 @@ ir::Module specialize(const ir::Module& module, const Bindings& bindings);
 /// Inlines the composites that ask for overflow checks, with a check_float16 before each rounding.
 ir::Module insert_overflow_checks(const ir::Module& module);
 
-/// Inlines composites other than barriers, kDecoded and those of quantization, and calls that are neither
-/// recursive nor large and repeated.
+/// Inlines composites other than barriers, kDecoded and those of quantization, and calls that are
+/// neither recursive nor large and repeated.
 ir::Module inline_calls(const ir::Module& module);
 /// As inline_calls, but it also leaves the composites for which `keeps` is true.
 ir::Module inline_calls_keeping(const ir::Module& module,
@@ -72,7 +72,8 @@ ir::Module expand_powers(const ir::Module& module);
 /// as well as the overflow checks that cannot fail.
 ir::Module place_widening(const ir::Module& module, const Machine& machine);
 
-/// Stores once a table that is both gathered from and multiplied by, even if the model has it twice.
+/// Stores once a table that is both gathered from and multiplied by, even if the model has it
+/// twice.
 ir::Module share_tied_weights(const ir::Module& module, const Machine& machine);
 bool is_lookup(const ir::Node& node);
 

@@ -78,7 +78,9 @@ class Simplifier {
     const Value value = make(DimValue{*size});
     const auto* reduce = std::get_if<Reduce>(&op);
     const Dims& shape = b_->shape(x[0]);
-    return make(Broadcast{reduce != nullptr ? pick(shape, complement(reduce->axes, shape.size())) : shape}, {value});
+    return make(
+        Broadcast{reduce != nullptr ? pick(shape, complement(reduce->axes, shape.size())) : shape},
+        {value});
   }
 
   /// The size that each element of an int64 result equals.
@@ -118,7 +120,8 @@ class Simplifier {
       value = node->operands[0];
     }
     const std::optional<Dim> size = is_index(value) ? dim_of(value) : std::nullopt;
-    return size && size->range().low >= INT32_MIN && size->range().high <= INT32_MAX ? size : std::nullopt;
+    return size && size->range().low >= INT32_MIN && size->range().high <= INT32_MAX ? size
+                                                                                     : std::nullopt;
   }
 
   static Simpler rule(const auto& /*op*/, const Values& /*operands*/) { return {}; }

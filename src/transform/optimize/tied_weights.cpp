@@ -6,10 +6,10 @@
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "support/base/machine.h"
+#include "support/base/tensor.h"
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
 #include "transform/optimize/use_def.h"
-#include "support/base/tensor.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -29,7 +29,9 @@ std::map<const Node*, Value> tied_nodes(const Module& module, const Function& fu
     if (table == nullptr || !is_float(table->dtype())) continue;
     for (const Node& product : function.body.nodes) {
       // Narrower activations would meet an instruction that needs a layout of its own.
-      if (product.op != Op(Contract()) || function.type(product.operands[0]).dtype != DataType::Float32) continue;
+      if (product.op != Op(Contract()) ||
+          function.type(product.operands[0]).dtype != DataType::Float32)
+        continue;
       const Tensor* weights = use_def.tensor(product.operands[1]);
       if (weights == nullptr || !is_transpose_of(*table, *weights)) continue;
       tied.emplace(&lookup, lookup.operands[0]);
@@ -59,17 +61,21 @@ Module share_tied_weights(const Module& module, const Machine& machine) {
       if (!tied.contains(&node)) return rewriter.copy(node, op, operands);
       Builder& builder = rewriter.builder();
       // A product may come before the lookup's constant does.
-      const Node& constant = *std::ranges::find(rewriter.from().body.nodes, Values{tied.at(&node)}, &Node::results);
+      const Node& constant =
+          *std::ranges::find(rewriter.from().body.nodes, Values{tied.at(&node)}, &Node::results);
       if (!made.contains(tied.at(&node))) {
         made.emplace(tied.at(&node), panels_of({builder, builder.apply(constant.op)}));
       }
       const Array& panels = made.at(tied.at(&node));
       const nn::Arrays x = nn::arrays_of(builder, operands);
       if (node.is<Gather>()) {
-        return Values{gather(move_axis(panels, 2, 1), {x[1] / kPanelWidth, x[1] % kPanelWidth}).value()};
+        return Values{
+            gather(move_axis(panels, 2, 1), {x[1] / kPanelWidth, x[1] % kPanelWidth}).value()};
       }
-      const Array matrix = reshape(move_axis(panels, 0, 1), {panels.extent(1), panels.extent(0) * kPanelWidth});
-      return Values{nn::emit(op, {x[0], marked(kDecoded, slice(matrix, 1, 0, x[1].extent(1)))}).value()};
+      const Array matrix =
+          reshape(move_axis(panels, 0, 1), {panels.extent(1), panels.extent(0) * kPanelWidth});
+      return Values{
+          nn::emit(op, {x[0], marked(kDecoded, slice(matrix, 1, 0, x[1].extent(1)))}).value()};
     };
   });
 }

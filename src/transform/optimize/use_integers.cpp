@@ -20,10 +20,10 @@
 #include "graph/nn/movement.h"
 #include "graph/nn/quantize.h"
 #include "support/symbolic/axes.h"
+#include "transform/optimize/block_products.h"
 #include "transform/optimize/integer_products.h"
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
-#include "transform/optimize/block_products.h"
 
 namespace minitvm::optimize {
 namespace {
@@ -347,7 +347,8 @@ bool has_integers(const Module& module) {
 Module use_integers(const Module& module, const Machine& machine) {
   if (!has_integers(module)) return module;
   return rewrite_each(module, [&](const Function&) {
-    return std::bind_front(&IntegerPropagator::rewrite, std::make_shared<IntegerPropagator>(machine));
+    return std::bind_front(&IntegerPropagator::rewrite,
+                           std::make_shared<IntegerPropagator>(machine));
   });
 }
 

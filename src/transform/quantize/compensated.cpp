@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "transform/quantize/channels.h"
 #include "support/base/checked.h"
+#include "transform/quantize/channels.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -39,14 +39,17 @@ struct Feedback {
 Feedback feedback_for(int64_t inputs, int64_t block, const std::optional<Tensor>& gram) {
   Eigen::VectorXd strength = Eigen::VectorXd::Ones(inputs);
   MatrixXd moments;
-  if (gram) moments = Eigen::Map<const MatrixXf>(gram->values<float>().data(), inputs, inputs).cast<double>();
+  if (gram)
+    moments =
+        Eigen::Map<const MatrixXf>(gram->values<float>().data(), inputs, inputs).cast<double>();
   const bool is_usable = gram && moments.allFinite() && moments.trace() > 0;
   if (is_usable) strength = moments.diagonal();
 
   std::vector<Ints> blocks;
   const auto weakness = [&](int64_t input) { return std::pair(-strength[input], input); };
   for (int64_t first = 0; first < inputs; first += block) {
-    std::ranges::sort(blocks.emplace_back(sequence(first, std::min(first + block, inputs))), {}, weakness);
+    std::ranges::sort(blocks.emplace_back(sequence(first, std::min(first + block, inputs))), {},
+                      weakness);
   }
   std::ranges::sort(blocks, {}, [&](const Ints& each) { return weakness(each[0]); });
   Feedback made{.starts = {0}, .costs = ArrayXf::Ones(inputs)};
@@ -77,8 +80,11 @@ struct Steps {
 /// Adding this to a float rounds it to the nearest integer.
 constexpr float kWhole = 0x1.8p23F;
 
-auto integers_for(const auto& weights, const ArrayXf& inverse, const Steps& steps, const Grid& grid) {
-  const auto unrounded = (weights * inverse + steps.zero).max(static_cast<float>(grid.least())).min(static_cast<float>(grid.most()));
+auto integers_for(const auto& weights, const ArrayXf& inverse, const Steps& steps,
+                  const Grid& grid) {
+  const auto unrounded = (weights * inverse + steps.zero)
+                             .max(static_cast<float>(grid.least()))
+                             .min(static_cast<float>(grid.most()));
   return (unrounded + kWhole) - kWhole;
 }
 
@@ -112,14 +118,18 @@ Steps best_steps(const MatrixXf& block, const Eigen::Ref<const ArrayXf>& costs, 
   constexpr int kTries = 8;
   const float reach = 2.5F / static_cast<float>(grid.most() - grid.least() + 1);
   for (int attempt = -kTries; attempt <= kTries; ++attempt) {
-    const Steps tried = steps_covering(low, high, 1 + (reach * static_cast<float>(attempt) / kTries), grid);
+    const Steps tried =
+        steps_covering(low, high, 1 + (reach * static_cast<float>(attempt) / kTries), grid);
     const ArrayXf inverse = tried.scale.inverse();
     ArrayXf loss = ArrayXf::Zero(block.rows());
     for (Index j = 0; j < block.cols(); ++j) {
       const auto weights = block.col(j).array();
-      loss += ((integers_for(weights, inverse, tried, grid) - tried.zero) * tried.scale - weights).square() * costs[j];
+      loss += ((integers_for(weights, inverse, tried, grid) - tried.zero) * tried.scale - weights)
+                  .square() *
+              costs[j];
     }
-    best = {(loss < least_loss).select(tried.scale, best.scale), (loss < least_loss).select(tried.zero, best.zero)};
+    best = {(loss < least_loss).select(tried.scale, best.scale),
+            (loss < least_loss).select(tried.zero, best.zero)};
     least_loss = least_loss.min(loss);
   }
   return best;
@@ -142,8 +152,12 @@ RoundedWeights round_with_compensation(const Layer& layer, const Grid& grid, int
   const Shape& shape = layer.weights.shape();
   Shape groups = shape;
   groups[layer.input_axis] = ceil_div(shape[layer.input_axis], block);
-  RoundedWeights made{grid, Tensor(grid.dtype, shape), Tensor(DataType::Float32, groups),
-                      Tensor(grid.dtype, groups), layer.input_axis, block};
+  RoundedWeights made{grid,
+                      Tensor(grid.dtype, shape),
+                      Tensor(DataType::Float32, groups),
+                      Tensor(grid.dtype, groups),
+                      layer.input_axis,
+                      block};
   const auto weights = by_output(layer.weights.values<float>().data(), shape, layer);
   auto integers = by_output(static_cast<uint8_t*>(made.integers.data()), shape, layer);
   auto scales = by_output(made.scales.values<float>().data(), groups, layer);
@@ -159,13 +173,17 @@ RoundedWeights round_with_compensation(const Layer& layer, const Grid& grid, int
       const Index first = starts[i];
       const Index count = starts[i + 1] - first;
       MatrixXf wanted = errors.middleCols(first, count);
-      if (feeds_back) wanted.noalias() += errors.leftCols(first) * shares.block(0, first, first, count);
+      if (feeds_back)
+        wanted.noalias() += errors.leftCols(first) * shares.block(0, first, first, count);
       const Steps steps = best_steps(wanted, costs.segment(first, count), grid);
       const ArrayXf inverse = steps.scale.inverse();
       scales.col(order[first] / block).segment(top, rows) = steps.scale;
-      zero_points.col(order[first] / block).segment(top, rows) = steps.zero.cast<int>().cast<uint8_t>();
+      zero_points.col(order[first] / block).segment(top, rows) =
+          steps.zero.cast<int>().cast<uint8_t>();
       for (Index j = 0; j < count; ++j) {
-        if (feeds_back) wanted.col(j).noalias() += errors.middleCols(first, j) * shares.col(first + j).segment(first, j);
+        if (feeds_back)
+          wanted.col(j).noalias() +=
+              errors.middleCols(first, j) * shares.col(first + j).segment(first, j);
         const ArrayXf whole = integers_for(wanted.col(j).array(), inverse, steps, grid);
         integers.col(order[first + j]).segment(top, rows) = whole.cast<int>().cast<uint8_t>();
         errors.col(first + j).array() -= (whole - steps.zero) * steps.scale;

@@ -6,9 +6,9 @@
 #include "graph/nn/movement.h"
 #include "graph/nn/product.h"
 #include "graph/nn/quantize.h"
+#include "support/base/checked.h"
 #include "support/base/conversion.h"
 #include "transform/quantize/channels.h"
-#include "support/base/checked.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -28,7 +28,8 @@ void for_each_element(const Tensor& matrix, const Layer& layer, const auto& visi
 
 /// Gives a row of `count` numbers for each output. They are unsigned, with a symmetric grid's zero
 /// point in the middle, and the first of a byte has the low bits.
-Tensor packed(const Tensor& integers, const Layer& layer, const RoundedWeights& rounded, int64_t count) {
+Tensor packed(const Tensor& integers, const Layer& layer, const RoundedWeights& rounded,
+              int64_t count) {
   const int64_t bits = stored_bits(rounded);
   const Grid& grid = rounded.grid;
   const int64_t shift = (1 << (bits - 1)) - (1 << (grid.bits - 1)) - grid.least();
@@ -37,7 +38,8 @@ Tensor packed(const Tensor& integers, const Layer& layer, const RoundedWeights& 
   const std::span to = bytes.values<uint8_t>();
   const auto* from = static_cast<const uint8_t*>(integers.data());
   for_each_element(integers, layer, [&](int64_t i, int64_t output, int64_t input) {
-    to[(output * width) + (input * bits / 8)] |= static_cast<uint8_t>(from[i] + shift) << (input * bits % 8);
+    to[(output * width) + (input * bits / 8)] |= static_cast<uint8_t>(from[i] + shift)
+                                                 << (input * bits % 8);
   });
   return bytes;
 }
@@ -72,7 +74,8 @@ Arrays stored_operands(Editor& editor, const Layer& layer, const RoundedWeights&
 }
 
 Array dequantized(const Arrays& stored, const Layer& layer, const RoundedWeights& rounded) {
-  return nn::dequantize_packed(stored[0], stored[1], stored.size() > 2 ? std::optional(stored[2]) : std::nullopt,
+  return nn::dequantize_packed(stored[0], stored[1],
+                               stored.size() > 2 ? std::optional(stored[2]) : std::nullopt,
                                {layer.output_channels(), layer.input_channels()},
                                {1, rounded.block, stored_bits(rounded), 8});
 }
@@ -83,12 +86,14 @@ bool suits_n_bits(int64_t block) {
   return block >= 16 && block <= 256 && std::has_single_bit(static_cast<uint64_t>(block));
 }
 
-Array matmul_n_bits(Editor& editor, const Array& x, const Layer& owner, const RoundedWeights& rounded) {
+Array matmul_n_bits(Editor& editor, const Array& x, const Layer& owner,
+                    const RoundedWeights& rounded) {
   constexpr int64_t kInt8Activations = 4;
   const auto formula = [&](const Arrays& y) {
     return matmul(y[0], transpose(dequantized(part(y, 1), owner, rounded), {1, 0}));
   };
-  return editor.add("com.microsoft.MatMulNBits", joined({x}, stored_operands(editor, owner, rounded)), formula,
+  return editor.add("com.microsoft.MatMulNBits",
+                    joined({x}, stored_operands(editor, owner, rounded)), formula,
                     {{"K", owner.input_channels()},
                      {"N", owner.output_channels()},
                      {"accuracy_level", kInt8Activations},
@@ -96,14 +101,17 @@ Array matmul_n_bits(Editor& editor, const Array& x, const Layer& owner, const Ro
                      {"block_size", rounded.block}});
 }
 
-Array gather_n_bits(Editor& editor, const Array& indices, const Layer& owner, const RoundedWeights& rounded) {
+Array gather_n_bits(Editor& editor, const Array& indices, const Layer& owner,
+                    const RoundedWeights& rounded) {
   Arrays operands = stored_operands(editor, owner, rounded);
   const Ints matrix{owner.output_channels(), owner.input_channels() * stored_bits(rounded) / 8};
-  operands[0] = editor.add("Reshape", {operands[0], nn::constant(editor.builder(), Tensor::of({2}, matrix))},
-                           [&](const Arrays& x) { return reshape(x[0], to_dims(matrix)); });
+  operands[0] =
+      editor.add("Reshape", {operands[0], nn::constant(editor.builder(), Tensor::of({2}, matrix))},
+                 [&](const Arrays& x) { return reshape(x[0], to_dims(matrix)); });
   operands.insert(operands.begin() + 1, indices);
   const auto formula = [&](const Arrays& x) {
-    return take(dequantized(joined({x[0]}, part(x, 2)), owner, rounded), checked_indices(x[1], matrix[0]), 0);
+    return take(dequantized(joined({x[0]}, part(x, 2)), owner, rounded),
+                checked_indices(x[1], matrix[0]), 0);
   };
   return editor.add("com.microsoft.GatherBlockQuantized", operands, formula,
                     {{"bits", stored_bits(rounded)}, {"block_size", rounded.block}});

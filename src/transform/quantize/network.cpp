@@ -194,7 +194,7 @@ Network::Network(const Graph& graph, const precision::QuantizationConfig& config
     : source_(copy_of_source(graph)),
       module(prepared_module(graph, source_.get())),
       use_def(module, module.entry()),
- decoder(state::DecoderInputs::of(module)) {
+      decoder(state::DecoderInputs::of(module)) {
   for (const std::string& name : config.keep_float) {
     bool is_found = false;
     for_each_node(module.entry().body,

@@ -10,10 +10,10 @@
 #include "support/base/containers.h"
 #include "support/base/scalar.h"
 #include "transform/quantize/linear.h"
+#include "transform/quantize/n_bits.h"
 #include "transform/quantize/placement.h"
 #include "transform/quantize/prepare.h"
 #include "transform/quantize/taps.h"
-#include "transform/quantize/n_bits.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -235,11 +235,13 @@ class Quantizer {
   Array table(const Layer& layer, const RoundedWeights& rounded, const Arrays& old) {
     // Indices that are known at import are no operand. The compiler then looks the rows up itself.
     if (is_trainable_ || old.size() == 1) {
-      return editor_.with_operands(joined({in_order(dequantized_weights(layer, rounded), layer.order)}, part(old, 1)));
+      return editor_.with_operands(
+          joined({in_order(dequantized_weights(layer, rounded), layer.order)}, part(old, 1)));
     }
     const Array& indices = old[1];
     const Array rows = editor_.with_operands(
-        {in_order(stored(layer.weight_name + "_quantized", rounded.integers), layer.order), indices});
+        {in_order(stored(layer.weight_name + "_quantized", rounded.integers), layer.order),
+         indices});
     const Array reals =
         editor_.add("Cast", {rows}, [](const Arrays& x) { return cast(x[0], DataType::Float32); },
                     {{"to", static_cast<int64_t>(DataType::Float32)}});
@@ -256,7 +258,8 @@ class Quantizer {
     const RoundedWeights& rounded = rounding_.weights[index];
     if (layer.is_table()) return gather_n_bits(editor_, old[1], owner, rounded);
     const Array result = matmul_n_bits(editor_, old[0], owner, rounded);
-    return layer.bias ? plus(result, stored_bias(layer, rounded, {layer.output_channels()})) : result;
+    return layer.bias ? plus(result, stored_bias(layer, rounded, {layer.output_channels()}))
+                      : result;
   }
 
   Array product(const Layer& layer, const RoundedWeights& rounded, const Arrays& old) {

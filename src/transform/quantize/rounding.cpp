@@ -10,11 +10,11 @@
 #include "support/base/checked.h"
 #include "support/base/containers.h"
 #include "support/base/scalar.h"
-#include "transform/quantize/channels.h"
-#include "transform/quantize/editor.h"
-#include "transform/quantize/compensated.h"
-#include "transform/quantize/n_bits.h"
 #include "support/base/tensor.h"
+#include "transform/quantize/channels.h"
+#include "transform/quantize/compensated.h"
+#include "transform/quantize/editor.h"
+#include "transform/quantize/n_bits.h"
 
 namespace minitvm::quantize {
 namespace {
@@ -208,9 +208,11 @@ Rounding::Rounding(const Network& network, Activations activations,
     if (layer.is_attention() || owners[i] != i) {
       weights.push_back({Grid::of_activations(config)});
     } else if (is_n_bits(i) || gram_of(i)) {
-      weights.push_back(round_with_compensation(layer, Grid::of_weights(config), block_of(layer, config), gram_of(i)));
+      weights.push_back(round_with_compensation(layer, Grid::of_weights(config),
+                                                block_of(layer, config), gram_of(i)));
     } else {
-      weights.push_back(WeightRounder(*this, layer, corrects_bias ? means[i] : std::vector<double>()).run());
+      weights.push_back(
+          WeightRounder(*this, layer, corrects_bias ? means[i] : std::vector<double>()).run());
     }
   }
   for (size_t i = 0; i < owners.size(); ++i) share(i);
@@ -219,7 +221,8 @@ Rounding::Rounding(const Network& network, Activations activations,
 void Rounding::widen(size_t owner) {
   Grid grid = weights[owner].grid;
   grid.bits = 8;
-  weights[owner] = round_with_compensation(network.layers[owner], grid, weights[owner].block, gram_of(owner));
+  weights[owner] =
+      round_with_compensation(network.layers[owner], grid, weights[owner].block, gram_of(owner));
   for (size_t i = 0; i < owners.size(); ++i) {
     if (owners[i] == owner) share(i);
   }
@@ -243,7 +246,8 @@ void Rounding::share(size_t layer) {
   weights[layer] = weights[owners[layer]];
   std::vector<float>& bias = weights[layer].bias;
   std::ranges::fill(bias, 0);
-  if (const auto& own = network.layers[layer].bias) std::ranges::copy(own->values<float>(), bias.begin());
+  if (const auto& own = network.layers[layer].bias)
+    std::ranges::copy(own->values<float>(), bias.begin());
 }
 
 }  // namespace minitvm::quantize

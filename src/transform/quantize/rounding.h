@@ -69,8 +69,8 @@ struct Rounding {
   Activations activations;
   /// The weights of each layer. Those of attention are empty.
   std::vector<RoundedWeights> weights;
-  /// The layer whose rounded weights each one uses. It is another only if they are tied and in blocks,
-  /// and they then lie as that layer's do.
+  /// The layer whose rounded weights each one uses. It is another only if they are tied and in
+  /// blocks, and they then lie as that layer's do.
   std::vector<size_t> owners;
 
  private:

@@ -10,7 +10,8 @@ using namespace ir;
 
 Module with_appends_exposed(const Module& module) {
   const Module flat = optimize::inline_calls_keeping(module, [](const Node& node) {
-    return is_tagged(node, nn::kUpdatedKvCache) || is_tagged(node, nn::kShiftedKvCache) || is_tagged(node, kOverflowChecked);
+    return is_tagged(node, nn::kUpdatedKvCache) || is_tagged(node, nn::kShiftedKvCache) ||
+           is_tagged(node, kOverflowChecked);
   });
   return optimize::remove_dead_code(optimize::simplify(optimize::flatten_tuples(flat)));
 }
@@ -25,10 +26,12 @@ std::optional<Append> append_to(const Function& entry, size_t input) {
   const Value past = after_shift(entry.body.params[input]);
   for (const Node& node : entry.body.nodes) {
     const bool concatenates = node.is<Concat>() && node.operands.size() == 2;
-    if ((!concatenates && !is_tagged(node, nn::kUpdatedKvCache)) || node.operands[0] != past) continue;
+    if ((!concatenates && !is_tagged(node, nn::kUpdatedKvCache)) || node.operands[0] != past)
+      continue;
     const size_t output = index_of(entry.body.results, after_shift(node.results[0]));
     if (output == entry.body.results.size()) continue;
-    return Append{output, &node, concatenates ? node.as<Concat>()->axis : 2, entry.type(node.operands[1])};
+    return Append{output, &node, concatenates ? node.as<Concat>()->axis : 2,
+                  entry.type(node.operands[1])};
   }
   return std::nullopt;
 }

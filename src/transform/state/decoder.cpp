@@ -2,6 +2,7 @@
 
 #include "graph/ir/markers.h"
 #include "graph/ir/rewriter.h"
+#include "graph/nn/attention.h"
 #include "graph/nn/broadcast.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/quantize.h"
@@ -9,7 +10,6 @@
 #include "support/base/scalar.h"
 #include "transform/optimize/passes.h"
 #include "transform/state/kv_cache.h"
-#include "graph/nn/attention.h"
 
 namespace minitvm::state {
 namespace {
@@ -37,15 +37,16 @@ Array last_rows(const Array& x, const Dim& length, const Dim& count) {
   const nn::Arrays operands = nn::arrays_of(x.builder(), found->operands);
   const Dims& first = operands[0].shape();
   if (found->is<Map, Cast>()) {
-    return nn::emit(op, map_each(operands, [&](const Array& y) { return last_rows(y, length, count); }));
+    return nn::emit(
+        op, map_each(operands, [&](const Array& y) { return last_rows(y, length, count); }));
   }
   if (found->is<Reshape>() && contains(first, length) && first.back() == x.shape().back()) {
     Dims shape = x.shape();
     shape[axis] = count;
     return reshape(last_rows(operands[0], length, count), shape);
   }
-  const bool multiplies_rows = found->is<Contract>() && contains(first, length) &&
-                               !contains(operands[1].shape(), length);
+  const bool multiplies_rows =
+      found->is<Contract>() && contains(first, length) && !contains(operands[1].shape(), length);
   return multiplies_rows ? nn::emit(op, {sliced(operands[0]), operands[1]}) : sliced(x);
 }
 
@@ -60,7 +61,8 @@ class DecoderBuilder {
     const Function& entry = module_.entry();
     const Dim& declared = entry.signature.params[index_of(ports_.roles, Role::Tokens)].shape.back();
     if (declared.as_constant().value_or(1) != 1) {
-      fail("the model takes exactly {} tokens at a time; export it with a dynamic length", to_string(declared));
+      fail("the model takes exactly {} tokens at a time; export it with a dynamic length",
+           to_string(declared));
     }
     count_ = declared.as_constant() ? Dim(1) : Symbol("tokens", {1, kChunk});
     Stateful made{{module_.functions, {{"tokens"}, {"past"}, {"rows"}}, {"logits"}}};
@@ -113,14 +115,17 @@ class DecoderBuilder {
       case Role::Tokens: return in_batch(tokens);
       case Role::Positions: return in_batch(positions);
       case Role::Cache:
-        return caches_[std::ranges::find(ports_.caches, input, &CachePort::input) - ports_.caches.begin()]
+        return caches_[std::ranges::find(ports_.caches, input, &CachePort::input) -
+                       ports_.caches.begin()]
             .first(past_);
       case Role::Mask: break;
     }
-    if (type.rank() == 2) return in_batch(nn::full(builder_, {past_ + count_}, Scalar::from_int(type.dtype, 1)));
+    if (type.rank() == 2)
+      return in_batch(nn::full(builder_, {past_ + count_}, Scalar::from_int(type.dtype, 1)));
     const Array allowed = less_equal(nn::iota(builder_, past_ + count_), unsqueeze(positions, {1}));
-    return in_batch(is_float(type.dtype) ? where(allowed, nn::scalar(builder_, 0, type.dtype), -kInfinity)
-                                         : allowed);
+    return in_batch(is_float(type.dtype)
+                        ? where(allowed, nn::scalar(builder_, 0, type.dtype), -kInfinity)
+                        : allowed);
   }
 
   Values rewrite(Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {

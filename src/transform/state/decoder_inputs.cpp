@@ -17,7 +17,8 @@ bool may_have_cache(const ir::Module& module) {
     const ir::Type& type = module.entry().signature.params[i];
     return !module.inputs[i].weight && is_float(type.dtype) && !as_constants(type.shape);
   };
-  return module.outputs.size() > 1 && std::ranges::any_of(sequence(0, module.inputs.size()), is_open_floats);
+  return module.outputs.size() > 1 &&
+         std::ranges::any_of(sequence(0, module.inputs.size()), is_open_floats);
 }
 
 }  // namespace
@@ -36,7 +37,8 @@ std::optional<DecoderInputs> DecoderInputs::of(const ir::Module& module) {
   made.logits = ports.logits;
   made.vocabulary = ports.vocabulary;
   for (size_t i = 0; i < module.inputs.size(); ++i) {
-    if (set.inputs[i].weight && !module.inputs[i].weight) made.fixed_[set.inputs[i].name] = *set.inputs[i].weight;
+    if (set.inputs[i].weight && !module.inputs[i].weight)
+      made.fixed_[set.inputs[i].name] = *set.inputs[i].weight;
   }
   for (const CachePort& cache : ports.caches) {
     Shape shape = for_one_sample(cache.append.added.shape);
@@ -63,9 +65,13 @@ NamedTensors DecoderInputs::for_tokens(std::span<const int64_t> tokens) const {
     for (int64_t i = 0; i < tensor.size(); ++i) {
       const int64_t position = i % count;
       const bool is_seen = !is_square || position <= i / count % count;
-      const int64_t number = role == Role::Tokens ? tokens[position] : role == Role::Positions ? position : int64_t{is_seen};
-      set_element(tensor, i, is_square && is_float(type.dtype) ? Scalar::from_double(type.dtype, is_seen ? 0 : -kInfinity)
-                                                : Scalar::from_int(type.dtype, number));
+      const int64_t number = role == Role::Tokens      ? tokens[position]
+                             : role == Role::Positions ? position
+                                                       : int64_t{is_seen};
+      set_element(tensor, i,
+                  is_square && is_float(type.dtype)
+                      ? Scalar::from_double(type.dtype, is_seen ? 0 : -kInfinity)
+                      : Scalar::from_int(type.dtype, number));
     }
   }
   return inputs;

@@ -46,11 +46,13 @@ bool holds_keys(const Function& entry, const Append& append) {
 }
 
 /// Pairs a cache with the first free output that is like it, but longer along one axis.
-std::optional<Append> longer_output(const Function& entry, size_t input, const std::set<size_t>& taken) {
+std::optional<Append> longer_output(const Function& entry, size_t input,
+                                    const std::set<size_t>& taken) {
   const Type& past = entry.signature.params[input];
   for (size_t output = 0; output < entry.body.results.size(); ++output) {
     const Type& present = entry.signature.results[output];
-    if (taken.contains(output) || present.dtype != past.dtype || present.rank() != past.rank()) continue;
+    if (taken.contains(output) || present.dtype != past.dtype || present.rank() != past.rank())
+      continue;
     for (size_t axis = 0; axis < past.rank(); ++axis) {
       const std::optional<Symbol> length = past.shape[axis].as_symbol();
       if (!length) continue;
@@ -106,9 +108,11 @@ std::optional<int64_t> most_positions(const Function& entry, Value tokens) {
         entry.type(node.results[0]).rank() == 2) {
       tables.insert(node.results[0]);
     }
-    if (node.is<Gather>() && tables.contains(node.operands[0]) && !fixed.contains(node.operands[1]) &&
-        !from_tokens.contains(node.operands[1]) && !as_constants(entry.type(node.operands[1]).shape)) {
-      most = std::min(most.value_or(kMaxExtent), entry.type(node.operands[0]).shape[0].constant_term());
+    if (node.is<Gather>() && tables.contains(node.operands[0]) &&
+        !fixed.contains(node.operands[1]) && !from_tokens.contains(node.operands[1]) &&
+        !as_constants(entry.type(node.operands[1]).shape)) {
+      most = std::min(most.value_or(kMaxExtent),
+                      entry.type(node.operands[0]).shape[0].constant_term());
     }
   }
   return most;
@@ -132,7 +136,8 @@ DecoderPorts ports_of(const Module& module) {
   const Function& entry = module.entry();
   DecoderPorts ports{.caches = caches_of(entry)};
   if (ports.caches.empty()) {
-    no_decoder("no output extends an input, as a KV cache does. Export it with its past keys and values");
+    no_decoder(
+        "no output extends an input, as a KV cache does. Export it with its past keys and values");
   }
   std::optional<Type> tokens;
   for (size_t i = 0; i < module.inputs.size(); ++i) {
@@ -144,7 +149,8 @@ DecoderPorts ports_of(const Module& module) {
   if (!tokens) no_decoder("it has no input of token ids");
 
   const auto is_cache = [&](size_t output) {
-    return std::ranges::any_of(ports.caches, [&](const CachePort& c) { return c.append.output == output; });
+    return std::ranges::any_of(ports.caches,
+                               [&](const CachePort& c) { return c.append.output == output; });
   };
   ports.logits = index_of(module.outputs, std::string("logits"));
   for (size_t i = 0; ports.logits == module.outputs.size() && i < module.outputs.size(); ++i) {
@@ -154,10 +160,12 @@ DecoderPorts ports_of(const Module& module) {
   const Type& logits = entry.signature.results[ports.logits];
   if (!is_float(logits.dtype) || logits.rank() < 2 || logits.rank() > 3 ||
       logits.shape.back().as_constant().value_or(0) < 1) {
-    no_decoder("its output '{}' is {}, which is no logits", module.outputs[ports.logits], to_string(logits));
+    no_decoder("its output '{}' is {}, which is no logits", module.outputs[ports.logits],
+               to_string(logits));
   }
   ports.vocabulary = logits.shape.back().constant_term();
-  ports.most_positions = most_positions(entry, entry.body.params[index_of(ports.roles, Role::Tokens)]);
+  ports.most_positions =
+      most_positions(entry, entry.body.params[index_of(ports.roles, Role::Tokens)]);
   return ports;
 }
 

@@ -15,7 +15,8 @@ constexpr int64_t kPanelKeys = 32;
 
 ir::Type buffer_type(const Append& append, int64_t capacity, bool is_narrow, bool is_in_panels) {
   // The only other size that may be open is the batch.
-  Dims shape = map_each(append.added.shape, [](const Dim& n) { return Dim(n.as_constant().value_or(1)); });
+  Dims shape =
+      map_each(append.added.shape, [](const Dim& n) { return Dim(n.as_constant().value_or(1)); });
   shape[append.axis] = is_in_panels ? ceildiv(capacity, kPanelKeys) : capacity;
   if (is_in_panels) shape.emplace_back(kPanelKeys);
   const bool narrows = is_narrow && append.added.dtype == DataType::Float32;
@@ -28,14 +29,15 @@ KvCache::KvCache(ir::Builder& builder, const CachePort& port, int64_t capacity, 
     : dtype_(port.append.added.dtype),
       axis_(port.append.axis),
       is_in_panels_(port.holds_keys && axis_ + 2 == std::ssize(port.append.added.shape)),
-      buffer_(builder, builder.parameter(buffer_type(port.append, capacity, is_narrow, is_in_panels_))) {}
+      buffer_(builder,
+              builder.parameter(buffer_type(port.append, capacity, is_narrow, is_in_panels_))) {}
 
 Array KvCache::first(const Dim& length) const {
   Array all = buffer_;
   if (is_in_panels_) {
     const Dims rows{all.extent(axis_) * kPanelKeys, all.extent(-2)};
-    all = optimize::marked(ir::kDecoded,
-                           reshape(move_axis(all, -1, -2), joined(part(all.shape(), 0, axis_), rows)));
+    all = optimize::marked(
+        ir::kDecoded, reshape(move_axis(all, -1, -2), joined(part(all.shape(), 0, axis_), rows)));
   }
   return cast(slice(all, axis_, 0, length), dtype_);
 }

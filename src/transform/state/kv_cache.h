@@ -6,7 +6,8 @@
 namespace minitvm::state {
 
 /// One tensor of a language model's cache. Nobody but the model reads it, so it is stored as
-/// attention reads it best. Keys lie in panels, as a product would otherwise pack them at each step:
+/// attention reads it best. Keys lie in panels, as a product would otherwise pack them at each
+/// step:
 ///
 ///   [..., positions / width, depth, width]
 class KvCache {

@@ -27,8 +27,10 @@ Pairs pairs_in(const Module& module, const std::map<std::string, std::string>& s
   Pairs pairs;
   std::set<size_t> outputs;
   for (const auto& [input, output] : state) {
-    const auto [from, to] =
-        *pairs.emplace(position_of(inputs, input, "input"), position_of(module.outputs, output, "output")).first;
+    const auto [from, to] = *pairs
+                                 .emplace(position_of(inputs, input, "input"),
+                                          position_of(module.outputs, output, "output"))
+                                 .first;
     if (!outputs.insert(to).second) fail("the output '{}' cannot replace two inputs", output);
     const Type& old = signature.params[from];
     const Type& next = signature.results[to];
@@ -57,13 +59,15 @@ class StreamBuilder {
       for (size_t axis = 0; axis < shape.size(); ++axis) {
         const std::optional<Symbol> size = shape[axis].as_symbol();
         if (!size || source_of(*size)) continue;
-        if (const auto value = steady_value(*size, entry_.signature.results[output].shape[axis])) settled.emplace(*size, *value);
+        if (const auto value = steady_value(*size, entry_.signature.results[output].shape[axis]))
+          settled.emplace(*size, *value);
       }
     }
     Builder builder;
     const Values params = builder.parameters(substitute(entry_.signature.params, settled));
     Module module = module_;
-    module.functions[0] = builder.finish(entry_.name, Rewriter(entry_, builder).splice(entry_.body, params));
+    module.functions[0] =
+        builder.finish(entry_.name, Rewriter(entry_, builder).splice(entry_.body, params));
     return module;
   }
 
@@ -72,7 +76,8 @@ class StreamBuilder {
     for (const auto& [input, output] : pairs_) find_growth(input, output);
     Values arguments = add_parameters();
     const auto rule = [&](Rewriter& rewriter, const Node& node, const Op& op, const Values& x) {
-      const auto own = std::ranges::find(buffers_, &node, [](const Buffer& b) { return b.append.node; });
+      const auto own =
+          std::ranges::find(buffers_, &node, [](const Buffer& b) { return b.append.node; });
       return own == buffers_.end() ? rewriter.copy(node, op, x) : Values{appended(*own, x[1])};
     };
     Values results = Rewriter(entry_, builder_, rule).splice(entry_.body, arguments);
@@ -130,7 +135,8 @@ class StreamBuilder {
       const auto* check = node.as<Require>();
       return check != nullptr && (check->condition & equal(size, next)) == check->condition;
     };
-    if (next.as_constant() || (source_of(next) && std::ranges::any_of(entry_.body.nodes, equates))) return next;
+    if (next.as_constant() || (source_of(next) && std::ranges::any_of(entry_.body.nodes, equates)))
+      return next;
     // A size that cannot grow from nothing, and yet changes, is broadcast against another.
     if (next == size || substitute(next, {{size, 0}}) != 0) return std::nullopt;
     for (const Symbol& other : symbols_of(next)) {
@@ -145,9 +151,11 @@ class StreamBuilder {
     const Dim& size = entry_.signature.params[input].shape[append->axis];
     const Dim& growth = append->added.shape[append->axis];
     if (!size.as_symbol() || source_of(size) || !source_of(growth)) return;
-    const size_t counter = std::ranges::find_if(counters_, [&](const Counter& each) {
-      return each.old_size == size && each.growth == growth;
-    }) - counters_.begin();
+    const size_t counter =
+        std::ranges::find_if(
+            counters_,
+            [&](const Counter& each) { return each.old_size == size && each.growth == growth; }) -
+        counters_.begin();
     if (counter == counters_.size()) {
       counters_.push_back({size, growth, made_.module.inputs.size()});
       made_.module.inputs.push_back({module_.inputs[input].name + ".length"});
@@ -162,7 +170,8 @@ class StreamBuilder {
       types[buffer.input].shape[buffer.append.axis] = counters_[buffer.counter].room;
     }
     Values arguments = builder_.parameters(types);
-    const Values lengths = builder_.parameters(Types(counters_.size(), Type::tensor(DataType::Int64, {})));
+    const Values lengths =
+        builder_.parameters(Types(counters_.size(), Type::tensor(DataType::Int64, {})));
     for (size_t i = 0; i < counters_.size(); ++i) {
       Counter& counter = counters_[i];
       counter.length = builder_.read(lengths[i], {0, kMaxExtent});
@@ -184,7 +193,9 @@ class StreamBuilder {
 
   Value appended(Buffer& buffer, Value added) {
     const Counter& counter = counters_[buffer.counter];
-    buffer.value = written_at({builder_, buffer.value}, {builder_, added}, buffer.append.axis, counter.length).value();
+    buffer.value =
+        written_at({builder_, buffer.value}, {builder_, added}, buffer.append.axis, counter.length)
+            .value();
     return filled_part(buffer, counter.next);
   }
 
@@ -199,21 +210,24 @@ class StreamBuilder {
       const Counter& counter = counters_[buffer.counter];
       const Source growth = source_of(counter.growth).value();
       made_.resized.push_back({static_cast<int64_t>(buffer.input), buffer.append.axis, -1,
-                               static_cast<int64_t>(counter.input), growth.factor, growth.input, growth.axis});
+                               static_cast<int64_t>(counter.input), growth.factor, growth.input,
+                               growth.axis});
     }
     for (const auto& [input, output] : pairs_) {
       if (is_donated(made_.donations, output)) continue;
       const auto is_kept = [&](int64_t earlier) { return !is_donated(made_.donations, earlier); };
-      made_.resized.push_back({static_cast<int64_t>(input),
-                               growing_axis(signature.params[input].shape, signature.results[output].shape),
-                               std::ranges::count_if(sequence(0, output), is_kept), -1});
+      made_.resized.push_back(
+          {static_cast<int64_t>(input),
+           growing_axis(signature.params[input].shape, signature.results[output].shape),
+           std::ranges::count_if(sequence(0, output), is_kept), -1});
     }
   }
 
   /// The axis whose extent no other input gives, now or after the run, or else -1.
   int64_t growing_axis(const Dims& now, const Dims& next) const {
     for (size_t axis = 0; axis < now.size(); ++axis) {
-      if (next[axis] != now[axis] && !source_of(now[axis]) && !source_of(next[axis])) return static_cast<int64_t>(axis);
+      if (next[axis] != now[axis] && !source_of(now[axis]) && !source_of(next[axis]))
+        return static_cast<int64_t>(axis);
     }
     return -1;
   }

@@ -244,15 +244,17 @@ Value* Emitter::round_to_odd(Value* wide) {
   return CreateBitCast(CreateSelect(CreateFCmpONE(back, wide), odd, bits), single->getType());
 }
 
-/// Moved into a float32's fields, a float16 is too small by the difference of the exponents' biases.
+/// Moved into a float32's fields, a float16 is too small by the difference of the exponents'
+/// biases.
 Value* Emitter::widen_half_by_bits(Value* half) {
   const unsigned lanes = lanes_of(half);
   llvm::Type* single = register_type(DataType::Float32, lanes);
   Value* bits = CreateZExt(half, register_type(DataType::Int32, lanes));
   Value* moved = CreateShl(CreateAnd(bits, 0x7fff), 13);
   Value* finite = CreateFMul(CreateBitCast(moved, single), llvm::ConstantFP::get(single, 0x1p112));
-  Value* magnitude = CreateSelect(CreateICmpSLT(moved, like(bits, 0x7c00 << 13)),
-                                  CreateBitCast(finite, bits->getType()), CreateOr(moved, 0x7f800000));
+  Value* magnitude =
+      CreateSelect(CreateICmpSLT(moved, like(bits, 0x7c00 << 13)),
+                   CreateBitCast(finite, bits->getType()), CreateOr(moved, 0x7f800000));
   return CreateBitCast(CreateOr(magnitude, CreateShl(CreateAnd(bits, 0x8000), 16)), single);
 }
 
@@ -265,12 +267,15 @@ Value* Emitter::narrow_half_by_bits(Value* single) {
   Value* bits = CreateBitCast(single, register_type(DataType::Int32, lanes));
   Value* magnitude = CreateAnd(bits, 0x7fffffff);
   Value* to_even = CreateAdd(CreateAnd(CreateLShr(magnitude, 13), 1), like(bits, 0xfff - kBiases));
-  Value* normal = CreateBinaryIntrinsic(intrinsic::smin, CreateLShr(CreateAdd(magnitude, to_even), 13), like(bits, 0x7c00));
-  Value* sum = CreateFAdd(CreateBitCast(magnitude, single->getType()), llvm::ConstantFP::get(single->getType(), 0.5));
+  Value* normal = CreateBinaryIntrinsic(
+      intrinsic::smin, CreateLShr(CreateAdd(magnitude, to_even), 13), like(bits, 0x7c00));
+  Value* sum = CreateFAdd(CreateBitCast(magnitude, single->getType()),
+                          llvm::ConstantFP::get(single->getType(), 0.5));
   Value* rounded = CreateSelect(CreateICmpSLT(magnitude, like(bits, kLeastNormal)),
                                 CreateAnd(CreateBitCast(sum, bits->getType()), 0x7ff), normal);
   Value* half = CreateSelect(CreateFCmpUNO(single, single), like(bits, 0x7e00), rounded);
-  return CreateTrunc(CreateOr(half, CreateAnd(CreateLShr(bits, 16), 0x8000)), register_type(DataType::Float16, lanes));
+  return CreateTrunc(CreateOr(half, CreateAnd(CreateLShr(bits, 16), 0x8000)),
+                     register_type(DataType::Float16, lanes));
 }
 
 }  // namespace minitvm::codegen

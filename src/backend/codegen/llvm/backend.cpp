@@ -22,8 +22,8 @@
 #include "backend/codegen/llvm/modules.h"
 #include "backend/ir/print.h"
 #include "runtime/cores.h"
-#include "support/base/error.h"
 #include "runtime/embedded.h"
+#include "support/base/error.h"
 
 namespace minitvm::codegen {
 namespace {

@@ -4,13 +4,13 @@
 #include <llvm/IR/Constants.h>
 #include <llvm/IR/Module.h>
 
+#include <bit>
 #include "backend/codegen/device/device_code.h"
 #include "backend/codegen/features.h"
 #include "backend/codegen/llvm/modules.h"
 #include "backend/ir/instructions.h"
 #include "support/base/error.h"
 #include "support/base/hash.h"
-#include <bit>
 
 namespace minitvm::codegen {
 namespace {
@@ -142,7 +142,8 @@ void define_description(llvm::Module& module, const Machine& machine, const host
   };
   export_list(state, "minitvm_state");
   const auto numbers = [&](const auto& fields) { return d.numbers(fields); };
-  if (!program.resized.empty()) export_list(map_each(program.resized, numbers), "minitvm_resized_state");
+  if (!program.resized.empty())
+    export_list(map_each(program.resized, numbers), "minitvm_resized_state");
   if (program.decoder) define_for_runtime(module, numbers(*program.decoder), "mt_the_decoder");
 }
 

@@ -67,9 +67,8 @@ Value* vpmaddwd_i16(const Registers& r) {
 Value* vpmaddubsw(const Registers& r) {
   Value* narrow = nullptr;
   for (size_t i = 0; i < r.words.size(); i += 2) {
-    Value* next =
-        r.call(kVpmaddubsw, {r.word_as(i + r.unsigned_word(), DataType::Int8),
- r.word_as(i + 1 - r.unsigned_word(), DataType::Int8)});
+    Value* next = r.call(kVpmaddubsw, {r.word_as(i + r.unsigned_word(), DataType::Int8),
+                                       r.word_as(i + 1 - r.unsigned_word(), DataType::Int8)});
     narrow = narrow != nullptr ? r.e.CreateAdd(narrow, next) : next;
   }
   return r.e.CreateAdd(r.sums,

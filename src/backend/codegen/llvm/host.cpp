@@ -176,7 +176,8 @@ class HostEmitter {
                               {pointer({i.slot}), block(i.slot), checked(i.bytes)}, b_.getPtrTy()));
   }
   void emit(const Lend& i) {
-    set_block(i.slot, runtime("mt_lend", {pointer({i.slot}), b_.number(i.only_appends ? 1 : 0)}, b_.getPtrTy()));
+    set_block(i.slot, runtime("mt_lend", {pointer({i.slot}), b_.number(i.only_appends ? 1 : 0)},
+                              b_.getPtrTy()));
   }
   void emit(const ChangeState& /*i*/) { runtime("mt_change_state", {}); }
   void emit(const WriteBack& i) {

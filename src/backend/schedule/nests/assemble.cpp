@@ -39,7 +39,8 @@ std::vector<Access> loads_from(const Block& block, const Buffers& buffers) {
 
 /// Sends the block's accesses to the buffers that hold just the region. A register tile has its
 /// spare rows too, and a clamped index into it would keep it out of the registers.
-void redirect(Block& block, const Buffers& from, const Buffers& to, const Region& region, bool is_tile) {
+void redirect(Block& block, const Buffers& from, const Buffers& to, const Region& region,
+              bool is_tile) {
   const auto rebase = [&](Access access) {
     if (!contains(from, access.buffer)) return access;
     for (size_t i = 0; i < region.size(); ++i) {

@@ -1,9 +1,9 @@
 #pragma once
 
 // The default schedule on a CPU. It has six rules, each in a file of its own: for contractions,
-// for products in blocks, for Winograd's method, for attention, for sliding windows, and for everything else, row by row.
-// In all of them `root` is the stage whose loops are outermost. Where there is a reduction `sum`,
-// the root is its epilogue, which reads it elementwise.
+// for products in blocks, for Winograd's method, for attention, for sliding windows, and for
+// everything else, row by row. In all of them `root` is the stage whose loops are outermost. Where
+// there is a reduction `sum`, the root is its epilogue, which reads it elementwise.
 
 #include "backend/schedule/rules/builder.h"
 

@@ -11,9 +11,9 @@
 // A decoding step has one query, and too few heads to share out. Each block of keys is then a task,
 // whose sums are stored, and a second nest merges those.
 
+#include "backend/schedule/contraction.h"
 #include "backend/schedule/rules/chains.h"
 #include "backend/schedule/rules/cpu.h"
-#include "backend/schedule/contraction.h"
 
 namespace minitvm::schedule {
 namespace {
@@ -23,7 +23,8 @@ void split_keys(ScheduleBuilder& builder, const Name& softmax, const Name& block
   Names streamed;
   for (const StagePlan& each : builder.plan().stages) {
     const auto product = contraction_of(builder.plan(), each.stage);
-    if (product && product->b.buffer->role == kernel::Role::Input) streamed.push_back(product->b.buffer->name);
+    if (product && product->b.buffer->role == kernel::Role::Input)
+      streamed.push_back(product->b.buffer->name);
   }
   builder.apply(softmax, block, Param::rfactor());
   const Name blocks = partial(softmax);
@@ -32,7 +33,10 @@ void split_keys(ScheduleBuilder& builder, const Name& softmax, const Name& block
   if (!builder.choose_flag(softmax, "prefetch", true)) return;
   for (const Name& buffer : streamed) {
     const auto reads_in_task = [&](const StagePlan& each) {
-      return each.place && std::ranges::any_of(loads_of(each.stage), [&](const kernel::Access& access) { return access.buffer->name == buffer; });
+      return each.place &&
+             std::ranges::any_of(loads_of(each.stage), [&](const kernel::Access& access) {
+               return access.buffer->name == buffer;
+             });
     };
     if (std::ranges::any_of(builder.plan().stages, reads_in_task)) {
       builder.apply(blocks, outer(block), Param::prefetch(buffer));

@@ -13,8 +13,8 @@
 
 #include "backend/ir/instructions.h"
 #include "backend/schedule/analysis.h"
-#include "backend/schedule/rules/cpu.h"
 #include "backend/schedule/cost/core.h"
+#include "backend/schedule/rules/cpu.h"
 
 namespace minitvm::schedule {
 namespace {
@@ -29,7 +29,8 @@ RegisterTile choose_block_tile(ScheduleBuilder& builder, const Name& sum, const 
   // It is tall, so that unpacking a vector of weights serves many rows.
   constexpr int64_t kRows = 6;
   const int64_t vectors = rows == 1 ? kPanel / lanes : builder.machine.vector_registers / 16;
-  return {builder.choose_number(sum, "rows", balanced_factor(rows, kRows), rows == 1 ? Ints{1} : Ints{2, 3, 4, 5, 8}),
+  return {builder.choose_number(sum, "rows", balanced_factor(rows, kRows),
+                                rows == 1 ? Ints{1} : Ints{2, 3, 4, 5, 8}),
           builder.choose_number(sum, "vectors", vectors, {1, 2, 4})};
 }
 
@@ -50,7 +51,8 @@ Names split_block_tile(ScheduleBuilder& builder, const Name& stage, const Regist
 
 bool try_schedule_blocks(ScheduleBuilder& builder, const Name& root, const Name& sum) {
   const Names producers = builder.private_producers(sum);
-  if (producers.size() != 1 || builder.stage(producers[0]).value->as<Dot>() == nullptr) return false;
+  if (producers.size() != 1 || builder.stage(producers[0]).value->as<Dot>() == nullptr)
+    return false;
   const Name& dots = producers[0];
   builder.scheduled.insert(dots);
   const RegisterTile tile = choose_block_tile(builder, sum, dots);

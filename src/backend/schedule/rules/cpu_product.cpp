@@ -81,7 +81,9 @@ void prefetch_b(const TiledProduct& p, const BlockLoops& loops, bool is_b_one_bl
                                                           : loops.over_blocks.back();
   const bool has_next = p.is_column_major() || !is_b_one_block || !matrices.empty();
   if (p.builder.choose_flag(p.sum, "prefetch", has_next)) {
-    p.builder.apply(p.root, loop, Param::prefetch(p.packs_b() ? packed(p.sum, p.product.b.load) : p.product.b.buffer->name));
+    p.builder.apply(
+        p.root, loop,
+        Param::prefetch(p.packs_b() ? packed(p.sum, p.product.b.load) : p.product.b.buffer->name));
   }
 }
 
@@ -217,7 +219,8 @@ BlockLoops whole_rows(TiledProduct& p, int64_t row_tiles, bool usually_column_ma
     p.place_packing(p.product.a, {p.root, p.is_column_major() ? loops.block : loops.over_tiles[0]});
   }
   if (packs_b_per_task(p) && (!p.row() || always(at_most(p.row()->extent(), kOwnRows)))) {
-    p.place_packing(p.product.b, {p.root, p.is_column_major() ? loops.over_tiles.back() : loops.block});
+    p.place_packing(p.product.b,
+                    {p.root, p.is_column_major() ? loops.over_tiles.back() : loops.block});
   }
   return loops;
 }

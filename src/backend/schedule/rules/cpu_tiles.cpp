@@ -155,10 +155,9 @@ void TiledProduct::choose_tile(std::optional<int64_t> most_rows) {
 
   const int64_t all_rows = row_ ? typical(row_->extent()) : 1;
   const bool is_b_reused = all_rows > (are_b_rows_far_apart() ? 1 : kFewTiles) * tile_.rows;
-  packs_b_ = !product.b.is_in_panels &&
-             (product.b.is_constant || has_words(product) ||
-             !has_unit_stride(access(product.b), product.column) ||
-             builder.choose_flag(sum, "pack", is_b_reused));
+  packs_b_ = !product.b.is_in_panels && (product.b.is_constant || has_words(product) ||
+                                         !has_unit_stride(access(product.b), product.column) ||
+                                         builder.choose_flag(sum, "pack", is_b_reused));
 }
 
 // ---- Making the loops

@@ -60,8 +60,9 @@ Stage with_loops_as_axes(StagePlan plan) {
   return stage;
 }
 
-/// The partial results of an online reduction are the terms that `blockwise` has made of its blocks.
-/// They get the axes of that transform's stages, in which the block comes before the columns.
+/// The partial results of an online reduction are the terms that `blockwise` has made of its
+/// blocks. They get the axes of that transform's stages, in which the block comes before the
+/// columns.
 void store_blocks(Plan& plan, StagePlan& online, int64_t width) {
   if (!online.is_blockwise || width != 0 || !online.relations.empty()) {
     refuse("an online reduction is split by blockwise first, and then only into its blocks");

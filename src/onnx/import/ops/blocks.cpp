@@ -33,8 +33,9 @@ Array matmul_n_bits(const Node& n) {
   if (n["B"].dtype() != DataType::UInt8) fail("B is {}, not uint8", name_of(n["B"].dtype()));
   if (n.has_input("g_idx")) fail("group indices are not supported");
 
-  const Array weights = nn::dequantize_packed(n["B"], n["scales"], n.optional_input("zero_points"),
-                                              {columns, depth}, {1, block, bits, activation_bits_of(n)});
+  const Array weights =
+      nn::dequantize_packed(n["B"], n["scales"], n.optional_input("zero_points"), {columns, depth},
+                            {1, block, bits, activation_bits_of(n)});
   const Array result = matmul(widen(n["A"]), transpose(weights, {1, 0}));
   return cast(n.has_input("bias") ? result + widen(n["bias"]) : result, n["A"].dtype());
 }

@@ -313,8 +313,9 @@ Arrays group_query_attention(const Node& n) {
   // A first prompt is padded on the right, and has no past.
   const Array past = maximum(used - length, 0);
   const bool slides = n.flag("sliding_window_cache");
-  const Dim capacity =
-      n.has_input("past_key") && !slides ? max(n.of_rank("past_key", 4).extent(2), total) : max(total, 0);
+  const Dim capacity = n.has_input("past_key") && !slides
+                           ? max(n.of_rank("past_key", 4).extent(2), total)
+                           : max(total, 0);
 
   if (n.flag("do_rotary")) {
     const Array positions = n.has_input("position_ids")
@@ -329,7 +330,9 @@ Arrays group_query_attention(const Node& n) {
   // A layer that shares another's cache brings no keys, and finds them all there.
   const Array cached = maximum(used - heads[1].extent(2), 0);
   const auto updated = [&](std::string_view cache, const Array& added) {
-    const std::optional<Array> old = slides ? nn::shifted_kv_cache(n[cache], -evicted(n, cached), capacity) : n.optional_input(cache);
+    const std::optional<Array> old =
+        slides ? nn::shifted_kv_cache(n[cache], -evicted(n, cached), capacity)
+               : n.optional_input(cache);
     return nn::updated_kv_cache(old, added, cached, capacity);
   };
   const Array key = updated("past_key", heads[1]);
@@ -346,8 +349,11 @@ Arrays group_query_attention(const Node& n) {
   if (!slides) return {mixed, key, value};
   const Dim room = n["past_key"].extent(2);
   const Dim window = n.positive("local_window_size");
-  n.builder().require({at_most(min(window, total - length), room), "the cache has room for {} positions, and the window has {}", {room, window}});
-  return {mixed, nn::shifted_kv_cache(key, evicted(n, used), room), nn::shifted_kv_cache(value, evicted(n, used), room)};
+  n.builder().require({at_most(min(window, total - length), room),
+                       "the cache has room for {} positions, and the window has {}",
+                       {room, window}});
+  return {mixed, nn::shifted_kv_cache(key, evicted(n, used), room),
+          nn::shifted_kv_cache(value, evicted(n, used), room)};
 }
 
 Array microsoft_rotary_embedding(const Node& n) {

@@ -52,7 +52,7 @@ const Operator* find_operator(const proto::Node& node) {
           quantization_operators(), random_operators(),        recurrent_operators(),
           reduction_operators(),    resize_operators(),        sampling_operators(),
           sequence_operators(),     shape_operators(),         signal_operators(),
-          training_operators(),     window_operators(), block_operators()}) {
+          training_operators(),     window_operators(),        block_operators()}) {
       for (const Operator& op : family) {
         ensure(table.emplace(op.name, op).second, "an operator has two rows");
       }
