@@ -9,7 +9,6 @@ needs the package `transformers`, which reads the tokenizer and its chat templat
 """
 
 import argparse
-import os
 from pathlib import Path
 
 from tokenizers.decoders import DecodeStream
@@ -39,7 +38,8 @@ while True:
         raise SystemExit("The conversation is too long to go on.")
 
     # The model has already read the start of the conversation, and need not read it again.
-    model.rewind(len(os.path.commonprefix([history, prompt[:-1]])))
+    pairs = enumerate(zip(history, prompt[:-1], strict=False))
+    model.rewind(next((i for i, (a, b) in pairs if a != b), min(len(history), len(prompt) - 1)))
     tokens = model.generate(
         prompt[model.length :],
         LONGEST_ANSWER,

@@ -118,11 +118,17 @@ def test_extreme_scores_give_what_a_plain_softmax_does(ending: str, keys: int) -
         assert_right(executable(*inputs)[0], np.concatenate([undefined, expected], axis=1))
 
 
-def test_every_schedule_in_the_search_space_is_right() -> None:
-    case = Attention(70, 600, heads=4, causal=True, window=200)
+@pytest.mark.parametrize(
+    "case",
+    [Attention(70, 600, heads=4, causal=True, window=200), Attention(1, 600, heads=4)],
+    ids=str,
+)
+def test_every_schedule_in_the_search_space_is_right(case: Attention) -> None:
     [kernel] = auto.kernels_of(case.model())
     space = auto.AutoScheduler().analyze_and_create_search_space(kernel)
     inputs = case.inputs()
+    expected = case.expected(**inputs)
     for point in space.sample(8, 0):
+        # The kernel gives the heads in the groups that share their keys.
         [y] = kernel.compile(space.config(point))(*inputs.values())
-        assert_right(y, case.expected(**inputs))
+        assert_right(y.reshape(expected.shape), expected)

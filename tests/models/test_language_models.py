@@ -1,4 +1,4 @@
-"""Decoders as real exporters write them, against transformers. Needs bench/setup.sh's environment."""
+"""Real exporters' decoders against transformers. Needs bench/setup.sh's environment."""
 
 import shutil
 import subprocess

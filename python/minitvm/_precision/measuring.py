@@ -24,7 +24,7 @@ def measure(
     tolerance: float = 0.01,
     *,
     config: PrecisionConfig | None = None,
-    **options: Unpack[typed.Compile],
+    **options: Unpack[typed.Measure],
 ) -> MeasuredReport:
     """Finds the fastest arithmetic for each layer that keeps the outputs within `tolerance`.
 

@@ -18,30 +18,28 @@
 namespace minitvm::schedule {
 namespace {
 
+/// The keys and the values, if tasks read them where they lie. With more rows than one task takes,
+/// they may be packed beforehand.
+Names streamed_inputs(const Plan& plan) {
+  Names streamed;
+  for (const StagePlan& each : plan.stages) {
+    const auto found = contraction_of(plan, each.stage);
+    if (!found || found->b.buffer->role != kernel::Role::Input) continue;
+    const Dim rows = product(map_each(found->rows, std::mem_fn(&kernel::Axis::extent)));
+    if (always(at_most(rows, kOwnRows))) streamed.push_back(found->b.buffer->name);
+  }
+  return streamed;
+}
+
 /// Makes each block of keys a task, which prefetches the next one's keys and values.
 void split_keys(ScheduleBuilder& builder, const Name& softmax, const Name& block) {
-  Names streamed;
-  for (const StagePlan& each : builder.plan().stages) {
-    const auto product = contraction_of(builder.plan(), each.stage);
-    if (product && product->b.buffer->role == kernel::Role::Input)
-      streamed.push_back(product->b.buffer->name);
-  }
+  const Names streamed = streamed_inputs(builder.plan());
   builder.apply(softmax, block, Param::rfactor());
   const Name blocks = partial(softmax);
   builder.scheduled.insert(blocks);
   schedule_on_cpu(builder, blocks, false);
   if (!builder.choose_flag(softmax, "prefetch", true)) return;
-  for (const Name& buffer : streamed) {
-    const auto reads_in_task = [&](const StagePlan& each) {
-      return each.place &&
-             std::ranges::any_of(loads_of(each.stage), [&](const kernel::Access& access) {
-               return access.buffer->name == buffer;
-             });
-    };
-    if (std::ranges::any_of(builder.plan().stages, reads_in_task)) {
-      builder.apply(blocks, outer(block), Param::prefetch(buffer));
-    }
-  }
+  for (const Name& buffer : streamed) builder.apply(blocks, outer(block), Param::prefetch(buffer));
 }
 
 }  // namespace
