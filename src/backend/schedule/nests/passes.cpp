@@ -15,7 +15,11 @@ namespace {
 using namespace kernel;
 
 void insert_prefetches(Assembly& all, const Machine& /*machine*/) {
-  for (const auto& [loop, buffer] : all.prefetches) add_prefetches(*all.find(loop).second, buffer);
+  for (const auto& [loop, buffer] : all.prefetches) {
+    const auto reads = [&](Nest& nest) { return reads_buffer(nest.body, buffer); };
+    if (std::ranges::none_of(all.nests, reads)) refuse("nothing reads {}", buffer);
+    add_prefetches(*all.find(loop).second, buffer);
+  }
 }
 
 void compensate_long_sums(Assembly& all, const Machine& /*machine*/) {

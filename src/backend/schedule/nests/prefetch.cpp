@@ -45,10 +45,14 @@ Symbols data_indices_on(const std::vector<Stmt*>& path) {
 
 }  // namespace
 
+bool reads_buffer(Block& block, const Name& buffer) {
+  return !path_to_reader(block, buffer).empty();
+}
+
 void add_prefetches(Stmt& loop, const Name& buffer) {
   const Symbol& variable = loop.as<For>()->variable;
   const std::vector<Stmt*> path = path_to_reader(loop.body, buffer);
-  if (path.empty()) refuse("{} does not read {}", variable.name(), buffer);
+  if (path.empty()) return;
   const Access access = own_load(*path.back(), buffer).value();
   // A guard around the load does not matter, since a hint may point outside the buffer.
   if (mentions_any(access.position(), data_indices_on(path))) {

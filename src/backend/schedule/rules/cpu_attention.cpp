@@ -18,22 +18,19 @@
 namespace minitvm::schedule {
 namespace {
 
-/// The keys and the values, if tasks read them where they lie. With more rows than one task takes,
-/// they may be packed beforehand.
-Names streamed_inputs(const Plan& plan) {
-  Names streamed;
+Names keys_and_values(const Plan& plan) {
+  Names names;
   for (const StagePlan& each : plan.stages) {
-    const auto found = contraction_of(plan, each.stage);
-    if (!found || found->b.buffer->role != kernel::Role::Input) continue;
-    const Dim rows = product(map_each(found->rows, std::mem_fn(&kernel::Axis::extent)));
-    if (always(at_most(rows, kOwnRows))) streamed.push_back(found->b.buffer->name);
+    const auto product = contraction_of(plan, each.stage);
+    if (product && product->b.buffer->role == kernel::Role::Input)
+      names.push_back(product->b.buffer->name);
   }
-  return streamed;
+  return names;
 }
 
 /// Makes each block of keys a task, which prefetches the next one's keys and values.
 void split_keys(ScheduleBuilder& builder, const Name& softmax, const Name& block) {
-  const Names streamed = streamed_inputs(builder.plan());
+  const Names streamed = keys_and_values(builder.plan());
   builder.apply(softmax, block, Param::rfactor());
   const Name blocks = partial(softmax);
   builder.scheduled.insert(blocks);
