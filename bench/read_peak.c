@@ -13,15 +13,15 @@ enum { BYTES = 1 << 30, HUGE_PAGE = 2 << 20, MOST_THREADS = 256, AHEAD = 64, ROU
 
 typedef uint64_t line __attribute__((vector_size(64)));
 
-typedef struct part {
+typedef struct Part {
   const line* first;
   size_t count;
   size_t streams;
   uint64_t sum;
-} part;
+} Part;
 
 static void* read_part(void* argument) {
-  part* own = argument;
+  Part* own = argument;
   const size_t length = own->count / own->streams;
   line sum = {0};
   for (size_t i = 0; i < length; ++i) {
@@ -54,10 +54,10 @@ int main(int argc, char** argv) {
   double best = 0;
   for (int round = 0; round < 3 * ROUNDS; ++round) {
     pthread_t running[MOST_THREADS];
-    part parts[MOST_THREADS];
+    Part parts[MOST_THREADS];
     const double start = now();
     for (long i = 0; i < threads; ++i) {
-      parts[i] = (part){memory + (i * count), count, 1U << (round % 3), 0};
+      parts[i] = (Part){memory + (i * count), count, 1U << (round % 3), 0};
       pthread_create(&running[i], NULL, read_part, &parts[i]);
     }
     for (long i = 0; i < threads; ++i) pthread_join(running[i], NULL);

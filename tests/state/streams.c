@@ -6,11 +6,11 @@
 
 #include "stream.h"
 
-enum { X, SUM, PAST, LENGTH, ROOM = 3 };
+enum { X, SUM, PAST, LENGTH, INPUTS, ROOM = 3 };
 
 int main(void) {
   static float pasts[2][ROOM][2];
-  static minitvm_tensor inputs[2][stream_INPUT_COUNT];
+  static minitvm_tensor inputs[2][INPUTS];
   minitvm_context* context = stream_create(1, NULL, 0);
   for (int i = 0; i < 2; ++i) {
     inputs[i][PAST] = (minitvm_tensor){pasts[i], MINITVM_FLOAT32, 2, {ROOM, 2}};

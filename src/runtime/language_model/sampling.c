@@ -55,7 +55,11 @@ static int64_t keep_nucleus(mt_candidate** all, int64_t count, double total, dou
   }
   make_heap(heap, size);
   int64_t left = size;
-  for (double taken = 0; left > 0 && taken < wanted; taken += heap[left].weight) pop(heap, left--);
+  double taken = 0;
+  while (left > 0 && taken < wanted) {
+    taken += heap[0].weight;
+    pop(heap, left--);
+  }
   *all = heap + left;
   return size - left;
 }

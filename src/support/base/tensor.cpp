@@ -5,7 +5,6 @@
 #include <cstdlib>
 #include <cstring>
 
-#include <cstring>
 #include "support/base/checked.h"
 #include "support/base/containers.h"
 

@@ -94,7 +94,7 @@ class Simplifier {
     if (std::holds_alternative<Cast>(op)) return first;
     if (b_->dtype(x[0]) != DataType::Int64) return {};
     if (const auto* reduce = std::get_if<Reduce>(&op)) {
-      const Dim count = product(pick(b_->shape(x[0]), reduce->axes));
+      Dim count = product(pick(b_->shape(x[0]), reduce->axes));
       if (reduce->accumulator != DataType::Int64) return {};
       if (reduce->combiner == ScalarOp::Add && first == 1) return count;
       const bool picks = reduce->combiner == ScalarOp::Min || reduce->combiner == ScalarOp::Max;

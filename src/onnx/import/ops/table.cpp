@@ -45,14 +45,28 @@ Arrays Operator::apply(const Node& node) const {
 const Operator* find_operator(const proto::Node& node) {
   static const auto kTable = [] {
     std::map<std::string_view, Operator> table;
-    for (const Operators& family :
-         {activation_operators(),   attention_operators(),     control_operators(),
-          elementwise_operators(),  generator_operators(),     indexing_operators(),
-          microsoft_operators(),    normalization_operators(), product_operators(),
-          quantization_operators(), random_operators(),        recurrent_operators(),
-          reduction_operators(),    resize_operators(),        sampling_operators(),
-          sequence_operators(),     shape_operators(),         signal_operators(),
-          training_operators(),     window_operators(),        block_operators()}) {
+    for (const Operators& family : {activation_operators(),
+                                    attention_operators(),
+                                    control_operators(),
+                                    elementwise_operators(),
+                                    generator_operators(),
+                                    indexing_operators(),
+                                    microsoft_attention_operators(),
+                                    microsoft_operators(),
+                                    normalization_operators(),
+                                    product_operators(),
+                                    quantization_operators(),
+                                    random_operators(),
+                                    recurrent_operators(),
+                                    reduction_operators(),
+                                    resize_operators(),
+                                    sampling_operators(),
+                                    sequence_operators(),
+                                    shape_operators(),
+                                    signal_operators(),
+                                    training_operators(),
+                                    window_operators(),
+                                    block_operators()}) {
       for (const Operator& op : family) {
         ensure(table.emplace(op.name, op).second, "an operator has two rows");
       }

@@ -67,6 +67,7 @@ Operators control_operators();
 Operators elementwise_operators();
 Operators generator_operators();
 Operators indexing_operators();
+Operators microsoft_attention_operators();
 Operators microsoft_operators();
 Operators normalization_operators();
 Operators product_operators();
