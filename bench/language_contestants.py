@@ -28,7 +28,7 @@ class MiniTVM:
 
     def feed(self, tokens: list[int]) -> None:
         self._model.feed(tokens)
-        self._tokens = self._model.generate(max_new_tokens=MAX_LENGTH)
+        self._tokens = self._model.generate(max_new_tokens=STEPS)
 
     def step(self) -> None:
         next(self._tokens)

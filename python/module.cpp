@@ -57,7 +57,7 @@ void bind_error(nb::module_& module) {
   nb::register_exception_translator(translate_error, type);
 }
 
-std::string info_text(const TensorInfo& info) { return info.name + ": " + report::type_text(info); }
+std::string info_text(const TensorInfo& info) { return info.name + ": " + type_text(info); }
 
 template <class Model>
 std::string signature_of(const Model& model) {

@@ -8,6 +8,7 @@
 #include "bindings.h"
 #include "compile/pipeline/options.h"
 #include "gil.h"
+#include "interruptible.h"
 #include "options.h"
 #include "support/io/file.h"
 #include "support/io/file_kind.h"
@@ -66,7 +67,11 @@ void bind_language_model(nb::module_& module) {
       .def("rewind", &LanguageModel::rewind, WithoutGil())
       .def("feed",
            [](LanguageModel& model, const std::vector<int64_t>& tokens, int64_t positions) {
-             return to_array(without_gil([&] { return model.feed(tokens, positions); }));
+             const auto logits = [&] {
+               const Interruptible interruptible;
+               return model.feed(tokens, positions);
+             };
+             return to_array(logits());
            })
       .def(
           "generate",
@@ -77,7 +82,7 @@ void bind_language_model(nb::module_& module) {
                 model.generate(prompt, {max_new_tokens, temperature, top_k, top_p, seed, stop})};
           },
           "prompt"_a, "max_new_tokens"_a, "temperature"_a, "top_k"_a.none(), "top_p"_a.none(),
-          "seed"_a.none(), "stop"_a, WithoutGil());
+          "seed"_a.none(), "stop"_a, nb::call_guard<Interruptible>());
 }
 
 }  // namespace

@@ -49,7 +49,8 @@ class LanguageModel {
   /// [positions, vocabulary].
   Tensor feed(std::span<const int64_t> tokens, int64_t positions = 1);
   /// Appends the prompt, which may be empty if tokens have just been fed. Each token that the
-  /// result then gives has been appended too.
+  /// result then gives has been appended too. There must be room for `max_new_tokens`.
+  /// After a rewind or another call of this, the result throws Error.
   Generation generate(std::span<const int64_t> prompt, const GenerateOptions& options = {});
 
   /// Forgets all but the first `length` tokens.

@@ -132,7 +132,7 @@ std::string interface_text(const std::vector<TensorInfo>& inputs,
                            const std::vector<TensorInfo>& outputs) {
   const auto lines = [](std::string_view role, const std::vector<TensorInfo>& infos) {
     return map_each(infos, [&](const TensorInfo& info) {
-      return fmt::format("{} {}: {}", role, info.name, report::type_text(info));
+      return fmt::format("{} {}: {}", role, info.name, type_text(info));
     });
   };
   return join(joined(lines("input", inputs), lines("output", outputs)), "\n");

@@ -12,11 +12,6 @@ constexpr int64_t kElementsShown = 10;
 
 using Lines = std::vector<std::string>;
 
-std::string extent_text(const Extent& extent) {
-  const auto* name = std::get_if<std::string>(&extent);
-  return name != nullptr ? *name : std::to_string(std::get<int64_t>(extent));
-}
-
 Lines profile_lines(const std::vector<KernelProfile>& kernels) {
   double total = 0;
   size_t width = std::string_view("kernel").size();
@@ -46,10 +41,6 @@ std::string check_line(const OutputCheck& check) {
 }
 
 }  // namespace
-
-std::string type_text(const TensorInfo& info) {
-  return fmt::format("{}[{}]", name_of(info.dtype), join(map_each(info.shape, extent_text)));
-}
 
 Lines input_lines(const std::map<std::string, Shape>& shapes) {
   return map_each(shapes, [](const auto& input) {

@@ -11,11 +11,6 @@ namespace minitvm::report {
 
 // These functions make readable text of results, for both the command line and Python.
 
-using minitvm::type_text;  // The overload below would otherwise hide this one.
-
-/// Returns text such as "float32[batch, 10]".
-std::string type_text(const TensorInfo& info);
-
 /// Returns a line such as "input x: [1, 3]" for each shape.
 std::vector<std::string> input_lines(const std::map<std::string, Shape>& shapes);
 

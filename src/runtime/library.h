@@ -108,11 +108,14 @@ typedef struct mt_decoder {
   int64_t most_rows;
 } mt_decoder;
 
+/* Is told how much of a long prompt has been read, and returns 0 to go on. */
+typedef int (*mt_progress)(void* argument, double done);
+
 /* Exported as `minitvm_language_model`, by a language model. Its header describes the functions. */
 typedef struct mt_language_model {
   const mt_decoder* decoder;
   int (*feed)(minitvm_context* context, const int64_t* tokens, int64_t count, float* logits,
-              int64_t positions);
+              int64_t positions, mt_progress progress, void* argument);
   int64_t (*generate)(minitvm_context* context, minitvm_sampler* sampler, const int64_t* stops,
                       int64_t stop_count, int64_t* tokens, int64_t most);
   int64_t (*length)(const minitvm_context* context);

@@ -60,7 +60,9 @@ def test_the_report_agrees_with_onnx_runtime(form):
     tables = [w for w in saved.graph.initializer if decoders.VOCABULARY in w.dims]
     assert sorted(w.data_type for w in tables) == [onnx.TensorProto.UINT8, onnx.TensorProto.FLOAT16]
     ids = DATA["input_ids"][0]
-    logits = mt.LanguageModel(report.graph).feed(ids, all_positions=True)
+    lm = mt.LanguageModel(saved)
+    assert lm.max_length == decoders.POSITIONS
+    logits = lm.feed(ids, all_positions=True)
     assert relative_error(logits, logits_of(saved, ids)) < 0.04
 
 
@@ -108,6 +110,7 @@ def test_a_budget_is_one_of_agreement_on_the_next_token():
     [
         ({"input_ids": np.full((2, 5), 203)}, "sample 0 holds the token id 203"),
         ({"input_ids": np.ones((2, 1), int)}, "fewer than two tokens"),
+        ({"input_ids": np.ones((2, 701), int)}, "sample 0 has 701 tokens.* at most 700"),
         ({"tokens": np.ones((2, 5), int)}, "input_ids"),
     ],
 )

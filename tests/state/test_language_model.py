@@ -1,6 +1,7 @@
 """Decoders run as language models, against ONNX Runtime's logits for the whole sequence."""
 
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -152,7 +153,7 @@ def test_rewinding_forgets(lm):
     lm.feed(ids)
     lm.rewind(9)
     with pytest.raises(mt.Error, match="feed a token first"):
-        list(lm.generate())
+        list(lm.generate(max_new_tokens=1))
     assert_close([lm.feed(others)], [logits_of(decoders.fused(), [*ids[:9], *others])[-1]])
 
 
@@ -198,6 +199,7 @@ def test_sequences_share_an_executable(compiled):
         (lambda lm: lm.generate([1], 3, top_p=1.5), "top_p"),
         (lambda lm: lm.generate([1, 999], 3), "outside the vocabulary"),
         (lambda lm: lm.generate(tokens(31), 3), "too many tokens"),
+        (lambda lm: lm.generate(tokens(28), 3), "too many tokens: a prompt of 28 and 3 new"),
     ],
 )
 def test_a_refused_call_keeps_the_sequence(lm, call, message):
@@ -209,11 +211,31 @@ def test_a_refused_call_keeps_the_sequence(lm, call, message):
     assert_close([lm.feed(ids[10:])], [logits_of(decoders.fused(), ids)[-1]])
 
 
-def test_generating_past_the_limit_is_an_error_after_the_tokens_that_fit(lm):
-    given = []
-    with pytest.raises(mt.Error, match="too many tokens"):
-        given.extend(lm.generate(tokens(37), 10))
-    assert (len(given), lm.length) == (3, 40)
+@pytest.mark.parametrize("edit", [lambda lm: lm.rewind(1), lambda lm: lm.generate([9], 5)])
+def test_an_iterator_does_not_go_on_with_another_sequence(lm, edit):
+    first = lm.generate([1, 2], 8)
+    next(first)
+    edit(lm)
+    with pytest.raises(mt.Error, match="cannot go on"):
+        next(first)
+
+
+def test_an_interrupted_prompt_is_not_appended():
+    lm = mt.LanguageModel(decoders.with_attention(), max_length=100_002, threads=1)
+    expected = lm.feed([1, 2]).argmax()
+    prompt = np.ones(100_000, np.int64)  # which takes seconds
+    # This timer counts the processor's time, so it cannot fire before the work begins.
+    signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+    with pytest.raises(KeyboardInterrupt):
+        lm.feed(prompt)
+    assert lm.length == 2
+    assert list(lm.generate(max_new_tokens=1)) == [expected]
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "int8"])
+def test_a_narrow_table_of_positions_still_limits_the_length(precision):
+    assert mt.LanguageModel(decoders.spelled_out(), precision=precision).max_length == POSITIONS
 
 
 def test_what_is_no_decoder_is_refused(compiled):

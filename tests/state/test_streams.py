@@ -172,6 +172,11 @@ def test_a_decoder_as_a_stream(form):
     assert_close([np.concatenate(logits)], [decoders.logits_of(model, ids)])
 
 
+@pytest.mark.parametrize("name", ["recurrent", "a batch that is broadcast", "appended"])
+def test_state_in_place_is_no_output(name):
+    assert [each.name for each in compiled(name).outputs] == ["y"]
+
+
 def test_an_append_writes_only_what_is_new():
     model = parsed(MODELS["appended"][0])
     loops = mt.inspect(model, "optimized", state={"past": "next_past"})
@@ -199,7 +204,7 @@ def test_bad_calls_are_refused():
         stream.run({"x": chunks()[0], "h": zeros})
     with pytest.raises(mt.Error, match="no state named 'x'"):
         stream.reset({"x": zeros})
-    with pytest.raises(mt.Error, match=r"'h' cannot be float32\[2, 8\]"):
+    with pytest.raises(mt.Error, match=r"'h' must be float32\[1, batch, 8\], not float32\[2, 8\]"):
         stream.reset({"h": zeros[0]})
     with pytest.raises(mt.Error, match="has no state"):
         mt.compile(parsed(MODELS["recurrent"][0], **WEIGHTS)).stream()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
-from onnx_models import ModelBuilder, onnx_runtime
+from onnx_models import ModelBuilder, onnx_runtime, parsed
 
 VOCABULARY, WIDTH, HIDDEN, LAYERS = 203, 96, 160, 2
 HEADS, KV_HEADS, HEAD_WIDTH = 6, 2, 16
@@ -226,3 +226,43 @@ def with_fixed_logits(logits: Sequence[float]) -> onnx.ModelProto:
     rows = b.node("Gather", table, b.input("ids", [1, "sequence"], np.int64), output="logits")
     past = b.input("past", [1, "past", len(logits)])
     return b.model(rows, b.node("Concat", past, rows, axis=1, output="present"))
+
+
+def with_attention(
+    inputs: str = "", places: str = "Identity(counted)", scores: str = "", outputs: str = "logits"
+) -> onnx.ModelProto:
+    """One layer, with further inputs. These may give the `places` and the masked `scores`.
+
+    By default the model counts the positions itself, and its scores are `causal`.
+    """
+    random = np.random.default_rng(0)
+    text = f"""(int64[1, new] ids, float[1, old, 8] past {inputs and ","} {inputs})
+      => ({outputs}, present) {{
+        shape = Shape(past)
+        first = Gather(shape, one)
+        words = Gather(table, ids)
+        longer = Concat<axis=1>(past, words)
+        next_shape = Shape(longer)
+        total = Gather(next_shape, one)
+        counted = Range(first, total, one)
+        offsets = Sub(counted, first)
+        places = {places}
+        reals = Cast<to=1>(places)
+        column = Unsqueeze(reals, last)
+        waves = Sin(column)
+        x = Add(words, waves)
+        present = Concat<axis=1>(past, x)
+        keys = Transpose<perm=[0, 2, 1]>(present)
+        raw = MatMul(x, keys)
+        all = Range(zero, total, one)
+        rows = Unsqueeze(counted, last)
+        is_later = Greater(all, rows)
+        causal = Where(is_later, low, raw)
+        {scores or "scores = Identity(causal)"}
+        weights = Softmax(scores)
+        features = MatMul(weights, present)
+        logits = MatMul(features, head) }}"""
+    numbers = {"zero": 0, "one": 1, "last": [-1], "low": -1e9, "none": 0.0, "whole": 1.0}
+    return parsed(
+        text, table=random.normal(size=(30, 8)), head=random.normal(size=(8, 30)), **numbers
+    )

@@ -44,7 +44,10 @@ bool CompiledModel::takes(const NamedTensors& inputs) const {
 }
 
 std::vector<Tensor> CompiledModel::in_order(const NamedTensors& inputs) const {
-  if (interface().decoder) fail("the model is a language model; open it as a LanguageModel");
+  if (interface().decoder)
+    fail(
+        "the model is a language model; generate with LanguageModel, or with its header's "
+        "functions");
   if (!takes(inputs)) expect_input_names(interface().inputs, inputs);
   return map_each(interface().inputs, [&](const TensorInfo& info) { return inputs.at(info.name); });
 }

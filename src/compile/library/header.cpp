@@ -80,8 +80,8 @@ int {0}_feed(minitvm_context* context, const int64_t* tokens, int64_t count, flo
 
 /* Draws up to `most` tokens after those that were fed, appends them, and writes them to `tokens`.
    It ends early at one of the `stops`, which it leaves out. A null sampler takes the likeliest
-   token each time. Returns how many it wrote, or -1 on failure, when those written so far stay in
-   the sequence. */
+   token each time. Returns how many it wrote, or -1 on failure, as when there is no room for
+   `most`. If the model itself fails on a token, those before that one stay in the sequence. */
 int64_t {0}_generate(minitvm_context* context, minitvm_sampler* sampler, const int64_t* stops,
     int64_t stop_count, int64_t* tokens, int64_t most);
 

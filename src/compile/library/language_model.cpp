@@ -4,6 +4,7 @@
 #include <random>
 
 #include "support/base/error.h"
+#include "support/base/progress.h"
 
 namespace minitvm {
 namespace {
@@ -54,17 +55,38 @@ Tensor LanguageModel::feed(std::span<const int64_t> tokens, int64_t positions) {
   // The library refuses more than this, and no memory should be taken before it does.
   const int64_t most = std::ssize(tokens) > max_length() ? 0 : std::ssize(tokens);
   Tensor logits(DataType::Float32, {std::clamp<int64_t>(positions, 0, most), vocabulary_size()});
+  // An exception must not pass through the library's C code.
+  std::exception_ptr interruption;
+  const mt_progress progress = [](void* thrown, double done) {
+    try {
+      report_progress("reading the prompt", done);
+      return 0;
+    } catch (...) {
+      *static_cast<std::exception_ptr*>(thrown) = std::current_exception();
+      return 1;
+    }
+  };
   state.call(state.api.feed, tokens.data(), std::ssize(tokens), static_cast<float*>(logits.data()),
-             positions);
+             positions, progress, &interruption);
+  if (interruption) std::rethrow_exception(interruption);
   return logits;
 }
 
 LanguageModel::Generation LanguageModel::generate(std::span<const int64_t> prompt,
                                                   const GenerateOptions& options) {
   const minitvm_sampler first = sampler_for(options);
+  if (options.max_new_tokens > max_length() - length() - std::ssize(prompt)) {
+    fail(
+        "too many tokens: a prompt of {} and {} new ones, after {}, would pass the max_length of "
+        "{}",
+        prompt.size(), options.max_new_tokens, length(), max_length());
+  }
   if (!prompt.empty()) feed(prompt, 0);
-  return [state = state_, sampler = first, stop = options.stop,
+  return [state = state_, epoch = ++state_->epoch, sampler = first, stop = options.stop,
           left = options.max_new_tokens]() mutable -> std::optional<int64_t> {
+    if (left > 0 && state->epoch != epoch)
+      fail(
+          "this generation cannot go on, since the sequence has been rewound or another has begun");
     int64_t token = 0;
     const bool has_token = left > 0 && state->call(state->api.generate, &sampler, stop.data(),
                                                    std::ssize(stop), &token, 1) == 1;
@@ -76,6 +98,7 @@ LanguageModel::Generation LanguageModel::generate(std::span<const int64_t> promp
 void LanguageModel::rewind(int64_t length) {
   State& state = state_of(*this);
   state.call(state.api.rewind, length);
+  ++state.epoch;
 }
 
 }  // namespace minitvm

@@ -2,6 +2,7 @@
 
 #include <minitvm/language_model.h>
 
+#include <atomic>
 #include <mutex>
 
 #include "compile/library/compiled_model.h"
@@ -25,6 +26,8 @@ struct LanguageModel::State {
   const mt_language_model& api;
   Context context;
   std::mutex mutex;
+  /// Counts the rewinds and the generations. Each ends any generation that began before it.
+  std::atomic<int64_t> epoch = 0;
 };
 
 }  // namespace minitvm

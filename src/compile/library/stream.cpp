@@ -148,7 +148,8 @@ void Stream::State::reset(const NamedTensors& given) {
     const int64_t input =
         std::ranges::find(interface_.inputs, name, &TensorInfo::name) - interface_.inputs.begin();
     if (!fits(tensor, interface_.inputs[input])) {
-      fail("the state '{}' cannot be {}", name, type_text(tensor));
+      fail("the state '{}' must be {}, not {}", name, type_text(interface_.inputs[input]),
+           type_text(tensor));
     }
     next[input] = copy_of(tensor);
   }

@@ -41,7 +41,8 @@ void Predictions::add(const Tensor& exact, const Tensor& rounded, std::span<cons
   }
 }
 
-double Predictions::exact_perplexity() const { return std::exp(exact_surprise_ / predicted_); }
-double Predictions::rounded_perplexity() const { return std::exp(rounded_surprise_ / predicted_); }
+std::optional<double> Predictions::perplexity(double surprise) const {
+  return predicted_ > 0 ? std::optional(std::exp(surprise / predicted_)) : std::nullopt;
+}
 
 }  // namespace minitvm::quantize

@@ -4,6 +4,7 @@
 
 #include <minitvm/tensor.h>
 
+#include <optional>
 #include <span>
 
 namespace minitvm::quantize {
@@ -14,14 +15,17 @@ class Predictions {
   /// The logits have a row for each token. Without tokens, only the two models are compared.
   void add(const Tensor& exact, const Tensor& rounded, std::span<const int64_t> tokens = {});
 
-  double exact_perplexity() const;
-  double rounded_perplexity() const;
+  /// These are nothing for a model that gives only its last position's logits.
+  std::optional<double> exact_perplexity() const { return perplexity(exact_surprise_); }
+  std::optional<double> rounded_perplexity() const { return perplexity(rounded_surprise_); }
   /// The mean Kullback-Leibler divergence of the rounded model from the exact one, in nats.
   double divergence() const { return divergence_ / positions_; }
   /// The percentage of positions at which they have the same likeliest token.
   double agreement() const { return 100 * agreed_ / positions_; }
 
  private:
+  std::optional<double> perplexity(double surprise) const;
+
   double positions_ = 0;
   double divergence_ = 0;
   double agreed_ = 0;

@@ -31,7 +31,8 @@ QuantizationReport Job::report() {
       constexpr int64_t kTokens = 64;
       const auto& decoder = network_.decoder;
       measure(made, decoder
-                        ? decoder->for_tokens(sequence(0, std::min(kTokens, decoder->vocabulary)))
+                        ? decoder->for_tokens(sequence(
+                              0, std::min({kTokens, decoder->vocabulary, decoder->most_tokens})))
                         : with_sample_inputs({}, graph_.inputs(), config_.compile.shapes,
                                              config_.compile.dims));
     } catch (const Error& error) {

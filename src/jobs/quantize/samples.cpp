@@ -190,6 +190,10 @@ Ints Samples::tokens_of(int64_t sample) const {
            decoder_->vocabulary);
     }
   }
+  if (std::ssize(tokens) > decoder_->most_tokens) {
+    fail("sample {} has {} tokens, and the model takes at most {} at a time", sample, tokens.size(),
+         decoder_->most_tokens);
+  }
   if (tokens.size() < 2) fail("sample {} has fewer than two tokens", sample);
   return tokens;
 }

@@ -77,13 +77,16 @@ static int begin(minitvm_context* context) {
   return context->sequence ? 0 : refuse(context, "out of memory for the cache");
 }
 
+static int check_room(minitvm_context* context, int64_t count) {
+  if (count <= mt_the_decoder.max_length - context->sequence->length) return 0;
+  return refuse(context, "too many tokens: %lld after %lld would pass the max_length of %lld",
+                (long long)count, (long long)context->sequence->length,
+                (long long)mt_the_decoder.max_length);
+}
+
 static int check_tokens(minitvm_context* context, const int64_t* tokens, int64_t count) {
   if (count < 1 || !tokens) return refuse(context, "there are no tokens");
-  if (count > mt_the_decoder.max_length - context->sequence->length) {
-    return refuse(context, "too many tokens: %lld after %lld would pass the max_length of %lld",
-                  (long long)count, (long long)context->sequence->length,
-                  (long long)mt_the_decoder.max_length);
-  }
+  if (check_room(context, count)) return 1;
   for (int64_t i = 0; i < count; ++i) {
     if (tokens[i] >= 0 && tokens[i] < mt_the_decoder.vocabulary) continue;
     return refuse(context, "the token id %lld is outside the vocabulary of %lld",
@@ -104,8 +107,9 @@ static int run_chunk(minitvm_context* context, const int64_t* tokens, int64_t co
   return minitvm_library.run(context, inputs, &output);
 }
 
-static int feed(minitvm_context* context, const int64_t* tokens, int64_t count, float* logits,
-                int64_t positions) {
+static int feed_with_progress(minitvm_context* context, const int64_t* tokens, int64_t count,
+                              float* logits, int64_t positions, mt_progress progress,
+                              void* argument) {
   if (begin(context) || check_tokens(context, tokens, count)) return 1;
   if (positions < 0 || positions > count || (positions > 0 && !logits)) {
     return refuse(context, "cannot give the logits of %lld of %lld tokens%s", (long long)positions,
@@ -119,6 +123,7 @@ static int feed(minitvm_context* context, const int64_t* tokens, int64_t count, 
   }
   const int64_t first_wanted = count - positions;
   for (int64_t start = 0, end = 0; start < count; start = end) {
+    if (start > 0 && progress && progress(argument, (double)start / (double)count)) return 1;
     end = count - start < mt_the_decoder.chunk ? count : start + mt_the_decoder.chunk;
     const int64_t first = start > first_wanted ? start : first_wanted;
     if (end - first > mt_the_decoder.most_rows) end = first + mt_the_decoder.most_rows;
@@ -131,6 +136,11 @@ static int feed(minitvm_context* context, const int64_t* tokens, int64_t count, 
   sequence->has_logits = true;
   sequence->length += count;
   return 0;
+}
+
+static int feed(minitvm_context* context, const int64_t* tokens, int64_t count, float* logits,
+                int64_t positions) {
+  return feed_with_progress(context, tokens, count, logits, positions, NULL, NULL);
 }
 
 static int check_sampler(minitvm_context* context, const minitvm_sampler* sampler) {
@@ -148,7 +158,7 @@ static int64_t generate(minitvm_context* context, minitvm_sampler* sampler, cons
                         int64_t stop_count, int64_t* tokens, int64_t most) {
   minitvm_sampler greedy = {0};
   if (!sampler) sampler = &greedy;
-  if (begin(context) || check_sampler(context, sampler)) return -1;
+  if (begin(context) || check_sampler(context, sampler) || check_room(context, most)) return -1;
   if ((most > 0 && !tokens) || (stop_count > 0 && !stops))
     return -refuse(context, "a pointer is null");
   mt_sequence* sequence = context->sequence;
@@ -185,7 +195,7 @@ static int rewind_to(minitvm_context* context, int64_t kept) {
 }
 
 __attribute__((visibility("default"))) const mt_language_model minitvm_language_model = {
-    &mt_the_decoder, feed, generate, length, rewind_to};
+    &mt_the_decoder, feed_with_progress, generate, length, rewind_to};
 
 MT_EXPORT(feed, feed);
 MT_EXPORT(generate, generate);

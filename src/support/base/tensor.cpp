@@ -40,6 +40,11 @@ std::shared_ptr<void> allocate_zeros(int64_t bytes) {
   return {std::move(block), std::align(kAlignment, bytes, start, space)};
 }
 
+std::string extent_text(const Extent& extent) {
+  const auto* name = std::get_if<std::string>(&extent);
+  return name != nullptr ? *name : std::to_string(std::get<int64_t>(extent));
+}
+
 }  // namespace
 
 Tensor::Tensor() : dtype_(DataType::Float32), shape_{0}, size_(0) {}
@@ -96,6 +101,10 @@ bool is_transpose_of(const Tensor& a, const Tensor& b) {
     }
   }
   return true;
+}
+
+std::string type_text(const TensorInfo& info) {
+  return fmt::format("{}[{}]", name_of(info.dtype), join(map_each(info.shape, extent_text)));
 }
 
 std::string type_text(const Tensor& tensor) {

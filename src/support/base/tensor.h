@@ -1,5 +1,6 @@
 #pragma once
 
+#include <minitvm/graph.h>
 #include <minitvm/tensor.h>
 
 namespace minitvm {
@@ -12,5 +13,7 @@ bool is_transpose_of(const Tensor& a, const Tensor& b);
 
 /// Returns the tensor's type and shape, such as "float32[1, 10]".
 std::string type_text(const Tensor& tensor);
+/// Returns text such as "float32[batch, 10]".
+std::string type_text(const TensorInfo& info);
 
 }  // namespace minitvm

@@ -232,8 +232,12 @@ bool Rounding::is_n_bits(size_t layer) const {
   const Layer& own = network.layers[layer];
   if (!network.decoder || !(own.is_dense() || own.is_table())) return false;
   const int64_t block = block_of(own, config);
+  // That lookup checks no index, so it is only for the tokens, which a language model checks
+  // itself.
+  const bool holds_tokens =
+      own.output_channels() == network.decoder->vocabulary && own.node->operands.size() == 2;
   return suits_n_bits(block) &&
-         (own.is_dense() || (own.node->operands.size() == 2 && own.input_channels() % block == 0));
+         (own.is_dense() || (holds_tokens && own.input_channels() % block == 0));
 }
 
 std::optional<Tensor> Rounding::gram_of(size_t layer) const {

@@ -4,11 +4,13 @@
 #include "graph/ir/rewriter.h"
 #include "graph/nn/attention.h"
 #include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/quantize.h"
 #include "support/base/error.h"
 #include "support/base/scalar.h"
 #include "transform/optimize/passes.h"
+#include "transform/optimize/rewrite.h"
 #include "transform/state/kv_cache.h"
 
 namespace minitvm::state {
@@ -59,7 +61,12 @@ class DecoderBuilder {
 
   Stateful build() {
     const Function& entry = module_.entry();
-    const Dim& declared = entry.signature.params[index_of(ports_.roles, Role::Tokens)].shape.back();
+    const Dims& shape = entry.signature.params[index_of(ports_.roles, Role::Tokens)].shape;
+    const Dim& declared = shape.back();
+    if (shape.size() == 2 && shape[0].as_constant().value_or(1) != 1) {
+      fail("a language model runs one sequence at a time, and this model's batch is {}",
+           to_string(shape[0]));
+    }
     if (declared.as_constant().value_or(1) != 1) {
       fail("the model takes exactly {} tokens at a time; export it with a dynamic length",
            to_string(declared));
@@ -114,18 +121,19 @@ class DecoderBuilder {
     switch (ports_.roles[input]) {
       case Role::Tokens: return in_batch(tokens);
       case Role::Positions: return in_batch(positions);
-      case Role::Cache:
-        return caches_[std::ranges::find(ports_.caches, input, &CachePort::input) -
-                       ports_.caches.begin()]
-            .first(past_);
-      case Role::Mask: break;
+      case Role::Start: return in_batch(nn::scalar(builder_, past_));
+      case Role::KeyMask:
+        return in_batch(nn::full(builder_, {past_ + count_}, ports_.masks.at(input).seen));
+      case Role::CausalMask: {
+        const auto& [seen, hidden] = ports_.masks.at(input);
+        const Array allowed =
+            less_equal(nn::iota(builder_, past_ + count_), unsqueeze(positions, {1}));
+        return in_batch(where(allowed, nn::scalar(builder_, seen), nn::scalar(builder_, hidden)));
+      }
+      case Role::Cache: break;
     }
-    if (type.rank() == 2)
-      return in_batch(nn::full(builder_, {past_ + count_}, Scalar::from_int(type.dtype, 1)));
-    const Array allowed = less_equal(nn::iota(builder_, past_ + count_), unsqueeze(positions, {1}));
-    return in_batch(is_float(type.dtype)
-                        ? where(allowed, nn::scalar(builder_, 0, type.dtype), -kInfinity)
-                        : allowed);
+    const auto port = std::ranges::find(ports_.caches, input, &CachePort::input);
+    return caches_[port - ports_.caches.begin()].first(past_);
   }
 
   Values rewrite(Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
@@ -138,6 +146,11 @@ class DecoderBuilder {
                         {added.extent(append.axis), count_}});
       caches_[i].write(added, past_);
       return {caches_[i].first(past_ + count_).value()};
+    }
+    // GatherBlockQuantized would give zeros for a position that its table lacks.
+    if (ports_.position_lookups.contains(&node) &&
+        optimize::defined_by<Constant>(builder_, operands[0]) == nullptr) {
+      nn::checked_positions({builder_, operands[1]}, builder_.shape(operands[0])[0]);
     }
     // A cache that the model keeps for a window is kept whole, so that it can be rewound.
     if (is_tagged(node, nn::kShiftedKvCache)) return {operands[0]};

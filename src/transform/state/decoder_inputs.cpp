@@ -46,9 +46,15 @@ std::optional<DecoderInputs> DecoderInputs::of(const ir::Module& module) {
     made.fixed_[exposed.inputs[cache.input].name] = Tensor(cache.append.added.dtype, shape);
   }
   for (size_t i = 0; i < exposed.inputs.size(); ++i) {
-    const Port port{exposed.inputs[i].name, ports.roles[i], exposed.entry().signature.params[i]};
-    if (port.role == Role::Tokens) made.tokens_name = port.name;
-    if (port.role == Role::Mask && port.type.rank() == 2) made.mask_name = port.name;
+    Port port{exposed.inputs[i].name, ports.roles[i], exposed.entry().signature.params[i]};
+    if (ports.masks.contains(i)) port.mask = ports.masks.at(i);
+    if (port.role == Role::Tokens) {
+      made.tokens_name = port.name;
+      made.most_tokens =
+          port.type.shape.back().as_constant().value_or(ports.most_positions.value_or(kMaxExtent));
+    }
+    if (port.role == Role::KeyMask && port.mask.value().seen.to_double() == 1)
+      made.mask_name = port.name;
     if (port.role != Role::Cache) made.ports_.push_back(port);
   }
   return made;
@@ -57,21 +63,21 @@ std::optional<DecoderInputs> DecoderInputs::of(const ir::Module& module) {
 NamedTensors DecoderInputs::for_tokens(std::span<const int64_t> tokens) const {
   const int64_t count = std::ssize(tokens);
   NamedTensors inputs = fixed_;
-  for (const auto& [name, role, type] : ports_) {
-    const bool is_square = role == Role::Mask && type.rank() == 4;
+  for (const auto& [name, role, type, mask] : ports_) {
     Shape shape = for_one_sample(type.shape);
-    std::fill(shape.end() - (is_square ? 2 : 1), shape.end(), count);
+    std::fill_n(shape.rbegin(), role == Role::CausalMask ? 2 : role == Role::Start ? 0 : 1, count);
     Tensor& tensor = inputs[name] = Tensor(type.dtype, shape);
     for (int64_t i = 0; i < tensor.size(); ++i) {
       const int64_t position = i % count;
-      const bool is_seen = !is_square || position <= i / count % count;
-      const int64_t number = role == Role::Tokens      ? tokens[position]
-                             : role == Role::Positions ? position
-                                                       : int64_t{is_seen};
-      set_element(tensor, i,
-                  is_square && is_float(type.dtype)
-                      ? Scalar::from_double(type.dtype, is_seen ? 0 : -kInfinity)
-                      : Scalar::from_int(type.dtype, number));
+      if (mask) {
+        set_element(
+            tensor, i,
+            role == Role::KeyMask || position <= i / count % count ? mask->seen : mask->hidden);
+      } else if (role != Role::Start) {
+        set_element(
+            tensor, i,
+            Scalar::from_int(type.dtype, role == Role::Tokens ? tokens[position] : position));
+      }
     }
   }
   return inputs;

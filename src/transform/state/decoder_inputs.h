@@ -23,12 +23,15 @@ class DecoderInputs {
   /// The position of the logits among the outputs.
   size_t logits = 0;
   int64_t vocabulary = 0;
+  /// The longest sequence that one run takes.
+  int64_t most_tokens = 0;
 
  private:
   struct Port {
     std::string name;
     Role role;
     ir::Type type;
+    std::optional<MaskValues> mask = {};
   };
 
   std::vector<Port> ports_;

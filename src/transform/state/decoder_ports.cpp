@@ -1,5 +1,6 @@
 #include "transform/state/decoder_ports.h"
 
+#include <regex>
 #include <set>
 
 #include "support/base/error.h"
@@ -83,39 +84,105 @@ std::vector<CachePort> caches_of(const Function& entry) {
   return caches;
 }
 
-Role role_of(const std::string& name, const Type& type, const std::optional<Type>& tokens) {
-  const bool is_index = is_integer(type.dtype) && type.rank() >= 1;
-  if (has_word(name, "mask") && (type.rank() == 2 || type.rank() == 4)) return Role::Mask;
-  if (is_index && has_word(name, "pos")) return Role::Positions;
-  if (is_index && !tokens && type.rank() <= 2) return Role::Tokens;
-  if (is_index && tokens && !has_word(name, "type") && type.rank() == 2 && tokens->rank() == 2) {
-    // With no name to go by, only a length that is known to be the tokens' tells positions.
-    if (type.shape[1] == tokens->shape[1]) return Role::Positions;
-  }
-  no_decoder("its input '{}' is {}, and is not its tokens, mask, positions or cache", name,
-             to_string(type));
+bool names_positions(const std::string& name) {
+  static const std::regex kWord("(^|[^a-z])pos(ition)?s?([^a-z]|$)", std::regex::icase);
+  return std::regex_search(name, kWord);
 }
 
-/// A table that is indexed by something other than the tokens holds embeddings of positions.
-std::optional<int64_t> most_positions(const Function& entry, Value tokens) {
-  const std::set<Value> from_tokens = reached_from(entry, tokens, [](const Node&) { return true; });
-  std::set<Value> tables;
+bool is_mask(const std::string& name, const Type& type) {
+  return has_word(name, "mask") && type.rank() >= 2 && type.rank() <= 4;
+}
+
+size_t tokens_of(const Module& module) {
+  for (size_t i = 0; i < module.inputs.size(); ++i) {
+    const Type& type = module.entry().signature.params[i];
+    const std::string& name = module.inputs[i].name;
+    if (is_integer(type.dtype) && type.rank() >= 1 && type.rank() <= 2 && !is_mask(name, type) &&
+        !names_positions(name))
+      return i;
+  }
+  no_decoder("it has no input of token ids");
+}
+
+Role role_of(const std::string& name, const Type& type, const Type& tokens) {
+  if (is_integer(type.dtype) && names_positions(name)) {
+    return type.rank() == 0 || type.shape.back() == 1 ? Role::Start : Role::Positions;
+  }
+  if (!is_mask(name, type)) {
+    no_decoder(
+        "its input '{}' is {}, and is not its tokens or cache. A mask must have 'mask' in its name "
+        "and 2 to 4 axes, "
+        "and positions must have 'position' in theirs",
+        name, to_string(type));
+  }
+  const Dim& rows = type.shape[type.rank() - 2];
+  if (rows == 1 || (tokens.rank() == 2 && rows == tokens.shape[0])) return Role::KeyMask;
+  if (type.rank() > 2 || rows == tokens.shape.back()) return Role::CausalMask;
+  if (is_integer(type.dtype)) return Role::KeyMask;
+  no_decoder(
+      "the rows of its mask '{}' could be samples or queries. Give them the name that the tokens' "
+      "axis has",
+      name);
+}
+
+/// The name that transformers gives its mask also says what it means.
+MaskValues mask_values(const Module& module, size_t input, Role role,
+                       const std::set<Value>& from_tokens) {
+  const std::string& name = module.inputs[input].name;
+  const DataType dtype = module.entry().signature.params[input].dtype;
+  const bool is_usual = has_word(name, "attention_mask");
+  if (!is_usual || !is_integer(dtype)) {
+    if (const auto values =
+            values_of_mask(module.entry(), module.entry().body.params[input], from_tokens))
+      return *values;
+  }
+  if (!is_usual && (!is_integer(dtype) || has_word(name, "pad"))) {
+    no_decoder(
+        "it is unclear which values of its mask '{}' hide a token. If it is like that of "
+        "transformers, name it 'attention_mask'",
+        name);
+  }
+  const bool is_bias = is_float(dtype) && role == Role::CausalMask;
+  return {Scalar::from_int(dtype, is_bias ? 0 : 1),
+          Scalar::from_double(dtype, is_bias ? -kInfinity : 0)};
+}
+
+size_t logits_of(const Module& module, const std::vector<CachePort>& caches) {
+  std::vector<std::string> others;
+  for (size_t i = 0; i < module.outputs.size(); ++i) {
+    if (module.outputs[i] == "logits") return i;
+    const auto is_this = [&](const CachePort& cache) { return cache.append.output == i; };
+    if (std::ranges::none_of(caches, is_this) && !has_word(module.outputs[i], "hidden"))
+      others.push_back(module.outputs[i]);
+  }
+  if (others.empty()) no_decoder("it has no output of logits");
+  if (others.size() > 1)
+    no_decoder("any of the outputs '{}' could be its logits. Name that one 'logits'",
+               join(others, "', '"));
+  return index_of(module.outputs, others[0]);
+}
+
+/// A table that is indexed by something other than the tokens holds embeddings of positions. It may
+/// be computed from constants, as a quantized one is.
+void find_position_tables(const Function& entry, const std::set<Value>& from_tokens,
+                          DecoderPorts& ports) {
   std::set<Value> fixed;
-  std::optional<int64_t> most;
   for (const Node& node : entry.body.nodes) {
-    if (node.is<Constant>()) fixed.insert(node.results[0]);
-    if (node.is<Constant>() && is_float(entry.type(node.results[0]).dtype) &&
-        entry.type(node.results[0]).rank() == 2) {
-      tables.insert(node.results[0]);
+    const auto is_fixed = [&](Value value) { return fixed.contains(value); };
+    if (node.results.size() == 1 && !node.is<DimValue>() &&
+        as_constants(entry.type(node.results[0]).shape) &&
+        std::ranges::all_of(uses_of(node), is_fixed)) {
+      fixed.insert(node.results[0]);
     }
-    if (node.is<Gather>() && tables.contains(node.operands[0]) &&
-        !fixed.contains(node.operands[1]) && !from_tokens.contains(node.operands[1]) &&
-        !as_constants(entry.type(node.operands[1]).shape)) {
-      most = std::min(most.value_or(kMaxExtent),
-                      entry.type(node.operands[0]).shape[0].constant_term());
+    if (!node.is<Gather>() || node.operands.size() != 2) continue;
+    const Type& table = entry.type(node.operands[0]);
+    if (is_fixed(node.operands[0]) && table.rank() == 2 && !is_fixed(node.operands[1]) &&
+        !from_tokens.contains(node.operands[1])) {
+      ports.position_lookups.insert(&node);
+      ports.most_positions =
+          std::min(ports.most_positions.value_or(kMaxExtent), table.shape[0].constant_term());
     }
   }
-  return most;
 }
 
 }  // namespace
@@ -137,26 +204,24 @@ DecoderPorts ports_of(const Module& module) {
   DecoderPorts ports{.caches = caches_of(entry)};
   if (ports.caches.empty()) {
     no_decoder(
-        "no output extends an input, as a KV cache does. Export it with its past keys and values");
+        "no output extends an input, as a KV cache does. Export it with past keys and values whose "
+        "length is dynamic");
   }
-  std::optional<Type> tokens;
+  const size_t tokens = tokens_of(module);
+  const std::set<Value> from_tokens =
+      reached_from(entry, entry.body.params[tokens], [](const Node&) { return true; });
   for (size_t i = 0; i < module.inputs.size(); ++i) {
-    const Type& type = entry.signature.params[i];
     const bool is_cache = std::ranges::count(ports.caches, i, &CachePort::input) != 0;
-    ports.roles.push_back(is_cache ? Role::Cache : role_of(module.inputs[i].name, type, tokens));
-    if (ports.roles.back() == Role::Tokens) tokens = type;
+    const Role role = ports.roles.emplace_back(
+        is_cache      ? Role::Cache
+        : i == tokens ? Role::Tokens
+                      : role_of(module.inputs[i].name, entry.signature.params[i],
+                                entry.signature.params[tokens]));
+    if (role == Role::KeyMask || role == Role::CausalMask)
+      ports.masks.emplace(i, mask_values(module, i, role, from_tokens));
   }
-  if (!tokens) no_decoder("it has no input of token ids");
 
-  const auto is_cache = [&](size_t output) {
-    return std::ranges::any_of(ports.caches,
-                               [&](const CachePort& c) { return c.append.output == output; });
-  };
-  ports.logits = index_of(module.outputs, std::string("logits"));
-  for (size_t i = 0; ports.logits == module.outputs.size() && i < module.outputs.size(); ++i) {
-    if (!is_cache(i) && !has_word(module.outputs[i], "hidden")) ports.logits = i;
-  }
-  if (ports.logits == module.outputs.size()) no_decoder("it has no output of logits");
+  ports.logits = logits_of(module, ports.caches);
   const Type& logits = entry.signature.results[ports.logits];
   if (!is_float(logits.dtype) || logits.rank() < 2 || logits.rank() > 3 ||
       logits.shape.back().as_constant().value_or(0) < 1) {
@@ -164,8 +229,7 @@ DecoderPorts ports_of(const Module& module) {
                to_string(logits));
   }
   ports.vocabulary = logits.shape.back().constant_term();
-  ports.most_positions =
-      most_positions(entry, entry.body.params[index_of(ports.roles, Role::Tokens)]);
+  find_position_tables(entry, from_tokens, ports);
   return ports;
 }
 

@@ -1,13 +1,26 @@
 #pragma once
 
 // Finds what each input and output of an exported decoder is for. Caches and logits are found from
-// the graph. The other inputs are told by their names, or failing that by their shapes.
+// the graph. The mask and the positions are told by their names.
+
+#include <map>
 
 #include "transform/state/appends.h"
+#include "transform/state/decoder_mask.h"
 
 namespace minitvm::state {
 
-enum class Role : uint8_t { Tokens, Mask, Positions, Cache };
+enum class Role : uint8_t {
+  Tokens,
+  /// A mask with an element for each key.
+  KeyMask,
+  /// A mask with an element for each query and key.
+  CausalMask,
+  Positions,
+  /// The position of the first token that is added.
+  Start,
+  Cache,
+};
 
 struct CachePort {
   size_t input = 0;
@@ -21,9 +34,13 @@ struct CachePort {
 struct DecoderPorts {
   /// There is one for each input.
   std::vector<Role> roles;
+  /// The keys are positions among the inputs.
+  std::map<size_t, MaskValues> masks;
   std::vector<CachePort> caches;
   size_t logits = 0;
   int64_t vocabulary = 0;
+  /// The lookups in tables of positions.
+  std::set<const ir::Node*> position_lookups;
   /// How many positions the model's tables have embeddings for, if it has such tables.
   std::optional<int64_t> most_positions;
 };

@@ -66,8 +66,18 @@ class StreamBuilder {
     Builder builder;
     const Values params = builder.parameters(substitute(entry_.signature.params, settled));
     Module module = module_;
-    module.functions[0] =
-        builder.finish(entry_.name, Rewriter(entry_, builder).splice(entry_.body, params));
+    Values results = Rewriter(entry_, builder).splice(entry_.body, params);
+    // A size that is broadcast against itself is not simplified, and would look as if it changed.
+    for (const auto& [input, output] : pairs_) {
+      const Dims& old = entry_.signature.params[input].shape;
+      Dims shape = builder.shape(results[output]);
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (builder.shape(params[input])[axis] != old[axis])
+          shape[axis] = builder.shape(params[input])[axis];
+      }
+      results[output] = nn::reshape({builder, results[output]}, shape).value();
+    }
+    module.functions[0] = builder.finish(entry_.name, results);
     return module;
   }
 
