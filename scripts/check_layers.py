@@ -49,6 +49,7 @@ RUNTIME_INTERFACE = {
     "runtime/float_mode.h",
     "runtime/interface.h",
     "runtime/library.h",
+    "runtime/routines.h",
     "runtime/sampler.h",
 }
 PUBLIC = "minitvm"

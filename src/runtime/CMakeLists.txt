@@ -8,7 +8,7 @@ file(GLOB sources_runtime CONFIGURE_DEPENDS *.c)
 file(GLOB sources_language_model CONFIGURE_DEPENDS language_model/*.c)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.h)
 set(flags -std=c11 -O2 -Wall -Wextra -fPIC -ffreestanding -fvisibility=hidden -fno-stack-protector
-          -ffunction-sections -fdata-sections
+          -ffunction-sections -fdata-sections -ffp-contract=off
           -I${PROJECT_SOURCE_DIR}/src)
 set(flags_aarch64 -mno-outline-atomics)
 

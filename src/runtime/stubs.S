@@ -11,8 +11,8 @@
 
 .text
 #ifdef STUB_m
-functions exp, log, tanh, erf, expm1, log1p, sin, cos, pow, atan2, fmod, floor, ceil, roundeven
-functions expf, expm1f, log1pf, sinf, cosf, powf, atan2f, fmodf, floorf, ceilf, roundevenf
+functions sin, cos, fmod, floor, ceil, roundeven
+functions expf, sinf, cosf, fmodf, floorf, ceilf, roundevenf
 #else
 functions posix_memalign, free, madvise, memcpy, memmove, memset, snprintf, vsnprintf
 functions _setjmp, _longjmp, clock_gettime, getpid, syscall, sched_getaffinity, sched_yield

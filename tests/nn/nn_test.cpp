@@ -6,6 +6,7 @@
 #include "graph/nn/activation.h"
 #include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
+#include "graph/nn/ordering.h"
 #include "graph/nn/math.h"
 #include "graph/nn/product.h"
 #include "graph/nn/reduction.h"

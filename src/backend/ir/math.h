@@ -4,10 +4,17 @@
 
 namespace minitvm::kernel {
 
-/// Exp, Log, Tanh or Erf of a float32 in plain arithmetic, which vectorizes where a call to libm
-/// would not; null for any other operation. Exp and Log are within 2 ulp, Tanh and Erf within 6,
-/// and zeros, infinities and NaN give what libm gives.
-Expr approximate(ScalarOp op, const Expr& x);
+/// An elementary function in plain arithmetic, which vectorizes where a call to libm would not.
+/// Zeros, infinities and NaN give what libm gives. docs/onnx.md has the bounds of the errors.
+struct Approximation {
+  /// This is null if the operation is not such a function.
+  Expr value;
+  /// If this is given, it tells the rare operands for which libm must be called after all.
+  Expr is_beyond = nullptr;
+};
+
+/// The operands are float32 or float64.
+Approximation approximate(ScalarOp op, const Exprs& operands);
 
 /// The exponential of a float that is not positive, as in a softmax, which takes fewer operations
 /// than that of any number. If the result is to be bfloat16, it is only as exact as that needs, and

@@ -46,6 +46,9 @@ class Printer {
   std::string operator()(const Launch& i) {
     return format("launch {}({})", program_.nests[i.nest].name, show(i.arguments));
   }
+  std::string operator()(const LaunchRoutine& i) {
+    return format("launch {}({})", i.function, show(i.arguments));
+  }
   std::string operator()(const Check& i) {
     return format("check {}  # {}", show(i.condition), i.message);
   }

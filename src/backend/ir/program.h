@@ -113,6 +113,16 @@ struct Launch {
   Dim flops;
   bool is_last = true;
 };
+/// Launches a function of runtime/routines.h, as if it were a nest.
+struct LaunchRoutine {
+  std::string function;
+  Sent arguments;
+  Dim tasks;
+  /// Roughly how many scalar operations all the tasks take.
+  Dim work;
+  Dim scratch_bytes;
+  size_t site = 0;
+};
 /// Ends the run unless the condition holds. Each "{}" in the message stands for the next of
 /// `shown`.
 struct Check {
@@ -173,7 +183,7 @@ using Code = std::vector<Instruction>;
 
 struct Instruction {
   std::variant<Argument, Result, Weights, Workspace, Allocate, Retain, Release, MakeUnique, Lend,
-               ChangeState, WriteBack, Assign, Copy, ReadScalar, Launch, Check, MakePack, ReadPack,
+               ChangeState, WriteBack, Assign, Copy, ReadScalar, Launch, LaunchRoutine, Check, MakePack, ReadPack,
                AddPacks, MakeNull, TestNull, Call, Branch, BranchOnNull, Loop>
       kind;
   std::vector<Code> bodies;

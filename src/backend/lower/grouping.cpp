@@ -153,7 +153,9 @@ class Grouper {
         decide(*node, region);
         continue;
       }
-      for (const Region& inner : node->regions) run(inner);
+      for (const Region& inner : node->regions) {
+        if (!is_routine(*node)) run(inner);
+      }
       for (const Value operand : node->operands) facts(operand).demand.merge({.must_store = true});
     }
   }

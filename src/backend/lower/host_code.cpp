@@ -17,8 +17,10 @@
 
 #include "backend/lower/entry.h"
 #include "backend/lower/launches.h"
+#include "backend/lower/routines.h"
 #include "backend/lower/versions.h"
 #include "graph/ir/infer.h"
+#include "graph/ir/markers.h"
 #include "support/base/error.h"
 
 namespace minitvm::lower {
@@ -146,6 +148,7 @@ class HostCoder {
   void lower(const Node& node, Owned& dying) {
     // An infinity must not get as far as deciding a size or a branch.
     if (node.is<Read, Call, If, While, Scan>()) overflows_.report();
+    if (is_routine(node)) return routine(node);
     std::visit(Overloaded{
                    [&](const Require& op) { frame_.check(op, node.source); },
                    [&](const Read&) { read(node.binds[0], node.operands[0]); },
@@ -194,6 +197,16 @@ class HostCoder {
     frame_.emit(host::Branch{step->condition},
                 {collect([&] { run(step->kernel); }), collect([&] { run(fused); })});
     if (frame_.late_arenas != nullptr) frame_.late_arenas->keep_through_last_instruction();
+  }
+
+  void routine(const Node& node) {
+    host::LaunchRoutine launch = launch_of_routine(function_, node);
+    launch.arguments.addresses = map_each(node.operands, [&](Value x) { return frame_.address(x); });
+    launch.arguments.addresses.push_back(allocate(node.results[0]));
+    launch.site = context_.program.sites.size();
+    context_.program.sites.push_back({name_of(node.op)});
+    if (!node.source.empty()) context_.program.sites.back().sources = {node.source};
+    frame_.emit(launch);
   }
 
   Address over_input(Value output, const Donation& donation) {

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "graph/ir/markers.h"
+
 namespace minitvm::lower {
 
 using namespace ir;
@@ -32,13 +34,13 @@ Values Lifetimes::analyse(const Region& region, bool results_escape) {
     Values borrowed;
     if (fusion_.roots_kernel(*node)) {
       borrowed = kernels_.emplace(&*node, make_kernel(fusion_, *node)).first->second.inputs;
-    } else if (node->is<Read, Unpack, IsNull, AddPacks, If>()) {
+    } else if (node->is<Read, Unpack, IsNull, AddPacks, If>() || is_routine(*node)) {
       borrowed = storage(node->operands);
     } else if (const auto* scan = node->as<Scan>()) {
       borrowed = storage(part(node->operands, scan->carries));
       for (const Value sequence : borrowed) escapes_[id(sequence)] = true;  // as its slices do
     }
-    for (size_t i = 0; is_host_node(*node) && i < node->regions.size(); ++i) {
+    for (size_t i = 0; node->is<If, While, Scan>() && i < node->regions.size(); ++i) {
       const bool is_test = node->is<While>() && i == 0;
       append(borrowed, analyse(node->regions[i], !is_test));
     }

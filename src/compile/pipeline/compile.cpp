@@ -4,6 +4,7 @@
 #include "backend/codegen/codegen.h"
 #include "backend/ir/print.h"
 #include "compile/pipeline/compilation.h"
+#include "compile/pipeline/sizes_apart.h"
 #include "compile/pipeline/specializer.h"
 #include "graph/model/graph.h"
 #include "graph/model/open_model.h"
@@ -19,8 +20,13 @@ Executable compile(const Graph& graph, const CompileOptions& options, const Stat
   CompileOptions rest = options;
   const Graph model = specialized_for_sizes(graph, rest.shapes, rest.dims);
   const auto compiled = is_open(model) ? nullptr : Compilation(model, rest).build();
-  if (compiled && !has_overridable_weights(model)) return handle_to<Executable>(compiled);
-  return handle_to<Executable>(std::make_shared<Specializer>(model, rest, compiled));
+  std::shared_ptr<ExecutableState> usual = compiled;
+  if (!compiled || has_overridable_weights(model)) {
+    usual = std::make_shared<Specializer>(model, rest, compiled);
+  }
+  if (!fallback_of(graph)) return handle_to<Executable>(usual);
+  const auto apart = [fallback = fallback_of(graph), options] { return compile(fallback(), options); };
+  return handle_to<Executable>(std::make_shared<WithSizesApart>(usual, apart));
 }
 
 LanguageModel::LanguageModel(const Graph& graph, const CompileOptions& options,

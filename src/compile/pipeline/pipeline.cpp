@@ -43,6 +43,12 @@ ir::Module fold_constants(const ir::Module& module) {
   });
 }
 
+/// A GPU has no routines, and runs their definitions.
+ir::Module inline_all_but_routines(const ir::Module& module, const Machine& machine) {
+  return optimize::inline_calls_keeping(
+      module, [&](const ir::Node& node) { return !machine.device && is_routine(node); });
+}
+
 struct Pass {
   const char* name;
   std::function<ir::Module(const ir::Module&)> run;
@@ -67,7 +73,7 @@ std::vector<Pass> passes_for(const Machine& machine) {
   return {
       {"insert_overflow_checks", optimize::insert_overflow_checks},
       {"round_attention_weights", optimize::round_attention_weights, optimize::is_attention},
-      {"inline_calls", optimize::inline_calls},
+      {"inline_calls", for_machine(inline_all_but_routines)},
       {"round_softmax_to_bytes", optimize::round_softmax_to_bytes, nn::is_quantization},
       {"use_integers", for_machine(optimize::use_integers)},
       {"flatten_tuples", optimize::flatten_tuples},

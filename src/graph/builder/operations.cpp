@@ -14,6 +14,7 @@
 #include "graph/nn/math.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/normalization.h"
+#include "graph/nn/ordering.h"
 #include "graph/nn/product.h"
 #include "graph/nn/reduction.h"
 #include "graph/nn/window.h"

@@ -40,11 +40,24 @@ inline constexpr std::string_view kMoments = "moments";
 /// the shapes. The settings are the weights' "bits" and "type", and the "instruction" to use.
 inline constexpr std::string_view kBlockProduct = "block_product";
 
+// ---- A CPU runs these composites as routines of the runtime. graph/nn/ordering.h defines them.
+
+/// (rows) gives the first positions of each row's order. The setting is "descending".
+inline constexpr std::string_view kSort = "sort";
+/// (mask) gives the positions of a vector's true elements.
+inline constexpr std::string_view kTruePositions = "true_positions";
+/// (corners, scores, most overlap, least score) gives the boxes that are kept.
+inline constexpr std::string_view kSuppress = "suppress";
+
 /// The rows of a softmax product that give zeros, where the plain formula gives NaN.
 enum class ZeroRows : uint8_t { None, AllHidden, AllUndefined };
 
 inline bool is_tagged(const Node& node, std::string_view tag) {
   return node.is<Composite>() && node.as<Composite>()->tag == tag;
+}
+
+inline bool is_routine(const Node& node) {
+  return is_tagged(node, kSort) || is_tagged(node, kTruePositions) || is_tagged(node, kSuppress);
 }
 
 template <class Type>

@@ -16,18 +16,27 @@ TensorInfo info_of(const std::string& name, const ir::Type& type) {
 }  // namespace
 
 struct Graph::State {
-  ir::Module module;
+  std::shared_ptr<const ir::Module> module;
   std::shared_ptr<const OnnxSource> source;
+  Fallback fallback = nullptr;
 };
 
 Graph::Graph(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 Graph graph_of(ir::Module module, std::shared_ptr<const OnnxSource> source) {
   using State = StateOf<Graph>;
-  return handle_to<Graph>(std::make_shared<State>(State{std::move(module), std::move(source)}));
+  return handle_to<Graph>(std::make_shared<State>(State{std::make_shared<ir::Module>(std::move(module)), std::move(source)}));
 }
 
-const ir::Module& module_of(const Graph& graph) { return state_of(graph).module; }
+Graph with_fallback(const Graph& graph, Fallback fallback) {
+  const auto state = std::make_shared<StateOf<Graph>>(state_of(graph));
+  state->fallback = std::move(fallback);
+  return handle_to<Graph>(state);
+}
+
+const Fallback& fallback_of(const Graph& graph) { return state_of(graph).fallback; }
+
+const ir::Module& module_of(const Graph& graph) { return *state_of(graph).module; }
 
 const std::shared_ptr<const OnnxSource>& onnx_source_of(const Graph& graph) {
   return state_of(graph).source;

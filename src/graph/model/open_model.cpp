@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/model/graph.h"
+#include "graph/model/shared_sizes.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
 
@@ -72,6 +73,9 @@ Graph specialized_for_inputs(const Graph& graph, const FixedInputs& fixed, Named
 }
 
 Graph specialized_for_sizes(const Graph& graph, const NamedShapes& shapes, NamedSizes& dims) {
+  if (fallback_of(graph) && !agree_on_shared_sizes(graph.inputs(), shapes)) {
+    return specialized_for_sizes(fallback_of(graph)(), shapes, dims);
+  }
   Graph result = graph;
   NamedSizes left = dims;
   // Knowing the ranks may bring to light that the shapes are needed too.
@@ -85,6 +89,10 @@ Graph specialized_for_sizes(const Graph& graph, const NamedShapes& shapes, Named
 }
 
 Graph when_specialized(const Graph& graph, const std::function<Graph(const Graph&)>& transform) {
+  if (const Fallback& fallback = fallback_of(graph)) {
+    return with_fallback(when_specialized(with_fallback(graph, nullptr), transform),
+                         [fallback, transform] { return when_specialized(fallback(), transform); });
+  }
   if (!is_open(graph)) return transform(graph);
   const auto source = std::make_shared<OnnxSource>(*onnx_source_of(graph));
   source->skeleton.clear();  // The file's nodes are not those of the transformed model.

@@ -20,6 +20,8 @@ struct FixedInputs {
   std::map<std::string, size_t> ranks;
   std::map<std::string, Shape> shapes;
   std::map<std::string, Tensor> values;
+  /// Whether axes that have one name may differ all the same. Only the first then keeps the name.
+  bool has_sizes_apart = false;
 
   bool operator==(const FixedInputs&) const = default;
 };

@@ -1,7 +1,6 @@
 #include "graph/nn/indexing.h"
 
 #include "graph/nn/broadcast.h"
-#include "graph/nn/math.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
 #include "support/base/error.h"
@@ -23,43 +22,6 @@ Arrays along_axis(const Array& x, const Array& indices, int64_t axis) {
                          {indices.extent(other), x.extent(other)}});
     return coordinate(x.builder(), indices.shape(), other);
   });
-}
-
-Array sorts_before(const Array& a, const Array& b, Order order) {
-  if (order == Order::Descending) return sorts_before(b, a, Order::Ascending);
-  return is_float(a.dtype()) ? less(a, b) | (is_nan(b) & ~is_nan(a)) : less(a, b);
-}
-
-/// Sorts along the first axis by a bitonic network. Each merge starts by comparing mirrored places,
-/// so every comparison sends the lesser element to the lower place, and a partner past the end can
-/// be skipped: no padding to a power of two is needed.
-Array argsort_rows(const Array& x, Order order) {
-  ir::Builder& builder = x.builder();
-  const Dim& length = x.extent(0);
-  const auto column = [&](const Array& vector) { return along(vector, 0, x.rank()); };
-  const auto unsorted = [&](const ir::Values& params) {
-    return values_of({less(Array(builder, params[2]), length * 2)});
-  };
-  const auto exchange = [&](const ir::Values& params) {
-    const Arrays state = arrays_of(builder, params);
-    const Array &keys = state[0], &origins = state[1], &block = state[2], &mask = state[3];
-    const Array place = iota(builder, length);
-    const Array partner = where(less(place ^ mask, length), place ^ mask, place);
-    const Array other_keys = gather(keys, {partner});
-    const Array other_origins = gather(origins, {partner});
-    const Array other_first =
-        sorts_before(other_keys, keys, order) |
-        (~sorts_before(keys, other_keys, order) & less(other_origins, origins));
-    const Array swap = equal(other_first, column(less(place, partner)));
-
-    const Array merged = equal(mask, 1);
-    const Array narrower = where(equal(mask, block - 1), block / 4, mask / 2);
-    return values_of({where(swap, other_keys, keys), where(swap, other_origins, origins),
-                      where(merged, block * 2, block), where(merged, block * 2 - 1, narrower)});
-  };
-  const Array origins = broadcast_to(column(iota(builder, length)), x.shape());
-  const Arrays first{x, origins, scalar(builder, 2), scalar(builder, 1)};
-  return {builder, builder.loop(values_of(first), unsorted, exchange)[1]};
 }
 
 /// Gives the indices as int64, and fails the run unless they lie in [lowest, extent).
@@ -126,37 +88,6 @@ Array put_along_axis(const Array& x, const Array& indices, const Array& updates,
   return scatter(x, along_axis(x, indices, axis), updates, combiner);
 }
 
-Array true_positions(const Array& mask) {
-  if (mask.rank() != 1) fail("the mask is {}, not a vector", to_string(mask.type()));
-  return composite({"true_positions"}, {mask}, [](const Arrays& params) {
-    ir::Builder& builder = params[0].builder();
-    const Array ones = cast(params[0], DataType::Int64);
-    const Dim count = builder.read(sum(ones, {0}).value(), {0, kMaxExtent});
-    const Array places = where(params[0], cumsum(ones, 0) - 1, -1);
-    return scatter(broadcast_to(scalar(builder, 0), {count}), {places},
-                   iota(builder, ones.extent(0)));
-  });
-}
-
-Array compress(const Array& x, const Array& mask, int64_t axis) {
-  return composite({"compress", {{"axis", x.axis(axis)}}}, {x, mask}, [&](const Arrays& params) {
-    return take(params[0], checked_indices(true_positions(params[1]), x.extent(axis)), axis);
-  });
-}
-
-Array nonzero(const Array& x) {
-  return composite({"nonzero"}, {x}, [](const Arrays& params) {
-    const Dims& shape = params[0].shape();
-    const Array mask = reshape(cast(params[0], DataType::Bool), {product(shape)});
-    const Array positions = unsqueeze(true_positions(mask), {0});
-    if (shape.empty()) return slice(positions, 0, 0, 0);
-    const auto row = [&](int64_t axis) {
-      return positions / product(part(shape, axis + 1)) % shape[axis];
-    };
-    return concat(map_each(sequence(0, shape.size()), row), 0);
-  });
-}
-
 Arrays scan(const ir::Scan& op, const Arrays& operands,
             const std::function<Arrays(const Arrays&)>& body) {
   ir::Builder& builder = operands.at(0).builder();
@@ -164,14 +95,6 @@ Arrays scan(const ir::Scan& op, const Arrays& operands,
     return values_of(body(arrays_of(builder, params)));
   };
   return arrays_of(builder, builder.scan(op, values_of(operands), on_values));
-}
-
-Array argsort(const Array& x, int64_t axis, Order order) {
-  const ir::Composite op{
-      "argsort", {{"axis", x.axis(axis)}, {"descending", int64_t{order == Order::Descending}}}};
-  return composite(op, {x}, [&](const Arrays& params) {
-    return move_axis(argsort_rows(move_axis(params[0], axis, 0), order), 0, axis);
-  });
 }
 
 }  // namespace minitvm::nn

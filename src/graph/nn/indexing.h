@@ -34,22 +34,9 @@ Array take_along_axis(const Array& x, const Array& indices, int64_t axis);
 Array put_along_axis(const Array& x, const Array& indices, const Array& updates, int64_t axis,
                      std::optional<ScalarOp> combiner = std::nullopt);
 
-/// Gives the positions at which a bool vector is true. Their number is a new symbol.
-Array true_positions(const Array& mask);
-/// Gives the slices along `axis` for which the bool vector is true.
-Array compress(const Array& x, const Array& mask, int64_t axis);
-/// Gives the coordinates of the elements that are not zero, as [rank, count], in row-major order.
-Array nonzero(const Array& x);
-
 /// Adds an ir::Scan. The body maps the carries and one slice of each sequence to the next carries
 /// and the slices to stack.
 Arrays scan(const ir::Scan& op, const Arrays& operands,
             const std::function<Arrays(const Arrays&)>& body);
-
-enum class Order : uint8_t { Ascending, Descending };
-
-/// Gives the indices that sort along `axis`. Equal elements keep their order, and NaN is the
-/// greatest.
-Array argsort(const Array& x, int64_t axis, Order order = Order::Ascending);
 
 }  // namespace minitvm::nn

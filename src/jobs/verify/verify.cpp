@@ -5,6 +5,7 @@
 #include "graph/ir/tuples.h"
 #include "graph/model/graph.h"
 #include "graph/model/open_model.h"
+#include "graph/model/shared_sizes.h"
 #include "graph/reference/evaluate.h"
 #include "jobs/measured/runs.h"
 #include "jobs/measured/search.h"
@@ -145,6 +146,9 @@ std::string first_wrong_node(const Graph& graph, const NamedTensors& inputs,
 
 VerifyResult against_reference(Graph graph, VerifyOptions options) {
   NamedTensors inputs = options.inputs;
+  auto shapes = shapes_of(inputs);
+  shapes.insert(options.compile.shapes.begin(), options.compile.shapes.end());
+  if (fallback_of(graph) && !agree_on_shared_sizes(graph.inputs(), shapes)) graph = fallback_of(graph)();
   while (is_open(graph)) {
     inputs =
         with_sample_inputs(inputs, graph.inputs(), options.compile.shapes, options.compile.dims);

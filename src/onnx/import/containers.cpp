@@ -43,10 +43,11 @@ struct Table {
   /// Gives the index in `elements` at which the tensor at a position starts.
   Dim offset(const Dim& position) const {
     if (position == 0) return 0;
-    if (position == length()) return elements.extent(0);
     const Array sizes = reduce(ScalarOp::Mul, abs(slice(shapes, 0, 0, position)), {1});
     return shapes.builder().read(sum(sizes, {0}).value(), {0, kMaxExtent});
   }
+
+  Array used() const { return slice(elements, 0, 0, offset(length())); }
 
   Dims shape_at(const Dim& position) const {
     ir::Builder& builder = shapes.builder();
@@ -67,9 +68,13 @@ struct Table {
           nn::concat({slice(x, 0, 0, from), other, slice(x, 0, to, x.extent(0) - to)}, 0));
     };
     const Dim from = offset(begin);
-    return {
-        splice(elements, from, begin == end ? from : offset(end), middle.elements),
-        splice(widened_to(middle.width()).shapes, begin, end, middle.widened_to(width()).shapes)};
+    const Array all_shapes =
+        splice(widened_to(middle.width()).shapes, begin, end, middle.widened_to(width()).shapes);
+    if (begin != length()) {
+      return {splice(elements, from, begin == end ? from : offset(end), middle.elements), all_shapes};
+    }
+    const Array roomy = with_room_for(elements, from + middle.elements.extent(0));
+    return {nn::emit(ir::UpdateSlice{{from}}, {roomy, middle.elements}), all_shapes};
   }
 };
 
@@ -102,31 +107,35 @@ void expect_equal_extents(const Table& table, const Ints& axes) {
   }
 }
 
+/// Some tensors, which are [outer, their length] in rows of the later axes, make one of [outer,
+/// total]. This gives the place in their table of each row of that one.
+Array places_in_table(const Array& lengths, const Dim& outer, const Dim& total) {
+  ir::Builder& builder = lengths.builder();
+  const Array ends = cumsum(lengths, 0);
+  const Array ones = broadcast_to(nn::scalar(builder, 1), lengths.shape());
+  const Array owner =
+      cumsum(scatter(no_elements(builder, kPosition, {total}), {ends}, ones, ScalarOp::Add), 0);
+  const Array start = gather(ends - lengths, {owner});
+  return start * (outer - 1) + nn::iota(builder, total) +
+         unsqueeze(nn::iota(builder, outer), {1}) * gather(lengths, {owner});
+}
+
 Array concatenated_table(const Table& table, int64_t axis, bool is_new_axis) {
   ir::Builder& builder = table.shapes.builder();
   builder.require({at_most(1, table.length()), "there is nothing to concatenate"});
   Dims shape = table.shape_at(0);
   if (is_new_axis) {
     expect_equal_extents(table, sequence(0, shape.size()));
-    return move_axis(reshape(table.elements, joined({table.length()}, shape)), 0, axis);
+    return move_axis(reshape(table.used(), joined({table.length()}, shape)), 0, axis);
   }
   axis = nn::wrap_axis(axis, shape.size());
   expect_equal_extents(table, complement({axis}, shape.size()));
   const Array lengths = select(table.shapes, 1, axis);
   shape[axis] = builder.read(sum(lengths, {0}).value(), {0, kMaxExtent});
-  if (axis == 0) return reshape(table.elements, shape);
-
-  // In rows of the axes after `axis`, each tensor is [outer, its length].
+  if (axis == 0) return reshape(table.used(), shape);
   const Dim outer = product(part(shape, 0, axis));
-  const Array ends = cumsum(lengths, 0);
-  const Array ones = broadcast_to(nn::scalar(builder, 1), lengths.shape());
-  const Array owner = cumsum(
-      scatter(no_elements(builder, kPosition, {shape[axis]}), {ends}, ones, ScalarOp::Add), 0);
-  const Array start = gather(ends - lengths, {owner});
-  const Array row = start * (outer - 1) + nn::iota(builder, shape[axis]) +
-                    unsqueeze(nn::iota(builder, outer), {1}) * gather(lengths, {owner});
-  const Array rows = reshape(table.elements, {outer * shape[axis], product(part(shape, axis + 1))});
-  return reshape(gather(rows, {row}), shape);
+  const Array rows = reshape(table.used(), {outer * shape[axis], product(part(shape, axis + 1))});
+  return reshape(gather(rows, {places_in_table(lengths, outer, shape[axis])}), shape);
 }
 
 /// Gives the tensors, if the sequence is to stay a list when it changes at this position.
@@ -147,19 +156,14 @@ ir::Type as_table_type(const ir::Type& type) {
   return table_type(type.elements[1].dtype, static_cast<int64_t>(width));
 }
 
-/// Gives a value of the type's structure, to stand for one that is absent.
-Array placeholder(ir::Builder& builder, const ir::Type& type) {
-  if (type.is_tensor()) return no_elements(builder, type.dtype, Dims(type.rank(), 0));
-  return in_form_of(list_of(builder, type.elements[0].dtype, {}), type);
-}
-
 }  // namespace
 
 Form form_of(const ir::Type& type) {
   if (type.is_tensor()) return Form::Tensor;
   if (type.elements.empty()) return Form::Nothing;
   if (!type.elements[0].is_tensor()) return Form::List;
-  return type.elements[0].rank() == 0 ? Form::Maybe : Form::Table;
+  if (type.elements[0].rank() > 0) return Form::Table;
+  return type.elements[0].dtype == DataType::Bool ? Form::Maybe : Form::Variant;
 }
 
 Array tuple_of(ir::Builder& builder, const Arrays& members) {
@@ -213,7 +217,33 @@ std::optional<Arrays> listed(const Array& sequence) {
                   [&](int64_t i) { return member(tensors, i); });
 }
 
-Array as_table(const Array& sequence) { return table_of(sequence).value(); }
+Array as_table(const Array& sequence, int64_t width) {
+  return table_of(sequence).widened_to(width).value();
+}
+
+Array elements_of_table(const Array& table) { return table_of(table).used(); }
+
+ir::Type table_type_for(const ir::Type& a, const ir::Type& b) {
+  const auto width = [](const ir::Type& type) { return as_table_type(type).elements[1].shape[1]; };
+  return table_type(as_table_type(a).elements[0].dtype, max(width(a), width(b)));
+}
+
+Array split_into_table(const Array& x, int64_t axis, const Array& lengths) {
+  ir::Builder& builder = x.builder();
+  const Dim& extent = x.extent(axis);
+  const Dim least = builder.read(reduce_all(ScalarOp::Min, lengths).value());
+  builder.require({at_most(0, least), "a part's size is {}", {least}});
+  const Dim total = builder.read(sum(lengths, {0}).value());
+  builder.require({equal(total, extent), "the parts add up to {}, not {}", {total, extent}});
+
+  const Array is_axis = equal(nn::iota(builder, std::ssize(x.shape())), axis);
+  const Array shapes = where(is_axis, unsqueeze(lengths, {1}), nn::vector_of(builder, x.shape()));
+  const Dim outer = product(part(x.shape(), 0, axis));
+  if (outer == 1) return Table{flat(x), shapes}.value();
+  const Array rows = reshape(x, {outer * extent, product(part(x.shape(), axis + 1))});
+  const Array places = flat(places_in_table(lengths, outer, extent));
+  return Table{flat(scatter(rows, {places}, rows)), shapes}.value();
+}
 
 Array tensor_at(const Array& sequence, const Dim& position) {
   if (form_of(sequence.type()) == Form::List && position.as_constant()) {
@@ -252,37 +282,15 @@ Array concatenated(const Array& sequence, int64_t axis, bool is_new_axis) {
   return nn::concat(map_each(*tensors, shaped), axis);
 }
 
-ir::Type common_type(const ir::Type& a, const ir::Type& b) {
-  const auto is_optional = [](const ir::Type& type) {
-    return form_of(type) == Form::Nothing || form_of(type) == Form::Maybe;
+Array with_room_for(const Array& x, const Dim& rows) {
+  ir::Builder& builder = x.builder();
+  const Dim& room = x.extent(0);
+  const auto as_it_is = [&](const ir::Values& /*none*/) { return ir::Values{x.value()}; };
+  const auto grown = [&](const ir::Values& /*none*/) {
+    return ir::Values{pad(x, 0, 0, max(room, rows - room), nn::scalar(builder, 0, x.dtype())).value()};
   };
-  if (is_optional(a) || is_optional(b)) {
-    ir::Types held;
-    for (const ir::Type& type : {a, b}) {
-      if (form_of(type) != Form::Nothing)
-        held.push_back(is_optional(type) ? type.elements[1] : type);
-    }
-    if (held.empty()) return a;
-    return ir::Type::tuple(
-        {ir::Type::tensor(DataType::Bool, {}), common_type(held.front(), held.back())});
-  }
-  if (a.is_tensor() || b.is_tensor()) return a;
-  const auto width = [](const ir::Type& type) { return as_table_type(type).elements[1].shape[1]; };
-  return table_type(as_table_type(a).elements[0].dtype, max(width(a), width(b)));
-}
-
-Array in_form_of(const Array& value, const ir::Type& type) {
-  ir::Builder& builder = value.builder();
-  const Form form = form_of(value.type());
-  if (form_of(type) == Form::Maybe) {
-    const ir::Type& inner = type.elements[1];
-    if (form == Form::Nothing)
-      return tuple_of(builder, {is_present(value), placeholder(builder, inner)});
-    const Array held = form == Form::Maybe ? member(value, 1) : value;
-    return tuple_of(builder, {is_present(value), in_form_of(held, inner)});
-  }
-  if (form_of(type) != Form::Table || form == Form::Tensor) return value;
-  return table_of(value).widened_to(type.elements[1].shape[1].constant_term()).value();
+  const Array has_room = less_equal(nn::scalar(builder, rows), room);
+  return {builder, builder.branch(has_room.value(), as_it_is, grown)[0]};
 }
 
 }  // namespace minitvm::onnx

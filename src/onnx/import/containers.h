@@ -5,9 +5,12 @@
 //
 //   a list      ((tensors...), T[0])       a sequence whose length is known at import
 //   a table     (T[n], int64[length, r])   any sequence: all its elements, and its tensors' shapes,
-//                                          each filled up with -1 to the greatest rank
+//                                          each filled up with -1 to the greatest rank. The
+//                                          elements may be followed by room for more.
 //   nothing     ()                         an optional that is known to be empty
 //   a maybe     (bool[], value)            an optional that may or may not be empty
+//   a variant   (int32[], tensors...)      a tensor whose rank is known only at run time: which of
+//                                          the tensors it is, and placeholders for the others
 //
 // An optional that is known to hold a value is that value.
 
@@ -20,7 +23,7 @@ namespace minitvm::onnx {
 /// A longer sequence becomes a table, because a list costs nodes for each of its tensors.
 inline constexpr int64_t kLongestList = 256;
 
-enum class Form : uint8_t { Tensor, List, Table, Nothing, Maybe };
+enum class Form : uint8_t { Tensor, List, Table, Nothing, Maybe, Variant };
 Form form_of(const ir::Type& type);
 
 nn::Array tuple_of(ir::Builder& builder, const nn::Arrays& members);
@@ -40,7 +43,14 @@ DataType element_type(const nn::Array& sequence);
 Dim length_of(const nn::Array& sequence);
 /// Gives the tensors of a list, or nothing for a table.
 std::optional<nn::Arrays> listed(const nn::Array& sequence);
-nn::Array as_table(const nn::Array& sequence);
+/// The table is at least this wide.
+nn::Array as_table(const nn::Array& sequence, int64_t width = 0);
+/// Gives a table's elements without the room that follows them.
+nn::Array elements_of_table(const nn::Array& table);
+/// Gives the type of a table that can hold either sequence.
+ir::Type table_type_for(const ir::Type& a, const ir::Type& b);
+/// Gives the consecutive slices of x that have the lengths in an int64 vector.
+nn::Array split_into_table(const nn::Array& x, int64_t axis, const nn::Array& lengths);
 
 /// Positions are counted from the front, and known to be in range.
 nn::Array tensor_at(const nn::Array& sequence, const Dim& position);
@@ -48,12 +58,7 @@ nn::Array inserted(const nn::Array& sequence, const Dim& position, const nn::Arr
 nn::Array erased(const nn::Array& sequence, const Dim& position);
 nn::Array concatenated(const nn::Array& sequence, int64_t axis, bool is_new_axis);
 
-// ---- Giving one type to the values of two branches, or of a loop's iterations
-
-/// Gives a type that values of both types can be converted to. Only its structure and its tables'
-/// widths matter.
-ir::Type common_type(const ir::Type& a, const ir::Type& b);
-/// Converts a value to the form of `type`, as far as it can be. Tensors stay as they are.
-nn::Array in_form_of(const nn::Array& value, const ir::Type& type);
+/// Gives x with at least so many rows. It grows by doubling, so filling it takes linear time.
+nn::Array with_room_for(const nn::Array& x, const Dim& rows);
 
 }  // namespace minitvm::onnx

@@ -13,7 +13,9 @@
 
 #include "graph/ir/rank.h"
 #include "graph/model/graph.h"
-#include "onnx/import/containers.h"
+#include "graph/model/shared_sizes.h"
+#include "graph/nn/movement.h"
+#include "onnx/import/branches.h"
 #include "onnx/import/scope.h"
 #include "onnx/import/survey.h"
 #include "onnx/proto.h"
@@ -21,6 +23,8 @@
 #include "onnx/tensor.h"
 #include "support/base/error.h"
 #include "support/base/float_mode.h"
+#include "support/base/hash.h"
+#include "support/io/file.h"
 
 namespace minitvm::onnx {
 namespace {
@@ -29,9 +33,10 @@ using nn::Array;
 using ModelPath = std::optional<std::filesystem::path>;
 using Port = OnnxSource::Port;
 
-// A sequence or an optional crosses the interface as several tensors, whose names end in these.
+// A sequence, an optional or a variant crosses the interface as several tensors, whose names end in these.
 constexpr std::string_view kShapes = ".shapes";
 constexpr std::string_view kPresent = ".present";
+constexpr std::string_view kRank = ".rank";
 constexpr std::string_view kSeed = "minitvm.seed";
 
 std::string_view as_text(std::span<const std::byte> bytes) {
@@ -52,6 +57,11 @@ std::string advice_for(const NeededInputs& needs) {
   }
   return fmt::format("fix the shape of the input {}",
                      listed_names(needs.ranks.empty() ? needs.shapes : needs.ranks));
+}
+
+/// Whether a size's name is what some exporter writes for one that has no name.
+bool is_placeholder(std::string_view name) {
+  return contains(std::array<std::string_view, 5>{"", "?", "-1", "None", "none"}, name);
 }
 
 Port port_of(const proto::ValueInfo& info) {
@@ -85,6 +95,7 @@ class Importer {
   /// Also fills in the source's ports and, for an open model, what must be known to build it.
   ir::Module run(OnnxSource& source) && {
     add_inputs(source);
+    context_.input_sizes = builder().symbols();
     source.outputs = map_each(model_.graph.outputs, port_of);
     try {
       if (!context_.needs.empty()) fail("its rank is not declared");
@@ -185,6 +196,7 @@ class Importer {
       binding.origins = {name};
       context_.control_inputs.insert(name);
     }
+    binding.is_data = !binding.contents && binding.origins.empty();
     scope_.define(input.name, std::move(binding));
   }
 
@@ -231,7 +243,8 @@ class Importer {
       } else if (fixed && fixed->size() == declared.size() &&
                  (*fixed)[shape.size()] != FixedInputs::kUnknown) {
         shape.emplace_back((*fixed)[shape.size()]);
-      } else if (size != nullptr && !size->empty() && *size != "?") {
+      } else if (size != nullptr && !is_placeholder(*size) &&
+                 !(fixed_.has_sizes_apart && sizes_.contains(*size))) {
         shape.emplace_back(sizes_.try_emplace(*size, std::string(*size)).first->second);
       } else {
         shape.emplace_back(Symbol(fmt::format("{}_{}", name, shape.size())));
@@ -268,6 +281,8 @@ class Importer {
   proto::ValueInfo add_output(proto::ValueInfo output) {
     const Binding& binding = scope_.find(output.name);
     Array value = scope_.array_of(binding);
+    std::optional<Array> rank;
+    if (is_variant(value.type())) std::tie(value, rank) = with_one_rank(value, output);
     const Form form = form_of(value.type());
     if (!output.is_tensor) output.is_optional = form == Form::Nothing || form == Form::Maybe;
     const Array present = output.is_optional ? is_present(value) : value;
@@ -283,13 +298,34 @@ class Importer {
     const DataType dtype = output.is_sequence ? element_type(value) : value.dtype();
     output.data_type = binding.small != nullptr ? binding.small->code : static_cast<int64_t>(dtype);
     add_results(output, value, present);
+    if (rank) add_result(output.name, kRank, *rank);
     return output;
+  }
+
+  /// An output whose rank depends on data must have the rank that it declares. If it declares none
+  /// that it can have, leading axes of 1 give it the greatest, and its true rank is an output too.
+  std::pair<Array, std::optional<Array>> with_one_rank(const Array& variant,
+                                                       const proto::ValueInfo& output) {
+    const std::vector<size_t> ranks = map_each(alternatives_of(variant.type()), std::mem_fn(&ir::Type::rank));
+    const bool is_declared = output.shape && contains(ranks, output.shape->size());
+    const size_t rank = is_declared ? output.shape->size() : std::ranges::max(ranks);
+    const nn::Arrays both = for_each_variant(context_, {variant}, [&](const nn::Arrays& held) {
+      const Array& x = held[0];
+      if (is_declared && x.rank() != rank) {
+        fail("the output '{}' is declared with rank {}, and has rank {}", output.name, rank, x.rank());
+      }
+      return nn::Arrays{unsqueeze(x, sequence(0, rank - x.rank())),
+                        nn::scalar(builder(), static_cast<int64_t>(x.rank()))};
+    });
+    const bool varies = !is_declared && std::ranges::min(ranks) != rank;
+    return {in_forms_of({both[0]}, {alternatives_of(both[0].type())[0]})[0],
+            varies ? std::optional(both[1]) : std::nullopt};
   }
 
   void add_results(const proto::ValueInfo& output, const Array& value, const Array& present) {
     if (output.is_sequence) {
       const Array table = as_table(value);
-      add_result(output.name, "", member(table, 0));
+      add_result(output.name, "", elements_of_table(table));
       add_result(output.name, kShapes, member(table, 1));
     } else {
       add_result(output.name, "", value);
@@ -331,6 +367,22 @@ class Importer {
   std::map<std::string, std::pair<std::string_view, ir::Value>> named_;
 };
 
+Graph read_for(std::string_view bytes, const ModelPath& model_path, const FixedInputs& fixed);
+
+/// Gives a function that reads the model again, with its sizes apart. A file is not kept in memory
+/// for that, since few runs need it.
+std::function<Graph()> rereading(std::string_view bytes, const ModelPath& path) {
+  const FixedInputs apart{.has_sizes_apart = true};
+  if (!path) {
+    return [apart, whole = std::make_shared<std::string>(bytes)] { return read_for(*whole, std::nullopt, apart); };
+  }
+  return [apart, path, original = digest(bytes)] {
+    const io::MappedFile file(*path);
+    if (digest(file.text()) != original) io::cannot_read(*path, "it has changed since it was compiled");
+    return read_for(file.text(), path, apart);
+  };
+}
+
 Graph read_for(std::string_view bytes, const ModelPath& model_path, const FixedInputs& fixed) {
   const StandardFloatMode mode;
   const proto::Model model = proto::parse_model(bytes);
@@ -346,10 +398,18 @@ Graph read_for(std::string_view bytes, const ModelPath& model_path, const FixedI
       more.ranks.insert(fixed.ranks.begin(), fixed.ranks.end());
       more.shapes.insert(fixed.shapes.begin(), fixed.shapes.end());
       more.values.insert(fixed.values.begin(), fixed.values.end());
+      more.has_sizes_apart |= fixed.has_sizes_apart;
       return read_for(*whole, model_path, more);
     };
   }
-  return graph_of(std::move(module), source);
+  const Graph graph = graph_of(std::move(module), source);
+  if (fixed.has_sizes_apart || axes_sharing_names(graph.inputs()).empty()) return graph;
+  if (source->open) {
+    return with_fallback(graph, [open = *source->open] { return open.specialize({.has_sizes_apart = true}); });
+  }
+  // Whatever an open model is specialized into is specialized anew if it has to be.
+  if (fixed != FixedInputs()) return graph;
+  return with_fallback(graph, rereading(bytes, model_path));
 }
 
 }  // namespace

@@ -150,17 +150,23 @@ int64_t Node::constant(std::string_view input) const {
   return all[0];
 }
 
+bool Node::could_be_known(std::string_view input) const {
+  const Context& context = scope_.context();
+  return !binding(input).is_data &&
+         !(context.dynamic_inputs.empty() && context.control_inputs.empty());
+}
+
 void Node::fail_without_value(std::string_view input, const std::string& message) const {
   if (binding(input).origins.empty()) fail_without_sizes(message);
   scope_.context().needs.values = binding(input).origins;
-  throw Error(message);
+  throw Unsupported(message);
 }
 
 void Node::fail_without_sizes(const std::string& message) const {
   Context& context = scope_.context();
   context.needs.shapes = context.dynamic_inputs;
   if (context.dynamic_inputs.empty()) context.needs.values = context.control_inputs;
-  throw Error(message);
+  throw Unsupported(message);
 }
 
 std::optional<std::vector<Known>> Node::certain_contents(std::string_view input) const {
@@ -217,7 +223,7 @@ std::string_view Node::choice(std::string_view name,
                               const std::vector<std::string_view>& choices) const {
   const std::string_view value = has(name) ? get<std::string_view>(name) : "";
   if (value.empty()) return choices.front();
-  if (!contains(choices, value)) fail("the {} '{}' is not supported", name, value);
+  if (!contains(choices, value)) refuse("the {} '{}' is not supported", name, value);
   return value;
 }
 

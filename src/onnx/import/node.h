@@ -7,7 +7,7 @@
 
 #include "graph/nn/array.h"
 #include "onnx/import/scope.h"
-#include "support/base/error.h"
+#include "onnx/import/unsupported.h"
 
 namespace minitvm::onnx {
 
@@ -73,6 +73,8 @@ class Node {
   Ints constants_or_attribute(std::string_view name) const;
   Dims dims_or_attribute(std::string_view name) const;
 
+  /// Whether importing the model again, with more known of its inputs, may give an input's value.
+  bool could_be_known(std::string_view input) const;
   /// Throws Error because an input's value is not known. If that value follows from the model's
   /// inputs or their shapes, the model is imported again once those are known.
   [[noreturn]] void fail_without_value(std::string_view input, const std::string& message) const;

@@ -13,8 +13,10 @@
 #include <algorithm>
 
 #include "graph/ir/infer.h"
+#include "onnx/import/branches.h"
 #include "onnx/import/node.h"
 #include "onnx/import/ops/table.h"
+#include "onnx/import/order.h"
 #include "onnx/import/sizes.h"
 #include "onnx/import/survey.h"
 #include "onnx/tensor.h"
@@ -70,15 +72,31 @@ ir::Region build_region(const Scope& scope, const proto::Node& node, const ir::T
                         std::vector<const SmallType*>& small) {
   ir::Builder& builder = scope.context().builder;
   const Operator& op = *find_operator(node);
-  return builder.region(params, [&](const ir::Values& values) {
-    const Node view(scope, node, op.inputs_in(scope.context().opset),
-                    nn::arrays_of(builder, values), small);
+  const auto build = [&](const nn::Arrays& inputs) {
+    const Node view(scope, node, op.inputs_in(scope.context().opset), inputs, small);
     const nn::Arrays results = op.apply(view);
     for (size_t i = results.size(); i < node.outputs.size(); ++i) {
-      if (view.wants_output(i)) fail("output {} is not supported", i);
+      if (view.wants_output(i)) refuse("output {} is not supported", i);
     }
-    return nn::values_of(map_each(part(results, 0, node.outputs.size()), with_short_extents));
+    return map_each(part(results, 0, node.outputs.size()), with_short_extents);
+  };
+  return builder.region(params, [&](const ir::Values& values) {
+    return nn::values_of(for_each_variant(scope.context(), nn::arrays_of(builder, values), build));
   });
+}
+
+/// Whether a node's result depends on data. What a branch or a loop reads is not followed.
+bool depends_on_data(const Context& context, const proto::Node& node,
+                     const std::vector<Binding>& operands, const Contents& contents) {
+  if (is_complete(contents)) {
+    return std::ranges::any_of(*contents, [&](const Known& element) {
+      const auto* size = std::get_if<Dim>(&element);
+      return size != nullptr && !context.follows_from_inputs(*size);
+    });
+  }
+  const auto is_graph = [](const auto& each) { return std::holds_alternative<proto::Graph>(each.second); };
+  return std::ranges::any_of(operands, &Binding::is_data) ||
+         std::ranges::any_of(node.attributes, is_graph);
 }
 
 std::set<std::string> origins_of(const std::vector<Binding>& operands) {
@@ -91,6 +109,10 @@ std::set<std::string> origins_of(const std::vector<Binding>& operands) {
 }
 
 }  // namespace
+
+bool Context::follows_from_inputs(const Dim& size) const {
+  return std::ranges::all_of(symbols_of(size), [&](const Symbol& s) { return input_sizes.contains(s); });
+}
 
 std::string full_name(const proto::Node& node) {
   return fmt::format("{}{}{}", node.domain, node.domain.empty() ? "" : ".", node.op_type);
@@ -114,7 +136,7 @@ const Binding& Scope::find(std::string_view name) const {
 
 Scope Scope::inner_scope() const {
   if (depth_ >= proto::kMaxNesting) {
-    fail("the model's graphs and functions nest more than {} deep", proto::kMaxNesting);
+    refuse("the model's graphs and functions nest more than {} deep", proto::kMaxNesting);
   }
   Scope inner(context_);
   inner.is_certain_ = is_certain_;
@@ -127,15 +149,17 @@ void Scope::import_nodes(const proto::Graph& graph) {
   graph_ = &graph;
   ir::Builder& builder = context_.builder;
   const std::string outer_source = builder.source;
-  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+  for (const int64_t i : topological_order(graph)) {
     const std::string source = builder.source = prefix_ + source_of(graph.nodes[i], i);
-    if (--context_.builds_left < 0) fail("the model's loops nest too deeply to be built");
+    if (--context_.builds_left < 0) refuse("the model's loops nest too deeply to be built");
     try {
       import_node(graph.nodes[i]);
     } catch (const Error& error) {
       std::string_view message = error.what();
       if (message.starts_with(source + ": ")) message.remove_prefix(source.size() + 2);
-      fail("node '{}' ({}): {}", source, graph.nodes[i].op_type, message);
+      const std::string named = fmt::format("node '{}' ({}): {}", source, graph.nodes[i].op_type, message);
+      if (dynamic_cast<const Unsupported*>(&error) != nullptr) throw Unsupported(named);
+      throw Error(named);
     }
   }
   builder.source = outer_source;
@@ -149,7 +173,8 @@ nn::Arrays Scope::import_subgraph(const proto::Graph& graph, const nn::Arrays& a
   inner.outer_ = this;
   inner.is_certain_ = false;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    inner.define(graph.inputs[i].name, {arguments[i].type(), arguments[i].value()});
+    inner.define(graph.inputs[i].name,
+ {.type = arguments[i].type(), .value = arguments[i].value(), .is_data = true});
   }
   for (const proto::Tensor& initializer : graph.initializers) {
     const Tensor tensor = to_tensor(initializer, context_.model_path);
@@ -162,7 +187,7 @@ nn::Arrays Scope::import_subgraph(const proto::Graph& graph, const nn::Arrays& a
   inner.import_nodes(graph);
   return map_each(graph.outputs, [&](const proto::ValueInfo& output) {
     const Binding& binding = inner.find(output.name);
-    if (binding.small != nullptr) fail("its graph cannot give {}", binding.small->name);
+    if (binding.small != nullptr) refuse("its graph cannot give {}", binding.small->name);
     return inner.array_of(binding);
   });
 }
@@ -235,7 +260,8 @@ void Scope::import_node(const proto::Node& node) {
     define(node.outputs[i],
            {types[i], values.empty() ? std::nullopt : std::optional(values[i]), contents[i],
             contents[i] ? weights : std::set<size_t>(),
-            is_complete(contents[i]) ? std::set<std::string>() : origins_of(operands), small[i]});
+            is_complete(contents[i]) ? std::set<std::string>() : origins_of(operands), small[i],
+ depends_on_data(context_, node, operands, contents[i])});
   }
 }
 

@@ -34,12 +34,17 @@ struct Context {
   std::optional<Seeds> seeds;
   /// These inputs of the model have sizes that are not fixed.
   std::set<std::string> dynamic_inputs;
+  /// These are the sizes of the model's inputs.
+  SymbolSet input_sizes;
   /// These inputs are short enough to be axes or flags, and their values are not fixed.
   std::set<std::string> control_inputs;
   /// This is set just before throwing an Error that knowing more of the inputs would avoid.
   NeededInputs needs;
   /// Nested loops build their bodies many times, so the number of nodes built is limited.
   int64_t builds_left = 0;
+
+  /// Whether a size follows from the sizes of the model's inputs.
+  bool follows_from_inputs(const Dim& size) const;
 };
 
 /// A binding is what a tensor's name in the model stands for.
@@ -56,6 +61,8 @@ struct Binding {
   std::set<std::string> origins;
   /// This is the small type that the tensor's bytes encode, or null.
   const SmallType* small = nullptr;
+  /// Whether it depends on the elements of large inputs, which no import can know.
+  bool is_data = false;
 };
 
 /// Gives the node's name, or else its operator and its position in its graph.

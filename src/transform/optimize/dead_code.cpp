@@ -58,7 +58,7 @@ class Sweeper {
 
   /// A composite may hold requirements, which are never dead.
   bool is_needed(const Node& node) const {
-    return node.is<Require, Composite>() || any_live(node.results) ||
+    return (node.is<Require, Composite>() && !is_routine(node)) || any_live(node.results) ||
            std::ranges::any_of(node.binds, [&](const Symbol& s) { return is_live(s); });
   }
 

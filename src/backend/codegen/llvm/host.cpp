@@ -214,11 +214,19 @@ class HostEmitter {
                       b_.number(numbers.size()), count, unchecked(nest.thread.value().extent())},
                      profile));
     } else {
-      runtime("mt_launch", joined({declare_nest(b_.module(), nest), words, count,
+      runtime("mt_launch", joined({declare_nest(b_.module(), nest.name), words, count,
                                    unchecked(substitute(nest.work, sizes)),
                                    checked(substitute(scratch_bytes(nest), sizes))},
                                   profile));
     }
+  }
+  void emit(const LaunchRoutine& i) {
+    const Values addresses =
+        map_each(i.arguments.addresses, [&](const Address& a) { return pointer(a); });
+    const Values sizes = map_each(i.arguments.dims, [&](const Dim& size) { return unchecked(size); });
+    runtime("mt_launch", {declare_nest(b_.module(), i.function), as_words(joined(addresses, sizes)),
+                          unchecked(i.tasks), unchecked(i.work), checked(i.scratch_bytes),
+                          b_.number(i.site), b_.number(1), b_.number(0)});
   }
   void emit(const Check& i) {
     b_.branch(

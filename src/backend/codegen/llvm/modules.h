@@ -20,7 +20,7 @@ inline constexpr const char* kWeightsSymbol = "mt_weights";
 
 /// Defines an mt_nest, whose arguments are the nest's parameters and then its sizes.
 void define_nest(llvm::Module& module, const Machine& machine, const kernel::Nest& nest);
-llvm::Function* declare_nest(llvm::Module& module, const kernel::Nest& nest);
+llvm::Function* declare_nest(llvm::Module& module, const std::string& name);
 /// The scratch memory that each thread needs for the nest.
 Dim scratch_bytes(const kernel::Nest& nest);
 

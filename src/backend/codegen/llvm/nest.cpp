@@ -334,11 +334,16 @@ class NestEmitter {
 
   Value* compute(ScalarOp op, const Exprs& operands) {
     const DataType dtype = operands.back()->dtype;
-    if (widened(dtype) == DataType::Float32) {
-      const Expr series = approximate(op, convert(operands[0], DataType::Float32));
-      if (series) return value_of(convert(series, dtype));
-    }
-    return b_.apply(op, dtype, values_of(operands));
+    const auto exact = [&] { return b_.apply(op, dtype, values_of(operands)); };
+    if (!is_float(dtype) || op == ScalarOp::Select) return exact();
+    const auto [series, is_beyond] = approximate(
+        op, map_each(operands, [&](const Expr& x) { return convert(x, widened(dtype)); }));
+    if (!series) return exact();
+    Value* usual = value_of(convert(series, dtype));
+    if (!is_beyond) return usual;
+    const LaneTest beyond = summarise(value_of(is_beyond));
+    const auto mended = [&] { return b_.CreateSelect(beyond.each, under(nullptr, exact), usual); };
+    return b_.choose(beyond.any, mended, [&] { return usual; });
   }
 
   Value* converted(const Expr& x, DataType dtype) {
@@ -525,8 +530,8 @@ void define_nest(llvm::Module& module, const Machine& machine, const Nest& nest)
   NestEmitter(module, machine, nest).run();
 }
 
-llvm::Function* declare_nest(llvm::Module& module, const Nest& nest) {
-  return declare(module, nest.name, nest_params(module.getContext()));
+llvm::Function* declare_nest(llvm::Module& module, const std::string& name) {
+  return declare(module, name, nest_params(module.getContext()));
 }
 
 Dim scratch_bytes(const Nest& nest) {

@@ -31,7 +31,7 @@ Array matmul_n_bits(const Node& n) {
   if (block < 8 || block % 8 != 0) fail("'block_size' is {}, not a multiple of 8", block);
   if (depth < 1 || columns < 1) fail("'K' and 'N' must be positive");
   if (n["B"].dtype() != DataType::UInt8) fail("B is {}, not uint8", name_of(n["B"].dtype()));
-  if (n.has_input("g_idx")) fail("group indices are not supported");
+  if (n.has_input("g_idx")) refuse("group indices are not supported");
 
   const Array weights =
       nn::dequantize_packed(n["B"], n["scales"], n.optional_input("zero_points"), {columns, depth},

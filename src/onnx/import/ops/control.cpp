@@ -1,16 +1,14 @@
-// If, Loop and Scan become the graph IR's control flow. ONNX lets the two branches of an If, or the
-// iterations of a Loop, give sequences and optionals in different forms, while the IR needs one
-// type. So a body is first built as a trial, only to learn its result types, and then built for
-// good.
+// If, Loop and Scan become the graph IR's control flow. ONNX lets the iterations of a Loop give
+// values of different ranks and forms, while the IR needs one type. So a loop is built again until
+// the forms of what it carries suit every iteration.
 
 #include <algorithm>
-#include <array>
 
 #include "graph/ir/infer.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/random.h"
-#include "onnx/import/containers.h"
+#include "onnx/import/branches.h"
 #include "onnx/import/ops/table.h"
 
 namespace minitvm::onnx {
@@ -44,45 +42,23 @@ Arrays run_body(const Node& n, const Array& count, const Arrays& arguments, size
   return results;
 }
 
-bool are_tensors(const ir::Types& types) {
-  return std::ranges::all_of(types, &ir::Type::is_tensor);
-}
-
 ir::Types types_of(const Arrays& arrays) { return map_each(arrays, std::mem_fn(&Array::type)); }
 
-ir::Types common_types(const ir::Types& a, const ir::Types& b) {
-  return map_each(sequence(0, a.size()), [&](int64_t i) { return common_type(a[i], b[i]); });
-}
-
-Arrays in_forms_of(const Arrays& values, const ir::Types& types) {
-  return map_each(sequence(0, types.size()),
-                  [&](int64_t i) { return in_form_of(values[i], types[i]); });
-}
-
 Arrays branch(const Node& n) {
-  ir::Builder& builder = n.builder();
   const auto take = [&](bool condition) {
     return run(n, condition ? "then_branch" : "else_branch", {}, n.output_count());
   };
   // Exporters branch on shapes, and the branch that is not taken often makes no sense for them.
   if (const auto known = n.certain_number("cond")) return take(known->bits() != 0);
-  const auto both = [&](const std::optional<ir::Types>& forms) {
-    return map_each(std::array{true, false}, [&](bool condition) {
-      const auto body = [&](const Arrays& /*none*/) {
-        return forms ? in_forms_of(take(condition), *forms) : take(condition);
-      };
-      return builder.region({}, on_arrays(n, body));
-    });
+  // Code for one rank is faster than code for each, so the condition is found out if it can be.
+  const auto on_mismatch = [&](const ir::Types& yes, const ir::Types& no) {
+    if (!n.could_be_known("cond")) return;
+    n.fail_without_value(
+        "cond", fmt::format("one branch gives {} and the other {}", to_string(yes), to_string(no)));
   };
-  std::vector<ir::Region> regions = both(std::nullopt);
-  const auto types = [&](size_t i) { return builder.types(regions[i].results); };
-  if (!are_tensors(joined(types(0), types(1)))) regions = both(common_types(types(0), types(1)));
-  if (!ir::same_structure(types(0), types(1))) {
-    n.fail_without_value("cond", fmt::format("one branch gives {} and the other {}",
-                                             to_string(types(0)), to_string(types(1))));
-  }
-  return nn::arrays_of(
-      builder, builder.emit(ir::If{}, {n.scalar_input("cond").value()}, std::move(regions)));
+  return either(
+      n.scope().context(), n.scalar_input("cond"), [&] { return take(true); },
+      [&] { return take(false); }, Lengths::Merged, on_mismatch);
 }
 
 // ---- Loop
@@ -94,44 +70,39 @@ struct Iteration {
   Arrays slices;
 };
 
+/// Abandons a loop whose carries turn out to need more general forms.
+struct NeedsForms : std::exception {
+  explicit NeedsForms(ir::Types types) : forms(std::move(types)) {}
+  ir::Types forms;
+};
+
 Iteration iteration(const Node& n, const Array& count, const Arrays& carries) {
   if (n.output_count() < carries.size()) fail("it has fewer outputs than it carries values");
   const Array going = nn::scalar(n.builder(), 1, DataType::Bool);
   const Arrays results = run_body(n, count, joined({count, going}, carries), 1 + n.output_count());
-  return {reshape(results[0], {}), part(results, 1, 1 + carries.size()),
-          part(results, 1 + carries.size())};
+  const Arrays next = part(results, 1, 1 + carries.size());
+  const ir::Types forms = common_types(types_of(carries), types_of(next));
+  if (forms != common_types(types_of(carries), types_of(carries))) throw NeedsForms(forms);
+  const auto as_flag = [](const Arrays& x) { return Arrays{reshape(x[0], {})}; };
+  return {for_each_variant(n.scope().context(), {results[0]}, as_flag)[0],
+          in_forms_of(next, types_of(carries)), part(results, 1 + carries.size())};
 }
 
-/// Gives the first values of the carries, in forms that every iteration can keep.
-Arrays first_carries(const Node& n) {
-  Arrays carries = n.all("v_initial");
-  if (are_tensors(types_of(carries))) return carries;
-  ir::Types forms = common_types(types_of(carries), types_of(carries));
-  // This ends, because every trial but the last makes some form more general.
-  while (true) {
-    carries = in_forms_of(carries, forms);
-    const auto next = [&](const Arrays& count) { return iteration(n, count[0], carries).carries; };
-    const ir::Region trial =
-        n.builder().region({ir::Type::tensor(DataType::Int64, {})}, on_arrays(n, next));
-    const ir::Types wider = common_types(forms, n.builder().types(trial.results));
-    if (wider == std::exchange(forms, wider)) return carries;
-  }
-}
-
-/// Whether only the trip count ends the loop, as in what exporters write for a `for`.
+/// Whether only the trip count ends the loop, as in what exporters write for a `for`. As in ONNX
+/// Runtime, the body's condition counts even if the node has none for an input.
 bool is_counted(const Node& n) {
-  if (!n.has_input("M")) return false;
-  if (!n.has_input("cond")) return true;
   const auto& body = n.get<proto::Graph>("body");
-  const auto first = n.certain_number("cond");
-  if (!first || first->bits() == 0 || body.inputs.size() < 2 || body.outputs.empty()) return false;
+  if (!n.has_input("M") || body.inputs.size() < 2 || body.outputs.empty()) return false;
+  if (n.has_input("cond") && n.certain_number("cond").value_or(Scalar::from_int(DataType::Bool, 0)).bits() == 0) {
+    return false;
+  }
   std::string_view name = body.outputs[0].name;
   for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
     if (node->op_type == "Identity" && node->inputs.size() == 1 && contains(node->outputs, name)) {
       name = node->inputs[0];
     }
   }
-  return name == body.inputs[1].name || name == n.tensor_name("cond");
+  return name == body.inputs[1].name || (n.has_input("cond") && name == n.tensor_name("cond"));
 }
 
 /// The types of the slices that a Loop stacks. Extents that only the body knows are 0.
@@ -149,6 +120,9 @@ SliceTypes slice_types(const Node& n, const Arrays& first) {
   Symbols inner;
   for (const ir::Node& node : trial.nodes) append(inner, node.binds);
   const ir::Types types = builder.types(trial.results);
+  if (!std::ranges::all_of(types, &ir::Type::is_tensor)) {
+    fail("it can stack only tensors of one rank");
+  }
   const Dims extents = map_each(ir::extents_of(types), [&](const Dim& extent) {
     const auto is_mentioned = [&](const Symbol& symbol) { return mentions(extent, symbol); };
     return std::ranges::any_of(inner, is_mentioned) ? Dim(0) : extent;
@@ -160,27 +134,19 @@ Arrays counted_loop(const Node& n, const Arrays& first) {
   const ir::Scan op{std::ssize(first), max(n.dim("M"), 0)};
   const auto body = [&](const Arrays& params) {
     const Iteration next = iteration(n, params.back(), part(params, 0, first.size()));
-    return joined(in_forms_of(next.carries, types_of(first)), next.slices);
+    return joined(next.carries, next.slices);
   };
   return nn::scan(op, joined(first, {nn::iota(n.builder(), op.length)}), body);
 }
 
-/// Writes a slice at `place` in a stack whose capacity doubles, so that a long loop takes linear
-/// time.
+/// Writes a slice at `place` in a stack, which grows as it must.
 Array push(const Node& n, const Array& stack, const Dim& place, const Array& slice) {
   const Dim& capacity = stack.extent(0);
   ir::Require fits = ir::equal_extents(slice.shape(), part(stack.shape(), 1),
                                        "one turn gives the shape {} and an earlier one {}");
   fits.condition = fits.condition | at_most(capacity, 0);
   n.builder().require(fits);
-  const Array shaped = reshape(stack, joined({capacity}, slice.shape()));
-  const auto as_it_is = [&](const Arrays& /*none*/) { return Arrays{shaped}; };
-  const auto doubled = [&](const Arrays& /*none*/) {
-    return Arrays{pad(shaped, 0, 0, capacity + 1, nn::scalar(n.builder(), 0, stack.dtype()))};
-  };
-  const Array has_capacity = less(nn::scalar(n.builder(), place), capacity);
-  const Array grown(n.builder(), n.builder().branch(has_capacity.value(), on_arrays(n, as_it_is),
-                                                    on_arrays(n, doubled))[0]);
+  const Array grown = with_room_for(reshape(stack, joined({capacity}, slice.shape())), place + 1);
   return nn::emit(ir::UpdateSlice{joined({place}, Dims(slice.rank(), 0))},
                   {grown, unsqueeze(slice, {0})});
 }
@@ -203,8 +169,7 @@ Arrays while_loop(const Node& n, const Arrays& carries, const ir::Types& slices)
   };
   const auto body = [&](const Arrays& state) {
     const Iteration next = iteration(n, state[0], part(state, 2, stacks));
-    Arrays results = joined({state[0] + 1, is_counted(n) ? state[1] : next.again},
-                            in_forms_of(next.carries, types_of(carries)));
+    Arrays results = joined({state[0] + 1, is_counted(n) ? state[1] : next.again}, next.carries);
     for (size_t i = 0; i < slices.size(); ++i) {
       results.push_back(push(n, state[stacks + i], iterations(state), next.slices[i]));
     }
@@ -218,10 +183,18 @@ Arrays while_loop(const Node& n, const Arrays& carries, const ir::Types& slices)
 }
 
 Arrays loop(const Node& n) {
-  const Arrays first = first_carries(n);
-  const SliceTypes slices = slice_types(n, first);
-  return is_counted(n) && slices.are_known ? counted_loop(n, first)
-                                           : while_loop(n, first, slices.types);
+  const Arrays given = n.all("v_initial");
+  // This ends, because every attempt but the last makes some form more general.
+  for (ir::Types forms = common_types(types_of(given), types_of(given));;) {
+    try {
+      const Arrays first = in_forms_of(given, forms);
+      const SliceTypes slices = slice_types(n, first);
+      return is_counted(n) && slices.are_known ? counted_loop(n, first)
+                                               : while_loop(n, first, slices.types);
+    } catch (const NeedsForms& needs) {
+      forms = needs.forms;
+    }
+  }
 }
 
 // ---- Scan
@@ -266,7 +239,7 @@ Arrays scan_over(const Node& n, Arrays operands) {
 Arrays scan(const Node& n) {
   if (n.opset() >= 9) return scan_over(n, n.inputs());
   // In opset 8 every operand had a batch axis.
-  if (n.has_input("sequence_lens")) fail("sequence_lens is not supported");
+  if (n.has_input("sequence_lens")) refuse("sequence_lens is not supported");
   return nn::scan({0, n["operands"].extent(0)}, n.inputs("operands"),
                   [&](const Arrays& sample) { return scan_over(n, sample); });
 }

@@ -92,7 +92,7 @@ Array convert_like(const Node& n) {
 Array reinterpret(const Node& n) {
   const int64_t code = n.get<int64_t>("to");
   for (const SmallType* small : {n.small_type_of("X"), small_type(code)}) {
-    if (small != nullptr && small->bits < 8) fail("it is not supported for {}", small->name);
+    if (small != nullptr && small->bits < 8) refuse("it is not supported for {}", small->name);
   }
   n.set_small_type(0, small_type(code));
   return bit_cast(n["X"], storage_type(code));

@@ -2,6 +2,7 @@
 
 #include "graph/nn/math.h"
 #include "graph/nn/movement.h"
+#include "graph/nn/ordering.h"
 #include "graph/nn/reduction.h"
 #include "onnx/import/ops/table.h"
 

@@ -8,6 +8,7 @@
 #include "graph/nn/normalization.h"
 #include "graph/nn/product.h"
 #include "graph/nn/reduction.h"
+#include "onnx/import/ops/quantization.h"
 #include "onnx/import/ops/table.h"
 #include "onnx/import/ops/window.h"
 
@@ -74,48 +75,38 @@ Array fused_gemm(const Node& n) {
 
 double bert_epsilon_of(const Node& n) { return n.number("epsilon", 1e-12); }
 
-/// Gives the outputs of a skip normalization. The second and third are statistics that only
-/// training uses. They are refused if the model wants them, and otherwise the result fills in.
-Arrays with_sum(const Node& n, const Array& result, const Array& total) {
-  if (n.wants_output(1) || n.wants_output(2)) return {result};
-  return {result, result, result, cast(total, n["input"].dtype())};
+/// Gives the outputs of a skip normalization: the result, the mean, the reciprocal of the standard
+/// deviation, and the sum that was normalized.
+Arrays skip_norm_outputs(const Node& n, const Array& result, const Array& total, bool is_centred) {
+  const Array y = cast(result, n["input"].dtype());
+  Arrays outputs{y, y, y, cast(total, y.dtype())};
+  if (!n.wants_output(1) && !n.wants_output(2)) return outputs;
+  const Array centre = mean(total, {-1}, nn::Keep::Axes) * (is_centred ? 1 : 0);
+  const Array variance = mean((total - centre) * (total - centre), {-1}, nn::Keep::Axes);
+  outputs[1] = cast(centre, DataType::Float32);
+  outputs[2] = cast(1 / sqrt(variance + bert_epsilon_of(n)), DataType::Float32);
+  return outputs;
 }
 
 Arrays skip_layer_norm(const Node& n) {
   const Array total = plus_input(n, widen(n["input"]) + widen(n["skip"]), "bias");
   const Array result =
       layer_norm(total, {-1}, bert_epsilon_of(n), n["gamma"], n.optional_input("beta"));
-  return with_sum(n, cast(result, n["input"].dtype()), total);
+  return skip_norm_outputs(n, result, total, true);
 }
 
 Arrays skip_rms_norm(const Node& n) {
   const Array total = plus_input(n, widen(n["input"]) + widen(n["skip"]), "bias");
-  return with_sum(
-      n, cast(rms_norm(total, {-1}, bert_epsilon_of(n), n["gamma"]), n["input"].dtype()), total);
+  return skip_norm_outputs(n, rms_norm(total, {-1}, bert_epsilon_of(n), n["gamma"]), total, false);
 }
 
-Array simplified_layer_norm(const Node& n) {
+Arrays simplified_layer_norm(const Node& n) {
   const Ints axes = sequence(n["X"].axis(n.integer("axis", -1)), n["X"].rank());
-  return cast(rms_norm(widen(n["X"]), axes, n.number("epsilon", 1e-5), n["scale"]),
-              n["scale"].dtype());
-}
-
-Arrays embed_layer_norm(const Node& n) {
-  const auto rows = [&](std::string_view table, const Array& ids) {
-    return widen(embedding(n.of_rank(table, 2), ids));
-  };
-  const Array ids = n.of_rank("input_ids", 2);
-  Array total =
-      rows("word_embedding", ids) +
-      rows("position_embedding",
-           n.has_input("position_ids") ? n["position_ids"] : nn::iota(n.builder(), ids.extent(1)));
-  if (n.has_input("segment_ids")) total = total + rows("segment_embedding", n["segment_ids"]);
-  const Array lengths = n.has_input("mask") ? sum(cast(equal(n["mask"], 1), DataType::Int32), {1})
-                                            : nn::full(n.builder(), {ids.extent(0)},
-                                                       Scalar::from_int(DataType::Int32, 0));
-  return {cast(layer_norm(total, {-1}, bert_epsilon_of(n), n["gamma"], n["beta"]),
-               n["word_embedding"].dtype()),
-          lengths, cast(total, n["word_embedding"].dtype())};
+  const Array x = widen(n["X"]);
+  const double epsilon = n.number("epsilon", 1e-5);
+  const Array y = cast(rms_norm(x, axes, epsilon, n["scale"]), n["scale"].dtype());
+  if (!n.wants_output(1)) return {y};
+  return {y, cast(1 / sqrt(mean(x * x, axes, nn::Keep::Axes) + epsilon), DataType::Float32)};
 }
 
 Array channels_last_group_norm(const Node& n) {
@@ -129,6 +120,25 @@ Array channels_last_group_norm(const Node& n) {
 
 }  // namespace
 
+Arrays embed_layer_norm(const Node& n, const std::function<Array(std::string_view)>& weight) {
+  const DataType dtype = weight("word_embedding").dtype();
+  const auto rows = [&](std::string_view table, const Array& ids) {
+    return widen(embedding(weight(table), ids));
+  };
+  const Array ids = n.of_rank("input_ids", 2);
+  Array total =
+      rows("word_embedding", ids) +
+      rows("position_embedding",
+           n.has_input("position_ids") ? n["position_ids"] : nn::iota(n.builder(), ids.extent(1)));
+  if (n.has_input("segment_ids")) total = total + rows("segment_embedding", n["segment_ids"]);
+  const Array lengths = n.has_input("mask") ? sum(cast(equal(n["mask"], 1), DataType::Int32), {1})
+                                            : nn::full(n.builder(), {ids.extent(0)},
+                                                       Scalar::from_int(DataType::Int32, 0));
+  return {cast(layer_norm(total, {-1}, bert_epsilon_of(n), weight("gamma"), weight("beta")),
+               dtype),
+          lengths, cast(total, dtype)};
+}
+
 Operators microsoft_operators() {
   return {
       {"SimplifiedLayerNormalization", "X scale", "axis epsilon stash_type", simplified_layer_norm},
@@ -139,7 +149,8 @@ Operators microsoft_operators() {
       {"com.microsoft.EmbedLayerNormalization",
        "input_ids segment_ids word_embedding position_embedding segment_embedding gamma beta mask "
        "position_ids",
-       "epsilon mask_index_type", embed_layer_norm},
+       "epsilon mask_index_type", [](const Node& n) {
+ return embed_layer_norm(n, [&](std::string_view input) { return n[input]; }); }},
       {"com.microsoft.FastGelu", "X bias", "", biased<nn::gelu_tanh>},
       {"com.microsoft.FusedConv", "X W B Z",
        "activation activation_params auto_pad dilations group kernel_shape pads strides",

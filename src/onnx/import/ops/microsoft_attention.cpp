@@ -7,6 +7,7 @@
 #include "graph/nn/movement.h"
 #include "graph/nn/normalization.h"
 #include "graph/nn/product.h"
+#include "onnx/import/ops/quantization.h"
 #include "onnx/import/ops/table.h"
 
 namespace minitvm::onnx {
@@ -24,7 +25,7 @@ nn::GroupedAttention attention_options(const Node& n, const nn::AttentionMask& m
 Array allowed_by(const Array& mask, const Array& key) {
   if (mask.rank() == 2) return unsqueeze(greater(mask, 0), {1, 2});
   if (mask.rank() == 3) return unsqueeze(greater(mask, 0), {1});
-  if (mask.rank() != 1) fail("a mask of rank {} is not supported", mask.rank());
+  if (mask.rank() != 1) refuse("a mask of rank {} is not supported", mask.rank());
   const Dim& batch = key.extent(0);
   const Array position = nn::iota(key.builder(), key.extent(2));
   const Array bounds = cast(mask, DataType::Int64);
@@ -68,21 +69,6 @@ Arrays split_parts(const Array& packed, const Dims& widths, const Ints& heads) {
     return split_heads(slice(packed, -1, std::exchange(start, start + widths[i]), widths[i]),
                        heads[i]);
   });
-}
-
-Arrays projected_attention(const Node& n) {
-  Array packed = matmul(n["input"], n["weights"]);
-  if (n.has_input("bias")) packed = packed + cast(n["bias"], packed.dtype());
-  Dims widths = to_dims(n.integers("qkv_hidden_sizes", {}));
-  if (widths.empty()) widths.assign(3, floordiv(packed.extent(-1), 3));
-  if (widths.size() != 3) fail("'qkv_hidden_sizes' has {} values, not 3", widths.size());
-  Arrays heads = split_parts(packed, widths, Ints(3, n.positive("num_heads")));
-  for (size_t i = 1; n.has_input("past") && i < heads.size(); ++i) {
-    heads[i] = nn::concat({select(n["past"], 0, static_cast<int64_t>(i) - 1), heads[i]}, 2);
-  }
-  const Array result =
-      masked_attention(n, heads, "mask_index", heads[1].extent(2) - heads[0].extent(2));
-  return n.wants_output(1) ? Arrays{result, nn::stack(part(heads, 1), 0)} : Arrays{result};
 }
 
 /// Gives the query, the key and the value. An input of [batch, positions, heads, parts, depth]
@@ -186,7 +172,7 @@ Array evicted(const Node& n, const Array& count) {
 }
 
 Arrays group_query_attention(const Node& n) {
-  if (n.has_input("k_scale") || n.has_input("v_scale")) fail("a quantized cache is not supported");
+  if (n.has_input("k_scale") || n.has_input("v_scale")) refuse("a quantized cache is not supported");
   Arrays heads = grouped_heads(n);
   heads[0] = with_head_norm(n, heads[0], "q");
   heads[1] = with_head_norm(n, heads[1], "k");
@@ -262,12 +248,26 @@ Array microsoft_rotary_embedding(const Node& n) {
 
 }  // namespace
 
+Arrays attention_of_projection(const Node& n, Array packed) {
+  if (n.has_input("bias")) packed = packed + cast(n["bias"], packed.dtype());
+  Dims widths = to_dims(n.integers("qkv_hidden_sizes", {}));
+  if (widths.empty()) widths.assign(3, floordiv(packed.extent(-1), 3));
+  if (widths.size() != 3) fail("'qkv_hidden_sizes' has {} values, not 3", widths.size());
+  Arrays heads = split_parts(packed, widths, Ints(3, n.positive("num_heads")));
+  for (size_t i = 1; n.has_input("past") && i < heads.size(); ++i) {
+    heads[i] = nn::concat({select(n["past"], 0, static_cast<int64_t>(i) - 1), heads[i]}, 2);
+  }
+  const Array result =
+      masked_attention(n, heads, "mask_index", heads[1].extent(2) - heads[0].extent(2));
+  return n.wants_output(1) ? Arrays{result, nn::stack(part(heads, 1), 0)} : Arrays{result};
+}
+
 Operators microsoft_attention_operators() {
   return {
       {"com.microsoft.Attention", "input weights bias mask_index past attention_bias",
        "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 qkv_hidden_sizes "
        "rotary_embedding_dim scale unidirectional",
-       projected_attention},
+[](const Node& n) { return attention_of_projection(n, matmul(n["input"], n["weights"])); }},
       {"com.microsoft.GroupQueryAttention",
        "query key value past_key past_value seqlens_k total_sequence_length cos_cache sin_cache "
        "position_ids attention_bias head_sink k_scale v_scale q_norm_weight k_norm_weight",

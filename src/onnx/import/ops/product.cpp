@@ -13,7 +13,7 @@ namespace {
 
 Array scaled(const Array& x, double factor) {
   if (!is_float(x.dtype()) && factor != std::floor(factor)) {
-    fail("scaling integers by {} is not supported", factor);
+    refuse("scaling integers by {} is not supported", factor);
   }
   return factor == 1 ? x : x * factor;
 }

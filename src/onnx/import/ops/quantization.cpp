@@ -1,3 +1,5 @@
+#include "onnx/import/ops/quantization.h"
+
 #include "graph/nn/movement.h"
 #include "graph/nn/product.h"
 #include "graph/nn/quantize.h"
@@ -74,12 +76,13 @@ Array dequantize_linear(const Node& n) {
   return dequantize(x, broadcastable(n, scale), broadcastable(n, zero_point));
 }
 
-Arrays dynamic_quantize_linear(const Node& n) {
-  const Array low = minimum(reduce_all(ScalarOp::Min, n["x"]), 0);
-  const Array range = maximum(reduce_all(ScalarOp::Max, n["x"]), 0) - low;
+/// Gives the bytes, the scale and the zero point.
+Arrays quantized_over_own_range(const Array& x) {
+  const Array low = minimum(reduce_all(ScalarOp::Min, x), 0);
+  const Array range = maximum(reduce_all(ScalarOp::Max, x), 0) - low;
   const Array scale = where(equal(range, 0), 1, range / UINT8_MAX);
   const Array zero_point = cast(round(-low / scale), DataType::UInt8);
-  return {quantize(n["x"], scale, zero_point), scale, zero_point};
+  return {quantize(x, scale, zero_point), scale, zero_point};
 }
 
 /// Subtracts from an input its zero point, which is optional and may vary along `axis`.
@@ -115,15 +118,28 @@ Array quantized_matmul(const Node& n) {
 }
 
 Array quantized_conv(const Node& n) {
-  const Array x = centred(n, "x", "x_zero_point", 1);
+  const int64_t channels = n.flag("channels_last") ? -1 : 1;
+  const Array x = move_axis(centred(n, "x", "x_zero_point", channels), channels, 1);
   const Array sums =
       convolve(n, x, centred(n, "w", "w_zero_point", 0), n.optional_input("B"), kAccumulator);
   const Array scale =
       widen(broadcastable(n["x_scale"], sums, 1)) * widen(broadcastable(n["w_scale"], sums, 1));
-  return requantize(n, sums, scale, 1);
+  return move_axis(requantize(n, sums, scale, 1), 1, channels);
 }
 
 }  // namespace
+
+Array dequantized(const Node& n, std::string_view input, int64_t axis) {
+  const Array x = n[input];
+  const auto zero_point = n.optional_input(fmt::format("{}_zero_point", input));
+  return dequantize(x, broadcastable(n[fmt::format("{}_scale", input)], x, axis),
+                    zero_point ? broadcastable(*zero_point, x, axis) : nn::scalar(n.builder(), 0, x.dtype()));
+}
+
+Array dynamically_rounded(const Array& x) {
+  const Arrays parts = quantized_over_own_range(x);
+  return dequantize(parts[0], parts[1], parts[2]);
+}
 
 Operators quantization_operators() {
   constexpr std::string_view kConv = "auto_pad dilations group kernel_shape pads strides";
@@ -131,7 +147,8 @@ Operators quantization_operators() {
       {"ConvInteger", "x w x_zero_point w_zero_point", kConv, integer_conv},
       {"DequantizeLinear", "x x_scale x_zero_point", "axis block_size output_dtype",
        dequantize_linear, Trait::SmallTypes},
-      {"DynamicQuantizeLinear", "x", "", dynamic_quantize_linear},
+      {"DynamicQuantizeLinear", "x", "",
+ [](const Node& n) { return quantized_over_own_range(n["x"]); }},
       {"MatMulInteger", "A B a_zero_point b_zero_point", "", integer_matmul},
       {"QLinearConv", "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B", kConv,
        quantized_conv},
@@ -139,6 +156,13 @@ Operators quantization_operators() {
        quantized_matmul},
       {"QuantizeLinear", "x y_scale y_zero_point",
        "axis block_size output_dtype precision saturate", quantize_linear, Trait::SmallTypes},
+      {"com.microsoft.DequantizeLinear", "x x_scale x_zero_point", "axis block_size", dequantize_linear,
+       Trait::SmallTypes},
+      {"com.microsoft.QLinearConv",
+       "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B",
+       "auto_pad channels_last dilations group kernel_shape pads strides", quantized_conv},
+      {"com.microsoft.QuantizeLinear", "x y_scale y_zero_point", "axis block_size", quantize_linear,
+       Trait::SmallTypes},
   };
 }
 

@@ -7,6 +7,8 @@
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/product.h"
+#include "graph/nn/quantize.h"
+#include "onnx/import/ops/quantization.h"
 #include "onnx/import/ops/table.h"
 
 namespace minitvm::onnx {
@@ -45,7 +47,7 @@ Activation activation_named(std::string name, Parameters& alphas, Parameters& be
   if (name == "scaledtanh") {
     return [a = alphas.next(1), b = betas.next(1)](const Array& x) { return tanh(x * b) * a; };
   }
-  if (name != "hardsigmoid") fail("the activation '{}' is not supported", name);
+  if (name != "hardsigmoid") refuse("the activation '{}' is not supported", name);
   return
       [a = alphas.next(0.2), b = betas.next(0.5)](const Array& x) { return hard_sigmoid(x, a, b); };
 }
@@ -134,22 +136,31 @@ std::vector<Activation> activations_of(const Node& n, const Cell& cell, int64_t 
 Arrays run_direction(const Node& n, const Cell& cell, const Array& x, int64_t direction,
                      bool is_reverse, std::vector<Activation> activations) {
   ir::Builder& builder = n.builder();
-  const Dim& width = n.of_rank("R", 3).extent(2);
+  // Quantized weights come transposed, as [directions, depth, gates * width].
+  const bool is_quantized = n.has_input("W_scale");
+  const Dim& width = n.of_rank("R", 3).extent(is_quantized ? 1 : 2);
   const Dim all = width * cell.gates;
   // This gives the part of an input that belongs to this direction, or zeros if it is absent.
   const auto for_direction = [&](std::string_view input, const Dims& shape, int64_t axis = 0) {
     if (!n.has_input(input)) return nn::full(builder, shape, Scalar::from_int(x.dtype(), 0));
     return reshape(select(widen(n.of_rank(input, shape.size() + 1)), axis, direction), shape);
   };
+  const auto matrix = [&](std::string_view input, const Dim& depth) {
+    if (!is_quantized) return transpose(for_direction(input, {all, depth}), {1, 0});
+    const auto own = [&](std::string_view ending) {
+      return select(n[fmt::format("{}{}", input, ending)], 0, direction);
+    };
+    return dequantize(reshape(own(""), {depth, all}), own("_scale"), own("_zero_point"));
+  };
   const Array biases = for_direction("B", {2 * all});
   const Direction layer{
       n,
       width,
-      transpose(for_direction("R", {all, width}), {1, 0}),
+      matrix("R", width),
       slice(biases, 0, all, all),
       n.has_input("P") ? std::optional(for_direction("P", {3 * width})) : std::nullopt,
       std::move(activations)};
-  const Array inputs = matmul(x, transpose(for_direction("W", {all, x.extent(2)}), {1, 0})) +
+  const Array inputs = matmul(is_quantized ? dynamically_rounded(x) : x, matrix("W", x.extent(2))) +
                        slice(biases, 0, 0, all);
   const Arrays first = map_each(sequence(0, cell.states), [&](int64_t i) {
     return for_direction(i == 0 ? "initial_h" : "initial_c", {x.extent(1), width},
@@ -167,7 +178,12 @@ Arrays run_direction(const Node& n, const Cell& cell, const Array& x, int64_t di
     return joined(next, {where(is_live, next[0], 0)});
   };
   const Arrays steps = lengths ? Arrays{inputs, nn::iota(builder, x.extent(0))} : Arrays{inputs};
-  return nn::scan({cell.states, x.extent(0), is_reverse}, joined(first, steps), step);
+  Arrays results = nn::scan({cell.states, x.extent(0), is_reverse}, joined(first, steps), step);
+  // As in ONNX Runtime, an empty sequence leaves zeros, and not its first state.
+  for (size_t i = 0; lengths && i < first.size(); ++i) {
+    results[i] = where(equal(*lengths, 0), 0, results[i]);
+  }
+  return results;
 }
 
 Arrays recur(const Node& n, const Cell& cell) {
@@ -189,6 +205,8 @@ Arrays recur(const Node& n, const Cell& cell) {
                 map_each(sequence(0, cell.states), [&](int64_t i) { return stacked(i, 0); }));
 }
 
+Arrays lstm(const Node& n) { return recur(n, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}); }
+
 }  // namespace
 
 Operators recurrent_operators() {
@@ -200,11 +218,14 @@ Operators recurrent_operators() {
       {"LSTM", "X W R B sequence_lens initial_h initial_c P",
        "activation_alpha activation_beta activations clip direction hidden_size input_forget "
        "layout output_sequence",
-       [](const Node& n) { return recur(n, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}); }},
+lstm},
       {"RNN", "X W R B sequence_lens initial_h",
        "activation_alpha activation_beta activations clip direction hidden_size layout "
        "output_sequence",
        [](const Node& n) { return recur(n, {1, 1, {"Tanh"}, simple_step}); }},
+      {"com.microsoft.DynamicQuantizeLSTM",
+       "X W R B sequence_lens initial_h initial_c P W_scale W_zero_point R_scale R_zero_point",
+       "activation_alpha activation_beta activations clip direction hidden_size input_forget layout=0", lstm},
   };
 }
 

@@ -3,6 +3,7 @@
 #include "graph/nn/indexing.h"
 #include "graph/nn/math.h"
 #include "graph/nn/movement.h"
+#include "graph/nn/ordering.h"
 #include "onnx/import/ops/table.h"
 
 namespace minitvm::onnx {
@@ -90,7 +91,7 @@ Arrays top_k(const Node& n) {
   const int64_t axis = n.integer("axis", -1);
   const Dim count = n.opset() < 10 ? Dim(n.get<int64_t>("k")) : n.dim("K");
   const nn::Order order = n.flag("largest", true) ? nn::Order::Descending : nn::Order::Ascending;
-  const Array positions = slice(argsort(n["X"], axis, order), axis, 0, count);
+  const Array positions = argsort(n["X"], axis, order, count);
   return {take_along_axis(n["X"], positions, axis), positions};
 }
 

@@ -224,17 +224,23 @@ std::vector<AxisResize> axis_resizes(const Node& n) {
 
 Array resize(const Node& n) {
   const bool blends = mode_of(n) != "nearest";
-  if (blends && !is_float(n["X"].dtype()))
-    fail("interpolating {} is not supported", name_of(n["X"].dtype()));
+  const DataType dtype = n["X"].dtype();
+  if (blends && dtype == DataType::Bool) fail("bools cannot be interpolated");
   std::vector<AxisResize> resizes = axis_resizes(n);
   const auto count = std::ssize(resizes);
   for (int64_t i = 0; transformation_of(n) == "tf_crop_and_resize" && i < count; ++i) {
     const Array region = select(reshape(cast(n["roi"], kExact), {2, count}), 1, i);
     resizes[i].region = {select(region, 0, 0), select(region, 0, 1)};
   }
-  Array x = blends ? widen(n["X"]) : n["X"];
+  const DataType real = is_float(dtype) ? widened(dtype) : size_of(dtype) < 4 ? DataType::Float32 : kExact;
+  Array x = blends ? cast(n["X"], real) : n["X"];
   for (const AxisResize& spec : resizes) x = resize_axis(n, x, spec);
-  return cast(x, n["X"].dtype());
+  if (!blends || is_float(dtype)) return cast(x, dtype);
+  // ONNX Runtime truncates a linear blend, and rounds any other. The weights of equal neighbours may
+  // add up to just under 1, which must not cost them a whole step.
+  constexpr double kSlack = 1e-4;
+  const bool truncates = mode_of(n) == "linear" && !n.flag("antialias");
+  return cast(truncates ? x + where(less(x, 0), -kSlack, nn::full(n.builder(), {}, Scalar::from_double(real, kSlack))) : round(x), dtype);
 }
 
 }  // namespace

@@ -1,9 +1,12 @@
 // These operators sample images at computed positions. The other operators of detection models are
 // here too.
 
+#include <cmath>
+
 #include "graph/nn/indexing.h"
 #include "graph/nn/math.h"
 #include "graph/nn/movement.h"
+#include "graph/nn/ordering.h"
 #include "graph/nn/product.h"
 #include "graph/nn/reduction.h"
 #include "onnx/import/ops/table.h"
@@ -247,65 +250,31 @@ Array max_roi_pool(const Node& n) {
 
 // ---- NonMaxSuppression
 
-/// Gives the low corners and the high ones, each [..., 2].
-Arrays corners_of(const Node& n, const Array& boxes) {
+/// Gives each box as its low corner and then its high one.
+Array corners_of(const Node& n, const Array& boxes) {
   const Array first = slice(boxes, -1, 0, 2);
   const Array second = slice(boxes, -1, 2, 2);
-  if (n.flag("center_point_box")) return {first - second / 2, first + second / 2};
-  return {minimum(first, second), maximum(first, second)};
+  if (n.flag("center_point_box")) return nn::concat({first - second / 2, first + second / 2}, -1);
+  return nn::concat({minimum(first, second), maximum(first, second)}, -1);
 }
 
-/// Gives the intersection over union, which is 0 for boxes that do not meet.
-Array intersection_over_union(const Arrays& a, const Arrays& b) {
-  const auto area = [](const Array& low, const Array& high) {
-    const Array sides = maximum(high - low, 0);
-    return select(sides, -1, 0) * select(sides, -1, 1);
-  };
-  const Array shared = area(maximum(a[0], b[0]), minimum(a[1], b[1]));
-  return where(greater(shared, 0), shared / (area(a[0], a[1]) + area(b[0], b[1]) - shared), 0);
-}
-
-/// Each iteration keeps the best box that is left in every class, and drops those that it covers.
 Array non_max_suppression(const Node& n) {
-  ir::Builder& builder = n.builder();
   const auto is_given = [&](std::string_view input) {
     return n.has_input(input) && product(n[input].shape()) != 0;
   };
+  const auto threshold = [&](std::string_view input, double otherwise) {
+    return is_given(input) ? n.scalar_input(input)
+                           : nn::scalar(n.builder(), Scalar::from_double(DataType::Float32, otherwise));
+  };
   const Array scores = n.of_rank("scores", 3);
-  const Dims& shape = scores.shape();
-  const Array order = argsort(scores, 2, nn::Order::Descending);
-  const Array sample = coordinate(builder, shape, 0);
-  const Array boxes = gather(reshape(n["boxes"], {shape[0], shape[2], 4}), {sample, order});
-  const Array most = is_given("max_output_boxes_per_class")
-                         ? n.scalar_input("max_output_boxes_per_class")
-                         : nn::scalar(builder, 0);
-  const nn::Operand limit =
-      is_given("iou_threshold") ? nn::Operand(n.scalar_input("iou_threshold")) : nn::Operand(0);
-
-  const Array none = nn::full(builder, shape, Scalar::from_int(DataType::Bool, 0));
-  const Array candidates = is_given("score_threshold") ? greater(take_along_axis(scores, order, 2),
-                                                                 n.scalar_input("score_threshold"))
-                                                       : ~none;
-  const auto test = [&](const ir::Values& params) {
-    const Arrays state = nn::arrays_of(builder, params);
-    return ir::Values{(less(state[0], most) & reduce_all(ScalarOp::Or, state[1])).value()};
-  };
-  const auto iteration = [&](const ir::Values& params) {
-    const Arrays state = nn::arrays_of(builder, params);
-    const Array &left = state[1], &kept = state[2];
-    const Array place = nn::iota(builder, shape[2]);
-    const Array best = reduce(ScalarOp::Min, where(left, place, shape[2]), {2}, nn::Keep::Axes);
-    const Array box = gather(boxes, {sample, coordinate(builder, shape, 1), best});
-    const Array is_covered =
-        greater(intersection_over_union(corners_of(n, boxes), corners_of(n, box)), limit);
-    return nn::values_of(
-        {state[0] + 1, left & ~is_covered & less(best, place), kept | equal(best, place)});
-  };
-  const Array kept(builder, builder.loop(nn::values_of({nn::scalar(builder, 0), candidates, none}),
-                                         test, iteration)[2]);
-  const Array found = nonzero(kept);
+  const Array boxes = reshape(widen(n["boxes"]), {scores.extent(0), scores.extent(2), 4});
+  Dim most = is_given("max_output_boxes_per_class") ? n.dim("max_output_boxes_per_class") : 0;
+  most = most.as_constant() ? std::clamp<int64_t>(most.constant_term(), 0, kMaxExtent) : max(most, 0);
+  const Array kept = suppress(corners_of(n, boxes), scores, threshold("iou_threshold", 0),
+                              threshold("score_threshold", std::nan("")), most);
+  const Array found = nonzero(greater_equal(kept, 0));
   const Arrays places = map_each(sequence(0, 3), [&](int64_t i) { return select(found, 0, i); });
-  return nn::stack({places[0], places[1], gather(order, places)}, 1);
+  return nn::stack({places[0], places[1], gather(kept, places)}, 1);
 }
 
 }  // namespace

@@ -61,8 +61,13 @@ Array table_of_parts(const Node& n, int64_t axis, const Dim& size, bool keeps_ax
 
 Array split_to_sequence(const Node& n) {
   const int64_t axis = n["input"].axis(n.integer("axis", 0));
-  if (n.has_input("split") && n["split"].rank() > 0)
-    return list_of_parts(n, axis, n.dims("split"), true);
+  if (n.has_input("split") && n["split"].rank() > 0) {
+    const Dim count = n.of_rank("split", 1).extent(0);
+    if (count.as_constant().value_or(kMaxExtent) <= kLongestList) {
+      return list_of_parts(n, axis, n.dims("split"), true);
+    }
+    return split_into_table(n["input"], axis, cast(n["split"], DataType::Int64));
+  }
   const Dim given = n.has_input("split") ? n.dim("split") : 1;
   n.builder().require({at_most(1, given), "the parts' size is {}", {given}});
   const Dim size = max(given, 1);

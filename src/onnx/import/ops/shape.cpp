@@ -5,6 +5,7 @@
 #include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
+#include "onnx/import/branches.h"
 #include "onnx/import/ops/table.h"
 #include "onnx/import/sizes.h"
 #include "support/symbolic/length.h"
@@ -69,17 +70,23 @@ Array flatten_at(const Node& n) {
 Array squeeze_axes(const Node& n) {
   Ints axes = n.constants_or_attribute("axes");
   if (!axes.empty()) return squeeze(n["data"], axes);
-  for (const int64_t axis : sequence(0, n["data"].rank())) {
-    const Dim& extent = n["data"].extent(axis);
-    if (extent == 1) {
-      axes.push_back(axis);
-    } else if (!never(equal(extent, 1))) {
-      const std::string reason = "without axes, the result's rank would depend on a size";
-      if (!n.scope().context().dynamic_inputs.empty()) n.fail_without_sizes(reason);
-      n.builder().require({!equal(extent, 1), reason + " that is {}", {extent}});
+  Context& context = n.scope().context();
+  Array x = n["data"];
+  // Going from the last axis leaves the numbers of the others as they are.
+  for (auto axis = static_cast<int64_t>(x.rank()); axis-- > 0;) {
+    const Dim extent = n["data"].extent(axis);
+    if (never(equal(extent, 1))) continue;
+    if (extent != 1 && context.follows_from_inputs(extent) && !context.dynamic_inputs.empty()) {
+      n.fail_without_sizes("without axes, the result's rank would depend on a size");
     }
+    x = for_each_variant(context, {x}, [&](const Arrays& held) {
+      const auto without_axis = [&] { return Arrays{squeeze(held[0], {axis})}; };
+      if (extent == 1) return without_axis();
+      return either(context, equal(nn::scalar(n.builder(), extent), 1), without_axis,
+                    [&] { return held; }, Lengths::Merged);
+    })[0];
   }
-  return squeeze(n["data"], axes);
+  return x;
 }
 
 Array transpose_axes(const Node& n) {
@@ -116,7 +123,10 @@ Array slice_axes(const Node& n) {
     // Bounds are clamped only where that changes the elements, which keeps the size simple.
     Dim start = max(slice_bound(starts[i], extent), 0);
     if (step < 0) start = min(start, extent - 1);
-    const Dim end = slice_bound(ends[i], extent);
+    // ONNX Runtime reads the greatest integer as "to the end" in either direction, and exporters
+    // rely on that.
+    const bool is_endless = ends[i] == INT32_MAX || ends[i] == INT64_MAX;
+    const Dim end = is_endless && step < 0 ? -1 : slice_bound(ends[i], extent);
     const Dim distance = step > 0 ? min(end, extent) - start : start - max(end, -1);
     const Dim size = max(ceildiv(distance, std::abs(step)), 0);
     x = slice(x, axes[i], shortened(start, x.shape()), shortened(size, x.shape()), step);

@@ -1,10 +1,10 @@
-// Fourier transforms and their windows are computed in float64.
+// Fourier transforms, and the windows and filters that go with them.
 
 #include <numbers>
 
+#include "graph/nn/fourier.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
-#include "graph/nn/product.h"
 #include "onnx/import/ops/table.h"
 #include "onnx/tensor.h"
 
@@ -14,87 +14,33 @@ namespace {
 constexpr DataType kReal = DataType::Float64;
 constexpr double kTwoPi = 2 * std::numbers::pi;
 
-struct Complex {
-  Array real;
-  Array imaginary;
-
-  Complex each(const std::function<Array(const Array&)>& f) const {
-    return {f(real), f(imaginary)};
-  }
-};
-
-Complex times(const Complex& a, const Complex& b,
-              const std::function<Array(const Array&, const Array&)>& product) {
-  return {product(a.real, b.real) - product(a.imaginary, b.imaginary),
-          product(a.real, b.imaginary) + product(a.imaginary, b.real)};
-}
-
-/// Gives the matrix of exp(-2 pi i * row * column / period), from one table of the roots of unity.
-Complex roots(ir::Builder& builder, const Dims& shape, const Dim& period) {
-  const Array angles = cast(nn::iota(builder, period), kReal) * -kTwoPi / period;
-  const Array phase =
-      nn::coordinate(builder, shape, 0) * nn::coordinate(builder, shape, 1) % period;
-  return {gather(cos(angles), {phase}), gather(sin(angles), {phase})};
-}
-
-/// Gives the greatest factor of the length that is at most its square root, or 1 if the length is
-/// short or symbolic.
-int64_t split_factor(const Dim& length) {
-  constexpr int64_t kLongestDirect = 64;
-  const int64_t known = length.as_constant().value_or(0);
-  if (known > kMaxExtent) fail("a transform of {} points is too long", known);
-  int64_t factor = 1;
-  for (int64_t i = 2; known > kLongestDirect && i * i <= known; ++i) {
-    if (known % i == 0) factor = i;
-  }
-  return factor;
-}
-
-/// Computes the DFT along the last axis. A length with factors is split into two shorter
-/// transforms, as in the Cooley-Tukey FFT, and any other is a product with the DFT matrix.
-Complex transform(const Complex& x) {
-  ir::Builder& builder = x.real.builder();
-  const Dims shape = x.real.shape();
-  const Dim& length = shape.back();
-  const int64_t rows = split_factor(length);
-  if (rows == 1) {
-    return times(x, roots(builder, {length, length}, length),
-                 [](const Array& a, const Array& b) { return matmul(a, b); });
-  }
-  const Dim columns = floordiv(length, rows);
-  const Dim others = product(part(shape, 0, shape.size() - 1));
-  const auto swapped = [](const Array& y) { return move_axis(y, -1, -2); };
-  const Complex matrix =
-      x.each([&](const Array& y) { return reshape(y, {others, rows, columns}); });
-  const Complex twiddled =
-      times(transform(matrix.each(swapped)).each(swapped), roots(builder, {rows, columns}, length),
-            [](const Array& a, const Array& b) { return a * b; });
-  return transform(twiddled).each([&](const Array& y) { return reshape(swapped(y), shape); });
-}
-
-/// Reads a last axis of one or two elements as real and imaginary parts.
-Complex complex_of(const Array& x) {
+/// Moves a last axis of one or two elements to the front, as the real and imaginary parts.
+Array complex_of(const Array& x) {
   const Dim& parts = x.extent(-1);
   x.builder().require({in_range(parts - 1, 2), "a complex number cannot have {} parts", {parts}});
-  const Array pairs = pad(cast(x, kReal), -1, 0, 2 - parts, nn::scalar(x.builder(), 0, kReal));
-  return {select(pairs, -1, 0), select(pairs, -1, 1)};
+  const Array wide = widen(move_axis(x, -1, 0));
+  return pad(wide, 0, 0, 2 - parts, nn::scalar(x.builder(), 0, wide.dtype()));
 }
 
-/// Cuts off the last axis, or pads it with zeros.
-Complex with_length(const Complex& x, const Dim& length) {
-  return x.each([&](const Array& y) {
-    return pad(y, -1, 0, length - y.extent(-1), nn::scalar(y.builder(), 0, kReal));
-  });
+/// Applies a transform of matrices to a complex array of the shape [2, length, ...].
+Array transformed(const Array& z, Array (*transform)(const Array&)) {
+  return reshape(transform(reshape(z, {2, z.extent(1), product(part(z.shape(), 2))})), z.shape());
+}
+
+/// Cuts off such an array, or pads it with zeros.
+Array with_length(const Array& z, const Dim& length) {
+  return pad(z, 1, 0, length - z.extent(1), nn::scalar(z.builder(), 0, z.dtype()));
 }
 
 Dim half_of(const Dim& length) { return floordiv(length, 2) + 1; }
 
 /// Gives the whole spectrum of a real signal from its first half.
-Complex mirrored(const Complex& half, const Dim& length) {
-  const Array place = nn::iota(half.real.builder(), length);
-  const Complex whole =
-      half.each([&](const Array& y) { return take(y, minimum(place, length - place), -1); });
-  return {whole.real, where(less(place, half_of(length)), whole.imaginary, -whole.imaginary)};
+Array mirrored(const Array& half, const Dim& length) {
+  const Array place = nn::iota(half.builder(), length);
+  const Array whole = take(half, minimum(place, length - place), 1);
+  const Array is_imaginary = equal(nn::coordinate(half.builder(), whole.shape(), 0), 1);
+  return where(is_imaginary & greater_equal(along(place, 1, whole.rank()), half_of(length)), -whole,
+               whole);
 }
 
 Array discrete_fourier_transform(const Node& n) {
@@ -108,25 +54,15 @@ Array discrete_fourier_transform(const Node& n) {
   const Dim length = n.has_input("dft_length") ? n.dim("dft_length")
                                                : (is_inverse && is_half ? 2 * extent - 2 : extent);
 
-  const Complex x =
-      complex_of(n["input"]).each([&](const Array& y) { return move_axis(y, axis, -1); });
-  Arrays parts;
-  if (is_inverse) {
-    // The inverse is the forward transform with the real and imaginary parts swapped.
-    const Complex whole = is_half ? mirrored(x, length) : with_length(x, length);
-    const Complex y = transform({whole.imaginary, whole.real});
-    parts.push_back(y.imaginary / length);
-    if (!is_half) parts.push_back(y.real / length);
-  } else {
-    const Complex y =
-        with_length(transform(with_length(x, length)), is_half ? half_of(length) : length);
-    parts = {y.real, y.imaginary};
-  }
-  return cast(move_axis(nn::stack(parts, -1), -2, axis), n["input"].dtype());
+  Array z = complex_of(move_axis(n["input"], axis, 0));
+  z = is_inverse && is_half ? mirrored(z, length) : with_length(z, length);
+  z = transformed(z, is_inverse ? nn::inverse_fourier_transform : nn::fourier_transform);
+  if (is_half) z = is_inverse ? slice(z, 0, 0, 1) : with_length(z, half_of(length));
+  return cast(move_axis(move_axis(z, 0, -1), 0, axis), n["input"].dtype());
 }
 
 Array short_time_fourier_transform(const Node& n) {
-  const Complex signal =
+  const Array signal =
       complex_of(n["signal"].rank() == 2 ? unsqueeze(n["signal"], {2}) : n.of_rank("signal", 3));
   const Dim step = n.dim("frame_step");
   const Dim& samples = n["signal"].extent(1);
@@ -136,15 +72,15 @@ Array short_time_fourier_transform(const Node& n) {
   n.builder().require({at_most(1, step) & at_most(length, samples),
                        "frames of {} and steps of {} do not fit a signal of {}",
                        {length, step, samples}});
-  const Dims frames{floordiv(samples - length, max(step, 1)) + 1, length};
+  const Dims frames{length, floordiv(samples - length, max(step, 1)) + 1};
   const Array places =
-      nn::coordinate(n.builder(), frames, 0) * step + nn::coordinate(n.builder(), frames, 1);
-  const Complex spectra = transform(signal.each([&](const Array& x) {
-    const Array framed = take(x, places, 1);
-    return n.has_input("window") ? framed * reshape(cast(n["window"], kReal), {length}) : framed;
-  }));
-  const Complex y = with_length(spectra, n.flag("onesided", true) ? half_of(length) : length);
-  return cast(nn::stack({y.real, y.imaginary}, -1), n["signal"].dtype());
+      nn::coordinate(n.builder(), frames, 0) + nn::coordinate(n.builder(), frames, 1) * step;
+  // This is [2, length, batch, frames].
+  Array z = move_axis(take(signal, places, 2), 2, 1);
+  if (n.has_input("window")) z = z * reshape(cast(n["window"], z.dtype()), {length, 1, 1});
+  z = transformed(z, nn::fourier_transform);
+  if (n.flag("onesided", true)) z = with_length(z, half_of(length));
+  return cast(transpose(z, {2, 3, 1, 0}), n["signal"].dtype());
 }
 
 DataType output_type(const Node& n) { return to_data_type(n.integer("output_datatype", 1)); }

@@ -11,14 +11,14 @@ void expect_understood(std::string_view name, const proto::Attribute& value,
   const std::string listed = fmt::format(" {} consumed_inputs ", understood);
   const auto lists = [&](const std::string& text) { return listed.find(text) != listed.npos; };
   if (lists(fmt::format(" {} ", name))) return;
-  if (!lists(fmt::format(" {}=", name))) fail("the attribute '{}' is not supported", name);
+  if (!lists(fmt::format(" {}=", name))) refuse("the attribute '{}' is not supported", name);
   const std::string text =
       std::visit(Overloaded{[](int64_t number) { return std::to_string(number); },
                             [](double number) { return fmt::format("{}", number); },
                             [](std::string_view word) { return std::string(word); },
                             [](const auto&) { return std::string("..."); }},
                  value);
-  if (!lists(fmt::format(" {}={} ", name, text))) fail("{}={} is not supported", name, text);
+  if (!lists(fmt::format(" {}={} ", name, text))) refuse("{}={} is not supported", name, text);
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ Arrays Operator::apply(const Node& node) const {
   for (const std::string_view tensor : node.message().inputs) {
     const SmallType* small = tensor.empty() ? nullptr : node.scope().find(tensor).small;
     if (small != nullptr && trait != Trait::Moves && trait != Trait::SmallTypes) {
-      fail("it does not apply to {}", small->name);
+      refuse("it does not apply to {}", small->name);
     }
   }
   for (size_t i = 0; trait == Trait::Moves && i < node.output_count(); ++i) {
@@ -53,6 +53,7 @@ const Operator* find_operator(const proto::Node& node) {
                                     indexing_operators(),
                                     microsoft_attention_operators(),
                                     microsoft_operators(),
+ microsoft_quantized_operators(),
                                     normalization_operators(),
                                     product_operators(),
                                     quantization_operators(),

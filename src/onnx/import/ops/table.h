@@ -69,6 +69,7 @@ Operators generator_operators();
 Operators indexing_operators();
 Operators microsoft_attention_operators();
 Operators microsoft_operators();
+Operators microsoft_quantized_operators();
 Operators normalization_operators();
 Operators product_operators();
 Operators quantization_operators();

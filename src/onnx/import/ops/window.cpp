@@ -11,11 +11,6 @@
 namespace minitvm::onnx {
 namespace {
 
-Ints spatial_axes(const Array& x) {
-  if (x.rank() < 2) fail("{} has no batch and channel axes", to_string(x.type()));
-  return sequence(2, x.rank());
-}
-
 Ints per_axis(const Node& n, std::string_view name, size_t count, int64_t least) {
   Ints values = n.integers(name, Ints(count, least));
   if (values.size() != count) fail("'{}' has {} values, not {}", name, values.size(), count);
@@ -72,12 +67,6 @@ Array transposed_convolution(const Node& n) {
   return conv_transpose(n["X"], n["W"], n.optional_input("B"), sliding, n.integer("group", 1));
 }
 
-nn::Pooling pooling_of(const Node& n) {
-  const Ints& sizes = n.get<Ints>("kernel_shape");
-  return {sizes, sliding_of(n, n["X"], to_dims(sizes)),
-          n.flag("ceil_mode") && !auto_pad(n).starts_with("SAME")};
-}
-
 /// Converts row-major positions to ones in which the order of the spatial axes is reversed.
 Array column_major(const Array& positions, const Dims& shape) {
   const Dim plane = product(part(shape, 2));
@@ -90,9 +79,9 @@ Array column_major(const Array& positions, const Dims& shape) {
 }
 
 Arrays max_pooling(const Node& n) {
-  const Array result = max_pool(n["X"], pooling_of(n));
+  const Array result = max_pool(n["X"], pooling_of(n, n["X"]));
   if (!n.wants_output(1)) return {result};
-  const Array positions = max_pool_positions(n["X"], pooling_of(n));
+  const Array positions = max_pool_positions(n["X"], pooling_of(n, n["X"]));
   return {result, n.flag("storage_order") ? column_major(positions, n["X"].shape()) : positions};
 }
 
@@ -102,7 +91,7 @@ Array lp_norm(const Node& n, const std::function<Array(const Array&)>& add_up) {
 }
 
 Array lp_pooling(const Node& n) {
-  return lp_norm(n, [&](const Array& x) { return sum_pool(x, pooling_of(n)); });
+  return lp_norm(n, [&](const Array& x) { return sum_pool(x, pooling_of(n, n["X"])); });
 }
 
 Array global_lp_pooling(const Node& n) {
@@ -150,6 +139,17 @@ Array columns_to_image(const Node& n) {
 
 }  // namespace
 
+Ints spatial_axes(const Array& x) {
+  if (x.rank() < 2) fail("{} has no batch and channel axes", to_string(x.type()));
+  return sequence(2, x.rank());
+}
+
+nn::Pooling pooling_of(const Node& n, const Array& x) {
+  const Ints& sizes = n.get<Ints>("kernel_shape");
+  return {sizes, sliding_of(n, x, to_dims(sizes)),
+          n.flag("ceil_mode") && !auto_pad(n).starts_with("SAME")};
+}
+
 nn::Sliding sliding_of(const Node& n, const Array& x, const Dims& window) {
   nn::Sliding sliding = given_sliding(n, x, window);
   for (size_t i = 0; auto_pad(n).starts_with("SAME") && i < window.size(); ++i) {
@@ -172,7 +172,7 @@ Operators window_operators() {
       {"AveragePool", "X",
        "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
        [](const Node& n) {
-         return average_pool(n["X"], pooling_of(n), n.flag("count_include_pad"));
+         return average_pool(n["X"], pooling_of(n, n["X"]), n.flag("count_include_pad"));
        }},
       {"Col2Im", "input image_shape block_shape", "dilations pads strides", columns_to_image},
       {"Conv", "X W B", "auto_pad dilations group kernel_shape pads strides",

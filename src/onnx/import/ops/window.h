@@ -12,6 +12,8 @@ nn::Array convolve(const Node& n, const nn::Array& x, const nn::Array& filter,
                    const std::optional<nn::Array>& bias,
                    std::optional<DataType> accumulator = std::nullopt);
 
+Ints spatial_axes(const nn::Array& x);
+nn::Pooling pooling_of(const Node& n, const nn::Array& x);
 nn::Sliding sliding_of(const Node& n, const nn::Array& x, const Dims& window);
 
 nn::Array gemm(const Node& n);

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "graph/nn/array.h"
+
+namespace minitvm::nn {
+
+/// Gives the discrete Fourier transform of each column of a complex matrix. That is [2, length,
+/// columns], with the real parts before the imaginary ones. It takes O(n log n) time at every
+/// length, even one that is known only at run time.
+Array fourier_transform(const Array& z);
+/// Undoes `fourier_transform`, and so divides by the length.
+Array inverse_fourier_transform(const Array& z);
+
+}  // namespace minitvm::nn

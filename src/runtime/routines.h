@@ -1,0 +1,40 @@
+/* A routine is an algorithm whose steps depend on its data, so that no loop nest can express it.
+   It is launched as a nest is. The structs give the order of its arguments. */
+#pragma once
+
+#include <stdint.h>
+
+typedef enum { MT_SORT_FLOAT32, MT_SORT_FLOAT64, MT_SORT_INT32, MT_SORT_INT64, MT_SORT_UINT64 } mt_sort_type;
+
+/* mt_sort finds the positions of the first `count` elements of each row, once that is sorted. A
+   task is a row. It needs scratch for twice min(length, 2 * count) items. */
+typedef struct mt_sort_arguments {
+  const void* rows;
+  int64_t* positions;
+  int64_t length;
+  int64_t count;
+  int64_t type;
+  int64_t is_descending;
+} mt_sort_arguments;
+enum { MT_SORT_ITEM_BYTES = 16 };
+
+/* mt_true_positions lists the places of a mask's `count` true elements, in one task. */
+typedef struct mt_true_positions_arguments {
+  const uint8_t* mask;
+  int64_t* positions;
+  int64_t length;
+  int64_t count;
+} mt_true_positions_arguments;
+
+/* mt_suppress is non-maximum suppression, as graph/nn/ordering.h defines it. A task is one class of
+   one sample. It needs scratch for two items a box, and five floats for each that may be kept. */
+typedef struct mt_suppress_arguments {
+  const float* corners;
+  const float* scores;
+  const float* most_overlap;
+  const float* least_score;
+  int64_t* kept;
+  int64_t classes;
+  int64_t boxes;
+  int64_t most;
+} mt_suppress_arguments;
