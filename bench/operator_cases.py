@@ -111,7 +111,9 @@ each(
     "Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mul Sub Sum",
     lambda op, s: node(op, tokens(s), tokens(s)),
 )
-each("Add Mul Div Mod", lambda op, s: node(op, *(ints(99, 128 * s, 768) + 1 for _ in "ab")), "int64")
+each(
+    "Add Mul Div Mod", lambda op, s: node(op, *(ints(99, 128 * s, 768) + 1 for _ in "ab")), "int64"
+)
 each("And Or Xor", lambda op, s: node(op, tokens(s) > 0, tokens(s) > 0))
 each("BitwiseAnd BitwiseOr BitwiseXor", lambda op, s: node(op, *(bytes_of(128 * s, 768),) * 2))
 add(
@@ -151,7 +153,12 @@ add(
     lambda s: node("NonZero", f(128 * s, 768) > 1),
     lambda s: node("Compress", f(8400 * s, 84), f(8400 * s) > 1, axis=0),
     lambda s: node(
-        "NonMaxSuppression", boxes(8400 * s, 999, 50)[None], u(1, 80, 8400 * s) ** 400, [100], [0.5], [0.25]
+        "NonMaxSuppression",
+        boxes(8400 * s, 999, 50)[None],
+        u(1, 80, 8400 * s) ** 400,
+        [100],
+        [0.5],
+        [0.25],
     ),
     ArgMax_of_channels=lambda s: node("ArgMax", image(s, 21, 128), axis=1),
     CumSum_of_a_vector=lambda s: node("CumSum", u(50000 * s), 0),
@@ -168,19 +175,27 @@ add(
 # ---- Products, convolutions and pooling
 WINDOW = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
 each("AveragePool LpPool MaxPool", lambda op, s: node(op, image(s), **WINDOW))
-each("GlobalAveragePool GlobalLpPool GlobalMaxPool", lambda op, s: node(op, image(s, 1024, 7), version=21))
+each(
+    "GlobalAveragePool GlobalLpPool GlobalMaxPool",
+    lambda op, s: node(op, image(s, 1024, 7), version=21),
+)
 add(
     lambda s: node("Det", f(1000 * s, 4, 4)),
     lambda s: node("Einsum", f(s, 12, 128, 64), f(s, 12, 128, 64), equation="bhid,bhjd->bhij"),
     lambda s: node("Gemm", f(16 * s, 768), w(1000, 768), w(1000), transB=1),
     lambda s: node("MatMul", tokens(s), w(768, 768)),
     lambda s: node("Conv", image(s), w(64, 64, 3, 3), pads=[1] * 4),
-    lambda s: node("ConvTranspose", image(s, 64, 28), w(64, 32, 4, 4), strides=[2, 2], pads=[1] * 4),
+    lambda s: node(
+        "ConvTranspose", image(s, 64, 28), w(64, 32, 4, 4), strides=[2, 2], pads=[1] * 4
+    ),
     lambda s: node("Col2Im", f(s, 32 * 9, 32 * 32), [32, 32], [3, 3], pads=[1] * 4),
     lambda s: node("DeformConv", image(s, 64, 28), w(64, 64, 3, 3), image(s, 18, 28), pads=[1] * 4),
     lambda s: node(
-        "MaxUnpool", image(s, 64, 28), 4 * np.arange(s * 64 * 784).reshape(s, 64, 28, 28),
-        kernel_shape=[2, 2], strides=[2, 2],
+        "MaxUnpool",
+        image(s, 64, 28),
+        4 * np.arange(s * 64 * 784).reshape(s, 64, 28, 28),
+        kernel_shape=[2, 2],
+        strides=[2, 2],
     ),
     lambda s: node(f"{MS}FusedConv", image(s), w(64, 64, 1, 1), activation="Relu"),
     lambda s: node(f"{MS}FusedGemm", f(16 * s, 768), w(768, 768), w(768), activation="Relu"),
@@ -213,8 +228,15 @@ add(
     lambda s: node(f"{MS}SkipLayerNormalization", tokens(s), tokens(s), w(768), w(768)),
     lambda s: node(f"{MS}SkipSimplifiedLayerNormalization", tokens(s), tokens(s), w(768)),
     lambda s: node(
-        f"{MS}EmbedLayerNormalization", ints(999, s, 128, dtype=np.int32), None, w(999, 768),
-        w(128, 768), None, w(768), w(768), outputs=2,
+        f"{MS}EmbedLayerNormalization",
+        ints(999, s, 128, dtype=np.int32),
+        None,
+        w(999, 768),
+        w(128, 768),
+        None,
+        w(768),
+        w(768),
+        outputs=2,
     ),
 )
 
@@ -242,7 +264,11 @@ add(
     lambda s: node("OneHot", ints(1000, 128 * s), 1000, [0.0, 1.0]),
     lambda s: node("ReverseSequence", f(128, 4 * s, 256), ints(128, 4 * s) + 1),
     lambda s: node(
-        "ScatterElements", f(1000 * s, 64), ints(1000, 2000 * s, 64), f(2000 * s, 64), reduction="add"
+        "ScatterElements",
+        f(1000 * s, 64),
+        ints(1000, 2000 * s, 64),
+        f(2000 * s, 64),
+        reduction="add",
     ),
     lambda s: node("ScatterND", f(2000 * s, 64), 2 * np.arange(1000 * s)[:, None], f(1000 * s, 64)),
     lambda s: node("TensorScatter", f(s, 8, 256, 64), f(s, 8, 16, 64), ints(99, s), version=24),
@@ -257,21 +283,28 @@ add(
 
 # ---- Resizing, detection and signals
 TWICE = [1.0, 1.0, 2.0, 2.0]
-each(
-    "BlackmanWindow HammingWindow HannWindow", lambda op, s: node(op, np.array(4096 * s))
-)
+each("BlackmanWindow HammingWindow HannWindow", lambda op, s: node(op, np.array(4096 * s)))
 add(
     lambda s: node("AffineGrid", f(1, 2, 3), [1, 3, 128 * s, 128]),
     lambda s: node("GridSample", image(s, 32), u(s, 56, 56, 2) * 2 - 1),
     lambda s: node("Resize", image(s, 64, 28), None, TWICE, mode="linear"),
     lambda s: node("Upsample", image(s, 64, 28), TWICE, version=9),
     lambda s: node(
-        "RoiAlign", image(1, 256, 64), boxes(20 * s, 45, 12), ints(1, 20 * s),
-        output_height=7, output_width=7, sampling_ratio=2,
+        "RoiAlign",
+        image(1, 256, 64),
+        boxes(20 * s, 45, 12),
+        ints(1, 20 * s),
+        output_height=7,
+        output_width=7,
+        version=21,
+        sampling_ratio=2,
     ),
     lambda s: node(
-        "MaxRoiPool", image(1, 256, 64), np.pad(boxes(20 * s, 45, 12), [(0, 0), (1, 0)]),
-        pooled_shape=[7, 7], version=21,
+        "MaxRoiPool",
+        image(1, 256, 64),
+        np.pad(boxes(20 * s, 45, 12), [(0, 0), (1, 0)]),
+        pooled_shape=[7, 7],
+        version=21,
     ),
     lambda s: node("DFT", f(100 * s, 512, 1), onesided=1),
     lambda s: node("STFT", f(1, 16000 * s, 1), 160, k(np.hanning(400)), 400),
@@ -287,15 +320,29 @@ add(
         "Resize", f(s, 3, 480, 640), None, None, [224, 224], axes=[2, 3], mode="linear", antialias=1
     ),
     RoiAlign_adaptive=lambda s: node(
-        "RoiAlign", image(1, 256, 64), boxes(20 * s, 45, 12), ints(1, 20 * s),
-        output_height=7, output_width=7,
+        "RoiAlign",
+        image(1, 256, 64),
+        boxes(20 * s, 45, 12),
+        ints(1, 20 * s),
+        output_height=7,
+        output_width=7,
+        version=21,
     ),
 )
 
 # ---- Attention, recurrence, loops and sequences
-each("RNN", lambda op, s: node(op, f(32 * s, 1, 256), w(1, 256, 256), w(1, 256, 256), hidden_size=256))
-each("GRU", lambda op, s: node(op, f(32 * s, 1, 256), w(1, 768, 256), w(1, 768, 256), hidden_size=256))
-each("LSTM", lambda op, s: node(op, f(32 * s, 1, 256), w(1, 1024, 256), w(1, 1024, 256), hidden_size=256))
+each(
+    "RNN",
+    lambda op, s: node(op, f(32 * s, 1, 256), w(1, 256, 256), w(1, 256, 256), hidden_size=256),
+)
+each(
+    "GRU",
+    lambda op, s: node(op, f(32 * s, 1, 256), w(1, 768, 256), w(1, 768, 256), hidden_size=256),
+)
+each(
+    "LSTM",
+    lambda op, s: node(op, f(32 * s, 1, 256), w(1, 1024, 256), w(1, 1024, 256), hidden_size=256),
+)
 STEP = "g (float[256] a, float[256] x) => (float[256] b, float[256] y) { b = Add(a, x) y = Neg(b) }"
 TURN = """g (int64 i, bool c, float[256] a) => (bool d, float[256] b, float[256] y) {
     d = Identity(c) b = Tanh(a) y = Neg(b) }"""
@@ -304,8 +351,17 @@ add(
     lambda s: node("RotaryEmbedding", f(s, 12, 128, 64), f(s, 128, 32), f(s, 128, 32)),
     lambda s: node(f"{MS}MultiHeadAttention", *(f(s, 128, 768) for _ in "qkv"), num_heads=12),
     lambda s: node(
-        f"{MS}GroupQueryAttention", f(s, 128, 768), f(s, 128, 256), f(s, 128, 256), None, None,
-        np.full(s, 127, np.int32), k(128, np.int32), num_heads=12, kv_num_heads=4, outputs=3,
+        f"{MS}GroupQueryAttention",
+        f(s, 128, 768),
+        f(s, 128, 256),
+        f(s, 128, 256),
+        None,
+        None,
+        np.full(s, 127, np.int32),
+        k(128, np.int32),
+        num_heads=12,
+        kv_num_heads=4,
+        outputs=3,
     ),
     lambda s: node("Scan", f(256), f(100 * s, 256), body=graph(STEP), num_scan_inputs=1, outputs=2),
     lambda s: node("Loop", np.array(100 * s), True, f(256), body=graph(TURN), outputs=2),
@@ -316,7 +372,10 @@ add(
 )
 
 # ---- Random numbers and losses
-each("Bernoulli RandomNormalLike RandomUniformLike", lambda op, s: node(op, u(128 * s, 768), version=21))
+each(
+    "Bernoulli RandomNormalLike RandomUniformLike",
+    lambda op, s: node(op, u(128 * s, 768), version=21),
+)
 each("RandomNormal RandomUniform", lambda op, s: node(op, shape=[128 * s, 768], version=21))
 each(
     "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
@@ -325,7 +384,9 @@ each(
 add(lambda s: node("Multinomial", f(s, 32000), sample_size=4, version=21))
 
 # ---- Quantization
-each(f"{MS}QLinearAdd {MS}QLinearMul", lambda op, s: node(op, *(bytes_of(s, 64, 56, 56), *Q) * 2, *Q))
+each(
+    f"{MS}QLinearAdd {MS}QLinearMul", lambda op, s: node(op, *(bytes_of(s, 64, 56, 56), *Q) * 2, *Q)
+)
 each(
     f"{MS}QLinearSigmoid {MS}QLinearLeakyRelu {MS}QLinearGlobalAveragePool",
     lambda op, s: node(op, bytes_of(s, 64, 56, 56), *Q, *Q),
@@ -340,19 +401,45 @@ add(
     lambda s: node("QLinearConv", bytes_of(s, 64, 28, 28), *Q, signed(64, 64, 3, 3), *QW, *Q),
     lambda s: node(f"{MS}QGemm", bytes_of(16 * s, 768), *Q, signed(768, 768), *QW, None, *Q),
     lambda s: node(f"{MS}QLinearAveragePool", bytes_of(s, 64, 56, 56), *Q, *Q, **WINDOW),
-    lambda s: node(f"{MS}QLinearSoftmax", bytes_of(128 * s, 768), *Q, 1 / 256, k(0, np.uint8), axis=-1, opset=13),
+    lambda s: node(
+        f"{MS}QLinearSoftmax",
+        bytes_of(128 * s, 768),
+        *Q,
+        1 / 256,
+        k(0, np.uint8),
+        axis=-1,
+        opset=13,
+    ),
     lambda s: node(f"{MS}QLinearConcat", 0.1, Q[1], *(bytes_of(s, 64, 56, 56), *Q) * 2, axis=1),
     lambda s: node(f"{MS}DynamicQuantizeMatMul", tokens(s), signed(768, 768), *QW),
-    lambda s: node(f"{MS}MatMulIntegerToFloat", bytes_of(128 * s, 768), signed(768, 768), Q[0], QW[0], Q[1]),
     lambda s: node(
-        f"{MS}DynamicQuantizeLSTM", f(32 * s, 1, 256), signed(1, 256, 1024), signed(1, 256, 1024),
-        *[None] * 5, *([0.001], k([0], np.int8)) * 2, hidden_size=256,
+        f"{MS}MatMulIntegerToFloat", bytes_of(128 * s, 768), signed(768, 768), Q[0], QW[0], Q[1]
     ),
     lambda s: node(
-        f"{MS}MatMulNBits", f(4 * s, 1024), k(bytes_of(1024, 32, 16)), w(1024, 32),
-        K=1024, N=1024, bits=4, block_size=32, accuracy_level=4,
+        f"{MS}DynamicQuantizeLSTM",
+        f(32 * s, 1, 256),
+        signed(1, 256, 1024),
+        signed(1, 256, 1024),
+        *[None] * 5,
+        *([0.001], k([0], np.int8)) * 2,
+        hidden_size=256,
     ),
     lambda s: node(
-        f"{MS}GatherBlockQuantized", k(bytes_of(9999, 384)), ints(9999, 128 * s), w(9999, 24), block_size=32
+        f"{MS}MatMulNBits",
+        f(4 * s, 1024),
+        k(bytes_of(1024, 32, 16)),
+        w(1024, 32),
+        K=1024,
+        N=1024,
+        bits=4,
+        block_size=32,
+        accuracy_level=4,
+    ),
+    lambda s: node(
+        f"{MS}GatherBlockQuantized",
+        k(bytes_of(9999, 384)),
+        ints(9999, 128 * s),
+        w(9999, 24),
+        block_size=32,
     ),
 )

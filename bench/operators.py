@@ -113,12 +113,16 @@ def summary(results: dict[str, list[Timing]]) -> str:
         [name, *(f"{timing.speedup:.2f}x" for timing in results[name])]
         for name in sorted(results, key=least)[:12]
     ]
-    return report.table(["Speed-up over ONNX Runtime", "At a realistic size", "At ten times that"], rows)
+    return report.table(
+        ["Speed-up over ONNX Runtime", "At a realistic size", "At ten times that"], rows
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", metavar="PATTERN", help="then the page is not rewritten")
+    parser.add_argument(
+        "--only", default="", metavar="PATTERN", help="then the page is not rewritten"
+    )
     parser.add_argument("--threads", type=int, default=1, choices=[1, 2])
     parser.add_argument("--rounds", type=int, default=5, metavar="N")
     given = parser.parse_args()

@@ -30,6 +30,8 @@
 #include "report/text.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
+#include "support/io/file.h"
+#include "support/io/file_kind.h"
 
 namespace minitvm::python {
 namespace {
@@ -84,7 +86,10 @@ Graph without_default(const Graph& graph, const std::string& name) {
   for (ir::Input& input : module.inputs) {
     if (input.name == name) input = {name};
   }
-  return graph_of(std::move(module), onnx_source_of(graph));
+  const Graph changed = graph_of(std::move(module), onnx_source_of(graph));
+  if (!fallback_of(graph)) return changed;
+  return with_fallback(
+      changed, [fallback = fallback_of(graph), name] { return without_default(fallback(), name); });
 }
 
 void bind_graph(nb::module_& module) {
@@ -152,13 +157,16 @@ void bind_executable(nb::module_& module) {
              nb::call_guard<Interruptible>());
   module.def("digests", &digests, WithoutGil());
   module.def("load_library", &load_library, WithoutGil());
+  module.def("is_library", [](const std::filesystem::path& path) {
+    return io::looks_like_library(io::MappedFile(path).text());
+  });
   module.def(
       "inspect",
       [](const Graph& graph, const std::string& stage, const CompileOptions& options,
-         const StateOptions& state) {
+         const StateOptions& state, const std::string& name) {
         if (stage != "html") return inspect(graph, parse_stage(stage), options, state);
         if (keeps_state(state)) fail("the stage 'html' shows a model without state");
-        return inspect_html(graph, options);
+        return inspect_html(graph, options, {}, name);
       },
       nb::call_guard<Interruptible>());
 }

@@ -27,6 +27,16 @@ using namespace precision;
 
 using Path = std::filesystem::path;
 
+/// Whether the value is a list of arrays whose shapes differ.
+bool is_ragged(nb::handle value) {
+  if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) return false;
+  const nb::object shape_of = nb::module_::import_("numpy").attr("shape");
+  return std::ranges::any_of(sequence(0, nb::len(value)), [&](int64_t i) {
+    return shape_of(value[i]).not_equal(shape_of(value[0]));
+  });
+}
+
+/// Samples of different shapes go by the names that they have in a file.
 NamedTensors to_data_set(nb::handle arrays, const std::vector<std::string>& needed) {
   if (!nb::hasattr(arrays, "keys")) return to_named_tensors(arrays);  // This throws a clear error.
   NamedTensors tensors;
@@ -35,7 +45,13 @@ NamedTensors to_data_set(nb::handle arrays, const std::vector<std::string>& need
     const bool is_needed = nb::try_cast(key, name) && contains(needed, name);
     try {
       nb::dict entry;
-      entry[key] = arrays[key];
+      const nb::object value = arrays[key];
+      if (is_needed && is_ragged(value)) {
+        for (size_t i = 0; i < nb::len(value); ++i)
+          entry[fmt::format("{}/{}", name, i).c_str()] = value[i];
+      } else {
+        entry[key] = value;
+      }
       tensors.merge(to_named_tensors(entry));
     } catch (const Error&) {
       if (is_needed) throw;

@@ -47,8 +47,9 @@ BenchResult bench(const Executable& executable, const BenchOptions& options = {}
 
 /// Returns a self-contained page with the graph of fused kernels, each one's schedule and time, a
 /// roofline and the memory plan. The model is compiled for the shapes of its inputs, which are
-/// generated as above where they are not given.
+/// generated as above where they are not given. `name` is the title, by default that of the
+/// ONNX graph.
 std::string inspect_html(const Graph& graph, const CompileOptions& options = {},
-                         const NamedTensors& inputs = {});
+                         const NamedTensors& inputs = {}, const std::string& name = "");
 
 }  // namespace minitvm

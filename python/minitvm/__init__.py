@@ -35,18 +35,19 @@ from minitvm._core import (
     __version__,
 )
 from minitvm._core.training import Epoch, History, Metrics
-from minitvm._onnx.session import (
+from minitvm._onnx.options import (
     ExecutionMode,
     GraphOptimizationLevel,
-    InferenceSession,
-    ModelMetadata,
-    NodeArg,
     RunOptions,
     SessionOptions,
     get_available_providers,
     get_device,
     set_default_logger_severity,
 )
+from minitvm._onnx.ports import NodeArg
+from minitvm._onnx.session import InferenceSession, ModelMetadata
+from minitvm._onnx.stand_in import install_as_onnxruntime
+from minitvm._onnx.values import IOBinding, OrtValue
 from minitvm._ops.arrays import (
     all,
     any,
@@ -186,6 +187,7 @@ __all__ = [
     "Graph",
     "GraphOptimizationLevel",
     "History",
+    "IOBinding",
     "InferenceSession",
     "Jitted",
     "KernelProfile",
@@ -193,6 +195,7 @@ __all__ = [
     "Metrics",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "OutputCheck",
     "RunOptions",
     "SessionOptions",
@@ -268,6 +271,7 @@ __all__ = [
     "hvp",
     "import_records",
     "inspect",
+    "install_as_onnxruntime",
     "invert",
     "isfinite",
     "isnan",

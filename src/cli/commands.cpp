@@ -209,7 +209,9 @@ Outcome inspect_command(const Arguments& arguments) {
   if (arguments.html) {
     if (keeps_state(arguments.state)) fail("--html shows a model without state; use --stage");
     const NamedTensors inputs = read_inputs(arguments, graph.inputs());
-    const auto page = [&] { return inspect_html(graph, options, inputs); };
+    const auto page = [&] {
+      return inspect_html(graph, options, inputs, arguments.model.filename());
+    };
     io::write_atomically(*arguments.html, timed(arguments, "inspected", page));
     say(arguments, "wrote " + *arguments.html);
   } else {

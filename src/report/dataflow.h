@@ -14,6 +14,7 @@ namespace minitvm::report {
 struct SiteFlow {
   /// The sites whose results it reads.
   std::vector<size_t> sources;
+  /// This is null for a routine of the runtime.
   kernel::Buffer result;
   /// The fewest bytes that the site must read and write.
   int64_t bytes = 0;

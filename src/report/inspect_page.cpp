@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "backend/ir/print.h"
+#include "graph/model/graph.h"
+#include "graph/model/source.h"
 #include "jobs/inspect/inspect.h"
 #include "report/dataflow.h"
 #include "report/html.h"
@@ -45,17 +47,15 @@ class InspectPage {
     }
   }
 
-  std::string html() const {
-    std::vector<const lower::ScheduledKernel*> kernels =
-        map_each(lowered_.kernels, [](const auto& kernel) { return &kernel; });
-    std::ranges::sort(kernels, std::greater(),
-                      [&](const auto* kernel) { return totals_.at(kernel->name).seconds; });
-    kernels.resize(std::min(kernels.size(), kMostDrawn));
-    std::string body = summary() + html::columns({roofline(), memory_plan()}) +
+  std::string html(const std::string& name) const {
+    std::vector<std::string> names = map_each(totals_, [](const auto& each) { return each.first; });
+    std::ranges::stable_sort(names, std::greater(),
+                             [&](const std::string& kernel) { return totals_.at(kernel).seconds; });
+    std::string body = summary() + slowest() + html::columns({roofline(), memory_plan()}) +
                        element("h2", "Graph") + graph() +
                        element("h2", "Kernels, the slowest first");
-    for (const lower::ScheduledKernel* kernel : kernels) body += section(*kernel);
-    return html::page("Model report", body);
+    for (const std::string& kernel : part(names, 0, kMostDrawn)) body += section(kernel);
+    return html::page(name.empty() ? "Model report" : "Report on " + name, body);
   }
 
  private:
@@ -79,10 +79,38 @@ class InspectPage {
     lines.push_back(is_timed_ ? format("{} in kernels, on {}", time_text(seconds_),
                                        counted(inspection_.threads, "thread"))
                               : "not timed: " + inspection_.why_untimed);
+    lines.push_back(format(
+        "a workspace of {}{}", bytes_text(lowered_.program.workspace_bytes),
+        is_timed_ ? format(", and {} on the heap", bytes_text(inspection_.heap_bytes)) : ""));
     if (drawn() < sites_.size()) lines.push_back(format("the first {} are drawn", drawn()));
     std::string list;
     for (const std::string& line : lines) list += element("li", line);
     return "<ul>\n" + list + "</ul>\n";
+  }
+
+  /// A launch goes by the model's own nodes, which are what its author knows.
+  std::string title_of(size_t site) const {
+    constexpr size_t kMostShown = 3;
+    const Row& nodes = sites_[site].sources;
+    if (nodes.empty()) return sites_[site].name;
+    return join(part(nodes, 0, kMostShown)) + (nodes.size() > kMostShown ? ", ..." : "");
+  }
+
+  std::string share_text(double seconds) const {
+    return format("{:.1f}%", 100 * seconds / std::max(seconds_, 1e-12));
+  }
+
+  std::string slowest() const {
+    constexpr size_t kListed = 15;
+    if (!is_timed_) return "";
+    Ints order = sequence(0, sites_.size());
+    std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return sites_[i].seconds; });
+    std::vector<Row> rows{{"nodes", "kernel", "time", "share"}};
+    for (const int64_t i : part(order, 0, kListed)) {
+      rows.push_back({title_of(i), sites_[i].name, time_text(sites_[i].seconds),
+                      share_text(sites_[i].seconds)});
+    }
+    return element("h2", "The slowest launches") + html::table(rows, 2);
   }
 
   std::string roofline() const {
@@ -157,8 +185,9 @@ class InspectPage {
       svg += format(R"(<a href="#{}">{}{}</a>)", escape(sites_[i].name),
                     element("title", join(sites_[i].sources)),
                     html::label(kNodes + 14, y + 4, "start", sites_[i].name));
-      svg += html::label(520, y + 4, "start",
-                         format("{}{}", name_of(result->dtype), to_string(result->shape)));
+      svg += html::label(
+          520, y + 4, "start",
+          result ? format("{}{}", name_of(result->dtype), to_string(result->shape)) : "");
       if (!is_timed_) continue;
       svg += html::label(kBars - 10, y + 4, "end", time_text(sites_[i].seconds));
       svg += format(R"(<rect class="box" x="{}" y="{}" width="{:.1f}" height="12"/>)", kBars, y - 6,
@@ -168,28 +197,32 @@ class InspectPage {
                          svg);
   }
 
-  std::string section(const lower::ScheduledKernel& kernel) const {
+  std::string section(const std::string& name) const {
     constexpr size_t kMostNodes = 40;
-    const Total& total = totals_.at(kernel.name);
+    const Total& total = totals_.at(name);
     Row nodes;
     for (const size_t site : total.sites) append(nodes, sites_[site].sources);
     std::string figures;
     if (is_timed_) {
       figures = html::table(
           {{"launches", "time", "share", "GFLOP/s", "GB/s"},
-           {std::to_string(total.sites.size()), time_text(total.seconds),
-            format("{:.1f}%", 100 * total.seconds / std::max(seconds_, 1e-12)),
+           {std::to_string(total.sites.size()), time_text(total.seconds), share_text(total.seconds),
             rate_text(total.flops, total.seconds), rate_text(total.bytes, total.seconds)}},
           0);
     }
     const std::string more =
         nodes.size() > kMostNodes ? format(" and {} more", nodes.size() - kMostNodes) : "";
-    return format(R"(<h3 id="{0}">{0}</h3>)", escape(kernel.name)) + figures +
-           (nodes.empty() ? ""
-                          : element("p", "Nodes: " + join(part(nodes, 0, kMostNodes)) + more)) +
-           html::details("Definition and schedule",
-                         html::columns({element("pre", kernel::print(kernel.fused.kernel)),
-                                        element("pre", kernel.schedule.text())}));
+    std::string text =
+        format(R"(<h3 id="{}">{}</h3>)", escape(name), escape(title_of(total.sites[0]))) + figures +
+        element("p", nodes.empty() ? name
+                                   : format("{} computes {}{}", name,
+                                            join(part(nodes, 0, kMostNodes)), more));
+    // A routine of the runtime has no definition to show.
+    const auto kernel = std::ranges::find(lowered_.kernels, name, &lower::ScheduledKernel::name);
+    if (kernel == lowered_.kernels.end()) return text;
+    return text + html::details("Definition and schedule",
+                                html::columns({element("pre", kernel::print(kernel->fused.kernel)),
+                                               element("pre", kernel->schedule.text())}));
   }
 
   const jobs::Inspection& inspection_;
@@ -206,6 +239,11 @@ class InspectPage {
 }  // namespace minitvm::report
 
 std::string minitvm::inspect_html(const Graph& graph, const CompileOptions& options,
-                                  const NamedTensors& inputs) {
-  return report::InspectPage(jobs::inspect_model(graph, options, inputs)).html();
+                                  const NamedTensors& inputs, const std::string& name) {
+  std::string title = name;
+  if (const auto& source = onnx_source_of(graph);
+      title.empty() && source && source->description.contains("graph_name")) {
+    title = source->description.at("graph_name");
+  }
+  return report::InspectPage(jobs::inspect_model(graph, options, inputs)).html(title);
 }

@@ -122,6 +122,14 @@ static void profile(minitvm_context* context, mt_site_profile* sites) { context-
 
 static const minitvm_info* info(void) { return &mt_the_program.info; }
 
+static void offer(minitvm_context* context, mt_buffer* buffers) { context->offered = buffers; }
+
+static int64_t heap_bytes(const minitvm_context* context) {
+  return context->block_bytes + context->scratch.bytes;
+}
+
+const mt_memory minitvm_memory = {offer, heap_bytes};
+
 const mt_library minitvm_library = {
     MT_FORMAT_VERSION, &mt_the_program, create, destroy, run, error, profile, hold};
 

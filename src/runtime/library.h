@@ -122,6 +122,20 @@ typedef struct mt_language_model {
   int (*rewind)(minitvm_context* context, int64_t length);
 } mt_language_model;
 
+typedef struct mt_buffer {
+  char* data;
+  int64_t bytes;
+} mt_buffer;
+
+/* Exported as `minitvm_memory`, by all but the oldest libraries. */
+typedef struct mt_memory {
+  /* Gives later runs a buffer from malloc for each output, or none if this is null. A run that
+     takes one in place of new memory sets its entry to null. */
+  void (*offer)(minitvm_context* context, mt_buffer* buffers);
+  /* The bytes that runs have allocated besides the workspace and their outputs. */
+  int64_t (*heap_bytes)(const minitvm_context* context);
+} mt_memory;
+
 /* Exported as `minitvm_library`, whatever the library is called. */
 typedef struct mt_library {
   int64_t format_version;

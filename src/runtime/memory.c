@@ -50,6 +50,7 @@ char* mt_workspace(minitvm_context* context, int64_t bytes) {
 static mt_block* new_block(minitvm_context* context, int64_t bytes, bool on_device) {
   char* address = on_device ? mt_device_allocate(context, bytes) : NULL;
   mt_block* block = mt_aligned_or_fail(context, (int64_t)sizeof *block + (address ? 0 : bytes));
+  context->block_bytes += bytes;
   block->data = address ? address : (char*)(block + 1);
   return block;
 }

@@ -4,7 +4,13 @@
 
 #include <stdint.h>
 
-typedef enum { MT_SORT_FLOAT32, MT_SORT_FLOAT64, MT_SORT_INT32, MT_SORT_INT64, MT_SORT_UINT64 } mt_sort_type;
+typedef enum {
+  MT_SORT_FLOAT32,
+  MT_SORT_FLOAT64,
+  MT_SORT_INT32,
+  MT_SORT_INT64,
+  MT_SORT_UINT64
+} mt_sort_type;
 
 /* mt_sort finds the positions of the first `count` elements of each row, once that is sorted. A
    task is a row. It needs scratch for twice min(length, 2 * count) items. */

@@ -30,11 +30,6 @@ typedef struct mt_block {
   struct mt_block* unfinished;
 } mt_block;
 
-typedef struct mt_buffer {
-  char* data;
-  int64_t bytes;
-} mt_buffer;
-
 typedef struct mt_pool mt_pool;
 typedef struct mt_device mt_device;
 typedef struct mt_sequence mt_sequence;
@@ -48,6 +43,7 @@ struct minitvm_context {
   mt_buffer scratch;
   mt_pool* pool;
   mt_block* live;
+  int64_t block_bytes;
   /* Freed blocks that are kept for reuse, by size class: first the host's, and then the
      device's. */
   mt_block* spare[2][MT_SIZE_CLASSES];
@@ -62,6 +58,7 @@ struct minitvm_context {
 
   const minitvm_tensor* inputs;
   minitvm_tensor* outputs;
+  mt_buffer* offered;
   bool* output_is_ours;
   bool has_changed_state;
   libc_opaque on_failure;
@@ -75,6 +72,7 @@ __attribute__((visibility("default"))) extern const mt_state minitvm_state;
 __attribute__((visibility("hidden"))) extern const char mt_weights[];
 
 /* context.c */
+__attribute__((visibility("default"))) extern const mt_memory minitvm_memory;
 __attribute__((visibility("default"))) extern const mt_library minitvm_library;
 
 /* Exports a function under a name that saving the library gives its own prefix. */

@@ -8,20 +8,17 @@ _Static_assert(sizeof(mt_ranked) == MT_SORT_ITEM_BYTES, "the compiler sizes the 
 
 enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, MOST_INSERTED = 32 };
 
-static void insertion_sort(mt_ranked* items, int64_t count) {
-  for (int64_t i = 1; i < count; ++i) {
-    const mt_ranked item = items[i];
-    int64_t place = i;
-    for (; place > 0 && items[place - 1].key > item.key; --place) items[place] = items[place - 1];
-    items[place] = item;
-  }
+/* Puts an item among the first `place` sorted ones, and overwrites the one after them. */
+static inline void insert(mt_ranked* items, int64_t place, mt_ranked item) {
+  for (; place > 0 && items[place - 1].key > item.key; --place) items[place] = items[place - 1];
+  items[place] = item;
 }
 
 /* This is a radix sort. It takes the highest bits in which the keys differ first, so that it soon
    works within the cache, and need not look at the lowest bits at all. */
 void mt_sort_ranked(mt_ranked* items, mt_ranked* spare, int64_t count) {
   if (count <= MOST_INSERTED) {
-    insertion_sort(items, count);
+    for (int64_t i = 1; i < count; ++i) insert(items, i, items[i]);
     return;
   }
   uint64_t least = UINT64_MAX;
@@ -54,20 +51,22 @@ static inline uint64_t key_at(const void* elements, int64_t i, mt_sort_type type
   return type == MT_SORT_INT64 ? bits ^ sign : bits;
 }
 
-/* Gathers the elements that beat the worst one kept so far. Whenever they fill their room, they are
-   sorted and cut back to `count`, which raises that bar. */
+/* Gathers the elements that beat the worst one kept so far. If few are wanted, each is inserted at
+   once. Otherwise they are sorted and cut back to `count` whenever they fill their room. */
 static inline __attribute__((always_inline)) void sort_row(const mt_sort_arguments* a, int64_t row,
                                                            mt_ranked* items, mt_sort_type type) {
   const int64_t count = a->count;
   const int64_t length = a->length;
   const int64_t first = row * length;
-  const int64_t wanted_room = count < MOST_INSERTED ? count + 1 : 2 * count;
+  const bool is_few = count <= MOST_INSERTED;
+  const int64_t wanted_room = is_few ? count : 2 * count;
   const int64_t room = wanted_room < length ? wanted_room : length;
   const uint64_t flip = a->is_descending ? UINT64_MAX : 0;
   const float* floats = (const float*)a->rows + first;
   const float sign = a->is_descending ? 1 : -1;
 
-  for (int64_t i = 0; i < room; ++i) items[i] = (mt_ranked){key_at(a->rows, first + i, type) ^ flip, i};
+  for (int64_t i = 0; i < room; ++i)
+    items[i] = (mt_ranked){key_at(a->rows, first + i, type) ^ flip, i};
   mt_sort_ranked(items, items + room, room);
   int64_t size = count;
   for (int64_t start = room; start < length; start += MT_SKIPPED_AT_ONCE) {
@@ -79,6 +78,10 @@ static inline __attribute__((always_inline)) void sort_row(const mt_sort_argumen
     for (int64_t i = start; i < end; ++i) {
       const uint64_t key = key_at(a->rows, first + i, type) ^ flip;
       if (key >= items[count - 1].key) continue;
+      if (is_few) {
+        insert(items, count - 1, (mt_ranked){key, i});
+        continue;
+      }
       items[size++] = (mt_ranked){key, i};
       if (size < room) continue;
       mt_sort_ranked(items, items + room, size);

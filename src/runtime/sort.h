@@ -12,8 +12,9 @@ typedef struct mt_ranked {
    `infinity` has the bits of that value. */
 static inline uint64_t mt_key_of_float(uint64_t bits, uint64_t sign, uint64_t infinity) {
   const uint64_t magnitude = bits & (sign - 1);
-  if (magnitude > infinity) return sign + (sign - 1);
-  return bits & sign ? sign - magnitude : sign + magnitude;
+  /* This negates without a branch, which random signs would make the processor mispredict. */
+  const uint64_t negative = 0 - (uint64_t)((bits & sign) != 0);
+  return magnitude > infinity ? sign + (sign - 1) : sign + ((magnitude ^ negative) - negative);
 }
 
 static inline uint64_t mt_key_of_float32(float x) {

@@ -22,8 +22,10 @@ static bool is_covered(const float* box, const kept_boxes* kept, float most_over
   for (int64_t start = 0; start < kept->count && !covers; start += AT_ONCE) {
     const int64_t end = kept->count - start < AT_ONCE ? kept->count : start + AT_ONCE;
     for (int64_t i = start; i < end; ++i) {
-      const float height = lesser(box[2], kept->corners[2][i]) - greater(box[0], kept->corners[0][i]);
-      const float width = lesser(box[3], kept->corners[3][i]) - greater(box[1], kept->corners[1][i]);
+      const float height =
+          lesser(box[2], kept->corners[2][i]) - greater(box[0], kept->corners[0][i]);
+      const float width =
+          lesser(box[3], kept->corners[3][i]) - greater(box[1], kept->corners[1][i]);
       const float shared = greater(height, 0) * greater(width, 0);
       covers |= (shared > 0) & (shared / (area + kept->areas[i] - shared) > most_overlap);
     }
@@ -38,7 +40,8 @@ static int64_t find_candidates(const float* scores, int64_t count, float least, 
     const int64_t end = count - start < MT_SKIPPED_AT_ONCE ? count : start + MT_SKIPPED_AT_ONCE;
     if (end - start == MT_SKIPPED_AT_ONCE && mt_are_all_at_most(scores + start, 1, least)) continue;
     for (int64_t i = start; i < end; ++i) {
-      if (takes_all || scores[i] > least) found[size++] = (mt_ranked){~mt_key_of_float32(scores[i]), i};
+      if (takes_all || scores[i] > least)
+        found[size++] = (mt_ranked){~mt_key_of_float32(scores[i]), i};
     }
   }
   return size;

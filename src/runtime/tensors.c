@@ -155,6 +155,17 @@ static void check_callers_buffer(minitvm_context* context, int64_t index, const 
   }
 }
 
+/* A small output does not take a large buffer, which it would keep from being freed. */
+static void* memory_for_output(minitvm_context* context, int64_t index, int64_t bytes) {
+  mt_buffer* offered = context->offered ? &context->offered[index] : NULL;
+  if (!offered || !offered->data || bytes > offered->bytes || bytes < offered->bytes / 2) {
+    return mt_aligned_or_fail(context, bytes);
+  }
+  char* data = offered->data;
+  offered->data = NULL;
+  return data;
+}
+
 void* mt_result(minitvm_context* context, int64_t index, const int64_t* shape) {
   const minitvm_port* port = &context->program->info.outputs[index];
   minitvm_tensor* output = &context->outputs[index];
@@ -163,7 +174,8 @@ void* mt_result(minitvm_context* context, int64_t index, const int64_t* shape) {
   if (output->data) {
     check_callers_buffer(context, index, shape);
   } else {
-    *output = (minitvm_tensor){mt_aligned_or_fail(context, bytes), port->type, port->rank, {0}};
+    *output =
+        (minitvm_tensor){memory_for_output(context, index, bytes), port->type, port->rank, {0}};
     memcpy(output->shape, shape, port->rank * sizeof *shape);
     context->output_is_ours[index] = true;
   }

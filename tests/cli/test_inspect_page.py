@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import onnx
 import onnx_models
 import pytest
@@ -40,6 +41,24 @@ def test_the_page_shows_every_kernel_and_needs_no_other_file(folder: Path) -> No
     for a, b in itertools.combinations(boxes, 2):
         overlaps = [min(a[i] + a[i + 2], b[i] + b[i + 2]) - max(a[i], b[i]) for i in (0, 1)]
         assert min(overlaps) < 0.2
+
+
+def test_the_page_names_the_model_and_its_slowest_nodes_and_counts_the_heap(folder: Path) -> None:
+    b = onnx_models.ModelBuilder()
+    x = b.input("x", [300, 300])
+    kept = b.node("Compress", x, b.input("keep", [300], bool), axis=0)
+    order = b.node_with_outputs("TopK", [kept, b.constant([300], "int64")], ["sorted", "order"])
+    onnx.save(b.model(b.node("ReduceMax", b.node("MatMul", order[0], x))), "a<b>.onnx")
+    np.savez("inputs.npz", x=np.random.default_rng(0).random((300, 300), "f"), keep=[True] * 300)
+    minitvm("inspect", "a<b>.onnx", "--inputs", "inputs.npz", "--html", "page.html")
+    page = (folder / "page.html").read_text()
+    assert "<title>Report on a&lt;b&gt;.onnx</title>" in page
+    assert re.search(r"and [1-9][\d.]* [kKM]i?B on the heap", page)
+    listed = page[page.index("The slowest launches") :].partition("</table>")[0]
+    assert "TopK_1" in listed
+    shares = [float(share) for share in re.findall(r"([\d.]+)%", listed)]
+    assert shares == sorted(shares, reverse=True)
+    assert sum(shares) > 90
 
 
 def test_a_target_that_cannot_run_here_gets_a_page_without_times() -> None:

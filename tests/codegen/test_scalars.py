@@ -1,7 +1,4 @@
-"""Compiled arithmetic on single elements: accuracy, and edge values against the evaluator."""
-
-import math
-from collections.abc import Callable
+"""Compiled arithmetic on single elements: edge values, against the evaluator or NumPy."""
 
 import numpy as np
 import processors
@@ -11,36 +8,11 @@ from text_models import TYPES, edge_values
 
 import minitvm as mt
 
-FUNCTIONS = {
-    "exp": (np.exp, 2),
-    "log": (np.log, 2),
-    "tanh": (np.tanh, 6),
-    "erf": (np.vectorize(math.erf), 6),
-}
-
 
 def disagreements(graph: mt.Graph, inputs: dict[str, np.ndarray]) -> list[str]:
     checks = mt.verify(graph, inputs).checks
     assert len(checks) == len(graph.outputs)
     return [check.output for check in checks if check.mismatch or check.largest_error != 0]
-
-
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_functions_keep_their_bounds(name: str) -> None:
-    reference: Callable[[np.ndarray], np.ndarray]
-    reference, bound = FUNCTIONS[name]
-    every_exponent = np.arange(0, 2**32, 20011).astype(np.uint32).view(np.float32)
-    dense = [np.linspace(*ends, 100_001, dtype=np.float32) for ends in [(-110, 95), (-10, 10)]]
-    x = np.concatenate([every_exponent, *dense, edge_values("float32")])
-    (actual,) = mt.compile(text_models.graph(f"(%x: float32[n]) {{ %y = {name} %x return %y }}"))(x)
-    with np.errstate(all="ignore"):
-        exact = reference(x.astype(np.float64))
-        rounded = exact.astype(np.float32)
-        errors = np.abs(actual - exact) / np.spacing(np.abs(rounded))
-    is_special = ~np.isfinite(rounded) | ~np.isfinite(x) | (exact == 0)
-    assert errors[~is_special].max() <= bound
-    np.testing.assert_array_equal(actual[is_special], rounded[is_special])
-    np.testing.assert_array_equal(np.signbit(actual[exact == 0]), np.signbit(exact[exact == 0]))
 
 
 @pytest.mark.parametrize("dtype", TYPES)

@@ -10,19 +10,11 @@ import pytest
 from onnx import helper, numpy_helper
 from onnx_models import ModelBuilder
 from onnxruntime import quantization
-from quantized_models import as_written, integer_products, relative_error
+from quantized_models import Reader, as_written, integer_products, relative_error
 
 import minitvm as mt
 
 pytestmark = pytest.mark.usefixtures("folder")
-
-
-class Reader(quantization.CalibrationDataReader):
-    def __init__(self, feed: onnx_models.Feed) -> None:
-        self._feeds = iter([feed])
-
-    def get_next(self) -> onnx_models.Feed | None:
-        return next(self._feeds, None)
 
 
 def small_network() -> onnx.ModelProto:

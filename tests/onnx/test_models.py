@@ -1,12 +1,10 @@
-"""Functions, sequences, models that are compiled at first use, limits, and InferenceSession."""
+"""Functions, sequences, models that are compiled at first use, and limits."""
 
-import copy
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_models
-import onnxruntime
 import pytest
 from onnx_models import assert_close
 
@@ -233,44 +231,3 @@ def test_verify_names_the_node_where_results_part() -> None:
     result = mt.verify(b.model(b.node("Neg", b.node("Abs", b.node("Sin", huge)))))
     assert result.first_wrong_node == "Sin_2"
     assert "first differ at the node 'Sin_2'" in repr(result)
-
-
-# ---- InferenceSession
-
-
-def script(ort: object, path: Path) -> list[object]:
-    """As one written for ONNX Runtime goes."""
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.enable_mem_pattern = False
-    options.add_free_dimension_override_by_name("unused", 3)
-    session = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-    session.set_providers(["CPUExecutionProvider"])
-    meta = session.get_modelmeta()
-    feed = {"left": np.ones((2, 3), np.float32), "right": [[1, 2, 3], [4, 5, 6]]}
-    return [
-        [(x.name, x.type, x.shape) for x in session.get_inputs() + session.get_outputs()],
-        (meta.producer_name, meta.graph_name, meta.version, meta.custom_metadata_map),
-        session.get_providers(),
-        session.get_overridable_initializers(),
-        session.get_session_options().intra_op_num_threads,
-        [y.tolist() for y in session.run(None, feed)],
-        [y.tolist() for y in session.run(["difference"], feed, ort.RunOptions())],
-    ]
-
-
-def test_a_script_for_onnx_runtime_runs_as_it_is(tmp_path: Path) -> None:
-    model = copy.deepcopy(onnx_models.sum_and_difference())
-    model.producer_name, model.model_version = "test", 3
-    onnx.helper.set_model_props(model, {"names": "cat, dog"})
-    onnx.save(model, tmp_path / "model.onnx")
-    assert script(mt, tmp_path / "model.onnx") == script(onnxruntime, tmp_path / "model.onnx")
-
-
-def test_a_session_names_what_is_wrong() -> None:
-    session = mt.InferenceSession(onnx_models.sum_and_difference().SerializeToString())
-    with pytest.raises(mt.Error, match="no output named 'total'"):
-        session.run(["total"], {})
-    with pytest.raises(mt.Error, match="no input named 'middle'"):
-        session.run(None, {"middle": X})

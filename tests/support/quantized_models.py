@@ -8,8 +8,17 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx_models import Feed
+from onnxruntime import quantization
 
 import minitvm as mt
+
+
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, feed: Feed) -> None:
+        self._feeds = iter([feed])
+
+    def get_next(self) -> Feed | None:
+        return next(self._feeds, None)
 
 
 def as_proto(graph: mt.Graph) -> onnx.ModelProto:

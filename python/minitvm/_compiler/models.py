@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
 
@@ -100,7 +101,8 @@ def inspect(
     """
     native = CompileOptions(options)
     state = _core.StateOptions(options)
-    return _core.inspect(in_precision(model, precision, native), stage, native, state)
+    name = os.path.basename(model) if isinstance(model, str | os.PathLike) else ""
+    return _core.inspect(in_precision(model, precision, native), stage, native, state, name)
 
 
 @takes(_core.GradientOptions, CompileOptions)

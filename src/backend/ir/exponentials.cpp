@@ -70,9 +70,9 @@ Mantissa mantissa_of(const Formula& x) {
 
 /// Gives the series of 2 atanh(s) from its third term on, divided by s^5.
 Formula atanh_tail(const Formula& square) {
-  return polynomial(square,
-                    {0.4000000000000229, 0.2857142857008379, 0.22222222522744783, 0.1818178411848618,
-                     0.15386768897045364, 0.13256545389777333, 0.13198886776435975});
+  return polynomial(
+      square, {0.4000000000000229, 0.2857142857008379, 0.22222222522744783, 0.1818178411848618,
+               0.15386768897045364, 0.13256545389777333, 0.13198886776435975});
 }
 
 /// Gives the logarithm of x, which is `ordinary` if x is positive and finite.
@@ -87,11 +87,6 @@ struct Pair {
   Formula high;
   Formula low;
 };
-
-/// Keeps the leading bits of a float64, so that products with it are exact.
-Formula leading(const Formula& x, int bits) {
-  return (x.bits() & -std::ldexp(1, 53 - bits)).as_float();
-}
 
 /// Gives the rounded sum, and what the rounding dropped. `large` is 0, or at least as large.
 Pair exact_sum(const Formula& large, const Formula& small) {
@@ -127,8 +122,7 @@ Pair long_logarithm(const Formula& x) {
 Formula long_exponential(const Pair& z) {
   const Exponent exponent(z.high);
   const Formula& n = exponent.n.number;
-  const Pair r =
-      exact_sum(mul_add(n, -ln2_high(n), exponent.x), mul_add(n, -ln2_low(n), z.low));
+  const Pair r = exact_sum(mul_add(n, -ln2_high(n), exponent.x), mul_add(n, -ln2_low(n), z.low));
   const Formula square = r.high * r.high;
   const Pair sum = exact_sum(1, r.high);
   const Formula small = mul_add(r.low, sum.high, sum.low);
@@ -143,9 +137,8 @@ Formula power_of_magnitude(const Formula& x, const Formula& y) {
   const Formula y_high = leading(y, 26);
   const Formula rough = y * log.high;
   const Formula is_in_range = is_below(magnitude(rough), 750);
-  return long_exponential(
-      {choose(is_in_range, y_high * log.high, rough),
-       choose(is_in_range, mul_add(y - y_high, log.high, y * log.low), 0)});
+  return long_exponential({choose(is_in_range, y_high * log.high, rough),
+                           choose(is_in_range, mul_add(y - y_high, log.high, y * log.low), 0)});
 }
 
 /// An odd function x P(x^2) / Q(x^2) that is exactly 1 from `limit` on.
@@ -227,22 +220,23 @@ Formula error_function(const Formula& x) {
         {1, 0.502075911, 0.114109017, 0.0149691924, 0.00116253179, 3.80916172e-05});
   }
   const Formula size = clamped(magnitude(x), 0, 6);
-  const Formula series = polynomial(
-      size * size,
-      {0.1283791670955126, -0.3761263890318388, 0.11283791670959031, -0.0268661706456739,
-       0.00522397762961684, -0.0008548327218987038, 0.00012055338827281662, -1.4925763191744548e-05,
-       1.6463474765771256e-06, -1.6374662055074317e-07, 1.4813051494925528e-08,
-       -1.193093399929144e-09, 6.851135671297689e-11});
-  const Formula log_of_complement = polynomial(
-      size - 1, {-1.8496055099332482,    -2.638967514234792,     -0.8431072563584742,
-                 -0.04156109804629899,   0.010033825427604972,   -0.0019779029500397475,
-                 0.00023732428152787888, 2.627201774433709e-05,  -2.714546795482637e-05,
-                 9.585578829451108e-06,  -2.030034746288918e-06, 1.1430619096279734e-07,
-                 1.1830982671395029e-07, -6.342880900176289e-08, 1.9587003776920384e-08,
-                 -4.27396656566206e-09,  6.707134083681396e-10,  -7.241957076818268e-11,
-                 4.8191081310268006e-12, -1.4866481479600973e-13});
+  const Formula series =
+      polynomial(size * size,
+                 {0.1283791670955126, -0.3761263890318388, 0.11283791670959031, -0.0268661706456739,
+                  0.00522397762961684, -0.0008548327218987038, 0.00012055338827281662,
+                  -1.4925763191744548e-05, 1.6463474765771256e-06, -1.6374662055074317e-07,
+                  1.4813051494925528e-08, -1.193093399929144e-09, 6.851135671297689e-11});
+  const Formula log_of_complement =
+      polynomial(size - 1, {-1.8496055099332482,    -2.638967514234792,     -0.8431072563584742,
+                            -0.04156109804629899,   0.010033825427604972,   -0.0019779029500397475,
+                            0.00023732428152787888, 2.627201774433709e-05,  -2.714546795482637e-05,
+                            9.585578829451108e-06,  -2.030034746288918e-06, 1.1430619096279734e-07,
+                            1.1830982671395029e-07, -6.342880900176289e-08, 1.9587003776920384e-08,
+                            -4.27396656566206e-09,  6.707134083681396e-10,  -7.241957076818268e-11,
+                            4.8191081310268006e-12, -1.4866481479600973e-13});
   return times_sign(
-      choose(is_below(size, 1), mul_add(size, series, size), 1 - exponential(log_of_complement)), x);
+      choose(is_below(size, 1), mul_add(size, series, size), 1 - exponential(log_of_complement)),
+      x);
 }
 
 }  // namespace minitvm::kernel::formula

@@ -22,15 +22,33 @@ Formula Formula::as_float() const {
   return reinterpret(expr_, dtype() == DataType::Int32 ? DataType::Float32 : DataType::Float64);
 }
 
-Formula operator+(const Formula& a, const Formula& b) { return Formula::apply(ScalarOp::Add, {a, b}); }
-Formula operator-(const Formula& a, const Formula& b) { return Formula::apply(ScalarOp::Sub, {a, b}); }
-Formula operator*(const Formula& a, const Formula& b) { return Formula::apply(ScalarOp::Mul, {a, b}); }
-Formula operator/(const Formula& a, const Formula& b) { return Formula::apply(ScalarOp::Div, {a, b}); }
-Formula operator&(const Formula& a, const Formula& b) { return Formula::apply(ScalarOp::And, {a, b}); }
-Formula operator|(const Formula& a, const Formula& b) { return Formula::apply(ScalarOp::Or, {a, b}); }
-Formula operator^(const Formula& a, const Formula& b) { return Formula::apply(ScalarOp::Xor, {a, b}); }
-Formula operator<<(const Formula& a, const Formula& b) { return Formula::apply(ScalarOp::ShiftLeft, {a, b}); }
-Formula operator>>(const Formula& a, const Formula& b) { return Formula::apply(ScalarOp::ShiftRight, {a, b}); }
+Formula operator+(const Formula& a, const Formula& b) {
+  return Formula::apply(ScalarOp::Add, {a, b});
+}
+Formula operator-(const Formula& a, const Formula& b) {
+  return Formula::apply(ScalarOp::Sub, {a, b});
+}
+Formula operator*(const Formula& a, const Formula& b) {
+  return Formula::apply(ScalarOp::Mul, {a, b});
+}
+Formula operator/(const Formula& a, const Formula& b) {
+  return Formula::apply(ScalarOp::Div, {a, b});
+}
+Formula operator&(const Formula& a, const Formula& b) {
+  return Formula::apply(ScalarOp::And, {a, b});
+}
+Formula operator|(const Formula& a, const Formula& b) {
+  return Formula::apply(ScalarOp::Or, {a, b});
+}
+Formula operator^(const Formula& a, const Formula& b) {
+  return Formula::apply(ScalarOp::Xor, {a, b});
+}
+Formula operator<<(const Formula& a, const Formula& b) {
+  return Formula::apply(ScalarOp::ShiftLeft, {a, b});
+}
+Formula operator>>(const Formula& a, const Formula& b) {
+  return Formula::apply(ScalarOp::ShiftRight, {a, b});
+}
 
 namespace formula {
 namespace {
@@ -55,8 +73,12 @@ double shifter_for(const Formula& x, int bias) { return std::ldexp(1.5, x.fracti
 
 }  // namespace
 
-Formula equals(const Formula& a, const Formula& b) { return Formula::apply(ScalarOp::Equal, {a, b}); }
-Formula is_below(const Formula& a, const Formula& b) { return Formula::apply(ScalarOp::Less, {a, b}); }
+Formula equals(const Formula& a, const Formula& b) {
+  return Formula::apply(ScalarOp::Equal, {a, b});
+}
+Formula is_below(const Formula& a, const Formula& b) {
+  return Formula::apply(ScalarOp::Less, {a, b});
+}
 
 Formula choose(const Formula& condition, const Formula& if_true, const Formula& if_false) {
   return Formula::apply(ScalarOp::Select, {condition, if_true, if_false});
@@ -75,6 +97,10 @@ Formula mul_add(const Formula& a, const Formula& b, const Formula& c) {
 Formula times_sign(const Formula& x, const Formula& sign) {
   const double sign_bit = x.is_single() ? -0x1p31 : -0x1p63;
   return (x.bits() ^ (sign.bits() & sign_bit)).as_float();
+}
+
+Formula leading(const Formula& x, int bits) {
+  return (x.bits() & -std::ldexp(1, 53 - bits)).as_float();
 }
 
 Formula polynomial(const Formula& x, Coefficients coefficients) { return horner(x, coefficients); }

@@ -57,6 +57,9 @@ Formula mul_add(const Formula& a, const Formula& b, const Formula& c);
 /// Flips the sign of x if that of `sign` is set.
 Formula times_sign(const Formula& x, const Formula& sign);
 
+/// Keeps the leading bits of a float64, so that products with it are exact.
+Formula leading(const Formula& x, int bits);
+
 /// The constant term comes first.
 using Coefficients = std::initializer_list<double>;
 Formula polynomial(const Formula& x, Coefficients coefficients);

@@ -7,6 +7,23 @@
 #include "backend/ir/trigonometry.h"
 
 namespace minitvm::kernel {
+namespace {
+
+/// The remainder is exact as long as the quotient is short enough for its products to be.
+Approximation float_remainder(const Formula& dividend, const Formula& divisor) {
+  using namespace formula;
+  const Formula a = magnitude(dividend).as(DataType::Float64);
+  const Formula b = magnitude(divisor).as(DataType::Float64);
+  const Formula quotient = Formula::apply(ScalarOp::Floor, {a / b});
+  const Formula high = leading(b, 26);
+  const Formula rest = a - quotient * high - quotient * (b - high);
+  // The division may have rounded up to a whole number.
+  const Formula size = choose(is_below(rest, 0), rest + b, rest).as(dividend.dtype());
+  const Formula is_usual = is_below(quotient, 0x1p26) & is_below(a + b, 0x1p1020);
+  return {times_sign(size, dividend).expr(), Formula::apply(ScalarOp::Not, {is_usual}).expr()};
+}
+
+}  // namespace
 
 Expr round_to_integer(const Expr& x, DataType dtype) {
   using namespace formula;
@@ -62,6 +79,7 @@ Approximation approximate(ScalarOp op, const Exprs& x) {
     case ScalarOp::Sin: return {sine(x[0]).expr(), is_huge_angle(x[0]).expr()};
     case ScalarOp::Cos: return {cosine(x[0]).expr(), is_huge_angle(x[0]).expr()};
     case ScalarOp::Atan2: return {angle_of(x[0], x[1]).expr()};
+    case ScalarOp::Rem: return float_remainder(x[0], x[1]);
     default: return {};
   }
 }

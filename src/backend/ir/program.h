@@ -183,8 +183,8 @@ using Code = std::vector<Instruction>;
 
 struct Instruction {
   std::variant<Argument, Result, Weights, Workspace, Allocate, Retain, Release, MakeUnique, Lend,
-               ChangeState, WriteBack, Assign, Copy, ReadScalar, Launch, LaunchRoutine, Check, MakePack, ReadPack,
-               AddPacks, MakeNull, TestNull, Call, Branch, BranchOnNull, Loop>
+               ChangeState, WriteBack, Assign, Copy, ReadScalar, Launch, LaunchRoutine, Check,
+               MakePack, ReadPack, AddPacks, MakeNull, TestNull, Call, Branch, BranchOnNull, Loop>
       kind;
   std::vector<Code> bodies;
 };

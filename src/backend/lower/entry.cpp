@@ -59,6 +59,11 @@ Owned EntryBoundary::lend_state() {
 }
 
 Address EntryBoundary::allocate(Value value) {
+  const std::optional<Address> callers = allocate_as_result(value);
+  return callers ? *callers : frame_.allocate(value);
+}
+
+std::optional<Address> EntryBoundary::allocate_as_result(Value value) {
   for (auto [output, end] = undelivered_.equal_range(value); output != end; ++output) {
     const auto [result, index] = output->second;
     const Dims& shape = function_.type(result).shape;
@@ -68,10 +73,10 @@ Address EntryBoundary::allocate(Value value) {
       const host::Slot slot = frame_.bind_external(value);
       frame_.emit(host::Result{slot, index, shape});
       undelivered_.erase(output);
-      return {slot};
+      return Address{slot};
     }
   }
-  return frame_.allocate(value);
+  return std::nullopt;
 }
 
 void EntryBoundary::deliver_results() {

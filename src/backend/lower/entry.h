@@ -20,6 +20,8 @@ class EntryBoundary {
   Owned lend_state();
   /// Makes room for a value, in the caller's own memory if the value is an output.
   host::Address allocate(ir::Value value);
+  /// As `allocate`, but gives nothing unless the value can be in the caller's memory.
+  std::optional<host::Address> allocate_as_result(ir::Value value);
   /// Notes that a kernel has computed a donated output over its input.
   void note_overwritten(size_t output) { overwritten_.insert(output); }
   /// Copies each output that is not yet where the caller expects it.

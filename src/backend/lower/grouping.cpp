@@ -46,6 +46,8 @@ struct Demand {
   bool views_only = false;
   /// The value is on the way from narrow weights to the product that decodes them.
   bool decodes = false;
+  /// A gather takes rows of the value from scattered places, so each should lie in one piece.
+  bool wants_rows = false;
   /// Some elements are read more than once.
   bool repeated = false;
   /// The root of the kernel that the users are in, or kSeveral.
@@ -64,6 +66,7 @@ struct Demand {
     must_store |= other.must_store;
     views_only |= other.views_only;
     decodes |= other.decodes;
+    wants_rows |= other.wants_rows;
     repeated |= other.repeated || reader != other.reader;
     if (kernel != other.kernel) kernel = kSeveral;
     depth = std::max(depth, other.depth);
@@ -221,6 +224,7 @@ class Grouper {
     if (const auto* constant = node.as<Constant>()) {
       return constant->value.size() != 1 || demand.views_only;
     }
+    if (demand.wants_rows && node.is<Transpose>() && !keeps_last_axis(node)) return true;
     // Inlining this read could put it off until after its source is updated in place, and the
     // update would then have to work on a copy.
     if (node.is<Slice, Gather>() && facts(fusion_.storage(node.operands[0])).is_updated)
@@ -357,6 +361,10 @@ class Grouper {
     demand.reader = node.results[0] == demand.kernel ? kSeveral : node.results[0];
     demand.must_store = node.is<Scatter, UpdateSlice>() && operand == 0;
     demand.views_only |= is_product(node) || (node.is<Gather>() && operand == 0);
+    // With one index, the transposes around a gather are only how it takes another axis.
+    const size_t indices = node.operands.size() - 1;
+    demand.wants_rows = node.is<Gather>() && operand == 0 && indices > 1 &&
+                        shape(node.operands[0]).size() > indices;
     demand.repeated |=
         node.is<Broadcast, Window>() || (node.is<Pad>() && operand == 1) ||
         (node.is<Gather>() && shape(node.results[0]).size() > shape(node.operands[1]).size());

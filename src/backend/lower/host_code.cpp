@@ -201,7 +201,8 @@ class HostCoder {
 
   void routine(const Node& node) {
     host::LaunchRoutine launch = launch_of_routine(function_, node);
-    launch.arguments.addresses = map_each(node.operands, [&](Value x) { return frame_.address(x); });
+    launch.arguments.addresses =
+        map_each(node.operands, [&](Value x) { return frame_.address(x); });
     launch.arguments.addresses.push_back(allocate(node.results[0]));
     launch.site = context_.program.sites.size();
     context_.program.sites.push_back({name_of(node.op)});
@@ -218,6 +219,12 @@ class HostCoder {
   }
 
   Address over_old_value(const FusedKernel& fused, Owned& dying) {
+    // A result has to be copied to the caller anyway, so that is done first.
+    if (const auto callers = entry_ ? entry_->allocate_as_result(fused.outputs[0]) : std::nullopt) {
+      frame_.emit(
+          host::Copy{*callers, frame_.address(*fused.updated), frame_.bytes(*fused.updated)});
+      return *callers;
+    }
     const auto old = frame_.hand_over({*fused.updated}, dying, fused.inputs);
     const host::Slot slot = frame_.bind_counted(fused.outputs)[0];
     frame_.emit(host::Assign{{{slot}}, {old}});

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -95,6 +96,7 @@ void Library::load() {
     resized_ = std::span(resized->inputs, resized->count);
   }
   language_model_ = static_cast<const mt_language_model*>(dlsym(handle_, "minitvm_language_model"));
+  memory_ = static_cast<const mt_memory*>(dlsym(handle_, "minitvm_memory"));
 }
 
 minitvm_tensor view_of(const Tensor& tensor) {
@@ -121,14 +123,7 @@ Context::Context(std::shared_ptr<const Library> library, int threads)
     : library_(std::move(library)),
       context_(library_->api().create(threads, nullptr, 0), library_->api().destroy) {
   if (context_ == nullptr) fail("out of memory");
-  const minitvm_info& info = library_->api().program->info;
-  for (const minitvm_port& port : std::span(info.outputs, info.output_count)) {
-    constexpr double kLarge = 1 << 16;
-    double elements = 1;
-    for (const int64_t extent : std::span(port.shape, port.rank))
-      elements *= std::max<double>(extent, 0);
-    spares_.push_back(elements >= kLarge ? std::make_shared<SpareBuffer>() : nullptr);
-  }
+  spares_.resize(library_->api().program->info.output_count);
 }
 
 void Context::run_in_place(const minitvm_tensor* inputs, minitvm_tensor* outputs,
@@ -162,18 +157,26 @@ std::vector<Tensor> Context::run_on(const std::vector<Tensor>& inputs, mt_site_p
   const mt_library& api = library_->api();
   const auto given = map_each(inputs, view_of);
   std::vector<minitvm_tensor> made(api.program->info.output_count);
-  for (size_t i = 0; i < made.size(); ++i) {
+  std::vector<mt_buffer> offered;
+  for (size_t i = 0; library_->memory() != nullptr && i < made.size(); ++i) {
     if (!spares_[i]) continue;
-    const minitvm_port& port = api.program->info.outputs[i];
-    made[i] = {spares_[i]->data.exchange(nullptr), port.type, port.rank};
-    std::copy_n(port.shape, port.rank, made[i].shape);
+    offered.resize(made.size());
+    void* data = spares_[i]->data.exchange(nullptr);
+    offered[i] = {static_cast<char*>(data), static_cast<int64_t>(malloc_usable_size(data))};
   }
+  if (!offered.empty()) library_->memory()->offer(context_.get(), offered.data());
   api.profile(context_.get(), profile);
-  if (api.run(context_.get(), given.data(), made.data()) != 0) {
-    for (const minitvm_tensor& output : made) std::free(output.data);
-    throw Error(api.error(context_.get()));
-  }
+  const int status = api.run(context_.get(), given.data(), made.data());
+  if (!offered.empty()) library_->memory()->offer(context_.get(), nullptr);
+  for (const mt_buffer& unused : offered) std::free(unused.data);
+  if (status != 0) throw Error(api.error(context_.get()));
+
   return map_each(sequence(0, made.size()), [&](int64_t i) {
+    constexpr size_t kLarge = 1 << 17;
+    if (!spares_[i] && library_->memory() != nullptr &&
+        malloc_usable_size(made[i].data) >= kLarge) {
+      spares_[i] = std::make_shared<SpareBuffer>();
+    }
     const auto release = [spare = std::weak_ptr(spares_[i])](void* memory) {
       if (const auto home = spare.lock()) return home->keep(memory);
       std::free(memory);

@@ -42,6 +42,8 @@ class Library {
   std::span<const mt_resized_input> resized_state() const { return resized_; }
   /// This is null unless the library is a language model.
   const mt_language_model* language_model() const { return language_model_; }
+  /// This is null for a library of the first release.
+  const mt_memory* memory() const { return memory_; }
 
  private:
   void load();
@@ -52,6 +54,7 @@ class Library {
   std::span<const mt_state_input> state_;
   std::span<const mt_resized_input> resized_;
   const mt_language_model* language_model_ = nullptr;
+  const mt_memory* memory_ = nullptr;
 };
 
 /// Describes a tensor in the C interface's terms, without copying its elements.
@@ -83,7 +86,7 @@ class Context {
   struct SpareBuffer;
 
   std::shared_ptr<const Library> library_;
-  /// There is one for each output, which is null unless the output is large and has a fixed shape.
+  /// There is one for each output, which is null until that output has been large.
   std::vector<std::shared_ptr<SpareBuffer>> spares_;
   std::unique_ptr<minitvm_context, void (*)(minitvm_context*)> context_;
   bool holds_state_ = false;

@@ -25,7 +25,9 @@ Executable compile(const Graph& graph, const CompileOptions& options, const Stat
     usual = std::make_shared<Specializer>(model, rest, compiled);
   }
   if (!fallback_of(graph)) return handle_to<Executable>(usual);
-  const auto apart = [fallback = fallback_of(graph), options] { return compile(fallback(), options); };
+  const auto apart = [fallback = fallback_of(graph), options] {
+    return compile(fallback(), options);
+  };
   return handle_to<Executable>(std::make_shared<WithSizesApart>(usual, apart));
 }
 

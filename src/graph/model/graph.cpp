@@ -25,7 +25,8 @@ Graph::Graph(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 Graph graph_of(ir::Module module, std::shared_ptr<const OnnxSource> source) {
   using State = StateOf<Graph>;
-  return handle_to<Graph>(std::make_shared<State>(State{std::make_shared<ir::Module>(std::move(module)), std::move(source)}));
+  return handle_to<Graph>(std::make_shared<State>(
+      State{std::make_shared<ir::Module>(std::move(module)), std::move(source)}));
 }
 
 Graph with_fallback(const Graph& graph, Fallback fallback) {

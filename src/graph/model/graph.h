@@ -17,7 +17,8 @@ Graph graph_of(ir::Module module, std::shared_ptr<const OnnxSource> source = nul
 
 /// Makes the same model with no two axes of its inputs taken to be equal. See shared_sizes.h.
 using Fallback = std::function<Graph()>;
-/// A graph that is made from this one does not inherit the fallback, which would be another model's.
+/// A graph that is made from this one does not inherit the fallback, which would be another
+/// model's.
 Graph with_fallback(const Graph& graph, Fallback fallback);
 /// The function is empty if the graph has none.
 const Fallback& fallback_of(const Graph& graph);

@@ -111,9 +111,10 @@ Array log_softmax(const Array& x, const Ints& axes) {
   return float_composite({"log_softmax", {{"axes", x.axes(axes)}}}, x, [&](const Array& x) {
     const Array shifted = below_maximum(x, axes);
     // The maximum's own 1 is kept out of the sum, where it would round small terms away.
-    const Array is_top = equal(shifted, 0);
-    const Array ties = sum(cast(is_top, x.dtype()), axes, Keep::Axes) - 1;
-    return shifted - log1p(sum(where(is_top, 0, exp(shifted)), axes, Keep::Axes) + ties);
+    // A term's floor is 1 for it, and 0 for the others.
+    const Array terms = exp(shifted);
+    const Array ties = sum(floor(terms), axes, Keep::Axes) - 1;
+    return shifted - log1p(sum(where(equal(terms, 1), 0, terms), axes, Keep::Axes) + ties);
   });
 }
 

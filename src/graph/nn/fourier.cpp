@@ -120,7 +120,8 @@ Dim power_of_two_from(ir::Builder& builder, const Dim& count) {
   if (const auto known = count.as_constant()) {
     return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(*known)));
   }
-  const Array powers = map(ScalarOp::ShiftLeft, {1, iota(builder, std::bit_width<uint64_t>(kMaxExtent))});
+  const Array powers =
+      map(ScalarOp::ShiftLeft, {1, iota(builder, std::bit_width<uint64_t>(kMaxExtent))});
   const Array least = reduce_all(ScalarOp::Min, where(less(powers, count), kMaxExtent, powers));
   return builder.read(least.value(), {1, kMaxExtent});
 }
@@ -132,11 +133,13 @@ Array bluestein(const Array& z) {
   const Dim& length = z.extent(1);
   const Dim padded = power_of_two_from(builder, 2 * length - 1);
   const Array place = iota(builder, length);
-  const Array chirp = unsqueeze(roots_of_unity(place * place % (2 * length), 2 * length, z.dtype()), {2});
+  const Array chirp =
+      unsqueeze(roots_of_unity(place * place % (2 * length), 2 * length, z.dtype()), {2});
   // The filter wraps around, and is zero between its two ends.
   const Array around = iota(builder, padded);
   const Array filter = take(conjugate(chirp), minimum(around, padded - around), 1);
-  const Array signal = pad(complex_product(z, chirp), 1, 0, padded - length, scalar(builder, 0, z.dtype()));
+  const Array signal =
+      pad(complex_product(z, chirp), 1, 0, padded - length, scalar(builder, 0, z.dtype()));
   const Array spectrum = complex_product(stockham(signal), stockham(filter));
   const Array convolved = flip(slice(stockham(flip(spectrum, {0})), 1, 0, length), {0}) / padded;
   return complex_product(convolved, chirp);
@@ -149,7 +152,8 @@ Array fourier_transform(const Array& z) {
   constexpr int64_t kLongest = int64_t{1} << 31;
   ir::Builder& builder = z.builder();
   const Dim& length = z.extent(1);
-  if (never(at_most(length, kLongest))) fail("a transform of {} points is too long", to_string(length));
+  if (never(at_most(length, kLongest)))
+    fail("a transform of {} points is too long", to_string(length));
   builder.require({at_most(length, kLongest), "a transform of {} points is too long", {length}});
   if (const auto known = length.as_constant()) {
     int64_t rest = std::max<int64_t>(*known, 1);
@@ -159,9 +163,10 @@ Array fourier_transform(const Array& z) {
   const Array points = scalar(builder, max(length, 1));
   const auto unchanged = [](const Array& x, const Dim&, const Dim&) { return x; };
   const Array has_small_factors = equal(for_each_radix({points, points}, unchanged)[0], 1);
-  return {builder, builder.branch(
-                       has_small_factors.value(), [&](const auto&) { return values_of({stockham(z)}); },
-                       [&](const auto&) { return values_of({bluestein(z)}); })[0]};
+  return {builder,
+          builder.branch(
+              has_small_factors.value(), [&](const auto&) { return values_of({stockham(z)}); },
+              [&](const auto&) { return values_of({bluestein(z)}); })[0]};
 }
 
 Array inverse_fourier_transform(const Array& z) {

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "graph/nn/broadcast.h"
+#include "graph/nn/reduction.h"
 
 namespace minitvm::nn {
 namespace {
@@ -19,17 +20,26 @@ Array atan2(const Operand& y, const Operand& x) { return map(ScalarOp::Atan2, {y
 /// This squares for one bit of the exponent at a time, because floats would lose the low digits.
 Array integer_power(const Array& base, const Array& exponent) {
   ir::Builder& builder = base.builder();
-  const Arrays operands = broadcast({base, exponent});
+  // Most exponents have only so many bits, and then the loop does not run at all.
+  constexpr int kBitsAtOnce = 4;
   const auto step = [&](const ir::Values& params) {
-    const Arrays state = arrays_of(builder, params);
-    const Array &result = state[0], &square = state[1], &bits = state[2];
-    return values_of({where(equal(bits & 1, 0), result, result * square), square * square,
-                      map(ScalarOp::ShiftRight, {bits, 1})});
+    Arrays state = arrays_of(builder, params);
+    for (int bit = 0; bit < kBitsAtOnce; ++bit) {
+      const Array &result = state[0], &square = state[1], &bits = state[2];
+      state = {where(equal(bits & 1, 0), result, result * square), square * square,
+               map(ScalarOp::ShiftRight, {bits, 1})};
+    }
+    return values_of(state);
   };
-  const Array one = full(builder, operands[0].shape(), Scalar::from_int(base.dtype(), 1));
-  const ir::Scan each_bit{.carries = 3, .length = size_of(exponent.dtype()) * 8};
-  const Array result(builder, builder.scan(each_bit, values_of(joined({one}, operands)), step)[0]);
-  return where(less(exponent, 0) & ~equal(abs(base), 1), 0, result);
+  const auto has_bits = [&](const ir::Values& state) {
+    return values_of({greater(reduce_all(ScalarOp::Max, Array(builder, state[2])), 0)});
+  };
+  // Only 1 and -1 have a power other than 0 for a negative exponent, and only its parity matters.
+  const Array is_negative = less(exponent, 0);
+  const Arrays first = broadcast(
+      {scalar(builder, 1, base.dtype()), base, where(is_negative, exponent & 1, exponent)});
+  const Array result(builder, builder.loop(step(values_of(first)), has_bits, step)[0]);
+  return where(is_negative & ~equal(abs(base), 1), 0, result);
 }
 
 /// Gives e^x / 2, which is still finite a little after e^x overflows.

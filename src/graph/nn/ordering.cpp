@@ -123,7 +123,7 @@ Array true_positions(const Array& mask) {
 
 Array compress(const Array& x, const Array& mask, int64_t axis) {
   return composite({"compress", {{"axis", x.axis(axis)}}}, {x, mask}, [&](const Arrays& params) {
-    return take(params[0], checked_indices(true_positions(params[1]), x.extent(axis)), axis);
+    return take(params[0], checked_positions(true_positions(params[1]), x.extent(axis)), axis);
   });
 }
 

@@ -27,8 +27,8 @@ Array nonzero(const Array& x);
 /// unless its intersection over union with a kept one is above `most_overlap`.
 ///
 /// `corners` is [batch, boxes, 4], with the low corner first, and `scores` is [batch, classes,
-/// boxes]. Only scores above `least_score` count, unless that is NaN. The result is [batch, classes,
-/// min(most, boxes)], and has the positions of the kept boxes, followed by -1.
+/// boxes]. Only scores above `least_score` count, unless that is NaN. The result is [batch,
+/// classes, min(most, boxes)], and has the positions of the kept boxes, followed by -1.
 Array suppress(const Array& corners, const Array& scores, const Array& most_overlap,
                const Array& least_score, const Dim& most);
 

@@ -24,6 +24,13 @@ std::vector<KernelProfile> fastest_profile(const Executable& executable, const N
   return steady_profile(executable, inputs, {.seconds = seconds});
 }
 
+int64_t heap_bytes_of_run(const CompiledModel& model, const NamedTensors& inputs) {
+  Context context = model.new_context();
+  context.run(map_each(model.interface().inputs,
+                       [&](const TensorInfo& info) { return inputs.at(info.name); }));
+  return model.library().memory()->heap_bytes(context.get());
+}
+
 /// Times a large product, and a pass over more memory than the caches hold.
 PeakRates measure_peak_rates(const CompileOptions& options) {
   const auto seconds = [&](const std::string& function) {
@@ -52,9 +59,11 @@ Inspection inspect_model(const Graph& graph, CompileOptions options, const Named
   options.shapes = shapes_of(found.inputs);
   Compilation compilation(graph, options);
   found.lowered = compilation.lower(compilation.chosen());
-  const auto executable = handle_to<Executable>(compilation.build());
+  const std::shared_ptr<CompiledModel> model = compilation.build();
+  const auto executable = handle_to<Executable>(model);
   try {
     found.sites = fastest_profile(executable, found.inputs, 1);
+    found.heap_bytes = heap_bytes_of_run(*model, found.inputs);
   } catch (const Error& error) {
     found.why_untimed = error.what();
     found.sites = map_each(found.lowered.program.sites, [](const host::Site& site) {

@@ -23,6 +23,8 @@ struct Inspection {
   lower::Lowered lowered;
   /// There is one profile for each place at which the program launches a kernel.
   std::vector<KernelProfile> sites;
+  /// What one run allocates besides the workspace and the outputs.
+  int64_t heap_bytes = 0;
   PeakRates peak;
   /// This is empty if the model was timed. Otherwise the times and `peak` are zero.
   std::string why_untimed;

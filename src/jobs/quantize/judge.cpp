@@ -146,7 +146,7 @@ Judge::Judge(const Samples& samples, Run original, bool embeddings)
 Judge::Answers Judge::answers(const Run& run, const NamedTensors& inputs, size_t samples) const {
   const Tensor output = run(inputs);
   Answers all = classes_ && classes_of(output) ? greatest_classes(output) : numbers_in(output);
-  all.resize(all.size() * samples / inputs.begin()->second.shape()[0]);
+  all.resize(all.size() * samples / samples_.padded(samples));
   return all;
 }
 

@@ -9,6 +9,7 @@
 #include "support/base/conversion.h"
 #include "support/base/error.h"
 #include "support/base/hash.h"
+#include "support/base/tensor.h"
 #include "support/io/npz.h"
 
 namespace minitvm::quantize {
@@ -17,23 +18,26 @@ namespace {
 constexpr double kUsualShare = 0.1;
 constexpr int64_t kSmallSet = 128;
 
-void expect_fit(const io::DataSet& data, const TensorInfo& input) {
+void expect_fit(const io::DataSet& data, const TensorInfo& input, bool is_unbatched) {
   const io::LazyArray& array = data.arrays().at(input.name);
-  const Shape sample = part(array.shape, 1);
-  const auto fits = [&](int64_t axis) {
-    const auto* extent = std::get_if<int64_t>(&input.shape[axis + 1]);
-    return extent == nullptr || *extent == sample[axis];
+  const std::vector<Extent> wanted = is_unbatched ? input.shape : part(input.shape, 1);
+  const auto fits = [](const Extent& extent, int64_t given) {
+    return std::holds_alternative<std::string>(extent) || extent == Extent(given);
   };
-  if (input.shape.size() != array.shape.size() ||
-      !std::ranges::all_of(sequence(0, sample.size()), fits)) {
-    const auto wanted = map_each(part(input.shape, 1), [](const Extent& extent) {
-      return std::visit([](const auto& kind) { return fmt::format("{}", kind); }, extent);
-    });
-    fail("the array '{}' has the shape {}: sample 0 is {}, and the model takes [{}]", input.name,
-         to_string(array.shape), to_string(sample), join(wanted));
+  const auto extent_text = [](const Extent& extent) {
+    return std::visit([](const auto& kind) { return fmt::format("{}", kind); }, extent);
+  };
+  for (int64_t i = 0; i < std::max<int64_t>(std::ssize(array.ragged), 1); ++i) {
+    const Shape sample = array.shape_of(i);
+    const std::string whole =
+        array.ragged.empty() ? " has the shape " + to_string(array.shape) : "";
+    if (!std::ranges::equal(wanted, sample, fits)) {
+      fail("the array '{}'{}: sample {} is {}, and the model takes [{}]", input.name, whole, i,
+           to_string(sample), join(map_each(wanted, extent_text)));
+    }
+    if (contains(sample, 0) && !is_unbatched)
+      fail("the array '{}'{}: sample {} is empty", input.name, whole, i);
   }
-  if (contains(sample, 0))
-    fail("the array '{}' has the shape {}: sample 0 is empty", input.name, to_string(array.shape));
   if (is_float(array.dtype) != is_float(input.dtype)) {
     fail("the array '{}' is {}, and must be {}", input.name, name_of(array.dtype),
          name_of(input.dtype));
@@ -51,23 +55,23 @@ void expect_fit(const io::DataSet& data, const TensorInfo& input) {
 io::DataSet open(const Data& data, const std::vector<TensorInfo>& inputs,
                  const precision::QuantizationConfig& config) {
   if (inputs.empty()) fail("the model has no inputs, so it takes no data");
-  for (const TensorInfo& input : inputs) {
-    if (input.shape.empty())
-      fail("the input '{}' is a scalar, with no axis of samples", input.name);
-  }
   using enum training::SpareLabels;
   io::DataSet set =
       training::open_data(data, inputs, map_each(inputs, std::mem_fn(&TensorInfo::name)),
                           relies_on_labels(config) ? Taken : IfNumbers, config.fit);
+  const training::InputNames unbatched = training::unbatched_inputs(inputs, set.arrays());
   for (const TensorInfo& input : inputs)
-    training::naming_file(data, [&] { expect_fit(set, input); });
+    training::naming_file(data, [&] { expect_fit(set, input, unbatched.contains(input.name)); });
   return set;
 }
 
 bool has_array(const Data& data, const std::string& name) {
-  if (const auto* arrays = std::get_if<NamedTensors>(&data)) return arrays->contains(name);
+  const auto is_in = [&](const auto& arrays) {
+    return arrays.contains(name) || arrays.contains(name + "/0");
+  };
+  if (const auto* arrays = std::get_if<NamedTensors>(&data)) return is_in(*arrays);
   const auto is_wanted = [&](const std::string& other) { return other == name; };
-  return io::open_npz(std::get<std::filesystem::path>(data), is_wanted).contains(name);
+  return is_in(io::open_npz(std::get<std::filesystem::path>(data), is_wanted));
 }
 
 std::vector<TensorInfo> inputs_in(const Data& data, const Graph& model,
@@ -95,7 +99,9 @@ Samples::Samples(const Data& data, const Graph& model, const precision::Quantiza
     : config_(config),
       decoder_(std::move(decoder)),
       inputs_(inputs_in(data, model, decoder_)),
-      data_(open(data, inputs_, config)) {
+      data_(open(data, inputs_, config)),
+      unbatched_(training::unbatched_inputs(inputs_, data_.arrays())),
+      fixed_batch_(training::fixed_batch_of(inputs_, unbatched_)) {
   const int64_t size = data_.size();
   const auto share = [&](double part) {
     return static_cast<int64_t>(std::ceil((part * static_cast<double>(size)) - 1e-9));
@@ -119,14 +125,15 @@ Samples::Samples(const Data& data, const Graph& model, const precision::Quantiza
     trained = joined(part(order, 0, drawn), part(order, drawn + judged.size()));
   }
 
-  for (const TensorInfo& input : inputs_) {
-    if (const auto* extent = std::get_if<int64_t>(input.shape.data())) fixed_batch_ = *extent;
-  }
   if (fixed_batch_ == 0) fail("the model takes batches of no samples");
+  if (fixed_batch_ > 1 && data_.is_ragged()) {
+    fail("the samples differ in shape, and the model takes {} at a time", *fixed_batch_);
+  }
   // The inputs' size is the only hint of what the activations will take.
   int64_t bytes = 1;
   for (const auto& [name, array] : data_.empty_batch(1)) bytes += array.bytes();
   batch_size_ = fixed_batch_.value_or(std::clamp<int64_t>((1 << 20) / bytes, 1, 8));
+  if (data_.is_ragged() || !unbatched_.empty()) batch_size_ = 1;
   few = part(calibration, 0, std::clamp<int64_t>((8 << 20) / bytes, 8, 64));
   if (!decoder_) return;
   batch_size_ = 1;
@@ -203,8 +210,12 @@ NamedTensors Samples::batch(Ints samples) const {
   for (size_t i = 0; std::ssize(samples) < fixed_batch_.value_or(0); ++i)
     samples.push_back(samples[i]);
   NamedTensors inputs;
-  for (const TensorInfo& input : inputs_)
-    inputs[input.name] = converted(data_.read(input.name, samples), input.dtype);
+  for (const TensorInfo& input : inputs_) {
+    const bool is_unbatched = unbatched_.contains(input.name);
+    inputs[input.name] = converted(
+        is_unbatched ? data_.sample(input.name, samples[0]) : data_.read(input.name, samples),
+        input.dtype);
+  }
   return inputs;
 }
 

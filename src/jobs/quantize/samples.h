@@ -8,6 +8,7 @@
 #include <functional>
 #include <optional>
 
+#include "jobs/train/sample_axes.h"
 #include "support/io/data_set.h"
 #include "transform/state/decoder_inputs.h"
 
@@ -29,6 +30,10 @@ class Samples {
   NamedTensors one() const;
   /// A batch that is quick enough to run once for each layer.
   NamedTensors small_batch() const;
+  /// How many samples a batch of so many has, once it is padded.
+  size_t padded(size_t count) const {
+    return decoder_ ? count : std::max<size_t>(count, fixed_batch_.value_or(0));
+  }
   const io::DataSet& data() const { return data_; }
 
   /// The samples to calibrate on. They are chosen at random, but are the same each time.
@@ -53,6 +58,7 @@ class Samples {
   std::optional<state::DecoderInputs> decoder_;
   std::vector<TensorInfo> inputs_;
   io::DataSet data_;
+  training::InputNames unbatched_;
   std::optional<int64_t> fixed_batch_;
   int64_t batch_size_ = 1;
 };

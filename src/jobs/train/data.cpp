@@ -1,5 +1,6 @@
 #include "jobs/train/data.h"
 
+#include "jobs/train/sample_axes.h"
 #include "support/base/error.h"
 #include "support/io/file.h"
 #include "support/io/npz.h"
@@ -27,15 +28,24 @@ io::DataSet open_data(const Data& data, const std::vector<TensorInfo>& inputs,
   io::LazyArrays arrays;
   if (path != nullptr) {
     arrays = io::open_npz(*path, [&](const std::string& name) {
-      return contains(names, name) || (name == io::kLabels && labels == SpareLabels::Taken);
+      const auto is_part_of = [&](const std::string& whole) {
+        return name == whole || name.starts_with(whole + "/");
+      };
+      return std::ranges::any_of(names, is_part_of) ||
+             (is_part_of(io::kLabels) && labels == SpareLabels::Taken);
     });
   } else {
     for (const auto& [name, tensor] : std::get<NamedTensors>(data))
       arrays[name] = io::LazyArray::of(tensor);
   }
-  if (takes_labels && arrays.contains(io::kLabels) && !contains(names, io::kLabels))
-    names.emplace_back(io::kLabels);
-  return naming_file(data, [&] { return io::DataSet(arrays, names); });
+  return naming_file(data, [&] {
+    join_samples(arrays, inputs, takes_labels ? joined(names, {io::kLabels}) : names);
+    if (takes_labels && arrays.contains(io::kLabels) && !contains(names, io::kLabels))
+      names.emplace_back(io::kLabels);
+    expect_clear_sample_axes(inputs, arrays);
+    repeat_shared_values(arrays, inputs, unbatched_inputs(inputs, arrays), names);
+    return io::DataSet(arrays, names);
+  });
 }
 
 io::DataSet open_data(const Data& data, const Recipe& recipe, const FitOptions& options,
@@ -44,8 +54,14 @@ io::DataSet open_data(const Data& data, const Recipe& recipe, const FitOptions& 
                    classes);
 }
 
-int64_t batch_size_for(const Recipe& recipe, const FitOptions& options) {
+int64_t batch_size_for(const Recipe& recipe, const io::DataSet& data, const FitOptions& options) {
   constexpr int64_t kUsual = 64;
+  if (data.is_ragged()) {
+    if (options.batch_size.value_or(1) == 1) return 1;
+    fail(
+        "the samples differ in shape, so a batch is one sample; `accumulate` adds up the gradients "
+        "of several");
+  }
   const int64_t fixed = recipe.fixed_batch.value_or(1);
   return options.batch_size.value_or(fixed > 1 ? fixed : kUsual);
 }

@@ -33,6 +33,6 @@ io::DataSet open_data(const Data& data, const std::vector<TensorInfo>& inputs,
 io::DataSet open_data(const Data& data, const Recipe& recipe, const FitOptions& options,
                       const std::vector<std::string>& classes = {});
 
-int64_t batch_size_for(const Recipe& recipe, const FitOptions& options);
+int64_t batch_size_for(const Recipe& recipe, const io::DataSet& data, const FitOptions& options);
 
 }  // namespace minitvm::training

@@ -30,7 +30,7 @@ class Batches {
  public:
   Batches(io::DataSet data, int64_t size, bool drop_last, const Recipe& recipe,
           const mpi::Team& team)
-      : data_(std::move(data)), size_(std::min(size, data_.size())) {
+      : data_(std::move(data)), size_(data_.is_ragged() ? 1 : std::min(size, data_.size())) {
     if (drop_last && size > data_.size()) {
       fail("the {} samples do not fill one batch of {}", data_.size(), size);
     }
@@ -83,7 +83,7 @@ class Fit {
         trainer_(trainer),
         state_(state_of(trainer)),
         options_(options),
-        batch_size_(batch_size_for(state_.recipe, options)),
+        batch_size_(batch_size_for(state_.recipe, data, options)),
         batches_(std::move(data), batch_size_, options.drop_last, state_.recipe, team) {}
 
   History run() && {
@@ -162,7 +162,9 @@ class Fit {
     batches_.data().read(sequence(0, samples), batch);
     NamedTensors& sample = config.samples.emplace_back();
     for (const TensorInfo& input : state_.recipe.model.inputs()) {
-      sample[input.name] = converted(batch.at(input.name), input.dtype);
+      const bool is_unbatched = state_.recipe.unbatched.contains(input.name);
+      sample[input.name] = converted(
+          is_unbatched ? batches_.data().sample(input.name, 0) : batch.at(input.name), input.dtype);
     }
   }
 
@@ -313,6 +315,7 @@ class Fit {
 History fit(Trainer& trainer, io::DataSet data, const FitOptions& options) {
   validate(options);
   const mpi::Team team(options.distributed);
+  learn_sample_axes(state_of(trainer).recipe, data.arrays());
   return Fit(trainer, std::move(data), options, team).run();
 }
 
@@ -323,9 +326,9 @@ namespace minitvm {
 History Trainer::fit(const Data& data, const FitOptions& options) {
   training::validate(options);
   const mpi::Team team(options.distributed);
-  return training::Fit(*this, training::open_data(data, state_of(*this).recipe, options), options,
-                       team)
-      .run();
+  io::DataSet opened = training::open_data(data, state_of(*this).recipe, options);
+  training::learn_sample_axes(state_of(*this).recipe, opened.arrays());
+  return training::Fit(*this, std::move(opened), options, team).run();
 }
 
 Graph train(const Graph& model, const Data& data, const TrainOptions& options,

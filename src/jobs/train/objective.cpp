@@ -2,6 +2,7 @@
 
 #include "graph/builder/builder_state.h"
 #include "graph/model/graph.h"
+#include "graph/nn/movement.h"
 #include "jobs/mixed_precision/conversion.h"
 #include "jobs/train/losses.h"
 #include "support/base/error.h"
@@ -50,7 +51,12 @@ std::vector<TensorInfo> infos_of(const Recipe& recipe, const NamedTensors& batch
   return map_each(recipe.arrays, [&](const std::string& name) {
     const Tensor& array = batch.at(name);
     const Shape shape = joined({rows}, part(array.shape(), 1));
-    return TensorInfo{name, array.dtype(), {shape.begin(), shape.end()}};
+    TensorInfo info{name, array.dtype(), {shape.begin(), shape.end()}};
+    for (size_t axis = 0; recipe.open_axes.contains(name) && axis < shape.size(); ++axis) {
+      if (recipe.open_axes.at(name).contains(axis))
+        info.shape[axis] = recipe.open_axes.at(name).at(axis);
+    }
+    return info;
   });
 }
 
@@ -77,12 +83,17 @@ Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<Tens
   available.emplace(key, b.input(key, DataType::UInt64, {}));
   for (const auto& [name, dtype, shape] : batch)
     available.emplace(name, b.input(name, dtype, shape));
-  const Values outputs = b.call(model, arguments_for(model, available), variables);
-
   builder::Frame& frame = *state_of(b).frame;
   const auto array = [&](const Value& value) {
     return nn::Array(frame.builder, frame.unwrap(value));
   };
+  // The samples of a step agree on an input that has no axis for them.
+  for (const std::string& name : recipe.unbatched) {
+    available.insert_or_assign(name,
+                               frame.wrap(nn::select(array(available.at(name)), 0, 0).value()));
+  }
+  const Values outputs = b.call(model, arguments_for(model, available), variables);
+
   frame.builder.source = "loss";
   const std::optional<BuiltIn> kind = built_in(recipe.options.loss);
   const Value scored = kind ? outputs[0] : users_loss(b, recipe, outputs, available);

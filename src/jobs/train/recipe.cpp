@@ -164,24 +164,28 @@ void note_missing_layers(Recipe& recipe, bool has_norms) {
       missing));
 }
 
+std::string note_on_fixed_batch(int64_t batch) {
+  return fmt::format(
+      "the model fixes its batch at {0}, so a larger one is run {0} at a time; an export with a "
+      "named batch size trains faster",
+      batch);
+}
+
+void settle_batch(Recipe& recipe) {
+  if (recipe.fixed_batch) std::erase(recipe.notes, note_on_fixed_batch(*recipe.fixed_batch));
+  recipe.fixed_batch = fixed_batch_of(recipe.model.inputs(), recipe.unbatched);
+  if (recipe.fixed_batch == 0) recipe.fixed_batch.reset();
+  if (recipe.fixed_batch) recipe.notes.push_back(note_on_fixed_batch(*recipe.fixed_batch));
+}
+
 void describe_batches(Recipe& recipe) {
-  for (const TensorInfo& input : recipe.model.inputs()) {
-    if (input.shape.empty())
-      fail("the input '{}' is a scalar, with no axis of samples", input.name);
-    recipe.arrays.push_back(input.name);
-    const auto* samples = std::get_if<int64_t>(input.shape.data());
-    if (samples != nullptr && *samples > 0) recipe.fixed_batch = *samples;
-  }
+  recipe.arrays = map_each(recipe.model.inputs(), std::mem_fn(&TensorInfo::name));
   for (const std::string& name : arrays_in_loss(recipe.model, recipe.options.loss)) {
     if (!contains(recipe.arrays, name)) recipe.arrays.push_back(name);
   }
   if (recipe.arrays.empty()) fail("neither the model nor the loss takes any data");
-  if (recipe.fixed_batch) {
-    recipe.notes.push_back(fmt::format(
-        "the model fixes its batch at {0}, so a larger one is run {0} at a time; an export with a "
-        "named batch size trains faster",
-        *recipe.fixed_batch));
-  }
+  recipe.unbatched = unbatched_inputs(recipe.model.inputs(), {});
+  settle_batch(recipe);
 }
 
 }  // namespace
@@ -206,6 +210,23 @@ Recipe make_recipe(const Graph& model, const TrainOptions& options,
   note_missing_layers(recipe, !norms.empty());
   describe_batches(recipe);
   return recipe;
+}
+
+void learn_sample_axes(Recipe& recipe, const io::LazyArrays& arrays) {
+  const size_t known = recipe.unbatched.size();
+  recipe.unbatched.merge(unbatched_inputs(recipe.model.inputs(), arrays));
+  if (recipe.unbatched.size() != known) settle_batch(recipe);
+  // Axes that have the same length in every sample are taken to be one size.
+  std::vector<Ints> sizes;
+  for (const auto& [name, array] : arrays) {
+    for (size_t axis = 1; !array.ragged.empty() && axis < array.shape.size(); ++axis) {
+      const Ints lengths =
+          map_each(array.ragged, [&](const Shape& shape) { return shape[axis - 1]; });
+      if (std::ranges::min(lengths) == std::ranges::max(lengths)) continue;
+      if (!contains(sizes, lengths)) sizes.push_back(lengths);
+      recipe.open_axes[name][axis] = fmt::format("length_{}", index_of(sizes, lengths));
+    }
+  }
 }
 
 Recipe also_training(Recipe recipe, const Ints& constants) {

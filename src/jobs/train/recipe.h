@@ -8,6 +8,7 @@
 
 #include "graph/ir/ir.h"
 #include "graph/model/graph.h"
+#include "jobs/train/sample_axes.h"
 
 namespace minitvm::training {
 
@@ -17,7 +18,7 @@ struct Mixed {
   int64_t max_skips = 0;
 };
 
-/// How a model is trained: all that is known before there is any data.
+/// How a model is trained: all that is known before there is any data, and what its shapes show.
 struct Recipe {
   Graph model;
   TrainOptions options;
@@ -33,6 +34,10 @@ struct Recipe {
   std::vector<std::string> arrays;
   /// The only number of samples that the model takes, if it fixes one.
   std::optional<int64_t> fixed_batch;
+  /// These inputs have no axis of samples. See sample_axes.h.
+  InputNames unbatched;
+  /// For an array whose samples differ in shape, this names each axis that varies.
+  std::map<std::string, std::map<size_t, std::string>> open_axes;
   std::vector<std::string> notes;
 
   /// The weights that change.
@@ -43,6 +48,9 @@ struct Recipe {
 /// Throws Error if the options make no sense, or leave nothing to train.
 Recipe make_recipe(const Graph& model, const TrainOptions& options,
                    const std::optional<Mixed>& mixed);
+
+/// Tells the recipe what the shapes of some data show about its batches.
+void learn_sample_axes(Recipe& recipe, const io::LazyArrays& arrays);
 
 /// The recipe with some of its `constants` moved to the weights that are trained.
 Recipe also_training(Recipe recipe, const Ints& constants);

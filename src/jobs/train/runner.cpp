@@ -17,13 +17,10 @@ Runner::Runner(const Recipe& recipe, StepKind kind, const StateTensors& state,
   inputs_ = map_each(state, [](const io::NamedArray& each) { return view_of(each.tensor); });
   std::optional<Objective> objective;
   if (kind != StepKind::Apply) {
-    arrays_ = recipe.arrays;
-    objective =
-        make_objective(recipe, kind == StepKind::Evaluate ? Mode::Inference : Mode::Training,
-                       infos_of(recipe, batch, rows));
-    for (const std::string& name : arrays_) {
-      inputs_.emplace_back(view_of(batch.at(name))).shape[0] = rows;
-    }
+    arrays_ = infos_of(recipe, batch, rows);
+    objective = make_objective(
+        recipe, kind == StepKind::Evaluate ? Mode::Inference : Mode::Training, arrays_);
+    inputs_.resize(inputs_.size() + arrays_.size());
     labels_ = objective->labels;
   }
   inputs_.push_back({nullptr, MINITVM_FLOAT64});
@@ -41,13 +38,14 @@ Runner::Runner(const Recipe& recipe, StepKind kind, const StateTensors& state,
 
 bool Runner::takes(StepKind kind, const NamedTensors& batch, int64_t rows) const {
   if (kind != kind_ || rows != rows_) return false;
-  auto input = inputs_.end() - 1 - std::ssize(arrays_);
-  return std::ranges::all_of(arrays_, [&](const std::string& name) {
-    const Tensor& array = batch.at(name);
-    const minitvm_tensor& known = *input++;
-    return known.type == static_cast<int32_t>(array.dtype()) &&
-           std::ranges::equal(std::span(known.shape, known.rank).subspan(1),
-                              std::span(array.shape()).subspan(1));
+  return std::ranges::all_of(arrays_, [&](const TensorInfo& info) {
+    const Tensor& array = batch.at(info.name);
+    const auto fits = [](const Extent& known, int64_t given) {
+      return known.index() != Extent(given).index() || known == Extent(given);
+    };
+    return info.dtype == array.dtype() &&
+           std::ranges::equal(std::span(info.shape).subspan(1), std::span(array.shape()).subspan(1),
+                              fits);
   });
 }
 
@@ -57,10 +55,11 @@ void Runner::check_labels(const NamedTensors& arrays, int64_t first_sample) cons
 
 Runner::Results Runner::run(const NamedTensors& batch, int64_t first, double lr) {
   auto input = inputs_.end() - 1 - std::ssize(arrays_);
-  for (const std::string& name : arrays_) {
-    const Tensor& array = batch.at(name);
-    (input++)->data =
-        static_cast<std::byte*>(view_of(array).data) + (array.bytes() / array.shape()[0] * first);
+  for (const TensorInfo& info : arrays_) {
+    const Tensor& array = batch.at(info.name);
+    minitvm_tensor& view = *input++ = view_of(array);
+    view.shape[0] = rows_;
+    view.data = static_cast<std::byte*>(view.data) + (array.bytes() / array.shape()[0] * first);
   }
   input->data = &lr;
   Results results;

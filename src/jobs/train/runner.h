@@ -47,7 +47,7 @@ class Runner {
  private:
   StepKind kind_;
   int64_t rows_;
-  std::vector<std::string> arrays_;
+  std::vector<TensorInfo> arrays_;
   std::optional<LabelRule> labels_;
   std::shared_ptr<CompiledModel> compiled_;
   /// The state, the batch and the learning rate.

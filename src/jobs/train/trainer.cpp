@@ -17,8 +17,33 @@ namespace {
 
 using State = TrainerState;
 
+/// Gives the batch with an axis of samples in every array. See sample_axes.h.
+NamedTensors with_sample_axes(Recipe& recipe, NamedTensors batch) {
+  if (!recipe.fixed_batch && recipe.unbatched.empty()) return batch;
+  io::LazyArrays arrays;
+  for (const auto& [name, tensor] : batch) arrays[name] = io::LazyArray::of(tensor);
+  learn_sample_axes(recipe, arrays);
+  repeat_shared_values(arrays, recipe.model.inputs(), recipe.unbatched, recipe.arrays);
+  for (const std::string& name : recipe.unbatched) {
+    if (batch.contains(name)) batch[name] = arrays[name].whole();
+  }
+  return batch;
+}
+
+bool are_samples_equal(const Tensor& array) {
+  const auto* bytes = static_cast<const std::byte*>(array.data());
+  return std::equal(bytes + (array.bytes() / array.shape()[0]), bytes + array.bytes(), bytes);
+}
+
 /// How many samples the model takes at a time.
-int64_t rows_for(const Recipe& recipe, int64_t samples) {
+int64_t rows_for(const Recipe& recipe, const NamedTensors& batch) {
+  const int64_t samples = io::sample_count(batch, recipe.arrays);
+  for (const std::string& name : recipe.unbatched) {
+    if (are_samples_equal(batch.at(name))) continue;
+    if (recipe.fixed_batch.value_or(1) == 1) return 1;
+    fail("the model takes {} samples at a time, and one '{}' for them all", *recipe.fixed_batch,
+         name);
+  }
   const int64_t rows = recipe.fixed_batch.value_or(samples);
   if (samples % rows != 0) {
     fail(
@@ -116,7 +141,7 @@ State::State(Recipe how)
 
 int64_t State::training_rows(const NamedTensors& batch) const {
   const int64_t samples = io::sample_count(batch, recipe.arrays);
-  const int64_t rows = rows_for(recipe, samples);
+  const int64_t rows = rows_for(recipe, batch);
   if (rows != samples && !recipe.statistics.empty()) {
     fail(
         "the model fixes its batch at {}, and batch normalisation needs all {} samples at once: "
@@ -134,8 +159,7 @@ Runner& State::training_step_for(const NamedTensors& batch) {
 }
 
 Runner& State::evaluation_step_for(const NamedTensors& batch) {
-  return runner_for(StepKind::Evaluate, batch,
-                    rows_for(recipe, io::sample_count(batch, recipe.arrays)));
+  return runner_for(StepKind::Evaluate, batch, rows_for(recipe, batch));
 }
 
 Runner& State::runner_for(StepKind kind, const NamedTensors& batch, int64_t rows) {
@@ -170,16 +194,17 @@ Trainer::~Trainer() = default;
 
 double Trainer::step(const NamedTensors& batch) {
   State& self = state_of(*this);
+  const NamedTensors whole = with_sample_axes(self.recipe, batch);
   const double rate = lr();
-  Runner& runner = activate(self, self.training_step_for(batch));
-  runner.check_labels(batch);
+  Runner& runner = activate(self, self.training_step_for(whole));
+  runner.check_labels(whole);
   double loss = 0;
   if (runner.kind() == StepKind::Step) {
-    const Runner::Results results = runner.run(batch, 0, rate);
-    record_update(self, results, batch);
+    const Runner::Results results = runner.run(whole, 0, rate);
+    record_update(self, results, whole);
     loss = results.loss;
   } else {
-    loss = accumulate(self, runner, batch, io::sample_count(batch, self.recipe.arrays));
+    loss = accumulate(self, runner, whole, io::sample_count(whole, self.recipe.arrays));
     if (self.counts.accumulated >= self.recipe.options.accumulate) flush();
   }
   ++self.counts.batches;
@@ -197,14 +222,15 @@ void Trainer::flush() {
 
 Metrics Trainer::evaluate(const NamedTensors& batch) {
   State& self = state_of(*this);
-  Runner& runner = activate(self, self.evaluation_step_for(batch));
-  runner.check_labels(batch);
-  const int64_t samples = io::sample_count(batch, self.recipe.arrays);
+  const NamedTensors whole = with_sample_axes(self.recipe, batch);
+  Runner& runner = activate(self, self.evaluation_step_for(whole));
+  runner.check_labels(whole);
+  const int64_t samples = io::sample_count(whole, self.recipe.arrays);
   const double fraction = static_cast<double>(runner.rows()) / static_cast<double>(samples);
   double loss = 0;
   double accuracy = 0;
   for (int64_t first = 0; first < samples; first += runner.rows()) {
-    const Runner::Results results = runner.run(batch, first, 0);
+    const Runner::Results results = runner.run(whole, first, 0);
     loss += results.loss * fraction;
     accuracy += results.accuracy * fraction;
   }
@@ -270,15 +296,16 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
 }
 
 void Trainer::save_library(const std::filesystem::path& path, const NamedTensors& batch) const {
-  const State& self = state_of(*this);
-  const int64_t samples = io::sample_count(batch, self.recipe.arrays);
+  State& self = state_of(*this);
+  const NamedTensors whole = with_sample_axes(self.recipe, batch);
+  const int64_t samples = io::sample_count(whole, self.recipe.arrays);
   if (self.recipe.options.accumulate != 1) fail("a saved step cannot accumulate gradients");
-  if (rows_for(self.recipe, samples) != samples) {
+  if (rows_for(self.recipe, whole) != samples) {
     fail("the model fixes its batch at {}, so a saved step cannot take {} samples",
-         rows_for(self.recipe, samples), samples);
+         rows_for(self.recipe, whole), samples);
   }
   self.synchronize();
-  Runner(self.recipe, StepKind::Step, self.tensors, batch, samples, true).executable().save(path);
+  Runner(self.recipe, StepKind::Step, self.tensors, whole, samples, true).executable().save(path);
 }
 
 }  // namespace minitvm

@@ -148,7 +148,8 @@ VerifyResult against_reference(Graph graph, VerifyOptions options) {
   NamedTensors inputs = options.inputs;
   auto shapes = shapes_of(inputs);
   shapes.insert(options.compile.shapes.begin(), options.compile.shapes.end());
-  if (fallback_of(graph) && !agree_on_shared_sizes(graph.inputs(), shapes)) graph = fallback_of(graph)();
+  if (fallback_of(graph) && !agree_on_shared_sizes(graph.inputs(), shapes))
+    graph = fallback_of(graph)();
   while (is_open(graph)) {
     inputs =
         with_sample_inputs(inputs, graph.inputs(), options.compile.shapes, options.compile.dims);

@@ -1,7 +1,7 @@
 #pragma once
 
-// ONNX checks types only as a model runs. So the two sides of a branch may give tensors of different
-// ranks, and a side that is never taken need not make sense. The graph IR allows neither.
+// ONNX checks types only as a model runs. So the two sides of a branch may give tensors of
+// different ranks, and a side that is never taken need not make sense. The graph IR allows neither.
 
 #include <functional>
 

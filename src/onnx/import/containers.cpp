@@ -71,7 +71,8 @@ struct Table {
     const Array all_shapes =
         splice(widened_to(middle.width()).shapes, begin, end, middle.widened_to(width()).shapes);
     if (begin != length()) {
-      return {splice(elements, from, begin == end ? from : offset(end), middle.elements), all_shapes};
+      return {splice(elements, from, begin == end ? from : offset(end), middle.elements),
+              all_shapes};
     }
     const Array roomy = with_room_for(elements, from + middle.elements.extent(0));
     return {nn::emit(ir::UpdateSlice{{from}}, {roomy, middle.elements}), all_shapes};
@@ -287,7 +288,8 @@ Array with_room_for(const Array& x, const Dim& rows) {
   const Dim& room = x.extent(0);
   const auto as_it_is = [&](const ir::Values& /*none*/) { return ir::Values{x.value()}; };
   const auto grown = [&](const ir::Values& /*none*/) {
-    return ir::Values{pad(x, 0, 0, max(room, rows - room), nn::scalar(builder, 0, x.dtype())).value()};
+    return ir::Values{
+        pad(x, 0, 0, max(room, rows - room), nn::scalar(builder, 0, x.dtype())).value()};
   };
   const Array has_room = less_equal(nn::scalar(builder, rows), room);
   return {builder, builder.branch(has_room.value(), as_it_is, grown)[0]};

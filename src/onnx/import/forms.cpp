@@ -22,7 +22,9 @@ bool are_one_alternative(const ir::Type& a, const ir::Type& b, Lengths lengths) 
 ir::Type variant_of_both(const ir::Type& a, const ir::Type& b, Lengths lengths) {
   ir::Types all;
   for (const ir::Type& type : joined(alternatives_of(a), alternatives_of(b))) {
-    const auto is_same = [&](const ir::Type& old) { return are_one_alternative(old, type, lengths); };
+    const auto is_same = [&](const ir::Type& old) {
+      return are_one_alternative(old, type, lengths);
+    };
     if (std::ranges::none_of(all, is_same)) all.push_back(type);
   }
   return all.size() == 1 ? all[0] : ir::Type::tuple(joined({ir::Type::tensor(kWhich, {})}, all));
@@ -48,14 +50,15 @@ ir::Type common_type(const ir::Type& a, const ir::Type& b, Lengths lengths) {
 
 Array in_form_of(const Array& value, const ir::Type& type);
 
-/// Gives a value of the type's structure, to stand for one that is absent. It keeps the extents that
-/// are fixed, so that they stay so after a branch.
+/// Gives a value of the type's structure, to stand for one that is absent. It keeps the extents
+/// that are fixed, so that they stay so after a branch.
 Array placeholder(ir::Builder& builder, const ir::Type& type) {
   if (!is_tensor_or_variant(type)) {
     return in_form_of(list_of(builder, type.elements[0].dtype, {}), type);
   }
   const ir::Type first = alternatives_of(type)[0];
-  const Dims shape = map_each(first.shape, [](const Dim& n) { return Dim(n.as_constant().value_or(0)); });
+  const Dims shape =
+      map_each(first.shape, [](const Dim& n) { return Dim(n.as_constant().value_or(0)); });
   return in_form_of(nn::full(builder, shape, Scalar::from_int(first.dtype, 0)), type);
 }
 
@@ -64,7 +67,9 @@ Array as_variant(const Array& tensor, const ir::Type& type) {
   const ir::Types all = alternatives_of(type);
   size_t which = index_of(all, tensor.type());
   for (const Lengths lengths : {Lengths::Kept, Lengths::Merged}) {
-    const auto fits = [&](const ir::Type& one) { return are_one_alternative(one, tensor.type(), lengths); };
+    const auto fits = [&](const ir::Type& one) {
+      return are_one_alternative(one, tensor.type(), lengths);
+    };
     if (which == all.size()) which = std::ranges::find_if(all, fits) - all.begin();
   }
   if (which == all.size()) return tensor;
@@ -83,9 +88,10 @@ Array converted_variant(const Array& variant, const ir::Type& type, int64_t firs
   const auto later = [&](const ir::Values& /*none*/) {
     return ir::Values{converted_variant(variant, type, first + 1).value()};
   };
-  return {builder, builder.branch(
-                       holds_alternative(variant, first).value(),
-                       [&](const ir::Values& /*none*/) { return ir::Values{held().value()}; }, later)[0]};
+  return {builder,
+          builder.branch(
+              holds_alternative(variant, first).value(),
+              [&](const ir::Values& /*none*/) { return ir::Values{held().value()}; }, later)[0]};
 }
 
 Array in_form_of(const Array& value, const ir::Type& type) {
@@ -107,7 +113,8 @@ Array in_form_of(const Array& value, const ir::Type& type) {
 }  // namespace
 
 ir::Types common_types(const ir::Types& a, const ir::Types& b, Lengths lengths) {
-  return map_each(sequence(0, a.size()), [&](int64_t i) { return common_type(a[i], b[i], lengths); });
+  return map_each(sequence(0, a.size()),
+                  [&](int64_t i) { return common_type(a[i], b[i], lengths); });
 }
 
 Arrays in_forms_of(const Arrays& values, const ir::Types& types) {

@@ -33,7 +33,8 @@ using nn::Array;
 using ModelPath = std::optional<std::filesystem::path>;
 using Port = OnnxSource::Port;
 
-// A sequence, an optional or a variant crosses the interface as several tensors, whose names end in these.
+// A sequence, an optional or a variant crosses the interface as several tensors, whose names end in
+// these.
 constexpr std::string_view kShapes = ".shapes";
 constexpr std::string_view kPresent = ".present";
 constexpr std::string_view kRank = ".rank";
@@ -306,13 +307,15 @@ class Importer {
   /// that it can have, leading axes of 1 give it the greatest, and its true rank is an output too.
   std::pair<Array, std::optional<Array>> with_one_rank(const Array& variant,
                                                        const proto::ValueInfo& output) {
-    const std::vector<size_t> ranks = map_each(alternatives_of(variant.type()), std::mem_fn(&ir::Type::rank));
+    const std::vector<size_t> ranks =
+        map_each(alternatives_of(variant.type()), std::mem_fn(&ir::Type::rank));
     const bool is_declared = output.shape && contains(ranks, output.shape->size());
     const size_t rank = is_declared ? output.shape->size() : std::ranges::max(ranks);
     const nn::Arrays both = for_each_variant(context_, {variant}, [&](const nn::Arrays& held) {
       const Array& x = held[0];
       if (is_declared && x.rank() != rank) {
-        fail("the output '{}' is declared with rank {}, and has rank {}", output.name, rank, x.rank());
+        fail("the output '{}' is declared with rank {}, and has rank {}", output.name, rank,
+             x.rank());
       }
       return nn::Arrays{unsqueeze(x, sequence(0, rank - x.rank())),
                         nn::scalar(builder(), static_cast<int64_t>(x.rank()))};
@@ -374,11 +377,14 @@ Graph read_for(std::string_view bytes, const ModelPath& model_path, const FixedI
 std::function<Graph()> rereading(std::string_view bytes, const ModelPath& path) {
   const FixedInputs apart{.has_sizes_apart = true};
   if (!path) {
-    return [apart, whole = std::make_shared<std::string>(bytes)] { return read_for(*whole, std::nullopt, apart); };
+    return [apart, whole = std::make_shared<std::string>(bytes)] {
+      return read_for(*whole, std::nullopt, apart);
+    };
   }
   return [apart, path, original = digest(bytes)] {
     const io::MappedFile file(*path);
-    if (digest(file.text()) != original) io::cannot_read(*path, "it has changed since it was compiled");
+    if (digest(file.text()) != original)
+      io::cannot_read(*path, "it has changed since it was compiled");
     return read_for(file.text(), path, apart);
   };
 }
@@ -405,7 +411,8 @@ Graph read_for(std::string_view bytes, const ModelPath& model_path, const FixedI
   const Graph graph = graph_of(std::move(module), source);
   if (fixed.has_sizes_apart || axes_sharing_names(graph.inputs()).empty()) return graph;
   if (source->open) {
-    return with_fallback(graph, [open = *source->open] { return open.specialize({.has_sizes_apart = true}); });
+    return with_fallback(
+        graph, [open = *source->open] { return open.specialize({.has_sizes_apart = true}); });
   }
   // Whatever an open model is specialized into is specialized anew if it has to be.
   if (fixed != FixedInputs()) return graph;

@@ -137,6 +137,17 @@ Dims Node::shape(std::string_view input) const {
   return all;
 }
 
+Dims Node::broadcast_shape(std::string_view input, size_t rank) const {
+  const nn::Array x = (*this)[input];
+  if (x.rank() != 1 || x.extent(0).as_constant() || could_be_known(input)) return shape(input);
+  const Dim missing = static_cast<int64_t>(rank) - x.extent(0);
+  builder().require(
+      {at_most(0, missing), "a shape of {} axes is longer than the input's", {x.extent(0)}});
+  const nn::Array all = pad(cast(x, DataType::Int64), 0, missing, 0, nn::scalar(builder(), 1));
+  return map_each(sequence(0, rank),
+                  [&](int64_t i) { return builder().read(select(all, 0, i).value()); });
+}
+
 Ints Node::constants(std::string_view input) const {
   const bool has_length = as_constants((*this)[input].shape()).has_value();
   const auto numbers = has_length ? as_constants(dims(input)) : std::nullopt;

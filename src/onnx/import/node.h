@@ -65,6 +65,9 @@ class Node {
   Dim dim(std::string_view input) const;
   /// This is `dims` for an input that has an integer for each axis of a tensor.
   Dims shape(std::string_view input) const;
+  /// This is `shape`, but if the input's length depends on data, it may be at most `rank`, and is
+  /// filled up with leading ones.
+  Dims broadcast_shape(std::string_view input, size_t rank) const;
   /// Gives an input's integers, which must be known at import.
   Ints constants(std::string_view input) const;
   int64_t constant(std::string_view input) const;

@@ -13,7 +13,8 @@ void add_names_read(const proto::Node& node, std::vector<std::string_view>& name
   for (const auto& [name, attribute] : node.attributes) {
     const auto* graph = std::get_if<proto::Graph>(&attribute);
     if (graph == nullptr) continue;
-    std::vector<std::string_view> read = map_each(graph->outputs, std::mem_fn(&proto::ValueInfo::name));
+    std::vector<std::string_view> read =
+        map_each(graph->outputs, std::mem_fn(&proto::ValueInfo::name));
     std::unordered_set<std::string_view> own;
     for (const proto::ValueInfo& input : graph->inputs) own.insert(input.name);
     for (const proto::Tensor& initializer : graph->initializers) own.insert(initializer.name);

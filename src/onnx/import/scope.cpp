@@ -94,7 +94,9 @@ bool depends_on_data(const Context& context, const proto::Node& node,
       return size != nullptr && !context.follows_from_inputs(*size);
     });
   }
-  const auto is_graph = [](const auto& each) { return std::holds_alternative<proto::Graph>(each.second); };
+  const auto is_graph = [](const auto& each) {
+    return std::holds_alternative<proto::Graph>(each.second);
+  };
   return std::ranges::any_of(operands, &Binding::is_data) ||
          std::ranges::any_of(node.attributes, is_graph);
 }
@@ -111,7 +113,8 @@ std::set<std::string> origins_of(const std::vector<Binding>& operands) {
 }  // namespace
 
 bool Context::follows_from_inputs(const Dim& size) const {
-  return std::ranges::all_of(symbols_of(size), [&](const Symbol& s) { return input_sizes.contains(s); });
+  return std::ranges::all_of(symbols_of(size),
+                             [&](const Symbol& s) { return input_sizes.contains(s); });
 }
 
 std::string full_name(const proto::Node& node) {
@@ -157,7 +160,8 @@ void Scope::import_nodes(const proto::Graph& graph) {
     } catch (const Error& error) {
       std::string_view message = error.what();
       if (message.starts_with(source + ": ")) message.remove_prefix(source.size() + 2);
-      const std::string named = fmt::format("node '{}' ({}): {}", source, graph.nodes[i].op_type, message);
+      const std::string named =
+          fmt::format("node '{}' ({}): {}", source, graph.nodes[i].op_type, message);
       if (dynamic_cast<const Unsupported*>(&error) != nullptr) throw Unsupported(named);
       throw Error(named);
     }
@@ -174,7 +178,7 @@ nn::Arrays Scope::import_subgraph(const proto::Graph& graph, const nn::Arrays& a
   inner.is_certain_ = false;
   for (size_t i = 0; i < arguments.size(); ++i) {
     inner.define(graph.inputs[i].name,
- {.type = arguments[i].type(), .value = arguments[i].value(), .is_data = true});
+                 {.type = arguments[i].type(), .value = arguments[i].value(), .is_data = true});
   }
   for (const proto::Tensor& initializer : graph.initializers) {
     const Tensor tensor = to_tensor(initializer, context_.model_path);
@@ -261,7 +265,7 @@ void Scope::import_node(const proto::Node& node) {
            {types[i], values.empty() ? std::nullopt : std::optional(values[i]), contents[i],
             contents[i] ? weights : std::set<size_t>(),
             is_complete(contents[i]) ? std::set<std::string>() : origins_of(operands), small[i],
- depends_on_data(context_, node, operands, contents[i])});
+            depends_on_data(context_, node, operands, contents[i])});
   }
 }
 

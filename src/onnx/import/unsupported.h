@@ -4,9 +4,9 @@
 
 namespace minitvm::onnx {
 
-/// The model may be valid, but needs something that the importer lacks or is over one of its limits.
-/// Unlike an operator whose inputs do not fit it, this is refused even in a branch that no run may
-/// take.
+/// The model may be valid, but needs something that the importer lacks or is over one of its
+/// limits. Unlike an operator whose inputs do not fit it, this is refused even in a branch that no
+/// run may take.
 class Unsupported : public Error {
  public:
   using Error::Error;

@@ -73,6 +73,10 @@ Tensor room_for(const LazyArray& array, int64_t samples) {
 }
 
 void read_into(Tensor& target, const LazyArray& array, std::span<const int64_t> samples) {
+  if (!array.ragged.empty()) {
+    ensure(samples.size() == 1, "samples of different shapes are read one at a time");
+    target = Tensor(array.dtype, joined({1}, array.shape_of(samples[0])));
+  }
   if (target.size() == 0) return;
   const int64_t bytes = target.bytes() / target.shape()[0];
   for (size_t i = 0; i < samples.size(); ++i)
@@ -162,10 +166,15 @@ DataSet::DataSet(const fs::path& folder, const std::string& name, ImageFormat fo
                    }};
 }
 
+bool DataSet::is_ragged() const {
+  return std::ranges::any_of(arrays_, [](const auto& each) { return !each.second.ragged.empty(); });
+}
+
 std::string DataSet::digest() const {
   std::string parts;
   for (const auto& [name, array] : arrays_) {
     parts += fmt::format("{} {} {}\n", name, name_of(array.dtype), to_string(array.shape));
+    for (const Shape& shape : array.ragged) parts += to_string(shape);
     // Images are hashed below as files, which is quicker than decoding them.
     if (name == image_name_) continue;
     for_each_piece(name, [&](const Tensor& piece, int64_t /*first*/) {
@@ -183,6 +192,7 @@ DataSet DataSet::only(const Ints& samples) const {
   if (is_folder()) some.images_ = pick(images_, samples);
   for (auto& [name, array] : some.arrays_) {
     array.shape[0] = some.size_;
+    if (!array.ragged.empty()) array.ragged = pick(array.ragged, samples);
     array.read = [samples, read = array.read](int64_t sample, std::byte* target) {
       read(samples[sample], target);
     };
@@ -206,12 +216,17 @@ Tensor DataSet::read(const std::string& name, std::span<const int64_t> samples) 
   return batch;
 }
 
+Tensor DataSet::sample(const std::string& name, int64_t which) const {
+  return read(name, Ints{which}).reshaped(arrays_.at(name).shape_of(which));
+}
+
 void DataSet::for_each_piece(const std::string& name,
                              const std::function<void(const Tensor&, int64_t)>& visit) const {
   constexpr int64_t kBytes = 1 << 20;
   const int64_t each = room_for(arrays_.at(name), 1).bytes();
-  if (each == 0) return;
-  const int64_t step = std::max<int64_t>(kBytes / each, 1);
+  const bool is_whole = arrays_.at(name).ragged.empty();
+  if (each == 0 && is_whole) return;
+  const int64_t step = is_whole ? std::max<int64_t>(kBytes / each, 1) : 1;
   for (int64_t first = 0; first < size_; first += step)
     visit(read(name, sequence(first, std::min(first + step, size_))), first);
 }

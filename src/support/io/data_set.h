@@ -45,6 +45,8 @@ class DataSet {
   int64_t size() const { return size_; }
   const LazyArrays& arrays() const { return arrays_; }
   bool is_folder() const { return !images_.empty(); }
+  /// Whether samples differ in shape, so that they must be read one at a time.
+  bool is_ragged() const;
   const std::vector<std::string>& classes() const { return classes_; }
   /// Returns a hash of the contents.
   std::string digest() const;
@@ -55,6 +57,8 @@ class DataSet {
   Samples empty_batch(int64_t samples) const;
   void read(std::span<const int64_t> samples, Samples& batch) const;
   Tensor read(const std::string& name, std::span<const int64_t> samples) const;
+  /// Reads one sample, without an axis of samples.
+  Tensor sample(const std::string& name, int64_t which) const;
   /// Goes through one array in pieces of a bounded size, each with the number of its first sample.
   void for_each_piece(const std::string& name,
                       const std::function<void(const Tensor&, int64_t first)>& visit) const;

@@ -8,15 +8,28 @@
 namespace minitvm {
 namespace {
 
+int64_t at_typical_sizes(const Dim& dim);
+
 int64_t estimate_atom(const Atom& atom) {
   constexpr int64_t kTypicalExtent = 48;
   if (atom.kind == Atom::Kind::Symbol) {
     return std::clamp(kTypicalExtent, atom.range.low, atom.range.high);
   }
-  const Ints operands = map_each(atom.operands, estimate);
+  const Ints operands = map_each(atom.operands, at_typical_sizes);
   if (atom.kind == Atom::Kind::Min) return std::ranges::min(operands);
   if (atom.kind == Atom::Kind::Max) return std::ranges::max(operands);
   return floor_div(operands[0], std::max<int64_t>(operands[1], 1));
+}
+
+int64_t at_typical_sizes(const Dim& dim) {
+  constexpr int64_t kLimit = int64_t{1} << 48;  // leaves callers room to add and scale
+  int64_t sum = std::clamp(dim.constant_term(), -kLimit, kLimit);
+  for (const Term& term : dim.terms()) {
+    int64_t value = term.coefficient;
+    for (const AtomPtr& atom : term.factors) value = saturating_mul(value, estimate_atom(*atom));
+    sum = std::clamp(sum + std::clamp(value, -kLimit, kLimit), -kLimit, kLimit);
+  }
+  return sum;
 }
 
 }  // namespace
@@ -56,14 +69,11 @@ Dims unflatten(const Dim& position, const Dims& shape) {
 }
 
 int64_t estimate(const Dim& dim) {
-  constexpr int64_t kLimit = int64_t{1} << 48;  // leaves callers room to add and scale
-  int64_t sum = std::clamp(dim.constant_term(), -kLimit, kLimit);
-  for (const Term& term : dim.terms()) {
-    int64_t value = term.coefficient;
-    for (const AtomPtr& atom : term.factors) value = saturating_mul(value, estimate_atom(*atom));
-    sum = std::clamp(sum + std::clamp(value, -kLimit, kLimit), -kLimit, kLimit);
-  }
-  return sum;
+  // A size such as the number of frames in a sound comes out as nothing, though it has no bound.
+  constexpr int64_t kSeveral = 24;
+  constexpr int64_t kUnbounded = 1 << 20;
+  const int64_t typical = at_typical_sizes(dim);
+  return typical < 2 && dim.range().high > kUnbounded ? kSeveral : typical;
 }
 
 }  // namespace minitvm

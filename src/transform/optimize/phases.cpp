@@ -13,6 +13,7 @@
 #include <numeric>
 
 #include "graph/ir/infer.h"
+#include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
@@ -23,8 +24,9 @@ namespace {
 using nn::Array;
 using nn::Arrays;
 
-/// A phase has a convolution of its own at worst, so there is a limit to them.
-constexpr int64_t kMostPhases = 256;
+/// With groups or dilation each phase may need a convolution of its own, so they are limited more.
+constexpr int64_t kMostPhasesApart = 256;
+constexpr int64_t kMostPhases = 1 << 16;
 
 /// The taps of one phase are `first`, and then every so many, as `Phases::tap_step` says. For its
 /// qth output, the last of them meets the element q - shift.
@@ -62,7 +64,10 @@ Dim output_extent(const ir::Conv& op, const Array& x, const Array& filter, int64
 bool is_worth_splitting(const ir::Conv& op) {
   double phases = 1;
   for (const int64_t period : op.input_dilations) phases *= static_cast<double>(period);
-  return op.strides == Ints(op.strides.size(), 1) && phases > 1 && phases <= kMostPhases;
+  const Ints ones(op.strides.size(), 1);
+  const bool share_convolutions = op.groups == 1 && op.dilations == ones;
+  return op.strides == ones && phases > 1 &&
+         phases <= static_cast<double>(share_convolutions ? kMostPhases : kMostPhasesApart);
 }
 
 /// Computes `count` outputs, from the `start`th on, of some phases that read the same elements.
@@ -82,10 +87,43 @@ Array convolve_phases(ir::Conv op, const Array& x, const Array& filter, int64_t 
   op.dilations[axis] = all.element_step;
   op.low[axis] = some[0].shift + reach - start;
   op.high[axis] = count + reach - op.low[axis] - x.extent(axis + 1);
-  const Arrays filters = map_each(some, [&](const Taps& taps) {
-    return slice(filter, axis, taps.first, taps.count, all.tap_step);
-  });
-  return reshape(in_phases(op, x, nn::concat(filters, -1), convolve), shape);
+  Ints positions;
+  for (int64_t tap = 0; tap < some[0].count; ++tap) {
+    for (const Taps& taps : some) positions.push_back(taps.first + (tap * all.tap_step));
+  }
+  const Array taken = take(
+      filter, nn::constant(x.builder(), Tensor::of({some[0].count, std::ssize(some)}, positions)),
+      axis);
+  Dims joint = filter.shape();
+  joint[axis] = some[0].count;
+  joint.back() *= std::ssize(some);
+  return reshape(in_phases(op, x, reshape(move_axis(taken, axis + 1, -2), joint), convolve), shape);
+}
+
+/// Adding up windows that lie a long stride apart, as an overlap-add does, would try every offset
+/// for each element. So the last axis is cut into blocks of one stride, and whole blocks are added.
+bool adds_whole_blocks(const ir::Node& node) {
+  constexpr int64_t kLeastStride = 8;
+  const auto* op = node.as<ir::Unwindow>();
+  return op != nullptr && !op->axes.empty() && op->strides.back() >= kLeastStride &&
+         op->dilations.back() == 1;
+}
+
+Array unwindow_by_blocks(ir::Unwindow op, const Array& x) {
+  const int64_t axis = op.axes.back();
+  const int64_t stride = std::exchange(op.strides.back(), 1);
+  const Dim extent = op.extents.back();
+  const Dim blocks = ceildiv(x.extent(-1), stride);
+  op.extents.back() = max(x.extent(axis) + blocks - 1, 0);
+  for (int64_t& other : op.axes) other += other > axis ? 1 : 0;
+  const Array none = nn::scalar(x.builder(), 0, x.dtype());
+  const Array whole = pad(x, -1, 0, blocks * stride - x.extent(-1), none);
+  const Array split = reshape(whole, joined(part(x.shape(), 0, x.rank() - 1), {blocks, stride}));
+  const Array sums = nn::emit(op, {move_axis(split, -1, axis + 1)});
+  Dims shape = sums.shape();
+  shape[axis] *= stride;
+  shape.erase(shape.begin() + axis + 1);
+  return pad(reshape(sums, shape), axis, 0, extent - shape[axis], none);
 }
 
 }  // namespace
@@ -124,7 +162,8 @@ Array in_phases(const ir::Conv& op, const Array& x, const Array& filter, const C
 }
 
 bool has_phases(const ir::Node& node) {
-  return node.is<ir::Conv>() && is_worth_splitting(*node.as<ir::Conv>());
+  return (node.is<ir::Conv>() && is_worth_splitting(*node.as<ir::Conv>())) ||
+         adds_whole_blocks(node);
 }
 
 ir::Module split_into_phases(const ir::Module& module) {
@@ -132,6 +171,8 @@ ir::Module split_into_phases(const ir::Module& module) {
                                    const ir::Values& operands) {
     const Arrays x = nn::arrays_of(rewriter.builder(), operands);
     if (!has_phases(node)) return rewriter.copy(node, op, operands);
+    if (adds_whole_blocks(node))
+      return ir::Values{unwindow_by_blocks(std::get<ir::Unwindow>(op), x[0]).value()};
     const auto convolve = [&](const ir::Conv& one, const Array& taps) {
       return nn::emit(one, {x[0], taps});
     };

@@ -2,6 +2,8 @@
 
 #include <llvm/IR/IntrinsicsX86.h>
 
+#include <cmath>
+
 #include "backend/codegen/llvm/emitter.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
@@ -81,8 +83,16 @@ Value* Emitter::convert(Value* value, DataType from, DataType to) {
     return CreateTrunc(CreateFPToSI(value, register_type(DataType::Int32, lanes_of(value))), type);
   }
   if (is_float(from)) {
-    return CreateIntrinsic(
-        type, is_signed_integer(to) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat, {value});
+    // The bounds are powers of two, which a float holds exactly.
+    const auto number = [&](double x) { return llvm::ConstantFP::get(value->getType(), x); };
+    const bool is_signed = is_signed_integer(to);
+    Value* low = number(Scalar::lowest(to).to_double());
+    Value* end = number(std::ldexp(1, static_cast<int>(8 * size_of(to)) - (is_signed ? 1 : 0)));
+    Value* is_above = CreateFCmpOGE(value, end);
+    Value* within = CreateSelect(CreateFCmpULT(value, low), low, value);
+    within = CreateSelect(CreateOr(is_above, CreateFCmpUNO(value, value)), number(0), within);
+    return CreateSelect(is_above, splat(constant(Scalar::highest(to)), lanes_of(value)),
+                        is_signed ? CreateFPToSI(within, type) : CreateFPToUI(within, type));
   }
   if (!is_float(to)) return CreateIntCast(value, type, is_signed_integer(from));
   return is_signed_integer(from) ? CreateSIToFP(value, type) : CreateUIToFP(value, type);

@@ -223,7 +223,8 @@ class HostEmitter {
   void emit(const LaunchRoutine& i) {
     const Values addresses =
         map_each(i.arguments.addresses, [&](const Address& a) { return pointer(a); });
-    const Values sizes = map_each(i.arguments.dims, [&](const Dim& size) { return unchecked(size); });
+    const Values sizes =
+        map_each(i.arguments.dims, [&](const Dim& size) { return unchecked(size); });
     runtime("mt_launch", {declare_nest(b_.module(), i.function), as_words(joined(addresses, sizes)),
                           unchecked(i.tasks), unchecked(i.work), checked(i.scratch_bytes),
                           b_.number(i.site), b_.number(1), b_.number(0)});

@@ -13,6 +13,7 @@
 
 #include "backend/codegen/llvm/dot.h"
 #include "backend/codegen/llvm/emitter.h"
+#include "backend/codegen/llvm/lane_pattern.h"
 #include "backend/codegen/llvm/modules.h"
 #include "backend/codegen/llvm/overflow_checks.h"
 #include "backend/ir/instructions.h"
@@ -261,12 +262,16 @@ class NestEmitter {
   /// keeps the loop over a tile that overhangs its axis as fast as any other.
   bool is_cheap_under_any_mask(const Expr& expr) const {
     const auto* access = expr->as<Access>();
-    if (access == nullptr || !varies(access->position()) ||
-        lane_stride(access->position()) != Dim(1)) {
-      return false;
-    }
-    return contains(machine_.features, size_of(expr->dtype) >= 4 ? "avx2" : "avx512bw") ||
-           always(in_range(access->position(), product(access->buffer->shape)));
+    if (access == nullptr || !varies(access->position())) return false;
+    const bool is_inside = always(in_range(access->position(), product(access->buffer->shape)));
+    if (lane_stride(access->position()) == Dim(1))
+      return has_masked_loads(expr->dtype) || is_inside;
+    const auto pattern = lane_pattern(access->position());
+    return pattern && pattern->is_one_to_one() && has_masked_loads(expr->dtype);
+  }
+
+  bool has_masked_loads(DataType dtype) const {
+    return contains(machine_.features, size_of(dtype) >= 4 ? "avx2" : "avx512bw");
   }
 
   Value* choose(const LaneTest& outcome, const Expr& if_true, const Expr& if_false) {
@@ -437,6 +442,11 @@ class NestEmitter {
     return stride && !varies(*stride) && !varies(at_lane(dim, 0)) ? stride : std::nullopt;
   }
 
+  std::optional<LanePattern> lane_pattern(const Dim& position) const {
+    if (varies(at_lane(position, 0))) return std::nullopt;
+    return LanePattern::of(position, lane_.value(), lanes_);
+  }
+
   /// The constant goes last, where it becomes the displacement of an instruction.
   Value* address(const Buffer& buffer, const Dim& position) {
     llvm::Type* type = b_.memory_type(buffer->dtype);
@@ -476,14 +486,24 @@ class NestEmitter {
     };
     llvm::Type* type = b_.memory_type(buffer->dtype, lanes_);
     Value* value = llvm::Constant::getNullValue(type);
+    // A masked load would keep a register tile in memory.
+    const auto needed_mask = [&] {
+      return mask_ == nullptr || always(in_range(position, product(buffer->shape))) ? nullptr
+                                                                                    : mask_;
+    };
+    const auto run_from = [&](const Dim& first, unsigned count, Value* mask) -> Value* {
+      if (mask == nullptr) return plain(first, count);
+      return b_.CreateMaskedLoad(type, address(buffer, first), align, mask,
+                                 llvm::Constant::getNullValue(type));
+    };
     if (!varies(position)) {
       value = plain(position, 1);
     } else if (const auto stride = lane_stride(position); stride == Dim(1)) {
-      const Dim first = at_lane(position, 0);
-      // A masked load would keep a register tile in memory.
-      const bool is_safe = mask_ == nullptr || always(in_range(position, product(buffer->shape)));
-      value = is_safe ? static_cast<Value*>(plain(first, lanes_))
-                      : b_.CreateMaskedLoad(type, address(buffer, first), align, mask_, value);
+      value = run_from(at_lane(position, 0), lanes_, needed_mask());
+    } else if (const auto pattern = lane_pattern(position);
+               pattern && (mask_ == nullptr ||
+                           (pattern->is_one_to_one() && has_masked_loads(buffer->dtype)))) {
+      value = pattern->load(b_, run_from, mask_);
     } else if (stride && mask_ == nullptr) {
       value = lane_by_lane(type, position, [&](const Dim& at) { return plain(at, 1); });
     } else {

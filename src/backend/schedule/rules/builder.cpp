@@ -89,10 +89,18 @@ int64_t ScheduleBuilder::lanes(const Name& name) const {
   if (const Expr& value = stage(name).value; value->as<Dot>() != nullptr) {
     return machine.vector_bytes / size_of(value->dtype);
   }
+  // A gather of whole rows has one position for all the lanes, whose type therefore does not count.
+  const Axes spatial = spatial_axes(stage(name));
+  const auto without_row_positions = [&](const Expr& expr) {
+    const auto varies = [&](const Dim& dim) { return mentions(dim, spatial.back().symbol); };
+    const bool takes_rows = expr->as<Lookup>() != nullptr && !spatial.empty() &&
+                            std::ranges::none_of(dims_of(expr->operands[0]), varies);
+    return takes_rows ? expr->operands[1] : expr;
+  };
   int64_t widest = 1;
-  for_each_node(stage(name).values(), [&](const ExprNode& node) {
-    widest = std::max(widest, size_of(widened(node.dtype)));
-  });
+  for_each_node(
+      kernel::transform(stage(name).values(), without_row_positions),
+      [&](const ExprNode& node) { widest = std::max(widest, size_of(widened(node.dtype))); });
   return machine.vector_bytes / widest;
 }
 

@@ -78,6 +78,26 @@ int64_t usual_vectors(const ScheduleBuilder& builder, const Name& name) {
   return has_chain && row.as_constant().value_or(0) >= 16 * builder.lanes(name) ? 2 : 1;
 }
 
+/// A last axis of two or four elements would leave most lanes idle. If the stage only reads nearby
+/// elements, as one that interleaves or repeats them does, that axis joins the one before it.
+void fuse_short_last_axis(ScheduleBuilder& builder, const Name& name) {
+  constexpr int64_t kNear = 4;
+  const Stage& stage = builder.stage(name);
+  if (stage.axes.size() < 2 || !has_only_spatial_axes(stage) || is_conditional(stage.value)) return;
+  const Axes last = part(stage.axes, stage.axes.size() - 2);
+  const auto is_near = [&](const Access& access) {
+    return std::ranges::all_of(last, [&](const Axis& axis) {
+      const auto stride = stride_of(access.position(), axis.symbol);
+      return stride && std::abs(stride->as_constant().value_or(kLine)) <= kNear;
+    });
+  };
+  if ((last[1].extent() == 2 || last[1].extent() == 4) &&
+      std::ranges::all_of(loads_of(stage), is_near) &&
+      is_contiguous_over(stage.target.position(), last[0], last[1])) {
+    builder.fuse(name, names_of(last));
+  }
+}
+
 /// A loop that could be parallel, and roughly how often it runs.
 struct OuterLoop {
   Name name;
@@ -93,6 +113,7 @@ std::vector<OuterLoop> vectorize_stage(ScheduleBuilder& builder, const Name& nam
     vectorize_reduction(builder, name);
   } else {
     fuse_contiguous(builder, name, fixed, AxisKind::Spatial);
+    if (is_root) fuse_short_last_axis(builder, name);
   }
   const Stage& stage = builder.stage(name);
   const Axes spatial = spatial_axes(stage);
@@ -108,9 +129,13 @@ std::vector<OuterLoop> vectorize_stage(ScheduleBuilder& builder, const Name& nam
         builder.lanes(name) *
         (is_wide ? builder.choose_number(name, "vectors", usual_vectors(builder, name), {1, 2, 4})
                  : 1);
-    if (is_root && spatial.back().extent().range().high > kLongRow) {
+    // A scatter or a running sum takes a piece of a row at each step, and not one vector of it.
+    const bool steps_by_pieces =
+        is_root && is_wide && !axes_of_kind(stage.axes, AxisKind::Ordered).empty();
+    if (steps_by_pieces || (is_root && spatial.back().extent().range().high > kLongRow)) {
       const OuterLoop row = leading.back();
-      const int64_t piece = builder.choose_number(name, "piece", kLongRow / 2, {256, 4096, 16384});
+      const int64_t piece = builder.choose_number(
+          name, "piece", steps_by_pieces ? kLeastTask : kLongRow / 2, {256, 4096, 16384});
       builder.split(name, row.name, piece);
       leading.back() = {outer(row.name), 1 + (row.trips / piece)};
       leading.push_back({inner(row.name), std::min(row.trips, piece)});
@@ -125,15 +150,31 @@ std::vector<OuterLoop> vectorize_stage(ScheduleBuilder& builder, const Name& nam
       across = {outer(across.name), 1 + (across.trips / strip)};
     }
     builder.split(name, leading.back().name, lanes);
-    trailing.push_back(inner(leading.back().name));
+    const OuterLoop whole = leading.back();
+    leading.back() = {outer(whole.name), 1 + (whole.trips / lanes)};
+    if (steps_by_pieces) {
+      trailing.push_back(outer(whole.name));
+      leading.pop_back();
+    }
+    trailing.push_back(inner(whole.name));
     builder.vectorize(name, trailing.back());
-    leading.back() = {outer(leading.back().name), 1 + (leading.back().trips / lanes)};
   }
   const Names order = joined(map_each(leading, std::mem_fn(&OuterLoop::name)), trailing);
   if (order != builder.plan()[name].loop_names()) {
     builder.reorder(name, order);
   }
   return leading;
+}
+
+/// How many of a reduction's terms lie side by side, as those of a 7x7 image do. A product counts
+/// only its last axis, since it does better in register tiles.
+int64_t contiguous_terms(const Stage& stage, const Axes& reduced) {
+  size_t first = reduced.size() - 1;
+  const auto joins = [&](const Dim& dim) {
+    return is_contiguous_over(dim, reduced[first - 1], reduced[first]);
+  };
+  while (first > 0 && !factors_of(stage) && std::ranges::all_of(dims_of(stage), joins)) --first;
+  return estimate(product(extents_of(part(reduced, first))));
 }
 
 bool is_matrix_product(const ScheduleBuilder& builder, const Stage& stage) {
@@ -179,7 +220,7 @@ bool vectorizes_reduction_axis(const ScheduleBuilder& builder, const Name& name)
   const Axes reduced = non_unit_axes(stage, AxisKind::Reduce);
   const Axes spatial = non_unit_axes(stage, AxisKind::Spatial);
   if (!stage.is_reduction() || stage.is_online() || reduced.empty() ||
-      estimate(reduced.back().extent()) < builder.lanes(name)) {
+      contiguous_terms(stage, reduced) < builder.lanes(name)) {
     return false;
   }
   if (spatial.empty()) return true;

@@ -133,7 +133,9 @@ class CpuWindows {
 
   bool is_large_image() const {
     constexpr int64_t kMostSmallRows = 32;
-    return height_ && estimate(height_->extent()) > kMostSmallRows;
+    constexpr int64_t kMostSmallColumns = 128;
+    return height_ && (estimate(height_->extent()) > kMostSmallRows ||
+                       estimate(width_->extent()) > kMostSmallColumns);
   }
 
   /// A chain's lines stay in the first-level cache if they have few channels. The product that

@@ -93,7 +93,8 @@ Iteration iteration(const Node& n, const Array& count, const Arrays& carries) {
 bool is_counted(const Node& n) {
   const auto& body = n.get<proto::Graph>("body");
   if (!n.has_input("M") || body.inputs.size() < 2 || body.outputs.empty()) return false;
-  if (n.has_input("cond") && n.certain_number("cond").value_or(Scalar::from_int(DataType::Bool, 0)).bits() == 0) {
+  if (n.has_input("cond") &&
+      n.certain_number("cond").value_or(Scalar::from_int(DataType::Bool, 0)).bits() == 0) {
     return false;
   }
   std::string_view name = body.outputs[0].name;

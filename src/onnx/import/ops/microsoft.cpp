@@ -134,8 +134,7 @@ Arrays embed_layer_norm(const Node& n, const std::function<Array(std::string_vie
   const Array lengths = n.has_input("mask") ? sum(cast(equal(n["mask"], 1), DataType::Int32), {1})
                                             : nn::full(n.builder(), {ids.extent(0)},
                                                        Scalar::from_int(DataType::Int32, 0));
-  return {cast(layer_norm(total, {-1}, bert_epsilon_of(n), weight("gamma"), weight("beta")),
-               dtype),
+  return {cast(layer_norm(total, {-1}, bert_epsilon_of(n), weight("gamma"), weight("beta")), dtype),
           lengths, cast(total, dtype)};
 }
 
@@ -149,8 +148,10 @@ Operators microsoft_operators() {
       {"com.microsoft.EmbedLayerNormalization",
        "input_ids segment_ids word_embedding position_embedding segment_embedding gamma beta mask "
        "position_ids",
-       "epsilon mask_index_type", [](const Node& n) {
- return embed_layer_norm(n, [&](std::string_view input) { return n[input]; }); }},
+       "epsilon mask_index_type",
+       [](const Node& n) {
+         return embed_layer_norm(n, [&](std::string_view input) { return n[input]; });
+       }},
       {"com.microsoft.FastGelu", "X bias", "", biased<nn::gelu_tanh>},
       {"com.microsoft.FusedConv", "X W B Z",
        "activation activation_params auto_pad dilations group kernel_shape pads strides",

@@ -172,7 +172,8 @@ Array evicted(const Node& n, const Array& count) {
 }
 
 Arrays group_query_attention(const Node& n) {
-  if (n.has_input("k_scale") || n.has_input("v_scale")) refuse("a quantized cache is not supported");
+  if (n.has_input("k_scale") || n.has_input("v_scale"))
+    refuse("a quantized cache is not supported");
   Arrays heads = grouped_heads(n);
   heads[0] = with_head_norm(n, heads[0], "q");
   heads[1] = with_head_norm(n, heads[1], "k");
@@ -267,7 +268,7 @@ Operators microsoft_attention_operators() {
       {"com.microsoft.Attention", "input weights bias mask_index past attention_bias",
        "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 qkv_hidden_sizes "
        "rotary_embedding_dim scale unidirectional",
-[](const Node& n) { return attention_of_projection(n, matmul(n["input"], n["weights"])); }},
+       [](const Node& n) { return attention_of_projection(n, matmul(n["input"], n["weights"])); }},
       {"com.microsoft.GroupQueryAttention",
        "query key value past_key past_value seqlens_k total_sequence_length cos_cache sin_cache "
        "position_ids attention_bias head_sink k_scale v_scale q_norm_weight k_norm_weight",

@@ -60,8 +60,8 @@ Array quantized_average_pool(const Node& n) {
 }
 
 Array quantized_global_average_pool(const Node& n) {
-  return quantized_unary(
-      n, [](const Array& x) { return mean(x, spatial_axes(x), nn::Keep::Axes); });
+  return quantized_unary(n,
+                         [](const Array& x) { return mean(x, spatial_axes(x), nn::Keep::Axes); });
 }
 
 Array quantized_mean(const Node& n) {
@@ -75,7 +75,8 @@ Array quantized_concat(const Node& n) {
   if (inputs.empty() || inputs.size() % 3 != 0) fail("each tensor needs a scale and a zero point");
   const Arrays parts = map_each(sequence(0, inputs.size() / 3), [&](int64_t i) {
     const Arrays one = part(inputs, 3 * i);
-    return quantized_like(n, dequantize(one[0], reshape(one[1], {}), reshape(one[2], {})), "inputs");
+    return quantized_like(n, dequantize(one[0], reshape(one[1], {}), reshape(one[2], {})),
+                          "inputs");
   });
   return nn::concat(parts, n.get<int64_t>("axis"));
 }
@@ -98,9 +99,11 @@ Array plus_bias(const Node& n, const Array& sums) {
 Array quantized_gemm(const Node& n) {
   const Array a = dequantized(n, "A");
   const Array b = dequantized(n, "B", n.flag("transB") ? 0 : 1);
-  Array y = matmul(n.flag("transA") ? move_axis(a, 0, 1) : a, n.flag("transB") ? move_axis(b, 0, 1) : b);
+  Array y =
+      matmul(n.flag("transA") ? move_axis(a, 0, 1) : a, n.flag("transB") ? move_axis(b, 0, 1) : b);
   if (n.has_input("C")) {
-    const Array unit = n.scalar_input("A_scale") * reshape(n["B_scale"], {product(n["B_scale"].shape())});
+    const Array unit =
+        n.scalar_input("A_scale") * reshape(n["B_scale"], {product(n["B_scale"].shape())});
     y = y + broadcast_to(cast(n["C"], y.dtype()) * unit, y.shape());
   }
   y = y * n.number("alpha", 1);

@@ -132,8 +132,9 @@ Array quantized_conv(const Node& n) {
 Array dequantized(const Node& n, std::string_view input, int64_t axis) {
   const Array x = n[input];
   const auto zero_point = n.optional_input(fmt::format("{}_zero_point", input));
-  return dequantize(x, broadcastable(n[fmt::format("{}_scale", input)], x, axis),
-                    zero_point ? broadcastable(*zero_point, x, axis) : nn::scalar(n.builder(), 0, x.dtype()));
+  return dequantize(
+      x, broadcastable(n[fmt::format("{}_scale", input)], x, axis),
+      zero_point ? broadcastable(*zero_point, x, axis) : nn::scalar(n.builder(), 0, x.dtype()));
 }
 
 Array dynamically_rounded(const Array& x) {
@@ -148,7 +149,7 @@ Operators quantization_operators() {
       {"DequantizeLinear", "x x_scale x_zero_point", "axis block_size output_dtype",
        dequantize_linear, Trait::SmallTypes},
       {"DynamicQuantizeLinear", "x", "",
- [](const Node& n) { return quantized_over_own_range(n["x"]); }},
+       [](const Node& n) { return quantized_over_own_range(n["x"]); }},
       {"MatMulInteger", "A B a_zero_point b_zero_point", "", integer_matmul},
       {"QLinearConv", "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B", kConv,
        quantized_conv},
@@ -156,8 +157,8 @@ Operators quantization_operators() {
        quantized_matmul},
       {"QuantizeLinear", "x y_scale y_zero_point",
        "axis block_size output_dtype precision saturate", quantize_linear, Trait::SmallTypes},
-      {"com.microsoft.DequantizeLinear", "x x_scale x_zero_point", "axis block_size", dequantize_linear,
-       Trait::SmallTypes},
+      {"com.microsoft.DequantizeLinear", "x x_scale x_zero_point", "axis block_size",
+       dequantize_linear, Trait::SmallTypes},
       {"com.microsoft.QLinearConv",
        "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B",
        "auto_pad channels_last dilations group kernel_shape pads strides", quantized_conv},

@@ -17,6 +17,7 @@ nn::Array dynamically_rounded(const nn::Array& x);
 /// Builds ONNX Runtime's Attention from the product of its input and its weights.
 nn::Arrays attention_of_projection(const Node& n, nn::Array packed);
 /// Builds EmbedLayerNormalization, whose tables and weights `weight` gives by name.
-nn::Arrays embed_layer_norm(const Node& n, const std::function<nn::Array(std::string_view)>& weight);
+nn::Arrays embed_layer_norm(const Node& n,
+                            const std::function<nn::Array(std::string_view)>& weight);
 
 }  // namespace minitvm::onnx

@@ -218,14 +218,16 @@ Operators recurrent_operators() {
       {"LSTM", "X W R B sequence_lens initial_h initial_c P",
        "activation_alpha activation_beta activations clip direction hidden_size input_forget "
        "layout output_sequence",
-lstm},
+       lstm},
       {"RNN", "X W R B sequence_lens initial_h",
        "activation_alpha activation_beta activations clip direction hidden_size layout "
        "output_sequence",
        [](const Node& n) { return recur(n, {1, 1, {"Tanh"}, simple_step}); }},
       {"com.microsoft.DynamicQuantizeLSTM",
        "X W R B sequence_lens initial_h initial_c P W_scale W_zero_point R_scale R_zero_point",
-       "activation_alpha activation_beta activations clip direction hidden_size input_forget layout=0", lstm},
+       "activation_alpha activation_beta activations clip direction hidden_size input_forget "
+       "layout=0",
+       lstm},
   };
 }
 

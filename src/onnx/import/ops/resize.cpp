@@ -232,15 +232,20 @@ Array resize(const Node& n) {
     const Array region = select(reshape(cast(n["roi"], kExact), {2, count}), 1, i);
     resizes[i].region = {select(region, 0, 0), select(region, 0, 1)};
   }
-  const DataType real = is_float(dtype) ? widened(dtype) : size_of(dtype) < 4 ? DataType::Float32 : kExact;
+  const DataType real = is_float(dtype)      ? widened(dtype)
+                        : size_of(dtype) < 4 ? DataType::Float32
+                                             : kExact;
   Array x = blends ? cast(n["X"], real) : n["X"];
   for (const AxisResize& spec : resizes) x = resize_axis(n, x, spec);
   if (!blends || is_float(dtype)) return cast(x, dtype);
-  // ONNX Runtime truncates a linear blend, and rounds any other. The weights of equal neighbours may
-  // add up to just under 1, which must not cost them a whole step.
+  // ONNX Runtime truncates a linear blend, and rounds any other. The weights of equal neighbours
+  // may add up to just under 1, which must not cost them a whole step.
   constexpr double kSlack = 1e-4;
   const bool truncates = mode_of(n) == "linear" && !n.flag("antialias");
-  return cast(truncates ? x + where(less(x, 0), -kSlack, nn::full(n.builder(), {}, Scalar::from_double(real, kSlack))) : round(x), dtype);
+  return cast(truncates ? x + where(less(x, 0), -kSlack,
+                                    nn::full(n.builder(), {}, Scalar::from_double(real, kSlack)))
+                        : round(x),
+              dtype);
 }
 
 }  // namespace

@@ -218,34 +218,38 @@ Array roi_align(const Node& n) {
   return cast(move_axis(nn::scan({0, boxes.extent(0)}, regions, region)[0], -1, 1), n["X"].dtype());
 }
 
+/// Gives the positions that each bin of a region covers along one axis, as [bins, the most of any].
+/// A shorter bin repeats its last, and an empty one has only -1.
+Array bin_positions(const Node& n, const Array& box, int64_t axis, int64_t bins,
+                    const Dim& extent) {
+  const auto edge = [&](int64_t i) {
+    const Array scaled = select(box, 0, i) * n.number("spatial_scale", 1);
+    return sign(scaled) * floor(abs(scaled) + 0.5);
+  };
+  const Array bin = maximum(edge(4 - axis) - edge(2 - axis) + 1, 1) / bins;
+  const Array which = unsqueeze(cast(nn::iota(n.builder(), bins), box.dtype()), {1});
+  const auto within = [&](const Array& x) {
+    return cast(clip(x + edge(2 - axis), 0, extent), kIndex);
+  };
+  const Array first = within(floor(which * bin));
+  const Array end = within(ceil((which + 1) * bin));
+  const Dim most =
+      n.builder().read(reduce_all(ScalarOp::Max, end - first).value(), {1, kMaxExtent});
+  return where(less(first, end), minimum(first + nn::iota(n.builder(), most), end - 1), -1);
+}
+
 Array max_roi_pool(const Node& n) {
-  const Array x = widen(n.of_rank("X", 4));
+  const Array x = move_axis(widen(n.of_rank("X", 4)), 1, -1);
   const Ints& bins = n.get<Ints>("pooled_shape");
   if (bins.size() != 2 || bins[0] < 1 || bins[1] < 1) fail("pooled_shape is {}", to_string(bins));
-  // This gives [bins, extent], and says whether a bin holds a row, or a column.
-  const auto members = [&](const Array& box, int64_t axis) {
-    const auto edge = [&](int64_t i) {
-      const Array scaled = select(box, 0, i) * n.number("spatial_scale", 1);
-      return sign(scaled) * floor(abs(scaled) + 0.5);
-    };
-    const Dims shape{bins[axis], x.extent(2 + axis)};
-    const Array bin = maximum(edge(4 - axis) - edge(2 - axis) + 1, 1) / bins[axis];
-    const Array which = cast(coordinate(n.builder(), shape, 0), x.dtype());
-    const Array place = cast(coordinate(n.builder(), shape, 1), x.dtype()) - edge(2 - axis);
-    return less_equal(floor(which * bin), place) & less(place, ceil((which + 1) * bin));
-  };
   const auto region = [&](const Arrays& now) {
-    const Array image = unsqueeze(gather(x, {now[1]}), {2});
-    const Array row_maxima =
-        reduce(ScalarOp::Max, where(members(now[0], 1), image, -kInfinity), {3});
-    const Array in_bins =
-        where(unsqueeze(members(now[0], 0), {2}), unsqueeze(row_maxima, {1}), -kInfinity);
-    const Array greatest = reduce(ScalarOp::Max, in_bins, {2});
-    return Arrays{where(equal(greatest, -kInfinity), 0, greatest)};
+    const Array rows = unsqueeze(bin_positions(n, now[0], 0, bins[0], x.extent(1)), {2, 3});
+    const Array columns = bin_positions(n, now[0], 1, bins[1], x.extent(2));
+    return Arrays{reduce(ScalarOp::Max, gather(x, {now[1], rows, columns}), {1, 3})};
   };
   const Array boxes = widen(n.of_rank("rois", 2));
   const Arrays regions{boxes, checked_positions(cast(select(boxes, 1, 0), kIndex), x.extent(0))};
-  return cast(nn::scan({0, boxes.extent(0)}, regions, region)[0], n["X"].dtype());
+  return cast(move_axis(nn::scan({0, boxes.extent(0)}, regions, region)[0], -1, 1), n["X"].dtype());
 }
 
 // ---- NonMaxSuppression
@@ -263,13 +267,15 @@ Array non_max_suppression(const Node& n) {
     return n.has_input(input) && product(n[input].shape()) != 0;
   };
   const auto threshold = [&](std::string_view input, double otherwise) {
-    return is_given(input) ? n.scalar_input(input)
-                           : nn::scalar(n.builder(), Scalar::from_double(DataType::Float32, otherwise));
+    return is_given(input)
+               ? n.scalar_input(input)
+               : nn::scalar(n.builder(), Scalar::from_double(DataType::Float32, otherwise));
   };
   const Array scores = n.of_rank("scores", 3);
   const Array boxes = reshape(widen(n["boxes"]), {scores.extent(0), scores.extent(2), 4});
   Dim most = is_given("max_output_boxes_per_class") ? n.dim("max_output_boxes_per_class") : 0;
-  most = most.as_constant() ? std::clamp<int64_t>(most.constant_term(), 0, kMaxExtent) : max(most, 0);
+  most =
+      most.as_constant() ? std::clamp<int64_t>(most.constant_term(), 0, kMaxExtent) : max(most, 0);
   const Array kept = suppress(corners_of(n, boxes), scores, threshold("iou_threshold", 0),
                               threshold("score_threshold", std::nan("")), most);
   const Array found = nonzero(greater_equal(kept, 0));

@@ -82,8 +82,9 @@ Array squeeze_axes(const Node& n) {
     x = for_each_variant(context, {x}, [&](const Arrays& held) {
       const auto without_axis = [&] { return Arrays{squeeze(held[0], {axis})}; };
       if (extent == 1) return without_axis();
-      return either(context, equal(nn::scalar(n.builder(), extent), 1), without_axis,
-                    [&] { return held; }, Lengths::Merged);
+      return either(
+          context, equal(nn::scalar(n.builder(), extent), 1), without_axis, [&] { return held; },
+          Lengths::Merged);
     })[0];
   }
   return x;
@@ -157,12 +158,16 @@ Array pad_from_inside(const Array& whole, int64_t axis, const Dim& low, const Di
   const Dim added = max(low, 0) + max(high, 0);
   if (added == 0) return x;
   x.builder().require({at_most(1, extent) | at_most(added, 0), "there is no element to pad with"});
-  const Array place = nn::iota(x.builder(), extent + added) - max(low, 0);
-  if (mode == "edge") return take(x, clip(place, 0, extent - 1), axis);
-  if (mode == "wrap") return take(x, (place % extent + extent) % extent, axis);
-  const Dim period = max(2 * extent - 2, 1);
-  const Array phase = abs(place) % period;
-  return take(x, minimum(phase, period - phase), axis);
+  const auto copies_for = [&](const Array& place) {
+    if (mode == "edge") return take(x, clip(place, 0, extent - 1), axis);
+    if (mode == "wrap") return take(x, (place % extent + extent) % extent, axis);
+    const Dim period = max(2 * extent - 2, 1);
+    const Array phase = abs(place) % period;
+    return take(x, minimum(phase, period - phase), axis);
+  };
+  return nn::concat({copies_for(nn::iota(x.builder(), max(low, 0)) - max(low, 0)), x,
+                     copies_for(nn::iota(x.builder(), max(high, 0)) + extent)},
+                    axis);
 }
 
 Array pad_axes(const Node& n) {
@@ -231,7 +236,7 @@ Array space_to_depth(const Node& n) {
 }
 
 Array expand_to(const Node& n) {
-  const Dims wanted = n.shape("shape");
+  const Dims wanted = n.broadcast_shape("shape", n["input"].rank());
   const Dims shape = nn::broadcast_shape(n["input"].shape(), wanted);
   // The wanted shape has to broadcast to the result as well, though no tensor has it.
   for (size_t i = 1; i <= wanted.size(); ++i) {
@@ -275,7 +280,10 @@ Operators shape_operators() {
       {"Split", "input split", "axis num_outputs split", split_axis, Trait::Moves},
       {"Squeeze", "data axes", "axes", squeeze_axes, Trait::Moves},
       {"Tile", "input repeats", "",
-       [](const Node& n) { return tile(n["input"], n.shape("repeats")); }, Trait::Moves},
+       [](const Node& n) {
+         return tile(n["input"], n.broadcast_shape("repeats", n["input"].rank()));
+       },
+       Trait::Moves},
       {"Transpose", "data", "perm", transpose_axes, Trait::Moves},
       {"Unsqueeze", "data axes", "axes",
        [](const Node& n) { return unsqueeze(n["data"], n.constants_or_attribute("axes")); },

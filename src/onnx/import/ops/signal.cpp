@@ -110,13 +110,15 @@ Array mel_weight_matrix(const Node& n) {
   const Array hertz =
       700 * expm1(steps * ((mel("upper_edge_hertz") - mel("lower_edge_hertz")) / (bands + 2)) +
                   mel("lower_edge_hertz"));
-  const Array edges = floor(hertz * (length + 1) / real("sample_rate"));
+  const Array edges = cast(floor(hertz * (length + 1) / real("sample_rate")),
+                           output_type(n) == kReal ? kReal : DataType::Float32);
   const Array low = slice(edges, 0, 0, bands);
   const Array peak = slice(edges, 0, 1, bands);
   const Array high = slice(edges, 0, 2, bands);
-  const Array bin = unsqueeze(cast(nn::iota(n.builder(), half_of(length)), kReal), {1});
-  const Array slope = where(less(bin, peak), (bin - low) / maximum(peak - low, 1),
-                            (high - bin) / maximum(high - peak, 1));
+  const Array bin = unsqueeze(cast(nn::iota(n.builder(), half_of(length)), edges.dtype()), {1});
+  const Array rises = less(bin, peak);
+  const Array slope =
+      where(rises, bin - low, high - bin) / maximum(where(rises, peak - low, high - peak), 1);
   return cast(where(equal(bin, peak), 1, maximum(slope, 0)), output_type(n));
 }
 

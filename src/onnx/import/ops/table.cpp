@@ -53,7 +53,7 @@ const Operator* find_operator(const proto::Node& node) {
                                     indexing_operators(),
                                     microsoft_attention_operators(),
                                     microsoft_operators(),
- microsoft_quantized_operators(),
+                                    microsoft_quantized_operators(),
                                     normalization_operators(),
                                     product_operators(),
                                     quantization_operators(),

@@ -129,10 +129,11 @@ Array columns_to_image(const Node& n) {
   }
   const Array columns = widen(n.of_rank("input", 3));
   const Dims front{columns.extent(0), floordiv(columns.extent(1), max(product(window), 1))};
-  const Array blocks =
-      move_axis(reshape(columns, joined(front, {product(window), product(places)})), 2, 3);
-  Array result = nn::emit(ir::Unwindow{sequence(2, 2 + spatial), padded, strides, dilations},
-                          {reshape(blocks, joined(joined(front, places), window))});
+  const Array blocks = transpose(
+      reshape(columns, joined(joined(front, window), places)),
+      joined(joined({0, 1}, sequence(2 + spatial, 2 + (2 * spatial))), sequence(2, 2 + spatial)));
+  Array result =
+      nn::emit(ir::Unwindow{sequence(2, 2 + spatial), padded, strides, dilations}, {blocks});
   for (const int64_t i : sequence(0, spatial)) result = slice(result, i + 2, pads[i], image[i]);
   return cast(result, n["input"].dtype());
 }
