@@ -50,7 +50,7 @@ def test_the_page_names_the_model_and_its_slowest_nodes_and_counts_the_heap(fold
     order = b.node_with_outputs("TopK", [kept, b.constant([300], "int64")], ["sorted", "order"])
     onnx.save(b.model(b.node("ReduceMax", b.node("MatMul", order[0], x))), "a<b>.onnx")
     np.savez("inputs.npz", x=np.random.default_rng(0).random((300, 300), "f"), keep=[True] * 300)
-    minitvm("inspect", "a<b>.onnx", "--inputs", "inputs.npz", "--html", "page.html")
+    minitvm("inspect", "a<b>.onnx", "--input", "inputs.npz", "--html", "page.html")
     page = (folder / "page.html").read_text()
     assert "<title>Report on a&lt;b&gt;.onnx</title>" in page
     assert re.search(r"and [1-9][\d.]* [kKM]i?B on the heap", page)

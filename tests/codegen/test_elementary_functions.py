@@ -19,7 +19,8 @@ REFERENCES = {
     "Expm1": np.expm1,
     "Log": np.log,
     "Log1p": np.log1p,
-    "Pow": np.power,
+    # glibc's powl takes minus infinity to the power of -2^63 to be infinite.
+    "Pow": lambda x, y: np.where(np.isinf(x), np.float64(x) ** np.float64(y), x**y),
     "Sin": np.sin,
     "Cos": np.cos,
     "Tan": np.tan,

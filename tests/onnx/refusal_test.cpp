@@ -58,7 +58,7 @@ TEST(Refusal, NamesTheNode) {
   EXPECT_EQ(refusal("Max", {"x", "x", ""}, ""), "node 'it' (Max): the input 'data' is missing");
   EXPECT_EQ(refusal("Neg", {"x", "x"}, ""), "node 'it' (Neg): it takes at most 1 inputs, not 2");
   EXPECT_EQ(refusal("Neg", {"q"}, ""),
-            "node 'it' (Neg): 'q' is no input, initializer or output of an earlier node");
+            "node 'it' (Neg): 'q' is not defined, or is computed from itself");
   EXPECT_EQ(refusal("MatMul", {"x", "x"}, ""),
             "node 'it' (MatMul): contract: the inner axes [3] and [2] differ");
 }

@@ -75,7 +75,8 @@ def test_a_branch_that_makes_no_sense_fails_only_if_it_is_taken(name: str) -> No
 def test_what_is_not_supported_is_refused_in_any_branch() -> None:
     model = parsed("""(float[n, 3] x, bool c) => (y) { y = If(c) <
         then_branch = a () => (s) { s = Neg(x) },
-        else_branch = b () => (r) { k = Cast<to = 7>(x) a = ReduceMax(k) r = ReduceSum(x, a) }> }""")
+        else_branch = b () => (r) { k = Cast<to = 7>(x) a = ReduceMax<axes = [0], keepdims = 0>(k)
+            r = ReduceSum(x, a) }> }""")
     with pytest.raises(mt.Error, match="ReduceSum"):
         mt.load(model)
 
@@ -93,7 +94,7 @@ def test_nodes_in_any_order() -> None:
 
 
 def test_a_cycle_is_refused() -> None:
-    with pytest.raises(mt.Error, match="cycle"):
+    with pytest.raises(mt.Error, match="computed from itself"):
         mt.load(parsed("(float[3] x) => (y) { y = Add(x, z) z = Neg(y) }"))
 
 
@@ -146,8 +147,10 @@ def test_a_sequence_of_no_steps_ends_in_zeros() -> None:
     assert_same_as_onnx_runtime(*onnx_models.single("GRU", inputs, "y,h", hidden_size=1))
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32])
-@pytest.mark.parametrize("antialias", [0, 1])
+# With antialiasing, ONNX Runtime clips an int8 as if it were a uint8.
+@pytest.mark.parametrize(
+    ("dtype", "antialias"), [(np.uint8, 0), (np.uint8, 1), (np.int8, 0), (np.int32, 0), (np.int32, 1)]
+)
 def test_integers_are_interpolated(dtype: type, antialias: int) -> None:
     x = np.random.default_rng(0).integers(-128, 128, (1, 2, 8, 6)).astype(dtype)
     inputs = [x, None, None, np.array([1, 2, 16, 3])]

@@ -106,7 +106,7 @@ def test_the_definitions_give_what_the_routines_do(tmp_path: Path) -> None:
         expected = mt.compile(parsed(text)).run(feed)
         assert mt.verify(parsed(text), feed)
         assert_identical(mt.compile(parsed(text), target="opencl").run(feed), expected)
-        (tmp_path / "graph.mtg").write_text(str(mt.load(parsed(text))))
+        (tmp_path / "graph.mtg").write_text(mt.load(parsed(text)).text())
         mt.load(tmp_path / "graph.mtg").save(tmp_path / "exported.onnx")
         assert_identical(
             onnx_models.onnx_runtime(tmp_path / "exported.onnx").run(None, feed), expected

@@ -75,7 +75,7 @@ def test_a_step_with_values_for_all_its_samples_or_for_each(gains: np.ndarray) -
     trainer = mt.Trainer(voice(), **SGD)
     trainer.step({"x": x, "labels": y, "gain": np.array(gains), "scales": SCALES})
     samples = zip(x, y, np.broadcast_to(gains, 2), [SCALES] * 2, strict=True)
-    assert_close([weight_of(trainer.model())], [stepped(weight_of(mt.load(voice())), *samples)])
+    assert_close([weight_of(trainer.graph())], [stepped(weight_of(mt.load(voice())), *samples)])
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_step_with_values_for_all_its_samples_or_for_each(gains: np.ndarray) -
     [
         ({"x": SEQUENCES[:3]}, r"'scales' could be one value for all 3 samples.*\[3, 3\]"),
         ({"x": [*SEQUENCES, SEQUENCES[0][:, :5]]}, r"'x': sample 8 is \[5, 5\]"),
-        ({"x": [*SEQUENCES, SEQUENCES[0][0]]}, "'x/8'"),
+        ({"x": [*SEQUENCES, SEQUENCES[0][0]]}, "sample 8 of 'x' is float32"),
         ({"x": [*SEQUENCES, SEQUENCES[0] * np.nan]}, "NaN, in sample 8"),
         ({"gain": np.ones(5, np.float32)}, "'gain'"),
     ],

@@ -60,9 +60,13 @@ def _contents() -> dict[str, dict[str, Any]]:
         f"{_NAME}.capi._pybind_state": api | errors.BY_NAME,
         f"{_NAME}.capi.onnxruntime_inference_collection": api,
         f"{_NAME}.capi.onnxruntime_pybind11_state": api | errors.BY_NAME,
-        f"{_NAME}.transformers": {},
-        f"{_NAME}.transformers.io_binding_helper": {"TypeHelper": TypeHelper},
     }
+
+
+_TOOLS: dict[str, dict[str, Any]] = {
+    f"{_NAME}.transformers": {},
+    f"{_NAME}.transformers.io_binding_helper": {"TypeHelper": TypeHelper},
+}
 
 
 class _Distribution(importlib.metadata.Distribution):
@@ -92,13 +96,10 @@ def install_as_onnxruntime() -> None:
     """
     real = importlib.machinery.PathFinder.find_spec(_NAME)
     folders = list(real.submodule_search_locations or ()) if real else []
-    for name, contents in _contents().items():
+    for name, contents in (_contents() | ({} if folders else _TOOLS)).items():
         parent, _, child = name.rpartition(".")
         spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
-        if name in (_NAME, f"{_NAME}.transformers"):
-            spec.submodule_search_locations = [
-                os.path.join(x, *name.split(".")[1:]) for x in folders
-            ]
+        spec.submodule_search_locations = folders if name == _NAME else []
         module: ModuleType = importlib.util.module_from_spec(spec)
         vars(module).update(contents)
         sys.modules[name] = module

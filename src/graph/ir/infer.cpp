@@ -238,7 +238,8 @@ class Rules {
     expect_operands(0);
     size_t holes = 0;
     for (size_t at = 0; (at = op.message.find("{}", at)) != std::string::npos; at += 2) ++holes;
-    if (holes != op.shown.size()) fail("the message shows {} of {} values", holes, op.shown.size());
+    // Any further braces are plain text, as those in the name of a node may be.
+    if (holes < op.shown.size()) fail("the message shows {} of {} values", holes, op.shown.size());
     return {};
   }
 

@@ -133,7 +133,7 @@ Array asinh(const Array& x) {
     const Array size = where(is_negative, -x, x);
     const Array usual = log1p(size + size * size / (1 + sqrt(size * size + 1)));
     const Array result = where(greater(size, kHuge), log(size) + std::numbers::ln2, usual);
-    return where(is_negative, -result, result);
+    return where(equal(x, 0), x, where(is_negative, -result, result));
   });
 }
 

@@ -133,7 +133,7 @@ void Scope::define(std::string_view name, Binding binding) {
 
 const Binding& Scope::find(std::string_view name) const {
   if (const auto found = bindings_.find(name); found != bindings_.end()) return found->second;
-  if (outer_ == nullptr) fail("'{}' is no input, initializer or output of an earlier node", name);
+  if (outer_ == nullptr) fail("'{}' is not defined, or is computed from itself", name);
   return outer_->find(name);
 }
 
