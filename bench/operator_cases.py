@@ -99,8 +99,9 @@ def image(s: int, channels: int = 64, side: int = 56) -> np.ndarray:
 
 # ---- Elementwise
 each(
-    "Abs Asinh Atan Ceil Celu Cos Cosh Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity "
-    "IsInf IsNaN LeakyRelu Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus "
+    "Abs Asinh Atan Ceil Celu Cos Cosh Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish "
+    "Identity IsInf IsNaN LeakyRelu Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign "
+    "Sin Sinh Softplus "
     f"Softsign Tanh ThresholdedRelu Softmax LogSoftmax Hardmax LpNormalization {MS}FastGelu "
     f"{MS}QuickGelu",
     lambda op, s: node(op, tokens(s)),

@@ -65,7 +65,7 @@ def model_of(case: Case, other: Case) -> onnx.ModelProto:
 
 
 def agree(ours: Any, theirs: Any) -> bool:
-    """Bytes may differ by a step, and floats by a hundredth of the largest, as quantized ones do."""
+    """Bytes may differ by a step, and floats, which may be quantized, by 1% of the largest."""
     ours, theirs = np.asarray(ours), np.asarray(theirs)
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return False

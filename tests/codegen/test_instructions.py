@@ -101,14 +101,14 @@ def test_only_a_row_that_may_have_a_tail_is_masked(target: str, load: str, store
 
 
 @pytest.mark.parametrize("target", CPU_TARGETS)
-def test_common_float32_functions_are_inline_and_float64_calls_libm(target: str) -> None:
+def test_common_functions_are_inline(target: str) -> None:
     def calls(dtype: str) -> set[str]:
         graph = text_models.elementwise(dtype, ["exp %a", "log %a", "tanh %a", "erf %a"])
         text = mt.inspect(graph, "asm", target=target, dims={"n": 64})
         return set(re.findall(r"\b(exp|log|tanh|erf)f?(?:@\w+.*)?$", text, re.MULTILINE))
 
     assert calls("float32") == set()
-    assert calls("float64") == {"exp", "log", "tanh", "erf"}
+    assert calls("float64") == set()
 
 
 @pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64"])

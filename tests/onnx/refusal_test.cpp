@@ -66,7 +66,7 @@ TEST(Refusal, NamesTheNode) {
 TEST(Refusal, OfGraphsThatAreNotValid) {
   const std::string neg = node("Neg", {"x"}, {"y"});
   EXPECT_ERROR(import_nodes(neg + neg), "'y' is defined twice");
-  EXPECT_ERROR(import_nodes(""), "'y' is no input");
+  EXPECT_ERROR(import_nodes(""), "'y' is not defined");
   EXPECT_ERROR(import_nodes(node("Neg", {"x"}, {"y", "z"})), "output 1 is not supported");
   EXPECT_ERROR(import_nodes(node("Split", {"x"}, {"y", "z"}, attribute("split", Ints{1, 0})), 11),
                "the parts add up to 1, not 2");

@@ -22,7 +22,8 @@ def assert_same_as_onnx_runtime(model: onnx.ModelProto, *feeds: dict) -> None:
 # ---- Ranks that depend on data
 
 # PyTorch writes `squeeze(0)` so when it does not know the size.
-SQUEEZED_HITS = """(float[n] x) => ({0}) <int64[1] zero = {{0}}, int64[1] one = {{1}}, float z = {{0}}> {{
+SQUEEZED_HITS = """(float[n] x) => ({0})
+    <int64[1] zero = {{0}}, int64[1] one = {{1}}, float z = {{0}}> {{
     is_hit = Greater(x, z) places = NonZero(is_hit) row = Squeeze(places, zero)
     count = Shape(row) is_one = Equal(count, one)
     hits = If(is_one) <
@@ -77,7 +78,11 @@ def test_what_is_not_supported_is_refused_in_any_branch() -> None:
         then_branch = a () => (s) { s = Neg(x) },
         else_branch = b () => (r) { k = Cast<to = 7>(x) a = ReduceMax<axes = [0], keepdims = 0>(k)
             r = ReduceSum(x, a) }> }""")
+    # The axes might follow from the sizes, so the refusal waits until those are known.
     with pytest.raises(mt.Error, match="ReduceSum"):
+        mt.compile(model, dims={"n": 4})(X, np.array(False))
+    model.graph.node[0].attribute[1].g.node[0].attribute.add(name="unheard_of", type=2)
+    with pytest.raises(mt.Error, match="unheard_of"):
         mt.load(model)
 
 
@@ -149,7 +154,8 @@ def test_a_sequence_of_no_steps_ends_in_zeros() -> None:
 
 # With antialiasing, ONNX Runtime clips an int8 as if it were a uint8.
 @pytest.mark.parametrize(
-    ("dtype", "antialias"), [(np.uint8, 0), (np.uint8, 1), (np.int8, 0), (np.int32, 0), (np.int32, 1)]
+    ("dtype", "antialias"),
+    [(np.uint8, 0), (np.uint8, 1), (np.int8, 0), (np.int32, 0), (np.int32, 1)],
 )
 def test_integers_are_interpolated(dtype: type, antialias: int) -> None:
     x = np.random.default_rng(0).integers(-128, 128, (1, 2, 8, 6)).astype(dtype)
@@ -166,7 +172,8 @@ def test_integers_are_interpolated(dtype: type, antialias: int) -> None:
 
 def test_repeat_interleave_as_pytorch_writes_it() -> None:
     model = parsed("""(float[n, 3] x, int64[n] repeats) => (y)
-        <int64[1] one = {1}, int64[1] zero = {0}, int64 first = {0}, bool yes = {1}, int64[2] rows = {-1, 3}> {
+        <int64[1] one = {1}, int64[1] zero = {0}, int64 first = {0}, bool yes = {1},
+         int64[2] rows = {-1, 3}> {
         sizes = Shape(x) n = Gather(sizes, first) length = Shape(repeats)
         ones = ConstantOfShape<value = int64[1] {1}>(length)
         parts = SplitToSequence(x, ones) counts = SplitToSequence(repeats, ones)

@@ -79,7 +79,7 @@ def test_short_time_transform(length: int) -> None:
 def test_gradient(length: int | str) -> None:
     """The transform is linear, and its adjoint is the inverse without the division."""
     model = parsed(
-        f"(double[3, {length}, 2] z, double[3, {length}, 2] w) => (y) {{ f = DFT(z) y = Mul(f, w) }}"
+        f"(double[3, {length}, 2] z, double[3, {length}, 2] w) => (y){{ f = DFT(z) y = Mul(f, w) }}"
     )
     z, w = signal(134, 2, np.float64).reshape(2, 3, 67, 2)
     slopes = mt.compile(mt.gradient(model, wrt=["z"]))(z, w)[-1]

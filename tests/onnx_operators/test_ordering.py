@@ -12,7 +12,8 @@ import minitvm as mt
 
 TOP_K = "({0}[rows, n] x, int64[1] k) => (y, i) {{ y, i = TopK<largest = {1}>(x, k) }}"
 SUPPRESS = """(float[b, n, 4] boxes, float[b, c, n] scores, int64 most, float overlap, float least)
-    => (y) {{ y = NonMaxSuppression<center_point_box = {}>(boxes, scores, most, overlap, least) }}"""
+    => (y) {{
+    y = NonMaxSuppression<center_point_box = {}>(boxes, scores, most, overlap, least) }}"""
 
 
 def stable_order(x: np.ndarray, largest: int) -> np.ndarray:

@@ -97,3 +97,12 @@ def test_a_missing_sample_is_noticed() -> None:
     np.savez("data.npz", gain=GAIN, scales=SCALES, **{f"x/{i}": SEQUENCES[i] for i in (0, 1, 3)})
     with pytest.raises(mt.Error, match="has 'x/3', but not 'x/2'"):
         mt.quantize(voice(), "data.npz")
+
+
+def test_an_array_that_is_short_of_a_fixed_batch_is_not_taken_for_a_shared_one() -> None:
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 18]>
+        m (float[4, 2] x, float[4, 2] mask) => (y) <float[2] w = {1, 2}> {
+        h = Mul(x, mask) y = Mul(h, w) }""")
+    x = np.ones((8, 2), np.float32)
+    with pytest.raises(mt.Error, match="mask"):
+        mt.Trainer(model, loss="mse").step({"x": x, "mask": x[:4], "labels": x})

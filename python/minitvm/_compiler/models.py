@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pathlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
 
@@ -101,7 +102,7 @@ def inspect(
     """
     native = CompileOptions(options)
     state = _core.StateOptions(options)
-    name = os.path.basename(model) if isinstance(model, str | os.PathLike) else ""
+    name = pathlib.Path(model).name if isinstance(model, str | os.PathLike) else ""
     return _core.inspect(in_precision(model, precision, native), stage, native, state, name)
 
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -180,7 +181,7 @@ class InferenceSession:
 
     def _open(self, model: Model) -> tuple[Executable, _Interface]:
         path, threads = self._model_path, self._sess_options.intra_op_num_threads
-        if path is not None and not os.path.exists(path):
+        if path is not None and not Path(path).exists():
             raise errors.NoSuchFile(f"cannot read '{path}': No such file or directory")
         try:
             if path is not None and _core.is_library(path):

@@ -15,10 +15,28 @@ from minitvm._onnx import ports
 from minitvm._onnx.errors import InvalidArgument
 
 # These are in the order of ONNX's codes for them, which start at 1.
-_ELEMENTS = (
-    "float uint8 int8 uint16 int16 int32 int64 string bool float16 double uint32 uint64 complex64 "
-    "complex128 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz"
-).split()
+_ELEMENTS = [
+    "float",
+    "uint8",
+    "int8",
+    "uint16",
+    "int16",
+    "int32",
+    "int64",
+    "string",
+    "bool",
+    "float16",
+    "double",
+    "uint32",
+    "uint64",
+    "complex64",
+    "complex128",
+    "bfloat16",
+    "float8e4m3fn",
+    "float8e4m3fnuz",
+    "float8e5m2",
+    "float8e5m2fnuz",
+]
 
 
 class OrtValue:
@@ -203,7 +221,8 @@ def _array_at(address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArr
         return np.zeros(shape, dtype)
     if not address:
         raise InvalidArgument("the pointer to the elements is null")
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+    memory = memoryview((ctypes.c_char * size).from_address(address))
+    return np.frombuffer(memory, dtype).reshape(shape)
 
 
 def _copy_into(target: NDArray[Any], source: NDArray[Any], what: str) -> None:

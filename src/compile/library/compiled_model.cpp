@@ -103,7 +103,7 @@ ModelInterface interface_of(const Library& library) {
 
 const CompiledModel& compiled_model_of(const Executable& executable) {
   const auto* model = dynamic_cast<const CompiledModel*>(&state_of(executable));
-  if (model == nullptr) fail("the model was compiled neither with state nor as a language model");
+  if (model == nullptr) fail("the model has no state, and was not compiled as a language model");
   return *model;
 }
 

@@ -1,5 +1,7 @@
 #include "compile/pipeline/sizes_apart.h"
 
+#include "support/base/error.h"
+
 namespace minitvm {
 
 WithSizesApart::WithSizesApart(std::shared_ptr<const ExecutableState> usual,
@@ -9,30 +11,41 @@ WithSizesApart::WithSizesApart(std::shared_ptr<const ExecutableState> usual,
       shared_(axes_sharing_names(interface().inputs)),
       compile_apart_(std::move(compile_apart)) {}
 
-const ExecutableState& WithSizesApart::state_for(
-    const std::function<const Shape*(size_t)>& shape_of) const {
-  if (are_equal(shared_, shape_of)) return *usual_;
-  return state_of(
-      *apart_.find_or_make(true, [&] { return std::make_shared<Executable>(compile_apart_()); }));
+template <class Act>
+auto WithSizesApart::with_suitable(const ShapeOfInput& shape_of, const Act& act) const {
+  const auto* unequal = first_unequal(shared_, shape_of);
+  if (unequal == nullptr) return act(*usual_);
+  try {
+    const auto make = [&] { return std::make_shared<Executable>(compile_apart_()); };
+    return act(state_of(*apart_.find_or_make(true, make)));
+  } catch (const Error& error) {
+    // The model did need the sizes to agree, so the inputs are the likely cause.
+    const auto [a, b] = *unequal;
+    const std::vector<TensorInfo>& inputs = interface().inputs;
+    fail("the size '{}' is {} in the input '{}', but {} in '{}': {}",
+         std::get<std::string>(inputs[a.input].shape[a.axis]), (*shape_of(a.input))[a.axis],
+         inputs[a.input].name, (*shape_of(b.input))[b.axis], inputs[b.input].name, error.what());
+  }
 }
 
-const ExecutableState& WithSizesApart::state_for(const NamedTensors& inputs) const {
-  return state_for([&](size_t i) {
+ShapeOfInput WithSizesApart::shapes_in(const NamedTensors& inputs) const {
+  return [this, &inputs](size_t i) {
     const auto found = inputs.find(interface().inputs[i].name);
     return found == inputs.end() ? nullptr : &found->second.shape();
-  });
+  };
 }
 
 std::vector<Tensor> WithSizesApart::run(const NamedTensors& inputs) const {
-  return state_for(inputs).run(inputs);
+  return with_suitable(shapes_in(inputs), [&](const auto& model) { return model.run(inputs); });
 }
 
 std::vector<Tensor> WithSizesApart::run_positional(const std::vector<Tensor>& inputs) const {
-  return state_for([&](size_t i) { return &inputs[i].shape(); }).run_positional(inputs);
+  return with_suitable([&](size_t i) { return &inputs[i].shape(); },
+                       [&](const auto& model) { return model.run_positional(inputs); });
 }
 
 std::vector<KernelProfile> WithSizesApart::profile(const NamedTensors& inputs) const {
-  return state_for(inputs).profile(inputs);
+  return with_suitable(shapes_in(inputs), [&](const auto& model) { return model.profile(inputs); });
 }
 
 }  // namespace minitvm

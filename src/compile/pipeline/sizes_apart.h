@@ -23,8 +23,10 @@ class WithSizesApart final : public ExecutableState {
   CompileOptions deferred_options() const override { return usual_->deferred_options(); }
 
  private:
-  const ExecutableState& state_for(const std::function<const Shape*(size_t)>& shape_of) const;
-  const ExecutableState& state_for(const NamedTensors& inputs) const;
+  /// Calls `act` with the executable that suits inputs of these shapes.
+  template <class Act>
+  auto with_suitable(const ShapeOfInput& shape_of, const Act& act) const;
+  ShapeOfInput shapes_in(const NamedTensors& inputs) const;
 
   std::shared_ptr<const ExecutableState> usual_;
   AxisPairs shared_;

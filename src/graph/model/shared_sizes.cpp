@@ -18,21 +18,23 @@ AxisPairs axes_sharing_names(const std::vector<TensorInfo>& inputs) {
   return pairs;
 }
 
-bool are_equal(const AxisPairs& pairs, const std::function<const Shape*(size_t)>& shape_of) {
-  return std::ranges::all_of(pairs, [&](const auto& pair) {
+const AxisPairs::value_type* first_unequal(const AxisPairs& pairs, const ShapeOfInput& shape_of) {
+  const auto found = std::ranges::find_if_not(pairs, [&](const auto& pair) {
     const auto [a, b] = pair;
     const Shape* first = shape_of(a.input);
     const Shape* second = shape_of(b.input);
     return first == nullptr || second == nullptr || a.axis >= first->size() ||
            b.axis >= second->size() || (*first)[a.axis] == (*second)[b.axis];
   });
+  return found == pairs.end() ? nullptr : &*found;
 }
 
 bool agree_on_shared_sizes(const std::vector<TensorInfo>& inputs,
                            const std::map<std::string, Shape>& shapes) {
   std::vector<TensorInfo> given = inputs;
   std::erase_if(given, [&](const TensorInfo& input) { return !shapes.contains(input.name); });
-  return are_equal(axes_sharing_names(given), [&](size_t i) { return &shapes.at(given[i].name); });
+  const auto shape_of = [&](size_t i) { return &shapes.at(given[i].name); };
+  return first_unequal(axes_sharing_names(given), shape_of) == nullptr;
 }
 
 }  // namespace minitvm

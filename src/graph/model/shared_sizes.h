@@ -22,8 +22,11 @@ using AxisPairs = std::vector<std::pair<InputAxis, InputAxis>>;
 /// Pairs each axis with the last one before it that has its name.
 AxisPairs axes_sharing_names(const std::vector<TensorInfo>& inputs);
 
-/// Whether the two axes of each pair are equal. `shape_of` gives null for an input that is unknown.
-bool are_equal(const AxisPairs& pairs, const std::function<const Shape*(size_t input)>& shape_of);
+/// Gives the shape of an input, or null if it is unknown.
+using ShapeOfInput = std::function<const Shape*(size_t input)>;
+
+/// Gives the first pair whose axes differ in size, or null.
+const AxisPairs::value_type* first_unequal(const AxisPairs& pairs, const ShapeOfInput& shape_of);
 
 /// Whether these shapes, of some of the inputs, give each name one size.
 bool agree_on_shared_sizes(const std::vector<TensorInfo>& inputs,

@@ -40,7 +40,11 @@ InputNames unbatched_inputs(const std::vector<TensorInfo>& inputs, const io::Laz
     const bool is_one_each = shape.size() == input.shape.size() + 1 && shape.size() > 1 &&
                              shape[1] == fixed_first_extent(input);
     const int64_t samples = length_of(arrays, main_input(inputs).name);
-    const bool is_shared = has_shape_of_input(arrays, input) && samples != 0 && shape[0] != samples;
+    // An axis as long as the model's fixed batch is that batch, so such an array is just too short.
+    const bool is_batch = fixed_first_extent(input) > 1 &&
+                          fixed_first_extent(input) == fixed_first_extent(main_input(inputs));
+    const bool is_shared =
+        has_shape_of_input(arrays, input) && !is_batch && samples != 0 && shape[0] != samples;
     if (input.shape.empty() || is_one_each || is_shared) names.insert(input.name);
   }
   return names;

@@ -17,9 +17,12 @@ namespace {
 
 using State = TrainerState;
 
-/// Gives the batch with an axis of samples in every array. See sample_axes.h.
-NamedTensors with_sample_axes(Recipe& recipe, NamedTensors batch) {
-  if (!recipe.fixed_batch && recipe.unbatched.empty()) return batch;
+/// Gives the batch with an axis of samples in every array. See sample_axes.h. If that is not
+/// `given` itself, it is kept in `batch`.
+const NamedTensors& with_sample_axes(Recipe& recipe, const NamedTensors& given,
+                                     NamedTensors& batch) {
+  if (!recipe.fixed_batch && recipe.unbatched.empty()) return given;
+  batch = given;
   io::LazyArrays arrays;
   for (const auto& [name, tensor] : batch) arrays[name] = io::LazyArray::of(tensor);
   learn_sample_axes(recipe, arrays);
@@ -194,7 +197,8 @@ Trainer::~Trainer() = default;
 
 double Trainer::step(const NamedTensors& batch) {
   State& self = state_of(*this);
-  const NamedTensors whole = with_sample_axes(self.recipe, batch);
+  NamedTensors storage;
+  const NamedTensors& whole = with_sample_axes(self.recipe, batch, storage);
   const double rate = lr();
   Runner& runner = activate(self, self.training_step_for(whole));
   runner.check_labels(whole);
@@ -222,7 +226,8 @@ void Trainer::flush() {
 
 Metrics Trainer::evaluate(const NamedTensors& batch) {
   State& self = state_of(*this);
-  const NamedTensors whole = with_sample_axes(self.recipe, batch);
+  NamedTensors storage;
+  const NamedTensors& whole = with_sample_axes(self.recipe, batch, storage);
   Runner& runner = activate(self, self.evaluation_step_for(whole));
   runner.check_labels(whole);
   const int64_t samples = io::sample_count(whole, self.recipe.arrays);
@@ -297,7 +302,8 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
 
 void Trainer::save_library(const std::filesystem::path& path, const NamedTensors& batch) const {
   State& self = state_of(*this);
-  const NamedTensors whole = with_sample_axes(self.recipe, batch);
+  NamedTensors storage;
+  const NamedTensors& whole = with_sample_axes(self.recipe, batch, storage);
   const int64_t samples = io::sample_count(whole, self.recipe.arrays);
   if (self.recipe.options.accumulate != 1) fail("a saved step cannot accumulate gradients");
   if (rows_for(self.recipe, whole) != samples) {

@@ -1,6 +1,7 @@
 #include "backend/schedule/rules/cpu_tiles.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "backend/schedule/nests/assemble.h"
@@ -138,6 +139,10 @@ void TiledProduct::choose_tile(std::optional<int64_t> most_rows) {
     // Where the columns are made a part at a time, each part must start with a panel.
     const bool is_part = columns != product.column.extent();
     std::erase_if(widths, [&](int64_t width) { return is_part && vectors % width != 0; });
+    // Ready panels are a power of two wide, and a tile must not straddle their edges.
+    std::erase_if(widths, [&](int64_t width) {
+      return product.b.is_in_panels && !std::has_single_bit(static_cast<uint64_t>(width));
+    });
     return widths;
   };
 
