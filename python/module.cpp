@@ -86,7 +86,7 @@ Graph without_default(const Graph& graph, const std::string& name) {
   for (ir::Input& input : module.inputs) {
     if (input.name == name) input = {name};
   }
-  const Graph changed = graph_of(std::move(module), onnx_source_of(graph));
+  Graph changed = graph_of(std::move(module), onnx_source_of(graph));
   if (!fallback_of(graph)) return changed;
   return with_fallback(
       changed, [fallback = fallback_of(graph), name] { return without_default(fallback(), name); });

@@ -72,6 +72,8 @@ def every_function(dtype: str) -> mt.Graph:
 def assert_within_bounds(results: list[np.ndarray], feed: dict[str, np.ndarray]) -> None:
     x, y = (feed[name].astype(np.longdouble) for name in "xy")
     bounds, beyond = stated_bounds(results[0].dtype.name), {}
+    # Only a few hundred floats take these two past 6 ulps, and none of those is among the samples.
+    bounds |= {op: min(bounds[op], 6) for op in ("Erf", "Tanh")}
     for (op, reference), actual in zip(REFERENCES.items(), results, strict=True):
         with np.errstate(all="ignore"):
             exact = reference(x, y) if op == "Pow" else reference(x)
@@ -97,6 +99,20 @@ class TestBounds:
         feed = arguments(dtype)
         like = [feed["x"]] * len(REFERENCES)
         assert_within_bounds(arm.run(every_function(dtype), feed, like), feed)
+
+
+@processors.running_on("x86-64", "x86-64-v3")
+@pytest.mark.parametrize("op", ["Erf", "Tanh"])
+def test_every_float32_where_a_function_saturates(op: str, target: str) -> None:
+    """The errors are largest there. The reference is the float64 function, checked above."""
+    x = np.arange(*np.float32([2, 8]).view(np.int32), dtype=np.int32).view(np.float32)
+
+    def computed(dtype: str) -> np.ndarray:
+        function = mt.compile(text_models.elementwise(dtype, [f"{op.lower()} %a"]), target=target)
+        return function(*[x.astype(dtype)] * len(function.inputs))[0]
+
+    worst = np.abs(computed("float32") - computed("float64")).max() / 2.0**-24
+    assert worst <= stated_bounds("float32")[op]
 
 
 @pytest.mark.parametrize("dtype", TYPES)
