@@ -49,8 +49,8 @@ class InspectPage {
 
   std::string html(const std::string& name) const {
     std::vector<std::string> names = map_each(totals_, [](const auto& each) { return each.first; });
-    std::ranges::stable_sort(names, std::greater(),
-                             [&](const std::string& kernel) { return totals_.at(kernel).seconds; });
+    std::ranges::sort(names, std::greater(),
+                      [&](const std::string& kernel) { return totals_.at(kernel).seconds; });
     std::string body = summary() + slowest() + html::columns({roofline(), memory_plan()}) +
                        element("h2", "Graph") + graph() +
                        element("h2", "Kernels, the slowest first");
@@ -104,7 +104,7 @@ class InspectPage {
     constexpr size_t kListed = 15;
     if (!is_timed_) return "";
     Ints order = sequence(0, sites_.size());
-    std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return sites_[i].seconds; });
+    std::ranges::sort(order, {}, [&](int64_t i) { return std::pair(-sites_[i].seconds, i); });
     std::vector<Row> rows{{"nodes", "kernel", "time", "share"}};
     for (const int64_t i : part(order, 0, kListed)) {
       rows.push_back({title_of(i), sites_[i].name, time_text(sites_[i].seconds),

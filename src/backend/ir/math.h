@@ -13,8 +13,8 @@ struct Approximation {
   Expr is_beyond = nullptr;
 };
 
-/// The operands are float32 or float64.
-Approximation approximate(ScalarOp op, const Exprs& operands);
+/// The operands `x` are float32 or float64.
+Approximation approximate(ScalarOp op, const Exprs& x);
 
 /// The exponential of a float that is not positive, as in a softmax, which takes fewer operations
 /// than that of any number. If the result is to be bfloat16, it is only as exact as that needs, and

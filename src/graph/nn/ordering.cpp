@@ -96,7 +96,7 @@ Array suppress_in_turn(const Arrays& operands, const Dim& most) {
 }  // namespace
 
 Array argsort(const Array& x, int64_t axis, Order order, const std::optional<Dim>& count) {
-  const Dim length = x.extent(axis);
+  const Dim& length = x.extent(axis);
   const Dim kept = count.value_or(length);
   x.builder().require(
       {in_range(kept, length + 1), "cannot take {} elements of {}", {kept, length}});

@@ -17,12 +17,11 @@ namespace {
 
 using State = TrainerState;
 
-/// Gives the batch with an axis of samples in every array. See sample_axes.h. If that is not
-/// `given` itself, it is kept in `batch`.
-const NamedTensors& with_sample_axes(Recipe& recipe, const NamedTensors& given,
-                                     NamedTensors& batch) {
-  if (!recipe.fixed_batch && recipe.unbatched.empty()) return given;
-  batch = given;
+/// Gives the batch with an axis of samples in every array, or nothing if it surely has them
+/// already. See sample_axes.h.
+std::optional<NamedTensors> with_sample_axes(Recipe& recipe, const NamedTensors& given) {
+  if (!recipe.fixed_batch && recipe.unbatched.empty()) return std::nullopt;
+  NamedTensors batch = given;
   io::LazyArrays arrays;
   for (const auto& [name, tensor] : batch) arrays[name] = io::LazyArray::of(tensor);
   learn_sample_axes(recipe, arrays);
@@ -197,8 +196,8 @@ Trainer::~Trainer() = default;
 
 double Trainer::step(const NamedTensors& batch) {
   State& self = state_of(*this);
-  NamedTensors storage;
-  const NamedTensors& whole = with_sample_axes(self.recipe, batch, storage);
+  const auto completed = with_sample_axes(self.recipe, batch);
+  const NamedTensors& whole = completed ? *completed : batch;
   const double rate = lr();
   Runner& runner = activate(self, self.training_step_for(whole));
   runner.check_labels(whole);
@@ -226,8 +225,8 @@ void Trainer::flush() {
 
 Metrics Trainer::evaluate(const NamedTensors& batch) {
   State& self = state_of(*this);
-  NamedTensors storage;
-  const NamedTensors& whole = with_sample_axes(self.recipe, batch, storage);
+  const auto completed = with_sample_axes(self.recipe, batch);
+  const NamedTensors& whole = completed ? *completed : batch;
   Runner& runner = activate(self, self.evaluation_step_for(whole));
   runner.check_labels(whole);
   const int64_t samples = io::sample_count(whole, self.recipe.arrays);
@@ -302,8 +301,8 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
 
 void Trainer::save_library(const std::filesystem::path& path, const NamedTensors& batch) const {
   State& self = state_of(*this);
-  NamedTensors storage;
-  const NamedTensors& whole = with_sample_axes(self.recipe, batch, storage);
+  const auto completed = with_sample_axes(self.recipe, batch);
+  const NamedTensors& whole = completed ? *completed : batch;
   const int64_t samples = io::sample_count(whole, self.recipe.arrays);
   if (self.recipe.options.accumulate != 1) fail("a saved step cannot accumulate gradients");
   if (rows_for(self.recipe, whole) != samples) {

@@ -408,7 +408,7 @@ Graph read_for(std::string_view bytes, const ModelPath& model_path, const FixedI
       return read_for(*whole, model_path, more);
     };
   }
-  const Graph graph = graph_of(std::move(module), source);
+  Graph graph = graph_of(std::move(module), source);
   if (fixed.has_sizes_apart || axes_sharing_names(graph.inputs()).empty()) return graph;
   if (source->open) {
     return with_fallback(
