@@ -58,10 +58,13 @@ TIMM_NAMES |= {name: name for name in OTHERS}
 DECODER = "distilgpt2"
 TITLES[DECODER] = f"DistilGPT2, one token after {CACHED_TOKENS}"
 TITLES["piper"] = "Piper, ljspeech-medium"
+TITLES |= {"kokoro": "Kokoro", "kokoro_int8": "Kokoro, its published int8"}
 # These are fetched as their makers exported them.
 PUBLISHED = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "kokoro_int8": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx"),
 }
 DECODER_LAYERS, DECODER_HEADS, DECODER_HEAD_WIDTH = 6, 12, 64
 CACHE_NAMES = [f"{part}_{i}" for i in range(DECODER_LAYERS) for part in ("key", "value")]
