@@ -22,12 +22,31 @@ SymbolSet indices_in(const Dim& dim) {
   return symbols;
 }
 
+/// The width of the span that a window reads from a clamped row, as in min(row, last) + tap. The
+/// clamp can only narrow it, so it is left out.
+std::optional<Dim> width_of_window(Dim index, const SymbolSet& varying) {
+  const auto is_clamp = [](const Term& term) {
+    const Atom& atom = *term.factors[0];
+    return term.coefficient == 1 && term.factors.size() == 1 && atom.kind == Atom::Kind::Min &&
+           atom.operands.size() == 2 &&
+           indices_in(atom.operands[0]).empty() != indices_in(atom.operands[1]).empty();
+  };
+  const auto clamp = std::ranges::find_if(index.terms(), is_clamp);
+  if (clamp == index.terms().end()) return std::nullopt;
+  const Dims& sides = clamp->factors[0]->operands;
+  index = index - Dim(*clamp) + sides[indices_in(sides[0]).empty() ? 1 : 0];
+  const auto low = lower_bound(index, varying);
+  const auto high = upper_bound(index, varying);
+  return low && high && (*high - *low).as_constant() ? std::optional(*high - *low + 1) : std::nullopt;
+}
+
 /// The span of one axis that the loads read for given values of the `fixed` variables.
 Span span_read(const std::vector<Access>& loads, size_t axis, const SymbolSet& fixed,
                const std::vector<Condition>& facts) {
   Span whole{0, loads[0].buffer->shape[axis]};
   std::optional<Dim> first;
   std::optional<Dim> last;
+  std::optional<Dim> window;
   bool is_clamped = false;
   for (const Access& access : loads) {
     const std::optional<Dim> free = unclamped(access.index[axis], whole.extent - 1);
@@ -40,8 +59,9 @@ Span span_read(const std::vector<Access>& loads, size_t axis, const SymbolSet& f
     if (!low || !high) return whole;
     first = min(first.value_or(*low), *low);
     last = max(last.value_or(*high), *high);
+    if (loads.size() == 1 && !free) window = width_of_window(index, varying);
   }
-  const Dim exact = *last - *first + 1;
+  const Dim exact = window.value_or(*last - *first + 1);
   const auto extent = upper_bound(exact, indices_in(exact));
   if (!extent || (is_clamped && is_at_most(whole.extent, *extent))) return whole;
   // Clamping never widens the span, but moves it back if it starts past the end.

@@ -1,9 +1,10 @@
-// The rule for contractions on a CPU. It chooses an instruction, and then one of four ways to put
+// The rule for contractions on a CPU. It chooses an instruction, and then one of five ways to put
 // the register tiles of cpu_tiles.h into loops:
 //
 //   in_one_pass       A task's block is sized so that its panels stay in the second-level cache
 //                     while the rows of A stream past. Each tile goes straight to the epilogue.
 //   in_k_blocks       The depth is so long that whole panels would not fit the cache.
+//   along_signal      A window slides along the rows. Each task pads its own piece of them.
 //   after_chain       Each task first makes its own rows of A, as chains.h describes.
 //   inside_consumer   The product is itself part of a chain.
 
@@ -253,6 +254,32 @@ void after_image_chain(ScheduleBuilder& builder, const Name& root, const Name& s
   place_chain(builder, chain, {root, inner(y.name())}, LoopRef{root, outer(y.name())});
 }
 
+/// Whether the product is a convolution over one long axis, such as the samples of a sound.
+bool slides_along_signal(const Stage& stage, const Contraction& product) {
+  if (!product.b.is_constant || !window_axis(stage, product.a.buffer) || product.rows.empty() ||
+      non_unit_axes(stage, AxisKind::Reduce).size() != 2) {
+    return false;
+  }
+  // An unknown length that upsampling has multiplied is usually far beyond its estimate.
+  const Dim& length = product.rows.back().extent();
+  return typical(length) >= (length.as_constant() ? 1024 : 256);
+}
+
+/// The whole signal is far larger than the cache, so a task takes a piece of it through every
+/// panel. The piece is long enough to pay for reading the panels, and for the windows' overlap.
+void along_signal(ScheduleBuilder& builder, const Name& root, const Name& sum, Contraction product,
+                  const Names& chain) {
+  product.rows = {product.rows.back()};
+  const int64_t piece = std::clamp<int64_t>(typical(product.rows[0].extent()) / 8, 96, 192);
+  TiledProduct p(builder, root, sum, product, piece);
+  const int64_t tiles = builder.choose_number(sum, "piece", ceil_div(piece, p.tile().rows),
+                                              candidate_sizes(2 * piece / p.tile().rows));
+  const BlockLoops loops = whole_rows(p, tiles, true);
+  builder.parallel(root, loops.around);
+  const auto reduces = [&](const Name& name) { return builder.stage(name).is_reduction(); };
+  if (std::ranges::none_of(chain, reduces)) place_chain(builder, chain, {root, loops.block});
+}
+
 // ---- What comes before the loops
 
 /// Tensorizes the sum with one of the machine's instructions for its types, if there is one.
@@ -306,6 +333,10 @@ bool try_schedule_product(ScheduleBuilder& builder, const Name& root, const Name
     rows.size() >= 2 && has_window(builder, chain)
         ? after_image_chain(builder, root, sum, *product, chain, rows.rbegin()[1])
         : after_chain(builder, root, sum, *product, chain);
+    return true;
+  }
+  if (product->column.extent().as_constant() && slides_along_signal(builder.stage(sum), *product)) {
+    along_signal(builder, root, sum, *product, chain);
     return true;
   }
   // After a split-K, `sum` only adds up the parts, and the product is the new stage's.

@@ -22,6 +22,7 @@ using namespace kernel;
 /// to share out evenly.
 constexpr int64_t kLeastTask = 256;
 constexpr int64_t kLongRow = 2048;
+constexpr int64_t kHugeRow = kLongRow * kLongRow / kLeastTask;
 /// A cache line holds this many float32 elements.
 constexpr int64_t kLine = 16;
 
@@ -247,8 +248,12 @@ void schedule_rows(ScheduleBuilder& builder, const Name& root) {
   Names members;
   size_t depth = 0;
   for (size_t d = 1; d <= axes.size() && axes[d - 1].kind == AxisKind::Spatial; ++d) {
+    // A batch of long signals is likely to be just one.
+    const Dim rows = product(extents_of(part(axes, 0, d)));
+    const Dim row = product(extents_of(part(axes, d)));
+    const bool is_signal = d == 1 && !rows.as_constant() && !row.as_constant();
     const bool is_one_large_row =
-        product(extents_of(part(axes, 0, d))) == 1 && points > kLongRow * kLongRow / kLeastTask;
+        is_signal ? estimate(row) > kLongRow : rows == 1 && points > kHugeRow;
     const Names found = stages_sharing_rows(builder, root, d);
     if (!found.empty() && found.size() >= members.size() && !is_one_large_row) {
       members = found;
@@ -278,7 +283,15 @@ void schedule_rows(ScheduleBuilder& builder, const Name& root) {
     int64_t task = points;
     for (const OuterLoop& loop : leading) task /= std::max<int64_t>(loop.trips, 1);
     for (parallel = leading.size(); parallel > 1 && task < kLeastTask;) {
-      task = std::max<int64_t>(task, 1) * leading[--parallel].trips;
+      OuterLoop& loop = leading[parallel - 1];
+      task = std::max<int64_t>(task, 1);
+      // The loops outside a long one may turn out to run only once, so a task takes a piece of it.
+      if (task * loop.trips > kHugeRow) {
+        builder.split(root, loop.name, kLongRow / task);
+        loop.name = outer(loop.name);
+        break;
+      }
+      task *= leading[--parallel].trips;
     }
     if (as_constants(extents_of(axes)) && points <= kLongRow) parallel = 0;
   }
