@@ -1,6 +1,6 @@
 """Times each operator beside ONNX Runtime, at a realistic size and at ten times that.
 
-Run it with the Python that setup.sh prints, and the minitvm package on PYTHONPATH.
+Run it with a Python that has ONNX Runtime, and the minitvm package on PYTHONPATH.
 Exits with 1 if an output is wrong.
 """
 
@@ -134,8 +134,8 @@ def main() -> None:
         figures = (f"{1e3 * each.seconds:9.3f} ms {each.speedup:7.2f}x" for each in results[name])
         print(f"{name:36}", *figures, flush=True)
     print(table := f"{summary(results)}\n\n{report.setting(['onnxruntime'], given.rounds)}")
-    if not given.only:
-        report.write(PAGE, table, f"operators {given.threads}")
+    if not given.only and given.threads == 1:
+        report.write(PAGE, table, "operators")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import models
 import native
 import race_kernels
 import race_models
+import race_pipelines
 import race_precision
 import report
 
@@ -23,6 +24,7 @@ PARTS = {
     "models": (race_models.the_eight, ["onnxruntime", "openvino"]),
     "sizes": (race_models.other_sizes, ["onnxruntime", "openvino"]),
     "untuned": (race_models.untuned, ["onnxruntime", "openvino", "ncnn"]),
+    "pipelines": (race_pipelines.whole_models, ["onnxruntime"]),
     "bfloat16": (race_precision.bfloat16, ["openvino"]),
     "int16": (race_precision.int16, ["onnxruntime"]),
     "int8": (race_precision.int8, ["onnxruntime", "openvino", "nncf"]),

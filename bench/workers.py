@@ -19,7 +19,7 @@ from contestants import Contestant, Feed, Run
 WARM_UP_SECONDS = 0.05
 TURN_SECONDS = 0.3
 # A run this long needs no warming up, and is timed only once in a race.
-SLOW_SECONDS = 1.5
+SLOW_SECONDS = 4
 
 _SPAWN = multiprocessing.get_context("spawn")
 _PR_SET_PDEATHSIG = 1

@@ -113,15 +113,24 @@ def transcription() -> list[Feed]:
     ]
 
 
-def speech() -> list[Feed]:
+def speech(lengths: tuple[int, ...] = (25, 7)) -> list[Feed]:
     return [
         {
             "input": np.random.default_rng(0).integers(1, 100, (1, length)),
             "input_lengths": np.array([length]),
             "scales": np.array([0, 1, 0], np.float32),  # no noise, which no two runtimes share
         }
-        for length in (25, 7)
+        for length in lengths
     ]
+
+
+def phonemes_for_kokoro(length: int) -> Feed:
+    random = np.random.default_rng(0)
+    return {
+        "input_ids": np.concatenate([[0], random.integers(43, 130, length - 2), [0]])[None],
+        "style": np.float32(0.1) * normal(1, 256),
+        "speed": np.ones(1, np.float32),
+    }
 
 
 BATCH = {0: "batch"}

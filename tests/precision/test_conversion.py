@@ -218,6 +218,12 @@ def tied_embedding(is_tied: bool = True) -> onnx.ModelProto:
     return b.model(b.node("MatMul", rows, b.node("Transpose", head)))
 
 
+def test_a_tied_table_is_not_rearranged_in_each_run() -> None:
+    nests = re.findall(r"^nest (\w+)", mt.inspect(tied_embedding(), "loops"), re.MULTILINE)
+    assert nests
+    assert [name for name in nests if name.endswith("_transpose")] == []
+
+
 @pytest.mark.parametrize(
     ("policy", "target", "name"),
     [(name, "x86-64-v3", name) for name in ("fp16", "bf16", "auto")] + [("auto", "znver4", "bf16")],

@@ -48,6 +48,8 @@ struct Demand {
   bool decodes = false;
   /// A gather takes rows of the value from scattered places, so each should lie in one piece.
   bool wants_rows = false;
+  /// A transpose reads the value across its rows.
+  bool crosses_rows = false;
   /// Some elements are read more than once.
   bool repeated = false;
   /// The root of the kernel that the users are in, or kSeveral.
@@ -67,6 +69,7 @@ struct Demand {
     views_only |= other.views_only;
     decodes |= other.decodes;
     wants_rows |= other.wants_rows;
+    crosses_rows |= other.crosses_rows;
     repeated |= other.repeated || reader != other.reader;
     if (kernel != other.kernel) kernel = kSeveral;
     depth = std::max(depth, other.depth);
@@ -125,6 +128,8 @@ class Grouper {
     bool ends_epilogue = false;
     /// If the value follows from positions and scalars alone, this is how many operations it takes.
     std::optional<int> positional_cost;
+    /// The value is made of gathered rows, which are far cheaper to read along than across.
+    bool has_gathered_rows = false;
     /// A later node updates the value in place.
     bool is_updated = false;
     /// If the value is a kernel's root, these are its region and how many products come after it.
@@ -151,6 +156,7 @@ class Grouper {
     }
     find_epilogues(region, users_in(region));
     find_positional_values(region);
+    find_gathered_rows(region);
     for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
       if (!is_host_node(*node)) {
         decide(*node, region);
@@ -206,6 +212,24 @@ class Grouper {
     }
   }
 
+  /// With one index, the transposes around a gather are only how it takes another axis.
+  bool gathers_rows(const Node& node) const {
+    return node.is<Gather>() && node.operands.size() > 2 &&
+           shape(node.operands[0]).size() >= node.operands.size();
+  }
+
+  void find_gathered_rows(const Region& region) {
+    constexpr int64_t kLeastRow = 8;
+    const auto has_rows = [&](Value value) { return facts(value).has_gathered_rows; };
+    for (const Node& node : region.nodes) {
+      if (gathers_rows(node)
+              ? estimate(shape(node.results[0]).back()) >= kLeastRow
+              : node.is<Map, Cast>() && std::ranges::any_of(node.operands, has_rows)) {
+        facts(node.results[0]).has_gathered_rows = true;
+      }
+    }
+  }
+
   // ---- Choosing a form
 
   Form choose(const Node& node, const Region& region, const Demand& demand) {
@@ -225,6 +249,7 @@ class Grouper {
       return constant->value.size() != 1 || demand.views_only;
     }
     if (demand.wants_rows && node.is<Transpose>() && !keeps_last_axis(node)) return true;
+    if (demand.crosses_rows && facts(node.results[0]).has_gathered_rows) return true;
     // Inlining this read could put it off until after its source is updated in place, and the
     // update would then have to work on a copy.
     if (node.is<Slice, Gather>() && facts(fusion_.storage(node.operands[0])).is_updated)
@@ -361,10 +386,11 @@ class Grouper {
     demand.reader = node.results[0] == demand.kernel ? kSeveral : node.results[0];
     demand.must_store = node.is<Scatter, UpdateSlice>() && operand == 0;
     demand.views_only |= is_product(node) || (node.is<Gather>() && operand == 0);
-    // With one index, the transposes around a gather are only how it takes another axis.
-    const size_t indices = node.operands.size() - 1;
-    demand.wants_rows = node.is<Gather>() && operand == 0 && indices > 1 &&
-                        shape(node.operands[0]).size() > indices;
+    // A few rows of a large table are not worth rearranging all of it.
+    const auto elements = [&](Value value) { return estimate(product(shape(value))); };
+    demand.wants_rows = gathers_rows(node) && operand == 0 &&
+                        2 * elements(node.results[0]) >= elements(node.operands[0]);
+    demand.crosses_rows = node.is<Transpose>() && !keeps_last_axis(node);
     demand.repeated |=
         node.is<Broadcast, Window>() || (node.is<Pad>() && operand == 1) ||
         (node.is<Gather>() && shape(node.results[0]).size() > shape(node.operands[1]).size());

@@ -196,6 +196,10 @@ class NestEmitter {
       return b_.CreateICmpSGE(value, llvm::Constant::getNullValue(value->getType()));
     };
     const auto stride = varies(slack) ? lane_stride(slack) : std::nullopt;
+    const Atom* least = slack.as_atom();
+    if (varies(slack) && !stride && least != nullptr && least->kind == Atom::Kind::Min) {
+      return test_each(least->operands);
+    }
     constexpr int64_t kSmall = 1 << 20;
     if (!stride || std::abs(stride->as_constant().value_or(kSmall)) >= kSmall) {
       return summarise(holds(slack));
@@ -210,6 +214,18 @@ class NestEmitter {
         b_.CreateTrunc(value_of(first - slack), b_.register_type(DataType::Int32, lanes_));
     return {b_.CreateICmpSGE(b_.splat(start, lanes_), needed),
             b_.CreateAnd(first_holds, last_holds), b_.CreateOr(first_holds, last_holds)};
+  }
+
+  /// Tests that no slack is negative. Each on its own may be linear in the lane.
+  LaneTest test_each(const Dims& slacks) {
+    Value* each = b_.splat(b_.getTrue(), lanes_);
+    Value* all = b_.getTrue();
+    for (const Dim& slack : slacks) {
+      const LaneTest one = test({slack});
+      each = b_.CreateAnd(each, b_.splat(one.each, lanes_));
+      all = b_.CreateAnd(all, one.all);
+    }
+    return {each, all, b_.CreateOrReduce(each)};
   }
 
   /// Gives an index symbol its value from data, and tests that it is in range.

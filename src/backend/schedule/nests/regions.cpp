@@ -37,7 +37,8 @@ std::optional<Dim> width_of_window(Dim index, const SymbolSet& varying) {
   index = index - Dim(*clamp) + sides[indices_in(sides[0]).empty() ? 1 : 0];
   const auto low = lower_bound(index, varying);
   const auto high = upper_bound(index, varying);
-  return low && high && (*high - *low).as_constant() ? std::optional(*high - *low + 1) : std::nullopt;
+  return low && high && (*high - *low).as_constant() ? std::optional(*high - *low + 1)
+                                                     : std::nullopt;
 }
 
 /// The span of one axis that the loads read for given values of the `fixed` variables.

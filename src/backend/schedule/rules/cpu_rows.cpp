@@ -9,9 +9,11 @@
 // ones divided among the threads.
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "backend/schedule/rules/cpu.h"
+#include "support/symbolic/bounds.h"
 
 namespace minitvm::schedule {
 namespace {
@@ -73,10 +75,11 @@ int64_t usual_vectors(const ScheduleBuilder& builder, const Name& name) {
   bool has_chain = false;
   for_each_node(stage.value, [&](const ExprNode& node) {
     const auto* apply = node.as<Apply>();
-    has_chain |= apply != nullptr && (apply->op == ScalarOp::Exp || apply->op == ScalarOp::MulAdd);
+    using enum ScalarOp;
+    has_chain |= apply != nullptr && contains(std::array{Exp, MulAdd, Tanh, Atan2}, apply->op);
   });
   const Dim row = spatial_axes(stage).back().extent();
-  return has_chain && row.as_constant().value_or(0) >= 16 * builder.lanes(name) ? 2 : 1;
+  return has_chain && common_factor(row) >= 16 * builder.lanes(name) ? 2 : 1;
 }
 
 /// A last axis of two or four elements would leave most lanes idle. If the stage only reads nearby
@@ -143,9 +146,10 @@ std::vector<OuterLoop> vectorize_stage(ScheduleBuilder& builder, const Name& nam
     }
     if (const auto axis = is_root && trailing.empty() ? transposed_axis(stage) : std::nullopt) {
       // A transpose goes in strips, so that each cache line of the source is used up once it is
-      // loaded.
+      // loaded. A long source row gets a longer strip, which the hardware prefetcher can follow.
       OuterLoop& across = leading[*axis];
-      const int64_t strip = builder.choose_number(name, "strip", kLine, {4, 8, 32, 64});
+      const int64_t strip = builder.choose_number(
+          name, "strip", across.trips >= kLongRow / 2 ? 8 * kLine : kLine, {4, 8, 16, 32, 64});
       builder.split(name, across.name, strip);
       trailing.push_back(inner(across.name));
       across = {outer(across.name), 1 + (across.trips / strip)};

@@ -107,6 +107,8 @@ class CpuWindows {
     const Names inputs = builder_.private_producers(sum_);
     if (axes_.size() < 3 || factors_of(sum) || !has_small_window() || inputs.size() != 1)
       return false;
+    // Where the window slides along the lanes, each test would be a mask.
+    if (!loads_vectorize_along(sum, spatial_axes(sum).back())) return false;
     const Stage& input = builder_.stage(inputs[0]);
     bool computes = input.combiner.has_value();
     for_each_node(input.value,

@@ -180,14 +180,16 @@ Arrays causal_convolution(const Node& n) {
 Array tensor_scatter(const Node& n) {
   const int64_t axis = n["past_cache"].axis(n.integer("axis", -2));
   if (axis == 0) fail("the axis is that of the batch");
-  const Array cache = move_axis(n["past_cache"], axis, 1);
-  const Array update = move_axis(n["update"], axis, 1);
-  Array places = nn::coordinate(n.builder(), part(update.shape(), 0, 2), 1);
-  if (n.has_input("write_indices")) places = places + along(n["write_indices"], 0, 2);
-  if (n.choice("mode", {"linear", "circular"}) == "circular") places = places % cache.extent(1);
-  const Arrays indices{nn::coordinate(n.builder(), part(update.shape(), 0, 2), 0),
-                       checked_positions(places, cache.extent(1))};
-  return move_axis(scatter(cache, indices, update), 1, axis);
+  const Array& cache = n["past_cache"];
+  const Array& update = n.of_rank("update", cache.rank());
+  Arrays indices = map_each(sequence(0, axis + 1), [&](int64_t i) {
+    return nn::coordinate(n.builder(), part(update.shape(), 0, axis + 1), i);
+  });
+  Array& places = indices.back();
+  if (n.has_input("write_indices")) places = places + along(n["write_indices"], 0, axis + 1);
+  if (n.choice("mode", {"linear", "circular"}) == "circular") places = places % cache.extent(axis);
+  places = checked_positions(places, cache.extent(axis));
+  return scatter(cache, indices, update);
 }
 
 Array grouped_matmul(const Node& n) {

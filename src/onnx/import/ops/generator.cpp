@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
 #include "onnx/import/ops/table.h"
 #include "onnx/tensor.h"
@@ -83,11 +84,14 @@ Array range(const Node& n) {
 
 Array eye_like(const Node& n) {
   if (n["input"].rank() != 2) fail("{} is no matrix", to_string(n["input"].type()));
-  const Array row = nn::coordinate(n.builder(), n["input"].shape(), 0);
-  const Array column = nn::coordinate(n.builder(), n["input"].shape(), 1);
+  const Array row = nn::iota(n.builder(), n["input"].extent(0));
   const DataType dtype =
       n.has("dtype") ? to_data_type(n.get<int64_t>("dtype")) : n["input"].dtype();
-  return cast(equal(column - row, n.integer("k", 0)), dtype);
+  const auto filled = [&](const Dims& shape, int value) {
+    return broadcast_to(nn::scalar(n.builder(), value, dtype), shape);
+  };
+  return scatter(filled(n["input"].shape(), 0), {row, row + n.integer("k", 0)},
+                 filled(row.shape(), 1));
 }
 
 }  // namespace

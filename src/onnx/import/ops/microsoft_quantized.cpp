@@ -5,6 +5,7 @@
 #include "graph/nn/activation.h"
 #include "graph/nn/attention.h"
 #include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/normalization.h"
 #include "graph/nn/product.h"
@@ -17,16 +18,38 @@
 namespace minitvm::onnx {
 namespace {
 
-/// Quantizes a result to the type of an input, with the inputs Y_scale and Y_zero_point.
-Array quantized_like(const Node& n, const Array& y, std::string_view input) {
-  return quantize(y, n.scalar_input("Y_scale"),
-                  n.has_input("Y_zero_point") ? n.scalar_input("Y_zero_point")
-                                              : nn::scalar(n.builder(), 0, n[input].dtype()));
+/// Gives the zero point of a tensor, such as "Y", whose type is that of the input `like`.
+Array zero_point_of(const Node& n, std::string_view tensor, std::string_view like) {
+  const std::string name = fmt::format("{}_zero_point", tensor);
+  return n.has_input(name) ? n.scalar_input(name) : nn::scalar(n.builder(), 0, n[like].dtype());
 }
 
-template <ScalarOp Op>
-Array quantized_binary(const Node& n) {
-  return quantized_like(n, nn::map(Op, {dequantized(n, "A"), dequantized(n, "B")}), "A");
+/// Quantizes a result to the type of an input, with the inputs Y_scale and Y_zero_point.
+Array quantized_like(const Node& n, const Array& y, std::string_view input) {
+  return quantize(y, n.scalar_input("Y_scale"), zero_point_of(n, "Y", input));
+}
+
+/// As in ONNX Runtime, the scales and zero points are multiplied out before any element is read.
+Array quantized_sum(const Node& n) {
+  const auto real = [](const Array& x) { return cast(x, DataType::Float32); };
+  const Array a = n.scalar_input("A_scale") / n.scalar_input("Y_scale");
+  const Array b = n.scalar_input("B_scale") / n.scalar_input("Y_scale");
+  const Array offset = real(zero_point_of(n, "Y", "A")) - (a * real(zero_point_of(n, "A", "A")) +
+                                                           b * real(zero_point_of(n, "B", "B")));
+  const Array second = nn::map(ScalarOp::MulAdd, {real(n["B"]), b, offset});
+  return cast(round(nn::map(ScalarOp::MulAdd, {real(n["A"]), a, second})), n["A"].dtype());
+}
+
+Array quantized_product(const Node& n) {
+  const auto steps = [&](std::string_view input) {
+    return cast(n[input], DataType::Float32) -
+           cast(zero_point_of(n, input, input), DataType::Float32);
+  };
+  const Array factor =
+      n.scalar_input("A_scale") * n.scalar_input("B_scale") / n.scalar_input("Y_scale");
+  const Array offset = cast(zero_point_of(n, "Y", "A"), DataType::Float32);
+  return cast(round(nn::map(ScalarOp::MulAdd, {steps("A") * steps("B"), factor, offset})),
+              n["A"].dtype());
 }
 
 /// Applies a function to the input X, with its channels first.
@@ -35,6 +58,16 @@ Array quantized_unary(const Node& n, const std::function<Array(const Array&)>& f
   const Array x = dequantized(n, "X");
   if (channels == 1) return quantized_like(n, function(x), "X");
   return move_axis(quantized_like(n, function(move_axis(x, channels, 1)), "X"), 1, channels);
+}
+
+/// A byte has few values, so a costly function of it is looked up in a table.
+Array quantized_sigmoid(const Node& n) {
+  const DataType dtype = n["X"].dtype();
+  if (size_of(dtype) != 1) fail("{} is not a type of 8 bits", name_of(dtype));
+  const int64_t least = dtype == DataType::Int8 ? INT8_MIN : 0;
+  const Array bytes = cast(nn::iota(n.builder(), 256) + least, dtype);
+  const Array reals = dequantize(bytes, n.scalar_input("X_scale"), zero_point_of(n, "X", "X"));
+  return gather(quantized_like(n, sigmoid(reals), "X"), {cast(n["X"], DataType::Int64) - least});
 }
 
 Array quantized_leaky_relu(const Node& n) {
@@ -154,7 +187,7 @@ Operators microsoft_quantized_operators() {
       {"com.microsoft.QGemm",
        "A A_scale A_zero_point B B_scale B_zero_point C Y_scale Y_zero_point",
        "alpha beta=1 transA transB", quantized_gemm},
-      {"com.microsoft.QLinearAdd", kBinary, "", quantized_binary<ScalarOp::Add>},
+      {"com.microsoft.QLinearAdd", kBinary, "", quantized_sum},
       {"com.microsoft.QLinearAveragePool", kUnary,
        "auto_pad ceil_mode channels_last count_include_pad dilations kernel_shape pads strides",
        quantized_average_pool},
@@ -162,10 +195,9 @@ Operators microsoft_quantized_operators() {
       {"com.microsoft.QLinearGlobalAveragePool", kUnary, "channels_last",
        quantized_global_average_pool},
       {"com.microsoft.QLinearLeakyRelu", kUnary, "alpha", quantized_leaky_relu},
-      {"com.microsoft.QLinearMul", kBinary, "", quantized_binary<ScalarOp::Mul>},
+      {"com.microsoft.QLinearMul", kBinary, "", quantized_product},
       {"com.microsoft.QLinearReduceMean", kUnary, "axes keepdims", quantized_mean},
-      {"com.microsoft.QLinearSigmoid", kUnary, "",
-       [](const Node& n) { return quantized_unary(n, nn::sigmoid); }},
+      {"com.microsoft.QLinearSigmoid", kUnary, "", quantized_sigmoid},
       {"com.microsoft.QLinearSoftmax", kUnary, "axis opset", quantized_softmax},
       {"com.microsoft.QLinearWhere",
        "condition A A_scale A_zero_point B B_scale B_zero_point Y_scale Y_zero_point", "",
