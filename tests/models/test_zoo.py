@@ -39,31 +39,34 @@ def test_matches_onnx_runtime(name: str) -> None:
     assert_same_as_onnx_runtime(zoo.path(name), zoo.ENTRIES[name].feeds())
 
 
-def test_kokoro() -> None:
-    """It takes the phases of frequencies that are all but silent, which rounding changes at random.
-    So the pitch that they follow from is checked, and then the wave for the same phases.
+def kokoro_on_both(name: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Gives the wave and the pitch. Kokoro takes the phases of frequencies that are silent, which
+    rounding alone decides, and it rounds each phoneme's length. Both are taken from ONNX Runtime.
     """
-    models.fetch("kokoro")
-    model, feed = onnx.load(models.path("kokoro")), zoo.phonemes_for_kokoro(20)
+    models.fetch(name)
+    model, feed = onnx.load(models.path(name)), zoo.phonemes_for_kokoro(30)
     generator = "/decoder/decoder/generator"
-    pitch, phases = f"{generator}/f0_upsamp/Resize_output_0", f"{generator}/Concat_3_output_0"
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (pitch, phases))
-    *expected, given = onnx_models.onnx_runtime(model).run(None, feed)
+    cuts = {f"{generator}/Concat_3_output_0": "phases", "/encoder/Round_output_0": "lengths"}
+    pitch = f"{generator}/f0_upsamp/Resize_output_0"
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (pitch, *cuts))
+    results = onnx_models.onnx_runtime(model).run(None, feed)
     for node in model.graph.node:
-        node.input[:] = ["given" if name == phases else name for name in node.input]
-    model.graph.input.append(helper.make_tensor_value_info("given", 1, [1, 22, "frames"]))
-    actual = mt.compile(model).run(feed | {"given": given})
-    models.check("Kokoro", actual[:2], expected)
+        node.input[:] = [cuts.get(name, name) for name in node.input]
+    for given, value in zip(cuts.values(), results[2:], strict=True):
+        model.graph.input.append(helper.make_tensor_value_info(given, 1, value.shape))
+        feed[given] = value
+    return mt.compile(model).run(feed)[:2], results[:2]
+
+
+def test_kokoro() -> None:
+    models.check("Kokoro", *kokoro_on_both("kokoro"))
 
 
 def test_kokoro_in_int8_sounds_as_it_does_in_onnx_runtime() -> None:
-    """A phoneme's length is rounded to whole frames, so even the waves' lengths may differ."""
+    """A last bit can move a byte by a whole step, so the waves are compared by their spectra."""
     from scipy.signal import welch
 
-    models.fetch("kokoro_int8")
-    path, feed = models.path("kokoro_int8"), zoo.phonemes_for_kokoro(50)
-    waves = [each.InferenceSession(path).run(None, feed)[0][0] for each in (mt, onnxruntime)]
-    assert len(waves[0]) == pytest.approx(len(waves[1]), rel=0.03)
+    waves = [outputs[0][0] for outputs in kokoro_on_both("kokoro_int8")]
     ours, theirs = (10 * np.log10(welch(wave, nperseg=64)[1]) for wave in waves)
     assert np.ptp(theirs) > 20
     assert np.abs(ours - theirs).max() < 3
