@@ -77,6 +77,45 @@ def test_ordinary_data_takes_the_fast_way(
     assert (fast(x)[0] == direct(x)[0])[0, :, 6, 6].all()
 
 
+def signal_convolution(window: int, dilation: int, length: int | str, pad: int) -> onnx.ModelProto:
+    b = onnx_models.ModelBuilder()
+    x = b.input("x", ["batch", 72, length])
+    weights = b.weight(68, 72, window), b.weight(68)
+    return b.model(b.node("Relu", b.node("Conv", x, *weights, dilations=[dilation], pads=[pad, 1])))
+
+
+def signal(batch: int, length: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((batch, 72, length), np.float32)
+
+
+@pytest.mark.parametrize(("window", "dilation"), [(4, 1), (7, 1), (7, 12), (8, 2), (11, 5)])
+def test_a_signal_of_any_length(window: int, dilation: int) -> None:
+    # Without the long padding, the signal would be expected to be too short for the method.
+    model = signal_convolution(window, dilation, "length", 400)
+    assert "winograd" in mt.inspect(model, "kernels")
+    executable, session = mt.compile(model), onnx_models.onnx_runtime(model)
+    for batch, length in [(1, 1), (2, 2), (3, 7), (1, 119), (2, 120), (2, 301)]:
+        x = signal(batch, length)
+        onnx_models.assert_close(executable(x), session.run(None, {"x": x}))
+
+
+@pytest.mark.parametrize(("window", "dilation"), [(3, 3), (7, 1), (11, 5)])
+def test_a_sample_reaches_only_the_outputs_that_read_it(window: int, dilation: int) -> None:
+    model = signal_convolution(window, dilation, 403, 2)
+    assert "winograd" in mt.inspect(model, "kernels")
+    fast, direct, clean = mt.compile(model), mt.compile(model, winograd=False), signal(2, 403)
+    [usual] = direct(clean)
+    assert not (fast(clean)[0] == usual).all(1).any()
+    for place in [*range(25), *range(378, 403)]:
+        for sample in (np.nan, 1e30):
+            spoiled = clean.copy()
+            spoiled[place % 2, 3, place] = sample
+            [actual], [expected] = fast(spoiled), direct(spoiled)
+            is_reached = np.broadcast_to((expected != usual).any(1, keepdims=True), usual.shape)
+            np.testing.assert_allclose(actual[~is_reached], usual[~is_reached], 0, 1e-4)
+            np.testing.assert_allclose(actual[is_reached], expected[is_reached], 0, 1e25)
+
+
 def test_it_can_be_switched_off(tmp_path: Path) -> None:
     onnx.save(convolution(1, 30, 40), path := tmp_path / "model.onnx")
     assert "winograd" not in minitvm("inspect", path, "--stage", "kernels", "--no-winograd").stdout

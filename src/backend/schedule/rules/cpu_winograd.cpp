@@ -25,27 +25,29 @@ constexpr int64_t kLeastChannels = 8;
 /// Estimates a convolution's cycles, where a tile of 0 is the direct method. The filter is taken to
 /// come from main memory, as it does in all but the smallest models.
 double cycles_with(int64_t tile, const Stage& stage, int64_t lanes, const Machine& machine) {
-  const Dims extents = extents_of(stage.axes);
   // Transforming a vector of a tile, with its loads and stores, takes about this long for each byte
   // of an element.
   constexpr double kTransformCycles = 2;
+  const auto [down, across] = winograd_tilings(stage, tile == 0 ? 4 : tile).value();
+  const auto tiles_in = [&](const Tiling& axis) {
+    return ceil_div(typical(axis.outputs), tile == 0 ? 1 : axis.tile);
+  };
   // An unknown batch may well be 1, where the larger filter hurts most.
-  const int64_t side = std::max<int64_t>(tile, 1);
-  const int64_t tiles = extents[0].as_constant().value_or(1) * ceil_div(typical(extents[1]), side) *
-                        ceil_div(typical(extents[2]), side);
-  const int64_t points = (side + 2) * (side + 2);
-  const int64_t vectors = ceil_div(typical(extents[3]), lanes);
-  const int64_t channels = typical(extents.back());
+  const int64_t tiles =
+      stage.axes[0].extent().as_constant().value_or(1) * tiles_in(down) * tiles_in(across);
+  const int64_t points = down.points() * across.points();
+  const int64_t terms = tile == 0 ? down.window * across.window : points * across.pieces();
+  const int64_t vectors = ceil_div(typical(spatial_axes(stage).back().extent()), lanes);
+  const int64_t channels = typical(stage.axes.back().extent());
 
   const RegisterTile registers =
       fastest_tile({tiles}, vectors, {1, 2, 3, 4}, machine.vector_registers);
   // The direct method multiplies whatever tiles of 2 can.
   const DataType type = winograd_factor_type(stage, std::max<int64_t>(tile, 2));
   const auto steps =
-      static_cast<double>(points * channels) / speedup_for({type, type}, machine) *
+      static_cast<double>(terms * channels) / speedup_for({type, type}, machine) *
       static_cast<double>(ceil_div(tiles, registers.rows) * ceil_div(vectors, registers.vectors));
-  const auto filter_bytes =
-      static_cast<double>(points * channels * vectors * lanes * size_of(type));
+  const auto filter_bytes = static_cast<double>(terms * channels * vectors * lanes * size_of(type));
   const double multiplying = Core::overlapped(steps * Core::cycles(registers.step()),
                                               Core::fetch_cycles(filter_bytes, Level::Memory));
   const double transformed = static_cast<double>(tiles * points * size_of(type)) *
@@ -53,22 +55,29 @@ double cycles_with(int64_t tile, const Stage& stage, int64_t lanes, const Machin
   return multiplying + (tile == 0 ? 0 : kTransformCycles * transformed);
 }
 
-/// Gives the usual tile size, or 0 for the direct method. Only a clear gain is worth the extra
-/// rounding error, and only a constant filter can be transformed at compile time.
+/// Gives the tile sizes that suit the stage, and 0 for the direct method.
+Ints tile_options(const Stage& stage) {
+  Ints options{0, 2, 4};
+  std::erase_if(options, [&](int64_t tile) { return tile != 0 && !winograd_tilings(stage, tile); });
+  return options;
+}
+
+/// Only a clear gain is worth the extra rounding error, and only a constant filter can be
+/// transformed at compile time.
 int64_t usual_tile(const ScheduleBuilder& builder, const Name& sum) {
   constexpr int64_t kManyChannels = 32;
   const Stage& stage = builder.stage(sum);
-  const Dims extents = extents_of(stage.axes);
   const auto is_constant = [&](const Access& access) {
     return builder.plan().is_constant(access.buffer);
   };
-  if (std::min(estimate(extents[3]), estimate(extents.back())) < kManyChannels ||
+  if (std::min(estimate(spatial_axes(stage).back().extent()),
+               estimate(stage.axes.back().extent())) < kManyChannels ||
       std::ranges::count_if(loads_of(stage), is_constant) != 1) {
     return 0;
   }
   // Beside the rounding of bfloat16 operands, that error hardly shows.
   const double margin = winograd_factor_type(stage, 2) == DataType::Float32 ? 0.75 : 0.9;
-  return std::ranges::min(Ints{0, 2, 4}, {}, [&](int64_t tile) {
+  return std::ranges::min(tile_options(stage), {}, [&](int64_t tile) {
     return cycles_with(tile, stage, builder.lanes(sum), builder.machine) * (tile == 0 ? margin : 1);
   });
 }
@@ -128,17 +137,36 @@ Name schedule_result(ScheduleBuilder& builder, const Name& root, const WinogradN
   return outer(t);
 }
 
+/// This is `schedule_result` for a signal, whose tiles interleave if its window is dilated.
+Name schedule_signal(ScheduleBuilder& builder, const Name& root, const WinogradNames& names,
+                     const Tiling& tiling, int64_t tiles_per_task) {
+  const Names axes = names_of(builder.stage(root).axes);
+  const auto [n, x, k] = std::tuple(axes[0], axes[1], axes[2]);
+  builder.split(root, x, tiling.tile * tiling.dilation);
+  builder.split(root, inner(x), tiling.dilation);
+  builder.split(root, outer(x), ceil_div(tiles_per_task, tiling.dilation));
+  builder.split(root, k, builder.lanes(names.rows));
+  builder.reorder(root, {inner(inner(x)), outer(k), outer(inner(x)), inner(k)});
+  builder.parallel(root, {n, outer(outer(x))});
+  builder.unroll(root, {outer(inner(x))});
+  builder.vectorize(root, inner(k));
+  schedule_half(builder, names.rows, {root, outer(k)}, "k");
+  return outer(outer(x));
+}
+
 }  // namespace
 
 bool try_schedule_winograd(ScheduleBuilder& builder, const Name& root, const Name& sum) {
   const Stage& stage = builder.stage(sum);
-  if (builder.is_nested(root) || !suits_winograd(stage) ||
+  if (builder.is_nested(root) || !winograd_tilings(stage, 4) ||
       estimate(stage.axes.back().extent()) < kLeastChannels) {
     return false;
   }
-  const int64_t tile = builder.choose_among(sum, "algorithm", usual_tile(builder, sum), {0, 2, 4});
+  const int64_t tile =
+      builder.choose_among(sum, "algorithm", usual_tile(builder, sum), tile_options(stage));
   if (tile == 0) return false;
 
+  const Tilings tilings = winograd_tilings(stage, tile).value();
   const WinogradNames names{sum};
   // The other rules schedule only two of the new stages, the filter and the products.
   const auto known = map_each(builder.plan().stages, std::mem_fn(&StagePlan::name));
@@ -149,13 +177,17 @@ bool try_schedule_winograd(ScheduleBuilder& builder, const Name& root, const Nam
       builder.scheduled.insert(name);
     }
   }
-  const bool is_one_pass =
-      builder.choose_flag(names.products, "one pass", suits_one_pass(builder, names));
+  // A signal's tile has few points, so a task can hold enough tiles to pay for any filter's stream.
+  const bool is_one_pass = builder.choose_flag(
+      names.products, "one pass", tilings.is_signal() || suits_one_pass(builder, names));
   const int64_t tiles =
-      is_one_pass ? builder.choose_number(names.products, "tiles", 12, {6, 8, 18, 24, 30, 36, 48})
+      is_one_pass ? builder.choose_number(names.products, "tiles", tilings.is_signal() ? 30 : 12,
+                                          {6, 8, 18, 24, 30, 36, 48})
                   : 1;
   if (root != sum) builder.apply(sum, Param::compute_inline());
-  const Name task = schedule_result(builder, root, names, tile, tiles);
+  const Name task = tilings.is_signal()
+                        ? schedule_signal(builder, root, names, tilings.across, tiles)
+                        : schedule_result(builder, root, names, tile, tiles);
   if (is_one_pass) {
     builder.compute_at(names.products, {root, task});
     builder.compute_at(names.tiles, {root, task});

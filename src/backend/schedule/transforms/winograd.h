@@ -3,8 +3,13 @@
 // Winograd's method computes each square tile of a 3x3 convolution's result, of side m, with
 // (m + 2)^2 multiplications instead of 9 m^2. Image and filter are transformed, multiplied point by
 // point with a sum over channels, and transformed back. Each transform works on one axis at a time.
+//
+// A signal is an image of one row, and its window may be longer. That is cut into pieces as long as
+// a tile, so that each piece meets a later tile of the signal, which is transformed only once.
 
 #include <minitvm/schedule.h>
+
+#include <optional>
 
 #include "backend/ir/kernel.h"
 #include "backend/schedule/names.h"
@@ -16,16 +21,53 @@ namespace minitvm::schedule {
 /// output channels.
 struct WinogradNames {
   Name convolution;
-  Name filter = convolution + ".filter";      // [p, q, c, k]
+  Name filter = convolution + ".filter";      // [p, q, c, k], with any pieces before c
   Name columns = convolution + ".columns";    // [t, p, q, c], transformed along p alone
   Name tiles = convolution + ".tiles";        // [t, p, q, c]
   Name products = convolution + ".products";  // [t, p, q, k], a sum over c
   Name rows = convolution + ".rows";          // [t, p, q, k], transformed back along p
 };
 
-/// Whether the stage is a float32 sum over [3, 3, channels] into [batch, height, width, channels],
-/// of an image with strides and dilations of 1 times a filter.
-bool suits_winograd(const kernel::Stage& stage);
+/// How the windows along one axis are gathered into tiles. With a dilation, a tile's outputs lie
+/// that far apart, and neighbouring tiles interleave.
+struct Tiling {
+  Dim outputs = 1;
+  int64_t window = 1;
+  int64_t dilation = 1;
+  int64_t tile = 1;
+
+  /// The taps that are transformed together.
+  int64_t piece() const { return window <= 3 ? window : tile; }
+  int64_t pieces() const { return ((window - 1) / piece()) + 1; }
+  /// The side of a transformed tile.
+  int64_t points() const { return tile + piece() - 1; }
+  /// How many tiles further on the last piece reads.
+  int64_t overlap() const { return (pieces() - 1) * dilation; }
+  Dim tiles() const { return (ceildiv(outputs, tile * dilation) * dilation) + overlap(); }
+  /// The number of pixels that the outputs read.
+  Dim pixels() const { return outputs + (min(outputs, 1) * ((window - 1) * dilation)); }
+
+  Dim position(const Dim& t, const Dim& i) const {
+    return (((floordiv(t, dilation) * tile) + i) * dilation) + mod(t, dilation);
+  }
+  /// These two undo `position`.
+  Dim tile_of(const Dim& x) const {
+    return (floordiv(x, tile * dilation) * dilation) + mod(x, dilation);
+  }
+  Dim place_of(const Dim& x) const { return mod(floordiv(x, dilation), tile); }
+};
+
+struct Tilings {
+  Tiling down;
+  Tiling across;
+
+  bool is_signal() const { return down.window == 1; }
+};
+
+/// Gives nothing unless the stage is a float32 convolution with strides of 1 that suits such tiles:
+/// a sum over [3, 3, channels] into [batch, height, width, filters] with no dilation, or a sum over
+/// [taps, channels] into [batch, length, filters], for which a tile must be 4.
+std::optional<Tilings> winograd_tilings(const kernel::Stage& stage, int64_t tile);
 
 /// The type of the transformed image and filter. Tiles of 2 amplify rounding errors so little that
 /// bfloat16 operands can stay bfloat16. Anything else is multiplied in float32.

@@ -21,60 +21,65 @@ Axes named_axes(const Names& names, const Dims& extents, size_t reduced = 0) {
 
 /// The [n, y, x] of point (p, q) of tile t. The last tiles repeat the image's last row and column.
 Dims output_at(const TiledConvolution& convolution, const Dims& tpq) {
-  Dims place = unflatten(tpq[0], convolution.grid());
-  for (const size_t i : {1, 2}) {
-    place[i] = min(place[i] * convolution.tile + tpq[i], convolution.extents[i] - 1);
-  }
-  return place;
+  const Dims place = unflatten(tpq[0], convolution.grid());
+  const auto& [down, across] = convolution.tilings;
+  return {place[0], min(down.position(place[1], tpq[1]), down.outputs - 1),
+          min(across.position(place[2], tpq[2]), across.outputs - 1)};
 }
 
 }  // namespace
 
 WinogradFallback::WinogradFallback(const TiledConvolution& convolution) : name_(convolution.name) {
   using enum ScalarOp;
-  const Dims& extents = convolution.extents;
+  const Tiling& down = convolution.tilings.down;
+  const Tiling& across = convolution.tilings.across;
   const Dim tiles = product(convolution.grid());
-  const int64_t side = convolution.tile;
-  // An empty result reads no pixels.
-  const auto read_by = [](const Dim& outputs) { return outputs + (min(outputs, 1) * 2); };
+  // Gives the pixel that one tap reads for the output at [n, y, x].
+  const auto read = [&](const Dims& at, const Dim& row, const Dim& column) {
+    return Dims{at[0], at[1] + (row * down.dilation), at[2] + (column * across.dilation)};
+  };
 
   Axes axes =
       named_axes({"n", "y", "x", "c"},
-                 {extents[0], read_by(extents[1]), read_by(extents[2]), convolution.channels}, 1);
+                 {convolution.batch, down.pixels(), across.pixels(), convolution.channels}, 1);
   const Expr pixel = convolution.pixel(coordinates_of(axes));
   const Buffer energy = add("energy", axes, kernel::apply(Mul, {pixel, pixel}), Add);
 
-  axes = named_axes({"n", "y", "x"}, extents);
+  axes = named_axes({"n", "y", "x"}, {convolution.batch, down.outputs, across.outputs});
   Dims i = coordinates_of(axes);
-  Expr nine = load(energy, i);
-  for (const int64_t next : sequence(1, 9)) {
-    nine = kernel::apply(Add, {nine, load(energy, {i[0], i[1] + (next / 3), i[2] + (next % 3)})});
+  Expr total = load(energy, i);
+  for (const int64_t tap : sequence(1, down.window * across.window)) {
+    total = kernel::apply(Add,
+                          {total, load(energy, read(i, tap / across.window, tap % across.window))});
   }
-  const Buffer window = add("window", axes, nine);
+  const Buffer window = add("window", axes, total);
 
-  const auto over_tile = [&](const Name& name, ScalarOp combiner) {
-    const Axes points = named_axes({"t", "p", "q"}, {tiles, side, side}, 2);
+  const auto over_tile = [&](const Name& name, ScalarOp combiner, int64_t more) {
+    const Axes points = named_axes({"t", "p", "q"}, {tiles, down.tile, across.tile + more}, 2);
     return add(name, points, load(window, output_at(convolution, coordinates_of(points))),
                combiner);
   };
-  const Buffer all = over_tile("all", Add);
-  const Buffer weakest = over_tile("weakest", Min);
+  // The zeros that fill up a window's last piece make a tile read into the windows after it.
+  const Buffer all = over_tile("all", Add, (across.pieces() * across.piece()) - across.window);
+  const Buffer weakest = over_tile("weakest", Min, 0);
 
   // A difference is compared, and not its two sides, so that infinite ones fail as a NaN does.
   axes = named_axes({"t"}, {tiles});
   i = coordinates_of(axes);
-  const double most = kMostContrast * static_cast<double>(side * side);
+  const double most = kMostContrast * static_cast<double>(down.tile * across.tile);
   const Expr limit =
       kernel::apply(Mul, {load(weakest, i), literal(Scalar::from_double(DataType::Float32, most))});
   const Expr excess = kernel::apply(Sub, {load(all, i), limit});
   even_ = add("even", axes, kernel::apply(LessEqual, {excess, zero(DataType::Float32)}));
 
   axes = named_axes({"t", "p", "q", "k", "down", "across", "c"},
-                    {tiles, side, side, extents[3], 3, 3, convolution.channels}, 3);
+                    {tiles, down.tile, across.tile, convolution.filters, down.window, across.window,
+                     convolution.channels},
+                    3);
   i = coordinates_of(axes);
-  const Dims at = output_at(convolution, i);
-  const Exprs factors{convolution.pixel({at[0], at[1] + i[4], at[2] + i[5], i[6]}),
-                      convolution.weight({i[4], i[5], i[6], i[3]})};
+  const Exprs factors{
+      convolution.pixel(joined(read(output_at(convolution, i), i[4], i[5]), {i[6]})),
+      convolution.weight({i[4], i[5], i[6], i[3]})};
   direct_ = add("direct", axes, kernel::apply(Mul, factors), Add);
   stages_.back().data_indices = {if_uneven(i[0])};
 }

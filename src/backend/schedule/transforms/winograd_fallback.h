@@ -15,23 +15,24 @@
 #include <functional>
 
 #include "backend/schedule/transforms/table.h"
+#include "backend/schedule/transforms/winograd.h"
 
 namespace minitvm::schedule {
 
-/// A 3x3 convolution whose result is cut into square tiles.
+/// A convolution whose result is cut into tiles.
 struct TiledConvolution {
   Name name;
-  /// The result's extents are [batch, height, width, filters].
-  Dims extents;
+  Dim batch;
+  Tilings tilings;
+  Dim filters;
   Dim channels;
-  int64_t tile;
   /// Gives the pixel at [n, y, x, c], with any padding included.
   std::function<kernel::Expr(const Dims&)> pixel;
   /// Gives the weight at [down, across, c, k].
   std::function<kernel::Expr(const Dims&)> weight;
 
   /// How many tiles there are along the batch, the height and the width.
-  Dims grid() const { return {extents[0], ceildiv(extents[1], tile), ceildiv(extents[2], tile)}; }
+  Dims grid() const { return {batch, tilings.down.tiles(), tilings.across.tiles()}; }
 };
 
 class WinogradFallback {
