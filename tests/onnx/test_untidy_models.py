@@ -170,6 +170,17 @@ def test_integers_are_interpolated(dtype: type, antialias: int) -> None:
     onnx_models.assert_within(actual, expected, antialias)
 
 
+def test_a_batch_norm_that_trains_in_an_old_opset() -> None:
+    model = parsed(
+        "(float[n, 3] x) => (y, m, v) { y, m, v, a, b = BatchNormalization(x, w, w, w, w) }",
+        w=[1.0, 2, 3],
+    )
+    model.opset_import[0].version = 13
+    expected = [(X - X.mean(0)) / np.sqrt(X.var(0) + 1e-5) * [1, 2, 3] + [1, 2, 3]]
+    expected += [0.9 * np.arange(1, 4) + 0.1 * now for now in (X.mean(0), X.var(0))]
+    onnx_models.assert_close(mt.compile(model)(X), [np.float32(each) for each in expected])
+
+
 def test_repeat_interleave_as_pytorch_writes_it() -> None:
     model = parsed("""(float[n, 3] x, int64[n] repeats) => (y)
         <int64[1] one = {1}, int64[1] zero = {0}, int64 first = {0}, bool yes = {1},

@@ -80,8 +80,8 @@ def test_ordinary_data_takes_the_fast_way(
 def signal_convolution(window: int, dilation: int, length: int | str, pad: int) -> onnx.ModelProto:
     b = onnx_models.ModelBuilder()
     x = b.input("x", ["batch", 72, length])
-    weights = b.weight(68, 72, window), b.weight(68)
-    return b.model(b.node("Relu", b.node("Conv", x, *weights, dilations=[dilation], pads=[pad, 1])))
+    weight = b.weight(68, 72, window)
+    return b.model(b.node("Neg", b.node("Conv", x, weight, dilations=[dilation], pads=[pad, 1])))
 
 
 def signal(batch: int, length: int) -> np.ndarray:

@@ -83,6 +83,9 @@ def decode(argument: NodeArg, results: Mapping[str, NDArray[Any]]) -> Any:
         array = array.view(dtype) if element.startswith("float") else array.astype(dtype)
     if f"{name}.rank" in results:
         array = array.reshape(array.shape[array.ndim - int(results[f"{name}.rank"]) :])
+    if "map(" in argument.type:
+        keys = results[f"{name}.keys"].tolist()
+        return [dict(zip(keys, row, strict=True)) for row in array.tolist()]
     if "seq(" not in argument.type:
         return array
     parts, start = [], 0

@@ -33,11 +33,12 @@ using nn::Array;
 using ModelPath = std::optional<std::filesystem::path>;
 using Port = OnnxSource::Port;
 
-// A sequence, an optional or a variant crosses the interface as several tensors, whose names end in
-// these.
+// A sequence, an optional, a variant or a list of maps crosses the interface as several tensors,
+// whose names end in these.
 constexpr std::string_view kShapes = ".shapes";
 constexpr std::string_view kPresent = ".present";
 constexpr std::string_view kRank = ".rank";
+constexpr std::string_view kKeys = ".keys";
 constexpr std::string_view kSeed = "minitvm.seed";
 
 std::string_view as_text(std::span<const std::byte> bytes) {
@@ -109,6 +110,7 @@ class Importer {
     }
     for (size_t i = 0; !source.open && i < source.outputs.size(); ++i) {
       source.outputs[i] = port_of(add_output(model_.graph.outputs[i]));
+      add_keys(source.outputs[i]);
     }
     return {moved(builder().finish("main", results_)), std::move(context_.inputs),
             std::move(outputs_)};
@@ -301,6 +303,19 @@ class Importer {
     add_results(output, value, present);
     if (rank) add_result(output.name, kRank, *rank);
     return output;
+  }
+
+  /// A list of maps, which only ZipMap makes, is a matrix with a column for each key.
+  void add_keys(Port& output) {
+    for (const proto::Node& node : model_.graph.nodes) {
+      if (node.op_type != "ZipMap" || node.domain != "ai.onnx.ml" ||
+          !contains(node.outputs, std::string_view(output.name)))
+        continue;
+      const Ints& keys = std::get<Ints>(node.attributes.at("classlabels_int64s"));
+      add_result(node.outputs[0], kKeys,
+                 nn::constant(builder(), Tensor::of({std::ssize(keys)}, keys)));
+      output.type = "seq(map(int64,tensor(float)))";
+    }
   }
 
   /// An output whose rank depends on data must have the rank that it declares. If it declares none

@@ -27,7 +27,9 @@ Arrays batch_normalization(const Node& n) {
                                each("input_var")),
                     n["X"].shape())};
   }
-  if (!n.flag("training_mode"))
+  // Before opset 14, having further outputs is what says that a node trains.
+  const bool has_old_outputs = n.opset() < 14 && n.wants_output(1);
+  if (!n.flag("training_mode") && !has_old_outputs)
     return {batch_norm(n["X"], epsilon_of(n), n["scale"], n["B"], n["input_mean"], n["input_var"])};
   const Ints axes = complement({n["X"].axis(1)}, n["X"].rank());
   const nn::Moments batch = moments(n["X"], axes);
@@ -37,8 +39,10 @@ Arrays batch_normalization(const Node& n) {
     const double momentum = n.number("momentum", 0.9);
     return cast(cast(old, now.dtype()) * momentum + now * (1 - momentum), old.dtype());
   };
-  return {batch_norm(n["X"], epsilon_of(n), n["scale"], n["B"], centre, variance),
-          running(n["input_mean"], centre), running(n["input_var"], variance)};
+  const Arrays results{batch_norm(n["X"], epsilon_of(n), n["scale"], n["B"], centre, variance),
+                       running(n["input_mean"], centre), running(n["input_var"], variance)};
+  if (!has_old_outputs) return results;
+  return joined(results, {cast(centre, n["X"].dtype()), cast(variance, n["X"].dtype())});
 }
 
 Arrays layer_normalization(const Node& n) {

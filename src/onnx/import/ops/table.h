@@ -63,6 +63,7 @@ const Operator* find_operator(const proto::Node& node);
 Operators activation_operators();
 Operators attention_operators();
 Operators block_operators();
+Operators classical_operators();
 Operators control_operators();
 Operators elementwise_operators();
 Operators generator_operators();
@@ -82,6 +83,7 @@ Operators sequence_operators();
 Operators shape_operators();
 Operators signal_operators();
 Operators training_operators();
+Operators tree_operators();
 Operators window_operators();
 
 }  // namespace minitvm::onnx
