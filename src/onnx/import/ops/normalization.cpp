@@ -39,8 +39,8 @@ Arrays batch_normalization(const Node& n) {
     const double momentum = n.number("momentum", 0.9);
     return cast(cast(old, now.dtype()) * momentum + now * (1 - momentum), old.dtype());
   };
-  const Arrays results{batch_norm(n["X"], epsilon_of(n), n["scale"], n["B"], centre, variance),
-                       running(n["input_mean"], centre), running(n["input_var"], variance)};
+  Arrays results{batch_norm(n["X"], epsilon_of(n), n["scale"], n["B"], centre, variance),
+                 running(n["input_mean"], centre), running(n["input_var"], variance)};
   if (!has_old_outputs) return results;
   return joined(results, {cast(centre, n["X"].dtype()), cast(variance, n["X"].dtype())});
 }
