@@ -49,8 +49,9 @@ class InspectPage {
 
   std::string html(const std::string& name) const {
     std::vector<std::string> names = map_each(totals_, [](const auto& each) { return each.first; });
-    std::ranges::sort(names, std::greater(),
-                      [&](const std::string& kernel) { return totals_.at(kernel).seconds; });
+    std::ranges::sort(names, {}, [&](const std::string& kernel) {
+      return std::pair(-totals_.at(kernel).seconds, kernel);
+    });
     std::string body = summary() + slowest() + html::columns({roofline(), memory_plan()}) +
                        element("h2", "Graph") + graph() +
                        element("h2", "Kernels, the slowest first");
