@@ -177,7 +177,7 @@ def test_a_batch_norm_that_trains_in_an_old_opset() -> None:
     )
     model.opset_import[0].version = 13
     expected = [(X - X.mean(0)) / np.sqrt(X.var(0) + 1e-5) * [1, 2, 3] + [1, 2, 3]]
-    expected += [0.9 * np.arange(1, 4) + 0.1 * now for now in (X.mean(0), X.var(0))]
+    expected += [0.9 * np.arange(1, 4) + 0.1 * moment for moment in (X.mean(0), X.var(0))]
     onnx_models.assert_close(mt.compile(model)(X), [np.float32(each) for each in expected])
 
 

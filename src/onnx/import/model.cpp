@@ -78,6 +78,16 @@ Port port_of(const proto::ValueInfo& info) {
   return port;
 }
 
+/// Gives the ZipMap nodes by the names of their outputs.
+std::map<std::string_view, const proto::Node*> zip_maps_in(const proto::Graph& graph) {
+  std::map<std::string_view, const proto::Node*> found;
+  for (const proto::Node& node : graph.nodes) {
+    if (node.op_type != "ZipMap" || node.domain != "ai.onnx.ml") continue;
+    for (const std::string_view output : node.outputs) found.emplace(output, &node);
+  }
+  return found;
+}
+
 /// Builds the graph of one model. `fixed` says what is known of its inputs beyond their
 /// declarations.
 class Importer {
@@ -108,9 +118,11 @@ class Importer {
                                                  advice_for(context_.needs))};
       add_placeholder_outputs(source.open->refusal);
     }
+    const auto zip_maps = zip_maps_in(model_.graph);
     for (size_t i = 0; !source.open && i < source.outputs.size(); ++i) {
-      source.outputs[i] = port_of(add_output(model_.graph.outputs[i]));
-      add_keys(source.outputs[i]);
+      Port& output = source.outputs[i];
+      output = port_of(add_output(model_.graph.outputs[i]));
+      if (zip_maps.contains(output.name)) add_keys(output, *zip_maps.at(output.name));
     }
     return {moved(builder().finish("main", results_)), std::move(context_.inputs),
             std::move(outputs_)};
@@ -306,16 +318,11 @@ class Importer {
   }
 
   /// A list of maps, which only ZipMap makes, is a matrix with a column for each key.
-  void add_keys(Port& output) {
-    for (const proto::Node& node : model_.graph.nodes) {
-      if (node.op_type != "ZipMap" || node.domain != "ai.onnx.ml" ||
-          !contains(node.outputs, std::string_view(output.name)))
-        continue;
-      const Ints& keys = std::get<Ints>(node.attributes.at("classlabels_int64s"));
-      add_result(node.outputs[0], kKeys,
-                 nn::constant(builder(), Tensor::of({std::ssize(keys)}, keys)));
-      output.type = "seq(map(int64,tensor(float)))";
-    }
+  void add_keys(Port& output, const proto::Node& zip_map) {
+    const Ints& keys = std::get<Ints>(zip_map.attributes.at("classlabels_int64s"));
+    add_result(zip_map.outputs[0], kKeys,
+               nn::constant(builder(), Tensor::of({std::ssize(keys)}, keys)));
+    output.type = "seq(map(int64,tensor(float)))";
   }
 
   /// An output whose rank depends on data must have the rank that it declares. If it declares none

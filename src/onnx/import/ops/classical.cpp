@@ -135,8 +135,7 @@ Arrays linear_classifier(const Node& n) {
     refuse("a classifier without a score for each class is not supported");
   }
   const Array scores = linear_scores(n, std::ssize(labels));
-  return {gather(vector_constant(n, labels), {arg_extreme(ScalarOp::Max, scores, 1)}),
-          post_transformed(n, scores)};
+  return {best_labels(n, labels, scores), post_transformed(n, scores)};
 }
 
 // ---- Support vector machines
@@ -200,8 +199,7 @@ Arrays svm_classifier(const Node& n) {
   const Array winners = unsqueeze(where(greater(scores, 0), i, j), {2});
   const Array votes =
       sum(cast(equal(winners, nn::iota(n.builder(), classes)), DataType::Int32), {1});
-  return {gather(vector_constant(n, labels), {arg_extreme(ScalarOp::Max, votes, 1)}),
-          classes == 2 ? nn::concat({-scores, scores}, 1) : scores};
+  return {best_labels(n, labels, votes), classes == 2 ? nn::concat({-scores, scores}, 1) : scores};
 }
 
 }  // namespace
@@ -241,6 +239,10 @@ Ints class_labels(const Node& n, std::string_view name) {
   if (n.has("classlabels_strings")) refuse("labels that are strings are not supported");
   if (n.get<Ints>(name).empty()) fail("there are no classes");
   return n.get<Ints>(name);
+}
+
+Array best_labels(const Node& n, const Ints& labels, const Array& scores) {
+  return gather(vector_constant(n, labels), {arg_extreme(ScalarOp::Max, scores, 1)});
 }
 
 Operators classical_operators() {

@@ -22,4 +22,7 @@ Array post_transformed(const Node& n, const Array& scores);
 /// Gives the classes' labels from the attribute of that name. Refuses a node that has strings.
 Ints class_labels(const Node& n, std::string_view name);
 
+/// Gives each sample the label of its highest score, or the first of several that tie.
+Array best_labels(const Node& n, const Ints& labels, const Array& scores);
+
 }  // namespace minitvm::onnx

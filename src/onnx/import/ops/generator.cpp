@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
 #include "onnx/import/ops/table.h"
 #include "onnx/tensor.h"
@@ -87,11 +86,9 @@ Array eye_like(const Node& n) {
   const Array row = nn::iota(n.builder(), n["input"].extent(0));
   const DataType dtype =
       n.has("dtype") ? to_data_type(n.get<int64_t>("dtype")) : n["input"].dtype();
-  const auto filled = [&](const Dims& shape, int value) {
-    return broadcast_to(nn::scalar(n.builder(), value, dtype), shape);
-  };
-  return scatter(filled(n["input"].shape(), 0), {row, row + n.integer("k", 0)},
-                 filled(row.shape(), 1));
+  return scatter(nn::full(n.builder(), n["input"].shape(), Scalar::from_int(dtype, 0)),
+                 {row, row + n.integer("k", 0)},
+                 nn::full(n.builder(), row.shape(), Scalar::from_int(dtype, 1)));
 }
 
 }  // namespace

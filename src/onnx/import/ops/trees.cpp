@@ -168,8 +168,7 @@ Arrays tree_classifier(const Node& n) {
                                 n.choice("post_transform", {"NONE", "LOGISTIC"}) == "NONE";
     scores = nn::concat({is_probability ? 1 - scores : -scores, scores}, 1);
   }
-  return {gather(vector_constant(n, labels), {arg_extreme(ScalarOp::Max, scores, 1)}),
-          post_transformed(n, scores)};
+  return {best_labels(n, labels, scores), post_transformed(n, scores)};
 }
 
 }  // namespace
