@@ -147,8 +147,13 @@ void bind_executable(nb::module_& module) {
            "Runs on arrays that are given by position.")
       .def("stream", &Executable::stream,
            "Starts a stream of a model that was compiled with `state`.")
-      .def("save", &Executable::save, "path"_a, WithoutGil(),
-           "Writes a standalone shared library, and its C header beside it.")
+      .def(
+          "save",
+          [](const Executable& self, const std::filesystem::path& path, bool external_weights) {
+            self.save(path, {external_weights});
+          },
+          "path"_a, nb::kw_only(), "external_weights"_a = false, WithoutGil(),
+          "Writes a standalone library, and beside it its C header or JavaScript loader.")
       .def("__repr__", [](const Executable& executable) {
         return "<Executable " + signature_of(executable) + ">";
       });

@@ -51,6 +51,7 @@ RUNTIME_INTERFACE = {
     "runtime/library.h",
     "runtime/routines.h",
     "runtime/sampler.h",
+    "runtime/weights_file.h",
 }
 PUBLIC = "minitvm"
 LLVM = ("llvm/", "llvm-c/", "lld/")

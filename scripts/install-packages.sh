@@ -10,10 +10,12 @@ for group in "$@"; do
         packages="$packages ca-certificates make cmake ninja-build ccache g++ clang-19 lld-19
             llvm-19-dev liblld-19-dev zlib1g-dev libzstd-dev libprotozero-dev libcli11-dev
             libfmt-dev nlohmann-json3-dev libzip-dev libxxhash-dev libsqlite3-dev libeigen3-dev
-            libstb-dev libexif-dev libgtest-dev libgmock-dev python3-venv python3-dev" ;;
+            libstb-dev libexif-dev libgtest-dev libgmock-dev python3-venv python3-dev
+            wasi-libc libclang-rt-19-dev-wasm32" ;;
     test)
         packages="$packages openmpi-bin qemu-user libc6-dev-arm64-cross gcc-aarch64-linux-gnu
-            pocl-opencl-icd ocl-icd-libopencl1" ;;
+            pocl-opencl-icd ocl-icd-libopencl1 musl-tools nodejs chromium wine wine64
+            gcc-mingw-w64-x86-64-win32" ;;
     bench) packages="$packages dataset-fashion-mnist espeak-ng jargon-text openmpi-bin" ;;
     sanitize) packages="$packages libclang-rt-19-dev" ;;
     lint) packages="$packages clang-format-19 clang-tidy-22 clang-tools-22" ;;

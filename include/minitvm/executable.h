@@ -49,6 +49,11 @@ struct StateOptions {
   std::optional<int64_t> max_length = {};
 };
 
+struct SaveOptions {
+  /// Whether the weights go into a file of their own, whose name ends in .weights.
+  bool external_weights = false;
+};
+
 /// What one kernel cost during a run.
 struct KernelProfile {
   std::string name;
@@ -98,8 +103,9 @@ class Executable {
   /// Runs once, and times each kernel.
   std::vector<KernelProfile> profile(const NamedTensors& inputs) const;
 
-  /// Writes a standalone shared library, and its C header beside it.
-  void save(const std::filesystem::path& path) const;
+  /// Writes a standalone library, and beside it its C header or JavaScript loader. The name ends in
+  /// .so or .a for Linux, .dll for Windows and .wasm for WebAssembly.
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
 
  private:
   friend struct detail::Internals;
@@ -112,8 +118,10 @@ class Executable {
 Executable compile(const Graph& graph, const CompileOptions& options = {},
                    const StateOptions& state = {});
 
-/// Opens a library that `Executable::save` wrote.
-Executable load_library(const std::filesystem::path& path, int threads = 0);
+/// Opens a shared library that `Executable::save` wrote. A portable one runs the named variant, or
+/// by default the best for this processor.
+Executable load_library(const std::filesystem::path& path, int threads = 0,
+                        const std::string& variant = "");
 
 /// The forms that a model takes on its way to machine code.
 enum class Stage : uint8_t { Graph, Optimized, Kernels, Loops, Llvm, Asm };

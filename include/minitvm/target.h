@@ -7,16 +7,16 @@
 
 namespace minitvm {
 
-/// The processor that code is generated for.
+/// The system and processor that code is generated for.
 class Target {
  public:
-  /// The name is "native", "x86-64-v3", "x86-64-v4", "aarch64", "opencl", "cuda" or an LLVM CPU
-  /// name.
+  /// The name is "native", "portable", "x86-64-portable", "aarch64-portable", "x86-64-windows",
+  /// "wasm32", "aarch64", "opencl", "cuda", or an LLVM CPU name such as "x86-64-v3".
   Target(std::string_view name = "native");
   Target(const char* name) : Target(std::string_view(name)) {}
   Target(const std::string& name) : Target(std::string_view(name)) {}
 
-  /// The CPU's name, such as "znver3".
+  /// For "native" this gives the CPU's name, such as "znver3".
   std::string name() const;
 
  private:

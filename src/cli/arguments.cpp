@@ -60,6 +60,10 @@ OptionTable input_options(Arguments& a,
   return OptionTable{{"input", &a.inputs, help, {.placeholder = "[NAME=]FILE"}}} + image;
 }
 
+Option variant_option(Arguments& a) {
+  return {"variant", &a.variant, "The variant of a portable library to run; by default the best"};
+}
+
 OptionTable sample_options(Arguments& a) {
   return input_options(a, "Sample inputs, for --precision measured");
 }
@@ -131,20 +135,24 @@ void add_commands(CLI::App& app, Arguments& a) {
 
   add(Command::Run, "run", "Run a model on inputs from files",
       "Example:\n  minitvm run model.onnx -i image=cat.npy -o out.npz",
-      input_options(a) + OptionTable{output_option(a, "Save the outputs: .npz, or .npy for one")});
+      input_options(a) + OptionTable{output_option(a, "Save the outputs: .npz, or .npy for one"),
+                                     variant_option(a)});
 
   CLI::App& compile = add(
-      Command::Compile, "compile", "Write a standalone library and its C header",
+      Command::Compile, "compile", "Write a standalone library and its header or loader",
       "Example:\n  minitvm compile model.onnx --dim batch=1 -o model.so",
       OptionTable{
-          output_option(a, "The library"),
+          output_option(a, "The library: .so, .a, .dll or .wasm"),
           file_option("html", a.html, "Write a page with the choices of --precision measured")} +
-          sample_options(a) + options_of(a.state));
+          sample_options(a) + options_of(a.save) + options_of(a.state));
+  compile.get_option("--target")
+      ->description(compile.get_option("--target")->get_description() + "; by default portable");
 
   add(Command::Bench, "bench", "Time a model",
       std::string(kGeneratedInputs) +
           "Example:\n  minitvm bench model.onnx --dim sequence=128 --profile",
-      input_options(a) + options_of(a.bench) + options_of(a.state));
+      input_options(a) + options_of(a.bench) + options_of(a.state) +
+          OptionTable{variant_option(a)});
 
   add(Command::Verify, "verify",
       "Check compiled code against the reference evaluator, or test data",
@@ -263,6 +271,9 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     fail("{}. See 'minitvm {} --help'", error.what(), app.get_subcommands().front()->get_name());
   }
   resolve_precision(arguments);
+  if (arguments.command == Command::Compile && !arguments.given.contains("target")) {
+    arguments.compile.target = "portable";
+  }
   return arguments;
 }
 

@@ -33,12 +33,14 @@ struct Arguments {
   std::string precision = "fp32";
   std::string stage = "graph";
   std::string mode = "reverse";
+  std::string variant;
   bool json = false;
   bool quiet = false;
   bool verbose = false;
 
   // The library's options, whose tables give the other flags.
   CompileOptions compile;
+  SaveOptions save;
   StateOptions state;
   BenchOptions bench;
   VerifyOptions verify;

@@ -10,7 +10,7 @@
 #include "cli/quantize.h"
 #include "cli/train.h"
 #include "cli/tune.h"
-#include "compile/library/header.h"
+#include "compile/library/save.h"
 #include "compile/pipeline/compilation.h"
 #include "compile/pipeline/options.h"
 #include "compile/pipeline/stage.h"
@@ -23,6 +23,7 @@
 #include "report/text.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
+#include "support/base/machine.h"
 #include "support/base/stopwatch.h"
 #include "support/io/file.h"
 #include "support/io/file_kind.h"
@@ -75,6 +76,7 @@ Executable compiled(const Arguments& arguments, const Graph& graph) {
 }
 
 Executable compile_model(const Arguments& arguments) {
+  if (!arguments.variant.empty()) fail("--variant is for a library that is already compiled");
   return compiled(arguments, load_converted(arguments));
 }
 
@@ -92,8 +94,9 @@ Executable open_library(const Arguments& arguments) {
       fail("{} cannot change a library that is already compiled", flag);
     }
   }
-  return timed(arguments, "loaded the library",
-               [&] { return load_library(arguments.model, arguments.compile.threads); });
+  return timed(arguments, "loaded the library", [&] {
+    return load_library(arguments.model, arguments.compile.threads, arguments.variant);
+  });
 }
 
 /// ONNX lets a model list one value as two outputs; a file can hold the name only once.
@@ -156,18 +159,23 @@ std::optional<precision::MeasuredReport> measured_report(const Arguments& argume
 
 Outcome compile_command(const Arguments& arguments) {
   const std::filesystem::path library = arguments.output.value_or("");
-  const std::string header = header_path_for(library);
+  const auto files = map_each(
+      files_of_library(library, *machine_of(arguments.compile.target).system, arguments.save),
+      [](const std::filesystem::path& path) { return path.string(); });
   const auto measured = measured_report(arguments);
   const Executable executable =
       measured ? compiled(arguments, measured->graph) : compile_model(arguments);
-  executable.save(library);
-  say(arguments, fmt::format("wrote {} and {}", library.string(), header));
+  executable.save(library, arguments.save);
+  const Library& saved = *state_of(executable).only_library();
+  say(arguments,
+      fmt::format("wrote {} and {}", join(part(files, 0, files.size() - 1)), files.back()));
+  say(arguments, requirements_of(saved));
   if (arguments.html) {
     io::write_atomically(*arguments.html, measured.value().html());
     say(arguments, "wrote " + *arguments.html);
   }
   if (arguments.json) {
-    return {compile_json(executable, library, header, arguments.compile.target.name(), measured)};
+    return {compile_json(executable, files, saved, arguments.compile.target.name(), measured)};
   }
   const auto& decoder = state_of(executable).interface().decoder;
   return {(measured ? measured->text() + "\n\n" : "") +

@@ -95,12 +95,16 @@ std::string run_json(const std::vector<io::NamedArray>& outputs, bool with_value
   return dump({{"outputs", map_each(outputs, output_json)}});
 }
 
-std::string compile_json(const Executable& executable, const std::string& library,
-                         const std::string& header, const std::string& target,
+std::string compile_json(const Executable& executable, const std::vector<std::string>& files,
+                         const Library& library, const std::string& target,
                          const std::optional<precision::MeasuredReport>& measured) {
-  Json json{{"library", library},
-            {"header", header},
+  Json json{{"library", files.at(0)},
+            {"header", files.at(1)},
+            {"files", files},
             {"target", target},
+            {"system", library.system().description},
+            {"features", library.traits().features},
+            {"variants", library.traits().variants},
             {"inputs", map_each(executable.inputs(), info_json)},
             {"outputs", map_each(executable.outputs(), info_json)}};
   if (!measured) return dump(json);

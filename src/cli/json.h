@@ -12,14 +12,16 @@
 
 #include "support/io/npz.h"
 
+#include "compile/library/library.h"
+
 namespace minitvm::cli {
 
 // These functions make the text that each command prints under --json. docs/cli.md lists the
 // fields.
 
 std::string run_json(const std::vector<io::NamedArray>& outputs, bool with_values);
-std::string compile_json(const Executable& executable, const std::string& library,
-                         const std::string& header, const std::string& target,
+std::string compile_json(const Executable& executable, const std::vector<std::string>& files,
+                         const Library& library, const std::string& target,
                          const std::optional<precision::MeasuredReport>& measured);
 std::string bench_json(const BenchResult& result);
 std::string verify_json(const VerifyResult& result);

@@ -1,7 +1,7 @@
 #include "cli/train.h"
 
 #include "cli/json.h"
-#include "compile/library/header.h"
+#include "compile/library/save.h"
 #include "graph/model/graph.h"
 #include "jobs/train/checkpoint.h"
 #include "jobs/train/losses.h"
@@ -27,7 +27,10 @@ void expect_usable_paths(const Arguments& arguments, const FitOptions& fit) {
   for (const auto& path : {arguments.html, arguments.library}) {
     if (path) outputs.emplace_back(*path);
   }
-  if (arguments.library) outputs.push_back(header_path_for(*arguments.library));
+  if (arguments.library) {
+    const System& system = *machine_of(arguments.compile.target).system;
+    append(outputs, part(files_of_library(*arguments.library, system), 1));
+  }
   std::vector<fs::path> inputs{arguments.model, arguments.data.value()};
   if (fit.eval) inputs.push_back(std::get<fs::path>(*fit.eval));
   expect_writable(outputs, inputs);

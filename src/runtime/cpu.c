@@ -20,10 +20,20 @@ static bool has(const mt_feature* feature) {
   return (regs[0] & feature->state) == feature->state;
 }
 
-#else
+#elif defined(__aarch64__)
+
+#include "runtime/linux/libc.h"
 
 static bool has(const mt_feature* feature) {
   return (getauxval(feature->leaf) >> feature->bit) & 1;
+}
+
+#elif defined(__wasm__)
+
+/* An engine does not load a module that has an instruction which it lacks. */
+static bool has(const mt_feature* feature) {
+  (void)feature;
+  return true;
 }
 
 #endif

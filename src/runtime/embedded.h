@@ -1,22 +1,24 @@
-/* Files that libminitvm carries, to build libraries and their headers from. */
+// Files that MiniTVM's own libraries carry, to build models' libraries from.
 #pragma once
 
-#include <stddef.h>
+#include <cstddef>
+#include <string_view>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+namespace minitvm {
 
-typedef struct mt_file {
+struct EmbeddedFile {
+  const char* name;
   const char* data;
   size_t size;
-} mt_file;
+};
 
-extern const mt_file mt_interface_header, mt_sampler_header;
-extern const mt_file mt_runtime_x86_64, mt_language_model_x86_64, mt_libc_x86_64, mt_libm_x86_64;
-extern const mt_file mt_runtime_aarch64, mt_language_model_aarch64, mt_libc_aarch64,
-    mt_libm_aarch64;
+/// Each list ends with an entry that has no name. The first has headers and the like, and the
+/// second has what is linked, in a folder for each system.
+extern "C" const EmbeddedFile mt_text_files[], mt_object_files[];
 
-#ifdef __cplusplus
+inline std::string_view contents_of(const EmbeddedFile* list, std::string_view name) {
+  while (list->name != nullptr && list->name != name) ++list;
+  return {list->data, list->size};
 }
-#endif
+
+}  // namespace minitvm

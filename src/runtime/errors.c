@@ -2,12 +2,28 @@
 
 #include "runtime/runtime.h"
 
+int mt_begin_call(minitvm_context* context) {
+  if (!context) return 1;
+  context->error[0] = '\0';
+  return context->library == &minitvm_library
+             ? 0
+             : mt_refuse(context, "the context is another library's");
+}
+
+int mt_refuse(minitvm_context* context, const char* format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(context->error, MT_ERROR_ROOM, format, arguments);
+  va_end(arguments);
+  return 1;
+}
+
 void mt_fail(minitvm_context* context, const char* format, ...) {
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(context->error, MT_ERROR_ROOM, format, arguments);
   va_end(arguments);
-  _longjmp(&context->on_failure, 1);
+  mt_escape(&context->on_failure);
 }
 
 void mt_fail_check(minitvm_context* context, const char* source, const char* message,
@@ -31,25 +47,20 @@ void mt_fail_overflow(minitvm_context* context) { mt_fail(context, "a size overf
 /* The lowest address that calls may reach on this thread, leaving room for kernels and libc. */
 static uintptr_t find_stack_limit(uintptr_t here) {
   enum { RESERVE = 256 << 10 };
-  libc_opaque attributes;
-  void* lowest = NULL;
-  size_t bytes = 0;
-  if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
-    pthread_attr_getstack(&attributes, &lowest, &bytes);
-    pthread_attr_destroy(&attributes);
-  }
-  /* On a stack that libc does not know, such as a coroutine's, assume little. */
-  if (here - (uintptr_t)lowest > bytes) return here - (RESERVE / 8);
-  return (uintptr_t)lowest + (bytes / 4 < RESERVE ? bytes / 4 : RESERVE);
+  uintptr_t lowest = 0;
+  const size_t bytes = mt_find_stack(&lowest);
+  /* On a stack that the system does not know, such as a coroutine's, assume little. */
+  if (here - lowest > bytes) return here - (RESERVE / 8);
+  return lowest + (bytes / 4 < RESERVE ? bytes / 4 : RESERVE);
 }
 
 void mt_check_stack(minitvm_context* context) {
   const uintptr_t here = (uintptr_t)__builtin_frame_address(0);
-  if (context->stack_thread != pthread_self()) {
-    context->stack_thread = pthread_self();
+  if (context->stack_thread != mt_this_thread()) {
+    context->stack_thread = mt_this_thread();
     context->stack_limit = find_stack_limit(here);
   }
   if (here >= context->stack_limit) return;
   context->stack_thread = 0;
-  mt_fail(context, "the recursion is too deep for the stack");
+  mt_fail(context, MT_TOO_DEEP);
 }

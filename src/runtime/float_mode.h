@@ -14,7 +14,7 @@ enum { MT_STANDARD_FLOAT_MODE = 0x1F80, MT_FLOAT_FLAGS = 0x3F };
 
 static inline mt_float_mode mt_get_float_mode(void) { return __builtin_ia32_stmxcsr(); }
 static inline void mt_set_float_mode(mt_float_mode mode) { __builtin_ia32_ldmxcsr((uint32_t)mode); }
-#else
+#elif defined(__aarch64__)
 enum { MT_STANDARD_FLOAT_MODE = 0, MT_FLOAT_FLAGS = 0 };
 
 static inline mt_float_mode mt_get_float_mode(void) {
@@ -25,6 +25,12 @@ static inline mt_float_mode mt_get_float_mode(void) {
 static inline void mt_set_float_mode(mt_float_mode mode) {
   __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
 }
+#elif defined(__wasm__)
+/* There is no other mode. */
+enum { MT_STANDARD_FLOAT_MODE = 0, MT_FLOAT_FLAGS = 0 };
+
+static inline mt_float_mode mt_get_float_mode(void) { return MT_STANDARD_FLOAT_MODE; }
+static inline void mt_set_float_mode(mt_float_mode mode) { (void)mode; }
 #endif
 
 /* Setting the mode stalls the processor, so it is set only if it has to be. */

@@ -1,4 +1,4 @@
-/* The types that all compiled libraries of format version 1 share. */
+/* The types that all compiled libraries share. */
 #ifndef MINITVM_INTERFACE_1
 #define MINITVM_INTERFACE_1
 

@@ -6,9 +6,11 @@
 #include "runtime/sampler.h"
 
 enum {
-  MT_FORMAT_VERSION = 1,
-  /* Exported functions are linked under a prefix this long, so that saving can rename them. */
-  MT_PREFIX_ROOM = 64
+  /* This covers the layouts in this file. Version 2 added fields to the ends of two structs. */
+  MT_FORMAT_VERSION = 2,
+  /* This covers those in a library's C header. */
+  MT_INTERFACE_VERSION = 1,
+  MT_MOST_VARIANTS = 8
 };
 
 /* A kernel's place in the model. The list of sources ends with a null. */
@@ -33,7 +35,8 @@ typedef struct mt_feature {
   uint32_t state;
 } mt_feature;
 
-/* The description and entry point of a library, which the code generator defines. */
+/* The description and entry point of one variant of a library, which the code generator defines. A
+   portable library has a variant for each kind of processor, and any other has one. */
 typedef struct mt_program {
   minitvm_info info;
   void (*entry)(minitvm_context* context, const minitvm_tensor* inputs);
@@ -41,7 +44,24 @@ typedef struct mt_program {
   const mt_site* sites;
   int64_t feature_count;
   const mt_feature* features;
+
+  /* Since version 2. If there is a function here, it makes the packed weights from the stored. */
+  void (*pack)(minitvm_context* context, const minitvm_tensor* inputs);
+  int64_t packed_bytes;
+  int64_t is_random;
 } mt_program;
+
+/* Says where the stored weights are, which is settled when the library is linked. */
+typedef struct mt_weights {
+  /* This is null unless they are in the library. */
+  const char* data;
+  /* This is null unless they are in a file of this name. */
+  const char* file;
+  int64_t bytes;
+  uint64_t checksum;
+  /* Whether `data` is sure to be mapped from a file, and so can be read again if it is evicted. */
+  int64_t is_mapped;
+} mt_weights;
 
 typedef struct mt_driver mt_driver;
 
@@ -139,6 +159,7 @@ typedef struct mt_memory {
 /* Exported as `minitvm_library`, whatever the library is called. */
 typedef struct mt_library {
   int64_t format_version;
+  /* The variants, from the fastest to the one that needs the least. They have the same ports. */
   const mt_program* program;
   minitvm_context* (*create)(int threads, void* workspace, size_t workspace_bytes);
   void (*destroy)(minitvm_context* context);
@@ -147,4 +168,14 @@ typedef struct mt_library {
   /* Later runs add to one entry for each site, until this is called with null. */
   void (*profile)(minitvm_context* context, mt_site_profile* sites);
   int (*hold)(minitvm_context* context, int holds_state);
+
+  /* Since version 2. */
+  const int64_t* variant_count;
+  const mt_weights* weights;
+  const mt_program* (*program_of)(const minitvm_context* context);
+  int (*pin)(minitvm_context* context, const char* variant);
+  void (*seed)(minitvm_context* context, uint64_t seed);
+  int (*use_weights)(minitvm_context* context, const void* file, size_t bytes);
+  /* Gives a context the weights themselves, with no check. */
+  void (*trust_weights)(minitvm_context* context, const char* weights);
 } mt_library;

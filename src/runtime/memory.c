@@ -3,20 +3,6 @@
 
 #include "runtime/runtime.h"
 
-enum { HUGE_PAGE = 2 << 20 };
-
-/* Large pages save faults on first touch, and misses in the TLB for strided kernels. */
-void* mt_aligned(int64_t bytes) {
-  if (bytes < 0 || bytes > INT64_MAX - HUGE_PAGE) return NULL;
-  const bool is_huge = bytes >= HUGE_PAGE;
-  const int64_t unit = is_huge ? HUGE_PAGE : MT_ALIGNMENT;
-  const int64_t room = bytes ? (bytes + unit - 1) / unit * unit : unit;
-  void* memory = NULL;
-  if (posix_memalign(&memory, unit, room) != 0) return NULL;
-  if (is_huge) madvise(memory, room, LIBC_MADV_HUGEPAGE);
-  return memory;
-}
-
 static _Noreturn void out_of_memory(minitvm_context* context, int64_t bytes) {
   mt_fail(context, "out of memory: cannot allocate %lld bytes", (long long)bytes);
 }
@@ -27,9 +13,15 @@ void* mt_aligned_or_fail(minitvm_context* context, int64_t bytes) {
   return memory;
 }
 
+void* mt_for_caller_or_fail(minitvm_context* context, int64_t bytes) {
+  void* memory = mt_for_caller(bytes);
+  if (!memory) out_of_memory(context, bytes);
+  return memory;
+}
+
 char* mt_grow(minitvm_context* context, mt_buffer* buffer, int64_t bytes) {
   if (bytes <= buffer->bytes) return buffer->data;
-  free(buffer->data);
+  mt_free(buffer->data);
   *buffer = (mt_buffer){NULL, 0};
   *buffer = (mt_buffer){mt_aligned_or_fail(context, bytes), bytes};
   return buffer->data;
@@ -48,7 +40,7 @@ char* mt_workspace(minitvm_context* context, int64_t bytes) {
 }
 
 static mt_block* new_block(minitvm_context* context, int64_t bytes, bool on_device) {
-  char* address = on_device ? mt_device_allocate(context, bytes) : NULL;
+  char* address = MT_HAS_GPUS && on_device ? mt_device_allocate(context, bytes) : NULL;
   mt_block* block = mt_aligned_or_fail(context, (int64_t)sizeof *block + (address ? 0 : bytes));
   context->block_bytes += bytes;
   block->data = address ? address : (char*)(block + 1);
@@ -56,12 +48,12 @@ static mt_block* new_block(minitvm_context* context, int64_t bytes, bool on_devi
 }
 
 static bool is_on_device(const mt_block* block) {
-  return block->size_class >= 0 && block->data != (char*)(block + 1);
+  return MT_HAS_GPUS && block->size_class >= 0 && block->data != (char*)(block + 1);
 }
 
 static void free_block(minitvm_context* context, mt_block* block) {
   if (is_on_device(block)) mt_device_free(context, block->data);
-  free(block);
+  mt_free(block);
 }
 
 static mt_block* make_live(minitvm_context* context, mt_block* block, int size_class) {
@@ -77,7 +69,7 @@ static mt_block* take_block(minitvm_context* context, int64_t bytes, bool on_dev
   if (bytes < 0 || bytes > INT64_MAX - MT_ALIGNMENT) out_of_memory(context, bytes);
   int size_class = bytes <= MT_ALIGNMENT ? 0 : 64 - __builtin_clzll((bytes - 1) / MT_ALIGNMENT);
   /* Rounding up must not take a block over a device's limit. */
-  if (on_device && size_class < MT_SIZE_CLASSES &&
+  if (MT_HAS_GPUS && on_device && size_class < MT_SIZE_CLASSES &&
       (int64_t)MT_ALIGNMENT << size_class > mt_device_largest_allocation()) {
     size_class = MT_SIZE_CLASSES;
   }
@@ -92,7 +84,7 @@ static mt_block* take_block(minitvm_context* context, int64_t bytes, bool on_dev
 }
 
 mt_block* mt_allocate(minitvm_context* context, int64_t bytes) {
-  return take_block(context, bytes, context->device);
+  return take_block(context, bytes, mt_has_device(context));
 }
 
 mt_block* mt_allocate_on_host(minitvm_context* context, int64_t bytes) {
@@ -125,8 +117,8 @@ void mt_release(minitvm_context* context, mt_block* block) {
   while (dead) {
     mt_block* done = dead;
     dead = done->next;
-    mt_block** words = (mt_block**)(done + 1);
-    for (int64_t i = 0; i < done->fields; ++i) unreference(context, words[(2 * i) + 1], &dead);
+    const mt_field* fields = (mt_field*)(done + 1);
+    for (int64_t i = 0; i < done->fields; ++i) unreference(context, fields[i].block, &dead);
     if (done->size_class >= 0 && done->size_class < MT_SIZE_CLASSES) {
       mt_block** spare = &context->spare[is_on_device(done)][done->size_class];
       done->next = *spare;
@@ -143,7 +135,7 @@ mt_block* mt_make_unique(minitvm_context* context, char* data, mt_block* block, 
     return block;
   }
   mt_block* copy = mt_allocate(context, bytes);
-  if (context->device) {
+  if (mt_has_device(context)) {
     mt_device_copy(context, copy->data, data, bytes);
   } else if (bytes > 0) {
     memcpy(copy->data, data, bytes);

@@ -18,11 +18,6 @@ void mt_check_pack(minitvm_context* context, const mt_block* pack, const char* s
           layout);
 }
 
-typedef struct field {
-  void* data;
-  mt_block* block;
-} field;
-
 typedef struct adder {
   minitvm_context* context;
   const char* source;
@@ -63,11 +58,11 @@ static void add_elements(field_type type, int64_t count, void* sum, const void* 
 }
 
 /* The types are known only at run time, so there is no compiled kernel for this sum. */
-static field add_tensors(adder* self, field_type type, int64_t count, field a, field b) {
+static mt_field add_tensors(adder* self, field_type type, int64_t count, mt_field a, mt_field b) {
   minitvm_context* context = self->context;
   const int64_t bytes = count * type.float_bytes;
   mt_block* sum = mt_allocate(context, bytes);
-  if (context->device) {
+  if (mt_has_device(context)) {
     mt_block* terms = mt_allocate_on_host(context, 2 * bytes);
     mt_device_read(context, terms->data, a.data, bytes);
     mt_device_read(context, terms->data + bytes, b.data, bytes);
@@ -77,7 +72,7 @@ static field add_tensors(adder* self, field_type type, int64_t count, field a, f
   } else {
     add_elements(type, count, sum->data, a.data, b.data);
   }
-  return (field){sum->data, sum};
+  return (mt_field){sum->data, sum};
 }
 
 static _Noreturn void cannot_add(const adder* self) {
@@ -96,8 +91,8 @@ static mt_block* begin_sum(adder* self, mt_block* a, mt_block* b) {
   int64_t words = 2 * a->fields;
   for (const char* at = a->layout; *at; ++at) words += *at == '_';
   mt_block* sum = mt_pack(self->context, a->layout, a->fields, words);
-  field* fields = memcpy(sum + 1, a + 1, words * sizeof(int64_t));
-  const field* others = (field*)(b + 1);
+  mt_field* fields = memcpy(sum + 1, a + 1, words * sizeof(int64_t));
+  const mt_field* others = (mt_field*)(b + 1);
   const int64_t* extent = (int64_t*)(fields + a->fields);
   const int64_t* other_extent = (const int64_t*)(others + a->fields);
   const char* layout = a->layout;
@@ -126,12 +121,12 @@ mt_block* mt_add_packs(minitvm_context* context, mt_block* a, mt_block* b, const
   while (self.unfinished) {
     mt_block* sum = self.unfinished;
     self.unfinished = sum->unfinished;
-    field* fields = (field*)(sum + 1);
+    mt_field* fields = (mt_field*)(sum + 1);
     const char* layout = sum->layout;
     for (int64_t i = 0; i < sum->fields; ++i) {
       if (!next_type(&layout).is_pack) continue;
       mt_block* inner = begin_sum(&self, fields[i].block, fields[i].data);
-      fields[i] = (field){inner ? inner + 1 : NULL, inner};
+      fields[i] = (mt_field){inner ? inner + 1 : NULL, inner};
     }
   }
   return total;

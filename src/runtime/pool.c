@@ -21,7 +21,7 @@ typedef struct worker {
   _Alignas(MT_ALIGNMENT) _Atomic int64_t next;
   int64_t end;
   mt_pool* pool;
-  libc_thread thread;
+  mt_thread thread;
 } worker;
 
 struct mt_pool {
@@ -41,21 +41,17 @@ struct mt_pool {
   worker workers[];
 };
 
-static int64_t now(void) {
-  libc_time time;
-  clock_gettime(LIBC_CLOCK_MONOTONIC, &time);
-  return (time.seconds * 1000000000) + time.nanoseconds;
-}
-
 /* Says whether it gave up the processor, which it does now and then in case threads outnumber
    cores. */
 static bool relax(unsigned* spins) {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
-#else
+#elif defined(__aarch64__)
   __asm__ volatile("yield");
 #endif
-  return ++*spins % SPINS_BETWEEN_YIELDS == 0 && sched_yield() == 0;
+  if (++*spins % SPINS_BETWEEN_YIELDS != 0) return false;
+  mt_yield();
+  return true;
 }
 
 static void take_tasks(mt_pool* pool, int self) {
@@ -83,10 +79,10 @@ static uint32_t wait_for_job(mt_pool* pool, uint32_t done) {
     const uint32_t epoch = atomic_load(&pool->epoch);
     if (epoch % 2 == 1 && epoch != done) return epoch;
     if (!relax(&spins)) continue;
-    if (!deadline) deadline = now() + SPIN_NANOSECONDS;
-    if (now() < deadline) continue;
+    if (!deadline) deadline = mt_nanoseconds() + SPIN_NANOSECONDS;
+    if (mt_nanoseconds() < deadline) continue;
     atomic_fetch_add(&pool->sleepers, 1);
-    syscall(LIBC_SYS_FUTEX, &pool->epoch, LIBC_FUTEX_WAIT_PRIVATE, epoch, NULL);
+    mt_wait(&pool->epoch, epoch);
     atomic_fetch_sub(&pool->sleepers, 1);
     deadline = 0;
   }
@@ -106,36 +102,34 @@ static void* serve(void* data) {
 
 static void open_job(mt_pool* pool) {
   atomic_fetch_add(&pool->epoch, 1);
-  if (atomic_load(&pool->sleepers) > 0) {
-    syscall(LIBC_SYS_FUTEX, &pool->epoch, LIBC_FUTEX_WAKE_PRIVATE, INT32_MAX);
-  }
+  if (atomic_load(&pool->sleepers) > 0) mt_wake_all(&pool->epoch);
 }
 
 /* Makes do with fewer threads if the system refuses some. */
 static mt_pool* start_pool(minitvm_context* context) {
   const int64_t bytes = (int64_t)(sizeof(mt_pool) + (context->threads * sizeof(worker)));
   mt_pool* pool = memset(mt_aligned_or_fail(context, bytes), 0, bytes);
-  pool->process = getpid();
+  pool->process = mt_this_process();
   for (pool->size = 1; pool->size < context->threads; ++pool->size) {
     worker* next = &pool->workers[pool->size];
     next->pool = pool;
-    if (pthread_create(&next->thread, NULL, serve, next) != 0) break;
+    if (!mt_start_thread(&next->thread, serve, next)) break;
   }
   return pool;
 }
 
 void mt_stop_pool(mt_pool* pool) {
-  if (pool && pool->process == getpid()) {
+  if (MT_HAS_THREADS && pool && pool->process == mt_this_process()) {
     atomic_store(&pool->stopping, true);
     open_job(pool);
-    for (int i = 1; i < pool->size; ++i) pthread_join(pool->workers[i].thread, NULL);
+    for (int i = 1; i < pool->size; ++i) mt_join_thread(pool->workers[i].thread);
   }
-  free(pool);
+  mt_free(pool);
 }
 
 void mt_forget_lost_pool(minitvm_context* context) {
-  if (!context->pool || context->pool->process == getpid()) return;
-  free(context->pool);
+  if (!context->pool || context->pool->process == mt_this_process()) return;
+  mt_free(context->pool);
   context->pool = NULL;
 }
 
@@ -162,15 +156,15 @@ static void share_out(minitvm_context* context, mt_nest nest, const int64_t* arg
 
 void mt_launch(minitvm_context* context, mt_nest nest, const int64_t* arguments, int64_t tasks,
                int64_t work, int64_t scratch_bytes, int64_t site, int64_t calls, int64_t flops) {
-  const int64_t start = context->profile ? now() : 0;
-  if (context->threads > 1 && tasks > 1 && work >= LEAST_SHARED_WORK) {
+  const int64_t start = context->profile ? mt_nanoseconds() : 0;
+  if (MT_HAS_THREADS && context->threads > 1 && tasks > 1 && work >= LEAST_SHARED_WORK) {
     share_out(context, nest, arguments, tasks, work, scratch_bytes);
   } else if (tasks > 0) {
     nest(arguments, 0, tasks, mt_grow(context, &context->scratch, scratch_bytes));
   }
   if (context->profile) {
     context->profile[site].calls += calls;
-    context->profile[site].nanoseconds += now() - start;
+    context->profile[site].nanoseconds += mt_nanoseconds() - start;
     context->profile[site].flops += flops;
   }
 }

@@ -4,6 +4,10 @@
 
 #include <stdint.h>
 
+/* Generated code passes values in words of 64 bits. This gives a pointer a whole word, even on a
+   system where it is shorter. */
+#define MT_WORD __attribute__((aligned(8)))
+
 typedef enum {
   MT_SORT_FLOAT32,
   MT_SORT_FLOAT64,
@@ -15,8 +19,8 @@ typedef enum {
 /* mt_sort finds the positions of the first `count` elements of each row, once that is sorted. A
    task is a row. It needs scratch for twice min(length, 2 * count) items. */
 typedef struct mt_sort_arguments {
-  const void* rows;
-  int64_t* positions;
+  MT_WORD const void* rows;
+  MT_WORD int64_t* positions;
   int64_t length;
   int64_t count;
   int64_t type;
@@ -26,8 +30,8 @@ enum { MT_SORT_ITEM_BYTES = 16 };
 
 /* mt_true_positions lists the places of a mask's `count` true elements, in one task. */
 typedef struct mt_true_positions_arguments {
-  const uint8_t* mask;
-  int64_t* positions;
+  MT_WORD const uint8_t* mask;
+  MT_WORD int64_t* positions;
   int64_t length;
   int64_t count;
 } mt_true_positions_arguments;
@@ -35,11 +39,11 @@ typedef struct mt_true_positions_arguments {
 /* mt_suppress is non-maximum suppression, as graph/nn/ordering.h defines it. A task is one class of
    one sample. It needs scratch for two items a box, and five floats for each that may be kept. */
 typedef struct mt_suppress_arguments {
-  const float* corners;
-  const float* scores;
-  const float* most_overlap;
-  const float* least_score;
-  int64_t* kept;
+  MT_WORD const float* corners;
+  MT_WORD const float* scores;
+  MT_WORD const float* most_overlap;
+  MT_WORD const float* least_score;
+  MT_WORD int64_t* kept;
   int64_t classes;
   int64_t boxes;
   int64_t most;

@@ -3,12 +3,13 @@
    no results. */
 #pragma once
 
-#include <stdbool.h>
-
-#include "runtime/libc.h"
 #include "runtime/library.h"
+#include "runtime/routines.h"
+#include "runtime/system.h"
 
-enum { MT_ALIGNMENT = 64, MT_SIZE_CLASSES = 24, MT_ERROR_ROOM = 1024 };
+#define MT_TOO_DEEP "the recursion is too deep for the stack"
+
+enum { MT_SIZE_CLASSES = 24, MT_ERROR_ROOM = 1024 };
 
 /* The size classes of a block whose bytes are the caller's state. Changing state that is only
    appended to does no harm until its length changes too. */
@@ -22,19 +23,25 @@ typedef struct mt_block {
   struct mt_block* previous;
   int64_t references;
   int64_t size_class;
-  /* These two describe a pack. Its words are a pointer and a block for each field, and then the
-     fields' extents. */
+  /* These two describe a pack. Its bytes are an mt_field for each field, and then the fields'
+     extents. */
   int64_t fields;
   const char* layout;
   /* Links the sums of packs that are not finished. */
   struct mt_block* unfinished;
 } mt_block;
 
+typedef struct mt_field {
+  MT_WORD void* data;
+  MT_WORD mt_block* block;
+} mt_field;
+
 typedef struct mt_pool mt_pool;
 typedef struct mt_device mt_device;
 typedef struct mt_sequence mt_sequence;
 
 struct minitvm_context {
+  const mt_library* library;
   const mt_program* program;
   int threads;
   bool owns_workspace;
@@ -53,7 +60,13 @@ struct minitvm_context {
   /* A language model keeps its tokens' keys and values here. */
   mt_sequence* sequence;
 
-  libc_thread stack_thread;
+  const char* weights;
+  char* packed;
+  mt_buffer weights_file;
+  mt_buffer being_packed;
+  uint64_t seed;
+
+  mt_thread stack_thread;
   uintptr_t stack_limit;
 
   const minitvm_tensor* inputs;
@@ -61,31 +74,40 @@ struct minitvm_context {
   mt_buffer* offered;
   bool* output_is_ours;
   bool has_changed_state;
-  libc_opaque on_failure;
+  mt_exit on_failure;
   char error[MT_ERROR_ROOM];
 };
 
+static inline bool mt_has_device(const minitvm_context* context) {
+  return MT_HAS_GPUS && context->device;
+}
+
 /* What the code generator defines. */
-extern const mt_program mt_the_program;
+extern const mt_program mt_the_variants[];
+extern const int64_t mt_the_variant_count;
+extern const mt_weights mt_the_weights;
 extern const mt_device_code mt_the_device_code;
 __attribute__((visibility("default"))) extern const mt_state minitvm_state;
-__attribute__((visibility("hidden"))) extern const char mt_weights[];
 
 /* context.c */
 __attribute__((visibility("default"))) extern const mt_memory minitvm_memory;
 __attribute__((visibility("default"))) extern const mt_library minitvm_library;
+/* Gives the seed of the run that is under way. */
+uint64_t mt_seed(const minitvm_context* context);
 
-/* Exports a function under a name that saving the library gives its own prefix. */
-#define MT_PREFIX "minitvm_unnamed_model___________________________________________"
-_Static_assert(sizeof(MT_PREFIX) == MT_PREFIX_ROOM + 1, "the prefix fills its room");
-#define MT_EXPORT(name, function)                                          \
-  extern __typeof__(function) exported_##name __asm__(MT_PREFIX "_" #name) \
-      __attribute__((visibility("default"), alias(#function)))
+/* Offers a function as mt_exported_NAME. Linking exports it with the library's own prefix. */
+#define MT_EXPORT(name, function) \
+  extern __typeof__(function) mt_exported_##name __attribute__((alias(#function)))
 
 /* Runs tasks first to last - 1 of a loop nest. */
 typedef void (*mt_nest)(const int64_t* arguments, int64_t first, int64_t last, char* scratch);
 
 /* errors.c */
+/* Clears the last error, and returns 0 if the context is one of this library's. */
+int mt_begin_call(minitvm_context* context);
+/* This is for an exported function that fails outside an attempt. It returns 1. */
+__attribute__((format(printf, 2, 3))) int mt_refuse(minitvm_context* context, const char* format,
+                                                    ...);
 __attribute__((format(printf, 2, 3))) _Noreturn void mt_fail(minitvm_context* context,
                                                              const char* format, ...);
 _Noreturn void mt_fail_check(minitvm_context* context, const char* source, const char* message,
@@ -101,9 +123,21 @@ void mt_change_state(minitvm_context* context);
 void mt_write_back(minitvm_context* context, char* to, const char* from, int64_t bytes);
 void* mt_result(minitvm_context* context, int64_t index, const int64_t* shape);
 
+/* weights.c */
+void mt_open_weights(minitvm_context* context);
+void mt_close_weights(minitvm_context* context);
+void mt_use_weights(minitvm_context* context, const char* file, int64_t bytes);
+void mt_load_weights(minitvm_context* context, const char* path);
+/* Maps the file beside the library, if the weights are there and the context has none yet. */
+void mt_find_weights(minitvm_context* context);
+/* Finds the weights, and packs them if the context's variant needs that. */
+void mt_prepare_weights(minitvm_context* context);
+const char* mt_stored_weights(const minitvm_context* context);
+char* mt_packed_weights(const minitvm_context* context);
+
 /* memory.c */
-void* mt_aligned(int64_t bytes);
 void* mt_aligned_or_fail(minitvm_context* context, int64_t bytes);
+void* mt_for_caller_or_fail(minitvm_context* context, int64_t bytes);
 char* mt_grow(minitvm_context* context, mt_buffer* buffer, int64_t bytes);
 char* mt_workspace(minitvm_context* context, int64_t bytes);
 /* Allocates a block for a tensor, on the device if there is one. */
@@ -129,7 +163,7 @@ void mt_stop_pool(mt_pool* pool);
 /* A forked child has the pool but not its threads. */
 void mt_forget_lost_pool(minitvm_context* context);
 
-/* device.c. What it calls a char* is an address on the device. */
+/* gpu/device.c. What it calls a char* is an address on the device. */
 void mt_device_enter(minitvm_context* context);
 /* Waits for the device, and copies the outputs and any state that is not held. */
 void mt_device_deliver(minitvm_context* context);

@@ -93,7 +93,7 @@ void mt_initialize_state(minitvm_context* context, minitvm_tensor* inputs) {
       const int64_t fixed = bytes_of(port->type, port->rank, port->shape);
       if (fixed < 0)
         mt_fail(context, "input '%s' has no fixed shape, so it needs a tensor", port->name);
-      *input = (minitvm_tensor){mt_aligned_or_fail(context, fixed), port->type, port->rank, {0}};
+      *input = (minitvm_tensor){mt_for_caller_or_fail(context, fixed), port->type, port->rank, {0}};
       memcpy(input->shape, port->shape, port->rank * sizeof *port->shape);
     } else if (!has_type_and_shape(input, port, port->shape) || mt_bytes_of(input) < 0) {
       const shape_text wanted = describe(port->rank, port->shape, port->sizes);
@@ -104,7 +104,7 @@ void mt_initialize_state(minitvm_context* context, minitvm_tensor* inputs) {
     if (state->initial < 0) {
       memset(input->data, 0, bytes);
     } else {
-      memcpy(input->data, mt_weights + state->initial, bytes);
+      memcpy(input->data, context->weights + state->initial, bytes);
     }
   }
 }
@@ -117,7 +117,7 @@ void mt_change_state(minitvm_context* context) {
 void mt_write_back(minitvm_context* context, char* to, const char* from, int64_t bytes) {
   if (to == from || bytes == 0) return;
   mt_change_state(context);
-  if (context->device) {
+  if (mt_has_device(context)) {
     mt_device_copy(context, to, from, bytes);
   } else {
     memcpy(to, from, bytes);
@@ -159,7 +159,7 @@ static void check_callers_buffer(minitvm_context* context, int64_t index, const 
 static void* memory_for_output(minitvm_context* context, int64_t index, int64_t bytes) {
   mt_buffer* offered = context->offered ? &context->offered[index] : NULL;
   if (!offered || !offered->data || bytes > offered->bytes || bytes < offered->bytes / 2) {
-    return mt_aligned_or_fail(context, bytes);
+    return mt_for_caller_or_fail(context, bytes);
   }
   char* data = offered->data;
   offered->data = NULL;

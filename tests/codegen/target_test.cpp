@@ -24,7 +24,7 @@ TEST(Targets, ANameDecidesTheVectorsAndTheCachesOnEveryHost) {
                          Row{"aarch64", Architecture::AArch64, 16, 32, 64, 512}}) {
     SCOPED_TRACE(row.name);
     const Machine machine = machine_named(row.name);
-    EXPECT_EQ(machine.architecture, row.architecture);
+    EXPECT_EQ(machine.architecture(), row.architecture);
     EXPECT_EQ(machine.vector_bytes, row.vector_bytes);
     EXPECT_EQ(machine.vector_registers, row.vector_registers);
     EXPECT_EQ(machine.l1_bytes, row.l1_kilobytes << 10);

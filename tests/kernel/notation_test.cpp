@@ -29,8 +29,8 @@ lower::Lowered lowered(const Kernel& kernel, const NamedTensors& constants = {})
 }
 
 Context compiled(const Kernel& kernel, const NamedTensors& constants = {}) {
-  const auto image = build_image(lowered(kernel, constants), machine_of(Target()));
-  return {Library::in_memory(image.pieces()), 2};
+  const auto code = build_code(lowered(kernel, constants), machine_of(Target()));
+  return {Library::in_memory(code), 2};
 }
 
 Context compiled(std::string_view text, const NamedTensors& constants = {}) {

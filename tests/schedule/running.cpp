@@ -63,9 +63,8 @@ Tensor run(const Kernel& kernel, const ScheduleConfig& config, const Filler& fil
     return tensor;
   });
 
-  const auto image = codegen::backend().build(launcher(nests, buffers, sizes), {}, machine);
-  Context(Library::in_memory(image.pieces()), 3)
-      .run_in_place(map_each(memory, view_of).data(), nullptr);
+  const auto code = codegen::compile(launcher(nests, buffers, sizes), {}, machine);
+  Context(Library::in_memory(code), 3).run_in_place(map_each(memory, view_of).data(), nullptr);
 
   for (const Tensor& tensor : memory) {
     int spoiled = 0;

@@ -120,9 +120,9 @@ class LanguageModel:
     def reset(self) -> None:
         self._native.rewind(0)
 
-    def save(self, path: Path) -> None:
-        """Writes a standalone shared library and its C header. They do not hold the sequence."""
-        self.executable.save(path)
+    def save(self, path: Path, *, external_weights: bool = False) -> None:
+        """Writes a standalone library and its C header. They do not hold the sequence."""
+        self.executable.save(path, external_weights=external_weights)
 
     def __repr__(self) -> str:
         return f"<LanguageModel with {self.length} of {self.max_length} tokens>"

@@ -36,9 +36,12 @@ def compile(
     return _core.compile(in_precision(model, precision, native), native, state)
 
 
-def load_library(path: Path, threads: int | None = None) -> Executable:
-    """Opens a library that `Executable.save` or `minitvm compile` wrote."""
-    return _core.load_library(path, thread_count(threads))
+def load_library(path: Path, threads: int | None = None, *, variant: str = "") -> Executable:
+    """Opens a shared library that `Executable.save` or `minitvm compile` wrote.
+
+    A portable one runs the named `variant`, or by default the best for this processor.
+    """
+    return _core.load_library(path, thread_count(threads), variant)
 
 
 @takes(_core.BenchOptions, CompileOptions, _core.StateOptions)

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <string_view>
 
 #include "runtime/library.h"
+#include "support/base/system.h"
 
 namespace minitvm::codegen {
 
@@ -19,6 +21,9 @@ inline constexpr std::array<mt_feature, 19> kX86Features{{
     {"avx512bf16", 7, 4, 5, 0xe6},
 }};
 
+/// No code needs this extension. Asking for it keeps a variant from running on Intel's processors.
+inline constexpr mt_feature kOnlyOnAmd{"sse4a", 0x80000001, 2, 6, 0};
+
 /// Linux gives these in AT_HWCAP, which is 16, and in AT_HWCAP2, which is 26.
 inline constexpr std::array<mt_feature, 3> kArmFeatures{{
     {"dotprod", 16, 0, 20, 0},
@@ -30,5 +35,15 @@ inline constexpr std::array<mt_feature, 3> kArmFeatures{{
 /// instruction that needs it.
 inline constexpr std::array<std::string_view, 4> kFeaturesOnDemand{"avx512bf16", "dotprod", "i8mm",
                                                                    "bf16"};
+
+/// The extensions that the runtime can look for on a processor.
+inline std::span<const mt_feature> checkable_features(Architecture architecture) {
+  switch (architecture) {
+    case Architecture::X86_64: return kX86Features;
+    case Architecture::AArch64: return kArmFeatures;
+    case Architecture::Wasm32: break;
+  }
+  return {};
+}
 
 }  // namespace minitvm::codegen

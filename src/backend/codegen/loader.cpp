@@ -55,6 +55,30 @@ const Backend& backend() {
   return loaded;
 }
 
+ObjectCode compile(const host::Program& program, const Tensor& weights, const Machine& machine) {
+  if (machine.architecture() != Architecture::Wasm32) {
+    return backend().compile(std::array{Variant{machine.cpu, &machine, &program}}, weights);
+  }
+  // Relaxed SIMD changes no schedule, so the two variants of WebAssembly have one program.
+  Machine relaxed = machine;
+  relaxed.features.emplace_back("relaxed-simd");
+  return backend().compile(
+      std::array{Variant{"relaxed-simd", &relaxed, &program}, Variant{"simd", &machine, &program}},
+      weights);
+}
+
+std::string link_for_loading(const ObjectCode& code) {
+  expect_this_system(*code.system);
+  std::string file;
+  backend().link(code, {}, [&](std::string_view bytes) { file += bytes; });
+  return file;
+}
+
+void expect_this_system(const System& system) {
+  if (&system == kThisSystem) return;
+  fail("the model was compiled for another architecture or system; save it and run it there");
+}
+
 std::string compiler_identity(const Machine& machine) {
   static const std::string identity = digest(build_id(kOwnFile) + build_id(backend_file()));
   const bool is_cuda = machine.device && machine.device->api == Device::Api::Cuda;

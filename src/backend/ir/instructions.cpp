@@ -14,6 +14,15 @@ Expr element_of(const Expr& word, int64_t position, DataType dtype) {
   return is_float(dtype) ? reinterpret(convert(low, UInt16), dtype) : convert(low, dtype);
 }
 
+Instruction::Processor processor_of(Architecture architecture) {
+  switch (architecture) {
+    case Architecture::X86_64: return Instruction::Processor::X86;
+    case Architecture::AArch64: return Instruction::Processor::Arm;
+    case Architecture::Wasm32: break;
+  }
+  return Instruction::Processor::Wasm;
+}
+
 }  // namespace
 
 // The rates are from the results that the cpufp project publishes, and from LLVM's models of the
@@ -99,6 +108,20 @@ const std::vector<Instruction>& instruction_table() {
        .features = {"bf16"},
        .rate = 0.6,
        .rates_by_cpu = {{"neoverse-v1", 2}, {"cortex-a720", 2}}},
+      {.name = "i32x4.dot",
+       .operands = {{UInt8, Int8}, {Int8, Int8}, {UInt8, UInt8}, {Int8, UInt8}},
+       .sum = Int32,
+       .depth = 4,
+       .spare_registers = 4,
+       .processor = Wasm,
+       .rate = 1.3},
+      {.name = "i32x4.dot.i16",
+       .operands = {{Int16, Int16}},
+       .sum = Int32,
+       .depth = 2,
+       .spare_registers = 1,
+       .processor = Wasm,
+       .rate = 1.5},
       {.name = "mma.m16n8k16",
        .operands = {{Float16, Float16}, {BFloat16, BFloat16}},
        .sum = Float32,
@@ -127,9 +150,8 @@ double speedup_for(OperandTypes types, const Machine& machine) {
 
 bool Instruction::is_available_on(const Machine& machine) const {
   if (machine.device) return processor == Processor::Gpu && machine.device->has_tensor_cores();
-  const Processor own =
-      machine.architecture == Architecture::X86_64 ? Processor::X86 : Processor::Arm;
-  const auto has = [&](std::string_view feature) { return contains(machine.features, feature); };
+  const Processor own = processor_of(machine.architecture());
+  const auto has = [&](std::string_view feature) { return machine.has(feature); };
   return (processor == own || processor == Processor::AnyCpu) &&
          (features.empty() || std::ranges::any_of(features, has));
 }

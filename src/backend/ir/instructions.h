@@ -22,7 +22,7 @@ struct OperandTypes {
 };
 
 struct Instruction {
-  enum class Processor : uint8_t { AnyCpu, X86, Arm, Gpu };
+  enum class Processor : uint8_t { AnyCpu, X86, Arm, Wasm, Gpu };
 
   /// The part of the result that one instruction updates, and the threads that share it out. On a
   /// CPU each lane of a vector has an element of its own, and a vector may hold several tiles.

@@ -25,7 +25,10 @@ class Printer {
   std::string operator()(const Result& i) {
     return format("{} = result {} {}", show(i.slot), i.index, to_string(i.shape, namer_));
   }
-  std::string operator()(const Weights& i) { return show(i.slot) + " = weights"; }
+  std::string operator()(const Weights& i) {
+    return show(i.slot) + (i.is_packed ? " = packed weights" : " = weights");
+  }
+  std::string operator()(const ReadSeed& i) { return "read_seed " + show(Sent{{i.to}}); }
   std::string operator()(const Workspace& i) { return sized(i.slot, "workspace", i.bytes); }
   std::string operator()(const Allocate& i) {
     return sized(i.slot, i.zeroed ? "zeros" : "allocate", i.bytes);

@@ -47,8 +47,14 @@ struct Result {
   int64_t index;
   Dims shape;
 };
+/// The stored weights, or those that a portable library packs from them at its first run.
 struct Weights {
   Slot slot;
+  bool is_packed = false;
+};
+/// Writes the uint64 from which this run's random numbers are derived.
+struct ReadSeed {
+  Address to;
 };
 /// Memory that the context keeps from run to run.
 struct Workspace {
@@ -182,9 +188,10 @@ struct Instruction;
 using Code = std::vector<Instruction>;
 
 struct Instruction {
-  std::variant<Argument, Result, Weights, Workspace, Allocate, Retain, Release, MakeUnique, Lend,
-               ChangeState, WriteBack, Assign, Copy, ReadScalar, Launch, LaunchRoutine, Check,
-               MakePack, ReadPack, AddPacks, MakeNull, TestNull, Call, Branch, BranchOnNull, Loop>
+  std::variant<Argument, Result, Weights, ReadSeed, Workspace, Allocate, Retain, Release,
+               MakeUnique, Lend, ChangeState, WriteBack, Assign, Copy, ReadScalar, Launch,
+               LaunchRoutine, Check, MakePack, ReadPack, AddPacks, MakeNull, TestNull, Call, Branch,
+               BranchOnNull, Loop>
       kind;
   std::vector<Code> bodies;
 };
@@ -221,6 +228,7 @@ struct Program {
   std::vector<StateInput> state;
   std::vector<mt_resized_input> resized;
   std::optional<mt_decoder> decoder;
+  bool is_random = false;
   /// Where each tensor starts among the weights, in rising order. A device may cut them there.
   Ints weight_offsets;
 };

@@ -97,6 +97,7 @@ std::vector<host::Address> Frame::hand_over(const Values& values, Owned& owned,
 
 std::pair<Dim, host::Slot> Frame::finish() {
   emit(host::Weights{weights_slot_});
+  if (packed_slot_ != weights_slot_) emit(host::Weights{packed_slot_, true});
   return {arena_.finish(*code), arena_slot_};
 }
 

@@ -35,6 +35,7 @@ class Frame {
   host::Slot new_slot() { return static_cast<host::Slot>(slots_++); }
   host::Address address(ir::Value value);
   host::Address in_weights(int64_t offset) const { return {weights_slot_, offset}; }
+  host::Address in_packed_weights(int64_t offset) const { return {packed_slot_, offset}; }
   /// The value's elements if it is a constant, or else null.
   const Tensor* constant(ir::Value value) const;
   const Arena& arena() const { return arena_; }
@@ -80,6 +81,7 @@ class Frame {
   SymbolSet known_at_entry_;
   uint32_t slots_ = 0;
   host::Slot weights_slot_ = new_slot();
+  host::Slot packed_slot_ = weights_.packs_at_run_time() ? new_slot() : weights_slot_;
   host::Slot arena_slot_ = new_slot();
   Arena arena_;
   std::unordered_map<ir::Value, Place> places_;

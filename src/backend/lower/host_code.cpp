@@ -200,6 +200,10 @@ class HostCoder {
   }
 
   void routine(const Node& node) {
+    if (is_tagged(node, kSeed)) {
+      context_.program.is_random = true;
+      return frame_.emit(host::ReadSeed{allocate(node.results[0])});
+    }
     host::LaunchRoutine launch = launch_of_routine(function_, node);
     launch.arguments.addresses =
         map_each(node.operands, [&](Value x) { return frame_.address(x); });

@@ -31,7 +31,7 @@ void emit_launches(Frame& frame, const FusedKernel& fused, const ScheduledKernel
     if (buffer == kernel::any_overflow_flag()) return overflows.any();
     const size_t output = index_of(original.stages.back().outputs(), buffer);
     if (output < outputs.size()) return outputs[output];
-    if (prepared.contains(buffer)) return frame.in_weights(prepared[buffer]);
+    if (prepared.contains(buffer)) return frame.in_packed_weights(prepared[buffer]);
     return temporaries.contains(buffer) ? temporaries[buffer].address
                                         : frame.address(input(buffer));
   };

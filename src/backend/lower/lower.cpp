@@ -16,8 +16,8 @@ TensorInfo describe(const std::string& name, DataType dtype, const Dims& shape) 
 }
 
 Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSchedules& chosen,
-              const Donations& donations) {
-  Lowered lowered;
+              const Donations& donations, SharedConstants* shared) {
+  Lowered lowered{.weights = WeightPlan(shared)};
   host::Program& program = lowered.program;
   const ir::Signature& signature = module.entry().signature;
   for (size_t i = 0; i < module.inputs.size(); ++i) {

@@ -21,9 +21,10 @@ struct Lowered {
   std::deque<ScheduledKernel> kernels;
 };
 
-/// Turns a module with no weights, composites or tuples left into a program.
+/// Turns a module with no weights, composites or tuples left into a program. For a variant of a
+/// portable library, `shared` takes the constants.
 Lowered lower(const ir::Module& module, const Machine& machine, const ChosenSchedules& chosen = {},
-              const Donations& donations = {});
+              const Donations& donations = {}, SharedConstants* shared = nullptr);
 
 /// How a library describes one of its inputs or outputs.
 TensorInfo describe(const std::string& name, DataType dtype, const Dims& shape);

@@ -4,11 +4,13 @@
 
 #include "backend/lower/arena.h"
 #include "support/base/checked.h"
+#include "support/base/hash.h"
 
 namespace minitvm::lower {
 namespace {
 
-constexpr host::Slot kBlob{};
+constexpr host::Slot kBlob{0};
+constexpr host::Slot kShared{1};
 
 void add_input(host::Program& program, host::Slot slot) {
   const int64_t index = std::ssize(program.inputs);
@@ -26,7 +28,38 @@ Ints key_of(const std::vector<host::Address>& addresses) {
 
 }  // namespace
 
+int64_t SharedConstants::place(const Tensor& constant) {
+  const auto [known, is_unseen] =
+      seen_.try_emplace({constant.data(), constant.bytes()}, 0, constant);
+  if (!is_unseen) return known->second.first;
+  const auto [entry, is_new] =
+      offsets_by_digest_.try_emplace(digest(constant.data(), constant.bytes()), bytes_);
+  if (is_new) {
+    placed_.emplace_back(bytes_, constant);
+    bytes_ = checked_add(bytes_, round_up(constant.bytes(), kAlignment));
+  }
+  return known->second.first = entry->second;
+}
+
+Tensor SharedConstants::blob() const {
+  Tensor all(DataType::UInt8, {bytes_});
+  for (const auto& [offset, constant] : placed_) {
+    std::copy_n(static_cast<const char*>(constant.data()), constant.bytes(),
+                static_cast<char*>(all.data()) + offset);
+  }
+  return all;
+}
+
+WeightPlan::WeightPlan(SharedConstants* shared) : shared_(shared) {
+  if (packs_at_run_time()) {
+    program.functions[0].body = {{host::Weights{kBlob, true}}, {host::Weights{kShared}}};
+  } else {
+    add_input(program, kBlob);
+  }
+}
+
 int64_t WeightPlan::place(const Tensor& constant) {
+  if (packs_at_run_time()) return shared_->place(constant);
   const host::Address from = address(constant);
   const auto [entry, is_new] = offsets_.try_emplace({"", key_of({from})});
   if (is_new) {
@@ -51,15 +84,10 @@ int64_t WeightPlan::place(const kernel::Nest& nest, const std::vector<Source>& s
   return entry->second;
 }
 
-host::Program WeightPlan::empty_program() {
-  host::Program program{.functions = {{"weights"}}, .sites = {{"pack"}}};
-  add_input(program, kBlob);
-  return program;
-}
-
 host::Address WeightPlan::address(const Source& source) {
   if (const auto* offset = std::get_if<int64_t>(&source)) return {kBlob, *offset};
   const auto& tensor = std::get<Tensor>(source);
+  if (packs_at_run_time()) return {kShared, shared_->place(tensor)};
   const auto [entry, is_new] = slots_.try_emplace({tensor.data(), tensor.bytes()},
                                                   static_cast<host::Slot>(slots_.size() + 1));
   if (is_new) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "compile/library/library_file.h"
+#include "compile/library/cache_entry.h"
 #include "support/base/error.h"
 #include "support/base/hash.h"
 #include "support/io/file.h"
@@ -38,10 +38,17 @@ void trim(const fs::path& folder) {
   }
 }
 
+/// The entry is opened once, so that its code and weights come from the same file.
+std::shared_ptr<const Library> open_entry(const fs::path& entry, const System& system) {
+  auto library = std::make_shared<Library>(entry);
+  library->adopt(read_cache_entry(library->path(), system));
+  return library;
+}
+
 /// Returns null if the entry is missing or damaged, or cannot be loaded from where it lies.
-std::shared_ptr<const Library> fetch(const fs::path& entry) {
+std::shared_ptr<const Library> fetch(const fs::path& entry, const System& system) {
   try {
-    auto library = Library::open(entry, Library::Seal::Required);
+    auto library = open_entry(entry, system);
     std::error_code ignored;
     fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
     return library;
@@ -51,15 +58,14 @@ std::shared_ptr<const Library> fetch(const fs::path& entry) {
 }
 
 /// Returns null if the folder cannot be written, is full, or forbids running code.
-std::shared_ptr<const Library> store(const fs::path& entry, const codegen::LibraryImage& image) {
+std::shared_ptr<const Library> store(const fs::path& entry, const codegen::ObjectCode& code) {
   try {
     std::error_code ignored;
     fs::create_directories(entry.parent_path(), ignored);
     io::PendingFile file(entry);
-    for (const std::string_view piece : image.pieces()) file.append(piece);
-    file.append(seal_for(io::MappedFile(file.path()).text()));
+    write_cache_entry(code, file);
     // It is opened before it is published, so that nothing another process does can come between.
-    auto library = Library::open(file.path());
+    auto library = open_entry(file.path(), *code.system);
     file.commit();
     trim(entry.parent_path());
     return library;
@@ -79,15 +85,15 @@ std::optional<fs::path> cache_root() {
   return std::nullopt;
 }
 
-std::shared_ptr<const Library> cached_library(std::string_view key,
-                                              const std::function<codegen::LibraryImage()>& build) {
+std::shared_ptr<const Library> cached_library(std::string_view key, const System& system,
+                                              const std::function<codegen::ObjectCode()>& build) {
   const std::optional<fs::path> root = cache_root();
-  if (!root) return Library::in_memory(build().pieces());
+  if (!root) return Library::in_memory(build());
   const fs::path entry = *root / "libraries" / (digest(key) + ".so");
-  if (auto library = fetch(entry)) return library;
-  const codegen::LibraryImage image = build();
-  if (auto library = store(entry, image)) return library;
-  return Library::in_memory(image.pieces());
+  if (auto library = fetch(entry, system)) return library;
+  codegen::ObjectCode code = build();
+  if (auto library = store(entry, code)) return library;
+  return Library::in_memory(std::move(code));
 }
 
 }  // namespace minitvm

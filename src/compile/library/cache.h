@@ -15,10 +15,10 @@ namespace minitvm {
 /// exist.
 std::optional<std::filesystem::path> cache_root();
 
-/// Returns the library that is stored for `key`. If there is none, or it is damaged, `build` makes
-/// one. Entries appear whole, so processes can share the cache without locks. A library that the
-/// cache cannot take, for whatever reason, stays in memory.
-std::shared_ptr<const Library> cached_library(std::string_view key,
-                                              const std::function<codegen::LibraryImage()>& build);
+/// Returns the library for this system that is stored for `key`. If there is none, or it is
+/// damaged, `build` makes one. Entries appear whole, so processes can share the cache without
+/// locks. A library that the cache cannot take, for whatever reason, stays in memory.
+std::shared_ptr<const Library> cached_library(std::string_view key, const System& system,
+                                              const std::function<codegen::ObjectCode()>& build);
 
 }  // namespace minitvm

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <functional>
 
-#include "compile/library/header.h"
-#include "compile/library/library_file.h"
+#include "compile/library/save.h"
+#include "graph/ir/markers.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
 #include "support/base/fork_safe_mutex.h"
+#include "support/base/tensor.h"
 
 namespace minitvm {
 
@@ -53,7 +54,17 @@ std::vector<Tensor> CompiledModel::in_order(const NamedTensors& inputs) const {
 }
 
 std::vector<Tensor> CompiledModel::run(const NamedTensors& inputs) const {
-  return run_positional(in_order(inputs));
+  const auto seed =
+      library_->traits().is_random ? inputs.find(std::string(ir::kSeedWeight)) : inputs.end();
+  if (seed == inputs.end()) return run_positional(in_order(inputs));
+  if (seed->second.dtype() != DataType::UInt64 || seed->second.size() != 1) {
+    fail("input '{}' is {}, and the model takes one uint64", seed->first, type_text(seed->second));
+  }
+  NamedTensors rest = inputs;
+  rest.erase(seed->first);
+  Lease context(*this);
+  context->seed(seed->second.values<uint64_t>()[0]);
+  return context->run(in_order(rest));
 }
 
 std::vector<Tensor> CompiledModel::run_positional(const std::vector<Tensor>& inputs) const {
@@ -67,7 +78,7 @@ std::vector<KernelProfile> CompiledModel::profile(const NamedTensors& inputs) co
 
 std::vector<KernelProfile> profile_of(const Library& library,
                                       const std::function<void(mt_site_profile*)>& run) {
-  const mt_program& program = *library.api().program;
+  const mt_program& program = library.program();
   std::vector<mt_site_profile> costs(program.site_count);
   run(costs.data());
   return map_each(sequence(0, costs.size()), [&](int64_t i) {
@@ -82,14 +93,8 @@ std::vector<KernelProfile> profile_of(const Library& library,
   });
 }
 
-void CompiledModel::save(const std::filesystem::path& path) const {
-  const std::string prefix = c_prefix(path);
-  io::PendingFile library(path);
-  io::PendingFile header(header_path_for(path));
-  library.append(with_symbol_prefix(library_->contents().text(), prefix));
-  header.append(c_header(prefix, interface()));
-  library.commit();
-  header.commit();
+void CompiledModel::save(const std::filesystem::path& path, const SaveOptions& options) const {
+  save_library(*library_, interface(), path, options);
 }
 
 ModelInterface interface_of(const Library& library) {
@@ -107,10 +112,10 @@ const CompiledModel& compiled_model_of(const Executable& executable) {
   return *model;
 }
 
-Executable load_library(const std::filesystem::path& path, int threads) {
+Executable load_library(const std::filesystem::path& path, int threads,
+                        const std::string& variant) {
   expect_thread_count(threads);
-  const auto library = Library::open(path);
-  if (!library->is_loaded()) fail("cannot load {}: it is for another architecture", path.string());
+  const auto library = Library::open(path, variant);
   return handle_to<Executable>(
       std::make_shared<CompiledModel>(library, interface_of(*library), threads));
 }

@@ -13,7 +13,7 @@ namespace minitvm {
 /// from a pool. It never compiles anything.
 class CompiledModel final : public ExecutableState {
  public:
-  /// The interface is given because a library for another architecture cannot be asked for it.
+  /// The interface is given because a library for another system cannot be asked for it.
   CompiledModel(std::shared_ptr<const Library> library, ModelInterface interface, int threads);
 
   const Library& library() const { return *library_; }
@@ -25,7 +25,8 @@ class CompiledModel final : public ExecutableState {
   std::vector<Tensor> run(const NamedTensors& inputs) const override;
   std::vector<Tensor> run_positional(const std::vector<Tensor>& inputs) const override;
   std::vector<KernelProfile> profile(const NamedTensors& inputs) const override;
-  void save(const std::filesystem::path& path) const override;
+  void save(const std::filesystem::path& path, const SaveOptions& options) const override;
+  const Library* only_library() const override { return library_.get(); }
 
  private:
   class Lease;

@@ -59,6 +59,8 @@ std::vector<KernelProfile> Executable::profile(const NamedTensors& inputs) const
   return state_->profile(inputs);
 }
 
-void Executable::save(const std::filesystem::path& path) const { state_->save(path); }
+void Executable::save(const std::filesystem::path& path, const SaveOptions& options) const {
+  state_->save(path, options);
+}
 
 }  // namespace minitvm

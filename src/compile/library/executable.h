@@ -9,6 +9,8 @@
 
 namespace minitvm {
 
+class Library;
+
 /// What callers pass to a model, and what they get back.
 struct ModelInterface {
   std::vector<TensorInfo> inputs;
@@ -33,7 +35,9 @@ struct Executable::State {
   /// Takes exactly one tensor for each input of the interface.
   virtual std::vector<Tensor> run_positional(const std::vector<Tensor>& inputs) const = 0;
   virtual std::vector<KernelProfile> profile(const NamedTensors& inputs) const = 0;
-  virtual void save(const std::filesystem::path& path) const = 0;
+  virtual void save(const std::filesystem::path& path, const SaveOptions& options) const = 0;
+  /// The library that `save` writes, or null if there is none until the inputs are known.
+  virtual const Library* only_library() const = 0;
   /// The options that wait for a first run. The interface does not show the sizes that they fix.
   virtual CompileOptions deferred_options() const { return {}; }
 

@@ -7,13 +7,9 @@
 #include "runtime/embedded.h"
 #include "runtime/library.h"
 #include "support/base/containers.h"
-#include "support/io/file.h"
 
 namespace minitvm {
 namespace {
-
-/// This tells a header that may be replaced from a user's own file, so it must never change.
-constexpr std::string_view kFirstLine = "/* A model compiled by MiniTVM.";
 
 constexpr std::string_view kTemplate = R"({5}
 
@@ -38,7 +34,7 @@ minitvm_context* {0}_create(int threads, void* workspace, size_t workspace_bytes
 void {0}_destroy(minitvm_context* context);
 
 /* Returns 0 on success. An output whose data is NULL is described and allocated here, and the
-   caller frees its data with free(). Any other must have the right type and shape, and is
+   caller frees its data with {6}(). Any other must have the right type and shape, and is
    written in place. */
 int {0}_run(minitvm_context* context, const minitvm_tensor* inputs, minitvm_tensor* outputs);
 
@@ -55,7 +51,7 @@ const char* {0}_error(const minitvm_context* context);
 constexpr std::string_view kStateTemplate = R"(
 /* A run changes the inputs that are marked as state where they lie, so each needs memory of its
    own. This gives them their first values, and returns 0 on success. One whose data is NULL is
-   described and allocated here, and the caller frees its data with free(), after a failure too.
+   described and allocated here, and the caller frees its data with {3}(), after a failure too.
    One whose shape is not fixed must be given. A run that fails leaves the state as it was, unless
    its error says that it must be reset, which this does. */
 int {0}_initialize(minitvm_context* context, minitvm_tensor* inputs);
@@ -90,6 +86,43 @@ int64_t {0}_length(const minitvm_context* context);
 /* Forgets all but the first `length` tokens, and returns 0 on success. */
 int {0}_rewind(minitvm_context* context, int64_t length);
 )";
+
+constexpr std::string_view kVariantsTemplate = R"(
+/* The library has these variants, and a context takes the first that the processor can run:
+     {1}
+   Their results differ in the last bits. Pinning one gives the same bits on every machine, and
+   returns 0 unless the processor cannot run it. A variant's first run in a process takes longer, as
+   it rearranges the weights. */
+int {0}_pin(minitvm_context* context, const char* variant);
+const char* {0}_variant(const minitvm_context* context);
+)";
+
+constexpr std::string_view kSeedTemplate = R"(
+/* The model draws random numbers, which differ from run to run and from context to context. Equal
+   seeds make the runs that follow repeat exactly. */
+void {0}_seed(minitvm_context* context, uint64_t seed);
+)";
+
+constexpr std::string_view kWeightsTemplate = R"(
+/* The weights are in the file {1}.
+   A context maps it when it first needs it, from the folder of the library or program that holds
+   this code. Instead you can name the file, in UTF-8, or give its contents. Those must stay unchanged
+   until the context is destroyed, and be aligned to 8 bytes, or for speed to 64. Weights that do
+   not belong to this code are refused. These return 0 on success. */
+int {0}_load_weights(minitvm_context* context, const char* path);
+int {0}_use_weights(minitvm_context* context, const void* contents, size_t bytes);
+)";
+
+constexpr std::string_view kFreeTemplate = R"(
+/* A program may have another heap than the DLL, so the DLL must free what it has allocated. */
+void {0}_free(void* data);
+)";
+
+/// Functions that only some libraries have.
+struct Extension {
+  std::vector<std::string> functions;
+  std::string declarations;
+};
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
@@ -132,6 +165,35 @@ std::string listed(const std::vector<TensorInfo>& infos, const ModelInterface& i
   return lines;
 }
 
+std::string name_of_free(const CInterface& c) {
+  return c.system->format == ObjectFormat::Elf ? "free" : c.prefix + "_free";
+}
+
+std::vector<Extension> extensions_of(const CInterface& c) {
+  const auto& [inputs, outputs, state, resized, decoder] = c.model;
+  std::vector<Extension> all;
+  const auto add = [&](std::vector<std::string> functions, std::string_view text,
+                       const auto&... details) {
+    all.push_back({std::move(functions), fmt::format(fmt::runtime(text), c.prefix, details...)});
+  };
+  if (decoder) {
+    add({"feed", "generate", "length", "rewind"}, kLanguageModelTemplate, decoder->vocabulary,
+        decoder->max_length, contents_of(mt_text_files, "sampler.h"));
+  } else if (!state.empty()) {
+    add({}, kStateTemplate, state.size(), inputs.size(), name_of_free(c));
+  }
+  const bool is_wasm = c.system->format == ObjectFormat::Wasm;
+  if (c.traits.variants.size() > 1 && !is_wasm) {
+    add({"pin", "variant"}, kVariantsTemplate, join(c.traits.variants));
+  }
+  if (c.traits.is_random) add({"seed"}, kSeedTemplate);
+  if (!c.weights_file.empty() || is_wasm) {
+    add({"load_weights", "use_weights"}, kWeightsTemplate, as_comment(c.weights_file));
+  }
+  if (c.system->format != ObjectFormat::Elf) add({"free"}, kFreeTemplate);
+  return all;
+}
+
 }  // namespace
 
 std::string c_prefix(const std::filesystem::path& library) {
@@ -143,27 +205,32 @@ std::string c_prefix(const std::filesystem::path& library) {
   std::ranges::replace_if(prefix, [](char c) { return !is_letter(c) && !is_digit(c); }, '_');
   if (prefix.empty() || !is_letter(prefix[0]) || contains(kTaken, prefix))
     prefix = "model_" + prefix;
-  return prefix.substr(0, MT_PREFIX_ROOM);
+  constexpr size_t kLongest = 64;
+  return prefix.substr(0, kLongest);
 }
 
-std::filesystem::path header_path_for(const std::filesystem::path& library) {
-  auto header = std::filesystem::path(library).replace_extension(".h");
-  if (header == library) io::cannot_write(library, "that is the name of the library's header");
-  io::expect_replaceable(header, "the library's header",
-                         [](std::string_view text) { return text.starts_with(kFirstLine); });
-  return header;
+std::vector<std::string> exported_functions(const CInterface& library) {
+  std::vector<std::string> all{"info", "create", "destroy", "run", "error", "initialize", "hold"};
+  for (const Extension& extension : extensions_of(library)) append(all, extension.functions);
+  return all;
 }
 
-std::string c_header(const std::string& prefix, const ModelInterface& interface) {
-  const auto text_of = [](const mt_file& file) { return std::string_view(file.data, file.size); };
-  const auto& [inputs, outputs, state, resized, decoder] = interface;
-  const std::string more =
-      decoder         ? fmt::format(kLanguageModelTemplate, prefix, decoder->vocabulary,
-                                    decoder->max_length, text_of(mt_sampler_header))
-      : state.empty() ? ""
-                      : fmt::format(kStateTemplate, prefix, state.size(), inputs.size());
-  return fmt::format(kTemplate, prefix, listed(inputs, interface), listed(outputs),
-                     text_of(mt_interface_header), more, kFirstLine);
+std::string c_header(const CInterface& library) {
+  const auto more = map_each(extensions_of(library), std::mem_fn(&Extension::declarations));
+  return fmt::format(kTemplate, library.prefix, listed(library.model.inputs, library.model),
+                     listed(library.model.outputs), contents_of(mt_text_files, "interface.h"),
+                     join(more, ""), kLibraryMark, name_of_free(library));
+}
+
+std::string c_aliases(const CInterface& library, const std::string& prefix) {
+  if (prefix == library.prefix) return {};
+  std::string text = "\n/* The library was compiled under another name, and then copied. */\n";
+  for (const std::string& name :
+       joined(exported_functions(library),
+              {"STATE_COUNT", "INPUT_COUNT", "VOCABULARY_SIZE", "MAX_LENGTH"})) {
+    text += fmt::format("#define {0}_{2} {1}_{2}\n", prefix, library.prefix, name);
+  }
+  return text;
 }
 
 }  // namespace minitvm

@@ -1,24 +1,42 @@
 #pragma once
 
-#include <minitvm/graph.h>
-
 #include <filesystem>
 #include <string>
 #include <vector>
+
+#include "backend/codegen/codegen.h"
 #include "compile/library/executable.h"
 
 namespace minitvm {
+
+/// A header or a loader starts with this, which tells it from a user's own file. It must never
+/// change.
+inline constexpr std::string_view kLibraryMark = "/* A model compiled by MiniTVM.";
+
+inline bool is_written_for_a_library(std::string_view text) {
+  return text.starts_with(kLibraryMark);
+}
 
 /// Returns the prefix of the functions that a library at this path exports: the file's name as a C
 /// identifier.
 std::string c_prefix(const std::filesystem::path& library);
 
-/// Returns the path for the header of a library at this path. Throws Error if that would replace a
-/// file that is not such a header.
-std::filesystem::path header_path_for(const std::filesystem::path& library);
+/// All that decides which functions a library has.
+struct CInterface {
+  std::string prefix;
+  ModelInterface model;
+  codegen::Traits traits;
+  const System* system;
+  /// This is empty if the weights are in the library.
+  std::string weights_file;
+};
 
-/// Returns the text of a library's C header. `state` has the positions of the inputs that a run
-/// updates in place.
-std::string c_header(const std::string& prefix, const ModelInterface& interface);
+/// Gives the functions' names without their prefix.
+std::vector<std::string> exported_functions(const CInterface& library);
+
+std::string c_header(const CInterface& library);
+
+/// Gives macros by which all the header's names have another prefix too.
+std::string c_aliases(const CInterface& library, const std::string& prefix);
 
 }  // namespace minitvm

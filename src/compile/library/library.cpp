@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "compile/library/library_file.h"
+#include "runtime/weights_file.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
 #include "support/base/tensor.h"
@@ -38,23 +39,67 @@ std::string unique_path_for(int descriptor) {
 
 }  // namespace
 
-std::shared_ptr<const Library> Library::open(const std::filesystem::path& path, Seal seal) {
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) io::cannot_read(path, std::strerror(errno));
-  auto library = std::make_shared<Library>(descriptor);
+Library::Library(const std::filesystem::path& path)
+    : descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (descriptor_ < 0) io::cannot_read(path, std::strerror(errno));
+}
+
+std::shared_ptr<const Library> Library::open(const std::filesystem::path& path,
+                                             const std::string& variant) {
+  auto library = std::make_shared<Library>(path);
   if (!is_regular_file(path)) io::cannot_read(path, "it is not a file");
+  library->variant_ = variant;
   io::reading(path, [&] {
     const io::MappedFile file = library->contents();
-    if (!check_seal(file.text()) && seal == Seal::Required) fail("the library has no checksum");
-    if (check_library(file.text())) library->load();
+    check_seal(file.text());
+    check_library(file.text());
+    library->load();
+    library->finish_opening(path.parent_path());
   });
   return library;
 }
 
-std::shared_ptr<const Library> Library::in_memory(const std::vector<std::string_view>& pieces) {
-  io::MemoryFile file;
-  for (const std::string_view piece : pieces) file.append(piece);
-  return open(file.path());
+std::shared_ptr<const Library> Library::in_memory(codegen::ObjectCode code) {
+  const io::MemoryFile file(code.system == kThisSystem ? codegen::link_for_loading(code) : "");
+  auto library = std::make_shared<Library>(file.path());
+  library->adopt(std::move(code));
+  return library;
+}
+
+std::shared_ptr<const Library> Library::in_memory(std::string_view file) {
+  return open(io::MemoryFile(file).path());
+}
+
+void Library::adopt(codegen::ObjectCode code) {
+  if (code.system == kThisSystem) load();
+  traits_ = code.traits;
+  weights_ = code.weight_bytes().data();
+  code_ = std::move(code);
+}
+
+/// Reads a saved library's traits from its tables, and lets it check its weights and the variant.
+void Library::finish_opening(const std::filesystem::path& folder) {
+  const bool is_first_version = api_->format_version == 1;
+  const std::span variants(api_->program, is_first_version ? 1 : *api_->variant_count);
+  const mt_program& least = variants.back();
+  traits_ = {map_each(variants, [](const mt_program& each) { return std::string(each.info.cpu); }),
+             map_each(std::span(least.features, least.feature_count),
+                      [](const mt_feature& each) { return std::string(each.name); }),
+             language_model_ != nullptr, !is_first_version && least.is_random != 0};
+  if (!variant_.empty() && !contains(traits_.variants, variant_)) {
+    fail("it has no variant '{}'; it has {}", variant_, join(traits_.variants));
+  }
+  if (variants.size() == 1) variant_.clear();
+  const Handle context = new_context(1);
+  if (is_first_version || api_->weights->file == nullptr) return;
+
+  weights_file_name_ = api_->weights->file;
+  const std::filesystem::path path = folder / weights_file_name_;
+  const std::string_view contents = weights_file_.emplace(path).text();
+  if (api_->use_weights(context.get(), contents.data(), contents.size()) != 0) {
+    fail("{}: {}", path.string(), api_->error(context.get()));
+  }
+  weights_ = contents.data() + MT_WEIGHTS_HEAD_BYTES;
 }
 
 Library::~Library() {
@@ -62,12 +107,25 @@ Library::~Library() {
   close(descriptor_);
 }
 
-io::MappedFile Library::contents() const { return io::MappedFile(unique_path_for(descriptor_)); }
+std::filesystem::path Library::path() const { return unique_path_for(descriptor_); }
 
 const mt_library& Library::api() const {
-  if (!is_loaded())
-    fail("the model was compiled for another architecture; save it and run it there");
+  codegen::expect_this_system(system());
   return *api_;
+}
+
+Library::Handle Library::new_context(int threads) const {
+  Handle context(api().create(threads, nullptr, 0), api().destroy);
+  if (context == nullptr) fail("out of memory");
+  if (weights_ != nullptr) api_->trust_weights(context.get(), weights_);
+  if (!variant_.empty() && api_->pin(context.get(), variant_.c_str()) != 0) {
+    throw Error(api_->error(context.get()));
+  }
+  return context;
+}
+
+const mt_program& Library::program() const {
+  return traits_.variants.size() == 1 ? *api().program : *api().program_of(new_context(1).get());
 }
 
 std::vector<TensorInfo> Library::inputs() const {
@@ -79,12 +137,12 @@ std::vector<TensorInfo> Library::outputs() const {
 }
 
 void Library::load() {
-  handle_ = dlopen(unique_path_for(descriptor_).c_str(), RTLD_NOW | RTLD_LOCAL);
+  handle_ = dlopen(path().c_str(), RTLD_NOW | RTLD_LOCAL);
   const void* found = handle_ != nullptr ? dlsym(handle_, "minitvm_library") : nullptr;
   if (found == nullptr) throw Error(dlerror());
   const auto* api = static_cast<const mt_library*>(found);
-  if (api->format_version != MT_FORMAT_VERSION) {
-    fail("the library has format version {}, and this MiniTVM reads version {}",
+  if (api->format_version < 1 || api->format_version > MT_FORMAT_VERSION) {
+    fail("the library has format version {}, and this MiniTVM reads up to version {}",
          api->format_version, static_cast<int>(MT_FORMAT_VERSION));
   }
   api_ = api;
@@ -120,16 +178,22 @@ struct Context::SpareBuffer {
 };
 
 Context::Context(std::shared_ptr<const Library> library, int threads)
-    : library_(std::move(library)),
-      context_(library_->api().create(threads, nullptr, 0), library_->api().destroy) {
-  if (context_ == nullptr) fail("out of memory");
+    : library_(std::move(library)), context_(library_->new_context(threads)) {
   spares_.resize(library_->api().program->info.output_count);
+}
+
+void Context::seed(uint64_t value) { library_->api().seed(get(), value); }
+
+/// A model that this process compiled draws from the seed 0, as the reference evaluator does.
+void Context::prepare_run(mt_site_profile* profile) {
+  library_->api().profile(get(), profile);
+  if (library_->traits().is_random && library_->object_code()) seed(0);
 }
 
 void Context::run_in_place(const minitvm_tensor* inputs, minitvm_tensor* outputs,
                            mt_site_profile* profile) {
   const mt_library& api = library_->api();
-  api.profile(context_.get(), profile);
+  prepare_run(profile);
   if (api.run(context_.get(), inputs, outputs) != 0) throw Error(api.error(context_.get()));
 }
 
@@ -165,7 +229,7 @@ std::vector<Tensor> Context::run_on(const std::vector<Tensor>& inputs, mt_site_p
     offered[i] = {static_cast<char*>(data), static_cast<int64_t>(malloc_usable_size(data))};
   }
   if (!offered.empty()) library_->memory()->offer(context_.get(), offered.data());
-  api.profile(context_.get(), profile);
+  prepare_run(profile);
   const int status = api.run(context_.get(), given.data(), made.data());
   if (!offered.empty()) library_->memory()->offer(context_.get(), nullptr);
   for (const mt_buffer& unused : offered) std::free(unused.data);

@@ -5,36 +5,55 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "backend/codegen/codegen.h"
 #include "runtime/library.h"
 #include "support/io/file.h"
 
 namespace minitvm {
 
-/// A compiled library's file, kept open, and loaded into this process if it is for this
-/// architecture. Renaming, replacing or deleting the file does not affect it.
+/// A compiled library's file, kept open, and loaded into this process if it is for this system.
+/// Renaming, replacing or deleting the file does not affect it.
 class Library {
  public:
-  enum class Seal : uint8_t { Optional, Required };
-
-  /// Throws Error, naming the path and the cause, unless the file is a sound library.
+  /// Loads a library that was saved, with any file of weights beside it. Its contexts run the named
+  /// variant, or else the best. Throws Error, naming the path and the cause, unless it is sound.
   static std::shared_ptr<const Library> open(const std::filesystem::path& path,
-                                             Seal seal = Seal::Optional);
-  /// Opens the library whose file consists of these pieces, one after another. It touches no disk.
-  static std::shared_ptr<const Library> in_memory(const std::vector<std::string_view>& pieces);
+                                             const std::string& variant = "");
+  /// These touch no disk. The second takes a shared object that needs no weights.
+  static std::shared_ptr<const Library> in_memory(codegen::ObjectCode code);
+  static std::shared_ptr<const Library> in_memory(std::string_view file);
 
-  explicit Library(int descriptor) : descriptor_(descriptor) {}
+  /// Only opens the file.
+  explicit Library(const std::filesystem::path& path);
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
   ~Library();
 
-  io::MappedFile contents() const;
+  /// Takes the code that the file was linked from for loading, and loads it if this system can.
+  void adopt(codegen::ObjectCode code);
+
+  /// Gives a path to the open file.
+  std::filesystem::path path() const;
+  io::MappedFile contents() const { return io::MappedFile(path()); }
+  /// A library that was saved has none.
+  const std::optional<codegen::ObjectCode>& object_code() const { return code_; }
+  const System& system() const { return code_ ? *code_->system : *kThisSystem; }
+  const codegen::Traits& traits() const { return traits_; }
+  /// The name is empty unless the library was saved with its weights in another file.
+  const std::string& weights_file_name() const { return weights_file_name_; }
+  const io::MappedFile& weights_file() const { return weights_file_.value(); }
 
   bool is_loaded() const { return api_ != nullptr; }
-  /// Throws Error unless it is loaded.
+  /// These throw Error unless it is loaded.
   const mt_library& api() const;
+  using Handle = std::unique_ptr<minitvm_context, void (*)(minitvm_context*)>;
+  Handle new_context(int threads) const;
+  /// The variant that its contexts run.
+  const mt_program& program() const;
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
   /// The inputs that a run updates in place.
@@ -47,8 +66,16 @@ class Library {
 
  private:
   void load();
+  void finish_opening(const std::filesystem::path& folder);
 
   int descriptor_;
+  std::optional<codegen::ObjectCode> code_;
+  codegen::Traits traits_;
+  std::string variant_;
+  std::string weights_file_name_;
+  std::optional<io::MappedFile> weights_file_;
+  /// This is null if the library has its weights inside.
+  const char* weights_ = nullptr;
   void* handle_ = nullptr;
   const mt_library* api_ = nullptr;
   std::span<const mt_state_input> state_;
@@ -78,6 +105,9 @@ class Context {
   /// of date. Releasing it copies it back.
   void hold_state(bool is_held);
 
+  /// Sets the seed from which the next run's random numbers are derived.
+  void seed(uint64_t value);
+
   /// These are for calling the library's other functions.
   minitvm_context* get() const { return context_.get(); }
   void throw_any_error() const;
@@ -85,10 +115,12 @@ class Context {
  private:
   struct SpareBuffer;
 
+  void prepare_run(mt_site_profile* profile);
+
   std::shared_ptr<const Library> library_;
   /// There is one for each output, which is null until that output has been large.
   std::vector<std::shared_ptr<SpareBuffer>> spares_;
-  std::unique_ptr<minitvm_context, void (*)(minitvm_context*)> context_;
+  Library::Handle context_;
   bool holds_state_ = false;
 };
 

@@ -8,6 +8,7 @@
 #include "compile/library/cache.h"
 #include "compile/pipeline/options.h"
 #include "compile/pipeline/pipeline.h"
+#include "compile/pipeline/portable.h"
 #include "graph/model/graph.h"
 #include "graph/model/open_model.h"
 #include "graph/text/text.h"
@@ -26,7 +27,7 @@ namespace minitvm {
 namespace {
 
 std::string describe(const Machine& machine) {
-  return fmt::format("{} {} {} {} {} {} {}", static_cast<int>(machine.architecture), machine.cpu,
+  return fmt::format("{} {} {} {} {} {} {}", static_cast<int>(machine.architecture()), machine.cpu,
                      join(machine.features), machine.vector_bytes, machine.vector_registers,
                      machine.l1_bytes, machine.l2_bytes);
 }
@@ -146,13 +147,13 @@ lower::ChosenSchedules Compilation::chosen() const {
   return chosen;
 }
 
-lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
-  const StandardFloatMode mode;
-  const ir::Module& module = optimized();
+lower::Lowered Compilation::lower(const ir::Module& module, const Machine& machine,
+                                  const lower::ChosenSchedules& chosen,
+                                  lower::SharedConstants* shared) const {
   report_progress("scheduling kernels", 0);
   lower::ChosenSchedules allowed = chosen;
   allowed.winograd = options_.winograd;
-  lower::Lowered lowered = lower::lower(module, machine_of(options_.target), allowed, donations_);
+  lower::Lowered lowered = lower::lower(module, machine, allowed, donations_, shared);
   lowered.program.resized = resized_;
   lowered.program.decoder = decoder_;
   for (const auto& [key, config] : chosen.demanded) {
@@ -164,6 +165,21 @@ lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
   return lowered;
 }
 
+lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
+  const StandardFloatMode mode;
+  return lower(optimized(), machine_of(options_.target), chosen, nullptr);
+}
+
+/// Schedules are chosen for one machine, so only the variant that it runs gets them.
+codegen::ObjectCode Compilation::build_portable(const lower::ChosenSchedules& chosen) const {
+  return build_variants(module_of(bound_), options_.target,
+                        [&](const ir::Module& module, const Machine& machine, bool is_own,
+                            lower::SharedConstants& shared) {
+                          return lower(module, machine, is_own ? chosen : lower::ChosenSchedules(),
+                                       &shared);
+                        });
+}
+
 std::shared_ptr<CompiledModel> Compilation::build() {
   const StandardFloatMode mode;
   const lower::ChosenSchedules chosen = this->chosen();
@@ -171,12 +187,16 @@ std::shared_ptr<CompiledModel> Compilation::build() {
   // Which kernels the model has is not known until it is lowered, so all the recorded schedules go
   // into the key.
   const std::string key =
-      join({codegen::compiler_identity(machine), describe(machine), describe(chosen.demanded),
-            describe(chosen.recorded), describe(options_), describe(donations_),
-            digest_of(resized_.data(), resized_.size()), decoder_ ? digest_of(&*decoder_, 1) : "",
+      join({codegen::compiler_identity(machine), describe(machine), options_.target.name(),
+            describe(chosen.demanded), describe(chosen.recorded), describe(options_),
+            describe(donations_), digest_of(resized_.data(), resized_.size()),
+            decoder_ ? digest_of(&*decoder_, 1) : "",
             ir::print(module_of(bound_), ir::Elements::Digest)},
            "\n");
-  const auto library = cached_library(key, [&] { return build_image(lower(chosen), machine); });
+  const auto library = cached_library(key, *machine.system, [&] {
+    return is_portable(options_.target) ? build_portable(chosen)
+                                        : build_code(lower(chosen), machine);
+  });
   ModelInterface interface =
       library->is_loaded() ? interface_of(*library) : predicted_interface(bound_, donations_);
   interface.resized = resized_;
@@ -191,9 +211,9 @@ int threads_used(int threads) {
 
 Platform platform_of(const Target& target, int threads) {
   constexpr size_t kDigits = 8;
-  return {
-      target.name() + "-" + digest(describe(as_in_records(machine_of(target)))).substr(0, kDigits),
-      threads_used(threads)};
+  return {name_of(machine_of(target)) + "-" +
+              digest(describe(as_in_records(machine_of(target)))).substr(0, kDigits),
+          threads_used(threads)};
 }
 
 }  // namespace minitvm

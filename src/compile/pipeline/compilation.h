@@ -30,6 +30,10 @@ class Compilation {
   std::shared_ptr<CompiledModel> build();
 
  private:
+  lower::Lowered lower(const ir::Module& module, const Machine& machine,
+                       const lower::ChosenSchedules& chosen, lower::SharedConstants* shared) const;
+  codegen::ObjectCode build_portable(const lower::ChosenSchedules& chosen) const;
+
   CompileOptions options_;
   Graph bound_;
   lower::Donations donations_;

@@ -8,7 +8,7 @@ Option target_option(Target& target) {
   };
   return {"target",
           custom(target, print, [&target](std::string_view name) { target = name; }),
-          "native, x86-64-v3, x86-64-v4, aarch64, opencl, cuda or an LLVM CPU name",
+          "native, portable, x86-64-windows, wasm32, aarch64, opencl, cuda or an LLVM CPU name",
           {.is_in_key = false}};  // The key describes the machine, which says more than its name.
 }
 
@@ -21,6 +21,11 @@ OptionTable options_of(CompileOptions& o) {
                                          custom(o.schedules),
                                          "Schedules that override the recorded ones, by kernel key",
                                          {.has_flag = false, .is_in_key = false}}};
+}
+
+OptionTable options_of(SaveOptions& o) {
+  return {
+      {"external_weights", &o.external_weights, "Keep the weights in a file beside the library"}};
 }
 
 OptionTable options_of(StateOptions& o) {

@@ -7,6 +7,7 @@
 namespace minitvm {
 
 OptionTable options_of(CompileOptions& o);
+OptionTable options_of(SaveOptions& o);
 OptionTable options_of(StateOptions& o);
 
 Option target_option(Target& target);

@@ -19,8 +19,8 @@ namespace {
 /// Runs a program here and now, whatever the model's own target is.
 std::vector<Tensor> run_once(const host::Program& program, const Tensor& weights,
                              const std::vector<Tensor>& inputs) {
-  const auto image = codegen::backend().build(program, weights, machine_of(Target()));
-  return Context(Library::in_memory(image.pieces()), 0).run(inputs);
+  const auto library = Library::in_memory(codegen::compile(program, weights, machine_of(Target())));
+  return Context(library, 0).run(inputs);
 }
 
 Tensor pack_weights(const lower::WeightPlan& plan) {
@@ -43,10 +43,11 @@ ir::Module fold_constants(const ir::Module& module) {
   });
 }
 
-/// A GPU has no routines, and runs their definitions.
+/// A GPU runs the definitions of all routines but the one that gives the seed.
 ir::Module inline_all_but_routines(const ir::Module& module, const Machine& machine) {
-  return optimize::inline_calls_keeping(
-      module, [&](const ir::Node& node) { return !machine.device && is_routine(node); });
+  return optimize::inline_calls_keeping(module, [&](const ir::Node& node) {
+    return machine.device ? is_tagged(node, ir::kSeed) : is_routine(node);
+  });
 }
 
 struct Pass {
@@ -115,16 +116,16 @@ ir::Module optimized(ir::Module module, const Machine& machine) {
   return module;
 }
 
-codegen::LibraryImage build_image(const lower::Lowered& lowered, const Machine& machine) {
+codegen::ObjectCode build_code(const lower::Lowered& lowered, const Machine& machine) {
   report_progress("packing weights", 0);
   const Tensor weights = pack_weights(lowered.weights);
   report_progress("generating code", 0);
-  return codegen::backend().build(lowered.program, weights, machine);
+  return codegen::compile(lowered.program, weights, machine);
 }
 
 Executable build_uncached(const lower::Lowered& lowered, const Machine& machine, int threads) {
   return handle_to<Executable>(std::make_shared<CompiledModel>(
-      Library::in_memory(build_image(lowered, machine).pieces()),
+      Library::in_memory(build_code(lowered, machine)),
       ModelInterface{lowered.program.inputs, lowered.program.outputs}, threads));
 }
 

@@ -12,8 +12,8 @@ namespace minitvm {
 /// Runs every graph pass on a module whose weights are bound.
 ir::Module optimized(ir::Module module, const Machine& machine);
 
-/// Packs the weights, and generates and links the code.
-codegen::LibraryImage build_image(const lower::Lowered& lowered, const Machine& machine);
+/// Packs the weights, and generates the code.
+codegen::ObjectCode build_code(const lower::Lowered& lowered, const Machine& machine);
 
 /// Builds a library in memory, for one that is not worth a place in the cache.
 Executable build_uncached(const lower::Lowered& lowered, const Machine& machine, int threads);

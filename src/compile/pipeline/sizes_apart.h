@@ -19,7 +19,10 @@ class WithSizesApart final : public ExecutableState {
   std::vector<Tensor> run(const NamedTensors& inputs) const override;
   std::vector<Tensor> run_positional(const std::vector<Tensor>& inputs) const override;
   std::vector<KernelProfile> profile(const NamedTensors& inputs) const override;
-  void save(const std::filesystem::path& path) const override { usual_->save(path); }
+  void save(const std::filesystem::path& path, const SaveOptions& options) const override {
+    usual_->save(path, options);
+  }
+  const Library* only_library() const override { return usual_->only_library(); }
   CompileOptions deferred_options() const override { return usual_->deferred_options(); }
 
  private:

@@ -101,9 +101,13 @@ std::vector<KernelProfile> Specializer::profile(const NamedTensors& inputs) cons
   return model_for(inputs)->profile(inputs);
 }
 
-void Specializer::save(const std::filesystem::path& path) const {
+void Specializer::save(const std::filesystem::path& path, const SaveOptions& options) const {
   expect_not_open(graph_);
-  precompiled_->save(path);
+  precompiled_->save(path, options);
+}
+
+const Library* Specializer::only_library() const {
+  return precompiled_ ? &precompiled_->library() : nullptr;
 }
 
 CompileOptions Specializer::deferred_options() const {

@@ -34,7 +34,8 @@ class Specializer final : public ExecutableState {
   std::vector<Tensor> run(const NamedTensors& inputs) const override;
   std::vector<Tensor> run_positional(const std::vector<Tensor>& inputs) const override;
   std::vector<KernelProfile> profile(const NamedTensors& inputs) const override;
-  void save(const std::filesystem::path& path) const override;
+  void save(const std::filesystem::path& path, const SaveOptions& options) const override;
+  const Library* only_library() const override;
   CompileOptions deferred_options() const override;
 
  private:

@@ -48,6 +48,11 @@ inline constexpr std::string_view kSort = "sort";
 inline constexpr std::string_view kTruePositions = "true_positions";
 /// (corners, scores, most overlap, least score) gives the boxes that are kept.
 inline constexpr std::string_view kSuppress = "suppress";
+/// This gives the uint64 from which a run's random numbers are derived. Its definition is 0, and a
+/// library, on a GPU too, asks its runtime instead.
+inline constexpr std::string_view kSeed = "seed";
+/// A model that draws random numbers has a weight of this name, which compiling turns into a kSeed.
+inline constexpr std::string_view kSeedWeight = "minitvm.seed";
 
 /// The rows of a softmax product that give zeros, where the plain formula gives NaN.
 enum class ZeroRows : uint8_t { None, AllHidden, AllUndefined };
@@ -57,7 +62,8 @@ inline bool is_tagged(const Node& node, std::string_view tag) {
 }
 
 inline bool is_routine(const Node& node) {
-  return is_tagged(node, kSort) || is_tagged(node, kTruePositions) || is_tagged(node, kSuppress);
+  return is_tagged(node, kSort) || is_tagged(node, kTruePositions) || is_tagged(node, kSuppress) ||
+         is_tagged(node, kSeed);
 }
 
 template <class Type>

@@ -33,7 +33,7 @@ using Choices = std::vector<Arithmetic>;
 bool runs_here(const Target& target) {
   const Machine& wanted = machine_of(target);
   const Machine& here = machine_of(Target());
-  return wanted.architecture == here.architecture &&
+  return wanted.system == here.system &&
          std::ranges::all_of(wanted.features,
                              [&](const auto& feature) { return contains(here.features, feature); });
 }

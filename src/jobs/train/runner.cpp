@@ -32,6 +32,8 @@ Runner::Runner(const Recipe& recipe, StepKind kind, const StateTensors& state,
   // Records may change between a checkpoint and its resumption, and the order of sums with them.
   CompileOptions options = recipe.options.compile;
   options.tuned = false;
+  // Only a step that is to be saved can be for another system. Training itself runs here.
+  if (!keeps_state && machine_of(options.target).system != kThisSystem) options.target = Target();
   Compilation compilation(graph_of(std::move(step.module)), options, {}, step.donations);
   compiled_ = compilation.build();
 }

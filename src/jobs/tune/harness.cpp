@@ -102,7 +102,7 @@ double Harness::time_reference(int64_t repeats) {
 }
 
 Harness::Candidate Harness::load(std::string_view file) {
-  const auto library = Library::in_memory({file});
+  const auto library = Library::in_memory(file);
   const Extent bytes = library->inputs()[kWeightsInput].shape[0];
   Candidate candidate{Context(library, task_.options().threads),
                       Tensor(DataType::UInt8, {std::get<int64_t>(bytes)})};

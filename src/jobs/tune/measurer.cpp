@@ -127,8 +127,9 @@ Message Measurer::serve_compile(const Message& request) {
   const Machine& machine = machine_of(task_.options().target);
   const auto applied = lowering_(task_.stages(), ScheduleConfig::from_json(request[0]), machine);
   if (const auto* refusal = std::get_if<schedule::Refusal>(&applied)) return {refusal->reason};
-  return {"", codegen::backend().build(trial_program(task_.stages(), std::get<0>(applied)), machine,
-                                       compiled_nests_)};
+  const host::Program trial = trial_program(task_.stages(), std::get<0>(applied));
+  return {"",
+          codegen::link_for_loading(codegen::backend().compile(trial, machine, compiled_nests_))};
 }
 
 Measurement Measurer::run(const Compiled& candidate) {

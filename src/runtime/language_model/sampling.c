@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "runtime/libc.h"
+#include "runtime/system.h"
 
 /* A token whose scaled logit is this far below the greatest is drawn less than once in 10^13. */
 enum { NEGLIGIBLE = 30 };

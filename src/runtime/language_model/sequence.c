@@ -18,15 +18,6 @@ struct mt_sequence {
   minitvm_tensor inputs[];
 };
 
-__attribute__((format(printf, 2, 3))) static int refuse(minitvm_context* context,
-                                                        const char* format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(context->error, MT_ERROR_ROOM, format, arguments);
-  va_end(arguments);
-  return 1;
-}
-
 static int64_t aligned(int64_t bytes) {
   return (bytes + MT_ALIGNMENT - 1) / MT_ALIGNMENT * MT_ALIGNMENT;
 }
@@ -40,7 +31,7 @@ static minitvm_tensor tensor_for(const minitvm_port* port) {
 /* The cache is left as it comes, since no position is read before it has been written. It has no
    large pages, so that it takes memory only as it fills. */
 static mt_sequence* new_sequence(void) {
-  const minitvm_info* info = &mt_the_program.info;
+  const minitvm_info* info = &mt_the_variants[0].info;
   const int64_t head = aligned(sizeof(mt_sequence) + (info->input_count * sizeof(minitvm_tensor)));
   const int64_t rows = aligned(2 * mt_the_decoder.vocabulary * (int64_t)sizeof(float));
   const int64_t before_cache =
@@ -50,8 +41,8 @@ static mt_sequence* new_sequence(void) {
     const minitvm_tensor cache = tensor_for(&info->inputs[i]);
     bytes += aligned(mt_bytes_of(&cache));
   }
-  void* all = NULL;
-  if (posix_memalign(&all, MT_ALIGNMENT, bytes) != 0) return NULL;
+  void* all = mt_aligned_sparse(bytes);
+  if (!all) return NULL;
   mt_sequence* sequence = all;
   char* memory = all;
   *sequence = (mt_sequence){.logits = (float*)(memory + head),
@@ -68,29 +59,26 @@ static mt_sequence* new_sequence(void) {
 
 /* Readies a context for a call, and returns 0 if it can be used. */
 static int begin(minitvm_context* context) {
-  if (!context) return 1;
-  context->error[0] = '\0';
-  if (context->program != &mt_the_program)
-    return refuse(context, "the context is another library's");
+  if (mt_begin_call(context)) return 1;
   if (!context->sequence) context->sequence = new_sequence();
   context->holds_state = true;
-  return context->sequence ? 0 : refuse(context, "out of memory for the cache");
+  return context->sequence ? 0 : mt_refuse(context, "out of memory for the cache");
 }
 
 static int check_room(minitvm_context* context, int64_t count) {
   if (count <= mt_the_decoder.max_length - context->sequence->length) return 0;
-  return refuse(context, "too many tokens: %lld after %lld would pass the max_length of %lld",
-                (long long)count, (long long)context->sequence->length,
-                (long long)mt_the_decoder.max_length);
+  return mt_refuse(context, "too many tokens: %lld after %lld would pass the max_length of %lld",
+                   (long long)count, (long long)context->sequence->length,
+                   (long long)mt_the_decoder.max_length);
 }
 
 static int check_tokens(minitvm_context* context, const int64_t* tokens, int64_t count) {
-  if (count < 1 || !tokens) return refuse(context, "there are no tokens");
+  if (count < 1 || !tokens) return mt_refuse(context, "there are no tokens");
   if (check_room(context, count)) return 1;
   for (int64_t i = 0; i < count; ++i) {
     if (tokens[i] >= 0 && tokens[i] < mt_the_decoder.vocabulary) continue;
-    return refuse(context, "the token id %lld is outside the vocabulary of %lld",
-                  (long long)tokens[i], (long long)mt_the_decoder.vocabulary);
+    return mt_refuse(context, "the token id %lld is outside the vocabulary of %lld",
+                     (long long)tokens[i], (long long)mt_the_decoder.vocabulary);
   }
   return 0;
 }
@@ -112,8 +100,8 @@ static int feed_with_progress(minitvm_context* context, const int64_t* tokens, i
                               void* argument) {
   if (begin(context) || check_tokens(context, tokens, count)) return 1;
   if (positions < 0 || positions > count || (positions > 0 && !logits)) {
-    return refuse(context, "cannot give the logits of %lld of %lld tokens%s", (long long)positions,
-                  (long long)count, logits ? "" : " to a null pointer");
+    return mt_refuse(context, "cannot give the logits of %lld of %lld tokens%s",
+                     (long long)positions, (long long)count, logits ? "" : " to a null pointer");
   }
   mt_sequence* sequence = context->sequence;
   const int64_t width = mt_the_decoder.vocabulary;
@@ -145,13 +133,13 @@ static int feed(minitvm_context* context, const int64_t* tokens, int64_t count, 
 
 static int check_sampler(minitvm_context* context, const minitvm_sampler* sampler) {
   if (!(sampler->temperature >= 0) || __builtin_isinf(sampler->temperature)) {
-    return refuse(context, "temperature must be at least 0 and finite, not %g",
-                  sampler->temperature);
+    return mt_refuse(context, "temperature must be at least 0 and finite, not %g",
+                     sampler->temperature);
   }
   if (!(sampler->top_p >= 0 && sampler->top_p <= 1)) {
-    return refuse(context, "top_p must be from 0 to 1, not %g", sampler->top_p);
+    return mt_refuse(context, "top_p must be from 0 to 1, not %g", sampler->top_p);
   }
-  return sampler->top_k < 0 ? refuse(context, "top_k is negative") : 0;
+  return sampler->top_k < 0 ? mt_refuse(context, "top_k is negative") : 0;
 }
 
 static int64_t generate(minitvm_context* context, minitvm_sampler* sampler, const int64_t* stops,
@@ -160,15 +148,15 @@ static int64_t generate(minitvm_context* context, minitvm_sampler* sampler, cons
   if (!sampler) sampler = &greedy;
   if (begin(context) || check_sampler(context, sampler) || check_room(context, most)) return -1;
   if ((most > 0 && !tokens) || (stop_count > 0 && !stops))
-    return -refuse(context, "a pointer is null");
+    return -mt_refuse(context, "a pointer is null");
   mt_sequence* sequence = context->sequence;
   if (!sequence->has_logits)
-    return -refuse(context, "there is nothing to go on from: feed a token first");
+    return -mt_refuse(context, "there is nothing to go on from: feed a token first");
   int64_t count = 0;
   for (; count < most; ++count) {
     const int64_t token =
         mt_sample(sequence->logits, mt_the_decoder.vocabulary, sampler, sequence->candidates);
-    if (token < 0) return -refuse(context, "the model's logits are not finite");
+    if (token < 0) return -mt_refuse(context, "the model's logits are not finite");
     for (int64_t i = 0; i < stop_count; ++i) {
       if (stops[i] == token) return count;
     }
@@ -186,8 +174,8 @@ static int rewind_to(minitvm_context* context, int64_t kept) {
   if (begin(context)) return 1;
   mt_sequence* sequence = context->sequence;
   if (kept < 0 || kept > sequence->length) {
-    return refuse(context, "cannot rewind to %lld tokens, since there are %lld", (long long)kept,
-                  (long long)sequence->length);
+    return mt_refuse(context, "cannot rewind to %lld tokens, since there are %lld", (long long)kept,
+                     (long long)sequence->length);
   }
   sequence->has_logits &= kept == sequence->length;
   sequence->length = kept;

@@ -1,15 +1,15 @@
 #pragma once
 
 #include <minitvm/target.h>
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 #include "support/base/handle.h"
+#include "support/base/system.h"
 
 namespace minitvm {
-
-enum class Architecture : uint8_t { X86_64, AArch64 };
 
 /// A GPU. The limits are those of one block.
 struct Device {
@@ -26,7 +26,7 @@ struct Device {
 
 /// What the compiler knows of a Target.
 struct Machine {
-  Architecture architecture = Architecture::X86_64;
+  const System* system = kThisSystem;
   std::string cpu;
   /// The instruction set extensions that code may use, by LLVM's names.
   std::vector<std::string> features;
@@ -39,12 +39,40 @@ struct Machine {
   int64_t l3_bytes = 16 << 20;
   /// If there is a GPU, it runs the kernels, and the processor only launches them.
   std::optional<Device> device;
+
+  Architecture architecture() const { return system->architecture; }
+  bool has(std::string_view feature) const {
+    return std::ranges::find(features, feature) != features.end();
+  }
+  /// Whether one instruction converts between float16 and float32.
+  bool converts_float16() const { return architecture() == Architecture::AArch64 || has("f16c"); }
 };
 
-struct Target::State {
+/// The name of the target that means just this machine.
+inline std::string name_of(const Machine& machine) {
+  return machine.system == &kLinuxOnArm && machine.cpu == "generic" ? "aarch64" : machine.cpu;
+}
+
+/// A kind of processor for which a portable library may have a variant.
+struct ProcessorLevel {
+  /// The products that a model must have for the variant to be any faster than the next.
+  enum class Purpose : uint8_t { Everything, Integers, BFloat16 };
+
+  std::string name;
+  Purpose purpose;
   Machine machine;
 };
 
+struct Target::State {
+  std::string name;
+  /// For a portable target, this is the machine that precisions are chosen for and that tuning
+  /// records are taken from. If it can be, it is this one.
+  Machine machine;
+  /// Only a portable target has these, from the fastest to the one that needs the least.
+  std::vector<ProcessorLevel> levels;
+};
+
 inline const Machine& machine_of(const Target& target) { return state_of(target).machine; }
+inline bool is_portable(const Target& target) { return !state_of(target).levels.empty(); }
 
 }  // namespace minitvm

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/ir/markers.h"
 #include "graph/ir/rewriter.h"
 #include "support/base/error.h"
 #include "support/base/suggestion.h"
@@ -67,6 +68,16 @@ Substitution fixed_sizes(const Module& module, const Bindings& bindings) {
   return sizes;
 }
 
+/// A seed that has been given a value of its own stays fixed.
+Value value_of_weight(Builder& builder, const Input& input) {
+  const Constant constant{input.weight.value()};
+  if (input.name != kSeedWeight || constant.value != Tensor(DataType::UInt64, {})) {
+    return builder.apply(constant);
+  }
+  Region zero = builder.region({}, [&](const Values& /*none*/) { return builder.emit(constant); });
+  return builder.emit(Composite{std::string(kSeed)}, {}, moved(std::move(zero)))[0];
+}
+
 }  // namespace
 
 Module specialize(const Module& module, const Bindings& bindings) {
@@ -78,7 +89,7 @@ Module specialize(const Module& module, const Bindings& bindings) {
   for (size_t i = 0; i < types.size(); ++i) {
     const Input& input = module.inputs[i];
     if (input.weight && !bindings.kept.contains(input.name)) {
-      arguments.push_back(builder.apply(Constant{*input.weight}));
+      arguments.push_back(value_of_weight(builder, input));
     } else {
       arguments.push_back(builder.parameter(types[i]));
       result.inputs.push_back({input.name});

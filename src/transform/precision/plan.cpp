@@ -19,8 +19,7 @@ namespace {
 using namespace ir;
 
 bool converts_in_one_step(const Machine& machine, DataType narrow) {
-  return narrow == DataType::BFloat16 || machine.device ||
-         machine.architecture != Architecture::X86_64 || contains(machine.features, "f16c");
+  return narrow == DataType::BFloat16 || machine.device || machine.converts_float16();
 }
 
 bool feeds_tensor_cores(const Node& node, const Machine& machine) {

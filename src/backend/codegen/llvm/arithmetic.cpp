@@ -1,5 +1,6 @@
 // Emits scalar operations and conversions, with the semantics of support/base/scalar_op.h.
 
+#include <llvm/IR/IntrinsicsWebAssembly.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
 #include <cmath>
@@ -17,10 +18,6 @@ namespace intrinsic = llvm::Intrinsic;
 
 llvm::Type* with_lanes(llvm::Type* element, unsigned lanes) {
   return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);
-}
-
-bool converts_halves(const Machine& machine) {
-  return machine.architecture != Architecture::X86_64 || contains(machine.features, "f16c");
 }
 
 Value* like(Value* model, int64_t number) {
@@ -115,13 +112,14 @@ Value* Emitter::apply_float(ScalarOp op, DataType dtype, const Values& x) {
     case Abs: return unary(intrinsic::fabs);
     case Floor: return unary(intrinsic::floor);
     case Ceil: return unary(intrinsic::ceil);
-    case Round: return unary(intrinsic::roundeven);
+    // A run always rounds to nearest. Where this needs a call, roundeven is too new for libm.
+    case Round: return unary(intrinsic::rint);
     case Sqrt: return unary(intrinsic::sqrt);
     case Add: return CreateFAdd(x[0], x[1]);
     case Sub: return CreateFSub(x[0], x[1]);
     case Mul: return CreateFMul(x[0], x[1]);
     case Div: return CreateFDiv(x[0], x[1]);
-    case MulAdd: return CreateIntrinsic(x[0]->getType(), intrinsic::fmuladd, x);
+    case MulAdd: return multiply_add(x);
     case Equal: return CreateFCmpOEQ(x[0], x[1]);
     case Less: return CreateFCmpOLT(x[0], x[1]);
     case LessEqual: return CreateFCmpOLE(x[0], x[1]);
@@ -135,6 +133,16 @@ Value* Emitter::apply_float(ScalarOp op, DataType dtype, const Values& x) {
     case Rem: return call_libm("fmod", dtype, x);
     default: return call_libm(std::string(name_of(op)), dtype, x);
   }
+}
+
+/// LLVM does not choose WebAssembly's instruction for this, as it may or may not round the product.
+Value* Emitter::multiply_add(const Values& x) {
+  if (lanes_of(x[0]) == 1 || !machine_.has("relaxed-simd")) {
+    return CreateIntrinsic(x[0]->getType(), intrinsic::fmuladd, x);
+  }
+  return in_pieces(x, 128 / x[0]->getType()->getScalarSizeInBits(), [&](const Values& piece) {
+    return CreateIntrinsic(piece[0]->getType(), intrinsic::wasm_relaxed_madd, piece);
+  });
 }
 
 Value* Emitter::apply_integer(ScalarOp op, bool is_signed, const Values& x) {
@@ -202,7 +210,7 @@ Value* Emitter::widen(Value* bits, DataType from) {
   const unsigned lanes = lanes_of(bits);
   llvm::Type* single = register_type(DataType::Float32, lanes);
   if (from == DataType::Float16) {
-    if (!converts_halves(machine_)) return widen_half_by_bits(bits);
+    if (!machine_.converts_float16()) return widen_half_by_bits(bits);
     Value* wide = CreateFPExt(CreateBitCast(bits, with_lanes(getHalfTy(), lanes)), single);
     // LLVM would otherwise compare the narrow values, which it does one lane at a time.
     return llvm::isa<llvm::Constant>(wide) ? wide : CreateArithmeticFence(wide, single);
@@ -215,11 +223,11 @@ Value* Emitter::narrow(Value* single, DataType to) {
   const unsigned lanes = lanes_of(single);
   llvm::Type* type = register_type(to, lanes);
   if (to == DataType::Float16) {
-    if (!converts_halves(machine_)) return narrow_half_by_bits(single);
+    if (!machine_.converts_float16()) return narrow_half_by_bits(single);
     return CreateBitCast(CreateFPTrunc(single, with_lanes(getHalfTy(), lanes)), type);
   }
   Value* bits = CreateBitCast(single, register_type(DataType::Int32, lanes));
-  if (lanes > 1 && contains(machine_.features, "avx512bf16")) return narrow_with_avx512(bits);
+  if (lanes > 1 && machine_.has("avx512bf16")) return narrow_with_avx512(bits);
   Value* to_even = CreateAdd(CreateAnd(CreateLShr(bits, 16), 1), like(bits, 0x7fff));
   Value* rounded = CreateSelect(CreateFCmpUNO(single, single), CreateOr(bits, 0x400000),
                                 CreateAdd(bits, to_even));

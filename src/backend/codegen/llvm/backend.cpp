@@ -1,212 +1,141 @@
-// The loops arrive vectorized and unrolled, so LLVM only tidies up, selects instructions and
-// allocates registers.
-
-#include <llvm-c/Transforms/PassBuilder.h>
-#include <llvm/IR/InstIterator.h>
-#include <llvm/IR/Instructions.h>
-#include <llvm/IR/LegacyPassManager.h>
-#include <llvm/IR/Module.h>
-#include <llvm/IR/OptBisect.h>
-#include <llvm/IR/Verifier.h>
-#include <llvm/MC/MCSubtargetInfo.h>
-#include <llvm/MC/TargetRegistry.h>
-#include <llvm/Support/TargetSelect.h>
-#include <llvm/Target/TargetMachine.h>
+// Cuts a library into parts, and compiles them on all the cores.
 
 #include <atomic>
 #include <future>
 
 #include "backend/codegen/codegen.h"
 #include "backend/codegen/device/device_code.h"
+#include "backend/codegen/llvm/generate.h"
 #include "backend/codegen/llvm/link.h"
 #include "backend/codegen/llvm/modules.h"
 #include "backend/ir/print.h"
 #include "runtime/cores.h"
-#include "runtime/embedded.h"
 #include "support/base/error.h"
 
 namespace minitvm::codegen {
 namespace {
 
-/// LICM keeps a tile of sums in registers only if its loop has at most 250 loads and stores, so
-/// repeated loads are first merged across the stores. It goes on to the loops around that one only
-/// if the inner ones are sure to run, so the tests of constant extents are first removed.
-constexpr const char* kPasses =
-    "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,adce,simplifycfg,"
-    "loop-mssa(licm),simplifycfg)";
 constexpr size_t kNestsPerPart = 4;
 
-enum class Output : uint8_t { Llvm, Assembly, Object };
+/// What goes into one LLVM module.
+struct Part {
+  const Machine* machine;
+  std::string name;
+  std::function<void(llvm::Module&)> define;
 
-const char* triple_of(Architecture architecture) {
-  return architecture == Architecture::X86_64 ? "x86_64-unknown-linux-gnu"
-                                              : "aarch64-unknown-linux-gnu";
-}
-
-const llvm::Target& target_of(Architecture architecture) {
-  std::string error;
-  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple_of(architecture), error);
-  ensure(target != nullptr, error);
-  return *target;
-}
-
-std::unique_ptr<llvm::TargetMachine> make_target_machine(const Machine& machine) {
-  auto features = map_each(machine.features, [](const std::string& name) { return "+" + name; });
-  if (contains(machine.features, "avx512f")) features.emplace_back("+evex512");
-  const char* baseline = machine.architecture == Architecture::X86_64 ? "x86-64" : "generic";
-  return std::unique_ptr<llvm::TargetMachine>(
-      target_of(machine.architecture)
-          .createTargetMachine(triple_of(machine.architecture), baseline, join(features, ","), {},
-                               llvm::Reloc::PIC_));
-}
-
-/// Strength reduction recomputes, inside the innermost loop, any address that has a division by a
-/// variable in it, for fear of dividing by zero. It cannot see through a freeze.
-void hide_quotients(llvm::Module& module) {
-  for (llvm::Function& function : module) {
-    for (llvm::Instruction& instruction : llvm::instructions(function)) {
-      if (instruction.getOpcode() != llvm::Instruction::UDiv) continue;
-      auto* frozen = new llvm::FreezeInst(&instruction, "", std::next(instruction.getIterator()));
-      instruction.replaceUsesWithIf(frozen,
-                                    [&](llvm::Use& use) { return use.getUser() != frozen; });
-    }
-  }
-}
-
-void optimize(llvm::Module& module, llvm::TargetMachine& target) {
-  std::string problems;
-  llvm::raw_string_ostream stream(problems);
-  if (llvm::verifyModule(module, &stream)) internal_error(problems);
-  // The C interface, because PassBuilder's own header takes longer to compile than this folder.
-  const std::unique_ptr<LLVMOpaquePassBuilderOptions, decltype(&LLVMDisposePassBuilderOptions)>
-      options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
-  if (LLVMErrorRef error =
-          LLVMRunPasses(llvm::wrap(&module), kPasses,
-                        reinterpret_cast<LLVMTargetMachineRef>(&target), options.get())) {
-    internal_error(LLVMGetErrorMessage(error));
-  }
-  hide_quotients(module);
-}
-
-/// Leaves out the pass that moves integer code into AVX-512's mask registers. It takes time in
-/// proportion to the square of a function's size, and our masks are made in those registers anyway.
-class SkipDomainReassignment : public llvm::OptPassGate {
- public:
-  bool isEnabled() const override { return true; }
-  bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*function*/) override {
-    return pass != "X86 Domain Reassignment Pass";
-  }
+  std::string compile(Output output) const { return generate(*machine, name, output, define); }
 };
 
-/// Compiles some of the nests, or if none are given, the host code.
-std::string compile_part(const host::Program& program, std::span<const kernel::Nest> nests,
-                         const Machine& machine, Output output, int64_t weight_bytes = 0) {
-  const std::shared_lock lock(llvm_globals());
-  const auto target = make_target_machine(machine);
-  SkipDomainReassignment gate;
-  llvm::LLVMContext context;
-  context.setOptPassGate(gate);
-  llvm::Module module(nests.empty() ? "host" : nests.front().name, context);
-  module.setTargetTriple(target->getTargetTriple().str());
-  module.setDataLayout(target->createDataLayout());
-  if (nests.empty()) {
-    define_description(module, machine, program, define_host(module, machine, program));
-    define_device_code(module, machine, program, weight_bytes);
-  }
-  for (const kernel::Nest& nest : nests) define_nest(module, machine, nest);
-  optimize(module, *target);
-
-  llvm::SmallString<0> bytes;
-  llvm::raw_svector_ostream stream(bytes);
-  if (output == Output::Llvm) {
-    module.print(stream, nullptr);
-  } else {
-    llvm::legacy::PassManager passes;
-    const auto type = output == Output::Object ? llvm::CodeGenFileType::ObjectFile
-                                               : llvm::CodeGenFileType::AssemblyFile;
-    ensure(!target->addPassesToEmitFile(passes, stream, nullptr, type), "LLVM cannot emit code");
-    passes.run(module);
-  }
-  return std::string(bytes);
+Part part_with(std::span<const kernel::Nest> nests, const Machine& machine,
+               const std::string& scope) {
+  return {&machine, nests.front().name, [=, &machine](llvm::Module& module) {
+            for (const kernel::Nest& nest : nests) define_nest(module, machine, nest, scope);
+          }};
 }
 
-std::vector<std::string> compile_parts(const host::Program& program, const Machine& machine,
-                                       Output output, int64_t weight_bytes = 0) {
-  if (machine.device) return {compile_part(program, {}, machine, output, weight_bytes)};
-  std::vector<std::span<const kernel::Nest>> groups(1);
-  for (std::span rest(program.nests); !rest.empty(); rest = rest.subspan(groups.back().size())) {
-    groups.push_back(rest.first(std::min(rest.size(), kNestsPerPart)));
+/// The first part has the first variant's host code, and describes them all.
+Part first_part(std::span<const Variant> variants, int64_t weight_bytes) {
+  return {variants[0].machine, "host", [=](llvm::Module& module) {
+            const auto& [name, machine, program, packing, packed_bytes] = variants[0];
+            define_host(module, *machine, *program, scope_of(0));
+            define_description(module, variants);
+            define_device_code(module, *machine, *program, weight_bytes);
+          }};
+}
+
+std::vector<Part> parts_of(std::span<const Variant> variants, int64_t weight_bytes) {
+  std::vector<Part> parts{first_part(variants, weight_bytes)};
+  const auto add = [&](const host::Program& program, const Machine& machine,
+                       const std::string& scope) {
+    if (&program != variants[0].program) {
+      parts.push_back({&machine, "host", [&, scope](llvm::Module& module) {
+                         define_host(module, machine, program, scope);
+                       }});
+    }
+    for (std::span rest(program.nests); !machine.device && !rest.empty();) {
+      const size_t count = std::min(rest.size(), kNestsPerPart);
+      parts.push_back(part_with(rest.first(count), machine, scope));
+      rest = rest.subspan(count);
+    }
+  };
+  for (size_t i = 0; i < variants.size(); ++i) {
+    const auto& [name, machine, program, packing, packed_bytes] = variants[i];
+    add(*program, *machine, scope_of(i));
+    if (packing != nullptr) add(*packing, *machine, packing_scope_of(i));
   }
-  std::vector<std::string> parts(groups.size());
+  return parts;
+}
+
+std::vector<std::string> compile_all(const std::vector<Part>& parts, Output output) {
+  std::vector<std::string> compiled(parts.size());
   std::atomic<size_t> next = 0;
   const auto work = [&] {
-    for (size_t i = next++; i < parts.size(); i = next++) {
-      parts[i] = compile_part(program, groups[i], machine, output);
-    }
+    for (size_t i = next++; i < parts.size(); i = next++) compiled[i] = parts[i].compile(output);
   };
   std::vector<std::future<void>> others;
   const size_t threads = std::min<size_t>(parts.size(), mt_available_cores(""));
   while (others.size() + 1 < threads) others.push_back(std::async(std::launch::async, work));
   work();
   for (auto& other : others) other.get();
-  return parts;
+  return compiled;
+}
+
+Traits traits_of(std::span<const Variant> variants) {
+  const Variant& least = variants.back();
+  const auto name = [](const mt_feature& feature) { return std::string(feature.name); };
+  return {map_each(variants, std::mem_fn(&Variant::name)), map_each(needed_features(least), name),
+          least.program->decoder.has_value(), least.program->is_random};
 }
 
 class LlvmBackend : public Backend {
  public:
-  LlvmBackend() {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    LLVMInitializeAArch64TargetInfo();
-    LLVMInitializeAArch64Target();
-    LLVMInitializeAArch64TargetMC();
-    LLVMInitializeAArch64AsmPrinter();
-  }
-
-  LibraryImage build(const host::Program& program, const Tensor& weights,
-                     const Machine& machine) const override {
-    auto objects = compile_parts(program, machine, Output::Object, weights.bytes());
-    if (program.decoder) {
-      const bool is_x86 = machine.architecture == Architecture::X86_64;
-      const mt_file& file = is_x86 ? mt_language_model_x86_64 : mt_language_model_aarch64;
-      objects.emplace_back(file.data, file.size);
+  ObjectCode compile(std::span<const Variant> variants, const Tensor& weights) const override {
+    ObjectCode code{variants[0].machine->system, {}, weights, traits_of(variants)};
+    const size_t step = code.system->format == ObjectFormat::Wasm ? 1 : variants.size();
+    for (size_t first = 0; first < variants.size(); first += step) {
+      const auto parts = parts_of(variants.subspan(first, step), weights.bytes());
+      code.archives.push_back(archive_of(compile_all(parts, Output::Object)));
     }
-    return link(objects, weights, machine.architecture);
+    return code;
   }
 
-  std::string build(const host::Program& program, const Machine& machine,
-                    CompiledNests& known) const override {
-    if (machine.device) return build(program, {}, machine).head;
-    std::vector<std::string> objects{compile_part(program, {}, machine, Output::Object)};
+  ObjectCode compile(const host::Program& program, const Machine& machine,
+                     CompiledNests& known) const override {
+    const std::array only{Variant{machine.cpu, &machine, &program}};
+    if (machine.device) return compile(only, {});
+    std::vector<std::string> objects{first_part(only, 0).compile(Output::Object)};
     for (const kernel::Nest& nest : program.nests) {
       std::string& object = known[print(nest)];
-      if (object.empty()) object = compile_part(program, {&nest, 1}, machine, Output::Object);
+      if (object.empty()) object = part_with({&nest, 1}, machine, "").compile(Output::Object);
       objects.push_back(object);
     }
-    return link(objects, {}, machine.architecture).head;
+    return {machine.system, {archive_of(objects)}, {}, traits_of(only)};
+  }
+
+  std::string link(const ObjectCode& code, const Linkage& linkage,
+                   const Sink& library) const override {
+    return codegen::link(code, linkage, library);
   }
 
   std::string llvm_text(const host::Program& program, const Machine& machine) const override {
-    if (machine.device) return device_source(program.nests, *machine.device);
-    return join(compile_parts(program, machine, Output::Llvm), "\n");
+    return machine.device ? device_source(program.nests, *machine.device)
+                          : text(program, machine, Output::Llvm);
   }
 
   std::string assembly_text(const host::Program& program, const Machine& machine) const override {
-    if (machine.device) return device_code(program.nests, *machine.device);
-    return join(compile_parts(program, machine, Output::Assembly), "\n");
+    return machine.device ? device_code(program.nests, *machine.device)
+                          : text(program, machine, Output::Assembly);
   }
 
-  std::optional<std::vector<std::string>> features_of(Architecture architecture,
+  std::optional<std::vector<std::string>> features_of(const System& system,
                                                       const std::string& cpu) const override {
-    const auto subtarget = [&](const std::string& name) {
-      return std::unique_ptr<llvm::MCSubtargetInfo>(
-          target_of(architecture).createMCSubtargetInfo(triple_of(architecture), name, ""));
-    };
-    if (!subtarget("")->isCPUStringValid(cpu)) return std::nullopt;
-    return map_each(subtarget(cpu)->getEnabledProcessorFeatures(),
-                    [](const auto& feature) { return std::string(feature.Key); });
+    return llvm_features_of(system, cpu);
+  }
+
+ private:
+  static std::string text(const host::Program& program, const Machine& machine, Output output) {
+    const std::array only{Variant{machine.cpu, &machine, &program}};
+    return join(compile_all(parts_of(only, 0), output), "\n");
   }
 };
 

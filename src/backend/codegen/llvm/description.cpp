@@ -5,10 +5,12 @@
 #include <llvm/IR/Module.h>
 
 #include <bit>
+
 #include "backend/codegen/device/device_code.h"
 #include "backend/codegen/features.h"
 #include "backend/codegen/llvm/modules.h"
 #include "backend/ir/instructions.h"
+#include "runtime/weights_file.h"
 #include "support/base/error.h"
 #include "support/base/hash.h"
 
@@ -23,11 +25,15 @@ llvm::GlobalVariable* define(llvm::Module& module, Constant* value, const std::s
                                   llvm::GlobalValue::PrivateLinkage, value, name);
 }
 
-void define_for_runtime(llvm::Module& module, Constant* value, const std::string& name) {
+llvm::GlobalVariable* define_for_runtime(llvm::Module& module, Constant* value,
+                                         const std::string& name) {
   llvm::GlobalVariable* global = define(module, value, name);
   global->setLinkage(llvm::GlobalValue::ExternalLinkage);
   global->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  return global;
 }
+
+std::string name_of_piece(size_t number) { return "mt_weights." + std::to_string(number); }
 
 /// Whether some instruction of the program asks for the feature.
 bool needs(const host::Program& program, const mt_feature& feature) {
@@ -96,7 +102,51 @@ class Describer {
   llvm::Module& module_;
 };
 
+Constant* describe(llvm::Module& module, const Variant& variant, size_t number, Constant* inputs,
+                   Constant* outputs, int64_t workspace_bytes) {
+  const Describer d(module);
+  const host::Program& program = *variant.program;
+  const Constants sites = map_each(program.sites, [&](const host::Site& site) {
+    const Constants sources =
+        map_each(site.sources, [&](const auto& name) { return d.text(name); });
+    return d.record({d.text(site.name), d.list(joined(sources, {d.null()}))});
+  });
+  const Constants features = map_each(needed_features(variant), [&](const mt_feature& f) {
+    return d.record(
+        {d.text(f.name), d.int32(f.leaf), d.int32(f.reg), d.int32(f.bit), d.int32(f.state)});
+  });
+  Constant* info = d.record({d.int32(MT_INTERFACE_VERSION), d.int32(std::ssize(program.inputs)),
+                             d.int32(std::ssize(program.outputs)), inputs, outputs,
+                             d.int64(workspace_bytes), d.text(variant.name)});
+  Constant* pack =
+      variant.packing != nullptr ? declare_host(module, packing_scope_of(number)) : d.null();
+  return d.record({info, declare_host(module, scope_of(number)), d.int64(std::ssize(sites)),
+                   d.list(sites), d.int64(std::ssize(features)), d.list(features), pack,
+                   d.int64(variant.packed_bytes), d.int64(program.is_random ? 1 : 0)});
+}
+
+/// A caller's workspace has to serve whichever variant is chosen.
+int64_t workspace_for_all(std::span<const Variant> variants) {
+  const auto [least, most] = std::ranges::minmax(map_each(variants, [](const Variant& variant) {
+    return variant.machine->device ? 0 : variant.program->workspace_bytes;
+  }));
+  return least < 0 ? -1 : most;
+}
+
 }  // namespace
+
+std::vector<mt_feature> needed_features(const Variant& variant) {
+  const Machine& machine = *variant.machine;
+  std::vector<mt_feature> features;
+  for (const mt_feature& f : checkable_features(machine.architecture())) {
+    if (machine.has(f.name) &&
+        (!contains(kFeaturesOnDemand, f.name) || needs(*variant.program, f))) {
+      features.push_back(f);
+    }
+  }
+  if (machine.has(kOnlyOnAmd.name)) features.push_back(kOnlyOnAmd);
+  return features;
+}
 
 Constant* text_constant(llvm::Module& module, const std::string& text) {
   const std::string name = "text." + digest(text);
@@ -104,33 +154,17 @@ Constant* text_constant(llvm::Module& module, const std::string& text) {
   return define(module, llvm::ConstantDataArray::getString(module.getContext(), text), name);
 }
 
-void define_description(llvm::Module& module, const Machine& machine, const host::Program& program,
-                        llvm::Function* entry) {
+void define_description(llvm::Module& module, std::span<const Variant> variants) {
+  ensure(variants.size() <= MT_MOST_VARIANTS, "the runtime has no room for so many variants");
   const Describer d(module);
-  const Constants sites = map_each(program.sites, [&](const host::Site& site) {
-    const Constants sources =
-        map_each(site.sources, [&](const auto& name) { return d.text(name); });
-    return d.record({d.text(site.name), d.list(joined(sources, {d.null()}))});
+  const host::Program& program = *variants[0].program;
+  Constant* inputs = d.ports(program.inputs);
+  Constant* outputs = d.ports(program.outputs);
+  const Constants programs = map_each(sequence(0, variants.size()), [&](int64_t i) {
+    return describe(module, variants[i], i, inputs, outputs, workspace_for_all(variants));
   });
-  Constants features;
-  for (const mt_feature& f : machine.architecture == Architecture::X86_64
-                                 ? std::span<const mt_feature>(kX86Features)
-                                 : kArmFeatures) {
-    if (!contains(machine.features, f.name) ||
-        (contains(kFeaturesOnDemand, f.name) && !needs(program, f))) {
-      continue;
-    }
-    features.push_back(d.record(
-        {d.text(f.name), d.int32(f.leaf), d.int32(f.reg), d.int32(f.bit), d.int32(f.state)}));
-  }
-  Constant* info = d.record(
-      {d.int32(MT_FORMAT_VERSION), d.int32(std::ssize(program.inputs)),
-       d.int32(std::ssize(program.outputs)), d.ports(program.inputs), d.ports(program.outputs),
-       d.int64(machine.device ? 0 : program.workspace_bytes), d.text(machine.cpu)});
-  define_for_runtime(module,
-                     d.record({info, entry, d.int64(std::ssize(sites)), d.list(sites),
-                               d.int64(std::ssize(features)), d.list(features)}),
-                     "mt_the_program");
+  define_for_runtime(module, d.record(programs), "mt_the_variants");
+  define_for_runtime(module, d.int64(std::ssize(programs)), "mt_the_variant_count");
 
   const Constants state = map_each(program.state, [&](const host::StateInput& each) {
     return d.record(
@@ -145,6 +179,32 @@ void define_description(llvm::Module& module, const Machine& machine, const host
   if (!program.resized.empty())
     export_list(map_each(program.resized, numbers), "minitvm_resized_state");
   if (program.decoder) define_for_runtime(module, numbers(*program.decoder), "mt_the_decoder");
+}
+
+void define_place_of_weights(llvm::Module& module, const ObjectCode& code, const Linkage& linkage) {
+  const Describer d(module);
+  const std::string_view weights = code.weight_bytes();
+  const bool is_inside = linkage.weights == Linkage::Weights::Inside;
+  const bool is_in_file = linkage.weights == Linkage::Weights::InFile;
+  Constant* data = is_inside ? module.getOrInsertGlobal(name_of_piece(0),
+                                                        llvm::Type::getInt8Ty(module.getContext()))
+                             : d.null();
+  const uint64_t checksum = is_in_file ? mt_checksum(weights.data(), std::ssize(weights)) : 0;
+  // A program that is linked statically may have been compressed, and unpacked into plain memory.
+  define_for_runtime(
+      module,
+      d.record({data, is_in_file ? d.text(linkage.weights_file) : d.null(),
+                d.int64(std::ssize(weights)), d.int64(static_cast<int64_t>(checksum)),
+                d.int64(is_inside && !linkage.is_static ? 1 : 0)}),
+      "mt_the_weights");
+}
+
+void define_piece_of_weights(llvm::Module& module, std::string_view piece, size_t number) {
+  llvm::GlobalVariable* global = define_for_runtime(
+      module, llvm::ConstantDataArray::getString(module.getContext(), piece, /*AddNull=*/false),
+      name_of_piece(number));
+  global->setSection(".weights");
+  global->setAlignment(llvm::Align(MT_WEIGHTS_HEAD_BYTES));
 }
 
 void define_device_code(llvm::Module& module, const Machine& machine, const host::Program& program,

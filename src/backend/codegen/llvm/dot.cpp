@@ -4,6 +4,7 @@
 #include "backend/codegen/llvm/dot.h"
 
 #include <llvm/IR/IntrinsicsAArch64.h>
+#include <llvm/IR/IntrinsicsWebAssembly.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
 #include <array>
@@ -50,6 +51,12 @@ struct Registers {
   Value* call(const ByWidth& ids, const Values& operands) const {
     return e.CreateIntrinsic(ids.at(std::countr_zero(lanes() / 4)), {}, operands);
   }
+  /// Multiplies 16-bit elements, and adds the two products in each word.
+  Value* add_pairs(const Values& operands) const {
+    return e.machine().architecture() == Architecture::Wasm32
+               ? e.CreateIntrinsic(wasm_dot, {}, operands)
+               : call(kVpmaddwd, operands);
+  }
 };
 
 Value* vpdpbusd(const Registers& r) {
@@ -59,8 +66,8 @@ Value* vpdpbusd(const Registers& r) {
 Value* vpdpwssd(const Registers& r) { return r.call(kVpdpwssd, {r.sums, r.words[0], r.words[1]}); }
 
 Value* vpmaddwd_i16(const Registers& r) {
-  return r.e.CreateAdd(
-      r.sums, r.call(kVpmaddwd, {r.word_as(0, DataType::Int16), r.word_as(1, DataType::Int16)}));
+  return r.e.CreateAdd(r.sums,
+                       r.add_pairs({r.word_as(0, DataType::Int16), r.word_as(1, DataType::Int16)}));
 }
 
 /// Several pairs of words are added in 16 bits, and so are widened only once.
@@ -71,8 +78,7 @@ Value* vpmaddubsw(const Registers& r) {
                                        r.word_as(i + 1 - r.unsigned_word(), DataType::Int8)});
     narrow = narrow != nullptr ? r.e.CreateAdd(narrow, next) : next;
   }
-  return r.e.CreateAdd(r.sums,
-                       r.call(kVpmaddwd, {narrow, llvm::ConstantInt::get(narrow->getType(), 1)}));
+  return r.e.CreateAdd(r.sums, r.add_pairs({narrow, llvm::ConstantInt::get(narrow->getType(), 1)}));
 }
 
 /// The instruction multiplies 16-bit elements, so it runs once for their low bytes and once for
@@ -84,7 +90,7 @@ Value* vpmaddwd(const Registers& r) {
       Value* top = r.e.CreateShl(r.word_as(i, DataType::Int16), shift);
       return is_signed_integer(dtype) ? r.e.CreateAShr(top, 8) : r.e.CreateLShr(top, 8);
     };
-    sums = r.e.CreateAdd(sums, r.call(kVpmaddwd, {bytes(1, r.dot.a_type), bytes(0, r.dot.b_type)}));
+    sums = r.e.CreateAdd(sums, r.add_pairs({bytes(1, r.dot.a_type), bytes(0, r.dot.b_type)}));
   }
   return sums;
 }
@@ -127,9 +133,17 @@ Value* bfdot(const Registers& r) {
 
 Value* emit(const Registers& registers) {
   static const std::map<std::string_view, Value* (*)(const Registers&)> emitters{
-      {"vpdpbusd", vpdpbusd}, {"vpmaddubsw", vpmaddubsw}, {"vpmaddwd", vpmaddwd},
-      {"sdot", sdot},         {"smmla", smmla},           {"vdpbf16ps", vdpbf16ps},
-      {"bfdot", bfdot},       {"vpdpwssd", vpdpwssd},     {"vpmaddwd.i16", vpmaddwd_i16}};
+      {"vpdpbusd", vpdpbusd},
+      {"vpmaddubsw", vpmaddubsw},
+      {"vpmaddwd", vpmaddwd},
+      {"sdot", sdot},
+      {"smmla", smmla},
+      {"vdpbf16ps", vdpbf16ps},
+      {"bfdot", bfdot},
+      {"vpdpwssd", vpdpwssd},
+      {"vpmaddwd.i16", vpmaddwd_i16},
+      {"i32x4.dot", vpmaddwd},
+      {"i32x4.dot.i16", vpmaddwd_i16}};
   const auto emitter = emitters.at(registers.dot.instruction->name);
   if (emitter == vpmaddubsw) return emitter(registers);
   Value* sums = registers.sums;
@@ -145,9 +159,7 @@ Value* add_dot(Emitter& emitter, const Machine& machine, const Dot& dot, const V
                Value* sums) {
   const Values x = emitter.splat_to_match(joined(words, {sums}));
   const unsigned lanes = Emitter::lanes_of(x[0]);
-  const unsigned most = contains(machine.features, "avx512bw") ? 16
-                        : contains(machine.features, "avx2")   ? 8
-                                                               : 4;
+  const unsigned most = machine.has("avx512bw") ? 16 : machine.has("avx2") ? 8 : 4;
   return emitter.in_pieces(
       x, std::clamp(std::bit_ceil(lanes), 4U, most), [&](const Values& pieces) {
         return emit({emitter, dot, part(pieces, 0, words.size()), pieces.back()});

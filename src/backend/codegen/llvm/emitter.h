@@ -27,6 +27,7 @@ class Emitter : public llvm::IRBuilder<> {
           llvm::ArrayRef<llvm::Type*> params);
 
   llvm::Module& module() const { return *function_->getParent(); }
+  const Machine& machine() const { return machine_; }
   Value* param(unsigned index) const { return function_->getArg(index); }
 
   // ---- Structure: emitter.cpp
@@ -72,6 +73,7 @@ class Emitter : public llvm::IRBuilder<> {
 
  private:
   Value* apply_float(ScalarOp op, DataType dtype, const Values& x);
+  Value* multiply_add(const Values& x);
   Value* apply_integer(ScalarOp op, bool is_signed, const Values& x);
   Value* call_libm(const std::string& name, DataType dtype, const Values& x);
   Value* widen(Value* bits, DataType from);

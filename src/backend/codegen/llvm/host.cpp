@@ -21,7 +21,9 @@ using namespace host;
 constexpr size_t kLongestPart = 64;
 constexpr size_t kMostVariablesOnStack = 4096;
 
-std::string symbol_name(size_t function) { return "function" + std::to_string(function); }
+std::string symbol_name(const std::string& scope, size_t function) {
+  return scope + "function" + std::to_string(function);
+}
 
 std::vector<llvm::Type*> function_params(llvm::LLVMContext& context, size_t count = 2) {
   return {count, llvm::PointerType::getUnqual(context)};
@@ -41,6 +43,7 @@ size_t count_of(std::span<const Instruction> code, size_t limit) {
 struct SharedByParts {
   const Machine& machine;
   const Program& program;
+  std::string scope;
   std::string name;
   /// The place of each variable. A slot has two: the data pointer, then the block.
   std::map<std::variant<Symbol, std::pair<Slot, int>>, size_t> places;
@@ -146,15 +149,15 @@ class HostEmitter {
     set(i.slot, find_memory("result", {b_.number(i.index), shape}), null());
   }
   void emit(const Weights& i) {
-    if (on_device()) return set(i.slot, find_memory("weights", {}), null());
-    auto* blob = llvm::cast<llvm::GlobalVariable>(
-        b_.module().getOrInsertGlobal(kWeightsSymbol, b_.getInt8Ty()));
-    blob->setVisibility(llvm::GlobalValue::HiddenVisibility);
-    // The address is hidden from LLVM, which would otherwise fold offsets into 32-bit relocations
-    // and so limit the weights to 2 GB.
-    Value* cell = b_.variable(b_.getPtrTy());
-    b_.CreateStore(blob, cell);
-    set(i.slot, b_.CreateLoad(b_.getPtrTy(), cell, /*isVolatile=*/true), null());
+    const char* find = on_device()   ? "mt_device_weights"
+                       : i.is_packed ? "mt_packed_weights"
+                                     : "mt_stored_weights";
+    set(i.slot, runtime(find, {}, b_.getPtrTy()), null());
+  }
+  void emit(const ReadSeed& i) {
+    Value* cell = b_.variable(b_.getInt64Ty());
+    b_.CreateStore(runtime("mt_seed", {}, b_.getInt64Ty()), cell);
+    copy("write", pointer(i.to), cell, b_.number(sizeof(uint64_t)));
   }
   void emit(const Workspace& i) {
     if (!on_device()) return set(i.slot, find_memory("workspace", {checked(i.bytes)}), null());
@@ -214,8 +217,8 @@ class HostEmitter {
                       b_.number(numbers.size()), count, unchecked(nest.thread.value().extent())},
                      profile));
     } else {
-      runtime("mt_launch", joined({declare_nest(b_.module(), nest.name), words, count,
-                                   unchecked(substitute(nest.work, sizes)),
+      runtime("mt_launch", joined({declare_nest(b_.module(), shared_.scope + nest.name), words,
+                                   count, unchecked(substitute(nest.work, sizes)),
                                    checked(substitute(scratch_bytes(nest), sizes))},
                                   profile));
     }
@@ -264,7 +267,7 @@ class HostEmitter {
   }
   void emit(const Call& i) {
     most_words_ = std::max(most_words_, (2 * i.results.slots.size()) + i.results.symbols.size());
-    b_.CreateCall(declare(b_.module(), symbol_name(i.function), function_params(b_.getContext())),
+    b_.CreateCall(declare_host(b_.module(), shared_.scope, i.function),
                   {b_.param(0), as_words(values_of(i.arguments))});
     receive(i.results, words_);
   }
@@ -419,12 +422,16 @@ class HostEmitter {
 
 }  // namespace
 
-llvm::Function* define_host(llvm::Module& module, const Machine& machine, const Program& program) {
+void define_host(llvm::Module& module, const Machine& machine, const Program& program,
+                 const std::string& scope) {
   for (size_t i = 0; i < program.functions.size(); ++i) {
-    SharedByParts shared{machine, program, symbol_name(i)};
+    SharedByParts shared{machine, program, scope, symbol_name(scope, i)};
     HostEmitter(module, shared, shared.name, 2).define(program.functions[i]);
   }
-  return module.getFunction(symbol_name(0));
+}
+
+llvm::Function* declare_host(llvm::Module& module, const std::string& scope, size_t function) {
+  return declare(module, symbol_name(scope, function), function_params(module.getContext()));
 }
 
 }  // namespace minitvm::codegen

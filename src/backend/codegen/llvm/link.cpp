@@ -1,120 +1,202 @@
+// Links a model's object code with the runtime and the weights, for each kind of library. The
+// runtime defines each function as mt_exported_NAME, and the linker gives it its public name.
+
 #include "backend/codegen/llvm/link.h"
 
-#include <fcntl.h>
-#include <lld/Common/Driver.h>
+#include <llvm/ADT/ScopeExit.h>
+#include <llvm/ObjCopy/ConfigManager.h>
+#include <llvm/ObjCopy/ObjCopy.h>
 #include <llvm/Object/ArchiveWriter.h>
-#include <pthread.h>
-#include <unistd.h>
+#include <llvm/Support/FileSystem.h>
 
-#include <array>
-#include <cerrno>
-#include <cstring>
 #include <deque>
-#include <future>
-#include <memory>
-#include <mutex>
 
-#include "backend/codegen/llvm/weights_section.h"
+#include "backend/codegen/llvm/generate.h"
+#include "backend/codegen/llvm/lld.h"
+#include "backend/codegen/llvm/modules.h"
 #include "runtime/embedded.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
 #include "support/io/file.h"
 
-LLD_HAS_DRIVER(elf)
-
 namespace minitvm::codegen {
 namespace {
 
-/// Gathers what is written to a path. lld writes only to paths, and ends the process if a write
-/// fails, as it may on any disk but cannot in a pipe.
-class PipeReader {
+using Words = std::vector<std::string>;
+
+template <class T>
+T expect(llvm::Expected<T> result) {
+  if (!result) internal_error(llvm::toString(result.takeError()));
+  return std::move(*result);
+}
+
+std::unique_ptr<llvm::MemoryBuffer> write_archive(std::span<const std::string> objects,
+                                                  const std::string& member_name,
+                                                  llvm::SymtabWritingMode index) {
+  std::vector<llvm::NewArchiveMember> members;
+  members.reserve(objects.size());
+  for (const std::string& object : objects) {
+    members.emplace_back(llvm::MemoryBufferRef(object, member_name));
+  }
+  return expect(
+      llvm::writeArchiveToBuffer(members, index, llvm::object::Archive::K_GNU, true, false));
+}
+
+class Linker {
  public:
-  PipeReader() {
-    if (pipe2(ends_.data(), O_CLOEXEC) != 0) fail("cannot link: {}", std::strerror(errno));
-    contents_ = std::async(std::launch::async, read_to_end, ends_[0]);
-  }
-  PipeReader(const PipeReader&) = delete;
-  PipeReader& operator=(const PipeReader&) = delete;
-  ~PipeReader() {
-    if (contents_.valid()) close(ends_[1]);
+  Linker(const ObjectCode& code, const Linkage& linkage) : code_(code), linkage_(linkage) {
+    inputs_ = {file(code.archives.at(linkage.archive)), carried("runtime")};
+    if (code.traits.is_language_model) inputs_.push_back(carried("language_model"));
+    add_weights();
   }
 
-  std::string path() const { return "/proc/self/fd/" + std::to_string(ends_[1]); }
+  void shared_object(const Sink& sink) {
+    // The weights go after everything else, so that no reference within the code has to reach
+    // across them.
+    const std::string layout =
+        file("SECTIONS { .weights : { KEEP(*(.weights)) } } INSERT AFTER .bss;");
+    Words words = joined(elf_words(layout), {"-shared", "-Bsymbolic", "-z", "defs", "-z", "now",
+                                             "--hash-style=both", "--as-needed"});
+    for (const char* name : {"libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2"}) {
+      words.push_back(carried(name));
+    }
+    if (!linkage_.file_name.empty()) words.push_back("--soname=" + linkage_.file_name);
+    run(words, sink);
+  }
 
-  std::string finish() {
-    close(ends_[1]);
-    return contents_.get();
+  /// The archive has one object, in which all but the exported symbols are local. So two models can
+  /// share a program, though each has its own copy of the runtime.
+  void static_library(const Sink& sink) {
+    const std::string layout = file("SECTIONS { .weights : { KEEP(*(.weights)) } }");
+    std::string object;
+    run(joined(elf_words(layout), {"-r"}), [&](std::string_view bytes) { object += bytes; });
+    object = with_only_exports_global(object);
+    sink(write_archive({&object, 1}, linkage_.prefix + ".o", llvm::SymtabWritingMode::NormalSymtab)
+             ->getBuffer());
+  }
+
+  /// A DLL and its import library take their names from the path, so they need a folder.
+  std::string dll(const Sink& sink) {
+    llvm::SmallString<0> folder;
+    if (const std::error_code error = llvm::sys::fs::createUniqueDirectory("minitvm", folder)) {
+      fail("cannot make a temporary folder to link in: {}", error.message());
+    }
+    const auto remove = llvm::make_scope_exit([&] { llvm::sys::fs::remove_directories(folder); });
+    const std::string dll = std::string(folder) + "/" + linkage_.file_name;
+    const std::string imports = dll + ".lib";
+    Words words{"lld-link", "/dll",    "/machine:x64", "/nodefaultlib", "/entry:mt_dll_main",
+                "/opt:ref", "/Brepro", "/threads:1",   "/out:" + dll,   "/implib:" + imports};
+    append(words, for_each_export("/export:{}=mt_exported_{}"));
+    words.push_back("/wholearchive:" + inputs_[0]);
+    const auto command = [&](const std::string& output) {
+      if (const std::error_code error = llvm::sys::fs::create_link(output, dll)) {
+        io::cannot_write(dll, error.message());
+      }
+      return joined(words, part(inputs_, 1));
+    };
+    run_lld(command, sink);
+    return std::string(io::MappedFile(imports).text());
+  }
+
+  /// The stack comes first in memory, so that overflowing it traps.
+  void wasm_module(const Sink& sink) {
+    Words words{"wasm-ld",
+                "--no-entry",
+                "--stack-first",
+                "-z",
+                "stack-size=1048576",
+                "--strip-all",
+                "--compress-relocations",
+                "--fatal-warnings",
+                "--threads=1",
+                "--export-table",
+                "--export=mt_for_caller",
+                "--whole-archive"};
+    append(words, for_each_export("--export=mt_exported_{1}"));
+    run(joined(words, inputs_), sink);
   }
 
  private:
-  static std::string read_to_end(int end) {
-    std::string contents;
-    std::array<char, 1 << 16> chunk{};
-    for (ssize_t size = 0; (size = TEMP_FAILURE_RETRY(read(end, &chunk, chunk.size()))) > 0;) {
-      contents.append(chunk.data(), size);
-    }
-    close(end);
-    return contents;
+  static void run(const Words& words, const Sink& sink) {
+    run_lld([&](const std::string& output) { return joined(words, {"-o", output}); }, sink);
   }
 
-  std::array<int, 2> ends_{};
-  std::future<std::string> contents_;
-};
+  /// Gives a path at which the linker can read these bytes.
+  std::string file(std::string_view contents) { return files_.emplace_back(contents).path(); }
 
-/// Puts the objects in one archive, since a large model has more of them than a process may open
-/// files.
-void write_archive(io::MemoryFile& file, const std::vector<std::string>& objects) {
-  std::vector<llvm::NewArchiveMember> members;
-  members.reserve(objects.size());
-  for (const std::string& object : objects)
-    members.emplace_back(llvm::MemoryBufferRef(object, "part"));
-  auto archive = llvm::writeArchiveToBuffer(members, llvm::SymtabWritingMode::NoSymtab,
-                                            llvm::object::Archive::K_GNU, true, false);
-  if (!archive) internal_error(llvm::toString(archive.takeError()));
-  file.append((*archive)->getBuffer());
-}
+  std::string carried(std::string_view name) {
+    const std::string path = fmt::format("{}/{}", code_.system->name, name);
+    return file(contents_of(mt_object_files, path));
+  }
+
+  /// LLVM copies a constant three times on its way into an object, so it gets a piece at a time.
+  void add_weights() {
+    constexpr size_t kPieceBytes = 128 << 20;
+    const auto add = [&](const std::function<void(llvm::Module&)>& define) {
+      inputs_.push_back(file(generate({code_.system}, "weights", Output::Object, define)));
+    };
+    add([&](llvm::Module& module) { define_place_of_weights(module, code_, linkage_); });
+    if (linkage_.weights != Linkage::Weights::Inside) return;
+    const std::string_view all = code_.weight_bytes();
+    for (size_t i = 0; i == 0 || i * kPieceBytes < all.size(); ++i) {
+      add([&](llvm::Module& module) {
+        define_piece_of_weights(module, all.substr(i * kPieceBytes, kPieceBytes), i);
+      });
+    }
+  }
+
+  /// The pattern is given a function's public name, and then its name without the prefix.
+  Words for_each_export(std::string_view pattern) const {
+    return map_each(linkage_.functions, [&](const std::string& function) {
+      return fmt::format(fmt::runtime(pattern), linkage_.prefix + "_" + function, function);
+    });
+  }
+
+  Words elf_words(const std::string& layout) const {
+    const Words options{"ld.lld", "--gc-sections", "--threads=1",    "--no-mmap-output-file",
+                        "-T",     layout,          "--whole-archive"};
+    return joined(joined(options, for_each_export("--defsym={}=mt_exported_{}")), inputs_);
+  }
+
+  std::string with_only_exports_global(const std::string& object) const {
+    namespace objcopy = llvm::objcopy;
+    objcopy::ConfigManager config;
+    const Words exports = for_each_export("{}");
+    for (const std::string& name : exports) {
+      llvm::cantFail(config.Common.SymbolsToKeepGlobal.addMatcher(objcopy::NameOrPattern::create(
+          name, objcopy::MatchStyle::Literal, [](llvm::Error error) { return error; })));
+    }
+    std::string result;
+    llvm::raw_string_ostream stream(result);
+    const auto binary = expect(llvm::object::createBinary({object, "model"}));
+    if (llvm::Error error = objcopy::executeObjcopyOnBinary(config, *binary, stream)) {
+      internal_error(llvm::toString(std::move(error)));
+    }
+    return result;
+  }
+
+  const ObjectCode& code_;
+  const Linkage& linkage_;
+  std::deque<io::MemoryFile> files_;
+  Words inputs_;
+};
 
 }  // namespace
 
-std::shared_mutex& llvm_globals() {
-  static std::shared_mutex mutex;
-  // The child of a fork has a new thread id, so it cannot unlock what its parent locked.
-  [[maybe_unused]] static const int kHandlers = pthread_atfork(
-      [] { mutex.lock(); }, [] { mutex.unlock(); }, [] { std::construct_at(&mutex); });
-  return mutex;
+std::string archive_of(const std::vector<std::string>& objects) {
+  return write_archive(objects, "part", llvm::SymtabWritingMode::NoSymtab)->getBuffer().str();
 }
 
-LibraryImage link(const std::vector<std::string>& objects, const Tensor& weights,
-                  Architecture architecture) {
-  // The weights go after everything else, so that no reference within the code has to reach across
-  // them.
-  constexpr std::string_view kLayout = "SECTIONS { .weights : { *(.weights) } } INSERT AFTER .bss;";
-  std::deque<io::MemoryFile> files;
-  files.emplace_back(kLayout);
-  write_archive(files.emplace_back(), objects);
-  files.emplace_back(weights_placeholder(weights.bytes(), architecture));
-  const auto fixed = architecture == Architecture::X86_64
-                         ? std::array{mt_runtime_x86_64, mt_libc_x86_64, mt_libm_x86_64}
-                         : std::array{mt_runtime_aarch64, mt_libc_aarch64, mt_libm_aarch64};
-  for (const mt_file& file : fixed) files.emplace_back(std::string_view(file.data, file.size));
-
-  // The lock also holds off a fork, whose child would keep the pipe from ending.
-  const std::scoped_lock lock(llvm_globals());
-  PipeReader output;
-  // The System V hash table is the one that renaming a library's functions rebuilds.
-  const auto words =
-      joined<std::string>({"ld.lld", "-shared", "-Bsymbolic", "-z", "defs", "-z", "now",
-                           "--hash-style=sysv", "--gc-sections", "--threads=1",
-                           "--no-mmap-output-file", "--whole-archive", "-o", output.path(), "-T"},
-                          map_each(files, [](const auto& file) { return file.path().string(); }));
-  const auto arguments = map_each(words, std::mem_fn(&std::string::c_str));
-
-  std::string messages;
-  llvm::raw_string_ostream stream(messages);
-  if (lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0) {
-    fail("cannot link: {}", messages);
+std::string link(const ObjectCode& code, const Linkage& linkage, const Sink& library) {
+  Linker linker(code, linkage);
+  switch (code.system->format) {
+    case ObjectFormat::Coff: return linker.dll(library);
+    case ObjectFormat::Wasm: linker.wasm_module(library); break;
+    case ObjectFormat::Elf:
+      linkage.is_static ? linker.static_library(library) : linker.shared_object(library);
+      break;
   }
-  return with_weights(output.finish(), weights);
+  return {};
 }
 
 }  // namespace minitvm::codegen

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <shared_mutex>
 #include <string>
 #include <vector>
 
@@ -8,12 +7,10 @@
 
 namespace minitvm::codegen {
 
-/// Compiling takes this lock shared, and linking takes it exclusively, because lld is not reentrant
-/// and resets LLVM's global options, which compiling reads.
-std::shared_mutex& llvm_globals();
+/// Puts objects in one archive, since a large model has more of them than a process may open files.
+std::string archive_of(const std::vector<std::string>& objects);
 
-/// Links object files, the runtime and the weights into a shared object, in this process's memory.
-LibraryImage link(const std::vector<std::string>& objects, const Tensor& weights,
-                  Architecture architecture);
+/// See Backend::link.
+std::string link(const ObjectCode& code, const Linkage& linkage, const Sink& library);
 
 }  // namespace minitvm::codegen

@@ -45,8 +45,9 @@ std::vector<llvm::Type*> nest_params(llvm::LLVMContext& context) {
 
 class NestEmitter {
  public:
-  NestEmitter(llvm::Module& module, const Machine& machine, const Nest& nest)
-      : b_(module, machine, nest.name, nest_params(module.getContext())),
+  NestEmitter(llvm::Module& module, const Machine& machine, const Nest& nest,
+              const std::string& scope)
+      : b_(module, machine, scope + nest.name, nest_params(module.getContext())),
         machine_(machine),
         nest_(nest) {}
 
@@ -287,7 +288,7 @@ class NestEmitter {
   }
 
   bool has_masked_loads(DataType dtype) const {
-    return contains(machine_.features, size_of(dtype) >= 4 ? "avx2" : "avx512bw");
+    return machine_.has(size_of(dtype) >= 4 ? "avx2" : "avx512bw");
   }
 
   Value* choose(const LaneTest& outcome, const Expr& if_true, const Expr& if_false) {
@@ -562,8 +563,9 @@ class NestEmitter {
 
 }  // namespace
 
-void define_nest(llvm::Module& module, const Machine& machine, const Nest& nest) {
-  NestEmitter(module, machine, nest).run();
+void define_nest(llvm::Module& module, const Machine& machine, const Nest& nest,
+                 const std::string& scope) {
+  NestEmitter(module, machine, nest, scope).run();
 }
 
 llvm::Function* declare_nest(llvm::Module& module, const std::string& name) {

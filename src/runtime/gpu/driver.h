@@ -2,6 +2,7 @@
    status, which is 0 for success. */
 #pragma once
 
+#include "runtime/linux/libc.h"
 #include "runtime/runtime.h"
 
 typedef struct mt_place {

@@ -1,7 +1,7 @@
 /* CUDA's driver interface, declared here so that neither building nor loading a library needs it.
    The device's primary context is the one that other libraries, such as PyTorch, use too. */
 
-#include "runtime/driver.h"
+#include "runtime/gpu/driver.h"
 
 typedef void* handle;
 
@@ -142,7 +142,7 @@ static void free_queue(mt_queue* queue) {
   if (queue->start) cu.EventDestroy_v2(queue->start);
   if (queue->end) cu.EventDestroy_v2(queue->end);
   if (queue->stream) cu.StreamDestroy_v2(queue->stream);
-  free(queue);
+  mt_free(queue);
 }
 
 static int make_queue(mt_queue** made) {

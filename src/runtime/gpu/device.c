@@ -1,7 +1,7 @@
 /* A library for a GPU keeps every tensor there. The host program still adds offsets to addresses,
    which OpenCL's buffers do not have, so an address is an allocation's number above an offset. */
 
-#include "runtime/driver.h"
+#include "runtime/gpu/driver.h"
 
 enum { OFFSET_BITS = 40, WEIGHTS = 1, FIRST_ROOM = 64 };
 
@@ -134,7 +134,7 @@ static void make_room(minitvm_context* context) {
   if (room > (int64_t)1 << (63 - OFFSET_BITS)) mt_fail(context, "too many tensors on the device");
   allocation* larger = mt_aligned_or_fail(context, room * (int64_t)sizeof *larger);
   if (device->count) memcpy(larger, device->allocations, device->count * sizeof *larger);
-  free(device->allocations);
+  mt_free(device->allocations);
   device->allocations = larger;
   device->room = room;
 }
@@ -331,14 +331,14 @@ void mt_device_launch(minitvm_context* context, int64_t kernel, const int64_t* a
 
 /* ---- Opening and closing */
 
-static bool load_piece(int64_t start, int64_t bytes, char* error) {
+static bool load_piece(const char* weights, int64_t start, int64_t bytes, char* error) {
   const uint64_t memory = allocate(bytes, " for the weights", error);
   if (!memory) return false;
   shared.weights[shared.piece_count++] = (piece){start, memory};
   mt_queue* queue = NULL;
   int status = driver()->make_queue(&queue);
   if (!status && bytes) {
-    status = driver()->upload(queue, (mt_place){memory, 0}, mt_weights + start, bytes);
+    status = driver()->upload(queue, (mt_place){memory, 0}, weights + start, bytes);
   }
   if (!status) status = driver()->finish(queue);
   if (queue) driver()->free_queue(queue);
@@ -347,7 +347,7 @@ static bool load_piece(int64_t start, int64_t bytes, char* error) {
 }
 
 /* Each piece takes as many whole tensors as fit. */
-static bool load_weights(char* error) {
+static bool load_weights(const char* weights, char* error) {
   const int64_t count = mt_the_device_code.weight_count;
   const int64_t* offsets = mt_the_device_code.weight_offsets;
   shared.weights = mt_aligned(count * (int64_t)sizeof(piece));
@@ -358,7 +358,7 @@ static bool load_weights(char* error) {
   for (int64_t first = 0, end = 1; first < count; first = end++) {
     while (end < count && offsets[end + 1] - offsets[first] <= mt_device_largest_allocation())
       ++end;
-    if (!load_piece(offsets[first], offsets[end] - offsets[first], error)) return false;
+    if (!load_piece(weights, offsets[first], offsets[end] - offsets[first], error)) return false;
   }
   return true;
 }
@@ -368,17 +368,17 @@ static void close_shared(void) {
     for (int64_t i = 0; i < shared.piece_count; ++i) driver()->release(shared.weights[i].memory);
     driver()->leave();
   }
-  free(shared.weights);
+  mt_free(shared.weights);
   shared.weights = NULL;
   shared.piece_count = 0;
   driver()->close();
 }
 
-static bool open_shared(char* error) {
+static bool open_shared(const char* weights, char* error) {
   shared.process = getpid();
   bool is_open = driver()->open(&mt_the_device_code, error) && driver()->enter() == 0;
   if (is_open) {
-    is_open = load_weights(error);
+    is_open = load_weights(weights, error);
     driver()->leave();
   }
   if (!is_open) close_shared();
@@ -390,11 +390,11 @@ static void join_shared(minitvm_context* context) {
   mt_device* device = memset(mt_aligned_or_fail(context, bytes), 0, bytes);
   char error[MT_ERROR_ROOM] = "the device cannot be used on this thread";
   pthread_mutex_lock(&shared.lock);
-  const bool is_open = shared.users > 0 || open_shared(error);
+  const bool is_open = shared.users > 0 || open_shared(context->weights, error);
   shared.users += is_open;
   pthread_mutex_unlock(&shared.lock);
   if (!is_open) {
-    free(device);
+    mt_free(device);
     mt_fail(context, "%s", error);
   }
   for (int64_t i = 0; i < minitvm_state.count; ++i) {
@@ -445,7 +445,7 @@ void mt_device_close(minitvm_context* context) {
     if (--shared.users == 0) close_shared();
     pthread_mutex_unlock(&shared.lock);
   }
-  free(device->allocations);
-  free(device->windows);
-  free(device);
+  mt_free(device->allocations);
+  mt_free(device->windows);
+  mt_free(device);
 }

@@ -1,6 +1,6 @@
 /* OpenCL 1.2, declared here so that neither building nor loading a library needs it. */
 
-#include "runtime/driver.h"
+#include "runtime/gpu/driver.h"
 
 typedef void* handle;
 
@@ -125,7 +125,7 @@ static void report_build(int status, char* error) {
       log && cl.GetProgramBuildInfo(program, device, PROGRAM_BUILD_LOG, bytes, log, NULL) == 0;
   snprintf(error, MT_ERROR_ROOM, "the OpenCL driver cannot build the kernels (status %d): %s",
            status, has_log ? log : describe(status));
-  free(log);
+  mt_free(log);
 }
 
 static int64_t limit_of(uint32_t what) {
@@ -169,7 +169,7 @@ static int make_queue(mt_queue** made) {
   memset(queue, 0, bytes);
   int status = 0;
   queue->commands = cl.CreateCommandQueue(context, device, QUEUE_PROFILING_ENABLE, &status);
-  if (status) free(queue);
+  if (status) mt_free(queue);
   if (!status) *made = queue;
   return status;
 }
@@ -179,7 +179,7 @@ static void free_queue(mt_queue* queue) {
     if (queue->kernels[i]) cl.ReleaseKernel(queue->kernels[i]);
   }
   cl.ReleaseCommandQueue(queue->commands);
-  free(queue);
+  mt_free(queue);
 }
 
 static handle buffer(mt_place place) { return (handle)(uintptr_t)place.memory; }

@@ -1,13 +1,13 @@
 #include "runtime/cores.h"
 
-#include "runtime/libc.h"
+#include "runtime/linux/libc.h"
 
-enum { TEXT_BYTES = 4096, READ_ONLY_CLOSE_ON_EXEC = 02000000 };
+enum { TEXT_BYTES = 4096 };
 
 /* A file that cannot be read is empty. */
 static void read_text(const char* folder, const char* name, char text[TEXT_BYTES]) {
   snprintf(text, TEXT_BYTES, "%s/%s", folder, name);
-  const int file = open(text, READ_ONLY_CLOSE_ON_EXEC);
+  const int file = open(text, LIBC_O_CLOEXEC);
   const long length = file < 0 ? 0 : read(file, text, TEXT_BYTES - 1);
   text[length < 0 ? 0 : length] = 0;
   if (file >= 0) close(file);
