@@ -7,11 +7,11 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 set_target_properties(minitvm_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 
 install(DIRECTORY include/minitvm TYPE INCLUDE)
-install(TARGETS minitvm EXPORT minitvm INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(TARGETS minitvm_cli minitvm_llvm LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(TARGETS minitvm minitvm_cli EXPORT minitvm INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS minitvm_llvm LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 
-# The public headers need nothing but the standard library, so the export is the whole package.
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/minitvm)
-install(EXPORT minitvm NAMESPACE minitvm:: FILE minitvmConfig.cmake DESTINATION ${package_folder})
+install(EXPORT minitvm NAMESPACE minitvm:: FILE minitvmTargets.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(minitvmConfigVersion.cmake COMPATIBILITY SameMinorVersion)
-install(FILES ${PROJECT_BINARY_DIR}/minitvmConfigVersion.cmake DESTINATION ${package_folder})
+install(FILES cmake/minitvmConfig.cmake ${PROJECT_BINARY_DIR}/minitvmConfigVersion.cmake
+        DESTINATION ${package_folder})

@@ -160,6 +160,11 @@ void bind_executable(nb::module_& module) {
 
   module.def("compile", &compile, "graph"_a, "options"_a, "state"_a = StateOptions(),
              nb::call_guard<Interruptible>());
+  module.def(
+      "with_image_input",
+      [](const Graph& graph, const std::vector<double>& mean, const std::vector<double>& spread,
+         const std::string& input) { return with_image_input(graph, {mean, spread, input}); },
+      WithoutGil());
   module.def("digests", &digests, WithoutGil());
   module.def("load_library", &load_library, WithoutGil());
   module.def("is_library", [](const std::filesystem::path& path) {

@@ -24,7 +24,7 @@ ROWS = [
     ["backend/codegen", "backend/notation", "backend/schedule"],
     ["backend/lower"],
     ["transform/optimize"],
-    ["transform/autodiff", "transform/precision", "transform/state"],
+    ["transform/autodiff", "transform/image", "transform/precision", "transform/state"],
     ["transform/autodiff_api", "transform/quantize"],
     ["onnx"],
     ["compile/library"],

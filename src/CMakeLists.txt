@@ -37,7 +37,7 @@ minitvm_layer(backend/lower)
 minitvm_layer(backend/codegen LLVMTargetParser ${CMAKE_DL_LIBS})
 target_include_directories(minitvm_backend_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 
-foreach(layer optimize autodiff autodiff_api precision quantize state)
+foreach(layer optimize autodiff autodiff_api image precision quantize state)
   minitvm_layer(transform/${layer})
 endforeach()
 target_link_libraries(minitvm_transform_quantize PRIVATE Eigen3::Eigen)

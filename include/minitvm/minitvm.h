@@ -10,6 +10,7 @@
 #include <minitvm/executable.h>
 #include <minitvm/graph.h>
 #include <minitvm/graph_builder.h>
+#include <minitvm/image.h>
 #include <minitvm/language_model.h>
 #include <minitvm/measured_precision.h>
 #include <minitvm/mixed_training.h>

@@ -17,6 +17,7 @@ from minitvm._compiler.models import (
     load_library,
     missing_gradients,
     verify,
+    with_image_input,
 )
 from minitvm._compiler.tuning import export_records, import_records, kernel, tune
 from minitvm._core import (
@@ -345,6 +346,7 @@ __all__ = [
     "vjp",
     "where",
     "while_loop",
+    "with_image_input",
     "zeros",
     "zeros_like",
 ]

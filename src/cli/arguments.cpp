@@ -143,7 +143,8 @@ void add_commands(CLI::App& app, Arguments& a) {
       "Example:\n  minitvm compile model.onnx --dim batch=1 -o model.so",
       OptionTable{
           output_option(a, "The library: .so, .a, .dll or .wasm"),
-          file_option("html", a.html, "Write a page with the choices of --precision measured")} +
+          file_option("html", a.html, "Write a page with the choices of --precision measured"),
+          {"image_input", &a.image_input, "The input that is to take a picture's bytes, of any size"}} +
           sample_options(a) + options_of(a.save) + options_of(a.state));
   compile.get_option("--target")
       ->description(compile.get_option("--target")->get_description() + "; by default portable");

@@ -34,6 +34,7 @@ struct Arguments {
   std::string stage = "graph";
   std::string mode = "reverse";
   std::string variant;
+  std::string image_input;
   bool json = false;
   bool quiet = false;
   bool verbose = false;

@@ -157,6 +157,20 @@ std::optional<precision::MeasuredReport> measured_report(const Arguments& argume
   });
 }
 
+/// --image-mean and --image-std build the preparation in, unless they are there to read samples.
+Executable compiled_to_ship(Arguments arguments, Graph graph) {
+  const ImageOptions image{arguments.fit.image_mean, arguments.fit.image_std, arguments.image_input};
+  const bool normalizes = !image.mean.empty() || !image.std.empty();
+  if (image.input.empty() && (!normalizes || has_pictures(arguments, graph.inputs()))) {
+    return compiled(arguments, graph);
+  }
+  // The sizes that were given are those of the model, and not of the picture.
+  graph = Compilation(graph, arguments.compile).bound();
+  arguments.compile.shapes.clear();
+  arguments.compile.dims.clear();
+  return compiled(arguments, with_image_input(graph, image));
+}
+
 Outcome compile_command(const Arguments& arguments) {
   const std::filesystem::path library = arguments.output.value_or("");
   const auto files = map_each(
@@ -164,7 +178,7 @@ Outcome compile_command(const Arguments& arguments) {
       [](const std::filesystem::path& path) { return path.string(); });
   const auto measured = measured_report(arguments);
   const Executable executable =
-      measured ? compiled(arguments, measured->graph) : compile_model(arguments);
+      compiled_to_ship(arguments, measured ? measured->graph : load_converted(arguments));
   executable.save(library, arguments.save);
   const Library& saved = *state_of(executable).only_library();
   say(arguments,

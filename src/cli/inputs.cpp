@@ -92,6 +92,13 @@ Tensor image_for(const TensorInfo& input, const std::string& path, const Argumen
 
 }  // namespace
 
+bool has_pictures(const Arguments& arguments, const std::vector<TensorInfo>& inputs) {
+  const Names names = map_each(inputs, std::mem_fn(&TensorInfo::name));
+  return std::ranges::any_of(arguments.inputs, [&](const std::string& argument) {
+    return is_image(split_argument(argument, names).path);
+  });
+}
+
 NamedTensors read_inputs(const Arguments& arguments, const std::vector<TensorInfo>& inputs) {
   const Names names = map_each(inputs, [](const TensorInfo& input) { return input.name; });
   NamedTensors tensors;

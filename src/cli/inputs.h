@@ -12,4 +12,7 @@ namespace minitvm::cli {
 /// The run checks their names, types and shapes.
 NamedTensors read_inputs(const Arguments& arguments, const std::vector<TensorInfo>& inputs);
 
+/// Whether -i names a PNG or JPEG file.
+bool has_pictures(const Arguments& arguments, const std::vector<TensorInfo>& inputs);
+
 }  // namespace minitvm::cli

@@ -38,10 +38,14 @@ def test_it_exports_its_interface_and_nothing_else(library: Path) -> None:
     assert defined == {*tables, *(f"wave_{name}" for name in FUNCTIONS)}
 
 
-def test_it_needs_only_libc_and_libm_of_no_particular_version(library: Path) -> None:
+def test_it_needs_only_the_c_library_of_no_particular_version(library: Path) -> None:
     dynamic = readelf("--dynamic", library)
-    assert set(re.findall(r"NEEDED.*\[(.*)\]", dynamic)) <= {"libc.so.6", "libm.so.6"}
-    assert "libc.so.6" in dynamic
+    needed = set(re.findall(r"NEEDED.*\[(.*)\]", dynamic))
+    # Before glibc 2.34, these functions are not in libc itself.
+    homes = {"pthread_create": "libpthread.so.0", "dlopen": "libdl.so.2", "sinf": "libm.so.6"}
+    symbols = readelf("--dyn-syms", library)
+    assert needed == {"libc.so.6", *(homes[name] for name in homes if f"UND {name}\n" in symbols)}
+    assert "soname: [wave.so]" in dynamic
     assert not re.search("RPATH|RUNPATH|VERNEED", dynamic)
 
 

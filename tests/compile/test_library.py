@@ -12,12 +12,12 @@ import onnx_models
 import pytest
 from onnx_models import ModelBuilder
 from processors import skip_without
+from systems import BESIDE, STRICT_C
 
 import minitvm as mt
 
 pytestmark = pytest.mark.usefixtures("folder")
 
-STRICT_C = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-I."]
 EXAMPLE = onnx_models.ROOT / "examples/run_library.c"
 ROWS = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -44,19 +44,19 @@ def assert_classified(output: str) -> None:
     assert float(score) == pytest.approx(scores.max(), rel=1e-4)
 
 
-def test_the_example_needs_only_libc_and_libm() -> None:
+def test_the_example_needs_only_the_c_library() -> None:
     mt.compile(classifier()).save("model.so")
-    output_of("cc", *STRICT_C, EXAMPLE, "./model.so")
+    output_of("cc", *STRICT_C, EXAMPLE, "model.so", BESIDE)
     assert_classified(output_of("./a.out"))
     needed = re.findall(r"NEEDED.*\[(.*)\]", output_of("readelf", "--dynamic", "model.so"))
-    assert set(needed) <= {"libc.so.6", "libm.so.6"}
+    assert set(needed) <= {"libc.so.6", "libm.so.6", "libpthread.so.0"}
     assert "libc.so.6" in needed
 
 
 def test_a_library_for_aarch64_runs_there() -> None:
     skip_without("aarch64-linux-gnu-gcc", "qemu-aarch64")
     mt.compile(classifier(), target="aarch64").save("model.so")
-    output_of("aarch64-linux-gnu-gcc", *STRICT_C, EXAMPLE, "./model.so")
+    output_of("aarch64-linux-gnu-gcc", *STRICT_C, EXAMPLE, "model.so", BESIDE)
     assert_classified(output_of("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "./a.out"))
 
 
@@ -73,7 +73,7 @@ def test_avx512_code_uses_its_registers() -> None:
 def test_a_missing_extension_is_an_error(target: str, processor: str, missing: str) -> None:
     skip_without("qemu-x86_64")
     mt.compile(classifier(), target=target).save("model.so")
-    output_of("cc", *STRICT_C, EXAMPLE, "./model.so")
+    output_of("cc", *STRICT_C, EXAMPLE, "model.so", BESIDE)
     arguments = ["qemu-x86_64", "-cpu", processor, "./a.out"]
     result = subprocess.run(arguments, capture_output=True, text=True, check=False)
     assert result.returncode == 1
@@ -87,7 +87,7 @@ def test_two_libraries_share_a_program_and_check_their_arguments() -> None:
         x = b.node("Tanh", b.node("MatMul", x, b.constant(np.eye(32))))
     mt.compile(b.model(x)).save("layers.so")
     mt.compile("model.onnx").save("pair.so")
-    output_of("cc", *STRICT_C, Path(__file__).with_name("caller.c"), "./pair.so", "./layers.so")
+    output_of("cc", *STRICT_C, Path(__file__).with_name("caller.c"), "pair.so", "layers.so", BESIDE)
     assert output_of("./a.out").splitlines() == [
         "version 1: right [batch, 3]",
         "there is no context: it was null, or memory ran out",

@@ -10,6 +10,7 @@ import pytest
 import shortfalls
 from backend_suite import Case, is_compiled_ahead
 from processors import ArmRunner
+from systems import WASM_VARIANTS, run_in_node
 
 from minitvm import onnx_backend
 
@@ -79,10 +80,18 @@ def test_gradient_matches_finite_differences(case: Case) -> None:
     finite_differences.check(case)
 
 
-# ---- AArch64
+# ---- Other systems
 
 
 @each_of([case for case in CASES if is_compiled_ahead(case)], one_in=40, each_operator=False)
 def test_runs_on_aarch64(case: Case, arm: ArmRunner) -> None:
     expected = case.data_sets[0][1]
     backend_suite.assert_similar(case, expected, arm.run(*backend_suite.fixed(case), expected))
+
+
+@pytest.mark.usefixtures("folder")
+@each_of([case for case in CASES if is_compiled_ahead(case)], one_in=40)
+def test_runs_in_webassembly(case: Case) -> None:
+    expected, variant = case.data_sets[0][1], WASM_VARIANTS[len(case.name) % 2]
+    actual = run_in_node(*backend_suite.fixed(case), expected, variant)
+    backend_suite.assert_similar(case, expected, actual)

@@ -45,6 +45,12 @@ def skip_without(*programs: str) -> None:
         pytest.skip(f"not installed: {', '.join(missing)}")
 
 
+def split_like(written: bytes, like: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Cuts bytes into arrays of the same types and shapes as `like`."""
+    parts = np.split(np.frombuffer(written, np.uint8), np.cumsum([y.nbytes for y in like])[:-1])
+    return [part.view(y.dtype).reshape(y.shape) for part, y in zip(parts, like, strict=True)]
+
+
 class ArmRunner:
     """A program for AArch64 that runs whichever model.so lies beside it, under qemu."""
 
@@ -53,7 +59,7 @@ class ArmRunner:
         self._folder = folder
         mt.compile(onnx_models.product(), target="aarch64").save(folder / "model.so")
         source = Path(__file__).with_name("runner.c")
-        command = ["aarch64-linux-gnu-gcc", "-I.", source, "./model.so"]
+        command = ["aarch64-linux-gnu-gcc", "-I.", source, "model.so", "-Wl,-rpath,$ORIGIN"]
         subprocess.run(command, cwd=folder, check=True)
 
     def run(
@@ -76,6 +82,4 @@ class ArmRunner:
         )
         if done.returncode != 0:
             raise mt.Error(f"status {done.returncode}: {done.stderr.decode()}")
-        written = np.frombuffer(done.stdout, np.uint8)
-        parts = np.split(written, np.cumsum([y.nbytes for y in like])[:-1])
-        return [part.view(y.dtype).reshape(y.shape) for part, y in zip(parts, like, strict=True)]
+        return split_like(done.stdout, like)

@@ -4,6 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
+
 #include "model.h"
 
 enum { MOST_TENSORS = 32 };
@@ -19,6 +24,10 @@ static size_t bytes_of(const minitvm_tensor* tensor) {
 int main(void) {
   static minitvm_tensor inputs[MOST_TENSORS];
   static minitvm_tensor outputs[MOST_TENSORS];
+#ifdef _WIN32
+  _setmode(0, _O_BINARY);
+  _setmode(1, _O_BINARY);
+#endif
   const minitvm_info* info = model_info();
   for (int i = 0; i < info->input_count; ++i) {
     const minitvm_port* port = &info->inputs[i];
@@ -28,6 +37,9 @@ int main(void) {
     if (fread(inputs[i].data, 1, bytes_of(&inputs[i]), stdin) != bytes_of(&inputs[i])) return 1;
   }
   minitvm_context* context = model_create(2, NULL, 0);
+#ifdef SAY_VARIANT
+  printf("%s\n", model_variant(context));
+#endif
   if (model_run(context, inputs, outputs) != 0) {
     fprintf(stderr, "%s\n", model_error(context));
     return 1;

@@ -36,6 +36,17 @@ def compile(
     return _core.compile(in_precision(model, precision, native), native, state)
 
 
+def with_image_input(
+    model: Model, *, mean: Iterable[float] = (), std: Iterable[float] = (), input: str = ""
+) -> Graph:
+    """Makes a model take uint8 pictures as [batch, height, width, channels], of any size.
+
+    They are stretched to the size that the model fixes, scaled to the range 0 to 1, and become
+    `(pixel - mean) / std`. `input` is needed only if several inputs could take pictures.
+    """
+    return _core.with_image_input(load(model), [*map(float, mean)], [*map(float, std)], input)
+
+
 def load_library(path: Path, threads: int | None = None, *, variant: str = "") -> Executable:
     """Opens a shared library that `Executable.save` or `minitvm compile` wrote.
 

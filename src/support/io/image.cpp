@@ -81,7 +81,22 @@ double for_channel(const std::vector<double>& numbers, size_t channel, double ot
   return numbers.empty() ? otherwise : numbers[channel % numbers.size()];
 }
 
+/// Gives 0 unless the input has four axes, and this one is fixed.
+int extent_of(const TensorInfo& input, size_t axis) {
+  const auto* number = input.shape.size() == 4 ? std::get_if<int64_t>(&input.shape[axis]) : nullptr;
+  return number != nullptr && *number <= INT_MAX ? static_cast<int>(*number) : 0;
+}
+
+bool has_channels(const TensorInfo& input, size_t axis) {
+  return contains(std::array{1, 3, 4}, extent_of(input, axis));
+}
+
 }  // namespace
+
+bool takes_images(const TensorInfo& input) {
+  return (has_channels(input, 1) || has_channels(input, 3)) &&
+         (input.dtype == DataType::UInt8 || is_float(input.dtype));
+}
 
 Shape ImageFormat::shape() const {
   const auto [height, width] = size.value();
@@ -90,20 +105,13 @@ Shape ImageFormat::shape() const {
 
 ImageFormat image_format(const TensorInfo& input, const std::vector<double>& mean,
                          const std::vector<double>& std) {
-  const auto extent = [&](size_t axis) {
-    const auto* number =
-        input.shape.size() == 4 ? std::get_if<int64_t>(&input.shape[axis]) : nullptr;
-    return number != nullptr && *number <= INT_MAX ? static_cast<int>(*number) : 0;
-  };
-  const auto has_channels = [&](size_t axis) {
-    return extent(axis) == 1 || extent(axis) == 3 || extent(axis) == 4;
-  };
-  ImageFormat format{.channels = extent(has_channels(1) ? 1 : 3),
-                     .channels_last = !has_channels(1),
+  const auto extent = [&](size_t axis) { return extent_of(input, axis); };
+  ImageFormat format{.channels = extent(has_channels(input, 1) ? 1 : 3),
+                     .channels_last = !has_channels(input, 1),
                      .as_bytes = input.dtype == DataType::UInt8,
                      .mean = mean,
                      .std = std};
-  if (!(has_channels(1) || has_channels(3)) || !(format.as_bytes || is_float(input.dtype))) {
+  if (!takes_images(input)) {
     fail(
         "the input '{}' does not take images, which are floats or bytes with four axes, the second "
         "or the last of 1, 3 or 4 channels",

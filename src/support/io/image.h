@@ -31,6 +31,9 @@ struct ImageFormat {
   Shape shape() const;
 };
 
+/// Whether a model's input looks like a batch of pictures.
+bool takes_images(const TensorInfo& input);
+
 /// Infers the format from a model's input. Throws Error if that does not look like a batch of
 /// pictures.
 ImageFormat image_format(const TensorInfo& input, const std::vector<double>& mean,
