@@ -68,6 +68,7 @@ Tensor parse_tensor_message(Reader in) {
       case bytes(TensorProto::UInt64Data):
         append_all(tensor.elements, in.get_packed_uint64());
         break;
+      case bytes(TensorProto::StringData): tensor.strings.push_back(text(in)); break;
       case bytes(TensorProto::Name): tensor.name = text(in); break;
       case bytes(TensorProto::RawData): tensor.raw_data = text(in); break;
       case fixed64(TensorProto::DoubleData): tensor.elements.push_back(in.get_fixed64()); break;
@@ -114,7 +115,22 @@ void parse_tensor_type(Reader in, ValueInfo& info) {
   }
 }
 
-/// An optional may hold a sequence, and nothing else nests.
+void parse_map_type(Reader in, ValueInfo& info) {
+  info.key_type = 0;
+  while (in.next()) {
+    switch (in.tag_and_type()) {
+      case varint(MapTypeProto::KeyType): info.key_type = in.get_int64(); break;
+      case bytes(MapTypeProto::ValueType):
+        for (Reader value = in.get_message(); next_message(value, TypeProto::TensorType);) {
+          parse_tensor_type(value.get_message(), info);
+        }
+        break;
+      default: in.skip();
+    }
+  }
+}
+
+/// An optional may hold a sequence, and either may hold a map. Nothing else nests.
 void parse_type(Reader in, ValueInfo& info) {
   const auto parse_held = [&](bool& is_held, bool may_hold) {
     is_held = true;
@@ -127,6 +143,7 @@ void parse_type(Reader in, ValueInfo& info) {
     switch (in.tag_and_type()) {
       case bytes(TypeProto::TensorType): parse_tensor_type(in.get_message(), info); break;
       case bytes(TypeProto::SequenceType): parse_held(info.is_sequence, !info.is_sequence); break;
+      case bytes(TypeProto::MapType): parse_map_type(in.get_message(), info); break;
       case bytes(TypeProto::OptionalType):
         parse_held(info.is_optional, !info.is_sequence && !info.is_optional);
         break;

@@ -18,6 +18,8 @@ namespace minitvm::onnx::proto {
 /// Nesting is limited because graphs and functions are read, checked and built by recursion.
 inline constexpr int kMaxNesting = 32;
 
+using Texts = std::vector<std::string_view>;
+
 struct Tensor {
   std::string_view name;
   int64_t data_type = 0;
@@ -25,6 +27,7 @@ struct Tensor {
   std::optional<std::string_view> raw_data;
   /// These are the bits of each element, if the tensor has no raw data.
   std::vector<uint64_t> elements;
+  Texts strings;
   bool is_external = false;
   std::map<std::string_view, std::string_view> external_data;
 };
@@ -34,12 +37,14 @@ using Extent = std::variant<std::string_view, int64_t>;
 
 struct ValueInfo {
   std::string_view name;
-  /// Whether the value is a tensor, or a sequence or optional that holds tensors.
+  /// Whether the value is a tensor, or a sequence, map or optional that holds tensors.
   bool is_tensor = false;
   bool is_sequence = false;
   bool is_optional = false;
   int64_t data_type = 0;
   std::optional<std::vector<Extent>> shape;
+  /// Only a map has this.
+  std::optional<int64_t> key_type;
 };
 
 struct Node;
@@ -57,8 +62,6 @@ struct Graph {
 struct Reference {
   std::string_view name;
 };
-
-using Texts = std::vector<std::string_view>;
 
 /// The first alternative stands for the kinds that no supported operator takes.
 using Attribute = std::variant<std::monostate, int64_t, double, std::string_view, Ints,

@@ -75,6 +75,7 @@ enum class TensorProto : uint8_t {
   DataType = 2,
   FloatData = 4,
   Int32Data = 5,
+  StringData = 6,
   Int64Data = 7,
   Name = 8,
   RawData = 9,
@@ -86,10 +87,13 @@ enum class TensorProto : uint8_t {
 
 enum class ValueInfoProto : uint8_t { Name = 1, Type = 2 };
 
-enum class TypeProto : uint8_t { TensorType = 1, SequenceType = 4, OptionalType = 9 };
+enum class TypeProto : uint8_t { TensorType = 1, SequenceType = 4, MapType = 5, OptionalType = 9 };
 
 /// This is TypeProto.Tensor.
 enum class TensorTypeProto : uint8_t { ElemType = 1, Shape = 2 };
+
+/// This is TypeProto.Map.
+enum class MapTypeProto : uint8_t { KeyType = 1, ValueType = 2 };
 
 /// This is both TypeProto.Sequence and TypeProto.Optional, which have the same field.
 enum class ContainerTypeProto : uint8_t { ElemType = 1 };

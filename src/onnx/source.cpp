@@ -135,7 +135,11 @@ void declare_fixed_shapes(OnnxSource& source, const ir::Module& module, const Fi
     const std::string name(Message(info).string(ValueInfoProto::Name));
     if (!fixed.ranks.contains(name) && !fixed.shapes.contains(name)) return std::string(info);
     const size_t position = index_of(map_each(module.inputs, std::mem_fn(&ir::Input::name)), name);
-    return with_shape(info, module.entry().signature.params.at(position).shape);
+    Dims shape = module.entry().signature.params.at(position).shape;
+    // The file does not declare the axis that holds the bytes of a string.
+    const auto port = std::ranges::find(source.inputs, name, &OnnxSource::Port::name);
+    if (port != source.inputs.end() && port->type == "tensor(string)") shape.pop_back();
+    return with_shape(info, shape);
   };
   const Edit graph = [&](std::string_view bytes) {
     return Message(bytes).edit(GraphProto::Input, input).take();

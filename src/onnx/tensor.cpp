@@ -151,6 +151,14 @@ DataType to_data_type(int64_t code) {
   fail("the data type {} is not supported", name_of_code(code));
 }
 
+const proto::Texts& texts_of(const proto::Tensor& message) {
+  if (std::ssize(message.strings) != element_count(message.shape)) {
+    fail("the tensor '{}' has {} strings for the shape {}", message.name, message.strings.size(),
+         to_string(message.shape));
+  }
+  return message.strings;
+}
+
 Tensor to_tensor(const proto::Tensor& message, const std::optional<fs::path>& model_path) {
   try {
     const SmallType* small = small_type(message.data_type);

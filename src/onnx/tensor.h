@@ -21,5 +21,7 @@ std::string name_of_code(int64_t code);
 /// folder.
 Tensor to_tensor(const proto::Tensor& message,
                  const std::optional<std::filesystem::path>& model_path);
+/// Gives the elements of a tensor of strings. Throws Error if they do not fill its shape.
+const proto::Texts& texts_of(const proto::Tensor& message);
 
 }  // namespace minitvm::onnx

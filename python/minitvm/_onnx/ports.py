@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minitvm._core import TensorInfo
+from minitvm._onnx import errors
 
-_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+_NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 # Compiled code takes these ONNX types as a byte for each element. The values name ml_dtypes' types.
 _SMALL_TYPES = {
     **{name: name for name in ("int4", "uint4", "int2", "uint2")},
@@ -46,12 +47,17 @@ def dtype_of(kind: str) -> np.dtype[Any]:
 
 def is_plain(argument: NodeArg) -> bool:
     """Whether compiled code takes or gives the array just as it is."""
-    return argument.type.startswith("tensor") and _element(argument.type) not in _SMALL_TYPES
+    element = _element(argument.type)
+    return argument.type.startswith("tensor") and element not in (*_SMALL_TYPES, "string")
 
 
 def encode(argument: NodeArg, value: Any, infos: Mapping[str, TensorInfo]) -> dict[str, Any]:
-    """Gives the tensors for a tensor, a sequence or an optional."""
+    """Gives the tensors for a tensor, a sequence, a map or an optional."""
     name, tensors = argument.name, {}
+    if argument.type == "tensor(string)":
+        return {name: _to_rows(name, value)}
+    if argument.type.startswith("map"):
+        return _encoded_map(argument, value)
     is_sequence = "seq(" in argument.type
     if argument.type.startswith("optional"):
         tensors[f"{name}.present"] = np.array(value is not None)
@@ -81,10 +87,13 @@ def decode(argument: NodeArg, results: Mapping[str, NDArray[Any]]) -> Any:
     if element in _SMALL_TYPES:
         dtype = dtype_of(argument.type)
         array = array.view(dtype) if element.startswith("float") else array.astype(dtype)
+    if element == "string":
+        return _from_rows(array)
     if f"{name}.rank" in results:
         array = array.reshape(array.shape[array.ndim - int(results[f"{name}.rank"]) :])
     if "map(" in argument.type:
-        keys = results[f"{name}.keys"].tolist()
+        labels = results[f"{name}.keys"]
+        keys = (_from_rows(labels) if "map(string" in argument.type else labels).tolist()
         return [dict(zip(keys, row, strict=True)) for row in array.tolist()]
     if "seq(" not in argument.type:
         return array
@@ -93,6 +102,44 @@ def decode(argument: NodeArg, results: Mapping[str, NDArray[Any]]) -> Any:
         extents = [extent for extent in shape if extent >= 0]
         parts.append(array[start : (start := start + math.prod(extents))].reshape(extents))
     return parts
+
+
+def _to_rows(name: str, value: Any) -> NDArray[np.uint8]:
+    """Gives each string as a row of its UTF-8 bytes, filled up with zeros."""
+    # ONNX Runtime takes any object in an array of objects as its text, such as pandas' NaN.
+    takes_any = isinstance(value, np.ndarray) and value.dtype == object
+    strings = np.asarray(value, object)
+    if not takes_any and not all(isinstance(each, str | bytes) for each in strings.flat):
+        raise errors.InvalidArgument(f"input '{name}' takes only strings")
+    try:
+        texts = [each if isinstance(each, bytes) else str(each).encode() for each in strings.flat]
+    except UnicodeEncodeError as error:
+        raise errors.InvalidArgument(f"input '{name}': {error}") from None
+    if b"\0" in b"".join(texts):
+        raise errors.InvalidArgument(f"input '{name}' has a string with a null character")
+    rows = np.array(texts, np.bytes_)
+    return rows.view(np.uint8).reshape(*strings.shape, rows.itemsize)
+
+
+def _from_rows(rows: NDArray[Any]) -> NDArray[Any]:
+    shape, width = rows.shape[:-1], rows.shape[-1]
+    if width == 0:
+        return np.full(shape, "", object)
+    texts = rows.reshape(-1).view(f"S{width}").tolist()
+    try:
+        return np.array([each.decode() for each in texts], object).reshape(shape)
+    except UnicodeDecodeError as error:
+        raise errors.Fail(f"an output has a string that is not UTF-8: {error}") from None
+
+
+def _encoded_map(argument: NodeArg, value: Any) -> dict[str, Any]:
+    name, has_strings = argument.name, "map(string" in argument.type
+    entries = value[0] if isinstance(value, list) and len(value) == 1 else value
+    kind = str if has_strings else int | np.integer
+    if not isinstance(entries, Mapping) or not all(isinstance(key, kind) for key in entries):
+        raise errors.InvalidArgument(f"input '{name}' takes one dict, of the type {argument.type}")
+    keys = _to_rows(name, list(entries)) if has_strings else np.array(list(entries), np.int64)
+    return {name: np.array([*entries.values()], dtype_of(argument.type)), f"{name}.keys": keys}
 
 
 def _zeros(info: TensorInfo) -> NDArray[Any]:

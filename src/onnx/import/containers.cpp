@@ -23,7 +23,11 @@ Array no_elements(ir::Builder& builder, DataType dtype, const Dims& shape) {
 /// Gives the value itself if it is a sequence, or the sequence in an optional.
 Array sequence_in(const Array& value) {
   const Array sequence = held_value(value);
-  if (sequence.type().is_tensor()) fail("{} is no sequence", to_string(sequence.type()));
+  const Form form = form_of(sequence.type());
+  if (form == Form::Strings) fail("a tensor of strings is no sequence");
+  if (form == Form::Tensor || form == Form::Map) {
+    fail("{} is no sequence", to_string(sequence.type()));
+  }
   return sequence;
 }
 
@@ -162,7 +166,11 @@ ir::Type as_table_type(const ir::Type& type) {
 Form form_of(const ir::Type& type) {
   if (type.is_tensor()) return Form::Tensor;
   if (type.elements.empty()) return Form::Nothing;
+  if (type.elements.size() == 1) return Form::Map;
   if (!type.elements[0].is_tensor()) return Form::List;
+  if (type.elements[0].dtype == DataType::Int64 && type.elements[1].dtype == DataType::UInt8) {
+    return Form::Strings;
+  }
   if (type.elements[0].rank() > 0) return Form::Table;
   return type.elements[0].dtype == DataType::Bool ? Form::Maybe : Form::Variant;
 }
@@ -175,6 +183,16 @@ Array member(const Array& tuple, int64_t index) {
   const ir::Node* maker = tuple.builder().definition(tuple.value());
   if (maker != nullptr && maker->is<ir::Tuple>()) return {tuple.builder(), maker->operands[index]};
   return nn::emit(ir::Element{index}, {tuple});
+}
+
+Array map_of(const Array& keys, const Array& values) {
+  return tuple_of(keys.builder(), {tuple_of(keys.builder(), {keys, values})});
+}
+
+std::pair<Array, Array> entries_of(const Array& map) {
+  if (form_of(map.type()) != Form::Map) fail("{} is no map", to_string(map.type()));
+  const Array both = member(map, 0);
+  return {member(both, 0), member(both, 1)};
 }
 
 Array is_present(const Array& optional) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// ONNX's sequences and optionals are held as tuples of ordinary tensors, so that they compile and
-// differentiate as other values do. The type of a value tells which form it has:
+// ONNX's sequences, optionals, maps and strings are held as tuples of ordinary tensors, so that
+// they compile and differentiate as other values do. The type of a value tells which form it has:
 //
 //   a list      ((tensors...), T[0])       a sequence whose length is known at import
 //   a table     (T[n], int64[length, r])   any sequence: all its elements, and its tensors' shapes,
@@ -11,10 +11,13 @@
 //   a maybe     (bool[], value)            an optional that may or may not be empty
 //   a variant   (int32[], tensors...)      a tensor whose rank is known only at run time: which of
 //                                          the tensors it is, and placeholders for the others
+//   strings     (int64[...], uint8[n])     a tensor of strings, as strings.h describes it
+//   a map       ((keys, values))           two vectors, of which the first may be strings
 //
 // An optional that is known to hold a value is that value.
 
 #include <optional>
+#include <utility>
 
 #include "graph/nn/array.h"
 
@@ -23,11 +26,17 @@ namespace minitvm::onnx {
 /// A longer sequence becomes a table, because a list costs nodes for each of its tensors.
 inline constexpr int64_t kLongestList = 256;
 
-enum class Form : uint8_t { Tensor, List, Table, Nothing, Maybe, Variant };
+enum class Form : uint8_t { Tensor, List, Table, Nothing, Maybe, Variant, Strings, Map };
 Form form_of(const ir::Type& type);
 
 nn::Array tuple_of(ir::Builder& builder, const nn::Arrays& members);
 nn::Array member(const nn::Array& tuple, int64_t index);
+
+// ---- Maps
+
+nn::Array map_of(const nn::Array& keys, const nn::Array& values);
+/// Gives the keys and the values. Throws Error for anything but a map.
+std::pair<nn::Array, nn::Array> entries_of(const nn::Array& map);
 
 // ---- Optionals
 

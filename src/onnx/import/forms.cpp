@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "onnx/import/unsupported.h"
+
 namespace minitvm::onnx {
 namespace {
 
@@ -45,7 +47,10 @@ ir::Type common_type(const ir::Type& a, const ir::Type& b, Lengths lengths) {
         {ir::Type::tensor(DataType::Bool, {}), common_type(held.front(), held.back(), lengths)});
   }
   if (is_tensor_or_variant(a) && is_tensor_or_variant(b)) return variant_of_both(a, b, lengths);
-  return is_tensor_or_variant(a) || is_tensor_or_variant(b) ? a : table_type_for(a, b);
+  const auto is_sequence = [](const ir::Type& type) {
+    return form_of(type) == Form::List || form_of(type) == Form::Table;
+  };
+  return is_sequence(a) && is_sequence(b) ? table_type_for(a, b) : a;
 }
 
 Array in_form_of(const Array& value, const ir::Type& type);
@@ -53,6 +58,9 @@ Array in_form_of(const Array& value, const ir::Type& type);
 /// Gives a value of the type's structure, to stand for one that is absent. It keeps the extents
 /// that are fixed, so that they stay so after a branch.
 Array placeholder(ir::Builder& builder, const ir::Type& type) {
+  if (form_of(type) == Form::Strings || form_of(type) == Form::Map) {
+    refuse("strings and maps are not supported in an optional that may be empty");
+  }
   if (!is_tensor_or_variant(type)) {
     return in_form_of(list_of(builder, type.elements[0].dtype, {}), type);
   }

@@ -16,7 +16,9 @@
 #include "graph/model/shared_sizes.h"
 #include "graph/nn/movement.h"
 #include "onnx/import/branches.h"
+#include "onnx/import/ops/classical.h"
 #include "onnx/import/scope.h"
+#include "onnx/import/strings.h"
 #include "onnx/import/survey.h"
 #include "onnx/proto.h"
 #include "onnx/source.h"
@@ -33,8 +35,8 @@ using nn::Array;
 using ModelPath = std::optional<std::filesystem::path>;
 using Port = OnnxSource::Port;
 
-// A sequence, an optional, a variant or a list of maps crosses the interface as several tensors,
-// whose names end in these.
+// A sequence, an optional, a variant, a map or a list of maps crosses the interface as several
+// tensors, whose names end in these.
 constexpr std::string_view kShapes = ".shapes";
 constexpr std::string_view kPresent = ".present";
 constexpr std::string_view kRank = ".rank";
@@ -68,14 +70,22 @@ bool is_placeholder(std::string_view name) {
 
 Port port_of(const proto::ValueInfo& info) {
   std::string type = fmt::format("tensor({})", name_of_code(info.data_type));
+  if (info.key_type) type = fmt::format("map({},{})", name_of_code(*info.key_type), type);
   if (info.is_sequence) type = fmt::format("seq({})", type);
   Port port{std::string(info.name), info.is_optional ? fmt::format("optional({})", type) : type};
-  if (!info.shape) return port;
+  if (!info.shape || info.key_type) return port;
   port.shape = map_each(*info.shape, [](const proto::Extent& extent) -> Extent {
     if (const auto* name = std::get_if<std::string_view>(&extent)) return std::string(*name);
     return std::get<int64_t>(extent) < 0 ? Extent("") : Extent(std::get<int64_t>(extent));
   });
   return port;
+}
+
+/// Describes the rows of bytes as which a tensor of strings crosses the interface.
+proto::ValueInfo as_rows(proto::ValueInfo info) {
+  info.data_type = static_cast<int64_t>(DataType::UInt8);
+  if (info.shape) info.shape->emplace_back();
+  return info;
 }
 
 /// Gives the ZipMap nodes by the names of their outputs.
@@ -177,6 +187,10 @@ class Importer {
   }
 
   void add_weight(const proto::Tensor& initializer, bool overridable) {
+    if (initializer.data_type == ElementType::String) {
+      scope_.define_constant(initializer);
+      return;
+    }
     const Tensor tensor = to_tensor(initializer, context_.model_path);
     const size_t position = context_.inputs.size();
     const Array weight = parameter({std::string(initializer.name), tensor, overridable},
@@ -190,7 +204,15 @@ class Importer {
   }
 
   void add_input(const proto::ValueInfo& input) {
-    if (!input.is_tensor) fail("only tensors, sequences of them and optionals are supported");
+    if (!input.is_tensor) fail("only tensors, sequences of them, maps and optionals are supported");
+    if (input.key_type || input.data_type == ElementType::String) {
+      if (input.is_sequence || input.is_optional) {
+        fail("strings and maps are not supported in a sequence or an optional");
+      }
+      const Array value = input.key_type ? map_input(input, *input.key_type) : strings_input(input);
+      scope_.define(input.name, {.type = value.type(), .value = value.value(), .is_data = true});
+      return;
+    }
     const std::string name(input.name);
     const DataType dtype = storage_type(input.data_type);
     Array value =
@@ -220,6 +242,25 @@ class Importer {
     const bool is_short = type.rank() == 0 || (type.rank() == 1 && !is_float(type.dtype));
     return type.is_tensor() && is_short &&
            product(type.shape).as_constant().value_or(0) <= static_cast<int64_t>(2 * ir::kMaxRank);
+  }
+
+  Array strings_input(const proto::ValueInfo& input) {
+    const std::string name(input.name);
+    const Array rows = parameter({name}, DataType::UInt8, shape_of(as_rows(input)));
+    if (!as_constants(rows.shape())) context_.dynamic_inputs.insert(name);
+    return from_rows(rows).value();
+  }
+
+  Array map_input(const proto::ValueInfo& input, int64_t key_type) {
+    const std::string name(input.name);
+    const Dim size = Symbol(name + "_size");
+    const Array values = parameter({name}, to_data_type(input.data_type), {size});
+    const ir::Input keys{name_with(name, kKeys)};
+    if (key_type != ElementType::String) {
+      return map_of(parameter(keys, to_data_type(key_type), {size}), values);
+    }
+    const Array rows = parameter(keys, DataType::UInt8, {size, Symbol(name + "_width")});
+    return map_of(from_rows(rows).value(), values);
   }
 
   Array sequence_input(const proto::ValueInfo& input) {
@@ -309,9 +350,14 @@ class Importer {
       value = member(value, 1);
     }
 
+    if (form_of(value.type()) == Form::Map) fail("the output '{}' is a map", output.name);
+    const bool has_strings = is_strings(value);
+    if (has_strings) value = to_rows(strings_in(value));
+    output.key_type.reset();
     output.is_sequence = !value.type().is_tensor();
     const DataType dtype = output.is_sequence ? element_type(value) : value.dtype();
     output.data_type = binding.small != nullptr ? binding.small->code : static_cast<int64_t>(dtype);
+    if (has_strings) output.data_type = ElementType::String;
     add_results(output, value, present);
     if (rank) add_result(output.name, kRank, *rank);
     return output;
@@ -319,10 +365,10 @@ class Importer {
 
   /// A list of maps, which only ZipMap makes, is a matrix with a column for each key.
   void add_keys(Port& output, const proto::Node& zip_map) {
-    const Ints& keys = std::get<Ints>(zip_map.attributes.at("classlabels_int64s"));
-    add_result(zip_map.outputs[0], kKeys,
-               nn::constant(builder(), Tensor::of({std::ssize(keys)}, keys)));
-    output.type = "seq(map(int64,tensor(float)))";
+    const Items labels = class_labels(zip_map);
+    const Array keys = items_at(labels, nn::iota(builder(), item_count(labels)));
+    add_result(zip_map.outputs[0], kKeys, is_strings(keys) ? to_rows(strings_in(keys)) : keys);
+    output.type = fmt::format("seq(map({},tensor(float)))", is_strings(keys) ? "string" : "int64");
   }
 
   /// An output whose rank depends on data must have the rank that it declares. If it declares none
@@ -359,6 +405,7 @@ class Importer {
   }
 
   Array empty_output(const proto::ValueInfo& output) {
+    if (output.data_type == ElementType::String) return empty_output(as_rows(output));
     const DataType dtype =
         output.data_type != 0 ? storage_type(output.data_type) : DataType::Float32;
     if (output.is_sequence) return list_of(builder(), dtype, {});

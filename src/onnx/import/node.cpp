@@ -4,6 +4,7 @@
 
 #include "graph/ir/rank.h"
 #include "graph/nn/movement.h"
+#include "onnx/import/strings.h"
 #include "onnx/tensor.h"
 
 namespace minitvm::onnx {
@@ -20,8 +21,9 @@ std::vector<std::string_view> split_at_spaces(std::string_view text) {
 }
 
 nn::Array expect_tensor(const nn::Array& value, std::string_view input) {
+  if (is_strings(value)) refuse("strings are not supported as the input '{}'", input);
   if (!value.type().is_tensor())
-    fail("the input '{}' is a sequence or an optional, not a tensor", input);
+    fail("the input '{}' is a sequence, a map or an optional, not a tensor", input);
   return value;
 }
 

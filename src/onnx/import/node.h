@@ -47,9 +47,15 @@ class Node {
   /// Gives an input that has one element as a tensor of rank 0.
   nn::Array scalar_input(std::string_view input) const;
 
-  // ---- Inputs that may be sequences, optionals or small types
+  // ---- Inputs by position
 
-  /// These are like `operator[]` and `inputs`, but allow sequences and optionals too.
+  bool is_given(size_t position) const { return position < inputs_.size() && inputs_[position]; }
+  nn::Array input_at(size_t position) const { return inputs_.at(position).value(); }
+  void replace_input(size_t position, const nn::Array& value) { inputs_.at(position) = value; }
+
+  // ---- Inputs that may be sequences, optionals, strings or small types
+
+  /// These are like `operator[]` and `inputs`, but allow every form of value.
   nn::Array any(std::string_view input) const;
   nn::Arrays all(std::string_view first = {}) const;
   /// Gives the small type that an input's bytes encode, or null for an ordinary tensor.
@@ -118,7 +124,6 @@ class Node {
  private:
   /// Gives a position beyond every input for a name that the operator does not have.
   size_t position_of(std::string_view input) const;
-  bool is_given(size_t position) const { return position < inputs_.size() && inputs_[position]; }
   /// Gives the position of an input, and throws Error if the node leaves it out.
   size_t required(std::string_view input) const;
   const Binding& binding(std::string_view input) const { return scope_.find(tensor_name(input)); }

@@ -18,6 +18,7 @@
 #include "onnx/import/ops/table.h"
 #include "onnx/import/order.h"
 #include "onnx/import/sizes.h"
+#include "onnx/import/strings.h"
 #include "onnx/import/survey.h"
 #include "onnx/tensor.h"
 #include "support/base/error.h"
@@ -131,6 +132,20 @@ void Scope::define(std::string_view name, Binding binding) {
   }
 }
 
+void Scope::define_constant(const proto::Tensor& initializer) {
+  if (initializer.data_type == ElementType::String) {
+    const nn::Array strings = constant_strings(context_.builder, initializer).value();
+    define(initializer.name, {strings.type(), strings.value()});
+    return;
+  }
+  const Tensor tensor = to_tensor(initializer, context_.model_path);
+  Binding binding{.type = ir::Type::tensor(tensor.dtype(), to_dims(tensor.shape())),
+                  .contents = contents_of(tensor),
+                  .small = small_type(initializer.data_type)};
+  if (!binding.contents) binding.value = nn::constant(context_.builder, tensor).value();
+  define(initializer.name, std::move(binding));
+}
+
 const Binding& Scope::find(std::string_view name) const {
   if (const auto found = bindings_.find(name); found != bindings_.end()) return found->second;
   if (outer_ == nullptr) fail("'{}' is not defined, or is computed from itself", name);
@@ -180,14 +195,7 @@ nn::Arrays Scope::import_subgraph(const proto::Graph& graph, const nn::Arrays& a
     inner.define(graph.inputs[i].name,
                  {.type = arguments[i].type(), .value = arguments[i].value(), .is_data = true});
   }
-  for (const proto::Tensor& initializer : graph.initializers) {
-    const Tensor tensor = to_tensor(initializer, context_.model_path);
-    Binding binding{.type = ir::Type::tensor(tensor.dtype(), to_dims(tensor.shape())),
-                    .contents = contents_of(tensor),
-                    .small = small_type(initializer.data_type)};
-    if (!binding.contents) binding.value = nn::constant(context_.builder, tensor).value();
-    inner.define(initializer.name, std::move(binding));
-  }
+  for (const proto::Tensor& initializer : graph.initializers) inner.define_constant(initializer);
   inner.import_nodes(graph);
   return map_each(graph.outputs, [&](const proto::ValueInfo& output) {
     const Binding& binding = inner.find(output.name);

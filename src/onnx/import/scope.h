@@ -79,6 +79,8 @@ class Scope {
   Context& context() const { return context_; }
 
   void define(std::string_view name, Binding binding);
+  /// Defines an initializer as a constant, which cannot be overridden or trained.
+  void define_constant(const proto::Tensor& initializer);
   const Binding& find(std::string_view name) const;
 
   nn::Array array_of(const Binding& binding) const;

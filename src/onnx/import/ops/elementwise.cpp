@@ -5,6 +5,7 @@
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
 #include "onnx/import/ops/table.h"
+#include "onnx/import/strings.h"
 #include "onnx/tensor.h"
 #include "support/base/checked.h"
 
@@ -43,6 +44,11 @@ Array variadic(const Node& n) {
   return result;
 }
 
+Array are_equal(const Node& n) {
+  if (!is_strings(n.any("A"))) return binary<Equal>(n);
+  return equal(compare(strings_in(n.any("A")), strings_in(n.any("B"))), 0);
+}
+
 Array average(const Node& n) {
   Array total = widen(n["data"]);
   for (const Array& next : part(n.inputs(), 1)) total = total + widen(next);
@@ -75,6 +81,10 @@ Array decoded(const Node& n) {
 }
 
 Array convert(const Node& n, int64_t code) {
+  if (is_strings(n.any("X")) != (code == ElementType::String)) {
+    refuse("casting between numbers and strings is not supported");
+  }
+  if (code == ElementType::String) return n.any("X");
   const SmallType* small = small_type(code);
   if (small == nullptr) return cast(decoded(n), to_data_type(code));
   n.set_small_type(0, small);
@@ -84,6 +94,7 @@ Array convert(const Node& n, int64_t code) {
 }
 
 Array convert_like(const Node& n) {
+  if (is_strings(n.any("target_type"))) return convert(n, ElementType::String);
   const SmallType* small = n.small_type_of("target_type");
   return convert(n,
                  small != nullptr ? small->code : static_cast<int64_t>(n["target_type"].dtype()));
@@ -215,7 +226,7 @@ Operators elementwise_operators() {
       {"Cos", "X", "", unary<Cos>},
       {"Cosh", "X", "", call<nn::cosh>},
       {"Div", "A B", "axis broadcast", binary<Div>},
-      {"Equal", "A B", "axis broadcast", binary<Equal>},
+      {"Equal", "A B", "axis broadcast", are_equal},
       {"Erf", "X", "", error_function},
       {"Exp", "X", "", unary<Exp>},
       {"Expm1", "X", "", unary<Expm1>},
@@ -252,7 +263,7 @@ Operators elementwise_operators() {
       {"Tanh", "X", "", unary<Tanh>},
       {"Unpack", "X count", "axis bits group_size radix", unpack_codes},
       {"Where", "condition X Y", "",
-       [](const Node& n) { return where(n["condition"], n["X"], n["Y"]); }},
+       [](const Node& n) { return where(n["condition"], n["X"], n["Y"]); }, Trait::Chooses},
       {"Xor", "A B", "axis broadcast", binary<Xor>},
   };
 }

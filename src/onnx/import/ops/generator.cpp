@@ -5,6 +5,7 @@
 
 #include "graph/nn/indexing.h"
 #include "onnx/import/ops/table.h"
+#include "onnx/import/strings.h"
 #include "onnx/tensor.h"
 
 namespace minitvm::onnx {
@@ -34,20 +35,39 @@ Tensor constant_value(const Node& n) {
   return value_of(n);
 }
 
+Array constant_node(const Node& n) {
+  if (n.has("value_strings")) {
+    return constant_strings(n.builder(), n.get<proto::Texts>("value_strings")).value();
+  }
+  if (n.has("value_string")) {
+    const proto::Tensor scalar{.strings = {n.get<std::string_view>("value_string")}};
+    return constant_strings(n.builder(), scalar).value();
+  }
+  if (n.has("value") && n.get<proto::Tensor>("value").data_type == ElementType::String) {
+    return constant_strings(n.builder(), n.get<proto::Tensor>("value")).value();
+  }
+  return nn::constant(n.builder(), constant_value(n));
+}
+
 Array constant_of_shape(const Node& n) {
   const Tensor value = n.has("value") ? value_of(n) : floats({}, {0});
   if (value.size() != 1) fail("the value has {} elements, not one", value.size());
   return nn::full(n.builder(), n.shape("input"), element(value, 0));
 }
 
+Dims shape_of_data(const Node& n) {
+  return (is_strings(n.any("data")) ? strings_in(n.any("data")).codes : n["data"]).shape();
+}
+
 Array shape_of(const Node& n) {
-  const auto rank = static_cast<int64_t>(n["data"].rank());
+  const Dims shape = shape_of_data(n);
+  const auto rank = std::ssize(shape);
   const auto bound = [&](int64_t axis) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
   };
   const int64_t start = bound(n.integer("start", 0));
   const int64_t end = std::max(start, bound(n.integer("end", rank)));
-  return nn::vector_of(n.builder(), part(n["data"].shape(), start, end));
+  return nn::vector_of(n.builder(), part(shape, start, end));
 }
 
 Dim range_length(const Node& n) {
@@ -95,14 +115,15 @@ Array eye_like(const Node& n) {
 
 Operators generator_operators() {
   return {
-      {"Constant", "", "value value_float value_floats value_int value_ints",
-       [](const Node& n) { return nn::constant(n.builder(), constant_value(n)); }},
+      {"Constant", "",
+       "value value_float value_floats value_int value_ints value_string value_strings",
+       constant_node},
       {"ConstantOfShape", "input", "value", constant_of_shape},
       {"EyeLike", "input", "dtype k", eye_like},
       {"Range", "start limit delta", "stash_type", range},
       {"Shape", "data", "end start", shape_of, Trait::SmallTypes},
       {"Size", "data", "",
-       [](const Node& n) { return nn::scalar(n.builder(), product(n["data"].shape())); },
+       [](const Node& n) { return nn::scalar(n.builder(), product(shape_of_data(n))); },
        Trait::SmallTypes},
   };
 }

@@ -187,13 +187,12 @@ Arrays unique(const Node& n) {
 
 Operators indexing_operators() {
   return {
-      {"Compress", "input condition", "axis", keep_where},
+      {"Compress", "input condition", "axis", keep_where, Trait::Moves},
       {"Gather", "data indices", "axis", gather_slices, Trait::Moves},
-      {"GatherElements", "data indices", "axis", gather_elements},
+      {"GatherElements", "data indices", "axis", gather_elements, Trait::Moves},
       {"GatherND", "data indices", "batch_dims",
-       [](const Node& n) {
-         return gather(n["data"], index_tuples(n, n.integer("batch_dims", 0)));
-       }},
+       [](const Node& n) { return gather(n["data"], index_tuples(n, n.integer("batch_dims", 0))); },
+       Trait::Moves},
       {"NonZero", "X", "", [](const Node& n) { return nonzero(n["X"]); }},
       {"OneHot", "indices depth values", "axis", one_hot},
       {"ReverseSequence", "input sequence_lens", "batch_axis time_axis", reverse_sequences},

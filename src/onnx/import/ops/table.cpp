@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "onnx/import/strings.h"
+
 namespace minitvm::onnx {
 namespace {
 
@@ -19,6 +21,30 @@ void expect_understood(std::string_view name, const proto::Attribute& value,
                             [](const auto&) { return std::string("..."); }},
                  value);
   if (!lists(fmt::format(" {}={} ", name, text))) refuse("{}={} is not supported", name, text);
+}
+
+Arrays built(const Operator& op, const Node& node) {
+  return std::visit([&](auto function) { return Arrays{function(node)}; }, op.build);
+}
+
+/// Gives the positions of the inputs whose elements an operator only moves.
+Ints moved_inputs(Trait trait, const Node& node) {
+  Ints positions = sequence(0, node.message().inputs.size());
+  std::erase_if(positions, [&](int64_t i) {
+    if (!node.is_given(i)) return true;
+    if (trait == Trait::Moves) return node.input_name(i) != node.input_name(0);
+    return trait != Trait::Chooses || i == 0;
+  });
+  return positions;
+}
+
+/// Builds an operator that moves strings, as one that moves their codes in a common table.
+Arrays built_for_codes(const Operator& op, Node node, const Ints& positions) {
+  const std::vector<Strings> inputs =
+      with_one_table(map_each(positions, [&](int64_t i) { return strings_in(node.input_at(i)); }));
+  for (size_t i = 0; i < inputs.size(); ++i) node.replace_input(positions[i], inputs[i].codes);
+  return map_each(built(op, node),
+                  [&](const Array& codes) { return Strings{codes, inputs[0].table}.value(); });
 }
 
 }  // namespace
@@ -39,7 +65,10 @@ Arrays Operator::apply(const Node& node) const {
   for (const auto& [attribute, value] : node.message().attributes) {
     expect_understood(attribute, value, attributes);
   }
-  return std::visit([&](auto function) { return Arrays{function(node)}; }, build);
+  const Ints positions = moved_inputs(trait, node);
+  const bool moves_strings =
+      std::ranges::any_of(positions, [&](int64_t i) { return is_strings(node.input_at(i)); });
+  return moves_strings ? built_for_codes(*this, node, positions) : built(*this, node);
 }
 
 const Operator* find_operator(const proto::Node& node) {
@@ -57,7 +86,9 @@ const Operator* find_operator(const proto::Node& node) {
                                     sequence_operators(),      shape_operators(),
                                     signal_operators(),        training_operators(),
                                     tree_operators(),          window_operators(),
-                                    block_operators()}) {
+                                    block_operators(),         encoder_operators(),
+                                    ngram_operators(),         svm_operators(),
+                                    text_operators()}) {
       for (const Operator& op : family) {
         ensure(table.emplace(op.name, op).second, "an operator has two rows");
       }

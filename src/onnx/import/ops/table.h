@@ -16,8 +16,10 @@ using nn::Arrays;
 enum class Trait : uint8_t {
   None,
   /// The operator only moves elements: its results hold those of its first input, which may be of
-  /// a small type.
+  /// a small type. Given strings, it is built for their codes.
   Moves,
+  /// Its results hold elements of the inputs after the first, which may likewise be strings.
+  Chooses,
   /// It handles inputs of small types itself.
   SmallTypes,
   Random,
@@ -66,11 +68,13 @@ Operators block_operators();
 Operators classical_operators();
 Operators control_operators();
 Operators elementwise_operators();
+Operators encoder_operators();
 Operators generator_operators();
 Operators indexing_operators();
 Operators microsoft_attention_operators();
 Operators microsoft_operators();
 Operators microsoft_quantized_operators();
+Operators ngram_operators();
 Operators normalization_operators();
 Operators product_operators();
 Operators quantization_operators();
@@ -82,6 +86,8 @@ Operators sampling_operators();
 Operators sequence_operators();
 Operators shape_operators();
 Operators signal_operators();
+Operators svm_operators();
+Operators text_operators();
 Operators training_operators();
 Operators tree_operators();
 Operators window_operators();

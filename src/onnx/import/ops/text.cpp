@@ -1,0 +1,165 @@
+// These operators change strings, and split them into tokens.
+
+#include <clocale>
+#include <cwctype>
+#include <memory>
+
+#include "graph/nn/broadcast.h"
+#include "graph/nn/indexing.h"
+#include "graph/nn/movement.h"
+#include "graph/nn/ordering.h"
+#include "graph/nn/reduction.h"
+#include "onnx/import/lookup.h"
+#include "onnx/import/ops/table.h"
+#include "onnx/import/token_pattern.h"
+#include "onnx/import/unicode.h"
+
+namespace minitvm::onnx {
+namespace {
+
+/// Gives the string that each row of code points spells.
+Strings spelled(const Array& points) {
+  const Strings all = strings_from_each(points);
+  return {select(all.codes, -1, 0), all.table};
+}
+
+// ---- StringNormalizer
+
+/// Changes the case of each character on its own, by the C library's tables.
+class CaseChange {
+ public:
+  CaseChange(const Node& n, std::string_view action) {
+    const std::string_view name = n.has("locale") ? n.get<std::string_view>("locale") : "";
+    // These languages pair the dotted and the dotless i differently from all others.
+    for (const std::string_view language : {"az", "crh", "ku", "tr", "tt"}) {
+      if (name.substr(0, name.find_first_of("_-.")) != language) continue;
+      refuse("the locale '{}' is not supported", name);
+    }
+    const char* tables = name == "C" || name == "POSIX" ? "C" : "C.UTF-8";
+    const std::unique_ptr<std::remove_pointer_t<locale_t>, void (*)(locale_t)> locale(
+        newlocale(LC_CTYPE_MASK, tables, nullptr), freelocale);
+    if (!locale) refuse("changing case needs the locale {}, which is not installed", tables);
+    const auto change = action == "UPPER" ? towupper_l : towlower_l;
+    for (wint_t point = 0; point <= kLastCodePoint; ++point) {
+      const wint_t changed = change(point, locale.get());
+      if (changed == point) continue;
+      offsets_.resize(point);
+      offsets_.push_back(static_cast<int32_t>(changed - point));
+    }
+  }
+
+  std::string operator()(std::string_view text) const {
+    std::u32string points = code_points_of(text);
+    for (char32_t& point : points) point += point < offsets_.size() ? offsets_[point] : 0;
+    return utf8_of(points);
+  }
+
+  Strings operator()(const Strings& strings) const {
+    const Array points = code_points_of(strings);
+    const Array offsets =
+        nn::constant(points.builder(), Tensor::of({std::ssize(offsets_)}, offsets_));
+    return spelled(points + gather(offsets, {cast(points, DataType::Int64)}));
+  }
+
+ private:
+  /// This is what to add to each code point, up to the last one that changes.
+  std::vector<int32_t> offsets_;
+};
+
+Array is_stop_word(const Node& n, const Strings& x) {
+  const auto& words = n.get<proto::Texts>("stopwords");
+  if (n.flag("is_case_sensitive")) return greater_equal(positions_among(words, x.value()), 0);
+  const CaseChange lower(n, "LOWER");
+  const std::vector<std::string> lowered = map_each(words, lower);
+  const proto::Texts keys(lowered.begin(), lowered.end());
+  return greater_equal(positions_among(keys, lower(x).value()), 0);
+}
+
+Array normalize_strings(const Node& n) {
+  Strings x = strings_in(n.any("X"));
+  const size_t rank = x.codes.rank();
+  if (rank != 1 && rank != 2) fail("the input has rank {}, not 1 or 2", rank);
+  if (rank == 2) x.codes = squeeze(x.codes, {0});
+  if (n.has("stopwords") && !n.get<proto::Texts>("stopwords").empty()) {
+    // If every string is dropped, the result is one empty string.
+    const Array kept = compress(x.codes, ~is_stop_word(n, x), 0);
+    x.codes = gather(kept, {nn::iota(n.builder(), max(kept.extent(0), 1))});
+  }
+  if (rank == 2) x.codes = unsqueeze(x.codes, {0});
+  const std::string_view action = n.choice("case_change_action", {"NONE", "LOWER", "UPPER"});
+  return (action == "NONE" ? x : CaseChange(n, action)(x)).value();
+}
+
+// ---- Tokenizer
+
+Array is_in_class(const Array& points, const CharacterClass& characters) {
+  const auto ends = [&](char32_t CharacterRange::* end) {
+    const auto each = [&](const CharacterRange& range) { return static_cast<int32_t>(range.*end); };
+    return nn::constant(points.builder(),
+                        Tensor::of({std::ssize(characters)}, map_each(characters, each)));
+  };
+  const Array x = unsqueeze(points, {-1});
+  const Array inside =
+      less_equal(ends(&CharacterRange::first), x) & less_equal(x, ends(&CharacterRange::last));
+  return reduce(ScalarOp::Or, inside, {-1});
+}
+
+/// Gives, along the last axis, the strings for which the mask is true and then the padding.
+Strings packed_tokens(const Node& n, const Strings& candidates, const Array& mask) {
+  const std::vector<Strings> both = with_one_table(
+      {candidates,
+       constant_strings(n.builder(), proto::Texts{n.get<std::string_view>("pad_value")})});
+  const Array counts = cumsum(cast(mask, DataType::Int64), -1);
+  Dims shape = mask.shape();
+  shape.back() = n.builder().read(reduce_all(ScalarOp::Max, counts).value(), {0, kMaxExtent});
+  const Array padding = broadcast_to(both[1].codes, shape);
+  return {put_along_axis(padding, where(mask, counts - 1, -1), both[0].codes, -1), both[0].table};
+}
+
+Strings single_characters(const Node& n, const Array& points) {
+  if (n.positive("mincharnum") > 1) fail("single characters are shorter than mincharnum");
+  const Array zero = nn::scalar(n.builder(), 0, points.dtype());
+  return packed_tokens(n, spelled(pad(unsqueeze(points, {-1}), -1, 0, 1, zero)),
+                       greater(points, 0));
+}
+
+/// Zeros take the place of the characters between the tokens, and so end them.
+Strings runs_of_class(const Node& n, const Array& points, const TokenPattern& pattern) {
+  const Array kept = where(is_in_class(points, pattern.characters), points, 0);
+  const Array gaps = cumsum(cast(equal(kept, 0), DataType::Int64), -1);
+  const Array place = nn::iota(n.builder(), points.extent(-1));
+  const int64_t least = std::max(pattern.least_length, n.positive("mincharnum"));
+  const Array is_long_enough =
+      equal(take(gaps, minimum(place + (least - 1), points.extent(-1) - 1), -1), gaps);
+  const Array is_first = greater(kept, 0) & equal(take(kept, place - 1, -1), 0);
+  return packed_tokens(n, strings_from_each(kept), is_first & is_long_enough);
+}
+
+Array tokenize(const Node& n) {
+  const Array points = code_points_of(strings_in(n.any("X")));
+  if (!n.has("separators")) {
+    const auto expression = n.get<std::string_view>("tokenexp");
+    if (expression == ".") return single_characters(n, points).value();
+    return runs_of_class(n, points, pattern_of_tokens(expression)).value();
+  }
+  const auto& separators = n.get<proto::Texts>("separators");
+  if (separators.empty()) fail("there are no separators");
+  if (separators == proto::Texts{""}) return single_characters(n, points).value();
+  return runs_of_class(n, points, pattern_between(separators)).value();
+}
+
+}  // namespace
+
+Operators text_operators() {
+  return {
+      {"StringConcat", "X Y", "",
+       [](const Node& n) {
+         return appended(strings_in(n.any("X")), strings_in(n.any("Y"))).value();
+       }},
+      {"StringNormalizer", "X", "case_change_action is_case_sensitive locale stopwords",
+       normalize_strings},
+      {"com.microsoft.Tokenizer", "X", "mark=0 mincharnum pad_value separators tokenexp", tokenize},
+  };
+}
+
+}  // namespace minitvm::onnx

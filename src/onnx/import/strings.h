@@ -1,0 +1,44 @@
+#pragma once
+
+// A tensor of strings is held as two ordinary tensors. As in an object file, its table has the
+// UTF-8 bytes of all the strings, each followed by a zero, and a string's code is the offset at
+// which it starts. So moving strings only moves their codes, and one long string costs the others
+// nothing.
+
+#include "graph/nn/array.h"
+#include "onnx/proto.h"
+
+namespace minitvm::onnx {
+
+struct Strings {
+  /// This is int64, and has the shape of the tensor.
+  nn::Array codes;
+  /// This is a uint8 vector. It starts with a zero, so the code 0 is the empty string.
+  nn::Array table;
+
+  /// Gives the tuple by which the importer passes the strings from node to node.
+  nn::Array value() const;
+};
+
+bool is_strings(const nn::Array& value);
+/// This undoes `Strings::value`, and throws Error for any other value.
+Strings strings_in(const nn::Array& value);
+
+/// These refuse a string that has a null character.
+Strings constant_strings(ir::Builder& builder, const proto::Texts& texts);
+Strings constant_strings(ir::Builder& builder, const proto::Tensor& message);
+
+/// At the interface of compiled code each string is a row of bytes along one more axis, filled up
+/// with zeros. These convert from and to that layout.
+Strings from_rows(const nn::Array& rows);
+nn::Array to_rows(const Strings& strings);
+
+/// Gives the same strings with one table for all, so that their codes can be mixed.
+std::vector<Strings> with_one_table(const std::vector<Strings>& all);
+
+/// Like strcmp, this gives an integer that is negative, zero or positive. The operands broadcast.
+nn::Array compare(const Strings& a, const Strings& b);
+/// Appends each string of b to its counterpart in a. The operands broadcast.
+Strings appended(const Strings& a, const Strings& b);
+
+}  // namespace minitvm::onnx
