@@ -48,7 +48,7 @@ TEST(Refusal, NamesTheNode) {
   EXPECT_EQ(refusal("Relu", {"x"}, attribute("ceiling", 6)),
             "node 'it' (Relu): the attribute 'ceiling' is not supported");
   EXPECT_EQ(refusal("Cast", {"x"}, attribute("to", 8)),
-            "node 'it' (Cast): the data type string is not supported");
+            "node 'it' (Cast): casting between numbers and strings is not supported");
   EXPECT_EQ(refusal("Cast", {"x"}, ""), "node 'it' (Cast): the attribute 'to' is missing");
   EXPECT_EQ(refusal("Softmax", {"x"}, attribute("axis", "last")),
             "node 'it' (Softmax): the attribute 'axis' has the wrong type");
@@ -72,8 +72,8 @@ TEST(Refusal, OfGraphsThatAreNotValid) {
                "the parts add up to 1, not 2");
   EXPECT_ERROR(import_nodes(node("Resize", {"x", "x", "x"}, {"y"}), 10), "at most 2 inputs, not 3");
   EXPECT_ERROR(import_nodes(neg, 0), "names no opset");
-  EXPECT_ERROR(import_nodes(input("s", DataType{8}, {}) + neg),
-               "the input 's': the data type string is not supported");
+  EXPECT_ERROR(import_nodes(input("s", DataType{14}, {}) + neg),
+               "the input 's': the data type complex64 is not supported");
   EXPECT_ERROR(import_nodes(input("axes", Int64, {"1"}) + node("ReduceSum", {"x", "axes"}, {"y"})),
                "the input 'axes' is supported only as a constant");
 }

@@ -23,8 +23,7 @@ DIFFERENCES = {
 }
 # By the message.
 REFUSALS = {
-    r"string|String|RegexFullMatch": "Strings are not supported",
-    r"TfIdfVectorizer|TreeEnsemble": "TfIdfVectorizer and TreeEnsemble are not supported",
+    r"RegexFullMatch|StringSplit": "RegexFullMatch and StringSplit are not supported",
     r"ImageDecoder": "Decoding images inside a model is not supported",
     r"DequantizePacked": "GGUF's block formats are not supported",
 }

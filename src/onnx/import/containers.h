@@ -12,7 +12,8 @@
 //   a variant   (int32[], tensors...)      a tensor whose rank is known only at run time: which of
 //                                          the tensors it is, and placeholders for the others
 //   strings     (int64[...], uint8[n])     a tensor of strings, as strings.h describes it
-//   a map       ((keys, values))           two vectors, of which the first may be strings
+//   a map       ((keys, values))           two vectors, of which the first may be strings. A list
+//                                          of maps with the same keys has a matrix of values.
 //
 // An optional that is known to hold a value is that value.
 

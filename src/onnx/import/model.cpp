@@ -16,7 +16,6 @@
 #include "graph/model/shared_sizes.h"
 #include "graph/nn/movement.h"
 #include "onnx/import/branches.h"
-#include "onnx/import/ops/classical.h"
 #include "onnx/import/scope.h"
 #include "onnx/import/strings.h"
 #include "onnx/import/survey.h"
@@ -33,6 +32,7 @@ namespace {
 
 using nn::Array;
 using ModelPath = std::optional<std::filesystem::path>;
+using Extents = std::vector<proto::Extent>;
 using Port = OnnxSource::Port;
 
 // A sequence, an optional, a variant, a map or a list of maps crosses the interface as several
@@ -88,16 +88,6 @@ proto::ValueInfo as_rows(proto::ValueInfo info) {
   return info;
 }
 
-/// Gives the ZipMap nodes by the names of their outputs.
-std::map<std::string_view, const proto::Node*> zip_maps_in(const proto::Graph& graph) {
-  std::map<std::string_view, const proto::Node*> found;
-  for (const proto::Node& node : graph.nodes) {
-    if (node.op_type != "ZipMap" || node.domain != "ai.onnx.ml") continue;
-    for (const std::string_view output : node.outputs) found.emplace(output, &node);
-  }
-  return found;
-}
-
 /// Builds the graph of one model. `fixed` says what is known of its inputs beyond their
 /// declarations.
 class Importer {
@@ -128,11 +118,8 @@ class Importer {
                                                  advice_for(context_.needs))};
       add_placeholder_outputs(source.open->refusal);
     }
-    const auto zip_maps = zip_maps_in(model_.graph);
     for (size_t i = 0; !source.open && i < source.outputs.size(); ++i) {
-      Port& output = source.outputs[i];
-      output = port_of(add_output(model_.graph.outputs[i]));
-      if (zip_maps.contains(output.name)) add_keys(output, *zip_maps.at(output.name));
+      source.outputs[i] = port_of(add_output(model_.graph.outputs[i]));
     }
     return {moved(builder().finish("main", results_)), std::move(context_.inputs),
             std::move(outputs_)};
@@ -284,9 +271,8 @@ class Importer {
     if (fixed_.shapes.contains(name)) fixed = fixed_.shapes.at(name);
     if (fixed_.values.contains(name)) fixed = fixed_.values.at(name).shape();
     if (!input.shape && !fixed_.ranks.contains(name)) context_.needs.ranks.insert(name);
-    const std::vector<proto::Extent> undeclared(fixed_.ranks.contains(name) ? fixed_.ranks.at(name)
-                                                                            : 1);
-    const std::vector<proto::Extent>& declared = input.shape ? *input.shape : undeclared;
+    const Extents undeclared(fixed_.ranks.contains(name) ? fixed_.ranks.at(name) : 1);
+    const Extents& declared = input.shape ? *input.shape : undeclared;
     ir::check_rank(declared.size());
 
     Dims shape;
@@ -350,7 +336,7 @@ class Importer {
       value = member(value, 1);
     }
 
-    if (form_of(value.type()) == Form::Map) fail("the output '{}' is a map", output.name);
+    if (form_of(value.type()) == Form::Map) return add_maps(output, value);
     const bool has_strings = is_strings(value);
     if (has_strings) value = to_rows(strings_in(value));
     output.key_type.reset();
@@ -364,11 +350,19 @@ class Importer {
   }
 
   /// A list of maps, which only ZipMap makes, is a matrix with a column for each key.
-  void add_keys(Port& output, const proto::Node& zip_map) {
-    const Items labels = class_labels(zip_map);
-    const Array keys = items_at(labels, nn::iota(builder(), item_count(labels)));
-    add_result(zip_map.outputs[0], kKeys, is_strings(keys) ? to_rows(strings_in(keys)) : keys);
-    output.type = fmt::format("seq(map({},tensor(float)))", is_strings(keys) ? "string" : "int64");
+  proto::ValueInfo add_maps(const proto::ValueInfo& output, const Array& maps) {
+    const auto [keys, values] = entries_of(maps);
+    if (values.rank() != 2 || output.is_optional) {
+      fail("the output '{}' holds maps, which are supported only as ZipMap gives them",
+           output.name);
+    }
+    add_result(output.name, "", values);
+    add_result(output.name, kKeys, is_strings(keys) ? to_rows(strings_in(keys)) : keys);
+    return {
+        .name = output.name,
+        .is_sequence = true,
+        .data_type = static_cast<int64_t>(values.dtype()),
+        .key_type = is_strings(keys) ? ElementType::String : static_cast<int64_t>(keys.dtype())};
   }
 
   /// An output whose rank depends on data must have the rank that it declares. If it declares none
@@ -412,7 +406,7 @@ class Importer {
     const auto unknown = [&](const auto& /*extent*/) {
       return builder().read(nn::scalar(builder(), 0).value(), {0, kMaxExtent});
     };
-    const Dims shape = map_each(output.shape.value_or(std::vector<proto::Extent>(1)), unknown);
+    const Dims shape = map_each(output.shape.value_or(Extents(1)), unknown);
     return nn::full(builder(), shape, Scalar::from_int(dtype, 0));
   }
 
@@ -421,7 +415,12 @@ class Importer {
     builder().source.clear();
     builder().require({at_most(builder().read(nn::scalar(builder(), 1).value()), 0), refusal});
     for (const proto::ValueInfo& output : model_.graph.outputs) {
-      add_results(output, empty_output(output), nn::scalar(builder(), 0, DataType::Bool));
+      if (!output.key_type) {
+        add_results(output, empty_output(output), nn::scalar(builder(), 0, DataType::Bool));
+        continue;
+      }
+      const Array keys = empty_output({.data_type = *output.key_type, .shape = Extents(1)});
+      add_maps(output, map_of(keys, empty_output({.shape = Extents(2)})));
     }
   }
 

@@ -63,6 +63,17 @@ Strings strings_in(const Array& value) {
   return {member(value, 0), member(value, 1)};
 }
 
+Array elements_of(const Array& x) {
+  if (is_strings(x)) return member(x, 0);
+  if (!x.type().is_tensor()) fail("a sequence, a map or an optional is not a tensor");
+  return x;
+}
+
+Array rearranged(const Array& x, const std::function<Array(const Array&)>& move) {
+  const Array elements = move(elements_of(x));
+  return is_strings(x) ? Strings{elements, member(x, 1)}.value() : elements;
+}
+
 Strings constant_strings(ir::Builder& builder, const proto::Texts& texts) {
   Ints codes;
   std::vector<uint8_t> table{0};

@@ -5,6 +5,9 @@
 // which it starts. So moving strings only moves their codes, and one long string costs the others
 // nothing.
 
+#include <functional>
+#include <vector>
+
 #include "graph/nn/array.h"
 #include "onnx/proto.h"
 
@@ -23,6 +26,11 @@ struct Strings {
 bool is_strings(const nn::Array& value);
 /// This undoes `Strings::value`, and throws Error for any other value.
 Strings strings_in(const nn::Array& value);
+
+/// Gives a tensor as it is, or the codes of strings. Throws Error for any other value.
+nn::Array elements_of(const nn::Array& x);
+/// Applies a function that only moves elements to a tensor, or to the codes of strings.
+nn::Array rearranged(const nn::Array& x, const std::function<nn::Array(const nn::Array&)>& move);
 
 /// These refuse a string that has a null character.
 Strings constant_strings(ir::Builder& builder, const proto::Texts& texts);

@@ -11,6 +11,7 @@
 #include "graph/nn/movement.h"
 #include "graph/nn/product.h"
 #include "graph/nn/reduction.h"
+#include "onnx/import/containers.h"
 #include "onnx/tensor.h"
 
 namespace minitvm::onnx {
@@ -69,12 +70,13 @@ Array feature_vectorizer(const Node& n) {
   return nn::concat(map_each(sequence(0, inputs.size()), columns), 1);
 }
 
-/// The maps stay a matrix with a column for each key. The model's interface adds the keys.
+/// The maps share their keys, so their values stay a matrix with a column for each.
 Array zip_map(const Node& n) {
-  const Array x = features(n);
-  const auto keys = item_count(class_labels(n.message()));
-  n.builder().require({equal(x.extent(1), keys), "{} scores for {} keys", {x.extent(1), keys}});
-  return x;
+  const Array x = cast(features(n), kFloat);
+  const Items labels = class_labels(n);
+  const int64_t count = item_count(labels);
+  n.builder().require({equal(x.extent(1), count), "{} scores for {} keys", {x.extent(1), count}});
+  return map_of(items_at(labels, nn::iota(n.builder(), count)), x);
 }
 
 // ---- Linear models
@@ -91,7 +93,7 @@ Array linear_regressor(const Node& n) {
 }
 
 Arrays linear_classifier(const Node& n) {
-  const Items labels = class_labels(n.message());
+  const Items labels = class_labels(n);
   if (n.has("intercepts") && std::ssize(n.numbers("intercepts")) != item_count(labels)) {
     refuse("a classifier without a score for each class is not supported");
   }
@@ -177,8 +179,8 @@ Array post_transformed(const Node& n, const Array& scores) {
   return cast(transformed(scores, transform), kFloat);
 }
 
-Items class_labels(const proto::Node& node) {
-  for (const auto& [name, attribute] : node.attributes) {
+Items class_labels(const Node& n) {
+  for (const auto& [name, attribute] : n.message().attributes) {
     if (!name.starts_with("classlabels_")) continue;
     const auto* integers = std::get_if<Ints>(&attribute);
     const auto* strings = std::get_if<proto::Texts>(&attribute);

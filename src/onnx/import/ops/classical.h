@@ -36,7 +36,7 @@ Array transformed(const Array& scores, std::string_view transform);
 Array post_transformed(const Node& n, const Array& scores);
 
 /// Gives the classes' labels from whichever attribute classlabels_* lists them.
-Items class_labels(const proto::Node& node);
+Items class_labels(const Node& n);
 
 /// Gives each sample the label of its highest score, or the first of several that tie.
 Array best_labels(const Items& labels, const Array& scores);

@@ -10,6 +10,8 @@
 #include "graph/nn/random.h"
 #include "onnx/import/branches.h"
 #include "onnx/import/ops/table.h"
+#include "onnx/import/string_scan.h"
+#include "onnx/import/strings.h"
 
 namespace minitvm::onnx {
 namespace {
@@ -121,6 +123,8 @@ SliceTypes slice_types(const Node& n, const Arrays& first) {
   Symbols inner;
   for (const ir::Node& node : trial.nodes) append(inner, node.binds);
   const ir::Types types = builder.types(trial.results);
+  if (contains(map_each(types, form_of), Form::Strings))
+    refuse("stacking strings is not supported");
   if (!std::ranges::all_of(types, &ir::Type::is_tensor)) {
     fail("it can stack only tensors of one rank");
   }
@@ -220,25 +224,29 @@ Arrays scan_over(const Node& n, Arrays operands) {
       per_sequence(n, n.opset() < 9 ? "directions" : "scan_input_directions", sequences);
   for (int64_t i = 0; i < sequences; ++i) {
     Array& operand = operands[carries + i];
-    operand = oriented(move_axis(operand, input_axes[i], 0), input_directions[i]);
+    operand = rearranged(operand, [&](const Array& x) {
+      return oriented(move_axis(x, input_axes[i], 0), input_directions[i]);
+    });
   }
-  const ir::Scan op{static_cast<int64_t>(carries), operands[carries].extent(0)};
+  const ir::Scan op{static_cast<int64_t>(carries), elements_of(operands[carries]).extent(0)};
   const size_t given = operands.size();
   if (n.scope().context().seeds) operands.push_back(nn::iota(n.builder(), op.length));
-  Arrays results = nn::scan(op, operands, [&](const Arrays& params) {
+  Arrays results = scan_with_strings(op, operands, [&](const Arrays& params) {
     return run_body(n, params.back(), part(params, 0, given), n.output_count());
   });
   const Ints output_axes = per_sequence(n, "scan_output_axes", results.size() - carries);
   const Ints output_directions = per_sequence(n, "scan_output_directions", output_axes.size());
   for (size_t i = 0; i < output_axes.size(); ++i) {
     Array& result = results[carries + i];
-    result = move_axis(oriented(result, output_directions[i]), 0, output_axes[i]);
+    result = rearranged(result, [&](const Array& x) {
+      return move_axis(oriented(x, output_directions[i]), 0, output_axes[i]);
+    });
   }
   return results;
 }
 
 Arrays scan(const Node& n) {
-  if (n.opset() >= 9) return scan_over(n, n.inputs());
+  if (n.opset() >= 9) return scan_over(n, n.all());
   // In opset 8 every operand had a batch axis.
   if (n.has_input("sequence_lens")) refuse("sequence_lens is not supported");
   return nn::scan({0, n["operands"].extent(0)}, n.inputs("operands"),

@@ -94,6 +94,7 @@ Array one_hot_encoder(const Node& n) {
 
 Array dict_vectorizer(const Node& n) {
   const auto [keys, values] = entries_of(n.any("X"));
+  if (values.rank() != 1) fail("the input is a list of maps, not one");
   const Items words = n.has("string_vocabulary") ? Items(n.get<proto::Texts>("string_vocabulary"))
                                                  : Items(n.get<Ints>("int64_vocabulary"));
   const auto repeats = [](const auto& all) {

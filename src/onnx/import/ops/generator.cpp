@@ -55,12 +55,8 @@ Array constant_of_shape(const Node& n) {
   return nn::full(n.builder(), n.shape("input"), element(value, 0));
 }
 
-Dims shape_of_data(const Node& n) {
-  return (is_strings(n.any("data")) ? strings_in(n.any("data")).codes : n["data"]).shape();
-}
-
 Array shape_of(const Node& n) {
-  const Dims shape = shape_of_data(n);
+  const Dims shape = elements_of(n.any("data")).shape();
   const auto rank = std::ssize(shape);
   const auto bound = [&](int64_t axis) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
@@ -123,7 +119,9 @@ Operators generator_operators() {
       {"Range", "start limit delta", "stash_type", range},
       {"Shape", "data", "end start", shape_of, Trait::SmallTypes},
       {"Size", "data", "",
-       [](const Node& n) { return nn::scalar(n.builder(), product(shape_of_data(n))); },
+       [](const Node& n) {
+         return nn::scalar(n.builder(), product(elements_of(n.any("data")).shape()));
+       },
        Trait::SmallTypes},
   };
 }

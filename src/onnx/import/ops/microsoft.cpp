@@ -118,6 +118,16 @@ Array channels_last_group_norm(const Node& n) {
               n["X"].dtype());
 }
 
+Array pairwise_distances(const Node& n) {
+  const Array a = n.of_rank("A", 2);
+  const Array b = n.of_rank("B", 2);
+  const Dims widths{a.extent(1), b.extent(1)};
+  n.builder().require({equal(widths[0], widths[1]), "the rows have {} and {} elements", widths});
+  const Array difference = unsqueeze(a, {1}) - b;
+  const Array squares = sum(difference * difference, {2});
+  return n.choice("metric", {"sqeuclidean", "euclidean"}) == "euclidean" ? sqrt(squares) : squares;
+}
+
 }  // namespace
 
 Arrays embed_layer_norm(const Node& n, const std::function<Array(std::string_view)>& weight) {
@@ -145,6 +155,7 @@ Operators microsoft_operators() {
        [](const Node& n) { return n["X"] + n["bias"] + n["skip"]; }},
       {"com.microsoft.BiasGelu", "X bias", "", biased<nn::gelu>},
       {"com.microsoft.BiasSplitGelu", "X bias", "", bias_split_gelu},
+      {"com.microsoft.CDist", "A B", "metric", pairwise_distances},
       {"com.microsoft.EmbedLayerNormalization",
        "input_ids segment_ids word_embedding position_embedding segment_embedding gamma beta mask "
        "position_ids",

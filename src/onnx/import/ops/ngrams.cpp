@@ -3,6 +3,7 @@
 // zero which is read beyond the end of a row stands for neither.
 
 #include <map>
+#include <set>
 
 #include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
@@ -105,9 +106,17 @@ Array weighted_counts(const Node& n, const Array& counts) {
   const Array terms = mode == "IDF" ? minimum(counts, 1) : counts;
   const std::vector<double> weights = n.numbers("weights");
   if (mode == "TF" || weights.empty()) return terms;
-  const int64_t width = counts.extent(1).constant_term();
-  if (std::ssize(weights) < width) fail("{} weights for {} columns", weights.size(), width);
-  return terms * cast(items_at(weights, nn::iota(n.builder(), width)), DataType::Float32);
+  const Ints& columns = n.get<Ints>("ngram_indexes");
+  if (weights.size() != columns.size()) {
+    fail("there are {} weights for {} n-grams", weights.size(), columns.size());
+  }
+  if (std::set(columns.begin(), columns.end()).size() < columns.size()) {
+    refuse("weighted n-grams that share a column are not supported");
+  }
+  const Array each = nn::iota(n.builder(), std::ssize(columns));
+  const Array zeros = broadcast_to(nn::scalar(n.builder(), 0, terms.dtype()), {terms.extent(1)});
+  return terms *
+         scatter(zeros, {items_at(columns, each)}, cast(items_at(weights, each), terms.dtype()));
 }
 
 Array tf_idf(const Node& n) {

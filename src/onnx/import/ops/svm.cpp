@@ -94,7 +94,7 @@ Array coupled(const Array& r) {
 
 /// Each pair of classes has a score, whose sign is a vote for one of the two.
 Arrays svm_classifier(const Node& n) {
-  const Items labels = class_labels(n.message());
+  const Items labels = class_labels(n);
   const Ints& counts = n.get<Ints>("vectors_per_class");
   const auto classes = item_count(labels);
   const auto most = std::ssize(n.numbers("support_vectors"));

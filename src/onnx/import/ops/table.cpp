@@ -75,20 +75,20 @@ const Operator* find_operator(const proto::Node& node) {
   static const auto kTable = [] {
     std::map<std::string_view, Operator> table;
     for (const Operators& family : {activation_operators(),    attention_operators(),
-                                    classical_operators(),     control_operators(),
-                                    elementwise_operators(),   generator_operators(),
+                                    block_operators(),         classical_operators(),
+                                    control_operators(),       elementwise_operators(),
+                                    encoder_operators(),       generator_operators(),
                                     indexing_operators(),      microsoft_attention_operators(),
                                     microsoft_operators(),     microsoft_quantized_operators(),
+                                    murmur_operators(),        ngram_operators(),
                                     normalization_operators(), product_operators(),
                                     quantization_operators(),  random_operators(),
                                     recurrent_operators(),     reduction_operators(),
                                     resize_operators(),        sampling_operators(),
                                     sequence_operators(),      shape_operators(),
-                                    signal_operators(),        training_operators(),
-                                    tree_operators(),          window_operators(),
-                                    block_operators(),         encoder_operators(),
-                                    ngram_operators(),         svm_operators(),
-                                    text_operators()}) {
+                                    signal_operators(),        svm_operators(),
+                                    text_operators(),          training_operators(),
+                                    tree_operators(),          window_operators()}) {
       for (const Operator& op : family) {
         ensure(table.emplace(op.name, op).second, "an operator has two rows");
       }

@@ -74,6 +74,7 @@ Operators indexing_operators();
 Operators microsoft_attention_operators();
 Operators microsoft_operators();
 Operators microsoft_quantized_operators();
+Operators murmur_operators();
 Operators ngram_operators();
 Operators normalization_operators();
 Operators product_operators();

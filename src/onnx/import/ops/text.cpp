@@ -83,7 +83,8 @@ Array normalize_strings(const Node& n) {
   if (n.has("stopwords") && !n.get<proto::Texts>("stopwords").empty()) {
     // If every string is dropped, the result is one empty string.
     const Array kept = compress(x.codes, ~is_stop_word(n, x), 0);
-    x.codes = gather(kept, {nn::iota(n.builder(), max(kept.extent(0), 1))});
+    const Dim count = x.codes.extent(0) == 1 ? 1 : max(kept.extent(0), 1);
+    x.codes = gather(kept, {nn::iota(n.builder(), count)});
   }
   if (rank == 2) x.codes = unsqueeze(x.codes, {0});
   const std::string_view action = n.choice("case_change_action", {"NONE", "LOWER", "UPPER"});

@@ -101,9 +101,13 @@ Forest forest_by_ids(const Node& n, std::string_view prefix, bool has_one_score 
   const Ints owners = column(n, name("treeids"), weights.size());
   const Ints leaves = column(n, name("nodeids"), weights.size());
   const Ints scores = column(n, name("ids"), weights.size());
+  // With one target ONNX Runtime reads only a leaf's first weight, and skl2onnx repeats that.
+  const bool has_one_target = n.integer("n_targets", 0) == 1;
+  std::set<int64_t> weighted;
   for (size_t i = 0; i < weights.size(); ++i) {
-    forest.add_weight(
-        {position_of(owners[i], leaves[i]), has_one_score ? 0 : scores[i], weights[i]});
+    const int64_t leaf = position_of(owners[i], leaves[i]);
+    if (has_one_target && !weighted.insert(leaf).second) continue;
+    forest.add_weight({leaf, has_one_score ? 0 : scores[i], weights[i]});
   }
   return forest;
 }
@@ -124,7 +128,7 @@ Array tree_regressor(const Node& n) {
 /// With two classes, exporters give only the second one's score. It is a probability if no weight
 /// is negative and nothing transforms it, and otherwise a margin.
 Arrays tree_classifier(const Node& n) {
-  const Items labels = class_labels(n.message());
+  const Items labels = class_labels(n);
   const Ints& ids = n.get<Ints>("class_ids");
   const bool is_binary = item_count(labels) == 2 && std::set(ids.begin(), ids.end()).size() == 1;
   const Forest forest = forest_by_ids(n, "class", is_binary);
