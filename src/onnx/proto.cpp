@@ -335,6 +335,7 @@ Model parse_model_message(Reader in) {
       case bytes(ModelProto::OpsetImport): {
         const auto [domain, version] = parse_opset(in.get_message());
         opset = is_standard(domain) ? version : opset.value_or(0);
+        if (domain == "ai.onnx.ml") model.ml_opset = version;
         break;
       }
       default: in.skip();

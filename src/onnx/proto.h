@@ -97,6 +97,8 @@ struct FunctionKey {
 struct Model {
   /// This is the version of the standard operator set.
   int64_t opset = 0;
+  /// This is the version of ai.onnx.ml.
+  int64_t ml_opset = 0;
   Graph graph;
   std::map<FunctionKey, Function> functions;
   std::map<std::string, std::string> description;

@@ -48,7 +48,7 @@ TEST(Refusal, NamesTheNode) {
   EXPECT_EQ(refusal("Relu", {"x"}, attribute("ceiling", 6)),
             "node 'it' (Relu): the attribute 'ceiling' is not supported");
   EXPECT_EQ(refusal("Cast", {"x"}, attribute("to", 8)),
-            "node 'it' (Cast): casting between numbers and strings is not supported");
+            "node 'it' (Cast): only integers can be cast to strings");
   EXPECT_EQ(refusal("Cast", {"x"}, ""), "node 'it' (Cast): the attribute 'to' is missing");
   EXPECT_EQ(refusal("Softmax", {"x"}, attribute("axis", "last")),
             "node 'it' (Softmax): the attribute 'axis' has the wrong type");

@@ -311,3 +311,9 @@ def test_a_tree_ensemble_numbers_its_transforms_as_the_specification_does() -> N
 def test_a_damaged_tree_ensemble_is_refused(changes: dict, words: str) -> None:
     with pytest.raises(mt.Error, match=words):
         mt.load(listed_trees(X, **changes))
+
+
+def test_a_missing_category() -> None:
+    x = np.float32([[1], [np.nan], [2]])
+    encoder = preprocessing.OrdinalEncoder(encoded_missing_value=-1).fit(x)
+    np.testing.assert_array_equal(checked_results(to_onnx(encoder, x), x)[0], encoder.transform(x))

@@ -67,6 +67,13 @@ def test_strings_that_are_few_or_empty(shape: tuple[int, ...]) -> None:
     checked_results(one_node("StringConcat", x, x), x, x)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64, np.uint64])
+def test_integers_as_strings(dtype: type) -> None:
+    least, greatest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.array([[0, 9, 10, 100], [least, least // 7, greatest // 10, greatest]], dtype)
+    checked_results(one_node("Cast", x, to=onnx.TensorProto.STRING), x)
+
+
 def test_the_forms_in_which_a_session_takes_strings() -> None:
     session = mt.InferenceSession(one_node("Identity", X))
     for given in (X, X.tolist(), X.astype(str), X.T.copy().T, np.char.encode(X.astype(str))):
@@ -98,7 +105,7 @@ def test_strings_of_any_rank() -> None:
         ("y = Gather(x, x)", "strings are not supported as the input 'indices'"),
         ("y = Concat <axis = 0> (x, i)", "expected strings"),
         ("y = Equal(i, x)", "strings are not supported"),
-        ("y = Cast <to = 1> (x)", "between numbers and strings"),
+        ("y = Cast <to = 1> (x)", "strings to numbers"),
         ("y = SequenceConstruct(x)", "strings are not supported"),
         ("y = SequenceLength(x)", "no sequence"),
         ("y = Identity(null)", "null character"),

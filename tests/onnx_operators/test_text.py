@@ -92,6 +92,16 @@ def test_another_regular_expression_is_refused_by_name(pattern: str) -> None:
             mt.load(one_node("com.microsoft.Tokenizer", NOISE, **TOKENS | attribute))
 
 
+@pytest.mark.parametrize("maxsplit", [None, 0, 2])
+@pytest.mark.parametrize("delimiter", [None, "a", "語"])
+def test_splitting(delimiter: str | None, maxsplit: int | None) -> None:
+    x = random_texts([*"aa  b\t語"], 200, 9).reshape(2, 100)
+    model = one_node("StringSplit", x, delimiter=delimiter, maxsplit=maxsplit)
+    model.graph.node[0].output.append("counts")
+    model.graph.output.add().name = "counts"
+    checked_results(model, x)
+
+
 @pytest.mark.parametrize("action", ["NONE", "LOWER", "UPPER"])
 @pytest.mark.parametrize("is_case_sensitive", [0, 1])
 def test_a_normalizer(action: str, is_case_sensitive: int) -> None:

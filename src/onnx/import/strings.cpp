@@ -132,4 +132,23 @@ Strings appended(const Strings& a, const Strings& b) {
                    bytes_in_row(b, second, row - unsqueeze(first, {-1})));
 }
 
+Strings in_decimal(const Array& integers) {
+  constexpr int64_t kMostDigits = 20;
+  ir::Builder& builder = integers.builder();
+  std::vector<uint64_t> all{1};
+  while (std::ssize(all) < kMostDigits) all.push_back(all.back() * 10);
+  const Array powers = nn::constant(builder, Tensor::of({kMostDigits}, all));
+  const Array x = unsqueeze(integers, {-1});
+  const Array bits = cast(x, DataType::UInt64);
+  const Array magnitude = where(less(x, 0), 0 - bits, bits);
+  const Array digits =
+      maximum(sum(cast(less_equal(powers, magnitude), DataType::Int64), {-1}, nn::Keep::Axes), 1);
+  // A minus sign is the place above the first digit, and the places below 0 are past the end.
+  const Array place =
+      digits + cast(less(x, 0), DataType::Int64) - 1 - nn::iota(builder, kMostDigits);
+  const Array digit = magnitude / gather(powers, {clip(place, 0, kMostDigits - 1)}) % 10;
+  const Array text = where(less(place, 0), 0, where(equal(place, digits), '-', digit + '0'));
+  return from_rows(cast(text, DataType::UInt8));
+}
+
 }  // namespace minitvm::onnx

@@ -48,5 +48,7 @@ std::vector<Strings> with_one_table(const std::vector<Strings>& all);
 nn::Array compare(const Strings& a, const Strings& b);
 /// Appends each string of b to its counterpart in a. The operands broadcast.
 Strings appended(const Strings& a, const Strings& b);
+/// Writes each integer in decimal.
+Strings in_decimal(const nn::Array& integers);
 
 }  // namespace minitvm::onnx

@@ -111,4 +111,9 @@ Strings strings_from_each(const Array& points) {
   return {reshape(codes, points.shape()), table};
 }
 
+Strings spelled(const Array& points) {
+  const Strings all = strings_from_each(points);
+  return {select(all.codes, -1, 0), all.table};
+}
+
 }  // namespace minitvm::onnx

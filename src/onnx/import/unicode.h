@@ -21,5 +21,7 @@ std::string utf8_of(std::u32string_view points);
 nn::Array code_points_of(const Strings& strings);
 /// Gives, for each code point, the string that starts there and ends before the next zero.
 Strings strings_from_each(const nn::Array& points);
+/// Gives the string that each row of code points spells. The rows end in zeros.
+Strings spelled(const nn::Array& points);
 
 }  // namespace minitvm::onnx

@@ -81,10 +81,14 @@ Array decoded(const Node& n) {
 }
 
 Array convert(const Node& n, int64_t code) {
-  if (is_strings(n.any("X")) != (code == ElementType::String)) {
-    refuse("casting between numbers and strings is not supported");
+  if (is_strings(n.any("X"))) {
+    if (code != ElementType::String) refuse("casting strings to numbers is not supported");
+    return n.any("X");
   }
-  if (code == ElementType::String) return n.any("X");
+  if (code == ElementType::String) {
+    if (!is_integer(decoded(n).dtype())) refuse("only integers can be cast to strings");
+    return in_decimal(decoded(n)).value();
+  }
   const SmallType* small = small_type(code);
   if (small == nullptr) return cast(decoded(n), to_data_type(code));
   n.set_small_type(0, small);

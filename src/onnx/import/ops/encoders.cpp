@@ -4,6 +4,7 @@
 
 #include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
+#include "graph/nn/math.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
 #include "onnx/import/containers.h"
@@ -53,7 +54,12 @@ Array translated(const Node& n, const Items& keys, const Items& values) {
   const auto after_default = [&]<class List>(const List& all) {
     return Items(joined(std::get<List>(otherwise), all));
   };
-  return items_at(std::visit(after_default, values), positions_among(keys, n.any("X")) + 1);
+  Array places = positions_among(keys, n.any("X")) + 1;
+  // Before version 4 ONNX Runtime gives NaN the default, even if it is a key.
+  if (std::holds_alternative<std::vector<double>>(keys) && n.scope().context().model.ml_opset < 4) {
+    places = where(is_nan(n["X"]), 0, places);
+  }
+  return items_at(std::visit(after_default, values), places);
 }
 
 /// Maps strings to integers or the reverse, whichever the input has. Here the last key counts.

@@ -87,8 +87,9 @@ const Operator* find_operator(const proto::Node& node) {
                                     resize_operators(),        sampling_operators(),
                                     sequence_operators(),      shape_operators(),
                                     signal_operators(),        svm_operators(),
-                                    text_operators(),          training_operators(),
-                                    tree_operators(),          window_operators()}) {
+                                    text_operators(),          token_operators(),
+                                    training_operators(),      tree_operators(),
+                                    window_operators()}) {
       for (const Operator& op : family) {
         ensure(table.emplace(op.name, op).second, "an operator has two rows");
       }

@@ -89,6 +89,7 @@ Operators shape_operators();
 Operators signal_operators();
 Operators svm_operators();
 Operators text_operators();
+Operators token_operators();
 Operators training_operators();
 Operators tree_operators();
 Operators window_operators();

@@ -1,29 +1,18 @@
-// These operators change strings, and split them into tokens.
+// These operators join strings, change their case, and drop stop words.
 
 #include <clocale>
 #include <cwctype>
 #include <memory>
 
-#include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/ordering.h"
-#include "graph/nn/reduction.h"
 #include "onnx/import/lookup.h"
 #include "onnx/import/ops/table.h"
-#include "onnx/import/token_pattern.h"
 #include "onnx/import/unicode.h"
 
 namespace minitvm::onnx {
 namespace {
-
-/// Gives the string that each row of code points spells.
-Strings spelled(const Array& points) {
-  const Strings all = strings_from_each(points);
-  return {select(all.codes, -1, 0), all.table};
-}
-
-// ---- StringNormalizer
 
 /// Changes the case of each character on its own, by the C library's tables.
 class CaseChange {
@@ -91,64 +80,6 @@ Array normalize_strings(const Node& n) {
   return (action == "NONE" ? x : CaseChange(n, action)(x)).value();
 }
 
-// ---- Tokenizer
-
-Array is_in_class(const Array& points, const CharacterClass& characters) {
-  const auto ends = [&](char32_t CharacterRange::* end) {
-    const auto each = [&](const CharacterRange& range) { return static_cast<int32_t>(range.*end); };
-    return nn::constant(points.builder(),
-                        Tensor::of({std::ssize(characters)}, map_each(characters, each)));
-  };
-  const Array x = unsqueeze(points, {-1});
-  const Array inside =
-      less_equal(ends(&CharacterRange::first), x) & less_equal(x, ends(&CharacterRange::last));
-  return reduce(ScalarOp::Or, inside, {-1});
-}
-
-/// Gives, along the last axis, the strings for which the mask is true and then the padding.
-Strings packed_tokens(const Node& n, const Strings& candidates, const Array& mask) {
-  const std::vector<Strings> both = with_one_table(
-      {candidates,
-       constant_strings(n.builder(), proto::Texts{n.get<std::string_view>("pad_value")})});
-  const Array counts = cumsum(cast(mask, DataType::Int64), -1);
-  Dims shape = mask.shape();
-  shape.back() = n.builder().read(reduce_all(ScalarOp::Max, counts).value(), {0, kMaxExtent});
-  const Array padding = broadcast_to(both[1].codes, shape);
-  return {put_along_axis(padding, where(mask, counts - 1, -1), both[0].codes, -1), both[0].table};
-}
-
-Strings single_characters(const Node& n, const Array& points) {
-  if (n.positive("mincharnum") > 1) fail("single characters are shorter than mincharnum");
-  const Array zero = nn::scalar(n.builder(), 0, points.dtype());
-  return packed_tokens(n, spelled(pad(unsqueeze(points, {-1}), -1, 0, 1, zero)),
-                       greater(points, 0));
-}
-
-/// Zeros take the place of the characters between the tokens, and so end them.
-Strings runs_of_class(const Node& n, const Array& points, const TokenPattern& pattern) {
-  const Array kept = where(is_in_class(points, pattern.characters), points, 0);
-  const Array gaps = cumsum(cast(equal(kept, 0), DataType::Int64), -1);
-  const Array place = nn::iota(n.builder(), points.extent(-1));
-  const int64_t least = std::max(pattern.least_length, n.positive("mincharnum"));
-  const Array is_long_enough =
-      equal(take(gaps, minimum(place + (least - 1), points.extent(-1) - 1), -1), gaps);
-  const Array is_first = greater(kept, 0) & equal(take(kept, place - 1, -1), 0);
-  return packed_tokens(n, strings_from_each(kept), is_first & is_long_enough);
-}
-
-Array tokenize(const Node& n) {
-  const Array points = code_points_of(strings_in(n.any("X")));
-  if (!n.has("separators")) {
-    const auto expression = n.get<std::string_view>("tokenexp");
-    if (expression == ".") return single_characters(n, points).value();
-    return runs_of_class(n, points, pattern_of_tokens(expression)).value();
-  }
-  const auto& separators = n.get<proto::Texts>("separators");
-  if (separators.empty()) fail("there are no separators");
-  if (separators == proto::Texts{""}) return single_characters(n, points).value();
-  return runs_of_class(n, points, pattern_between(separators)).value();
-}
-
 }  // namespace
 
 Operators text_operators() {
@@ -159,7 +90,6 @@ Operators text_operators() {
        }},
       {"StringNormalizer", "X", "case_change_action is_case_sensitive locale stopwords",
        normalize_strings},
-      {"com.microsoft.Tokenizer", "X", "mark=0 mincharnum pad_value separators tokenexp", tokenize},
   };
 }
 
