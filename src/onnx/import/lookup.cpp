@@ -1,7 +1,6 @@
 #include "onnx/import/lookup.h"
 
 #include <cmath>
-#include <compare>
 #include <map>
 
 #include "graph/nn/broadcast.h"
@@ -34,7 +33,10 @@ struct SortedKeys {
   explicit SortedKeys(const std::vector<Key>& unsorted) {
     std::map<Key, int64_t> sorted;
     for (const int64_t i : sequence(0, unsorted.size())) {
-      if (std::is_eq(unsorted[i] <=> unsorted[i])) sorted.emplace(unsorted[i], i);
+      if constexpr (std::is_floating_point_v<Key>) {
+        if (std::isnan(unsorted[i])) continue;
+      }
+      sorted.emplace(unsorted[i], i);
     }
     for (const auto& [key, origin] : sorted) {
       keys.push_back(key);
