@@ -17,6 +17,7 @@
 #include "graph/nn/movement.h"
 #include "onnx/import/branches.h"
 #include "onnx/import/scope.h"
+#include "onnx/import/strings.h"
 #include "onnx/import/survey.h"
 #include "onnx/proto.h"
 #include "onnx/source.h"
@@ -31,10 +32,11 @@ namespace {
 
 using nn::Array;
 using ModelPath = std::optional<std::filesystem::path>;
+using Extents = std::vector<proto::Extent>;
 using Port = OnnxSource::Port;
 
-// A sequence, an optional, a variant or a list of maps crosses the interface as several tensors,
-// whose names end in these.
+// A sequence, an optional, a variant, a map or a list of maps crosses the interface as several
+// tensors, whose names end in these.
 constexpr std::string_view kShapes = ".shapes";
 constexpr std::string_view kPresent = ".present";
 constexpr std::string_view kRank = ".rank";
@@ -68,9 +70,10 @@ bool is_placeholder(std::string_view name) {
 
 Port port_of(const proto::ValueInfo& info) {
   std::string type = fmt::format("tensor({})", name_of_code(info.data_type));
+  if (info.key_type) type = fmt::format("map({},{})", name_of_code(*info.key_type), type);
   if (info.is_sequence) type = fmt::format("seq({})", type);
   Port port{std::string(info.name), info.is_optional ? fmt::format("optional({})", type) : type};
-  if (!info.shape) return port;
+  if (!info.shape || info.key_type) return port;
   port.shape = map_each(*info.shape, [](const proto::Extent& extent) -> Extent {
     if (const auto* name = std::get_if<std::string_view>(&extent)) return std::string(*name);
     return std::get<int64_t>(extent) < 0 ? Extent("") : Extent(std::get<int64_t>(extent));
@@ -78,14 +81,11 @@ Port port_of(const proto::ValueInfo& info) {
   return port;
 }
 
-/// Gives the ZipMap nodes by the names of their outputs.
-std::map<std::string_view, const proto::Node*> zip_maps_in(const proto::Graph& graph) {
-  std::map<std::string_view, const proto::Node*> found;
-  for (const proto::Node& node : graph.nodes) {
-    if (node.op_type != "ZipMap" || node.domain != "ai.onnx.ml") continue;
-    for (const std::string_view output : node.outputs) found.emplace(output, &node);
-  }
-  return found;
+/// Describes the rows of bytes as which a tensor of strings crosses the interface.
+proto::ValueInfo as_rows(proto::ValueInfo info) {
+  info.data_type = static_cast<int64_t>(DataType::UInt8);
+  if (info.shape) info.shape->emplace_back();
+  return info;
 }
 
 /// Builds the graph of one model. `fixed` says what is known of its inputs beyond their
@@ -118,11 +118,8 @@ class Importer {
                                                  advice_for(context_.needs))};
       add_placeholder_outputs(source.open->refusal);
     }
-    const auto zip_maps = zip_maps_in(model_.graph);
     for (size_t i = 0; !source.open && i < source.outputs.size(); ++i) {
-      Port& output = source.outputs[i];
-      output = port_of(add_output(model_.graph.outputs[i]));
-      if (zip_maps.contains(output.name)) add_keys(output, *zip_maps.at(output.name));
+      source.outputs[i] = port_of(add_output(model_.graph.outputs[i]));
     }
     return {moved(builder().finish("main", results_)), std::move(context_.inputs),
             std::move(outputs_)};
@@ -177,6 +174,10 @@ class Importer {
   }
 
   void add_weight(const proto::Tensor& initializer, bool overridable) {
+    if (initializer.data_type == ElementType::String) {
+      scope_.define_constant(initializer);
+      return;
+    }
     const Tensor tensor = to_tensor(initializer, context_.model_path);
     const size_t position = context_.inputs.size();
     const Array weight = parameter({std::string(initializer.name), tensor, overridable},
@@ -190,7 +191,15 @@ class Importer {
   }
 
   void add_input(const proto::ValueInfo& input) {
-    if (!input.is_tensor) fail("only tensors, sequences of them and optionals are supported");
+    if (!input.is_tensor) fail("only tensors, sequences of them, maps and optionals are supported");
+    if (input.key_type || input.data_type == ElementType::String) {
+      if (input.is_sequence || input.is_optional) {
+        fail("strings and maps are not supported in a sequence or an optional");
+      }
+      const Array value = input.key_type ? map_input(input, *input.key_type) : strings_input(input);
+      scope_.define(input.name, {.type = value.type(), .value = value.value(), .is_data = true});
+      return;
+    }
     const std::string name(input.name);
     const DataType dtype = storage_type(input.data_type);
     Array value =
@@ -222,6 +231,25 @@ class Importer {
            product(type.shape).as_constant().value_or(0) <= static_cast<int64_t>(2 * ir::kMaxRank);
   }
 
+  Array strings_input(const proto::ValueInfo& input) {
+    const std::string name(input.name);
+    const Array rows = parameter({name}, DataType::UInt8, shape_of(as_rows(input)));
+    if (!as_constants(rows.shape())) context_.dynamic_inputs.insert(name);
+    return from_rows(rows).value();
+  }
+
+  Array map_input(const proto::ValueInfo& input, int64_t key_type) {
+    const std::string name(input.name);
+    const Dim size = Symbol(name + "_size");
+    const Array values = parameter({name}, to_data_type(input.data_type), {size});
+    const ir::Input keys{name_with(name, kKeys)};
+    if (key_type != ElementType::String) {
+      return map_of(parameter(keys, to_data_type(key_type), {size}), values);
+    }
+    const Array rows = parameter(keys, DataType::UInt8, {size, Symbol(name + "_width")});
+    return map_of(from_rows(rows).value(), values);
+  }
+
   Array sequence_input(const proto::ValueInfo& input) {
     const std::string name(input.name);
     const std::string shapes = name_with(name, kShapes);
@@ -243,9 +271,8 @@ class Importer {
     if (fixed_.shapes.contains(name)) fixed = fixed_.shapes.at(name);
     if (fixed_.values.contains(name)) fixed = fixed_.values.at(name).shape();
     if (!input.shape && !fixed_.ranks.contains(name)) context_.needs.ranks.insert(name);
-    const std::vector<proto::Extent> undeclared(fixed_.ranks.contains(name) ? fixed_.ranks.at(name)
-                                                                            : 1);
-    const std::vector<proto::Extent>& declared = input.shape ? *input.shape : undeclared;
+    const Extents undeclared(fixed_.ranks.contains(name) ? fixed_.ranks.at(name) : 1);
+    const Extents& declared = input.shape ? *input.shape : undeclared;
     ir::check_rank(declared.size());
 
     Dims shape;
@@ -309,20 +336,33 @@ class Importer {
       value = member(value, 1);
     }
 
+    if (form_of(value.type()) == Form::Map) return add_maps(output, value);
+    const bool has_strings = is_strings(value);
+    if (has_strings) value = to_rows(strings_in(value));
+    output.key_type.reset();
     output.is_sequence = !value.type().is_tensor();
     const DataType dtype = output.is_sequence ? element_type(value) : value.dtype();
     output.data_type = binding.small != nullptr ? binding.small->code : static_cast<int64_t>(dtype);
+    if (has_strings) output.data_type = ElementType::String;
     add_results(output, value, present);
     if (rank) add_result(output.name, kRank, *rank);
     return output;
   }
 
   /// A list of maps, which only ZipMap makes, is a matrix with a column for each key.
-  void add_keys(Port& output, const proto::Node& zip_map) {
-    const Ints& keys = std::get<Ints>(zip_map.attributes.at("classlabels_int64s"));
-    add_result(zip_map.outputs[0], kKeys,
-               nn::constant(builder(), Tensor::of({std::ssize(keys)}, keys)));
-    output.type = "seq(map(int64,tensor(float)))";
+  proto::ValueInfo add_maps(const proto::ValueInfo& output, const Array& maps) {
+    const auto [keys, values] = entries_of(maps);
+    if (values.rank() != 2 || output.is_optional) {
+      fail("the output '{}' holds maps, which are supported only as ZipMap gives them",
+           output.name);
+    }
+    add_result(output.name, "", values);
+    add_result(output.name, kKeys, is_strings(keys) ? to_rows(strings_in(keys)) : keys);
+    return {
+        .name = output.name,
+        .is_sequence = true,
+        .data_type = static_cast<int64_t>(values.dtype()),
+        .key_type = is_strings(keys) ? ElementType::String : static_cast<int64_t>(keys.dtype())};
   }
 
   /// An output whose rank depends on data must have the rank that it declares. If it declares none
@@ -359,13 +399,14 @@ class Importer {
   }
 
   Array empty_output(const proto::ValueInfo& output) {
+    if (output.data_type == ElementType::String) return empty_output(as_rows(output));
     const DataType dtype =
         output.data_type != 0 ? storage_type(output.data_type) : DataType::Float32;
     if (output.is_sequence) return list_of(builder(), dtype, {});
     const auto unknown = [&](const auto& /*extent*/) {
       return builder().read(nn::scalar(builder(), 0).value(), {0, kMaxExtent});
     };
-    const Dims shape = map_each(output.shape.value_or(std::vector<proto::Extent>(1)), unknown);
+    const Dims shape = map_each(output.shape.value_or(Extents(1)), unknown);
     return nn::full(builder(), shape, Scalar::from_int(dtype, 0));
   }
 
@@ -374,7 +415,12 @@ class Importer {
     builder().source.clear();
     builder().require({at_most(builder().read(nn::scalar(builder(), 1).value()), 0), refusal});
     for (const proto::ValueInfo& output : model_.graph.outputs) {
-      add_results(output, empty_output(output), nn::scalar(builder(), 0, DataType::Bool));
+      if (!output.key_type) {
+        add_results(output, empty_output(output), nn::scalar(builder(), 0, DataType::Bool));
+        continue;
+      }
+      const Array keys = empty_output({.data_type = *output.key_type, .shape = Extents(1)});
+      add_maps(output, map_of(keys, empty_output({.shape = Extents(2)})));
     }
   }
 
