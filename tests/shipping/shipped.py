@@ -6,13 +6,13 @@ import onnx_models
 from onnx_models import Feed, ModelBuilder
 
 
-def layers(seed: int = 0) -> onnx.ModelProto:
+def layers(scale: float = 0.1) -> onnx.ModelProto:
     """Its weights are packed, transformed for Winograd's method, and read as they are."""
-    b = ModelBuilder(seed)
+    b = ModelBuilder()
     x = b.node("Conv", b.input("x", [1, 32, 16, 16]), b.weight(48, 32, 3, 3), pads=[1] * 4)
     x = b.node("Sin", b.node("Add", x, b.weight(48, 1, 1)))
     x = b.node("Flatten", b.node("MaxPool", x, kernel_shape=[4, 4], strides=[4, 4]))
-    return b.model(b.node("MatMul", x, b.weight(768, 70)))
+    return b.model(b.node("MatMul", x, b.weight(768, 70, scale=scale)))
 
 
 FEED: Feed = {"x": np.random.default_rng(1).standard_normal((1, 32, 16, 16), np.float32)}

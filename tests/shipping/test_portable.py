@@ -91,16 +91,14 @@ def test_only_a_model_with_narrow_products_has_variants_for_them():
     assert variants(bfloat16_product()[0]) == plain
     with_vnni = ["x86-64-v4-vnni", plain[0], "x86-64-v3-vnni", *plain[1:]]
     assert variants(mt.load(shipped.integer_product())) == with_vnni
-    narrow = ["--precision", "bf16", "--no-excess-precision"]
-    assert variants(bfloat16_product()[0], *narrow) == ["x86-64-v4-bf16", *plain]
+    assert variants(bfloat16_product()[0], "--precision", "bf16") == ["x86-64-v4-bf16", *plain]
 
 
 def test_bfloat16_on_arm():
     model, weights = bfloat16_product()
     feed = {"x": np.float32(BYTES["x"])}
-    config = mt.precision.PrecisionConfig(narrow_type="bfloat16", excess_precision=False)
     expected = [feed["x"] @ weights]
-    found = [*under_qemu(model, feed, expected, ARM, ["cortex-a57", "max"], precision=config)]
+    found = [*under_qemu(model, feed, expected, ARM, ["cortex-a57", "max"], precision="bf16")]
     assert [variant for variant, _ in found] == ["aarch64-neon", "aarch64-bf16"]
     for _, (y,) in found:
         assert np.abs(y - expected[0]).max() < 1e-2 * np.abs(expected[0]).max()

@@ -21,8 +21,8 @@ pytestmark = pytest.mark.usefixtures("folder")
 EXPECTED = shipped.expected(shipped.layers())
 
 
-def save_layers(path, seed=0, **options):
-    mt.compile(shipped.layers(seed), target="portable").save(path, **options)
+def save_layers(path, scale=0.1, **options):
+    mt.compile(shipped.layers(scale), target="portable").save(path, **options)
 
 
 def assert_runs(*command, **options):
@@ -95,7 +95,7 @@ def flipped(contents):
 
 
 def of_another_model(_):
-    save_layers("other.so", seed=1, external_weights=True)
+    save_layers("other.so", scale=0.2, external_weights=True)
     return Path("other.weights").read_bytes()
 
 

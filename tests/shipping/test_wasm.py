@@ -164,7 +164,7 @@ def test_a_training_step_follows_the_trainer():
 
 def test_a_language_model_generates_what_it_does_here():
     model, prompt = decoders.fused(), decoders.tokens(5).tolist()
-    mt.LanguageModel(model, 32, target="wasm32").save("model.wasm")
+    save(model, language_model=True, max_length=32)
     printed = javascript(f"""const model = await load();
         const tokens = [...model.generate({prompt}, {{ maxNewTokens: 6, temperature: 0.8, topK: 5, seed: 3 }})];
         assert.equal(model.length, 11);

@@ -174,9 +174,9 @@ lower::Lowered Compilation::lower(const lower::ChosenSchedules& chosen) {
 codegen::ObjectCode Compilation::build_portable(const lower::ChosenSchedules& chosen) const {
   return build_variants(module_of(bound_), options_.target,
                         [&](const ir::Module& module, const Machine& machine, bool is_own,
-                            lower::SharedConstants& shared) {
+                            lower::SharedConstants* shared) {
                           return lower(module, machine, is_own ? chosen : lower::ChosenSchedules(),
-                                       &shared);
+                                       shared);
                         });
 }
 

@@ -54,6 +54,10 @@ codegen::ObjectCode build_variants(const ir::Module& module, const Target& targe
   });
   const auto own = std::ranges::find_if(levels, std::bind_front(can_run, machine_of(target)));
   if (own != levels.end()) tune_for(*own, machine_of(target));
+  // A lone variant can have its weights stored ready.
+  if (const Machine& only = levels[0].machine; levels.size() == 1) {
+    return build_code(lower(for_fastest, only, true, nullptr), only);
+  }
 
   lower::SharedConstants shared;
   std::deque<lower::Lowered> all;
@@ -62,7 +66,7 @@ codegen::ObjectCode build_variants(const ir::Module& module, const Target& targe
     // The passes ask a machine only which narrow products it has instructions for.
     const lower::Lowered& lowered =
         all.emplace_back(lower(narrow.empty() ? for_fastest : optimized(module, level.machine),
-                               level.machine, &level == std::to_address(own), shared));
+                               level.machine, &level == std::to_address(own), &shared));
     const lower::WeightPlan& plan = lowered.weights;
     variants.push_back({level.name, &level.machine, &lowered.program,
                         plan.bytes > 0 ? &plan.program : nullptr, plan.bytes});

@@ -12,9 +12,9 @@
 namespace minitvm {
 
 /// Lowers an optimized module for one variant. `is_own` marks the variant that the target's own
-/// machine would run.
+/// machine would run. `shared` is null if there is no other variant.
 using LowerVariant = std::function<lower::Lowered(const ir::Module& module, const Machine& machine,
-                                                  bool is_own, lower::SharedConstants& shared)>;
+                                                  bool is_own, lower::SharedConstants* shared)>;
 
 /// Optimizes and compiles a module, whose weights are bound, for a portable target.
 codegen::ObjectCode build_variants(const ir::Module& module, const Target& target,

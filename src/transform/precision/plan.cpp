@@ -18,6 +18,13 @@ namespace {
 
 using namespace ir;
 
+/// A portable library multiplies in a type that was asked for wherever that is faster, even if it is
+/// not on this machine.
+const Machine& machine_to_plan_for(const PrecisionConfig& config, const Target& target) {
+  const bool names_type = config.policy == PrecisionPolicy::MIXED_FP16;
+  return is_portable(target) && names_type ? state_of(target).levels[0].machine : machine_of(target);
+}
+
 bool converts_in_one_step(const Machine& machine, DataType narrow) {
   return narrow == DataType::BFloat16 || machine.device || machine.converts_float16();
 }
@@ -90,7 +97,7 @@ class Planner {
   void decide(Choice& choice) const {
     const Node& node = *choice.at;
     const DataType narrow = config_.narrow_type;
-    const Machine& machine = machine_of(config_.target);
+    const Machine& machine = machine_to_plan_for(config_, config_.target);
     const bool is_auto = weighs_costs(config_, machine);
     // Rounding a product's weights is safe whatever they multiply.
     const auto keep_activations = [&](DataType type, const char* why) {
@@ -168,7 +175,7 @@ class Planner {
     constexpr int64_t kFewRows = 3;
     const Function& function = *choice.function;
     const Node& node = *choice.at;
-    const Machine& machine = machine_of(config_.target);
+    const Machine& machine = machine_to_plan_for(config_, config_.target);
     if (!factors || kernel::speedup_for({*factors, *factors}, machine) == 1 ||
         !(is_product(node) || is_built_on_products(node)) ||
         !(is_vetted(choice) || has_safe_factors(choice))) {
@@ -263,7 +270,7 @@ Plan make_plan(const Module& module, const Hazards& hazards, const PrecisionConf
 }
 
 std::optional<DataType> factor_type(const PrecisionConfig& config, const Target& target) {
-  const Machine& machine = machine_of(target);
+  const Machine& machine = machine_to_plan_for(config, target);
   if (!weighs_costs(config, machine) || config.master_weights || machine.device)
     return std::nullopt;
   const auto speedup = [&](DataType type) {

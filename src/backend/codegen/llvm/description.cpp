@@ -184,7 +184,7 @@ void define_description(llvm::Module& module, std::span<const Variant> variants)
 void define_place_of_weights(llvm::Module& module, const ObjectCode& code, const Linkage& linkage) {
   const Describer d(module);
   const std::string_view weights = code.weight_bytes();
-  const bool is_inside = linkage.weights == Linkage::Weights::Inside;
+  const bool is_inside = linkage.weights == Linkage::Weights::Inside && !weights.empty();
   const bool is_in_file = linkage.weights == Linkage::Weights::InFile;
   Constant* data = is_inside ? module.getOrInsertGlobal(name_of_piece(0),
                                                         llvm::Type::getInt8Ty(module.getContext()))

@@ -138,7 +138,7 @@ class Linker {
     add([&](llvm::Module& module) { define_place_of_weights(module, code_, linkage_); });
     if (linkage_.weights != Linkage::Weights::Inside) return;
     const std::string_view all = code_.weight_bytes();
-    for (size_t i = 0; i == 0 || i * kPieceBytes < all.size(); ++i) {
+    for (size_t i = 0; i * kPieceBytes < all.size(); ++i) {
       add([&](llvm::Module& module) {
         define_piece_of_weights(module, all.substr(i * kPieceBytes, kPieceBytes), i);
       });
