@@ -38,7 +38,9 @@ def compile_seconds(name: str, target: str, library: Path) -> float:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["MINITVM_CACHE"] = cache
         begin = time.perf_counter()
-        native.output(command, "compile", "-q", models.path(name), "--target", target, "-o", library)
+        native.output(
+            command, "compile", "-q", models.path(name), "--target", target, "-o", library
+        )
         return time.perf_counter() - begin
 
 
@@ -94,7 +96,9 @@ def race_in(engine: str, variant: str, folder: Path) -> Any:
 def wasm_row(name: str, folder: Path) -> list[str]:
     feed, here = models.inputs(name), mt.compile(models.path(name))
     operations = sum(kernel.flops for kernel in mt.bench(here, feed, profile=True).kernels)
-    mt.compile(models.path(name), target="wasm32").save(folder / "model.wasm", external_weights=True)
+    mt.compile(models.path(name), target="wasm32").save(
+        folder / "model.wasm", external_weights=True
+    )
     arrays = {key: {"data": x.ravel().tolist(), "shape": x.shape} for key, x in feed.items()}
     peaks = {variant: peak_module(variant, folder) for variant in systems.WASM_VARIANTS}
     (folder / "data.mjs").write_text(f"export const [feed, peaks] = {json.dumps([arrays, peaks])};")
@@ -107,7 +111,9 @@ def wasm_row(name: str, folder: Path) -> list[str]:
         return f"{found['seconds'] * 1e3:.1f} ms, {share:.0%} of {found['peak'] / 1e9:.0f}"
 
     code = sum((folder / f"model.{ending}").stat().st_size for ending in ("wasm", "mjs"))
-    cells = [cell(engine, each) for engine in ("Node", "Chromium") for each in systems.WASM_VARIANTS]
+    cells = [
+        cell(engine, each) for engine in ("Node", "Chromium") for each in systems.WASM_VARIANTS
+    ]
     return [models.title(name), f"{code / 1e3:.0f}", *cells]
 
 

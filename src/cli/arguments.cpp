@@ -138,14 +138,15 @@ void add_commands(CLI::App& app, Arguments& a) {
       input_options(a) + OptionTable{output_option(a, "Save the outputs: .npz, or .npy for one"),
                                      variant_option(a)});
 
-  CLI::App& compile = add(
-      Command::Compile, "compile", "Write a standalone library and its header or loader",
-      "Example:\n  minitvm compile model.onnx --dim batch=1 -o model.so",
-      OptionTable{
-          output_option(a, "The library: .so, .a, .dll or .wasm"),
-          file_option("html", a.html, "Write a page with the choices of --precision measured"),
-          {"image_input", &a.image_input, "The input that is to take a picture's bytes, of any size"}} +
-          sample_options(a) + options_of(a.save) + options_of(a.state));
+  CLI::App& compile =
+      add(Command::Compile, "compile", "Write a standalone library and its header or loader",
+          "Example:\n  minitvm compile model.onnx --dim batch=1 -o model.so",
+          OptionTable{
+              output_option(a, "The library: .so, .a, .dll or .wasm"),
+              file_option("html", a.html, "Write a page with the choices of --precision measured"),
+              {"image_input", &a.image_input,
+               "The input that is to take a picture's bytes, of any size"}} +
+              sample_options(a) + options_of(a.save) + options_of(a.state));
   compile.get_option("--target")
       ->description(compile.get_option("--target")->get_description() + "; by default portable");
 

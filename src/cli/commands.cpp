@@ -159,7 +159,8 @@ std::optional<precision::MeasuredReport> measured_report(const Arguments& argume
 
 /// --image-mean and --image-std build the preparation in, unless they are there to read samples.
 Executable compiled_to_ship(Arguments arguments, Graph graph) {
-  const ImageOptions image{arguments.fit.image_mean, arguments.fit.image_std, arguments.image_input};
+  const ImageOptions image{arguments.fit.image_mean, arguments.fit.image_std,
+                           arguments.image_input};
   const bool normalizes = !image.mean.empty() || !image.std.empty();
   if (image.input.empty() && (!normalizes || has_pictures(arguments, graph.inputs()))) {
     return compiled(arguments, graph);

@@ -49,7 +49,9 @@ def test_a_model_of_any_size_is_only_normalized():
     identity(["batch", 3, "rows", "columns"])
     pixels = np.stack([picture(9, 5), picture(9, 5)[::-1]])
     (actual,) = mt.compile(mt.with_image_input("model.onnx", mean=MEAN, std=STD))(pixels)
-    np.testing.assert_allclose(actual, ((pixels / 255 - MEAN) / STD).transpose(0, 3, 1, 2), atol=1e-6)
+    np.testing.assert_allclose(
+        actual, ((pixels / 255 - MEAN) / STD).transpose(0, 3, 1, 2), atol=1e-6
+    )
 
 
 def test_a_fixed_shape_is_that_of_the_model():
@@ -60,10 +62,14 @@ def test_a_fixed_shape_is_that_of_the_model():
 
 
 def test_the_input_is_named_if_several_could_take_pictures():
-    assert "no input of the model takes images" in refusal("compile", "model.onnx", "-o", "m.so", *FLAGS)
+    assert "no input of the model takes images" in refusal(
+        "compile", "model.onnx", "-o", "m.so", *FLAGS
+    )
     text = "(float[1, 3, 4, 4] a, float[1, 1, 4, 4] b) => (y) { y = Mul(a, b) }"
     onnx.save(onnx_models.parsed(text), "model.onnx")
-    assert "'a', 'b' could each take images" in refusal("compile", "model.onnx", "-o", "m.so", *FLAGS)
+    assert "'a', 'b' could each take images" in refusal(
+        "compile", "model.onnx", "-o", "m.so", *FLAGS
+    )
     found = minitvm_json("compile", "model.onnx", "-o", "m.so", "--image-input", "a", *FLAGS)
     assert [each["dtype"] for each in found["inputs"]] == ["uint8", "float32"]
 

@@ -47,7 +47,9 @@ def test_a_static_library_links_and_the_program_moves(compiler, external_weights
 
 def test_two_static_models_share_a_program():
     for name, factor in ("twice", 2), ("thrice", 3):
-        model = onnx_models.parsed("(float[1, 2] x) => (y) { y = MatMul(x, w) }", w=np.eye(2, dtype="f") * factor)
+        model = onnx_models.parsed(
+            "(float[1, 2] x) => (y) { y = MatMul(x, w) }", w=np.eye(2, dtype="f") * factor
+        )
         mt.compile(model, target="portable").save(f"{name}.a")
         defined = run("nm", "-g", "--defined-only", "-j", f"{name}.a").decode().split()
         assert f"{name}_run" in defined
@@ -200,7 +202,9 @@ def test_seeding_from_c():
     ],
 )
 def test_an_ending_that_does_not_fit_is_refused(name, target):
-    assert "does not fit the target" in refusal("compile", "model.onnx", "-o", name, "--target", target)
+    assert "does not fit the target" in refusal(
+        "compile", "model.onnx", "-o", name, "--target", target
+    )
 
 
 @pytest.mark.parametrize(
@@ -246,4 +250,7 @@ def test_a_library_of_the_first_release_is_used_from_c_under_another_name():
     source = '#include "other.h"\nint main(void) { return other_info()->input_count - 1; }\n'
     c_program(source, "./other.so")
     assert run("./a.out") == b""
-    assert mt.load_library("other.so").inputs[0].name == onnx.load(folder / "model.onnx").graph.input[0].name
+    assert (
+        mt.load_library("other.so").inputs[0].name
+        == onnx.load(folder / "model.onnx").graph.input[0].name
+    )

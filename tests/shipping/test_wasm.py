@@ -63,7 +63,9 @@ def test_scalar_operations_are_exact(dtype):
             np.testing.assert_array_equal(*pair)
 
     feed = text_models.edge_pairs(dtype)
-    assert_as_here(text_models.elementwise(dtype, text_models.exact_operations(dtype)), feed, compare)
+    assert_as_here(
+        text_models.elementwise(dtype, text_models.exact_operations(dtype)), feed, compare
+    )
 
 
 @pytest.mark.parametrize("kind", control_flow.MODELS)
@@ -225,10 +227,14 @@ def test_the_page_reads_a_digit_shows_its_saliency_and_is_taught(monkeypatch):
             time.sleep(0.05)
         assert "in WebAssembly with relaxed-simd" in status
         turn = np.linspace(0, 2 * np.pi, 20)
-        page.drag("#drawing", [*zip(0.5 + 0.22 * np.sin(turn), 0.5 + 0.41 * np.cos(turn), strict=True)])
+        page.drag(
+            "#drawing", [*zip(0.5 + 0.22 * np.sin(turn), 0.5 + 0.41 * np.cos(turn), strict=True)]
+        )
         read = page.text("#answer")
         assert re.fullmatch(r"0 \((9\d|100)%\)", read)
-        pixels = "[...document.getElementById('saliency').getContext('2d').getImageData(0,0,8,8).data]"
+        pixels = (
+            "[...document.getElementById('saliency').getContext('2d').getImageData(0,0,8,8).data]"
+        )
         red, _, blue, strength = np.reshape(page.value(pixels), (8, 8, 4)).transpose(2, 0, 1)
         # Ink in the middle would count against a zero.
         assert strength.max() == 255

@@ -97,7 +97,9 @@ def test_threads_errors_and_memory(wine):
 
 
 def test_a_language_model_generates(wine):
-    mt.compile(decoders.with_fixed_logits([0, 2, 1]), language_model=True, **WINDOWS).save("chat.dll")
+    mt.compile(decoders.with_fixed_logits([0, 2, 1]), language_model=True, **WINDOWS).save(
+        "chat.dll"
+    )
     source = """#include "chat.h"
         int main(void) {
           int64_t tokens[3] = {0};

@@ -16,9 +16,6 @@ Machine machine_with(const System& system, std::string cpu, std::vector<std::str
   } else if (system.architecture == Architecture::AArch64) {
     machine.vector_registers = 32;
     machine.l1_bytes = 64 << 10;
-  } else if (system.architecture == Architecture::Wasm32) {
-    // The engine allocates the registers. On x86 it has 16, and keeps some of those for itself.
-    machine.vector_registers = 13;
   }
   return machine;
 }

@@ -1,5 +1,7 @@
 #include "compile/library/web.h"
 
+#include <zlib.h>
+
 #include <nlohmann/json.hpp>
 
 #include "compile/library/header.h"
@@ -21,6 +23,17 @@ std::string leb128(size_t number) {
   std::string bytes;
   for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
   return bytes + static_cast<char>(number);
+}
+
+std::string deflated(std::string_view bytes) {
+  uLongf size = compressBound(bytes.size());
+  std::string packed(size, '\0');
+  const int status =
+      compress2(reinterpret_cast<Bytef*>(packed.data()), &size,
+                reinterpret_cast<const Bytef*>(bytes.data()), bytes.size(), Z_BEST_COMPRESSION);
+  if (status != Z_OK) fail("out of memory");
+  packed.resize(size);
+  return packed;
 }
 
 json port_json(const TensorInfo& info) {
@@ -82,7 +95,7 @@ void write_wasm_code(const codegen::ObjectCode& code, const ModelInterface& inte
   while (linkage.archive-- > 0) {
     std::string module;
     codegen::backend().link(code, linkage, [&](std::string_view bytes) { module += bytes; });
-    add_section(code.traits.variants.at(linkage.archive), module);
+    add_section(code.traits.variants.at(linkage.archive), deflated(module));
   }
 }
 

@@ -4,8 +4,8 @@
 // that every engine with SIMD accepts, followed by custom sections, which only the loader reads:
 //
 //   minitvm.interface      the inputs, outputs and state, as JSON
-//   minitvm.relaxed-simd   a whole second module, for engines that have those instructions
-//   minitvm.weights        the weights, unless they have a file of their own
+//   minitvm.relaxed-simd   a second module in zlib's format, for engines that have those
+//   instructions minitvm.weights        the weights, unless they have a file of their own
 
 #include <string>
 

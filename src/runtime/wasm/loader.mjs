@@ -20,6 +20,11 @@ const TYPE_CODES = {
 // A minitvm_tensor has a pointer, a type and a rank of 4 bytes each, and then its int64 extents.
 const TENSOR_BYTES = 144, SHAPE_OFFSET = 16, MAX_RANK = 16;
 const STATE_IS_DAMAGED = "the state is partly updated, so it must be reset";
+// This module has one function, which applies f32x4.relaxed_madd to its argument.
+const RELAXED_PROBE = Uint8Array.of(
+  0, 97, 115, 109, 1, 0, 0, 0, 1, 6, 1, 96, 1, 123, 1, 123, 3, 2, 1, 0,
+  10, 13, 1, 11, 0, 32, 0, 32, 0, 32, 0, 253, 133, 2, 11,
+);
 
 const product = (numbers) => numbers.reduce((a, b) => a * b, 1);
 const bytesOf = (array) => new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
@@ -36,15 +41,20 @@ export async function load(source, { weights, variant } = {}) {
   if (description.version !== 1) {
     throw new Error(`the model has version ${description.version}, and this loader reads version 1`);
   }
-  const relaxed = sections.get("relaxed-simd");
-  variant ??= WebAssembly.validate(relaxed) ? "relaxed-simd" : "simd";
+  variant ??= WebAssembly.validate(RELAXED_PROBE) ? "relaxed-simd" : "simd";
   if (variant !== "simd" && variant !== "relaxed-simd") {
     throw new Error(`there is no variant '${variant}'; the model has relaxed-simd, simd`);
   }
-  const library = await Library.instantiate(variant === "simd" ? baseline : relaxed);
+  const code = variant === "simd" ? baseline : await inflated(sections.get(variant));
+  const library = await Library.instantiate(code);
   weights ??= sections.get("weights") ?? beside(source, description.weightsFile);
   library.useWeights(await read(weights));
   return new (description.decoder ? LanguageModel : Model)(library, description, variant);
+}
+
+function inflated(bytes) {
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Response(stream).arrayBuffer();
 }
 
 function beside(source, name) {

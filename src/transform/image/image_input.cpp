@@ -22,9 +22,10 @@ constexpr DataType kPixel = DataType::Float32;
 /// Mitchell and Netravali's family of cubic filters, at some distances from the centre.
 Array cubic_filter(const Array& distance, double b, double c) {
   const Array x = abs(distance);
-  const Array near = ((x * (12 - (9 * b) - (6 * c)) + ((12 * b) + (6 * c) - 18)) * x * x) + (6 - (2 * b));
-  const Array far =
-      ((x * (-b - (6 * c)) + ((6 * b) + (30 * c))) * x - ((12 * b) + (48 * c))) * x + ((8 * b) + (24 * c));
+  const Array near =
+      ((x * (12 - (9 * b) - (6 * c)) + ((12 * b) + (6 * c) - 18)) * x * x) + (6 - (2 * b));
+  const Array far = ((x * (-b - (6 * c)) + ((6 * b) + (30 * c))) * x - ((12 * b) + (48 * c))) * x +
+                    ((8 * b) + (24 * c));
   return where(less(x, 1), near, where(less(x, 2), far, 0)) / 6;
 }
 
@@ -49,7 +50,8 @@ Array resampled(const Array& pixels, int64_t axis, int64_t size) {
 Array stretched(const Array& bytes, io::ImageSize size) {
   ir::Builder& builder = bytes.builder();
   const auto [height, width] = size;
-  builder.require({at_most(1, bytes.extent(1)) & at_most(1, bytes.extent(2)), "the picture is empty"});
+  builder.require(
+      {at_most(1, bytes.extent(1)) & at_most(1, bytes.extent(2)), "the picture is empty"});
   const Array resized = round(clip(resampled(resampled(bytes, 1, height), 2, width), 0, 255));
   const Array corner =
       pad(bytes, {0, 0, 0, 0}, {0, height - bytes.extent(1), width - bytes.extent(2), 0},
@@ -88,7 +90,7 @@ TensorInfo image_input_of(const Graph& graph, const std::string& name) {
 /// Where the model's height and width vary, the picture has those. Otherwise it has sizes of its
 /// own.
 Dims shape_of_bytes(const Dims& declared, const io::ImageFormat& format) {
-  const Dims area = format.size             ? Dims{Symbol("height"), Symbol("width")}
+  const Dims area = format.size            ? Dims{Symbol("height"), Symbol("width")}
                     : format.channels_last ? part(declared, 1, 3)
                                            : part(declared, 2);
   return {declared[0], area[0], area[1], format.channels};
@@ -105,10 +107,12 @@ Graph with_image_input(const Graph& graph, const ImageOptions& options) {
   const size_t position =
       index_of(map_each(module.inputs, std::mem_fn(&ir::Input::name)), image.name);
   ir::Types types = entry.signature.params;
-  types[position] = ir::Type::tensor(DataType::UInt8, shape_of_bytes(types[position].shape, format));
+  types[position] =
+      ir::Type::tensor(DataType::UInt8, shape_of_bytes(types[position].shape, format));
 
   ir::Builder builder;
-  ir::Values arguments = map_each(types, [&](const ir::Type& type) { return builder.parameter(type); });
+  ir::Values arguments =
+      map_each(types, [&](const ir::Type& type) { return builder.parameter(type); });
   builder.source = image.name;
   arguments[position] = prepared({builder, arguments[position]}, format, image.dtype).value();
   const ir::Values results = ir::Rewriter(entry, builder).splice(entry.body, arguments);

@@ -18,11 +18,12 @@ namespace {
 
 using namespace ir;
 
-/// A portable library multiplies in a type that was asked for wherever that is faster, even if it is
-/// not on this machine.
+/// A portable library multiplies in a type that was asked for wherever that is faster, even if it
+/// is not on this machine.
 const Machine& machine_to_plan_for(const PrecisionConfig& config, const Target& target) {
   const bool names_type = config.policy == PrecisionPolicy::MIXED_FP16;
-  return is_portable(target) && names_type ? state_of(target).levels[0].machine : machine_of(target);
+  return is_portable(target) && names_type ? state_of(target).levels[0].machine
+                                           : machine_of(target);
 }
 
 bool converts_in_one_step(const Machine& machine, DataType narrow) {

@@ -70,29 +70,64 @@ void hide_quotients(llvm::Module& module) {
   }
 }
 
-void optimize(llvm::Module& module, llvm::TargetMachine& target) {
-  std::string problems;
-  llvm::raw_string_ostream stream(problems);
-  if (llvm::verifyModule(module, &stream)) internal_error(problems);
+/// A WebAssembly load adds its constant offset without wrapping round, so LLVM folds one into it
+/// only if it knows that the address is in bounds. Nothing lies in the lowest part of a module's
+/// memory, so no small offset can wrap on its way to a valid address.
+void allow_folding_offsets(llvm::Module& module) {
+  constexpr int64_t kUnusedBytes = 128 << 10;
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+      auto* address = llvm::dyn_cast_or_null<llvm::GetElementPtrInst>(
+          llvm::getLoadStorePointerOperand(&instruction));
+      llvm::APInt offset(32, 0);
+      if (address != nullptr && address->accumulateConstantOffset(module.getDataLayout(), offset) &&
+          offset.ult(kUnusedBytes)) {
+        address->setIsInBounds();
+      }
+    }
+  }
+}
+
+void run_passes(llvm::Module& module, llvm::TargetMachine& target, const char* passes) {
   // The C interface, because PassBuilder's own header takes longer to compile than this folder.
   const std::unique_ptr<LLVMOpaquePassBuilderOptions, decltype(&LLVMDisposePassBuilderOptions)>
       options(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
   if (LLVMErrorRef error =
-          LLVMRunPasses(llvm::wrap(&module), kPasses,
+          LLVMRunPasses(llvm::wrap(&module), passes,
                         reinterpret_cast<LLVMTargetMachineRef>(&target), options.get())) {
     internal_error(LLVMGetErrorMessage(error));
   }
-  hide_quotients(module);
 }
 
-/// Leaves out the pass that moves integer code into AVX-512's mask registers. It takes time in
-/// proportion to the square of a function's size, and our masks are made in those registers anyway.
-class SkipDomainReassignment : public llvm::OptPassGate {
+void optimize(llvm::Module& module, llvm::TargetMachine& target) {
+  std::string problems;
+  llvm::raw_string_ostream stream(problems);
+  if (llvm::verifyModule(module, &stream)) internal_error(problems);
+  run_passes(module, target, kPasses);
+  hide_quotients(module);
+  if (!target.getTargetTriple().isWasm()) return;
+  // Strength reduction makes the addresses anew, so it has to come first.
+  run_passes(module, target, "function(loop(loop-reduce))");
+  allow_folding_offsets(module);
+}
+
+/// Leaves out one of the passes that generate code. On x86 it is the one that moves integer code
+/// into AVX-512's mask registers, which takes time in proportion to the square of a function's
+/// size, when our masks are made in those registers anyway. WebAssembly has had its strength
+/// reduction already.
+class SkipPass : public llvm::OptPassGate {
  public:
+  explicit SkipPass(Architecture architecture)
+      : skipped_(architecture == Architecture::Wasm32 ? "Loop Strength Reduction"
+                                                      : "X86 Domain Reassignment Pass") {}
+
   bool isEnabled() const override { return true; }
   bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*function*/) override {
-    return pass != "X86 Domain Reassignment Pass";
+    return pass != skipped_;
   }
+
+ private:
+  llvm::StringRef skipped_;
 };
 
 }  // namespace
@@ -109,7 +144,7 @@ std::string generate(const Machine& machine, const std::string& name, Output out
                      const std::function<void(llvm::Module&)>& define) {
   const std::shared_lock lock(llvm_globals());
   const auto target = make_target_machine(machine);
-  SkipDomainReassignment gate;
+  SkipPass gate(machine.architecture());
   llvm::LLVMContext context;
   context.setOptPassGate(gate);
   llvm::Module module(name, context);

@@ -9,6 +9,12 @@
 
 namespace minitvm::schedule {
 
+/// WebAssembly's engines do all the loads in a loop's body before any of its arithmetic. Each load
+/// then takes a register, so such a body must be short.
+inline bool loads_early(const Machine& machine) {
+  return machine.architecture() == Architecture::Wasm32;
+}
+
 /// A chain makes this many rows of a matrix at a time. They fit the cache, and the number is a
 /// multiple of most tiles' heights.
 inline constexpr int64_t kOwnRows = 24;

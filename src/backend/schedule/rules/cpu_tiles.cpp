@@ -38,7 +38,10 @@ bool has_words(const Contraction& product) { return product.instruction != nullp
 }  // namespace
 
 RegisterTile fastest_tile(const Ints& row_counts, int64_t vectors, const Ints& widths,
-                          int64_t registers, int64_t rows_at_once) {
+                          const Machine& machine, const Instruction* instruction) {
+  const int64_t registers =
+      machine.vector_registers - (instruction != nullptr ? instruction->spare_registers : 0);
+  const int64_t rows_at_once = instruction != nullptr ? instruction->tile.rows : 1;
   constexpr int64_t kMaxRows = 8;  // each row takes a general register too
   RegisterTile best;
   double least = INFINITY;
@@ -47,7 +50,8 @@ RegisterTile fastest_tile(const Ints& row_counts, int64_t vectors, const Ints& w
     int64_t row_tiles = 0;
     for (const int64_t rows : row_counts) row_tiles += ceil_div(rows, r);
     for (const int64_t v : widths) {
-      if ((r * v) + v >= registers) break;
+      // An engine also keeps a register for itself, and needs one for a product.
+      if ((r * v) + v + (loads_early(machine) ? r + 2 : 1) > registers) break;
       const RegisterTile tile{r, v};
       const double cycles =
           Core::cycles(tile.step()) * static_cast<double>(row_tiles * ceil_div(vectors, v));
@@ -146,11 +150,9 @@ void TiledProduct::choose_tile(std::optional<int64_t> most_rows) {
     return widths;
   };
 
-  const int64_t spare = product.instruction != nullptr ? product.instruction->spare_registers : 0;
-  const int64_t at_once = product.instruction != nullptr ? product.instruction->tile.rows : 1;
-  const RegisterTile usual = fastest_tile(
-      most_rows ? Ints{std::min(typical(rows), *most_rows)} : likely_row_counts(rows), vectors,
-      widths_up_to(kMostVectors, vectors), machine.vector_registers - spare, at_once);
+  const RegisterTile usual =
+      fastest_tile(most_rows ? Ints{std::min(typical(rows), *most_rows)} : likely_row_counts(rows),
+                   vectors, widths_up_to(kMostVectors, vectors), machine, product.instruction);
   const int64_t tallest = std::max<int64_t>((machine.vector_registers / 2) - 2, 8);
   tile_.rows = builder.choose_number(sum, "rows", usual.rows, up_to(tallest, rows));
   tile_.vectors = builder.choose_number(
@@ -247,7 +249,7 @@ int64_t TiledProduct::choose_unroll() {
                        tile_.rows * tile_.vectors >= kLargeTile;
   // A matrix instruction's tile fills the registers, so LLVM would spill what it loads early.
   const bool is_full = has_words(product) && product.instruction->tile.rows > 1;
-  const int64_t wanted = is_full ? 1 : is_long ? 2 : kUnroll;
+  const int64_t wanted = is_full || loads_early(builder.machine) ? 1 : is_long ? 2 : kUnroll;
   const bool is_whole = product.b.is_decoded() ||
                         (has_words(product) && product.instruction->depth == 2 && extent < kUnroll);
   const int64_t usual = is_whole ? options.back() : contains(options, wanted) ? wanted : 1;

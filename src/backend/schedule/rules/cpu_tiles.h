@@ -22,7 +22,7 @@ struct TileCount {
 /// The register tile with which the cost model takes the fewest cycles, in total, over one result
 /// of each of the `row_counts`, which rise. `widths` are the numbers of vectors that it may have.
 RegisterTile fastest_tile(const Ints& row_counts, int64_t vectors, const Ints& widths,
-                          int64_t registers, int64_t rows_at_once = 1);
+                          const Machine& machine, const kernel::Instruction* instruction = nullptr);
 
 /// The loops of the root around its register tile. In each list, that over the rows comes first if
 /// there are rows.

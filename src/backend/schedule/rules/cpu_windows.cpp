@@ -172,8 +172,9 @@ class CpuWindows {
     Name unrolled = outer(inner(channel_));
     if (width_) {
       const Name& x = width_->name();
+      const bool is_short = pads_in_place_ || loads_early(builder_.machine);
       const int64_t pixels = builder_.choose_number(
-          sum_, "points", pads_in_place_ ? kTilePoints / 2 : kTilePoints, {2, 4, 5, 6, 7, 10, 14});
+          sum_, "points", is_short ? kTilePoints / 2 : kTilePoints, {2, 4, 5, 6, 7, 10, 14});
       builder_.split(root_, x, balanced_factor(estimate(width_->extent()), pixels));
       (height_ ? tiles : tasks).push_back(outer(x));
       tiles.push_back(std::exchange(unrolled, inner(x)));
@@ -214,7 +215,8 @@ class CpuWindows {
            window.rbegin()[most].extent().as_constant().value_or(kTilePoints) < kTilePoints) {
       ++most;
     }
-    const int64_t usual = std::min<int64_t>(static_cast<int64_t>(most), has_small_window() ? 2 : 1);
+    const bool unrolls_both = has_small_window() && !loads_early(builder_.machine);
+    const int64_t usual = std::min<int64_t>(static_cast<int64_t>(most), unrolls_both ? 2 : 1);
     const int64_t count =
         builder_.choose_number(sum_, "unrolled axes", usual, sequence(0, most + 1));
     builder_.unroll(sum_, names_of(part(window, window.size() - count)));

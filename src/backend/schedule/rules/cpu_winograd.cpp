@@ -40,8 +40,7 @@ double cycles_with(int64_t tile, const Stage& stage, int64_t lanes, const Machin
   const int64_t vectors = ceil_div(typical(spatial_axes(stage).back().extent()), lanes);
   const int64_t channels = typical(stage.axes.back().extent());
 
-  const RegisterTile registers =
-      fastest_tile({tiles}, vectors, {1, 2, 3, 4}, machine.vector_registers);
+  const RegisterTile registers = fastest_tile({tiles}, vectors, {1, 2, 3, 4}, machine);
   // The direct method multiplies whatever tiles of 2 can.
   const DataType type = winograd_factor_type(stage, std::max<int64_t>(tile, 2));
   const auto steps =
