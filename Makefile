@@ -93,6 +93,7 @@ bench: build
 	"$$($(BENCH_SETUP))" bench/precision.py
 	"$$($(BENCH_SETUP))" bench/quantization.py
 	"$$($(BENCH_SETUP))" bench/language_models.py
+	"$$($(BENCH_SETUP))" bench/shipping.py
 	"$$($(BENCH_SETUP))" bench/scale.py
 	"$$($(BENCH_SETUP))" bench/tuning.py
 	"$$($(BENCH_SETUP))" bench/ranks.py

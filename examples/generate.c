@@ -1,7 +1,8 @@
 /* Continues a sequence of token ids, and prints each new id as it is drawn.
 
    minitvm compile smollm/model.onnx --language-model -o language_model.so
-   cc -I. examples/generate.c ./language_model.so && ./a.out 504 3575 282 4649 314 */
+   cc -I. examples/generate.c language_model.so -Wl,-rpath,'$ORIGIN'
+   ./a.out 504 3575 282 4649 314 */
 #include <stdio.h>
 #include <stdlib.h>
 

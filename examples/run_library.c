@@ -1,5 +1,5 @@
 /* minitvm compile resnet18.onnx -o model.so
-   cc -I. examples/run_library.c ./model.so && ./a.out */
+   cc -I. examples/run_library.c model.so -Wl,-rpath,'$ORIGIN' && ./a.out */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 
    minitvm train examples/digits/model.onnx --data examples/digits/samples.npz --batch-size 8 \
        --epochs 0 -o unchanged.onnx --library step.so
-   cc -I. examples/train_library.c ./step.so && ./a.out */
+   cc -I. examples/train_library.c step.so -Wl,-rpath,'$ORIGIN' && ./a.out */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

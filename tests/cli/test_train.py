@@ -142,7 +142,7 @@ def test_the_c_example_trains_as_a_trainer_does() -> None:
     (command,) = re.findall(r"minitvm (train .*?)\n +cc", example.read_text(), re.DOTALL)
     minitvm(*shlex.split(command.replace("\\\n", "")))
     strict = "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-I."
-    subprocess.run(["cc", *strict, example, "./step.so"], check=True)
+    subprocess.run(["cc", *strict, example, "step.so", "-Wl,-rpath,$ORIGIN"], check=True)
     printed = subprocess.run("./a.out", capture_output=True, text=True, check=True).stdout
     assert float(printed.split()[-1]) < 0.01
 

@@ -20,6 +20,7 @@ from command import PROGRAM
 from manual import PAGES, ROOT, snippets_of
 from onnx_models import ModelBuilder
 from PIL import Image
+from systems import node
 
 import minitvm as mt
 
@@ -123,6 +124,9 @@ def test_snippets_run(page: Path) -> None:
             name = code.split()[1]  # as in /* embed.c */
             assert any(f"cc {name} " in line for line in code_in(page, "sh"))
             Path(name).write_text(code)
+        elif language == "js":
+            Path("snippet.mjs").write_text(code)
+            run(*node(), "snippet.mjs")
         elif language == "mtvm":
             y, steps = mt.compile(code.encode())(np.float32([8, -1, 4]))
             assert f"`y = [{y[0]:g}, {y[1]:g}]` and `steps = {steps}`" in page.read_text()
