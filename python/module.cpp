@@ -166,7 +166,7 @@ void bind_executable(nb::module_& module) {
          const std::string& input) { return with_image_input(graph, {mean, spread, input}); },
       WithoutGil());
   module.def("digests", &digests, WithoutGil());
-  module.def("load_library", &load_library, WithoutGil());
+  module.def("load_library", &load_library, "path"_a, "threads"_a, "variant"_a = "", WithoutGil());
   module.def("is_library", [](const std::filesystem::path& path) {
     return io::looks_like_library(io::MappedFile(path).text());
   });

@@ -83,7 +83,7 @@ def test_run_takes_a_data_set() -> None:
 def test_a_compiled_library_runs_and_is_timed() -> None:
     result = minitvm("compile", "model.onnx", "-o", "model.so")
     assert "input left: float32[batch, 3]\n" in result.stdout
-    assert result.stderr == "wrote model.so and model.h\n"
+    assert result.stderr.startswith("wrote model.so and model.h\nit needs ")
     assert Path("model.h").exists()
     assert minitvm("run", "model.so", "-i", "feed.npz").stdout == PRINTED
     timed = minitvm_json("bench", "model.so", "--dim", "batch=5", "--seconds", "0", "--profile")

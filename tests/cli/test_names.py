@@ -63,7 +63,9 @@ def test_in_a_library_and_its_header() -> None:
         '#include <stdio.h>\n#include "odd.h"\n'
         "int main(void) { return fputs(odd_info()->inputs[0].name, stdout) < 0; }\n"
     )
-    subprocess.run(["cc", "-std=c99", "-Wall", "-Werror", "main.c", "odd.so", "-Wl,-rpath,$ORIGIN"], check=True)
+    subprocess.run(
+        ["cc", "-std=c99", "-Wall", "-Werror", "main.c", "odd.so", "-Wl,-rpath,$ORIGIN"], check=True
+    )
     assert subprocess.check_output("./a.out", text=True) == f"x{ODD}"
     library = mt.load_library("odd.so")
     assert_close(library.run({f"x{ODD}": X}), expected())

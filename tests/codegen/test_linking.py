@@ -42,7 +42,7 @@ def test_it_needs_only_the_c_library_of_no_particular_version(library: Path) -> 
     dynamic = readelf("--dynamic", library)
     needed = set(re.findall(r"NEEDED.*\[(.*)\]", dynamic))
     # Before glibc 2.34, these functions are not in libc itself.
-    homes = {"pthread_create": "libpthread.so.0", "dlopen": "libdl.so.2", "sinf": "libm.so.6"}
+    homes = {"pthread_join": "libpthread.so.0", "dlopen": "libdl.so.2", "sinf": "libm.so.6"}
     symbols = readelf("--dyn-syms", library)
     assert needed == {"libc.so.6", *(homes[name] for name in homes if f"UND {name}\n" in symbols)}
     assert "soname: [wave.so]" in dynamic

@@ -40,7 +40,11 @@ def test_a_saved_library_needs_only_libc_and_the_driver(folder: Path, target: st
     gpus.require("readelf")
     mt.compile("model.onnx", target=target).save("model.so")
     dynamic = subprocess.run(["readelf", "-d", "model.so"], capture_output=True, check=True).stdout
-    assert re.findall(rb"NEEDED.*\[(.*)\]", dynamic) == [b"libc.so.6", b"libm.so.6"]
+    assert re.findall(rb"NEEDED.*\[(.*)\]", dynamic) == [
+        b"libc.so.6",
+        b"libpthread.so.0",
+        b"libdl.so.2",
+    ]
     x = np.ones((2, 3), np.float32)
     assert (mt.load_library(folder / "model.so")(x, x)[0] == 2).all()
 

@@ -208,3 +208,39 @@ def test_packed_operands_give_what_separate_ones_do(apart: int) -> None:
     packed = np.stack(operands[apart:].reshape(-1, 2, 5, HEADS, DEPTH), axis=3)
     model, feed = case("MultiHeadAttention", [*operands[:apart], packed], num_heads=HEADS)
     onnx_models.assert_close(mt.compile(model).run(feed), expected)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_scores_are_an_output(seed: int) -> None:
+    model, feed = multi_head(Draws(seed))
+    node = model.graph.node[0]
+    node.output.extend([*[""] * (3 - len(node.output)), "scores"])
+    del model.graph.output[1:]
+    model.graph.output.append(
+        onnx.helper.make_tensor_value_info("scores", onnx.TensorProto.FLOAT, None)
+    )
+    expected = onnx_models.onnx_runtime(model).run(None, feed)
+    y, scores = mt.compile(model).run(feed)
+    # ONNX Runtime hides a future key with the lowest float, and MiniTVM with minus infinity.
+    onnx_models.assert_close([y, scores.clip(-1e6)], [expected[0], expected[1].clip(-1e6)])
+
+
+@pytest.mark.parametrize(("queries", "past", "beams"), [(3, 0, 2), (1, 4, 1), (1, 4, 3), (1, 7, 2)])
+def test_a_shared_cache_with_beams(queries: int, past: int, beams: int) -> None:
+    """This is how ONNX Runtime's exporter writes Whisper's decoder."""
+    d, rows = Draws(0), 2 * beams
+    cache = d.normal(2, rows, HEADS, 8, DEPTH)
+    cache[..., past:, :] = 0
+    inputs = [*d.normal(3, rows, queries, HEADS * DEPTH), d.normal(3 * HEADS * DEPTH), None, None]
+    inputs += [*cache, np.int32([past]), d.integers(0, beams - 1, 2, beams, 8)]
+    model, feed = case("MultiHeadAttention", inputs, "y,k,v", num_heads=HEADS, unidirectional=1)
+    oracle = onnx_models.onnx_runtime(model)
+    # ONNX Runtime needs each present bound to the memory of its past.
+    binding, copies = oracle.io_binding(), {name: x.copy() for name, x in feed.items()}
+    for name, x in copies.items():
+        binding.bind_cpu_input(name, x)
+    binding.bind_output("y")
+    for name, x in zip("kv", [*copies.values()][4:6], strict=True):
+        binding.bind_output(name, "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    oracle.run_with_iobinding(binding)
+    onnx_models.assert_close(mt.compile(model).run(feed), binding.copy_outputs_to_cpu())

@@ -38,7 +38,9 @@ def as_the_example_draws(model) -> list[int]:
 def test_streams_from_c():
     onnx.save(sum_and_history(), "stream.onnx")
     minitvm("compile", "stream.onnx", *PAIRS, "-o", "stream.so")
-    output_of("cc", *STRICT, Path(__file__).with_name("streams.c"), "stream.so", "-Wl,-rpath,$ORIGIN")
+    output_of(
+        "cc", *STRICT, Path(__file__).with_name("streams.c"), "stream.so", "-Wl,-rpath,$ORIGIN"
+    )
     assert output_of("./a.out").splitlines() == [
         *("1 1 0 1", "1 1 1 1", "2 2 2 2", "4 3 4 2", "6 4 6 3", "9 5 9 3"),
         "the state has room for 3 positions, and needs 4",
@@ -48,14 +50,16 @@ def test_streams_from_c():
 
 def test_the_example_generates_from_c_with_libc_alone():
     compile_decoder("--max-length", "30", bits=4)
-    output_of("cc", *STRICT, ROOT / "examples/generate.c", "language_model.so", "-Wl,-rpath,$ORIGIN")
+    output_of(
+        "cc", *STRICT, ROOT / "examples/generate.c", "language_model.so", "-Wl,-rpath,$ORIGIN"
+    )
     drawn = [int(line) for line in output_of("./a.out", *map(str, PROMPT)).split()]
     assert len(set(drawn)) > 3
     assert (
         drawn == as_the_example_draws("decoder.onnx") == as_the_example_draws("language_model.so")
     )
     needed = re.findall(r"NEEDED +(\S+)", output_of("objdump", "-p", "language_model.so"))
-    assert set(needed) <= {"libc.so.6", "libm.so.6"}
+    assert set(needed) <= {"libc.so.6", "libm.so.6", "libpthread.so.0"}
 
     for ids, message in [
         (["203"], "outside the vocabulary"),
@@ -71,7 +75,13 @@ def test_the_example_generates_from_c_with_libc_alone():
 def test_the_example_on_arm(options):
     skip_without("aarch64-linux-gnu-gcc", "qemu-aarch64")
     compile_decoder("--target", "aarch64", **options)
-    output_of("aarch64-linux-gnu-gcc", *STRICT, ROOT / "examples/generate.c", "language_model.so", "-Wl,-rpath,$ORIGIN")
+    output_of(
+        "aarch64-linux-gnu-gcc",
+        *STRICT,
+        ROOT / "examples/generate.c",
+        "language_model.so",
+        "-Wl,-rpath,$ORIGIN",
+    )
     qemu = "qemu-aarch64", "-cpu", "max", "-L", "/usr/aarch64-linux-gnu"
     drawn = [int(line) for line in output_of(*qemu, "./a.out", *map(str, PROMPT)).split()]
     assert drawn == as_the_example_draws("decoder.onnx")

@@ -122,7 +122,14 @@ class Linker {
   }
 
   /// Gives a path at which the linker can read these bytes.
-  std::string file(std::string_view contents) { return files_.emplace_back(contents).path(); }
+  std::string file(std::string_view contents) {
+    try {
+      return files_.emplace_back(contents).path();
+    } catch (const Error& error) {
+      if (linkage_.file_name.empty()) throw;
+      io::cannot_write(linkage_.file_name, error.what());
+    }
+  }
 
   std::string carried(std::string_view name) {
     const std::string path = fmt::format("{}/{}", code_.system->name, name);

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "graph/nn/attention.h"
+#include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/normalization.h"
@@ -44,8 +45,8 @@ Array allowed_by(const Array& mask, const Array& key) {
 
 /// `heads` holds the query, the key and the value, and `past` is the length of the KV cache. As in
 /// ONNX Runtime, padding gets the low score `mask_filter_value` rather than minus infinity.
-Array masked_attention(const Node& n, const Arrays& heads, std::string_view padding_mask,
-                       const Dim& past) {
+nn::GroupedAttention masked_options(const Node& n, const Arrays& heads,
+                                    std::string_view padding_mask, const Dim& past) {
   const Array &query = heads[0], &key = heads[1];
   nn::AttentionMask mask;
   if (n.has_input(padding_mask)) {
@@ -59,7 +60,11 @@ Array masked_attention(const Node& n, const Arrays& heads, std::string_view padd
     const Array is_last = equal(along(nn::iota(n.builder(), queries), 0, 2), queries - 1);
     mask.add(less_equal(relative_positions(query, key, past), 0) | is_last);
   }
-  return merge_heads(grouped_attention(query, key, heads[2], attention_options(n, mask)));
+  return attention_options(n, mask);
+}
+
+Array attend(const Arrays& heads, const nn::GroupedAttention& options) {
+  return merge_heads(grouped_attention(heads[0], heads[1], heads[2], options));
 }
 
 /// Cuts the last axis into parts of these widths, and splits part i into `heads[i]` heads.
@@ -92,6 +97,23 @@ Arrays unpacked_operands(const Node& n) {
   return operands;
 }
 
+/// In a beam search the cache is never reordered. Instead, `cache_indirection` says which beam of
+/// its sample holds each earlier position of each beam. ONNX Runtime looks at it only in a step of
+/// one token.
+Array of_own_beams(const Node& n, const Array& cache, const Dim& queries) {
+  ir::Builder& builder = n.builder();
+  const Array table = n.of_rank("cache_indirection", 3);
+  const Dims& shape = cache.shape();
+  const Dim& beams = table.extent(1);
+  const Array sources =
+      reshape(checked_positions(slice(table, 2, 0, shape[2]), beams), {shape[0], 1, shape[2]});
+  const Array own = nn::coordinate(builder, part(shape, 0, 3), 0);
+  const Array rows =
+      where(equal(nn::scalar(builder, queries), 1), own / beams * beams + sources, own);
+  return gather(cache, {rows, nn::coordinate(builder, part(shape, 0, 3), 1),
+                        nn::coordinate(builder, part(shape, 0, 3), 2)});
+}
+
 Arrays multi_head_attention(const Node& n) {
   Arrays heads = unpacked_operands(n);
   Dim start;
@@ -103,13 +125,35 @@ Arrays multi_head_attention(const Node& n) {
     x = split_heads(n.has_input("bias") ? x + slice(n["bias"], 0, first, x.extent(-1)) : x,
                     n.positive("num_heads"));
   }
-  if (n.has_input("past_key")) {
-    heads[1] = nn::concat({n["past_key"], heads[1]}, 2);
-    heads[2] = nn::concat({n["past_value"], heads[2]}, 2);
+  // Given its length, the past is the start of a buffer that the present takes over.
+  const bool has_past = n.has_input("past_key");
+  const bool shares_buffer = has_past && n.has_input("past_sequence_length");
+  const Dim past = shares_buffer ? n.dim("past_sequence_length")
+                   : has_past    ? n["past_key"].extent(2)
+                                 : 0;
+  Arrays present = part(heads, 1);
+  for (size_t i = 0; has_past && i < present.size(); ++i) {
+    Array old = n.of_rank(i == 0 ? "past_key" : "past_value", 4);
+    const Array added = heads[i + 1];
+    if (shares_buffer) {
+      n.builder().require({at_most(0, past) & at_most(past + added.extent(2), old.extent(2)),
+                           "a cache of {} positions has no room for {} after {}",
+                           {old.extent(2), added.extent(2), past}});
+      const Array lengths = broadcast_to(nn::scalar(n.builder(), past), {old.extent(0), 1});
+      present[i] = nn::updated_kv_cache(old, added, lengths, old.extent(2));
+      old = slice(old, 2, 0, past);
+      if (n.has_input("cache_indirection")) old = of_own_beams(n, old, heads[0].extent(2));
+    }
+    heads[i + 1] = nn::concat({old, added}, 2);
+    if (!shares_buffer) present[i] = heads[i + 1];
   }
-  return {masked_attention(n, heads, "key_padding_mask",
-                           n.has_input("past_key") ? n["past_key"].extent(2) : 0),
-          heads[1], heads[2]};
+  const nn::GroupedAttention options = masked_options(n, heads, "key_padding_mask", past);
+  Arrays results = joined({attend(heads, options)}, present);
+  if (n.wants_output(3)) {
+    results.push_back(
+        cast(grouped_attention_steps(heads[0], heads[1], options).masked, heads[0].dtype()));
+  }
+  return results;
 }
 
 Arrays grouped_heads(const Node& n) {
@@ -258,8 +302,8 @@ Arrays attention_of_projection(const Node& n, Array packed) {
   for (size_t i = 1; n.has_input("past") && i < heads.size(); ++i) {
     heads[i] = nn::concat({select(n["past"], 0, static_cast<int64_t>(i) - 1), heads[i]}, 2);
   }
-  const Array result =
-      masked_attention(n, heads, "mask_index", heads[1].extent(2) - heads[0].extent(2));
+  const Array result = attend(
+      heads, masked_options(n, heads, "mask_index", heads[1].extent(2) - heads[0].extent(2)));
   return n.wants_output(1) ? Arrays{result, nn::stack(part(heads, 1), 0)} : Arrays{result};
 }
 
@@ -277,7 +321,8 @@ Operators microsoft_attention_operators() {
        "scale sliding_window_cache smooth_softmax softcap v_quant_type=NONE",
        group_query_attention},
       {"com.microsoft.MultiHeadAttention",
-       "query key value bias key_padding_mask attention_bias past_key past_value",
+       "query key value bias key_padding_mask attention_bias past_key past_value "
+       "past_sequence_length cache_indirection",
        "mask_filter_value num_heads scale unidirectional", multi_head_attention},
       {"com.microsoft.RotaryEmbedding", "input position_ids cos_cache sin_cache",
        "interleaved is_packed_batching=0 num_heads rotary_embedding_dim scale=1",
