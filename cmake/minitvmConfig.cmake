@@ -11,14 +11,20 @@ function(minitvm_add_model name model)
   set(options ${arg_UNPARSED_ARGUMENTS} ${arg_OPTIONS})
   cmake_path(ABSOLUTE_PATH model)
 
+  if(WIN32 AND CMAKE_SIZEOF_VOID_P EQUAL 8 AND NOT CMAKE_SYSTEM_PROCESSOR MATCHES "ARM64|aarch64")
+    set(usual x86-64-windows)
+  elseif(LINUX AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+    set(usual aarch64-portable)
+  elseif(LINUX AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
+    set(usual x86-64-portable)
+  else()
+    message(FATAL_ERROR "minitvm_add_model has no target for the system '${CMAKE_SYSTEM_NAME}' "
+                        "with the CMAKE_SYSTEM_PROCESSOR '${CMAKE_SYSTEM_PROCESSOR}'")
+  endif()
   if(NOT arg_TARGET)
-    if(WIN32)
-      set(arg_TARGET x86-64-windows)
-    elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-      set(arg_TARGET aarch64-portable)
-    else()
-      set(arg_TARGET x86-64-portable)
-    endif()
+    set(arg_TARGET ${usual})
+  elseif(arg_TARGET MATCHES "wasm32|windows" AND NOT arg_TARGET STREQUAL usual)
+    message(FATAL_ERROR "minitvm_add_model: this project cannot link a library for ${arg_TARGET}")
   endif()
   if(NOT options MATCHES "(^|;)--target(;|=)")
     list(APPEND options --target ${arg_TARGET})
@@ -27,6 +33,7 @@ function(minitvm_add_model name model)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${name}_model)
   set(stem ${folder}/${name})
   set(byproducts ${stem}.h)
+  set(copy "")
   if(WIN32)
     if(arg_STATIC)
       message(FATAL_ERROR "minitvm_add_model: a model for Windows is always a DLL")
@@ -47,12 +54,20 @@ function(minitvm_add_model name model)
   if("--external-weights" IN_LIST options)
     list(APPEND byproducts ${stem}.weights)
     set_target_properties(${name} PROPERTIES MINITVM_WEIGHTS ${stem}.weights)
+    if(library MATCHES "\\.a$")
+      # A static library looks for its weights beside the program.
+      set(programs "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+      cmake_path(ABSOLUTE_PATH programs BASE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+      file(MAKE_DIRECTORY ${programs})
+      set(copy COMMAND ${CMAKE_COMMAND} -E copy ${stem}.weights ${programs})
+    endif()
   endif()
 
   file(MAKE_DIRECTORY ${folder})
   add_custom_command(
     OUTPUT ${library} ${byproducts}
     COMMAND minitvm::minitvm_cli compile ${model} -o ${library} --quiet ${options}
+    ${copy}
     DEPENDS ${model} minitvm::minitvm_cli ${arg_DEPENDS}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMENT "Compiling the model ${name}"

@@ -82,7 +82,7 @@ OptionTable train_options(Arguments& a) {
       {"data", &a.data,
        "An .npz file of the inputs and `labels`, or a folder of images with one for each class"},
       file_option("html", a.html, "Write a report with the loss curve"),
-      file_option("library", a.library, "Write the step as a standalone library, for C")};
+      file_option("library", a.library, "Write the step as a standalone library")};
   return files + options_of(a.train) + options_of(a.fit) + precision_options(a) +
          only(options_of(a.mixed), {"max_skips"});
 }
@@ -147,8 +147,7 @@ void add_commands(CLI::App& app, Arguments& a) {
               {"image_input", &a.image_input,
                "The input that is to take a picture's bytes, of any size"}} +
               sample_options(a) + options_of(a.save) + options_of(a.state));
-  compile.get_option("--target")
-      ->description(compile.get_option("--target")->get_description() + "; by default portable");
+  compile.get_option("--target")->description(std::string(kTargetHelp) + "; by default portable");
 
   add(Command::Bench, "bench", "Time a model",
       std::string(kGeneratedInputs) +

@@ -133,7 +133,7 @@ Outcome train_command(const Arguments& arguments, const Graph& model) {
   if (arguments.library) {
     trainer.save_library(*arguments.library,
                          training::example_batch(trainer, arguments.data.value(), fit));
-    printer.say("wrote " + *arguments.library + " and its header");
+    printer.say("wrote " + *arguments.library + " and its header or loader");
   }
   if (arguments.json) return {train_json(history, trainer.notes(), output)};
   if (history.epochs.empty()) return {"no epochs"};

@@ -13,11 +13,12 @@ static const mt_program* best_variant(void) {
   return program;
 }
 
-/* The low half is left at 0, to count the runs. */
-static uint64_t fresh_seed(const minitvm_context* context) {
+/* The seed's low half starts at 0, and counts the runs. */
+static void draw_seed(minitvm_context* context) {
   const uint64_t odd = 0x9e3779b97f4a7c15;
-  const uint64_t place = (((uintptr_t)context * odd) + mt_this_process()) * odd;
-  return (place + mt_nanoseconds()) * odd >> 32 << 32;
+  context->seed_process = mt_this_process();
+  const uint64_t place = (((uintptr_t)context * odd) + context->seed_process) * odd;
+  context->seed = (place + mt_nanoseconds()) * odd >> 32 << 32;
 }
 
 static minitvm_context* create(int threads, void* workspace, size_t workspace_bytes) {
@@ -34,7 +35,7 @@ static minitvm_context* create(int threads, void* workspace, size_t workspace_by
   context->output_is_ours = (bool*)(context + 1);
   context->owns_workspace = !workspace;
   context->workspace = (mt_buffer){workspace, workspace ? (int64_t)workspace_bytes : 0};
-  context->seed = fresh_seed(context);
+  draw_seed(context);
   mt_open_weights(context);
   return context;
 }
@@ -199,10 +200,16 @@ static const char* variant(const minitvm_context* context) {
 }
 
 static void seed(minitvm_context* context, uint64_t value) {
-  if (context) context->seed = value;
+  if (!context) return;
+  context->seed = value;
+  context->seed_process = 0;
 }
 
-uint64_t mt_seed(const minitvm_context* context) { return context->seed; }
+/* The children of a fork must not repeat each other. */
+uint64_t mt_seed(minitvm_context* context) {
+  if (context->seed_process && context->seed_process != mt_this_process()) draw_seed(context);
+  return context->seed;
+}
 
 static void release(void* data) { free(data); }
 

@@ -65,6 +65,8 @@ struct minitvm_context {
   mt_buffer weights_file;
   mt_buffer being_packed;
   uint64_t seed;
+  /* The process that drew the seed, or 0 if the caller gave it. */
+  int seed_process;
 
   mt_thread stack_thread;
   uintptr_t stack_limit;
@@ -93,7 +95,7 @@ __attribute__((visibility("default"))) extern const mt_state minitvm_state;
 __attribute__((visibility("default"))) extern const mt_memory minitvm_memory;
 __attribute__((visibility("default"))) extern const mt_library minitvm_library;
 /* Gives the seed of the run that is under way. */
-uint64_t mt_seed(const minitvm_context* context);
+uint64_t mt_seed(minitvm_context* context);
 
 /* Offers a function as mt_exported_NAME. Linking exports it with the library's own prefix. */
 #define MT_EXPORT(name, function) \

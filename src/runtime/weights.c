@@ -59,7 +59,8 @@ void mt_use_weights(minitvm_context* context, const char* file, int64_t bytes) {
 void mt_load_weights(minitvm_context* context, const char* path) {
   mt_buffer file = {NULL, 0};
   file.data = path ? (char*)mt_map_file(path, &file.bytes) : NULL;
-  const char* objection = file.data ? objection_to(file.data, file.bytes) : "it cannot be read";
+  const char* objection =
+      file.data ? objection_to(file.data, file.bytes) : "it is missing, empty or cannot be read";
   if (objection) {
     unmap(&file);
     mt_fail(context, "cannot use the weights in '%s': %s", path ? path : "", objection);

@@ -16,10 +16,10 @@ WEIGHTS = np.arange(1, 65, dtype=np.float32)
 
 @pytest.fixture(scope="module", params=["x86-64-v3", "aarch64", "opencl"])
 def library(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """The model has a weight, and a sine, which takes a call to libm on a CPU."""
+    """The model has a weight, and a remainder, which takes a call to libm on a CPU."""
     graph = text_models.graph(f"""(%x: float32[64], %w: float32[64] = {WEIGHTS.tolist()}) {{
-        %angles = mul %x, %w
-        %y = sin %angles
+        %scaled = mul %x, %w
+        %y = rem %scaled, %x
         return %y }}""")
     path = tmp_path_factory.mktemp(request.param) / "wave.so"
     mt.compile(graph, target=request.param).save(path)
@@ -42,7 +42,7 @@ def test_it_needs_only_the_c_library_of_no_particular_version(library: Path) -> 
     dynamic = readelf("--dynamic", library)
     needed = set(re.findall(r"NEEDED.*\[(.*)\]", dynamic))
     # Before glibc 2.34, these functions are not in libc itself.
-    homes = {"pthread_join": "libpthread.so.0", "dlopen": "libdl.so.2", "sinf": "libm.so.6"}
+    homes = {"pthread_join": "libpthread.so.0", "dlopen": "libdl.so.2", "fmodf": "libm.so.6"}
     symbols = readelf("--dyn-syms", library)
     assert needed == {"libc.so.6", *(homes[name] for name in homes if f"UND {name}\n" in symbols)}
     assert "soname: [wave.so]" in dynamic

@@ -1,6 +1,7 @@
 """Static libraries, external weights, seeds, and the names of a library's files."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,35 @@ def test_weights_are_found_beside_the_library_from_any_folder():
     run("cc", *STRICT_C, "-Ilib", RUNNER, "lib/model.so", "-Wl,-rpath,$ORIGIN/lib")
     assert_runs(Path("a.out").resolve(), cwd="/")
     assert_close(mt.load_library("lib/model.so").run(FEED), EXPECTED)
+
+
+def test_weights_are_found_through_a_link_after_a_change_of_folder():
+    for folder in "real", "linked":
+        Path(folder).mkdir()
+    mt.compile(shipped.lookup()).save("real/model.so", external_weights=True)
+    Path("linked/model.so").symlink_to("../real/model.so")
+    source = """#include <unistd.h>
+        #include "real/model.h"
+        int main(void) {
+          int64_t i = 1;
+          minitvm_tensor input = {&i, MINITVM_INT64, 1, {1}}, output = {0};
+          if (chdir("/") || model_run(model_create(1, NULL, 0), &input, &output)) return 1;
+          return *(float*)output.data != 20;
+        }"""
+    c_program(source, "linked/model.so")
+    assert run("./a.out", env={"LD_LIBRARY_PATH": "linked"}) == b""
+    assert mt.load_library("linked/model.so")(np.int64([1])) == [20]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_module_and_a_library_do_not_overwrite_each_others_weights(order):
+    flags = [["-o", "m.so"], ["-o", "m.wasm", "--target", "wasm32"]][::order]
+    minitvm("compile", "model.onnx", "--external-weights", *flags[0])
+    refused = refusal("compile", "model.onnx", "--external-weights", *flags[1])
+    assert f"{flags[0][1]} needs it" in refused
+    minitvm("compile", "model.onnx", *flags[1])
+    minitvm("compile", "model.onnx", "--external-weights", *flags[0])
+    assert "which MiniTVM does not load" in refusal("run", "m.wasm")
 
 
 def flipped(contents):
@@ -188,6 +218,18 @@ def test_seeding_from_c():
     first, second = run("./a.out").split(), run("./a.out").split()
     assert first[1:] == second[1:]
     assert len({*first, *second}) == 4
+
+
+def test_the_children_of_a_fork_draw_other_numbers():
+    mt.compile(shipped.noise()).save("model.so")
+    script = """import os, minitvm, numpy
+library, x = minitvm.load_library("model.so"), numpy.zeros(4, "f")
+library(x)
+os.fork()
+os.write(1, library(x)[0].tobytes())"""
+    written = run(sys.executable, "-c", script)
+    assert len(written) == 32
+    assert written[:16] != written[16:]
 
 
 # ---- Names

@@ -31,7 +31,7 @@ def test_any_size_gives_what_the_command_gives_for_the_file(shape):
     minitvm("compile", "model.onnx", "-o", "model.so", *FLAGS)
     library = mt.load_library("model.so")
     assert library.inputs[0].dtype == np.uint8
-    assert list(library.inputs[0].shape) == [shape[0], "height", "width", 3]
+    assert list(library.inputs[0].shape) == [shape[0], "x_height", "x_width", 3]
     for size in (12, 20), (5, 7), (97, 131), (12, 55), (7, 300), (1, 1):
         (actual,) = library(picture(*size)[None])
         minitvm("run", "model.onnx", "-i", "picture.png", "-o", "expected.npy", *FLAGS)

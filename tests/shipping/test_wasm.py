@@ -195,7 +195,7 @@ def test_loading_from_paths_bytes_and_external_weights():
     source = """import { readFileSync } from "node:fs";
         const other = await import("./%23a b.mjs"), bytes = readFileSync("model.wasm");
         const weights = readFileSync("#a b.weights");
-        const loading = [load(), load("model.wasm"), load(bytes), load(new Uint8Array(bytes).buffer),
+        const loading = [load(), load("model.wasm"), load(bytes), load(new Response(bytes)), load(new Uint8Array(bytes).buffer),
           other.load(), other.load("./#a b.wasm"), other.load(readFileSync("#a b.wasm"), { weights })];
         for (const model of await Promise.all(loading))
           assert.equal(model.run({ i: { data: BigInt64Array.of(2n), shape: [1] } }).y.data[0], 30);

@@ -40,6 +40,15 @@ def test_a_dll_gives_the_bits_of_a_library_for_linux(wine):
     assert set(imported) <= own
 
 
+def test_huge_angles_give_the_same_bits_with_another_c_library(wine):
+    model = onnx_models.parsed("(float[500] x, double[500] y) => (a, b) { a = Sin(x) b = Cos(y) }")
+    feed = {"x": np.arange(500, dtype=np.float32) * 3.7e12, "y": np.arange(500) * 3.7e120}
+    expected = mt.compile(model, target="portable").run(feed)
+    mt.compile(model, **WINDOWS).save("model.dll")
+    run(MINGW, *STRICT_C, RUNNER, "model.lib")
+    assert_identical(split_like(wine.run("a.exe", feed=feed), expected), expected)
+
+
 def test_weights_are_found_in_a_folder_of_any_name(wine):
     mt.compile(shipped.layers(), **WINDOWS).save("model.dll", external_weights=True)
     run(MINGW, *STRICT_C, RUNNER, "model.lib")

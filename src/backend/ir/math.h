@@ -9,7 +9,7 @@ namespace minitvm::kernel {
 struct Approximation {
   /// This is null if the operation is not such a function.
   Expr value;
-  /// If this is given, it tells the rare operands for which libm must be called after all.
+  /// If this is given, it tells the rare operands for which a function is called after all.
   Expr is_beyond = nullptr;
 };
 

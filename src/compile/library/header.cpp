@@ -34,7 +34,7 @@ minitvm_context* {0}_create(int threads, void* workspace, size_t workspace_bytes
 void {0}_destroy(minitvm_context* context);
 
 /* Returns 0 on success. An output whose data is NULL is described and allocated here, and the
-   caller frees its data with {6}(). Any other must have the right type and shape, and is
+   caller frees its data with free(). Any other must have the right type and shape, and is
    written in place. */
 int {0}_run(minitvm_context* context, const minitvm_tensor* inputs, minitvm_tensor* outputs);
 
@@ -51,7 +51,7 @@ const char* {0}_error(const minitvm_context* context);
 constexpr std::string_view kStateTemplate = R"(
 /* A run changes the inputs that are marked as state where they lie, so each needs memory of its
    own. This gives them their first values, and returns 0 on success. One whose data is NULL is
-   described and allocated here, and the caller frees its data with {3}(), after a failure too.
+   described and allocated here, and the caller frees its data with free(), after a failure too.
    One whose shape is not fixed must be given. A run that fails leaves the state as it was, unless
    its error says that it must be reset, which this does. */
 int {0}_initialize(minitvm_context* context, minitvm_tensor* inputs);
@@ -114,8 +114,10 @@ int {0}_use_weights(minitvm_context* context, const void* contents, size_t bytes
 )";
 
 constexpr std::string_view kFreeTemplate = R"(
-/* A program may have another heap than the DLL, so the DLL must free what it has allocated. */
+#ifdef _WIN32
+/* Use this in place of free(), since a program may have another heap than the DLL. */
 void {0}_free(void* data);
+#endif
 )";
 
 /// Functions that only some libraries have.
@@ -165,10 +167,6 @@ std::string listed(const std::vector<TensorInfo>& infos, const ModelInterface& i
   return lines;
 }
 
-std::string name_of_free(const CInterface& c) {
-  return c.system->format == ObjectFormat::Elf ? "free" : c.prefix + "_free";
-}
-
 std::vector<Extension> extensions_of(const CInterface& c) {
   const auto& [inputs, outputs, state, resized, decoder] = c.model;
   std::vector<Extension> all;
@@ -180,7 +178,7 @@ std::vector<Extension> extensions_of(const CInterface& c) {
     add({"feed", "generate", "length", "rewind"}, kLanguageModelTemplate, decoder->vocabulary,
         decoder->max_length, contents_of(mt_text_files, "sampler.h"));
   } else if (!state.empty()) {
-    add({}, kStateTemplate, state.size(), inputs.size(), name_of_free(c));
+    add({}, kStateTemplate, state.size(), inputs.size());
   }
   const bool is_wasm = c.system->format == ObjectFormat::Wasm;
   if (c.traits.variants.size() > 1 && !is_wasm) {
@@ -190,7 +188,9 @@ std::vector<Extension> extensions_of(const CInterface& c) {
   if (!c.weights_file.empty() || is_wasm) {
     add({"load_weights", "use_weights"}, kWeightsTemplate, as_comment(c.weights_file));
   }
-  if (c.system->format != ObjectFormat::Elf) add({"free"}, kFreeTemplate);
+  // Libraries of one name for Linux and for Windows share their header.
+  add({}, kFreeTemplate);
+  if (c.system->format != ObjectFormat::Elf) all.back().functions = {"free"};
   return all;
 }
 
@@ -219,7 +219,7 @@ std::string c_header(const CInterface& library) {
   const auto more = map_each(extensions_of(library), std::mem_fn(&Extension::declarations));
   return fmt::format(kTemplate, library.prefix, listed(library.model.inputs, library.model),
                      listed(library.model.outputs), contents_of(mt_text_files, "interface.h"),
-                     join(more, ""), kLibraryMark, name_of_free(library));
+                     join(more, ""), kLibraryMark);
 }
 
 std::string c_aliases(const CInterface& library, const std::string& prefix) {

@@ -54,7 +54,7 @@ std::shared_ptr<const Library> Library::open(const std::filesystem::path& path,
     check_seal(file.text());
     check_library(file.text());
     library->load();
-    library->finish_opening(path.parent_path());
+    library->finish_opening(path);
   });
   return library;
 }
@@ -78,7 +78,7 @@ void Library::adopt(codegen::ObjectCode code) {
 }
 
 /// Reads a saved library's traits from its tables, and lets it check its weights and the variant.
-void Library::finish_opening(const std::filesystem::path& folder) {
+void Library::finish_opening(const std::filesystem::path& own_path) {
   const bool is_first_version = api_->format_version == 1;
   const std::span variants(api_->program, is_first_version ? 1 : *api_->variant_count);
   const mt_program& least = variants.back();
@@ -94,7 +94,8 @@ void Library::finish_opening(const std::filesystem::path& folder) {
   if (is_first_version || api_->weights->file == nullptr) return;
 
   weights_file_name_ = api_->weights->file;
-  const std::filesystem::path path = folder / weights_file_name_;
+  const std::filesystem::path path =
+      weakly_canonical(own_path).replace_filename(weights_file_name_);
   const std::string_view contents = weights_file_.emplace(path).text();
   if (api_->use_weights(context.get(), contents.data(), contents.size()) != 0) {
     fail("{}: {}", path.string(), api_->error(context.get()));

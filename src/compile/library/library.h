@@ -66,7 +66,7 @@ class Library {
 
  private:
   void load();
-  void finish_opening(const std::filesystem::path& folder);
+  void finish_opening(const std::filesystem::path& own_path);
 
   int descriptor_;
   std::optional<codegen::ObjectCode> code_;

@@ -64,6 +64,25 @@ fs::path path_of(const Companion& companion, fs::path library) {
   return library.replace_extension(companion.ending);
 }
 
+/// WebAssembly lays weights out as no other target does, so it cannot share their file with a
+/// native library of the same name. A library that has such a file holds the file's name as a C
+/// string.
+void expect_weights_unshared(const fs::path& library, Kind kind) {
+  const fs::path weights = path_of(kWeights, library);
+  std::error_code ignored;
+  if (!exists(weights, ignored)) return;
+  for (const std::string_view ending : {".so", ".a", ".dll", ".wasm"}) {
+    const fs::path other = fs::path(library).replace_extension(ending);
+    if ((ending == ".wasm") == (kind == Kind::WasmModule) || !is_regular_file(other, ignored))
+      continue;
+    if (io::MappedFile(other).text().find(weights.filename().string() + '\0') !=
+        std::string_view::npos) {
+      io::cannot_write(weights,
+                       fmt::format("{} needs it; choose another name or folder", other.string()));
+    }
+  }
+}
+
 void write_weights(std::string_view weights, const codegen::Sink& sink) {
   std::string head(MT_WEIGHTS_MARK);
   head.resize(MT_WEIGHTS_HEAD_BYTES);
@@ -158,7 +177,10 @@ std::vector<fs::path> files_of_library(const fs::path& path, const System& syste
   std::vector companions =
       kind == Kind::WasmModule ? std::vector{kLoader, kDeclarations} : std::vector{kHeader};
   if (kind == Kind::Dll) companions.push_back(kImportLibrary);
-  if (options.external_weights) companions.push_back(kWeights);
+  if (options.external_weights) {
+    expect_weights_unshared(path, kind);
+    companions.push_back(kWeights);
+  }
   std::vector<fs::path> paths{path};
   for (const Companion& each : companions) {
     io::expect_replaceable(paths.emplace_back(path_of(each, path)), each.description, each.is_ours);

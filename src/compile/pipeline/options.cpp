@@ -8,7 +8,7 @@ Option target_option(Target& target) {
   };
   return {"target",
           custom(target, print, [&target](std::string_view name) { target = name; }),
-          "native, portable, x86-64-windows, wasm32, aarch64, opencl, cuda or an LLVM CPU name",
+          kTargetHelp,
           {.is_in_key = false}};  // The key describes the machine, which says more than its name.
 }
 

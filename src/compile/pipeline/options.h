@@ -10,6 +10,9 @@ OptionTable options_of(CompileOptions& o);
 OptionTable options_of(SaveOptions& o);
 OptionTable options_of(StateOptions& o);
 
+inline constexpr const char* kTargetHelp =
+    "native, portable, x86-64-windows, wasm32, aarch64, opencl, cuda or an LLVM CPU name";
+
 Option target_option(Target& target);
 
 /// The rows that decide how a kernel is compiled. The options of tuning and measuring have members

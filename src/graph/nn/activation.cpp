@@ -8,8 +8,8 @@
 namespace minitvm::nn {
 namespace {
 
-// The primitives expm1 and log1p call libm for each element. These are as accurate in the ranges
-// that activations need, and vectorise.
+// These stand in for the primitives expm1 and log1p, and are as accurate in the ranges that
+// activations need.
 
 Array expm1_of_negative(const Array& x) { return tanh(x * 0.5) * (exp(x) + 1); }
 

@@ -13,12 +13,6 @@ typedef struct {
   long seconds;
   long nanoseconds;
 } libc_time;
-/* The start of a dl_phdr_info. */
-typedef struct {
-  uintptr_t base;
-  const char* path;
-  const void* program_headers;
-} libc_object;
 
 #if defined(__x86_64__)
 enum { LIBC_SYS_FUTEX = 202 };
@@ -48,10 +42,14 @@ char* strchr(const char* text, int letter);
 char* strrchr(const char* text, int letter);
 char* strstr(const char* text, const char* part);
 long strtol(const char* text, char** end, int base);
+unsigned long strtoul(const char* text, char** end, int base);
+/* Clang warns of a declaration under its own name, which has no FILE to return. */
+void* libc_fopen(const char* path, const char* mode) __asm__("fopen");
+long getline(char** line, size_t* room, void* file);
+int fclose(void* file);
 int open(const char* path, int flags, ...);
 long read(int file, void* to, size_t bytes);
 long lseek(int file, long offset, int from);
-long readlink(const char* path, char* target, size_t room);
 int close(int file);
 int clock_gettime(int clock, libc_time* time);
 int getpid(void);
@@ -59,7 +57,6 @@ char* getenv(const char* name);
 void* dlopen(const char* file, int mode);
 void* dlsym(void* library, const char* name);
 char* dlerror(void);
-int dl_iterate_phdr(int (*visit)(libc_object* object, size_t bytes, void* data), void* data);
 unsigned long getauxval(unsigned long type);
 long syscall(long number, ...);
 int sched_getaffinity(int process, size_t bytes, void* mask);

@@ -12,8 +12,8 @@
 
 .text
 #if defined(STUB_m)
-functions sin, cos, fmod, floor, ceil, rint
-functions expf, sinf, cosf, fmodf, floorf, ceilf, rintf
+functions fmod, floor, ceil, rint
+functions expf, fmodf, floorf, ceilf, rintf
 #elif defined(STUB_dl)
 functions dlopen, dlsym, dlerror
 #elif defined(STUB_pthread)
@@ -22,7 +22,7 @@ functions pthread_create, pthread_join, pthread_getattr_np, pthread_attr_getstac
 functions posix_memalign, free, madvise, mmap, munmap, memcpy, memmove, memset, memcmp
 functions snprintf, vsnprintf, strlen, strcmp, strchr, strrchr, strstr, strtol
 functions _setjmp, _longjmp, clock_gettime, getpid, syscall, sched_getaffinity, sched_yield
-functions open, read, lseek, readlink, close, getauxval, getenv, dl_iterate_phdr
+functions open, read, lseek, close, getauxval, getenv, fopen, getline, fclose, strtoul
 functions pthread_self, pthread_mutex_lock, pthread_mutex_unlock, pthread_attr_destroy
 #endif
   nop

@@ -3,7 +3,7 @@
 #include "runtime/linux/libc.h"
 
 /* No architecture's small pages are larger than PAGE_MULTIPLE. */
-enum { HUGE_PAGE = 2 << 20, PAGE_MULTIPLE = 64 << 10, PATH_ROOM = 4096 };
+enum { HUGE_PAGE = 2 << 20, PAGE_MULTIPLE = 64 << 10 };
 
 static void* allocate(int64_t bytes, int64_t unit) {
   if (bytes < 0 || bytes > INT64_MAX - unit) return NULL;
@@ -39,30 +39,22 @@ void mt_evict(const char* data, int64_t bytes) {
   if (whole > 0) madvise((char*)data + skipped, whole, LIBC_MADV_DONTNEED);
 }
 
-/* An object starts with its program headers, so the one that holds this function is the last to
-   start before it. */
-static int note_if_nearer(libc_object* object, size_t bytes, void* data) {
-  (void)bytes;
-  libc_object* nearest = data;
-  const uintptr_t start = (uintptr_t)object->program_headers;
-  if (start < (uintptr_t)note_if_nearer && start > (uintptr_t)nearest->program_headers) {
-    *nearest = *object;
-  }
-  return 0;
-}
-
+/* The loader's own path may be relative to a folder that the process has since left. A line of the
+   map is "START-END ... PATH", and its path is absolute. */
 void mt_path_beside_code(const char* name, char* path, size_t room) {
-  libc_object own = {.path = ""};
-  dl_iterate_phdr(note_if_nearer, &own);
-  /* For the program itself, glibc gives no path, and musl may give this one. */
-  static const char kProgram[] = "/proc/self/exe";
-  char program[PATH_ROOM] = "";
-  if (!*own.path || strcmp(own.path, kProgram) == 0) {
-    readlink(kProgram, program, sizeof program - 1);
-    own.path = program;
+  snprintf(path, room, "%s", name);
+  void* map = libc_fopen("/proc/self/maps", "re");
+  if (!map) return;
+  const uintptr_t here = (uintptr_t)mt_path_beside_code;
+  char* line = NULL;
+  for (size_t line_room = 0; getline(&line, &line_room, map) > 0;) {
+    char* rest = line;
+    if (here < strtoul(line, &rest, 16) || here >= strtoul(rest + 1, &rest, 16)) continue;
+    const char* file = strchr(rest, '/');
+    if (file) snprintf(path, room, "%.*s/%s", (int)(strrchr(file, '/') - file), file, name);
   }
-  const char* slash = strrchr(own.path, '/');
-  snprintf(path, room, "%.*s%s", slash ? (int)(slash + 1 - own.path) : 0, own.path, name);
+  free(line);
+  fclose(map);
 }
 
 bool mt_start_thread(mt_thread* thread, void* (*start)(void*), void* data) {

@@ -25,7 +25,9 @@ export interface Input<Type extends keyof Arrays> {
   data:
     | Arrays[Type]
     | (Type extends "uint8" ? Uint8ClampedArray : never)
-    | readonly (number | bigint | boolean)[];
+    | (Type extends "bool" ? readonly (boolean | number)[] : never)
+    | (Type extends "float32" | "float64" ? readonly number[] : never)
+    | (Type extends `${"" | "u"}int${number}` ? readonly (number | bigint)[] : never);
   shape: readonly number[];
 }
 
@@ -37,7 +39,7 @@ export interface Port {
 }
 
 export type Variant = "relaxed-simd" | "simd";
-export type Source = URL | string | ArrayBuffer | ArrayBufferView;
+export type Source = URL | string | Response | ArrayBuffer | ArrayBufferView;
 
 export interface Model {
   /** These leave out any state. */

@@ -19,6 +19,8 @@ const TYPE_CODES = {
 };
 // A minitvm_tensor has a pointer, a type and a rank of 4 bytes each, and then its int64 extents.
 const TENSOR_BYTES = 144, SHAPE_OFFSET = 16, MAX_RANK = 16;
+const CUT_OFF = "the model's file is cut off";
+const IS_NODE = Boolean(globalThis.process?.versions?.node);
 const STATE_IS_DAMAGED = "the state is partly updated, so it must be reset";
 // This module has one function, which applies f32x4.relaxed_madd to its argument.
 const RELAXED_PROBE = Uint8Array.of(
@@ -45,6 +47,10 @@ export async function load(source, { weights, variant } = {}) {
   if (variant !== "simd" && variant !== "relaxed-simd") {
     throw new Error(`there is no variant '${variant}'; the model has relaxed-simd, simd`);
   }
+  if (variant === "relaxed-simd" && !WebAssembly.validate(RELAXED_PROBE)) {
+    throw new Error("this engine lacks relaxed SIMD");
+  }
+  if (!description.weightsFile && !sections.has("weights")) throw new Error(CUT_OFF);
   const code = variant === "simd" ? baseline : await inflated(sections.get(variant));
   const library = await Library.instantiate(code);
   weights ??= sections.get("weights") ?? beside(source, description.weightsFile);
@@ -57,22 +63,29 @@ function inflated(bytes) {
   return new Response(stream).arrayBuffer();
 }
 
+const isPath = (source) => IS_NODE && typeof source === "string" && !/^(https?|file|data|blob):/.test(source);
+
 function beside(source, name) {
-  if (typeof source === "string") return source.replace(/[^/\\]*$/, () => name);
-  return new URL(encodeURIComponent(name), source instanceof URL ? source : import.meta.url);
+  if (isPath(source)) return source.replace(/[^/\\]*$/, () => name);
+  const place = source instanceof URL || typeof source === "string" ? source : source.url;
+  const base = place ? new URL(place, globalThis.document?.baseURI ?? globalThis.location) : import.meta.url;
+  return new URL(encodeURIComponent(name), base);
 }
 
 async function read(source) {
   if (ArrayBuffer.isView(source)) return bytesOf(source);
   if (source instanceof ArrayBuffer) return new Uint8Array(source);
-  // Node cannot fetch a file.
-  const files = "node:fs/promises";
-  if (globalThis.process?.versions?.node && !/^(https?|data|blob):/.test(source)) {
-    const { readFile } = await import(/* webpackIgnore: true */ /* @vite-ignore */ files);
-    return readFile(String(source).startsWith("file:") ? new URL(source) : source);
+  if (!(source instanceof URL || source instanceof Response || typeof source === "string")) {
+    throw new TypeError("a file must be given as a URL, a path, a Response or bytes");
   }
-  const response = await fetch(source);
-  if (!response.ok) throw new Error(`cannot fetch ${source}: status ${response.status}`);
+  // Node cannot fetch a file.
+  if (isPath(source) || (IS_NODE && String(source).startsWith("file:"))) {
+    const files = "node:fs/promises";
+    const { readFile } = await import(/* webpackIgnore: true */ /* @vite-ignore */ files);
+    return readFile(isPath(source) ? source : new URL(source));
+  }
+  const response = source instanceof Response ? source : await fetch(source);
+  if (!response.ok) throw new Error(`cannot fetch ${response.url}: status ${response.status}`);
   return new Uint8Array(await response.arrayBuffer());
 }
 
@@ -91,7 +104,7 @@ function splitFile(file) {
   };
   while (text(0, 4) === "\0asm" && at < file.length) {
     const start = at, isCustom = file[at++] === 0, end = number() + at;
-    if (end > file.length) throw new Error("the model's file is cut off");
+    if (end > file.length) throw new Error(CUT_OFF);
     const length = isCustom ? number() : 0, name = text(at, length);
     if (name.startsWith("minitvm.")) {
       moduleEnd = Math.min(moduleEnd, start);

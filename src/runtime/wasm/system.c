@@ -12,18 +12,14 @@ FROM_LOADER(milliseconds) double loader_milliseconds(void);
 
 int posix_memalign(void** memory, size_t alignment, size_t bytes);
 
-double sin(double x);
-double cos(double x);
 double fmod(double x, double y);
-float sinf(float x);
-float cosf(float x);
 float fmodf(float x, float y);
 /* NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming) */
 __int128 __multi3(__int128 a, __int128 b);
 
 /* Generated code may call these, and so may a language model. Naming them here gets them out of the
    C library, and the linker later drops those that a model does not need. */
-const void* const mt_called_by_models[] = {sin, cos, fmod, sinf, cosf, fmodf, expf, __multi3};
+const void* const mt_called_by_models[] = {fmod, fmodf, expf, __multi3};
 
 /* The linker puts the stack first in memory, and defines this at its top. */
 extern char

@@ -60,6 +60,11 @@ std::optional<std::string_view> why_not_a_model(std::string_view contents) {
     return "it is a compiled library, which only 'minitvm run', 'minitvm bench' and load_library "
            "take";
   }
+  if (contents.starts_with("!<arch>\n") || contents.starts_with({"\0asm", 4}) ||
+      (contents.starts_with("MZ") &&
+       contents.substr(0, kHead).find({"PE\0\0", 4}) != contents.npos)) {
+    return "it is a static library, a DLL or a WebAssembly module, which MiniTVM does not load";
+  }
   if (looks_like_zip(contents)) {
     return "it is a zip archive, such as a PyTorch checkpoint or an .npz file, and not a model; "
            "a PyTorch model is exported with torch.onnx.export";

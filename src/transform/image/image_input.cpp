@@ -89,8 +89,8 @@ TensorInfo image_input_of(const Graph& graph, const std::string& name) {
 
 /// Where the model's height and width vary, the picture has those. Otherwise it has sizes of its
 /// own.
-Dims shape_of_bytes(const Dims& declared, const io::ImageFormat& format) {
-  const Dims area = format.size            ? Dims{Symbol("height"), Symbol("width")}
+Dims shape_of_bytes(const std::string& name, const Dims& declared, const io::ImageFormat& format) {
+  const Dims area = format.size            ? Dims{Symbol(name + "_height"), Symbol(name + "_width")}
                     : format.channels_last ? part(declared, 1, 3)
                                            : part(declared, 2);
   return {declared[0], area[0], area[1], format.channels};
@@ -108,7 +108,7 @@ Graph with_image_input(const Graph& graph, const ImageOptions& options) {
       index_of(map_each(module.inputs, std::mem_fn(&ir::Input::name)), image.name);
   ir::Types types = entry.signature.params;
   types[position] =
-      ir::Type::tensor(DataType::UInt8, shape_of_bytes(types[position].shape, format));
+      ir::Type::tensor(DataType::UInt8, shape_of_bytes(image.name, types[position].shape, format));
 
   ir::Builder builder;
   ir::Values arguments =

@@ -130,8 +130,8 @@ Value* Emitter::apply_float(ScalarOp op, DataType dtype, const Values& x) {
       Value* beaten = op == Min ? CreateFCmpOLT(x[1], x[0]) : CreateFCmpOGT(x[1], x[0]);
       return CreateSelect(CreateFCmpUNO(x[1], x[1]), x[1], CreateSelect(beaten, x[1], x[0]));
     }
-    case Rem: return call_libm("fmod", dtype, x);
-    default: return call_libm(std::string(name_of(op)), dtype, x);
+    case Rem: return call_by_lane("fmod", dtype, x);
+    default: return call_by_lane("mt_" + std::string(name_of(op)), dtype, x);
   }
 }
 
@@ -190,7 +190,7 @@ Value* Emitter::apply_integer(ScalarOp op, bool is_signed, const Values& x) {
   }
 }
 
-Value* Emitter::call_libm(const std::string& name, DataType dtype, const Values& x) {
+Value* Emitter::call_by_lane(const std::string& name, DataType dtype, const Values& x) {
   const unsigned lanes = lanes_of(x[0]);
   if (lanes == 1) {
     llvm::CallInst* result =
@@ -201,7 +201,7 @@ Value* Emitter::call_libm(const std::string& name, DataType dtype, const Values&
   Value* results = llvm::PoisonValue::get(x[0]->getType());
   for (unsigned lane = 0; lane < lanes; ++lane) {
     const Values one = map_each(x, [&](Value* v) { return CreateExtractElement(v, lane); });
-    results = CreateInsertElement(results, call_libm(name, dtype, one), lane);
+    results = CreateInsertElement(results, call_by_lane(name, dtype, one), lane);
   }
   return results;
 }

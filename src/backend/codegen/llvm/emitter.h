@@ -75,7 +75,8 @@ class Emitter : public llvm::IRBuilder<> {
   Value* apply_float(ScalarOp op, DataType dtype, const Values& x);
   Value* multiply_add(const Values& x);
   Value* apply_integer(ScalarOp op, bool is_signed, const Values& x);
-  Value* call_libm(const std::string& name, DataType dtype, const Values& x);
+  /// Calls a function of libm or of the runtime, whose name for float32 ends in "f".
+  Value* call_by_lane(const std::string& name, DataType dtype, const Values& x);
   Value* widen(Value* bits, DataType from);
   Value* narrow(Value* single, DataType to);
   Value* narrow_with_avx512(Value* bits);
