@@ -111,6 +111,23 @@ def test_the_weights_are_stored_once():
     assert given <= Path("model.weights").stat().st_size < 1.01 * given
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(
+    ("qemu", "cpus"), [(X86, ["Nehalem", "max"]), (ARM, ["cortex-a57", "max"])]
+)
+def test_weights_in_blocks_are_stored_once_and_read_by_every_variant(bits, qemu, cpus):
+    b = decoders.DecoderBuilder(bits)
+    model = b.model(b.linear(b.input("x", [3, 256]), 256, 256))
+    feed = {"x": np.random.default_rng(0).standard_normal((3, 256), np.float32)}
+    expected = mt.compile(model).run(feed)
+    for _, outputs in under_qemu(model, feed, expected, qemu, cpus):
+        assert_close(outputs, expected)
+    target = "aarch64-portable" if qemu is ARM else "portable"
+    mt.compile(model, target=target).save("model.so", external_weights=True)
+    given = sum(len(each.raw_data) for each in model.graph.initializer)
+    assert Path("model.weights").stat().st_size < 1.1 * given
+
+
 def test_this_machine_gets_the_bits_of_a_native_library():
     assert_identical(
         mt.compile(shipped.layers(), target="portable").run(FEED),

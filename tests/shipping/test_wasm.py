@@ -164,8 +164,9 @@ def test_a_training_step_follows_the_trainer():
     np.testing.assert_allclose(json.loads(printed), [trainer.step(data) for _ in range(3)], 1e-6)
 
 
-def test_a_language_model_generates_what_it_does_here():
-    model, prompt = decoders.fused(), decoders.tokens(5).tolist()
+@pytest.mark.parametrize("bits", [0, 4])
+def test_a_language_model_generates_what_it_does_here(bits):
+    model, prompt = decoders.fused(bits=bits), decoders.tokens(5).tolist()
     save(model, language_model=True, max_length=32)
     printed = javascript(f"""const model = await load();
         const tokens = [...model.generate({prompt}, {{ maxNewTokens: 6, temperature: 0.8, topK: 5, seed: 3 }})];
@@ -176,7 +177,7 @@ def test_a_language_model_generates_what_it_does_here():
     tokens, logits = json.loads(printed)
     options = {"max_new_tokens": 6, "temperature": 0.8, "top_k": 5, "seed": 3}
     assert tokens == list(mt.LanguageModel(model, 32).generate(prompt, **options))
-    assert_close([np.float32(logits)], [decoders.logits_of(model, prompt)[-1]])
+    assert_close([np.float32(logits)], [mt.LanguageModel(model, 32).feed(prompt)])
 
 
 def test_random_numbers_differ_unless_they_are_seeded():

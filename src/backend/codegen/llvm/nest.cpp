@@ -213,8 +213,9 @@ class NestEmitter {
     Value* start = b_.CreateTrunc(value_of(max(min(first, 1 << 30), -(1 << 30))), b_.getInt32Ty());
     Value* needed =
         b_.CreateTrunc(value_of(first - slack), b_.register_type(DataType::Int32, lanes_));
-    return {b_.CreateICmpSGE(b_.splat(start, lanes_), needed),
-            b_.CreateAnd(first_holds, last_holds), b_.CreateOr(first_holds, last_holds)};
+    Value* each = b_.CreateICmpSGE(b_.splat(start, lanes_), needed);
+    if (stride == Dim(-1)) last_lanes_[each] = start;
+    return {each, b_.CreateAnd(first_holds, last_holds), b_.CreateOr(first_holds, last_holds)};
   }
 
   /// Tests that no slack is negative. Each on its own may be linear in the lane.
@@ -540,10 +541,29 @@ class NestEmitter {
     value = b_.splat(value, lanes_);
     if (lane_stride(position) != Dim(1)) {
       b_.CreateMaskedScatter(value, b_.splat(address(buffer, position), lanes_), align, mask_);
+    } else if (last_lanes_.contains(mask_) && std::has_single_bit(lanes_) &&
+               !machine_.has("avx512f")) {
+      store_leading(value, address(buffer, at_lane(position, 0)), align,
+                    b_.CreateAdd(last_lanes_.at(mask_), b_.getInt32(1)));
     } else if (mask_ != nullptr) {
       b_.CreateMaskedStore(value, address(buffer, at_lane(position, 0)), align, mask_);
     } else {
       tag(b_.CreateAlignedStore(value, address(buffer, at_lane(position, 0)), align), buffer);
+    }
+  }
+
+  /// Stores a vector's first `count` lanes in pieces of a half, a quarter and so on. Only AVX-512
+  /// has a masked store that is quick on every processor.
+  void store_leading(Value* vector, Value* to, llvm::Align align, Value* count) {
+    llvm::Type* element = vector->getType()->getScalarType();
+    for (unsigned size = lanes_ / 2; size > 0; size /= 2) {
+      Value* front = b_.CreateShuffleVector(vector, llvm::createSequentialMask(0, size, 0));
+      Value* back = b_.CreateShuffleVector(vector, llvm::createSequentialMask(size, size, 0));
+      Value* taken = b_.CreateAnd(count, size);
+      Value* is_taken = b_.CreateIsNotNull(taken);
+      b_.branch(is_taken, [&] { b_.CreateAlignedStore(front, to, align); });
+      vector = b_.CreateSelect(is_taken, back, front);
+      to = b_.CreateGEP(element, to, taken);
     }
   }
 
@@ -559,6 +579,9 @@ class NestEmitter {
   std::optional<Symbol> lane_;
   unsigned lanes_ = 1;
   Value* mask_ = nullptr;
+  /// For each mask that is on up to some lane, this has that lane. Such a mask is used for a store
+  /// only where some lanes are on and some are off.
+  std::map<Value*, Value*> last_lanes_;
 };
 
 }  // namespace

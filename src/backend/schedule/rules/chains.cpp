@@ -111,7 +111,9 @@ int64_t choose_strip(ScheduleBuilder& builder, const Name& sum, const Dim& heigh
   constexpr int64_t kTasks = 8;
   constexpr int64_t kLeastRows = 14;
   const int64_t rows = typical(height);
-  const int64_t usual = std::max(ceil_div(rows, ceil_div(kTasks, others)), kLeastRows);
+  // Strips compute their overlap twice, which gains nothing where there is only one thread.
+  const int64_t tasks = builder.machine.architecture() == Architecture::Wasm32 ? 1 : kTasks;
+  const int64_t usual = std::max(ceil_div(rows, ceil_div(tasks, others)), kLeastRows);
   return balanced_factor(rows,
                          builder.choose_number(sum, "strip rows", usual, candidate_sizes(rows)));
 }

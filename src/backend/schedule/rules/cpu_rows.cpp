@@ -102,6 +102,18 @@ void fuse_short_last_axis(ScheduleBuilder& builder, const Name& name) {
   }
 }
 
+/// A small window that tests for the border at each step is unrolled, so that those tests can leave
+/// the loop over the row.
+void unroll_guarded_window(ScheduleBuilder& builder, const Name& name) {
+  constexpr int64_t kMostPoints = 9;
+  const Stage& stage = builder.stage(name);
+  const Axes window = non_unit_axes(stage, AxisKind::Reduce);
+  if (window.size() > 1 && stage.value->as<Guard>() != nullptr &&
+      product(extents_of(window)).as_constant().value_or(INT64_MAX) <= kMostPoints) {
+    builder.unroll(name, names_of(window));
+  }
+}
+
 /// A loop that could be parallel, and roughly how often it runs.
 struct OuterLoop {
   Name name;
@@ -168,6 +180,7 @@ std::vector<OuterLoop> vectorize_stage(ScheduleBuilder& builder, const Name& nam
   if (order != builder.plan()[name].loop_names()) {
     builder.reorder(name, order);
   }
+  if (!along) unroll_guarded_window(builder, name);
   return leading;
 }
 

@@ -158,6 +158,14 @@ Array pad_from_inside(const Array& whole, int64_t axis, const Dim& low, const Di
   const Dim added = max(low, 0) + max(high, 0);
   if (added == 0) return x;
   x.builder().require({at_most(1, extent) | at_most(added, 0), "there is no element to pad with"});
+  // One reflection is a slice, which unlike a gather is read in vectors.
+  if (mode == "reflect" && always(at_most(max(low, high), extent - 1))) {
+    const auto mirrored = [&](const Dim& start, const Dim& size) {
+      return flip(slice(x, axis, start, size), {axis});
+    };
+    return nn::concat(
+        {mirrored(1, max(low, 0)), x, mirrored(extent - 1 - max(high, 0), max(high, 0))}, axis);
+  }
   const auto copies_for = [&](const Array& place) {
     if (mode == "edge") return take(x, clip(place, 0, extent - 1), axis);
     if (mode == "wrap") return take(x, (place % extent + extent) % extent, axis);
