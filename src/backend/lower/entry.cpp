@@ -10,12 +10,40 @@ namespace minitvm::lower {
 using namespace ir;
 using host::Address;
 
-EntryBoundary::EntryBoundary(Frame& frame, const Fusion& fusion, const Donations& donations)
+EntryBoundary::EntryBoundary(Frame& frame, const Fusion& fusion, const Lifetimes& lifetimes,
+                             const Donations& donations)
     : frame_(frame), fusion_(fusion), donations_(donations) {
   for (size_t i = 0; i < function_.body.results.size(); ++i) {
     if (is_donated(donations_, i)) continue;
     const Value result = function_.body.results[i];
     undelivered_.emplace(fusion_.storage(result), Output{result, std::ssize(undelivered_)});
+  }
+  find_updates_of_outputs(lifetimes);
+}
+
+/// An output that is scattered into zeros, as an embedding's gradient is, then needs no copy.
+void EntryBoundary::find_updates_of_outputs(const Lifetimes& lifetimes) {
+  std::map<Value, int> uses;
+  std::map<Value, const FusedKernel*> makers;
+  for (const Node& node : function_.body.nodes) {
+    for (const Value value : lifetimes.used(node)) ++uses[value];
+    if (const FusedKernel* kernel = lifetimes.kernel(node)) makers[kernel->outputs[0]] = kernel;
+  }
+  for (const Value result : function_.body.results) ++uses[fusion_.storage(result)];
+  for (const auto& [stored, output] : undelivered_) {
+    Values updates;
+    Value first = stored;
+    bool is_private = true;
+    while (is_private && makers.contains(first) && makers[first]->updated) {
+      updates.push_back(first);
+      first = fusion_.storage(makers[first]->updated.value());
+      is_private = uses[first] == 1;
+    }
+    const auto is_known = [&](const Dim& extent) { return frame_.is_known_at_entry(extent); };
+    if (is_private && !updates.empty() && makers.contains(first) &&
+        std::ranges::all_of(function_.type(output.result).shape, is_known)) {
+      updates_[first] = updates;
+    }
   }
 }
 
@@ -59,8 +87,15 @@ Owned EntryBoundary::lend_state() {
 }
 
 Address EntryBoundary::allocate(Value value) {
-  const std::optional<Address> callers = allocate_as_result(value);
-  return callers ? *callers : frame_.allocate(value);
+  const Values updates = updates_.contains(value) ? updates_.at(value) : Values();
+  const std::optional<Address> callers = allocate_as_result(updates.empty() ? value : updates[0]);
+  if (!callers) return frame_.allocate(value);
+  if (updates.empty()) return *callers;
+  for (const Value earlier : joined(part(updates, 1), {value})) {
+    frame_.emit(host::Assign{{{frame_.bind_external(earlier)}}, {{*callers}}});
+  }
+  updated_in_output_.insert(updates.begin(), updates.end());
+  return *callers;
 }
 
 std::optional<Address> EntryBoundary::allocate_as_result(Value value) {

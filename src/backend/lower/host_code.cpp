@@ -43,7 +43,7 @@ class HostCoder {
  public:
   HostCoder(const ModuleContext& context, const Function& function)
       : context_(context), function_(function), is_entry_(&function == &context.module.entry()) {
-    if (is_entry_) entry_.emplace(frame_, fusion_, donations_);
+    if (is_entry_) entry_.emplace(frame_, fusion_, lifetimes_, donations_);
   }
 
   host::Function run() {
@@ -223,6 +223,9 @@ class HostCoder {
   }
 
   Address over_old_value(const FusedKernel& fused, Owned& dying) {
+    if (entry_ && entry_->is_updated_in_output(fused.outputs[0])) {
+      return frame_.address(fused.outputs[0]);
+    }
     // A result has to be copied to the caller anyway, so that is done first.
     if (const auto callers = entry_ ? entry_->allocate_as_result(fused.outputs[0]) : std::nullopt) {
       frame_.emit(
