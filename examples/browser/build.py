@@ -19,7 +19,7 @@ TAUGHT = "dense_weight"
 
 
 def reader() -> mt.Graph:
-    """Gives one function that predicts, explains and learns. With a `rate` of 0 it learns nothing."""
+    """Gives one function that predicts, explains and, unless its `rate` is 0, learns."""
     network = mt.load(MODEL)
     stored = {each.name: each for each in onnx.load(MODEL).graph.initializer}
     trained = onnx.numpy_helper.to_array(stored[TAUGHT])

@@ -89,8 +89,8 @@ function(minitvm_embed list folder)
 endfunction()
 
 minitvm_embed(mt_object_files ${CMAKE_CURRENT_BINARY_DIR} ${object_files})
-minitvm_embed(mt_text_files ${CMAKE_CURRENT_SOURCE_DIR} interface.h sampler.h wasm/loader.mjs
-              wasm/loader.d.mts)
+file(GLOB loader RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS wasm/loader/*)
+minitvm_embed(mt_text_files ${CMAKE_CURRENT_SOURCE_DIR} interface.h sampler.h ${loader})
 target_link_libraries(minitvm PRIVATE mt_text_files)
 
 # Never built: it gives editors and linters the flags of the runtime's sources.

@@ -52,7 +52,8 @@ MODELS_SOURCE = """
 int main(void) {
   static float image[64], first[10], second[10];
   const minitvm_tensor input = {image, MINITVM_FLOAT32, 4, {1, 1, 8, 8}};
-  minitvm_tensor a = {first, MINITVM_FLOAT32, 2, {1, 10}}, b = {second, MINITVM_FLOAT32, 2, {1, 10}};
+  minitvm_tensor a = {first, MINITVM_FLOAT32, 2, {1, 10}},
+    b = {second, MINITVM_FLOAT32, 2, {1, 10}};
   if (inside_run(inside_create(1, NULL, 0), &input, &a)) return 1;
   if (beside_run(beside_create(1, NULL, 0), &input, &b)) return 2;
   for (int i = 0; i < 10; ++i) printf("%g %g ", first[i], second[i]);

@@ -160,7 +160,8 @@ def test_weights_are_named_or_passed_as_memory():
         static void show(minitvm_context* context) {
           int64_t i = 1;
           float y = 0;
-          minitvm_tensor input = {&i, MINITVM_INT64, 1, {1}}, output = {&y, MINITVM_FLOAT32, 1, {1}};
+          minitvm_tensor input = {&i, MINITVM_INT64, 1, {1}},
+            output = {&y, MINITVM_FLOAT32, 1, {1}};
           const int status = model_run(context, &input, &output);
           printf("%d %g, ", status, y);
         }
@@ -205,7 +206,8 @@ def test_seeding_from_c():
         #include "model.h"
         int main(void) {
           float x[4] = {0}, y[4];
-          minitvm_tensor input = {x, MINITVM_FLOAT32, 1, {4}}, output = {y, MINITVM_FLOAT32, 1, {4}};
+          minitvm_tensor input = {x, MINITVM_FLOAT32, 1, {4}},
+            output = {y, MINITVM_FLOAT32, 1, {4}};
           minitvm_context* context = model_create(1, NULL, 0);
           for (int i = 0; i < 3; ++i) {
             if (i == 1) model_seed(context, 7);

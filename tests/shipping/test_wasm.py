@@ -82,7 +82,8 @@ def test_recursion_that_is_too_deep_is_an_exception():
         return mt.cond(n == 0, lambda: 0.0, lambda: 1 + mt.sin(depth(n - 1)))
 
     save(mt.jit(depth).graph(1))
-    javascript("""const model = await load(), run = (n) => model.run({ n: { data: [n], shape: [] } });
+    javascript("""const model = await load();
+        const run = (n) => model.run({ n: { data: [n], shape: [] } });
         for (let i = 0; i < 20; ++i) assert.throws(() => run(1e7), /too deep/);
         assert.equal(run(1).output.data[0], 1);""")
 
@@ -93,7 +94,8 @@ def test_errors_are_exceptions_and_memory_does_not_grow():
             places = NonZero(x)  y = Gather(x, i) }""")
     )
     javascript("""const model = await load();
-        const feed = (n, i) => ({ x: { data: new Float32Array(n).fill(2), shape: [n] }, i: { data: [i], shape: [1] } });
+        const feed = (n, i) =>
+          ({ x: { data: new Float32Array(n).fill(2), shape: [n] }, i: { data: [i], shape: [1] } });
         const rounds = (count) => {
           for (let k = 0; k < count; ++k) {
             const { y, places } = model.run(feed(1 + (k * 37) % 5000, 0));
@@ -104,7 +106,9 @@ def test_errors_are_exceptions_and_memory_does_not_grow():
         };
         assert.equal(rounds(300), rounds(3000));
 
-        const good = feed(2, 0), refuses = (change, words) => assert.throws(() => model.run({ ...good, ...change }), words);
+        const good = feed(2, 0);
+        const refuses = (change, words) =>
+          assert.throws(() => model.run({ ...good, ...change }), words);
         refuses({ z: good.x }, /no input named 'z'; it has 'x', 'i'/);
         refuses({ x: { data: new Float64Array(2), shape: [2] } }, /must be a Float32Array/);
         refuses({ x: { data: [1], shape: [2] } }, /has 1 elements, and the shape \\[2\\]/);
@@ -116,7 +120,8 @@ def test_errors_are_exceptions_and_memory_does_not_grow():
 
 def test_a_size_beyond_32_bits_is_out_of_memory():
     save(onnx_models.parsed("(int64[2] size) => (y) { y = ConstantOfShape(size) }"))
-    javascript("""const model = await load(), run = (n) => model.run({ size: { data: [n, 4], shape: [2] } });
+    javascript("""const model = await load();
+        const run = (n) => model.run({ size: { data: [n, 4], shape: [2] } });
         assert.throws(() => run(2 ** 28 + 1), /out of memory/);
         assert.equal(run(3).y.data.length, 12);""")
 
@@ -124,7 +129,8 @@ def test_a_size_beyond_32_bits_is_out_of_memory():
 def test_state_is_kept_and_reset():
     save(sum_and_history(), state=STATE)
     javascript("""const model = await load();
-        const run = (...data) => Object.values(model.run({ x: { data, shape: [data.length / 2, 2] } })).map((y) => y.data[0]);
+        const rows = (data) => ({ x: { data, shape: [data.length / 2, 2] } });
+        const run = (...data) => Object.values(model.run(rows(data))).map((y) => y.data[0]);
         assert.deepEqual([run(1, 7, 4, 2), run(6, 0)], [[9, 7], [11, 7]]);
         assert.throws(() => model.run({ x: { data: [1], shape: [1, 1] } }), /shape/);
         const saved = model.state();
@@ -156,8 +162,9 @@ def test_a_training_step_follows_the_trainer():
     trainer.save_library("model.wasm", data)
     feed = {name: {"data": x.ravel().tolist(), "shape": x.shape} for name, x in data.items()}
     printed = javascript(f"""const model = await load(), feed = {json.dumps(feed)};
-        feed[model.inputs.at(-1).name] = {{ data: [0.05], shape: [] }};
-        const step = () => Object.values(model.run(feed))[0].data[0], losses = [step(), step(), step()];
+        feed["step:lr"] = {{ data: [0.05], shape: [] }};
+        const step = () => model.run(feed)["step:loss"].data[0];
+        const losses = [step(), step(), step()];
         model.reset();
         assert.equal(step(), losses[0]);
         console.log(JSON.stringify(losses));""")
@@ -169,7 +176,8 @@ def test_a_language_model_generates_what_it_does_here(bits):
     model, prompt = decoders.fused(bits=bits), decoders.tokens(5).tolist()
     save(model, language_model=True, max_length=32)
     printed = javascript(f"""const model = await load();
-        const tokens = [...model.generate({prompt}, {{ maxNewTokens: 6, temperature: 0.8, topK: 5, seed: 3 }})];
+        const tokens = [...model.generate({prompt},
+          {{ maxNewTokens: 6, temperature: 0.8, topK: 5, seed: 3 }})];
         assert.equal(model.length, 11);
         assert.throws(() => model.feed([1e6]), /outside the vocabulary/);
         model.reset();
@@ -196,8 +204,9 @@ def test_loading_from_paths_bytes_and_external_weights():
     source = """import { readFileSync } from "node:fs";
         const other = await import("./%23a b.mjs"), bytes = readFileSync("model.wasm");
         const weights = readFileSync("#a b.weights");
-        const loading = [load(), load("model.wasm"), load(bytes), load(new Response(bytes)), load(new Uint8Array(bytes).buffer),
-          other.load(), other.load("./#a b.wasm"), other.load(readFileSync("#a b.wasm"), { weights })];
+        const loading = [load(), load("model.wasm"), load(bytes), load(new Response(bytes)),
+          load(new Uint8Array(bytes).buffer), other.load(), other.load("./#a b.wasm"),
+          other.load(readFileSync("#a b.wasm"), { weights })];
         for (const model of await Promise.all(loading))
           assert.equal(model.run({ i: { data: BigInt64Array.of(2n), shape: [1] } }).y.data[0], 30);
         weights[70] ^= 1;

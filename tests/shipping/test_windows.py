@@ -94,7 +94,8 @@ def test_threads_errors_and_memory(wine):
           context = lookup_create(0, NULL, 0);
           for (int64_t i = 5000000000; i; i = i > 2 ? 2 : 0) {
             float y = 0;
-            minitvm_tensor input = {&i, MINITVM_INT64, 1, {1}}, output = {&y, MINITVM_FLOAT32, 1, {1}};
+            minitvm_tensor input = {&i, MINITVM_INT64, 1, {1}},
+              output = {&y, MINITVM_FLOAT32, 1, {1}};
             lookup_run(context, &input, &output);
             printf("%g %s, ", y, lookup_error(context));
           }

@@ -4,9 +4,19 @@
 import { readFileSync, writeFileSync } from "node:fs";
 
 const ARRAYS = {
-  float32: Float32Array, float64: Float64Array, float16: Uint16Array, bfloat16: Uint16Array,
-  bool: Uint8Array, int8: Int8Array, int16: Int16Array, int32: Int32Array, int64: BigInt64Array,
-  uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array,
+  float32: Float32Array,
+  float64: Float64Array,
+  float16: Uint16Array,
+  bfloat16: Uint16Array,
+  bool: Uint8Array,
+  int8: Int8Array,
+  int16: Int16Array,
+  int32: Int32Array,
+  int64: BigInt64Array,
+  uint8: Uint8Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  uint64: BigUint64Array,
 };
 
 const [variant, shapes] = [process.argv[2], JSON.parse(process.argv[3])];
@@ -20,4 +30,7 @@ const inputs = model.inputs.map(({ name, type }) => {
   return [name, { data: new ARRAYS[type](buffer), shape: shapes[name] }];
 });
 const outputs = model.run(Object.fromEntries(inputs));
-writeFileSync("outputs", Buffer.concat(model.outputs.map(({ name }) => Buffer.from(outputs[name].data.buffer))));
+writeFileSync(
+  "outputs",
+  Buffer.concat(model.outputs.map(({ name }) => Buffer.from(outputs[name].data.buffer))),
+);

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from onnx_models import Feed
 from processors import skip_without, split_like
 
@@ -39,15 +40,17 @@ def c_program(source: str, *arguments: str | Path, compiler: str = "cc") -> None
 def node() -> list[str]:
     """Before version 21, Node has relaxed SIMD only behind a flag."""
     skip_without("node")
-    is_old = int(run("node", "--version")[1:].split(b".")[0]) < 21
-    return ["node", *["--experimental-wasm-relaxed-simd"] * is_old]
+    version = int(run("node", "--version")[1:].split(b".")[0])
+    if version < 20:
+        pytest.skip("the tests need Node 20 or later, for its relaxed SIMD")
+    return ["node", *["--experimental-wasm-relaxed-simd"] * (version == 20)]
 
 
-def javascript(source: str, command: Sequence[str] = ()) -> str:
+def javascript(source: str) -> str:
     """Runs a module that has `assert`, and `load` from model.mjs."""
     imports = 'import assert from "node:assert/strict"; import { load } from "./model.mjs";'
     Path("main.mjs").write_text(imports + source)
-    return run(*(command or node()), "main.mjs").decode()
+    return run(*node(), "main.mjs").decode()
 
 
 def run_in_node(

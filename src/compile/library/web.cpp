@@ -99,9 +99,15 @@ void write_wasm_code(const codegen::ObjectCode& code, const ModelInterface& inte
   }
 }
 
+/// The parts share one scope, so that the loader is a single file with no imports.
 std::string wasm_loader(const std::string& module_file) {
-  return fmt::format("{} */\nconst MODULE_FILE = {};\n\n{}", kLibraryMark, json_text(module_file),
-                     contents_of(mt_text_files, "wasm/loader.mjs"));
+  std::string text =
+      fmt::format("{} */\nconst MODULE_FILE = {};\n", kLibraryMark, json_text(module_file));
+  for (const char* name : {"load", "tensors", "library", "model", "language_model"}) {
+    text +=
+        fmt::format("\n{}", contents_of(mt_text_files, fmt::format("wasm/loader/{}.mjs", name)));
+  }
+  return text;
 }
 
 std::string wasm_declarations(const ModelInterface& interface) {
@@ -117,7 +123,7 @@ std::string wasm_declarations(const ModelInterface& interface) {
   const auto is_result = [&](int64_t i) { return !is_resized(i, &mt_resized_input::output); };
   return fmt::format(
       "{} */\n\n{}{}{}{}\nexport type Loaded = {};\n", kLibraryMark,
-      contents_of(mt_text_files, "wasm/loader.d.mts"),
+      contents_of(mt_text_files, "wasm/loader/types.d.mts"),
       typescript_interface("Inputs", interface.inputs, "Input", std::not_fn(is_held)),
       typescript_interface("Outputs", interface.outputs, "Tensor", is_result),
       typescript_interface("State", interface.inputs, "Tensor", is_state),
