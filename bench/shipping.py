@@ -75,7 +75,7 @@ def portable_row(name: str, folder: Path) -> list[str]:
 
 
 def peak_module(variant: str, folder: Path) -> list[int]:
-    flags = ["--target=wasm32", "-O2", "-msimd128", "-nostdlib", "-Wl,--no-entry"]
+    flags = ["--target=wasm32", "-O2", "-msimd128", "-nostdlib", "-Wl,--no-entry,--export=work"]
     flags += ["-mrelaxed-simd"] * (variant == "relaxed-simd")
     native.output("clang-19", *flags, native.BENCH / "wasm_peak.c", "-o", folder / "peak.wasm")
     return list((folder / "peak.wasm").read_bytes())

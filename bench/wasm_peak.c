@@ -1,5 +1,5 @@
 // A WebAssembly module that does nothing but multiply and add vectors, to find an engine's peak.
-// Build: clang --target=wasm32 -O2 -msimd128 [-mrelaxed-simd] -nostdlib -Wl,--no-entry
+// shipping.py builds it, with and without relaxed SIMD.
 
 // Twelve chains hide the latency of an FMA, and still fit in sixteen registers.
 enum { CHAINS = 12, LANES = 4, STEPS = 2000000 };
@@ -7,7 +7,7 @@ enum { CHAINS = 12, LANES = 4, STEPS = 2000000 };
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float))));
 
 // Returns the number of operations that it has done.
-__attribute__((export_name("work"))) double work(void) {
+double work(void) {
   // Volatile, so that the compiler can neither fold the chains, merge them nor drop them.
   volatile Vector opaque = (Vector){0} + 0.5F;
   const Vector half = opaque;

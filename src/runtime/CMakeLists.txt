@@ -73,7 +73,7 @@ minitvm_runtime(wasm32 FOLDERS wasm FLAGS --target=wasm32-wasi -mbulk-memory
                 JOIN ${MINITVM_wasm-ld} -r --strip-debug -o
                 LIBRARIES ${MINITVM_WASI_LIBC} ${wasm_builtins})
 
-# Defines one of the lists that embedded.h declares, as an object library of that name.
+# Defines one of the lists that support/base/embedded.h declares, as an object library.
 function(minitvm_embed list folder)
   set(text ".section .data.rel.ro, \"aw\"\n.balign 8\n.globl ${list}\n.hidden ${list}\n${list}:\n")
   foreach(name IN LISTS ARGN)
@@ -96,9 +96,10 @@ target_link_libraries(minitvm PRIVATE mt_text_files)
 # Never built: it gives editors and linters the flags of the runtime's sources.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(minitvm_runtime_sources OBJECT EXCLUDE_FROM_ALL ${sources})
-target_compile_options(minitvm_runtime_sources PRIVATE ${flags})
-set_target_properties(minitvm_runtime_sources PROPERTIES UNITY_BUILD OFF)
+target_compile_options(minitvm_runtime_sources PRIVATE ${flags} -Qunused-arguments)
+set_target_properties(minitvm_runtime_sources PROPERTIES UNITY_BUILD OFF
+                                                         POSITION_INDEPENDENT_CODE OFF)
 file(GLOB sources wasm/*.c)
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS --target=wasm32-wasi)
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS --target=wasm32)
 file(GLOB sources windows/*.c)
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS --target=x86_64-pc-windows-msvc)
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS --target=x86_64-windows-gnu)

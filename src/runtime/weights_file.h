@@ -2,6 +2,7 @@
    this definition. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* The file starts with this line, padded with zeros so that the weights after it are aligned. */
@@ -10,7 +11,7 @@ enum { MT_WEIGHTS_HEAD_BYTES = 64 };
 
 /* `bytes` is a multiple of 64. Every step is reversible, so a change to any one word changes the
    result. Eight independent sums keep the multiplier busy. */
-static inline uint64_t mt_checksum(const char* data, int64_t bytes) {
+static inline uint64_t mt_checksum(const char* data, size_t bytes) {
   enum { LANES = 8 };
   const uint64_t odd = 0x9e3779b97f4a7c15;
   uint64_t sums[LANES] = {0};
@@ -23,6 +24,6 @@ static inline uint64_t mt_checksum(const char* data, int64_t bytes) {
     }
   }
   uint64_t total = 0;
-  for (int i = 0; i < LANES; ++i) total = (total + sums[i]) * odd;
+  for (const uint64_t* sum = sums; sum < sums + LANES; ++sum) total = (total + *sum) * odd;
   return total;
 }

@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "runtime/embedded.h"
 #include "runtime/library.h"
 #include "support/base/containers.h"
+#include "support/base/embedded.h"
 
 namespace minitvm {
 namespace {

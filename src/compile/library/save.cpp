@@ -152,7 +152,7 @@ void link_and_write(const codegen::ObjectCode& code, const ModelInterface& inter
 /// names, and the header gives them the new ones too.
 void copy_and_write(const Library& library, const ModelInterface& interface, const fs::path& path,
                     const SaveOptions& options, PendingFiles& files) {
-  const std::string weights_file = library.weights_file_name();
+  const std::string& weights_file = library.weights_file_name();
   if (kind_of(path, *kThisSystem) != Kind::SharedObject ||
       (options.external_weights && weights_file.empty())) {
     io::cannot_write(path, "a library that was loaded can only be copied; compile the model again");

@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "compile/library/header.h"
-#include "runtime/embedded.h"
 #include "support/base/containers.h"
+#include "support/base/embedded.h"
 #include "support/base/error.h"
 
 namespace minitvm {

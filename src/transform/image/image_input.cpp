@@ -9,6 +9,7 @@
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
+#include "support/base/error.h"
 #include "support/base/suggestion.h"
 #include "support/io/image.h"
 

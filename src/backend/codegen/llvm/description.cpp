@@ -189,7 +189,7 @@ void define_place_of_weights(llvm::Module& module, const ObjectCode& code, const
   Constant* data = is_inside ? module.getOrInsertGlobal(name_of_piece(0),
                                                         llvm::Type::getInt8Ty(module.getContext()))
                              : d.null();
-  const uint64_t checksum = is_in_file ? mt_checksum(weights.data(), std::ssize(weights)) : 0;
+  const uint64_t checksum = is_in_file ? mt_checksum(weights.data(), weights.size()) : 0;
   // A program that is linked statically may have been compressed, and unpacked into plain memory.
   define_for_runtime(
       module,

@@ -14,8 +14,8 @@
 #include "backend/codegen/llvm/generate.h"
 #include "backend/codegen/llvm/lld.h"
 #include "backend/codegen/llvm/modules.h"
-#include "runtime/embedded.h"
 #include "support/base/containers.h"
+#include "support/base/embedded.h"
 #include "support/base/error.h"
 #include "support/io/file.h"
 
