@@ -46,7 +46,7 @@ set(flags_aarch64 -mno-outline-atomics)
 foreach(arch x86_64 aarch64)
   set(target --target=${arch}-linux-gnu)
   minitvm_runtime(${arch}-linux FOLDERS linux gpu FLAGS ${target} -fPIC ${flags_${arch}}
-                  JOIN ${MINITVM_ld.lld} -r -o)
+                  JOIN ${MINITVM_ld.lld} -r --discard-all -o)
   foreach(soname libc.so.6 libm.so.6 libpthread.so.0 libdl.so.2)
     string(REGEX REPLACE "lib([a-z]+).*" "\\1" name ${soname})
     add_custom_command(

@@ -87,7 +87,8 @@ def test_a_target_gets_no_instruction_that_it_lacks(target: str, lacking: str) -
 @pytest.mark.parametrize(
     ("target", "load", "store"),
     [
-        ("x86-64-v3", r"vmaskmovps\s+\S*\(.*\), %ymm", r"vmaskmovps\s+%ymm\d+, %ymm\d+, \S*\("),
+        # Without AVX-512 a tail is stored in pieces, down to one element.
+        ("x86-64-v3", r"vmaskmovps\s+\S*\(.*\), %ymm", r"vmov(ss|d)\s+%xmm\d+, \S*\("),
         ("x86-64-v4", r"\), %zmm\d+ \{%k\d\}", r"vmovups\s+%zmm\d+, \S*\(.*\) \{%k\d\}"),
     ],
 )

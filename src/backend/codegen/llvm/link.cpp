@@ -56,7 +56,7 @@ class Linker {
     const std::string layout =
         file("SECTIONS { .weights : { KEEP(*(.weights)) } } INSERT AFTER .bss;");
     Words words = joined(elf_words(layout), {"-shared", "-Bsymbolic", "-z", "defs", "-z", "now",
-                                             "--hash-style=both", "--as-needed"});
+                                             "--hash-style=gnu", "--as-needed", "-O2"});
     for (const char* name : {"libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2"}) {
       words.push_back(carried(name));
     }
