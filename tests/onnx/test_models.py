@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx_models
@@ -231,3 +232,10 @@ def test_verify_names_the_node_where_results_part() -> None:
     result = mt.verify(b.model(b.node("Neg", b.node("Abs", b.node("Sin", huge)))))
     assert result.first_wrong_node == "Sin_2"
     assert "first differ at the node 'Sin_2'" in repr(result)
+
+
+def test_a_sequence_keeps_a_small_type() -> None:
+    model = parse("main (float8e4m3fn[n] x) => (y) { s = SplitToSequence(x) y = SequenceErase(s) }")
+    x = np.array([1.5, -2, 3], ml_dtypes.float8_e4m3fn)
+    (parts,) = mt.InferenceSession(model).run(None, {"x": x})
+    np.testing.assert_array_equal(np.concatenate(parts), x[:-1], strict=True)

@@ -16,6 +16,7 @@ from sklearn import (
     feature_extraction,
     impute,
     linear_model,
+    multioutput,
     neighbors,
     neural_network,
     preprocessing,
@@ -82,6 +83,14 @@ def test_a_regressor(estimator: object) -> None:
 def test_a_transformer(estimator: object) -> None:
     x = np.where(X > 1.5, np.nan, X)
     checked_results(to_onnx(estimator.fit(x), x[:1]), x)
+
+
+def test_a_classifier_of_several_outputs_that_lists_its_classes() -> None:
+    estimator = multioutput.MultiOutputClassifier(linear_model.LogisticRegression())
+    estimator.fit(X, np.c_[LABELS["2 words"], LABELS["4 words"]])
+    options = {"zipmap": False, "output_class_labels": True}
+    *_, classes = checked_results(to_onnx(estimator, X[:1], options=options), X)
+    assert [each.tolist() for each in classes] == [each.tolist() for each in estimator.classes_]
 
 
 def test_encoders_of_integers() -> None:

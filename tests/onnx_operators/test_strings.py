@@ -61,6 +61,32 @@ def test_operators_on_strings(nodes: str) -> None:
     checked_results(model, X)
 
 
+@pytest.mark.parametrize(
+    "make", ["s = SequenceConstruct(x, row, x)", "s = SplitToSequence <axis = 1> (x)"]
+)
+@pytest.mark.parametrize(
+    ("use", "output"),
+    [
+        ("y = Identity(s)", "seq(string[])"),
+        ("y = SequenceErase(s, one)", "seq(string[])"),
+        ("y = SequenceAt(s, one)", "string[]"),
+        ("y = ConcatFromSequence <axis = 0> (s)", "string[]"),
+        ("y = SequenceLength(s)", "int64[]"),
+        (
+            """c = Cast <to = 9> (one) y = If (c) <
+            then_branch = a () => (seq(string[]) p) { p = SequenceErase(s) },
+            else_branch = b () => (seq(string[]) q) { q = SequenceConstruct(row) }>""",
+            "seq(string[])",
+        ),
+    ],
+)
+def test_sequences_of_strings(make: str, use: str, output: str) -> None:
+    text = f"(string[2, n] x) => ({output} y) {{ {make} {use} }}"
+    model = parsed(text, row=np.array([["é", "", "long word"]], object), one=np.array(1))
+    model.graph.output[0].type.CopyFrom(onnx.parser.parse_graph(f"g {text}").output[0].type)
+    checked_results(model, X)
+
+
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0), (1,)], ids=str)
 def test_strings_that_are_few_or_empty(shape: tuple[int, ...]) -> None:
     x = np.full(shape, "", object)
@@ -106,7 +132,10 @@ def test_strings_of_any_rank() -> None:
         ("y = Concat <axis = 0> (x, i)", "expected strings"),
         ("y = Equal(i, x)", "strings are not supported"),
         ("y = Cast <to = 1> (x)", "strings to numbers"),
-        ("y = SequenceConstruct(x)", "strings are not supported"),
+        ("s = SequenceConstruct(x) y = SequenceInsert(s, x)", "strings is not supported"),
+        ("s = SequenceConstruct(x) y = Equal(s, s)", "not a tensor"),
+        ("s = SequenceConstruct(x) y = Concat <axis = 0> (x, s)", "not a tensor"),
+        ("s = SequenceConstruct(x) y = Transpose(s)", "not a tensor"),
         ("y = SequenceLength(x)", "no sequence"),
         ("y = Identity(null)", "null character"),
         ("y = ai.onnx.ml.LabelEncoder <keys_int64s = [1], values_int64s = [1]> (x)", "integers"),

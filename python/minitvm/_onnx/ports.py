@@ -88,7 +88,7 @@ def decode(argument: NodeArg, results: Mapping[str, NDArray[Any]]) -> Any:
         dtype = dtype_of(argument.type)
         array = array.view(dtype) if element.startswith("float") else array.astype(dtype)
     if element == "string":
-        return _from_rows(array)
+        array = _from_rows(array)
     if f"{name}.rank" in results:
         array = array.reshape(array.shape[array.ndim - int(results[f"{name}.rank"]) :])
     if "map(" in argument.type:

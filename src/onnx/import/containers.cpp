@@ -5,6 +5,7 @@
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
 #include "onnx/import/sizes.h"
+#include "onnx/import/unsupported.h"
 #include "support/base/error.h"
 
 namespace minitvm::onnx {
@@ -25,6 +26,7 @@ Array sequence_in(const Array& value) {
   const Array sequence = held_value(value);
   const Form form = form_of(sequence.type());
   if (form == Form::Strings) fail("a tensor of strings is no sequence");
+  if (form == Form::Texts) refuse("a sequence of strings is not supported here");
   if (form == Form::Tensor || form == Form::Map) {
     fail("{} is no sequence", to_string(sequence.type()));
   }
@@ -161,16 +163,26 @@ ir::Type as_table_type(const ir::Type& type) {
   return table_type(type.elements[1].dtype, static_cast<int64_t>(width));
 }
 
+bool is_tensor_of(const ir::Type& type, DataType dtype) {
+  return type.is_tensor() && type.dtype == dtype;
+}
+
+/// Whether the value, or else its last member, is a tensor of this type.
+bool ends_in(const ir::Type& type, DataType dtype) {
+  return is_tensor_of(type.elements.empty() ? type : type.elements.back(), dtype);
+}
+
 }  // namespace
 
 Form form_of(const ir::Type& type) {
   if (type.is_tensor()) return Form::Tensor;
   if (type.elements.empty()) return Form::Nothing;
   if (type.elements.size() == 1) return Form::Map;
-  if (!type.elements[0].is_tensor()) return Form::List;
-  if (type.elements[0].dtype == DataType::Int64 && type.elements[1].dtype == DataType::UInt8) {
-    return Form::Strings;
+  if (ends_in(type.elements[0], DataType::Int64) &&
+      is_tensor_of(type.elements[1], DataType::UInt8)) {
+    return type.elements[0].is_tensor() ? Form::Strings : Form::Texts;
   }
+  if (!type.elements[0].is_tensor()) return Form::List;
   if (type.elements[0].rank() > 0) return Form::Table;
   return type.elements[0].dtype == DataType::Bool ? Form::Maybe : Form::Variant;
 }

@@ -12,6 +12,8 @@
 //   a variant   (int32[], tensors...)      a tensor whose rank is known only at run time: which of
 //                                          the tensors it is, and placeholders for the others
 //   strings     (int64[...], uint8[n])     a tensor of strings, as strings.h describes it
+//   texts       (sequence, uint8[n])       a sequence of tensors of strings, which likewise has the
+//                                          sequence of their int64 codes, and one table for all
 //   a map       ((keys, values))           two vectors, of which the first may be strings. A list
 //                                          of maps with the same keys has a matrix of values.
 //
@@ -27,7 +29,7 @@ namespace minitvm::onnx {
 /// A longer sequence becomes a table, because a list costs nodes for each of its tensors.
 inline constexpr int64_t kLongestList = 256;
 
-enum class Form : uint8_t { Tensor, List, Table, Nothing, Maybe, Variant, Strings, Map };
+enum class Form : uint8_t { Tensor, List, Table, Nothing, Maybe, Variant, Strings, Texts, Map };
 Form form_of(const ir::Type& type);
 
 nn::Array tuple_of(ir::Builder& builder, const nn::Arrays& members);

@@ -1,6 +1,7 @@
 #include "onnx/import/forms.h"
 
 #include <algorithm>
+#include <array>
 
 #include "onnx/import/unsupported.h"
 
@@ -47,6 +48,9 @@ ir::Type common_type(const ir::Type& a, const ir::Type& b, Lengths lengths) {
         {ir::Type::tensor(DataType::Bool, {}), common_type(held.front(), held.back(), lengths)});
   }
   if (is_tensor_or_variant(a) && is_tensor_or_variant(b)) return variant_of_both(a, b, lengths);
+  if (form_of(a) == Form::Texts && form_of(b) == Form::Texts) {
+    return ir::Type::tuple({table_type_for(a.elements[0], b.elements[0]), a.elements[1]});
+  }
   const auto is_sequence = [](const ir::Type& type) {
     return form_of(type) == Form::List || form_of(type) == Form::Table;
   };
@@ -58,7 +62,7 @@ Array in_form_of(const Array& value, const ir::Type& type);
 /// Gives a value of the type's structure, to stand for one that is absent. It keeps the extents
 /// that are fixed, so that they stay so after a branch.
 Array placeholder(ir::Builder& builder, const ir::Type& type) {
-  if (form_of(type) == Form::Strings || form_of(type) == Form::Map) {
+  if (contains(std::array{Form::Strings, Form::Texts, Form::Map}, form_of(type))) {
     refuse("strings and maps are not supported in an optional that may be empty");
   }
   if (!is_tensor_or_variant(type)) {
@@ -114,6 +118,9 @@ Array in_form_of(const Array& value, const ir::Type& type) {
   }
   if (form == Form::Variant) return value.type() == type ? value : converted_variant(value, type);
   if (form == Form::Tensor) return is_variant(type) ? as_variant(value, type) : value;
+  if (form == Form::Texts && form_of(type) == Form::Texts) {
+    return tuple_of(builder, {in_form_of(member(value, 0), type.elements[0]), member(value, 1)});
+  }
   if (form_of(type) != Form::Table) return value;
   return as_table(value, type.elements[1].shape[1].constant_term());
 }

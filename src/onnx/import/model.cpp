@@ -194,7 +194,7 @@ class Importer {
     if (!input.is_tensor) fail("only tensors, sequences of them, maps and optionals are supported");
     if (input.key_type || input.data_type == ElementType::String) {
       if (input.is_sequence || input.is_optional) {
-        fail("strings and maps are not supported in a sequence or an optional");
+        fail("strings and maps are not supported in an input that is a sequence or an optional");
       }
       const Array value = input.key_type ? map_input(input, *input.key_type) : strings_input(input);
       scope_.define(input.name, {.type = value.type(), .value = value.value(), .is_data = true});
@@ -337,13 +337,12 @@ class Importer {
     }
 
     if (form_of(value.type()) == Form::Map) return add_maps(output, value);
-    const bool has_strings = is_strings(value);
-    if (has_strings) value = to_rows(strings_in(value));
+    const Array elements = has_strings(value) ? all_strings_in(value).codes : value;
     output.key_type.reset();
-    output.is_sequence = !value.type().is_tensor();
-    const DataType dtype = output.is_sequence ? element_type(value) : value.dtype();
+    output.is_sequence = !elements.type().is_tensor();
+    const DataType dtype = output.is_sequence ? element_type(elements) : elements.dtype();
     output.data_type = binding.small != nullptr ? binding.small->code : static_cast<int64_t>(dtype);
-    if (has_strings) output.data_type = ElementType::String;
+    if (has_strings(value)) output.data_type = ElementType::String;
     add_results(output, value, present);
     if (rank) add_result(output.name, kRank, *rank);
     return output;
@@ -388,12 +387,16 @@ class Importer {
   }
 
   void add_results(const proto::ValueInfo& output, const Array& value, const Array& present) {
+    const Array held = has_strings(value) ? all_strings_in(value).codes : value;
+    const auto encoded = [&](const Array& elements) {
+      return has_strings(value) ? to_rows({elements, all_strings_in(value).table}) : elements;
+    };
     if (output.is_sequence) {
-      const Array table = as_table(value);
-      add_result(output.name, "", elements_of_table(table));
+      const Array table = as_table(held);
+      add_result(output.name, "", encoded(elements_of_table(table)));
       add_result(output.name, kShapes, member(table, 1));
     } else {
-      add_result(output.name, "", value);
+      add_result(output.name, "", encoded(held));
     }
     if (output.is_optional) add_result(output.name, kPresent, present);
   }

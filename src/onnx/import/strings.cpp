@@ -63,6 +63,14 @@ Strings strings_in(const Array& value) {
   return {member(value, 0), member(value, 1)};
 }
 
+bool has_strings(const Array& value) {
+  return is_strings(value) || form_of(value.type()) == Form::Texts;
+}
+
+Strings all_strings_in(const Array& value) {
+  return has_strings(value) ? Strings{member(value, 0), member(value, 1)} : strings_in(value);
+}
+
 Array elements_of(const Array& x) {
   if (is_strings(x)) return member(x, 0);
   if (!x.type().is_tensor()) fail("a sequence, a map or an optional is not a tensor");
@@ -113,7 +121,7 @@ std::vector<Strings> with_one_table(const std::vector<Strings>& all) {
   std::vector<Strings> shifted;
   Dim start = 0;
   for (const Strings& each : all) {
-    shifted.push_back({each.codes + start, table});
+    shifted.push_back({elements_of(each.codes) + start, table});
     start += each.table.extent(0);
   }
   return shifted;

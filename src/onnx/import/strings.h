@@ -14,7 +14,7 @@
 namespace minitvm::onnx {
 
 struct Strings {
-  /// This is int64, and has the shape of the tensor.
+  /// This is int64, and has the shape of the tensor. For a sequence, it is a sequence of such.
   nn::Array codes;
   /// This is a uint8 vector. It starts with a zero, so the code 0 is the empty string.
   nn::Array table;
@@ -26,6 +26,10 @@ struct Strings {
 bool is_strings(const nn::Array& value);
 /// This undoes `Strings::value`, and throws Error for any other value.
 Strings strings_in(const nn::Array& value);
+
+/// These are like the two above, but they also take a sequence of tensors of strings.
+bool has_strings(const nn::Array& value);
+Strings all_strings_in(const nn::Array& value);
 
 /// Gives a tensor as it is, or the codes of strings. Throws Error for any other value.
 nn::Array elements_of(const nn::Array& x);

@@ -6,6 +6,7 @@
 #include "onnx/import/containers.h"
 #include "onnx/import/ops/table.h"
 #include "onnx/import/sizes.h"
+#include "onnx/import/strings.h"
 #include "onnx/tensor.h"
 
 namespace minitvm::onnx {
@@ -123,6 +124,11 @@ Array concat_from_sequence(const Node& n) {
   return concatenated(n.any("input_sequence"), n.get<int64_t>("axis"), n.flag("new_axis"));
 }
 
+Array sequence_length(const Node& n) {
+  const Array x = n.any("input_sequence");
+  return nn::scalar(n.builder(), length_of(has_strings(x) ? all_strings_in(x).codes : x));
+}
+
 Array optional_of(const Node& n) {
   return n.has_input("input") ? n.any("input") : tuple_of(n.builder(), {});
 }
@@ -131,25 +137,26 @@ Array optional_of(const Node& n) {
 
 Operators sequence_operators() {
   return {
-      {"ConcatFromSequence", "input_sequence", "axis new_axis", concat_from_sequence},
+      {"ConcatFromSequence", "input_sequence", "axis new_axis", concat_from_sequence, Trait::Moves},
       {"Optional", "input", "type", optional_of},
       {"OptionalGetElement", "input", "", [](const Node& n) { return held_value(n.any("input")); },
        Trait::Moves},
       {"OptionalHasElement", "input", "", [](const Node& n) { return is_present(optional_of(n)); },
        Trait::SmallTypes},
       {"SequenceAt", "input_sequence position", "",
-       [](const Node& n) { return tensor_at(n.any("input_sequence"), position_in(n)); }},
+       [](const Node& n) { return tensor_at(n.any("input_sequence"), position_in(n)); },
+       Trait::Moves},
       {"SequenceConstruct", "inputs...", "",
-       [](const Node& n) { return list_of(n.builder(), n["inputs"].dtype(), n.inputs()); }},
+       [](const Node& n) { return list_of(n.builder(), n["inputs"].dtype(), n.inputs()); },
+       Trait::Moves},
       {"SequenceEmpty", "", "dtype",
        [](const Node& n) { return list_of(n.builder(), to_data_type(n.integer("dtype", 1)), {}); }},
       {"SequenceErase", "input_sequence position", "",
-       [](const Node& n) { return erased(n.any("input_sequence"), position_in(n)); }},
+       [](const Node& n) { return erased(n.any("input_sequence"), position_in(n)); }, Trait::Moves},
       {"SequenceInsert", "input_sequence tensor position", "", insert},
-      {"SequenceLength", "input_sequence", "",
-       [](const Node& n) { return nn::scalar(n.builder(), length_of(n.any("input_sequence"))); }},
+      {"SequenceLength", "input_sequence", "", sequence_length, Trait::SmallTypes},
       {"SequenceMap", "input_sequence additional_inputs...", "body", sequence_map},
-      {"SplitToSequence", "input split", "axis keepdims", split_to_sequence},
+      {"SplitToSequence", "input split", "axis keepdims", split_to_sequence, Trait::Moves},
   };
 }
 

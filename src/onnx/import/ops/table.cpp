@@ -40,8 +40,8 @@ Ints moved_inputs(Trait trait, const Node& node) {
 
 /// Builds an operator that moves strings, as one that moves their codes in a common table.
 Arrays built_for_codes(const Operator& op, Node node, const Ints& positions) {
-  const std::vector<Strings> inputs =
-      with_one_table(map_each(positions, [&](int64_t i) { return strings_in(node.input_at(i)); }));
+  const std::vector<Strings> inputs = with_one_table(
+      map_each(positions, [&](int64_t i) { return all_strings_in(node.input_at(i)); }));
   for (size_t i = 0; i < inputs.size(); ++i) node.replace_input(positions[i], inputs[i].codes);
   return map_each(built(op, node),
                   [&](const Array& codes) { return Strings{codes, inputs[0].table}.value(); });
@@ -67,7 +67,7 @@ Arrays Operator::apply(const Node& node) const {
   }
   const Ints positions = moved_inputs(trait, node);
   const bool moves_strings =
-      std::ranges::any_of(positions, [&](int64_t i) { return is_strings(node.input_at(i)); });
+      std::ranges::any_of(positions, [&](int64_t i) { return has_strings(node.input_at(i)); });
   return moves_strings ? built_for_codes(*this, node, positions) : built(*this, node);
 }
 
