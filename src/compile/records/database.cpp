@@ -14,6 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kBusyTimeoutMilliseconds = 30'000;
+constexpr std::string_view kLocked = "another process keeps the file locked";
 
 /// Follows symbolic links, since SQLite keeps its write-ahead log beside the real file.
 fs::path resolved(const fs::path& path) {
@@ -97,19 +98,21 @@ void Database::transaction(const std::function<void()>& body) {
 }
 
 Database Database::with_journal(const fs::path& path) {
-  // Switching off a write-ahead log needs exclusive access to the file, and SQLite does not wait
-  // for that. Two processes that try at once must both let go of the file, so each attempt has a
-  // connection of its own.
-  for (int waited = 0;; waited += sqlite3_sleep(2)) {
+  // SQLite lets go of the file between removing the log and rewriting the header, and a reader that
+  // came then would leave a new log behind. Exclusive locking closes that gap. It is asked for
+  // after a read, since otherwise SQLite would not remove the log's shared memory.
+  constexpr const char* kSwitchOffLog =
+      "PRAGMA schema_version; PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = DELETE";
+  // SQLite does not wait for the lock that this needs. Two processes that try at once must both let
+  // go of the file, so each attempt has a connection of its own.
+  for (int waited = 0; waited < kBusyTimeoutMilliseconds; waited += sqlite3_sleep(2)) {
     Database database(path, Access::Write);
-    const int status = sqlite3_exec(database.handle_.get(), "PRAGMA journal_mode = DELETE", nullptr,
-                                    nullptr, nullptr);
-    if (status == SQLITE_BUSY && waited < kBusyTimeoutMilliseconds &&
-        database.uses_write_ahead_log())
-      continue;
-    database.check(status);
-    return database;
+    if (!database.uses_write_ahead_log()) return database;
+    const int status =
+        sqlite3_exec(database.handle_.get(), kSwitchOffLog, nullptr, nullptr, nullptr);
+    if (status != SQLITE_BUSY) database.check(status);
   }
+  fail("{}", kLocked);
 }
 
 bool Database::uses_write_ahead_log() const {
@@ -129,7 +132,7 @@ void Database::check(int status) const {
     case SQLITE_DONE: return;
     case SQLITE_CORRUPT: fail("the file is damaged");
     case SQLITE_NOTADB: fail("the file is damaged, or is no database");
-    case SQLITE_BUSY: fail("another process keeps the file locked");
+    case SQLITE_BUSY: fail("{}", kLocked);
     case SQLITE_READONLY: fail("the file or its folder is read-only");
     case SQLITE_CANTOPEN: fail("{}", std::strerror(sqlite3_system_errno(handle_.get())));
     default: fail("{}", sqlite3_errmsg(handle_.get()));
