@@ -27,7 +27,7 @@ minitvm_layer(support/mpi ${CMAKE_DL_LIBS})
 minitvm_layer(support/symbolic)
 target_sources(minitvm_support_base PRIVATE runtime/linux/cores.c)
 
-foreach(layer ir text reference model nn builder)
+foreach(layer ir text reference model nn linalg builder)
   minitvm_layer(graph/${layer})
 endforeach()
 
@@ -38,7 +38,7 @@ minitvm_layer(backend/lower)
 minitvm_layer(backend/codegen LLVMTargetParser ${CMAKE_DL_LIBS})
 target_include_directories(minitvm_backend_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 
-foreach(layer optimize autodiff autodiff_api image precision quantize state)
+foreach(layer optimize batching autodiff autodiff_api image precision quantize state)
   minitvm_layer(transform/${layer})
 endforeach()
 target_link_libraries(minitvm_transform_quantize PRIVATE Eigen3::Eigen)

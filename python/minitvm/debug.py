@@ -1,0 +1,3 @@
+"""Looking inside compiled code."""
+
+__all__: list[str] = []

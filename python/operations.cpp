@@ -1,0 +1,147 @@
+// The bindings of the operations on values, for minitvm/_ops.
+
+#include <minitvm/graph_builder.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "graph/builder/frame.h"
+#include "graph/nn/math.h"
+
+namespace minitvm::python {
+namespace {
+
+namespace nb = nanobind;
+
+// Operations of one signature are looked up by name, so that each signature is bound once.
+
+Value unary(const std::string& name, const Value& x) {
+  static const std::map<std::string, Value (*)(const Value&)> known{
+      {"negative", operator- }, {"invert",         operator~},
+                                 {"abs", abs},     {"sign", sign},
+                                 {"floor", floor}, {"ceil", ceil},
+                                 {"round", round}, {"sqrt", sqrt},
+                                 {"exp", exp},     {"expm1", expm1},
+                                 {"log", log},     {"log1p", log1p},
+                                 {"sin", sin},     {"cos", cos},
+                                 {"tan", tan},     {"arcsin", asin},
+                                 {"arccos", acos}, {"arctan", atan},
+                                 {"sinh", sinh},   {"cosh", cosh},
+                                 {"tanh", tanh},   {"erf", erf},
+                                 {"relu", relu},   {"sigmoid", sigmoid},
+                                 {"gelu", gelu},   {"softplus", softplus},
+                                 {"iota", iota},   {"nonzero", nonzero}};
+  return known.at(name)(x);
+}
+
+Value clamped(const Value& x, const Value& limit, decltype(nn::clamp_min) clamp) {
+  builder::Frame& frame = *state_of(x).frame;
+  const nn::Arrays operands = nn::arrays_of(frame.builder, frame.unwrap(Values{x, limit}));
+  return frame.wrap(clamp(operands[0], operands[1]).value());
+}
+
+Value binary(const std::string& name, const Value& a, const Value& b) {
+  static const std::map<std::string, Value (*)(const Operand&, const Operand&)> known{
+      {"add", operator+ },
+       {"subtract", operator- },
+        {"multiply", operator* },
+         {"divide", operator/ },
+          {"fmod", operator% },
+           {"bitwise_and", operator& },
+            {"bitwise_or", operator| },
+             {"bitwise_xor", operator^ },
+              {"equal", equal},
+              {"not_equal", not_equal},
+              {"less", less},
+              {"less_equal", less_equal},
+              {"greater", greater},
+              {"greater_equal", greater_equal},
+              {"minimum", minimum},
+              {"maximum", maximum},
+              {"power", pow},
+              {"arctan2", atan2}};
+  if (name == "clamp_min") return clamped(a, b, nn::clamp_min);
+  if (name == "clamp_max") return clamped(a, b, nn::clamp_max);
+  if (name == "remainder") return floor_mod(a, b);
+  if (name == "matmul") return matmul(a, b);
+  if (name == "cross_entropy") return cross_entropy(a, b);
+  return known.at(name)(a, b);
+}
+
+Value along_axis(const std::string& name, const Value& x, int64_t axis) {
+  static const std::map<std::string, Value (*)(const Value&, int64_t)> known{
+      {"length", length}, {"argmin", argmin},   {"argmax", argmax},
+      {"cumsum", cumsum}, {"softmax", softmax}, {"log_softmax", log_softmax}};
+  return known.at(name)(x, axis);
+}
+
+Value reduce(const std::string& name, const Value& x, const Ints& axes, bool keep_axes) {
+  static const std::map<std::string, Value (*)(const Value&, const Ints&, bool)> known{
+      {"sum", sum},  {"mean", mean}, {"prod", prod},
+      {"min", amin}, {"max", amax},  {"logsumexp", log_sum_exp}};
+  return known.at(name)(x, axes, keep_axes);
+}
+
+void bind_array_functions(nb::module_& module) {
+  module.def("unary", unary);
+  module.def("binary", binary);
+  module.def("along_axis", along_axis);
+  module.def("reduce", reduce);
+  module.def("where",
+             [](const Value& test, const Value& a, const Value& b) { return where(test, a, b); });
+  module.def("power", [](const Value& x, double exponent) { return pow(x, exponent); });
+  module.def("cast",
+             [](const Value& x, std::string_view to) { return cast(x, data_type_named(to)); });
+  module.def("reshape", &reshape);
+  module.def("broadcast_to", &broadcast_to);
+  module.def("transpose", &transpose);
+  module.def("slice", &slice, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
+  module.def("select", &select);
+  module.def("concat", &concat);
+  module.def("gather", &gather_nd);
+  module.def("scatter", &scatter);
+  module.def("scatter_add", &scatter_add);
+  module.def("einsum", &einsum);
+}
+
+/// Reads an optional operand, which is the last in its list if it is there.
+std::optional<Value> optional_at(const Values& operands, size_t i) {
+  return i < operands.size() ? std::optional(operands[i]) : std::nullopt;
+}
+
+void bind_layers(nb::module_& module) {
+  module.def("elu", &elu);
+  module.def("layer_norm", [](const Values& x, double epsilon) {
+    return layer_norm(x.at(0), x.at(1), optional_at(x, 2), epsilon);
+  });
+  module.def("conv",
+             [](const Values& x, Ints strides, Ints padding, Ints dilations, int64_t groups) {
+               return conv(x.at(0), x.at(1), optional_at(x, 2),
+                           {std::move(strides), std::move(padding), std::move(dilations), groups});
+             });
+  module.def("pool", [](bool is_max, const Value& x, const Ints& window, Ints strides,
+                        Ints padding) {
+    return (is_max ? max_pool : average_pool)(x, window, {std::move(strides), std::move(padding)});
+  });
+  module.def(
+      "attention",
+      [](const Values& x, bool causal, std::optional<double> scale) {
+        return attention(x.at(0), x.at(1), x.at(2), {optional_at(x, 3), causal, scale});
+      },
+      nb::arg(), nb::arg(), nb::arg().none());
+}
+
+}  // namespace
+
+void bind_operations(nb::module_& module) {
+  bind_array_functions(module);
+  bind_layers(module);
+}
+
+}  // namespace minitvm::python
