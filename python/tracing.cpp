@@ -16,6 +16,8 @@
 #include "transform/autodiff/derive.h"
 #include "transform/autodiff_api/builder_extension.h"
 #include "transform/autodiff_api/custom_rule.h"
+#include "transform/autodiff_api/jacobian.h"
+#include "transform/batching/vmap.h"
 
 namespace minitvm::python {
 namespace {
@@ -87,6 +89,15 @@ std::pair<Values, Values> forward(GraphBuilder& builder, const Values& outputs, 
   return {frame.wrap(derived.outputs), frame.wrap(derived.derivatives)};
 }
 
+std::vector<Values> jacobian(GraphBuilder& builder, const Values& outputs, const Values& wrt,
+                             autodiff::Direction direction) {
+  builder::Frame& frame = frame_of(builder);
+  const autodiff::JacobianContext context{frame.builder, autodiff::functions_of(builder),
+                                          batching::library_of(state_of(builder))};
+  return map_each(autodiff::jacobian(context, frame.unwrap(outputs), frame.unwrap(wrt), direction),
+                  [&](const ir::Values& blocks) { return frame.wrap(blocks); });
+}
+
 template <ir::Value (*Mark)(ir::Builder&, ir::Value)>
 Value marked(const Value& x) {
   builder::Frame& frame = *state_of(x).frame;
@@ -104,7 +115,21 @@ void bind_derivatives(nb::module_& module) {
                                            state_of(builder).adapted(body)));
   });
   module.def("custom_vjp", &autodiff::with_custom_rule);
-  module.def("custom_vjp_without_rule", &autodiff::with_rule_left_out);
+  module.def("custom_jvp", &autodiff::with_custom_jvp);
+  module.def("custom_without_rule", &autodiff::with_rule_left_out);
+  nb::enum_<autodiff::Direction>(module, "Direction")
+      .value("FORWARD", autodiff::Direction::Forward)
+      .value("REVERSE", autodiff::Direction::Reverse)
+      .value("CHEAPER", autodiff::Direction::Cheaper);
+  module.def("jacobian", jacobian);
+}
+
+void bind_batching(nb::module_& module) {
+  module.def("vmap", &batching::vmap, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg());
+  module.def("vmap_graph", [](const Graph& graph, Extent size, std::vector<std::string> shared) {
+    return vmap(graph, {std::move(size), std::move(shared)});
+  });
 }
 
 }  // namespace
@@ -118,6 +143,7 @@ void bind_tracing(nb::module_& module) {
   nb::module_ tracing = module.def_submodule("tracing");
   bind_builder(tracing);
   bind_derivatives(tracing);
+  bind_batching(tracing);
   bind_operations(tracing);
   bind_linalg(tracing);
   bind_random(tracing);

@@ -45,6 +45,10 @@ Graph jvp(const Graph& graph, const GradientOptions& options = {});
 /// Works like `gradient`, but the graph also takes each "tangent_X", and its last outputs are the
 /// Hessian times the tangents, "hvp_X".
 Graph hvp(const Graph& graph, const GradientOptions& options = {});
+/// Adds "jacobian_Y_X" for each Y in `of` and each X in `wrt`, with the axes of Y and then of X.
+Graph jacobian(const Graph& graph, const GradientOptions& options = {});
+/// Works like `gradient`, and then gives "hessian_X_Z" for each X and each Z in `wrt`.
+Graph hessian(const Graph& graph, const GradientOptions& options = {});
 
 /// Lists each operation between `wrt` and `of` that has no derivative, with the node that it came
 /// from.
@@ -87,6 +91,12 @@ Derivatives jvp(const Values& outputs, const Values& wrt, const Values& tangents
 /// Returns the Hessian of the sum of the output's elements, times `tangents`.
 Values hvp(const Value& output, const Values& wrt, const Values& tangents,
            const GradientRegistry& registry = {});
+
+/// Returns the derivative of each element of the output by each element of x, with the axes of the
+/// output and then of x. It takes whichever mode needs fewer passes, and batches them.
+Value jacobian(const Value& output, const Value& x);
+/// Returns the Jacobian of the Jacobian.
+Value hessian(const Value& output, const Value& x);
 
 /// Returns x as a constant, through which no gradient flows.
 Value stop_gradient(const Value& x);

@@ -21,3 +21,4 @@
 #include <minitvm/train.h>
 #include <minitvm/tune.h>
 #include <minitvm/verify.h>
+#include <minitvm/vmap.h>

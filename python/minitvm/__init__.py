@@ -17,6 +17,7 @@ from minitvm._compiler.models import (
     load_library,
     missing_gradients,
     verify,
+    with_batch_axis,
     with_image_input,
 )
 from minitvm._compiler.tuning import export_records, import_records, kernel, tune
@@ -51,14 +52,16 @@ from minitvm._onnx.stand_in import install_as_onnxruntime
 from minitvm._onnx.values import IOBinding, OrtValue
 from minitvm._ops import *  # noqa: F403
 from minitvm._precision.quantization import quantize
-from minitvm._tracing.control_flow import cond, scan, while_loop
-from minitvm._tracing.custom_vjp import custom_vjp
+from minitvm._tracing.control_flow import cond, fori_loop, scan, switch, while_loop
+from minitvm._tracing.custom_rules import custom_jvp, custom_vjp
 from minitvm._tracing.derivatives import (
     checkpoint,
     grad,
     hessian,
     hvp,
+    jacfwd,
     jacobian,
+    jacrev,
     jvp,
     stop_gradient,
     value_and_grad,
@@ -68,6 +71,7 @@ from minitvm._tracing.functions import Closure, closure, function
 from minitvm._tracing.jit import Jitted, jit
 from minitvm._tracing.tracer import ArrayType, Tracer
 from minitvm._tracing.tree import Tree
+from minitvm._tracing.vmap import vmap
 from minitvm._train.trainer import Trainer, train
 
 __all__ = [
@@ -142,6 +146,13 @@ __all__ = [
     "value_and_grad",
     "verify",
     "vjp",
+    "vmap",
+    "jacfwd",
+    "jacrev",
+    "custom_jvp",
+    "fori_loop",
+    "switch",
+    "with_batch_axis",
     "while_loop",
     "with_image_input",
 ]

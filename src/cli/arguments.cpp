@@ -174,7 +174,10 @@ void add_commands(CLI::App& app, Arguments& a) {
       add(Command::Grad, "grad", "Write a model that also computes derivatives",
           "Example:\n  minitvm grad model.onnx --wrt image fc.weight -o grad.onnx",
           OptionTable{output_option(a, "ONNX if it ends in .onnx, and otherwise the text form"),
-                      {"mode", &a.mode, "reverse, forward or hvp", {.placeholder = "MODE"}}} +
+                      {"mode",
+                       &a.mode,
+                       "reverse, forward, hvp, jacobian or hessian",
+                       {.placeholder = "MODE"}}} +
               options_of(a.gradient) + sample_options(a));
   grad.get_option("--wrt")->expected(-1);  // It takes any number of names.
 

@@ -17,7 +17,7 @@ from minitvm._precision.config import Precision, in_precision, native_config
 if TYPE_CHECKING:
     from minitvm._core import _keywords as typed
 
-Mode: TypeAlias = Literal["reverse", "forward", "hvp"]
+Mode: TypeAlias = Literal["reverse", "forward", "hvp", "jacobian", "hessian"]
 Stage: TypeAlias = Literal["graph", "optimized", "kernels", "loops", "llvm", "asm", "html"]
 
 
@@ -45,6 +45,17 @@ def with_image_input(
     `(pixel - mean) / std`. `input` is needed only if several inputs could take pictures.
     """
     return _core.with_image_input(load(model), [*map(float, mean)], [*map(float, std)], input)
+
+
+def with_batch_axis(
+    model: Model, size: int | str = "batch", *, shared: Iterable[str] = ()
+) -> Graph:
+    """Gives a model's inputs and outputs a new first axis, along which it runs on each example.
+
+    `size` is a number, or a name for a run-time size. The `shared` inputs keep their shapes.
+    """
+    names = [shared] if isinstance(shared, str) else list(shared)
+    return _core.tracing.vmap_graph(load(model), size, names)
 
 
 def load_library(path: Path, threads: int | None = None, *, variant: str = "") -> Executable:
@@ -134,6 +145,9 @@ def gradient(
 
     `wrt` names inputs and weights, by default every float input. The function to differentiate is
     the sum of all elements of the outputs in `of`, by default the first output.
+
+    "jacobian" gives `jacobian_Y_X` in place of the gradients, and "hessian" gives `hessian_X_Z`
+    after them.
 
     The other modes take an input `tangent_X` for each X. "forward" gives `tangent_Y` for each Y in
     `of` in place of the gradients, and "hvp" gives Hessian-vector products, `hvp_X`, after them.

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from minitvm._core import Error
 from minitvm._core.tracing import Value
 from minitvm._tracing.jit import Function, transformation
@@ -47,6 +49,44 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
         except UnknownResult:
             return traced(false_fun(*operands))
     return results.type.wrap(values)
+
+
+@transformation
+def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
+    """Computes `branches[index](*operands)`. An index out of range takes the nearest branch."""
+    place = trace_array(index)
+    if place.shape or place.dtype.kind not in "iu":
+        raise Error(f"the index of switch must be an integer scalar, not {place._kind}")
+    if not branches:
+        raise Error("switch needs at least one branch")
+
+    def among(first: int, end: int) -> Function:
+        if end - first == 1:
+            return branches[first]
+        middle = (first + end) // 2
+        return lambda *xs: cond(place < middle, among(first, middle), among(middle, end), *xs)
+
+    return traced(among(0, len(branches))(*traced(operands)))
+
+
+def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any) -> Any:
+    """Runs `for i in range(lower, upper): val = body_fun(i, val)`, and returns `val`."""
+
+    def step(state: tuple[Any, Any]) -> tuple[Any, Any]:
+        return state[0] + 1, body_fun(*state)
+
+    def loop(first: Any, last: Any, val: Any) -> Any:
+        for bound in map(trace_array, (first, last)):
+            if bound.shape or bound.dtype.kind not in "iu":
+                raise Error(f"the bounds of fori_loop must be integer scalars, not {bound._kind}")
+        if not (isinstance(lower, int | np.integer) and isinstance(upper, int | np.integer)):
+            end = trace_array(last)
+            return while_loop(lambda state: state[0] < end, step, (trace_array(first), val))[1]
+        # With a known number of steps, reverse mode need not run the loop once just to count them.
+        count = max(int(upper) - int(lower), 0)
+        return scan(lambda state, _: (step(state), None), (first, val), None, count)[0][1]
+
+    return transformation(loop)(lower, upper, init_val)
 
 
 @transformation

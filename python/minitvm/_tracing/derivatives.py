@@ -14,7 +14,7 @@ import numpy as np
 
 from minitvm._core import Error
 from minitvm._core import tracing as native
-from minitvm._core.tracing import Value
+from minitvm._core.tracing import Direction, Value
 from minitvm._tracing.jit import Function, as_numbers, jit, transformation
 from minitvm._tracing.pytree import Static, flatten, unflatten
 from minitvm._tracing.pytree_type import PytreeType, Unifier, natives, trace_leaves
@@ -124,13 +124,14 @@ def _by_arguments(
         if is_tracing():
             return body(*args, **kwargs)
         # Python numbers and objects among the other arguments reach the function untraced.
-        marked = [arg if i in numbers else _arrays_only(arg) for i, arg in enumerate(args)]
-        return transformation(body)(*marked, **_arrays_only(kwargs))
+        marked = [arg if i in numbers else arrays_only(arg) for i, arg in enumerate(args)]
+        return transformation(body)(*marked, **arrays_only(kwargs))
 
     return derived
 
 
-def _arrays_only(pytree: Any) -> Any:
+def arrays_only(pytree: Any) -> Any:
+    """Makes every leaf but the arrays static."""
     items, structure = flatten(pytree)
     kept = [item if isinstance(item, np.ndarray | Traced) else Static(item) for item in items]
     return unflatten(structure, kept)
@@ -166,48 +167,41 @@ def grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function
     return _by_arguments(fun, argnums, has_aux, finish)
 
 
-def _jacobian_rows(call: _PrimalCall, position: int, output: Tracer) -> list[Traced]:
-    """Differentiates one output by each input, in a loop over the output's elements."""
-
-    def pull(cotangent: Value) -> list[Traced]:
-        cotangents = [cotangent if i == position else None for i in range(len(call.outputs))]
-        return call.reverse(cotangents)[1]
-
-    if not output.shape:
-        return pull(trace_array(1, output.dtype)._native())
-    places = builder().iota(output.size)
-
-    def row(values: Sequence[Value]) -> list[Value]:
-        basis = native.cast(native.binary("equal", places, values[0]), output.dtype.name)
-        return natives(pull(native.reshape(basis, output.shape)))
-
-    rows = builder().scan([], [places], row, False)
-    return [Tracer(native.reshape(x, [*output.shape, *x.shape[1:]])) for x in rows]
-
-
-def jacobian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """Returns a function that gives each output's derivative by each argument.
-
-    Each has the shape `(*output.shape, *argument.shape)`.
-    """
-
+def _jacobian(fun: Function, argnums: Argnums, has_aux: bool, direction: Direction) -> Function:
     def finish(call: _PrimalCall, rebuild: Function) -> Any:
         _expect_floats(call.results, "the results of a Jacobian's function")
-        outputs = [x for x in call.outputs if isinstance(x, Tracer)]
         if not all(isinstance(x, Tracer) for x in call.inputs + call.outputs):
             raise Error(
                 f"a Jacobian is of arrays by arrays, not {call.results} by {call.parameters}"
             )
-        blocks = [rebuild(_jacobian_rows(call, i, output)) for i, output in enumerate(outputs)]
-        result = unflatten(call.results.structure, blocks)
+        rows = native.jacobian(builder(), natives(call.outputs), natives(call.inputs), direction)
+        result = unflatten(call.results.structure, [rebuild([*map(Tracer, row)]) for row in rows])
         return (result, call.values()[1]) if has_aux else result
 
     return _by_arguments(fun, argnums, has_aux, finish)
 
 
+def jacobian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """Returns a function that gives each output's derivative by each argument.
+
+    Each has the shape `(*output.shape, *argument.shape)`. The mode with fewer passes is used.
+    """
+    return _jacobian(fun, argnums, has_aux, Direction.CHEAPER)
+
+
+def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """Works like `jacobian`, with a forward pass for each element of the arguments."""
+    return _jacobian(fun, argnums, has_aux, Direction.FORWARD)
+
+
+def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """Works like `jacobian`, with a reverse pass for each element of the results."""
+    return _jacobian(fun, argnums, has_aux, Direction.REVERSE)
+
+
 def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Returns a function that gives the Jacobian of the Jacobian."""
-    return jacobian(jacobian(fun, argnums, has_aux), argnums, has_aux)
+    return jacobian(jacrev(fun, argnums, has_aux), argnums, has_aux)
 
 
 def jvp(

@@ -3,6 +3,7 @@
 #include "graph/builder/builder_state.h"
 #include "graph/ir/binding.h"
 #include "graph/ir/infer.h"
+#include "graph/ir/markers.h"
 #include "graph/ir/rewriter.h"
 #include "graph/model/graph.h"
 #include "graph/model/source.h"
@@ -19,7 +20,7 @@ ir::Op renamed(ir::Op op, const Renaming& names) {
   if (auto* composite = std::get_if<ir::Composite>(&op)) {
     for (auto& [key, setting] : composite->settings) {
       auto* name = std::get_if<std::string>(&setting);
-      if (name != nullptr && (key == "forward" || key == "backward") && names.contains(*name)) {
+      if (name != nullptr && composite->tag == ir::kCustomVjp && names.contains(*name)) {
         *name = names.at(*name);
       }
     }

@@ -35,6 +35,14 @@ Graph hvp(const Graph& graph, const GradientOptions& options) {
   return derive(graph, options, Mode::Hvp);
 }
 
+Graph jacobian(const Graph& graph, const GradientOptions& options) {
+  return derive(graph, options, Mode::Jacobian);
+}
+
+Graph hessian(const Graph& graph, const GradientOptions& options) {
+  return derive(graph, options, Mode::Hessian);
+}
+
 std::vector<Tensor> evaluate(const Values& values, const NamedTensors& inputs,
                              const CompileOptions& options) {
   if (values.empty()) fail("at least one value to evaluate is needed");

@@ -55,18 +55,23 @@ ir::Value stop_gradient(ir::Builder& builder, ir::Value x);
 ir::Values checkpoint(ir::Builder& builder, const ir::Values& operands,
                       const ir::Builder::Body& body);
 
-/// Two functions of the module. `forward` takes the operands and gives the results and then any
-/// residuals; `backward` takes the residuals and then a cotangent for each result, and gives a
-/// gradient for each operand.
-using CustomRule = Functions::Pair;
+/// The names of functions of the module.
+struct CustomRule {
+  /// Takes the operands, and gives the results and then any residuals.
+  std::string forward;
+  /// Takes the residuals and then a cotangent for each result, and gives each operand's gradient.
+  std::string backward;
+  /// Takes the operands and then their tangents, and gives the results and then theirs.
+  std::optional<std::string> jvp = {};
+};
 
 /// This setting marks a custom_vjp that is called from inside another's rule. Only higher
 /// derivatives meet such a call. Forward mode goes through its body, as if the rule had spelled
 /// that out.
 inline constexpr std::string_view kInsideRule = "inside_rule";
 
-/// The body's results, with a reverse rule. It is an Error to differentiate by a value that the
-/// body captures, in reverse mode without a rule, or in forward mode outside a rule.
+/// The body's results, with a derivative rule. It is an Error to differentiate by a value that the
+/// body captures, in reverse mode without a rule, or in forward mode with no `jvp` outside a rule.
 ir::Values custom_vjp(ir::Builder& builder, const ir::Values& operands,
                       const ir::Builder::Body& body, const std::optional<CustomRule>& rule,
                       bool is_inside_rule);

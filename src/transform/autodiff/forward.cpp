@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/ir/markers.h"
 #include "graph/ir/rewriter.h"
 #include "support/base/error.h"
 #include "transform/autodiff/activity.h"
@@ -84,10 +85,11 @@ class Linearizer {
         return rewriter_.copy(node, op, operands);
       case Treatment::CustomVjp:
       case Treatment::Registered:
+        if (node.as<Composite>()->settings.contains("jvp")) return by_users_rule(node, operands);
         if (!node.as<Composite>()->settings.contains(std::string(kInsideRule))) {
           fail(
               "forward mode cannot pass through custom_vjp, which gives a rule for reverse mode "
-              "only");
+              "only: see custom_jvp");
         }
         [[fallthrough]];
       case Treatment::Body:
@@ -118,6 +120,23 @@ class Linearizer {
         std::ranges::any_of(tangents, std::mem_fn(&Optionals::value_type::has_value));
     set(node.results, has_tangent ? push_forward(site, tangents) : Optionals(results.size()));
     return results;
+  }
+
+  Values by_users_rule(const Node& node, const Values& operands) {
+    if (active_.any(part(uses_of(node), node.operands.size()))) {
+      fail(
+          "custom_jvp uses a value that is being differentiated by but is not one of its "
+          "arguments, so its rule cannot give that derivative");
+    }
+    const auto& name = setting<std::string>(node, "jvp");
+    const Values all =
+        b_.call(name, functions_.signature(name), joined(operands, tangents_of(node.operands)));
+    const Types types = rewriter_.translate(joined(node.results, node.results));
+    const Values checked = map_each(sequence(0, all.size()), [&](int64_t i) {
+      return conform_checked(b_, all[i], types.at(i), "result of custom_jvp's rule");
+    });
+    set(node.results, part(checked, node.results.size()));
+    return part(checked, 0, node.results.size());
   }
 
   Values control(const Node& node, const Op& op, const Values& operands) {

@@ -28,6 +28,7 @@ ir::Values custom_vjp(Builder& builder, const ir::Values& operands, const Builde
                       const std::optional<CustomRule>& rule, bool is_inside_rule) {
   Composite op{std::string(kCustomVjp)};
   if (rule) op.settings = {{"forward", rule->forward}, {"backward", rule->backward}};
+  if (rule && rule->jvp) op.settings.emplace("jvp", *rule->jvp);
   if (is_inside_rule) op.settings.emplace(kInsideRule, int64_t{1});
   return builder.composite(op, operands, body);
 }

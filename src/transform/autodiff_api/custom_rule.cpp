@@ -1,8 +1,11 @@
 #include "transform/autodiff_api/custom_rule.h"
 
 #include "graph/builder/lifting.h"
+#include "graph/ir/rewriter.h"
 #include "support/base/error.h"
 #include "transform/autodiff/derive.h"
+#include "transform/autodiff_api/builder_extension.h"
+#include "transform/batching/vmap.h"
 
 namespace minitvm::autodiff {
 namespace {
@@ -13,10 +16,7 @@ std::string define(BuilderState& state, const std::string& stem, const ir::Types
                    const Definition& body) {
   ir::Builder builder;
   const ir::Values params = builder.parameters(types);
-  const std::string name = state.unused_name(stem);
-  const ir::Function function = builder.finish(name, body(builder, params));
-  state.add_function(name, {.signature = function.signature, .definition = function});
-  return name;
+  return batching::library_of(state).add(builder.finish(stem, body(builder, params)));
 }
 
 ir::Value zeros_like(ir::Builder& builder, ir::Value x) {
@@ -69,12 +69,58 @@ Values with_custom_rule(GraphBuilder& builder, const Values& operands,
                                CustomRule{saves, pulls}, is_inside_rule));
 }
 
-Values with_rule_left_out(GraphBuilder& builder, const Values& operands,
-                          const GraphBuilder::Body& body) {
+Values with_custom_jvp(GraphBuilder& builder, const Values& operands,
+                       const GraphBuilder::Body& body, const GraphBuilder::Body& jvp) {
   BuilderState& state = state_of(builder);
   builder::Frame& frame = *state.frame;
-  return frame.wrap(
-      custom_vjp(frame.builder, frame.unwrap(operands), state.adapted(body), std::nullopt, true));
+  const ir::Types types = frame.builder.types(frame.unwrap(operands));
+  const ir::Region example = frame.builder.region(types, state.adapted(body));
+  const ir::Types result_types = frame.builder.types(example.results);
+  const size_t count = result_types.size();
+  const builder::Lifted rule = builder::lift(state, "jvp", joined(types, types), jvp);
+
+  // The values that the rule captures are passed as leading operands, and every operand is a
+  // residual.
+  const ir::Values all = joined(rule.environment(frame.builder), frame.unwrap(operands));
+  const ir::Types all_types = frame.builder.types(all);
+  const size_t extras = rule.environment_size();
+  const auto apply = [&](ir::Builder& b, const ir::Values& given, const ir::Values& tangents) {
+    const ir::Function& function = *batching::library_of(state).find(rule.name);
+    return ir::Rewriter(function, b).splice(function.body, joined(given, part(tangents, extras)));
+  };
+  const auto zeros = [](ir::Builder& b, const ir::Values& like) {
+    return map_each(like, [&](ir::Value x) { return alias(b, zeros_like(b, x)); });
+  };
+  const auto push = [&](ir::Builder& b, const ir::Values& params) {
+    return apply(b, part(params, 0, all.size()), part(params, all.size()));
+  };
+  const auto save = [&](ir::Builder& b, const ir::Values& params) {
+    return joined(part(apply(b, params, zeros(b, params)), 0, count), params);
+  };
+  // The rule is linear in its tangents, so its gradient by them, taken anywhere, is its transpose.
+  const auto pull = [&](ir::Builder& b, const ir::Values& params) {
+    const ir::Values given = part(params, 0, all.size());
+    const ir::Values tangents = zeros(b, given);
+    const ir::Values cotangents = part(params, all.size());
+    return reverse(b, functions_of(builder), part(apply(b, given, tangents), count),
+                   {cotangents.begin(), cotangents.end()}, tangents)
+        .derivatives;
+  };
+  const CustomRule names{define(state, "save", all_types, save),
+                         define(state, "pull", joined(all_types, result_types), pull),
+                         define(state, "push", joined(all_types, all_types), push)};
+  const auto compute = [&](const ir::Values& params) {
+    return state.adapted(body)(part(params, extras));
+  };
+  return frame.wrap(custom_vjp(frame.builder, all, compute, names, false));
+}
+
+Values with_rule_left_out(GraphBuilder& builder, const Values& operands,
+                          const GraphBuilder::Body& body, bool has_plain_jvp) {
+  BuilderState& state = state_of(builder);
+  builder::Frame& frame = *state.frame;
+  return frame.wrap(custom_vjp(frame.builder, frame.unwrap(operands), state.adapted(body),
+                               std::nullopt, has_plain_jvp));
 }
 
 }  // namespace minitvm::autodiff

@@ -12,6 +12,7 @@
 #include "support/base/suggestion.h"
 #include "transform/autodiff_api/common.h"
 #include "transform/autodiff_api/function_graph.h"
+#include "transform/autodiff_api/jacobian.h"
 #include "transform/optimize/passes.h"
 
 namespace minitvm::autodiff {
@@ -120,7 +121,7 @@ class DerivativeBuilder {
   DerivativeBuilder(const Request& request, const ir::Module& module)
       : request_(request),
         module_(module),
-        functions_([&module](const std::string& name) { return module.function(name).signature; }),
+        functions_([this](const std::string& name) { return module_.function(name).signature; }),
         taken_(module.outputs.begin(), module.outputs.end()) {
     for (const ir::Input& input : module.inputs) taken_.insert(input.name);
     params_ = builder_.parameters(module.entry().signature.params);
@@ -129,7 +130,7 @@ class DerivativeBuilder {
   }
 
   ir::Module run(Mode mode) && {
-    const ir::Values results = mode == Mode::Jvp ? run_forward() : run_reverse(mode);
+    const ir::Values results = results_for(mode);
     module_.functions[0] = builder_.finish(module_.entry().name, results);
     functions_.complete(module_);
     ir::Module derived = optimize::remove_dead_code(module_);
@@ -138,6 +139,32 @@ class DerivativeBuilder {
   }
 
  private:
+  ir::Values results_for(Mode mode) {
+    if (mode == Mode::Jvp) return run_forward();
+    if (mode != Mode::Jacobian) return run_reverse(mode);
+    const Names of = pick(module_.outputs, request_.of);
+    return joined(results_, add_jacobian("jacobian_", of, pick(results_, request_.of)));
+  }
+
+  ir::Values add_jacobian(const std::string& prefix, const Names& of, const ir::Values& outputs) {
+    const auto find = [&](const std::string& name) -> const ir::Function* {
+      const auto found = std::ranges::find(module_.functions, name, &ir::Function::name);
+      return found != module_.functions.end() ? &*found : nullptr;
+    };
+    const auto add = [&](ir::Function function) {
+      while (find(function.name) != nullptr) function.name += "_";
+      return module_.functions.emplace_back(std::move(function)).name;
+    };
+    const JacobianContext context{builder_, functions_, {find, add}, request_.rules};
+    ir::Values blocks;
+    for (const ir::Values& row : jacobian(context, outputs, wrt_, Direction::Cheaper))
+      append(blocks, row);
+    for (const std::string& y : of) {
+      for (const int64_t i : request_.wrt) add_output(prefix + y + "_" + module_.inputs[i].name);
+    }
+    return blocks;
+  }
+
   ir::Values run_forward() {
     if (request_.rules) fail("forward mode cannot use gradient rules, which are for reverse mode");
     const Derived derived = forward(builder_, functions_, results_, wrt_, add_tangents());
@@ -158,6 +185,10 @@ class DerivativeBuilder {
       derived =
           hessian_product(builder_, functions_, derived, wrt_, add_tangents(), request_.rules);
       for (const int64_t i : request_.wrt) add_output("hvp_" + module_.inputs[i].name);
+    }
+    if (mode == Mode::Hessian) {
+      const Names wrt = map_each(request_.wrt, [&](int64_t i) { return module_.inputs[i].name; });
+      append(derived.derivatives, add_jacobian("hessian_", wrt, derived.derivatives));
     }
     return joined(with_repeats(derived.outputs), derived.derivatives);
   }

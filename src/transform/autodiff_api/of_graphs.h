@@ -8,7 +8,7 @@
 
 namespace minitvm::autodiff {
 
-enum class Mode : uint8_t { Gradient, Vjp, Jvp, Hvp };
+enum class Mode : uint8_t { Gradient, Vjp, Jvp, Hvp, Jacobian, Hessian };
 
 using Derivative = std::function<ir::Module(const ir::Module&)>;
 

@@ -5,6 +5,8 @@
 #include "support/base/error.h"
 #include "transform/autodiff_api/builder_extension.h"
 #include "transform/autodiff_api/common.h"
+#include "transform/autodiff_api/jacobian.h"
+#include "transform/batching/vmap.h"
 
 namespace minitvm::autodiff {
 namespace {
@@ -38,6 +40,14 @@ void expect_positions(const std::vector<size_t>& positions, const ir::Types& typ
     if (std::ranges::count(positions, i) > 1) fail("{} is chosen twice", what);
     expect_differentiable(types[i], what);
   }
+}
+
+Value jacobian_in(Direction direction, const Value& output, const Value& x) {
+  BuilderState& state = builder::owner_of(output);
+  builder::Frame& frame = *state.frame;
+  if (!is_float(output.dtype()) || !is_float(x.dtype())) fail("a Jacobian is of floats by floats");
+  const JacobianContext context{frame.builder, functions_of(output), batching::library_of(state)};
+  return frame.wrap(jacobian(context, {frame.unwrap(output)}, {frame.unwrap(x)}, direction)[0][0]);
 }
 
 }  // namespace
@@ -108,6 +118,14 @@ Values hvp(const Value& output, const Values& wrt, const Values& tangents,
   return frame.wrap(hessian_product(frame.builder, functions_of(output), first, moving, directions,
                                     rules, &copies_of(frame))
                         .derivatives);
+}
+
+Value jacobian(const Value& output, const Value& x) {
+  return jacobian_in(Direction::Cheaper, output, x);
+}
+
+Value hessian(const Value& output, const Value& x) {
+  return jacobian(jacobian_in(Direction::Reverse, output, x), x);
 }
 
 Value stop_gradient(const Value& x) {
