@@ -21,6 +21,7 @@ void update_operands(Stmt& stmt, const std::function<Expr(const Expr&)>& rule,
     result.value = *next++;
   };
   std::visit(Overloaded{[&](DataIndex& index) { index.position = *next; },
+                        [&](Repeat& loop) { loop.condition = *next; },
                         [&](Store& store) { update(store); },
                         [&](StoreAll& store) { std::ranges::for_each(store.results, update); },
                         [&](Mma& mma) {
@@ -44,6 +45,7 @@ Exprs exprs_of(const Stmt& stmt) {
   return std::visit(
       Overloaded{
           [](const DataIndex& index) { return Exprs{index.position}; },
+          [](const Repeat& loop) { return Exprs{loop.condition}; },
           [](const Store& store) { return Exprs{store.value}; },
           [](const StoreAll& all) { return map_each(all.results, std::mem_fn(&Result::value)); },
           [](const Mma& mma) { return joined(mma.a, mma.b); }, [](const auto&) { return Exprs(); }},

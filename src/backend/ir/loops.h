@@ -16,7 +16,7 @@ enum class LoopMode : uint8_t {
   Serial,
   Parallel,  // only the outermost loops of a nest
   Unrolled,  // the extent is constant
-  Vector,    // the extent is constant, and no loop is inside
+  Vector,    // the extent is constant, and no vector loop is inside
   ThreadX,   // a block's threads take these on a GPU, and on a CPU they are serial
   ThreadY,
   ThreadZ,
@@ -34,6 +34,14 @@ struct For {
 struct When {
   Condition condition;
 };
+
+/// Runs its body for as long as a bool holds, which all the lanes share.
+struct Repeat {
+  Expr condition;
+};
+
+/// Ends the nest.
+struct Return {};
 
 struct Store {
   Access target;
@@ -69,7 +77,7 @@ struct Stmt;
 using Block = std::vector<Stmt>;
 
 struct Stmt {
-  std::variant<For, When, DataIndex, Store, StoreAll, Prefetch, Barrier, Mma> kind;
+  std::variant<For, When, Repeat, Return, DataIndex, Store, StoreAll, Prefetch, Barrier, Mma> kind;
   Block body;
 
   template <class Kind>

@@ -61,6 +61,8 @@ class Printer {
                        range(loop.variable, loop.extent));
   }
   std::string heading(const When& when) const { return "when " + claim(when.condition) + ":"; }
+  std::string heading(const Repeat& loop) { return "while " + whole({loop.condition}) + ":"; }
+  static std::string heading(const Return& /*exit*/) { return "return"; }
   std::string heading(const DataIndex& index) {
     return fmt::format("with {} = {}:", range(index.symbol, index.symbol.extent()),
                        whole({index.position}));

@@ -46,6 +46,10 @@ ir::Value before_updates(const Fusion& fusion, ir::Value value) {
   if (node == nullptr) return value;
   if (node->is<ir::Scatter, ir::UpdateSlice>()) return before_updates(fusion, node->operands[0]);
   const size_t i = index_of(node->results, value);
+  if (const scalar::ScalarNest* nest = fusion.scalar_nest(*node)) {
+    const std::optional<ir::Value>& old = nest->updated[i];
+    return old ? before_updates(fusion, *old) : value;
+  }
   const auto source_in = [&](const ir::Region& body) {
     return before_updates(fusion, body.results[i]);
   };

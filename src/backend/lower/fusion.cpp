@@ -9,14 +9,21 @@ namespace minitvm::lower {
 using namespace ir;
 
 Fusion::Fusion(const Function& function, const Machine& machine)
-    : function_(function), definitions_(function.types.size()) {
+    : function_(function), definitions_(scalar::definitions_in(function)) {
   for_each_node(function.body, [&](const Node& node) {
-    for (const Value result : node.results) definitions_[id(result)] = &node;
+    if (!is_tagged(node, scalar::kScalars)) return;
+    const scalar::Group group = scalar::group_of(function, node);
+    scalar_nests_.emplace(&node, make_nest(function, definitions_, group, machine).value());
   });
   placements_ = group_into_kernels(*this);
   chain_products(*this, machine, placements_);
   share_outputs(*this, placements_);
   round_in_producers(*this, placements_);
+}
+
+const scalar::ScalarNest* Fusion::scalar_nest(const Node& node) const {
+  const auto found = scalar_nests_.find(&node);
+  return found != scalar_nests_.end() ? &found->second : nullptr;
 }
 
 bool Fusion::roots_kernel(const Node& node) const {

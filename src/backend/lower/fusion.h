@@ -4,9 +4,11 @@
 // merging.h then joins some of those kernels.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
+#include "backend/scalar/nest.h"
 #include "graph/ir/ir.h"
 #include "support/base/machine.h"
 
@@ -51,6 +53,8 @@ class Fusion {
   /// The node that makes the value, or null for a parameter.
   const ir::Node* definition(ir::Value value) const { return definitions_[ir::id(value)]; }
 
+  /// The code of a composite that runs on scalars, or null for any other node.
+  const scalar::ScalarNest* scalar_nest(const ir::Node& node) const;
   /// Whether the node's result is Stored by a kernel.
   bool roots_kernel(const ir::Node& node) const;
   /// The product or convolution whose epilogue ends at this value, if any.
@@ -60,7 +64,8 @@ class Fusion {
 
  private:
   const ir::Function& function_;
-  std::vector<const ir::Node*> definitions_;
+  scalar::Definitions definitions_;
+  std::map<const ir::Node*, scalar::ScalarNest> scalar_nests_;
   Placements placements_;
 };
 

@@ -163,9 +163,12 @@ class Grouper {
         continue;
       }
       for (const Region& inner : node->regions) {
-        if (!is_routine(*node)) run(inner);
+        if (!node->is<Composite>()) run(inner);
       }
-      for (const Value operand : node->operands) facts(operand).demand.merge({.must_store = true});
+      const scalar::ScalarNest* nest = fusion_.scalar_nest(*node);
+      for (const Value operand :
+           nest != nullptr ? joined(nest->inputs, nest->taken()) : node->operands)
+        facts(operand).demand.merge({.must_store = true});
     }
   }
 

@@ -18,6 +18,7 @@
 #include "backend/lower/entry.h"
 #include "backend/lower/launches.h"
 #include "backend/lower/routines.h"
+#include "backend/lower/scalars.h"
 #include "backend/lower/versions.h"
 #include "graph/ir/infer.h"
 #include "graph/ir/markers.h"
@@ -147,7 +148,9 @@ class HostCoder {
   /// the node takes over, and the caller releases the rest.
   void lower(const Node& node, Owned& dying) {
     // An infinity must not get as far as deciding a size or a branch.
-    if (node.is<Read, Call, If, While, Scan>()) overflows_.report();
+    const scalar::ScalarNest* scalars = fusion_.scalar_nest(node);
+    if (node.is<Read, Call, If, While, Scan>() || scalars != nullptr) overflows_.report();
+    if (scalars != nullptr) return launch(node, *scalars, dying);
     if (is_routine(node)) return routine(node);
     std::visit(Overloaded{
                    [&](const Require& op) { frame_.check(op, node.source); },
@@ -199,6 +202,14 @@ class HostCoder {
     if (frame_.late_arenas != nullptr) frame_.late_arenas->keep_through_last_instruction();
   }
 
+  void launch(const Node& node, const scalar::ScalarNest& nest, Owned& dying) {
+    const auto outputs = map_each(sequence(0, node.results.size()), [&](int64_t i) {
+      const std::optional<Value>& old = nest.updated[i];
+      return old ? take_over(*old, node.results[i], dying, nest.inputs) : allocate(node.results[i]);
+    });
+    emit_scalar_launch(context_, frame_, node, nest, outputs);
+  }
+
   void routine(const Node& node) {
     if (is_tagged(node, kSeed)) {
       context_.program.is_random = true;
@@ -232,10 +243,15 @@ class HostCoder {
           host::Copy{*callers, frame_.address(*fused.updated), frame_.bytes(*fused.updated)});
       return *callers;
     }
-    const auto old = frame_.hand_over({*fused.updated}, dying, fused.inputs);
-    const host::Slot slot = frame_.bind_counted(fused.outputs)[0];
-    frame_.emit(host::Assign{{{slot}}, {old}});
-    frame_.emit(host::MakeUnique{slot, frame_.bytes(fused.outputs[0])});
+    return take_over(*fused.updated, fused.outputs[0], dying, fused.inputs);
+  }
+
+  /// Gives `next` the memory of `old`, or a copy of it if that is still needed.
+  Address take_over(Value old, Value next, Owned& dying, const Values& still_read) {
+    const auto address = frame_.hand_over({old}, dying, still_read);
+    const host::Slot slot = frame_.bind_counted({next})[0];
+    frame_.emit(host::Assign{{{slot}}, {address}});
+    frame_.emit(host::MakeUnique{slot, frame_.bytes(next)});
     return {slot};
   }
 

@@ -43,6 +43,12 @@ const ScheduledKernel& KernelTable::add(const FusedKernel& fused, const Fusion& 
   return made;
 }
 
+size_t KernelTable::add_nest(Nest nest, const std::string& stem) {
+  nest.name = fmt::format("scalars{}_{}", nests_.size(), stem);
+  nests_.push_back(std::move(nest));
+  return nests_.size() - 1;
+}
+
 schedule::Scheduled KernelTable::choose_schedule(const ScheduledKernel& made,
                                                  const std::string& key) const {
   const Kernel& kernel = made.fused.kernel;

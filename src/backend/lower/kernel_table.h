@@ -54,6 +54,8 @@ class KernelTable {
 
   /// The result's parameters and sizes correspond to the given kernel's by position.
   const ScheduledKernel& add(const FusedKernel& fused, const Fusion& fusion);
+  /// Adds a nest that belongs to no kernel, under a name that ends in `stem`, and gives its index.
+  size_t add_nest(kernel::Nest nest, const std::string& stem);
 
   const std::deque<ScheduledKernel>& kernels() const { return kernels_; }
   /// The nests that run at run time, by index.

@@ -36,6 +36,8 @@ Values Lifetimes::analyse(const Region& region, bool results_escape) {
       borrowed = kernels_.emplace(&*node, make_kernel(fusion_, *node)).first->second.inputs;
     } else if (node->is<Read, Unpack, IsNull, AddPacks, If>() || is_routine(*node)) {
       borrowed = storage(node->operands);
+    } else if (const scalar::ScalarNest* nest = fusion_.scalar_nest(*node)) {
+      borrowed = nest->inputs;
     } else if (const auto* scan = node->as<Scan>()) {
       borrowed = storage(part(node->operands, scan->carries));
       for (const Value sequence : borrowed) escapes_[id(sequence)] = true;  // as its slices do
@@ -61,6 +63,7 @@ Values Lifetimes::taken(const Node& node) const {
   if (const FusedKernel* fused = kernel(node); fused != nullptr && fused->updated) {
     return storage({*fused->updated});
   }
+  if (const scalar::ScalarNest* nest = fusion_.scalar_nest(node)) return storage(nest->taken());
   if (const auto* scan = node.as<Scan>()) return storage(part(node.operands, 0, scan->carries));
   return node.is<Pack, Call, While>() ? storage(node.operands) : Values{};
 }

@@ -12,6 +12,7 @@
 #include "support/base/machine.h"
 #include "support/base/progress.h"
 #include "transform/optimize/passes.h"
+#include "transform/scalarize/scalarize.h"
 
 namespace minitvm {
 namespace {
@@ -96,6 +97,7 @@ std::vector<Pass> passes_for(const Machine& machine) {
       {"simplify", optimize::simplify},
       {"remove_barriers", optimize::remove_barriers, is_barrier},
       {"use_online_reductions", optimize::use_online_reductions, is_reduce},
+      {"use_scalars", for_machine(scalarize::use_scalars)},
   };
 }
 

@@ -229,6 +229,12 @@ class KernelPrinter {
     out_.line(std::string(dialect_.barrier));
   }
 
+  template <class Kind>
+    requires std::same_as<Kind, Repeat> || std::same_as<Kind, Return>
+  static void emit(const Kind& /*kind*/, const Block& /*body*/) {
+    internal_error("a nest of scalars is being compiled for a GPU");
+  }
+
   /// A GPU needs no prefetch, since other threads run while one waits for memory.
   void emit(const Prefetch& /*hint*/, const Block& /*body*/) {}
 
