@@ -10,8 +10,8 @@
 //   a, w       are a product's operands                    Stored, so `a` roots an earlier kernel
 //
 // Nothing is computed twice, unless that is cheaper than a pass over memory. That is so for views,
-// which only move elements about, for widening a float, for one operation with a constant, and for
-// masks that are made from positions.
+// which only move elements about, for widening a float, for one operation with a constant, for
+// outer products, and for masks that are made from positions.
 
 #include "backend/lower/grouping.h"
 
@@ -32,6 +32,8 @@ using namespace ir;
 constexpr int kMaxDepth = 48;
 constexpr int kReshapeDepth = 10;  // a reshape may double the size of an index
 constexpr int kMaxStages = 12;
+/// An outer product is recomputed if it is this many times as large as each factor.
+constexpr int64_t kLeastReuse = 8;
 
 /// Stands for more than one kernel or reader.
 constexpr Value kSeveral = static_cast<Value>(UINT32_MAX);
@@ -44,6 +46,8 @@ struct Demand {
   /// A product or a gather reads the value, so only views may be inlined on the way there. A
   /// product would redo anything else many times, in its hottest loop.
   bool views_only = false;
+  /// A product uses each element many times, as it does unless its other operand is a vector.
+  bool is_reused = false;
   /// The value is on the way from narrow weights to the product that decodes them.
   bool decodes = false;
   /// A gather takes rows of the value from scattered places, so each should lie in one piece.
@@ -67,6 +71,7 @@ struct Demand {
     }
     must_store |= other.must_store;
     views_only |= other.views_only;
+    is_reused |= other.is_reused;
     decodes |= other.decodes;
     wants_rows |= other.wants_rows;
     crosses_rows |= other.crosses_rows;
@@ -141,6 +146,8 @@ class Grouper {
   Placement& placement(Value value) { return placements_[id(value)]; }
   DataType dtype(Value value) const { return fusion_.type(value).dtype; }
   const Dims& shape(Value value) const { return fusion_.type(value).shape; }
+
+  int64_t elements(Value value) const { return estimate(product(shape(value))); }
 
   void run(const Region& region) {
     for (const Value result : region.results) {
@@ -260,10 +267,40 @@ class Grouper {
     return demand.depth > kMaxDepth && !node.operands.empty();
   }
 
+  /// Whether an update replaces most of a tensor with values from several places in it. One copy of
+  /// the tensor then costs less than storing what is read from each place.
+  bool is_stencil(const Node& update) const {
+    const Value target = update.operands[0];
+    if (!update.is<UpdateSlice>() || 2 * elements(update.operands[1]) < elements(target))
+      return false;
+    std::set<Value> seen;
+    int slices = 0;
+    for (Values pending{update.operands[1]}; !pending.empty() && std::ssize(seen) < kMaxDepth;) {
+      const Node* node = fusion_.definition(pending.back());
+      pending.pop_back();
+      if (node == nullptr || !node->is<Map, Slice>() || !seen.insert(node->results[0]).second)
+        continue;
+      slices += node->is<Slice>() && node->operands[0] == target ? 1 : 0;
+      append(pending, node->operands);
+    }
+    return slices > 1;
+  }
+
+  /// Whether the node multiplies two broadcasts, as each example's gradient of a weight does.
+  bool is_outer_product(const Node& node) const {
+    const auto is_spread = [&](Value x) {
+      const Node* source = fusion_.definition(x);
+      return source != nullptr && source->is<Broadcast>() &&
+             kLeastReuse * elements(source->operands[0]) <= elements(x);
+    };
+    return node.op == Op(Map{ScalarOp::Mul}) && std::ranges::all_of(node.operands, is_spread);
+  }
+
   /// Whether computing the node wherever it is read costs less than a pass over memory.
   bool is_cheap_to_repeat(const Node& node, const Demand& demand) {
     if (node.operands.empty() || is_view(node) || is_tagged(node, kDecoded)) return true;
     if (demand.decodes && node.is<Map, Cast>()) return true;
+    if (!demand.is_reused && is_outer_product(node)) return true;
     // A product that should widen an operand itself has been given the narrow value by an earlier
     // pass.
     if (demand.views_only) return false;
@@ -343,7 +380,8 @@ class Grouper {
     own.form = demand.used ? choose(node, region, demand) : Form::Inlined;
     if (!demand.used) return;
 
-    if (node.is<Scatter, UpdateSlice>()) facts(fusion_.storage(node.operands[0])).is_updated = true;
+    if (node.is<Scatter, UpdateSlice>() && !is_stencil(node))
+      facts(fusion_.storage(node.operands[0])).is_updated = true;
     if (own.form == Form::Stored) {
       facts(value).region = &region;
       facts(value).later_products = products_;
@@ -377,7 +415,10 @@ class Grouper {
     }
     if (node.is<Map, Cast>()) return demand;
     if (node.is<Reshape>()) {
-      const bool slows_product = regroups && demand.views_only &&
+      const Node* source = fusion_.definition(node.operands[0]);
+      const bool is_recomputed =
+          !demand.is_reused && source != nullptr && is_outer_product(*source);
+      const bool slows_product = regroups && demand.views_only && !is_recomputed &&
                                  joins_inner_axes(shape(node.operands[0]), shape(node.results[0]));
       demand.must_store |= slows_product || demand.depth > kMaxDepth;
       return demand;
@@ -389,8 +430,9 @@ class Grouper {
     demand.reader = node.results[0] == demand.kernel ? kSeveral : node.results[0];
     demand.must_store = node.is<Scatter, UpdateSlice>() && operand == 0;
     demand.views_only |= is_product(node) || (node.is<Gather>() && operand == 0);
+    demand.is_reused |=
+        is_product(node) && !(node.is<Contract>() && shape(node.operands[1 - operand]).size() == 1);
     // A few rows of a large table are not worth rearranging all of it.
-    const auto elements = [&](Value value) { return estimate(product(shape(value))); };
     demand.wants_rows = gathers_rows(node) && operand == 0 &&
                         2 * elements(node.results[0]) >= elements(node.operands[0]);
     demand.crosses_rows = node.is<Transpose>() && !keeps_last_axis(node);

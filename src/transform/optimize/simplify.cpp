@@ -197,7 +197,32 @@ class Simplifier {
   Simpler rule(const Slice& op, const Values& x) {
     if (op.sizes == b_->shape(x[0]) && all_are(op.starts, 0) && all_are(op.steps, 1)) return x[0];
     if (const auto scalar = scalar_of(x[0])) return full(*scalar, op.sizes);
-    return {};
+    const Node* inner = defined_by<Slice>(*b_, x[0]);
+    // With sizes that are unknown, the joined slice would need a check of its own.
+    if (inner == nullptr ||
+        !as_constants(joined(joined(op.starts, op.sizes), b_->shape(inner->operands[0]))))
+      return {};
+    Slice joint = *inner->as<Slice>();
+    for (size_t i = 0; i < op.sizes.size(); ++i) {
+      joint.starts[i] += op.starts[i] * joint.steps[i];
+      joint.steps[i] *= op.steps[i];
+    }
+    joint.sizes = op.sizes;
+    return make(joint, inner->operands);
+  }
+
+  /// A product with nothing to sum over is elementwise, and so can be fused.
+  Simpler rule(const Contract& op, const Values& x) {
+    if (op.depth != 0 || b_->dtype(x[0]) != op.accumulator || b_->dtype(x[1]) != op.accumulator)
+      return {};
+    const Dims left = b_->shape(x[0]);
+    const Dims columns = part(b_->shape(x[1]), op.batch);
+    const auto spread = [&](Value factor, const Dims& shape) {
+      return make(Broadcast{joined(left, columns)}, {make(Reshape{shape}, {factor})});
+    };
+    const Value rows = spread(x[0], joined(left, Dims(columns.size(), 1)));
+    const Dims lead = joined(part(left, 0, op.batch), Dims(left.size() - op.batch, 1));
+    return make(Map{ScalarOp::Mul}, {rows, spread(x[1], joined(lead, columns))});
   }
 
   static Simpler rule(const Pad& op, const Values& x) {

@@ -68,18 +68,22 @@ std::optional<size_t> transposed_axis(const Stage& stage) {
   return std::nullopt;
 }
 
-/// An exponential or a polynomial is a long chain of dependent operations, and those of two vectors
-/// can overlap.
-int64_t usual_vectors(const ScheduleBuilder& builder, const Name& name) {
-  const Stage& stage = builder.stage(name);
+/// An exponential or a polynomial is a long chain of dependent operations.
+bool has_long_chain(const Stage& stage) {
   bool has_chain = false;
   for_each_node(stage.value, [&](const ExprNode& node) {
     const auto* apply = node.as<Apply>();
     using enum ScalarOp;
     has_chain |= apply != nullptr && contains(std::array{Exp, MulAdd, Tanh, Atan2}, apply->op);
   });
+  return has_chain;
+}
+
+/// The long chains of two vectors can overlap.
+int64_t usual_vectors(const ScheduleBuilder& builder, const Name& name) {
+  const Stage& stage = builder.stage(name);
   const Dim row = spatial_axes(stage).back().extent();
-  return has_chain && common_factor(row) >= 16 * builder.lanes(name) ? 2 : 1;
+  return has_long_chain(stage) && common_factor(row) >= 16 * builder.lanes(name) ? 2 : 1;
 }
 
 /// A last axis of two or four elements would leave most lanes idle. If the stage only reads nearby
@@ -291,6 +295,9 @@ void schedule_rows(ScheduleBuilder& builder, const Name& root) {
         {1, 2, 4, 8});
     if (together > 1) {
       builder.split(root, leading[depth - 1].name, together);
+      // Where each row gives one number, a costly function of those numbers takes them together.
+      if (depth == axes.size() && has_long_chain(builder.stage(root)))
+        builder.vectorize(root, inner(leading[depth - 1].name));
       leading[depth - 1].name = outer(leading[depth - 1].name);
     }
   }
