@@ -24,6 +24,26 @@ std::vector<std::string> names(const std::vector<TensorInfo>& infos) {
 
 Tensors run(const Graph& graph, const NamedTensors& inputs) { return compile(graph).run(inputs); }
 
+// ---- Batches and Jacobians
+
+TEST(Vmap, MapsAnyAxisAndSharesTheRest) {
+  GraphBuilder b;
+  const Value columns = b.constant(Tensor::of<double>({2, 3}, {1, 2, 3, 4, 5, 6}));
+  const Value scale = b.constant(row({10, 100}));
+  const auto slope = [](const Values& x) { return gradient(sum(x[0] * x[0] * x[1]), {x[0]}); };
+  const Values slopes = vmap(b, {columns, scale}, slope, {.in_axes = {1, std::nullopt}});
+  EXPECT_EQ(evaluate(slopes)[0], Tensor::of<double>({3, 2}, {20, 800, 40, 1000, 60, 1200}));
+}
+
+TEST(Jacobian, HasTheOutputsAxesFirst) {
+  GraphBuilder b;
+  const Value x = b.input("x", Float64, {"n"});
+  const Value y = concat({x * x, reshape(prod(x), {1})}, 0);
+  EXPECT_THAT(evaluate({jacobian(y, x), hessian(sum(x * x * x), x)}, {{"x", row({2, 3})}}),
+              ElementsAre(Tensor::of<double>({3, 2}, {4, 0, 0, 6, 3, 2}),
+                          Tensor::of<double>({2, 2}, {12, 0, 0, 18})));
+}
+
 // ---- Graphs
 
 /// cubes = sum(w * x^3) and twice = 2 * x. `twin` equals `w`, and `idle` is unused.
