@@ -23,20 +23,18 @@ namespace nb = nanobind;
 
 Value unary(const std::string& name, const Value& x) {
   static const std::map<std::string, Value (*)(const Value&)> known{
-      {"negative", operator- }, {"invert",         operator~},
-                                 {"abs", abs},     {"sign", sign},
-                                 {"floor", floor}, {"ceil", ceil},
-                                 {"round", round}, {"sqrt", sqrt},
-                                 {"exp", exp},     {"expm1", expm1},
-                                 {"log", log},     {"log1p", log1p},
-                                 {"sin", sin},     {"cos", cos},
-                                 {"tan", tan},     {"arcsin", asin},
-                                 {"arccos", acos}, {"arctan", atan},
-                                 {"sinh", sinh},   {"cosh", cosh},
-                                 {"tanh", tanh},   {"erf", erf},
-                                 {"relu", relu},   {"sigmoid", sigmoid},
-                                 {"gelu", gelu},   {"softplus", softplus},
-                                 {"iota", iota},   {"nonzero", nonzero}};
+      {"abs", abs},       {"sign", sign},         {"floor", floor},     {"ceil", ceil},
+      {"round", round},   {"sqrt", sqrt},         {"cbrt", cbrt},       {"exp", exp},
+      {"expm1", expm1},   {"log", log},           {"log1p", log1p},     {"log2", log2},
+      {"log10", log10},   {"sin", sin},           {"cos", cos},         {"tan", tan},
+      {"sinh", sinh},     {"cosh", cosh},         {"tanh", tanh},       {"erf", erf},
+      {"erfc", erfc},     {"erfinv", erfinv},     {"erfcinv", erfcinv}, {"digamma", digamma},
+      {"logit", logit},   {"sinc", sinc},         {"relu", relu},       {"sigmoid", sigmoid},
+      {"gelu", gelu},     {"softplus", softplus}, {"iota", iota},       {"nonzero", nonzero},
+      {"arcsin", asin},   {"arccos", acos},       {"arctan", atan},     {"arcsinh", asinh},
+      {"arccosh", acosh}, {"arctanh", atanh},     {"gammaln", lgamma},  {"signbit", sign_bit}};
+  if (name == "negative") return -x;
+  if (name == "invert") return ~x;
   return known.at(name)(x);
 }
 
@@ -46,38 +44,48 @@ Value clamped(const Value& x, const Value& limit, decltype(nn::clamp_min) clamp)
   return frame.wrap(clamp(operands[0], operands[1]).value());
 }
 
+/// Picks the operation on values from among functions of one name.
+auto as_binary(Value (*operation)(const Operand&, const Operand&)) { return operation; }
+
 Value binary(const std::string& name, const Value& a, const Value& b) {
-  static const std::map<std::string, Value (*)(const Operand&, const Operand&)> known{
-      {"add", operator+ },
-       {"subtract", operator- },
-        {"multiply", operator* },
-         {"divide", operator/ },
-          {"fmod", operator% },
-           {"bitwise_and", operator& },
-            {"bitwise_or", operator| },
-             {"bitwise_xor", operator^ },
-              {"equal", equal},
-              {"not_equal", not_equal},
-              {"less", less},
-              {"less_equal", less_equal},
-              {"greater", greater},
-              {"greater_equal", greater_equal},
-              {"minimum", minimum},
-              {"maximum", maximum},
-              {"power", pow},
-              {"arctan2", atan2}};
+  static const std::map<std::string, std::function<Value(const Value&, const Value&)>> known{
+      {"add", std::plus()},
+      {"subtract", std::minus()},
+      {"multiply", std::multiplies()},
+      {"divide", std::divides()},
+      {"fmod", std::modulus()},
+      {"bitwise_and", std::bit_and()},
+      {"bitwise_or", std::bit_or()},
+      {"bitwise_xor", std::bit_xor()},
+      {"remainder", floor_mod},
+      {"logaddexp", log_add_exp},
+      {"nextafter", next_after},
+      {"arctan2", as_binary(atan2)},
+      {"power", as_binary(pow)},
+      {"equal", as_binary(equal)},
+      {"not_equal", not_equal},
+      {"less", less},
+      {"less_equal", less_equal},
+      {"greater", greater},
+      {"greater_equal", greater_equal},
+      {"minimum", minimum},
+      {"maximum", maximum},
+      {"matmul", matmul},
+      {"cross_entropy", cross_entropy},
+  };
+  if (name == "left_shift") return a << b;
+  if (name == "right_shift") return a >> b;
+  if (name == "hypot") return hypot(a, b);
   if (name == "clamp_min") return clamped(a, b, nn::clamp_min);
   if (name == "clamp_max") return clamped(a, b, nn::clamp_max);
-  if (name == "remainder") return floor_mod(a, b);
-  if (name == "matmul") return matmul(a, b);
-  if (name == "cross_entropy") return cross_entropy(a, b);
   return known.at(name)(a, b);
 }
 
 Value along_axis(const std::string& name, const Value& x, int64_t axis) {
   static const std::map<std::string, Value (*)(const Value&, int64_t)> known{
       {"length", length}, {"argmin", argmin},   {"argmax", argmax},
-      {"cumsum", cumsum}, {"softmax", softmax}, {"log_softmax", log_softmax}};
+      {"cumsum", cumsum}, {"cumprod", cumprod}, {"cummin", cummin},
+      {"cummax", cummax}, {"softmax", softmax}, {"log_softmax", log_softmax}};
   return known.at(name)(x, axis);
 }
 
@@ -95,6 +103,7 @@ void bind_array_functions(nb::module_& module) {
   module.def("reduce", reduce);
   module.def("where",
              [](const Value& test, const Value& a, const Value& b) { return where(test, a, b); });
+  module.def("power", [](const Value& x, int64_t exponent) { return pow(x, exponent); });
   module.def("power", [](const Value& x, double exponent) { return pow(x, exponent); });
   module.def("cast",
              [](const Value& x, std::string_view to) { return cast(x, data_type_named(to)); });
@@ -104,10 +113,44 @@ void bind_array_functions(nb::module_& module) {
   module.def("slice", &slice, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
   module.def("select", &select);
   module.def("concat", &concat);
-  module.def("gather", &gather_nd);
-  module.def("scatter", &scatter);
-  module.def("scatter_add", &scatter_add);
+  module.def("pad", &pad);
   module.def("einsum", &einsum);
+}
+
+void bind_indexing(nb::module_& module) {
+  nb::enum_<OutOfRange>(module, "OutOfRange")
+      .value("FAIL", OutOfRange::Fail)
+      .value("SKIP", OutOfRange::Skip);
+  nb::enum_<Combine>(module, "Combine")
+      .value("REPLACE", Combine::Replace)
+      .value("ADD", Combine::Add)
+      .value("MULTIPLY", Combine::Multiply)
+      .value("MINIMUM", Combine::Minimum)
+      .value("MAXIMUM", Combine::Maximum);
+  module.def("gather", &gather_nd, nb::arg(), nb::arg(), nb::arg("policy") = OutOfRange::Fail);
+  module.def("scatter", &scatter, nb::arg(), nb::arg(), nb::arg(),
+             nb::arg("combine") = Combine::Replace, nb::arg("policy") = OutOfRange::Fail);
+  module.def("update_slice", &update_slice);
+  module.def("repeat", &repeat, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+}
+
+void bind_searching(nb::module_& module) {
+  module.def("sort", &sort, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("argsort", &argsort, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("search_sorted", &search_sorted);
+  module.def(
+      "unique",
+      [](const Value& x, const std::optional<Extent>& count) {
+        const auto [values, indices, inverse, counts] = unique(x, count);
+        return Values{values, indices, inverse, counts};
+      },
+      nb::arg(), nb::arg().none());
+  module.def("interpolate", &interpolate);
+  nb::enum_<ConvolveMode>(module, "ConvolveMode")
+      .value("FULL", ConvolveMode::Full)
+      .value("SAME", ConvolveMode::Same)
+      .value("VALID", ConvolveMode::Valid);
+  module.def("convolve", &convolve);
 }
 
 /// Reads an optional operand, which is the last in its list if it is there.
@@ -141,6 +184,8 @@ void bind_layers(nb::module_& module) {
 
 void bind_operations(nb::module_& module) {
   bind_array_functions(module);
+  bind_indexing(module);
+  bind_searching(module);
   bind_layers(module);
 }
 

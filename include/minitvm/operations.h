@@ -29,6 +29,9 @@ Value operator~(const Value& x);
 Value operator&(const Operand& a, const Operand& b);
 Value operator|(const Operand& a, const Operand& b);
 Value operator^(const Operand& a, const Operand& b);
+/// A count that is negative, or not below the type's width, shifts every bit out.
+Value operator<<(const Value& x, const Operand& count);
+Value operator>>(const Value& x, const Operand& count);
 
 Value equal(const Operand& a, const Operand& b);
 Value not_equal(const Operand& a, const Operand& b);
@@ -60,6 +63,12 @@ Value exp(const Value& x);
 Value expm1(const Value& x);
 Value log(const Value& x);
 Value log1p(const Value& x);
+Value log2(const Value& x);
+Value log10(const Value& x);
+Value cbrt(const Value& x);
+Value hypot(const Value& a, const Value& b);
+/// The logarithm of exp(a) + exp(b).
+Value log_add_exp(const Value& a, const Value& b);
 Value sin(const Value& x);
 Value cos(const Value& x);
 Value tan(const Value& x);
@@ -70,11 +79,30 @@ Value atan2(const Operand& y, const Operand& x);
 Value sinh(const Value& x);
 Value cosh(const Value& x);
 Value tanh(const Value& x);
-Value erf(const Value& x);
+Value asinh(const Value& x);
+Value acosh(const Value& x);
+Value atanh(const Value& x);
 Value sigmoid(const Value& x);
 Value gelu(const Value& x);
 Value softplus(const Value& x);
 Value elu(const Value& x, double alpha = 1);
+
+/// Whether a float is negative or -0. It is false for NaN.
+Value sign_bit(const Value& x);
+/// The float that comes after x in the direction of `target`.
+Value next_after(const Value& x, const Value& target);
+
+/// These special functions take floats, and are defined as in SciPy.
+Value erf(const Value& x);
+Value erfc(const Value& x);
+Value erfinv(const Value& x);
+Value erfcinv(const Value& x);
+/// The logarithm of the gamma function's magnitude.
+Value lgamma(const Value& x);
+Value digamma(const Value& x);
+Value logit(const Value& x);
+/// sin(pi x) / (pi x).
+Value sinc(const Value& x);
 
 /// From floats to integers it truncates and saturates; between integers it wraps.
 Value cast(const Value& x, DataType dtype);
@@ -97,13 +125,34 @@ Value slice(const Value& x, int64_t axis, std::optional<int64_t> start,
 /// Returns x[..., index, ...], which lacks that axis.
 Value select(const Value& x, int64_t axis, int64_t index);
 Value concat(const Values& parts, int64_t axis);
+/// Returns x with a block replaced by `update`. The block starts where `slice` would.
+Value update_slice(const Value& x, const Value& update, const std::vector<int64_t>& starts);
+/// Puts copies of the scalar `fill` before and after each axis. Negative amounts cut elements off.
+Value pad(const Value& x, const std::vector<Extent>& before, const std::vector<Extent>& after,
+          const Value& fill);
+/// Repeats each slice along the axis as often as the vector `counts` says. If the result's `extent`
+/// is given, the result is cut to it, or filled up with the last slice.
+Value repeat(const Value& x, const Value& counts, int64_t axis,
+             const std::optional<Extent>& extent = std::nullopt);
+
+enum class OutOfRange : uint8_t {
+  /// A negative index counts from the end, and one that is then out of range fails the run.
+  Fail,
+  /// An index that is negative or too large reads zeros and writes nothing. Nothing is checked.
+  Skip,
+};
+
+/// What a scatter does with an element and its update.
+enum class Combine : uint8_t { Replace, Add, Multiply, Minimum, Maximum };
+
 /// NumPy's `take`. An index that is out of range fails the run.
 Value gather(const Value& x, const Value& indices, int64_t axis = 0);
 /// x[i, j, ...] as in NumPy: the indices broadcast, and address the first axes.
-Value gather_nd(const Value& x, const Values& indices);
-/// These return x with the indexed elements replaced by the updates, or increased by them. The
+Value gather_nd(const Value& x, const Values& indices, OutOfRange policy = OutOfRange::Fail);
+/// These return x with the indexed elements replaced by the updates, or combined with them. The
 /// updates broadcast.
-Value scatter(const Value& x, const Values& indices, const Value& updates);
+Value scatter(const Value& x, const Values& indices, const Value& updates,
+              Combine combine = Combine::Replace, OutOfRange policy = OutOfRange::Fail);
 Value scatter_add(const Value& x, const Values& indices, const Value& updates);
 /// Returns the int64 coordinates of the elements that are not zero, with the shape [rank, count].
 Value nonzero(const Value& x);
@@ -126,12 +175,55 @@ Value log_sum_exp(const Value& x, const std::vector<int64_t>& axes, bool keep_ax
 /// The int64 position of the first extreme.
 Value argmin(const Value& x, int64_t axis);
 Value argmax(const Value& x, int64_t axis);
+/// These give running results, each of which includes its own element.
 Value cumsum(const Value& x, int64_t axis);
+Value cumprod(const Value& x, int64_t axis);
+Value cummin(const Value& x, int64_t axis);
+Value cummax(const Value& x, int64_t axis);
+
+// ---- Sorting and searching. NaN is the greatest value, and equal elements keep their order.
+
+/// These sort along an axis, and keep only the first `count` elements if that is given.
+Value sort(const Value& x, int64_t axis = -1, bool descending = false,
+           const std::optional<Extent>& count = std::nullopt);
+Value argsort(const Value& x, int64_t axis = -1, bool descending = false,
+              const std::optional<Extent>& count = std::nullopt);
+/// Counts, for each query, the elements of an ascending vector that are below it. With `or_equal`
+/// it counts those that equal it too.
+Value search_sorted(const Value& sorted, const Value& queries, bool or_equal = false);
+
+struct UniqueElements {
+  /// The distinct values, in ascending order. Each NaN is distinct.
+  Value values;
+  /// The position at which each value first occurs.
+  Value indices;
+  /// For each element, its position in `values`.
+  Value inverse;
+  Value counts;
+};
+
+/// Takes a vector. If a `count` is given, the lists of distinct values are cut to it, or filled up
+/// with the least value and counts of 0.
+UniqueElements unique(const Value& x, const std::optional<Extent>& count = std::nullopt);
+
+// ---- Samples
+
+/// Evaluates at x the broken line through the points (xs, ys), where xs ascends. The line is level
+/// beyond its ends.
+Value interpolate(const Value& x, const Value& xs, const Value& ys);
+
+/// The part of a convolution that is kept: all of it, its middle at the length of the longer
+/// vector, or the places where the shorter vector lies within the longer.
+enum class ConvolveMode : uint8_t { Full, Same, Valid };
+
+/// The discrete convolution of two vectors.
+Value convolve(const Value& a, const Value& b, ConvolveMode mode = ConvolveMode::Full);
 
 // ---- Layers
 
 /// Multiplies matrices, or batches of them, as NumPy's `matmul` does.
 Value matmul(const Value& a, const Value& b);
+/// Multiplies the operands two at a time, in the order that takes the least arithmetic.
 Value einsum(std::string_view equation, const Values& operands);
 Value softmax(const Value& x, int64_t axis = -1);
 Value log_softmax(const Value& x, int64_t axis = -1);

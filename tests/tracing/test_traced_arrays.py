@@ -1,5 +1,6 @@
 """Traced arrays against NumPy. Many expressions share a compile, as that is what takes time."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -95,27 +96,78 @@ def test_indexing() -> None:
     agree([f"x[{key}]" for key in KEYS], x=X, rows=ROWS, columns=COLUMNS)
 
 
+UPDATES = {
+    "set": lambda x, key, values: x.__setitem__(key, values),
+    "add": np.add.at,
+    "subtract": np.subtract.at,
+    "multiply": np.multiply.at,
+    "divide": np.divide.at,
+    "min": np.minimum.at,
+    "max": np.maximum.at,
+}
+
+
+def key_of(text: str, arrays: dict[str, Any]) -> Any:
+    return eval(f"np.s_[{text}]", {"np": np, **arrays})
+
+
 def test_updates() -> None:
     arrays = {"x": X, "rows": ROWS, "columns": COLUMNS}
-    keys = KEYS[:-2]
-
-    def key_of(text: str, arrays: dict[str, Any]) -> Any:
-        return eval(f"np.s_[{text}]", {"np": np, **arrays})
-
+    others = itertools.cycle([*UPDATES][2:])
+    cases = [(key, name) for key in KEYS for name in ("set", "add", next(others))]
     random = np.random.default_rng(1)
-    values = [random.standard_normal(X[key_of(key, arrays)].shape) for key in keys]
+    shapes = [() if ">" in key else X[key_of(key, arrays)].shape for key, _ in cases]
+    values = [random.standard_normal(shape) for shape in shapes]
 
     @mt.jit
     def update(arrays: dict[str, Any], values: list[Any]) -> list[Any]:
-        places = [arrays["x"].at[key_of(key, arrays)] for key in keys]
-        return [(at.set(value), at.add(value)) for at, value in zip(places, values, strict=True)]
+        methods = [getattr(arrays["x"].at[key_of(key, arrays)], name) for key, name in cases]
+        return [method(value) for method, value in zip(methods, values, strict=True)]
 
-    for key, value, (replaced, added) in zip(keys, values, update(arrays, values), strict=True):
-        expected = X.copy(), X.copy()
-        expected[0][key_of(key, arrays)] = value
-        np.add.at(expected[1], key_of(key, arrays), value)
-        np.testing.assert_array_equal(replaced, expected[0], err_msg=key)
-        np.testing.assert_allclose(added, expected[1], rtol=1e-12, err_msg=key)
+    for (key, name), value, actual in zip(cases, values, update(arrays, values), strict=True):
+        expected = X.copy()
+        UPDATES[name](expected, key_of(key, arrays), value)
+        np.testing.assert_allclose(actual, expected, rtol=1e-12, err_msg=f"{name} at {key}")
+
+
+@pytest.mark.parametrize(
+    "key", ["1:-1", "-2:, None, 1", "-1", "..., :9", "0, -1", "7:2", "-9:2, 1:"]
+)
+def test_an_update_of_a_block_is_no_scatter(key: str) -> None:
+    update = mt.jit(lambda x: x.at[key_of(key, {})].add(1))
+    graph = update.graph(mt.ArrayType(("rows", "columns"), float))
+    assert "update_slice" in graph.text()
+    assert "scatter" not in graph.text()
+    run = mt.compile(graph)
+    for shape in (1, 2), (2, 3), (10, 12):
+        expected = np.zeros(shape)
+        expected[key_of(key, {})] += 1
+        np.testing.assert_array_equal(run(np.zeros(shape))[0], expected)
+
+
+def test_constant_indices_are_checked_while_tracing() -> None:
+    pick = mt.jit(lambda x: x.at[[0, -1], np.array([1, 2])].add(x[[2, 1], 0]))
+    text = pick.graph(Y).text()
+    assert "read" not in text
+    assert "require" not in text
+    with pytest.raises(mt.Error, match="index -5 is out of range"):
+        mt.jit(lambda x: x[[0, -5]]).graph(Y)
+    run = mt.compile(pick.graph(mt.ArrayType(("rows", 5), float)))
+    np.testing.assert_array_equal(run(Y)[0], pick(Y))
+    with pytest.raises(mt.Error, match="index 2 is out of range"):
+        run(Y[:2])
+
+
+def test_modes_for_indices_that_are_out_of_range() -> None:
+    @mt.jit
+    def apply(x: Any, places: Any) -> list[Any]:
+        at = x.at[places]
+        reads = [at.get(mode=mode, fill_value=-1) for mode in ("clip", "wrap", "fill")]
+        return [*reads, at.add(10, mode="drop"), at.add(10, mode="clip"), at.power(2, mode="drop")]
+
+    results = apply(np.array([1, 2, 3]), np.array([-4, -1, 3]))
+    expected = [[1, 3, 3], [3, 3, 1], [-1, 3, -1], [1, 2, 13], [11, 2, 23], [1, 2, 9]]
+    np.testing.assert_array_equal(results, expected)
 
 
 def softmax(x: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 
 from minitvm._core import Error
 from minitvm._core import tracing as native
-from minitvm._core.tracing import Value
+from minitvm._core.tracing import Combine, OutOfRange, Value
+from minitvm._ops.arguments import expect_choice
+from minitvm._ops.elementwise import add, clip, maximum, minimum, multiply, where
 from minitvm._tracing.trace import builder
 from minitvm._tracing.tracer import (
     BOOL,
@@ -18,24 +21,37 @@ from minitvm._tracing.tracer import (
     Extent,
     Tracer,
     as_int,
+    host_array,
+    is_constant,
     is_float,
     promote,
     trace_array,
+    type_of,
 )
 
 WHOLE = slice(None, None, 1)
+# These say what to do with an index that is out of range. By default it is an error.
+MODES = None, "raise", "clip", "wrap", "drop", "fill", "promise_in_bounds"
+COMBINATIONS: dict[Combine, Callable[[Any, Any], Any]] = {
+    Combine.REPLACE: lambda _, new: new,
+    Combine.ADD: add,
+    Combine.MULTIPLY: multiply,
+    Combine.MINIMUM: minimum,
+    Combine.MAXIMUM: maximum,
+}
 
 
 @dataclass
 class _Index:
     """A parsed index, by axis. `x` is the array, with a new axis for each None in the index.
 
-    "Points" are what NumPy calls advanced indices: integers, and arrays of integers.
+    "Points" are what NumPy calls advanced indices: integers, and arrays of integers. Those
+    that are known while tracing stay NumPy arrays.
     """
 
     x: Value
     slices: dict[int, slice]
-    points: dict[int, int | Tracer]
+    points: dict[int, Any]
     # The points are broadcast together, and their axes start at this axis of the result.
     place: int
 
@@ -51,23 +67,24 @@ def _normalize(item: Any) -> Any:
         return slice(start, stop, 1 if step is None else step)
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return as_int(item)
-    array = trace_array(item, INT if isinstance(item, list) and not item else None)
+    if isinstance(item, list | tuple | range) and not item:
+        return np.zeros(0, INT)
+    array = host_array(item) if is_constant(item) else trace_array(item)
     if is_float(array.dtype) or (array.dtype == BOOL and not array.shape):
-        raise Error(f"an index is made of integers, or is a mask, unlike {array._kind}")
-    # A NumPy mask stays untraced, so that the result's shape is known now.
-    return np.asarray(item) if array.dtype == BOOL and isinstance(item, np.ndarray) else array
+        raise Error(f"an index is made of integers, or is a mask, unlike {type_of(array)}")
+    return as_int(array) if isinstance(array, np.ndarray) and not array.shape else array
 
 
 def _is_mask(item: Any) -> bool:
     return isinstance(item, np.ndarray | Tracer) and item.dtype == BOOL
 
 
-def _points_of_mask(mask: Any, shape: tuple[Extent, ...]) -> list[Tracer]:
+def _points_of_mask(mask: Any, shape: tuple[Extent, ...]) -> list[Any]:
     pairs = zip(mask.shape, shape, strict=True)
     if any(m != n and isinstance(m, int) and isinstance(n, int) for m, n in pairs):
         raise Error(f"a mask of the shape {mask.shape} cannot index axes of {shape}")
     if isinstance(mask, np.ndarray):
-        return [trace_array(points) for points in np.nonzero(mask)]
+        return list(np.nonzero(mask))
     return list(Tracer(native.unary("nonzero", native.reshape(mask._native(), shape))))
 
 
@@ -104,43 +121,129 @@ def _slice(x: Value, axis: int, bounds: slice) -> Value:
     return native.slice(x, axis, bounds.start, bounds.stop, bounds.step)
 
 
-def _coordinates(index: _Index) -> list[Value]:
-    return [trace_array(point, INT)._native() for point in index.points.values()]
+def _is_checked(mode: str | None) -> bool:
+    expect_choice("the mode", mode, MODES)
+    return mode in (None, "raise")
 
 
-def getitem(x: Tracer, key: Any) -> Tracer:
-    index = _parse(x, key)
+def _is_basic(index: _Index, mode: str | None) -> bool:
+    return _is_checked(mode) and all(isinstance(point, int) for point in index.points.values())
+
+
+def _constant_coordinate(x: Value, axis: int, point: Any) -> Any:
+    """Checks the two extremes as single indices, which is done while tracing."""
+    places = np.asarray(point)
+    for extreme in {places.min(), places.max()} if places.size else ():
+        native.select(x, axis, as_int(extreme))
+    places, extent = places.astype(INT), x.shape[axis]
+    if isinstance(extent, int) or (places >= 0).all():
+        return places % extent if isinstance(extent, int) and extent else places
+    return _unchecked_coordinate(places, extent, None)
+
+
+def _unchecked_coordinate(point: Any, extent: Extent, mode: str | None) -> Any:
+    place, length = trace_array(point, INT), trace_array(extent)
+    if mode == "wrap":
+        return place % length
+    place = where(place < 0, place + length, place)
+    return clip(place, 0, length - 1) if mode == "clip" else place
+
+
+def _coordinates(index: _Index, mode: str | None) -> tuple[list[Value], OutOfRange]:
+    points, policy = index.points.items(), OutOfRange.SKIP
+    if not _is_checked(mode):
+        places = [_unchecked_coordinate(p, index.x.shape[axis], mode) for axis, p in points]
+    else:
+        places = [
+            p if isinstance(p, Tracer) else _constant_coordinate(index.x, axis, p)
+            for axis, p in points
+        ]
+        if any(isinstance(point, Tracer) for _, point in points):
+            policy = OutOfRange.FAIL
+    return [trace_array(place, INT)._native() for place in places], policy
+
+
+def _sliced(index: _Index) -> Value:
     result = index.x
     for axis, bounds in index.slices.items():
         result = _slice(result, axis, bounds)
-    if not any(isinstance(point, Tracer) for point in index.points.values()):
-        for axis, point in reversed(index.points.items()):
-            result = native.select(result, axis, int(point))
-        return x._like(result)
-    others = [axis for axis in range(len(result.shape)) if axis not in index.points]
-    result = native.transpose(result, [*index.points, *others])
-    result = native.gather(result, _coordinates(index))
+    return result
+
+
+def _basic_block(index: _Index) -> Value:
+    result = _sliced(index)
+    for axis, point in reversed(index.points.items()):
+        result = native.select(result, axis, point)
+    return result
+
+
+def getitem(x: Tracer, key: Any, mode: str | None = None, fill_value: Any = None) -> Tracer:
+    index = _parse(x, key)
+    if _is_basic(index, mode) or not index.points:
+        return x._like(_basic_block(index))
+    others = [axis for axis in range(len(index.x.shape)) if axis not in index.points]
+    result = native.transpose(_sliced(index), [*index.points, *others])
+    places, policy = _coordinates(index, mode)
+    result = native.gather(result, places, policy)
+    count = len(result.shape) - len(others)
+    if mode in ("fill", "drop"):
+        everywhere = native.broadcast_to(
+            trace_array(True)._native(), [index.x.shape[axis] for axis in index.points]
+        )
+        is_inside = Tracer(native.gather(everywhere, places, policy))[(..., *[None] * len(others))]
+        fill = trace_array(_missing(x) if fill_value is None else fill_value, x.dtype)
+        result = native.where(is_inside._native(), result, fill._native())
     axes = list(range(len(result.shape)))
-    count = len(axes) - len(others)
     order = axes[count : count + index.place] + axes[:count] + axes[count + index.place :]
     return x._like(native.transpose(result, order))
 
 
-def update(x: Tracer, key: Any, values: Any, add: bool) -> Tracer:
-    """Sets or adds to `x[key]` with one scatter. Each slice becomes an array of coordinates."""
+def _missing(x: Tracer) -> Any:
+    """Returns what JAX fills in for an index that is out of range."""
+    if x.dtype.kind in "iu":
+        return np.iinfo(x.dtype).min or np.iinfo(x.dtype).max
+    return True if x.dtype == BOOL else np.nan
+
+
+def update(x: Tracer, key: Any, values: Any, combine: Combine, mode: str | None = None) -> Tracer:
+    """Returns a copy of x in which `x[key]` is combined with the values."""
     # A weak array takes the type of what is written; any other keeps its own, as in NumPy.
     weak = False
     if x._kind._weak:
         (promoted, _), weak = promote([x, values])
         x = Tracer(promoted)
-    index, updates = _parse(x, key), trace_array(values, x.dtype)._native()
-    extents = index.x.shape
-    if not index.points and not index.slices:
-        updates = native.broadcast_to(updates, extents)
-        result = native.binary("add", index.x, updates) if add else updates
-        return Tracer(native.reshape(result, x.shape), weak)
+    updates = trace_array(values, x.dtype)
+    if isinstance(key, Tracer) and _is_mask(key) and key.shape == x.shape and not updates.shape:
+        # A choice needs no run-time size, as the positions of the mask would.
+        return Tracer(where(key, COMBINATIONS[combine](x, updates), x)._native(), weak)
+    index = _parse(x, key)
+    if (_is_basic(index, mode) or not index.points) and all(
+        bounds.step == 1 for bounds in index.slices.values()
+    ):
+        result = _update_block(index, updates._native(), combine)
+    else:
+        result = _scatter(index, updates._native(), combine, mode)
+    return Tracer(native.reshape(result, x.shape), weak)
 
-    points = _coordinates(index)
+
+def _update_block(index: _Index, updates: Value, combine: Combine) -> Value:
+    old = _basic_block(index)
+    new = COMBINATIONS[combine](Tracer(old), Tracer(native.broadcast_to(updates, old.shape)))
+    if not index.points and not index.slices:
+        return native.reshape(new._native(), old.shape)
+    shape, starts = old.shape, [0] * len(index.x.shape)
+    for axis, point in index.points.items():
+        shape.insert(axis, 1)
+        starts[axis] = point
+    for axis, bounds in index.slices.items():
+        starts[axis] = bounds.start or 0
+    return native.update_slice(index.x, native.reshape(new._native(), shape), starts)
+
+
+def _scatter(index: _Index, updates: Value, combine: Combine, mode: str | None) -> Value:
+    """Each slice becomes an array of coordinates, so that one scatter does everything."""
+    extents = index.x.shape
+    points, policy = _coordinates(index, mode)
     block = (
         functools.reduce(functools.partial(native.binary, "add"), points).shape if points else []
     )
@@ -160,7 +263,5 @@ def update(x: Tracer, key: Any, values: Any, add: bool) -> Tracer:
     for i, places in enumerate(ranges.values(), 1):
         coordinates.append(native.reshape(places, places.shape + [1] * (len(ranges) - i)))
     order = [*index.points, *ranges, *whole]
-    scatter = native.scatter_add if add else native.scatter
-    result = scatter(native.transpose(index.x, order), coordinates, updates)
-    result = native.transpose(result, [order.index(axis) for axis in range(len(order))])
-    return Tracer(native.reshape(result, x.shape), weak)
+    result = native.scatter(native.transpose(index.x, order), coordinates, updates, combine, policy)
+    return native.transpose(result, [order.index(axis) for axis in range(len(order))])

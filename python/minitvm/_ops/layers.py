@@ -7,15 +7,39 @@ from typing import Any, Literal
 
 from minitvm._core import Error
 from minitvm._core import tracing as native
-from minitvm._ops.arrays import mean, ones, sum
-from minitvm._ops.elementwise import unary
+from minitvm._ops.creation import ones
+from minitvm._ops.elementwise import unary, where
+from minitvm._ops.reductions import mean, sum
 from minitvm._tracing.jit import operation
 from minitvm._tracing.tracer import Tracer, as_int, is_float, promote, trace_array
+
+__all__ = [
+    "attention", "average_pool", "conv", "cross_entropy", "elu", "expit", "gelu", "layer_norm",
+    "leaky_relu", "log_sigmoid", "log_softmax", "max_pool", "relu", "sigmoid", "silu", "softmax",
+    "softplus",
+]  # fmt: skip
 
 PerAxis = int | Sequence[int]
 
 relu, sigmoid = unary("relu", False), unary("sigmoid")
 softplus, gelu = unary("softplus"), unary("gelu")
+expit = sigmoid
+
+
+@operation
+def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Any:
+    array = trace_array(x)
+    return where(array >= 0, array, array * negative_slope)
+
+
+@operation
+def silu(x: Any) -> Any:
+    return sigmoid(x) * x
+
+
+@operation
+def log_sigmoid(x: Any) -> Any:
+    return -softplus(-1.0 * trace_array(x))
 
 
 @operation

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
+from types import ModuleType
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -14,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from minitvm._core import Error
 from minitvm._core import tracing as native
-from minitvm._core.tracing import Type, Value
+from minitvm._core.tracing import Combine, Type, Value
 from minitvm._tracing.trace import Kind, Traced, builder
 
 Extent: TypeAlias = int | str
@@ -25,6 +27,9 @@ DType: TypeAlias = np.dtype[Any]
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 WEAK_TYPES = {int: INT, float: FLOAT}
+# The array API standard gives each array a device. A trace has none, so it borrows NumPy's name.
+DEVICE = "cpu"
+API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 
 # A Tracer's operators and methods dispatch by name to the array functions. Those are built on this
 # module, so `minitvm._ops` registers them here.
@@ -50,6 +55,8 @@ def is_float(dtype: DType) -> bool:
 
 
 def as_shape(shape: ShapeLike) -> Shape:
+    if isinstance(shape, np.ndarray):
+        shape = shape.tolist()
     extents = shape if isinstance(shape, Sequence) and not isinstance(shape, str) else [shape]
     return tuple(n if isinstance(n, str) else as_int(n) for n in extents)
 
@@ -114,7 +121,7 @@ def trace_array(item: Any, dtype: DType | None = None) -> Tracer:
     """Converts anything like an array to a Tracer. Given a `dtype`, the result is never weak."""
     if isinstance(item, str):
         item = Tracer(native.along_axis("length", builder().iota(item), 0), True)
-    elif isinstance(item, list | tuple) and _holds_traced(item):
+    elif isinstance(item, list | tuple) and not is_constant(item):
         item = ARRAY_FUNCTIONS["stack"](item)
     if isinstance(item, Tracer):
         if dtype is None:
@@ -124,11 +131,11 @@ def trace_array(item: Any, dtype: DType | None = None) -> Tracer:
     return Tracer(builder().constant(host_array(item, dtype)), weak)
 
 
-def _holds_traced(items: Sequence[Any]) -> bool:
-    return any(
-        isinstance(item, Traced) or (isinstance(item, list | tuple) and _holds_traced(item))
-        for item in items
-    )
+def is_constant(item: Any) -> bool:
+    """Says whether something like an array holds no traced value and no named size."""
+    if isinstance(item, list | tuple):
+        return all(map(is_constant, item))
+    return not isinstance(item, Traced | str)
 
 
 def common_type(types: Sequence[ArrayType]) -> tuple[DType, bool]:
@@ -163,7 +170,7 @@ def _no_value(what: str) -> NoReturn:
 
 def _operator(name: str, reflected: bool = False) -> Any:
     def method(self: Tracer, other: Any) -> Any:
-        if other is None:
+        if other is None or getattr(other, "__array_priority__", 0) > self.__array_priority__:
             return NotImplemented
         return ARRAY_FUNCTIONS[name](*((other, self) if reflected else (self, other)))
 
@@ -220,15 +227,31 @@ class Tracer(Traced):
         return ARRAY_FUNCTIONS["transpose"](self)
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def device(self) -> str:
+        return DEVICE
+
+    @property
     def at(self) -> At:
-        """`x.at[index].set(y)` and `x.at[index].add(y)` give changed copies."""
+        """`x.at[index].set(y)`, `x.at[index].add(y)` and the like give changed copies."""
         return At(self)
 
-    def astype(self, dtype: DTypeLike) -> Tracer:
-        return trace_array(self, as_dtype(dtype))
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *API_VERSIONS):
+            raise Error(f"the array API standard has no version {api_version!r}")
+        return sys.modules["minitvm"]
 
-    def reshape(self, *shape: Any) -> Any:
-        return ARRAY_FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
+    def to_device(self, device: Any, *, stream: None = None) -> Any:
+        return ARRAY_FUNCTIONS["asarray"](self, device=device)
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
+        return ARRAY_FUNCTIONS["asarray"](self, dtype)
+
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        return ARRAY_FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> Any:
         return ARRAY_FUNCTIONS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
@@ -264,10 +287,12 @@ class Tracer(Traced):
     def __float__(self) -> NoReturn:
         _no_value("a Python number")
 
-    item = tolist = __float__
+    item = tolist = __complex__ = __float__
 
     def __array__(self, *_args: Any, **_kwargs: Any) -> NoReturn:
         _no_value("a NumPy array")
+
+    __dlpack__ = __dlpack_device__ = __array__
 
     def __pos__(self) -> Tracer:
         return self
@@ -284,6 +309,9 @@ class Tracer(Traced):
     __and__ = __rand__ = _operator("bitwise_and")
     __or__ = __ror__ = _operator("bitwise_or")
     __xor__ = __rxor__ = _operator("bitwise_xor")
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
+    __divmod__, __rdivmod__ = _operator("divmod"), _operator("divmod", True)
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
@@ -293,7 +321,15 @@ class Tracer(Traced):
     any, all, cumsum = _method("any"), _method("all"), _method("cumsum")
     argmin, argmax = _method("argmin"), _method("argmax")
     dot, clip, squeeze = _method("dot"), _method("clip"), _method("squeeze")
+    cumprod, ptp, trace = _method("cumprod"), _method("ptp"), _method("trace")
+    sort, argsort, nonzero = _method("sort"), _method("argsort"), _method("nonzero")
+    take, repeat, diagonal = _method("take"), _method("repeat"), _method("diagonal")
+    searchsorted, swapaxes, copy = _method("searchsorted"), _method("swapaxes"), _method("copy")
     ravel = flatten = _method("ravel")
+    round = __round__ = _method("round")
+    conj = conjugate = _method("conj")
+    real, imag = property(_method("real")), property(_method("imag"))
+    mT = property(_method("matrix_transpose"))  # noqa: N815
 
 
 class At:
@@ -303,19 +339,57 @@ class At:
         self._x = _x
 
     def __getitem__(self, key: Any) -> Selection:
-        return Selection(partial(ARRAY_FUNCTIONS["update"], self._x, key))
+        return Selection(self._x, key)
+
+
+def _update(combine: Combine) -> Any:
+    def method(
+        self: Selection,
+        values: Any,
+        *,
+        mode: str | None = None,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+    ) -> Any:
+        return ARRAY_FUNCTIONS["update"](self._x, self._key, values, combine, mode)
+
+    return method
 
 
 class Selection:
-    """This is `x.at[index]`."""
+    """This is `x.at[index]`. All its methods but `get` return a changed copy of x.
 
-    def __init__(self, _update: Callable[[Any, bool], Tracer]) -> None:
-        self._update = _update
+    Where an index repeats, `set` keeps the last value, and the others apply every value. JAX's
+    hints about the indices are accepted, and change nothing.
+    """
 
-    def set(self, values: Any) -> Tracer:
-        """Replaces the selected elements in a copy. Where an index repeats, the last value wins."""
-        return self._update(values, False)
+    def __init__(self, _x: Tracer, _key: Any) -> None:
+        self._x, self._key = _x, _key
 
-    def add(self, values: Any) -> Tracer:
-        """Adds to the selected elements in a copy. An index that repeats adds each time."""
-        return self._update(values, True)
+    def get(
+        self,
+        *,
+        mode: str | None = None,
+        fill_value: Any = None,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+    ) -> Any:
+        return ARRAY_FUNCTIONS["getitem"](self._x, self._key, mode, fill_value)
+
+    set, add, multiply = _update(Combine.REPLACE), _update(Combine.ADD), _update(Combine.MULTIPLY)
+    min, max = _update(Combine.MINIMUM), _update(Combine.MAXIMUM)
+    mul = multiply
+
+    def subtract(self, values: Any, **options: Any) -> Any:
+        return self.add(
+            -trace_array(values, None if self._x._kind._weak else self._x.dtype), **options
+        )
+
+    def divide(self, values: Any, **options: Any) -> Any:
+        return self._x / self._products(self._x / 1, values, options)
+
+    def power(self, values: Any, **options: Any) -> Any:
+        return self._x ** self._products(self._x, values, options)
+
+    def _products(self, like: Tracer, values: Any, options: dict[str, Any]) -> Any:
+        return ARRAY_FUNCTIONS["ones_like"](like).at[self._key].multiply(values, **options)

@@ -1,22 +1,21 @@
-// The public operations. Each checks its values, and calls the function in graph/nn that does the
-// work.
+// The public operations that compute. Each checks its values, and calls the function in graph/nn
+// that does the work.
 
 #include <minitvm/operations.h>
 
 #include <bit>
 
-#include "graph/builder/frame.h"
+#include "graph/builder/unwrapping.h"
 #include "graph/nn/activation.h"
 #include "graph/nn/attention.h"
-#include "graph/nn/broadcast.h"
-#include "graph/nn/indexing.h"
+#include "graph/nn/floats.h"
 #include "graph/nn/loss.h"
 #include "graph/nn/math.h"
-#include "graph/nn/movement.h"
 #include "graph/nn/normalization.h"
-#include "graph/nn/ordering.h"
 #include "graph/nn/product.h"
 #include "graph/nn/reduction.h"
+#include "graph/nn/running.h"
+#include "graph/nn/special.h"
 #include "graph/nn/window.h"
 #include "support/base/error.h"
 
@@ -26,28 +25,6 @@ namespace {
 using nn::Array;
 
 const auto& held_by(const Operand& operand) { return detail::Internals::held_by(operand); }
-
-builder::Frame& frame_of(const Value& x) { return *state_of(x).frame; }
-
-/// Unwraps `y`, which must be a tensor of the same function as `x`.
-Array beside(const Value& x, const Value& y) {
-  const Array array(frame_of(x).builder, frame_of(x).unwrap(y));
-  if (!array.type().is_tensor()) fail("expected a tensor, not {}", to_string(array.type()));
-  return array;
-}
-
-std::optional<Array> beside(const Value& x, const std::optional<Value>& y) {
-  return y ? std::optional(beside(x, *y)) : std::nullopt;
-}
-
-nn::Arrays beside(const Value& x, const Values& others) {
-  return map_each(others, [&](const Value& other) { return beside(x, other); });
-}
-
-Array array_of(const Value& x) { return beside(x, x); }
-
-/// Wraps a result as a Value of the same function as `x`.
-Value made_from(const Value& x, const Array& result) { return frame_of(x).wrap(result.value()); }
 
 Scalar number_as(DataType dtype, Scalar number) {
   const Scalar converted = number.cast(dtype);
@@ -80,33 +57,11 @@ Value elementwise(ScalarOp op, const std::vector<Operand>& operands,
   return made_from(x, nn::map(op, converted));
 }
 
-Dims dims_of(const Value& x, const std::vector<Extent>& shape) {
-  return map_each(shape, [&](const Extent& extent) { return frame_of(x).sizes.find(extent); });
-}
-
 Ints all_axes(const Value& x) { return sequence(0, x.shape().size()); }
 nn::Keep keep(bool axes) { return axes ? nn::Keep::Axes : nn::Keep::Nothing; }
 
 Value reduce(ScalarOp combiner, const Value& x, const Ints& axes, bool keep_axes) {
   return made_from(x, nn::reduce(combiner, array_of(x), axes, keep(keep_axes)));
-}
-
-nn::Arrays checked_coordinates(const Value& x, const Values& indices) {
-  if (indices.empty() || indices.size() > x.shape().size()) {
-    fail("{} indices into a tensor of rank {}", indices.size(), x.shape().size());
-  }
-  return nn::broadcast(map_each(sequence(0, indices.size()), [&](int64_t axis) {
-    return nn::checked_indices(beside(x, indices[axis]), array_of(x).extent(axis));
-  }));
-}
-
-Value scatter_by(std::optional<ScalarOp> combiner, const Value& x, const Values& indices,
-                 const Value& updates) {
-  const Array array = array_of(x);
-  const nn::Arrays places = checked_coordinates(x, indices);
-  const Dims shape = joined(places[0].shape(), part(array.shape(), places.size()));
-  return made_from(
-      x, nn::scatter(array, places, nn::broadcast_to(beside(x, updates), shape), combiner));
 }
 
 Ints or_default(const Ints& given, const Ints& usual) { return given.empty() ? usual : given; }
@@ -132,6 +87,12 @@ Value operator%(const Operand& a, const Operand& b) { return elementwise(ScalarO
 Value operator&(const Operand& a, const Operand& b) { return elementwise(ScalarOp::And, {a, b}); }
 Value operator|(const Operand& a, const Operand& b) { return elementwise(ScalarOp::Or, {a, b}); }
 Value operator^(const Operand& a, const Operand& b) { return elementwise(ScalarOp::Xor, {a, b}); }
+Value operator<<(const Value& x, const Operand& count) {
+  return elementwise(ScalarOp::ShiftLeft, {x, count});
+}
+Value operator>>(const Value& x, const Operand& count) {
+  return elementwise(ScalarOp::ShiftRight, {x, count});
+}
 
 Value equal(const Operand& a, const Operand& b) { return elementwise(ScalarOp::Equal, {a, b}); }
 Value not_equal(const Operand& a, const Operand& b) { return ~equal(a, b); }
@@ -161,12 +122,15 @@ Value pow(const Operand& base, const Operand& exponent) {
   if (x != nullptr && y != nullptr && is_integer(x->dtype()) && x->dtype() == y->dtype()) {
     return made_from(*x, nn::power(array_of(*x), beside(*x, *y)));
   }
-  if (x != nullptr && is_float(x->dtype())) {
+  if (x != nullptr && x->dtype() != DataType::Bool) {
     // A power whose exponent is a plain number can often be a product or a root.
     if (const auto* whole = std::get_if<int64_t>(&held_by(exponent))) {
-      return made_from(*x, nn::power(array_of(*x), static_cast<double>(*whole)));
+      return made_from(*x, is_float(x->dtype())
+                               ? nn::power(array_of(*x), static_cast<double>(*whole))
+                               : nn::power_of_integers(array_of(*x), *whole));
     }
-    if (const auto* real = std::get_if<double>(&held_by(exponent))) {
+    if (const auto* real = std::get_if<double>(&held_by(exponent));
+        real != nullptr && is_float(x->dtype())) {
       return made_from(*x, nn::power(array_of(*x), *real));
     }
   }
@@ -189,6 +153,9 @@ Value acos(const Value& x) { return made_from(x, nn::acos(array_of(x))); }
 Value atan(const Value& x) { return made_from(x, nn::atan(array_of(x))); }
 Value sinh(const Value& x) { return made_from(x, nn::sinh(array_of(x))); }
 Value cosh(const Value& x) { return made_from(x, nn::cosh(array_of(x))); }
+Value asinh(const Value& x) { return made_from(x, nn::asinh(array_of(x))); }
+Value acosh(const Value& x) { return made_from(x, nn::acosh(array_of(x))); }
+Value atanh(const Value& x) { return made_from(x, nn::atanh(array_of(x))); }
 Value atan2(const Operand& y, const Operand& x) { return elementwise(ScalarOp::Atan2, {y, x}); }
 Value tanh(const Value& x) { return elementwise(ScalarOp::Tanh, {x}); }
 Value erf(const Value& x) { return elementwise(ScalarOp::Erf, {x}); }
@@ -197,90 +164,29 @@ Value gelu(const Value& x) { return made_from(x, nn::gelu(array_of(x))); }
 Value softplus(const Value& x) { return made_from(x, nn::softplus(array_of(x))); }
 Value elu(const Value& x, double alpha) { return made_from(x, nn::elu(array_of(x), alpha)); }
 
+Value log2(const Value& x) { return made_from(x, nn::log2(array_of(x))); }
+Value log10(const Value& x) { return made_from(x, nn::log10(array_of(x))); }
+Value cbrt(const Value& x) { return made_from(x, nn::cbrt(array_of(x))); }
+Value sign_bit(const Value& x) { return made_from(x, nn::sign_bit(array_of(x))); }
+Value hypot(const Value& a, const Value& b) {
+  return made_from(a, nn::hypot(array_of(a), beside(a, b)));
+}
+Value log_add_exp(const Value& a, const Value& b) {
+  return made_from(a, nn::log_add_exp(array_of(a), beside(a, b)));
+}
+Value next_after(const Value& x, const Value& target) {
+  return made_from(x, nn::next_after(array_of(x), beside(x, target)));
+}
+
+Value erfc(const Value& x) { return made_from(x, nn::erfc(array_of(x))); }
+Value erfinv(const Value& x) { return made_from(x, nn::erfinv(array_of(x))); }
+Value erfcinv(const Value& x) { return made_from(x, nn::erfcinv(array_of(x))); }
+Value lgamma(const Value& x) { return made_from(x, nn::lgamma(array_of(x))); }
+Value digamma(const Value& x) { return made_from(x, nn::digamma(array_of(x))); }
+Value logit(const Value& x) { return made_from(x, nn::logit(array_of(x))); }
+Value sinc(const Value& x) { return made_from(x, nn::sinc(array_of(x))); }
+
 Value cast(const Value& x, DataType dtype) { return made_from(x, nn::cast(array_of(x), dtype)); }
-
-Value length(const Value& x, int64_t axis) {
-  const Array array = array_of(x);
-  return made_from(x, nn::scalar(array.builder(), array.extent(axis)));
-}
-
-Value iota(const Value& count) {
-  const Array array = array_of(count);
-  ir::Builder& builder = array.builder();
-  return made_from(count, nn::iota(builder, builder.read(array.value(), {0, kMaxExtent})));
-}
-
-Value reshape(const Value& x, const std::vector<Extent>& shape) {
-  const Array array = array_of(x);
-  Dims dims = dims_of(x, shape);
-  if (const size_t open = index_of(dims, Dim(-1)); open < dims.size()) {
-    dims[open] = 1;
-    const auto is_negative = [](const Dim& extent) { return never(at_most(0, extent)); };
-    if (std::ranges::any_of(dims, is_negative))
-      fail("reshape: only one extent may be -1, and none less");
-    if (product(dims) == 0) fail("reshape: -1 could be anything beside an extent of 0");
-    dims[open] = floordiv(product(array.shape()), product(dims));
-  }
-  return made_from(x, nn::reshape(array, dims));
-}
-
-Value broadcast_to(const Value& x, const std::vector<Extent>& shape) {
-  return made_from(x, nn::broadcast_to(array_of(x), dims_of(x, shape)));
-}
-
-Value transpose(const Value& x, const Ints& order) {
-  return made_from(x, nn::transpose(array_of(x), nn::wrap_axes(order, x.shape().size())));
-}
-
-Value slice(const Value& x, int64_t axis, std::optional<int64_t> start, std::optional<int64_t> stop,
-            int64_t step) {
-  if (step == 0) fail("slice: the step is 0");
-  step = std::clamp(step, -kMaxExtent, kMaxExtent);
-  const Array array = array_of(x);
-  const Dim& extent = array.extent(axis);
-  const Dim least = step > 0 ? 0 : -1;
-  const Dim greatest = extent + least;
-  const auto place = [&](std::optional<int64_t> index, const Dim& usual) {
-    if (!index) return usual;
-    if (*index >= kMaxExtent || *index < -kMaxExtent) return *index > 0 ? greatest : least;
-    return *index < 0 ? max(extent + *index, least) : min(*index, greatest);
-  };
-  const Dim first = place(start, step > 0 ? least : greatest);
-  const Dim end = place(stop, step > 0 ? greatest : least);
-  const Dim size = max(ceildiv(step > 0 ? end - first : first - end, std::abs(step)), 0);
-  return made_from(x, nn::slice(array, axis, first, size, step));
-}
-
-Value select(const Value& x, int64_t axis, int64_t index) {
-  const Array array = array_of(x);
-  const Dim place = nn::checked_index(array.builder(), index, array.extent(axis));
-  return made_from(x, nn::select(array, axis, place));
-}
-
-Value concat(const Values& parts, int64_t axis) {
-  if (parts.empty()) fail("there is nothing to concatenate");
-  return made_from(parts[0], nn::concat(beside(parts[0], parts), axis));
-}
-
-Value gather(const Value& x, const Value& indices, int64_t axis) {
-  const Array array = array_of(x);
-  const Array checked = nn::checked_indices(beside(x, indices), array.extent(axis));
-  return made_from(x, nn::take(array, checked, axis));
-}
-
-Value gather_nd(const Value& x, const Values& indices) {
-  return made_from(x, nn::gather(array_of(x), checked_coordinates(x, indices)));
-}
-
-Value scatter(const Value& x, const Values& indices, const Value& updates) {
-  return scatter_by(std::nullopt, x, indices, updates);
-}
-
-Value scatter_add(const Value& x, const Values& indices, const Value& updates) {
-  return scatter_by(ScalarOp::Add, x, indices, updates);
-}
-
-Value nonzero(const Value& x) { return made_from(x, nn::nonzero(array_of(x))); }
 
 Value sum(const Value& x) { return sum(x, all_axes(x)); }
 Value mean(const Value& x) { return mean(x, all_axes(x)); }
@@ -321,6 +227,15 @@ Value argmax(const Value& x, int64_t axis) {
 }
 
 Value cumsum(const Value& x, int64_t axis) { return made_from(x, nn::cumsum(array_of(x), axis)); }
+Value cumprod(const Value& x, int64_t axis) {
+  return made_from(x, nn::running(ScalarOp::Mul, array_of(x), axis));
+}
+Value cummin(const Value& x, int64_t axis) {
+  return made_from(x, nn::running(ScalarOp::Min, array_of(x), axis));
+}
+Value cummax(const Value& x, int64_t axis) {
+  return made_from(x, nn::running(ScalarOp::Max, array_of(x), axis));
+}
 
 Value matmul(const Value& a, const Value& b) {
   return made_from(a, nn::matmul(array_of(a), beside(a, b)));

@@ -98,6 +98,14 @@ Array power(const Array& base, double exponent) {
   return power(base, scalar(base.builder(), Scalar::from_double(dtype, exponent)));
 }
 
+Array power_of_integers(const Array& base, int64_t exponent) {
+  if (exponent < 0) return integer_power(base, scalar(base.builder(), exponent));
+  if (exponent == 0) return broadcast_to(scalar(base.builder(), 1, base.dtype()), base.shape());
+  if (exponent == 1) return base;
+  const Array even = power_of_integers(base * base, exponent / 2);
+  return exponent % 2 == 0 ? even : even * base;
+}
+
 Array norm_from(const Array& total, double p) {
   return where(equal(total, 0), 0, p == 2 ? sqrt(total) : power(total, 1 / p));
 }

@@ -22,8 +22,11 @@ Array clamp_max(const Array& x, const Array& high);
 
 /// The result has the type of the base, and the exponent may have any type.
 Array power(const Array& base, const Array& exponent);
-/// Small whole exponents become products and 0.5 a square root, which are far faster.
+/// The commonest exponents become products or a root at once. The optimizer spells out others,
+/// after differentiation, because a power has a simpler derivative than its products have.
 Array power(const Array& base, double exponent);
+/// Gives a power of integers as products. A negative exponent truncates the result.
+Array power_of_integers(const Array& base, int64_t exponent);
 
 /// Gives the p-norm of elements whose p-th powers add up to `total`. At 0, its derivative is 0.
 Array norm_from(const Array& total, double p = 2);

@@ -11,11 +11,6 @@
 namespace minitvm::nn {
 namespace {
 
-Array sorts_before(const Array& a, const Array& b, Order order) {
-  if (order == Order::Descending) return sorts_before(b, a, Order::Ascending);
-  return is_float(a.dtype()) ? less(a, b) | (is_nan(b) & ~is_nan(a)) : less(a, b);
-}
-
 /// Sorts along the first axis by a bitonic network. Each merge starts by comparing mirrored places,
 /// so every comparison sends the lesser element to the lower place, and a partner past the end can
 /// be skipped: no padding to a power of two is needed.
@@ -94,6 +89,11 @@ Array suppress_in_turn(const Arrays& operands, const Dim& most) {
 }
 
 }  // namespace
+
+Array sorts_before(const Array& a, const Array& b, Order order) {
+  if (order == Order::Descending) return sorts_before(b, a, Order::Ascending);
+  return is_float(a.dtype()) ? less(a, b) | (is_nan(b) & ~is_nan(a)) : less(a, b);
+}
 
 Array argsort(const Array& x, int64_t axis, Order order, const std::optional<Dim>& count) {
   const Dim& length = x.extent(axis);

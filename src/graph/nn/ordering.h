@@ -11,6 +11,9 @@ namespace minitvm::nn {
 
 enum class Order : uint8_t { Ascending, Descending };
 
+/// Whether a comes strictly before b in a sort.
+Array sorts_before(const Array& a, const Array& b, Order order = Order::Ascending);
+
 /// Gives the indices that sort along `axis`, or only the first `count` of them. Equal elements keep
 /// their order, and NaN is the greatest.
 Array argsort(const Array& x, int64_t axis, Order order = Order::Ascending,

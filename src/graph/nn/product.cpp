@@ -4,6 +4,7 @@
 #include <map>
 
 #include "graph/nn/broadcast.h"
+#include "graph/nn/contraction_order.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
@@ -101,6 +102,25 @@ Labelled contract(const Labelled& a, const Labelled& b, const Ints& needed) {
           joined(outer, columns)};
 }
 
+Labelled contract_all(std::vector<Labelled> terms, const Ints& output,
+                      const std::map<int64_t, Dim>& extents) {
+  const auto needed_beyond = [&](const Ints& taken) {
+    Ints needed = output;
+    for (const int64_t i : complement(taken, terms.size())) append(needed, terms[i].labels);
+    return needed;
+  };
+  for (const int64_t i : sequence(0, terms.size())) {
+    terms[i] = summed_but_for(terms[i], needed_beyond({i}));
+  }
+  const std::vector<Ints> labels =
+      map_each(terms, [](const Labelled& term) { return term.labels; });
+  for (const auto& [i, j] : contraction_order(labels, output, extents)) {
+    terms[i] = contract(terms[i], terms[j], needed_beyond({i, j}));
+    terms[j].labels.clear();
+  }
+  return terms[0];
+}
+
 }  // namespace
 
 Array matmul(const Array& a, const Array& b, std::optional<DataType> accumulator) {
@@ -151,17 +171,12 @@ Array einsum(std::string_view equation, const Arrays& operands) {
     fail("the output of '{}' repeats a letter, or has one that no operand has", equation);
   }
 
-  std::optional<Labelled> result;
-  for (size_t i = 0; i < terms.size(); ++i) {
-    Ints needed = output;
-    for (const Labelled& later : part(terms, i + 1)) append(needed, later.labels);
-    const Dims shape = map_each(terms[i].labels, [&](int64_t label) { return extents.at(label); });
-    const Labelled next = diagonal({broadcast_to(widen(terms[i].array), shape), terms[i].labels});
-    result = result
-                 ? contract(*result, summed_but_for(next, joined(needed, result->labels)), needed)
-                 : summed_but_for(next, needed);
-  }
-  return cast(arranged(*result, output), operands[0].dtype());
+  const auto at_full_size = [&](const Labelled& term) {
+    const Dims shape = map_each(term.labels, [&](int64_t label) { return extents.at(label); });
+    return diagonal({broadcast_to(widen(term.array), shape), term.labels});
+  };
+  const Labelled result = contract_all(map_each(terms, at_full_size), output, extents);
+  return cast(arranged(result, output), operands[0].dtype());
 }
 
 }  // namespace minitvm::nn

@@ -11,7 +11,7 @@ namespace minitvm::nn {
 /// have any.
 Array matmul(const Array& a, const Array& b, std::optional<DataType> accumulator = std::nullopt);
 
-/// This follows NumPy, and contracts from left to right.
+/// This follows NumPy, and multiplies the operands in the order that `contraction_order` finds.
 Array einsum(std::string_view equation, const Arrays& operands);
 
 }  // namespace minitvm::nn
