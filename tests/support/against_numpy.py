@@ -4,6 +4,7 @@ An expression calls its library `m`. One for which NumPy has no such name reads 
 """
 
 import os
+import re
 import warnings
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -23,8 +24,8 @@ Arrays = dict[str, np.ndarray]
 
 
 def cases(text: str) -> list[str]:
-    """Expressions are separated by semicolons or lines."""
-    return [each.strip() for each in text.replace("\n", ";").split(";") if each.strip()]
+    """Expressions are separated by semicolons or lines. A line may also start with its "<=>"."""
+    return [each.strip() for each in re.split(r";|\n(?! *<=>)", text) if each.strip()]
 
 
 def leaves_of(result: Any) -> list[Any]:

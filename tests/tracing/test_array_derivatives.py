@@ -16,14 +16,16 @@ EXPRESSIONS = {
         m.digamma(x * 30 - 9); m.erfinv(x * 2 - 1); m.ndtri(x); m.gamma(x * 4); m.betaln(x, x * x)
     """,
     "arrays": """
-        m.cumprod(x * holes); m.cumprod(x - x[1]); m.sort(x * x); m.median(x * x); m.quantile(x, x[0])
-        m.interp(x * 2 - 0.5, m.sort(x * x), x); m.convolve(x, x[:3]); m.polyval(x, x); m.cov(x, x * x)
-        m.pad(x * x, 2, 'reflect'); m.roll(x, 2) * x; m.diag(x * x, 1); m.kron(x, x); m.trapezoid(x, x * x)
-        m.std(x, ddof=1); m.nanvar(m.where(holes, x, np.nan)); m.logsumexp(x, b=x - x[0] + holes)
-        m.vander(x * holes); m.bincount([0, 2, 2, 1, 0, 2], x * x); m.repeat(x * x, (x * 4).astype(int))
-        m.unique(x * x); m.cummax(x * x) <=> np.maximum.accumulate(x * x); m.einsum('i,j,j,i', x, x, x, x)
+        m.cumprod(x * holes); m.cumprod(x - x[1]); m.sort(x * x); m.median(x * x)
+        m.quantile(x, x[0]); m.interp(x * 2 - 0.5, m.sort(x * x), x); m.convolve(x, x[:3])
+        m.polyval(x, x); m.cov(x, x * x); m.pad(x * x, 2, 'reflect'); m.roll(x, 2) * x
+        m.diag(x * x, 1); m.kron(x, x); m.trapezoid(x, x * x); m.std(x, ddof=1)
+        m.nanvar(m.where(holes, x, np.nan)); m.logsumexp(x, b=x - x[0] + holes); m.vander(x * holes)
+        m.bincount([0, 2, 2, 1, 0, 2], x * x); m.repeat(x * x, (x * 4).astype(int)); m.unique(x * x)
+        m.cummax(x * x) <=> np.maximum.accumulate(x * x); m.einsum('i,j,j,i', x, x, x, x)
         x.at[1:3].multiply(x[4:]) <=> x * np.r_[1, x[4:], 1, 1, 1]
-        x.at[[0, 0]].multiply(x[4:] * holes[4:] + x[3]) <=> x * np.r_[(x[4:] * holes[4:] + x[3]).prod(), [1] * 5]
+        x.at[[0, 0]].multiply(x[4:] * holes[4:] + x[3])
+            <=> x * np.r_[(x[4:] * holes[4:] + x[3]).prod(), [1] * 5]
     """,
 }
 

@@ -7,13 +7,17 @@ from against_numpy import SEED, agree, cases
 
 import minitvm as mt
 
-UNARY = """abs negative positive sign floor ceil rint round trunc square reciprocal sqrt cbrt exp exp2
-expm1 log log1p log2 log10 sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh erf
-erfinv logit isnan isinf isfinite isposinf isneginf signbit fabs modf nan_to_num deg2rad rad2deg real
-imag conj angle expit"""
-BINARY = """add subtract multiply divide remainder fmod power arctan2 minimum maximum fmin fmax hypot
-copysign heaviside isclose equal not_equal less less_equal greater greater_equal logical_and
-logical_or logical_xor"""
+UNARY = """
+abs negative positive sign floor ceil rint round trunc square reciprocal sqrt cbrt exp exp2 expm1
+log log1p log2 log10 sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh erf
+erfinv logit isnan isinf isfinite isposinf isneginf signbit fabs modf nan_to_num deg2rad rad2deg
+real imag conj angle expit
+"""
+BINARY = """
+add subtract multiply divide remainder fmod power arctan2 minimum maximum fmin fmax hypot copysign
+heaviside isclose equal not_equal less less_equal greater greater_equal logical_and logical_or
+logical_xor
+"""
 FLOATS = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
@@ -50,10 +54,11 @@ def test_keywords_and_rarer_functions() -> None:
     agree(
         cases("""
         m.round(x, 2); m.round(x * 99, -1); m.round(n * 7, -1); m.ldexp(x, n * 40); divmod(x, y)
-        m.float_power(y, n); m.logaddexp2(x, y); m.select([x > 1, x > 0], [x, y], 7); m.betaln(y, y * 3)
-        m.nan_to_num(m.log(x), nan=3); m.angle(x, True); m.clip(x, max=y); m.isclose(x, y, 0.5, 0.1)
-        m.leaky_relu(x) <=> np.maximum(x, x / 100); m.silu(x) <=> x * m.expit(x); m.sinc(x)
-        m.log_sigmoid(x) <=> m.log_expit(x); m.allclose(x, x + 1e-9); m.array_equal(x, y)
+        m.float_power(y, n); m.logaddexp2(x, y); m.select([x > 1, x > 0], [x, y], 7)
+        m.betaln(y, y * 3); m.nan_to_num(m.log(x), nan=3); m.angle(x, True); m.clip(x, max=y)
+        m.isclose(x, y, 0.5, 0.1); m.leaky_relu(x) <=> np.maximum(x, x / 100)
+        m.silu(x) <=> x * m.expit(x); m.sinc(x); m.log_sigmoid(x) <=> m.log_expit(x)
+        m.allclose(x, x + 1e-9); m.array_equal(x, y)
         """),
         {"x": random.standard_normal(50), "y": random.uniform(0.1, 3, 50), "n": np.arange(-25, 25)},
     )
@@ -121,7 +126,8 @@ def test_integers(dtype) -> None:
     agree(
         cases("""
         x << y; x >> y; 1 << x; x >> 2; x // y; x % y; m.fmod(x, y); x ** 0; x ** 11; x ** (y & 63)
-        abs(x); m.sign(x); ~x; m.trunc(x); m.round(x); m.signbit(x); m.fmax(x, y); m.isinf(x); x.imag
+        abs(x); m.sign(x); ~x; m.trunc(x); m.round(x); m.signbit(x); m.fmax(x, y); m.isinf(x)
+        x.imag
         """),
         pairs(values),
     )

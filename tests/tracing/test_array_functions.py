@@ -13,33 +13,39 @@ ANY_SIZE = {
         m.moveaxis(x, (i, j), (0, -1)); x.mT; m.rot90(x, k, (i, j)); m.flipud(x); m.fliplr(x)
         m.ravel(x, 'F'); m.atleast_1d(v); m.atleast_2d(v, x); m.atleast_3d(v, w); x.swapaxes(i, j)
         m.broadcast_arrays(x[..., None], v[:, None]); m.meshgrid(v, ids); m.full_like(x, 1, shape=2)
-        m.meshgrid(v, ids, u, indexing='ij', sparse=True); m.indices(w.shape); m.astype(x, 'float32')
-        m.eye(*w.shape, k=k); m.tri(*w.shape, k); m.identity(v.shape[0]); m.arange(2, v.shape[0], 2)
-        m.linspace(-1, 2, v.shape[0], endpoint=False); m.one_hot(ids, 3, axis=0) <=> np.eye(3, 9)[:, ids]
+        m.meshgrid(v, ids, u, indexing='ij', sparse=True); m.indices(w.shape)
+        m.astype(x, 'float32'); m.eye(*w.shape, k=k); m.tri(*w.shape, k); m.identity(v.shape[0])
+        m.arange(2, v.shape[0], 2); m.linspace(-1, 2, v.shape[0], endpoint=False)
+        m.one_hot(ids, 3, axis=0) <=> np.eye(3, 9)[:, ids]
     """,
     "joining": """
-        m.hstack([v, u]); m.vstack([w, v]); m.dstack([w, w]); m.column_stack([v, w.T]); m.append(x, v)
-        m.block([[w, w], [v, u]]); m.concat([x, y], i); m.split(x, [1, 3], i); m.tile(w, (2, 1, 3))
-        m.repeat(x, 2, i); m.repeat(v, ids); m.roll(x, k, i); m.roll(x, (k, 5), (i, j)); m.roll(w, k)
-        m.roll(v, ids.sum()); m.pad(x, 1); m.pad(w, ((1, 0), (2, 3)), constant_values=(1, 0))
-        m.diagonal(x, k, i, j); m.diag(v, k); m.diag(w, k); m.tril(x, k); m.triu(v, k); m.diagflat(v)
+        m.hstack([v, u]); m.vstack([w, v]); m.dstack([w, w]); m.column_stack([v, w.T])
+        m.append(x, v); m.block([[w, w], [v, u]]); m.concat([x, y], i); m.split(x, [1, 3], i)
+        m.tile(w, (2, 1, 3)); m.repeat(x, 2, i); m.repeat(v, ids); m.roll(x, k, i)
+        m.roll(x, (k, 5), (i, j)); m.roll(w, k); m.roll(v, ids.sum()); m.pad(x, 1)
+        m.pad(w, ((1, 0), (2, 3)), constant_values=(1, 0)); m.diagonal(x, k, i, j); m.diag(v, k)
+        m.diag(w, k); m.tril(x, k); m.triu(v, k); m.diagflat(v)
     """,
     "reductions": """
-        m.sum(x, (i, j), keepdims=True); m.sum(x, i, 'float64', where=y > 0, initial=2); m.prod(x, i)
-        m.max(x, i, initial=0, where=y > 0); m.min(x, j, initial=1); m.any(x, i); m.all(x, where=y > 0)
-        m.mean(x, i); m.mean(x, j, where=y > 0); m.var(x, i, ddof=1); m.std(x, (i, j), correction=1)
-        m.count_nonzero(x, i); m.cumsum(x, i); m.cumprod(x, j); m.cumulative_sum(v, include_initial=True)
-        m.cumulative_prod(x, axis=i, include_initial=True); m.cummax(x, i) <=> np.maximum.accumulate(x, i)
-        m.cummin(x, j) <=> np.minimum.accumulate(x, j); m.diff(x, 2, i); m.diff(x, axis=j, prepend=y)
-        m.trace(x, k, i, j)
+        m.sum(x, (i, j), keepdims=True); m.sum(x, i, 'float64', where=y > 0, initial=2)
+        m.prod(x, i); m.max(x, i, initial=0, where=y > 0); m.min(x, j, initial=1); m.any(x, i)
+        m.all(x, where=y > 0); m.mean(x, i); m.mean(x, j, where=y > 0); m.var(x, i, ddof=1)
+        m.std(x, (i, j), correction=1); m.count_nonzero(x, i); m.cumsum(x, i); m.cumprod(x, j)
+        m.cumulative_sum(v, include_initial=True)
+        m.cumulative_prod(x, axis=i, include_initial=True)
+        m.cummax(x, i) <=> np.maximum.accumulate(x, i)
+        m.cummin(x, j) <=> np.minimum.accumulate(x, j); m.diff(x, 2, i)
+        m.diff(x, axis=j, prepend=y); m.trace(x, k, i, j)
     """,
     "sorting": """
-        m.sort(x, i); m.argsort(x, j, stable=True); m.sort(w, None); m.lexsort((v, ids)); m.nonzero(x)
-        m.sort(x, i, descending=True) <=> np.flip(np.sort(x, i), i); m.searchsorted(m.sort(v), x)
-        m.searchsorted(u, y, 'right', m.argsort(u)); m.isin(x, v); m.isin(ids, [1, 4], invert=True)
-        m.where(w); m.argwhere(w); m.extract(y, x); m.unique(x, True, True, True); m.bincount(ids)
-        m.unique_all(w) <=> np.unique(w, True, True, True, equal_nan=False); m.digitize(x, [2, 0, -1])
-        m.take_along_axis(x, m.argsort(y, i, stable=True), i); m.compress(ids > 1, x, 2)
+        m.sort(x, i); m.argsort(x, j, stable=True); m.sort(w, None); m.lexsort((v, ids))
+        m.nonzero(x); m.sort(x, i, descending=True) <=> np.flip(np.sort(x, i), i)
+        m.searchsorted(m.sort(v), x); m.searchsorted(u, y, 'right', m.argsort(u)); m.isin(x, v)
+        m.isin(ids, [1, 4], invert=True); m.where(w); m.argwhere(w); m.extract(y, x)
+        m.unique(x, True, True, True); m.bincount(ids)
+        m.unique_all(w) <=> np.unique(w, True, True, True, equal_nan=False)
+        m.digitize(x, [2, 0, -1]); m.take_along_axis(x, m.argsort(y, i, stable=True), i)
+        m.compress(ids > 1, x, 2)
     """,
     "products": """
         m.tensordot(x, y, ((i, j), (i, j))); m.tensordot(x, w); m.inner(x, w); m.vdot(x, y)
@@ -64,9 +70,10 @@ NOT_EMPTY = """
 """
 WITH_NAN = """
     m.nansum(x, i); m.nanprod(x, j); m.nanmean(x, i); m.nanvar(x, j, ddof=1); m.nanstd(x, i)
-    m.nanmin(x, i); m.nanmax(x, j); m.nanargmin(x); m.nanargmax(x); m.nancumsum(x, i); m.nancumprod(x)
-    m.nanmedian(x, i); m.nanpercentile(x, [10, 75], j); m.nanquantile(x, 0.2, method='lower')
-    m.median(x, i); m.sort(x, i); m.searchsorted(m.sort(v), x); m.unique(x, return_counts=True)
+    m.nanmin(x, i); m.nanmax(x, j); m.nanargmin(x); m.nanargmax(x); m.nancumsum(x, i)
+    m.nancumprod(x); m.nanmedian(x, i); m.nanpercentile(x, [10, 75], j)
+    m.nanquantile(x, 0.2, method='lower'); m.median(x, i); m.sort(x, i)
+    m.searchsorted(m.sort(v), x); m.unique(x, return_counts=True)
     m.unique_counts(v) <=> np.unique(v, return_counts=True, equal_nan=False); m.isin(x, v)
 """
 SIZES = {"x": "abc", "y": "abc", "w": "bc", "u": "c", "v": "c", "ids": "c"}
@@ -136,19 +143,27 @@ def test_functions_of_particular_shapes() -> None:
         cases("""
         m.cross(x, x[0]); m.cross(x.T, x[::-1].T, axis=0); m.cross(x[:, 1:], x[:, :2]); m.cov(x)
         m.cov(x, x ** 2, False, True); m.corrcoef(x); m.corrcoef(x[0], x[1]); m.array_split(x, 4)
-        m.hsplit(x, 3); m.vsplit(x, 2); m.dsplit(x[None], [1]); m.unstack(x, axis=1); x.take([-1, 2])
-        m.repeat(x, [2, 0, 1], 1); m.insert(x, 1, x[:, 0], 1); m.insert(x, [4, 0], 9, 0); m.delete(x, [0, -2], 0)
-        m.array_gradient(x) <=> np.gradient(x); m.array_gradient(x, 0.5, axis=1) <=> np.gradient(x, 0.5, axis=1)
+        m.hsplit(x, 3); m.vsplit(x, 2); m.dsplit(x[None], [1]); m.unstack(x, axis=1)
+        x.take([-1, 2]); m.repeat(x, [2, 0, 1], 1); m.insert(x, 1, x[:, 0], 1)
+        m.insert(x, [4, 0], 9, 0); m.delete(x, [0, -2], 0); m.array_gradient(x) <=> np.gradient(x)
+        m.array_gradient(x, 0.5, axis=1) <=> np.gradient(x, 0.5, axis=1)
         m.array_gradient(x, t, axis=0, edge_order=2) <=> np.gradient(x, t, axis=0, edge_order=2)
-        m.linspace(0, 10, 6, dtype=int); x[m.triu_indices(3, 1)]; x[m.ix_([0, 2], [1])]; x.reshape(2, -1, order='F')
+        m.polyint(t); m.polyadd(t, t[2:]); m.polymul(t, t[:2]); m.union1d(ids, t)
+        m.setdiff1d(ids, [2]); m.intersect1d(ids, ids * 2.0); m.partition(t * -t, 2)[2]
+        m.argpartition(-t, 1)[1]; m.fill_diagonal(x, 7) <=> np.where(np.eye(6, 3), 7, x)
+        m.linspace(0, 10, 6, dtype=int); x[m.triu_indices(3, 1)]; x[m.ix_([0, 2], [1])]
+        x.reshape(2, -1, order='F')
         m.nonzero(ids, size=6, fill_value=-1) <=> np.array([0, 2, 3, 4, 5, -1])
-        m.argwhere(x > -9, size=4) <=> np.argwhere(x > -9)[:4]; m.bincount(ids, length=3) <=> np.bincount(ids)[:3]
-        m.unique(ids, size=5, fill_value=9) <=> np.array([0, 1, 2, 4, 9]); m.unique_values(ids, size=2) <=> np.arange(2)
-        m.unique_inverse(ids); m.repeat(t, ids, total_repeat_length=12) <=> np.append(np.repeat(t, ids), t[-1:])
+        m.argwhere(x > -9, size=4) <=> np.argwhere(x > -9)[:4]
+        m.bincount(ids, length=3) <=> np.bincount(ids)[:3]
+        m.unique(ids, size=5, fill_value=9) <=> np.array([0, 1, 2, 4, 9])
+        m.unique_values(ids, size=2) <=> np.arange(2); m.unique_inverse(ids)
+        m.repeat(t, ids, total_repeat_length=12) <=> np.append(np.repeat(t, ids), t[-1:])
         m.segment_sum(x, ids - 1, 3) <=> np.stack([x[ids == n].sum(0) for n in (1, 2, 3)])
         m.segment_prod(t, ids) <=> np.array([t[ids == n].prod() for n in range(5)])
         m.segment_max(t, ids, 4) <=> np.array([t[ids == n].max(initial=-np.inf) for n in range(4)])
-        m.segment_min(ids, ids // 3, 2) <=> np.array([0, 4]); m.dynamic_slice(x, (ids[3], -2), (4, 2)) <=> x[2:, 1:]
+        m.segment_min(ids, ids // 3, 2) <=> np.array([0, 4])
+        m.dynamic_slice(x, (ids[3], -2), (4, 2)) <=> x[2:, 1:]
         m.dynamic_update_slice(t, -t[:2], [ids[0]]) <=> np.concatenate([t[:2], -t[:2], t[4:]])
         m.put_along_axis(x, x.argmax(1, keepdims=True), 0, 1) <=> x * (x < x.max(1, keepdims=True))
         """),
@@ -206,14 +221,18 @@ def test_functions_of_several_results_take_plain_arrays() -> None:
 @pytest.mark.parametrize(
     "case",
     cases("""
-    m.split(v, 2) => equal sections; m.pad(v, -1) => negative; m.pad(v, 1, 'mean') => the mode is one of
-    m.pad(v[:0], 1, 'edge') => empty axis; m.repeat(v, -m.ones(3, int)) => cannot repeat; m.top_k(v, 4) => cannot take
-    m.repeat(v, [1, 2]) => cannot repeat; m.searchsorted(w, 1) => only a vector; m.quantile(v, 2) => between 0 and 1
-    m.interp(v, v, v[1:]) => places; m.convolve(v, v[:0]) => empty vector; m.cross(v[:1], v) => no cross product
-    m.tensordot(w, v[:1], 1) => cannot sum; m.take_along_axis(w, v.argsort()) => rank; v << 1 => does not apply
-    m.squeeze(w, 0) => cannot squeeze; m.zeros(2, device='tpu') => device; m.moveaxis(w, 0, 2) => distinct axes
-    m.arange(0, 3, 0) => step; m.linspace(0, 1, 3, 'float32') => endpoint; m.max(v, where=v > 0) => initial
-    m.cumulative_sum(w) => needs an `axis`; v.at[0].get(mode='edge') => the mode is one of; m.diag(w[None]) => rank 3
+    m.split(v, 2) => equal sections; m.pad(v, -1) => negative
+    m.pad(v, 1, 'mean') => the mode is one of; m.pad(v[:0], 1, 'edge') => empty axis
+    m.repeat(v, -m.ones(3, int)) => cannot repeat; m.top_k(v, 4) => cannot take
+    m.repeat(v, [1, 2]) => cannot repeat; m.searchsorted(w, 1) => only a vector
+    m.quantile(v, 2) => between 0 and 1; m.interp(v, v, v[1:]) => places
+    m.convolve(v, v[:0]) => empty vector; m.cross(v[:1], v) => no cross product
+    m.tensordot(w, v[:1], 1) => cannot sum; m.take_along_axis(w, v.argsort()) => rank
+    v << 1 => does not apply; m.squeeze(w, 0) => cannot squeeze; m.zeros(2, device='tpu') => device
+    m.moveaxis(w, 0, 2) => distinct axes; m.arange(0, 3, 0) => step
+    m.linspace(0, 1, 3, 'float32') => endpoint; m.max(v, where=v > 0) => initial
+    m.cumulative_sum(w) => needs an `axis`; v.at[0].get(mode='edge') => the mode is one of
+    m.diag(w[None]) => rank 3
     """),
 )
 def test_misuse(case) -> None:

@@ -14,24 +14,21 @@ bitwise_or bitwise_right_shift bitwise_xor ceil clip:min,max conj copysign cos c
 expm1 floor floor_divide greater greater_equal hypot imag isfinite isinf isnan less less_equal log
 log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor maximum minimum multiply
 negative nextafter not_equal positive pow real reciprocal remainder round sign signbit sin sinh sqrt
-square subtract tan tanh trunc
-arange:stop,step,dtype,device asarray:dtype,device,copy empty:shape,dtype,device
-empty_like:dtype,device eye:k,dtype,device from_dlpack:device,copy full:shape,fill_value,dtype,device
-full_like:fill_value,dtype,device linspace:num,dtype,device,endpoint meshgrid:indexing
-ones:shape,dtype,device ones_like:dtype,device tril:k triu:k zeros:shape,dtype,device
-zeros_like:dtype,device
-astype:copy,device can_cast finfo iinfo isdtype:dtype,kind result_type __array_namespace_info__
-take:axis take_along_axis:axis matmul matrix_transpose tensordot:axes vecdot:axis
-broadcast_arrays broadcast_shapes broadcast_to:shape concat:axis expand_dims:axis flip:axis moveaxis
-permute_dims:axes repeat:axis reshape:shape,copy roll:shift,axis squeeze:axis stack:axis tile
-unstack:axis
-argmax:axis,keepdims argmin:axis,keepdims count_nonzero:axis,keepdims nonzero
-searchsorted:side,sorter where isin:invert unique_all unique_counts unique_inverse unique_values
-argsort:axis,descending,stable sort:axis,descending,stable
-cumulative_prod:axis,dtype,include_initial cumulative_sum:axis,dtype,include_initial
-max:axis,keepdims mean:axis,keepdims min:axis,keepdims prod:axis,dtype,keepdims
-std:axis,correction,keepdims sum:axis,dtype,keepdims var:axis,correction,keepdims
-all:axis,keepdims any:axis,keepdims diff:axis,n,prepend,append
+square subtract tan tanh trunc arange:stop,step,dtype,device asarray:dtype,device,copy
+empty:shape,dtype,device empty_like:dtype,device eye:k,dtype,device from_dlpack:device,copy
+full:shape,fill_value,dtype,device full_like:fill_value,dtype,device
+linspace:num,dtype,device,endpoint meshgrid:indexing ones:shape,dtype,device ones_like:dtype,device
+tril:k triu:k zeros:shape,dtype,device zeros_like:dtype,device astype:copy,device can_cast finfo
+iinfo isdtype:dtype,kind result_type __array_namespace_info__ take:axis take_along_axis:axis matmul
+matrix_transpose tensordot:axes vecdot:axis broadcast_arrays broadcast_shapes broadcast_to:shape
+concat:axis expand_dims:axis flip:axis moveaxis permute_dims:axes repeat:axis reshape:shape,copy
+roll:shift,axis squeeze:axis stack:axis tile unstack:axis argmax:axis,keepdims argmin:axis,keepdims
+count_nonzero:axis,keepdims nonzero searchsorted:side,sorter where isin:invert unique_all
+unique_counts unique_inverse unique_values argsort:axis,descending,stable
+sort:axis,descending,stable cumulative_prod:axis,dtype,include_initial
+cumulative_sum:axis,dtype,include_initial max:axis,keepdims mean:axis,keepdims min:axis,keepdims
+prod:axis,dtype,keepdims std:axis,correction,keepdims sum:axis,dtype,keepdims
+var:axis,correction,keepdims all:axis,keepdims any:axis,keepdims diff:axis,n,prepend,append
 """
 TYPES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128"

@@ -32,7 +32,7 @@ def as_axis(axis: int, rank: int) -> int:
     return as_axes(as_int(axis), rank)[0]
 
 
-def as_extent(extent: Extent) -> Extent:
+def as_extent(extent: Any) -> Extent:
     if isinstance(size := as_shape([extent])[0], int) and size < 0:
         raise Error(f"the size {size} is negative")
     return size

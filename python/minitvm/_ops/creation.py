@@ -1,4 +1,5 @@
 """Making arrays. Without a `dtype` their type is weak, as a Python number's is."""
+# ruff: noqa: N803  NumPy names some parameters with capitals.
 
 from __future__ import annotations
 
@@ -171,13 +172,13 @@ def diagonal_numbers(rows: Extent, columns: Extent | None) -> Any:
 @operation
 def eye(
     n: Extent,
-    m: Extent | None = None,
+    M: Extent | None = None,
     k: int = 0,
     dtype: DTypeLike | None = None,
     *,
     device: Any = None,
 ) -> Any:
-    return asarray((diagonal_numbers(n, m) == as_int(k)) * 1.0, dtype, device=device)
+    return asarray((diagonal_numbers(n, M) == as_int(k)) * 1.0, dtype, device=device)
 
 
 def identity(n: Extent, dtype: DTypeLike | None = None) -> Any:
@@ -185,8 +186,8 @@ def identity(n: Extent, dtype: DTypeLike | None = None) -> Any:
 
 
 @operation
-def tri(n: Extent, m: Extent | None = None, k: int = 0, dtype: DTypeLike | None = None) -> Any:
-    return asarray((diagonal_numbers(n, m) <= as_int(k)) * 1.0, dtype)
+def tri(n: Extent, M: Extent | None = None, k: int = 0, dtype: DTypeLike | None = None) -> Any:
+    return asarray((diagonal_numbers(n, M) <= as_int(k)) * 1.0, dtype)
 
 
 @operation

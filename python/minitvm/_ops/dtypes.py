@@ -62,7 +62,7 @@ def can_cast(from_: Any, to: DTypeLike, casting: Any = "safe") -> builtins.bool:
 def finfo(dtype: Any) -> Any:
     import ml_dtypes  # It knows bfloat16 as well as NumPy's types.
 
-    return ml_dtypes.finfo(_dtype_of(dtype))
+    return ml_dtypes.finfo(_dtype_of(dtype))  # type: ignore[no-untyped-call]
 
 
 def iinfo(dtype: Any) -> Any:

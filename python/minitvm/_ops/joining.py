@@ -179,7 +179,7 @@ def dsplit(ary: Any, indices_or_sections: Any) -> Any:
     return split(ary, indices_or_sections, 2)
 
 
-def _stretched(x: Any, axis: int, place: int, times: Extent) -> Any:
+def _stretched(x: Any, axis: int, place: int, times: Any) -> Any:
     """Repeats along a new axis at `place`, and merges that with its neighbour into `axis`."""
     copies = (*x.shape[:place], as_extent(times), *x.shape[place:])
     merged = (*copies[:axis], size_of(copies[axis : axis + 2]), *copies[axis + 2 :])
@@ -202,7 +202,7 @@ def repeat(
     x = ravel(a) if axis is None else asarray(a)
     axis, total = as_axis(axis or 0, x.ndim), total_repeat_length
     if total is None and isinstance(repeats, int | np.integer | str):
-        return _stretched(x, axis, axis + 1, as_shape([repeats])[0])
+        return _stretched(x, axis, axis + 1, repeats)
     if total is None and is_constant(repeats) and isinstance(x.shape[axis], int):
         try:
             return take(x, np.repeat(np.arange(x.shape[axis]), repeats), axis)

@@ -28,8 +28,8 @@ from minitvm._tracing.tracer import (
 
 __all__ = [
     "diag", "diag_indices", "diagflat", "diagonal", "dynamic_slice", "dynamic_update_slice",
-    "put_along_axis", "take", "take_along_axis", "tril", "tril_indices", "triu", "triu_indices",
-    "unravel_index",
+    "fill_diagonal", "put_along_axis", "take", "take_along_axis", "tril", "tril_indices", "triu",
+    "triu_indices", "unravel_index",
 ]  # fmt: skip
 
 # These depend only on sizes, so they stay NumPy arrays, which are checked while tracing.
@@ -56,6 +56,11 @@ def take(
         points = clip(points, 0)
     key = on_axis(as_axis(axis or 0, x.ndim), points)
     return x.at[key].get(mode=mode, fill_value=fill_value)
+
+
+def _expect_copy(inplace: bool) -> None:
+    if inplace:
+        raise Error("an array cannot be changed in place: use the copy that is returned")
 
 
 def _key_along(x: Any, indices: Any, axis: int) -> tuple[Any, ...]:
@@ -92,8 +97,7 @@ def put_along_axis(
     mode: str | None = None,
 ) -> Any:
     """Returns a changed copy, as JAX's does."""
-    if inplace:
-        raise Error("an array cannot be changed in place: use the copy that is returned")
+    _expect_copy(inplace)
     whole = asarray(arr)
     x = ravel(whole) if axis is None else whole
     return x.at[_key_along(x, indices, axis or 0)].set(values, mode=mode).reshape(whole.shape)
@@ -180,3 +184,13 @@ def tril(m: Any, k: int = 0) -> Any:
 def triu(m: Any, k: int = 0) -> Any:
     x = asarray(m)
     return where(_heights("triu", x) >= k, x, zeros_like(x))
+
+
+@operation
+def fill_diagonal(a: Any, val: Any, *, inplace: bool = False) -> Any:
+    """Returns a changed copy of a matrix, as JAX's does."""
+    _expect_copy(inplace)
+    x = asarray(a)
+    expect_rank("fill_diagonal", x, 2, 2)
+    places = positions(diagonal(x).shape[0])
+    return x.at[places, places].set(val, mode="promise_in_bounds")

@@ -221,8 +221,9 @@ def logsumexp(
     x = _masked(x, where, -math.inf)
     top = max(elementwise.where(weights == 0, -math.inf, x), axis, keepdims=True)
     shift = elementwise.where(isfinite(top), top, 0)
-    terms = exp(x - shift)
-    terms = exp(elementwise.where((weights == 0) & ~isfinite(terms), -math.inf, x - shift))
+    # A term of no weight may be too large for the shift. The others keep their slope by the weight.
+    is_void = (weights == 0) & ~isfinite(exp(x - shift))
+    terms = exp(elementwise.where(is_void, -math.inf, x - shift))
     result = log(sum(weights * terms, axis, keepdims=True)) + shift
     return result if keepdims else result.squeeze(as_axes(axis, x.ndim))
 

@@ -21,16 +21,16 @@ from minitvm._ops.arguments import (
 from minitvm._ops.creation import positions, zeros_like
 from minitvm._ops.elementwise import abs, conj, where
 from minitvm._ops.floats import as_floats
-from minitvm._ops.joining import concatenate
+from minitvm._ops.joining import concatenate, pad
 from minitvm._ops.picking import take
 from minitvm._ops.shapes import asarray, broadcast_to, flip, moveaxis, ravel, with_rank
 from minitvm._ops.sorting import argsort
 from minitvm._tracing.jit import operation
-from minitvm._tracing.tracer import BOOL, Axes, Extent, Tracer, promote
+from minitvm._tracing.tracer import BOOL, INT, Axes, Extent, Tracer, is_float, promote
 
 __all__ = [
-    "array_gradient", "convolve", "correlate", "diff", "ediff1d", "interp", "polyder", "polyval",
-    "trapezoid", "unwrap", "vander",
+    "array_gradient", "convolve", "correlate", "diff", "ediff1d", "interp", "polyadd", "polyder",
+    "polyint", "polymul", "polyval", "trapezoid", "unwrap", "vander",
 ]  # fmt: skip
 
 LATER, EARLIER = slice(1, None), slice(-1)
@@ -168,6 +168,26 @@ def polyder(p: Any, m: int = 1) -> Any:
 @operation
 def vander(x: Any, N: Extent | None = None, increasing: bool = False) -> Any:  # noqa: N803
     column = asarray(x)
+    column = column if is_float(column.dtype) else column.astype(INT)
     expect_rank("vander", column, 1, 1)
     exponents = positions(column.shape[0] if N is None else N)
     return column[:, None] ** (exponents if increasing else flip(exponents))
+
+
+@operation
+def polyint(p: Any) -> Any:
+    """Gives the integral that is 0 at 0."""
+    coefficients = asarray(p)
+    expect_rank("polyint", coefficients, 1, 1)
+    return pad(coefficients / flip(positions(coefficients.shape[0]) + 1), (0, 1))
+
+
+@operation
+def polyadd(a1: Any, a2: Any) -> Any:
+    x, y = with_rank(a1, 1), with_rank(a2, 1)
+    excess = fixed("polyadd", x.shape[0]) - fixed("polyadd", y.shape[0])
+    return pad(x, (max(-excess, 0), 0)) + pad(y, (max(excess, 0), 0))
+
+
+def polymul(a1: Any, a2: Any) -> Any:
+    return convolve(a1, a2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from minitvm._core import tracing as native
@@ -9,7 +10,7 @@ from minitvm._ops.arguments import as_extent, as_list, expect_choice, expect_ran
 from minitvm._ops.creation import positions
 from minitvm._ops.elementwise import where
 from minitvm._ops.floats import isnan
-from minitvm._ops.joining import stack
+from minitvm._ops.joining import concatenate, stack
 from minitvm._ops.picking import take, take_along_axis, unravel_index
 from minitvm._ops.reductions import cumsum
 from minitvm._ops.shapes import asarray, ravel, reshape
@@ -25,9 +26,9 @@ from minitvm._tracing.tracer import (
 )
 
 __all__ = [
-    "argsort", "argwhere", "compress", "digitize", "extract", "flatnonzero", "isin", "lexsort",
-    "nonzero", "searchsorted", "sort", "top_k", "unique", "unique_all", "unique_counts",
-    "unique_inverse", "unique_values",
+    "argpartition", "argsort", "argwhere", "compress", "digitize", "extract", "flatnonzero",
+    "intersect1d", "isin", "lexsort", "nonzero", "partition", "searchsorted", "setdiff1d", "sort",
+    "top_k", "union1d", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
 ]  # fmt: skip
 
 
@@ -59,6 +60,15 @@ def argsort(
 ) -> Tracer:
     x, axis = _line(a, axis)
     return Tracer(native.argsort(x._native(), axis, bool(descending), None))
+
+
+def partition(a: Any, kth: int | Sequence[int], axis: int | None = -1) -> Any:
+    """Sorts fully, which partitions about every element."""
+    return sort(a, axis)
+
+
+def argpartition(a: Any, kth: int | Sequence[int], axis: int | None = -1) -> Any:
+    return argsort(a, axis)
 
 
 @operation
@@ -209,3 +219,20 @@ def unique(
     )
     others = [part for part, is_wanted in wanted if is_wanted]
     return (values, *others) if others else values
+
+
+@operation
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return unique(concatenate([ar1, ar2], None))
+
+
+@operation
+def intersect1d(ar1: Any, ar2: Any) -> Any:
+    values = unique(Tracer(promote([ar1, ar2])[0][0]))
+    return values[isin(values, ar2)]
+
+
+@operation
+def setdiff1d(ar1: Any, ar2: Any) -> Any:
+    values = unique(ar1)
+    return values[isin(values, ar2, invert=True)]

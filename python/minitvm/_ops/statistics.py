@@ -79,8 +79,9 @@ def _quantile(a: Any, q: Any, axis: Axes, method: str, keepdims: bool, skips_nan
             if method == "midpoint"
             else x._like((place - floor(place)).astype(x.dtype)._native())
         )
+        between = clip(low * (1 - weight) + high * weight, low, high)
         # The choice keeps an infinity from being multiplied by 0.
-        result = where(floor(place) == place, low, low * (1 - weight) + high * weight)
+        result = where(floor(place) == place, low, between)
     else:
         result = at({"lower": floor, "higher": ceil, "nearest": rint}[method](place))
     is_known = (count > 0) & (fractions.ravel() >= 0) & (fractions.ravel() <= 1)

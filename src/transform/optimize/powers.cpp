@@ -49,8 +49,9 @@ std::optional<Exponents> exponents_in(const Builder& builder, Value value) {
   }
   // The derivative of a power subtracts 1 from its exponents.
   const auto* map = node->as<Map>();
-  if (map == nullptr ||
-      !contains(std::array{ScalarOp::Neg, ScalarOp::Add, ScalarOp::Sub, ScalarOp::Mul}, map->op)) {
+  if (map == nullptr || !contains(std::array{ScalarOp::Neg, ScalarOp::Add, ScalarOp::Sub,
+                                             ScalarOp::Mul, ScalarOp::Div},
+                                  map->op)) {
     return std::nullopt;
   }
   const std::optional<double> other =
