@@ -193,7 +193,7 @@ TEST(DeadCode, AScanLosesUnusedStacksAndSequencesButKeepsACarryThatFeedsAnother)
 TEST(ExpandPowers, SmallExponentsNeedNoPowAndAgreeWithItAtTheEdges) {
   const NamedTensors edges{
       {"x", Tensor::of<float>({8}, {-INFINITY, -1.5, -0.0, 0, 0.25, 3, INFINITY, NAN})}};
-  for (const std::string exponent : {"1", "2", "3", "4", "-1", "0.5"}) {
+  for (const std::string exponent : {"0", "1", "2", "3", "4", "-1", "-6", "0.5", "2.5", "-1.5"}) {
     SCOPED_TRACE(exponent);
     const ir::Module before = small_module(with_number(exponent, "pow %x, %c"));
     const ir::Module after = with_close_results(before, expand_powers(before));
@@ -204,7 +204,7 @@ TEST(ExpandPowers, SmallExponentsNeedNoPowAndAgreeWithItAtTheEdges) {
 
 TEST(ExpandPowers, OtherPowersStay) {
   for (const std::string& main :
-       {with_number("2.5", "pow %x, %c"), with_number("2", "pow %c, %x"),
+       {with_number("2.25", "pow %x, %c"), with_number("2", "pow %c, %x"),
         std::string("(%x: float32[2], %e: float32[2] = [2, 3]) { %y = pow %x, %e return %y }")}) {
     const ir::Module module = small_module(main);
     EXPECT_THAT(operations_in(with_close_results(module, expand_powers(module))),

@@ -12,18 +12,11 @@ namespace {
 
 using Coefficients = std::vector<double>;
 
-/// The constant term comes first. Estrin's scheme adds the terms in pairs, so that a processor can
-/// work on many at once.
+/// The constant term comes first.
 Array power_series(const Array& x, const Coefficients& coefficients) {
-  std::vector<Operand> terms(coefficients.begin(), coefficients.end());
-  for (Array power = x; terms.size() > 1; power = power * power) {
-    std::vector<Operand> pairs;
-    for (size_t i = 0; i < terms.size(); i += 2) {
-      pairs.push_back(i + 1 < terms.size() ? power * terms[i + 1] + terms[i] : terms[i]);
-    }
-    terms = std::move(pairs);
-  }
-  return std::get<Array>(terms[0].value);
+  Array result = x * coefficients.back() + coefficients[coefficients.size() - 2];
+  for (size_t i = coefficients.size() - 2; i-- > 0;) result = result * x + coefficients[i];
+  return result;
 }
 
 bool is_double(const Array& x) { return x.dtype() == DataType::Float64; }
