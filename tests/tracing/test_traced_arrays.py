@@ -254,3 +254,15 @@ def test_functions_take_plain_arrays() -> None:
 def test_misuse(fun: Callable[..., Any], message: str) -> None:
     with pytest.raises(mt.Error, match=message):
         mt.jit(fun)(np.ones(3))
+
+
+def test_a_block_update_in_a_loop_reads_the_old_elements() -> None:
+    def step(u: Any, _: None) -> tuple[Any, None]:
+        return u.at[1:].add(u[:-1]).at[:, :-1].set(u[:, 1:]), None
+
+    expected = Y.copy()
+    for _ in range(3):
+        old = expected.copy()
+        expected[1:] += old[:-1]
+        expected[:, :-1] = old[:, 1:]
+    np.testing.assert_array_equal(mt.scan(step, Y, None, 3)[0], expected)

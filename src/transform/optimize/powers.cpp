@@ -84,7 +84,7 @@ nn::Array power_by_squaring(const nn::Array& base, const nn::Array& exponent,
     x = where(has_half, where(equal(x, -kInfinity), kInfinity, x) + 0, x);
     result = where(has_half, sqrt(x), 1);
   }
-  for (double weight = 1; is_any([&](double e) { return std::abs(e) >= weight; }); weight *= 2) {
+  for (int weight = 1; is_any([&](double e) { return std::abs(e) >= weight; }); weight *= 2) {
     const Array higher = floor(bits * 0.5);
     result = where(less(bits - higher * 2, 1), result, result * x);
     bits = higher;
