@@ -202,10 +202,17 @@ TEST(ExpandPowers, SmallExponentsNeedNoPowAndAgreeWithItAtTheEdges) {
   }
 }
 
+TEST(ExpandPowers, EachElementMayHaveItsOwnExponent) {
+  const ir::Module module =
+      small_module("(%x: float32[2], %e: float32[2] = [2, 3]) { %y = pow %x, %e return %y }");
+  EXPECT_THAT(operations_in(with_close_results(module, expand_powers(module))),
+              testing::Not(testing::HasSubstr("pow")));
+}
+
 TEST(ExpandPowers, OtherPowersStay) {
   for (const std::string& main :
        {with_number("2.25", "pow %x, %c"), with_number("2", "pow %c, %x"),
-        std::string("(%x: float32[2], %e: float32[2] = [2, 3]) { %y = pow %x, %e return %y }")}) {
+        std::string("(%x: float32[2], %e: float32[2] = [2, 0.3]) { %y = pow %x, %e return %y }")}) {
     const ir::Module module = small_module(main);
     EXPECT_THAT(operations_in(with_close_results(module, expand_powers(module))),
                 testing::HasSubstr("pow"));
