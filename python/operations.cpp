@@ -7,6 +7,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
@@ -110,7 +111,13 @@ void bind_array_functions(nb::module_& module) {
   module.def("reshape", &reshape);
   module.def("broadcast_to", &broadcast_to);
   module.def("transpose", &transpose);
-  module.def("slice", &slice, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
+  using Range = std::tuple<int64_t, std::optional<int64_t>, std::optional<int64_t>, int64_t>;
+  module.def("slice", [](const Value& x, const std::vector<Range>& ranges) {
+    return slice(x, map_each(ranges, [](const Range& range) {
+                   const auto& [axis, start, stop, step] = range;
+                   return SliceRange{axis, start, stop, step};
+                 }));
+  });
   module.def("select", &select);
   module.def("concat", &concat);
   module.def("pad", &pad);

@@ -119,7 +119,15 @@ Value reshape(const Value& x, const std::vector<Extent>& shape);
 Value broadcast_to(const Value& x, const std::vector<Extent>& shape);
 /// Axis i of the result is axis order[i] of x.
 Value transpose(const Value& x, const std::vector<int64_t>& order);
-/// Python's start:stop:step along one axis.
+struct SliceRange {
+  int64_t axis = 0;
+  std::optional<int64_t> start = {};
+  std::optional<int64_t> stop = {};
+  int64_t step = 1;
+};
+/// Python's start:stop:step along each of several axes. Its gradient takes one pass for them all.
+Value slice(const Value& x, const std::vector<SliceRange>& ranges);
+/// The same along one axis.
 Value slice(const Value& x, int64_t axis, std::optional<int64_t> start,
             std::optional<int64_t> stop = std::nullopt, int64_t step = 1);
 /// Returns x[..., index, ...], which lacks that axis.

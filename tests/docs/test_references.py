@@ -31,7 +31,8 @@ def test_every_command_and_flag() -> None:
 def test_every_python_name() -> None:
     names = {name for module in MODULES for name in public_names(module)}
     assert {"jit", "Kernel", "LossScaler"} <= names
-    assert names - names_in("python.md", "tracing.md") == set()
+    pages = "python", "tracing", "arrays", "linalg", "random", "fft", "debugging"
+    assert names - names_in(*(f"{page}.md" for page in pages)) == set()
 
 
 def test_every_cpp_name() -> None:

@@ -13,12 +13,12 @@ import minitvm
 import minitvm.onnx_backend
 from minitvm._tracing.tracer import At, Selection
 
-MODULES = minitvm, minitvm.autoschedule, minitvm.precision, minitvm.onnx_backend
+MODULES = (minitvm, minitvm.autoschedule, minitvm.precision, minitvm.onnx_backend, minitvm.debug, minitvm.fft, minitvm.linalg, minitvm.random)
 # Users hold these without naming them.
 UNNAMED = {"minitvm.Tracer.at": At, "minitvm.Tracer.at[]": Selection}
 OPERATORS = re.compile(
     r"__(init|call|bool|len|iter|getitem|eq|ne|[lg][te]|neg|pos|abs|invert"
-    r"|r?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor))__"
+    r"|r?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor|lshift|rshift|divmod))__"
 )
 
 

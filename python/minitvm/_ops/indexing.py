@@ -117,8 +117,8 @@ def _parse(x: Tracer, key: Any) -> _Index:
     return _Index(native.reshape(x._native(), shape), slices, points, place)
 
 
-def _slice(x: Value, axis: int, bounds: slice) -> Value:
-    return native.slice(x, axis, bounds.start, bounds.stop, bounds.step)
+def _slice(x: Value, slices: dict[int, slice]) -> Value:
+    return native.slice(x, [(axis, s.start, s.stop, s.step) for axis, s in slices.items()])
 
 
 def _is_checked(mode: str | None) -> bool:
@@ -163,15 +163,8 @@ def _coordinates(index: _Index, mode: str | None) -> tuple[list[Value], OutOfRan
     return [trace_array(place, INT)._native() for place in places], policy
 
 
-def _sliced(index: _Index) -> Value:
-    result = index.x
-    for axis, bounds in index.slices.items():
-        result = _slice(result, axis, bounds)
-    return result
-
-
 def _basic_block(index: _Index) -> Value:
-    result = _sliced(index)
+    result = _slice(index.x, index.slices)
     for axis, point in reversed(index.points.items()):
         result = native.select(result, axis, point)
     return result
@@ -182,7 +175,7 @@ def getitem(x: Tracer, key: Any, mode: str | None = None, fill_value: Any = None
     if _is_basic(index, mode) or not index.points:
         return x._like(_basic_block(index))
     others = [axis for axis in range(len(index.x.shape)) if axis not in index.points]
-    result = native.transpose(_sliced(index), [*index.points, *others])
+    result = native.transpose(_slice(index.x, index.slices), [*index.points, *others])
     places, policy = _coordinates(index, mode)
     result = native.gather(result, places, policy)
     count = len(result.shape) - len(others)
@@ -247,7 +240,7 @@ def _scatter(index: _Index, updates: Value, combine: Combine, mode: str | None) 
     block = (
         functools.reduce(functools.partial(native.binary, "add"), points).shape if points else []
     )
-    ranges = {a: _slice(builder().iota(extents[a]), 0, s) for a, s in index.slices.items()}
+    ranges = {a: _slice(builder().iota(extents[a]), {0: s}) for a, s in index.slices.items()}
     kept = [axis for axis in range(len(extents)) if axis not in index.points]
     whole = [axis for axis in kept if axis not in ranges]
 

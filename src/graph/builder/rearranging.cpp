@@ -90,16 +90,28 @@ Value transpose(const Value& x, const Ints& order) {
   return made_from(x, nn::transpose(array_of(x), nn::wrap_axes(order, x.shape().size())));
 }
 
+Value slice(const Value& x, const std::vector<SliceRange>& ranges) {
+  const Array array = array_of(x);
+  const ir::Slice whole{Dims(array.rank(), 0), array.shape(), Ints(array.rank(), 1)};
+  const Ints axes = nn::wrap_axes(map_each(ranges, std::mem_fn(&SliceRange::axis)), array.rank());
+  ir::Slice op = whole;
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    if (ranges[i].step == 0) fail("slice: the step is 0");
+    const int64_t step = std::clamp(ranges[i].step, -kMaxExtent, kMaxExtent);
+    const auto bound = [&](const std::optional<int64_t>& given, bool is_low) {
+      return slice_bound(given.value_or(is_low ? INT64_MIN : INT64_MAX), array.extent(axes[i]), step);
+    };
+    const Dim first = op.starts[axes[i]] = bound(ranges[i].start, step > 0);
+    const Dim end = bound(ranges[i].stop, step < 0);
+    op.sizes[axes[i]] = max(ceildiv(step > 0 ? end - first : first - end, std::abs(step)), 0);
+    op.steps[axes[i]] = step;
+  }
+  return made_from(x, op == whole ? array : emit(op, {array}));
+}
+
 Value slice(const Value& x, int64_t axis, std::optional<int64_t> start, std::optional<int64_t> stop,
             int64_t step) {
-  if (step == 0) fail("slice: the step is 0");
-  step = std::clamp(step, -kMaxExtent, kMaxExtent);
-  const Array array = array_of(x);
-  const Dim& extent = array.extent(axis);
-  const Dim first = slice_bound(start.value_or(step > 0 ? INT64_MIN : INT64_MAX), extent, step);
-  const Dim end = slice_bound(stop.value_or(step > 0 ? INT64_MAX : INT64_MIN), extent, step);
-  const Dim size = max(ceildiv(step > 0 ? end - first : first - end, std::abs(step)), 0);
-  return made_from(x, nn::slice(array, axis, first, size, step));
+  return slice(x, {SliceRange{axis, start, stop, step}});
 }
 
 Value select(const Value& x, int64_t axis, int64_t index) {
