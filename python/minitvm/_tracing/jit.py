@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from minitvm._compiler.models import compile
 from minitvm._core import Error, Graph
+from minitvm._tracing.complex import call_by_rule
 from minitvm._tracing.pytree import Static, Structure, flatten, is_static, paths, unflatten
 from minitvm._tracing.pytree_type import PytreeType, natives, trace_leaves, traced
 from minitvm._tracing.trace import Kind, Traced, builder, is_tracing, new_trace
@@ -132,9 +133,17 @@ def _tracing(fun: Callable[P, Any], static: Callable[[Any], bool]) -> Callable[P
     return call
 
 
-def operation(fun: Callable[P, Tracer]) -> Callable[P, Any]:
-    """Lets an array function run outside a trace too. Python numbers reach it untraced."""
-    return _tracing(fun, lambda item: not isinstance(item, np.ndarray | Traced))
+def operation(fun: Callable[P, Any]) -> Callable[P, Any]:
+    """Lets an array function run outside a trace too, and on complex numbers if it has a rule.
+
+    Python numbers reach it untraced.
+    """
+
+    @functools.wraps(fun)
+    def dispatch(*args: P.args, **kwargs: P.kwargs) -> Any:
+        return call_by_rule(fun, args, kwargs)
+
+    return _tracing(dispatch, lambda item: not isinstance(item, np.ndarray | Traced))
 
 
 def transformation(fun: Callable[P, Any]) -> Callable[P, Any]:
@@ -185,7 +194,7 @@ class Jitted:
             raise Error(f"a static argument must be hashable: {error}") from None
         if compiled is None:
             compiled = self._compiled[structure, types] = _compile(self._fun, leaves, structure)
-        if is_plain:
+        if is_plain and len(arrays) == len(args):  # A complex array is two.
             self._compiled[plain] = compiled
         return compiled(arrays)
 
@@ -215,7 +224,7 @@ def jit(
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
 ) -> Jitted:
-    """Compiles a function of nested tuples, lists and dicts of arrays on its first call.
+    """Compiles a function of pytrees of arrays on its first call.
 
     Static arguments reach it as they are, and each new value of one compiles it again.
     """
