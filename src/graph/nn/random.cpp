@@ -37,10 +37,14 @@ Array derived_key(const Array& key, const Operand& number) {
   return folded(folded(folded(x, 30) * bits(kFirstFactor), 27) * bits(kSecondFactor), 31);
 }
 
+Array random_bits(const Array& key, const Dims& shape) {
+  const Array index = reshape(iota(key.builder(), product(shape)), shape);
+  return derived_key(key, cast(index, DataType::UInt64));
+}
+
 Array uniform(const Array& key, const Dims& shape, DataType dtype) {
   const int bits = significant_bits(dtype);
-  const Array index = cast(reshape(iota(key.builder(), product(shape)), shape), DataType::UInt64);
-  const Array hash = map(ScalarOp::ShiftRight, {derived_key(key, index), 64 - bits});
+  const Array hash = map(ScalarOp::ShiftRight, {random_bits(key, shape), 64 - bits});
   return cast(hash, DataType::Float64) * std::ldexp(1.0, -bits);
 }
 

@@ -11,6 +11,9 @@ namespace minitvm::nn {
 Array derived_key(const Array& key, const Operand& number);
 uint64_t derived_key(uint64_t key, uint64_t number);
 
+/// Gives a uint64 for each element, which is the key derived from its position.
+Array random_bits(const Array& key, const Dims& shape);
+
 /// Gives float64 in [0, 1), with as many random bits as `dtype` holds, so that rounding cannot
 /// give 1.
 Array uniform(const Array& key, const Dims& shape, DataType dtype = DataType::Float64);
