@@ -11,4 +11,10 @@ Array fourier_transform(const Array& z);
 /// Undoes `fourier_transform`, and so divides by the length.
 Array inverse_fourier_transform(const Array& z);
 
+/// Gives the first length / 2 + 1 rows of the transform of a real matrix, [length, columns].
+Array half_spectrum(const Array& x);
+/// Undoes `half_spectrum`, but does not divide by the length. It ignores the imaginary parts that a
+/// real signal's spectrum cannot have.
+Array real_signal(const Array& half, const Dim& length);
+
 }  // namespace minitvm::nn
