@@ -12,6 +12,7 @@ from minitvm._core import tracing as native
 from minitvm._core.tracing import Value
 from minitvm._tracing.derivatives import Argnums, shaped_like
 from minitvm._tracing.jit import Function, as_numbers, transformation
+from minitvm._tracing.pytree import conjugated
 from minitvm._tracing.pytree_type import PytreeType, natives, trace_leaves
 from minitvm._tracing.trace import builder, current
 
@@ -76,7 +77,7 @@ class custom_vjp:  # noqa: N801
             fixed = [args[i] for i in self._fixed]
             saved, cotangent = residuals.wrap(values[:count]), results.wrap(values[count:])
             with trace.inside_rule():
-                gradients = bwd(*fixed, saved, cotangent)
+                gradients = conjugated(bwd(*fixed, saved, conjugated(cotangent)))
             if not isinstance(gradients, tuple | list) or len(gradients) != len(free):
                 raise Error(f"the backward rule must return a tuple of {len(free)} gradients")
             pairs = zip(gradients, free, strict=True)

@@ -16,7 +16,7 @@ from minitvm._core import Error
 from minitvm._core import tracing as native
 from minitvm._core.tracing import Value
 from minitvm._tracing.jit import Function, as_numbers, jit, transformation
-from minitvm._tracing.pytree import Static, flatten, unflatten
+from minitvm._tracing.pytree import Static, conjugated, flatten, unflatten
 from minitvm._tracing.pytree_type import PytreeType, Unifier, natives, trace_leaves
 from minitvm._tracing.trace import Traced, builder, current, is_tracing
 from minitvm._tracing.tracer import ArrayType, Tracer, is_float, trace_array
@@ -116,7 +116,7 @@ def _by_arguments(
             _expect_floats(call.parameters, "the arguments to differentiate by")
 
             def rebuild(leaves: list[Any]) -> Any:
-                each = unflatten(call.parameters.structure, leaves)
+                each = conjugated(unflatten(call.parameters.structure, leaves))
                 return each if isinstance(argnums, Sequence) else each[0]
 
             return finish(call, rebuild)
@@ -233,8 +233,8 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
     call = _PrimalCall(fun, primals, has_aux)
 
     def pullback(cotangent: Any) -> Any:
-        _, gradients = call.reverse(shaped_like(call.results, cotangent, "the cotangent"))
-        return unflatten(call.parameters.structure, gradients)
+        given = shaped_like(call.results, conjugated(cotangent), "the cotangent")
+        return conjugated(unflatten(call.parameters.structure, call.reverse(given)[1]))
 
     result, aux = call.values()
     return (result, pullback, aux) if has_aux else (result, pullback)
