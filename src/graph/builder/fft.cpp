@@ -2,7 +2,7 @@
 
 #include <minitvm/fft.h>
 
-#include "graph/builder/frame.h"
+#include "graph/builder/unwrapping.h"
 #include "graph/nn/fourier.h"
 #include "graph/nn/movement.h"
 #include "support/base/error.h"
@@ -14,16 +14,9 @@ using nn::Array;
 
 enum class Direction : uint8_t { Forward, Inverse };
 
-Array tensor_beside(const Value& first, const Value& x) {
-  builder::Frame& frame = *state_of(first).frame;
-  const Array array(frame.builder, frame.unwrap(x));
-  if (!array.type().is_tensor()) fail("expected a tensor, not {}", to_string(array.type()));
-  return array;
-}
-
 Dim checked_length(ir::Builder& builder, const Dim& length) {
-  builder.require({at_most(1, length), "a Fourier transform cannot have {} points", {length}});
   if (never(at_most(1, length))) fail("a Fourier transform needs at least one point");
+  builder.require({at_most(1, length), "a Fourier transform cannot have {} points", {length}});
   return length;
 }
 
@@ -33,7 +26,7 @@ Dim half_of(const Dim& length) { return floordiv(length, 2) + 1; }
 class Transform {
  public:
   Transform(const Values& parts, const Options& options)
-      : frame_(*state_of(parts[0]).frame), options_(options), z_(stacked(parts)) {
+      : frame_(frame_of(parts[0])), options_(options), z_(stacked(parts)) {
     if (!options.lengths.empty() && options.lengths.size() != options.axes.size()) {
       fail("there are {} lengths for {} axes", options.lengths.size(), options.axes.size());
     }
@@ -87,8 +80,7 @@ class Transform {
 
  private:
   static Array stacked(const Values& parts) {
-    const auto array = [&](const Value& x) { return tensor_beside(parts[0], x); };
-    const Array z = nn::stack(map_each(parts, array), 0);
+    const Array z = nn::stack(beside(parts[0], parts), 0);
     if (z.dtype() != DataType::Float32 && z.dtype() != DataType::Float64) {
       fail("a Fourier transform takes float32 or float64, not {}", name_of(z.dtype()));
     }
@@ -147,20 +139,20 @@ Value to_real(const Complex& z, const Options& options, Direction direction) {
 
 /// Rotates each axis so that it starts at half of its length, rounded up if `round_up` is 1.
 Value rotated(const Value& value, const Ints& axes, int round_up) {
-  Array x = tensor_beside(value, value);
+  Array x = array_of(value);
   for (const int64_t axis : axes) {
     const Dim length = x.extent(axis);
     const Dim start = floordiv(length + round_up, 2);
     x = nn::concat({slice(x, axis, start, length - start), slice(x, axis, 0, start)}, axis);
   }
-  return state_of(value).frame->wrap(x.value());
+  return made_from(value, x);
 }
 
 /// Divides the numbers of cycles that `cycles` gives for a length by the signal's duration.
 Value frequencies(const Extent& extent, const Value& spacing,
                   Array (*cycles)(ir::Builder&, const Dim&)) {
-  builder::Frame& frame = *state_of(spacing).frame;
-  const Array step = tensor_beside(spacing, spacing);
+  builder::Frame& frame = frame_of(spacing);
+  const Array step = array_of(spacing);
   if (!is_float(step.dtype()) || step.rank() != 0) {
     fail("the spacing of the points must be a float scalar, not {}", to_string(step.type()));
   }

@@ -3,7 +3,7 @@
 #include <bit>
 #include <numbers>
 
-#include "graph/builder/frame.h"
+#include "graph/builder/unwrapping.h"
 #include "graph/nn/broadcast.h"
 #include "graph/nn/distributions.h"
 #include "graph/nn/indexing.h"
@@ -27,20 +27,16 @@ enum class Use : uint8_t { Draw, Split, Fold };
 class Stream {
  public:
   explicit Stream(const Value& key, Use use = Use::Draw)
-      : frame_(*state_of(key).frame), key_(nn::derived_key(checked(key), static_cast<int>(use))) {}
+      : given_(key), key_(nn::derived_key(checked(array_of(key)), static_cast<int>(use))) {}
 
   const Array& key() const { return key_; }
-  Value wrap(const Array& x) const { return frame_.wrap(x.value()); }
+  Value wrap(const Array& x) const { return made_from(given_, x); }
 
   Array array(const Operand& operand) const {
     const Overloaded convert{
-        [&](const Value& x) {
-          const Array array(frame_.builder, frame_.unwrap(x));
-          if (!array.type().is_tensor()) fail("expected a tensor, not {}", to_string(array.type()));
-          return array;
-        },
+        [&](const Value& x) { return beside(given_, x); },
         [&]<class T>(T number) {
-          return nn::scalar(frame_.builder,
+          return nn::scalar(key_.builder(),
                             Scalar::from_bits(data_type_of<T>(), std::bit_cast<uint64_t>(number)));
         }};
     return std::visit(convert, detail::Internals::held_by(operand));
@@ -56,7 +52,7 @@ class Stream {
   Dims dims(const std::optional<Shape>& shape, const nn::Arrays& parameters = {}) const {
     if (!shape) return nn::broadcast(parameters).at(0).shape();
     Dims dims = map_each(*shape, [&](const Extent& extent) {
-      Dim dim = frame_.sizes.find(extent);
+      Dim dim = frame_of(given_).sizes.find(extent);
       if (never(at_most(0, dim))) fail("a shape cannot have an extent of {}", to_string(dim));
       return dim;
     });
@@ -65,15 +61,14 @@ class Stream {
   }
 
  private:
-  Array checked(const Value& key) const {
-    const Array x = array(key);
+  static Array checked(const Array& x) {
     if (x.dtype() != DataType::UInt64 || x.rank() != 0) {
       fail("a random key is one uint64, not {}", to_string(x.type()));
     }
     return x;
   }
 
-  builder::Frame& frame_;
+  const Value& given_;
   Array key_;
 };
 

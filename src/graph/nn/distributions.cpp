@@ -4,9 +4,9 @@
 #include <numbers>
 
 #include "graph/nn/indexing.h"
-#include "graph/nn/movement.h"
 #include "graph/nn/random.h"
 #include "graph/nn/reduction.h"
+#include "graph/nn/searching.h"
 
 namespace minitvm::nn {
 namespace {
@@ -94,24 +94,10 @@ Array integers_below(const Array& key, const Dims& shape, const Array& count) {
 }
 
 Array weighted_positions(const Array& key, const Dims& shape, const Array& weights) {
-  ir::Builder& builder = key.builder();
-  const Dim& count = weights.extent(0);
   const Array ends = cumsum(weights, 0);
-  const Array points =
-      open_uniform(key, shape, DataType::Float64) * gather(ends, {scalar(builder, count - 1)});
-  // A binary search finds the first end above each point. It lies among `left` from `first` on.
-  const auto test = [&](const ir::Values& state) {
-    return values_of({greater(Array(builder, state[0]), 1)});
-  };
-  const auto halve = [&](const ir::Values& state) {
-    const Array left(builder, state[0]);
-    const Array first(builder, state[1]);
-    const Array middle = first + left / 2;
-    return values_of(
-        {left - left / 2, where(less_equal(gather(ends, {middle - 1}), points), middle, first)});
-  };
-  const Array zeros = full(builder, shape, Scalar::from_int(DataType::Int64, 0));
-  return {builder, builder.loop(values_of({scalar(builder, count), zeros}), test, halve)[1]};
+  const Array last = scalar(key.builder(), weights.extent(0) - 1);
+  const Array points = open_uniform(key, shape, DataType::Float64) * gather(ends, {last});
+  return minimum(search_sorted(ends, points, true), last);
 }
 
 }  // namespace minitvm::nn
