@@ -3,6 +3,7 @@
 
 from minitvm._ops import (
     bins,
+    complex_rules,  # noqa: F401  Importing it fills the table of rules.
     creation,
     dtypes,
     elementwise,
@@ -34,6 +35,7 @@ from minitvm._ops.shapes import *
 from minitvm._ops.sorting import *
 from minitvm._ops.special import *
 from minitvm._ops.statistics import *
+from minitvm._tracing.jit import operation as _operation
 from minitvm._tracing.tracer import ARRAY_FUNCTIONS
 
 _FAMILIES = (
@@ -43,4 +45,6 @@ _FAMILIES = (
 _PUBLIC = {name: getattr(family, name) for family in _FAMILIES for name in family.__all__}
 __all__ = sorted(_PUBLIC)
 
-ARRAY_FUNCTIONS.update(_PUBLIC, getitem=indexing.getitem, update=indexing.update)
+ARRAY_FUNCTIONS.update(
+    _PUBLIC, getitem=_operation(indexing.getitem), update=_operation(indexing.update)
+)

@@ -159,7 +159,7 @@ def geomspace(
     axis: int = 0,
 ) -> Any:
     side = sign(start)
-    result = side * logspace(log10(side * start), log10(side * stop), num, endpoint)
+    result = side * logspace(log10(start / side), log10(stop / side), num, endpoint)
     return asarray(moveaxis(result, 0, axis), dtype)
 
 

@@ -102,7 +102,8 @@ def host_array(item: Any, dtype: DType | None = None) -> NDArray[Any]:
     if dtype is None:
         dtype = WEAK_TYPES.get(type(item))
     try:
-        array = np.asarray(item, dtype)
+        # Complex numbers are refused below. A cast would drop their imaginary parts.
+        array = np.asarray(item, None if np.iscomplexobj(item) else dtype)
     except (OverflowError, TypeError, ValueError) as error:
         raise Error(f"this {type(item).__name__} cannot be an array: {error}") from None
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
@@ -381,9 +382,8 @@ class Selection:
     mul = multiply
 
     def subtract(self, values: Any, **options: Any) -> Any:
-        return self.add(
-            -trace_array(values, None if self._x._kind._weak else self._x.dtype), **options
-        )
+        dtype = None if self._x._kind._weak else self._x.dtype
+        return self.add(-ARRAY_FUNCTIONS["asarray"](values, dtype), **options)
 
     def divide(self, values: Any, **options: Any) -> Any:
         return self._x / self._products(self._x / 1, values, options)
