@@ -1,4 +1,4 @@
-// The bindings of Fourier transforms, for minitvm/fft.py.
+// The bindings of Fourier transforms, for minitvm/_ops/fourier.py.
 
 #include <minitvm/fft.h>
 #include <nanobind/stl/optional.h>

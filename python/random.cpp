@@ -1,4 +1,4 @@
-// The bindings of random numbers, for minitvm/random.py.
+// The bindings of random numbers, for minitvm/_ops/random.py.
 
 #include <minitvm/random.h>
 #include <nanobind/stl/optional.h>

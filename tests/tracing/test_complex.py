@@ -18,6 +18,19 @@ HOLOMORPHIC = (
     *("sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "exp2", "square", "reciprocal"),
     *(arc + name + h for arc in ("", "arc") for name in ("sin", "cos", "tan") for h in ("", "h")),
 )
+# These only turn or scale the operand or the result of another.
+DERIVED = (
+    "log2",
+    "log10",
+    "exp2",
+    "square",
+    "reciprocal",
+    "sin",
+    "cos",
+    "tan",
+    "arcsinh",
+    "arctan",
+)
 
 
 def agree(expressions: Sequence[str], **arrays: Any) -> None:
@@ -184,7 +197,7 @@ def test_control_flow_and_plain_calls() -> None:
 def test_derivatives_of_holomorphic_functions() -> None:
     z = np.array([0.3 + 0.4j, -1.5 - 0.2j, 0.6j, 0.5, 0.3 + 0.3j, 0, 2 + 3j])
     texts = [
-        *(f"m.{name}(z)" for name in HOLOMORPHIC),
+        *(f"m.{name}(z)" for name in HOLOMORPHIC if name not in DERIVED),
         "z ** (1 + 2j)",
         "z ** 3",
         "(z + 1) / (z - 1j)",
@@ -206,15 +219,8 @@ def test_derivatives_of_holomorphic_functions() -> None:
 
     with np.errstate(all="ignore"):
         slopes = (evaluate(np, z + 1e-6) - evaluate(np, z - 1e-6)) / 2e-6
-    singular = (
-        "m.sqrt(z)",
-        "m.log(z)",
-        "m.log2(z)",
-        "m.log10(z)",
-        "m.arccosh(z)",
-        "m.reciprocal(z)",
-    )
-    is_smooth = np.array([(z != 0) | (text not in (*singular, "z ** (1 + 2j)")) for text in texts])
+    singular = ("m.sqrt(z)", "m.log(z)", "m.arccosh(z)", "z ** (1 + 2j)")
+    is_smooth = np.array([(z != 0) | (text not in singular) for text in texts])
     for actual in derivatives(z):
         np.testing.assert_allclose(actual[is_smooth], (2 - 1j) * slopes[is_smooth], 1e-7, 1e-9)
 
@@ -263,6 +269,7 @@ def test_gradients_follow_the_convention_of_jax() -> None:
         (lambda z, x: mt.cond(Z[0, 0], lambda: x, lambda: x), "real"),
         (lambda z, x: complex(z[0, 0]), "known only at run time"),
         (lambda z, x: mt.grad(mt.sum)(z), r"float scalar, not complex128\[\]"),
+        (lambda z, x: mt.grad(lambda t: t.value.real)(mt.Tree(1j, None)), "no derivative"),
         (lambda z, x: mt.jacobian(mt.exp)(z), "no Jacobian"),
         (lambda z, x: mt.scan(lambda c, z: (c + z, None), x[0], z), "complex128"),
     ],

@@ -15,6 +15,7 @@ from minitvm._core import Error
 from minitvm._tracing.tracer import (
     ArrayType,
     DType,
+    Shape,
     Tracer,
     as_dtype,
     promote,
@@ -34,6 +35,10 @@ class ComplexTracer:
     """A complex array inside a traced function. It has the operators and methods of a Tracer."""
 
     __slots__ = ("imag", "real")
+    shape: Shape
+    __neg__: Callable[..., ComplexTracer]
+    __mul__: Callable[..., ComplexTracer]
+    __truediv__: Callable[..., ComplexTracer]
 
     def __init__(self, real: Any, imag: Any) -> None:
         self.real, self.imag = real, imag
@@ -60,7 +65,7 @@ class ComplexTracer:
 
 # A Tracer's other operators and methods only call the array functions, so they serve here too.
 for _name, _member in vars(Tracer).items():
-    if _name not in vars(ComplexTracer) and _name not in ("__annotations__", "_abc_impl"):
+    if _name not in vars(ComplexTracer) and _name != "_abc_impl":
         setattr(ComplexTracer, _name, _member)
 
 

@@ -123,7 +123,7 @@ def container(cls: type[Any], keys: Any, items: list[Any]) -> Any:
     return instance
 
 
-def join_parts(real: Any, imag: Any, join: Callable[[Any, Any], Any] = from_parts) -> Any:
+def join_parts(real: Any, imag: Any) -> Any:
     """Makes a complex array of two real ones, or a pytree of such arrays of two pytrees."""
     if is_complex(real):
         raise Error(
@@ -132,8 +132,8 @@ def join_parts(real: Any, imag: Any, join: Callable[[Any, Any], Any] = from_part
         )
     first, second = children(real), children(imag)
     if not (first and second):
-        return real if type(real) is not Static and is_static(real) else join(real, imag)
-    items = [join_parts(*pair, join) for pair in zip(first[2], second[2], strict=True)]
+        return real if type(real) is not Static and is_static(real) else from_parts(real, imag)
+    items = [join_parts(*pair) for pair in zip(first[2], second[2], strict=True)]
     return container(first[0], first[1], items)
 
 
@@ -147,6 +147,12 @@ def conjugated(pytree: Any) -> Any:
         return pytree.conjugate()
     node = children(pytree)
     return container(node[0], node[1], [*map(conjugated, node[2])]) if node else pytree
+
+
+def has_complex(structure: Structure) -> bool:
+    if structure is None or structure[0] is STATIC:
+        return False
+    return structure[0] is complex or any(map(has_complex, structure[2]))
 
 
 def paths(structure: Structure, root: str) -> list[str]:

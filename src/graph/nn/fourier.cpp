@@ -198,7 +198,7 @@ bool is_worth_halving(const Dim& length) {
 /// Takes the rows 0 to n / 2 of the spectrum of the halved signal, and gives twice those of the
 /// real signal of n points if `sign` is 1. If it is -1, it goes the other way.
 Array untangled(const Array& z, int sign) {
-  const Dim rows = z.extent(1);
+  const Dim& rows = z.extent(1);
   const Array roots =
       unsqueeze(roots_of_unity(iota(z.builder(), rows), 2 * rows - 2, z.dtype()), {2});
   const Array c = select(roots, 0, 0) * sign;
