@@ -20,7 +20,7 @@ from minitvm._core import tracing as native
 from minitvm._core.tracing import Type, Value
 from minitvm._tracing.control_flow import cond
 from minitvm._tracing.jit import Function, kind_of
-from minitvm._tracing.pytree import flatten, paths, unflatten
+from minitvm._tracing.pytree import flatten, has_complex, paths, unflatten
 from minitvm._tracing.pytree_type import PytreeType, trace_leaves
 from minitvm._tracing.trace import LEAKED, Kind, Traced, builder, is_tracing
 from minitvm._tracing.tracer import (
@@ -289,6 +289,10 @@ class Tree(Traced):
     def _derivative(self, value: Value) -> Tree:
         # The graph leaves out subtrees whose derivative is zero, but users expect every node.
         kind = self._kind
+        if has_complex(kind.value.structure):
+            raise Error(
+                "a tree of complex values has no derivative: keep the two parts apart in it"
+            )
         table = kind.to_table(self._native(), value)
         for i, array in enumerate(kind.arrays, kind.arity):
             if not is_float(array.dtype):  # a given tangent may hold integers that are not zero
