@@ -247,7 +247,7 @@ def test_functions_take_plain_arrays() -> None:
         (lambda x: x.__setitem__(0, 1), r"x.at\[index\]"),
         (lambda x: x.sum(1), "distinct axes"),
         (lambda x: x.astype("int8") + 300, "300"),
-        (lambda x: x * 1j, "real numbers"),
+        (lambda x: x < 1j, "real numbers"),
         (lambda x: mt.cross_entropy(x, x.argmax() - 100), "is negative"),
     ],
 )
