@@ -71,6 +71,7 @@ from minitvm._tracing.functions import Closure, closure, function
 from minitvm._tracing.jit import Jitted, jit
 from minitvm._tracing.tracer import ArrayType, Tracer
 from minitvm._tracing.tree import Tree
+from minitvm._tracing.tree_util import tree_flatten, tree_leaves, tree_map, tree_unflatten
 from minitvm._tracing.vmap import vmap
 from minitvm._train.trainer import Trainer, train
 
@@ -146,6 +147,10 @@ __all__ = [
     "value_and_grad",
     "verify",
     "vjp",
+    "tree_flatten",
+    "tree_leaves",
+    "tree_map",
+    "tree_unflatten",
     "vmap",
     "jacfwd",
     "jacrev",

@@ -13,7 +13,7 @@ from minitvm._core import tracing as native
 from minitvm._core.tracing import Value
 from minitvm._tracing.derivatives import Argnums, shaped_like
 from minitvm._tracing.jit import Function, as_numbers, transformation
-from minitvm._tracing.pytree import flatten, unflatten
+from minitvm._tracing.pytree import conjugated, flatten, unflatten
 from minitvm._tracing.pytree_type import PytreeType, natives, trace_leaves
 from minitvm._tracing.trace import builder, current
 
@@ -111,7 +111,7 @@ class custom_vjp(_Custom):  # noqa: N801
             count = len(residuals.kinds)
             saved, cotangent = residuals.wrap(values[:count]), results().wrap(values[count:])
             with trace.inside_rule():
-                gradients = bwd(*arguments.fixed, saved, cotangent)
+                gradients = conjugated(bwd(*arguments.fixed, saved, conjugated(cotangent)))
             if not isinstance(gradients, tuple | list) or len(gradients) != len(free):
                 raise Error(f"the backward rule must return a tuple of {len(free)} gradients")
             pairs = zip(gradients, free, strict=True)
