@@ -48,3 +48,22 @@ typedef struct mt_suppress_arguments {
   int64_t boxes;
   int64_t most;
 } mt_suppress_arguments;
+
+/* mt_print writes a line in which texts and arrays take turns. A task is a text, and the launch
+   declares no work, so it is never divided. The arguments start with the arrays' addresses. Then
+   each text is its length and its bytes in whole words, and each array is a field and its extents.
+ */
+typedef struct mt_print_array {
+  MT_WORD const char* data;
+} mt_print_array;
+typedef struct mt_print_field {
+  int64_t type;
+  int64_t element_bytes;
+  int64_t is_left_aligned;
+  int64_t shows_plus;
+  int64_t pads_with_zeros;
+  int64_t width;
+  int64_t precision;
+  int64_t conversion;
+  int64_t rank;
+} mt_print_field;

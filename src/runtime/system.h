@@ -29,6 +29,7 @@ int snprintf(char* text, size_t room, const char* format, ...);
 int vsnprintf(char* text, size_t room, const char* format, va_list arguments);
 size_t strlen(const char* text);
 int strcmp(const char* a, const char* b);
+double strtod(const char* text, char** end);
 float expf(float x);
 
 /* ---- Memory. A function that cannot allocate returns null. */
@@ -52,6 +53,9 @@ void mt_unmap_file(const char* data, int64_t bytes);
 void mt_evict(const char* data, int64_t bytes);
 /* Writes the path of a file in the folder of the library, or program, that holds this code. */
 void mt_path_beside_code(const char* name, char* path, size_t room);
+
+/* Writes UTF-8 to standard output now, after anything that the process has buffered for it in C. */
+void mt_write_output(const char* text, size_t bytes);
 
 /* ---- Threads and time */
 

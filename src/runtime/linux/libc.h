@@ -43,10 +43,13 @@ char* strrchr(const char* text, int letter);
 char* strstr(const char* text, const char* part);
 long strtol(const char* text, char** end, int base);
 unsigned long strtoul(const char* text, char** end, int base);
-/* Clang warns of a declaration under its own name, which has no FILE to return. */
+/* Clang warns if this or fwrite is declared under its own name, with no FILE. */
 void* libc_fopen(const char* path, const char* mode) __asm__("fopen");
 long getline(char** line, size_t* room, void* file);
 int fclose(void* file);
+extern void* stdout;
+size_t libc_fwrite(const void* items, size_t bytes, size_t count, void* file) __asm__("fwrite");
+int fflush(void* file);
 int open(const char* path, int flags, ...);
 long read(int file, void* to, size_t bytes);
 long lseek(int file, long offset, int from);

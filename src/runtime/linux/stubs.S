@@ -24,5 +24,9 @@ functions snprintf, vsnprintf, strlen, strcmp, strchr, strrchr, strstr, strtol
 functions _setjmp, _longjmp, clock_gettime, getpid, syscall, sched_getaffinity, sched_yield
 functions open, read, lseek, close, getauxval, getenv, fopen, getline, fclose, strtoul
 functions pthread_self, pthread_mutex_lock, pthread_mutex_unlock, pthread_attr_destroy
+functions fwrite, fflush, strtod
+.globl stdout
+.type stdout, %object
+stdout:
 #endif
   nop

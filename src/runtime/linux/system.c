@@ -57,6 +57,11 @@ void mt_path_beside_code(const char* name, char* path, size_t room) {
   fclose(map);
 }
 
+void mt_write_output(const char* text, size_t bytes) {
+  libc_fwrite(text, 1, bytes, stdout);
+  fflush(stdout);
+}
+
 bool mt_start_thread(mt_thread* thread, void* (*start)(void*), void* data) {
   return pthread_create(thread, NULL, start, data) == 0;
 }

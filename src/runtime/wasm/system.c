@@ -9,6 +9,7 @@
 FROM_LOADER(attempt) bool loader_attempt(void (*body)(void*), void* data);
 FROM_LOADER(escape) _Noreturn void loader_escape(void);
 FROM_LOADER(milliseconds) double loader_milliseconds(void);
+FROM_LOADER(write) void loader_write(const char* text, size_t bytes);
 
 int posix_memalign(void** memory, size_t alignment, size_t bytes);
 
@@ -51,6 +52,8 @@ void mt_evict(const char* data, int64_t bytes) { (void)data, (void)bytes; }
 void mt_path_beside_code(const char* name, char* path, size_t room) {
   snprintf(path, room, "%s", name);
 }
+
+void mt_write_output(const char* text, size_t bytes) { loader_write(text, bytes); }
 
 mt_thread mt_this_thread(void) { return 1; }
 int mt_this_process(void) { return 1; }

@@ -16,7 +16,8 @@ enum {
   WIN_FILE_READ_DATA = 1,
   WIN_FILE_SHARE_READ_AND_DELETE = 5,
   WIN_OPEN_EXISTING = 3,
-  WIN_PAGE_READONLY = 2
+  WIN_PAGE_READONLY = 2,
+  WIN_STD_OUTPUT_HANDLE = -11
 };
 #define WIN_INFINITE UINT32_MAX
 
@@ -27,6 +28,7 @@ void* malloc(size_t bytes);
 void* _aligned_malloc(size_t bytes, size_t alignment);
 void _aligned_free(void* memory);
 int _vsnprintf(char* text, size_t room, const char* format, va_list arguments);
+int fflush(void* file);
 /* Given no frame, the jump back does not unwind, which generated code has no tables for. */
 __attribute__((returns_twice)) int win_setjmp(mt_exit* place, void* frame) __asm__("_setjmp");
 _Noreturn void longjmp(mt_exit* place, int value);
@@ -46,6 +48,9 @@ void* MapViewOfFile(win_handle mapping, uint32_t access, uint32_t offset_high, u
 int UnmapViewOfFile(const void* data);
 int VirtualUnlock(const void* data, size_t bytes);
 int CloseHandle(win_handle handle);
+win_handle GetStdHandle(int which);
+int WriteFile(win_handle file, const void* data, uint32_t bytes, uint32_t* written,
+              void* overlapped);
 win_handle CreateThread(void* security, size_t stack_bytes, void* (*start)(void*), void* data,
                         uint32_t flags, uint32_t* id);
 uint32_t WaitForSingleObject(win_handle handle, uint32_t milliseconds);

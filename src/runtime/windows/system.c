@@ -69,6 +69,13 @@ int mt_available_cores(const char* root) {
   return allowed ? __builtin_popcountll(allowed) : 1;
 }
 
+/* Only a program that uses msvcrt.dll, as this library does, has its own buffer emptied first. */
+void mt_write_output(const char* text, size_t bytes) {
+  uint32_t written = 0;
+  fflush(NULL);
+  WriteFile(GetStdHandle(WIN_STD_OUTPUT_HANDLE), text, (uint32_t)bytes, &written, NULL);
+}
+
 bool mt_start_thread(mt_thread* thread, void* (*start)(void*), void* data) {
   *thread = (mt_thread)CreateThread(NULL, 0, start, data, 0, NULL);
   return *thread != 0;

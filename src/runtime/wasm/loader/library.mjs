@@ -23,6 +23,8 @@ class Library {
   static async instantiate(code) {
     const library = new Library(),
       escape = new Error("the run has failed");
+    const decoder = new TextDecoder();
+    let line = "";
     const minitvm = {
       attempt(body, data) {
         try {
@@ -39,6 +41,13 @@ class Library {
         throw escape;
       },
       milliseconds: () => performance.now(),
+      // A long line comes in several parts.
+      write(text, bytes) {
+        line += decoder.decode(library.view(Uint8Array, text, bytes), { stream: true });
+        if (!line.endsWith("\n")) return;
+        console.log("%s", line.slice(0, -1));
+        line = "";
+      },
     };
     library.exports = (await WebAssembly.instantiate(code, { minitvm })).instance.exports;
     library.context = library.exports.mt_exported_create(1, 0, 0);
