@@ -19,6 +19,7 @@
 #include "backend/lower/launches.h"
 #include "backend/lower/routines.h"
 #include "backend/lower/versions.h"
+#include "graph/ir/debugging.h"
 #include "graph/ir/infer.h"
 #include "graph/ir/markers.h"
 #include "support/base/error.h"
@@ -148,7 +149,7 @@ class HostCoder {
   void lower(const Node& node, Owned& dying) {
     // An infinity must not get as far as deciding a size or a branch.
     if (node.is<Read, Call, If, While, Scan>()) overflows_.report();
-    if (is_routine(node)) return routine(node);
+    if (is_routine(node) || is_print(node)) return routine(node);
     std::visit(Overloaded{
                    [&](const Require& op) { frame_.check(op, node.source); },
                    [&](const Read&) { read(node.binds[0], node.operands[0]); },
@@ -207,7 +208,7 @@ class HostCoder {
     host::LaunchRoutine launch = launch_of_routine(function_, node);
     launch.arguments.addresses =
         map_each(node.operands, [&](Value x) { return frame_.address(x); });
-    launch.arguments.addresses.push_back(allocate(node.results[0]));
+    for (const Value result : node.results) launch.arguments.addresses.push_back(allocate(result));
     launch.site = context_.program.sites.size();
     context_.program.sites.push_back({name_of(node.op)});
     if (!node.source.empty()) context_.program.sites.back().sources = {node.source};

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "graph/ir/markers.h"
+#include "graph/ir/debugging.h"
 
 namespace minitvm::lower {
 
@@ -34,7 +34,8 @@ Values Lifetimes::analyse(const Region& region, bool results_escape) {
     Values borrowed;
     if (fusion_.roots_kernel(*node)) {
       borrowed = kernels_.emplace(&*node, make_kernel(fusion_, *node)).first->second.inputs;
-    } else if (node->is<Read, Unpack, IsNull, AddPacks, If>() || is_routine(*node)) {
+    } else if (node->is<Read, Unpack, IsNull, AddPacks, If>() || is_routine(*node) ||
+               is_print(*node)) {
       borrowed = storage(node->operands);
     } else if (const auto* scan = node->as<Scan>()) {
       borrowed = storage(part(node->operands, scan->carries));
