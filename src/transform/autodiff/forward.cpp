@@ -7,6 +7,7 @@
 #include "transform/autodiff/activity.h"
 #include "transform/autodiff/presence.h"
 #include "transform/autodiff/rules.h"
+#include "transform/autodiff/silent.h"
 #include "transform/autodiff/tangents.h"
 
 namespace minitvm::autodiff {
@@ -64,8 +65,8 @@ class Linearizer {
   Values rewrite(Rewriter& /*rewriter*/, const Node& node, const Op& op, const Values& operands) {
     const Value first_new = b_.next_value();
     const bool is_reached = active_.any(node.results) && active_.any(uses_of(node));
-    Values results =
-        is_reached ? with_tangents(node, op, operands) : rewriter_.copy(node, op, operands);
+    Values results = is_reached ? with_tangents(node, op, operands)
+                                : copy_silently(rewriter_, node, op, operands);
     for (const Value old : is_reached ? node.results : Values{}) {
       if (!seeds_.contains(old)) continue;
       const auto reached = tangent_of(old);

@@ -7,6 +7,7 @@
 #include "support/base/error.h"
 #include "transform/autodiff/derive.h"
 #include "transform/autodiff/rules.h"
+#include "transform/autodiff/silent.h"
 #include "transform/autodiff/tangents.h"
 
 namespace minitvm::autodiff {
@@ -116,7 +117,7 @@ Values ForwardSweep::record_node(const Node& node, const Op& op, const Values& o
   const Treatment treatment = treatment_of(node, context_.rules);
   if (steps_ == nullptr || treatment == Treatment::Blocked || !active.any(node.results) ||
       !active.any(uses_of(node))) {
-    return unrecorded([&] { return rewriter_.copy(node, op, operands); });
+    return unrecorded([&] { return copy_silently(rewriter_, node, op, operands); });
   }
   if (treatment == Treatment::Body) return splice_composite(node, operands);
   Step step{&node, treatment, op, b_.source, operands, active.of(node.operands)};

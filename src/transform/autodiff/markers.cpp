@@ -1,5 +1,6 @@
 #include "graph/ir/markers.h"
 
+#include "graph/ir/debugging.h"
 #include "graph/ir/tuples.h"
 #include "transform/autodiff/derive.h"
 
@@ -29,6 +30,8 @@ ir::Values custom_vjp(Builder& builder, const ir::Values& operands, const Builde
   Composite op{std::string(kCustomVjp)};
   if (rule) op.settings = {{"forward", rule->forward}, {"backward", rule->backward}};
   if (is_inside_rule) op.settings.emplace(kInsideRule, int64_t{1});
+  // A rule that calls its own function would print that function's lines a second time.
+  if (is_inside_rule) op.settings.emplace(kSilent, int64_t{1});
   return builder.composite(op, operands, body);
 }
 

@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 
+#include "graph/ir/debugging.h"
 #include "graph/nn/array.h"
 #include "transform/autodiff/functions.h"
 
@@ -65,7 +66,7 @@ nn::Array times_jacobian(const Site& site, size_t i, const nn::Array& x, bool tr
 
 // ---- guards.cpp
 
-inline constexpr std::string_view kZeroGuard = "zero_guard";
+using ir::kZeroGuard;
 /// The term, with any NaN replaced by 0 where `is_zero` holds. `is_zero` marks the elements whose
 /// incoming derivative is 0.
 nn::Array zero_guard(const nn::Array& term, const nn::Array& is_zero);
