@@ -36,6 +36,8 @@ struct CompileOptions {
   /// Winograd's method speeds up 3x3 convolutions with many channels. It rounds more, and spreads
   /// an infinity or NaN over a tile of up to 4x4 outputs.
   bool winograd = true;
+  /// Whether a run fails at the first operation that makes a NaN from operands that hold none.
+  bool check_nans = false;
 };
 
 /// What a model keeps from one run to the next.

@@ -10,6 +10,8 @@
 #include <cstring>
 
 #include "compile/library/library_file.h"
+#include "compile/library/output.h"
+#include "graph/ir/debugging.h"
 #include "runtime/weights_file.h"
 #include "support/base/containers.h"
 #include "support/base/error.h"
@@ -38,6 +40,8 @@ std::string unique_path_for(int descriptor) {
 }
 
 }  // namespace
+
+void (*flush_before_printing)() = nullptr;
 
 Library::Library(const std::filesystem::path& path)
     : descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
@@ -180,13 +184,17 @@ struct Context::SpareBuffer {
 
 Context::Context(std::shared_ptr<const Library> library, int threads)
     : library_(std::move(library)), context_(library_->new_context(threads)) {
-  spares_.resize(library_->api().program->info.output_count);
+  const mt_program& program = *library_->api().program;
+  spares_.resize(program.info.output_count);
+  prints_ = std::ranges::any_of(std::span(program.sites, program.site_count),
+                                [](const auto& site) { return site.name == ir::kPrint; });
 }
 
 void Context::seed(uint64_t value) { library_->api().seed(get(), value); }
 
 /// A model that this process compiled draws from the seed 0, as the reference evaluator does.
 void Context::prepare_run(mt_site_profile* profile) {
+  if (prints_ && flush_before_printing != nullptr) flush_before_printing();
   library_->api().profile(get(), profile);
   if (library_->traits().is_random && library_->object_code()) seed(0);
 }

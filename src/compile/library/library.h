@@ -122,6 +122,7 @@ class Context {
   std::vector<std::shared_ptr<SpareBuffer>> spares_;
   Library::Handle context_;
   bool holds_state_ = false;
+  bool prints_ = false;
 };
 
 }  // namespace minitvm

@@ -18,6 +18,7 @@
 #include "support/base/hash.h"
 #include "support/base/machine.h"
 #include "support/base/progress.h"
+#include "transform/optimize/nan_checks.h"
 #include "transform/optimize/passes.h"
 #include "transform/state/decoder.h"
 #include "transform/state/decoder_ports.h"
@@ -95,6 +96,7 @@ Compilation::Compilation(const Graph& graph, CompileOptions options,
       bound_(with_bindings(graph, {options_.shapes, options_.dims, kept})),
       donations_(std::move(donations)) {
   expect_thread_count(options_.threads);
+  if (options_.check_nans) bound_ = graph_of(optimize::insert_nan_checks(module_of(bound_)));
 }
 
 Compilation Compilation::with_state(const Graph& graph, const CompileOptions& options,

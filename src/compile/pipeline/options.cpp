@@ -13,14 +13,19 @@ Option target_option(Target& target) {
 }
 
 OptionTable options_of(CompileOptions& o) {
-  return model_options(o) + OptionTable{{"tuned",
-                                         &o.tuned,
-                                         "Use the schedules that tuning has recorded",
-                                         {.has_flag = false, .is_in_key = false}},
-                                        {"schedules",
-                                         custom(o.schedules),
-                                         "Schedules that override the recorded ones, by kernel key",
-                                         {.has_flag = false, .is_in_key = false}}};
+  return model_options(o) +
+         OptionTable{{"check_nans",
+                      &o.check_nans,
+                      "Fail at the first operation that makes a NaN, and name it",
+                      {.is_in_key = false}},  // The key has the graph with its checks.
+                     {"tuned",
+                      &o.tuned,
+                      "Use the schedules that tuning has recorded",
+                      {.has_flag = false, .is_in_key = false}},
+                     {"schedules",
+                      custom(o.schedules),
+                      "Schedules that override the recorded ones, by kernel key",
+                      {.has_flag = false, .is_in_key = false}}};
 }
 
 OptionTable options_of(SaveOptions& o) {

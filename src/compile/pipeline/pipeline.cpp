@@ -5,13 +5,14 @@
 #include <functional>
 
 #include "compile/library/compiled_model.h"
-#include "graph/ir/markers.h"
+#include "graph/ir/debugging.h"
 #include "graph/ir/verify.h"
 #include "graph/nn/quantize.h"
 #include "support/base/error.h"
 #include "support/base/machine.h"
 #include "support/base/progress.h"
 #include "transform/optimize/passes.h"
+#include "transform/optimize/prints.h"
 
 namespace minitvm {
 namespace {
@@ -72,6 +73,7 @@ std::vector<Pass> passes_for(const Machine& machine) {
     return [pass, &machine](const ir::Module& module) { return pass(module, machine); };
   };
   return {
+      {"remove_silent_prints", optimize::remove_silent_prints, ir::is_print},
       {"insert_overflow_checks", optimize::insert_overflow_checks},
       {"round_attention_weights", optimize::round_attention_weights, optimize::is_attention},
       {"inline_calls", for_machine(inline_all_but_routines)},
@@ -102,6 +104,9 @@ std::vector<Pass> passes_for(const Machine& machine) {
 }  // namespace
 
 ir::Module optimized(ir::Module module, const Machine& machine) {
+  if (machine.device && !ir::Printing(module).functions().empty()) {
+    fail("a model that prints cannot run on a GPU: compile it for a CPU, or remove the print");
+  }
   const std::vector<Pass> passes = passes_for(machine);
   for (const Pass& pass : passes) {
     report_progress("optimizing", double(&pass - passes.data()) / double(passes.size()));

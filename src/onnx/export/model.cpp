@@ -5,11 +5,14 @@
 #include "onnx/export/operations.h"
 #include "support/base/error.h"
 #include "transform/optimize/passes.h"
+#include "transform/optimize/prints.h"
 
 namespace minitvm::onnx {
 namespace {
 
-ir::Module prepared(const ir::Module& original) {
+/// ONNX has no way to print.
+ir::Module prepared(const ir::Module& model) {
+  const ir::Module original = optimize::remove_prints(model);
   std::set<const ir::Node*> whole;
   for (const ir::Function& function : original.functions) {
     ir::for_each_node(function.body, [&](const ir::Node& node) {

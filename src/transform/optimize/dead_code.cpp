@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "graph/ir/markers.h"
+#include "graph/ir/debugging.h"
 #include "transform/optimize/passes.h"
 
 namespace minitvm::optimize {
@@ -11,7 +11,8 @@ using namespace ir;
 
 class Sweeper {
  public:
-  explicit Sweeper(const Function& function) : function_(function), live_(function.types.size()) {}
+  Sweeper(const Function& function, const Printing& prints)
+      : function_(function), prints_(prints), live_(function.types.size()) {}
 
   /// Removes a region's dead nodes. It goes from the end, so that it sees every user before the
   /// values that it uses.
@@ -20,6 +21,11 @@ class Sweeper {
     std::vector<Node> kept;
     for (Node& node : std::views::reverse(region.nodes)) {
       if (!is_needed(node)) continue;
+      if (is_print(node)) {
+        use(node.operands);
+        kept.push_back(std::move(node));
+        continue;
+      }
       drop_dead_results(node);
       for (Region& inner : node.regions) sweep(inner);
       drop_dead_operands(node);
@@ -56,17 +62,19 @@ class Sweeper {
   }
   bool is_live(const Symbol& symbol) const { return symbols_.contains(symbol); }
 
-  /// A composite may hold requirements, which are never dead.
+  /// A composite may hold requirements, which are never dead, and neither is what prints.
   bool is_needed(const Node& node) const {
-    return (node.is<Require, Composite>() && !is_routine(node)) || any_live(node.results) ||
+    return (node.is<Require, Composite>() && !is_routine(node)) || prints_(node) ||
+           any_live(node.results) ||
            std::ranges::any_of(node.binds, [&](const Symbol& s) { return is_live(s); });
   }
 
   /// Drops the unused results of a branch and the unused stacked results of a scan. A composite
-  /// with no used result keeps only its requirements.
+  /// with no used result keeps only its requirements and prints.
   void drop_dead_results(Node& node) const {
     if (node.is<Composite>() && !any_live(node.results)) {
-      node.op = Composite{"requirements"};
+      node.op =
+          Composite{"requirements", is_silent(node) ? Settings{{kSilent, int64_t{1}}} : Settings{}};
       node.results = node.regions[0].results = {};
     }
     if (!node.is<If, Scan>()) return;
@@ -98,6 +106,7 @@ class Sweeper {
   }
 
   const Function& function_;
+  const Printing& prints_;
   std::vector<bool> live_;
   SymbolSet symbols_;
 };
@@ -106,10 +115,11 @@ class Sweeper {
 
 Module remove_dead_code(const Module& module) {
   Module result{{}, module.inputs, module.outputs};
+  const Printing prints(module);
   std::vector<std::string> reached{module.entry().name};
   for (size_t i = 0; i < reached.size(); ++i) {
     Function& function = result.functions.emplace_back(module.function(reached[i]));
-    Sweeper sweeper(function);
+    Sweeper sweeper(function, prints);
     sweeper.sweep(function.body);
     for (const std::string& callee : sweeper.callees) {
       if (!contains(reached, callee)) reached.push_back(callee);

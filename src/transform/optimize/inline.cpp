@@ -1,4 +1,4 @@
-#include "graph/ir/markers.h"
+#include "graph/ir/debugging.h"
 #include "graph/nn/quantize.h"
 #include "transform/optimize/passes.h"
 #include "transform/optimize/rewrite.h"
@@ -70,7 +70,7 @@ Module inline_calls_keeping(const Module& module, const std::function<bool(const
   Rewriter::Rule rule = [&](Rewriter& rewriter, const Node& node, const Op& op,
                             const Values& operands) {
     if (node.is<Composite>() && !is_tagged(node, kBarrier) && !is_tagged(node, kDecoded) &&
-        !nn::is_quantization(node) && !keeps(node))
+        !nn::is_quantization(node) && !is_print(node) && !keeps(node))
       return rewriter.splice(node.regions[0], operands);
     const auto* call = node.as<Call>();
     if (call == nullptr || !policy.inlines(call->callee)) return rewriter.copy(node, op, operands);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "graph/ir/debugging.h"
 #include "graph/ir/infer.h"
 #include "support/base/float16.h"
 #include "support/base/hash.h"
@@ -24,6 +25,8 @@ bool all_are(const auto& items, int64_t value) {
 
 class Simplifier {
  public:
+  explicit Simplifier(const Printing& prints) : prints_(prints) {}
+
   Values rewrite(Rewriter& rewriter, const Node& node, const Op& op, const Values& operands) {
     b_ = &rewriter.builder();
     if (node.is<If>()) {
@@ -51,7 +54,8 @@ class Simplifier {
       }
     }
     const bool is_plain = node.results.size() == 1 && node.regions.empty() && node.binds.empty();
-    return is_plain ? Values{make(op, operands)} : rewriter.copy(node, op, operands);
+    return is_plain && !prints_(node) ? Values{make(op, operands)}
+                                      : rewriter.copy(node, op, operands);
   }
 
  private:
@@ -245,6 +249,7 @@ class Simplifier {
     return std::nullopt;
   }
 
+  const Printing& prints_;
   Builder* b_ = nullptr;
   std::unordered_multimap<uint64_t, Value> made_;
 };
@@ -252,8 +257,9 @@ class Simplifier {
 }  // namespace
 
 Module simplify(const Module& module) {
-  return rewrite_each(module, [](const Function&) {
-    return std::bind_front(&Simplifier::rewrite, std::make_shared<Simplifier>());
+  const Printing prints(module);
+  return rewrite_each(module, [&](const Function&) {
+    return std::bind_front(&Simplifier::rewrite, std::make_shared<Simplifier>(prints));
   });
 }
 
