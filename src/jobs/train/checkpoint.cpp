@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "backend/codegen/codegen.h"
+#include "graph/ir/debugging.h"
 #include "graph/model/graph.h"
 #include "graph/model/source.h"
 #include "graph/text/text.h"
@@ -174,10 +175,20 @@ History restore(const Contents& file, TrainerState& state, const Identity& ident
   return history;
 }
 
+/// A traced model is still the same one after its lines have moved.
+void forget_lines(ir::Region& region) {
+  for (ir::Node& node : region.nodes) {
+    if (ir::is_line_of_program(node.source)) node.source.clear();
+    for (ir::Region& inner : node.regions) forget_lines(inner);
+  }
+}
+
 }  // namespace
 
 void identify_by_text(Identity& identity, const std::string& name, const ir::Module& module) {
-  identity[name] = "#" + digest(ir::print(module, ir::Elements::Digest));
+  ir::Module bare = module;
+  for (ir::Function& function : bare.functions) forget_lines(function.body);
+  identity[name] = "#" + digest(ir::print(bare, ir::Elements::Digest));
   identity[name + kTracedBy] = "#" + codegen::compiler_identity(machine_of(Target()));
 }
 

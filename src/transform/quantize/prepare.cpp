@@ -1,5 +1,6 @@
 #include "transform/quantize/prepare.h"
 
+#include "graph/ir/debugging.h"
 #include "graph/ir/markers.h"
 #include "graph/nn/movement.h"
 #include "support/base/containers.h"
@@ -43,7 +44,8 @@ ir::Module with_onnx_layers(const ir::Module& module) {
   int64_t count = 0;
   std::map<const ir::Node*, std::string> names;
   optimize::for_each_layer(module.entry().body, [&](const ir::Node& node) {
-    if (!node.is<ir::Conv, ir::Contract>() || !node.source.empty()) return;
+    if (!node.is<ir::Conv, ir::Contract>()) return;
+    if (!node.source.empty() && !ir::is_line_of_program(node.source)) return;
     names[&node] = fmt::format("{}_{}", node.is<ir::Conv>() ? "Conv" : "MatMul", count++);
   });
   Editor editor(module, [&](const ir::Node& node, const Arrays& x) -> Arrays {
