@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from minitvm._core import Error
-from minitvm._core.tracing import Builder, Type, Value
+from minitvm._core.tracing import Builder, LineRecorder, Type, Value
 
 LEAKED = (
     "a traced value is used outside the trace that made it: return it from the traced function, "
     "and do not keep it in a variable outside"
 )
+
+# The paths of the files that are not the user's start with these. Traces begin inside contextlib.
+OWN_FILES = f"{Path(__file__).parents[1]}{os.sep}", contextmanager.__code__.co_filename
+
+# Whether the traced functions that run now stop at the first NaN.
+checks_nans: ContextVar[bool] = ContextVar("checks_nans", default=False)
 
 
 class Trace:
@@ -24,6 +32,8 @@ class Trace:
 
     def __init__(self) -> None:
         self.builder = Builder()
+        self.lines = LineRecorder(self.builder, OWN_FILES)
+        self.prints = False
         # This holds the specializations of each `mt.function` that are in scope.
         self.functions: dict[Any, Any] = {}
         # These count the derivatives and the `custom_vjp` rules around the code being traced.
@@ -68,7 +78,9 @@ def current() -> Trace:
 
 
 def builder() -> Builder:
-    return current().builder
+    trace = current()
+    trace.lines.note()
+    return trace.builder
 
 
 @contextmanager
@@ -109,6 +121,7 @@ class Traced(ABC):
     def _native(self) -> Value:
         if self._trace is not _current.get():
             raise Error(LEAKED)
+        self._trace.lines.note()
         return self._value
 
     def _inputs(self) -> list[NDArray[Any]]:
