@@ -14,7 +14,15 @@ from minitvm._compiler.models import compile
 from minitvm._core import Error, Graph
 from minitvm._tracing.pytree import Static, Structure, flatten, is_static, paths, unflatten
 from minitvm._tracing.pytree_type import PytreeType, natives, trace_leaves, traced
-from minitvm._tracing.trace import Kind, Traced, builder, is_tracing, new_trace
+from minitvm._tracing.trace import (
+    Kind,
+    Traced,
+    builder,
+    checks_nans,
+    current,
+    is_tracing,
+    new_trace,
+)
 from minitvm._tracing.tracer import (
     WEAK_TYPES,
     ArrayType,
@@ -65,7 +73,7 @@ def kind_of(leaf: Any) -> Kind:
 def _trace(
     fun: Function, leaves: list[Any], structure: Structure
 ) -> tuple[Graph | None, PytreeType]:
-    """Returns a function's graph and its result's type. A result without arrays has no graph."""
+    """Returns a function's graph and its result's type. One that does nothing has no graph."""
     with new_trace() as graph:
         names = _input_names(fun, structure)
         inputs = [kind_of(leaf)._declare(name) for leaf, name in zip(leaves, names, strict=True)]
@@ -82,13 +90,17 @@ def _trace(
         ):
             for name, value in leaf._outputs(path).items():
                 graph.output(name, value)
-        return graph.build() if results else None, result_type
+        if not results and current().prints:  # A graph needs an output.
+            graph.output("output", trace_array(False)._native())
+        return graph.build() if results or current().prints else None, result_type
 
 
 def _compile(fun: Function, leaves: list[Any], structure: Structure) -> Function:
     """Compiles `fun` into a function of the arrays that `_arguments` gives."""
     graph, result_type = _trace(fun, leaves, structure)
-    run: Function = (lambda *_: []) if graph is None else compile(graph)
+    run: Function = (
+        (lambda *_: []) if graph is None else compile(graph, check_nans=checks_nans.get())
+    )
 
     structure, kinds = result_type.structure, result_type.kinds
 
@@ -159,7 +171,7 @@ class Jitted:
         names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
         functools.update_wrapper(self, fun, updated=())
         self._fun = fun
-        self._compiled: dict[Any, Function] = {}
+        self._tables: tuple[dict[Any, Function], ...] = {}, {}  # without and with checks for NaNs
         # A static argument may be passed by position or by name.
         known = _positional_names(fun)
         self._numbers = {*numbers, *(i for i, name in enumerate(known) if name in names)}
@@ -172,21 +184,22 @@ class Jitted:
         if is_tracing():
             args, kwargs = traced(self._mark_static(args, kwargs))
             return self._fun(*args, **kwargs)
+        table = self._tables[checks_nans.get()]
         # The commonest call is of plain arrays alone, which need no flattening.
         plain = tuple([(x.dtype, x.shape) for x in args if type(x) is np.ndarray])
         is_plain = len(plain) == len(args) and not kwargs
-        if is_plain and (compiled := self._compiled.get(plain)):
+        if is_plain and (compiled := table.get(plain)):
             return compiled(args)
         leaves, structure = flatten(self._mark_static(args, kwargs))
         arrays, types = _arguments(leaves)
         try:
-            compiled = self._compiled.get((structure, types))
+            compiled = table.get((structure, types))
         except TypeError as error:
             raise Error(f"a static argument must be hashable: {error}") from None
         if compiled is None:
-            compiled = self._compiled[structure, types] = _compile(self._fun, leaves, structure)
+            compiled = table[structure, types] = _compile(self._fun, leaves, structure)
         if is_plain:
-            self._compiled[plain] = compiled
+            table[plain] = compiled
         return compiled(arrays)
 
     def graph(self, *args: Any, **kwargs: Any) -> Graph:
