@@ -89,6 +89,8 @@ onnx-suite: build
 bench: build
 	@scripts/install-packages.sh bench
 	python="$$($(BENCH_SETUP))" && "$$python" bench/race.py && "$$python" bench/gradients.py
+	"$$($(BENCH_SETUP))" bench/scientific.py
+	"$$($(BENCH_SETUP))" bench/gradbench.py
 	"$$($(BENCH_SETUP))" bench/operators.py
 	"$$($(BENCH_SETUP))" bench/precision.py
 	"$$($(BENCH_SETUP))" bench/quantization.py
