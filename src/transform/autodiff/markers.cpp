@@ -29,6 +29,7 @@ ir::Values custom_vjp(Builder& builder, const ir::Values& operands, const Builde
                       const std::optional<CustomRule>& rule, bool is_inside_rule) {
   Composite op{std::string(kCustomVjp)};
   if (rule) op.settings = {{"forward", rule->forward}, {"backward", rule->backward}};
+  if (rule && rule->jvp) op.settings.emplace("jvp", *rule->jvp);
   if (is_inside_rule) op.settings.emplace(kInsideRule, int64_t{1});
   // A rule that calls its own function would print that function's lines a second time.
   if (is_inside_rule) op.settings.emplace(kSilent, int64_t{1});
