@@ -172,6 +172,29 @@ def test_a_custom_rule_prints_its_gradient(lines):
     assert lines() == ["value 2.0", "gradient 5.0"]
 
 
+def test_vmap_prints_whole_batches(lines):
+    def f(x, scale):
+        def step(y, i):
+            show("{} {}", i, y)
+            return y * scale, None
+
+        show("scale {}", scale)
+        return mt.scan(step, x, mt.arange(2))[0]
+
+    for function in f, mt.grad(f):
+        mt.jit(mt.vmap(function, (0, None)))(np.array([1.0, 2]), 3.0)
+        assert lines() == ["scale 3.0", "0 [1.0, 2.0]", "1 [3.0, 6.0]"]
+
+
+def test_a_jacobian_prints_once(lines):
+    def f(x):
+        return mt.scan(lambda y, _: (show("{}", y) or y * y, None), x, length=2)[0]
+
+    for derivative in mt.jacfwd, mt.jacrev, mt.hessian:
+        mt.jit(derivative(f))(np.array([1.0, 2]))
+        assert lines() == ["[1.0, 2.0]", "[1.0, 4.0]"]
+
+
 def doubling(x):
     def step(y, _):
         show("é %s {} {:.2e}", y, y[0])
