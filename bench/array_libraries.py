@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 from contestants import THREADS, Feed, Run
 
+TOLERANCE = 1e-9
+
 Function = Callable[..., Any]
 # Given a library, this makes a function and its arguments.
 Program = Callable[[Any], tuple[Function, tuple[Any, ...]]]
@@ -61,10 +63,18 @@ def on_jax(_label: Path, _feed: Feed, program: Program) -> Run:
     return _compiled(jax.jit, function, jax.device_put(arguments))
 
 
-def check_agreement(what: str, ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> None:
-    """Stops unless the outputs of two runs agree to nine digits of the largest element of each."""
+def check_agreement(
+    what: str,
+    ours: Sequence[np.ndarray],
+    theirs: Sequence[np.ndarray],
+    tolerance: float = TOLERANCE,
+) -> None:
+    """Stops unless the outputs of two runs differ by only this share of their largest elements."""
     for a, b in zip(ours[1:], theirs[1:], strict=True):
-        if a.size != b.size or not np.abs(a.ravel() - b.ravel()).max() <= 1e-9 * np.abs(b).max():
+        if (
+            a.size != b.size
+            or not np.abs(a.ravel() - b.ravel()).max() <= tolerance * np.abs(b).max()
+        ):
             raise SystemExit(f"{what}: the results differ")
 
 

@@ -10,19 +10,22 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import report
-from array_libraries import benchmark, check_agreement, duration, on_jax, on_minitvm
+from array_libraries import TOLERANCE, benchmark, check_agreement, duration, on_jax, on_minitvm
 from contestants import THREADS
 from gradients import interleave, ratio, started
 from scientific_programs import PROGRAMS
 
 HEADER = ["Program", "Run", "JAX's run", "Speed-up", "Compile", "JAX's compile", "Speed-up"]
+# Its steps follow an error estimate that nearly cancels. Changing the last bit of an argument moves
+# JAX's own derivative in the eighth digit.
+TOLERANCES = {"adaptive_jvp": 1e-6}
 
 
 def measure(name: str, rounds: int) -> list[float]:
     """Gives the figures in the order of the table's columns."""
     entries = [(partial(who, program=PROGRAMS[name]), {}) for who in (on_minitvm, on_jax)]
     with started(Path(name), *entries) as team:
-        check_agreement(name, team[0].outputs, team[1].outputs)
+        check_agreement(name, team[0].outputs, team[1].outputs, TOLERANCES.get(name, TOLERANCE))
         ours, theirs = interleave(team, rounds)
     compiling, jax_compiling = (float(worker.outputs[0]) for worker in team)
     running = [median(ours), median(theirs), ratio(theirs, ours)]
