@@ -9,6 +9,7 @@
 #include "graph/ir/markers.h"
 #include "support/base/error.h"
 #include "transform/autodiff/forward_sweep.h"
+#include "transform/autodiff/linalg_rules.h"
 #include "transform/autodiff/rules.h"
 #include "transform/autodiff/tangents.h"
 
@@ -137,6 +138,26 @@ bool BackwardSweep::may_be_absent(const Step& step) const {
 void BackwardSweep::by_rule(const Step& step) {
   const Values all = joined(step.operands, step.results);
   const Optionals cotangents = optional_cotangents(step.results);
+  const auto site_for = [&](size_t i) {
+    const auto fetch = [&,
+                        kept = fetched_by_pull_back(step.op, step.operands.size(), i)](size_t k) {
+      ensure(contains(kept, static_cast<int64_t>(k)), "a rule reads what was not kept");
+      return primal(all[k]);
+    };
+    return Site{b_,
+                substitute(step.op, symbols_),
+                types(step.operands),
+                types(step.results),
+                fetch,
+                may_be_absent(step)};
+  };
+  if (is_linalg(step.op)) {
+    const Optionals terms = pull_back_linalg(site_for(0), cotangents);
+    for (size_t i = 0; i < terms.size(); ++i) {
+      if (step.active[i] && terms[i]) accumulate(step.operands[i], *terms[i]);
+    }
+    return;
+  }
   Ints order = sequence(0, step.operands.size());
   // The cotangent of the updates is read first, so that those elements can then be cleared in place
   // and not in a copy.
@@ -145,19 +166,8 @@ void BackwardSweep::by_rule(const Step& step) {
   }
   for (const size_t i : order) {
     if (!step.active[i]) continue;
-    const Ints kept = fetched_by_pull_back(step.op, step.operands.size(), i);
-    const Site site{b_,
-                    substitute(step.op, symbols_),
-                    types(step.operands),
-                    types(step.results),
-                    [&](size_t k) {
-                      ensure(contains(kept, static_cast<int64_t>(k)),
-                             "a rule reads what was not kept");
-                      return primal(all[k]);
-                    },
-                    may_be_absent(step)};
     const std::optional<Value> sum = optional_cotangents({step.operands[i]})[0];
-    cotangents_[step.operands[i]] = pull_back(site, i, cotangents, sum, in_loop_);
+    cotangents_[step.operands[i]] = pull_back(site_for(i), i, cotangents, sum, in_loop_);
   }
 }
 

@@ -5,6 +5,7 @@
 #include "support/base/error.h"
 #include "transform/autodiff/activity.h"
 #include "transform/autodiff/derive.h"
+#include "transform/autodiff/linalg_rules.h"
 #include "transform/autodiff/tangents.h"
 
 namespace minitvm::autodiff {
@@ -111,6 +112,7 @@ Optionals push_forward(const Site& site, const Optionals& tangents) {
                     : nn::emit(site.op, {site.operand(0), tangent});
     })};
   }
+  if (is_linalg(site.op)) return push_forward_linalg(site, tangents);
   if (is<Composite>(site.op)) {
     return {sum_of_terms(site, tangents, [&](size_t i, const Array& tangent) {
       return times_jacobian(site, i, tangent, false);
@@ -146,7 +148,9 @@ Ints fetched_by_pull_back(const Op& op, size_t operands, size_t i) {
   if (const auto* map = std::get_if<Map>(&op)) return fetched_by_partial(map->op, i);
   if (is<Contract, Conv>(op)) return {i == 0 ? 1 : 0};
   if (is<Gather>(op)) return sequence(1, operands);
-  if (const auto* composite = std::get_if<Composite>(&op)) return fetched_by_jacobian(*composite);
+  if (const auto* composite = std::get_if<Composite>(&op)) {
+    return is_linalg(op) ? fetched_by_linalg(*composite) : fetched_by_jacobian(*composite);
+  }
   if (const auto* reduce = std::get_if<Reduce>(&op)) {
     return reduce->combiner == ScalarOp::Add ? Ints{} : Ints{0, 1};
   }
@@ -163,7 +167,7 @@ nn::Arrays indices_of(const Site& site) {
 }
 
 std::vector<std::string> builtin_rules() {
-  std::vector<std::string> names = stable_rules();
+  std::vector<std::string> names = joined(stable_rules(), linalg_rules());
   for (const Op& op :
        {Op(Cast{}), Op(Reshape{}), Op(Transpose{}), Op(Broadcast{}), Op(Slice{}), Op(Pad{}),
         Op(Concat{}), Op(UpdateSlice{}), Op(Window{}), Op(Unwindow{}), Op(Gather{}), Op(Scatter{}),

@@ -7,10 +7,9 @@
 #include <numbers>
 
 #include "graph/nn/activation.h"
-#include "graph/nn/determinant.h"
 #include "graph/nn/math.h"
-#include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
+#include "transform/autodiff/linalg_rules.h"
 #include "transform/autodiff/rules.h"
 
 namespace minitvm::autodiff {
@@ -134,11 +133,6 @@ Array through_log_softmax(const JacobianProduct& p) {
   return p.x - (p.transposed ? weights * p.total(p.x) : p.total(p.x * weights));
 }
 
-Array through_determinant(const JacobianProduct& p) {
-  const Array slopes = cofactors(p.input());
-  return p.transposed ? slopes * unsqueeze(p.x, {-2, -1}) : sum(slopes * p.x, {-2, -1});
-}
-
 const std::map<std::string, StableRule>& stable_table() {
   using enum Jacobian;
   static const std::map<std::string, StableRule> table{
@@ -151,7 +145,6 @@ const std::map<std::string, StableRule>& stable_table() {
       {"clamp_max", {Bounded, {0, 1}, through_clamp_max, {}, 2}},
       {"clamp_min", {Bounded, {0, 1}, through_clamp_min, {}, 2}},
       {"cosh", {Diagonal, {0}, through_cosh}},
-      {"determinant", {Dense, {0}, through_determinant}},
       {"elu", {Diagonal, {0}, through_elu, {"alpha"}}},
       {"gelu_tanh", {Diagonal, {0}, through_gelu_tanh}},
       {"hard_sigmoid", {Diagonal, {0}, through_hard_sigmoid, {"slope", "offset"}}},
@@ -174,7 +167,7 @@ const std::map<std::string, StableRule>& stable_table() {
 bool has_stable_rule(const ir::Node& node) {
   const auto& op = std::get<ir::Composite>(node.op);
   const auto found = stable_table().find(op.tag);
-  if (found == stable_table().end()) return false;
+  if (found == stable_table().end()) return has_linalg_rule(node);
   // A user may have given the name to an operation of another form.
   const StableRule& rule = found->second;
   return node.operands.size() == rule.operands && node.results.size() == 1 &&

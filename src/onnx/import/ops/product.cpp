@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "graph/linalg/linalg.h"
 #include "graph/nn/broadcast.h"
-#include "graph/nn/determinant.h"
 #include "graph/nn/movement.h"
 #include "onnx/import/ops/table.h"
 #include "onnx/import/ops/window.h"
@@ -35,7 +35,7 @@ Array gemm(const Node& n) {
 
 Operators product_operators() {
   return {
-      {"Det", "X", "", [](const Node& n) { return determinant(n["X"]); }},
+      {"Det", "X", "", [](const Node& n) { return nn::linalg::determinant(n["X"]); }},
       {"Einsum", "inputs...", "equation",
        [](const Node& n) { return nn::einsum(n.get<std::string_view>("equation"), n.inputs()); }},
       {"Gemm", "A B C", "alpha beta broadcast transA transB", gemm},
