@@ -18,7 +18,7 @@ Array upper_factor(const Array& a) {
     const Array& u = state[0];
     const Span done{0, rows.start};
     const Span right{rows.start, width(a) - rows.start};
-    const Array rest = minus_product(block_of(u, rows, right), transposed(factor_of(u, done, rows)),
+    const Array rest = minus_product(block_of(u, rows, right), transposed(block_of(u, done, rows)),
                                      factor_of(u, done, right));
     if (rows.size != 1) return {with_block(u, upper_factor(rest), rows.start, rows.start)};
     const Array root = sqrt(columns_of(rest, {0, 1}));

@@ -6,6 +6,7 @@
 
 #include "graph/linalg/householder.h"
 #include "graph/linalg/spectral.h"
+#include "graph/linalg/steps.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
 
@@ -63,7 +64,6 @@ using Round = std::function<Arrays(int64_t round, const Arrays& state)>;
 /// that is to become diagonal.
 Arrays swept(const Array& a, const Round& round,
              const std::function<Array(const Array&)>& symmetric_of) {
-  ir::Builder& builder = a.builder();
   const int64_t n = height(a).constant_term();
   const auto sweep = [&](Arrays state) {
     // The first round of two rows would leave each alone.
@@ -77,16 +77,10 @@ Arrays swept(const Array& a, const Round& round,
     return state;
   }
   constexpr int64_t kMostSweeps = 40;
-  const auto test = [&](const ir::Values& params) {
-    const Arrays now = arrays_of(builder, params);
-    return values_of({less(now[2], kMostSweeps) & is_coupled(symmetric_of(now[0]))});
-  };
-  const auto body = [&](const ir::Values& params) {
-    const Arrays now = arrays_of(builder, params);
-    return values_of(joined(sweep(part(now, 0, 2)), {now[2] + 1}));
-  };
-  return arrays_of(builder,
-                   builder.loop(values_of(joined(state, {scalar(builder, 0)})), test, body));
+  return until_settled(kMostSweeps, state, [&](const Arrays& now) {
+    const Arrays next = sweep(now);
+    return joined({is_coupled(symmetric_of(next[0]))}, next);
+  });
 }
 
 }  // namespace

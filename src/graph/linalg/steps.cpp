@@ -15,11 +15,15 @@ Arrays unrolled(int64_t count, Arrays state, const Step& step) {
 Arrays looped(const Dim& count, const Arrays& first, const Step& step) {
   if (count == 0 || count == 1) return unrolled(count.constant_term(), first, step);
   ir::Builder& builder = first.at(0).builder();
-  const Interval positions{0, std::clamp<int64_t>(count.range().high - 1, 0, kMaxExtent)};
-  return scan(
-      {std::ssize(first), count}, joined(first, {iota(builder, count)}), [&](const Arrays& params) {
-        return step(builder.read(params.back().value(), positions), part(params, 0, first.size()));
-      });
+  const int64_t last = std::clamp<int64_t>(count.range().high - 1, 0, kMaxExtent);
+  // Kernels are scheduled for the typical value of each symbol. The counter is shifted so that this
+  // value stands for the middle step, since the first and last steps have the least to do.
+  const int64_t shift = estimate(Symbol("n")) - (estimate(count) / 2);
+  const auto body = [&](const Arrays& params) {
+    const Dim shifted = builder.read(params.back().value(), {shift, last + shift});
+    return step(shifted - shift, part(params, 0, first.size()));
+  };
+  return scan({std::ssize(first), count}, joined(first, {iota(builder, count) + shift}), body);
 }
 
 }  // namespace
@@ -35,6 +39,22 @@ Arrays for_panels(const Dim& extent, int64_t size, const Arrays& first, const Pa
   };
   return size == 1 ? for_steps(extent, first, on_panel)
                    : looped(ceildiv(extent, size), first, on_panel);
+}
+
+Arrays until_settled(int64_t most, const Arrays& first,
+                     const std::function<Arrays(const Arrays& state)>& step) {
+  ir::Builder& builder = first.at(0).builder();
+  // The first carry is the number of steps that may still be taken.
+  const auto test = [&](const ir::Values& params) {
+    return values_of({greater(Array(builder, params[0]), 0)});
+  };
+  const auto body = [&](const ir::Values& params) {
+    Arrays next = step(arrays_of(builder, part(params, 1)));
+    next[0] = where(next[0], Array(builder, params[0]) - 1, 0);
+    return values_of(next);
+  };
+  const ir::Values start = values_of(joined({scalar(builder, most)}, first));
+  return arrays_of(builder, part(builder.loop(start, test, body), 1));
 }
 
 int64_t panel_size(const Dim& extent) { return extent.range().high <= kPanel ? 1 : kPanel; }

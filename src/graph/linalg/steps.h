@@ -27,4 +27,9 @@ Arrays for_panels(const Dim& extent, int64_t size, const Arrays& first, const Pa
 /// an extent that is no more than a panel.
 int64_t panel_size(const Dim& extent);
 
+/// Repeats a step at least once, and at most `most` times. The step gives a bool scalar that says
+/// whether another is needed, followed by the next state.
+Arrays until_settled(int64_t most, const Arrays& first,
+                     const std::function<Arrays(const Arrays& state)>& step);
+
 }  // namespace minitvm::nn::linalg

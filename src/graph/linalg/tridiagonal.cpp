@@ -15,7 +15,7 @@
 
 #include "graph/linalg/matrix.h"
 #include "graph/linalg/spectral.h"
-#include "graph/nn/broadcast.h"
+#include "graph/linalg/steps.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
@@ -34,6 +34,8 @@ constexpr double kPadding = 4;
 struct Poles {
   Array values;
   Array places;
+
+  Poles turned() const { return {transposed(values), transposed(places)}; }
 };
 
 /// Gives a - b to a small relative error, since the two terms have the same sign.
@@ -52,35 +54,50 @@ struct Roots {
   Array offsets;
 };
 
-/// Finds all the roots by bisection, which takes the same steps whatever the data.
-Roots secular_roots(const Poles& poles, const Array& squares) {
-  const auto secular = [&](const Poles& origins, const Array& offsets) {
-    return 1 + sum(squares / (separation(poles, origins) - offsets), {-2}, Keep::Axes);
+/// Gives the secular function and its slope times the offset, at each of a row of points.
+std::pair<Array, Array> secular(const Poles& poles, const Array& squares, const Roots& points) {
+  // With the poles along a row, both sums can share each quotient while it is still in cache.
+  const Array offsets = transposed(points.offsets);
+  const Array inverses = 1 / (separation(poles.turned(), points.origins.turned()) - offsets);
+  const Array terms = transposed(squares) * inverses;
+  const auto total = [](const Array& x) { return unsqueeze(sum(x, {-1}), {-2}); };
+  return {1 + total(terms), total(terms * (inverses * offsets))};
+}
+
+/// The secular function times the offset is convex between a pole and the next. So Newton's method
+/// on that product, from an offset that is too large, closes in on the root and never passes it. A
+/// step is a ratio of terms of one sign, and so is accurate however small the offset becomes.
+Roots refined(const Poles& poles, const Array& squares, const Roots& start) {
+  // A step halves the offset at worst, and this many do so through all its possible range.
+  constexpr int64_t kMostSteps = 200;
+  const auto step = [&](const Arrays& state) -> Arrays {
+    const Array& offsets = state[0];
+    const auto [value, slope] = secular(poles, squares, {start.origins, offsets});
+    const Array excess = value / slope;
+    const Array moves = greater(excess, 2 * epsilon_of(excess));
+    return {reduce_all(ScalarOp::Or, moves), where(moves, offsets / (1 + excess), offsets)};
   };
-  const Array places = cast(column_numbers(transposed(squares)), squares.dtype());
+  return {start.origins, until_settled(kMostSteps, {start.offsets}, step)[0]};
+}
+
+/// Starts from the middle of each interval, whose sign tells which end the root is nearer to.
+Roots secular_roots(const Poles& poles, const Array& squares) {
+  const Array places = cast(transposed(row_numbers(squares)), squares.dtype());
   const Poles below = poles_at(poles, places);
   const Poles above = poles_at(poles, places + 1);
   const Array is_last = equal(places + 1, height(squares));
   const Array reach =
       where(is_last, sum(squares, {-2}, Keep::Axes), separation(above, below) * 0.5);
-  const Array is_upward = is_last | greater_equal(secular(below, reach), 0);
+  const Array is_upward = is_last | greater_equal(secular(poles, squares, {below, reach}).first, 0);
   const Poles origins{where(is_upward, below.values, above.values),
                       where(is_upward, places, places + 1)};
-  const auto directed = [&](const Array& x) { return where(is_upward, x, -x); };
+  return refined(poles, squares, {origins, where(is_upward, reach, -reach)});
+}
 
-  // No root is nearer to a pole than this. The first steps halve the range of its exponent.
-  const double epsilon = epsilon_of(squares);
-  const double nearest = std::pow(epsilon, 3) * kPoleSpacing * kLeastWeight * kLeastWeight / 16;
-  const auto steps = static_cast<int64_t>(10 - std::log2(epsilon));
-  const auto halve = [&](const Arrays& bounds) -> Arrays {
-    const Array &low = bounds[0], &high = bounds[1];
-    const Array middle = where(greater(high, 2 * low), sqrt(low) * sqrt(high), (low + high) * 0.5);
-    const Array is_past = greater_equal(directed(secular(origins, directed(middle))), 0);
-    return {where(is_past, low, middle), where(is_past, middle, high)};
-  };
-  const Array least =
-      full(reach.builder(), reach.shape(), Scalar::from_double(reach.dtype(), nearest));
-  return {origins, directed(scan({2, steps}, {least, reach}, halve)[1])};
+/// Most elements of the vectors decay from level to level. Arithmetic on subnormal numbers is slow
+/// on many processors, so they are dropped long before that.
+Array without_traces(const Array& x) {
+  return where(less(abs(x), std::pow(epsilon_of(x), 2)), 0, x);
 }
 
 /// All that the eigenvectors of diag(d) + w transpose(w) follow from.
@@ -95,7 +112,7 @@ struct Merge {
   Array vectors() const {
     // The offset, which is a root's smallest gap, keeps the squares from overflowing.
     const Array x = weights * (abs(roots.offsets) / gaps());
-    return x * (1 / sqrt(sum(x * x, {-2}, Keep::Axes)));
+    return without_traces(x * (1 / sqrt(sum(x * x, {-2}, Keep::Axes))));
   }
 };
 
@@ -195,7 +212,7 @@ Eigh tridiagonal_eigh(const Array& diagonal, const Array& beside) {
     };
     const Array all =
         times(in_halves(x[0], pairs.half), in_halves(merge.vectors(), 2 * pairs.half));
-    return {reshape(all, joined(pairs.batch, {levels.whole, 2 * pairs.half}))};
+    return {reshape(without_traces(all), joined(pairs.batch, {levels.whole, 2 * pairs.half}))};
   };
   const Array vectors =
       scan({1, levels.count()}, joined({ones, levels.halves}, part(found, 3)), merge_vectors)[0];
