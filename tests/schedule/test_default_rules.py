@@ -27,6 +27,12 @@ def largest_byte(dtype: type) -> onnx.ModelProto:
     return b.model(b.node("ReduceMax", b.input("x", [4096], dtype)))
 
 
+def sums_of_many_rows() -> onnx.ModelProto:
+    b = ModelBuilder()
+    axes = b.constant([2], np.int64)
+    return b.model(b.node("ReduceSum", b.input("x", [3, 200, 200]), axes, keepdims=0))
+
+
 def suppression() -> onnx.ModelProto:
     b = ModelBuilder()
     boxes, scores = b.input("boxes", [1, 3000, 4]), b.input("scores", [1, 2, 3000])
@@ -39,6 +45,7 @@ MODELS = {
     "open gram": gram("batch", "n", 64),
     **{f"int8 depth {depth}": shallow_integer_product(depth) for depth in (1, 2, 4)},
     **{f"largest {dtype.__name__}": largest_byte(dtype) for dtype in (np.int8, np.uint8)},
+    "sums of many rows": sums_of_many_rows(),
     "suppression": suppression(),
 }
 

@@ -184,6 +184,16 @@ std::vector<OuterLoop> vectorize_stage(ScheduleBuilder& builder, const Name& nam
   return leading;
 }
 
+/// Makes the loop stand for groups of its steps. Partial results that were computed at each step
+/// still are.
+void group_steps(ScheduleBuilder& builder, const Name& name, OuterLoop& loop, int64_t steps) {
+  const bool holds_partials = builder.scheduled.contains(partial(name)) &&
+                              builder.plan()[partial(name)].place == LoopRef{name, loop.name};
+  builder.split(name, loop.name, steps);
+  if (holds_partials) builder.compute_at(partial(name), {name, inner(loop.name)});
+  loop.name = outer(loop.name);
+}
+
 /// How many of a reduction's terms lie side by side, as those of a 7x7 image do. A product counts
 /// only its last axis, since it does better in register tiles.
 int64_t contiguous_terms(const Stage& stage, const Axes& reduced) {
@@ -289,10 +299,7 @@ void schedule_rows(ScheduleBuilder& builder, const Name& root) {
     const int64_t together = builder.choose_number(
         root, "rows together", std::bit_floor<uint64_t>(std::clamp<int64_t>(usual, 1, 8)),
         {1, 2, 4, 8});
-    if (together > 1) {
-      builder.split(root, leading[depth - 1].name, together);
-      leading[depth - 1].name = outer(leading[depth - 1].name);
-    }
+    if (together > 1) group_steps(builder, root, leading[depth - 1], together);
   }
   size_t parallel = is_nested ? 0 : depth;
   if (depth == 0 && !is_nested) {
@@ -304,8 +311,7 @@ void schedule_rows(ScheduleBuilder& builder, const Name& root) {
       task = std::max<int64_t>(task, 1);
       // The loops outside a long one may turn out to run only once, so a task takes a piece of it.
       if (task * loop.trips > kHugeRow) {
-        builder.split(root, loop.name, kLongRow / task);
-        loop.name = outer(loop.name);
+        group_steps(builder, root, loop, kLongRow / task);
         break;
       }
       task *= leading[--parallel].trips;
