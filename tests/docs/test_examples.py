@@ -47,6 +47,17 @@ def test_saliency(run: Run, tmp_path: Path) -> None:
     assert np.corrcoef(drawn, abs(others[0] - others[1]))[0, 1] > 0.99
 
 
+def test_gaussian_process(run: Run) -> None:
+    printed = run("gaussian_process.py")
+    slopes = [float(slope) for slope in re.findall(r"gradient (\S+)", printed)]
+    assert slopes[0] > 1
+    assert slopes[-1] < 1e-8
+    assert float(re.findall(r"noise (\S+)", printed)[0]) == pytest.approx(0.1, rel=0.15)
+    mean, deviation, truth = np.float64(re.findall(r"= +(\S+) \+- (\S+), truly +(\S+)", printed)).T
+    assert np.all(abs(mean - truth) < 3 * deviation)
+    assert deviation[4] < 0.05 < deviation[0]
+
+
 def test_newton(run: Run) -> None:
     slopes = [float(slope) for slope in re.findall(r"gradient (\S+)", run("newton.py"))]
     assert slopes[0] > 0.1

@@ -48,26 +48,25 @@ Poles poles_at(const Poles& poles, const Array& places) {
   return {sum(where(equal(poles.places, places), poles.values, 0), {-2}, Keep::Axes), places};
 }
 
-/// The roots of a secular function, in a row. Each is a pole plus an offset.
+/// The roots of a secular function. Each is a pole plus an offset.
 struct Roots {
   Poles origins;
   Array offsets;
 };
 
-/// Gives the secular function and its slope times the offset, at each of a row of points.
+/// Gives the secular function and its slope times the offset, at a column of points. The poles are
+/// a row here, so that both sums can use a row of quotients while it is in cache.
 std::pair<Array, Array> secular(const Poles& poles, const Array& squares, const Roots& points) {
-  // With the poles along a row, both sums can share each quotient while it is still in cache.
-  const Array offsets = transposed(points.offsets);
-  const Array inverses = 1 / (separation(poles.turned(), points.origins.turned()) - offsets);
-  const Array terms = transposed(squares) * inverses;
-  const auto total = [](const Array& x) { return unsqueeze(sum(x, {-1}), {-2}); };
-  return {1 + total(terms), total(terms * (inverses * offsets))};
+  const Array inverses = 1 / (separation(poles, points.origins) - points.offsets);
+  const Array terms = squares * inverses;
+  return {1 + sum(terms, {-1}, Keep::Axes),
+          sum(terms * (inverses * points.offsets), {-1}, Keep::Axes)};
 }
 
 /// The secular function times the offset is convex between a pole and the next. So Newton's method
 /// on that product, from an offset that is too large, closes in on the root and never passes it. A
 /// step is a ratio of terms of one sign, and so is accurate however small the offset becomes.
-Roots refined(const Poles& poles, const Array& squares, const Roots& start) {
+Array refined(const Poles& poles, const Array& squares, const Roots& start) {
   // A step halves the offset at worst, and this many do so through all its possible range.
   constexpr int64_t kMostSteps = 200;
   const auto step = [&](const Arrays& state) -> Arrays {
@@ -77,21 +76,24 @@ Roots refined(const Poles& poles, const Array& squares, const Roots& start) {
     const Array moves = greater(excess, 2 * epsilon_of(excess));
     return {reduce_all(ScalarOp::Or, moves), where(moves, offsets / (1 + excess), offsets)};
   };
-  return {start.origins, until_settled(kMostSteps, {start.offsets}, step)[0]};
+  return until_settled(kMostSteps, {start.offsets}, step)[0];
 }
 
 /// Starts from the middle of each interval, whose sign tells which end the root is nearer to.
-Roots secular_roots(const Poles& poles, const Array& squares) {
-  const Array places = cast(transposed(row_numbers(squares)), squares.dtype());
-  const Poles below = poles_at(poles, places);
-  const Poles above = poles_at(poles, places + 1);
-  const Array is_last = equal(places + 1, height(squares));
+Roots secular_roots(const Poles& column, const Array& weights) {
+  const Poles poles = column.turned();
+  const Array squares = transposed(weights * weights);
+  const Array places = cast(row_numbers(weights), weights.dtype());
+  const Poles below = poles_at(column, transposed(places)).turned();
+  const Poles above = poles_at(column, transposed(places + 1)).turned();
+  const Array is_last = equal(above.places, height(weights));
   const Array reach =
-      where(is_last, sum(squares, {-2}, Keep::Axes), separation(above, below) * 0.5);
+      where(is_last, sum(squares, {-1}, Keep::Axes), separation(above, below) * 0.5);
   const Array is_upward = is_last | greater_equal(secular(poles, squares, {below, reach}).first, 0);
   const Poles origins{where(is_upward, below.values, above.values),
-                      where(is_upward, places, places + 1)};
-  return refined(poles, squares, {origins, where(is_upward, reach, -reach)});
+                      where(is_upward, below.places, above.places)};
+  const Array offsets = refined(poles, squares, {origins, where(is_upward, reach, -reach)});
+  return {origins.turned(), transposed(offsets)};
 }
 
 /// Most elements of the vectors decay from level to level. Arithmetic on subnormal numbers is slow
@@ -100,7 +102,8 @@ Array without_traces(const Array& x) {
   return where(less(abs(x), std::pow(epsilon_of(x), 2)), 0, x);
 }
 
-/// All that the eigenvectors of diag(d) + w transpose(w) follow from.
+/// All that the eigenvectors of diag(d) + w transpose(w) follow from. The poles and weights are
+/// columns, and the roots are a row.
 struct Merge {
   Poles poles;
   Array weights;
@@ -119,7 +122,7 @@ struct Merge {
 Merge merged(const Array& d, const Array& w) {
   const Poles poles{d, cast(ranks_of(d), d.dtype())};
   const Array sizes = maximum(abs(w), kLeastWeight * epsilon_of(w));
-  Merge merge{poles, w, secular_roots(poles, sizes * sizes)};
+  Merge merge{poles, w, secular_roots(poles, sizes)};
   // Löwner's formula gives the weights for which the roots that were found are exact.
   const Poles sorted = poles_at(poles, cast(column_numbers(merge.roots.offsets), d.dtype()));
   const Array between = where(equal(poles.places, sorted.places), 1, separation(poles, sorted));
@@ -207,11 +210,11 @@ Eigh tridiagonal_eigh(const Array& diagonal, const Array& beside) {
     const Merge merge{{pairs.column(x[2]), pairs.column(x[3])},
                       pairs.column(x[4]),
                       {{pairs.row(x[5]), pairs.row(x[6])}, pairs.row(x[7])}};
-    const auto in_halves = [&](const Array& of, const Dim& columns) {
-      return reshape(of, joined(pairs.merges(), {2, pairs.half, columns}));
+    const auto in_halves = [&](const Array& of) {
+      return reshape(of, joined(pairs.merges(), {2, pairs.half, width(of)}));
     };
     const Array all =
-        times(in_halves(x[0], pairs.half), in_halves(merge.vectors(), 2 * pairs.half));
+        times(in_halves(columns_of(x[0], {0, pairs.half})), in_halves(merge.vectors()));
     return {reshape(without_traces(all), joined(pairs.batch, {levels.whole, 2 * pairs.half}))};
   };
   const Array vectors =
