@@ -99,7 +99,8 @@ Value slice(const Value& x, const std::vector<SliceRange>& ranges) {
     if (ranges[i].step == 0) fail("slice: the step is 0");
     const int64_t step = std::clamp(ranges[i].step, -kMaxExtent, kMaxExtent);
     const auto bound = [&](const std::optional<int64_t>& given, bool is_low) {
-      return slice_bound(given.value_or(is_low ? INT64_MIN : INT64_MAX), array.extent(axes[i]), step);
+      return slice_bound(given.value_or(is_low ? INT64_MIN : INT64_MAX), array.extent(axes[i]),
+                         step);
     };
     const Dim first = op.starts[axes[i]] = bound(ranges[i].start, step > 0);
     const Dim end = bound(ranges[i].stop, step < 0);
