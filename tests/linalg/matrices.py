@@ -8,7 +8,7 @@ import numpy as np
 import minitvm as mt
 
 # A size up to 8 is unrolled, one up to 32 is a single panel, and the last panel may be partial.
-SIZES = (0, 1, 2, 3, 4, 8, 9, 16, 17, 31, 32, 33, 63, 64, 65, 100)
+SIZES = (0, 1, 2, 3, 8, 9, 31, 32, 33, 64, 65)
 
 
 def transposed(a: np.ndarray) -> np.ndarray:

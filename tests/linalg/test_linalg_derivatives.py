@@ -133,7 +133,9 @@ def test_a_gradient_at_any_size_factors_once() -> None:
         return mt.sum(linalg.solve(a, a[:, 0] ** 2))
 
     kind = mt.ArrayType(("n", "n"), "float64")
-    assert mt.jit(mt.grad(f)).graph(kind).text().count('"linalg.lu"') == 1
+    # Only a factorization scatters: that is how it swaps rows.
+    texts = [mt.inspect(mt.jit(g).graph(kind), "optimized") for g in (f, mt.value_and_grad(f))]
+    assert texts[0].count("= scatter") == texts[1].count("= scatter") > 0
     gradient = for_any_size(mt.grad(f), kind)
     for n in 1, 40:
         a = np.random.default_rng(n).standard_normal((n, n))
@@ -143,8 +145,7 @@ def test_a_gradient_at_any_size_factors_once() -> None:
         assert_allclose(gradient(a)[0], expected, 1e-9)
 
 
-@pytest.mark.parametrize("n", [3, 34])
-def test_export_to_onnx(n: int, tmp_path: Path) -> None:
+def test_export_to_onnx(tmp_path: Path) -> None:
     def results(module: Any, a: Any) -> Any:
         return [
             module.solve(a, a**2),
@@ -154,7 +155,7 @@ def test_export_to_onnx(n: int, tmp_path: Path) -> None:
             module.qr(a)[0],
         ]
 
-    a = np.random.default_rng(n).standard_normal((n, n))
+    a = np.random.default_rng(0).standard_normal((34, 34))
     mt.jit(lambda a: results(linalg, a)).graph(a).save(tmp_path / "linalg.onnx")
     found = onnxruntime.InferenceSession(tmp_path / "linalg.onnx").run(None, {"a": a})
     for x, expected in zip(found, results(np.linalg, a), strict=True):

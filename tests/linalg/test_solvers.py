@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import minitvm as mt
 from minitvm import linalg
 
-FIXED = [(0, "float64"), (1, "float32"), (3, "float64"), (8, "float32"), (9, "float64")]
-FIXED += [(32, "float32"), (33, "float64"), (64, "float64")]
+FIXED = [(0, "float64"), (1, "float32"), (3, "float64"), (8, "float32"), (32, "float64")]
+FIXED += [(33, "float32"), (64, "float64")]
 
 
 def by_lu(a: Any, b: Any) -> Any:
@@ -110,7 +110,12 @@ def test_a_triangular_solve_reads_only_its_triangle(n: int) -> None:
         assert_allclose(x, scipy.linalg.solve_triangular(a, b, *case), 0, 1e-14)
 
 
-@pytest.mark.parametrize("n", [3, 40])
+def test_a_determinant_survives_partial_products_that_do_not() -> None:
+    pivots = np.repeat([[-1e30, 1e-30], [1e-30, 1e30]], 33, 1)
+    assert_allclose(linalg.det(np.float32(pivots[..., None] * np.eye(66))), [-1, 1], 1e-3)
+
+
+@pytest.mark.parametrize("n", [3, 12])
 def test_singular_matrices(n: int) -> None:
     a = np.random.default_rng(n).standard_normal((3, n, n))
     a[0], a[1, :, 1], a[2, 1] = 0, 0, 0

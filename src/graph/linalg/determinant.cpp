@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "graph/linalg/linalg.h"
 #include "graph/linalg/steps.h"
 #include "graph/nn/math.h"
@@ -15,6 +17,18 @@ Array signed_product(const Array& column, const Array& order) {
   const Array inversions = sum(cast(is_inverted, DataType::Int64), {-2, -1});
   const Array total = reduce(ScalarOp::Mul, column, {-2, -1});
   return where(equal(inversions & 1, 0), total, 0 - total);
+}
+
+Array sign_from(const Lu& lu) { return signed_product(sign(diagonal_of(lu.factors)), lu.order); }
+Array logarithm_from(const Array& factors) { return sum(log(abs(diagonal_of(factors))), {-2, -1}); }
+
+/// The product of many pivots may leave the type's range on its way to a result that is within it.
+/// Logarithms then take its place, though they round more.
+Array determinant_from(const Lu& lu) {
+  const Array total = signed_product(diagonal_of(lu.factors), lu.order);
+  if (is_tiny(height(lu.factors))) return total;
+  const Array is_in_range = greater(abs(total), 0) & less(abs(total), double{INFINITY});
+  return where(is_in_range, total, sign_from(lu) * exp(logarithm_from(lu.factors)));
 }
 
 /// Gives the multiples of the pivot's row or column that clear the elements of a column after the
@@ -70,19 +84,16 @@ Array determinant(const Array& a) {
   if (!is_float(a.dtype())) fail("a determinant does not apply to {}", name_of(a.dtype()));
   const auto definition = [](const Arrays& x) {
     const Lu found = lu(x[0]);
-    return Arrays{signed_product(diagonal_of(found.factors), found.order)};
+    return Arrays{determinant_from(found)};
   };
   return cast(operation(kDeterminant, {}, {widen(as_square(a))}, definition)[0], a.dtype());
 }
 
-Array determinant_sign(const Factored& a) {
-  return signed_product(sign(diagonal_of(a.lu.factors)), a.lu.order);
-}
+Array determinant_sign(const Factored& a) { return sign_from(a.lu); }
 
 Array log_determinant(const Factored& a) {
-  return operation(kLogDeterminant, {}, {a.matrix, a.lu.factors, a.lu.order}, [](const Arrays& x) {
-    return Arrays{sum(log(abs(diagonal_of(x[1]))), {-2, -1})};
-  })[0];
+  return operation(kLogDeterminant, {}, {a.matrix, a.lu.factors, a.lu.order},
+                   [](const Arrays& x) { return Arrays{logarithm_from(x[1])}; })[0];
 }
 
 Array cofactors(const Array& a) {
