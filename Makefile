@@ -91,6 +91,8 @@ bench: build
 	python="$$($(BENCH_SETUP))" && "$$python" bench/race.py && "$$python" bench/gradients.py
 	"$$($(BENCH_SETUP))" bench/scientific.py
 	"$$($(BENCH_SETUP))" bench/gradbench.py
+	"$$($(BENCH_SETUP))" bench/linalg.py
+	"$$($(BENCH_SETUP))" bench/fourier.py
 	"$$($(BENCH_SETUP))" bench/operators.py
 	"$$($(BENCH_SETUP))" bench/precision.py
 	"$$($(BENCH_SETUP))" bench/quantization.py

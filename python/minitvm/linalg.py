@@ -3,7 +3,9 @@
 from minitvm._linalg.functions import (
     cho_solve,
     cholesky,
+    cross,
     det,
+    diagonal,
     eigh,
     eigvalsh,
     inv,
@@ -20,22 +22,29 @@ from minitvm._linalg.functions import (
     solve_triangular,
     svd,
     svdvals,
+    trace,
     vector_norm,
 )
+from minitvm._ops import matmul, matrix_transpose, outer, tensordot, vecdot
 
 __all__ = [
     "cho_solve",
     "cholesky",
+    "cross",
     "det",
+    "diagonal",
     "eigh",
     "eigvalsh",
     "inv",
     "lstsq",
     "lu",
+    "matmul",
     "matrix_norm",
     "matrix_power",
     "matrix_rank",
+    "matrix_transpose",
     "norm",
+    "outer",
     "pinv",
     "qr",
     "slogdet",
@@ -43,5 +52,8 @@ __all__ = [
     "solve_triangular",
     "svd",
     "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
     "vector_norm",
 ]

@@ -13,7 +13,16 @@ import minitvm
 import minitvm.onnx_backend
 from minitvm._tracing.tracer import At, Selection
 
-MODULES = (minitvm, minitvm.autoschedule, minitvm.precision, minitvm.onnx_backend, minitvm.debug, minitvm.fft, minitvm.linalg, minitvm.random)
+MODULES = (
+    minitvm,
+    minitvm.autoschedule,
+    minitvm.precision,
+    minitvm.onnx_backend,
+    minitvm.debug,
+    minitvm.fft,
+    minitvm.linalg,
+    minitvm.random,
+)
 # Users hold these without naming them.
 UNNAMED = {"minitvm.Tracer.at": At, "minitvm.Tracer.at[]": Selection}
 OPERATORS = re.compile(

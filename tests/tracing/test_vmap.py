@@ -33,7 +33,7 @@ def one_by_one(f, args, axes):
     return [np.stack(column) for column in zip(*rows, strict=True)]
 
 
-def check(f, *args):
+def check(f, *args, tolerance=1e-11):
     """Each argument has the examples on its first axis. Every choice of shared ones is tried."""
     choices = [axes for axes in itertools.product([0, None], repeat=len(args)) if 0 in axes]
 
@@ -46,7 +46,9 @@ def check(f, *args):
     single = mt.jit(f)
     for axes, found in zip(choices, mt.jit(each_choice)(*args), strict=True):
         for a, b in zip(leaves(found), one_by_one(single, args, axes), strict=True):
-            np.testing.assert_allclose(a, b, rtol=1e-11, atol=1e-12, err_msg=str(axes), strict=True)
+            np.testing.assert_allclose(
+                a, b, rtol=tolerance, atol=tolerance / 10, err_msg=str(axes), strict=True
+            )
 
 
 def with_gradient(f):
@@ -81,6 +83,27 @@ def test_convolutions_and_pools():
         return mt.max_pool(mt.conv(x, w, padding=(1,), stride=(2,), groups=2), (2,))
 
     check(with_gradient(f), normal(COUNT, 2, 4, 9), normal(COUNT, 6, 2, 3))
+
+
+@pytest.mark.parametrize("size", [3, 10])
+def test_linear_algebra(size):
+    def f(a, b):
+        covariance = a @ a.T + mt.eye(size)
+        values = mt.linalg.eigvalsh(covariance) + mt.linalg.svdvals(a) + mt.linalg.slogdet(a)[1]
+        return (
+            values + mt.linalg.solve(a, b) + mt.linalg.cholesky(covariance) @ mt.linalg.qr(a).R @ b
+        )
+
+    check(with_gradient(f), normal(COUNT, size, size), normal(COUNT, size), tolerance=1e-9)
+
+
+def test_random_numbers_sorting_and_complex_numbers():
+    def f(key, x):
+        noisy = x + mt.random.normal(mt.random.split(key)[1], x.shape)
+        spectrum = mt.fft.rfft(mt.sort(noisy)[mt.random.permutation(key, 6)])
+        return spectrum * 1j, mt.searchsorted(mt.sort(x), noisy), mt.linalg.trace(mt.outer(x, x))
+
+    check(f, mt.random.split(mt.random.key(0), COUNT), normal(COUNT, 6))
 
 
 def test_a_scan():

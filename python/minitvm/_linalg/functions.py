@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from numpy.typing import DTypeLike
+
 from minitvm import _ops
 from minitvm._core import Error
 from minitvm._core import tracing as native
@@ -244,3 +246,18 @@ def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> 
     others = [i for i in range(array.ndim) if i not in axes and i - array.ndim not in axes]
     found = matrix_norm(_ops.transpose(array, others + axes), ord=ord)
     return trace_array(_ops.expand_dims(found, axes) if keepdims else found)
+
+
+# ---- These differ from the main namespace's functions by working on the last axes.
+
+
+def diagonal(x: Any, *, offset: int = 0) -> Any:
+    return _ops.diagonal(x, offset, -2, -1)
+
+
+def trace(x: Any, *, offset: int = 0, dtype: DTypeLike | None = None) -> Any:
+    return _ops.trace(x, offset, -2, -1, dtype)
+
+
+def cross(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+    return _ops.cross(x1, x2, axis=axis)
