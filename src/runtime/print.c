@@ -171,6 +171,7 @@ static void put_array(line* out, const char* data, const mt_print_field* field, 
 
 void mt_print(const int64_t* arguments, int64_t first, int64_t last, char* scratch) {
   (void)first, (void)scratch;
+  enum { WORD = sizeof(int64_t) };
   const mt_print_array* arrays = (const mt_print_array*)arguments;
   const int64_t count = last - 1;
   const int64_t* next = arguments + count;
@@ -179,7 +180,7 @@ void mt_print(const int64_t* arguments, int64_t first, int64_t last, char* scrat
   for (int64_t i = 0; i <= count; ++i) {
     const int64_t bytes = *next++;
     put(&out, (const char*)next, bytes);
-    next += (bytes + sizeof *next - 1) / sizeof *next;
+    next += (bytes + WORD - 1) / WORD;
     if (i == count) break;
     const mt_print_field* field = (const mt_print_field*)next;
     put_array(&out, arrays[i].data, field, 0);
