@@ -172,6 +172,20 @@ def test_a_custom_rule_prints_its_gradient(lines):
     assert lines() == ["value 2.0", "gradient 5.0"]
 
 
+def test_a_forward_rule_does_not_repeat_its_function(lines):
+    watched = mt.custom_jvp(lambda x: show("{}", x) or x)
+    watched.defjvp(lambda xs, ts: (watched(*xs), ts[0]))
+    for derivative in mt.grad, mt.jacfwd:
+        assert mt.jit(derivative(watched))(2.0) == 1
+        assert lines() == ["2.0"]
+
+
+def test_a_batched_gradient_does_not_repeat_a_call(lines):
+    rounded = mt.function(lambda x: show("{}", x) or x.astype(int))
+    mt.jit(mt.vmap(mt.grad(lambda x: x * rounded(x))))(np.array([1.5, 2.5]))
+    assert lines() == ["[1.5, 2.5]"]
+
+
 def test_vmap_prints_whole_batches(lines):
     def f(x, scale):
         def step(y, i):

@@ -166,7 +166,7 @@ class custom_jvp(_Custom):  # noqa: N801
 
         if not _may_trace_rule():
             return native.custom_without_rule(builder(), arguments.operands, body, False)
-        return native.custom_jvp(builder(), arguments.operands, body, jvp)
+        return native.custom_jvp(builder(), arguments.operands, body, jvp, current().rules > 0)
 
 
 def _zeros_like(pytree: Any) -> Any:

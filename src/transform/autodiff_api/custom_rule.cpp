@@ -70,7 +70,8 @@ Values with_custom_rule(GraphBuilder& builder, const Values& operands,
 }
 
 Values with_custom_jvp(GraphBuilder& builder, const Values& operands,
-                       const GraphBuilder::Body& body, const GraphBuilder::Body& jvp) {
+                       const GraphBuilder::Body& body, const GraphBuilder::Body& jvp,
+                       bool is_inside_rule) {
   BuilderState& state = state_of(builder);
   builder::Frame& frame = *state.frame;
   const ir::Types types = frame.builder.types(frame.unwrap(operands));
@@ -112,7 +113,7 @@ Values with_custom_jvp(GraphBuilder& builder, const Values& operands,
   const auto compute = [&](const ir::Values& params) {
     return state.adapted(body)(part(params, extras));
   };
-  return frame.wrap(custom_vjp(frame.builder, all, compute, names, false));
+  return frame.wrap(custom_vjp(frame.builder, all, compute, names, is_inside_rule));
 }
 
 Values with_rule_left_out(GraphBuilder& builder, const Values& operands,

@@ -13,7 +13,8 @@ Values with_custom_rule(GraphBuilder& builder, const Values& operands,
 /// Builds the same from a forward-mode rule, which takes the operands and then their tangents. The
 /// reverse rule is its transpose.
 Values with_custom_jvp(GraphBuilder& builder, const Values& operands,
-                       const GraphBuilder::Body& body, const GraphBuilder::Body& jvp);
+                       const GraphBuilder::Body& body, const GraphBuilder::Body& jvp,
+                       bool is_inside_rule);
 
 /// Builds a custom_vjp with no rule, for a call that is made from inside a rule. This is what ends
 /// the tracing of a recursive rule. If `has_plain_jvp`, forward mode goes through its body.

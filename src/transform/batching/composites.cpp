@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/ir/markers.h"
+#include "graph/ir/debugging.h"
 #include "transform/batching/variation.h"
 
 namespace minitvm::batching {
@@ -29,7 +29,8 @@ bool is_elementwise(const Function& function, const Node& node, const Variation&
 Tagging tagging_of(const Function& function, const Node& composite, const Variation& varies) {
   const std::string& tag = composite.as<Composite>()->tag;
   if (tag == kCustomVjp) return Tagging::CustomRule;
-  if (contains(kMarkers, tag) || composite.results.empty()) return Tagging::Marker;
+  if (contains(kMarkers, tag) || composite.results.empty() || is_silent(composite))
+    return Tagging::Marker;
   if (contains(kLeading, tag) || tag.starts_with("linalg.")) return Tagging::Leading;
   return is_elementwise(function, composite, varies) ? Tagging::Elementwise : Tagging::Dropped;
 }
