@@ -9,10 +9,10 @@
 namespace minitvm::precision {
 namespace {
 
-using enum Arithmetic;
 using Arithmetics = std::vector<Arithmetic>;
 
 TEST(Ladder, TakesTheStepThatCostsLeastErrorForItsSaving) {
+  using enum Arithmetic;
   const std::vector<Rung> rungs = ladder({{{Float32, 8, 0}, {BFloat16, 4, 1}, {StaticInt8, 2, 101}},
                                           {{Float32, 4, 0}, {StaticInt8, 1, 6}}});
   ASSERT_EQ(rungs.size(), 4);
@@ -25,6 +25,7 @@ TEST(Ladder, TakesTheStepThatCostsLeastErrorForItsSaving) {
 }
 
 TEST(Ladder, LeavesOutWhatIsSlowerOrRuinsTheOutputs) {
+  using enum Arithmetic;
   const std::vector<Rung> rungs = ladder(
       {{{Float32, 1, 0}, {Int16, 1.5, 0}, {BFloat16, 0.99, 0}, {StaticInt8, 0.1, INFINITY}}});
   EXPECT_EQ(rungs.size(), 1);

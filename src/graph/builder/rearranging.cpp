@@ -107,7 +107,7 @@ Value slice(const Value& x, const std::vector<SliceRange>& ranges) {
     op.sizes[axes[i]] = max(ceildiv(step > 0 ? end - first : first - end, std::abs(step)), 0);
     op.steps[axes[i]] = step;
   }
-  return made_from(x, op == whole ? array : emit(op, {array}));
+  return made_from(x, op == whole ? array : nn::emit(op, {array}));
 }
 
 Value slice(const Value& x, int64_t axis, std::optional<int64_t> start, std::optional<int64_t> stop,
