@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "compile/library/shape_json.h"
 #include "support/base/containers.h"
 #include "support/base/scalar.h"
 
@@ -37,12 +38,8 @@ Json values_json(const Tensor& tensor) {
 }
 
 Json info_json(const TensorInfo& info) {
-  const auto extent_json = [](const Extent& extent) {
-    return std::visit([](const auto& value) { return Json(value); }, extent);
-  };
-  return {{"name", info.name},
-          {"dtype", name_of(info.dtype)},
-          {"shape", map_each(info.shape, extent_json)}};
+  return {
+      {"name", info.name}, {"dtype", name_of(info.dtype)}, {"shape", shape_json<Json>(info.shape)}};
 }
 
 Json kernel_json(const KernelProfile& kernel) {

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compile/library/header.h"
+#include "compile/library/shape_json.h"
 #include "support/base/containers.h"
 #include "support/base/embedded.h"
 #include "support/base/error.h"
@@ -37,12 +38,8 @@ std::string deflated(std::string_view bytes) {
 }
 
 json port_json(const TensorInfo& info) {
-  const auto extent_json = [](const Extent& extent) {
-    return std::visit([](const auto& value) { return json(value); }, extent);
-  };
-  return {{"name", info.name},
-          {"type", name_of(info.dtype)},
-          {"shape", map_each(info.shape, extent_json)}};
+  return {
+      {"name", info.name}, {"type", name_of(info.dtype)}, {"shape", shape_json<json>(info.shape)}};
 }
 
 json interface_json(const ModelInterface& interface, const codegen::Linkage& linkage) {

@@ -50,6 +50,7 @@ codegen::ObjectCode build_variants(const ir::Module& module, const Target& targe
                                    const LowerVariant& lower) {
   std::vector<ProcessorLevel> levels = state_of(target).levels;
   ir::Module latest = optimized(module, levels[0].machine);
+  const std::string first_name = levels[0].name;
   const bool has_blocks = has_node(latest, is_block_product);
   const bool has_integers = has_blocks || has_node(latest, is_plain_integer_product);
   const bool has_bfloat16 = has_node(latest, is_bfloat16_product);
@@ -73,7 +74,8 @@ codegen::ObjectCode build_variants(const ir::Module& module, const Target& targe
     // runs the portable definition of the last level's instruction instead.
     const bool multiplies_bytes =
         kernel::speedup_for({DataType::Int8, DataType::Int8}, level.machine) > 1;
-    if (has_blocks ? multiplies_bytes : has_bfloat16) latest = optimized(module, level.machine);
+    const bool needs_own = has_blocks ? multiplies_bytes : has_bfloat16;
+    if (needs_own && level.name != first_name) latest = optimized(module, level.machine);
     const lower::Lowered& lowered =
         all.emplace_back(lower(latest, level.machine, &level == std::to_address(own), &shared));
     const lower::WeightPlan& plan = lowered.weights;

@@ -337,7 +337,7 @@ class Importer {
     }
 
     if (form_of(value.type()) == Form::Map) return add_maps(output, value);
-    const Array elements = has_strings(value) ? all_strings_in(value).codes : value;
+    const Array elements = without_table(value);
     output.key_type.reset();
     output.is_sequence = !elements.type().is_tensor();
     const DataType dtype = output.is_sequence ? element_type(elements) : elements.dtype();
@@ -387,7 +387,7 @@ class Importer {
   }
 
   void add_results(const proto::ValueInfo& output, const Array& value, const Array& present) {
-    const Array held = has_strings(value) ? all_strings_in(value).codes : value;
+    const Array held = without_table(value);
     const auto encoded = [&](const Array& elements) {
       return has_strings(value) ? to_rows({elements, all_strings_in(value).table}) : elements;
     };

@@ -71,6 +71,10 @@ Strings all_strings_in(const Array& value) {
   return has_strings(value) ? Strings{member(value, 0), member(value, 1)} : strings_in(value);
 }
 
+Array without_table(const Array& value) {
+  return has_strings(value) ? all_strings_in(value).codes : value;
+}
+
 Array elements_of(const Array& x) {
   if (is_strings(x)) return member(x, 0);
   if (!x.type().is_tensor()) fail("a sequence, a map or an optional is not a tensor");

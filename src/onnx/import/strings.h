@@ -30,6 +30,8 @@ Strings strings_in(const nn::Array& value);
 /// These are like the two above, but they also take a sequence of tensors of strings.
 bool has_strings(const nn::Array& value);
 Strings all_strings_in(const nn::Array& value);
+/// Gives the codes of strings or of a sequence of them, and any other value as it is.
+nn::Array without_table(const nn::Array& value);
 
 /// Gives a tensor as it is, or the codes of strings. Throws Error for any other value.
 nn::Array elements_of(const nn::Array& x);

@@ -125,8 +125,7 @@ Array concat_from_sequence(const Node& n) {
 }
 
 Array sequence_length(const Node& n) {
-  const Array x = n.any("input_sequence");
-  return nn::scalar(n.builder(), length_of(has_strings(x) ? all_strings_in(x).codes : x));
+  return nn::scalar(n.builder(), length_of(without_table(n.any("input_sequence"))));
 }
 
 Array optional_of(const Node& n) {
