@@ -62,24 +62,6 @@ Array pool(ScalarOp combiner, const Array& x, const Pooling& pooling) {
   return reduce(combiner, all, sequence(x.rank(), all.rank()));
 }
 
-/// Counts the elements that each window averages.
-Operand window_counts(const Array& x, const Pooling& pooling, bool count_padding) {
-  const Sliding& sliding = pooling.sliding;
-  const Dims none(sliding.low.size(), 0);
-  const Dims high = effective_high(x, pooling);
-  if (count_padding ? high == sliding.high : sliding.low == none && high == none) {
-    return product(to_dims(pooling.sizes));
-  }
-  Dims counted = joined({1, 1}, part(x.shape(), 2));
-  Pooling rest{pooling.sizes, {sliding.strides, sliding.dilations, sliding.low, high}};
-  for (size_t i = 0; count_padding && i < high.size(); ++i) {
-    counted[i + 2] += sliding.low[i] + sliding.high[i];
-    rest.sliding.low[i] = 0;
-    rest.sliding.high[i] = high[i] - sliding.high[i];
-  }
-  return pool(ScalarOp::Add, full(x.builder(), counted, Scalar::from_int(x.dtype(), 1)), rest);
-}
-
 ir::Composite tagged(std::string tag, const Pooling& pooling) {
   return {std::move(tag),
           {{"sizes", pooling.sizes},
@@ -142,6 +124,23 @@ Array max_pool_positions(const Array& x, const Pooling& pooling) {
 Array sum_pool(const Array& x, const Pooling& pooling) {
   return composite(tagged("sum_pool", pooling), {x},
                    [&](const Arrays& params) { return pool(ScalarOp::Add, params[0], pooling); });
+}
+
+Operand window_counts(const Array& x, const Pooling& pooling, bool count_padding) {
+  const Sliding& sliding = pooling.sliding;
+  const Dims none(sliding.low.size(), 0);
+  const Dims high = effective_high(x, pooling);
+  if (count_padding ? high == sliding.high : sliding.low == none && high == none) {
+    return product(to_dims(pooling.sizes));
+  }
+  Dims counted = joined({1, 1}, part(x.shape(), 2));
+  Pooling rest{pooling.sizes, {sliding.strides, sliding.dilations, sliding.low, high}};
+  for (size_t i = 0; count_padding && i < high.size(); ++i) {
+    counted[i + 2] += sliding.low[i] + sliding.high[i];
+    rest.sliding.low[i] = 0;
+    rest.sliding.high[i] = high[i] - sliding.high[i];
+  }
+  return pool(ScalarOp::Add, full(x.builder(), counted, Scalar::from_int(x.dtype(), 1)), rest);
 }
 
 Array average_pool(const Array& x, const Pooling& pooling, bool count_padding) {

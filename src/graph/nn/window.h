@@ -40,6 +40,8 @@ Array max_pool(const Array& x, const Pooling& pooling);
 /// Gives the row-major position in x of each window's first maximum.
 Array max_pool_positions(const Array& x, const Pooling& pooling);
 Array sum_pool(const Array& x, const Pooling& pooling);
+/// Counts the elements that each window averages, in the type of x.
+Operand window_counts(const Array& x, const Pooling& pooling, bool count_padding);
 Array average_pool(const Array& x, const Pooling& pooling, bool count_padding);
 
 }  // namespace minitvm::nn
