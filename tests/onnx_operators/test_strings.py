@@ -131,7 +131,6 @@ def test_strings_of_any_rank() -> None:
         ("y = Gather(x, x)", "strings are not supported as the input 'indices'"),
         ("y = Concat <axis = 0> (x, i)", "expected strings"),
         ("y = Equal(i, x)", "strings are not supported"),
-        ("y = Cast <to = 1> (x)", "strings to numbers"),
         ("s = SequenceConstruct(x) y = SequenceInsert(s, x)", "strings is not supported"),
         ("s = SequenceConstruct(x) y = Equal(s, s)", "not a tensor"),
         ("s = SequenceConstruct(x) y = Concat <axis = 0> (x, s)", "not a tensor"),
@@ -218,3 +217,32 @@ def test_the_other_jobs(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None
     assert "strings" in refusal("run", "m.onnx", "-i", "words.npy")
     mt.load("m.onnx").save("saved.onnx")
     checked_results(onnx.load("saved.onnx"), X)
+
+
+def test_floats_are_written_as_text_and_read_again() -> None:
+    random = np.random.default_rng(0)
+    x = random.standard_normal(3000) * 10.0 ** random.integers(-40, 37, 3000)
+    edges = [0, -0.0, 1, 100, 0.5, 1e-4, 1e-5, 1e7, 1e8, 99999999, 0.00123, np.inf, -np.inf, np.nan]
+    x = np.concatenate([x, edges, 10.0 ** np.arange(-30, 30)]).astype(np.float32)
+    (texts,) = checked_results(one_node("Cast", x, to=onnx.TensorProto.STRING), x)
+    odd = [" +.5", "5.", "1E3kg", "2e", "0.00" + "123456789" * 4, "9" * 30, "-Infinity", "007"]
+    texts = np.concatenate([texts, np.array(odd, object)])
+    model = one_node("Cast", texts, to=onnx.TensorProto.FLOAT)
+    session = mt.InferenceSession(model)
+    expected = onnx_models.onnx_runtime(model).run(None, {"x0": texts})
+    np.testing.assert_array_equal(session.run(None, {"x0": texts}), expected)
+    for wrong in ("", "e5", "-.", "one"):
+        with pytest.raises(mt.Error, match="not a number"):
+            session.run(None, {"x0": np.array(["1", wrong], object)})
+
+
+def test_integers_are_read_from_text() -> None:
+    x = np.array(["0", " -12", "+7.9", "9223372036854775807", "-9223372036854775808"], object)
+    checked_results(one_node("Cast", x, to=onnx.TensorProto.INT64), x)
+
+
+def test_a_loop_stacks_strings() -> None:
+    model = parsed("""(string[n] x, int64 count) => (string[m] y, int64[m] z) {
+        y, z = Loop(count, "") <body = step (int64 i, bool go) => (bool again, string s, int64 j) {
+            again = Identity(go)  s = Gather(x, i)  j = Identity(i) }> }""")
+    checked_results(model, np.array(["a", "", "längeres", "bc"], object), np.array(4))

@@ -71,6 +71,9 @@ def test_default_settings_and_a_huge_token_among_many() -> None:
             {"tokenexp": each}
             for each in (".", "[a-zA-Z0-9_]+", r"\b\w\w+\b", r"\S{3,}", r"[^\s\].-]+", "[é-語a]+")
         ),
+        {"tokenexp": r"a|ab+|\b[b-z_]{2,3}\b|(?:\d[.,]?)+|^ |\S$"},
+        {"tokenexp": r"\w*-?[^\w ]{2}", "mincharnum": 3},
+        {"separators": ["ab", " {2,}", "b|é"]},
         {"tokenexp": ".+", "mincharnum": 4},
         {"separators": [""]},
         {"separators": [" ", r"\.", "[,-]+", "語"], "mincharnum": 2},
@@ -84,12 +87,26 @@ def test_a_tokenizer(attributes: dict) -> None:
 
 @pytest.mark.parametrize(
     "pattern",
-    ["a|b", "[a-z]*", "[a-z]+?", "ab+", r"\pL+", r"\b[a-z]+", "[[:alpha:]]+", "[a", "a{2}"],
+    ["[a-z]+?", r"\pL+", "[[:alpha:]]+", "[a", "(a", "a)", "(?i)a", "a{3,2}", "*a", r"(a)\1"],
 )
 def test_another_regular_expression_is_refused_by_name(pattern: str) -> None:
     for attribute in ({"tokenexp": pattern}, {"separators": [pattern]}):
         with pytest.raises(mt.Error, match=re.escape(f"'{pattern}' is not supported")):
             mt.load(one_node("com.microsoft.Tokenizer", NOISE, **TOKENS | attribute))
+
+
+def test_a_full_match() -> None:
+    x = random_texts([*"aab_ 語"], 400, 6)
+    (matches,) = checked_results(one_node("RegexFullMatch", x, pattern=r"(a|b+)*\b.?|語{2,}"), x)
+    assert 20 < matches.sum() < 380
+
+
+def test_an_expression_with_too_many_states_and_an_empty_separator_are_refused() -> None:
+    for pattern in ("[ab]*a[ab]{20}", "((a{999}){999}){999}"):
+        with pytest.raises(mt.Error, match="over 10000 states"):
+            mt.load(one_node("RegexFullMatch", NOISE, pattern=pattern))
+    with pytest.raises(mt.Error, match="may be empty"):
+        mt.load(one_node("com.microsoft.Tokenizer", NOISE, **TOKENS, separators=["a*"]))
 
 
 @pytest.mark.parametrize("maxsplit", [None, 0, 2])

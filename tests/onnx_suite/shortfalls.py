@@ -23,7 +23,6 @@ DIFFERENCES = {
 }
 # By the message.
 REFUSALS = {
-    r"RegexFullMatch": "General regular expressions are not supported",
     r"ImageDecoder": "Decoding images inside a model is not supported",
     r"DequantizePacked": "GGUF's block formats are not supported",
 }

@@ -5,9 +5,22 @@
 
 #include "graph/nn/indexing.h"
 #include "onnx/import/containers.h"
-#include "onnx/import/strings.h"
 
 namespace minitvm::onnx {
+
+StringPool StringPool::empty(ir::Builder& builder) {
+  return {constant_strings(builder, proto::Texts()).table, nn::scalar(builder, 1)};
+}
+
+nn::Array StringPool::add(const Strings& strings) {
+  // Their table may hold many more, so only their own bytes are copied.
+  const Strings own = from_rows(to_rows(strings));
+  const Dim start = table.builder().read(used.value(), {0, kMaxExtent});
+  const Dim end = start + own.table.extent(0);
+  table = nn::emit(ir::UpdateSlice{{start}}, {with_room_for(table, end), own.table});
+  used = nn::scalar(table.builder(), end);
+  return own.codes + start;
+}
 
 nn::Arrays scan_with_strings(ir::Scan op, nn::Arrays operands,
                              const std::function<nn::Arrays(const nn::Arrays&)>& body) {
@@ -21,28 +34,22 @@ nn::Arrays scan_with_strings(ir::Scan op, nn::Arrays operands,
     tables.emplace(i, strings.table);
     operands[i] = strings.codes;
   }
-  // Two more carries collect the strings that are stacked: a table, and how much of it is used.
   std::set<int64_t> stacked;
   const auto step = [&](const nn::Arrays& params) {
-    nn::Array table = params[0];
-    Dim used = builder.read(params[1].value(), {0, kMaxExtent});
+    StringPool pool{params[0], params[1]};
     nn::Arrays arguments = part(params, 2);
     for (const auto& [i, own] : tables) arguments[i] = Strings{arguments[i], own}.value();
     nn::Arrays results = body(arguments);
     for (const int64_t i : sequence(carries, results.size())) {
       if (!is_strings(results[i])) continue;
-      // A result's table may have all the strings of an operand, so only its own are copied.
-      const Strings own = from_rows(to_rows(strings_in(results[i])));
-      const Dim end = used + own.table.extent(0);
-      table = nn::emit(ir::UpdateSlice{{used}}, {with_room_for(table, end), own.table});
-      results[i] = own.codes + std::exchange(used, end);
+      results[i] = pool.add(strings_in(results[i]));
       stacked.insert(i);
     }
-    return joined({table, nn::scalar(builder, used)}, results);
+    return joined({pool.table, pool.used}, results);
   };
   op.carries += 2;
-  const nn::Arrays empty{constant_strings(builder, proto::Texts()).table, nn::scalar(builder, 1)};
-  const nn::Arrays all = nn::scan(op, joined(empty, operands), step);
+  const StringPool empty = StringPool::empty(builder);
+  const nn::Arrays all = nn::scan(op, joined({empty.table, empty.used}, operands), step);
   nn::Arrays results = part(all, 2);
   for (const int64_t i : stacked) results[i] = Strings{results[i], all[0]}.value();
   return results;

@@ -23,12 +23,6 @@ class Surveyor {
       if (nodes.size() > kNamesShown)
         lines += fmt::format(" and {} more", nodes.size() - kNamesShown);
     }
-    if (lines.find("com.microsoft.nchwc.") != std::string::npos) {
-      lines +=
-          "\nONNX Runtime has laid this model's weights out for one processor, and the file does "
-          "not "
-          "say which. Use the original model, or one saved at the level ORT_ENABLE_EXTENDED";
-    }
     if (!lines.empty()) fail("the model uses operators that are not supported:{}", lines);
     return std::move(survey_);
   }

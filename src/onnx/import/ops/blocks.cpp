@@ -40,6 +40,36 @@ Array matmul_n_bits(const Node& n) {
   return cast(n.has_input("bias") ? result + widen(n["bias"]) : result, n["A"].dtype());
 }
 
+/// These are the numbers that the codes of bitsandbytes stand for: a float of 4 bits, or else the
+/// quantiles of a normal distribution that the QLoRA paper lists.
+std::vector<float> bnb4_levels(int64_t type) {
+  if (type == 0) {
+    const std::vector<float> sizes{0, 1.F / 192, 2.F / 3, 1, 1.F / 3, 1.F / 2, 1.F / 6, 1.F / 4};
+    return joined(sizes, map_each(sizes, std::negate()));
+  }
+  if (type != 1) refuse("the quant_type {} is not supported", type);
+  return {-1,           -0.6961928F,  -0.52507305F, -0.3949175F,
+          -0.28444138F, -0.18477343F, -0.09105004F, 0,
+          0.0795803F,   0.1609302F,   0.2461123F,   0.33791524F,
+          0.44070983F,  0.562617F,    0.72295684F,  1};
+}
+
+Array matmul_bnb4(const Node& n) {
+  if (n["B"].dtype() != DataType::UInt8) fail("B is {}, not uint8", name_of(n["B"].dtype()));
+  const Dims shape{n.positive("N"), n.positive("K")};
+  const Dim count = product(shape);
+  // The blocks run on from one row to the next, and a byte has its first code in its high half.
+  const Array bytes = reshape(n["B"], {ceildiv(count, 2)});
+  const Array codes = reshape(nn::stack({bytes / 16, bytes % 16}, 1), {bytes.extent(0) * 2});
+  const Array levels =
+      nn::constant(n.builder(), Tensor::of({16}, bnb4_levels(n.get<int64_t>("quant_type"))));
+  const Array scales = repeat(widen(n.of_rank("absmax", 1)), 0, n.positive("block_size"));
+  const Array weights = reshape(gather(levels, {cast(slice(codes, 0, 0, count), DataType::Int64)}) *
+                                    slice(scales, 0, 0, count),
+                                shape);
+  return cast(matmul(widen(n["A"]), transpose(weights, {1, 0})), n["A"].dtype());
+}
+
 Array gather_block_quantized(const Node& n) {
   const SmallType* small = n.small_type_of("data");
   if (small != nullptr ? small->is_float() : n["data"].dtype() != DataType::UInt8) {
@@ -75,6 +105,8 @@ Operators block_operators() {
   return {
       {"com.microsoft.GatherBlockQuantized", "data indices scales zero_points",
        "bits block_size gather_axis quantize_axis", gather_block_quantized, Trait::SmallTypes},
+      {"com.microsoft.MatMulBnb4", "A B absmax", "K N block_size quant_type training_mode transB=1",
+       matmul_bnb4},
       {"com.microsoft.MatMulNBits", "A B scales zero_points g_idx bias",
        "K N accuracy_level bits block_size weight_prepacked=0", matmul_n_bits},
   };

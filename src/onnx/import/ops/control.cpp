@@ -80,8 +80,12 @@ struct NeedsForms : std::exception {
 
 Iteration iteration(const Node& n, const Array& count, const Arrays& carries) {
   if (n.output_count() < carries.size()) fail("it has fewer outputs than it carries values");
-  const Array going = nn::scalar(n.builder(), 1, DataType::Bool);
-  const Arrays results = run_body(n, count, joined({count, going}, carries), 1 + n.output_count());
+  // As in ONNX Runtime, a body may declare the count as a vector of one element.
+  const auto& inputs = n.get<proto::Graph>("body").inputs;
+  const bool is_vector = !inputs.empty() && inputs[0].shape && inputs[0].shape->size() == 1;
+  const Arrays control{is_vector ? reshape(count, {1}) : count,
+                       nn::scalar(n.builder(), 1, DataType::Bool)};
+  const Arrays results = run_body(n, count, joined(control, carries), 1 + n.output_count());
   const Arrays next = part(results, 1, 1 + carries.size());
   const ir::Types forms = common_types(types_of(carries), types_of(next));
   if (forms != common_types(types_of(carries), types_of(carries))) throw NeedsForms(forms);
@@ -112,19 +116,26 @@ bool is_counted(const Node& n) {
 struct SliceTypes {
   ir::Types types;
   bool are_known = true;
+  /// The slices at these positions are strings, and their types are those of their codes.
+  Ints strings;
 };
 
 SliceTypes slice_types(const Node& n, const Arrays& first) {
   if (n.output_count() <= first.size()) return {};
   ir::Builder& builder = n.builder();
-  const auto slices = [&](const Arrays& count) { return iteration(n, count[0], first).slices; };
+  Ints strings;
+  const auto slices = [&](const Arrays& count) {
+    const Arrays all = iteration(n, count[0], first).slices;
+    for (const int64_t i : sequence(0, all.size())) {
+      if (is_strings(all[i])) strings.push_back(i);
+    }
+    return map_each(all, without_table);
+  };
   const ir::Region trial =
       builder.region({ir::Type::tensor(DataType::Int64, {})}, on_arrays(n, slices));
   Symbols inner;
   for (const ir::Node& node : trial.nodes) append(inner, node.binds);
   const ir::Types types = builder.types(trial.results);
-  if (contains(map_each(types, form_of), Form::Strings))
-    refuse("stacking strings is not supported");
   if (!std::ranges::all_of(types, &ir::Type::is_tensor)) {
     fail("it can stack only tensors of one rank");
   }
@@ -132,7 +143,7 @@ SliceTypes slice_types(const Node& n, const Arrays& first) {
     const auto is_mentioned = [&](const Symbol& symbol) { return mentions(extent, symbol); };
     return std::ranges::any_of(inner, is_mentioned) ? Dim(0) : extent;
   });
-  return {ir::with_extents(types, extents), extents == ir::extents_of(types)};
+  return {ir::with_extents(types, extents), extents == ir::extents_of(types), strings};
 }
 
 Arrays counted_loop(const Node& n, const Arrays& first) {
@@ -157,7 +168,9 @@ Array push(const Node& n, const Array& stack, const Dim& place, const Array& sli
 }
 
 /// The state is the count of iterations, whether to go on, the carries, and a stack for each slice.
-Arrays while_loop(const Node& n, const Arrays& carries, const ir::Types& slices) {
+/// If some slices are strings, their pool comes last.
+Arrays while_loop(const Node& n, const Arrays& carries, const SliceTypes& stacked) {
+  const ir::Types& slices = stacked.types;
   ir::Builder& builder = n.builder();
   const Array going =
       n.has_input("cond") ? n.scalar_input("cond") : nn::scalar(builder, 1, DataType::Bool);
@@ -166,6 +179,11 @@ Arrays while_loop(const Node& n, const Arrays& carries, const ir::Types& slices)
   for (const ir::Type& type : slices) {
     first.push_back(nn::full(builder, joined({0}, type.shape), Scalar::from_int(type.dtype, 0)));
   }
+  const size_t pooled = first.size();
+  if (!stacked.strings.empty()) {
+    const StringPool empty = StringPool::empty(builder);
+    append(first, Arrays{empty.table, empty.used});
+  }
   const auto iterations = [&](const Arrays& state) {
     return builder.read(state[0].value(), {0, kMaxExtent});
   };
@@ -173,18 +191,27 @@ Arrays while_loop(const Node& n, const Arrays& carries, const ir::Types& slices)
     return Arrays{n.has_input("M") ? state[1] & less(state[0], n.scalar_input("M")) : state[1]};
   };
   const auto body = [&](const Arrays& state) {
-    const Iteration next = iteration(n, state[0], part(state, 2, stacks));
+    Iteration next = iteration(n, state[0], part(state, 2, stacks));
+    Arrays kept = part(state, pooled);
+    for (const int64_t i : stacked.strings) {
+      StringPool pool{kept[0], kept[1]};
+      next.slices[i] = pool.add(strings_in(next.slices[i]));
+      kept = {pool.table, pool.used};
+    }
     Arrays results = joined({state[0] + 1, is_counted(n) ? state[1] : next.again}, next.carries);
     for (size_t i = 0; i < slices.size(); ++i) {
       results.push_back(push(n, state[stacks + i], iterations(state), next.slices[i]));
     }
-    return results;
+    return joined(results, kept);
   };
   Arrays last = nn::arrays_of(
       builder, builder.loop(nn::values_of(first), on_arrays(n, test), on_arrays(n, body)));
   const Dim count = slices.empty() ? 0 : iterations(last);
-  for (size_t i = stacks; i < last.size(); ++i) last[i] = slice(last[i], 0, 0, count);
-  return part(last, 2);
+  for (size_t i = stacks; i < pooled; ++i) last[i] = slice(last[i], 0, 0, count);
+  for (const int64_t i : stacked.strings) {
+    last[stacks + i] = Strings{last[stacks + i], last[pooled]}.value();
+  }
+  return part(last, 2, pooled);
 }
 
 Arrays loop(const Node& n) {
@@ -194,8 +221,8 @@ Arrays loop(const Node& n) {
     try {
       const Arrays first = in_forms_of(given, forms);
       const SliceTypes slices = slice_types(n, first);
-      return is_counted(n) && slices.are_known ? counted_loop(n, first)
-                                               : while_loop(n, first, slices.types);
+      const bool is_scan = is_counted(n) && slices.are_known && slices.strings.empty();
+      return is_scan ? counted_loop(n, first) : while_loop(n, first, slices);
     } catch (const NeedsForms& needs) {
       forms = needs.forms;
     }

@@ -4,6 +4,7 @@
 #include "graph/nn/math.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
+#include "onnx/import/numerals.h"
 #include "onnx/import/ops/table.h"
 #include "onnx/import/strings.h"
 #include "onnx/tensor.h"
@@ -82,12 +83,14 @@ Array decoded(const Node& n) {
 
 Array convert(const Node& n, int64_t code) {
   if (is_strings(n.any("X"))) {
-    if (code != ElementType::String) refuse("casting strings to numbers is not supported");
-    return n.any("X");
+    if (code == ElementType::String) return n.any("X");
+    if (small_type(code) != nullptr) refuse("strings cannot be cast to {}", small_type(code)->name);
+    return parsed_numbers(strings_in(n.any("X")), to_data_type(code));
   }
   if (code == ElementType::String) {
-    if (!is_integer(decoded(n).dtype())) refuse("only integers can be cast to strings");
-    return in_decimal(decoded(n)).value();
+    const Array x = decoded(n);
+    if (is_float(x.dtype())) return formatted_reals(x).value();
+    return in_decimal(is_integer(x.dtype()) ? x : cast(x, DataType::UInt8)).value();
   }
   const SmallType* small = small_type(code);
   if (small == nullptr) return cast(decoded(n), to_data_type(code));

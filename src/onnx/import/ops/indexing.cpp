@@ -201,6 +201,7 @@ Operators indexing_operators() {
       {"ScatterND", "data indices updates", "reduction", scatter_slices},
       {"Trilu", "input k", "upper", triangle},
       {"Unique", "X", "axis sorted", unique},
+      {"com.microsoft.Trilu", "input k", "upper", triangle},
   };
 }
 

@@ -46,7 +46,8 @@ Array fused_matmul(const Node& n) {
 
 Array activated(const Node& n, const Array& x, const std::vector<double>& params) {
   const std::string_view name = n.choice(
-      "activation", {"Identity", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Clip"});
+      "activation",
+      {"Identity", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "HardSwish", "Clip"});
   const auto param = [&](size_t i) {
     if (i >= params.size()) fail("its activation lacks a parameter");
     return params[i];
@@ -56,6 +57,7 @@ Array activated(const Node& n, const Array& x, const std::vector<double>& params
   if (name == "Tanh") return tanh(x);
   if (name == "LeakyRelu") return where(less(x, 0), x * param(0), x);
   if (name == "HardSigmoid") return hard_sigmoid(x, param(0), param(1));
+  if (name == "HardSwish") return hard_swish(x);
   return name == "Clip" ? clip(x, param(0), param(1)) : x;
 }
 

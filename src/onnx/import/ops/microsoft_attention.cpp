@@ -313,6 +313,11 @@ Operators microsoft_attention_operators() {
        "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 qkv_hidden_sizes "
        "rotary_embedding_dim scale unidirectional",
        [](const Node& n) { return attention_of_projection(n, matmul(n["input"], n["weights"])); }},
+      {"com.microsoft.DecoderMaskedMultiHeadAttention",
+       "query key value key_padding_mask attention_bias past_key past_value past_sequence_length "
+       "beam_width cache_indirection bias",
+       "mask_filter_value num_heads output_qk=0 past_present_share_buffer scale",
+       multi_head_attention},
       {"com.microsoft.GroupQueryAttention",
        "query key value past_key past_value seqlens_k total_sequence_length cos_cache sin_cache "
        "position_ids attention_bias head_sink k_scale v_scale q_norm_weight k_norm_weight",

@@ -298,6 +298,7 @@ Operators sampling_operators() {
        "coordinate_transformation_mode mode output_height output_width sampling_ratio "
        "spatial_scale",
        roi_align},
+      {"com.microsoft.GridSample", "X grid", "align_corners mode padding_mode", grid_sample},
   };
 }
 

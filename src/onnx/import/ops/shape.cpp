@@ -106,29 +106,64 @@ Dim slice_bound(const Dim& bound, const Dim& extent) {
   return nn::wrap_index(bound, extent);
 }
 
+/// Gives the first position of a slice, and how far it may go from there.
+std::pair<Dim, Dim> slice_span(const Dim& start, const Dim& end, const Dim& extent,
+                               bool goes_back) {
+  // Bounds are clamped only where that changes the elements, which keeps the size simple.
+  const Dim first = max(slice_bound(start, extent), 0);
+  if (!goes_back) return {first, min(slice_bound(end, extent), extent) - first};
+  // ONNX Runtime reads the greatest integer as "to the end" in either direction, and exporters
+  // rely on that.
+  const bool is_endless = end == INT32_MAX || end == INT64_MAX;
+  const Dim last = min(first, extent - 1);
+  return {last, last - (is_endless ? -1 : max(slice_bound(end, extent), -1))};
+}
+
+/// A step that depends on data makes a slice a gather.
+Array slice_by_gathering(const Array& x, int64_t axis, const Dim& start, const Dim& end,
+                         const Dim& step) {
+  ir::Builder& builder = x.builder();
+  builder.require({at_most(1, step) | at_most(step, -1), "a step is 0"});
+  const Array stride = nn::scalar(builder, step);
+  const auto by_direction = [&](const Dim& back, const Dim& forth) {
+    return where(less(stride, 0), nn::scalar(builder, back), forth);
+  };
+  const auto [last, behind] = slice_span(start, end, x.extent(axis), true);
+  const auto [first, ahead] = slice_span(start, end, x.extent(axis), false);
+  const Array size = (by_direction(behind, ahead) + abs(stride) - 1) / abs(stride);
+  const Array counts = nn::iota(builder, builder.read(size.value(), {0, kMaxExtent}));
+  return take(x, by_direction(last, first) + counts * stride, axis);
+}
+
 Array slice_axes(const Node& n) {
-  const Dims starts = n.dims_or_attribute("starts");
-  const Dims ends = n.dims_or_attribute("ends");
   Ints axes = n.constants_or_attribute("axes");
+  // The number of bounds may follow from data, as in tf2onnx's loops. The axes then tell it.
+  Node sized = n;
+  for (size_t i = 1; !axes.empty() && i < 3 && n.is_given(i); ++i) {
+    const Array bounds = n[n.input_name(i)];
+    if (!as_constants(bounds.shape())) sized.replace_input(i, reshape(bounds, {std::ssize(axes)}));
+  }
+  const Dims starts = sized.dims_or_attribute("starts");
+  const Dims ends = sized.dims_or_attribute("ends");
   if (axes.empty()) axes = sequence(0, starts.size());
   axes = nn::wrap_axes(axes, n["data"].rank());
-  const Ints steps = n.has_input("steps") ? n.constants("steps") : Ints(axes.size(), 1);
+  // Steps that can be found out are, since they make for faster code.
+  const Dims steps = !n.has_input("steps")       ? Dims(axes.size(), 1)
+                     : n.could_be_known("steps") ? to_dims(n.constants("steps"))
+                                                 : n.dims("steps");
   if (starts.size() != axes.size() || ends.size() != axes.size() || steps.size() != axes.size()) {
     fail("starts, ends, axes and steps differ in length");
   }
   Array x = n["data"];
   for (size_t i = 0; i < axes.size(); ++i) {
-    const Dim extent = x.extent(axes[i]);
-    const int64_t step = std::clamp(steps[i], -kMaxExtent, kMaxExtent);
+    const auto known = steps[i].as_constant();
+    if (!known) {
+      x = slice_by_gathering(x, axes[i], starts[i], ends[i], steps[i]);
+      continue;
+    }
+    const int64_t step = std::clamp(*known, -kMaxExtent, kMaxExtent);
     if (step == 0) fail("a step is 0");
-    // Bounds are clamped only where that changes the elements, which keeps the size simple.
-    Dim start = max(slice_bound(starts[i], extent), 0);
-    if (step < 0) start = min(start, extent - 1);
-    // ONNX Runtime reads the greatest integer as "to the end" in either direction, and exporters
-    // rely on that.
-    const bool is_endless = ends[i] == INT32_MAX || ends[i] == INT64_MAX;
-    const Dim end = is_endless && step < 0 ? -1 : slice_bound(ends[i], extent);
-    const Dim distance = step > 0 ? min(end, extent) - start : start - max(end, -1);
+    const auto [start, distance] = slice_span(starts[i], ends[i], x.extent(axes[i]), step < 0);
     const Dim size = max(ceildiv(distance, std::abs(step)), 0);
     x = slice(x, axes[i], shortened(start, x.shape()), shortened(size, x.shape()), step);
   }

@@ -23,7 +23,7 @@ Array complex_of(const Array& x) {
 }
 
 /// Applies a transform of matrices to a complex array of the shape [2, length, ...].
-Array transformed(const Array& z, Array (*transform)(const Array&)) {
+Array fourier_transformed(const Array& z, Array (*transform)(const Array&)) {
   return reshape(transform(reshape(z, {2, z.extent(1), product(part(z.shape(), 2))})), z.shape());
 }
 
@@ -56,7 +56,7 @@ Array discrete_fourier_transform(const Node& n) {
 
   Array z = complex_of(move_axis(n["input"], axis, 0));
   z = is_inverse && is_half ? mirrored(z, length) : with_length(z, length);
-  z = transformed(z, is_inverse ? nn::inverse_fourier_transform : nn::fourier_transform);
+  z = fourier_transformed(z, is_inverse ? nn::inverse_fourier_transform : nn::fourier_transform);
   if (is_half) z = is_inverse ? slice(z, 0, 0, 1) : with_length(z, half_of(length));
   return cast(move_axis(move_axis(z, 0, -1), 0, axis), n["input"].dtype());
 }
@@ -78,7 +78,7 @@ Array short_time_fourier_transform(const Node& n) {
   // This is [2, length, batch, frames].
   Array z = move_axis(take(signal, places, 2), 2, 1);
   if (n.has_input("window")) z = z * reshape(cast(n["window"], z.dtype()), {length, 1, 1});
-  z = transformed(z, nn::fourier_transform);
+  z = fourier_transformed(z, nn::fourier_transform);
   if (n.flag("onesided", true)) z = with_length(z, half_of(length));
   return cast(transpose(z, {2, 3, 1, 0}), n["signal"].dtype());
 }

@@ -1,11 +1,11 @@
-// These operators split strings into tokens.
+// These operators match strings, and split them into tokens.
 
 #include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/reduction.h"
+#include "onnx/import/automaton.h"
 #include "onnx/import/ops/table.h"
-#include "onnx/import/token_pattern.h"
 #include "onnx/import/unicode.h"
 
 namespace minitvm::onnx {
@@ -48,30 +48,80 @@ Strings single_characters(const Node& n, const Array& points) {
                 n.get<std::string_view>("pad_value"));
 }
 
-/// Zeros take the place of the characters between the tokens, and so end them.
-Strings runs_of_class(const Node& n, const Array& points, const TokenPattern& pattern) {
-  const Array kept = where(is_in_class(points, pattern.characters), points, 0);
+/// Gives the runs of characters between zeros, if they have at least `least` characters.
+Strings tokens_between_zeros(const Node& n, const Array& kept, int64_t least) {
   const Array gaps = cumsum(cast(equal(kept, 0), DataType::Int64), -1);
-  const Array place = nn::iota(n.builder(), points.extent(-1));
-  const int64_t least = std::max(pattern.least_length, n.positive("mincharnum"));
+  const Array place = nn::iota(n.builder(), kept.extent(-1));
   const Array is_long_enough =
-      equal(take(gaps, minimum(place + (least - 1), points.extent(-1) - 1), -1), gaps);
+      equal(take(gaps, minimum(place + (least - 1), kept.extent(-1) - 1), -1), gaps);
   const Array is_first = greater(kept, 0) & equal(preceding(kept), 0);
   return packed(strings_from_each(kept), is_first & is_long_enough,
                 n.get<std::string_view>("pad_value"));
 }
 
+/// Goes through the text from the left, and takes each longest match of at least `least`
+/// characters. Gives two masks: of the places where those start, and of all that they cover.
+Arrays leftmost_matches(const Regex& regex, const Array& points, int64_t least) {
+  ir::Builder& builder = points.builder();
+  const Array lengths = move_axis(longest_matches(regex, points, points.extent(-1)), -1, 0);
+  const auto step = [&](const Arrays& state) {
+    const Array starts = less_equal(state[0], 0) & greater_equal(state[1], least);
+    const Array left = where(starts, state[1], state[0]);
+    return Arrays{left - 1, starts, greater(left, 0)};
+  };
+  const Array none = broadcast_to(nn::scalar(builder, 0), part(lengths.shape(), 1));
+  const Arrays results = nn::scan({1, lengths.extent(0)}, {none, lengths}, step);
+  return {move_axis(results[1], 0, -1), move_axis(results[2], 0, -1)};
+}
+
+Strings matching_tokens(const Node& n, const Array& points, const Regex& regex) {
+  const int64_t least = n.positive("mincharnum");
+  if (const auto run = as_run(regex)) {
+    return tokens_between_zeros(n, where(is_in_class(points, run->characters), points, 0),
+                                std::max(run->least_length, least));
+  }
+  // One token may follow another at once, so each is moved along to leave a zero before it.
+  const Arrays matches = leftmost_matches(regex, points, least);
+  const Array places =
+      nn::iota(n.builder(), points.extent(-1)) + cumsum(cast(matches[0], DataType::Int64), -1);
+  Dims shape = points.shape();
+  shape.back() *= 2;
+  const Array zeros = broadcast_to(nn::scalar(n.builder(), 0, points.dtype()), shape);
+  return tokens_between_zeros(n, put_along_axis(zeros, places, where(matches[1], points, 0), -1),
+                              1);
+}
+
+/// Puts zeros in the place of a separator's matches.
+Array without_separator(const Array& points, std::string_view expression) {
+  const Regex regex = parse_regex(expression);
+  if (may_match_nothing(regex))
+    refuse("the separator '{}' is not supported, as it may be empty", expression);
+  const auto run =
+      regex.kind == Regex::Kind::Character ? CharacterRun{regex.characters, 1} : as_run(regex);
+  const bool is_any_run = run && run->least_length == 1;
+  return where(
+      is_any_run ? is_in_class(points, run->characters) : leftmost_matches(regex, points, 1)[1], 0,
+      points);
+}
+
 Array tokenize(const Node& n) {
-  const Array points = code_points_of(strings_in(n.any("X")));
+  Array points = code_points_of(strings_in(n.any("X")));
   if (!n.has("separators")) {
     const auto expression = n.get<std::string_view>("tokenexp");
     if (expression == ".") return single_characters(n, points).value();
-    return runs_of_class(n, points, pattern_of_tokens(expression)).value();
+    return matching_tokens(n, points, parse_regex(expression)).value();
   }
   const auto& separators = n.get<proto::Texts>("separators");
   if (separators.empty()) fail("there are no separators");
   if (separators == proto::Texts{""}) return single_characters(n, points).value();
-  return runs_of_class(n, points, pattern_between(separators)).value();
+  for (const std::string_view each : separators) points = without_separator(points, each);
+  return tokens_between_zeros(n, points, n.positive("mincharnum")).value();
+}
+
+Array matches_fully(const Node& n) {
+  const Array points = code_points_of(strings_in(n.any("X")));
+  const Array longest = longest_matches(parse_regex(n.get<std::string_view>("pattern")), points, 1);
+  return equal(select(longest, -1, 0), sum(cast(greater(points, 0), DataType::Int64), {-1}));
 }
 
 // ---- StringSplit
@@ -118,6 +168,7 @@ Arrays split_strings(const Node& n) {
 
 Operators token_operators() {
   return {
+      {"RegexFullMatch", "X", "pattern", matches_fully},
       {"StringSplit", "X", "delimiter maxsplit", split_strings},
       {"com.microsoft.Tokenizer", "X", "mark=0 mincharnum pad_value separators tokenexp", tokenize},
   };

@@ -1,8 +1,9 @@
-#include "onnx/import/token_pattern.h"
+#include "onnx/import/regex.h"
 
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <utility>
 
 #include "onnx/import/unicode.h"
 #include "onnx/import/unsupported.h"
@@ -28,7 +29,7 @@ CharacterClass only(char32_t character) { return {{character, character}}; }
 CharacterClass escaped_class(char32_t letter) {
   const CharacterClass digits{{'0', '9'}};
   const CharacterClass spaces{{'\t', '\n'}, {'\f', '\r'}, {' ', ' '}};
-  const CharacterClass word{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
+  const CharacterClass word = word_characters();
   const std::map<char32_t, CharacterClass> named{
       {'d', digits},    {'D', all_except(digits)}, {'s', spaces},     {'S', all_except(spaces)},
       {'w', word},      {'W', all_except(word)},   {'n', only('\n')}, {'r', only('\r')},
@@ -42,38 +43,56 @@ class PatternReader {
  public:
   explicit PatternReader(std::string_view expression) : expression_(expression) {}
 
-  TokenPattern repeated_class() {
-    const bool starts_word = accept(U"\\b");
-    TokenPattern pattern{one_class()};
-    while (!accept(U"+")) {
-      if (accept(U"{")) {
-        pattern.least_length += least_repeats() - 1;
-        break;
-      }
-      expect(one_class() == pattern.characters);
-      ++pattern.least_length;
-    }
-    // A longest run of word characters lies between word boundaries anyway.
-    const bool ends_word = accept(U"\\b");
-    expect(!(starts_word || ends_word) || pattern.characters == escaped_class('w'));
+  Regex whole() {
+    Regex regex = choice(0);
     expect(at_ == text_.size());
-    return pattern;
-  }
-
-  CharacterClass separator() {
-    CharacterClass characters = one_class();
-    accept(U"+");
-    expect(at_ == text_.size());
-    return characters;
+    return regex;
   }
 
  private:
+  using enum Regex::Kind;
+
   void expect(bool is_supported) const {
-    if (is_supported) return;
-    refuse(
-        "the regular expression '{}' is not supported: tokens must be a repeated class of "
-        "characters, and a separator must be one character or class",
-        expression_);
+    if (!is_supported) refuse("the regular expression '{}' is not supported", expression_);
+  }
+
+  Regex choice(int depth) {
+    expect(depth < proto::kMaxNesting);
+    Regex all{Choice};
+    do {
+      all.parts.push_back(in_sequence(depth));
+    } while (accept(U"|"));
+    return all.parts.size() == 1 ? all.parts[0] : all;
+  }
+
+  Regex in_sequence(int depth) {
+    Regex all{Sequence};
+    while (at_ < text_.size() && !comes(U"|") && !comes(U")")) {
+      all.parts.push_back(repeated(atom(depth)));
+    }
+    return all.parts.size() == 1 ? all.parts[0] : all;
+  }
+
+  Regex atom(int depth) {
+    if (accept(U"^")) return {Start};
+    if (accept(U"$")) return {End};
+    if (accept(U"\\b")) return {Boundary};
+    if (!accept(U"(?:") && !accept(U"(")) return {Character, one_class()};
+    Regex inner = choice(depth + 1);
+    expect(accept(U")"));
+    return inner;
+  }
+
+  Regex repeated(const Regex& part) {
+    if (accept(U"*")) return {Repeat, {}, {part}, 0};
+    if (accept(U"+")) return {Repeat, {}, {part}, 1};
+    if (accept(U"?")) return {Repeat, {}, {part}, 0, 1};
+    if (!accept(U"{")) return part;
+    const int64_t least = repeat_count();
+    if (accept(U",}")) return {Repeat, {}, {part}, least};
+    const int64_t most = accept(U",") ? repeat_count() : least;
+    expect(accept(U"}") && least <= most);
+    return {Repeat, {}, {part}, least, most};
   }
 
   bool comes(std::u32string_view word) const { return text_.compare(at_, word.size(), word) == 0; }
@@ -89,15 +108,14 @@ class PatternReader {
     return text_[at_++];
   }
 
-  int64_t least_repeats() {
+  int64_t repeat_count() {
     constexpr int64_t kMostRepeats = 1000;
     int64_t count = 0;
-    while (!accept(U",}")) {
+    do {
       const char32_t digit = next();
       expect(digit >= '0' && digit <= '9' && count <= kMostRepeats);
       count = (count * 10) + (digit - '0');
-    }
-    expect(count > 0);
+    } while (!comes(U",") && !comes(U"}"));
     return count;
   }
 
@@ -135,14 +153,27 @@ class PatternReader {
 
 }  // namespace
 
-TokenPattern pattern_of_tokens(std::string_view expression) {
-  return PatternReader(expression).repeated_class();
-}
+CharacterClass word_characters() { return {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}; }
 
-TokenPattern pattern_between(const proto::Texts& separators) {
-  CharacterClass all;
-  for (const std::string_view each : separators) append(all, PatternReader(each).separator());
-  return {all_except(all)};
+Regex parse_regex(std::string_view expression) { return PatternReader(expression).whole(); }
+
+std::optional<CharacterRun> as_run(const Regex& regex) {
+  using enum Regex::Kind;
+  std::vector<Regex> parts = regex.kind == Sequence ? regex.parts : std::vector{regex};
+  const size_t given = parts.size();
+  if (!parts.empty() && parts.back().kind == Boundary) parts.pop_back();
+  if (!parts.empty() && parts.front().kind == Boundary) parts.erase(parts.begin());
+  if (parts.empty() || parts.back().kind != Repeat || parts.back().most) return std::nullopt;
+
+  const Regex last = std::exchange(parts.back(), Regex(parts.back().parts[0]));
+  const CharacterRun run{parts.back().characters, std::ssize(parts) - 1 + last.least};
+  const auto is_same = [&](const Regex& part) {
+    return part.kind == Character && part.characters == run.characters;
+  };
+  // A longest run of word characters lies between word boundaries anyway.
+  const bool needs_boundaries = parts.size() < given && run.characters != word_characters();
+  if (needs_boundaries || !std::ranges::all_of(parts, is_same)) return std::nullopt;
+  return run;
 }
 
 }  // namespace minitvm::onnx
