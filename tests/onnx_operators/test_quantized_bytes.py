@@ -69,8 +69,10 @@ def test_the_bytes_and_the_kernels(op: str, dtype: Any, attributes: dict, reduct
     np.testing.assert_array_equal(mt.InferenceSession(model).run(None, feed), expected, strict=True)
     kernels = mt.inspect(model, "kernels")
     if reduction:
-        assert re.search(rf"{reduction}= ", kernels)
-        assert not re.search(rf"{reduction}= .*(float32|exp)", kernels)
+        types = re.findall(
+            rf"combiner={reduction}.*accumulator=(\w+)", mt.inspect(model, "optimized")
+        )
+        assert types == ["int32"]
         assert "exp(" not in kernels
     else:
         assert "float" not in kernels

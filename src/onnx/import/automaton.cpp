@@ -148,9 +148,11 @@ Deterministic deterministic(const Nondeterministic& automaton) {
   for (const char32_t letter : result.alphabet) {
     result.starts.push_back(number_of({automaton.start()}, letter));
   }
-  for (size_t i = 0; i < states.size(); ++i) {
+  // Filling in one state's row may add further states.
+  for (size_t filled = 0; filled < states.size();) {
+    const auto [nodes, before] = State(states[filled++]);
     for (const char32_t letter : result.alphabet) {
-      const Nodes here = automaton.closure(states[i].first, states[i].second, as_neighbour(letter));
+      const Nodes here = automaton.closure(nodes, before, as_neighbour(letter));
       const int64_t next = number_of(automaton.after_reading(here, letter), letter);
       result.table.push_back((2 * next) + (here.contains(0) ? 1 : 0));
     }

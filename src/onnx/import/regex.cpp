@@ -166,7 +166,7 @@ std::optional<CharacterRun> as_run(const Regex& regex) {
   if (parts.empty() || parts.back().kind != Repeat || parts.back().most) return std::nullopt;
 
   const Regex last = std::exchange(parts.back(), Regex(parts.back().parts[0]));
-  const CharacterRun run{parts.back().characters, std::ssize(parts) - 1 + last.least};
+  CharacterRun run{parts.back().characters, std::ssize(parts) - 1 + last.least};
   const auto is_same = [&](const Regex& part) {
     return part.kind == Character && part.characters == run.characters;
   };
