@@ -61,6 +61,12 @@ def test_the_shapes_tell_the_block_of_another_processor(block: int, padded: int)
     assert_same(session.run(None, {"x": x}), [np.einsum("oi,nihw->nohw", weights[:20], x)])
 
 
+def test_blocks_that_the_shapes_do_not_tell_are_refused() -> None:
+    text = "(float[1, 16, 3, 2] x) => (y) { y = com.microsoft.nchwc.Conv(x, w) }"
+    with pytest.raises(Exception, match="which processor its weights are laid out for"):
+        mt.InferenceSession(parsed(text, w=np.ones((32, 16, 1, 1), np.float32)))
+
+
 @pytest.mark.parametrize("kind", [0, 1])
 def test_the_weights_of_bitsandbytes(kind: int) -> None:
     """The count of weights is odd, and their blocks cross the rows."""
@@ -75,6 +81,8 @@ def test_what_pytorch_writes_in_microsofts_domain() -> None:
     x, grid = RANDOM.standard_normal((2, 1, 3, 4, 2), np.float32)
     checked_results(one_node("com.microsoft.Trilu", x, upper=0), x)
     checked_results(one_node("com.microsoft.GridSample", x, grid, mode="bilinear"), x, grid)
+    matrices = RANDOM.standard_normal((2, 3, 3), np.float32) + 3 * np.eye(3, dtype=np.float32)
+    checked_results(one_node("com.microsoft.Inverse", matrices), matrices)
 
 
 def test_a_slice_whose_step_is_data() -> None:
@@ -91,6 +99,40 @@ def test_a_slice_whose_step_is_data() -> None:
         assert_same(session.run(None, feed), [x[start:end:step]])
     with pytest.raises(mt.Error, match="a step is 0"):
         session.run(None, {"x": x, "bounds": np.zeros((3, 1), np.float32)})
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "ReduceSum<keepdims = 0>(x, axis)",
+        "ReduceSum(x, axis)",
+        "CumSum(x, axis)",
+        "Unsqueeze(x, axis)",
+    ],
+)
+def test_an_axis_that_is_data(node: str) -> None:
+    model = parsed(
+        f"""(float[n, 3, 2] x, float[100] choices) => (y) {{
+        most = ReduceMax(choices)  axis = Cast<to = 7>(most)  y = {node} }}"""
+    )
+    session, x = mt.InferenceSession(model), RANDOM.standard_normal((4, 3, 2), np.float32)
+    peer = onnxruntime.InferenceSession(model.SerializeToString())
+    for axis in range(-3, 3):
+        feed = {"x": x, "choices": np.full(100, axis, np.float32)}
+        assert_same(session.run(None, feed), peer.run(None, feed))
+    with pytest.raises(mt.Error, match="the axis 9 is out of range"):
+        session.run(None, {"x": x, "choices": np.full(100, 9, np.float32)})
+
+
+def test_a_list_of_different_ranks_that_data_indexes() -> None:
+    model = parsed(
+        """(float[2, 3] a, float[4] b, float[100] choices) => (y) {
+        most = ReduceMax<keepdims = 0>(choices)  i = Cast<to = 7>(most)
+        list = SequenceConstruct(a, b, a)  x = SequenceAt(list, i)  y = ReduceSum<keepdims = 0>(x) }"""
+    )
+    a, b = np.ones((2, 3), np.float32), np.ones(4, np.float32)
+    for i in range(-1, 3):
+        checked_results(model, a, b, np.full(100, i, np.float32))
 
 
 def test_a_loop_whose_count_is_a_vector_and_whose_bounds_are_sliced_from_data() -> None:

@@ -65,6 +65,23 @@ Arrays either(Context& context, const Array& condition, const Side& if_true, con
   return nn::arrays_of(builder, builder.emit(ir::If{}, {condition.value()}, std::move(regions)));
 }
 
+Arrays for_each_value(Context& context, const Array& number, int64_t first, int64_t last,
+                      std::string_view what, const std::function<Arrays(int64_t)>& build) {
+  const Dim value = context.builder.read(number.value());
+  context.builder.require({at_most(first, value) & at_most(value, last),
+                           fmt::format("the {} {{}} is out of range", what),
+                           {value}});
+  // A binary search keeps the branches shallow, which matters since each may be built three times.
+  const std::function<Arrays(int64_t, int64_t)> among = [&](int64_t low, int64_t high) {
+    if (low == high) return build(low);
+    const int64_t middle = low + ((high - low) / 2);
+    return either(
+        context, less_equal(number, middle), [&] { return among(low, middle); },
+        [&] { return among(middle + 1, high); }, Lengths::Merged);
+  };
+  return among(first, last);
+}
+
 Arrays for_each_variant(Context& context, const Arrays& values,
                         const std::function<Arrays(const Arrays&)>& build) {
   const auto found = std::ranges::find_if(values, is_variant, &Array::type);

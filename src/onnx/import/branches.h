@@ -19,6 +19,11 @@ using OnMismatch = std::function<void(const ir::Types&, const ir::Types&)>;
 nn::Arrays either(Context& context, const nn::Array& condition, const Side& if_true,
                   const Side& if_false, Lengths lengths, const OnMismatch& on_mismatch = nullptr);
 
+/// Builds something once for each value from `first` to `last` that an int64 scalar may have. Any
+/// other value ends the run, with a message about `what`.
+nn::Arrays for_each_value(Context& context, const nn::Array& number, int64_t first, int64_t last,
+                          std::string_view what, const std::function<nn::Arrays(int64_t)>& build);
+
 /// Builds something once for each tensor that the variants among `values` may hold.
 nn::Arrays for_each_variant(Context& context, const nn::Arrays& values,
                             const std::function<nn::Arrays(const nn::Arrays&)>& build);

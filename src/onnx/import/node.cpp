@@ -150,7 +150,20 @@ Dims Node::broadcast_shape(std::string_view input, size_t rank) const {
                   [&](int64_t i) { return builder().read(select(all, 0, i).value()); });
 }
 
+std::optional<std::string_view> Node::axis_from_data() const {
+  for (const std::string_view input : {"axis", "axes"}) {
+    if (!has_input(input)) continue;
+    const ir::Type& type = input_at(position_of(input)).type();
+    const Contents& known = binding(input).contents;
+    if (binding(input).is_data && !is_complete(known) && type.is_tensor() &&
+        product(type.shape) == 1)
+      return input;
+  }
+  return std::nullopt;
+}
+
 Ints Node::constants(std::string_view input) const {
+  if (assumed_axis_ && input == axis_from_data()) return {*assumed_axis_};
   const bool has_length = as_constants((*this)[input].shape()).has_value();
   const auto numbers = has_length ? as_constants(dims(input)) : std::nullopt;
   if (numbers) return *numbers;

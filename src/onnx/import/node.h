@@ -77,6 +77,10 @@ class Node {
   /// Gives an input's integers, which must be known at import.
   Ints constants(std::string_view input) const;
   int64_t constant(std::string_view input) const;
+  /// Gives the name of the input that holds the node's one axis, if that is computed from data.
+  std::optional<std::string_view> axis_from_data() const;
+  /// Makes `constants` give this for that input.
+  void assume_axis(int64_t axis) { assumed_axis_ = axis; }
   /// Older opsets give some lists as an attribute, and newer ones as an input of the same name.
   /// These read whichever the node has, and give an empty list if it has neither.
   Ints constants_or_attribute(std::string_view name) const;
@@ -133,6 +137,7 @@ class Node {
   std::vector<std::string_view> input_names_;
   std::vector<std::optional<nn::Array>> inputs_;
   std::vector<const SmallType*>& small_;
+  std::optional<int64_t> assumed_axis_;
 };
 
 }  // namespace minitvm::onnx

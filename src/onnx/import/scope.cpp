@@ -67,6 +67,19 @@ Ints used_params(const ir::Region& region) {
   return positions;
 }
 
+/// An axis that is computed from data has few possible values, so the node is built for each.
+nn::Arrays apply_for_any_axis(const Operator& op, const Node& node) {
+  const std::optional<std::string_view> input = node.axis_from_data();
+  if (!input) return op.apply(node);
+  const nn::Array axis = cast(node.scalar_input(*input), DataType::Int64);
+  const auto rank = static_cast<int64_t>(node.input_at(0).rank());  // Unsqueeze has one axis more
+  return for_each_value(node.scope().context(), axis, -rank - 1, rank, "axis", [&](int64_t value) {
+    Node assuming = node;
+    assuming.assume_axis(value);
+    return op.apply(assuming);
+  });
+}
+
 /// A node is built as a region before anything is emitted, since most shape arithmetic turns out
 /// to need no node at all.
 ir::Region build_region(const Scope& scope, const proto::Node& node, const ir::Types& params,
@@ -75,7 +88,7 @@ ir::Region build_region(const Scope& scope, const proto::Node& node, const ir::T
   const Operator& op = *find_operator(node);
   const auto build = [&](const nn::Arrays& inputs) {
     const Node view(scope, node, op.inputs_in(scope.context().opset), inputs, small);
-    const nn::Arrays results = op.apply(view);
+    const nn::Arrays results = apply_for_any_axis(op, view);
     for (size_t i = results.size(); i < node.outputs.size(); ++i) {
       if (view.wants_output(i)) refuse("output {} is not supported", i);
     }

@@ -34,19 +34,14 @@ std::optional<int64_t> block_implied_by(const Scope& scope, const proto::Node& c
   return {};
 }
 
-/// The file does not record the block. If its shapes do not tell either, it is taken to have been
-/// written on this processor, as ONNX Runtime requires of every such file.
+/// The file does not record the block, and a wrong guess would give wrong results without an error.
 int64_t block_of(const Node& n) {
   for (const proto::Node& node : n.scope().graph().nodes) {
     if (const auto block = block_implied_by(n.scope(), node)) return *block;
   }
-#ifdef __x86_64__
-  return __builtin_cpu_supports("avx512f") ? kWideBlock : kNarrowBlock;
-#else
   refuse(
       "the file does not tell which processor its weights are laid out for. Use the original "
       "model, or one saved at the level ORT_ENABLE_EXTENDED");
-#endif
 }
 
 Array from_channel_blocks(const Array& x, int64_t block) {

@@ -18,6 +18,10 @@ Array scaled(const Array& x, double factor) {
   return factor == 1 ? x : x * factor;
 }
 
+Array inverse(const Node& n) {
+  return cast(nn::linalg::inverse(nn::linalg::factored(widen(n["X"]))), n["X"].dtype());
+}
+
 }  // namespace
 
 Array gemm(const Node& n) {
@@ -39,6 +43,7 @@ Operators product_operators() {
       {"Einsum", "inputs...", "equation",
        [](const Node& n) { return nn::einsum(n.get<std::string_view>("equation"), n.inputs()); }},
       {"Gemm", "A B C", "alpha beta broadcast transA transB", gemm},
+      {"com.microsoft.Inverse", "X", "", inverse},
       {"MatMul", "A B", "", [](const Node& n) { return matmul(n["A"], n["B"]); }},
   };
 }

@@ -3,6 +3,7 @@
 #include "graph/nn/broadcast.h"
 #include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
+#include "onnx/import/branches.h"
 #include "onnx/import/containers.h"
 #include "onnx/import/ops/table.h"
 #include "onnx/import/sizes.h"
@@ -80,6 +81,19 @@ Array split_to_sequence(const Node& n) {
   return list_of_parts(n, axis, map_each(sequence(0, *count), size_of_part), keeps_axis);
 }
 
+/// A table gives all its tensors one rank, so a list whose ranks differ is searched instead.
+Array sequence_at(const Node& n) {
+  const Array sequence = n.any("input_sequence");
+  const Dim position = position_in(n);
+  const Arrays tensors = listed(sequence).value_or(Arrays());
+  const auto differs = [&](const Array& x) { return x.rank() != tensors[0].rank(); };
+  if (position.as_constant() || std::ranges::none_of(tensors, differs))
+    return tensor_at(sequence, position);
+  return for_each_value(n.scope().context(), nn::scalar(n.builder(), position), 0,
+                        std::ssize(tensors) - 1, "position",
+                        [&](int64_t i) { return Arrays{tensors[i]}; })[0];
+}
+
 Arrays sequence_map(const Node& n) {
   ir::Builder& builder = n.builder();
   const Dim length = length_of(n.any("input_sequence"));
@@ -142,9 +156,7 @@ Operators sequence_operators() {
        Trait::Moves},
       {"OptionalHasElement", "input", "", [](const Node& n) { return is_present(optional_of(n)); },
        Trait::SmallTypes},
-      {"SequenceAt", "input_sequence position", "",
-       [](const Node& n) { return tensor_at(n.any("input_sequence"), position_in(n)); },
-       Trait::Moves},
+      {"SequenceAt", "input_sequence position", "", sequence_at, Trait::Moves},
       {"SequenceConstruct", "inputs...", "",
        [](const Node& n) { return list_of(n.builder(), n["inputs"].dtype(), n.inputs()); },
        Trait::Moves},
