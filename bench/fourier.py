@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import report
+from race import PAGE
 
 import minitvm as mt
 
@@ -52,10 +54,13 @@ def measure(name: str, shape: tuple[int, ...]) -> list[float]:
 
 
 def main() -> None:
-    print("| Transform | Compiled, µs | With parts, µs | NumPy, µs |\n|---|---|---|---|")
-    for name, shape in CASES:
-        times = " | ".join(f"{each:.0f}" for each in measure(name, shape))
-        print(f"| `{name}` of {' by '.join(map(str, shape))} | {times} |", flush=True)
+    rows = [
+        [f"`{name}` of {' by '.join(map(str, shape))}", *(f"{t:.0f}" for t in measure(name, shape))]
+        for name, shape in CASES
+    ]
+    table = report.table(["Transform", "Compiled, µs", "With parts, µs", "NumPy, µs"], rows)
+    print(text := f"{table}\n\n{report.processor()}; NumPy {np.__version__}.")
+    report.write(PAGE, text, "fourier")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times GradBench's problems on MiniTVM, JAX and CasADi, in float64, and prints a table.
+"""Times GradBench's problems on MiniTVM, JAX and CasADi, in float64, for the manual's table.
 
 Run it like race.py. It stops if any results differ.
 """
@@ -6,16 +6,16 @@ Run it like race.py. It stops if any results differ.
 import sys
 from collections.abc import Iterator
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
 import report
 from array_libraries import benchmark, check_agreement, duration, on_jax, on_minitvm
-from contestants import THREADS, Contestant
+from contestants import Contestant
 from gradbench_casadi import FORMULAS, on_casadi
 from gradbench_problems import PROBLEMS, program
 from gradients import interleave, ratio, started
+from race import PAGE
 
 LIBRARIES = "MiniTVM", "JAX", "CasADi"
 # JAX has no reverse mode for a while_loop, which the outer derivative here goes through.
@@ -66,13 +66,12 @@ def main() -> None:
         for name in names:
             print(f"Measuring {name}", file=sys.stderr)
             rows += measure(name, rounds)
-    print(f"{report.processor()}; JAX {version('jax')}; CasADi {version('casadi')}.")
-    print(f"Untuned, {THREADS} threads. Medians of {rounds} interleaved rounds.")
-    print("Each time is a derivative's, and is then divided by that of the library's own function.")
-    print("For particle and saddle it is a whole descent, divided by one value of its objective.")
-    print("A cell is empty where the library cannot run the problem.\n")
     columns = [title for library in LIBRARIES for title in (library, "/ function")]
-    print(report.table(["Problem", "Size", "Derivative", *columns], rows))
+    table = report.table(["Problem", "Size", "Derivative", *columns], rows)
+    text = f"{table}\n\n{report.setting(['jax', 'casadi'], rounds)}"
+    print(text)
+    if names == list(PROBLEMS):
+        report.write(PAGE, text, "gradbench")
 
 
 if __name__ == "__main__":

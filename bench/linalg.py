@@ -20,6 +20,7 @@ import report
 import scipy.linalg
 import workers
 from contestants import Feed, Run
+from race import PAGE
 
 import minitvm as mt
 
@@ -108,7 +109,9 @@ def main() -> None:
             for n in CASES[name].sizes
         ]
     header = ["float64", "MiniTVM, ms", "SciPy, ms", "Time over SciPy's", "Compiling, s"]
-    print(f"{report.table(header, rows)}\n\n{report.setting(['scipy'], given.rounds)}")
+    print(text := f"{report.table(header, rows)}\n\n{report.setting(['scipy'], given.rounds)}")
+    if not given.only and given.threads == 1:
+        report.write(PAGE, text, "linalg")
 
 
 if __name__ == "__main__":

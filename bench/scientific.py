@@ -1,18 +1,17 @@
-"""Times scientific programs on MiniTVM and on JAX, in float64, and prints a table.
+"""Times scientific programs on MiniTVM and on JAX, in float64, and writes the table in the manual.
 
 Run it like race.py. It stops if the two libraries' results differ.
 """
 
 import sys
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean, median
 
 import report
 from array_libraries import TOLERANCE, benchmark, check_agreement, duration, on_jax, on_minitvm
-from contestants import THREADS
 from gradients import interleave, ratio, started
+from race import PAGE
 from scientific_programs import PROGRAMS
 
 HEADER = ["Program", "Run", "JAX's run", "Speed-up", "Compile", "JAX's compile", "Speed-up"]
@@ -43,10 +42,11 @@ def main() -> None:
             print(f"Measuring {name}", file=sys.stderr)
             results[name] = measure(name, rounds)
     results["Geometric mean"] = [*map(geometric_mean, zip(*results.values(), strict=True))]
-    print(f"{report.processor()}; JAX {version('jax')}.")
-    print(f"Untuned, {THREADS} threads. Medians of {rounds} interleaved rounds.")
-    print("The time to compile includes tracing.\n")
-    print(report.table(HEADER, [row(name, figures) for name, figures in results.items()]))
+    table = report.table(HEADER, [row(name, figures) for name, figures in results.items()])
+    text = f"{table}\n\n{report.setting(['jax'], rounds)}"
+    print(text)
+    if names == list(PROGRAMS):
+        report.write(PAGE, text, "scientific")
 
 
 if __name__ == "__main__":

@@ -21,11 +21,13 @@ def test_all_that_is_public_is_pinned() -> None:
     assert list(Counter(surface()) - PINNED) == [], "CONTRIBUTING.md says how to pin a new name"
 
 
-@pytest.mark.parametrize("module", [mt, mt.precision, mt.onnx_backend])
+@pytest.mark.parametrize(
+    "module", [mt, mt.precision, mt.onnx_backend, mt.debug, mt.fft, mt.linalg, mt.random]
+)
 def test_a_module_shows_only_what_it_exports(module: ModuleType) -> None:
     # Importing onnx_backend, which needs onnx, puts its name in the package.
     shown = set(public_names(module)) - {"onnx_backend"}
-    assert shown == set(module.__all__) - {"__version__"}
+    assert shown == {name for name in module.__all__ if not name.startswith("__")}
 
 
 def test_no_other_module_has_a_public_name() -> None:

@@ -47,8 +47,8 @@ TEST(Refusal, NamesTheNode) {
             "node 'it' (Gelu): the approximate 'cubic' is not supported");
   EXPECT_EQ(refusal("Relu", {"x"}, attribute("ceiling", 6)),
             "node 'it' (Relu): the attribute 'ceiling' is not supported");
-  EXPECT_EQ(refusal("Cast", {"x"}, attribute("to", 8)),
-            "node 'it' (Cast): only integers can be cast to strings");
+  EXPECT_EQ(refusal("Cast", {"x"}, attribute("to", 14)),
+            "node 'it' (Cast): the data type complex64 is not supported");
   EXPECT_EQ(refusal("Cast", {"x"}, ""), "node 'it' (Cast): the attribute 'to' is missing");
   EXPECT_EQ(refusal("Softmax", {"x"}, attribute("axis", "last")),
             "node 'it' (Softmax): the attribute 'axis' has the wrong type");

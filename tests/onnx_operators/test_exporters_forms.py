@@ -128,7 +128,8 @@ def test_a_list_of_different_ranks_that_data_indexes() -> None:
     model = parsed(
         """(float[2, 3] a, float[4] b, float[100] choices) => (y) {
         most = ReduceMax<keepdims = 0>(choices)  i = Cast<to = 7>(most)
-        list = SequenceConstruct(a, b, a)  x = SequenceAt(list, i)  y = ReduceSum<keepdims = 0>(x) }"""
+        list = SequenceConstruct(a, b, a)  x = SequenceAt(list, i)
+        y = ReduceSum<keepdims = 0>(x) }"""
     )
     a, b = np.ones((2, 3), np.float32), np.ones(4, np.float32)
     for i in range(-1, 3):

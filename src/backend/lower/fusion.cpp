@@ -3,6 +3,7 @@
 #include "backend/lower/grouping.h"
 #include "backend/lower/merging.h"
 #include "graph/ir/markers.h"
+#include "support/base/error.h"
 
 namespace minitvm::lower {
 
@@ -13,7 +14,9 @@ Fusion::Fusion(const Function& function, const Machine& machine)
   for_each_node(function.body, [&](const Node& node) {
     if (!is_tagged(node, scalar::kScalars)) return;
     const scalar::Group group = scalar::group_of(function, node);
-    scalar_nests_.emplace(&node, make_nest(function, definitions_, group, machine).value());
+    auto nest = make_nest(function, definitions_, group, machine);
+    if (!nest) internal_error("nodes that were grouped as scalars no longer fit in them");
+    scalar_nests_.emplace(&node, std::move(*nest));
   });
   placements_ = group_into_kernels(*this);
   chain_products(*this, machine, placements_);

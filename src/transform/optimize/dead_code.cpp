@@ -66,7 +66,19 @@ class Sweeper {
   bool is_needed(const Node& node) const {
     return (node.is<Require, Composite>() && !is_routine(node)) || prints_(node) ||
            any_live(node.results) ||
-           std::ranges::any_of(node.binds, [&](const Symbol& s) { return is_live(s); });
+           std::ranges::any_of(node.binds, [&](const Symbol& s) { return is_live(s); }) ||
+           has_failing_path(node);
+  }
+
+  /// Whether some path through a branch or a loop is known to end in an error. A gradient may need
+  /// nothing from that path, and must not give an answer where its function has none.
+  static bool has_failing_path(const Node& node) {
+    const auto fails = [](const Node& inner) {
+      return inner.is<Require>() && never(inner.as<Require>()->condition);
+    };
+    return node.is<If, While, Scan>() && std::ranges::any_of(node.regions, [&](const Region& body) {
+             return any_node(body, fails);
+           });
   }
 
   /// Drops the unused results of a branch and the unused stacked results of a scan. A composite

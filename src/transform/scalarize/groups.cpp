@@ -102,11 +102,11 @@ std::optional<Group> GroupFinder::of_loop(const Node& node) const {
 /// node to another, so nodes of one kind and one level have no such path.
 std::vector<Group> GroupFinder::of_straight_code(const Region& region) const {
   const std::vector<Node>& nodes = region.nodes;
-  const auto kinds =
-      map_each(nodes, [&](const Node& node) { return long_axis_of(function_, node); });
+  auto kinds = map_each(nodes, [&](const Node& node) { return long_axis_of(function_, node); });
   std::multimap<Value, const Node*> users;
   for (const Value result : region.results) users.emplace(result, nullptr);
   Ints levels(nodes.size());
+  std::vector<bool> is_given(nodes.size());  // depends on nothing that the region computes
   DisjointSets sets(nodes.size());
   int64_t least_level = 0;
   int64_t top_level = 0;
@@ -115,8 +115,14 @@ std::vector<Group> GroupFinder::of_straight_code(const Region& region) const {
     for (const Value value : uses_of(nodes[i])) {
       users.emplace(value, &nodes[i]);
       const Node* source = definitions_[id(value)];
-      if (source >= nodes.data() && source < &nodes[i] && !source->operands.empty())
+      if (source >= nodes.data() && source < &nodes[i] && !is_given[source - nodes.data()])
         sources.push_back(source - nodes.data());
+    }
+    // A nest reads through a view wherever that stands, so one joins a group only to follow its
+    // operand. Otherwise a broadcast constant could become one group's output and another's input.
+    if (scalar::is_indexing(nodes[i]) && (sources.empty() || kinds[sources[0]] != kinds[i])) {
+      kinds[i] = std::nullopt;
+      is_given[i] = sources.empty();
     }
     if (is_barrier(nodes[i])) least_level = top_level + 1;
     levels[i] = least_level;
