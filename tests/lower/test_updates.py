@@ -43,3 +43,33 @@ def test_only_a_value_that_is_needed_again_is_copied(function, expected, copies)
     graph = mt.jit(function).graph(mt.ArrayType("n", "float32"), PLACES)
     np.testing.assert_array_equal(mt.compile(graph)(X, PLACES), expected)
     assert mt.inspect(graph, "loops").count("  copy ") == copies
+
+
+def test_a_stencil_is_one_kernel_and_its_gradient_adds_in_place() -> None:
+    def step(u):
+        return u.at[1:-1, 1:-1].add(0.2 * (u[2:, 1:-1] + u[1:-1, :-2] - 2 * u[1:-1, 1:-1]))
+
+    def loss(u):
+        return mt.sum(mt.fori_loop(0, 2, lambda _, v: step(v), u) * weights)
+
+    u, weights = np.random.default_rng(0).standard_normal((2, 70, 60))
+    assert mt.inspect(mt.jit(step).graph(u), stage="kernels").count("kernel k") == 1
+    expected = u.copy()
+    expected[1:-1, 1:-1] += 0.2 * (u[2:, 1:-1] + u[1:-1, :-2] - 2 * u[1:-1, 1:-1])
+    np.testing.assert_allclose(mt.jit(step)(u), expected, atol=1e-14)
+
+    gradient = mt.jit(mt.grad(loss))
+    assert "out[i0 + 2, i1 + 1] add=" in mt.inspect(gradient.graph(u), stage="kernels")
+    np.testing.assert_allclose(np.sum(gradient(u) * u), mt.jit(loss)(u))  # the loss is linear
+
+
+def test_each_examples_gradient_of_a_weight_is_never_stored() -> None:
+    def clipped_sum(xs, ys):
+        each = mt.vmap(mt.outer)(xs, ys).reshape(len(xs), -1)
+        return (1 / mt.sqrt(mt.sum(each**2, 1))) @ each
+
+    xs, ys = np.random.default_rng(0).standard_normal((2, 20, 32))
+    kernels = mt.inspect(mt.jit(clipped_sum).graph(xs, ys), stage="kernels")
+    assert "float64[20, 32, 32]" not in kernels
+    lengths = np.linalg.norm(xs, axis=1) * np.linalg.norm(ys, axis=1)
+    np.testing.assert_allclose(mt.jit(clipped_sum)(xs, ys), ((xs.T / lengths) @ ys).ravel())

@@ -313,6 +313,15 @@ def test_checks_in_loops_and_branches_hold_only_where_they_run() -> None:
     assert_refused(graph, good, *((each, "out of range") for each in bad))
 
 
+def test_a_gradient_keeps_the_error_of_a_loop_that_it_does_not_need() -> None:
+    def f(x: np.ndarray, steps: np.ndarray) -> object:
+        return mt.sum(mt.scan(lambda _, i: (None, x[np.array([5])]), None, mt.arange(steps))[1])
+
+    good = {"x": np.array([2.0, 3.0]), "steps": np.array(0)}
+    graph = mt.jit(mt.grad(f)).graph(*good.values())
+    assert_refused(graph, good, ({"steps": np.array(1)}, "out of range"))
+
+
 def test_sizes_and_packs_are_checked() -> None:
     graph = text_models.graph("""(%a: float32[n], %b: float32[n], %c: float32[m]) {
         %sum = add %a, %b

@@ -38,6 +38,16 @@ const Node* Fusion::anchor(Value value) const {
   return product != definition(value) ? product : nullptr;
 }
 
+std::optional<Value> Fusion::added_in_place(const Node& node) const {
+  const Node* sum = node.is<UpdateSlice>() ? definition(node.operands[1]) : nullptr;
+  if (sum == nullptr || sum->op != Op(Map{ScalarOp::Add})) return std::nullopt;
+  const Dims& shape = type(node.operands[1]).shape;
+  const Op replaced = Slice{node.as<UpdateSlice>()->starts, shape, Ints(shape.size(), 1)};
+  const Node* old = definition(sum->operands[0]);
+  const bool adds = old != nullptr && old->op == replaced && old->operands[0] == node.operands[0];
+  return adds ? std::optional(sum->operands[1]) : std::nullopt;
+}
+
 Value Fusion::storage(Value value) const {
   while (definition(value) != nullptr && definition(value)->is<Reshape>()) {
     value = definition(value)->operands[0];

@@ -59,6 +59,9 @@ class Fusion {
   bool roots_kernel(const ir::Node& node) const;
   /// The product or convolution whose epilogue ends at this value, if any.
   const ir::Node* anchor(ir::Value value) const;
+  /// If the node is an update that adds to the slice that it replaces, this is what it adds. The
+  /// kernel then needs no copy of that slice.
+  std::optional<ir::Value> added_in_place(const ir::Node& node) const;
   /// The value whose memory this one shares: a reshape is never a copy.
   ir::Value storage(ir::Value value) const;
 

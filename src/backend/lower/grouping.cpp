@@ -399,7 +399,9 @@ class Grouper {
           node.is<Concat>() ? static_cast<int>(node.operands.size()) : 1;
     }
     for (size_t i = 0; i < node.operands.size(); ++i) {
-      facts(node.operands[i]).demand.merge(demand_on(node, i, own.form, demand));
+      const Value read =
+          i == 1 ? fusion_.added_in_place(node).value_or(node.operands[i]) : node.operands[i];
+      facts(read).demand.merge(demand_on(node, i, own.form, demand));
     }
   }
 

@@ -181,8 +181,10 @@ class KernelBuilder {
   Stage update_slice(const ir::UpdateSlice& op, const Buffer& out) {
     const Axes axes = make_axes("i", shape(root_.operands[1]));
     Dims index = coordinates_of(axes);
-    const Expr value = element(root_.operands[1], index);
+    const std::optional<Value> added = fusion_.added_in_place(root_);
+    const Expr value = element(added.value_or(root_.operands[1]), index);
     for (size_t i = 0; i < index.size(); ++i) index[i] += op.starts[i];
+    if (added) return {axes, {out, index}, value, ScalarOp::Add};
     return {axes, {out, index}, value};
   }
 

@@ -203,12 +203,16 @@ class Translator {
 
   void add(const ir::If& /*op*/, const ir::Node& node) {
     const auto branch = [&](size_t i) {
-      return w_.subgraph({}, [&] { return region(node.regions[i], {}); });
+      return w_.subgraph({}, [&] {
+        // ONNX wants an output even from a branch that only makes checks.
+        const Wires given = region(node.regions[i], {});
+        return given.empty() ? Wires{{w_.number(DataType::Bool, 1), DataType::Bool}} : given;
+      });
     };
-    const Names results = fresh_names(node.results.size());
+    const Names results = fresh_names(std::max<size_t>(node.results.size(), 1));
     w_.add_named("If", names_of(whole(node.operands)), results,
                  {{"then_branch", branch(0)}, {"else_branch", branch(1)}});
-    define(node.results, node.binds, results);
+    define(node.results, node.binds, part(results, 0, node.results.size()));
   }
 
   /// `turn` gets the count of turns so far, the condition and the carries. It gives the next

@@ -76,9 +76,8 @@ class Sweeper {
     const auto fails = [](const Node& inner) {
       return inner.is<Require>() && never(inner.as<Require>()->condition);
     };
-    return node.is<If, While, Scan>() && std::ranges::any_of(node.regions, [&](const Region& body) {
-             return any_node(body, fails);
-           });
+    const auto has_one = [&](const Region& body) { return any_node(body, fails); };
+    return node.is<If, While, Scan>() && std::ranges::any_of(node.regions, has_one);
   }
 
   /// Drops the unused results of a branch and the unused stacked results of a scan. A composite
@@ -89,7 +88,10 @@ class Sweeper {
           Composite{"requirements", is_silent(node) ? Settings{{kSilent, int64_t{1}}} : Settings{}};
       node.results = node.regions[0].results = {};
     }
-    if (!node.is<If, Scan>()) return;
+    // A scan that stays only for its error keeps its results, since ONNX has no loop without any.
+    if (!node.is<If, Scan>() ||
+        (node.is<Scan>() && !any_live(node.results) && has_failing_path(node)))
+      return;
     const size_t first = node.is<Scan>() ? node.as<Scan>()->carries : 0;
     for (size_t i = node.results.size(); i-- > first;) {
       Symbols bound = bare_symbols({function_.type(node.results[i])});

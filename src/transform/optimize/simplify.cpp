@@ -201,6 +201,12 @@ class Simplifier {
   Simpler rule(const Slice& op, const Values& x) {
     if (op.sizes == b_->shape(x[0]) && all_are(op.starts, 0) && all_are(op.steps, 1)) return x[0];
     if (const auto scalar = scalar_of(x[0])) return full(*scalar, op.sizes);
+    if (const Node* update = defined_by<UpdateSlice>(*b_, x[0])) {
+      const Value block = update->operands[1];
+      if (op.starts == update->as<UpdateSlice>()->starts && op.sizes == b_->shape(block) &&
+          all_are(op.steps, 1))
+        return block;
+    }
     const Node* inner = defined_by<Slice>(*b_, x[0]);
     // With sizes that are unknown, the joined slice would need a check of its own.
     if (inner == nullptr ||
@@ -213,6 +219,13 @@ class Simplifier {
     }
     joint.sizes = op.sizes;
     return make(joint, inner->operands);
+  }
+
+  Simpler rule(const UpdateSlice& op, const Values& x) {
+    const Node* earlier = defined_by<UpdateSlice>(*b_, x[0]);
+    const bool overwrites = earlier != nullptr && earlier->op == Op(op) &&
+                            b_->shape(earlier->operands[1]) == b_->shape(x[1]);
+    return overwrites ? Simpler(make(op, {earlier->operands[0], x[1]})) : std::nullopt;
   }
 
   /// A product with nothing to sum over is elementwise, and so can be fused.
