@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "backend/scalar/nest.h"
 #include "graph/ir/debugging.h"
 #include "transform/optimize/passes.h"
 
@@ -83,6 +84,7 @@ class Sweeper {
   /// Drops the unused results of a branch and the unused stacked results of a scan. A composite
   /// with no used result keeps only its requirements and prints.
   void drop_dead_results(Node& node) const {
+    if (is_tagged(node, scalar::kScalars)) return;  // its loop may need any of them for memory
     if (node.is<Composite>() && !any_live(node.results)) {
       node.op =
           Composite{"requirements", is_silent(node) ? Settings{{kSilent, int64_t{1}}} : Settings{}};
