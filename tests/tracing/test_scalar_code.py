@@ -138,6 +138,19 @@ def test_an_array_that_a_loop_reads_and_updates(length):
     np.testing.assert_array_equal([found, untouched, given], [expected, x + 1, x])
 
 
+def test_arrays_that_start_equal_are_updated_apart():
+    def counts(places, start):
+        def step(i, pair):
+            return pair[0].at[places[i]].add(1 + start[0]), pair[1].at[i].add(2)
+
+        return mt.fori_loop(0, 3, step, (start, start))
+
+    args = np.array([0, 0, 5]), np.zeros(2000)
+    assert scalar_nests(counts, *args) == ["scan"]
+    first, second = mt.jit(counts)(*args)
+    np.testing.assert_array_equal([first[:6], second[:6]], [[2, 0, 0, 0, 0, 1], [2, 2, 2, 0, 0, 0]])
+
+
 def test_a_failed_check_stops_the_loop_and_names_the_index():
     def chase(links):
         return mt.while_loop(lambda i: i != 1, lambda i: links[i], 0)

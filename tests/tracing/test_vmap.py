@@ -202,6 +202,12 @@ def test_a_stable_derivative_survives():
     np.testing.assert_array_equal(slopes(np.array([-1000.0, 0.0])), [0, 0.25])
 
 
+def test_a_derivative_at_a_kink_survives_two_levels():
+    inner = mt.vmap(lambda x, low: mt.clip(x, low), (0, None))
+    slopes = mt.grad(lambda x, low: mt.sum(mt.vmap(inner)(x, low)))(np.ones((2, 3)), np.ones(2))
+    np.testing.assert_array_equal(slopes, np.ones((2, 3)))
+
+
 def test_axes_nesting_and_pytrees():
     x, y = normal(3, 4), normal(5, 4)
     pairs = mt.vmap(mt.vmap(mt.dot, (None, 0)), (0, None), 1)

@@ -11,7 +11,6 @@ constexpr int64_t kMostInRegisters = 16;
 /// Follows a carry from the start of a step to its end, and notes each node that takes it over.
 bool is_updated_in_place(const ir::Node& loop, size_t carry, Takeovers& takeovers) {
   const ir::Region& body = loop.regions.back();
-  if (std::ranges::count(uses_of(loop), loop.operands[carry]) != 1) return false;
   takeovers.emplace(&loop, carry);
   ir::Value version = body.params[carry];
   while (!contains(body.results, version)) {
@@ -24,6 +23,7 @@ bool is_updated_in_place(const ir::Node& loop, size_t carry, Takeovers& takeover
       if (place != 0 || contains(part(last->operands, 1), version)) return false;
       takeovers.emplace(&*last, 0);
     } else if (!last->is<ir::While, ir::Scan>() || place >= carry_count(*last) ||
+               std::ranges::count(uses_of(*last), version) != 1 ||
                !is_updated_in_place(*last, place, takeovers)) {
       return false;
     }

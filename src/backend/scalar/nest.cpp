@@ -51,6 +51,7 @@ class NestBuilder {
         code_(std::move(lanes)),
         t_(function, definitions, code_) {
     made_.updated.resize(group.results.size());
+    if (group.lanes) collect_symbols(*group.lanes, t_.sizes);
   }
 
   ScalarNest build() && {

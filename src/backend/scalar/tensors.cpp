@@ -78,14 +78,13 @@ Exprs Tensors::elements(ir::Value value) {
 }
 
 Expr Tensors::element_at(ir::Value value, const Exprs& positions) {
-  const Expr none = kernel::zero(type(value).dtype);
   Dims index;
   std::vector<std::pair<Symbol, Expr>> unknown;
   for (const Expr& position : positions) {
     const Dim& extent = shape(value)[index.size()];
     const std::optional<Dim> known = as_dim(position);
     const Truth is_inside = known ? decide(in_range(*known, extent)) : Truth::Unknown;
-    if (is_inside == Truth::No || extent == 0) return none;
+    if (is_inside == Truth::No || extent == 0) return kernel::zero(type(value).dtype);
     if (known && is_inside == Truth::Yes) {
       index.push_back(*known);
     } else {

@@ -161,17 +161,14 @@ class Batcher {
                               map_each(batch, std::mem_fn(&Batched::is_batched)),
                               node.results.size());
     }
+    const Values given = standing_for(node.regions[0].params, batch);
     const Values operands = map_each(sequence(0, batch.size()), [&](int64_t i) {
-      const bool needs_axis =
-          tagging == Tagging::Leading ||
-          (tagging == Tagging::Elementwise &&
-           example_.type(node.operands[i]).shape == example_.type(node.results[0]).shape);
-      return needs_axis ? with_batch_axis(b_, batch[i], size_) : batch[i].value;
+      return tagging == Tagging::Leading ? with_batch_axis(b_, batch[i], size_) : given[i];
     });
     return b_.composite(op, operands, [&](Values params) {
       // A broadcast operand is there for the derivative. The body does its shared work only once.
       for (size_t i = 0; i < params.size(); ++i) {
-        if (operands[i] != batch[i].value) params[i] = batch[i].value;
+        if (operands[i] != given[i]) params[i] = given[i];
       }
       return side(node, 0)(params);
     });

@@ -73,6 +73,10 @@ void Variation::visit_composite(const Node& node) {
   if (!any(node.operands)) return;
   const Tagging tagging = tagging_of(function_, node, *this);
   if (tagging != Tagging::Marker && tagging != Tagging::Dropped) mark(node.results);
+  if (tagging != Tagging::Elementwise) return;
+  for (const Value param : body.params) {
+    if (function_.type(param).shape == function_.type(node.results[0]).shape) mark(Values{param});
+  }
 }
 
 void Variation::visit_control(const Node& node) {

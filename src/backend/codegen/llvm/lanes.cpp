@@ -12,19 +12,19 @@ using kernel::Buffer;
 using kernel::Expr;
 
 Value* LaneEmitter::value_of(const Dim& dim) {
-  return b_.evaluate(dim, [&](const Symbol& symbol) { return symbols_.at(symbol); });
+  return builder.evaluate(dim, [&](const Symbol& symbol) { return symbols.at(symbol); });
 }
 
 LaneEmitter::LaneTest LaneEmitter::summarise(Value* each) {
   if (Emitter::lanes_of(each) == 1) return {each, each, each};
-  return {each, b_.CreateAndReduce(each), b_.CreateOrReduce(each)};
+  return {each, builder.CreateAndReduce(each), builder.CreateOrReduce(each)};
 }
 
 LaneEmitter::LaneTest LaneEmitter::test(const Condition& condition) {
   const Dim& slack = condition.slack;
   const auto holds = [&](const Dim& dim) {
     Value* value = value_of(dim);
-    return b_.CreateICmpSGE(value, llvm::Constant::getNullValue(value->getType()));
+    return builder.CreateICmpSGE(value, llvm::Constant::getNullValue(value->getType()));
   };
   const auto stride = varies(slack) ? lane_stride(slack) : std::nullopt;
   const Atom* least = slack.as_atom();
@@ -39,30 +39,32 @@ LaneEmitter::LaneTest LaneEmitter::test(const Condition& condition) {
   // the lanes can be compared in 32 bits.
   const Dim first = at_lane(slack, 0);
   Value* first_holds = holds(first);
-  Value* last_holds = holds(at_lane(slack, lanes_ - 1));
-  Value* start = b_.CreateTrunc(value_of(max(min(first, 1 << 30), -(1 << 30))), b_.getInt32Ty());
-  Value* needed =
-      b_.CreateTrunc(value_of(first - slack), b_.register_type(DataType::Int32, lanes_));
-  Value* each = b_.CreateICmpSGE(b_.splat(start, lanes_), needed);
-  if (stride == Dim(-1)) last_lanes_[each] = start;
-  return {each, b_.CreateAnd(first_holds, last_holds), b_.CreateOr(first_holds, last_holds)};
+  Value* last_holds = holds(at_lane(slack, lane_count - 1));
+  Value* start =
+      builder.CreateTrunc(value_of(max(min(first, 1 << 30), -(1 << 30))), builder.getInt32Ty());
+  Value* needed = builder.CreateTrunc(value_of(first - slack),
+                                      builder.register_type(DataType::Int32, lane_count));
+  Value* each = builder.CreateICmpSGE(builder.splat(start, lane_count), needed);
+  if (stride == Dim(-1)) last_lanes[each] = start;
+  return {each, builder.CreateAnd(first_holds, last_holds),
+          builder.CreateOr(first_holds, last_holds)};
 }
 
 LaneEmitter::LaneTest LaneEmitter::test_each(const Dims& slacks) {
-  Value* each = b_.splat(b_.getTrue(), lanes_);
-  Value* all = b_.getTrue();
+  Value* each = builder.splat(builder.getTrue(), lane_count);
+  Value* all = builder.getTrue();
   for (const Dim& slack : slacks) {
     const LaneTest one = test({slack});
-    each = b_.CreateAnd(each, b_.splat(one.each, lanes_));
-    all = b_.CreateAnd(all, one.all);
+    each = builder.CreateAnd(each, builder.splat(one.each, lane_count));
+    all = builder.CreateAnd(all, one.all);
   }
-  return {each, all, b_.CreateOrReduce(each)};
+  return {each, all, builder.CreateOrReduce(each)};
 }
 
 LaneEmitter::LaneTest LaneEmitter::masked(const LaneTest& outcome) {
-  if (mask_ == nullptr || Emitter::lanes_of(outcome.each) == 1) return outcome;
-  Value* each = b_.CreateAnd(mask_, outcome.each);
-  return {each, outcome.all, b_.CreateOrReduce(each)};
+  if (active_lanes == nullptr || Emitter::lanes_of(outcome.each) == 1) return outcome;
+  Value* each = builder.CreateAnd(active_lanes, outcome.each);
+  return {each, outcome.all, builder.CreateOrReduce(each)};
 }
 
 bool LaneEmitter::is_cheap_under_any_mask(const Expr& expr) const {
@@ -75,40 +77,40 @@ bool LaneEmitter::is_cheap_under_any_mask(const Expr& expr) const {
 }
 
 bool LaneEmitter::has_masked_loads(DataType dtype) const {
-  return machine_.has(size_of(dtype) >= 4 ? "avx2" : "avx512bw");
+  return machine.has(size_of(dtype) >= 4 ? "avx2" : "avx512bw");
 }
 
 bool LaneEmitter::is_vector(const Symbol& symbol) const {
-  return Emitter::lanes_of(symbols_.at(symbol)) > 1;
+  return Emitter::lanes_of(symbols.at(symbol)) > 1;
 }
 
 bool LaneEmitter::varies(const Dim& dim) const {
-  return lanes_ > 1 &&
+  return lane_count > 1 &&
          std::ranges::any_of(symbols_of(dim), [&](const Symbol& s) { return is_vector(s); });
 }
 
 Dim LaneEmitter::at_lane(const Dim& dim, int64_t lane) const {
-  return substitute(dim, {{lane_.value(), lane}});
+  return substitute(dim, {{lane_variable.value(), lane}});
 }
 
 std::optional<Dim> LaneEmitter::lane_stride(const Dim& dim) const {
-  auto stride = stride_of(dim, lane_.value());
+  auto stride = stride_of(dim, lane_variable.value());
   return stride && !varies(*stride) && !varies(at_lane(dim, 0)) ? stride : std::nullopt;
 }
 
 std::optional<LanePattern> LaneEmitter::lane_pattern(const Dim& position) const {
   if (varies(at_lane(position, 0))) return std::nullopt;
-  return LanePattern::of(position, lane_.value(), lanes_);
+  return LanePattern::of(position, lane_variable.value(), lane_count);
 }
 
 Value* LaneEmitter::address(const Buffer& buffer, const Dim& position) {
-  llvm::Type* type = b_.memory_type(buffer->dtype);
-  Value* base = b_.CreateGEP(type, buffers_.at(buffer), value_of(Dim(0, position.terms())));
-  return b_.CreateGEP(type, base, b_.number(position.constant_term()));
+  llvm::Type* type = builder.memory_type(buffer->dtype);
+  Value* base = builder.CreateGEP(type, addresses.at(buffer), value_of(Dim(0, position.terms())));
+  return builder.CreateGEP(type, base, builder.number(position.constant_term()));
 }
 
 void LaneEmitter::tag(llvm::Instruction* access, const Buffer& buffer) {
-  llvm::MDBuilder metadata(b_.getContext());
+  llvm::MDBuilder metadata(builder.getContext());
   llvm::MDNode* type =
       metadata.createTBAAScalarTypeNode(buffer->name, metadata.createTBAARoot("buffers"));
   access->setMetadata(llvm::LLVMContext::MD_tbaa, metadata.createTBAAStructTagNode(type, type, 0));
@@ -117,8 +119,8 @@ void LaneEmitter::tag(llvm::Instruction* access, const Buffer& buffer) {
 Value* LaneEmitter::lane_by_lane(llvm::Type* type, const Dim& position,
                                  const std::function<Value*(const Dim&)>& load_at) {
   Value* value = llvm::Constant::getNullValue(type);
-  for (unsigned lane = 0; lane < lanes_; ++lane) {
-    value = b_.CreateInsertElement(value, load_at(at_lane(position, lane)), lane);
+  for (unsigned lane = 0; lane < lane_count; ++lane) {
+    value = builder.CreateInsertElement(value, load_at(at_lane(position, lane)), lane);
   }
   return value;
 }
@@ -126,74 +128,78 @@ Value* LaneEmitter::lane_by_lane(llvm::Type* type, const Dim& position,
 Value* LaneEmitter::read(const Buffer& buffer, const Dim& position) {
   const llvm::Align align(size_of(buffer->dtype));
   const auto plain = [&](const Dim& at, unsigned lanes) {
-    auto* load =
-        b_.CreateAlignedLoad(b_.memory_type(buffer->dtype, lanes), address(buffer, at), align);
+    auto* load = builder.CreateAlignedLoad(builder.memory_type(buffer->dtype, lanes),
+                                           address(buffer, at), align);
     tag(load, buffer);
-    if (contains(inputs_, buffer)) {
+    if (contains(inputs, buffer)) {
       load->setMetadata(llvm::LLVMContext::MD_invariant_load,
-                        llvm::MDNode::get(b_.getContext(), {}));
+                        llvm::MDNode::get(builder.getContext(), {}));
     }
     return load;
   };
-  llvm::Type* type = b_.memory_type(buffer->dtype, lanes_);
+  llvm::Type* type = builder.memory_type(buffer->dtype, lane_count);
   Value* value = llvm::Constant::getNullValue(type);
   // A masked load would keep a register tile in memory.
   const auto needed_mask = [&] {
-    return mask_ == nullptr || always(in_range(position, product(buffer->shape))) ? nullptr : mask_;
+    return active_lanes == nullptr || always(in_range(position, product(buffer->shape)))
+               ? nullptr
+               : active_lanes;
   };
   const auto run_from = [&](const Dim& first, unsigned count, Value* mask) -> Value* {
     if (mask == nullptr) return plain(first, count);
-    return b_.CreateMaskedLoad(type, address(buffer, first), align, mask,
-                               llvm::Constant::getNullValue(type));
+    return builder.CreateMaskedLoad(type, address(buffer, first), align, mask,
+                                    llvm::Constant::getNullValue(type));
   };
   if (!varies(position)) {
     value = plain(position, 1);
   } else if (const auto stride = lane_stride(position); stride == Dim(1)) {
-    value = run_from(at_lane(position, 0), lanes_, needed_mask());
+    value = run_from(at_lane(position, 0), lane_count, needed_mask());
   } else if (const auto pattern = lane_pattern(position);
-             pattern &&
-             (mask_ == nullptr || (pattern->is_one_to_one() && has_masked_loads(buffer->dtype)))) {
-    value = pattern->load(b_, run_from, mask_);
-  } else if (stride && mask_ == nullptr) {
+             pattern && (active_lanes == nullptr ||
+                         (pattern->is_one_to_one() && has_masked_loads(buffer->dtype)))) {
+    value = pattern->load(builder, run_from, active_lanes);
+  } else if (stride && active_lanes == nullptr) {
     value = lane_by_lane(type, position, [&](const Dim& at) { return plain(at, 1); });
   } else {
-    value = b_.CreateMaskedGather(type, address(buffer, position), align, mask_, value);
+    value = builder.CreateMaskedGather(type, address(buffer, position), align, active_lanes, value);
   }
-  return buffer->dtype == DataType::Bool ? b_.convert(value, DataType::UInt8, DataType::Bool)
+  return buffer->dtype == DataType::Bool ? builder.convert(value, DataType::UInt8, DataType::Bool)
                                          : value;
 }
 
 void LaneEmitter::write(const Buffer& buffer, const Dim& position, Value* value) {
   const llvm::Align align(size_of(buffer->dtype));
-  if (buffer->dtype == DataType::Bool) value = b_.convert(value, DataType::Bool, DataType::UInt8);
+  if (buffer->dtype == DataType::Bool)
+    value = builder.convert(value, DataType::Bool, DataType::UInt8);
   if (!varies(position) && Emitter::lanes_of(value) == 1) {
-    tag(b_.CreateAlignedStore(value, address(buffer, position), align), buffer);
+    tag(builder.CreateAlignedStore(value, address(buffer, position), align), buffer);
     return;
   }
-  value = b_.splat(value, lanes_);
+  value = builder.splat(value, lane_count);
   if (lane_stride(position) != Dim(1)) {
-    b_.CreateMaskedScatter(value, b_.splat(address(buffer, position), lanes_), align, mask_);
-  } else if (last_lanes_.contains(mask_) && std::has_single_bit(lanes_) &&
-             !machine_.has("avx512f")) {
+    builder.CreateMaskedScatter(value, builder.splat(address(buffer, position), lane_count), align,
+                                active_lanes);
+  } else if (last_lanes.contains(active_lanes) && std::has_single_bit(lane_count) &&
+             !machine.has("avx512f")) {
     store_leading(value, address(buffer, at_lane(position, 0)), align,
-                  b_.CreateAdd(last_lanes_.at(mask_), b_.getInt32(1)));
-  } else if (mask_ != nullptr) {
-    b_.CreateMaskedStore(value, address(buffer, at_lane(position, 0)), align, mask_);
+                  builder.CreateAdd(last_lanes.at(active_lanes), builder.getInt32(1)));
+  } else if (active_lanes != nullptr) {
+    builder.CreateMaskedStore(value, address(buffer, at_lane(position, 0)), align, active_lanes);
   } else {
-    tag(b_.CreateAlignedStore(value, address(buffer, at_lane(position, 0)), align), buffer);
+    tag(builder.CreateAlignedStore(value, address(buffer, at_lane(position, 0)), align), buffer);
   }
 }
 
 void LaneEmitter::store_leading(Value* vector, Value* to, llvm::Align align, Value* count) {
   llvm::Type* element = vector->getType()->getScalarType();
-  for (unsigned size = lanes_ / 2; size > 0; size /= 2) {
-    Value* front = b_.CreateShuffleVector(vector, llvm::createSequentialMask(0, size, 0));
-    Value* back = b_.CreateShuffleVector(vector, llvm::createSequentialMask(size, size, 0));
-    Value* taken = b_.CreateAnd(count, size);
-    Value* is_taken = b_.CreateIsNotNull(taken);
-    b_.branch(is_taken, [&] { b_.CreateAlignedStore(front, to, align); });
-    vector = b_.CreateSelect(is_taken, back, front);
-    to = b_.CreateGEP(element, to, taken);
+  for (unsigned size = lane_count / 2; size > 0; size /= 2) {
+    Value* front = builder.CreateShuffleVector(vector, llvm::createSequentialMask(0, size, 0));
+    Value* back = builder.CreateShuffleVector(vector, llvm::createSequentialMask(size, size, 0));
+    Value* taken = builder.CreateAnd(count, size);
+    Value* is_taken = builder.CreateIsNotNull(taken);
+    builder.branch(is_taken, [&] { builder.CreateAlignedStore(front, to, align); });
+    vector = builder.CreateSelect(is_taken, back, front);
+    to = builder.CreateGEP(element, to, taken);
   }
 }
 

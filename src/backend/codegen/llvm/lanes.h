@@ -17,7 +17,7 @@ class LaneEmitter {
  protected:
   LaneEmitter(llvm::Module& module, const Machine& machine, const std::string& name,
               llvm::ArrayRef<llvm::Type*> params, kernel::Buffers inputs)
-      : b_(module, machine, name, params), machine_(machine), inputs_(std::move(inputs)) {}
+      : builder(module, machine, name, params), machine(machine), inputs(std::move(inputs)) {}
 
   /// A test's result in each lane, and over all of them.
   struct LaneTest {
@@ -58,18 +58,18 @@ class LaneEmitter {
   /// has a masked store that is quick on every processor.
   void store_leading(Value* vector, Value* to, llvm::Align align, Value* count);
 
-  Emitter b_;
-  const Machine& machine_;
-  const kernel::Buffers inputs_;
-  std::map<kernel::Buffer, Value*> buffers_;
-  std::map<Symbol, Value*> symbols_;
+  Emitter builder;
+  const Machine& machine;
+  const kernel::Buffers inputs;
+  std::map<kernel::Buffer, Value*> addresses;
+  std::map<Symbol, Value*> symbols;
   /// The variable of the vector loop that is being emitted, if any.
-  std::optional<Symbol> lane_;
-  unsigned lanes_ = 1;
-  Value* mask_ = nullptr;
+  std::optional<Symbol> lane_variable;
+  unsigned lane_count = 1;
+  Value* active_lanes = nullptr;
   /// For each mask that is on up to some lane, this has that lane. Such a mask is used for a store
   /// only where some lanes are on and some are off.
-  std::map<Value*, Value*> last_lanes_;
+  std::map<Value*, Value*> last_lanes;
 };
 
 }  // namespace minitvm::codegen

@@ -47,36 +47,38 @@ class NestEmitter : LaneEmitter {
   void run() {
     int64_t next = 0;
     for (const Buffer& buffer : nest_.params) {
-      buffers_[buffer] = b_.CreateLoad(b_.getPtrTy(), b_.word(b_.param(0), next++));
+      addresses[buffer] =
+          builder.CreateLoad(builder.getPtrTy(), builder.word(builder.param(0), next++));
     }
     for (const Symbol& size : nest_.sizes) {
-      symbols_[size] = b_.CreateLoad(b_.getInt64Ty(), b_.word(b_.param(0), next++));
+      symbols[size] =
+          builder.CreateLoad(builder.getInt64Ty(), builder.word(builder.param(0), next++));
     }
     Dim used;
     for (const Buffer& local : nest_.locals) {
       if (is_on_stack(local)) {
-        auto* memory =
-            b_.variable(b_.memory_type(local->dtype), product(local->shape).constant_term());
+        auto* memory = builder.variable(builder.memory_type(local->dtype),
+                                        product(local->shape).constant_term());
         memory->setAlignment(llvm::Align(kAlignment));
-        buffers_[local] = memory;
+        addresses[local] = memory;
       } else {
-        buffers_[local] = b_.advance(b_.param(3), value_of(used));
+        addresses[local] = builder.advance(builder.param(3), value_of(used));
         used += aligned_bytes(local);
       }
     }
-    b_.count(b_.param(1), b_.param(2), [&](Value* task) {
+    builder.count(builder.param(1), builder.param(2), [&](Value* task) {
       const Symbol flat("task", {0, INT64_MAX});
       const Dims coordinates = unflatten(flat, map_each(nest_.tasks, std::mem_fn(&Symbol::extent)));
-      symbols_[flat] = task;
+      symbols[flat] = task;
       for (size_t i = 0; i < coordinates.size(); ++i) {
-        symbols_[nest_.tasks[i]] = value_of(coordinates[i]);
+        symbols[nest_.tasks[i]] = value_of(coordinates[i]);
       }
       emit(unroll(nest_.body));
     });
     if (has_overflow_flags(nest_)) {
-      overflows_.raise(buffers_.at(overflow_flags()), buffers_.at(any_overflow_flag()));
+      overflows_.raise(addresses.at(overflow_flags()), addresses.at(any_overflow_flag()));
     }
-    b_.CreateRetVoid();
+    builder.CreateRetVoid();
   }
 
  private:
@@ -91,38 +93,39 @@ class NestEmitter : LaneEmitter {
 
   void emit(const For& loop, const Block& body) {
     if (loop.mode != LoopMode::Vector) {
-      b_.count(b_.number(0), value_of(loop.extent), [&](Value* index) {
-        symbols_[loop.variable] = index;
+      builder.count(builder.number(0), value_of(loop.extent), [&](Value* index) {
+        symbols[loop.variable] = index;
         emit(body);
       });
     } else if (loop.extent != 0) {
-      lane_ = loop.variable;
-      lanes_ = loop.extent.constant_term();
-      symbols_[loop.variable] = b_.CreateStepVector(b_.register_type(DataType::Int64, lanes_));
+      lane_variable = loop.variable;
+      lane_count = loop.extent.constant_term();
+      symbols[loop.variable] =
+          builder.CreateStepVector(builder.register_type(DataType::Int64, lane_count));
       emit(body);
-      lane_.reset();
-      lanes_ = 1;
+      lane_variable.reset();
+      lane_count = 1;
     }
   }
 
   void emit(const When& when, const Block& body) { emit_if(test(when.condition), body); }
 
   void emit(const Repeat& loop, const Block& body) {
-    llvm::BasicBlock* top = b_.new_block();
-    llvm::BasicBlock* inside = b_.new_block();
-    llvm::BasicBlock* after = b_.new_block();
-    b_.CreateBr(top);
-    b_.SetInsertPoint(top);
-    b_.CreateCondBr(value_of(loop.condition), inside, after);
-    b_.SetInsertPoint(inside);
+    llvm::BasicBlock* top = builder.new_block();
+    llvm::BasicBlock* inside = builder.new_block();
+    llvm::BasicBlock* after = builder.new_block();
+    builder.CreateBr(top);
+    builder.SetInsertPoint(top);
+    builder.CreateCondBr(value_of(loop.condition), inside, after);
+    builder.SetInsertPoint(inside);
     emit(body);
-    b_.CreateBr(top);
-    b_.SetInsertPoint(after);
+    builder.CreateBr(top);
+    builder.SetInsertPoint(after);
   }
 
   void emit(const Return& /*exit*/, const Block& /*body*/) {
-    b_.CreateRetVoid();
-    b_.SetInsertPoint(b_.new_block());
+    builder.CreateRetVoid();
+    builder.SetInsertPoint(builder.new_block());
   }
 
   void emit(const DataIndex& index, const Block& body) {
@@ -140,18 +143,18 @@ class NestEmitter : LaneEmitter {
     const auto* top = store.value->as<Apply>();
     Value* old = read(store.target.buffer, position);
     Value* combined = nullptr;
-    if (lanes_ > 1 && !varies(position)) {
-      combined = b_.apply(combiner, dtype, {old, across_lanes(combiner, store.value)});
+    if (lane_count > 1 && !varies(position)) {
+      combined = builder.apply(combiner, dtype, {old, across_lanes(combiner, store.value)});
     } else if (combiner == ScalarOp::Add && is_native_dot(store.value)) {
       combined =
-          add_dot(b_, machine_, *store.value->as<Dot>(), values_of(store.value->operands), old);
+          add_dot(builder, machine, *store.value->as<Dot>(), values_of(store.value->operands), old);
     } else if (combiner == ScalarOp::Add && top != nullptr && top->op == ScalarOp::Mul &&
                !is_narrow_float(dtype)) {
       const Exprs& factors = store.value->operands;
       combined =
-          b_.apply(ScalarOp::MulAdd, dtype, {value_of(factors[0]), value_of(factors[1]), old});
+          builder.apply(ScalarOp::MulAdd, dtype, {value_of(factors[0]), value_of(factors[1]), old});
     } else {
-      combined = b_.apply(combiner, dtype, {old, value_of(store.value)});
+      combined = builder.apply(combiner, dtype, {old, value_of(store.value)});
     }
     write(store.target.buffer, position, combined);
   }
@@ -165,20 +168,21 @@ class NestEmitter : LaneEmitter {
 
   bool is_native_dot(const Expr& value) const {
     const auto* dot = value->as<Dot>();
-    return dot != nullptr && lanes_ > 1 && dot->instruction->is_available_on(machine_);
+    return dot != nullptr && lane_count > 1 && dot->instruction->is_available_on(machine);
   }
 
   void emit(const Prefetch& hint, const Block& /*body*/) {
     // The arguments ask for a read, of data, into the second-level cache.
-    b_.CreateIntrinsic(
-        b_.getVoidTy(), llvm::Intrinsic::prefetch,
-        {address(hint.buffer, hint.position), b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
+    builder.CreateIntrinsic(builder.getVoidTy(), llvm::Intrinsic::prefetch,
+                            {address(hint.buffer, hint.position), builder.getInt32(0),
+                             builder.getInt32(2), builder.getInt32(1)});
   }
 
   void emit(const Mma& mma, const Block& /*body*/) {
     const auto read_sums = [&](const Access& sums) { return read(sums.buffer, sums.position()); };
-    const Values sums = add_mma(b_, mma.dot, values_of(mma.a), b_.splat(value_of(mma.b[0]), lanes_),
-                                map_each(mma.sums, read_sums));
+    const Values sums =
+        add_mma(builder, mma.dot, values_of(mma.a), builder.splat(value_of(mma.b[0]), lane_count),
+                map_each(mma.sums, read_sums));
     for (size_t i = 0; i < sums.size(); ++i)
       write(mma.sums[i].buffer, mma.sums[i].position(), sums[i]);
   }
@@ -192,9 +196,9 @@ class NestEmitter : LaneEmitter {
   /// Gives an index symbol its value from data, and tests that it is in range.
   LaneTest bind(const Symbol& symbol, const Expr& position) {
     const Values x =
-        b_.splat_to_match({value_of(position), value_of(symbol.extent()), b_.number(0)});
-    Value* inside = b_.CreateICmpULT(x[0], x[1]);
-    symbols_[symbol] = b_.CreateSelect(inside, x[0], x[2]);
+        builder.splat_to_match({value_of(position), value_of(symbol.extent()), builder.number(0)});
+    Value* inside = builder.CreateICmpULT(x[0], x[1]);
+    symbols[symbol] = builder.CreateSelect(inside, x[0], x[2]);
     return summarise(inside);
   }
 
@@ -202,11 +206,11 @@ class NestEmitter : LaneEmitter {
   /// computes, which holds only there.
   template <class Body>
   auto under(Value* lanes, const Body& body) {
-    Value* const outer_mask = mask_;
+    Value* const outer_mask = active_lanes;
     auto outer_known = known_;
-    if (lanes != nullptr && Emitter::lanes_of(lanes) > 1) mask_ = lanes;
+    if (lanes != nullptr && Emitter::lanes_of(lanes) > 1) active_lanes = lanes;
     auto result = body();
-    mask_ = outer_mask;
+    active_lanes = outer_mask;
     known_ = std::move(outer_known);
     return result;
   }
@@ -220,11 +224,11 @@ class NestEmitter : LaneEmitter {
       });
     };
     // Masked stores are slow, and only the last vector of a row needs them.
-    b_.branch(
+    builder.branch(
         outcome.all, [&] { emit_under(nullptr); },
         [&] {
           if (Emitter::lanes_of(outcome.each) > 1)
-            b_.branch(outcome.any, [&] { emit_under(outcome.each); });
+            builder.branch(outcome.any, [&] { emit_under(outcome.each); });
         });
   }
 
@@ -233,26 +237,27 @@ class NestEmitter : LaneEmitter {
       return [=, this] { return under(lanes, [&] { return value_of(expr); }); };
     };
     if (Emitter::lanes_of(outcome.each) == 1) {
-      return b_.choose(outcome.each, side(if_true, nullptr), side(if_false, nullptr));
+      return builder.choose(outcome.each, side(if_true, nullptr), side(if_false, nullptr));
     }
     if (if_false->as<Literal>() != nullptr && is_cheap_under_any_mask(if_true)) {
-      return b_.apply(ScalarOp::Select, if_true->dtype,
-                      {outcome.each, side(if_true, masked(outcome).each)(), value_of(if_false)});
+      return builder.apply(
+          ScalarOp::Select, if_true->dtype,
+          {outcome.each, side(if_true, masked(outcome).each)(), value_of(if_false)});
     }
     const auto where = [&](const LaneTest& lanes, const Expr& expr) {
       if (expr->as<Literal>() != nullptr) return value_of(expr);
-      return b_.choose(lanes.any, side(expr, lanes.each), side(zero(expr->dtype), nullptr));
+      return builder.choose(lanes.any, side(expr, lanes.each), side(zero(expr->dtype), nullptr));
     };
     const auto blend = [&] {
       Value* yes = where(masked(outcome), if_true);
-      const LaneTest others{b_.CreateNot(outcome.each), b_.CreateNot(outcome.any),
-                            b_.CreateNot(outcome.all)};
-      return b_.apply(ScalarOp::Select, if_true->dtype,
-                      {outcome.each, yes, where(masked(others), if_false)});
+      const LaneTest others{builder.CreateNot(outcome.each), builder.CreateNot(outcome.any),
+                            builder.CreateNot(outcome.all)};
+      return builder.apply(ScalarOp::Select, if_true->dtype,
+                           {outcome.each, yes, where(masked(others), if_false)});
     };
     // A second, unmasked copy of nested tests would double the code at each level.
     return is_conditional(if_true) ? blend()
-                                   : b_.choose(outcome.all, side(if_true, nullptr), blend);
+                                   : builder.choose(outcome.all, side(if_true, nullptr), blend);
   }
 
   // ---- Expressions
@@ -264,20 +269,22 @@ class NestEmitter : LaneEmitter {
     const Exprs& x = expr->operands;
     Value* value = std::visit(
         Overloaded{
-            [&](const Literal& number) { return b_.constant(number.value); },
+            [&](const Literal& number) { return builder.constant(number.value); },
             [&](const Index& index) { return value_of(index.dim); },
             [&](const Access& access) { return read(access.buffer, access.position()); },
             [&](const Apply& apply) { return compute(apply.op, x); },
             [&](const Convert&) { return converted(x[0], expr->dtype); },
             [&](const Reinterpret&) {
               Value* bits = x.size() == 1 ? value_of(x[0]) : word_from(x, expr->dtype);
-              return b_.CreateBitCast(bits, b_.register_type(expr->dtype, Emitter::lanes_of(bits)));
+              return builder.CreateBitCast(
+                  bits, builder.register_type(expr->dtype, Emitter::lanes_of(bits)));
             },
             [&](const Dot&) { return value_of(portable_definition(expr)); },
             [&](const OverflowCheck& check) {
               Value* checked = value_of(x[0]);
-              overflows_.observe(check.flag, b_.convert(checked, expr->dtype, DataType::Float32),
-                                 mask_);
+              overflows_.observe(check.flag,
+                                 builder.convert(checked, expr->dtype, DataType::Float32),
+                                 active_lanes);
               return checked;
             },
             [&](const Guard& guard) { return choose(test(guard.condition), x[0], x[1]); },
@@ -291,7 +298,7 @@ class NestEmitter : LaneEmitter {
 
   Value* compute(ScalarOp op, const Exprs& operands) {
     const DataType dtype = operands.back()->dtype;
-    const auto exact = [&] { return b_.apply(op, dtype, values_of(operands)); };
+    const auto exact = [&] { return builder.apply(op, dtype, values_of(operands)); };
     if (!is_float(dtype) || op == ScalarOp::Select) return exact();
     const auto [series, is_beyond] = approximate(
         op, map_each(operands, [&](const Expr& x) { return convert(x, widened(dtype)); }));
@@ -299,8 +306,10 @@ class NestEmitter : LaneEmitter {
     Value* usual = value_of(convert(series, dtype));
     if (!is_beyond) return usual;
     const LaneTest beyond = summarise(value_of(is_beyond));
-    const auto mended = [&] { return b_.CreateSelect(beyond.each, under(nullptr, exact), usual); };
-    return b_.choose(beyond.any, mended, [&] { return usual; });
+    const auto mended = [&] {
+      return builder.CreateSelect(beyond.each, under(nullptr, exact), usual);
+    };
+    return builder.choose(beyond.any, mended, [&] { return usual; });
   }
 
   Value* converted(const Expr& x, DataType dtype) {
@@ -309,7 +318,7 @@ class NestEmitter : LaneEmitter {
         is_integer(dtype) && size_of(dtype) <= 2) {
       return value_of(round_to_integer(x->operands[0], dtype));
     }
-    return b_.convert(value_of(x), x->dtype, dtype);
+    return builder.convert(value_of(x), x->dtype, dtype);
   }
 
   Values values_of(const Exprs& exprs) {
@@ -327,22 +336,22 @@ class NestEmitter : LaneEmitter {
     if (first != nullptr && std::ranges::all_of(sequence(1, parts.size()), follows)) {
       const Dim position = first->position();
       const auto word_at = [&](const Dim& at) {
-        auto* load =
-            b_.CreateAlignedLoad(b_.memory_type(dtype), address(first->buffer, at), llvm::Align(1));
+        auto* load = builder.CreateAlignedLoad(builder.memory_type(dtype),
+                                               address(first->buffer, at), llvm::Align(1));
         tag(load, first->buffer);
         return load;
       };
       if (!varies(position)) return word_at(position);
-      if (mask_ == nullptr && lane_stride(position)) {
-        return lane_by_lane(b_.memory_type(dtype, lanes_), position, word_at);
+      if (active_lanes == nullptr && lane_stride(position)) {
+        return lane_by_lane(builder.memory_type(dtype, lane_count), position, word_at);
       }
     }
-    Value* word = llvm::Constant::getNullValue(b_.memory_type(dtype));
+    Value* word = llvm::Constant::getNullValue(builder.memory_type(dtype));
     for (size_t i = 0; i < parts.size(); ++i) {
       Value* bits = value_of(parts[i]);
-      Value* wide = b_.CreateZExt(bits, b_.register_type(dtype, Emitter::lanes_of(bits)));
-      word = b_.apply(ScalarOp::Or, dtype,
-                      {word, b_.CreateShl(wide, 8 * size_of(dtype) * i / parts.size())});
+      Value* wide = builder.CreateZExt(bits, builder.register_type(dtype, Emitter::lanes_of(bits)));
+      word = builder.apply(ScalarOp::Or, dtype,
+                           {word, builder.CreateShl(wide, 8 * size_of(dtype) * i / parts.size())});
     }
     return word;
   }
@@ -350,32 +359,37 @@ class NestEmitter : LaneEmitter {
   /// Combines the lanes pairwise.
   Value* across_lanes(ScalarOp combiner, const Expr& expr) {
     const DataType dtype = expr->dtype;
-    Value* identity = b_.splat(b_.constant(identity_of(combiner, dtype).value()), lanes_);
-    Value* value = b_.splat(value_of(expr), lanes_);
-    if (mask_ != nullptr) value = b_.CreateSelect(mask_, value, identity);
+    Value* identity =
+        builder.splat(builder.constant(identity_of(combiner, dtype).value()), lane_count);
+    Value* value = builder.splat(value_of(expr), lane_count);
+    if (active_lanes != nullptr) value = builder.CreateSelect(active_lanes, value, identity);
     const auto lanes_from = [&](Value* a, Value* b, unsigned first, unsigned count) {
-      return b_.CreateShuffleVector(a, b, llvm::createSequentialMask(first, count, 0));
+      return builder.CreateShuffleVector(a, b, llvm::createSequentialMask(first, count, 0));
     };
     // Each step of a float's minimum or maximum would have to look for NaN, which is slow. So they
     // do not, and all the lanes are tested once.
     const bool is_extreme = value->getType()->isFPOrFPVectorTy() &&
                             (combiner == ScalarOp::Min || combiner == ScalarOp::Max);
-    Value* has_nan = is_extreme ? b_.CreateOrReduce(b_.CreateFCmpUNO(value, value)) : nullptr;
+    Value* has_nan =
+        is_extreme ? builder.CreateOrReduce(builder.CreateFCmpUNO(value, value)) : nullptr;
     const auto combine = [&](Value* x, Value* y) {
-      if (!is_extreme) return b_.apply(combiner, dtype, {x, y});
-      return b_.CreateSelect(
-          combiner == ScalarOp::Min ? b_.CreateFCmpOLT(y, x) : b_.CreateFCmpOGT(y, x), y, x);
+      if (!is_extreme) return builder.apply(combiner, dtype, {x, y});
+      return builder.CreateSelect(
+          combiner == ScalarOp::Min ? builder.CreateFCmpOLT(y, x) : builder.CreateFCmpOGT(y, x), y,
+          x);
     };
-    value = lanes_from(value, identity, 0, std::bit_ceil(lanes_));
-    for (unsigned half = std::bit_ceil(lanes_) / 2; half > 1; half /= 2) {
+    value = lanes_from(value, identity, 0, std::bit_ceil(lane_count));
+    for (unsigned half = std::bit_ceil(lane_count) / 2; half > 1; half /= 2) {
       value = combine(lanes_from(value, value, 0, half), lanes_from(value, value, half, half));
     }
-    value = combine(b_.CreateExtractElement(value, uint64_t{0}), b_.CreateExtractElement(value, 1));
-    return is_extreme ? b_.CreateSelect(has_nan, llvm::ConstantFP::getNaN(value->getType()), value)
-                      : value;
+    value = combine(builder.CreateExtractElement(value, uint64_t{0}),
+                    builder.CreateExtractElement(value, 1));
+    return is_extreme
+               ? builder.CreateSelect(has_nan, llvm::ConstantFP::getNaN(value->getType()), value)
+               : value;
   }
 
-  OverflowChecks overflows_{b_};
+  OverflowChecks overflows_{builder};
   const Nest& nest_;
   std::unordered_map<Expr, Value*> known_;
 };
