@@ -5,6 +5,8 @@ import onnx
 import onnx_models
 from onnx_models import Feed, ModelBuilder
 
+import minitvm as mt
+
 
 def layers(scale: float = 0.1) -> onnx.ModelProto:
     """Its weights are packed, transformed for Winograd's method, and read as they are."""
@@ -37,3 +39,23 @@ def noise() -> onnx.ModelProto:
 def lookup() -> onnx.ModelProto:
     table = np.float32([10, 20, 30])
     return onnx_models.parsed("(int64[1] i) => (y) { y = Gather(table, i) }", table=table)
+
+
+def simulation(batch):
+    """A graph with loops on scalars, batched and not, a factorization and random numbers."""
+
+    def settle(x, push):
+        def step(y, _):
+            return y + 0.1 * mt.sin(y[::-1]) + 0.01 * push[mt.argmax(y)], None
+
+        return mt.sum(mt.scan(step, x, None, 20)[0] ** 2)
+
+    def outputs(states, seed):
+        key = mt.random.key(seed)
+        swing = mt.grad(lambda x: mt.sum(mt.fori_loop(0, 9, lambda _, y: mt.cos(y[::-1] * x), x)))
+        gram = states.T @ states + mt.eye(3)
+        first = mt.grad(settle)(states[0], mt.random.normal(key, (3,)))
+        return mt.vmap(swing)(states), mt.linalg.solve(gram, first), mt.random.bits(key, (5,))
+
+    feed = {"states": np.random.default_rng(0).standard_normal((21, 3)), "seed": np.array(7)}
+    return mt.jit(outputs).graph(mt.ArrayType((batch, 3), "float64"), feed["seed"]), feed

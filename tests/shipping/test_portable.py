@@ -50,6 +50,21 @@ def test_older_processors_choose_their_variants_and_pinning_gives_their_bits():
     assert_close(mt.load_library("model.so").run(FEED), expected)
 
 
+@pytest.mark.parametrize(
+    ("qemu", "cpu", "compiler", "target"),
+    [(X86, "Nehalem", "cc", "portable"), (ARM, "max", "aarch64-linux-gnu-gcc", "aarch64-portable")],
+)
+def test_a_simulation_and_its_random_bits(qemu, cpu, compiler, target):
+    skip_without(qemu[0], compiler)
+    graph, feed = shipped.simulation(21)
+    expected = mt.compile(graph).run(feed)
+    mt.compile(graph, target=target).save("model.so")
+    run(compiler, *STRICT_C, RUNNER, "model.so", BESIDE)
+    found = split_like(run(*qemu, "-cpu", cpu, "./a.out", feed=feed), expected)
+    assert_close(found[:2], expected[:2])
+    assert_identical(found[2:], expected[2:])
+
+
 def test_a_processor_that_is_too_old_is_an_error():
     with pytest.raises(mt.Error, match=r"lacks sse4\.2, which a library compiled for x86-64-v2"):
         list(under_qemu(shipped.layers(), FEED, [], X86, ["Penryn"]))

@@ -51,6 +51,14 @@ def test_models_give_the_results_of_onnx_runtime(model, feed, variant):
     assert_close(run_in_node(model, feed, expected, variant), expected)
 
 
+def test_a_simulation_and_its_random_bits():
+    graph, feed = shipped.simulation("batch")
+    expected = mt.compile(graph).run(feed)
+    found = run_in_node(graph, feed, expected)
+    assert_close(found[:2], expected[:2])
+    assert_identical(found[2:], expected[2:])
+
+
 def test_integer_products_are_exact():
     assert "i32x4.dot_i16x8_s" in mt.inspect(shipped.integer_product(), "asm", target="wasm32")
     assert_as_here(shipped.integer_product(), BYTES, assert_identical)
