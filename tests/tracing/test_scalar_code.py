@@ -174,6 +174,19 @@ def test_a_small_program_under_vmap_is_one_nest(count):
     np.testing.assert_allclose(mt.jit(batched)(*args), expected, rtol=1e-11, atol=1e-14)
 
 
+def test_equal_loops_share_a_nest_and_nearly_equal_ones_do_not():
+    def f(x, y):
+        def loop(z, rate):
+            return mt.fori_loop(0, 5, lambda _, w: w * rate, z)
+
+        return loop(x, 0.5), loop(y, 0.5), loop(x, np.nextafter(0.5, 1))
+
+    assert scalar_nests(f, 1.0, 2.0) == ["scan", "scan"]
+    first, second, third = mt.jit(f)(1.0, 2.0)
+    assert (first, second) == (1 / 32, 1 / 16)
+    assert third > first
+
+
 def test_a_loop_whose_lanes_mix_is_left_to_kernels():
     def diffuse(m, x):
         return 0.5 * x + 0.4 * m.concatenate([x[1:], x[:1]]) + 0.1 * x[::-1]

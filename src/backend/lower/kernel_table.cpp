@@ -44,9 +44,10 @@ const ScheduledKernel& KernelTable::add(const FusedKernel& fused, const Fusion& 
 }
 
 size_t KernelTable::add_nest(Nest nest, const std::string& stem) {
+  const auto [entry, is_new] = nests_by_key_.try_emplace(digest(print(nest)), nests_.size());
   nest.name = fmt::format("scalars{}_{}", nests_.size(), stem);
-  nests_.push_back(std::move(nest));
-  return nests_.size() - 1;
+  if (is_new) nests_.push_back(std::move(nest));
+  return entry->second;
 }
 
 schedule::Scheduled KernelTable::choose_schedule(const ScheduledKernel& made,

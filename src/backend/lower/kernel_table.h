@@ -55,6 +55,7 @@ class KernelTable {
   /// The result's parameters and sizes correspond to the given kernel's by position.
   const ScheduledKernel& add(const FusedKernel& fused, const Fusion& fusion);
   /// Adds a nest that belongs to no kernel, under a name that ends in `stem`, and gives its index.
+  /// Equal ones are compiled once.
   size_t add_nest(kernel::Nest nest, const std::string& stem);
 
   const std::deque<ScheduledKernel>& kernels() const { return kernels_; }
@@ -69,6 +70,7 @@ class KernelTable {
   std::deque<ScheduledKernel> kernels_;
   std::unordered_map<std::string, size_t> by_key_;
   std::vector<kernel::Nest> nests_;
+  std::unordered_map<std::string, size_t> nests_by_key_;
 };
 
 }  // namespace minitvm::lower

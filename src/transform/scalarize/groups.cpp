@@ -59,10 +59,6 @@ bool is_barrier(const Node& node) {
   return node.is<Read, Require, Call>() || !node.regions.empty() || !node.binds.empty();
 }
 
-bool is_worthwhile(const scalar::ScalarNest& made) {
-  return made.work <= kWorkOfALaunch * (made.operations + 1);
-}
-
 class DisjointSets {
  public:
   explicit DisjointSets(size_t count) : parents_(sequence(0, count)) {}
@@ -81,7 +77,7 @@ class DisjointSets {
 
 bool GroupFinder::pays(const Group& group) const {
   const auto made = make_nest(function_, definitions_, group, machine_);
-  return made && is_worthwhile(*made);
+  return made && made->work <= kWorkOfALaunch * (made->operations + 1);
 }
 
 std::optional<Group> GroupFinder::of_loop(const Node& node) const {
@@ -140,22 +136,23 @@ std::vector<Group> GroupFinder::of_straight_code(const Region& region) const {
   std::vector<Group> groups;
   for (const auto& [key, each] : members) {
     const std::optional<Dim>& lanes = kinds[key.second];
-    add_groups(each, lanes == Dim(1) ? std::nullopt : lanes, users, groups);
+    if (auto group = of_run(each, lanes == Dim(1) ? std::nullopt : lanes, users))
+      groups.push_back(std::move(*group));
   }
   return groups;
 }
 
-/// A run that is too long for one nest is cut in two.
-void GroupFinder::add_groups(const Nodes& nodes, const std::optional<Dim>& lanes,
-                             const std::multimap<Value, const Node*>& users,
-                             std::vector<Group>& groups) const {
+/// A run that is too long for one nest is left to kernels. It is usually an unrolled loop, whose
+/// kernels are all alike and so compile far sooner.
+std::optional<Group> GroupFinder::of_run(const Nodes& nodes, const std::optional<Dim>& lanes,
+                                         const std::multimap<Value, const Node*>& users) const {
   const auto computes = [](const Node* node) { return !scalar::is_indexing(*node); };
   const auto ends_kernel = [&](const Node* node) {
     return computes(node) && !node->is<Map, Cast>();
   };
   if (std::ranges::count_if(nodes, computes) < kLeastOperations ||
       std::ranges::count_if(nodes, ends_kernel) < kLeastKernels) {
-    return;
+    return std::nullopt;
   }
   Group group{.nodes = nodes, .lanes = lanes};
   for (const Node* node : nodes) {
@@ -165,13 +162,7 @@ void GroupFinder::add_groups(const Nodes& nodes, const std::optional<Dim>& lanes
     };
     if (std::any_of(first, last, is_outside)) group.results.push_back(node->results[0]);
   }
-  const auto made = make_nest(function_, definitions_, group, machine_);
-  if (!made) {
-    add_groups(part(nodes, 0, nodes.size() / 2), lanes, users, groups);
-    add_groups(part(nodes, nodes.size() / 2), lanes, users, groups);
-  } else if (is_worthwhile(*made)) {
-    groups.push_back(std::move(group));
-  }
+  return pays(group) ? std::optional(group) : std::nullopt;
 }
 
 }  // namespace minitvm::scalarize

@@ -22,9 +22,8 @@ class GroupFinder {
   using Nodes = std::vector<const ir::Node*>;
 
   bool pays(const scalar::Group& group) const;
-  void add_groups(const Nodes& nodes, const std::optional<Dim>& lanes,
-                  const std::multimap<ir::Value, const ir::Node*>& users,
-                  std::vector<scalar::Group>& groups) const;
+  std::optional<scalar::Group> of_run(const Nodes& nodes, const std::optional<Dim>& lanes,
+                                      const std::multimap<ir::Value, const ir::Node*>& users) const;
 
   const ir::Function& function_;
   const Machine& machine_;
