@@ -165,10 +165,10 @@ TileCount block_for_k(const TiledProduct& p, int64_t k_block, bool packs_a) {
   const int64_t panels = l2_bytes(p) / 2 / p.panel_bytes(k_block);
   const TileCount block = usual_block(p, {kMostM, panels}, packs_a ? kMostM / 4 : kMostM, kTasks);
   // Packing a tile of A takes longer than multiplying it by a panel. So a small result is rather
-  // shared among few tasks, by its rows, than cut into narrow blocks.
+  // shared among few tasks, by its rows, than cut into blocks of one panel.
   constexpr int64_t kLeastPanels = 8;
   const int64_t least_n = balanced_factor(p.tiles().n, std::min(panels, kLeastPanels));
-  if (!packs_a || block.n >= least_n) return block;
+  if (!packs_a || block.n > 1 || least_n == 1) return block;
   const bool is_one_task = typical_points(p.batch()) == 1 && least_n == p.tiles().n;
   return {is_one_task ? std::min(block.m, ceil_div(p.tiles().m, 2)) : block.m, least_n};
 }
