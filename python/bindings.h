@@ -11,6 +11,7 @@
 namespace minitvm::python {
 
 // Each of these adds the bindings of the file that it is named after.
+void bind_aten(nanobind::module_& module);
 void bind_debug(nanobind::module_& module);
 void bind_fourier(nanobind::module_& module);
 void bind_linalg(nanobind::module_& module);

@@ -149,6 +149,7 @@ void bind_tracing(nb::module_& module) {
   bind_random(tracing);
   bind_fourier(tracing);
   bind_debug(tracing);
+  bind_aten(tracing);
 }
 
 }  // namespace minitvm::python

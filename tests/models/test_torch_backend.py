@@ -5,43 +5,18 @@ import ctypes
 import os
 import subprocess
 import sys
-import tomllib
-from importlib.metadata import EntryPoint
 from typing import Any
 
 import numpy as np
 import pytest
 import torch
-from onnx_models import ROOT
 from torch import nn
-from torch.autograd import forward_ad
 from torch.nn import functional
+from torch_backends import BACKEND, compiled
 
 import minitvm as mt
-from minitvm._torch import subgraph
 
-GROUP = "torch_dynamo_backends"
-DECLARED = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"][GROUP]
-BACKEND = EntryPoint("minitvm", DECLARED["minitvm"], GROUP).load()
-
-
-@pytest.fixture(autouse=True)
-def fresh_start() -> None:
-    torch._dynamo.reset()
-    torch.manual_seed(0)
-
-
-@pytest.fixture
-def compiles(monkeypatch: pytest.MonkeyPatch) -> list[mt.Executable]:
-    """What the back end has compiled so far."""
-    made = []
-
-    def compile_and_note(*args: Any, **options: Any) -> mt.Executable:
-        made.append(mt.compile(*args, **options))
-        return made[-1]
-
-    monkeypatch.setattr(subgraph, "compile", compile_and_note)
-    return made
+pytestmark = pytest.mark.usefixtures("fresh_start")
 
 
 @pytest.fixture
@@ -71,10 +46,6 @@ def test_code_around_a_break_in_the_graph() -> None:
         torch.testing.assert_close(torch.compile(f, backend=BACKEND)(x, 2), f(x, 2))
 
 
-def compiled(function: Any, **options: Any) -> Any:
-    return torch.compile(function, backend=BACKEND, **options)
-
-
 def test_a_tiny_term_is_kept() -> None:
     def f(x: torch.Tensor) -> torch.Tensor:
         return x / (x + 1e-9)
@@ -98,61 +69,53 @@ torch.compile(lambda x: x.sin(), backend=minitvm._torch.backend)(torch.ones(3, r
         assert "leaked" not in done.stderr
 
 
-# ---- Derivatives
+# ---- Sizes, modes and missing operators
 
 
-def energy(x: torch.Tensor) -> torch.Tensor:
-    return (3 * x.sin()).sum()
+def test_a_size_crosses_a_break_in_the_graph() -> None:
+    def f(x: torch.Tensor) -> torch.Tensor:
+        n, y = x.shape[0] * 2, x.relu()
+        return y[: n // 3] / n if y.sum() > 0 else y
+
+    fast = compiled(f)
+    for batch in 2, 5, 8:
+        torch.testing.assert_close(fast(torch.ones(batch, 3)), f(torch.ones(batch, 3)))
 
 
-def test_every_backward_pass_is_refused(compiles: list[mt.Executable]) -> None:
-    layer, x = nn.Linear(3, 3), torch.ones(3, requires_grad=True)
-    fast = compiled(lambda x: energy(layer(x)))
-    passes = [
-        lambda loss: loss.backward(),
-        lambda loss: loss.backward(inputs=[layer.bias]),
-        lambda loss: torch.autograd.grad(loss, x),
-        lambda loss: torch.autograd.grad(loss, x, create_graph=True),
-        lambda loss: torch.autograd.grad(loss, layer.weight, allow_unused=True),
-    ]
-    for backward in passes:
-        loss = fast(x) + layer(x).sum()
-        torch.testing.assert_close(loss, energy(layer(x)) + layer(x).sum())
-        with pytest.raises(mt.Error, match="is for inference"):
-            backward(loss)
-    # The weights are compiled in, and nothing is saved for the backward pass.
-    assert [(len(each.inputs), len(each.outputs)) for each in compiles] == [(1, 1)]
+@pytest.mark.usefixtures("all_compiled")
+def test_dynamic_shapes_compile_once(compiles: list[mt.Executable]) -> None:
+    layers = nn.Conv2d(3, 4, 3, 2), nn.MaxPool2d(3, 2, ceil_mode=True), nn.Upsample(scale_factor=2)
+    model = nn.Sequential(*layers, nn.Flatten(2), nn.Softmax(-1))
+    fast = compiled(model, dynamic=True)
+    with torch.no_grad():
+        for shape in (2, 3, 20, 31), (5, 3, 33, 18), (4, 3, 16, 16):
+            x = torch.randn(shape)
+            torch.testing.assert_close(fast(x), model(x))
+    assert len(compiles) == 1
 
 
-def test_a_backward_pass_through_a_changed_input_is_refused() -> None:
-    y = torch.ones(3, requires_grad=True) + 1
-    compiled(lambda y: y.sin_().numel())(y)
-    with pytest.raises(mt.Error, match="is for inference"):
-        y.sum().backward()
+@pytest.mark.usefixtures("all_compiled")
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead", "max-autotune"])
+def test_the_encoder_layer_in_each_mode(mode: str) -> None:
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), torch.randn(2, 3, 8)
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(layer, mode=mode)(x), layer(x))
 
 
-def test_a_detached_result_can_feed_a_head_that_is_trained() -> None:
-    encoder, head, x = nn.Linear(3, 3), nn.Linear(3, 1), torch.ones(3)
-    head(compiled(lambda x: encoder(x).detach())(x)).backward()
-    torch.testing.assert_close(head.weight.grad[0], encoder(x))
+def test_a_missing_operator_is_named_once(caplog: pytest.LogCaptureFixture) -> None:
+    def f(x: torch.Tensor) -> torch.Tensor:
+        return torch.special.i0e(torch.special.i0e(x.sin()) * 2).exp()
+
+    for x in torch.randn(3), torch.randn(2, 2):
+        torch.testing.assert_close(compiled(f)(x), f(x))
+    logged = [each.message for each in caplog.records if each.name == "minitvm"]
+    assert logged == ["minitvm leaves aten.special_i0e to PyTorch"]
 
 
-def test_forward_mode_is_refused() -> None:
-    fast, x = compiled(energy), torch.ones(3)
-    fast(x)
-    with forward_ad.dual_level(), pytest.raises(mt.Error, match="is for inference"):
-        fast(forward_ad.make_dual(x, x))
-    with forward_ad.dual_level(), pytest.raises(mt.Error, match="is for inference"):
-        compiled(lambda x: energy(forward_ad.make_dual(x, x)))(x)
-
-
-def test_function_transforms_are_right() -> None:
-    fast, x = compiled(energy), torch.arange(3.0)
-    fast(x)
-    # PyTorch runs transformed code in eager mode, and traces a transform inside compiled code.
-    torch.testing.assert_close(torch.func.grad(fast)(x), 3 * x.cos())
-    torch.testing.assert_close(torch.func.jacfwd(fast)(x), 3 * x.cos())
-    torch.testing.assert_close(compiled(torch.func.grad(energy))(x), 3 * x.cos())
+@pytest.mark.parametrize("index", [-1, 5])
+def test_an_index_out_of_range_is_an_error(index: int) -> None:
+    with pytest.raises(mt.Error, match="out of"):
+        compiled(nn.Embedding(5, 2))(torch.tensor([1, index]))
 
 
 # ---- Weights

@@ -1,0 +1,40 @@
+"""Chooses the formulas by which PyTorch reduces its operators to those that have rules."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from minitvm._torch.partition import draws
+from minitvm._torch.rules import rule_for
+
+_aten = torch.ops.aten
+# PyTorch's core decompositions leave these operators whole.
+_COMPOSITES = """_adaptive_avg_pool2d _native_batch_norm_legit _native_batch_norm_legit_functional
+    _batch_norm_no_update _batch_norm_with_update_functional batch_norm_backward addmv elu
+    grid_sampler_2d linalg_vector_norm native_batch_norm native_group_norm native_layer_norm
+    unfold upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
+    upsample_nearest2d upsample_nearest2d_backward upsample_nearest3d upsample_trilinear3d"""
+
+
+def _dropout(x: Any, p: Any, is_training: bool | None) -> Any:
+    """Draws eager mode's mask, but without reading x, so that the draw does not split the graph."""
+    if is_training is False:
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    kept = _aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
+    return x * kept * (0.0 if p == 1 else 1 / (1 - p)), kept
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    composites = get_decompositions([getattr(_aten, name) for name in _COMPOSITES.split()])
+    return {
+        **{
+            operator: formula
+            for operator, formula in {**core_aten_decompositions(), **composites}.items()
+            if not rule_for(operator) and not draws(operator)
+        },
+        _aten.native_dropout.default: _dropout,
+    }

@@ -1,0 +1,47 @@
+"""Splits the joint graph of both passes, and so decides what the forward pass saves."""
+
+from typing import Any
+
+import torch
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
+from torch.utils.checkpoint import CheckpointPolicy
+
+from minitvm._torch.partition import is_view
+from minitvm._torch.translation import Trials
+
+_aten = torch.ops.aten
+# The rules of these operators do not read the arguments at these positions.
+_UNREAD = {
+    _aten._scaled_dot_product_flash_attention_for_cpu_backward.default: (4, 5),
+    _aten.max_pool2d_with_indices_backward.default: (1,),
+    _aten.max_pool3d_with_indices_backward.default: (1,),
+}
+
+
+def split(joint: GraphModule, inputs: Any, **options: Any) -> Any:
+    """Returns the forward and the backward graph."""
+    trials = Trials()
+    for node in joint.graph.nodes:
+        if node.target in _UNREAD and trials.translates(node):
+            for position in _UNREAD[node.target]:
+                node.update_arg(position, None)
+    _save_before_changes(joint)
+    joint.graph.eliminate_dead_code()
+    joint.recompile()
+    return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
+def _save_before_changes(joint: GraphModule) -> None:
+    """Forbids computing a value again from an input that the forward pass changes."""
+    outputs = joint.graph.output_node().meta["desc"]
+    inputs = [each.mutated_input for each in outputs if isinstance(each, InputMutationAOTOutput)]
+    changed = {node for node in joint.graph.nodes if node.meta.get("desc") in inputs}
+    for node in joint.graph.nodes:
+        if changed.isdisjoint(node.all_input_nodes):
+            continue
+        if is_view(node):
+            changed.add(node)
+        elif node.meta.get("partitioner_tag") == "is_forward":
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
