@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-from torch_backends import BACKEND, compiled
+from torch_backends import BACKEND, compiled, values_and_gradients
 
 import minitvm as mt
 
@@ -80,6 +80,26 @@ def test_a_size_crosses_a_break_in_the_graph() -> None:
     fast = compiled(f)
     for batch in 2, 5, 8:
         torch.testing.assert_close(fast(torch.ones(batch, 3)), f(torch.ones(batch, 3)))
+
+
+@pytest.mark.usefixtures("all_compiled")
+def test_a_bound_of_either_sign() -> None:
+    def f(x: torch.Tensor, n: int) -> torch.Tensor:
+        return x[-n:].sin().sum(0) + x[n] * n + x[:n].sum(0) + x[len(x) - 3]
+
+    fast, x = compiled(f, dynamic=True), torch.randn(6, 3)
+    for n in 0, 2, -2, 5, -6, 1:
+        torch.testing.assert_close(fast(x, n), f(x, n))
+
+
+def test_a_size_that_depends_on_the_data() -> None:
+    def f(x: torch.Tensor) -> torch.Tensor:
+        return (x[x > 0].sqrt() * 2).sum()
+
+    fast = compiled(f, fullgraph=True)
+    for x in torch.randn(9), torch.randn(9), -torch.ones(9):
+        expected = values_and_gradients(f, x.requires_grad_())
+        torch.testing.assert_close(values_and_gradients(fast, x), expected)
 
 
 @pytest.mark.usefixtures("all_compiled")

@@ -64,7 +64,8 @@ def test_torchvision(name: str, is_training: bool) -> None:
         weight.data += 0.02 * torch.randn_like(weight)
     case = lambda run, x: run(x), batches, is_training
     expected = outcome(model, lambda own: own, *case)
-    assert_near(outcome(model, compiled, *case), expected, 1e-8 if is_training else 1e-4)
+    # Eager mode's derivative of the hard sigmoid rounds a sixth to float32.
+    assert_near(outcome(model, compiled, *case), expected, 1e-7 if is_training else 1e-4)
 
 
 @MODES

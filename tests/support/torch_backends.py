@@ -34,7 +34,7 @@ def assert_near(actual: list[Any], expected: list[Any], share: float) -> None:
     """Allows each tensor an error of this share of its largest element, or of 0.01."""
     assert len(actual) == len(expected)
     for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        finite = theirs.detach().to_dense().flatten().abs().double().nan_to_num(0, 0, 0)
+        finite = theirs.detach().to_dense().flatten().cdouble().abs().nan_to_num(0, 0, 0)
         largest = max([0.01, *finite.topk(min(1, len(finite))).values.tolist()])
         allowed = share * largest if theirs.is_floating_point() or theirs.is_complex() else 0
         torch.testing.assert_close(

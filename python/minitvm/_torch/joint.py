@@ -8,8 +8,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 from torch.utils.checkpoint import CheckpointPolicy
 
-from minitvm._torch.partition import is_view
-from minitvm._torch.translation import Trials
+from minitvm._torch.translation import Trials, is_view
 
 _aten = torch.ops.aten
 # The rules of these operators do not read the arguments at these positions.

@@ -13,7 +13,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from minitvm._torch.sizes import define_symbols
-from minitvm._torch.translation import Trials, example_of, operands_of, symbols_of
+from minitvm._torch.translation import Trials, example_of, is_view, operands_of, symbols_of
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def _compilable(graph: Graph, definitions: dict[Any, Node]) -> set[Node]:
     trials = Trials()
     compilable: set[Node] = set()
     defined_at = {node: symbol for symbol, node in definitions.items()}
-    # A shape can only hold a symbol that has its value by then, and that is never negative.
+    # A shape can only hold a symbol that has its value by then.
     usable = set()
     for node in graph.nodes:
         if node.target is operator.getitem:
@@ -74,13 +74,9 @@ def _compilable(graph: Graph, definitions: dict[Any, Node]) -> set[Node]:
             compilable.add(node)
         elif _computes(node):
             note_fallback(str(getattr(node.target, "overloadpacket", node.target)))
-        if node in defined_at and not _may_be_negative(example_of(node)):
+        if node in defined_at:
             usable.add(defined_at[node])
     return compilable
-
-
-def _may_be_negative(size: Any) -> bool:
-    return bool(size.node.shape_env.bound_sympy(size.node.expr).lower < 0)
 
 
 def _computes(node: Node) -> bool:
@@ -177,9 +173,3 @@ def draws(target: Any) -> bool:
 
 def is_random(node: Node) -> bool:
     return any(draws(each.target) for each in _with_inner_nodes(node))
-
-
-def is_view(node: Node) -> bool:
-    if node.target is operator.getitem:
-        return is_view(node.args[0])
-    return getattr(node.target, "is_view", False) or str(node.target) == "aten._unsafe_view.default"

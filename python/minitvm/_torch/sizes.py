@@ -3,8 +3,10 @@
 import functools
 from typing import Any
 
+import numpy as np
 import sympy
 import torch
+from numpy.typing import NDArray
 from torch.fx import Graph, Node, Proxy
 from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._sympy import functions
@@ -75,8 +77,16 @@ def _compute_from_symbols(query: Node, definitions: dict[Any, Node]) -> None:
 
 
 def declare(symbol: Any) -> None:
-    """Adds an input to the trace that has no elements, and whose first extent is the symbol."""
-    ArrayType((str(symbol), 0), bool)._declare(str(symbol))
+    """Adds an input to the trace that has no elements, and whose extents give the symbol.
+
+    No extent is negative, so a symbol that may be is the difference of two.
+    """
+    ArrayType((str(symbol), f"minus_{symbol}", 0), bool)._declare(str(symbol))
+
+
+def carrier(value: int) -> NDArray[Any]:
+    """Returns the argument that gives a declared symbol this value."""
+    return np.empty((max(value, 0), max(-value, 0), 0), bool)
 
 
 def extent_of(size: Any) -> Extent:
@@ -88,7 +98,9 @@ def _extent(expression: Any) -> Extent:
     if expression.is_Integer:
         return int(expression)
     if expression.is_Symbol:
-        return str(expression)
+        name = str(expression)
+        below_zero = 0 if expression.is_nonnegative else combined("multiply", f"minus_{name}", -1)
+        return combined("add", name, below_zero)
     if expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
         return combined("multiply", *[_extent(expression.base)] * int(expression.exp))
     if type(expression) not in _ARITHMETIC:

@@ -43,7 +43,7 @@ def compiled_subgraph(
         if len(versions) > _VERSIONS_KEPT:
             del versions[next(iter(versions))]
         results = executable(
-            *(np.empty((size, 0), bool) for size in arguments[:count]),
+            *map(sizes.carrier, arguments[:count]),
             *(_to_array(x, orders[i]) for i, x in enumerate(values) if i not in frozen),
         )
         return list(map(tensors.to_tensor, results, restoring))

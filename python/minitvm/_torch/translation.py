@@ -39,7 +39,10 @@ def _arguments(node: Node) -> Iterator[tuple[Any, Any]]:
 
 
 def _takes_sizes(parameter: Any) -> bool:
-    return "SymInt" in repr(parameter.real_type)
+    kind = parameter.real_type
+    while isinstance(kind, torch.OptionalType | torch.ListType):
+        kind = kind.getElementType()
+    return isinstance(kind, torch.SymIntType)
 
 
 def operands_of(node: Node) -> list[Node]:
@@ -127,13 +130,36 @@ class Trials:
         key = repr((node.target, used, map_aggregate((given, example_of(node)), _described)))
         if key not in self._outcomes:
             self._outcomes[key] = _try(node, used)
-        return self._outcomes[key]
+        return self._outcomes[key] and not _addresses_input(node) and self._may_be_dense(node)
+
+    def _may_be_dense(self, node: Node) -> bool:
+        """Compiled code writes dense results, but views and PyTorch's code rely on the strides."""
+        examples = [x for x in tree_leaves(example_of(node)) if x is not None]
+        if is_view(node) or all(map(tensors.is_dense, examples)):
+            return True
+        return all(not is_view(user) and self.translates(user) for user in node.users)
+
+
+def is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    return getattr(node.target, "is_view", False) or str(node.target) == "aten._unsafe_view.default"
+
+
+def _addresses_input(node: Node) -> bool:
+    """Says whether a node counts from the start of an input's storage, which may move."""
+    if "as_strided" not in str(node.target):
+        return False
+    base = node.args[0]
+    while is_view(base):
+        base = base.args[0]
+    return bool(base.op == "placeholder")
 
 
 def _described(x: Any) -> Any:
     if not isinstance(x, torch.Tensor):
         return x
-    return (x.dtype, x.shape, x.stride()) if tensors.is_plain(x) else None
+    return (x.dtype, x.shape, x.stride(), x.storage_offset()) if tensors.is_plain(x) else None
 
 
 def _try(node: Node, used: set[int]) -> bool:
@@ -149,8 +175,4 @@ def _try(node: Node, used: set[int]) -> bool:
             results = translate(node, values)
     except (NotImplementedError, Error):
         return False
-    if any(results[i] is None for i in used):
-        return False
-    # Compiled code writes dense results, and later views rely on the strides.
-    examples = [x for x in tree_leaves(example_of(node)) if x is not None]
-    return bool(node.target.is_view) or all(map(tensors.is_dense, examples))
+    return all(results[i] is not None for i in used)

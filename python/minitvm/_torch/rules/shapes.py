@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
 from minitvm import _ops as ops
 from minitvm._core import tracing as native
+from minitvm._torch import tensors
 from minitvm._torch.rules.table import Call, expect, rule
-from minitvm._torch.sizes import combined
+from minitvm._torch.sizes import combined, extent_of
 from minitvm._tracing.trace import builder
 from minitvm._tracing.tracer import FLOAT, Extent, Tracer, is_float, trace_array
 
@@ -59,30 +62,28 @@ def block(x: Any, axis: int, start: Extent, size: Extent, step: int = 1) -> Any:
     return Tracer(native.slice_of_size(x._native(), axis % x.ndim, start, size, step))
 
 
-def _from_front(index: Extent, example: Any, extent: Extent) -> Extent:
+def _from_front(index: Extent, extent: Extent) -> Extent:
     """Converts an index that counts from the end if it is negative."""
-    # Comparing a symbolic size would add a guard, but its formula may tell its sign.
-    is_negative = example < 0 if isinstance(example, int) else example.node.expr.is_negative
-    expect(is_negative is not None, "an index of unknown sign")
-    return combined("add", index, extent) if is_negative else index
+    is_negative = combined("min", combined("max", combined("multiply", index, -1), 0), 1)
+    return combined("add", index, combined("multiply", is_negative, extent))
 
 
-def _start_of_slice(start: Extent | None, example: Any, extent: Extent) -> Extent:
+def _start_of_slice(start: Extent | None, extent: Extent) -> Extent:
     if start is None:
         return 0
-    return combined("min", combined("max", _from_front(start, example, extent), 0), extent)
+    return combined("min", combined("max", _from_front(start, extent), 0), extent)
 
 
 @rule("slice.Tensor")
 def slice_(call: Call, x: Any, axis: int, start: Any, _stop: Any, step: Any) -> Any:
     expect(isinstance(step, int), "a symbolic step")
-    first = _start_of_slice(start, call.examples[2], x.shape[axis])
+    first = _start_of_slice(start, x.shape[axis])
     return block(x, axis, first, call.shape[axis], step)
 
 
 @rule("select.int")
 def select(call: Call, x: Any, axis: int, index: Extent) -> Any:
-    first = _from_front(index, call.examples[2], x.shape[axis])
+    first = _from_front(index, x.shape[axis])
     return ops.reshape(block(x, axis, first, 1), call.shape)
 
 
@@ -93,14 +94,42 @@ def split(_call: Call, x: Any, sizes: list[Extent], axis: int) -> list[Any]:
 
 @rule("slice_scatter")
 def slice_scatter(
-    call: Call, x: Any, new: Any, axis: int, start: Any, _stop: Any, step: Any
+    _call: Call, x: Any, new: Any, axis: int, start: Any, _stop: Any, step: Any
 ) -> Any:
     expect(isinstance(step, int), "a symbolic step")
     axis, new = axis % x.ndim, new.astype(x.dtype)
-    first = _start_of_slice(start, call.examples[3], x.shape[axis])
+    first = _start_of_slice(start, x.shape[axis])
     if step != 1:
         places = Tracer(builder().iota(new.shape[axis])) * step + trace_array(first)
         return x.at[(*[slice(None)] * axis, places)].set(new)
     last = combined("add", first, new.shape[axis])
     rest = combined("add", x.shape[axis], combined("multiply", last, -1))
     return ops.concatenate([block(x, axis, 0, first), new, block(x, axis, last, rest)], axis)
+
+
+def _whole_window(x: Any, sizes: list[Any], strides: list[Any], offset: Any) -> Any:
+    """Returns an example of a window on x's storage, which must show each element of x once."""
+    window = x.as_strided(sizes, strides, offset)
+    matches = window.numel() == x.numel(), window.storage_offset() == x.storage_offset()
+    is_whole = all(map(statically_known_true, matches)) and all(map(tensors.is_dense, (x, window)))
+    expect(is_whole, "a window that skips or repeats elements")
+    return window
+
+
+def _reinterpreted(x: Any, source: Any, target: Any) -> Any:
+    """Lays x out in memory as one example is, and reads it as the other is."""
+    order = tensors.memory_order(target)
+    stored = ops.transpose(x, tensors.memory_order(source))
+    read = ops.reshape(stored, [extent_of(target.shape[axis]) for axis in order])
+    return ops.transpose(read, tensors.inverse(order))
+
+
+@rule("as_strided")
+def as_strided(call: Call, x: Any, *_window: Any) -> Any:
+    return _reinterpreted(x, call.examples[0], _whole_window(*call.examples))
+
+
+@rule("as_strided_scatter")
+def as_strided_scatter(call: Call, _x: Any, new: Any, *_window: Any) -> Any:
+    target, _, *window = call.examples
+    return _reinterpreted(new, _whole_window(target, *window), target)
