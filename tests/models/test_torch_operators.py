@@ -3,17 +3,22 @@
 import copy
 import itertools
 import random
+import re
 from typing import Any
 
 import pytest
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_methods_invocations import binary_ufuncs, op_db, unary_ufuncs
 from torch.testing._internal.common_modules import module_db
+from torch.utils._pytree import tree_map_only
 from torch_backends import assert_near, compiled, values_and_gradients
 
 pytestmark = pytest.mark.usefixtures("fresh_start")
 SAMPLES = 4
 SHARES = {torch.float32: 2e-5, torch.float64: 1e-11, torch.bfloat16: 3e-2, torch.int64: 0}
+# These leave their results or their gradients undefined, or need a GPU.
+UNDEFINED = r"empty|^linalg\.eig$|^jiterator"
+SPECIAL = 0.0, -0.0, 1, -1, 0.5, 2.5, -3, 1e-6, 100, -1e30, torch.inf, -torch.inf, torch.nan
 
 
 def some(samples: Any) -> list[Any]:
@@ -23,7 +28,7 @@ def some(samples: Any) -> list[Any]:
 
 def cases() -> Any:
     for op, dtype in itertools.product(op_db, SHARES):
-        if dtype in op.supported_dtypes("cpu"):
+        if dtype in op.supported_dtypes("cpu") and not re.search(UNDEFINED, op.name):
             yield pytest.param(op, dtype, id=f"{op.full_name}-{str(dtype)[6:]}")
 
 
@@ -37,14 +42,53 @@ def test_operator(op: Any, dtype: torch.dtype) -> None:
     def on_each(calls: list[Any]) -> list[Any]:
         return [op.op(*positional, **keywords) for positional, keywords in calls]
 
+    def widened(x: torch.Tensor) -> torch.Tensor:
+        return x.detach().double().requires_grad_(x.requires_grad) if x.dtype == dtype else x
+
     expected = values_and_gradients(on_each, calls)
-    assert_near(values_and_gradients(compiled(on_each), calls), expected, SHARES[dtype])
+    actual = values_and_gradients(compiled(on_each), calls)
+    for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        try:
+            assert_near([ours], [theirs], SHARES[dtype])
+        except AssertionError:
+            if dtype not in (torch.float32, torch.bfloat16) or not ours.is_floating_point():
+                raise
+            # Where rounding matters this much, the error must be of the size of eager mode's own.
+            truth = values_and_gradients(on_each, tree_map_only(torch.Tensor, widened, calls))[i]
+            allowed = 4 * (theirs - truth).nan_to_num(0).abs().max().item()
+            torch.testing.assert_close(ours.double(), truth.double(), rtol=0, atol=allowed)
+
+
+ELEMENTWISE = [
+    op
+    for op in unary_ufuncs + binary_ufuncs
+    # A cast to an integer is undefined for the values that it cannot hold.
+    if torch.float32 in op.supported_dtypes("cpu")
+    and not re.search(rf"{UNDEFINED}|^(_refs|byte|char|short|int|long)", op.name)
+]
+
+
+@pytest.mark.parametrize("op", ELEMENTWISE, ids=lambda op: op.full_name)
+def test_special_values(op: Any) -> None:
+    x = torch.tensor(SPECIAL)
+    operands = [x] if op in unary_ufuncs else torch.cartesian_prod(x, x).T.contiguous().unbind()
+    keywords = op.sample_kwargs("cpu", x.dtype, x)[0]
+
+    def f(*operands: torch.Tensor) -> Any:
+        return op.op(*operands, **keywords)
+
+    torch.testing.assert_close(compiled(f)(*operands), f(*operands), equal_nan=True)
+
+
+# Under any back end, PyTorch gives this loss of one sample another shape than in eager mode.
+MODULES = [info for info in module_db if info.module_cls is not torch.nn.MultiLabelMarginLoss]
 
 
 @pytest.mark.parametrize("is_training", [True, False], ids=["train", "eval"])
-@pytest.mark.parametrize("info", module_db, ids=lambda info: info.name)
+@pytest.mark.parametrize("info", MODULES, ids=lambda info: info.name)
 def test_module(info: Any, is_training: bool) -> None:
-    samples = info.module_inputs_func(info, "cpu", torch.float32, is_training, is_training)
+    dtype = torch.float64 if "Fractional" in info.name else torch.float32  # as its samples hold
+    samples = info.module_inputs_func(info, "cpu", dtype, is_training, is_training)
     samples = some(each for each in samples if each.forward_input)
     calls = [(each.forward_input.args, each.forward_input.kwargs) for each in samples]
     modules = torch.nn.ModuleList(

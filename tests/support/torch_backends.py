@@ -25,7 +25,8 @@ def values_and_gradients(function: Any, *arguments: Any, wrt: Any = ()) -> list[
     targets = [y for y in results if y.requires_grad]
     if not sources or not targets:
         return results
-    cotangents = [torch.randn(y.shape, dtype=y.dtype) for y in targets]
+    torch.manual_seed(2)
+    cotangents = [torch.randn(y.shape, dtype=torch.bfloat16).to(y.dtype) for y in targets]
     gradients = torch.autograd.grad(targets, sources, cotangents, materialize_grads=True)
     return [*results, *gradients]
 

@@ -96,6 +96,7 @@ def scatter_reduce(_call: Call, *operands: Any, include_self: bool) -> Any:
 
 
 @rule("sort.default sort.stable")
-def sort(_call: Call, x: Any, axis: int, descending: bool, **stable: Any) -> Any:
-    order = ops.argsort(x, axis, descending=descending)
-    return ops.take_along_axis(x, order, axis), order
+def sort(_call: Call, x: Any, dim: int, descending: bool, stable: Any = None) -> Any:
+    expect(x.ndim > 0, "a scalar")
+    order = ops.argsort(x, dim, descending=descending)
+    return ops.take_along_axis(x, order, dim), order
