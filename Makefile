@@ -102,6 +102,7 @@ bench: build
 	"$$($(BENCH_SETUP))" bench/tuning.py
 	"$$($(BENCH_SETUP))" bench/ranks.py
 	"$$($(BENCH_SETUP))" bench/training.py
+	"$$($(BENCH_SETUP))" bench/torch_compile.py
 
 regression: build
 	@scripts/install-packages.sh bench
