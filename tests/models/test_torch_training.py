@@ -207,7 +207,26 @@ def test_fitting_forces(dynamic: bool, compiles: list[mt.Executable]) -> None:
         return model.state_dict()
 
     assert_as_eager(train, perceptron(), dynamic=dynamic)
-    assert len(compiles) == 4
+    # One backward pass serves the energy and the forces.
+    assert len(compiles) == 3
+
+
+def test_losses_of_a_call_and_of_its_gradients_in_any_combination() -> None:
+    def gradients(run: Any, model: nn.Module) -> Any:
+        x = torch.randn(5, 3, dtype=torch.float64, requires_grad=True)
+        y, scale = run(x * 2), torch.randn(5, 1, dtype=torch.float64)
+        first, second, third = (
+            torch.autograd.grad(y, x, cotangent, create_graph=True)[0].square().sum()
+            for cotangent in (scale, scale + 1, y.sin())
+        )
+        losses = first, y.sum(), first + y.sum(), first * second + y.sum(), third + first * y.sum()
+        return [
+            torch.autograd.grad(loss, sources, retain_graph=True, materialize_grads=True)
+            for loss in losses
+            for sources in ([x], [y, model[0].weight], list(model.parameters()))
+        ]
+
+    assert_as_eager(gradients, perceptron())
 
 
 @pytest.mark.usefixtures("all_compiled")

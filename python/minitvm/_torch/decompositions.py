@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp.decompositions import pw_cast_for_opmath
 
+from minitvm._torch import tensors
 from minitvm._torch.partition import draws
 from minitvm._torch.rules import rule_for
 
@@ -27,6 +29,14 @@ def _dropout(x: Any, p: Any, is_training: bool | None) -> Any:
     return x * kept * (0.0 if p == 1 else 1 / (1 - p)), kept
 
 
+def _full_like(x: Any, value: Any, **options: Any) -> Any:
+    """Takes only the sizes of x, which therefore need not be computed or saved."""
+    like = torch.empty_like(x, **options)
+    order = tensors.memory_order(like)
+    filled = _aten.full([like.shape[i] for i in order], value, dtype=like.dtype, device=like.device)
+    return filled.permute(tensors.inverse(order)).clone()
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     composites = get_decompositions([getattr(_aten, name) for name in _COMPOSITES.split()])
@@ -37,4 +47,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
             if not rule_for(operator) and not draws(operator)
         },
         _aten.native_dropout.default: _dropout,
+        _aten.full_like.default: _full_like,
+        # Its derivative has the same sigmoid, which is then computed once.
+        _aten.silu.default: pw_cast_for_opmath(lambda x: x * x.sigmoid()),
     }

@@ -125,7 +125,7 @@ def gelu(call: Call, x: Any, approximate: str) -> Any:
     return Tracer(native.gelu_tanh(x._native())) if approximate == "tanh" else ops.gelu(x)
 
 
-@rule("_to_copy clone lift_fresh_copy alias detach prims.convert_element_type")
+@rule("_to_copy clone lift_fresh_copy alias prims.convert_element_type")
 def convert(call: Call, x: Any, *_how: Any, **_options: Any) -> Any:
     # PyTorch wraps a float that a short integer cannot hold, where a direct cast would saturate.
     wraps = is_float(x.dtype) and call.dtype.kind in "iu" and call.dtype.itemsize < 4

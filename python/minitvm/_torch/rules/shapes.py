@@ -18,7 +18,7 @@ def _filled(call: Call, value: Any) -> Any:
 
 
 rule("scalar_tensor")(_filled)
-rule("full full_like")(lambda call, _like, value: _filled(call, value))
+rule("full")(lambda call, _shape, value: _filled(call, value))
 rule("view.default _unsafe_view squeeze unsqueeze")(lambda call, x, *_: ops.reshape(x, call.shape))
 rule("expand")(lambda call, x, *_, **__: ops.broadcast_to(x, call.shape))
 rule("permute")(lambda _, x, order: ops.transpose(x, order))
