@@ -6,7 +6,10 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
+
 #include "bindings.h"
+#include "compile/library/host.h"
 #include "graph/builder/builder_state.h"
 #include "graph/builder/unwrapping.h"
 #include "graph/nn/activation.h"
@@ -81,6 +84,7 @@ void bind_aten(nb::module_& module) {
         x, nn::batch_norm(array_of(x), epsilon, each.at(0), each.at(1), each.at(2), each.at(3)));
   });
   bind_windows(module);
+  module.def("lend_threads", [](uintptr_t team) { lend_threads(std::bit_cast<mt_team>(team)); });
 }
 
 }  // namespace minitvm::python

@@ -8,7 +8,7 @@
 #include <algorithm>
 
 #include "bindings.h"
-#include "compile/library/output.h"
+#include "compile/library/host.h"
 
 namespace minitvm::python {
 namespace {

@@ -156,6 +156,16 @@ typedef struct mt_memory {
   int64_t (*heap_bytes)(const minitvm_context* context);
 } mt_memory;
 
+/* Calls `job` on up to so many threads, the caller among them, and returns when all have. This is
+   the signature of GOMP_parallel, which every OpenMP runtime exports. */
+typedef void (*mt_team)(void (*job)(void*), void* argument, unsigned threads, unsigned flags);
+
+/* Exported as `minitvm_threads`, by all but the oldest libraries. */
+typedef struct mt_threads {
+  /* Makes later runs use the host's threads, or the context's own again if this is null. */
+  void (*lend)(minitvm_context* context, mt_team team);
+} mt_threads;
+
 /* Exported as `minitvm_library`, whatever the library is called. */
 typedef struct mt_library {
   int64_t format_version;

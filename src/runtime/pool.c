@@ -1,10 +1,14 @@
 /* The thread pool that runs a nest's tasks. Each thread starts on its own stretch of them, which
    keeps data in its cache from one nest to the next, and then steals from the others. The caller
    never waits for a thread that has not begun, so a launch finishes even if the others are asleep,
-   preempted or lost in a fork. */
+   preempted or lost in a fork.
+
+   A host whose own threads spin between its jobs, as OpenMP's do, can lend them to the pool. They
+   would otherwise take the cores from the pool's threads. */
 
 #include <stdatomic.h>
 
+#include "runtime/float_mode.h"
 #include "runtime/runtime.h"
 
 enum {
@@ -30,6 +34,7 @@ struct mt_pool {
   _Atomic bool stopping;
   int size;
   int process;
+  bool is_lent;
   mt_nest nest;
   const int64_t* arguments;
   int64_t least_chunk;
@@ -100,6 +105,13 @@ static void* serve(void* data) {
   }
 }
 
+static void serve_once(void* data) {
+  mt_pool* pool = data;
+  const mt_float_mode hosts = mt_enter_standard_float_mode();
+  take_tasks(pool, atomic_fetch_add(&pool->active, 1));
+  mt_restore_float_mode(hosts);
+}
+
 static void open_job(mt_pool* pool) {
   atomic_fetch_add(&pool->epoch, 1);
   if (atomic_load(&pool->sleepers) > 0) mt_wake_all(&pool->epoch);
@@ -110,16 +122,17 @@ static mt_pool* start_pool(minitvm_context* context) {
   const int64_t bytes = (int64_t)(sizeof(mt_pool) + (context->threads * sizeof(worker)));
   mt_pool* pool = memset(mt_aligned_or_fail(context, bytes), 0, bytes);
   pool->process = mt_this_process();
+  pool->is_lent = context->team;
   for (pool->size = 1; pool->size < context->threads; ++pool->size) {
     worker* next = &pool->workers[pool->size];
     next->pool = pool;
-    if (!mt_start_thread(&next->thread, serve, next)) break;
+    if (!pool->is_lent && !mt_start_thread(&next->thread, serve, next)) break;
   }
   return pool;
 }
 
 void mt_stop_pool(mt_pool* pool) {
-  if (MT_HAS_THREADS && pool && pool->process == mt_this_process()) {
+  if (MT_HAS_THREADS && pool && !pool->is_lent && pool->process == mt_this_process()) {
     atomic_store(&pool->stopping, true);
     open_job(pool);
     for (int i = 1; i < pool->size; ++i) mt_join_thread(pool->workers[i].thread);
@@ -132,6 +145,15 @@ void mt_forget_lost_pool(minitvm_context* context) {
   mt_free(context->pool);
   context->pool = NULL;
 }
+
+static void lend(minitvm_context* context, mt_team team) {
+  if (team == context->team) return;
+  mt_stop_pool(context->pool);
+  context->pool = NULL;
+  context->team = team;
+}
+
+const mt_threads minitvm_threads = {lend};
 
 static void share_out(minitvm_context* context, mt_nest nest, const int64_t* arguments,
                       int64_t tasks, int64_t work, int64_t scratch_bytes) {
@@ -147,6 +169,11 @@ static void share_out(minitvm_context* context, mt_nest nest, const int64_t* arg
   for (int i = 0; i < pool->size; ++i) {
     atomic_store_explicit(&pool->workers[i].next, tasks * i / pool->size, memory_order_relaxed);
     pool->workers[i].end = tasks * (i + 1) / pool->size;
+  }
+  if (pool->is_lent) {
+    atomic_store(&pool->active, 0);
+    context->team(serve_once, pool, pool->size, 0);
+    return;
   }
   open_job(pool);
   take_tasks(pool, 0);

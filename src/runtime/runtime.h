@@ -49,6 +49,7 @@ struct minitvm_context {
   mt_buffer workspace;
   mt_buffer scratch;
   mt_pool* pool;
+  mt_team team;
   mt_block* live;
   int64_t block_bytes;
   /* Freed blocks that are kept for reuse, by size class: first the host's, and then the
@@ -159,6 +160,7 @@ void mt_check_pack(minitvm_context* context, const mt_block* pack, const char* s
 mt_block* mt_add_packs(minitvm_context* context, mt_block* a, mt_block* b, const char* source);
 
 /* pool.c */
+__attribute__((visibility("default"))) extern const mt_threads minitvm_threads;
 void mt_launch(minitvm_context* context, mt_nest nest, const int64_t* arguments, int64_t tasks,
                int64_t work, int64_t scratch_bytes, int64_t site, int64_t calls, int64_t flops);
 void mt_stop_pool(mt_pool* pool);

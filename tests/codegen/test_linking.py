@@ -34,7 +34,7 @@ def test_it_exports_its_interface_and_nothing_else(library: Path) -> None:
     """Any other name could clash with that of a second model in the same program."""
     symbols = re.findall(r"(?:GLOBAL|WEAK) +\w+ +(\w+) (\w+)", readelf("--dyn-syms", library))
     defined = {name for section, name in symbols if section != "UND"}
-    tables = {"minitvm_library", "minitvm_state", "minitvm_memory"}
+    tables = {"minitvm_library", "minitvm_state", "minitvm_memory", "minitvm_threads"}
     assert defined == {*tables, *(f"wave_{name}" for name in FUNCTIONS)}
 
 

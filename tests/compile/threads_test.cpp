@@ -3,8 +3,11 @@
 #include <gtest/gtest.h>
 #include <minitvm/minitvm.h>
 
+#include <atomic>
+#include <cfenv>
 #include <future>
 
+#include "compile/library/host.h"
 #include "compile/library/sample_inputs.h"
 #include "support/compare.h"
 #include "support/onnx_writer.h"
@@ -49,6 +52,32 @@ TEST(Threads, GetTheAnswersOfOneFromOneExecutable) {
   on_each_thread([&](int64_t i) {
     for (int run = 0; run < 20; ++run) EXPECT_TRUE(shared.run(inputs[i]) == expected[i]);
   });
+}
+
+std::atomic<int> lent_jobs = 0;
+
+/// Leaves the work to other threads, which round upwards.
+void rounding_team(void (*job)(void*), void* argument, unsigned threads, unsigned /*flags*/) {
+  ++lent_jobs;
+  on_each_thread([&](int64_t i) {
+    std::fesetround(FE_UPWARD);
+    if (i < threads) job(argument);
+    EXPECT_EQ(std::fegetround(), FE_UPWARD);
+  });
+}
+
+TEST(Threads, CanBeLentAndTakenBack) {
+  const Graph graph = load(bytes_of(model(input("a", DataType::Float32, {"256", "256"}) +
+                                          node("MatMul", {"a", "a"}, {"c"}) + output("c"))));
+  const Executable square = compile(graph, {.threads = 2});
+  const NamedTensors inputs = with_sample_inputs({}, graph.inputs(), {}, {});
+  const std::vector<Tensor> expected = square.run(inputs);
+  lend_threads(rounding_team);
+  EXPECT_TRUE(square.run(inputs) == expected);
+  lend_threads(nullptr);
+  EXPECT_GT(lent_jobs.exchange(0), 0);
+  EXPECT_TRUE(square.run(inputs) == expected);
+  EXPECT_EQ(lent_jobs, 0);
 }
 
 TEST(Threads, ShareTheVersionsOfAModelThatIsCompiledAtFirstUse) {

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch._functorch import config
 from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
@@ -17,6 +18,11 @@ _UNREAD = {
     _aten.max_pool2d_with_indices_backward.default: (1,),
     _aten.max_pool3d_with_indices_backward.default: (1,),
 }
+# These limits suit Inductor's fusion. Here each saved tensor takes a pass over memory of its own.
+_FREE_RECOMPUTATION = {
+    "ban_recompute_used_far_apart": False,
+    "ban_recompute_long_fusible_chains": False,
+}
 
 
 def split(joint: GraphModule, inputs: Any, **options: Any) -> Any:
@@ -29,7 +35,8 @@ def split(joint: GraphModule, inputs: Any, **options: Any) -> Any:
     _save_before_changes(joint)
     joint.graph.eliminate_dead_code()
     joint.recompile()
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    with config.patch(**_FREE_RECOMPUTATION):
+        return min_cut_rematerialization_partition(joint, inputs, **options)
 
 
 def _save_before_changes(joint: GraphModule) -> None:

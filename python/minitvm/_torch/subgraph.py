@@ -10,7 +10,7 @@ import torch
 from minitvm import _ops as ops
 from minitvm._compiler.models import compile
 from minitvm._core import Executable, Graph
-from minitvm._torch import sizes, tensors
+from minitvm._torch import sizes, tensors, threads
 from minitvm._torch.partition import Subgraph
 from minitvm._torch.translation import example_of, translate, type_of
 from minitvm._torch.weights import FrozenWeights
@@ -42,10 +42,9 @@ def compiled_subgraph(
         versions[key] = executable
         if len(versions) > _VERSIONS_KEPT:
             del versions[next(iter(versions))]
-        results = executable(
-            *map(sizes.carrier, arguments[:count]),
-            *(_to_array(x, orders[i]) for i, x in enumerate(values) if i not in frozen),
-        )
+        arrays = [_to_array(x, orders[i]) for i, x in enumerate(values) if i not in frozen]
+        with threads.borrowed(options["threads"]):
+            results = executable(*map(sizes.carrier, arguments[:count]), *arrays)
         return list(map(tensors.to_tensor, results, restoring))
 
     # PyTorch holds on to compiled functions beyond the interpreter's end.

@@ -9,8 +9,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "compile/library/host.h"
 #include "compile/library/library_file.h"
-#include "compile/library/output.h"
 #include "graph/ir/debugging.h"
 #include "runtime/weights_file.h"
 #include "support/base/containers.h"
@@ -39,9 +39,13 @@ std::string unique_path_for(int descriptor) {
   return path + std::to_string(descriptor);
 }
 
+thread_local mt_team lent_team = nullptr;
+
 }  // namespace
 
 void (*flush_before_printing)() = nullptr;
+
+void lend_threads(mt_team team) { lent_team = team; }
 
 Library::Library(const std::filesystem::path& path)
     : descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
@@ -160,6 +164,7 @@ void Library::load() {
   }
   language_model_ = static_cast<const mt_language_model*>(dlsym(handle_, "minitvm_language_model"));
   memory_ = static_cast<const mt_memory*>(dlsym(handle_, "minitvm_memory"));
+  threads_ = static_cast<const mt_threads*>(dlsym(handle_, "minitvm_threads"));
 }
 
 minitvm_tensor view_of(const Tensor& tensor) {
@@ -196,6 +201,7 @@ void Context::seed(uint64_t value) { library_->api().seed(get(), value); }
 void Context::prepare_run(mt_site_profile* profile) {
   if (prints_ && flush_before_printing != nullptr) flush_before_printing();
   library_->api().profile(get(), profile);
+  if (library_->threads() != nullptr) library_->threads()->lend(get(), lent_team);
   if (library_->traits().is_random && library_->object_code()) seed(0);
 }
 

@@ -61,8 +61,9 @@ class Library {
   std::span<const mt_resized_input> resized_state() const { return resized_; }
   /// This is null unless the library is a language model.
   const mt_language_model* language_model() const { return language_model_; }
-  /// This is null for a library of the first release.
+  /// These are null for the oldest libraries.
   const mt_memory* memory() const { return memory_; }
+  const mt_threads* threads() const { return threads_; }
 
  private:
   void load();
@@ -82,6 +83,7 @@ class Library {
   std::span<const mt_resized_input> resized_;
   const mt_language_model* language_model_ = nullptr;
   const mt_memory* memory_ = nullptr;
+  const mt_threads* threads_ = nullptr;
 };
 
 /// Describes a tensor in the C interface's terms, without copying its elements.
