@@ -105,8 +105,8 @@ Array filter_gradient(const Geometry& of, const Array& x, const Array& g) {
   if (op.groups > 1 && of.ins == 1 && of.outs == 1) {
     // A depthwise convolution is summed elementwise, so that it vectorizes across the groups.
     const Array terms =
-        nn::cast(nn::transpose(windows, joined(joined(summed, rows), group)), g.dtype()) *
-        nn::unsqueeze(g, sequence(points, points + rows.size()));
+        nn::cast(nn::transpose(windows, joined(joined(summed, rows), group)), op.accumulator) *
+        nn::unsqueeze(nn::cast(g, op.accumulator), sequence(points, points + rows.size()));
     return reshape(nn::sum(terms, summed), shape);
   }
   const Array left = nn::transpose(windows, joined(joined(group, rows), summed));

@@ -83,13 +83,22 @@ std::optional<Value> pull_back_record(const Site& site, size_t i, const Optional
   return std::nullopt;
 }
 
+/// The derivatives of a product of bfloat16 factors are such products too, and so have the same
+/// fast instructions. Float16 has too short a range for the cotangent of a float32 sum.
+Array as_factor(const Site& site, const Array& g) {
+  const auto is_narrow = [](const Type& type) { return type.dtype == DataType::BFloat16; };
+  return g.dtype() == DataType::Float32 && std::ranges::all_of(site.operand_types, is_narrow)
+             ? nn::cast(g, DataType::BFloat16)
+             : g;
+}
+
 Array pull_back_tensor(const Site& site, size_t i, const Array& g) {
   const DataType dtype = site.operand_types[i].dtype;
   if (const auto* map = std::get_if<Map>(&site.op))
     return guarded(site, i, g, times_partial(site, map->op, i, g));
   if (is<Composite>(site.op)) return guarded(site, i, g, times_jacobian(site, i, g, true));
   if (is<Contract, Conv>(site.op))
-    return nn::cast(guarded(site, i, g, transpose(site, i, g)), dtype);
+    return nn::cast(guarded(site, i, g, transpose(site, i, as_factor(site, g))), dtype);
   std::optional<Array> weights;
   if (const auto* reduce = std::get_if<Reduce>(&site.op)) weights = reduce_weights(site, *reduce);
   if (const auto* scatter = std::get_if<Scatter>(&site.op))

@@ -44,9 +44,13 @@ bool is_depthwise(const Function& function, const Node& node) {
 
 /// Whether the policy rounds only what makes the model faster.
 bool weighs_costs(const PrecisionConfig& config, const Machine& machine) {
-  return config.policy == PrecisionPolicy::AUTO_MIXED ||
-         (config.policy == PrecisionPolicy::MIXED_FP16 && config.excess_precision == true &&
-          !config.master_weights && !machine.device);
+  if (config.policy != PrecisionPolicy::MIXED_FP16 || machine.device) {
+    return config.policy == PrecisionPolicy::AUTO_MIXED;
+  }
+  if (!config.master_weights) return config.excess_precision == true;
+  // Where no product would be faster, narrow activations at least save a gradient's memory.
+  return config.excess_precision != false &&
+         kernel::speedup_for({config.narrow_type, config.narrow_type}, machine) > 1;
 }
 
 class Planner {
@@ -125,6 +129,8 @@ class Planner {
       choice.set(is_float(type) ? type : narrow, type,
                  fmt::format("the target multiplies {} faster", name_of(type)));
       choice.rounded_products = std::move(products);
+    } else if (config_.master_weights && allowed.factors) {
+      choice.reason = "rounding its master weights would cost more than it saves";
     } else if (is_auto && !converts_in_one_step(machine, narrow)) {
       choice.reason = "the target cannot widen float16";
     } else if (listing == Listing::Neither && !is_lookup(choice)) {
@@ -272,11 +278,12 @@ Plan make_plan(const Module& module, const Hazards& hazards, const PrecisionConf
 
 std::optional<DataType> factor_type(const PrecisionConfig& config, const Target& target) {
   const Machine& machine = machine_to_plan_for(config, target);
-  if (!weighs_costs(config, machine) || config.master_weights || machine.device)
-    return std::nullopt;
+  if (!weighs_costs(config, machine) || machine.device) return std::nullopt;
   const auto speedup = [&](DataType type) {
+    // Rounding to integers has no derivative.
     const bool is_allowed =
-        config.policy == PrecisionPolicy::AUTO_MIXED || type == config.narrow_type;
+        (config.policy == PrecisionPolicy::AUTO_MIXED || type == config.narrow_type) &&
+        (is_float(type) || !config.master_weights);
     return is_allowed ? kernel::speedup_for({type, type}, machine) : 1;
   };
   // At the same rate bfloat16 is the faster, since it needs no scales.
