@@ -57,7 +57,8 @@ Value Fusion::storage(Value value) const {
 
 bool is_host_node(const Node& node) {
   if (node.is<Composite>()) {
-    return !is_tagged(node, kDecoded) && !is_tagged(node, kMoments) && !is_product(node);
+    return !is_tagged(node, kDecoded) && !is_tagged(node, kMoments) &&
+           !is_tagged(node, kByMatrices) && !is_product(node);
   }
   return node
       .is<Read, Require, Tuple, Element, Pack, Unpack, IsNull, AddPacks, Call, If, While, Scan>();

@@ -167,6 +167,7 @@ class Grouper {
     for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
       if (!is_host_node(*node)) {
         decide(*node, region);
+        if (is_tagged(*node, kByMatrices)) make_one_kernel(node->regions[0]);
         continue;
       }
       for (const Region& inner : node->regions) {
@@ -176,6 +177,17 @@ class Grouper {
       for (const Value operand :
            nest != nullptr ? joined(nest->inputs, nest->taken()) : node->operands)
         facts(operand).demand.merge({.must_store = true});
+    }
+  }
+
+  /// What would be the region's kernels become the stages of one, which ends in its result.
+  void make_one_kernel(const Region& region) {
+    run(region);
+    for (const Node& node : region.nodes) {
+      if (node.is<Require>()) continue;  // it restates a check that comes before the region
+      Form& form = placement(node.results[0]).form;
+      if (form == Form::Stored)
+        form = node.results == region.results ? Form::Inlined : Form::Staged;
     }
   }
 
@@ -254,7 +266,9 @@ class Grouper {
   }
 
   bool needs_memory(const Node& node, const Demand& demand) {
-    if (demand.must_store || node.is<CumSum, Scatter, UpdateSlice>()) return true;
+    if (demand.must_store || node.is<CumSum, Scatter, UpdateSlice>() ||
+        is_tagged(node, kByMatrices))
+      return true;
     if (const auto* constant = node.as<Constant>()) {
       return constant->value.size() != 1 || demand.views_only;
     }
@@ -431,9 +445,10 @@ class Grouper {
     // Any other node reads its operands at positions that are not those of the kernel's output.
     demand.reader = node.results[0] == demand.kernel ? kSeveral : node.results[0];
     demand.must_store = node.is<Scatter, UpdateSlice>() && operand == 0;
-    demand.views_only |= is_product(node) || (node.is<Gather>() && operand == 0);
+    const bool multiplies = is_product(node) || is_tagged(node, kByMatrices);
+    demand.views_only |= multiplies || (node.is<Gather>() && operand == 0);
     demand.is_reused |=
-        is_product(node) && !(node.is<Contract>() && shape(node.operands[1 - operand]).size() == 1);
+        multiplies && !(node.is<Contract>() && shape(node.operands[1 - operand]).size() == 1);
     // A few rows of a large table are not worth rearranging all of it.
     demand.wants_rows = gathers_rows(node) && operand == 0 &&
                         2 * elements(node.results[0]) >= elements(node.operands[0]);

@@ -92,6 +92,7 @@ class KernelBuilder {
     constexpr size_t kNamed = 4;
     std::ranges::sort(members_, {}, [](const Node* node) { return node->results[0]; });
     std::vector<std::string> words;
+    if (is_tagged(root_, ir::kByMatrices)) words.push_back(name_of(root_.op));
     for (const Node* node : members_) {
       const bool is_minor = node->is<ir::Constant, ir::Reshape, ir::Broadcast, ir::Transpose>() ||
                             is_tagged(*node, ir::kDecoded) ||
@@ -363,6 +364,9 @@ class KernelBuilder {
   // ---- Elements
 
   Expr element(Value value, const Dims& index) {
+    if (is_tagged(root_, ir::kByMatrices) && contains(root_.regions[0].params, value)) {
+      value = root_.operands[index_of(root_.regions[0].params, value)];
+    }
     for (const auto& [known_index, expr] : elements_[value]) {
       if (known_index == index) return expr;
     }
@@ -407,6 +411,7 @@ class KernelBuilder {
 
   Expr composite(const Node& node, const Dims& index) {
     if (is_tagged(node, ir::kDecoded)) return element(node.operands[0], index);
+    if (is_tagged(node, ir::kByMatrices)) return element(node.regions[0].results[0], index);
     const Buffers sums = staged(node, {});
     if (is_tagged(node, ir::kMoments)) {
       const Dims at = part(index, 1);
@@ -439,7 +444,7 @@ class KernelBuilder {
                   differ_by_unit_axes(op.shape, shape(operands[0]))) {
                 staged(*fusion_.definition(operands[0]), op.shape);
               }
-              return element(operands[0], reshape_index(index, op.shape, shape(operands[0])));
+              return element(operands[0], before_reshape(node, index));
             },
             [&](const ir::Transpose& op) {
               return element(operands[0], pick(index, inverse_permutation(op.order)));
@@ -468,6 +473,17 @@ class KernelBuilder {
     if (!contains(checked_, node.source)) checked_.push_back(node.source);
     return check_overflow({static_cast<int64_t>(index_of(checked_, node.source)), node.source},
                           value);
+  }
+
+  /// Work on each matrix leaves the batch's coordinates alone. That could not be proved from a
+  /// flattened index, which under a guard may be out of range.
+  Dims before_reshape(const Node& node, const Dims& index) const {
+    const bool is_in_batch =
+        is_tagged(root_, ir::kByMatrices) && node.results[0] > root_.regions[0].params.back();
+    const size_t batch = is_in_batch ? shape(root_.results[0]).size() - 1 : 0;
+    return joined(part(index, 0, batch),
+                  reshape_index(part(index, batch), part(shape(node.results[0]), batch),
+                                part(shape(node.operands[0]), batch)));
   }
 
   Expr broadcast(const ir::Broadcast& op, Value x, const Dims& index) {

@@ -98,6 +98,8 @@ std::vector<Pass> passes_for(const Machine& machine) {
       {"fold_constants", fold_constants},
       {"simplify", optimize::simplify},
       {"remove_barriers", optimize::remove_barriers, is_barrier},
+      {"fuse_attention_gradients", for_machine(optimize::fuse_attention_gradients),
+       optimize::is_batch_of_products},
       {"use_online_reductions", optimize::use_online_reductions, is_reduce},
       {"use_scalars", for_machine(scalarize::use_scalars)},
   };

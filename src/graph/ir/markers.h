@@ -32,6 +32,9 @@ inline constexpr std::string_view kDecoded = "decoded";
 /// The setting "batch" counts axes as in a Contract, and "zeros" is a ZeroRows. "weights" is the
 /// DataType to which the softmax may be rounded; as uint8, a row's largest weight is 255.
 inline constexpr std::string_view kSoftmaxProduct = "softmax_product";
+/// The operands are batches of matrices, and the region works on each matrix by itself. It is one
+/// kernel, whose result has a row for each matrix.
+inline constexpr std::string_view kByMatrices = "by_matrices";
 /// (x) gives the sum of squared distances from the mean over the "axes", stacked after that mean
 /// along a new first axis.
 inline constexpr std::string_view kMoments = "moments";

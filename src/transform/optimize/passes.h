@@ -104,6 +104,10 @@ bool has_phases(const ir::Node& node);
 ir::Module scale_after_products(const ir::Module& module);
 bool is_batch_of_products(const ir::Node& node);
 
+/// Makes each derivative of attention one composite that computes its own scores, so that none are
+/// kept for it. No pass that merges equal nodes may follow. It leaves a module for a GPU as it is.
+ir::Module fuse_attention_gradients(const ir::Module& module, const Machine& machine);
+
 /// Finds attention, and the moments of long rows, however they are spelt, and replaces them by the
 /// composites of markers.h that lowering computes online. No other pass may follow it.
 ir::Module use_online_reductions(const ir::Module& module);

@@ -34,6 +34,7 @@ void schedule_on_cpu(ScheduleBuilder& builder, const Name& root, bool with_winog
   if (const auto softmax = softmax_under(builder, root)) {
     return schedule_attention(builder, root, *softmax);
   }
+  if (try_schedule_matrices(builder, root)) return;
   if (with_winograd && try_schedule_winograd(builder, root, root)) return;
   // A reduction without an epilogue gets a copy as one, so that it can accumulate in registers.
   const bool is_cached = suits_register_tiles(builder, root);

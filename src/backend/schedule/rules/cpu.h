@@ -1,9 +1,10 @@
 #pragma once
 
-// The default schedule on a CPU. It has six rules, each in a file of its own: for contractions,
-// for products in blocks, for Winograd's method, for attention, for sliding windows, and for
-// everything else, row by row. In all of them `root` is the stage whose loops are outermost. Where
-// there is a reduction `sum`, the root is its epilogue, which reads it elementwise.
+// The default schedule on a CPU. It has seven rules, each in a file of its own: for contractions,
+// for products in blocks, for Winograd's method, for attention, for work on each matrix of a batch,
+// for sliding windows, and for everything else, row by row. In all of them `root` is the stage
+// whose loops are outermost. Where there is a reduction `sum`, the root is its epilogue, which
+// reads it elementwise.
 
 #include "backend/schedule/rules/builder.h"
 
@@ -32,7 +33,14 @@ bool try_schedule_blocks(ScheduleBuilder& builder, const Name& root, const Name&
 /// so, only the filter's transform and the products are left to be scheduled.
 bool try_schedule_winograd(ScheduleBuilder& builder, const Name& root, const Name& sum);
 
+/// This is `try_schedule_winograd` for the gradient of a filter. It schedules the root too.
+bool try_schedule_winograd_gradient(ScheduleBuilder& builder, const Name& root, const Name& sum);
+
 void schedule_attention(ScheduleBuilder& builder, const Name& root, const Name& softmax);
+
+/// Schedules the whole kernel if it does several products on each matrix of a batch, and says
+/// whether it did.
+bool try_schedule_matrices(ScheduleBuilder& builder, const Name& root);
 
 void schedule_windows(ScheduleBuilder& builder, const Name& root, const Name& sum);
 
