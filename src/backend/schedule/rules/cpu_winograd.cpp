@@ -24,7 +24,8 @@ constexpr int64_t kLeastChannels = 8;
 
 /// Estimates a convolution's cycles, where a tile of 0 is the direct method. The filter is taken to
 /// come from main memory, as it does in all but the smallest models.
-double cycles_with(int64_t tile, const Stage& stage, int64_t lanes, const Machine& machine) {
+double cycles_with(int64_t tile, const Stage& stage, int64_t lanes, const Machine& machine,
+                   bool has_constant_filter) {
   // Transforming a vector of a tile, with its loads and stores, takes about this long for each byte
   // of an element.
   constexpr double kTransformCycles = 2;
@@ -32,9 +33,12 @@ double cycles_with(int64_t tile, const Stage& stage, int64_t lanes, const Machin
   const auto tiles_in = [&](const Tiling& axis) {
     return ceil_div(typical(axis.outputs), tile == 0 ? 1 : axis.tile);
   };
-  // An unknown batch may well be 1, where the larger filter hurts most.
-  const int64_t tiles =
-      stage.axes[0].extent().as_constant().value_or(1) * tiles_in(down) * tiles_in(across);
+  // An unknown batch may well be 1, where the larger filter hurts most. That is rare in training,
+  // where the filter is not constant.
+  constexpr int64_t kTrainingBatch = 8;
+  const int64_t batch =
+      stage.axes[0].extent().as_constant().value_or(has_constant_filter ? 1 : kTrainingBatch);
+  const int64_t tiles = batch * tiles_in(down) * tiles_in(across);
   const int64_t points = down.points() * across.points();
   const int64_t terms = tile == 0 ? down.window * across.window : points * across.pieces();
   const int64_t vectors = ceil_div(typical(spatial_axes(stage).back().extent()), lanes);
@@ -51,7 +55,10 @@ double cycles_with(int64_t tile, const Stage& stage, int64_t lanes, const Machin
                                               Core::fetch_cycles(filter_bytes, Level::Memory));
   const double transformed = static_cast<double>(tiles * points * size_of(type)) *
                              static_cast<double>(vectors + ceil_div(channels, lanes));
-  return multiplying + (tile == 0 ? 0 : kTransformCycles * transformed);
+  if (tile == 0) return multiplying;
+  // A filter that is transformed in each run has to be written to memory first.
+  return multiplying + (kTransformCycles * transformed) +
+         (has_constant_filter ? 0 : Core::fetch_cycles(filter_bytes, Level::Memory));
 }
 
 /// Gives the tile sizes that suit the stage, and 0 for the direct method.
@@ -61,8 +68,7 @@ Ints tile_options(const Stage& stage) {
   return options;
 }
 
-/// Only a clear gain is worth the extra rounding error, and only a constant filter can be
-/// transformed at compile time.
+/// Only a clear gain is worth the extra rounding error.
 int64_t usual_tile(const ScheduleBuilder& builder, const Name& sum) {
   constexpr int64_t kManyChannels = 32;
   const Stage& stage = builder.stage(sum);
@@ -71,13 +77,15 @@ int64_t usual_tile(const ScheduleBuilder& builder, const Name& sum) {
   };
   if (std::min(estimate(spatial_axes(stage).back().extent()),
                estimate(stage.axes.back().extent())) < kManyChannels ||
-      std::ranges::count_if(loads_of(stage), is_constant) != 1) {
+      std::ranges::count_if(loads_of(stage), is_constant) > 1) {
     return 0;
   }
   // Beside the rounding of bfloat16 operands, that error hardly shows.
   const double margin = winograd_factor_type(stage, 2) == DataType::Float32 ? 0.75 : 0.9;
   return std::ranges::min(tile_options(stage), {}, [&](int64_t tile) {
-    return cycles_with(tile, stage, builder.lanes(sum), builder.machine) * (tile == 0 ? margin : 1);
+    return cycles_with(tile, stage, builder.lanes(sum), builder.machine,
+                       has_constant_factor(builder.plan(), stage)) *
+           (tile == 0 ? margin : 1);
   });
 }
 
@@ -118,6 +126,22 @@ void schedule_image(ScheduleBuilder& builder, const WinogradNames& names) {
   schedule_half(builder, names.columns, {stage, outer("c")}, "c");
 }
 
+/// A task transforms one panel of a filter that is not constant, for a few input channels.
+void schedule_filter(ScheduleBuilder& builder, const WinogradNames& names) {
+  constexpr int64_t kChannels = 32;
+  const Name& stage = names.filter;
+  const Names axes = names_of(builder.stage(stage).axes);
+  const Names outside = joined(part(axes, 2, axes.size() - 2), {outer("c")});
+  builder.split(stage, "c", kChannels);
+  builder.split(stage, "k", builder.lanes(stage));
+  builder.reorder(stage, joined(outside, {inner("c"), outer("k"), "p", "q", inner("k")}));
+  builder.parallel(stage, outside);
+  builder.unroll(stage, {"p", "q"});
+  builder.vectorize(stage, inner("k"));
+  schedule_half(builder, names.taps, {stage, outer("k")}, "k");
+  builder.scheduled.insert(stage);
+}
+
 /// Schedules the last phase and the epilogue, and gives the loop over tasks.
 Name schedule_result(ScheduleBuilder& builder, const Name& root, const WinogradNames& names,
                      int64_t tile, int64_t tiles_per_task) {
@@ -156,6 +180,7 @@ Name schedule_signal(ScheduleBuilder& builder, const Name& root, const WinogradN
 }  // namespace
 
 bool try_schedule_winograd(ScheduleBuilder& builder, const Name& root, const Name& sum) {
+  if (try_schedule_winograd_gradient(builder, root, sum)) return true;
   const Stage& stage = builder.stage(sum);
   if (builder.is_nested(root) || !winograd_tilings(stage, 4) ||
       estimate(stage.axes.back().extent()) < kLeastChannels) {
@@ -169,6 +194,7 @@ bool try_schedule_winograd(ScheduleBuilder& builder, const Name& root, const Nam
   const WinogradNames names{sum};
   // The other rules schedule only two of the new stages, the filter and the products.
   const auto known = map_each(builder.plan().stages, std::mem_fn(&StagePlan::name));
+  const bool has_constant_filter = has_constant_factor(builder.plan(), stage);
   builder.apply(sum, Param::winograd(tile));
   for (const StagePlan& plan : builder.plan().stages) {
     const Name& name = plan.name();
@@ -192,6 +218,7 @@ bool try_schedule_winograd(ScheduleBuilder& builder, const Name& root, const Nam
     builder.compute_at(names.tiles, {root, task});
   }
   schedule_image(builder, names);
+  if (!has_constant_filter) schedule_filter(builder, names);
   return true;
 }
 

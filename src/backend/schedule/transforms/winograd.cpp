@@ -1,103 +1,19 @@
 #include "backend/schedule/transforms/winograd.h"
 
 #include <algorithm>
-#include <cmath>
-#include <map>
 
 #include "backend/schedule/transforms/table.h"
 #include "backend/schedule/transforms/transforms.h"
 #include "backend/schedule/transforms/winograd_fallback.h"
+#include "backend/schedule/transforms/winograd_gradient.h"
+#include "backend/schedule/transforms/winograd_matrices.h"
 
 namespace minitvm::schedule {
 namespace {
 
 using namespace kernel;
-using Row = std::vector<double>;
-using Matrix = std::vector<Row>;
 
 enum Position : uint8_t { Batch, Height, Width, Filter, Down, Across, Channel, Count };
-
-/// The coefficients, the constant first, of the polynomial with these roots.
-Row polynomial(const Row& roots, size_t size) {
-  Row coefficients(size);
-  coefficients[0] = 1;
-  for (const double root : roots) {
-    for (size_t i = size; i-- > 0;) {
-      coefficients[i] = (i > 0 ? coefficients[i - 1] : 0) - (root * coefficients[i]);
-    }
-  }
-  return coefficients;
-}
-
-/// Toom and Cook's construction: evaluate at some points and at infinity, then interpolate.
-struct WinogradMatrices {
-  explicit WinogradMatrices(const Tiling& tiling) : result(tiling.tile) {
-    // Points that are spread evenly on a log scale round several times less than 0, ±1 and ±2.
-    const std::map<int64_t, Row> for_size{{1, {}},
-                                          {4, {0, 1, -1}},
-                                          {6, {0, 0.625, -0.625, 1.5, -1.5}},
-                                          {7, {0.4375, -0.4375, 1, -1, 2.25, -2.25}}};
-    const Row& points = for_size.at(tiling.points());
-    const int64_t tile = tiling.tile;
-    const Ints taps = sequence(0, tiling.piece());
-    for (const double point : points) {
-      Row others = points;
-      std::erase(others, point);
-      double scale = 1;
-      for (const double other : others) scale *= point - other;
-      image.push_back(polynomial(others, points.size() + 1));
-      filter.push_back(map_each(taps, [&](int64_t i) { return std::pow(point, i) / scale; }));
-      for (int64_t i = 0; i < tile; ++i) result[i].push_back(std::pow(point, i));
-    }
-    image.push_back(polynomial(points, points.size() + 1));
-    filter.push_back(map_each(taps, [&](int64_t i) { return i == taps.back() ? 1.0 : 0.0; }));
-    for (int64_t i = 0; i < tile; ++i) result[i].push_back(i + 1 == tile ? 1 : 0);
-  }
-
-  Matrix image;
-  Matrix filter;
-  Matrix result;
-};
-
-Expr number(double value) { return literal(Scalar::from_double(DataType::Float32, value)); }
-
-/// Gives options[index]. The tests vanish where the loop over the index is unrolled.
-Expr select_by(const Dim& index, const Exprs& options) {
-  Expr chosen = options.back();
-  for (int64_t i = std::ssize(options) - 1; i-- > 0;) {
-    chosen = guard(at_most(index, i), options[i], chosen);
-  }
-  return chosen;
-}
-
-Expr weighted_sum(const Row& weights, const Exprs& terms) {
-  Expr sum;
-  for (size_t i = terms.size(); i-- > 0;) {
-    if (weights[i] == 0) continue;
-    const Expr weight = number(weights[i]);
-    sum = sum ? kernel::apply(ScalarOp::MulAdd, {weight, terms[i], sum})
-              : kernel::apply(ScalarOp::Mul, {weight, terms[i]});
-  }
-  return sum;
-}
-
-/// Element `index` of the matrix times a vector.
-Expr transformed(const Matrix& matrix, const Dim& index, const std::function<Expr(int64_t)>& term) {
-  const Exprs terms = map_each(sequence(0, matrix[0].size()), term);
-  return select_by(index,
-                   map_each(matrix, [&](const Row& row) { return weighted_sum(row, terms); }));
-}
-
-/// This equals `transformed`, and makes less code where the loop over the index is not unrolled.
-Expr transformed_compactly(const Matrix& matrix, const Dim& index,
-                           const std::function<Expr(int64_t)>& term) {
-  Expr sum = number(0);
-  for (const int64_t i : sequence(0, matrix[0].size())) {
-    const Exprs column = map_each(matrix, [&](const Row& row) { return number(row[i]); });
-    sum = kernel::apply(ScalarOp::MulAdd, {select_by(index, column), term(i), sum});
-  }
-  return sum;
-}
 
 /// A signal's stage has no axes for the height, which here are taken to be of size 1.
 Axes image_axes(const Stage& stage) {
@@ -143,11 +59,6 @@ std::optional<Match> match(const Stage& stage, int64_t tile) {
     return std::nullopt;
   }
   const auto symbol = [&](Position position) { return axes[position].symbol; };
-  const auto is_unchanged_by = [](const Expr& factor, const Substitution& values) {
-    Dims dims = dims_of(factor);
-    for (const Access& access : loads_of(factor)) append(dims, access.index);
-    return substitute(dims, values) == dims;
-  };
   const Substitution still{{symbol(Batch), 0}, {symbol(Height), 0}, {symbol(Width), 0}};
   for (const auto& [image, filter] : {*factors, std::pair(factors->second, factors->first)}) {
     const int64_t dilation = is_signal ? dilation_in(image, axes) : 1;
@@ -164,16 +75,10 @@ std::optional<Match> match(const Stage& stage, int64_t tile) {
   return std::nullopt;
 }
 
-struct WinogradStages {
-  /// Each comes after those that it reads.
-  std::vector<Stage> producers;
-  Stage result;
-  autoschedule::ScheduleConfig fallback_schedule;
-};
-
 class WinogradRewriter {
  public:
-  WinogradRewriter(const Stage& stage, Match found) : stage_(stage), found_(std::move(found)) {}
+  WinogradRewriter(const Stage& stage, Match found, bool has_constant_filter)
+      : stage_(stage), found_(std::move(found)), has_constant_filter_(has_constant_filter) {}
 
   WinogradStages run() {
     const TiledConvolution convolution{stage_.name(),
@@ -187,7 +92,7 @@ class WinogradRewriter {
     grid_ = convolution.grid();
     stages_ = fallback.stages();
 
-    const Buffer u = transformed_filter();
+    const Buffer u = has_constant_filter_ ? transformed_filter() : filter_in_panels();
     const Buffer products = products_of(transformed_image(), u);
     const Buffer rows = add(names_.rows, tiles(0, down_.tile, "k", Filter), [&](const Dims& i) {
       return transformed(by_rows_.result, i[1],
@@ -225,6 +130,11 @@ class WinogradRewriter {
   Expr weight(const Dims& i) const { return at(found_.filter, {0, 0, 0, i[3], i[0], i[1], i[2]}); }
 
   /// The last piece is filled up with zeros.
+  Expr tap(const Dim& down, const Dim& across, const Dim& c, const Dim& k) const {
+    return guard(at_most(across, across_.window - 1), weight({down, across, c, k}),
+                 float_literal(0));
+  }
+
   Buffer transformed_filter() {
     const Axes axes = joined(
         joined({axis("p", down_.points()), axis("q", across_.points())}, depth(AxisKind::Spatial)),
@@ -233,8 +143,32 @@ class WinogradRewriter {
       const Dim first = across_.pieces() > 1 ? i[2] * across_.piece() : 0;
       const Expr exact = transformed_compactly(by_rows_.filter, i[0], [&](int64_t down) {
         return transformed_compactly(by_columns_.filter, i[1], [&](int64_t across) {
-          return guard(at_most(first + across, across_.window - 1),
-                       weight({down, first + across, i.rbegin()[1], i.back()}), number(0));
+          return tap(down, first + across, i.rbegin()[1], i.back());
+        });
+      });
+      return convert(exact, factor_type_);
+    });
+  }
+
+  /// A filter that is transformed in every run is written just as the products read it. Its taps
+  /// are fetched by a stage of their own, since they may have to be gathered.
+  Buffer filter_in_panels() {
+    const auto axes = [&](int64_t down, int64_t across) {
+      return joined(joined({axis("p", down), axis("q", across),
+                            axis("panel", ceildiv(extent(Filter), panel_))},
+                           depth(AxisKind::Spatial)),
+                    {axis("k", panel_)});
+    };
+    const Buffer taps = add(names_.taps, axes(down_.piece(), across_.piece()), [&](const Dims& i) {
+      const Dim across = i[1] + (across_.pieces() > 1 ? i[3] * across_.piece() : 0);
+      const Dim k = (i[2] * panel_) + i.back();
+      return guard(at_most(k, extent(Filter) - 1), tap(i[0], across, i.rbegin()[1], k),
+                   float_literal(0));
+    });
+    return add(names_.filter, axes(down_.points(), across_.points()), [&](const Dims& i) {
+      const Expr exact = transformed(by_rows_.filter, i[0], [&](int64_t down) {
+        return transformed(by_columns_.filter, i[1], [&](int64_t across) {
+          return load(taps, joined({down, across}, part(i, 2)));
         });
       });
       return convert(exact, factor_type_);
@@ -251,7 +185,7 @@ class WinogradRewriter {
         const Dim y = down_.position(place[1], down);
         const Dim x = across_.position(place[2], i[2]);
         return guard(is_tile & is_inside(y, down_) & is_inside(x, across_),
-                     pixel({place[0], y, x, i[3]}), number(0));
+                     pixel({place[0], y, x, i[3]}), float_literal(0));
       });
     });
     return add(names_.tiles, axes(), [&](const Dims& i) {
@@ -264,7 +198,10 @@ class WinogradRewriter {
     const Axes axes = joined(tiles(0, down_.points(), "k", Filter), depth(AxisKind::Reduce));
     return add(names_.products, axes, [&](const Dims& i) {
       const Dim t = across_.pieces() > 1 ? i[0] + (i[4] * across_.dilation) : i[0];
-      const Dims in_filter = joined(joined({i[1], i[2]}, part(i, 4)), {i[3]});
+      const Dims in_filter = has_constant_filter_
+                                 ? joined(joined({i[1], i[2]}, part(i, 4)), {i[3]})
+                                 : joined(joined({i[1], i[2], floordiv(i[3], panel_)}, part(i, 4)),
+                                          {mod(i[3], panel_)});
       return kernel::apply(ScalarOp::Mul,
                            {convert(load(v, {t, i[1], i[2], i.back()}), DataType::Float32),
                             convert(load(u, in_filter), DataType::Float32)});
@@ -292,6 +229,7 @@ class WinogradRewriter {
 
   const Stage& stage_;
   Match found_;
+  bool has_constant_filter_;
   Axes axes_ = image_axes(stage_);
   const Tiling& down_ = found_.tilings.down;
   const Tiling& across_ = found_.tilings.across;
@@ -299,6 +237,7 @@ class WinogradRewriter {
   WinogradMatrices by_columns_{across_};
   WinogradNames names_{stage_.name()};
   DataType factor_type_ = winograd_factor_type(stage_, across_.tile);
+  int64_t panel_ = winograd_panel(extent(Filter));
   Dims grid_;
   std::vector<Stage> stages_;
 };
@@ -316,6 +255,11 @@ DataType winograd_factor_type(const Stage& stage, int64_t tile) {
                                                                       : DataType::Float32;
 }
 
+bool has_constant_factor(const Plan& plan, const Stage& stage) {
+  return std::ranges::any_of(loads_of(stage),
+                             [&](const Access& access) { return plan.is_constant(access.buffer); });
+}
+
 bool uses_winograd(const autoschedule::ScheduleConfig& config) {
   return std::ranges::any_of(config.transforms(), [](const auto& entry) {
     return entry.param.transform == autoschedule::ScheduleTransform::Winograd;
@@ -326,12 +270,15 @@ void transforms::winograd(Plan& plan, StagePlan& convolution, int64_t tile_size)
   if (convolution.is_transformed) refuse("it must come before the stage's other transforms");
   if (tile_size != 2 && tile_size != 4) refuse("the tile must be 2 or 4");
   const auto found = match(convolution.stage, tile_size);
-  if (!found) {
+  if (!found && !is_filter_gradient(convolution.stage)) {
     refuse(
-        "it is no 3x3 float32 convolution with strides and dilations of 1, nor one along a single "
-        "axis with a stride of 1 and a tile of 4");
+        "it is no 3x3 float32 convolution with strides and dilations of 1, nor the gradient of its "
+        "filter, nor a convolution along a single axis with a stride of 1 and a tile of 4");
   }
-  const WinogradStages made = WinogradRewriter(convolution.stage, *found).run();
+  const WinogradStages made = found ? WinogradRewriter(convolution.stage, *found,
+                                                       has_constant_factor(plan, convolution.stage))
+                                          .run()
+                                    : filter_gradient_stages(convolution.stage, tile_size);
   for (const Stage& stage : made.producers) plan.add_producer(convolution, stage);
   convolution = StagePlan(made.result);
   apply_transforms(plan, made.fallback_schedule);

@@ -11,16 +11,16 @@
 
 #include <optional>
 
-#include "backend/ir/kernel.h"
-#include "backend/schedule/names.h"
+#include "backend/schedule/plan.h"
 
 namespace minitvm::schedule {
 
 /// The names of the stages that replace a convolution. A last stage keeps the convolution's own
 /// name. A point of a transformed tile is (p, q), `t` counts tiles, `c` input channels and `k`
-/// output channels.
+/// output channels. A filter that is not constant is cut into panels of `k`, which come after `q`.
 struct WinogradNames {
   Name convolution;
+  Name taps = convolution + ".taps";          // a copy of a filter that is not constant
   Name filter = convolution + ".filter";      // [p, q, c, k], with any pieces before c
   Name columns = convolution + ".columns";    // [t, p, q, c], transformed along p alone
   Name tiles = convolution + ".tiles";        // [t, p, q, c]
@@ -72,6 +72,17 @@ std::optional<Tilings> winograd_tilings(const kernel::Stage& stage, int64_t tile
 /// The type of the transformed image and filter. Tiles of 2 amplify rounding errors so little that
 /// bfloat16 operands can stay bfloat16. Anything else is multiplied in float32.
 DataType winograd_factor_type(const kernel::Stage& stage, int64_t tile);
+
+/// Whether the convolution's filter can be transformed at compile time.
+bool has_constant_factor(const Plan& plan, const kernel::Stage& stage);
+
+/// What replaces a stage.
+struct WinogradStages {
+  /// Each comes after those that it reads.
+  std::vector<kernel::Stage> producers;
+  kernel::Stage result;
+  autoschedule::ScheduleConfig fallback_schedule;
+};
 
 bool uses_winograd(const autoschedule::ScheduleConfig& config);
 

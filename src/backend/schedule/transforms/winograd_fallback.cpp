@@ -5,20 +5,6 @@ namespace {
 
 using namespace kernel;
 
-/// A tile is even if its windows have, on average, at most this many times the energy of the
-/// weakest. That costs the weakest output five bits at most, and ordinary images stay far below it.
-constexpr double kMostContrast = 1024;
-
-/// Axes with these names, of which the last `reduced` are reduction axes.
-Axes named_axes(const Names& names, const Dims& extents, size_t reduced = 0) {
-  Axes axes;
-  for (size_t i = 0; i < names.size(); ++i) {
-    const AxisKind kind = i + reduced < names.size() ? AxisKind::Spatial : AxisKind::Reduce;
-    axes.push_back({Symbol::index(names[i], extents[i]), kind});
-  }
-  return axes;
-}
-
 /// The [n, y, x] of point (p, q) of tile t. The last tiles repeat the image's last row and column.
 Dims output_at(const TiledConvolution& convolution, const Dims& tpq) {
   const Dims place = unflatten(tpq[0], convolution.grid());
@@ -28,6 +14,15 @@ Dims output_at(const TiledConvolution& convolution, const Dims& tpq) {
 }
 
 }  // namespace
+
+Axes named_axes(const Names& names, const Dims& extents, size_t reduced) {
+  Axes axes;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const AxisKind kind = i + reduced < names.size() ? AxisKind::Spatial : AxisKind::Reduce;
+    axes.push_back({Symbol::index(names[i], extents[i]), kind});
+  }
+  return axes;
+}
 
 WinogradFallback::WinogradFallback(const TiledConvolution& convolution) : name_(convolution.name) {
   using enum ScalarOp;

@@ -19,6 +19,13 @@
 
 namespace minitvm::schedule {
 
+/// A tile is even if its windows have, on average, at most this many times the energy of the
+/// weakest. That costs the weakest output five bits at most, and ordinary images stay far below it.
+inline constexpr double kMostContrast = 1024;
+
+/// Axes with these names, of which the last `reduced` are reduction axes.
+kernel::Axes named_axes(const Names& names, const Dims& extents, size_t reduced = 0);
+
 /// A convolution whose result is cut into tiles.
 struct TiledConvolution {
   Name name;
