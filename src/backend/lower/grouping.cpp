@@ -364,7 +364,9 @@ class Grouper {
     return estimate(freed) > estimate(size(node.results[0]));
   }
 
-  /// Whether the node only scales or shifts, by a constant, a value that is in memory anyway.
+  /// Whether the node only scales or shifts, by a constant, a value that is in memory anyway. Or it
+  /// scales by a number that the run computes, such as a loss scale, and its source can as well be
+  /// stored in its place.
   bool scales_stored_value(const Node& node) {
     using enum ScalarOp;
     const auto* map = node.as<Map>();
@@ -373,9 +375,10 @@ class Grouper {
     const Node* number = spread != nullptr && spread->is<Broadcast>()
                              ? fusion_.definition(spread->operands[0])
                              : nullptr;
+    if (number == nullptr) return false;
+    if (!number->is<Constant>()) return map->op == Mul && shape(number->results[0]).empty();
     const Value source = node.operands[0];
-    return number != nullptr && number->is<Constant>() &&
-           (facts(source).demand.kernel == kSeveral || placement(source).is_result);
+    return (facts(source).demand.kernel == kSeveral || placement(source).is_result);
   }
 
   // ---- Passing demands on

@@ -138,6 +138,51 @@ class Chainer {
   std::set<Value> chained_;
 };
 
+bool is_elementwise(const Fusion& fusion, const Placements& placements, Value root) {
+  const Node* node = fusion.definition(root);
+  return node != nullptr && node->is<Map, Cast>() && fusion.roots_kernel(*node) &&
+         placements[id(root)].stages == 0;
+}
+
+std::vector<int> count_uses(const Function& function) {
+  std::vector<int> uses(function.types.size());
+  const auto count = [&](const Values& values) {
+    for (const Value value : values) ++uses[id(value)];
+  };
+  count(function.body.results);
+  for_each_node(function.body, [&](const Node& node) {
+    count(node.operands);
+    for (const Region& region : node.regions) count(region.results);
+  });
+  return uses;
+}
+
+/// A value that several outputs read, such as a clipped gradient, was stored for their kernels. Now
+/// that those are one, it need not be.
+void inline_shared_operands(const Fusion& fusion, Placements& placements, Value root,
+                            const std::vector<int>& uses) {
+  Placement& kernel = placements[id(root)];
+  std::map<Value, int> seen;
+  for (Values pending{root}; !pending.empty();) {
+    const Node& node = *fusion.definition(pending.back());
+    pending.pop_back();
+    for (const Value x : node.operands) {
+      const Node* source = fusion.definition(x);
+      if (source == nullptr || !source->is<Map, Cast>()) continue;
+      Placement& own = placements[id(x)];
+      const int count = ++seen[x];
+      if (contains(kernel.other_outputs, x) && count == 1) pending.push_back(x);
+      if (count != uses[id(x)]) continue;
+      if (is_elementwise(fusion, placements, x) && own.other_outputs.empty() &&
+          kernel.nodes + own.nodes <= kMaxNodes) {
+        own.form = Form::Inlined;
+        kernel.nodes += own.nodes;
+      }
+      if (own.form == Form::Inlined) pending.push_back(x);
+    }
+  }
+}
+
 }  // namespace
 
 void chain_products(const Fusion& fusion, const Machine& machine, Placements& placements) {
@@ -153,24 +198,24 @@ void chain_products(const Fusion& fusion, const Machine& machine, Placements& pl
 
 void share_outputs(const Fusion& fusion, Placements& placements) {
   constexpr size_t kMostOthers = 7;
-  const auto is_elementwise = [&](Value root) {
-    const Node* node = fusion.definition(root);
-    return node != nullptr && node->is<Map, Cast>() && fusion.roots_kernel(*node) &&
-           placements[id(root)].stages == 0;
-  };
   for (size_t i = placements.size(); i-- > 0;) {
     const auto value = static_cast<Value>(i);
     Placement& own = placements[i];
     if (!own.is_result || !own.only_reader || !own.is_read_elementwise) continue;
     const Value root = *own.only_reader;
     Placement& kernel = placements[id(root)];
-    if (is_elementwise(value) && is_elementwise(root) &&
+    if (is_elementwise(fusion, placements, value) && is_elementwise(fusion, placements, root) &&
         fusion.type(value).shape == fusion.type(root).shape &&
         kernel.nodes + own.nodes <= kMaxNodes && kernel.other_outputs.size() < kMostOthers) {
       own.form = Form::AlsoStored;
       kernel.nodes += own.nodes;
       kernel.other_outputs.insert(kernel.other_outputs.begin(), value);
     }
+  }
+  const std::vector<int> uses = count_uses(fusion.function());
+  for (size_t i = 0; i < placements.size(); ++i) {
+    if (!placements[i].other_outputs.empty())
+      inline_shared_operands(fusion, placements, static_cast<Value>(i), uses);
   }
 }
 

@@ -47,6 +47,10 @@ void schedule_windows(ScheduleBuilder& builder, const Name& root, const Name& su
 /// Schedules a stage row by row, together with the producers that work on the same rows.
 void schedule_rows(ScheduleBuilder& builder, const Name& root);
 
+/// Schedules an elementwise stage that reads a large filter with its axes reversed, and says
+/// whether it did.
+bool try_schedule_turned_filter(ScheduleBuilder& builder, const Name& root);
+
 // ---- The other rules use these parts of the rule for rows.
 
 /// Whether a reduction's vectors should lie along its last reduction axis, as for the sum of a

@@ -273,6 +273,7 @@ void schedule_inside(ScheduleBuilder& builder, const Name& stage, const LoopRef&
 }
 
 void schedule_rows(ScheduleBuilder& builder, const Name& root) {
+  if (try_schedule_turned_filter(builder, root)) return;
   const Axes axes = builder.stage(root).axes;
   const int64_t points = estimate(product(extents_of(axes)));
   // A row is one point of the first `depth` axes. The depth that takes in the most stages wins.
