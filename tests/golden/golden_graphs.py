@@ -394,6 +394,36 @@ def gradient_conv() -> mt.Graph:
 
 
 @golden
+def gradient_conv_winograd() -> mt.Graph:
+    """Both gradients use Winograd's method, as does the convolution, whose filter is an input."""
+    model = channels_last(
+        "float[8, 16, 16, 64] image, float[64, 64, 3, 3] w",
+        "sums = Conv<pads = [1, 1, 1, 1]>(x, w) y = Relu(sums)",
+    )
+    return mt.gradient(model)
+
+
+@golden
+def gradient_attention() -> mt.Graph:
+    """The forward pass is online. The backward one makes the scores again, a head to each task."""
+    model = onnx_graph("""(float[2, 4, 64, 32] q, float[2, 4, 64, 32] k, float[2, 4, 64, 32] v)
+    => (y) {
+        mixed = Attention(q, k, v)
+        y = Tanh(mixed)
+    }""")
+    return mt.gradient(model)
+
+
+@golden
+def gradient_large_epilogue() -> mt.Graph:
+    """An activation's slope is too large for the cache, so each tile prefetches its own part."""
+    return onnx_graph("""(float[1024, 96] g, float[96, 768] w, float[1024, 768] slope) => (y) {
+        product = MatMul(g, w)
+        y = Mul(product, slope)
+    }""")
+
+
+@golden
 def adam_update() -> mt.Graph:
     """An optimizer's step has three outputs, and the last is made of the other two."""
     return onnx_graph("""(float[256, 256] w, float[256, 256] g, float[256, 256] m,

@@ -1,6 +1,7 @@
 #include "backend/schedule/nests/prefetch.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "backend/schedule/plan.h"
 #include "support/base/checked.h"
@@ -43,6 +44,23 @@ Symbols data_indices_on(const std::vector<Stmt*>& path) {
   return symbols;
 }
 
+/// Gives a hint for each vector of a register tile that the path's last statement reads.
+Block hints_for_tile(const std::vector<Stmt*>& path, const Access& access) {
+  Dim position = access.position();
+  std::vector<For> unrolled;
+  for (const Stmt* stmt : path) {
+    const auto* loop = stmt->as<For>();
+    if (loop != nullptr && loop->mode == LoopMode::Vector) {
+      position = substitute(position, {{loop->variable, 0}});
+    } else if (loop != nullptr) {
+      unrolled.push_back(*loop);
+    }
+  }
+  Block hints{{Prefetch{access.buffer, position}}};
+  for (const For& loop : std::views::reverse(unrolled)) hints = {{loop, hints}};
+  return hints;
+}
+
 }  // namespace
 
 bool reads_buffer(Block& block, const Name& buffer) {
@@ -79,7 +97,11 @@ void add_prefetches(Stmt& loop, const Name& buffer) {
     total *= inner_loop->variable.extent();
     if (inner_loop->mode != LoopMode::Parallel) innermost = &stmt->body;
   }
-  if (innermost == nullptr) refuse("no serial loop inside {} reads {}", variable.name(), buffer);
+  if (innermost == nullptr) {
+    if (total != 1) refuse("no serial loop inside {} reads {}", variable.name(), buffer);
+    loop.body = joined(hints_for_tile(path, access), loop.body);
+    return;
+  }
 
   const int64_t line = kPrefetchedBytes / size_of(access.buffer->dtype);
   const int64_t hints = std::clamp<int64_t>(

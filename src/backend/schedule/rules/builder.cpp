@@ -159,7 +159,16 @@ void split_k(ScheduleBuilder& builder, const Name& sum, const Name& loop, int64_
 bool try_split_k(ScheduleBuilder& builder, const Name& sum, int64_t most, int64_t wanted) {
   const Axes reduced = non_unit_axes(builder.stage(sum), AxisKind::Reduce);
   const auto extent = reduced.empty() ? std::nullopt : reduced[0].extent().as_constant();
-  if (!extent || builder.plan()[sum].is_partial) return false;
+  if (builder.plan()[sum].is_partial) return false;
+  if (!extent) {
+    // An unknown number of images has no equal parts but the images themselves.
+    constexpr int64_t kLeastImage = 256;
+    const bool has_images = !builder.machine.device && reduced.size() > 2 &&
+                            typical_points(part(reduced, 1)) >= kLeastImage;
+    if (!has_images || !builder.choose_flag(sum, "parts", wanted > 1)) return false;
+    split_k(builder, sum, reduced[0].name(), 1);
+    return true;
+  }
   Ints options = sequence(1, most + 1);
   // A shorter last part would put a test in the hot loop.
   std::erase_if(options, [&](int64_t parts) { return *extent % parts != 0; });

@@ -101,6 +101,27 @@ void prefetch_next_a(const TiledProduct& p) {
   }
 }
 
+/// An epilogue reads a few lines from each of a tile's rows, which the hardware prefetcher does not
+/// foresee. They are therefore asked for before the tile's depth runs. With a constant B, that
+/// would compete with its own prefetches.
+void prefetch_for_epilogue(const TiledProduct& p, const BlockLoops& loops) {
+  const Stage& root = p.builder.stage(p.root);
+  Names large;
+  for (const auto& [buffer, index] : loads_of(root)) {
+    if (buffer->role == Role::Input && !contains(large, buffer->name) &&
+        !is_conditional(root.value) && has_unit_stride({buffer, index}, root.axes.back()) &&
+        !Core(p.builder.machine).keeps_close(static_cast<double>(typical(bytes_of(buffer))))) {
+      large.push_back(buffer->name);
+    }
+  }
+  if (large.empty() || !p.row() || p.product.b.is_constant ||
+      !p.builder.choose_flag(p.sum, "prefetch epilogue", true)) {
+    return;
+  }
+  const Name& tile = p.is_column_major() ? loops.over_tiles[0] : loops.over_tiles.back();
+  for (const Name& buffer : large) p.builder.apply(p.root, tile, Param::prefetch(buffer));
+}
+
 // ---- One pass over the depth
 
 TileCount block_for_one_pass(const TiledProduct& p, int64_t panels, bool keeps_panel_in_l1) {
@@ -138,6 +159,7 @@ void in_one_pass(TiledProduct& p) {
   if (packs_b_per_task(p))
     p.place_packing(b, {p.root, p.is_column_major() ? tiles.back() : loops.block});
   prefetch_b(p, loops, p.tiles().n <= block.n);
+  prefetch_for_epilogue(p, loops);
   if (!packs_a && p.tiles().m <= block.m && p.tiles().n <= block.n) prefetch_next_a(p);
 }
 

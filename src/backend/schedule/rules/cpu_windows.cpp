@@ -65,6 +65,12 @@ class CpuWindows {
   /// A tile with this many accumulators hides the latency of combining.
   static constexpr int64_t kTilePoints = 8;
 
+  /// The parts of a split-K are tasks, and no axis of an image.
+  Axes image_axes() const {
+    const Axes axes = non_unit_axes(builder_.stage(sum_), AxisKind::Spatial);
+    return builder_.plan()[sum_].is_partial && axes.size() == 2 ? part(axes, 1) : axes;
+  }
+
   /// Lets a depthwise convolution of bytes take four pixels of its window at once. Gathering them
   /// into words pays only if neighbouring windows share those, and the window is wide. Gives the
   /// stage that does it.
@@ -234,7 +240,7 @@ class CpuWindows {
   ScheduleBuilder& builder_;
   const Name& root_;
   const Name& sum_;
-  const Axes axes_ = non_unit_axes(builder_.stage(sum_), AxisKind::Spatial);
+  const Axes axes_ = image_axes();
   const Name channel_ = axes_.back().name();
   std::optional<Axis> width_;
   std::optional<Axis> height_;
@@ -244,9 +250,22 @@ class CpuWindows {
   const bool pads_in_place_ = pools_with_stride();
 };
 
+/// Sums of long columns, such as a batch norm's, are too few to share out. Tasks then take a part
+/// of the rows each.
+void split_long_columns(ScheduleBuilder& builder, const Name& sum) {
+  constexpr int64_t kMostParts = 16;
+  constexpr int64_t kLeastRows = 1024;
+  const Stage& stage = builder.stage(sum);
+  const int64_t most = std::min(typical_points(reduction_axes(stage)) / kLeastRows, kMostParts);
+  if (non_unit_axes(stage, AxisKind::Spatial).size() == 1 && most > 1 && !builder.is_nested(sum)) {
+    try_split_k(builder, sum, most, most);
+  }
+}
+
 }  // namespace
 
 void schedule_windows(ScheduleBuilder& builder, const Name& root, const Name& sum) {
+  split_long_columns(builder, sum);
   CpuWindows(builder, root, sum).run();
 }
 
