@@ -155,10 +155,11 @@ static void check_callers_buffer(minitvm_context* context, int64_t index, const 
   }
 }
 
-/* A small output does not take a large buffer, which it would keep from being freed. */
+/* A small output does not take a large buffer, which it would keep from being freed.
+   Aligning to large pages can make an output's own buffer three times its size. */
 static void* memory_for_output(minitvm_context* context, int64_t index, int64_t bytes) {
   mt_buffer* offered = context->offered ? &context->offered[index] : NULL;
-  if (!offered || !offered->data || bytes > offered->bytes || bytes < offered->bytes / 2) {
+  if (!offered || !offered->data || bytes > offered->bytes || bytes < offered->bytes / 4) {
     return mt_for_caller_or_fail(context, bytes);
   }
   char* data = offered->data;
