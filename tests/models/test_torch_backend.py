@@ -92,6 +92,7 @@ def test_a_bound_of_either_sign() -> None:
         torch.testing.assert_close(fast(x, n), f(x, n))
 
 
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_a_size_that_depends_on_the_data() -> None:
     def f(x: torch.Tensor) -> torch.Tensor:
         return (x[x > 0].sqrt() * 2).sum()

@@ -49,7 +49,7 @@ def test_operator(op: Any, dtype: torch.dtype) -> None:
     actual = values_and_gradients(compiled(on_each), calls)
     for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         try:
-            assert_near([ours], [theirs], SHARES[dtype])
+            assert_near([ours], [theirs], max(SHARES[dtype], SHARES.get(theirs.dtype, 0)))
         except AssertionError:
             if dtype not in (torch.float32, torch.bfloat16) or not ours.is_floating_point():
                 raise

@@ -271,6 +271,25 @@ def test_against_finite_differences() -> None:
     assert torch.autograd.gradgradcheck(fast, arguments)
 
 
+def test_a_batch_of_cotangents() -> None:
+    def derivatives(run: Any, _model: nn.Module) -> Any:
+        x, of = torch.randn(3, dtype=torch.float64), torch.autograd.functional
+        return of.jacobian(run, x, vectorize=True), of.hessian(run, x, vectorize=True)
+
+    assert_as_eager(derivatives, perceptron())
+
+
+@pytest.mark.usefixtures("all_compiled")
+def test_attention_has_a_second_derivative() -> None:
+    def second(f: Any) -> Any:
+        x = torch.arange(48.0, dtype=torch.float64).sin().view(1, 2, 3, 8).requires_grad_()
+        (slope,) = torch.autograd.grad(f(x).sin().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x)
+
+    fast = compiled(lambda x: functional.scaled_dot_product_attention(x, x, x, scale=0.5))
+    torch.testing.assert_close(second(fast), second(lambda x: (x @ x.mT / 2).softmax(-1) @ x))
+
+
 def test_one_tensor_given_twice() -> None:
     def second(f: Any) -> Any:
         x = torch.arange(3.0, requires_grad=True)

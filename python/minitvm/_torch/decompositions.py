@@ -14,11 +14,13 @@ from minitvm._torch.rules import rule_for
 
 _aten = torch.ops.aten
 # PyTorch's core decompositions leave these operators whole.
-_COMPOSITES = """_adaptive_avg_pool2d _native_batch_norm_legit _native_batch_norm_legit_functional
-    _batch_norm_no_update _batch_norm_with_update_functional batch_norm_backward addmv elu
-    grid_sampler_2d linalg_vector_norm native_batch_norm native_group_norm native_layer_norm
-    unfold upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
-    upsample_nearest2d upsample_nearest2d_backward upsample_nearest3d upsample_trilinear3d"""
+_COMPOSITES = """_adaptive_avg_pool2d _addmm_activation _batch_norm_no_update
+    _batch_norm_with_update_functional _native_batch_norm_legit _native_batch_norm_legit_functional
+    addmv batch_norm_backward dist elu grid_sampler_2d leaky_relu
+    linalg_vector_norm narrow_copy native_batch_norm native_group_norm native_layer_norm
+    permute_copy unbind_copy unfold upsample_bicubic2d upsample_bilinear2d upsample_linear1d
+    upsample_nearest1d upsample_nearest2d upsample_nearest2d_backward upsample_nearest3d
+    upsample_trilinear3d view_copy"""
 
 
 def _dropout(x: Any, p: Any, is_training: bool | None) -> Any:

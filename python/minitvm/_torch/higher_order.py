@@ -12,8 +12,10 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from minitvm._torch.tape import Tape
+from minitvm._torch.partition import note_fallback
+from minitvm._torch.tape import Gradients, Tape, is_batched
 
 Function = Callable[..., Any]
 
@@ -42,7 +44,10 @@ class Differentiable:
         """`mutated` are the arguments that it changes. Autograd must not see those changes."""
         self._source, self._compiled, self._mutated = source, compiled, mutated
         self._compile_function = compile_function
-        self._autocast = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+        self._autocast = {
+            "enabled": torch.is_autocast_enabled("cpu"),
+            "dtype": torch.get_autocast_dtype("cpu"),
+        }
         self._pullbacks: dict[Any, Function] = {}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -72,15 +77,18 @@ class Differentiable:
         return [reattached(y) for y in results]
 
     def _pullback(
-        self, count: int, every_root: list[Root], chosen: Sequence[int], wrt: tuple[int, ...]
+        self, count: int, every_root: list[Root], chosen: Gradients, wrt: tuple[int, ...]
     ) -> Function:
         """Returns a function of `count` arguments and of the chosen roots' cotangents."""
         roots = tuple(every_root[i] for i in chosen)
+
+        def gradients(*given: Any) -> tuple[Any, ...]:
+            return self._gradients(list(given[:count]), given[count:], roots, wrt)
+
+        if is_batched(chosen.values()):
+            note_fallback("batches of cotangents")
+            return gradients
         if (roots, wrt) not in self._pullbacks:
-
-            def gradients(*given: Any) -> tuple[Any, ...]:
-                return self._gradients(list(given[:count]), given[count:], roots, wrt)
-
             # Dynamo guards the call and leaves its inside to AOTAutograd. It caches by code object,
             # so each function needs one of its own.
             graph = Graph()
@@ -97,18 +105,19 @@ class Differentiable:
         roots: Sequence[Root],
         wrt: Sequence[int],
     ) -> tuple[Any, ...]:
-        # An alias keeps an argument apart from the same tensor among the cotangents.
-        for i in wrt:
-            arguments[i] = arguments[i].view_as(arguments[i])
-        sources = [arguments[i] for i in wrt]
-        for i in self._mutated:
-            arguments[i] = arguments[i].clone()
-        is_enabled, dtype = self._autocast
-        with torch.enable_grad(), torch.autocast("cpu", dtype, is_enabled, cache_enabled=False):
+        autocast = torch.autocast("cpu", **self._autocast, cache_enabled=False)
+        # PyTorch's other kinds of attention have no second derivative.
+        with torch.enable_grad(), autocast, sdpa_kernel(SDPBackend.MATH):
+            # An alias keeps an argument apart from the same tensor among the cotangents.
+            for i in wrt:
+                arguments[i] = arguments[i].view_as(arguments[i])
+            sources = [arguments[i] for i in wrt]
+            for i in self._mutated:
+                arguments[i] = arguments[i].clone()
             results = self._source(*arguments)
         targets = [root.among(results) for root in roots]
         gradients = torch.autograd.grad(
-            targets, sources, cotangents, create_graph=True, allow_unused=True
+            targets, sources, cotangents, create_graph=torch.is_grad_enabled(), allow_unused=True
         )
         # These sums keep every random draw alive, so each draws what it drew the first time.
         others = [y.detach().sum() for y in results if isinstance(y, torch.Tensor)]

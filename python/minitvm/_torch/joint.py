@@ -49,5 +49,5 @@ def _save_before_changes(joint: GraphModule) -> None:
             continue
         if is_view(node):
             changed.add(node)
-        elif node.meta.get("partitioner_tag") == "is_forward":
+        elif node.meta.get("partitioner_tag") != "is_backward":
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE

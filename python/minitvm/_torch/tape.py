@@ -8,9 +8,9 @@ from torch.autograd.graph import get_gradient_edge
 
 # These are tensors by the position of the result or of the argument that they belong to.
 Gradients = dict[int, Any]
-# This is given the results that have cotangents and the arguments that need gradients. Its function
-# takes all the arguments and those cotangents, and returns the gradients and then those results.
-Pullback = Callable[[Sequence[int], tuple[int, ...]], Callable[..., Any]]
+# This is given the cotangents and the arguments that need gradients. Its function takes all the
+# arguments and those cotangents, and returns the gradients and then the cotangents' results.
+Pullback = Callable[[Gradients, tuple[int, ...]], Callable[..., Any]]
 
 
 class Tape:
@@ -76,7 +76,7 @@ class Tape:
         found = torch.autograd.grad(edges, self._leaves, given, keep, allow_unused=True)
         return zip(self._sources(), found, strict=True)
 
-    def differentiable_gradients(self, cotangents: Gradients, node: Any) -> list[Any]:
+    def gradients_by_pullback(self, cotangents: Gradients, node: Any) -> list[Any]:
         if list(map(_version_of, self._arguments)) != self._versions:
             raise RuntimeError(
                 "an argument of compiled code has been modified by an inplace operation, and a "
@@ -87,7 +87,7 @@ class Tape:
         with torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
             torch.set_rng_state(self._random_state)
             given = [cotangent.contiguous() for cotangent in cotangents.values()]
-            results = self._pullback(list(cotangents), wrt)(*self._arguments, *given)
+            results = self._pullback(cotangents, wrt)(*self._arguments, *given)
         for position, repeat in zip(cotangents, results[len(wrt) :], strict=False):
             if later := getattr(repeat.grad_fn, "tape", None):
                 later._repeated, later._shared[position] = node, repeat.output_nr
@@ -115,9 +115,15 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
         if not keep:
             context.tape = None
         cotangents = {i: x for i, x in enumerate(all_cotangents) if x is not None}
-        if cotangents and torch.is_grad_enabled():
-            return None, None, *tape.differentiable_gradients(cotangents, context)
+        if cotangents and (torch.is_grad_enabled() or is_batched(cotangents.values())):
+            return None, None, *tape.gradients_by_pullback(cotangents, context)
         return None, None, *tape.gradients(cotangents, keep)
+
+
+def is_batched(tensors: Iterable[Any]) -> bool:
+    """Says whether any is a batch that `vmap` or `is_grads_batched` shows as one tensor."""
+    kinds = torch._C._functorch
+    return any(kinds.is_legacy_batchedtensor(x) or kinds.is_batchedtensor(x) for x in tensors)
 
 
 def _will_run(node: Any) -> bool:

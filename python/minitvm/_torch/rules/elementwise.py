@@ -42,9 +42,10 @@ def _sign(x: Any) -> Any:
 
 
 _SAME_NAMES = """abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift
-    bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil copysign cos cosh erf erfc erfinv
-    exp exp2 expm1 floor fmax fmin hypot lgamma log log10 log1p log2 logical_and logical_not
-    logical_or logical_xor maximum minimum reciprocal relu sigmoid sin sinh sqrt tan tanh trunc"""
+    bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil copysign cos cosh digamma erf erfc
+    erfinv exp exp2 expm1 floor fmax fmin hypot lgamma log log10 log1p log2 logical_and
+    logical_not logical_or logical_xor maximum minimum reciprocal relu sigmoid sin sinh
+    sqrt tan tanh trunc"""
 _ARITHMETIC: dict[str, Formula] = {
     **{name: getattr(ops, name) for name in _SAME_NAMES.split()},
     "clamp hardtanh": ops.clip,

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from minitvm import _ops as ops
+from minitvm._core import tracing as native
 from minitvm._core.tracing import Combine
 from minitvm._ops.arguments import on_axis
 from minitvm._ops.indexing import update
@@ -100,3 +101,10 @@ def sort(_call: Call, x: Any, dim: int, descending: bool, stable: Any = None) ->
     expect(x.ndim > 0, "a scalar")
     order = ops.argsort(x, dim, descending=descending)
     return ops.take_along_axis(x, order, dim), order
+
+
+@rule("topk")
+def top_k(_call: Call, x: Any, count: Any, axis: int, largest: bool, _sorted: bool) -> Any:
+    expect(x.ndim > 0, "a scalar")
+    order = Tracer(native.argsort(x._native(), axis % x.ndim, largest, count))
+    return ops.take_along_axis(x, order, axis), order

@@ -85,6 +85,17 @@ def batch_norm(call: Call, x: Any, scale: Any, bias: Any, *rest: Any) -> Any:
     return result, ops.zeros(call.shapes[1]), ops.zeros(call.shapes[2])
 
 
+@rule("_adaptive_avg_pool2d_backward")
+def adaptive_pool_backward(call: Call, cotangent: Any, x: Any) -> Any:
+    *outer, height, width = cotangent.shape
+    extents = [*x.shape[-2:], height, width]
+    expect(all(isinstance(n, int) and n > 0 for n in extents), "a symbolic window")
+    expect(extents[0] % height == extents[1] % width == 0, "windows that overlap")
+    rows, columns = extents[0] // height, extents[1] // width
+    shares = cotangent.astype(widened(call.dtype))[..., None, :, None] / (rows * columns)
+    return ops.reshape(ops.broadcast_to(shares, [*outer, height, rows, width, columns]), call.shape)
+
+
 # ---- Pools take the last axes, and may lack the axis of the batch.
 
 
