@@ -28,7 +28,9 @@ def some(samples: Any) -> list[Any]:
 
 def cases() -> Any:
     for op, dtype in itertools.product(op_db, SHARES):
-        if dtype in op.supported_dtypes("cpu") and not re.search(UNDEFINED, op.name):
+        # So few values give ties, whose order these operators leave open.
+        has_ties = dtype in (torch.bfloat16, torch.int64) and op.name in ("msort", "topk")
+        if dtype in op.supported_dtypes("cpu") and not (has_ties or re.search(UNDEFINED, op.name)):
             yield pytest.param(op, dtype, id=f"{op.full_name}-{str(dtype)[6:]}")
 
 

@@ -21,6 +21,7 @@ _COMPOSITES = """_adaptive_avg_pool2d _addmm_activation _batch_norm_no_update
     permute_copy unbind_copy unfold upsample_bicubic2d upsample_bilinear2d upsample_linear1d
     upsample_nearest1d upsample_nearest2d upsample_nearest2d_backward upsample_nearest3d
     upsample_trilinear3d view_copy"""
+_LINSPACES = "default Tensor_Tensor Tensor_Scalar Scalar_Tensor"
 
 
 def _dropout(x: Any, p: Any, is_training: bool | None) -> Any:
@@ -39,6 +40,13 @@ def _full_like(x: Any, value: Any, **options: Any) -> Any:
     return filled.permute(tensors.inverse(order)).clone()
 
 
+def _linspace(*arguments: Any, dtype: Any = None, **options: Any) -> Any:
+    """Leaves integers whole, since the formula truncates some to others than eager mode does."""
+    if dtype is not None and not dtype.is_floating_point:
+        return NotImplemented
+    return torch._refs.linspace(*arguments, dtype=dtype, **options)
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     composites = get_decompositions([getattr(_aten, name) for name in _COMPOSITES.split()])
@@ -50,6 +58,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         },
         _aten.native_dropout.default: _dropout,
         _aten.full_like.default: _full_like,
+        **{getattr(_aten.linspace, name): _linspace for name in _LINSPACES.split()},
         # Its derivative has the same sigmoid, which is then computed once.
         _aten.silu.default: pw_cast_for_opmath(lambda x: x * x.sigmoid()),
     }
