@@ -18,9 +18,9 @@ _COMPOSITES = """_adaptive_avg_pool2d _addmm_activation _batch_norm_no_update
     _batch_norm_with_update_functional _native_batch_norm_legit _native_batch_norm_legit_functional
     addmv batch_norm_backward dist elu grid_sampler_2d leaky_relu
     linalg_vector_norm narrow_copy native_batch_norm native_group_norm native_layer_norm
-    permute_copy unbind_copy unfold upsample_bicubic2d upsample_bilinear2d upsample_linear1d
-    upsample_nearest1d upsample_nearest2d upsample_nearest2d_backward upsample_nearest3d
-    upsample_trilinear3d view_copy"""
+    new_empty_strided permute_copy unbind_copy unfold upsample_bicubic2d upsample_bilinear2d
+    upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest2d_backward
+    upsample_nearest3d upsample_trilinear3d view_copy"""
 _LINSPACES = "default Tensor_Tensor Tensor_Scalar Scalar_Tensor"
 
 

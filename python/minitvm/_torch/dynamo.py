@@ -69,7 +69,7 @@ def _first_order(
     graph: GraphModule, examples: Sequence[Any], options: dict[str, Any]
 ) -> tuple[Callable[..., Any], Any]:
     """Returns the compiled function, and what AOTAutograd has found out about it."""
-    facts = []
+    facts: list[Any] = []
 
     def compile_pass(is_inference: bool, module: GraphModule, _examples: Sequence[Any]) -> Any:
         if not facts:

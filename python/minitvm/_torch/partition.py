@@ -65,7 +65,7 @@ def _compilable(graph: Graph, definitions: dict[Any, Node]) -> set[Node]:
     compilable: set[Node] = set()
     defined_at = {node: symbol for symbol, node in definitions.items()}
     # A shape can only hold a symbol that has its value by then.
-    usable = set()
+    usable: set[Any] = set()
     for node in graph.nodes:
         if node.target is operator.getitem:
             if node.args[0] in compilable:

@@ -12,7 +12,7 @@ import torch
 from minitvm._core import tracing as native
 
 # The search for a symbol goes on into a library's dependencies, so it finds PyTorch's own OpenMP.
-_FUNCTION = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+_FUNCTION = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0)
 _TEAM = ctypes.cast(_FUNCTION, ctypes.c_void_p).value or 0
 
 

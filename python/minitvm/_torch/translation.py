@@ -137,7 +137,15 @@ class Trials:
         examples = [x for x in tree_leaves(example_of(node)) if x is not None]
         if is_view(node) or all(map(tensors.is_dense, examples)):
             return True
-        return all(not is_view(user) and self.translates(user) for user in node.users)
+        return self._stays_compiled(node)
+
+    def _stays_compiled(self, node: Node) -> bool:
+        return all(
+            "as_strided" not in str(user.target)
+            and self.translates(user)
+            and (not is_view(user) or self._stays_compiled(user))
+            for user in node.users
+        )
 
 
 def is_view(node: Node) -> bool:

@@ -36,7 +36,7 @@ def attention(_call: Call, query: Any, key: Any, value: Any, *how: Any, **keywor
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")
 def attention_backward(_call: Call, cotangent: Any, *operands: Any, **keywords: Any) -> Any:
     query, key, value, _result, _log_sums, *how = operands
-    _, pullback = vjp(lambda *x: _attention(*x, tuple(how), **keywords), query, key, value)
+    _, pullback = vjp(lambda q, k, v: _attention(q, k, v, tuple(how), **keywords), query, key, value)
     return pullback(cotangent)
 
 
@@ -84,9 +84,9 @@ def encoder_layer(_call: Call, x: Any, _width: int, count: int, *rest: Any) -> A
     def feed_forward(x: Any) -> Any:
         return (ops.gelu if uses_gelu else ops.relu)(x @ up.T + up_bias) @ down.T + down_bias
 
-    for layer, norm in zip((attend, feed_forward), norms, strict=True):
+    for layer, (scale, bias) in zip((attend, feed_forward), norms, strict=True):
         if is_norm_first:
-            x = x + layer(ops.layer_norm(x, *norm, epsilon=epsilon))
+            x = x + layer(ops.layer_norm(x, scale, bias, epsilon))
         else:
-            x = ops.layer_norm(x + layer(x), *norm, epsilon=epsilon)
+            x = ops.layer_norm(x + layer(x), scale, bias, epsilon)
     return x

@@ -70,7 +70,7 @@ def gather(_call: Call, x: Any, axis: int, indices: Any, sparse_grad: bool) -> A
     return x[coordinates(_unsigned(indices), axis)]
 
 
-def _scatter(x: Any, axis: int, indices: Any, values: Any, combine: Combine) -> Any:
+def _scatter(combine: Combine, x: Any, axis: int, indices: Any, values: Any) -> Any:
     expect(x.ndim == indices.ndim, "indices of another rank")
     values = trace_array(values, x.dtype)
     expect(values.ndim in (0, x.ndim), "values of another rank")
@@ -79,8 +79,8 @@ def _scatter(x: Any, axis: int, indices: Any, values: Any, combine: Combine) -> 
     return _written(x, coordinates(_unsigned(indices), axis), values, combine)
 
 
-rule("scatter.src scatter.value")(lambda _, *operands: _scatter(*operands, Combine.REPLACE))
-rule("scatter_add.default")(lambda _, *operands: _scatter(*operands, Combine.ADD))
+rule("scatter.src scatter.value")(lambda _, *operands: _scatter(Combine.REPLACE, *operands))
+rule("scatter_add.default")(lambda _, *operands: _scatter(Combine.ADD, *operands))
 
 
 @rule("scatter_reduce.two")
@@ -93,7 +93,7 @@ def scatter_reduce(_call: Call, *operands: Any, include_self: bool) -> Any:
         "amax": Combine.MAXIMUM,
     }
     expect(include_self and name in combine, "a reduction that counts its elements")
-    return _scatter(*scattered, combine[name])
+    return _scatter(combine[name], *scattered)
 
 
 @rule("sort.default sort.stable")

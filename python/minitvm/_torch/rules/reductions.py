@@ -26,13 +26,14 @@ def _reduction(formula: Formula) -> Formula:
     return reduce
 
 
-for _names, _formula in {
+_REDUCTIONS: dict[str, Formula] = {
     "sum.default sum.dim_IntList": ops.sum,
     "mean.default mean.dim": ops.mean,
     "prod.default prod.dim_int": ops.prod,
     "amax max.default": ops.max,
     "amin min.default": ops.min,
-}.items():
+}
+for _names, _formula in _REDUCTIONS.items():
     rule(_names)(_reduction(_formula))
 
 
