@@ -103,9 +103,14 @@ void bind_graph(nb::module_& module) {
           })
       .def("__repr__", info_text);
 
+  nb::class_<WeightInfo, TensorInfo>(module, "WeightInfo", "A weight of a model.")
+      .def_ro("alias", &WeightInfo::alias,
+              "A name after its layer, if an exporter left it none that says so; or else empty.");
+
   nb::class_<Graph>(module, "Graph", "A model, before compiling.")
       .def_prop_ro("inputs", &Graph::inputs)
       .def_prop_ro("outputs", &Graph::outputs)
+      .def_prop_ro("weights", &Graph::weights)
       .def("text", &Graph::text, WithoutGil(), "Returns MiniTVM's text form, weights included.")
       .def("save", &Graph::save, "path"_a, WithoutGil(),
            "Writes ONNX if the name ends in .onnx, and else the text form.")

@@ -72,7 +72,6 @@ Value binary(const std::string& name, const Value& a, const Value& b) {
       {"minimum", minimum},
       {"maximum", maximum},
       {"matmul", matmul},
-      {"cross_entropy", cross_entropy},
   };
   if (name == "left_shift") return a << b;
   if (name == "right_shift") return a >> b;
@@ -101,6 +100,7 @@ void bind_array_functions(nb::module_& module) {
   module.def("unary", unary);
   module.def("binary", binary);
   module.def("along_axis", along_axis);
+  module.def("cross_entropy", cross_entropy);
   module.def("reduce", reduce);
   module.def("where",
              [](const Value& test, const Value& a, const Value& b) { return where(test, a, b); });

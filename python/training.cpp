@@ -63,15 +63,15 @@ NamedTensors to_data_set(nb::handle arrays, const std::vector<std::string>& need
   return tensors;
 }
 
-const std::vector<std::string>& arrays_of(const Trainer& trainer) {
-  return state_of(trainer).recipe.arrays;
+std::vector<std::string> arrays_of(const Trainer& trainer) {
+  return state_of(trainer).recipe.readable_arrays();
 }
 
 void bind_train_options(nb::module_& module) {
   bind_options<TrainOptions>(module, "TrainOptions", [](TrainOptions& options) {
-    // Training takes its sizes from the data, and uses default schedules.
-    return options_of(options) + without(options_of(options.compile),
-                                         {"shapes", "dims", "database", "tuned", "schedules"});
+    // Training takes its sizes from the data, and its steps have different kernels.
+    return options_of(options) +
+           without(options_of(options.compile), {"shapes", "dims", "schedules"});
   });
   // `fit` converts the evaluation data itself, since only the trainer knows which arrays it needs.
   bind_options<FitOptions>(module, "FitOptions", [](FitOptions& options) {

@@ -52,7 +52,7 @@ minitvm_layer(compile/records nlohmann_json::nlohmann_json SQLite::SQLite3)
 minitvm_layer(compile/pipeline)
 
 minitvm_layer(jobs/search Eigen3::Eigen)
-foreach(layer files bench differentiate mixed_precision train tune quantize measured precision verify)
+foreach(layer files bench differentiate mixed_precision tune train quantize measured precision verify)
   minitvm_layer(jobs/${layer})
 endforeach()
 target_link_libraries(minitvm_jobs_quantize PRIVATE Eigen3::Eigen)

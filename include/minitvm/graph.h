@@ -24,12 +24,19 @@ struct TensorInfo {
   std::vector<Extent> shape;
 };
 
+struct WeightInfo : TensorInfo {
+  /// A name after its layer, such as "encoder.query.weight", if its own says as little as
+  /// "onnx::MatMul_787" does. Otherwise it is empty.
+  std::string alias;
+};
+
 /// A model, before compiling. It is immutable, and copies are cheap.
 class Graph {
  public:
   /// The inputs that a caller must give. Weights are not among them.
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
+  std::vector<WeightInfo> weights() const;
 
   /// Returns MiniTVM's text form, weights included.
   std::string text() const;

@@ -236,8 +236,8 @@ Value einsum(std::string_view equation, const Values& operands);
 Value softmax(const Value& x, int64_t axis = -1);
 Value log_softmax(const Value& x, int64_t axis = -1);
 /// The loss of each sample, for classes along the last axis. The labels are integers, without that
-/// axis, or probabilities.
-Value cross_entropy(const Value& logits, const Value& labels);
+/// axis, or probabilities. The loss is 0 where an integer label is `ignore_index`.
+Value cross_entropy(const Value& logits, const Value& labels, int64_t ignore_index = -100);
 /// Normalises over as many of the last axes as `scale` has.
 Value layer_norm(const Value& x, const Value& scale,
                  const std::optional<Value>& bias = std::nullopt, double epsilon = 1e-5);

@@ -22,6 +22,7 @@ using LossFunction = std::function<Value(GraphBuilder&, const Value& output, con
 
 /// Training minimises the mean of the elements of one of these:
 /// - "cross-entropy", "binary-cross-entropy" or "mse", of the first output and the labels;
+/// - "next-token", the cross-entropy of a language model's guess at each next token;
 /// - the model's output of that name;
 /// - a graph's first output. Its inputs are named after the model's outputs or the data's arrays;
 /// - a function's result.
@@ -34,8 +35,15 @@ enum class Optimizer : uint8_t { Sgd, Adam, AdamW };
 /// `gamma` every `decay_steps`.
 enum class LrSchedule : uint8_t { Constant, Linear, Cosine, Step };
 
+/// What a new head reads of an encoder's [batch, tokens, features]: the mean of the tokens that the
+/// mask shows, the first token, or each token. Auto replaces the model's last layer if it ends in
+/// one, and is otherwise Mean.
+enum class HeadPooling : uint8_t { Auto, Mean, First, None };
+
 struct TrainOptions {
   Loss loss = "cross-entropy";
+  /// Class numbers that equal this count in neither the cross-entropy nor the accuracy.
+  int64_t ignore_index = -100;
 
   Optimizer optimizer = Optimizer::Adam;
   double lr = 1e-3;
@@ -61,18 +69,29 @@ struct TrainOptions {
   /// The number of batches whose gradients go into one update.
   int64_t accumulate = 1;
 
-  /// Replaces a classifier's last layer by a new one with this many outputs. Its weights are
-  /// "new_head.weight" and "new_head.bias".
+  /// Gives the model a new last layer with this many outputs. Its weights are "new_head.weight" and
+  /// "new_head.bias".
   std::optional<int64_t> classes = {};
-  /// Patterns of weights' names, with * and ?. If `only` has any, all others are frozen.
+  HeadPooling pooling = HeadPooling::Auto;
+  /// Patterns of weights' names or aliases, with * and ?. If `only` has any, all others are frozen.
   std::vector<std::string> freeze = {};
   std::vector<std::string> only = {};
+  /// Whether a matrix that an exporter stored twice is trained as one.
+  bool tie_weights = true;
+
+  /// Trains an update of this rank for each product's matrix, in place of the model's weights.
+  std::optional<int64_t> lora = {};
+  /// The updates are scaled by `lora_alpha / lora`, which by default is 1.
+  std::optional<double> lora_alpha = {};
+  /// Whether the trained model has the updates added to its matrices, or beside them. By default
+  /// they are added unless the matrix is quantized.
+  std::optional<bool> merge_lora = {};
 
   /// The most bytes that a step may take beside its batch, the weights and the optimizer's state.
   std::optional<int64_t> memory_limit = {};
   /// The seed of shuffling and dropout.
   uint64_t seed = 0;
-  /// Sizes come from the data, and tuning records are not used.
+  /// Sizes come from the data. Tuning records are read once, and checkpoints keep them.
   CompileOptions compile = {};
 };
 
@@ -87,7 +106,7 @@ struct Metrics {
 };
 
 struct Epoch {
-  /// The mean loss of the epoch's samples, each at the time that it was trained on.
+  /// The mean loss of the epoch's samples or labels, each at the time that it was trained on.
   double loss = 0;
   std::optional<Metrics> eval = {};
 };
@@ -114,6 +133,8 @@ struct FitOptions {
   /// for each channel.
   std::vector<double> image_mean = {};
   std::vector<double> image_std = {};
+  /// The seconds for which the step is tuned first, unless the run resumes.
+  std::optional<double> tune = {};
 
   /// The checkpoint is written after each epoch, and every `checkpoint_every` batches or else every
   /// minute.
@@ -129,8 +150,8 @@ struct FitOptions {
   std::function<void(const History&)> progress = {};
 };
 
-/// A model, its optimizer and their state. Each shape of batch is compiled when it is first met.
-/// One thread at a time may use it.
+/// A model, its optimizer and their state. The first shape of batch is compiled with its sizes
+/// fixed, and one more step serves all others. One thread at a time may use it.
 class Trainer {
  public:
   explicit Trainer(const Graph& model, const TrainOptions& options = {});
@@ -138,7 +159,8 @@ class Trainer {
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
 
-  /// Learns from one batch, and returns its loss. If it throws Error, no weight has changed.
+  /// Learns from one batch, and returns its loss, or NaN if no label counts. If it throws Error, no
+  /// weight has changed.
   double step(const NamedTensors& batch);
   /// Updates the weights now from batches that are waiting for `accumulate` to be reached.
   void flush();

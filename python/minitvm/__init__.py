@@ -34,6 +34,7 @@ from minitvm._core import (
     TuneProgress,
     TuneResult,
     VerifyResult,
+    WeightInfo,
     __version__,
 )
 from minitvm._core.training import Epoch, History, Metrics
@@ -107,6 +108,7 @@ __all__ = [
     "TuneResult",
     "TunedKernel",
     "VerifyResult",
+    "WeightInfo",
     "__version__",
     "autoschedule",
     "bench",

@@ -166,9 +166,11 @@ void add_commands(CLI::App& app, Arguments& a) {
           "--html report.html",
           OptionTable{
               {"stage", &a.stage, "One of " + stage_names(), {.placeholder = "STAGE"}},
+              {"weights", &a.lists_weights, "List the weights instead, with their layers' names"},
               file_option("html", a.html, "Write a page of kernels, times and memory instead")} +
               options_of(a.state) + input_options(a));
   inspect.get_option("--html")->excludes("--stage");
+  inspect.get_option("--weights")->excludes("--stage")->excludes("--html");
 
   CLI::App& grad =
       add(Command::Grad, "grad", "Write a model that also computes derivatives",

@@ -32,6 +32,7 @@ struct Arguments {
   std::optional<std::string> import_from;
   std::string precision = "fp32";
   std::string stage = "graph";
+  bool lists_weights = false;
   std::string mode = "reverse";
   std::string variant;
   std::string image_input;

@@ -229,7 +229,9 @@ Outcome inspect_command(const Arguments& arguments) {
   const Graph graph = load_converted(arguments);
   const CompileOptions& options = arguments.compile;
   std::string text;
-  if (arguments.html) {
+  if (arguments.lists_weights) {
+    text = report::weights_text(graph.weights());
+  } else if (arguments.html) {
     if (keeps_state(arguments.state)) fail("--html shows a model without state; use --stage");
     const NamedTensors inputs = read_inputs(arguments, graph.inputs());
     const auto page = [&] {

@@ -150,8 +150,14 @@ std::string verify_json(const VerifyResult& result) {
 }
 
 std::string inspect_json(const Graph& graph, const std::string& text) {
+  const auto weight_json = [](const WeightInfo& weight) {
+    Json json = info_json(weight);
+    json["alias"] = weight.alias;
+    return json;
+  };
   return dump({{"inputs", map_each(graph.inputs(), info_json)},
                {"outputs", map_each(graph.outputs(), info_json)},
+               {"weights", map_each(graph.weights(), weight_json)},
                {"text", text}});
 }
 

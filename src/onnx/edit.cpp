@@ -122,6 +122,10 @@ void for_each_inner_node(const Node& node, const std::function<void(const Node&)
   }
 }
 
+Port untyped_port(const std::string& name) {
+  return {name, Message().add(ValueInfoProto::Name, name).take()};
+}
+
 Model::Model(const Graph& graph) {
   expect_not_open(graph);
   if (onnx_source_of(graph)) read(graph);
@@ -239,6 +243,11 @@ std::string Model::fresh_name(const std::string& wish) {
 
 std::string Model::add_weight(const std::string& wish, Weight weight) {
   return weights.emplace(fresh_name(wish), std::move(weight)).first->first;
+}
+
+Node& Model::add_node(const std::string& op, const Names& operands, const std::string& wish) {
+  const std::string name = fresh_name(wish);
+  return nodes.emplace_back(Node{op, operands, {name}, name});
 }
 
 void Model::edit_graphs(const std::function<void(std::vector<Node>&)>& change) {

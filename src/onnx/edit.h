@@ -52,6 +52,9 @@ struct Port {
   std::string message;
 };
 
+/// An output whose type the importer is to find.
+Port untyped_port(const std::string& name);
+
 class Model {
  public:
   /// The file that the graph came from, with what quantization has changed since. A graph is
@@ -59,6 +62,7 @@ class Model {
   /// whose shapes are still open.
   explicit Model(const Graph& graph);
 
+  int64_t opset() const { return opset_; }
   /// Counts how often each tensor is read: by nodes, by the graphs inside them, and as an output.
   std::map<std::string, int> uses() const;
   /// Gives the float32 weight of that name, or null if there is none.
@@ -67,6 +71,8 @@ class Model {
   /// Gives `wish`, with a number after it if a tensor or node already has that name.
   std::string fresh_name(const std::string& wish);
   std::string add_weight(const std::string& wish, Weight weight);
+  /// Appends a node with one output. Both get the same fresh name.
+  Node& add_node(const std::string& op, const Names& operands, const std::string& wish);
   /// Lets `change` edit the nodes of each graph, inner graphs before the graph that holds them.
   void edit_graphs(const std::function<void(std::vector<Node>&)>& change);
   /// Removes the nodes, and the initializers of inner graphs, that nothing reads.

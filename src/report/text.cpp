@@ -4,6 +4,7 @@
 
 #include "support/base/containers.h"
 #include "support/base/scalar.h"
+#include "support/base/tensor.h"
 
 namespace minitvm::report {
 namespace {
@@ -70,6 +71,15 @@ Lines aligned(const std::vector<Lines>& rows, size_t text_columns) {
     }
   }
   return lines;
+}
+
+std::string weights_text(const std::vector<WeightInfo>& weights) {
+  std::vector<std::vector<std::string>> rows{{"name", "type", "alias"}};
+  for (const WeightInfo& weight : weights)
+    rows.push_back({weight.name, type_text(weight), weight.alias});
+  std::vector<std::string> lines = aligned(rows, rows[0].size());
+  for (std::string& line : lines) line.erase(line.find_last_not_of(' ') + 1);
+  return join(lines, "\n");
 }
 
 std::string summary(const Tensor& tensor) {

@@ -22,6 +22,9 @@ std::string time_text(double seconds);
 std::vector<std::string> aligned(const std::vector<std::vector<std::string>>& rows,
                                  size_t text_columns = 1);
 
+/// Returns a line for each weight, with its name, type and alias.
+std::string weights_text(const std::vector<WeightInfo>& weights);
+
 /// Returns a tensor's type and its first elements.
 std::string summary(const Tensor& tensor);
 std::string summary(const BenchResult& result);

@@ -310,7 +310,7 @@ std::vector<Case> composite_cases() {
        [](const Arrays& x) { return attention(x[0], x[1], x[2], {}); }},
       {"cross_entropy",
        {{3, 4}},
-       [](const Arrays& x) { return cross_entropy(x[0], indices(x[0], {3}, {3, 0, 1})); }},
+       [](const Arrays& x) { return cross_entropy(x[0], indices(x[0], {3}, {3, 0, 1}), -100); }},
       {"checkpoint",
        {{4}, {4}},
        [](const Arrays& x) {

@@ -18,6 +18,7 @@ import onnx
 import onnx_models
 import pytest
 from command import HOLD_AT_CHECKPOINT, PACKAGE, PROGRAM, minitvm, minitvm_json, preloading, refusal
+from sequence_models import descended, in_file, initial, sentences, tagger, tagging_loss
 from training_models import (
     assert_near,
     assert_same_bits,
@@ -111,6 +112,22 @@ def test_one_search_runs_on_all_ranks(algorithm: str, ranks: int) -> None:
     assert 0 < sum(timed) <= result["trials"]
     assert algorithm != "random" or min(timed) > 0
     assert not Path("other.db").exists()
+
+
+@needs_mpi
+def test_ranks_count_by_their_labels() -> None:
+    data = sentences([9, 8, 9, 2, 1, 3])
+    data["labels"][4][:] = -100
+    onnx.save(tagger(), "model.onnx")
+    np.savez("data.npz", **in_file(data))
+    flags = [*TRAIN, "--optimizer", "sgd", "--lr", "0.5", "--batch-size", "3", "--accumulate", "2"]
+    flags += ["--no-shuffle", "--eval", "data.npz", "--json"]
+    (epoch,) = json.loads(together(flags, flags)[0])["epochs"]
+    before = initial(tagger())
+    after = descended(lambda w: tagging_loss(w, data), before, 0.5)
+    assert_near(initial(onnx.load("out.onnx")), after, 1e-8)
+    assert epoch["loss"] == pytest.approx(tagging_loss(before, data))
+    assert epoch["eval_loss"] == pytest.approx(tagging_loss(after, data))
 
 
 @needs_mpi

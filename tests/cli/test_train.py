@@ -81,9 +81,9 @@ def test_resuming_goes_on_to_more_epochs_and_refuses_anything_else() -> None:
     assert "different data" in refusal(*resume)
 
     checkpoint = Path("out.onnx.checkpoint")
-    arrays = dict(np.load(checkpoint)) | {"checkpoint:version": np.int64(2)}
+    arrays = dict(np.load(checkpoint)) | {"checkpoint:version": np.int64(3)}
     np.savez("newer.npz", **arrays)
-    assert "has version 2" in refusal(*resume, "--checkpoint", "newer.npz")
+    assert "has version 3" in refusal(*resume, "--checkpoint", "newer.npz")
     checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
     assert "damaged" in refusal(*resume)
 

@@ -139,18 +139,27 @@ def attention(
 
 @operation
 def cross_entropy(
-    logits: Any, labels: Any, reduction: Literal["mean", "sum", "none"] = "mean"
+    logits: Any,
+    labels: Any,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    ignore_index: int = -100,
 ) -> Tracer:
-    """Takes classes on the last axis. Labels are probabilities, or integers without that axis."""
+    """Takes classes on the last axis. Labels are probabilities, or integers without that axis.
+
+    An integer label that equals `ignore_index` has a loss of 0, and the mean leaves it out.
+    """
     if reduction not in ("mean", "sum", "none"):
         raise Error(f"the reduction is 'mean', 'sum' or 'none', not {reduction!r}")
     (scores,), weak = _floats(logits)
     targets = trace_array(labels)
     if is_float(targets.dtype):
         targets = targets.astype(scores.dtype)
-    losses = Tracer(native.binary("cross_entropy", scores, targets._native()), weak)
-    return (
-        losses
-        if reduction == "none"
-        else trace_array((mean if reduction == "mean" else sum)(losses))
-    )
+    ignored = as_int(ignore_index)
+    losses = Tracer(native.cross_entropy(scores, targets._native(), ignored), weak)
+    if reduction != "mean":
+        return losses if reduction == "none" else trace_array(sum(losses))
+    if is_float(targets.dtype):
+        return trace_array(mean(losses))
+    wide = "float64" if losses.dtype == "float64" else "float32"
+    count = sum(targets.astype("int64") != ignored).astype(wide)
+    return Tracer((sum(losses.astype(wide)) / count).astype(losses.dtype)._native(), weak)

@@ -37,12 +37,12 @@ def _traced(loss: Callable[[Any, Any], Any]) -> Callable[[TensorInfo, TensorInfo
 
 
 class Trainer:
-    """A model, its optimizer and their state. A step is compiled for each new shape of batch.
+    """A model, its optimizer and their state. Batches may have any shape that the model takes.
 
-    `loss` is "cross-entropy", "binary-cross-entropy" or "mse"; the name of an output; a function
-    of the first output and the labels, which is traced; or a graph whose inputs are named after
-    outputs and arrays. `weights` gives initial values by name; an input that it names, as of a
-    traced function, becomes a weight.
+    `loss` is "cross-entropy", "binary-cross-entropy", "mse" or "next-token"; the name of an output;
+    a function of the first output and the labels, which is traced; or a graph whose inputs are
+    named after outputs and arrays. `weights` gives initial values by name; an input that it names,
+    as of a traced function, becomes a weight.
     """
 
     @takes(native.TrainOptions)

@@ -130,23 +130,7 @@ const ir::Module& Compilation::optimized() {
 }
 
 lower::ChosenSchedules Compilation::chosen() const {
-  lower::ChosenSchedules chosen{.demanded = options_.schedules};
-  if (!options_.tuned || (options_.database.empty() && !cache_root())) return chosen;
-  try {
-    chosen.recorded = Records::winners(Records::location(options_.database),
-                                       platform_of(options_.target, options_.threads));
-  } catch (const Error& error) {
-    // Records that nobody asked for by name should not stop a model from compiling.
-    if (!options_.database.empty()) throw;
-    static std::once_flag warned;
-    std::call_once(warned, [&] {
-      std::cerr << "minitvm: warning: compiling without tuning records: " << error.what() << '\n';
-    });
-  }
-  std::erase_if(chosen.recorded, [&](const auto& each) {
-    return !options_.winograd && schedule::uses_winograd(each.second);
-  });
-  return chosen;
+  return {.demanded = options_.schedules, .recorded = recorded_schedules(options_)};
 }
 
 lower::Lowered Compilation::lower(const ir::Module& module, const Machine& machine,
@@ -182,9 +166,8 @@ codegen::ObjectCode Compilation::build_portable(const lower::ChosenSchedules& ch
                         });
 }
 
-std::shared_ptr<CompiledModel> Compilation::build() {
+std::shared_ptr<CompiledModel> Compilation::build(const lower::ChosenSchedules& chosen) {
   const StandardFloatMode mode;
-  const lower::ChosenSchedules chosen = this->chosen();
   const Machine& machine = machine_of(options_.target);
   // Which kernels the model has is not known until it is lowered, so all the recorded schedules go
   // into the key.
@@ -204,6 +187,26 @@ std::shared_ptr<CompiledModel> Compilation::build() {
   interface.resized = resized_;
   interface.decoder = decoder_;
   return std::make_shared<CompiledModel>(library, interface, options_.threads);
+}
+
+autoschedule::Schedules recorded_schedules(const CompileOptions& options) {
+  autoschedule::Schedules recorded;
+  if (!options.tuned || (options.database.empty() && !cache_root())) return recorded;
+  try {
+    recorded = Records::winners(Records::location(options.database),
+                                platform_of(options.target, options.threads));
+  } catch (const Error& error) {
+    // Records that nobody asked for by name should not stop a model from compiling.
+    if (!options.database.empty()) throw;
+    static std::once_flag warned;
+    std::call_once(warned, [&] {
+      std::cerr << "minitvm: warning: compiling without tuning records: " << error.what() << '\n';
+    });
+  }
+  std::erase_if(recorded, [&](const auto& each) {
+    return !options.winograd && schedule::uses_winograd(each.second);
+  });
+  return recorded;
 }
 
 int threads_used(int threads) {

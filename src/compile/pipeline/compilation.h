@@ -27,7 +27,8 @@ class Compilation {
   lower::ChosenSchedules chosen() const;
   lower::Lowered lower(const lower::ChosenSchedules& chosen);
   /// Loads the library from the cache, and compiles it first if it is not there.
-  std::shared_ptr<CompiledModel> build();
+  std::shared_ptr<CompiledModel> build() { return build(chosen()); }
+  std::shared_ptr<CompiledModel> build(const lower::ChosenSchedules& chosen);
 
  private:
   lower::Lowered lower(const ir::Module& module, const Machine& machine,
@@ -45,6 +46,9 @@ class Compilation {
 inline bool keeps_state(const StateOptions& options) {
   return !options.state.empty() || options.language_model || options.max_length;
 }
+
+/// The winners in the tuning records that a compile with these options would use.
+autoschedule::Schedules recorded_schedules(const CompileOptions& options);
 
 /// Returns `threads`, or if that is 0, the number of cores that the process may use.
 int threads_used(int threads);

@@ -254,8 +254,9 @@ Value log_softmax(const Value& x, int64_t axis) {
   return made_from(x, nn::log_softmax(array_of(x), {axis}));
 }
 
-Value cross_entropy(const Value& logits, const Value& labels) {
-  return made_from(logits, nn::cross_entropy(array_of(logits), beside(logits, labels)));
+Value cross_entropy(const Value& logits, const Value& labels, int64_t ignore_index) {
+  return made_from(logits,
+                   nn::cross_entropy(array_of(logits), beside(logits, labels), ignore_index));
 }
 
 Value attention(const Value& query, const Value& key, const Value& value,

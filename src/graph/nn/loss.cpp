@@ -29,27 +29,29 @@ Array loss_by_probabilities(const Array& logits, const Array& labels) {
   });
 }
 
-Array loss_by_class(const Array& logits, const Array& labels) {
+Array loss_by_class(const Array& logits, const Array& labels, int64_t ignore_index) {
   const Dim& classes = logits.extent(-1);
   expect_shape(labels, part(logits.shape(), 0, logits.rank() - 1));
-  // A negative label marks a sample to ignore in other libraries, so it must not count from the
-  // end.
-  const Array wide = cast(labels, DataType::Int64);
+  const Array given = cast(labels, DataType::Int64);
+  const Array is_ignored = equal(given, Scalar::from_int(DataType::Int64, ignore_index));
+  const Array wide = where(is_ignored, 0, given);
+  // Any other negative label was surely meant to be ignored, so it must not count from the end.
   const Dim least = wide.builder().read(reduce_all(ScalarOp::Min, wide).value());
   wide.builder().require({at_most(0, least), "the label {} is negative", {least}});
   const Arrays operands{logits, checked_indices(wide, classes)};
-  return composite({"cross_entropy"}, operands, [&](const Arrays& params) {
+  const Array losses = composite({"cross_entropy"}, operands, [&](const Arrays& params) {
     const Array logs = log_softmax(widen(params[0]), {-1});
     const Array is_label = equal(unsqueeze(params[1], {-1}), iota(logs.builder(), classes));
     return cast(-sum(where(is_label, logs, 0), {-1}), logits.dtype());
   });
+  return where(is_ignored, 0, losses);
 }
 
 }  // namespace
 
-Array cross_entropy(const Array& logits, const Array& labels) {
+Array cross_entropy(const Array& logits, const Array& labels, int64_t ignore_index) {
   return is_float(labels.dtype()) ? loss_by_probabilities(logits, labels)
-                                  : loss_by_class(logits, labels);
+                                  : loss_by_class(logits, labels, ignore_index);
 }
 
 }  // namespace minitvm::nn

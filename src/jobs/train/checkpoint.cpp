@@ -10,6 +10,7 @@
 #include "graph/model/graph.h"
 #include "graph/model/source.h"
 #include "graph/text/text.h"
+#include "jobs/train/selection.h"
 #include "onnx/edit.h"
 #include "support/base/error.h"
 #include "support/base/hash.h"
@@ -18,12 +19,15 @@
 namespace minitvm::training {
 namespace {
 
-constexpr int64_t kVersion = 1;
+constexpr int64_t kVersion = 2;
 constexpr const char* kVersionName = "checkpoint:version";
 /// The identity is UTF-8 text, with a line "name=value" for each entry.
 constexpr const char* kIdentity = "checkpoint:identity";
 constexpr const char* kCounts = "checkpoint:counts";
 constexpr const char* kLr = "checkpoint:lr";
+/// These two decide which code runs a batch. See runners.h.
+constexpr const char* kShape = "checkpoint:shape";
+constexpr const char* kSchedules = "checkpoint:schedules";
 constexpr const char* kLosses = "history:losses";
 /// This array has a row for each epoch. The columns are its loss, whether it was evaluated, the
 /// evaluation's loss, and the accuracy or NaN.
@@ -32,7 +36,7 @@ constexpr const char* kFrozen = "set of frozen weights";
 /// An entry with this ending names the build of MiniTVM that made the graph of another entry.
 constexpr const char* kTracedBy = " traced by";
 constexpr int64_t kEpochColumns = 4;
-constexpr int64_t kCountFields = 5;
+constexpr int64_t kCountFields = 6;
 
 /// Whether the model draws random numbers from its own seed. Dropout does not count, as the trainer
 /// gives it a separate key.
@@ -79,10 +83,14 @@ std::string digest_of_variables(const Recipe& recipe) {
                    map_each(recipe.variables(), [&](int64_t i) { return recipe.input(i).name; })));
 }
 
+Tensor text_tensor(const std::string& text) {
+  return Tensor::of<uint8_t>({std::ssize(text)}, {text.begin(), text.end()});
+}
+
 Tensor identity_tensor(const Identity& identity) {
   std::string text;
   for (const auto& [name, value] : identity) text += fmt::format("{}={}\n", name, value);
-  return Tensor::of<uint8_t>({std::ssize(text)}, {text.begin(), text.end()});
+  return text_tensor(text);
 }
 
 Tensor epochs_tensor(const std::vector<Epoch>& epochs) {
@@ -101,9 +109,10 @@ class Contents {
     for (const auto& [name, tensor] : arrays) arrays_[name] = tensor;
     if (!arrays_.contains(kVersionName)) fail("it is not a checkpoint");
     const int64_t version = get(kVersionName, DataType::Int64, {}).values<int64_t>()[0];
-    if (version != kVersion) {
+    if (version < 1 || version > kVersion) {
       fail("the checkpoint has version {}, and this MiniTVM reads version {}", version, kVersion);
     }
+    if (version == 1) migrate_from_version_1();
   }
 
   bool has(const std::string& name) const { return arrays_.contains(name); }
@@ -119,12 +128,21 @@ class Contents {
     return found->second;
   }
 
-  void expect(const Identity& identity) const {
-    const std::span bytes = get(kIdentity, DataType::UInt8, {-1}).values<uint8_t>();
-    std::istringstream lines(std::string(bytes.begin(), bytes.end()));
+  std::string text(const std::string& name) const {
+    const std::span bytes = get(name, DataType::UInt8, {-1}).values<uint8_t>();
+    return {bytes.begin(), bytes.end()};
+  }
+
+  Identity identity() const {
+    std::istringstream lines(text(kIdentity));
     // An option that is newer than the checkpoint had its default.
     Identity stored = identity_of(TrainOptions());
     for (std::string name; std::getline(lines, name, '=');) std::getline(lines, stored[name]);
+    return stored;
+  }
+
+  void expect(const Identity& identity) const {
+    Identity stored = this->identity();
     for (const auto& [name, value] : identity) {
       if (stored[name] == value || name.ends_with(kTracedBy)) continue;
       const auto tracer = identity.find(name + kTracedBy);
@@ -149,6 +167,16 @@ class Contents {
   }
 
  private:
+  /// Its runs used no tuned schedules, and weighted the batches of an update by their samples.
+  void migrate_from_version_1() {
+    const std::span old = get(kCounts, DataType::Int64, {kCountFields - 1}).values<int64_t>();
+    const Ints counts = joined(Ints(old.begin(), old.end()), {old[2] > 0 ? 1 : 0});
+    arrays_[kCounts] = Tensor::of({kCountFields}, counts);
+    if (has("sum:samples")) arrays_[kCountSum] = arrays_.at("sum:samples");
+    arrays_[kShape] = Tensor(DataType::Int64, {0});
+    arrays_[kSchedules] = text_tensor("");
+  }
+
   NamedTensors arrays_;
 };
 
@@ -157,7 +185,9 @@ History restore(const Contents& file, TrainerState& state, const Identity& ident
   History history = file.history();
   const double lr = file.get(kLr, DataType::Float64, {}).values<double>()[0];
   const std::span n = file.get(kCounts, DataType::Int64, {kCountFields}).values<int64_t>();
-  const TrainerState::Counts counts{n[0], n[1], n[2], n[3], n[4]};
+  const TrainerState::Counts counts{n[0], n[1], n[2], n[3], n[4], n[5] != 0};
+  const std::span shape = file.get(kShape, DataType::Int64, {-1}).values<int64_t>();
+  autoschedule::Schedules schedules = parse_schedules(file.text(kSchedules));
   if (counts.accumulated > 0) state.allocate_sums();
   StateTensors targets = counts.accumulated > 0 ? joined(state.tensors, state.sums) : state.tensors;
   const auto sources = map_each(targets, [&](const io::NamedArray& target) {
@@ -172,7 +202,27 @@ History restore(const Contents& file, TrainerState& state, const Identity& ident
   state.counts = counts;
   state.lr = lr;
   state.known_scale.reset();
+  state.runners.usual(StepKind::Step) = UsualShape({shape.begin(), shape.end()});
+  state.runners.pin(std::move(schedules));
   return history;
+}
+
+/// The recipe that trains the weights which the file's run trained, if these options can mean that.
+Recipe recipe_of_run(const Contents& file, const Recipe& recipe) {
+  const auto with_its_constants = [&](const Recipe& some) {
+    Ints stored = some.constants;
+    std::erase_if(stored, [&](int64_t i) { return !file.has(some.input(i).name); });
+    return stored.empty() ? some : also_training(some, stored);
+  };
+  const std::string wanted = file.identity()[kFrozen];
+  Recipe plain = with_its_constants(recipe);
+  if (digest_of_variables(plain) == wanted) return plain;
+  try {
+    Recipe literal = with_its_constants(by_own_names(recipe));
+    return digest_of_variables(literal) == wanted ? literal : plain;
+  } catch (const Error&) {
+    return plain;  // The patterns match only aliases.
+  }
 }
 
 /// A traced model is still the same one after its lines have moved.
@@ -218,16 +268,19 @@ bool looks_like_checkpoint(std::string_view contents) {
 void write_checkpoint(const std::filesystem::path& path, const TrainerState& state,
                       const Identity& identity, const History& history) {
   state.expect_finite_weights();
-  const auto [batches, updates, accumulated, skipped, in_a_row] = state.counts;
+  const auto [batches, updates, accumulated, skipped, in_a_row, weighs_samples] = state.counts;
+  const Ints& shape = state.runners.usual_in_training().extents();
   std::vector<io::NamedArray> arrays{
       {kVersionName, Tensor::of<int64_t>({}, {kVersion})},
       {kIdentity, identity_tensor(identity)},
-      {kCounts,
-       Tensor::of<int64_t>({kCountFields}, {batches, updates, accumulated, skipped, in_a_row})},
+      {kCounts, Tensor::of<int64_t>({kCountFields}, {batches, updates, accumulated, skipped,
+                                                     in_a_row, weighs_samples ? 1 : 0})},
+      {kShape, Tensor::of({std::ssize(shape)}, shape)},
+      {kSchedules, text_tensor(text_of(state.runners.schedules()))},
       {kLr, Tensor::of<double>({}, {state.lr})},
       {kLosses, Tensor::of({std::ssize(history.losses)}, history.losses)},
       {kEpochs, epochs_tensor(history.epochs)}};
-  state.synchronize();
+  state.runners.synchronize();
   append(arrays, state.tensors);
   if (accumulated > 0) append(arrays, state.sums);
   io::write_npz(path, arrays);
@@ -236,17 +289,15 @@ void write_checkpoint(const std::filesystem::path& path, const TrainerState& sta
 History read_checkpoint(const std::filesystem::path& path, TrainerState& state,
                         Identity& identity) {
   const std::vector<io::NamedArray> arrays = io::read_npz(path);
-  state.synchronize();
+  state.runners.synchronize();
   try {
     const Contents file(arrays);
-    Ints stored = state.recipe.constants;
-    std::erase_if(stored, [&](int64_t i) { return !file.has(state.recipe.input(i).name); });
-    if (stored.empty()) return restore(file, state, identity);
-    TrainerState its_state(also_training(state.recipe, stored));
+    Recipe its_recipe = recipe_of_run(file, state.recipe);
+    if (its_recipe.variables() == state.recipe.variables()) return restore(file, state, identity);
+    TrainerState its_state(std::move(its_recipe));
     Identity its_identity = identity;
     its_identity[kFrozen] = digest_of_variables(its_state.recipe);
     History history = restore(file, its_state, its_identity);
-    state.runners.clear();
     state = std::move(its_state);
     identity = std::move(its_identity);
     return history;

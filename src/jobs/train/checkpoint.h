@@ -23,9 +23,9 @@ void write_checkpoint(const std::filesystem::path& path, const TrainerState& sta
                       const Identity& identity, const History& history);
 
 /// Throws Error, and changes nothing, unless the file is sound and agrees with all of `identity`.
-/// Telling a formula's constants from weights is a heuristic that may change between releases, so
-/// the file decides. If its run trained a weight that is now taken for a constant, the state goes
-/// on training it, and `identity` is updated.
+/// Finding constants, ties and aliases takes heuristics that may change between releases, so the
+/// file decides. The state goes on training the weights that its run trained, and `identity` is
+/// updated.
 History read_checkpoint(const std::filesystem::path& path, TrainerState& state, Identity& identity);
 
 }  // namespace minitvm::training

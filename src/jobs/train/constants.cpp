@@ -27,6 +27,17 @@ bool applies(const ir::Node* node, std::initializer_list<ScalarOp> ops) {
   return node != nullptr && node->is<ir::Map>() && contains(ops, node->as<ir::Map>()->op);
 }
 
+/// The cosines and sines that rotate attention's queries and keys follow from a formula.
+bool is_rotary_table(const ir::Function& entry, ir::Value weight) {
+  return entry.type(weight).rank() == 2 &&
+         std::ranges::any_of(entry.body.nodes, [&](const ir::Node& node) {
+           const auto* op = node.as<ir::Composite>();
+           return op != nullptr && contains(node.operands, weight) &&
+                  (op->tag.ends_with(".RotaryEmbedding") ||
+                   op->tag.ends_with(".GroupQueryAttention"));
+         });
+}
+
 /// Decides the role of one weight.
 class WeightUses {
  public:
@@ -131,6 +142,7 @@ Role role_of(const ir::Module& module, const Dataflow& flow, int64_t position,
   const Tensor& tensor = input.weight.value();
   const WeightUses uses(flow, module.entry().body.params[position], tensor, logits);
   if (uses.is_exponent() || uses.is_epsilon() || uses.is_mask()) return Role::Fixed;
+  if (is_rotary_table(module.entry(), module.entry().body.params[position])) return Role::Fixed;
   if (tensor.shape().empty()) return Role::Number;
   const bool is_named_as_learnt = input.name.ends_with(".weight") || input.name.ends_with(".bias");
   return tensor.size() == 1 && !is_named_as_learnt && uses.is_in_formula() ? Role::Number

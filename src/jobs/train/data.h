@@ -30,7 +30,7 @@ io::DataSet open_data(const Data& data, const std::vector<TensorInfo>& inputs,
                       const std::vector<std::string>& classes = {});
 
 /// Opens the arrays that the recipe needs.
-io::DataSet open_data(const Data& data, const Recipe& recipe, const FitOptions& options,
+io::DataSet open_data(const Data& data, Recipe& recipe, const FitOptions& options,
                       const std::vector<std::string>& classes = {});
 
 int64_t batch_size_for(const Recipe& recipe, const io::DataSet& data, const FitOptions& options);

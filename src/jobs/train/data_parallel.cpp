@@ -1,9 +1,6 @@
 #include "jobs/train/data_parallel.h"
 
-#include <cmath>
-
 #include "support/base/error.h"
-#include "support/io/data_set.h"
 
 namespace minitvm::training {
 namespace {
@@ -42,37 +39,26 @@ Shard shard_of(const Recipe& recipe, const mpi::Team& team, int64_t samples) {
   return {start(team.rank()), start(team.rank() + 1) - start(team.rank())};
 }
 
-Runner& accumulation_step_for(TrainerState& state, const NamedTensors& own) {
-  return state.runner_for(StepKind::Accumulate, own, state.training_rows(own));
-}
-
-double data_parallel_step(Trainer& trainer, const mpi::Team& team, const NamedTensors* own,
-                          int64_t samples) {
-  TrainerState& state = state_of(trainer);
-  state.allocate_sums();
+double data_parallel_step(TrainerState& state, const mpi::Team& team, Pieces own, double share) {
   seed_dropout(state, team);
-  const int64_t count = own != nullptr ? io::sample_count(*own, state.recipe.arrays) : 0;
-  double total = 0;
   // A loss that is not finite reaches every rank in the sums, so that all skip or stop alike.
-  for (int64_t first = 0; first < count;) {
-    Runner& runner = accumulation_step_for(state, *own);
-    total += runner.run(*own, first, 0).loss * static_cast<double>(runner.rows());
-    first += runner.rows();
-  }
-  average_statistics(state, team, static_cast<double>(count) / static_cast<double>(samples));
-  const double loss = team.sum(std::vector{total})[0] / static_cast<double>(samples);
-  if (++state.counts.accumulated >= state.recipe.options.accumulate)
-    data_parallel_flush(trainer, team);
-  ++state.counts.batches;
-  if (std::isfinite(loss)) state.last_loss = loss;
+  const Totals totals = state.accumulate(own, false);
+  average_statistics(state, team, share);
+  const double loss = summed(totals, team).metrics().loss;
+  if (state.counts.accumulated >= state.recipe.options.accumulate) data_parallel_flush(state, team);
+  state.count_batch(loss);
   return loss;
 }
 
-void data_parallel_flush(Trainer& trainer, const mpi::Team& team) {
-  TrainerState& state = state_of(trainer);
+void data_parallel_flush(TrainerState& state, const mpi::Team& team) {
   if (state.counts.accumulated > 0)
     team.sum(map_each(state.sums, std::mem_fn(&io::NamedArray::tensor)));
-  trainer.flush();
+  state.flush();
+}
+
+Totals summed(const Totals& own, const mpi::Team& team) {
+  const std::vector<double> all = team.sum(std::vector{own.loss, own.accuracy, own.count});
+  return {all[0], all[1], all[2]};
 }
 
 }  // namespace minitvm::training

@@ -17,13 +17,12 @@ struct Shard {
 
 Shard shard_of(const Recipe& recipe, const mpi::Team& team, int64_t samples);
 
-/// Does what Trainer::step does, for a batch of `samples` in all. `own` is this rank's shard of it,
-/// or null if that is empty.
-double data_parallel_step(Trainer& trainer, const mpi::Team& team, const NamedTensors* own,
-                          int64_t samples);
-void data_parallel_flush(Trainer& trainer, const mpi::Team& team);
+/// Does what Trainer::step does. `own` is this rank's shard of the batch, which may be empty, and
+/// `share` is the fraction of the samples that it holds.
+double data_parallel_step(TrainerState& state, const mpi::Team& team, Pieces own, double share);
+void data_parallel_flush(TrainerState& state, const mpi::Team& team);
 
-/// The step that `data_parallel_step` runs on a shard of this shape. It is compiled on first use.
-Runner& accumulation_step_for(TrainerState& state, const NamedTensors& own);
+/// Gives every rank the totals of all.
+Totals summed(const Totals& own, const mpi::Team& team);
 
 }  // namespace minitvm::training

@@ -8,11 +8,13 @@
 #include <cstring>
 
 #include "compile/pipeline/compilation.h"
+#include "jobs/train/batches.h"
 #include "jobs/train/checkpoint.h"
 #include "jobs/train/data.h"
 #include "jobs/train/data_parallel.h"
 #include "jobs/train/objective.h"
 #include "jobs/train/random.h"
+#include "jobs/train/tuning.h"
 #include "support/base/checked.h"
 #include "support/base/conversion.h"
 #include "support/base/error.h"
@@ -25,66 +27,14 @@ namespace {
 
 constexpr double kSecondsBetweenCheckpoints = 60;
 
-/// A data set that is cut into batches. Each MPI rank reads only its own shard of a batch.
-class Batches {
- public:
-  Batches(io::DataSet data, int64_t size, bool drop_last, const Recipe& recipe,
-          const mpi::Team& team)
-      : data_(std::move(data)), size_(data_.is_ragged() ? 1 : std::min(size, data_.size())) {
-    if (drop_last && size > data_.size()) {
-      fail("the {} samples do not fill one batch of {}", data_.size(), size);
-    }
-    count_ = drop_last ? data_.size() / size_ : ceil_div(data_.size(), size_);
-    for (const int64_t whole : {size_, samples(count_ - 1)}) {
-      const int64_t own = (shards_[whole] = shard_of(recipe, team, whole)).count;
-      if (own > 0 && !buffers_.contains(own)) buffers_[own] = data_.empty_batch(own);
-    }
-  }
-
-  const io::DataSet& data() const { return data_; }
-  int64_t count() const { return count_; }
-  int64_t samples(int64_t batch) const { return std::min(size_, data_.size() - (batch * size_)); }
-  /// An example of each shape that this rank's shards have, with the largest first.
-  std::vector<NamedTensors> examples() const {
-    return map_each(buffers_, [](const auto& each) { return each.second; });
-  }
-
-  void check_labels(const Runner& runner) const {
-    if (!data_.arrays().contains(io::kLabels)) return;
-    data_.for_each_piece(io::kLabels, [&](const Tensor& labels, int64_t first) {
-      runner.check_labels({{io::kLabels, labels}}, first);
-    });
-  }
-
-  int64_t own_samples(int64_t batch) const { return shards_.at(samples(batch)).count; }
-  /// Reads this rank's shard of a batch, or returns null if the shard is empty.
-  const NamedTensors* read(const Ints& order, int64_t batch) {
-    const auto [first, count] = shards_.at(samples(batch));
-    if (count == 0) return nullptr;
-    NamedTensors& buffer = buffers_.at(count);
-    data_.read(std::span(order).subspan((batch * size_) + first, count), buffer);
-    return &buffer;
-  }
-
- private:
-  io::DataSet data_;
-  int64_t size_;
-  int64_t count_ = 0;
-  /// `shards_` is keyed by the number of samples in a batch, and `buffers_` by the number in a
-  /// shard.
-  std::map<int64_t, Shard> shards_;
-  std::map<int64_t, NamedTensors, std::greater<>> buffers_;
-};
-
 class Fit {
  public:
   Fit(Trainer& trainer, io::DataSet data, const FitOptions& options, const mpi::Team& team)
       : team_(team),
-        trainer_(trainer),
         state_(state_of(trainer)),
         options_(options),
         batch_size_(batch_size_for(state_.recipe, data, options)),
-        batches_(std::move(data), batch_size_, options.drop_last, state_.recipe, team) {}
+        batches_(std::move(data), batch_size_, options.drop_last, state_, team) {}
 
   History run() && {
     if (options_.epochs == 0) return {};
@@ -98,10 +48,14 @@ class Fit {
  private:
   /// Makes every check that can fail before any time is spent on training.
   void prepare() {
-    if (auto& mixed = state_.recipe.mixed; mixed && state_.runners.empty())
+    if (auto& mixed = state_.recipe.mixed; mixed && !state_.runners.has_trained())
       give_sample(mixed->config);
-    for (const NamedTensors& batch : batches_.examples()) {
-      batches_.check_labels(training_step_for(batch));
+    if (options_.tune && !state_.runners.options().tuned) fail("tune needs `tuned` to be on");
+    pin_everywhere(state_.runners.schedules());
+    batches_.prepare(std::bind_front(&Fit::kind_for, this));
+    if (batches_.data().is_ragged() && !batches_.is_padded() && batch_size_ > 1) {
+      state_.recipe.note(
+          "the samples are run one at a time, as the model or the loss would not ignore padding");
     }
     note_classes();
     if (options_.eval) prepare_evaluation(*options_.eval);
@@ -112,7 +66,11 @@ class Fit {
     }
     if (options_.checkpoint || is_distributed()) identify();
     if (is_distributed()) expect_agreement();
-    if (options_.checkpoint) prepare_checkpoints(*options_.checkpoint);
+    const UsualShape usual = state_.runners.usual_in_training();
+    const bool resumes = options_.checkpoint && prepare_checkpoints(*options_.checkpoint);
+    // The checkpoint has the shape of rank 0's shard, if it has one at all.
+    state_.runners.usual(StepKind::Step) = usual;
+    if (options_.tune && !resumes) tune(*options_.tune);
     // Only rank 0 keeps gradients that were accumulated earlier, or they would be counted once for
     // each rank.
     for (auto& [name, sum] : state_.sums) {
@@ -126,23 +84,38 @@ class Fit {
     constexpr size_t kShown = 10;
     const std::vector<std::string>& classes = batches_.data().classes();
     if (classes.empty()) return;
-    std::string note =
+    std::string text =
         fmt::format("the {} subfolders are the classes, in the order {}{}", classes.size(),
                     join(part(classes, 0, kShown)), classes.size() > kShown ? " and so on" : "");
     const std::vector<Extent> shape = state_.recipe.model.outputs().at(0).shape;
     const auto* scores = shape.size() == 2 ? std::get_if<int64_t>(&shape[1]) : nullptr;
     if (scores != nullptr && *scores > std::ssize(classes)) {
-      note +=
+      text +=
           fmt::format("; the model has {}, and `classes` would give it a new last layer", *scores);
     }
-    if (!contains(state_.recipe.notes, note)) state_.recipe.notes.push_back(note);
+    state_.recipe.note(text);
   }
 
   bool is_distributed() const { return team_.size() > 1; }
 
-  Runner& training_step_for(const NamedTensors& batch) {
-    return is_distributed() ? accumulation_step_for(state_, batch)
-                            : state_.training_step_for(batch);
+  StepKind kind_for(Pieces batch) const {
+    const StepKind alone = state_.kind_for(batch);
+    return is_distributed() ? StepKind::Accumulate : alone;
+  }
+
+  /// All ranks use rank 0's schedules, so that they round their updates alike.
+  void pin_everywhere(const autoschedule::Schedules& schedules) {
+    state_.runners.pin(is_distributed() ? parse_schedules(team_.broadcast(text_of(schedules)))
+                                        : schedules);
+  }
+
+  void tune(double seconds) {
+    const Pieces batch = batches_.read(sequence(0, batches_.data().size()), 0);
+    if (team_.is_root() && !batch.empty()) {
+      const Runner& runner = state_.runner_for(kind_for(batch), batch[0]);
+      state_.recipe.note(tune_step(state_, runner, batch[0], state_.rows_of(batch[0]), seconds));
+    }
+    pin_everywhere(recorded_schedules(state_.runners.options()));
   }
 
   void expect_agreement() const {
@@ -156,8 +129,15 @@ class Fit {
   /// Gives the precision policy a batch to measure on, unless the user gave samples.
   void give_sample(precision::PrecisionConfig& config) const {
     if (!config.samples.empty()) return;
+    if (const auto& decoder = state_.recipe.decoder) {
+      const Tensor row =
+          converted(batches_.data().sample(state_.recipe.tokens, 0), DataType::Int64);
+      config.samples.push_back(decoder->for_tokens(row.values<int64_t>()));
+      return;
+    }
+    const int64_t wanted = state_.recipe.fixed_batch.value_or(batches_.samples(0));
     const int64_t samples =
-        std::min(state_.recipe.fixed_batch.value_or(batches_.samples(0)), batches_.data().size());
+        batches_.data().is_ragged() ? 1 : std::min(wanted, batches_.data().size());
     NamedTensors batch = batches_.data().empty_batch(samples);
     batches_.data().read(sequence(0, samples), batch);
     NamedTensors& sample = config.samples.emplace_back();
@@ -170,12 +150,10 @@ class Fit {
 
   void prepare_evaluation(const Data& data) {
     try {
-      Batches& eval =
-          eval_.emplace(open_data(data, state_.recipe, options_, batches_.data().classes()),
-                        batch_size_, false, state_.recipe, team_);
-      for (const NamedTensors& batch : eval.examples()) {
-        eval.check_labels(state_.evaluation_step_for(batch));
-      }
+      eval_
+          .emplace(open_data(data, state_.recipe, options_, batches_.data().classes()), batch_size_,
+                   false, state_, team_)
+          .prepare([](Pieces) { return StepKind::Evaluate; });
     } catch (const Error& error) {
       fail("in the data for evaluation, {}", error.what());
     }
@@ -190,8 +168,8 @@ class Fit {
     if (std::holds_alternative<LossFunction>(state_.recipe.options.loss)) {
       // A loss function can be identified only by the graph that it builds for a batch.
       const int64_t rows = state_.recipe.fixed_batch.value_or(batches_.samples(0));
-      const auto infos = infos_of(state_.recipe, batches_.data().empty_batch(1), rows);
-      const Objective objective = make_objective(state_.recipe, Mode::Training, infos);
+      const BatchForm form = exact_form(state_.recipe, batches_.data().empty_batch(1), rows);
+      const Objective objective = make_objective(state_.recipe, Mode::Training, form);
       identify_by_text(identity_, "objective", objective.module);
     }
   }
@@ -211,9 +189,10 @@ class Fit {
     return !bytes.empty();
   }
 
-  void prepare_checkpoints(const std::filesystem::path& path) {
+  /// Returns whether the run resumes.
+  bool prepare_checkpoints(const std::filesystem::path& path) {
     if (team_.is_root()) const io::PendingFile can_be_written(path);
-    if (!resume_from(path)) return;
+    if (!resume_from(path)) return false;
     const int64_t done = std::ssize(history_.epochs);
     if (position() < 0 || position() > batches_.count()) {
       fail("cannot resume from '{}': its history is damaged", path.string());
@@ -221,6 +200,7 @@ class Fit {
     if (done + (position() > 0 ? 1 : 0) > options_.epochs) {
       fail("cannot resume from '{}': it is already past epoch {}", path.string(), options_.epochs);
     }
+    return true;
   }
 
   /// How many batches of the current epoch are done.
@@ -234,10 +214,10 @@ class Fit {
                                                    state_.counts.batches - position())
                                         : sequence(0, size);
     while (position() < batches_.count()) {
-      const NamedTensors* own = batches_.read(order, position());
-      const double loss =
-          is_distributed() ? data_parallel_step(trainer_, team_, own, batches_.samples(position()))
-                           : trainer_.step(*own);
+      const Pieces own = batches_.read(order, position());
+      const double loss = is_distributed()
+                              ? data_parallel_step(state_, team_, own, batches_.share(position()))
+                              : state_.learn(own);
       history_.losses.push_back(static_cast<float>(loss));
       is_checkpoint_due_ |= options_.checkpoint_every
                                 ? std::ssize(history_.losses) % *options_.checkpoint_every == 0
@@ -247,42 +227,35 @@ class Fit {
       if (is_checkpoint_due_ && (!is_distributed() || state_.counts.accumulated == 0)) save();
       report();
     }
-    data_parallel_flush(trainer_, team_);
+    data_parallel_flush(state_, team_);
     history_.epochs.push_back(
-        {mean_loss(), eval_ ? std::optional(evaluate(*eval_)) : std::nullopt});
+        {mean_loss(order), eval_ ? std::optional(evaluate(*eval_)) : std::nullopt});
     save();
     report();
   }
 
   /// The mean loss of the epoch that has just ended, leaving out the batches that overflowed.
-  double mean_loss() const {
+  double mean_loss(const Ints& order) const {
     const std::span losses = std::span(history_.losses).last(batches_.count());
     double total = 0;
-    double samples = 0;
+    double count = 0;
     for (int64_t i = 0; i < batches_.count(); ++i) {
       if (!std::isfinite(losses[i])) continue;
-      total += losses[i] * static_cast<double>(batches_.samples(i));
-      samples += static_cast<double>(batches_.samples(i));
+      const auto weight = static_cast<double>(batches_.weight(order, i));
+      total += losses[i] * weight;
+      count += weight;
     }
-    return total / samples;
+    return total / count;
   }
 
   Metrics evaluate(Batches& batches) {
     const Ints order = sequence(0, batches.data().size());
-    double loss = 0;
-    double accuracy = 0;
-    double scored = 0;
+    Totals totals;
     for (int64_t i = 0; i < batches.count(); ++i) {
-      const NamedTensors* own = batches.read(order, i);
-      if (own == nullptr) continue;
-      const Metrics one = trainer_.evaluate(*own);
-      const double fraction = double(batches.own_samples(i)) / double(batches.data().size());
-      loss += one.loss * fraction;
-      accuracy += one.accuracy.value_or(0) * fraction;
-      scored += one.accuracy ? 1 : 0;
+      const Totals one = state_.measure(batches.read(order, i));
+      totals = {totals.loss + one.loss, totals.accuracy + one.accuracy, totals.count + one.count};
     }
-    const std::vector<double> all = team_.sum(std::vector{loss, accuracy, scored});
-    return {all[0], all[2] > 0 ? std::optional(all[1]) : std::nullopt};
+    return summed(totals, team_).metrics();
   }
 
   void save() {
@@ -298,7 +271,6 @@ class Fit {
   }
 
   const mpi::Team& team_;
-  Trainer& trainer_;
   TrainerState& state_;
   const FitOptions& options_;
   int64_t batch_size_;

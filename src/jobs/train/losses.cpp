@@ -23,7 +23,8 @@ using nn::Array;
        to_string(labels.type()), to_string(output.type()), wanted);
 }
 
-Score cross_entropy(const Array& output, const Array& labels, const FinalActivation& activation) {
+Score cross_entropy(const Array& output, const Array& labels, const FinalActivation& activation,
+                    int64_t ignore_index) {
   constexpr std::string_view kWanted =
       "the numbers of classes without their axis, or one-hot labels or probabilities in the "
       "output's shape";
@@ -40,8 +41,9 @@ Score cross_entropy(const Array& output, const Array& labels, const FinalActivat
   // check of the labels reports it.
   const bool is_one_hot = is_soft && !is_float(labels.dtype());
   const bool is_channels_first =
-      output.rank() > 3 && (output.extent(-1) == 1 ||
-                            (is_one_hot && always(at_most(output.extent(1), output.extent(-1)))));
+      output.rank() > 3 &&
+      (output.extent(-1) == 1 || (is_one_hot && output.extent(1).as_constant() &&
+                                  !never(at_most(output.extent(1), output.extent(-1)))));
   const int64_t axis = activation.logits.axis.value_or(!is_channels_first && fits(-1) ? -1 : 1);
   if (output.extent(axis) == 1) {
     fail("with one class the cross-entropy is always 0; binary-cross-entropy or mse may be meant");
@@ -55,14 +57,36 @@ Score cross_entropy(const Array& output, const Array& labels, const FinalActivat
               : cast(nn::reshape(labels, without(axis)), DataType::Int64);
   const Array is_right = equal(best(logits), is_soft ? best(targets) : targets);
   const int64_t classes = logits.extent(-1).as_constant().value_or(INT64_MAX);
-  LabelRule rule{.highest = is_soft ? 1 : classes - 1, .are_whole = !is_soft};
+  LabelRule rule{.highest = is_soft ? 1 : classes - 1};
   const auto stride = product(part(output.shape(), output.axis(axis) + 1)).as_constant();
-  if (is_one_hot && stride) {
+  if (is_one_hot && stride && classes != INT64_MAX) {
     rule.one_hot_classes = classes;
     rule.one_hot_stride = *stride;
   }
-  return {mean_of(nn::cross_entropy(logits, targets)), mean_of(cast(is_right, DataType::Float32)),
+  const Array losses = nn::cross_entropy(logits, targets, ignore_index);
+  if (is_soft) return {mean_of(losses), mean_of(cast(is_right, DataType::Float32)), rule};
+
+  rule.ignored = ignore_index;
+  const Array counts = ~equal(targets, Scalar::from_int(DataType::Int64, ignore_index));
+  const auto number_of = [](const Array& flags, DataType dtype) {
+    return cast(nn::reduce_all(ScalarOp::Add, cast(flags, DataType::Int64)), dtype);
+  };
+  return {nn::reduce_all(ScalarOp::Add, losses) / number_of(counts, losses.dtype()),
+          number_of(is_right & counts, DataType::Float32) / number_of(counts, DataType::Float32),
           rule};
+}
+
+/// As in transformers, the labels line up with the tokens, and each position predicts the next.
+Score next_token(const Array& output, const Array& labels, FinalActivation activation,
+                 int64_t ignore_index) {
+  if (output.rank() != 3 || labels.shape() != part(output.shape(), 0, 2))
+    misfit(labels, output, "logits and a label for each token");
+  const Array last = nn::scalar(labels.builder(), Scalar::from_int(DataType::Int64, ignore_index));
+  activation.logits.axis = -1;
+  Score score = cross_entropy(output, nn::pad(cast(labels, DataType::Int64), 1, -1, 1, last),
+                              activation, ignore_index);
+  score.labels.value().skips_first = true;
+  return score;
 }
 
 }  // namespace
@@ -72,7 +96,8 @@ std::optional<BuiltIn> parse_built_in(std::string_view name) {
   static const std::map<std::string, BuiltIn> kNames{
       {"cross-entropy", CrossEntropy}, {"binary-cross-entropy", BinaryCrossEntropy},
       {"bce", BinaryCrossEntropy},     {"mean-squared-error", MeanSquaredError},
-      {"mse", MeanSquaredError},       {"ce", CrossEntropy}};
+      {"mse", MeanSquaredError},       {"ce", CrossEntropy},
+      {"next-token", NextToken}};
   std::string spelled(name);
   std::ranges::replace(spelled, '_', '-');
   const auto found = kNames.find(spelled);
@@ -82,6 +107,10 @@ std::optional<BuiltIn> parse_built_in(std::string_view name) {
 std::optional<BuiltIn> built_in(const Loss& loss) {
   const auto* name = std::get_if<std::string>(&loss);
   return name != nullptr ? parse_built_in(*name) : std::nullopt;
+}
+
+bool is_cross_entropy(const Loss& loss) {
+  return built_in(loss) == BuiltIn::CrossEntropy || built_in(loss) == BuiltIn::NextToken;
 }
 
 Ints outputs_in_loss(const Graph& model, const Loss& loss) {
@@ -100,7 +129,8 @@ Ints outputs_in_loss(const Graph& model, const Loss& loss) {
     add(*name);
     if (positions.empty()) {
       fail(
-          "there is no loss '{}'; there are cross-entropy, binary-cross-entropy, mse, and the "
+          "there is no loss '{}'; there are cross-entropy, binary-cross-entropy, mse, next-token, "
+          "and the "
           "model's outputs: {}",
           *name, listed);
     }
@@ -121,7 +151,7 @@ std::vector<std::string> arrays_in_loss(const Graph& model, const Loss& loss) {
 
 FinalActivation final_activation_of(const ir::Module& module, const Loss& loss,
                                     const Ints& variables) {
-  if (built_in(loss) == BuiltIn::CrossEntropy) return final_softmax(module, variables);
+  if (is_cross_entropy(loss)) return final_softmax(module, variables);
   return built_in(loss) == BuiltIn::BinaryCrossEntropy ? final_sigmoid(module, variables)
                                                        : FinalActivation();
 }
@@ -130,11 +160,12 @@ void LabelRule::check(const Tensor& labels, int64_t first_sample) const {
   const auto sample = [&](int64_t i) { return first_sample + io::sample_at(labels, i); };
   for (int64_t i = 0; i < labels.size(); ++i) {
     const double label = element(labels, i).to_double();
+    if (ignored && label == static_cast<double>(*ignored)) continue;
     if (!(label >= 0 && label <= static_cast<double>(highest))) {
       fail("the label {} of sample {} is out of range: this model and loss take 0 to {}",
            to_string(element(labels, i)), sample(i), highest);
     }
-    if (are_whole && label != std::floor(label)) {
+    if (ignored && label != std::floor(label)) {
       fail("the label {} of sample {} is not the number of a class; mse may be meant",
            to_string(element(labels, i)), sample(i));
     }
@@ -150,10 +181,22 @@ void LabelRule::check(const Tensor& labels, int64_t first_sample) const {
   }
 }
 
+int64_t LabelRule::count(const Tensor& labels, int64_t first, int64_t rows) const {
+  if (!ignored) return rows;
+  const int64_t each = labels.size() / labels.shape()[0];
+  int64_t count = 0;
+  for (int64_t i = first * each; i < (first + rows) * each; ++i) {
+    const bool is_read = !skips_first || i % each != 0;
+    count += is_read && element(labels, i).to_double() != static_cast<double>(*ignored) ? 1 : 0;
+  }
+  return count;
+}
+
 Score score(BuiltIn loss, const Array& result, const Array& labels,
-            const FinalActivation& activation) {
+            const FinalActivation& activation, int64_t ignore_index) {
   const Array output = widen(result);
-  if (loss == BuiltIn::CrossEntropy) return cross_entropy(output, labels, activation);
+  if (loss == BuiltIn::CrossEntropy) return cross_entropy(output, labels, activation, ignore_index);
+  if (loss == BuiltIn::NextToken) return next_token(output, labels, activation, ignore_index);
   if (!differ_by_unit_axes(labels.shape(), output.shape())) {
     misfit(labels, output, "a label for each element");
   }

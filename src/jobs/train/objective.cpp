@@ -45,22 +45,25 @@ Value users_loss(GraphBuilder& b, const Recipe& recipe, const Values& outputs, N
       recipe.options.loss);
 }
 
-}  // namespace
-
-std::vector<TensorInfo> infos_of(const Recipe& recipe, const NamedTensors& batch, int64_t rows) {
-  return map_each(recipe.arrays, [&](const std::string& name) {
-    const Tensor& array = batch.at(name);
-    const Shape shape = joined({rows}, part(array.shape(), 1));
-    TensorInfo info{name, array.dtype(), {shape.begin(), shape.end()}};
-    for (size_t axis = 0; recipe.open_axes.contains(name) && axis < shape.size(); ++axis) {
-      if (recipe.open_axes.at(name).contains(axis))
-        info.shape[axis] = recipe.open_axes.at(name).at(axis);
+/// Gives the arrays the sizes that the model computes, in place of the names that stand for those.
+void bind_computed_sizes(builder::Frame& frame, const BatchForm& batch, const Values& outputs,
+                         Named& available) {
+  for (const auto& [name, dtype, extents] : batch.arrays) {
+    const nn::Array array(frame.builder, frame.unwrap(available.at(name)));
+    Dims shape = array.shape();
+    for (size_t i = 0; i < extents.size(); ++i) {
+      const auto* size = std::get_if<std::string>(&extents[i]);
+      if (size == nullptr || !batch.computed_sizes.contains(*size)) continue;
+      const auto [output, axis] = batch.computed_sizes.at(*size);
+      shape[i] = frame.builder.type(frame.unwrap(outputs[output])).shape[axis];
     }
-    return info;
-  });
+    available.insert_or_assign(name, frame.wrap(nn::reshape(array, shape).value()));
+  }
 }
 
-Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<TensorInfo>& batch) {
+}  // namespace
+
+Objective make_objective(const Recipe& recipe, Mode mode, const BatchForm& batch) {
   const ir::Module& module = module_of(recipe.model);
   const FinalActivation activation =
       final_activation_of(module, recipe.options.loss, recipe.trained);
@@ -78,10 +81,14 @@ Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<Tens
     variables.emplace(name,
                       cast(b.input(name, widened(dtype), {shape.begin(), shape.end()}), dtype));
   }
+  for (const auto& [copy, original, is_transposed] : recipe.ties) {
+    const Value& value = variables.at(recipe.input(original).name);
+    variables.emplace(recipe.input(copy).name, is_transposed ? transpose(value, {1, 0}) : value);
+  }
   Named available;
   const std::string key = model.inputs().back().name;
   available.emplace(key, b.input(key, DataType::UInt64, {}));
-  for (const auto& [name, dtype, shape] : batch)
+  for (const auto& [name, dtype, shape] : batch.arrays)
     available.emplace(name, b.input(name, dtype, shape));
   builder::Frame& frame = *state_of(b).frame;
   const auto array = [&](const Value& value) {
@@ -92,15 +99,24 @@ Objective make_objective(const Recipe& recipe, Mode mode, const std::vector<Tens
     available.insert_or_assign(name,
                                frame.wrap(nn::select(array(available.at(name)), 0, 0).value()));
   }
+  if (recipe.decoder) {
+    const nn::Array tokens = array(fitted(available.at(recipe.tokens), recipe.inputs[0]));
+    if (tokens.rank() != 2)
+      fail("'{}' is {}, and must have a row for each sample", recipe.tokens,
+           to_string(tokens.type()));
+    for (const auto& [name, made] : recipe.decoder->for_batch(tokens))
+      available.insert_or_assign(name, frame.wrap(made.value()));
+  }
   const Values outputs = b.call(model, arguments_for(model, available), variables);
+  bind_computed_sizes(frame, batch, outputs, available);
 
   frame.builder.source = "loss";
   const std::optional<BuiltIn> kind = built_in(recipe.options.loss);
   const Value scored = kind ? outputs[0] : users_loss(b, recipe, outputs, available);
   if (!is_float(scored.dtype())) fail("the loss needs floats, not {}", name_of(scored.dtype()));
-  const Score result =
-      kind ? score(*kind, array(scored), array(available.at(io::kLabels)), activation)
-           : Score{mean_of(array(scored))};
+  const Score result = kind ? score(*kind, array(scored), array(available.at(io::kLabels)),
+                                    activation, recipe.options.ignore_index)
+                            : Score{mean_of(array(scored))};
 
   b.output("mean:loss", frame.wrap(result.loss.value()));
   if (mode == Mode::Training) {

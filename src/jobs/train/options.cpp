@@ -38,8 +38,9 @@ OptionTable options_of(TrainOptions& o) {
   return {
       {"loss",
        loss,
-       "cross-entropy, binary-cross-entropy, mse, an output's name, or a model",
+       "cross-entropy, binary-cross-entropy, mse, next-token, an output's name, or a model",
        {.is_in_key = false}},
+      {"ignore_index", &o.ignore_index, "The class number that marks a label to leave out"},
       {"optimizer", one_of(o.optimizer, {"sgd", "adam", "adamw"}), "The optimizer"},
       {"lr", &o.lr, "The learning rate", {.placeholder = "RATE", .range = at_least(0)}},
       {"momentum", &o.momentum, "SGD's momentum", {.range = decay_rate()}},
@@ -73,8 +74,12 @@ OptionTable options_of(TrainOptions& o) {
       {"accumulate", &o.accumulate, "The number of batches in each update", {.range = at_least(1)}},
       {"classes",
        &o.classes,
-       "Replace the last layer by new_head.weight and new_head.bias, with this many outputs",
+       "Make a new last layer of new_head.weight and new_head.bias, with this many outputs",
        {.range = at_least(1), .is_in_key = false}},
+      {"pooling",
+       one_of(o.pooling, {"auto", "mean", "first", "none"}),
+       "What a new last layer reads of an encoder's tokens",
+       {.is_in_key = false}},
       {"freeze",
        &o.freeze,
        "Patterns for the weights to leave as they are",
@@ -83,6 +88,22 @@ OptionTable options_of(TrainOptions& o) {
        &o.only,
        "Patterns for the only weights to train",
        {.placeholder = "GLOB", .is_in_key = false}},
+      {"tie_weights",
+       &o.tie_weights,
+       "Train a matrix that is stored twice as one",
+       {.is_in_key = false}},
+      {"lora",
+       &o.lora,
+       "Train only an update of this rank for each product's matrix",
+       {.placeholder = "RANK", .range = at_least(1)}},
+      {"lora_alpha",
+       &o.lora_alpha,
+       "The updates are scaled by this, divided by the rank; by default it is the rank",
+       {.range = above(0)}},
+      {"merge_lora",
+       &o.merge_lora,
+       "Add the updates to the saved matrices; by default only float matrices get them",
+       {.is_in_key = false}},
       {"memory_limit",
        &o.memory_limit,
        "Recompute values, so that a step needs at most this many bytes of working memory",
@@ -113,6 +134,10 @@ OptionTable options_of(FitOptions& o) {
       {"eval", eval, "Data to evaluate on after each epoch", {.placeholder = "FILE"}},
       {"shuffle", &o.shuffle, "Shuffle the samples in each epoch"},
       {"drop_last", &o.drop_last, "Leave out a last batch that is short"},
+      {"tune",
+       &o.tune,
+       "First search this long for a faster step, unless the run resumes",
+       {.placeholder = "SECONDS", .range = above(0)}},
       {"checkpoint", &o.checkpoint, "The file in which the state of the run is saved"},
       {"checkpoint_every",
        &o.checkpoint_every,
@@ -155,6 +180,9 @@ void validate(const TrainOptions& options) {
     fail("momentum is an option of sgd; Adam has beta1");
   }
   if (options.nesterov && options.momentum == 0) fail("nesterov needs sgd with momentum");
+  if (options.pooling != HeadPooling::Auto && !options.classes) fail("pooling needs classes");
+  if ((options.lora_alpha || options.merge_lora) && !options.lora)
+    fail("{} needs the rank, in lora", options.lora_alpha ? "lora_alpha" : "merge_lora");
   if (options.schedule == LrSchedule::Step && !options.decay_steps) {
     fail("the step schedule needs decay_steps");
   }

@@ -1,5 +1,7 @@
 #include "jobs/train/random.h"
 
+#include <cmath>
+
 #include "graph/nn/movement.h"
 
 namespace minitvm::training {
@@ -24,6 +26,15 @@ Array bernoulli(const Array& probability, const Dims& shape, const Array& key) {
   // The hash takes two rounds. With one, two keys would give the same numbers in another order.
   const Array hash = mixed32(mixed32(index + low_half(key)) ^ low_half(shifted(key, 32)));
   return less(shifted(hash, 32 - kBits), low_half(probability * (1 << kBits)));
+}
+
+Tensor initial_weights(const Shape& shape, int64_t inputs, uint64_t key) {
+  Tensor weights(DataType::Float32, shape);
+  const double bound = std::sqrt(1 / double(inputs));
+  for (uint64_t i = 0; float& weight : weights.values<float>()) {
+    weight = static_cast<float>(bound * (std::ldexp(double(derived_key(key, i++)), -63) - 1));
+  }
+  return weights;
 }
 
 Ints shuffled(int64_t count, uint64_t seed, int64_t number) {

@@ -11,43 +11,38 @@
 
 namespace minitvm::training {
 
-Runner::Runner(const Recipe& recipe, StepKind kind, const StateTensors& state,
-               const NamedTensors& batch, int64_t rows, bool keeps_state)
-    : kind_(kind), rows_(rows) {
-  inputs_ = map_each(state, [](const io::NamedArray& each) { return view_of(each.tensor); });
+StepProgram::StepProgram(const Recipe& recipe, StepKind kind, const StateTensors& state,
+                         BatchForm form)
+    : kind(kind), form(std::move(form)) {
   std::optional<Objective> objective;
   if (kind != StepKind::Apply) {
-    arrays_ = infos_of(recipe, batch, rows);
-    objective = make_objective(
-        recipe, kind == StepKind::Evaluate ? Mode::Inference : Mode::Training, arrays_);
-    inputs_.resize(inputs_.size() + arrays_.size());
-    labels_ = objective->labels;
+    const Mode mode = kind == StepKind::Evaluate ? Mode::Inference : Mode::Training;
+    objective = make_objective(recipe, mode, this->form);
+    labels = objective->labels;
   }
-  inputs_.push_back({nullptr, MINITVM_FLOAT64});
-
-  StepGraph step = make_step(recipe, kind, state, objective ? &objective->module : nullptr);
-  for (lower::Donation& donation : step.donations) {
-    if (keeps_state) donation.initial = state[donation.input].tensor;
-  }
-  // Records may change between a checkpoint and its resumption, and the order of sums with them.
-  CompileOptions options = recipe.options.compile;
-  options.tuned = false;
-  // Only a step that is to be saved can be for another system. Training itself runs here.
-  if (!keeps_state && machine_of(options.target).system != kThisSystem) options.target = Target();
-  Compilation compilation(graph_of(std::move(step.module)), options, {}, step.donations);
-  compiled_ = compilation.build();
+  graph = make_step(recipe, kind, state, objective ? &objective->module : nullptr);
 }
 
-bool Runner::takes(StepKind kind, const NamedTensors& batch, int64_t rows) const {
-  if (kind != kind_ || rows != rows_) return false;
-  return std::ranges::all_of(arrays_, [&](const TensorInfo& info) {
-    const Tensor& array = batch.at(info.name);
-    const auto fits = [](const Extent& known, int64_t given) {
-      return known.index() != Extent(given).index() || known == Extent(given);
-    };
-    return info.dtype == array.dtype() &&
-           std::ranges::equal(std::span(info.shape).subspan(1), std::span(array.shape()).subspan(1),
-                              fits);
+Runner::Runner(StepProgram program, const StateTensors& state, const CompileOptions& options,
+               const autoschedule::Schedules& schedules)
+    : kind_(program.kind),
+      form_(std::move(program.form)),
+      labels_(program.labels),
+      inputs_(map_each(state, [](const io::NamedArray& each) { return view_of(each.tensor); })) {
+  inputs_.resize(inputs_.size() + form_.arrays.size());
+  inputs_.push_back({nullptr, MINITVM_FLOAT64});
+  Compilation compilation(graph_of(std::move(program.graph.module)), options, {},
+                          program.graph.donations);
+  compiled_ = compilation.build({.demanded = options.schedules, .recorded = schedules});
+}
+
+bool Runner::is_only_for(const NamedTensors& batch, int64_t rows) const {
+  return std::ranges::all_of(form_.arrays, [&](const BatchForm::Array& own) {
+    const Tensor& array = batch.at(own.name);
+    const auto is_same = [](const Extent& known, int64_t given) { return known == Extent(given); };
+    return own.dtype == array.dtype() && is_same(own.shape[0], rows) &&
+           std::ranges::equal(std::span(own.shape).subspan(1), std::span(array.shape()).subspan(1),
+                              is_same);
   });
 }
 
@@ -55,15 +50,19 @@ void Runner::check_labels(const NamedTensors& arrays, int64_t first_sample) cons
   if (labels_) labels_->check(arrays.at(io::kLabels), first_sample);
 }
 
-Runner::Results Runner::run(const NamedTensors& batch, int64_t first, double lr) {
-  auto input = inputs_.end() - 1 - std::ssize(arrays_);
-  for (const TensorInfo& info : arrays_) {
-    const Tensor& array = batch.at(info.name);
+int64_t Runner::count(const NamedTensors& batch, int64_t first, int64_t rows) const {
+  return labels_ ? labels_->count(batch.at(io::kLabels), first, rows) : rows;
+}
+
+Runner::Results Runner::run(const NamedTensors& batch, int64_t first, int64_t rows, double factor) {
+  auto input = inputs_.end() - 1 - std::ssize(form_.arrays);
+  for (const BatchForm::Array& own : form_.arrays) {
+    const Tensor& array = batch.at(own.name);
     minitvm_tensor& view = *input++ = view_of(array);
-    view.shape[0] = rows_;
+    view.shape[0] = rows;
     view.data = static_cast<std::byte*>(view.data) + (array.bytes() / array.shape()[0] * first);
   }
-  input->data = &lr;
+  input->data = &factor;
   Results results;
   std::array outputs{minitvm_tensor{&results.loss, MINITVM_FLOAT32},
                      kind_ == StepKind::Evaluate

@@ -16,7 +16,7 @@ Trainer make_trainer(const Graph& model, const TrainOptions& options,
 
 NamedTensors example_batch(const Trainer& trainer, const Data& data, const FitOptions& options) {
   validate(options);
-  const Recipe& recipe = state_of(trainer).recipe;
+  Recipe& recipe = state_of(trainer).recipe;
   const io::DataSet opened = open_data(data, recipe, options);
   return opened.empty_batch(batch_size_for(recipe, opened, options));
 }

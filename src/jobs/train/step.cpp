@@ -19,7 +19,6 @@ using nn::Arrays;
 
 constexpr const char* kGradientSum = "gradient_sum:";
 constexpr const char* kLossSum = "sum:loss";
-constexpr const char* kSampleSum = "sum:samples";
 constexpr size_t kResults = 2;
 
 class StepBuilder {
@@ -67,7 +66,7 @@ class StepBuilder {
     if (kind == StepKind::Evaluate) return evaluate();
     if (kind == StepKind::Apply) return apply(lr);
     const Gradients of_batch = differentiate();
-    if (kind == StepKind::Accumulate) return accumulate(of_batch);
+    if (kind == StepKind::Accumulate) return accumulate(of_batch, lr);
     return {of_batch.loss, update(recipe_, state_, of_batch.gradients, of_batch.loss, lr)};
   }
 
@@ -120,21 +119,20 @@ class StepBuilder {
                            [&](const Array& g) { return g * cast(1 / scale, g.dtype()); })};
   }
 
-  Results accumulate(const Gradients& of_batch) {
-    const Dim samples = batch_[0].extent(0);
+  Results accumulate(const Gradients& of_batch, const Array& count) {
     const auto add = [&](Array& sum, const Array& mean) {
-      sum = sum + cast(mean, sum.dtype()) * samples;
+      sum = sum + cast(mean, sum.dtype()) * cast(count, sum.dtype());
     };
     for (size_t i = 0; i < recipe_.trained.size(); ++i) {
       add(sum_for(recipe_.trained[i]), of_batch.gradients[i]);
     }
     add(state_.at(kLossSum), of_batch.loss);
-    add(state_.at(kSampleSum), nn::scalar(b_, 1));
+    add(state_.at(kCountSum), nn::scalar(b_, 1));
     return {of_batch.loss, is_finite(of_batch.loss)};
   }
 
   Results apply(const Array& lr) {
-    const Array fraction = 1 / state_.at(kSampleSum);
+    const Array fraction = 1 / state_.at(kCountSum);
     const Array loss = state_.at(kLossSum) * fraction;
     const Arrays gradients = map_each(recipe_.trained, [&](int64_t i) {
       return sum_for(i) * cast(fraction, sum_for(i).dtype());
@@ -145,7 +143,7 @@ class StepBuilder {
     };
     for (const int64_t i : recipe_.trained) clear(sum_for(i));
     clear(state_.at(kLossSum));
-    clear(state_.at(kSampleSum));
+    clear(state_.at(kCountSum));
     return {loss, updated};
   }
 
@@ -167,7 +165,7 @@ StateTensors initial_sums(const Recipe& recipe) {
     return io::NamedArray{kGradientSum + recipe.input(i).name,
                           Tensor(widened(weight.dtype()), weight.shape())};
   });
-  for (const char* name : {kLossSum, kSampleSum}) {
+  for (const char* name : {kLossSum, kCountSum}) {
     sums.push_back({name, Tensor(DataType::Float64, {})});
   }
   return sums;

@@ -1,8 +1,8 @@
 #pragma once
 
-// The graphs that a trainer runs. Their inputs are the state, the batch if there is one, and the
-// learning rate as a float64. Their outputs are a float32 loss, a second scalar, and then the next
-// state, except in evaluation.
+// The graphs that a trainer runs. Their inputs are the state, the batch if there is one, and a
+// float64: the learning rate, or for Accumulate the weight of the batch's mean. Their outputs are a
+// float32 loss, a second scalar, and then the next state, except in evaluation.
 
 #include "backend/lower/donation.h"
 #include "jobs/train/update.h"
@@ -21,8 +21,16 @@ enum class StepKind : uint8_t {
   Evaluate,
 };
 
-/// The extra state that Accumulate and Apply use. The sums are over samples, so that batches of any
-/// sizes, from any number of machines, add up to what one large batch gives.
+inline bool uses_sums(StepKind kind) {
+  return kind == StepKind::Accumulate || kind == StepKind::Apply;
+}
+
+/// The sum of the weights of the batches that have been accumulated.
+inline constexpr const char* kCountSum = "sum:count";
+
+/// The extra state that Accumulate and Apply use. Each batch is weighted by how much its loss is
+/// the mean of, so that batches of any sizes, from any number of machines, add up to what one large
+/// batch gives.
 StateTensors initial_sums(const Recipe& recipe);
 
 struct StepGraph {

@@ -2,9 +2,11 @@
 
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "jobs/train/checkpoint.h"
 #include "jobs/train/options.h"
+#include "jobs/train/pieces.h"
 #include "support/base/error.h"
 #include "support/base/tensor.h"
 #include "support/io/data_set.h"
@@ -17,56 +19,13 @@ namespace {
 
 using State = TrainerState;
 
-/// Gives the batch with an axis of samples in every array, or nothing if it surely has them
-/// already. See sample_axes.h.
-std::optional<NamedTensors> with_sample_axes(Recipe& recipe, const NamedTensors& given) {
-  if (!recipe.fixed_batch && recipe.unbatched.empty()) return std::nullopt;
-  NamedTensors batch = given;
-  io::LazyArrays arrays;
-  for (const auto& [name, tensor] : batch) arrays[name] = io::LazyArray::of(tensor);
-  learn_sample_axes(recipe, arrays);
-  repeat_shared_values(arrays, recipe.model.inputs(), recipe.unbatched, recipe.arrays);
-  for (const std::string& name : recipe.unbatched) {
-    if (batch.contains(name)) batch[name] = arrays[name].whole();
-  }
-  return batch;
-}
-
 bool are_samples_equal(const Tensor& array) {
   const auto* bytes = static_cast<const std::byte*>(array.data());
   return std::equal(bytes + (array.bytes() / array.shape()[0]), bytes + array.bytes(), bytes);
 }
 
-/// How many samples the model takes at a time.
-int64_t rows_for(const Recipe& recipe, const NamedTensors& batch) {
-  const int64_t samples = io::sample_count(batch, recipe.arrays);
-  for (const std::string& name : recipe.unbatched) {
-    if (are_samples_equal(batch.at(name))) continue;
-    if (recipe.fixed_batch.value_or(1) == 1) return 1;
-    fail("the model takes {} samples at a time, and one '{}' for them all", *recipe.fixed_batch,
-         name);
-  }
-  const int64_t rows = recipe.fixed_batch.value_or(samples);
-  if (samples % rows != 0) {
-    fail(
-        "the model fixes its batch at {}, which does not divide a batch of {}: export it with a "
-        "named batch size, or choose the batch size and drop the last batch",
-        rows, samples);
-  }
-  return rows;
-}
-
-/// Releases the other steps' workspaces. Another shape of batch usually comes only once an epoch,
-/// so keeping them would waste memory.
-Runner& activate(State& state, Runner& runner) {
-  for (Runner& other : state.runners) {
-    if (&other != &runner && other.kind() != StepKind::Apply) other.release();
-  }
-  return runner;
-}
-
 std::optional<std::string> non_finite_weight(const State& state) {
-  state.synchronize();
+  state.runners.synchronize();
   for (const auto& [name, tensor] :
        std::span(state.tensors).first(state.recipe.variables().size())) {
     if (io::first_non_finite(tensor)) {
@@ -117,66 +76,161 @@ void record_update(State& state, const Runner::Results& results, const NamedTens
   }
 }
 
-/// Adds a batch's gradients to the sums. If it fails, the gradients that were accumulated before it
-/// are dropped too.
-double accumulate(State& state, Runner& runner, const NamedTensors& batch, int64_t samples) {
-  double total = 0;
-  try {
-    for (int64_t first = 0; first < samples; first += runner.rows()) {
-      const Runner::Results results = runner.run(batch, first, 0);
-      if (!results.flag && !state.recipe.mixed) fail_step(state, results.loss, batch);
-      total += results.loss * static_cast<double>(runner.rows());
-    }
-  } catch (const Error&) {
-    for (auto& [name, sum] : state.sums) std::memset(sum.data(), 0, sum.bytes());
-    state.counts.accumulated = 0;
-    throw;
+/// Checks all the labels, and then calls `visit(runner, piece, first, rows, count)` for each run of
+/// the model that has any which count.
+void for_each_run(State& state, StepKind kind, Pieces batch, int64_t first_sample,
+                  const auto& visit) {
+  for (const NamedTensors& piece : batch) {
+    state.runner_for(kind, piece).check_labels(piece, first_sample);
+    first_sample += io::sample_count(piece, state.recipe.arrays);
   }
-  ++state.counts.accumulated;
-  return total / static_cast<double>(samples);
+  for (const NamedTensors& piece : batch) {
+    Runner& runner = state.runner_for(kind, piece);
+    state.runners.keep_only(runner);
+    const int64_t rows = state.rows_of(piece);
+    const int64_t samples = io::sample_count(piece, state.recipe.arrays);
+    for (int64_t first = 0; first < samples; first += rows) {
+      const auto count = static_cast<double>(runner.count(piece, first, rows));
+      if (count > 0) visit(runner, piece, first, rows, count);
+    }
+  }
+}
+
+/// Calls `work` with the pieces of a batch that a caller gave.
+auto with_pieces(State& state, StepKind kind, const NamedTensors& batch, const auto& work) {
+  const std::vector<NamedTensors> pieces = pieces_of(state, kind, batch);
+  return work(pieces.empty() ? Pieces(&batch, 1) : Pieces(pieces));
 }
 
 }  // namespace
 
-State::State(Recipe how)
-    : recipe(std::move(how)), tensors(initial_state(recipe)), lr(recipe.options.lr) {}
+void Totals::add(const Runner::Results& means, double weight) {
+  loss += means.loss * weight;
+  accuracy += means.accuracy * weight;
+  count += weight;
+}
 
-int64_t State::training_rows(const NamedTensors& batch) const {
-  const int64_t samples = io::sample_count(batch, recipe.arrays);
-  const int64_t rows = rows_for(recipe, batch);
+Metrics Totals::metrics() const {
+  if (count == 0) return {std::numeric_limits<double>::quiet_NaN()};
+  return {loss / count, std::isnan(accuracy) ? std::nullopt : std::optional(accuracy / count)};
+}
+
+State::State(Recipe how)
+    : recipe(std::move(how)),
+      tensors(initial_state(recipe)),
+      lr(recipe.options.lr),
+      runners(recipe.options.compile) {}
+
+int64_t State::rows_of(const NamedTensors& piece) const {
+  const int64_t samples = io::sample_count(piece, recipe.arrays);
+  for (const std::string& name : recipe.unbatched) {
+    if (are_samples_equal(piece.at(name))) continue;
+    if (recipe.fixed_batch.value_or(1) == 1) return 1;
+    fail("the model takes {} samples at a time, and one '{}' for them all", *recipe.fixed_batch,
+         name);
+  }
+  const int64_t rows = recipe.fixed_batch.value_or(samples);
+  if (samples % rows != 0) {
+    fail(
+        "the model fixes its batch at {}, which does not divide a batch of {}: export it with a "
+        "named batch size, or choose the batch size and drop the last batch",
+        rows, samples);
+  }
+  return rows;
+}
+
+StepKind State::kind_for(Pieces batch) const {
+  const int64_t samples = io::sample_count(batch[0], recipe.arrays);
+  const int64_t rows = rows_of(batch[0]);
+  if (batch.size() > 1 && !recipe.statistics.empty()) {
+    fail(
+        "the samples differ in shape, and batch normalisation needs them all at once: give one at "
+        "a time, or freeze the running statistics");
+  }
   if (rows != samples && !recipe.statistics.empty()) {
     fail(
         "the model fixes its batch at {}, and batch normalisation needs all {} samples at once: "
         "export it with a named batch size, or freeze the running statistics",
         rows, samples);
   }
-  return rows;
+  const bool is_whole = batch.size() == 1 && rows == samples && recipe.options.accumulate == 1;
+  return is_whole ? StepKind::Step : StepKind::Accumulate;
 }
 
-Runner& State::training_step_for(const NamedTensors& batch) {
-  const int64_t rows = training_rows(batch);
-  const bool is_whole =
-      rows == io::sample_count(batch, recipe.arrays) && recipe.options.accumulate == 1;
-  return runner_for(is_whole ? StepKind::Step : StepKind::Accumulate, batch, rows);
+Runner& State::runner_for(StepKind kind, const NamedTensors& piece) {
+  if (uses_sums(kind)) allocate_sums();
+  return runners.get(recipe, kind, tensors, sums, piece,
+                     kind == StepKind::Apply ? 0 : rows_of(piece));
 }
 
-Runner& State::evaluation_step_for(const NamedTensors& batch) {
-  return runner_for(StepKind::Evaluate, batch, rows_for(recipe, batch));
-}
-
-Runner& State::runner_for(StepKind kind, const NamedTensors& batch, int64_t rows) {
-  for (Runner& runner : runners) {
-    if (runner.takes(kind, batch, rows)) return runner;
+double State::learn(Pieces batch) {
+  const double next_rate = rate();
+  Totals totals;
+  if (kind_for(batch) == StepKind::Accumulate) {
+    totals = accumulate(batch, !recipe.mixed);
+    if (counts.accumulated >= recipe.options.accumulate) flush();
+  } else {
+    const auto step = [&](Runner& runner, const NamedTensors& piece, int64_t first, int64_t rows,
+                          double /*count*/) {
+      const Runner::Results results = runner.run(piece, first, rows, next_rate);
+      record_update(*this, results, piece);
+      totals.add(results, 1);
+    };
+    for_each_run(*this, StepKind::Step, batch, 0, step);
+    if (totals.count == 0) ++counts.updates;
   }
-  const bool uses_sums = kind == StepKind::Accumulate || kind == StepKind::Apply;
-  if (uses_sums) allocate_sums();
-  return runners.emplace_back(recipe, kind, uses_sums ? joined(tensors, sums) : tensors, batch,
-                              rows);
+  count_batch(totals.metrics().loss);
+  return totals.metrics().loss;
 }
 
-void State::synchronize() const {
-  for (const Runner& runner : runners) runner.synchronize();
+// If a run fails, the gradients that were accumulated before it are dropped too.
+Totals State::accumulate(Pieces batch, bool may_fail) {
+  Totals totals;
+  const auto add = [&](Runner& runner, const NamedTensors& piece, int64_t first, int64_t rows,
+                       double count) {
+    try {
+      const Runner::Results results =
+          runner.run(piece, first, rows, counts.weighs_samples ? static_cast<double>(rows) : count);
+      if (!results.flag && may_fail) fail_step(*this, results.loss, piece);
+      totals.add(results, count);
+    } catch (const Error&) {
+      for (auto& [name, sum] : sums) std::memset(sum.data(), 0, sum.bytes());
+      counts.accumulated = 0;
+      counts.weighs_samples = false;
+      throw;
+    }
+  };
+  allocate_sums();
+  for_each_run(*this, StepKind::Accumulate, batch, 0, add);
+  ++counts.accumulated;
+  return totals;
 }
+
+void State::flush() {
+  if (counts.accumulated == 0) return;
+  std::optional<Runner::Results> results;
+  if (named(sums, kCountSum).values<double>()[0] > 0)
+    results = runner_for(StepKind::Apply, {}).run({}, 0, 0, rate());
+  counts.accumulated = 0;
+  counts.weighs_samples = false;
+  if (results) return record_update(*this, *results, {});
+  ++counts.updates;
+}
+
+Totals State::measure(Pieces batch, int64_t first_sample) {
+  Totals totals;
+  const auto add = [&](Runner& runner, const NamedTensors& piece, int64_t first, int64_t rows,
+                       double count) { totals.add(runner.run(piece, first, rows, 0), count); };
+  for_each_run(*this, StepKind::Evaluate, batch, first_sample, add);
+  return totals;
+}
+
+void State::count_batch(double loss) {
+  ++counts.batches;
+  if (std::isfinite(loss)) last_loss = loss;
+}
+
+double State::rate() const { return lr * lr_factor(recipe.options, counts.updates); }
 
 void State::allocate_sums() {
   if (sums.empty()) sums = initial_sums(recipe);
@@ -196,77 +250,35 @@ Trainer::~Trainer() = default;
 
 double Trainer::step(const NamedTensors& batch) {
   State& self = state_of(*this);
-  const auto completed = with_sample_axes(self.recipe, batch);
-  const NamedTensors& whole = completed ? *completed : batch;
-  const double rate = lr();
-  Runner& runner = activate(self, self.training_step_for(whole));
-  runner.check_labels(whole);
-  double loss = 0;
-  if (runner.kind() == StepKind::Step) {
-    const Runner::Results results = runner.run(whole, 0, rate);
-    record_update(self, results, whole);
-    loss = results.loss;
-  } else {
-    loss = accumulate(self, runner, whole, io::sample_count(whole, self.recipe.arrays));
-    if (self.counts.accumulated >= self.recipe.options.accumulate) flush();
-  }
-  ++self.counts.batches;
-  if (std::isfinite(loss)) self.last_loss = loss;
-  return loss;
+  return with_pieces(self, StepKind::Step, batch, [&](Pieces all) { return self.learn(all); });
 }
 
-void Trainer::flush() {
-  State& self = state_of(*this);
-  if (self.counts.accumulated == 0) return;
-  const Runner::Results results = self.runner_for(StepKind::Apply, {}, 0).run({}, 0, lr());
-  self.counts.accumulated = 0;
-  record_update(self, results, {});
-}
+void Trainer::flush() { state_of(*this).flush(); }
 
 Metrics Trainer::evaluate(const NamedTensors& batch) {
   State& self = state_of(*this);
-  const auto completed = with_sample_axes(self.recipe, batch);
-  const NamedTensors& whole = completed ? *completed : batch;
-  Runner& runner = activate(self, self.evaluation_step_for(whole));
-  runner.check_labels(whole);
-  const int64_t samples = io::sample_count(whole, self.recipe.arrays);
-  const double fraction = static_cast<double>(runner.rows()) / static_cast<double>(samples);
-  double loss = 0;
-  double accuracy = 0;
-  for (int64_t first = 0; first < samples; first += runner.rows()) {
-    const Runner::Results results = runner.run(whole, first, 0);
-    loss += results.loss * fraction;
-    accuracy += results.accuracy * fraction;
-  }
-  return {loss, std::isnan(accuracy) ? std::nullopt : std::optional(accuracy)};
+  return with_pieces(self, StepKind::Evaluate, batch,
+                     [&](Pieces all) { return self.measure(all).metrics(); });
 }
 
-Graph Trainer::graph() const {
-  const State& self = state_of(*this);
-  self.synchronize();
-  NamedTensors weights;
-  for (const auto& [name, tensor] : part(self.tensors, 0, self.recipe.variables().size())) {
-    weights[name] = tensor;
-  }
-  return with_weights(self.recipe.model, weights);
-}
+Graph Trainer::graph() const { return trained_model(state_of(*this).recipe, weights()); }
 
 NamedTensors Trainer::weights() const {
   const State& self = state_of(*this);
-  self.synchronize();
+  const Recipe& recipe = self.recipe;
+  self.runners.synchronize();
   NamedTensors copies;
-  for (const auto& [name, tensor] : part(self.tensors, 0, self.recipe.variables().size())) {
+  for (const auto& [name, tensor] : part(self.tensors, 0, recipe.variables().size())) {
     copies[name] = copy_of(tensor);
   }
+  for (const Tie& tie : recipe.ties)
+    copies[recipe.input(tie.copy).name] = copy_for(tie, copies.at(recipe.input(tie.original).name));
   return copies;
 }
 
 const std::vector<std::string>& Trainer::notes() const { return state_of(*this).recipe.notes; }
 
-double Trainer::lr() const {
-  const State& self = state_of(*this);
-  return self.lr * lr_factor(self.recipe.options, self.counts.updates);
-}
+double Trainer::lr() const { return state_of(*this).rate(); }
 
 void Trainer::set_lr(double lr) {
   validate(TrainOptions{.lr = lr});
@@ -283,7 +295,7 @@ double Trainer::loss_scale() const {
       self.counts.updates - known->at.updates < known->updates_to_growth) {
     return known->value;
   }
-  self.synchronize();
+  self.runners.synchronize();
   const double scale = named(self.tensors, kLossScale).values<float>()[0];
   const int64_t good_steps = named(self.tensors, kGoodSteps).values<int64_t>()[0];
   self.known_scale = {scale, self.counts, self.recipe.mixed->scaler.growth_interval - good_steps};
@@ -301,16 +313,28 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
 
 void Trainer::save_library(const std::filesystem::path& path, const NamedTensors& batch) const {
   State& self = state_of(*this);
-  const auto completed = with_sample_axes(self.recipe, batch);
-  const NamedTensors& whole = completed ? *completed : batch;
-  const int64_t samples = io::sample_count(whole, self.recipe.arrays);
-  if (self.recipe.options.accumulate != 1) fail("a saved step cannot accumulate gradients");
-  if (rows_for(self.recipe, whole) != samples) {
-    fail("the model fixes its batch at {}, so a saved step cannot take {} samples",
-         rows_for(self.recipe, whole), samples);
-  }
-  self.synchronize();
-  Runner(self.recipe, StepKind::Step, self.tensors, whole, samples, true).executable().save(path);
+  const Recipe& recipe = self.recipe;
+  if (recipe.options.accumulate != 1) fail("a saved step cannot accumulate gradients");
+  const BatchForm form = with_pieces(self, StepKind::Step, batch, [&](Pieces all) {
+    if (all.size() > 1) fail("a saved step takes samples of one shape at a time");
+    const int64_t samples = io::sample_count(all[0], recipe.arrays);
+    if (self.rows_of(all[0]) != samples) {
+      fail("the model fixes its batch at {}, so a saved step cannot take {} samples",
+           self.rows_of(all[0]), samples);
+    }
+    const bool is_open = self.runners.usual_in_training().is_none() && !recipe.options.memory_limit;
+    return is_open ? open_form(recipe, all[0], samples) : exact_form(recipe, all[0], samples);
+  });
+  self.runners.synchronize();
+  StepProgram program(recipe, StepKind::Step, self.tensors, form);
+  for (lower::Donation& donation : program.graph.donations)
+    donation.initial = self.tensors[donation.input].tensor;
+  const CompileOptions& options = recipe.options.compile;
+  const bool is_tuned_for = options.target.name() == self.runners.options().target.name();
+  Runner(std::move(program), self.tensors, options,
+         is_tuned_for ? self.runners.schedules() : autoschedule::Schedules())
+      .executable()
+      .save(path);
 }
 
 }  // namespace minitvm

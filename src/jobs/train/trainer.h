@@ -2,12 +2,30 @@
 
 #include <minitvm/train.h>
 
-#include <list>
+#include <span>
 
-#include "jobs/train/runner.h"
+#include "jobs/train/runners.h"
 #include "support/base/handle.h"
 
 namespace minitvm {
+
+namespace training {
+
+/// The pieces of one batch. See pieces.h.
+using Pieces = std::span<const NamedTensors>;
+
+/// Sums over samples, or over the labels that count.
+struct Totals {
+  double loss = 0;
+  /// This is NaN if the loss has no accuracy.
+  double accuracy = 0;
+  double count = 0;
+
+  void add(const Runner::Results& means, double weight);
+  Metrics metrics() const;
+};
+
+}  // namespace training
 
 struct Trainer::State {
   explicit State(training::Recipe how);
@@ -21,6 +39,9 @@ struct Trainer::State {
     int64_t accumulated = 0;
     int64_t skipped = 0;
     int64_t skipped_in_a_row = 0;
+    /// Whether the update that is being accumulated weights its batches by their samples, and not
+    /// by their labels. One that a checkpoint of version 1 had begun must end as it began.
+    bool weighs_samples = false;
   };
 
   /// A cached reading of the loss scale, taken when the counts were `at`.
@@ -40,19 +61,28 @@ struct Trainer::State {
   double lr;
   std::optional<double> last_loss;
   std::optional<KnownScale> known_scale;
-  std::list<training::Runner> runners;
+  /// See `is_padded` in pieces.h.
+  std::optional<bool> ignores_padding;
+  /// They must be synchronized before the host reads or changes `tensors`.
+  training::Runners runners;
 
-  /// How many of the batch's samples the model takes at a time.
-  int64_t training_rows(const NamedTensors& batch) const;
-  /// Each of these compiles a step on first use, and throws Error if the batch does not fit the
-  /// model.
-  training::Runner& training_step_for(const NamedTensors& batch);
-  training::Runner& evaluation_step_for(const NamedTensors& batch);
-  training::Runner& runner_for(training::StepKind kind, const NamedTensors& batch, int64_t rows);
+  /// How many of a piece's samples the model takes at a time.
+  int64_t rows_of(const NamedTensors& piece) const;
+  /// The kind of step that learns from such a batch, on a single machine.
+  training::StepKind kind_for(training::Pieces batch) const;
+  /// Compiles a step on first use, and throws Error if the piece does not fit the model.
+  training::Runner& runner_for(training::StepKind kind, const NamedTensors& piece);
 
-  /// Brings `tensors` up to date with a GPU. It must be called before the host reads or changes
-  /// them.
-  void synchronize() const;
+  /// These do the work of the Trainer's methods. `first_sample` is for messages.
+  double learn(training::Pieces batch);
+  training::Totals measure(training::Pieces batch, int64_t first_sample = 0);
+  /// Adds a batch's gradients to the sums. A loss that is not finite throws Error if `may_fail`.
+  training::Totals accumulate(training::Pieces batch, bool may_fail);
+  void flush();
+  void count_batch(double loss);
+  /// The learning rate of the next update.
+  double rate() const;
+
   void allocate_sums();
   /// Throws Error, naming a weight that is not finite.
   void expect_finite_weights() const;

@@ -115,7 +115,7 @@ StateTensors initial_state(const Recipe& recipe) {
   return state;
 }
 
-Tensor& named(StateTensors& state, const std::string& name) {
+Tensor& named(StateTensors& state, std::string_view name) {
   return std::ranges::find(state, name, &io::NamedArray::name)->tensor;
 }
 

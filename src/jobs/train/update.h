@@ -24,7 +24,7 @@ using StateValues = std::map<std::string, nn::Array>;
 
 StateTensors initial_state(const Recipe& recipe);
 /// The tensor with this name, which must be in the state.
-Tensor& named(StateTensors& state, const std::string& name);
+Tensor& named(StateTensors& state, std::string_view name);
 
 /// Builds one step of the optimizer and of the loss scaler, from unscaled gradients and a float64
 /// learning rate. The result is a bool scalar. It is false if the loss was not finite, or if

@@ -36,10 +36,10 @@ std::map<std::string, int64_t> named_sizes(const std::vector<TensorInfo>& infos,
 }  // namespace
 
 Model::Model(const Graph& graph, const CompileOptions& options,
-             const std::map<std::string, int64_t>& dims)
-    : compilation_(graph, options),
+             const std::map<std::string, int64_t>& dims, const Example& example)
+    : compilation_(graph, options, {}, example.donations),
       conditions_(options_from<MeasureOptions>(options)),
-      inputs_(with_sample_inputs({}, compilation_.bound().inputs(), {}, dims)) {
+      inputs_(with_sample_inputs(example.inputs, compilation_.bound().inputs(), {}, dims)) {
   conditions_.dims = named_sizes(compilation_.bound().inputs(), inputs_);
   compilation_.optimized();
   const Stopwatch clock;

@@ -17,13 +17,20 @@ struct ModelKernel {
   double flops = 0;
 };
 
+/// What a job that runs a model in its own way knows of a run.
+struct Example {
+  /// Any other inputs are made up.
+  NamedTensors inputs;
+  lower::Donations donations;
+};
+
 /// A model at the sizes for which it is tuned, and what it costs untuned.
 class Model {
  public:
   /// `dims` are the values of the dynamic sizes to measure at. The model is compiled with those
   /// sizes still dynamic.
   Model(const Graph& graph, const CompileOptions& options,
-        const std::map<std::string, int64_t>& dims);
+        const std::map<std::string, int64_t>& dims, const Example& example = {});
 
   Executable build(const Schedules& schedules);
   const ir::Module& optimized() { return compilation_.optimized(); }

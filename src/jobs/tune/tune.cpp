@@ -31,9 +31,9 @@ class Tuner {
         options_(std::move(options)),
         team_(team) {}
 
-  TuneResult run() {
+  TuneResult run(const Example& example = {}) {
     show("compiling");
-    Model model(graph_, compile_options({}), options_.dims);
+    Model model(graph_, compile_options({}), options_.dims, example);
     records_.emplace(Records::location(options_.database));  // not before the model proves sound
     coordinator_.emplace(team_, model.optimized());
     result_ = {.target = options_.target.name(),
@@ -281,6 +281,11 @@ TuneResult tune_on_this_rank(const Graph* graph, const TuneOptions& options) {
   team.expect_same("target", platform.target);
   team.expect_same("number of threads", std::to_string(platform.threads));
   return team.is_root() ? Tuner(*graph, options, team).run() : serve_coordinator(team, options);
+}
+
+TuneResult tune_on(const Graph& graph, const Example& example, const TuneOptions& options) {
+  const mpi::Team alone(false);
+  return Tuner(graph, options, alone).run(example);
 }
 
 }  // namespace minitvm::tuning

@@ -112,6 +112,10 @@ int64_t sample_count(const Samples& arrays, const std::vector<std::string>& name
   return common_length(arrays, names, &Tensor::shape);
 }
 
+int64_t sample_count(const LazyArrays& arrays, const std::vector<std::string>& names) {
+  return common_length(arrays, names, &LazyArray::shape);
+}
+
 std::optional<int64_t> first_non_finite(const Tensor& tensor) {
   return first_float(tensor, [](double value) { return !std::isfinite(value); });
 }
@@ -121,7 +125,7 @@ int64_t sample_at(const Tensor& array, int64_t position) {
 }
 
 DataSet::DataSet(const LazyArrays& arrays, const std::vector<std::string>& names)
-    : size_(common_length(arrays, names, &LazyArray::shape)) {
+    : size_(sample_count(arrays, names)) {
   for (const std::string& name : names) {
     if (!is_float((arrays_[name] = arrays.at(name)).dtype)) continue;
     for_each_piece(name, [&](const Tensor& piece, int64_t first) {
@@ -217,7 +221,7 @@ Tensor DataSet::read(const std::string& name, std::span<const int64_t> samples) 
 }
 
 Tensor DataSet::sample(const std::string& name, int64_t which) const {
-  return read(name, Ints{which}).reshaped(arrays_.at(name).shape_of(which));
+  return arrays_.at(name).sample(which);
 }
 
 void DataSet::for_each_piece(const std::string& name,

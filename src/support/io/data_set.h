@@ -23,6 +23,7 @@ using Samples = std::map<std::string, Tensor>;
 /// Returns the number of samples in the named arrays. Throws Error if one is missing, if their
 /// lengths differ, or if they are empty.
 int64_t sample_count(const Samples& arrays, const std::vector<std::string>& names);
+int64_t sample_count(const LazyArrays& arrays, const std::vector<std::string>& names);
 
 /// Returns the position of the first element that is NaN or infinite.
 std::optional<int64_t> first_non_finite(const Tensor& tensor);

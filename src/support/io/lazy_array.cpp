@@ -56,6 +56,12 @@ Shape LazyArray::shape_of(int64_t sample) const {
   return ragged.empty() ? part(shape, 1) : ragged[sample];
 }
 
+Tensor LazyArray::sample(int64_t which) const {
+  Tensor one(dtype, shape_of(which));
+  if (one.size() > 0) read(which, static_cast<std::byte*>(one.data()));
+  return one;
+}
+
 Tensor LazyArray::whole() const {
   Tensor all(dtype, shape);
   for (int64_t i = 0; all.size() > 0 && i < samples_in(shape); ++i) {

@@ -27,6 +27,8 @@ struct LazyArray {
                               size_t dropped);
 
   Shape shape_of(int64_t sample) const;
+  /// Reads one sample, without an axis of samples.
+  Tensor sample(int64_t which) const;
   /// Reads all the elements, of an array that is not ragged.
   Tensor whole() const;
 };

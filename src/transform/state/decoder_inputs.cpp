@@ -1,5 +1,7 @@
 #include "transform/state/decoder_inputs.h"
 
+#include "graph/nn/broadcast.h"
+#include "graph/nn/movement.h"
 #include "support/base/error.h"
 #include "support/base/scalar.h"
 #include "transform/optimize/passes.h"
@@ -10,6 +12,12 @@ namespace {
 /// A size that is open is the batch, unless the caller says otherwise.
 Shape for_one_sample(const Dims& shape) {
   return map_each(shape, [](const Dim& extent) { return extent.as_constant().value_or(1); });
+}
+
+/// How many of an input's last axes have an element for each token.
+size_t token_axes(Role role) {
+  if (role == Role::Start || role == Role::Cache) return 0;
+  return role == Role::CausalMask ? 2 : 1;
 }
 
 bool may_have_cache(const ir::Module& module) {
@@ -38,12 +46,7 @@ std::optional<DecoderInputs> DecoderInputs::of(const ir::Module& module) {
   made.vocabulary = ports.vocabulary;
   for (size_t i = 0; i < module.inputs.size(); ++i) {
     if (set.inputs[i].weight && !module.inputs[i].weight)
-      made.fixed_[set.inputs[i].name] = *set.inputs[i].weight;
-  }
-  for (const CachePort& cache : ports.caches) {
-    Shape shape = for_one_sample(cache.append.added.shape);
-    shape[cache.append.axis] = 0;
-    made.fixed_[exposed.inputs[cache.input].name] = Tensor(cache.append.added.dtype, shape);
+      made.switches_[set.inputs[i].name] = *set.inputs[i].weight;
   }
   for (size_t i = 0; i < exposed.inputs.size(); ++i) {
     Port port{exposed.inputs[i].name, ports.roles[i], exposed.entry().signature.params[i]};
@@ -55,17 +58,21 @@ std::optional<DecoderInputs> DecoderInputs::of(const ir::Module& module) {
     }
     if (port.role == Role::KeyMask && port.mask.value().seen.to_double() == 1)
       made.mask_name = port.name;
-    if (port.role != Role::Cache) made.ports_.push_back(port);
+    made.ports_.push_back(port);
+  }
+  for (const CachePort& cache : ports.caches) {
+    ir::Type& empty = made.ports_[cache.input].type = cache.append.added;
+    empty.shape[cache.append.axis] = 0;
   }
   return made;
 }
 
 NamedTensors DecoderInputs::for_tokens(std::span<const int64_t> tokens) const {
   const int64_t count = std::ssize(tokens);
-  NamedTensors inputs = fixed_;
+  NamedTensors inputs = switches_;
   for (const auto& [name, role, type, mask] : ports_) {
     Shape shape = for_one_sample(type.shape);
-    std::fill_n(shape.rbegin(), role == Role::CausalMask ? 2 : role == Role::Start ? 0 : 1, count);
+    std::fill_n(shape.rbegin(), token_axes(role), count);
     Tensor& tensor = inputs[name] = Tensor(type.dtype, shape);
     for (int64_t i = 0; i < tensor.size(); ++i) {
       const int64_t position = i % count;
@@ -79,6 +86,30 @@ NamedTensors DecoderInputs::for_tokens(std::span<const int64_t> tokens) const {
             Scalar::from_int(type.dtype, role == Role::Tokens ? tokens[position] : position));
       }
     }
+  }
+  return inputs;
+}
+
+std::map<std::string, nn::Array> DecoderInputs::for_batch(const nn::Array& tokens) const {
+  ir::Builder& b = tokens.builder();
+  const nn::Array positions = nn::iota(b, tokens.extent(1));
+  const auto elements = [&](const Port& port) {
+    if (port.role == Role::Tokens) return tokens;
+    if (port.role == Role::Positions) return positions;
+    if (!port.mask) return nn::scalar(b, 0);
+    const nn::Array seen = nn::scalar(b, port.mask->seen);
+    if (port.role == Role::KeyMask) return seen;
+    return where(less_equal(positions, unsqueeze(positions, {1})), seen,
+                 nn::scalar(b, port.mask->hidden));
+  };
+  std::map<std::string, nn::Array> inputs;
+  for (const auto& [name, value] : switches_) inputs.emplace(name, nn::constant(b, value));
+  for (const Port& port : ports_) {
+    Dims shape = map_each(port.type.shape, [&](const Dim& extent) {
+      return extent.as_constant() ? extent : tokens.extent(0);
+    });
+    std::fill_n(shape.rbegin(), token_axes(port.role), tokens.extent(1));
+    inputs.emplace(port.name, broadcast_to(cast(elements(port), port.type.dtype), shape));
   }
   return inputs;
 }
