@@ -1,7 +1,7 @@
 """Chats with a language model, and prints each answer as it is generated.
 
     python -m onnxruntime_genai.models.builder -m HuggingFaceTB/SmolLM2-135M-Instruct \\
-        -p int4 -e cpu -o smollm
+        -p int4 -e cpu -o smollm --extra_options hf_token=false
     python examples/chat.py smollm
 
 The folder holds `model.onnx` and its tokenizer, as GenAI's builder and Optimum write them. This

@@ -20,6 +20,7 @@ from command import PROGRAM
 from manual import PAGES, ROOT, snippets_of
 from onnx_models import ModelBuilder
 from PIL import Image
+from sequence_models import in_file
 from systems import node
 
 import minitvm as mt
@@ -56,7 +57,8 @@ def encoder() -> onnx.ModelProto:
     b = ModelBuilder()
     names = "input_ids", "attention_mask", "token_type_ids"
     ids, mask, types = (b.input(n, ["batch_size", "sequence_length"], np.int64) for n in names)
-    x = b.node("Gather", b.weight(8000, 16), b.node("Add", b.node("Mul", ids, mask), types))
+    table = b.constant(np.random.default_rng(0).normal(0, 0.3, (8000, 16)), name="embeddings")
+    x = b.node("Gather", table, b.node("Add", b.node("Mul", ids, mask), types))
     return b.model(b.node("MatMul", x, b.weight(16, 16)))
 
 
@@ -84,6 +86,16 @@ def stand_ins(tmp_path_factory: pytest.TempPathFactory) -> Path:
     onnx.save(encoder(), folder / "minilm/onnx/model.onnx")
     ids = random.integers(0, 8000, (8, 6))
     np.savez(folder / "sentences", input_ids=ids, attention_mask=ids**0, token_type_ids=ids * 0)
+    shutil.copy(folder / "sentences.npz", folder / "review.npz")
+    texts = [row[: 2 + i % 4] for i, row in enumerate(ids)]
+    reviews = in_file({"input_ids": texts, "token_type_ids": [0 * text for text in texts]})
+    np.savez(folder / "reviews", **reviews, labels=np.arange(8) % 2)
+
+    for name in ("smollm", "parrot"):
+        (folder / name).mkdir()
+    shutil.copy(folder / "decoder.onnx", folder / "smollm/model.onnx")
+    chats = [decoders.tokens(length) for length in (5, 9, 7)]
+    np.savez(folder / "chats", **in_file({"input_ids": chats, "labels": chats}))
 
     photos = [f"photos/{part}/{name}/1.jpg" for part in ("train", "test") for name in "abc"]
     for photo in (folder / name for name in ("photo.jpg", *photos)):
@@ -152,7 +164,7 @@ def test_cpp_snippets_run() -> None:
 def test_few_snippets_are_left_out() -> None:
     """They install, download, or need Slurm, PyTorch or a GPU."""
     left_out = Counter(p.stem for p in TESTED for each in snippets_of(p) if not each.runs)
-    assert left_out == {"README": 1, "recipes": 1, "mpi": 1, "python": 1, "gpu": 1}
+    assert left_out == {"README": 1, "recipes": 4, "mpi": 1, "python": 1, "gpu": 1}
 
 
 def test_the_chinese_readme_has_the_same_code_links_and_table() -> None:
