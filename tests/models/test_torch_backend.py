@@ -191,6 +191,7 @@ def test_random_numbers_are_those_of_eager_mode() -> None:
             torch.multinomial(y.softmax(-1), 2),
             torch.rand(3) - torch.rand(3),
             functional.dropout(y, 0.3),
+            functional.dropout(y.t(), 0.3),
             torch.bernoulli(y.sigmoid()),
             torch.randint(9, (4,)) + torch.randperm(4),
             torch.empty(5).exponential_() * x[0, :1].expand(5),

@@ -24,20 +24,28 @@ _COMPOSITES = """_adaptive_avg_pool2d _addmm_activation _batch_norm_no_update
 _LINSPACES = "default Tensor_Tensor Tensor_Scalar Scalar_Tensor"
 
 
+def _filled_like(like: Any, fill: Callable[[list[Any]], Any]) -> Any:
+    """Fills a tensor in the order of another's memory. `fill` is given the shape in that order."""
+    order = tensors.memory_order(like)
+    return fill([like.shape[axis] for axis in order]).permute(tensors.inverse(order))
+
+
 def _dropout(x: Any, p: Any, is_training: bool | None) -> Any:
     """Draws eager mode's mask, but without reading x, so that the draw does not split the graph."""
     if is_training is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    kept = _aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
+    kept = _filled_like(
+        torch.empty_like(x),
+        lambda shape: _aten.bernoulli.p(torch.empty(shape, dtype=torch.bool), 1 - p),
+    )
     return x * kept * (0.0 if p == 1 else 1 / (1 - p)), kept
 
 
 def _full_like(x: Any, value: Any, **options: Any) -> Any:
     """Takes only the sizes of x, which therefore need not be computed or saved."""
     like = torch.empty_like(x, **options)
-    order = tensors.memory_order(like)
-    filled = _aten.full([like.shape[i] for i in order], value, dtype=like.dtype, device=like.device)
-    return filled.permute(tensors.inverse(order)).clone()
+    kind = {"dtype": like.dtype, "device": like.device}
+    return _filled_like(like, lambda shape: _aten.full(shape, value, **kind)).clone()
 
 
 def _linspace(*arguments: Any, dtype: Any = None, **options: Any) -> Any:
