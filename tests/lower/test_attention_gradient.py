@@ -9,6 +9,7 @@ import pytest
 from onnx_models import assert_close, assert_identical
 
 import minitvm as mt
+from minitvm import autoschedule as auto
 
 Function = Callable[..., Any]
 
@@ -172,6 +173,12 @@ def test_one_gradient_alone(by: int) -> None:
     assert_near([gradient(*given)], [by_hand(*given)[by]])
 
 
+def test_the_keys_and_values_may_be_constant() -> None:
+    q, k, v, g = operands(2, 37, 70)
+    gradient = mt.jit(mt.grad(lambda q, g: mt.sum(mt.attention(q, k, v) * g)))
+    assert_near([gradient(q, g)], by_hand(q, k, v, g)[:1])
+
+
 def test_forward_mode_and_second_derivatives() -> None:
     def loss(q: Any, k: Any, v: Any) -> Any:
         return mt.sum(mt.sin(mt.attention(q, k, v, is_causal=True)))
@@ -192,3 +199,13 @@ def test_attention_with_two_products_in_its_scores_is_not_taken_for_a_derivative
     kernels = mt.inspect(mt.jit(relative).graph(*operands(2, 37, 70)[:3]), "kernels")
     assert "softmax=" in kernels
     assert "by_matrices" not in kernels
+
+
+def test_every_schedule_in_the_search_space_is_right() -> None:
+    given = operands(2, 37, 70)
+    graph = pulled_back(mt.attention).graph(*given)
+    [kernel] = (each for each in auto.kernels_of(graph) if "by_matrices" in each.name)
+    space = auto.AutoScheduler().analyze_and_create_search_space(kernel)
+    for point in space.sample(4, 0):
+        executable = mt.compile(graph, schedules={kernel.key: space.config(point)})
+        assert_near(executable(*given), by_hand(*given))

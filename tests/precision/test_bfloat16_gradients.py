@@ -101,3 +101,22 @@ def test_a_convolution_by_winograds_method(target: str) -> None:
     actual = mt.compile(narrow, target=target).run(feed)
     for got, wanted in zip(actual, mt.compile(gradient_of(model)).run(feed), strict=True):
         assert np.linalg.norm(got - wanted) / np.linalg.norm(wanted) < 2e-2
+
+
+@running_on("znver4")
+def test_training_is_nearer_to_float32_than_with_narrow_activations(target: str) -> None:
+    def changes(precision: object) -> np.ndarray:
+        model, random = encoder(), np.random.default_rng(0)
+        options = {"optimizer": "sgd", "lr": 0.1, "clip_norm": 1, "target": target}
+        trainer = mt.Trainer(model, loss="mse", precision=precision, **options)
+        first = trainer.weights()
+        for _ in range(3):
+            x, y = (random.standard_normal(s, np.float32) for s in [(4, 16, 12, 12), (4, 36, 24)])
+            trainer.step({"x": x, "labels": y})
+        return np.concatenate([(w - first[name]).ravel() for name, w in trainer.weights().items()])
+
+    strict = PrecisionConfig.named("bf16")
+    strict.excess_precision = False
+    wide = changes("fp32")
+    errors = [np.linalg.norm(changes(x) - wide) / np.linalg.norm(wide) for x in ("bf16", strict)]
+    assert 1e-4 < errors[0] < errors[1] < 0.1

@@ -80,6 +80,32 @@ def test_few_channels_and_the_option_rule_it_out() -> None:
 CASE = 8, 32, 64, (14, 14)
 
 
+def test_the_image_or_the_filter_may_be_constant() -> None:
+    x, w, g = inputs_for(*CASE)
+    by_image = mt.jit(lambda x, g: mt.vjp(lambda x: mt.conv(x, w, padding=1), x)[1](g))
+    by_filter = mt.jit(lambda w, g: mt.vjp(lambda w: mt.conv(x, w, padding=1), w)[1](g))
+    assert uses(by_image.graph(x, g)) == uses(by_filter.graph(w, g)) == 1
+    assert_close([*by_image(x, g), *by_filter(w, g)], by_definition(x, w, g)[1:])
+
+
+def test_a_signal_whose_filter_is_an_input() -> None:
+    random = np.random.default_rng(0)
+    x, w = (random.standard_normal(shape, np.float32) for shape in [(4, 72, 403), (68, 72, 7)])
+    convolve = mt.jit(mt.conv)
+    assert uses(convolve.graph(x, w)) == 1
+    expected = np.einsum("ncxi,kci->nkx", sliding_window_view(np.float64(x), 7, 2), w)
+    assert_close([convolve(x, w)], [np.float32(expected)])
+
+
+def test_a_small_filters_gradient_is_shared_out_over_an_unknown_batch() -> None:
+    graph = graph_for("batch", 3, 16, (32, 32))
+    assert "rfactor" in mt.inspect(graph, "kernels")
+    executable = mt.compile(graph)
+    for batch in (1, 5):
+        inputs = inputs_for(batch, 3, 16, (32, 32))
+        assert_close(executable(*inputs), by_definition(*inputs))
+
+
 @pytest.fixture(scope="module")
 def methods() -> tuple[mt.Executable, mt.Executable]:
     return mt.compile(graph_for(*CASE)), mt.compile(graph_for(*CASE), winograd=False)

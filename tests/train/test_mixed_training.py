@@ -43,7 +43,9 @@ def test_master_weights_follow_float64_to_the_narrow_types_rounding(
     precision: str, tolerance: float
 ) -> None:
     model, options = perceptron(np.float32), {"optimizer": "sgd", "lr": 0.1, "momentum": 0.5}
-    trainer = mt.Trainer(model, precision=precision, **options)
+    config = PrecisionConfig.named(precision)
+    config.excess_precision = False  # These layers are too small to be rounded for speed.
+    trainer = mt.Trainer(model, precision=config, **options)
     reference = Optimizer(weights_of(model), clip_norm=1, **options)
     for batch in batches(samples(320, np.float32), 64):
         trainer.step(batch)

@@ -97,6 +97,7 @@ AutoMixedPrecision::AutoMixedPrecision(PrecisionConfig config, const MixedTraini
 Trainer AutoMixedPrecision::wrap_model(const Graph& model, const TrainOptions& options) const {
   training::Mixed mixed{config_, scaler_options(config_, options_), options_.max_skips};
   mixed.config.target = options.compile.target;
+  mixed.config.excess_precision = config_.excess_precision.value_or(true);
   TrainOptions clipped = options;
   if (!clipped.clip_norm) clipped.clip_norm = options_.clip_norm;
   return handle_to<Trainer>(

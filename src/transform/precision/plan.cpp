@@ -44,13 +44,12 @@ bool is_depthwise(const Function& function, const Node& node) {
 
 /// Whether the policy rounds only what makes the model faster.
 bool weighs_costs(const PrecisionConfig& config, const Machine& machine) {
-  if (config.policy != PrecisionPolicy::MIXED_FP16 || machine.device) {
-    return config.policy == PrecisionPolicy::AUTO_MIXED;
-  }
-  if (!config.master_weights) return config.excess_precision == true;
   // Where no product would be faster, narrow activations at least save a gradient's memory.
-  return config.excess_precision != false &&
-         kernel::speedup_for({config.narrow_type, config.narrow_type}, machine) > 1;
+  const bool gains = !config.master_weights ||
+                     kernel::speedup_for({config.narrow_type, config.narrow_type}, machine) > 1;
+  return config.policy == PrecisionPolicy::AUTO_MIXED ||
+         (config.policy == PrecisionPolicy::MIXED_FP16 && config.excess_precision == true &&
+          gains && !machine.device);
 }
 
 class Planner {

@@ -98,7 +98,8 @@ void add_prefetches(Stmt& loop, const Name& buffer) {
     if (inner_loop->mode != LoopMode::Parallel) innermost = &stmt->body;
   }
   if (innermost == nullptr) {
-    if (total != 1) refuse("no serial loop inside {} reads {}", variable.name(), buffer);
+    if (total != 1 || loop.as<For>()->mode == LoopMode::Vector)
+      refuse("no serial loop inside {} reads {}", variable.name(), buffer);
     loop.body = joined(hints_for_tile(path, access), loop.body);
     return;
   }

@@ -164,11 +164,11 @@ void TiledProduct::choose_tile(std::optional<int64_t> most_rows) {
   // A B that the task has just made for itself is in the cache already.
   const bool is_b_at_hand =
       product.b.buffer->role == Role::Local && builder.is_nested(product.b.buffer->name);
-  const bool is_b_reused =
-      !is_b_at_hand && all_rows > (are_b_rows_far_apart() ? 1 : kFewTiles) * tile_.rows;
-  packs_b_ = !product.b.is_in_panels && (product.b.is_constant || has_words(product) ||
-                                         !has_unit_stride(access(product.b), product.column) ||
-                                         builder.choose_flag(sum, "pack", is_b_reused));
+  const bool is_b_reused = all_rows > (are_b_rows_far_apart() ? 1 : kFewTiles) * tile_.rows;
+  packs_b_ =
+      !product.b.is_in_panels && (product.b.is_constant || has_words(product) ||
+                                  !has_unit_stride(access(product.b), product.column) ||
+                                  (!is_b_at_hand && builder.choose_flag(sum, "pack", is_b_reused)));
 }
 
 // ---- Making the loops

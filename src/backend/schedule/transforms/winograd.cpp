@@ -275,10 +275,10 @@ void transforms::winograd(Plan& plan, StagePlan& convolution, int64_t tile_size)
         "it is no 3x3 float32 convolution with strides and dilations of 1, nor the gradient of its "
         "filter, nor a convolution along a single axis with a stride of 1 and a tile of 4");
   }
-  const WinogradStages made = found ? WinogradRewriter(convolution.stage, *found,
-                                                       has_constant_factor(plan, convolution.stage))
-                                          .run()
-                                    : filter_gradient_stages(convolution.stage, tile_size);
+  const Stage& sum = convolution.stage;
+  const WinogradStages made =
+      found ? WinogradRewriter(sum, *found, has_constant_factor(plan, sum)).run()
+            : filter_gradient_stages(sum, tile_size);
   for (const Stage& stage : made.producers) plan.add_producer(convolution, stage);
   convolution = StagePlan(made.result);
   apply_transforms(plan, made.fallback_schedule);

@@ -119,8 +119,8 @@ class GradientRewriter {
       if (mod(extent(4 + i), tile_) != 0) pixel[i] = clamped(pixel[i], pixels(factor)[i]);
     }
     Expr value = read(pixel);
-    for (const Expr& weight : &factor == &cotangent_ ? weights : Exprs())
-      value = kernel::apply(ScalarOp::Mul, {value, weight});
+    if (&factor == &image_) return value;
+    for (const Expr& weight : weights) value = kernel::apply(ScalarOp::Mul, {value, weight});
     return value;
   }
 
@@ -171,15 +171,15 @@ class GradientRewriter {
             return load(products, {i[0], i[1], i[2], i[3], p, i[5], i[6]});
           });
         });
-    Dim block;
+    const auto block = [&](const Dims& i) { return (i[0] * blocks_in_part_) + i[7]; };
+    const auto tap = [&](const Dims& i) {
+      return transformed(back, i[5], [&](int64_t q) {
+        return load(rows, {block(i), i[1], i[2], i[3], i[4], q, i[6]});
+      });
+    };
     const Buffer parts = add(names_.parts, joined(joined({"part"}, axes), {"block"}),
-                             joined(shape(parts_, 3, 3), {blocks_in_part_}), 1, [&](const Dims& i) {
-                               block = (i[0] * blocks_in_part_) + i[7];
-                               return transformed(back, i[5], [&](int64_t q) {
-                                 return load(rows, {block, i[1], i[2], i[3], i[4], q, i[6]});
-                               });
-                             });
-    stages_.back().domain = at_most(block, blocks_ - 1);
+                             joined(shape(parts_, 3, 3), {blocks_in_part_}), 1, tap);
+    stages_.back().domain = at_most(block(coordinates_of(stages_.back().axes)), blocks_ - 1);
     return parts;
   }
 
@@ -189,11 +189,12 @@ class GradientRewriter {
     using enum ScalarOp;
     const auto named = [&](const Name& suffix) { return stage_.name() + "." + suffix; };
     const auto energies = [&](const Factor& factor, const Name& what) {
+      const auto square = [&](const Dims& i) {
+        const Expr x = element(factor, part(i, 0, 3), i[3]);
+        return kernel::apply(Mul, {x, x});
+      };
       const Buffer each = add(named(what + ".energy"), {"n", "y", "x", "c"},
-                              joined(pixels(factor), {factor.channels}), 1, [&](const Dims& i) {
-                                const Expr x = element(factor, part(i, 0, 3), i[3]);
-                                return kernel::apply(Mul, {x, x});
-                              });
+                              joined(pixels(factor), {factor.channels}), 1, square);
       const Buffer tiles =
           add(named(what + ".tile"), {"t", "p", "q"}, {product(grid_), factor.side, factor.side}, 2,
               [&](const Dims& i) {
@@ -266,7 +267,7 @@ class GradientRewriter {
   Dims grid_{extent(4), ceildiv(extent(5), tile_), ceildiv(extent(6), tile_)};
   int64_t block_ = balanced_factor(product(grid_).as_constant().value_or(kBlock), kBlock);
   Dim blocks_ = ceildiv(product(grid_), block_);
-  int64_t parts_ = std::min(ceil_div(kTasks, typical(image_.panels* cotangent_.panels)),
+  int64_t parts_ = std::min(ceil_div(kTasks, typical(product({image_.panels, cotangent_.panels}))),
                             std::max<int64_t>(blocks_.range().high, 1));
   Dim blocks_in_part_ = ceildiv(blocks_, parts_);
   std::vector<Stage> stages_;
