@@ -36,7 +36,9 @@ def attention(_call: Call, query: Any, key: Any, value: Any, *how: Any, **keywor
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")
 def attention_backward(_call: Call, cotangent: Any, *operands: Any, **keywords: Any) -> Any:
     query, key, value, _result, _log_sums, *how = operands
-    _, pullback = vjp(lambda q, k, v: _attention(q, k, v, tuple(how), **keywords), query, key, value)
+    _, pullback = vjp(
+        lambda q, k, v: _attention(q, k, v, tuple(how), **keywords), query, key, value
+    )
     return pullback(cotangent)
 
 
