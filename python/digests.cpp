@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <string_view>
 #include <thread>
 
+#include "compile/library/host.h"
 #include "runtime/cores.h"
 #include "support/base/hash.h"
 
@@ -33,14 +35,17 @@ std::vector<std::string> digests(const std::vector<MemoryRange>& ranges, int thr
   }
 
   std::atomic<size_t> next = 0;
-  const auto work = [&] {
+  std::function<void()> work = [&] {
     for (size_t i = next++; i < pieces.size(); i = next++) pieces[i].hash = digest(pieces[i].bytes);
   };
   const size_t wanted = std::min<size_t>(threads == 0 ? kCores : threads, total / kBytesPerThread);
-  std::vector<std::jthread> others;
-  while (others.size() + 1 < wanted) others.emplace_back(work);
-  work();
-  others.clear();
+  if (const mt_team team = lent_threads(); team != nullptr && wanted > 1) {
+    team([](void* job) { (*static_cast<std::function<void()>*>(job))(); }, &work, threads, 0);
+  } else {
+    std::vector<std::jthread> others;
+    while (others.size() + 1 < wanted) others.emplace_back(work);
+    work();
+  }
 
   std::vector<std::string> results(ranges.size());
   for (const Piece& piece : pieces) results[piece.range] += piece.hash;

@@ -10,7 +10,8 @@ namespace minitvm::python {
 /// An address and a number of bytes.
 using MemoryRange = std::pair<uintptr_t, size_t>;
 
-/// Hashes each range's bytes. A `threads` of 0 stands for every core.
+/// Hashes each range's bytes, on the host's threads if they are lent. A `threads` of 0 stands for
+/// every core.
 std::vector<std::string> digests(const std::vector<MemoryRange>& ranges, int threads);
 
 }  // namespace minitvm::python

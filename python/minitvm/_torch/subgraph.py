@@ -33,7 +33,8 @@ def compiled_subgraph(
 
     def run_compiled(*arguments: Any) -> list[Any]:
         values = arguments[count:]
-        frozen = weights.digests(values)
+        with threads.borrowed(options["threads"]):
+            frozen = weights.digests(values)
         key = tuple(frozen.items())
         executable = versions.pop(key, None)
         if executable is None:

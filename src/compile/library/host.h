@@ -11,5 +11,6 @@ extern void (*flush_before_printing)();
 
 /// Makes the runs that this thread starts use the host's threads, or their own if this is null.
 void lend_threads(mt_team team);
+mt_team lent_threads();
 
 }  // namespace minitvm

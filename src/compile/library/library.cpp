@@ -46,6 +46,7 @@ thread_local mt_team lent_team = nullptr;
 void (*flush_before_printing)() = nullptr;
 
 void lend_threads(mt_team team) { lent_team = team; }
+mt_team lent_threads() { return lent_team; }
 
 Library::Library(const std::filesystem::path& path)
     : descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
