@@ -8,6 +8,7 @@ import argparse
 import os
 import sys
 import tempfile
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import mean, median
@@ -22,25 +23,36 @@ from contestants import THREADS, Contestant, Feed
 from gradients import interleave, ratio, started
 from race import PAGE
 
-CNN_BATCH, MINILM_BATCH = 64, 8
+CNN_BATCH, RESNET_BATCH, MINILM_BATCH = 64, 16, 8
+BFLOAT16_TOLERANCE = 2e-2
 EPOCHS, SEEDS = 2, 3
 PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
+Team = dict[str, Contestant]
 
-def step_table(
-    title: str, model: Path, batch: Feed, team: dict[str, Contestant], rounds: int
-) -> str:
-    """MiniTVM is the first of the team."""
-    with started(model, *((who, batch) for who in team.values())) as running:
-        for name, worker in zip(team, running, strict=True):
-            models.check(f"the loss of {name}", worker.outputs, running[0].outputs)
-        times = dict(zip(team, interleave(running, rounds), strict=True))
-    speedups = {name: ratio(each, times["MiniTVM"]) for name, each in times.items()}
+
+def step_table(title: str, model: Path, batch: Feed, teams: dict[str, Team], rounds: int) -> str:
+    """There is a team for each precision, starting with float32. MiniTVM is the first of each."""
+    entries = [(precision, name) for precision, team in teams.items() for name in team]
+    with started(model, *((teams[each][name], batch) for each, name in entries)) as running:
+        for (precision, name), worker in zip(entries, running, strict=True):
+            tolerance = models.TOLERANCE if precision == "float32" else BFLOAT16_TOLERANCE
+            what = f"the loss of {name} in {precision}"
+            models.check(what, worker.outputs, running[0].outputs, tolerance)
+        times = dict(zip(entries, interleave(running, rounds), strict=True))
+
+    def speedup(precision: str, name: str) -> str:
+        ours = times[precision, "MiniTVM"]
+        if name != "MiniTVM":
+            return f"{ratio(times[precision, name], ours):.2f}x"
+        is_narrow = precision != "float32"
+        return f"{ratio(times['float32', name], ours):.2f}x its float32" if is_narrow else ""
+
     rows = [
-        [name, f"{1e3 * median(times[name]):.1f}", "" if name == "MiniTVM" else f"{speedup:.2f}x"]
-        for name, speedup in speedups.items()
+        [name, each, f"{1e3 * median(times[each, name]):.1f}", speedup(each, name)]
+        for each, name in entries
     ]
-    return report.table([title, "ms", "MiniTVM's speed-up"], rows)
+    return report.table([title, "Precision", "ms", "MiniTVM's speed-up"], rows)
 
 
 def measure_cnn(rounds: int) -> str:
@@ -57,7 +69,28 @@ def measure_cnn(rounds: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(fashion_mnist.untrained(), model := Path(folder) / "fashion.onnx")
         title = f"Fashion-MNIST CNN, Adam, batch {CNN_BATCH}"
-        return step_table(title, model, batch, team, rounds)
+        return step_table(title, model, batch, {"float32": team}, rounds)
+
+
+def resnet_batch() -> Feed:
+    rng = np.random.default_rng(0)
+    return {
+        "image": rng.standard_normal((RESNET_BATCH, *models.IMAGE_SHAPE[1:]), np.float32),
+        "labels": rng.integers(0, 1000, RESNET_BATCH, np.int64),
+    }
+
+
+def measure_resnet(rounds: int) -> str:
+    team = {
+        "MiniTVM": timed.resnet_minitvm,
+        "PyTorch eager": timed.resnet_eager,
+        "PyTorch channels-last": timed.resnet_channels_last,
+        "PyTorch Inductor": timed.resnet_inductor,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        workers.in_fresh_process(timed.export_resnet, model := Path(folder) / "resnet18.onnx")
+        title = f"{models.title('resnet18')}, SGD with momentum, batch {RESNET_BATCH}"
+        return step_table(title, model, resnet_batch(), {"float32": team}, rounds)
 
 
 def minilm_batch() -> Feed:
@@ -79,8 +112,10 @@ def measure_minilm(rounds: int) -> str:
         "PyTorch Inductor": timed.minilm_inductor,
         "JAX": timed.minilm_jax,
     }
+    narrow = {name: partial(who, bfloat16=True) for name, who in team.items() if name != "JAX"}
     title = f"{models.title('minilm')}, AdamW, batch {MINILM_BATCH}"
-    return step_table(title, models.path("minilm"), minilm_batch(), team, rounds)
+    teams = {"float32": team, "bfloat16": narrow}
+    return step_table(title, models.path("minilm"), minilm_batch(), teams, rounds)
 
 
 def train_cnn(precision: str, seed: int) -> float:
@@ -110,7 +145,12 @@ def measure_accuracy(_rounds: int) -> str:
     return report.table([title, "Test accuracy", "By seed"], rows)
 
 
-MEASUREMENTS = {"cnn": measure_cnn, "minilm": measure_minilm, "accuracy": measure_accuracy}
+MEASUREMENTS = {
+    "cnn": measure_cnn,
+    "resnet18": measure_resnet,
+    "minilm": measure_minilm,
+    "accuracy": measure_accuracy,
+}
 
 
 def main() -> None:
@@ -125,7 +165,7 @@ def main() -> None:
     machine = f"{report.processor()}, {THREADS} threads, untuned."
     against_peers = (
         f"{machine} PyTorch {version('torch')}; JAX {version('jax')}.\n"
-        f"Float32. Medians of {arguments.rounds} interleaved rounds."
+        f"Medians of {arguments.rounds} interleaved rounds."
     )
     with tempfile.TemporaryDirectory() as folder:
         os.environ["MINITVM_CACHE"] = folder

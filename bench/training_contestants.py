@@ -4,17 +4,20 @@ A run is one step on the same batch, and gives its loss. All start from the same
 """
 
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import models
 import numpy as np
 from contestants import THREADS, Feed, Run
 from gradient_contestants import read_weights
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))  # for fashion_mnist
 
-CNN_LR, MINILM_LR = 1e-3, 2e-5
+CNN_LR, RESNET_LR, MINILM_LR = 1e-3, 1e-4, 2e-5
+MOMENTUM = 0.9
 ADAMW_DECAY = 0.01
 # So that the first loss that is reported depends on the gradients and the optimizer.
 EARLIER_STEPS = 3
@@ -30,8 +33,18 @@ def _runner(step: Step, batch: Feed) -> Run:
     return lambda: [np.float32([step(batch)])]
 
 
+def _channels_last(x: Any) -> Any:
+    import torch
+
+    return x.to(memory_format=torch.channels_last) if x.ndim == 4 else x
+
+
+def _unchanged(x: Any) -> Any:
+    return x
+
+
 def _torch_step(
-    loss_of: Callable[..., Any], optimizer: Any, convert: Callable[[Any], Any] = lambda x: x
+    loss_of: Callable[..., Any], optimizer: Any, convert: Callable[[Any], Any] = _unchanged
 ) -> Step:
     import torch
 
@@ -88,11 +101,7 @@ def cnn_torch_step(model: Path, channels_last: bool = False, inductor: bool = Fa
     import torch
     from torch.nn import functional
 
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-
-    def arranged(x: torch.Tensor) -> torch.Tensor:
-        return x.to(memory_format=layout) if x.ndim == 4 else x
-
+    arranged = _channels_last if channels_last else _unchanged
     weights = [arranged(torch.from_numpy(w)).requires_grad_() for w in read_weights(model).values()]
 
     def loss_of(image: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -138,6 +147,60 @@ def cnn_jax(model: Path, batch: Feed) -> Run:
     return _runner(_jax_step(loss_of, read_weights(model), CNN_LR), batch)
 
 
+# ---- ResNet-18, with momentum. Its batch norms use the batch's statistics, and update their own
+
+
+def export_resnet(model: Path) -> None:
+    import torch
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            models.module("resnet18"),
+            (torch.zeros(models.IMAGE_SHAPE),),
+            model,
+            input_names=["image"],
+            dynamic_axes={"image": {0: "batch"}},
+            do_constant_folding=False,  # which would fold the batch norms away
+            dynamo=False,
+        )
+
+
+def resnet_minitvm(model: Path, batch: Feed) -> Run:
+    import minitvm as mt
+
+    trainer = mt.Trainer(model, optimizer="sgd", lr=RESNET_LR, momentum=MOMENTUM, threads=THREADS)
+    return _runner(trainer.step, batch)
+
+
+def _resnet_torch(batch: Feed, channels_last: bool = False, inductor: bool = False) -> Run:
+    import torch
+
+    module = models.module("resnet18").train()
+    if channels_last:
+        module = module.to(memory_format=torch.channels_last)
+
+    def loss_of(image: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(module(image), labels)
+
+    optimizer = torch.optim.SGD(module.parameters(), RESNET_LR, MOMENTUM, fused=True)
+    arranged = _channels_last if channels_last else _unchanged
+    step = _torch_step(torch.compile(loss_of) if inductor else loss_of, optimizer, arranged)
+    return _runner(step, batch)
+
+
+def resnet_eager(_model: Path, batch: Feed) -> Run:
+    return _resnet_torch(batch)
+
+
+def resnet_channels_last(_model: Path, batch: Feed) -> Run:
+    return _resnet_torch(batch, channels_last=True)
+
+
+def resnet_inductor(_model: Path, batch: Feed) -> Run:
+    return _resnet_torch(batch, channels_last=True, inductor=True)
+
+
 # ---- All of MiniLM, with AdamW, towards given embeddings. Its ONNX file has no dropout, so none do
 
 
@@ -145,11 +208,16 @@ def _embedding_loss(tokens: Any, labels: Any) -> Any:
     return ((tokens.mean(1) - labels) ** 2).mean()
 
 
-def minilm_minitvm(model: Path, batch: Feed) -> Run:
+def minilm_minitvm(model: Path, batch: Feed, bfloat16: bool = False) -> Run:
     import minitvm as mt
 
     trainer = mt.Trainer(
-        model, loss=_embedding_loss, optimizer="adamw", lr=MINILM_LR, threads=THREADS
+        model,
+        loss=_embedding_loss,
+        optimizer="adamw",
+        lr=MINILM_LR,
+        precision="bf16" if bfloat16 else "fp32",
+        threads=THREADS,
     )
     return _runner(trainer.step, batch)
 
@@ -160,24 +228,26 @@ def _minilm() -> Any:
     return transformers.BertModel.from_pretrained(MINILM, add_pooling_layer=False).eval()
 
 
-def _minilm_torch(batch: Feed, inductor: bool) -> Run:
+def _minilm_torch(batch: Feed, inductor: bool, bfloat16: bool) -> Run:
     import torch
 
     module = _minilm()
 
     def loss_of(labels: torch.Tensor, **inputs: torch.Tensor) -> torch.Tensor:
-        return _embedding_loss(module(**inputs).last_hidden_state, labels)
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            tokens = module(**inputs).last_hidden_state
+        return _embedding_loss(tokens.float(), labels)
 
     optimizer = torch.optim.AdamW(module.parameters(), MINILM_LR, fused=True)
     return _runner(_torch_step(torch.compile(loss_of) if inductor else loss_of, optimizer), batch)
 
 
-def minilm_eager(_model: Path, batch: Feed) -> Run:
-    return _minilm_torch(batch, inductor=False)
+def minilm_eager(_model: Path, batch: Feed, bfloat16: bool = False) -> Run:
+    return _minilm_torch(batch, inductor=False, bfloat16=bfloat16)
 
 
-def minilm_inductor(_model: Path, batch: Feed) -> Run:
-    return _minilm_torch(batch, inductor=True)
+def minilm_inductor(_model: Path, batch: Feed, bfloat16: bool = False) -> Run:
+    return _minilm_torch(batch, inductor=True, bfloat16=bfloat16)
 
 
 def minilm_jax(_model: Path, batch: Feed) -> Run:
