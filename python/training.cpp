@@ -82,10 +82,17 @@ void bind_train_options(nb::module_& module) {
 void bind_history(nb::module_& module) {
   nb::class_<Metrics>(module, "Metrics", "A mean loss, and for a cross-entropy the accuracy.")
       .def_ro("loss", &Metrics::loss)
-      .def_ro("accuracy", &Metrics::accuracy);
+      .def_ro("accuracy", &Metrics::accuracy)
+      .def("__repr__", [](const Metrics& self) {
+        return nb::str("Metrics(loss={}, accuracy={})").format(self.loss, self.accuracy);
+      });
   nb::class_<Epoch>(module, "Epoch", "The mean loss in training, and any evaluation after it.")
       .def_ro("loss", &Epoch::loss)
-      .def_ro("eval", &Epoch::eval, nb::rv_policy::copy);
+      .def_ro("eval", &Epoch::eval, nb::rv_policy::copy)
+      .def("__repr__", [](const Epoch& self) {
+        return nb::str("Epoch(loss={}, eval={!r})")
+            .format(self.loss, nb::cast(self.eval, nb::rv_policy::copy));
+      });
   nb::class_<History>(module, "History", "A run of `fit`.")
       .def_ro("losses", &History::losses)
       .def_ro("batches", &History::batches)

@@ -43,6 +43,7 @@ enum class GraphProto : uint8_t {
   Output = 12,
   ValueInfo = 13,
   SparseInitializer = 15,
+  MetadataProps = 16,
 };
 
 enum class NodeProto : uint8_t {
@@ -53,6 +54,7 @@ enum class NodeProto : uint8_t {
   Attribute = 5,
   Domain = 7,
   Overload = 8,
+  MetadataProps = 9,
 };
 
 /// onnx.proto calls the fields from Float to Graph `f`, `i`, `s`, `t` and `g`.

@@ -47,6 +47,26 @@ def test_a_bias_names_its_layer_where_the_nodes_do_not() -> None:
 
 
 @pytest.mark.parametrize(
+    ("scopes", "alias"),
+    [("['', 'top', 'top.head', 'linear_7']", "top.head.weight"), ("['', 'mm']", ""), ("['a", "")],
+)
+def test_metadata_names_a_layer_without_a_bias(scopes: str, alias: str) -> None:
+    model = tagger()
+    model.graph.node[-1].name = "node_linear_7"
+    model.graph.node[-1].metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
+    assert aliases_of(model).get(COPY, "") == alias
+
+
+def test_damaged_metadata_is_ignored() -> None:
+    model = tagger()
+    model.graph.node[-1].metadata_props.add(key="key", value="value")
+    whole = model.SerializeToString()
+    damaged = whole.replace(b"\x03key", b"\x7fkey")
+    assert damaged != whole
+    assert len(mt.load(damaged).weights) == len(mt.load(whole).weights)
+
+
+@pytest.mark.parametrize(
     ("options", "names"),
     [
         ({"only": "block.0.*"}, {MIX, BIAS}),

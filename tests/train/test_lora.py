@@ -8,6 +8,7 @@ import pytest
 from command import minitvm
 from onnx_models import ModelBuilder
 from onnxruntime import quantization
+from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from sequence_models import (
     COPY,
     MIX,
@@ -202,6 +203,38 @@ def test_adapters_that_were_kept_apart_can_be_trained_on() -> None:
     second = mt.Trainer(saved(first), only="*.lora_?", **options)
     assert second.step(DATA) == pytest.approx(first.step(DATA), rel=1e-6)
     assert_near(second.weights(), first.weights(), 1e-6)
+
+
+def test_a_new_head_can_be_frozen() -> None:
+    trainer = mt.Trainer(wide(), lora=2, classes=3, freeze=["constant0", "new_head.*"])
+    assert trainer.weights().keys() == {"constant2.lora_a", "constant2.lora_b"}
+
+
+def test_adapters_are_stacked_and_never_adapted() -> None:
+    model, names = tagger(), set()
+    for stem in "head", "head_2", "head_3":
+        trainer = mt.Trainer(model, lora=1, merge_lora=False, only="head*")
+        assert trainer.weights().keys() == {f"{stem}.lora_a", f"{stem}.lora_b"}
+        model, names = saved(trainer), names | trainer.weights().keys()
+    assert mt.Trainer(model, only="*.lora_?").weights().keys() == names
+
+
+@pytest.mark.parametrize("merges", [False, True])
+def test_adapters_beside_four_bit_floats(merges: bool) -> None:
+    model = wide()
+    for i, node in enumerate(model.graph.node):
+        node.name = f"/layer{i}/{node.op_type}"
+    quantizer = MatMulBnb4Quantizer(model, MatMulBnb4Quantizer.NF4, 16)
+    quantizer.process()
+    model = quantizer.model.model
+    assert "layer0.weight_absmax" in [each.alias for each in mt.load(model).weights]
+    trainer = mt.Trainer(model, lora=2, merge_lora=merges, lr=0.03)
+    before = trainer.step(DATA)
+    assert before == pytest.approx(loss_in_onnx_runtime(model), rel=1e-5)
+    result = saved(trainer)
+    assert ("MatMulBnb4" in ops_of(result)) != merges
+    assert loss_in_onnx_runtime(result) == pytest.approx(trainer.step(DATA), rel=1e-5)
+    assert loss_in_onnx_runtime(result) < before
 
 
 def test_the_command_resumes_and_keeps_external_weights_outside() -> None:

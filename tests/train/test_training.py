@@ -216,7 +216,7 @@ def test_a_formulas_numbers_are_not_trained() -> None:
     assert losses[-1] < losses[0] / 4
     floats = {name: w for name, w in weights_of(model).items() if w.dtype == np.float32}
     assert set(trainer.weights()) == {name for name, w in floats.items() if w.ndim}
-    assert "being scalar" in trainer.notes[0]
+    assert "being a scalar" in trainer.notes[0]
 
 
 def test_narrow_weights_are_trained_in_float32() -> None:

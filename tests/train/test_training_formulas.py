@@ -76,6 +76,38 @@ def test_weights_that_look_like_constants_are(formula: str, value: Any) -> None:
     assert "c" in mt.Trainer(model(formula, c=value), loss="mse").weights()
 
 
+POSITIONS = "s = Shape<end=1>(x) n = Squeeze(s) r = Range(zero, n, step) u = Unsqueeze(r, last)"
+WAVES = "d = Concat<axis=1>(a, a) e = Cos(d) f = ReduceSum(e, last) y = Mul(h, f)"
+
+
+@pytest.mark.parametrize(
+    ("angles", "is_trained"),
+    [
+        (f"{POSITIONS} p = Cast<to=1>(u) a = Mul(p, c)", False),
+        (f"{POSITIONS} p = Cast<to=1>(u) a = MatMul(p, c)", False),
+        (f"{POSITIONS} p = Cast<to=1>(u) b = Mul(p, c) a = Add(b, h)", True),
+        ("a = Mul(h, c)", True),
+    ],
+)
+def test_frequencies_of_positions_are_not_trained(angles: str, is_trained: bool) -> None:
+    rotary = model(f"{angles} {WAVES}", c=[[1.0, 0.1, 0.01]], zero=0, step=1)
+    assert ("c" in mt.Trainer(rotary).weights()) == is_trained
+    assert "c" in mt.Trainer(rotary, only="c").weights()
+
+
+@pytest.mark.parametrize("kind", ["BUFFER", "CONSTANT_TENSOR", "PARAMETER"])
+@pytest.mark.parametrize("classes", [None, 2])
+def test_what_pytorch_calls_no_parameter_is_not_trained(kind: str, classes: int | None) -> None:
+    shifted = model("a = Add(h, c) y = MatMul(a, d)", c=[0.2, 0.5, 0.7], d=W[:3])
+    shifted.graph.metadata_props.add(
+        key="pkg.torch.export.ExportedProgram.graph_signature",
+        value=f"\n# inputs\np_w: PARAMETER target='w'\nb_c: {kind} target='c'\nx: USER_INPUT\n",
+    )
+    trained = mt.Trainer(shifted, classes=classes).weights()
+    assert "w" in trained
+    assert ("c" in trained) == (kind == "PARAMETER")
+
+
 def test_a_line_is_fitted() -> None:
     line = parsed(
         "(float[n,1] x) => (float[n,1] y) {p = Mul(x, a) y = Add(p, b)}", a=[0.3], b=[0.1]

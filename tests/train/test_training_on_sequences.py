@@ -253,3 +253,26 @@ def test_what_a_decoder_cannot_learn_from_is_refused() -> None:
         trainer.step({"input_ids": ids, "labels": ids[:, 1:]})
     with pytest.raises(mt.Error, match="needs an input of token ids"):
         mt.Trainer(perceptron(), loss="next-token")
+
+
+@pytest.mark.parametrize("model", [decoders.fused, tagger])
+def test_missing_or_flat_tokens_are_named(model: Any) -> None:
+    trainer = mt.Trainer(model(), loss="next-token")
+    with pytest.raises(mt.Error, match="no array 'input_ids', from which next-token takes"):
+        trainer.step({"tokens": np.ones((2, 3), int)})
+    with pytest.raises(mt.Error, match=r"'input_ids' is int64\[3\], and must have a row for each"):
+        trainer.step({"input_ids": np.ones(3, int)})
+
+
+def test_a_mask_of_other_lengths_is_refused() -> None:
+    data = sentences([6, 3])
+    data["attention_mask"] = [np.ones(6, int)] * 2
+    for learn in mt.Trainer(tagger()).fit, mt.Trainer(tagger()).step:
+        with pytest.raises(mt.Error, match="sample 1 has 3 tokens in 'input_ids', and 6 in 'att"):
+            learn(data)
+
+
+def test_results_print_their_figures() -> None:
+    epoch = mt.Trainer(tagger()).fit(sentences(), eval=sentences(), quiet=True).epochs[0]
+    metrics = f"Metrics(loss={epoch.eval.loss}, accuracy={epoch.eval.accuracy})"
+    assert repr(epoch) == f"Epoch(loss={epoch.loss}, eval={metrics})"

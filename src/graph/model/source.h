@@ -81,6 +81,10 @@ struct OnnxSource {
   /// that the model's author added.
   std::map<std::string, std::string> description;
   std::map<std::string, std::string> metadata;
+  /// What PyTorch's exporter has recorded: the module of each product or convolution, by the node's
+  /// name, and the names of the tensors that are not parameters.
+  std::map<std::string, std::string> layers;
+  std::set<std::string> buffers;
 
   /// Whether it draws random numbers, from a weight named "minitvm.seed".
   bool is_random = false;

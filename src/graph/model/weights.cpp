@@ -1,9 +1,10 @@
 // An exporter that changes a weight, as PyTorch's does when it transposes a linear layer's, gives
-// it a name such as "onnx::MatMul_787". The node that reads it, or the bias that is added next,
-// still says which layer it belongs to.
+// it a name such as "onnx::MatMul_787". The node that reads it, the bias that is added next or the
+// exporter's metadata still says which layer it belongs to.
 
 #include "graph/ir/markers.h"
 #include "graph/model/graph.h"
+#include "graph/model/source.h"
 
 namespace minitvm {
 namespace {
@@ -39,11 +40,13 @@ class Aliases {
     ir::for_each_node(module.entry().body, [&](const ir::Node& node) { visit(node); });
   }
 
-  std::string of(const std::string& name) const {
+  std::string of(const std::string& name, const OnnxSource& source) const {
     if (!is_made_up(name) || !first_uses_.contains(name)) return "";
     const auto& [node, is_bias] = first_uses_.at(name);
     std::string layer = layer_in_path(node->source);
     if (layer.empty() && layers_by_bias_.contains(node)) layer = layers_by_bias_.at(node);
+    if (layer.empty() && source.layers.contains(node->source))
+      layer = source.layers.at(node->source);
     if (layer.empty()) return "";
     // A quantizer adds endings such as "_scale", which tell a layer's tensors apart.
     const std::string ending = name.substr(name.find_last_of(kDigits) + 1);
@@ -76,8 +79,11 @@ class Aliases {
     const Tensor& tensor = input.weight.value();
     if (tensor.shape().empty()) return;
     const bool is_sum = is_tagged(node, "onnx.Add") && node.operands.size() == 2;
-    const bool is_bias =
-        (is_sum || operand == 2) && tensor.shape().size() == 1 && is_float(tensor.dtype());
+    // The third operand of MatMulNBits and MatMulBnb4 holds the matrix's scales.
+    const auto* op = node.as<ir::Composite>();
+    const bool is_product = op != nullptr && op->tag.find(".MatMul") != std::string::npos;
+    const bool is_bias = (is_sum || (operand == 2 && !is_product)) && tensor.shape().size() == 1 &&
+                         is_float(tensor.dtype());
     first_uses_.emplace(input.name, Use{&node, is_bias});
     if (!input.name.ends_with(kBias)) return;
     const auto maker = is_sum ? makers_.find(node.operands[1 - operand]) : makers_.end();
@@ -102,7 +108,7 @@ std::vector<WeightInfo> Graph::weights() const {
     if (!weight || name == ir::kSeedWeight) continue;
     const Shape& shape = weight->shape();
     infos.push_back({{name, weight->dtype(), {shape.begin(), shape.end()}},
-                     onnx_source_of(*this) ? aliases.of(name) : ""});
+                     onnx_source_of(*this) ? aliases.of(name, *onnx_source_of(*this)) : ""});
   }
   return infos;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "graph/ir/markers.h"
 #include "support/base/scalar.h"
@@ -81,6 +82,18 @@ class WeightUses {
            });
   }
 
+  /// Says whether it only turns positions, which are integers, into the angles of sines and
+  /// cosines.
+  bool is_frequencies() const {
+    const auto gives_angles = [&](const Use& use) {
+      return (applies(use.node, {Mul}) || multiplies(*use.node)) &&
+             use.node->operands.size() == 2 &&
+             is_integer(flow_.type(flow_.origin(use.node->operands[1 - use.operand])).dtype) &&
+             is_angle(use.node->results[0]);
+    };
+    return !uses_.empty() && std::ranges::all_of(uses_, gives_angles);
+  }
+
   /// Says whether a weight of one element is a term, a factor or a bound of some formula.
   bool is_in_formula() const {
     return any([&](const Use& use) {
@@ -95,6 +108,26 @@ class WeightUses {
 
  private:
   bool any(const auto& test) const { return std::ranges::any_of(uses_, test); }
+
+  bool is_angle(ir::Value value) const {
+    // A concatenation may take the same value many times, so each is followed only once.
+    std::set<ir::Value> seen;
+    bool has_wave = false;
+    for (ir::Values waiting{value}; !waiting.empty();) {
+      const std::vector<Use> uses = flow_.uses(waiting.back());
+      waiting.pop_back();
+      for (const Use& use : uses) {
+        if (applies(use.node, {Sin, Cos})) {
+          has_wave = true;
+        } else if (!use.node->is<ir::Concat>()) {
+          return false;
+        } else if (seen.insert(use.node->results[0]).second) {
+          waiting.push_back(use.node->results[0]);
+        }
+      }
+    }
+    return has_wave;
+  }
 
   bool must_not_be_zero(ir::Value value) const {
     return std::ranges::any_of(flow_.uses(value), [](const Use& use) {
@@ -141,7 +174,8 @@ Role role_of(const ir::Module& module, const Dataflow& flow, int64_t position,
   const ir::Input& input = module.inputs[position];
   const Tensor& tensor = input.weight.value();
   const WeightUses uses(flow, module.entry().body.params[position], tensor, logits);
-  if (uses.is_exponent() || uses.is_epsilon() || uses.is_mask()) return Role::Fixed;
+  if (uses.is_exponent() || uses.is_epsilon() || uses.is_mask() || uses.is_frequencies())
+    return Role::Fixed;
   if (is_rotary_table(module.entry(), module.entry().body.params[position])) return Role::Fixed;
   if (tensor.shape().empty()) return Role::Number;
   const bool is_named_as_learnt = input.name.ends_with(".weight") || input.name.ends_with(".bias");

@@ -13,7 +13,8 @@ enum class Role : uint8_t {
   Learnt,
   /// A single number that is most likely the formula's, though some models learn such a one.
   Number,
-  /// A value that is never learnt: an exponent, an epsilon, a mask or a table of rotations.
+  /// A value that is never learnt: an exponent, an epsilon, a mask, or the frequencies or the table
+  /// of rotations.
   Fixed,
 };
 

@@ -21,6 +21,18 @@ std::string layer_of(const std::string& weight) {
   return weight.substr(0, weight.rfind(".weight"));
 }
 
+/// Numbers the layer if it has adapters already, since their endings are what marks them as such.
+std::string unadapted(const std::string& layer, const edit::Model& model,
+                      const NamedTensors& added) {
+  const auto is_taken = [&](const std::string& name) {
+    return model.weights.contains(name + kA) || model.weights.contains(name + kB) ||
+           added.contains(name + kA);
+  };
+  std::string name = layer;
+  for (int i = 2; is_taken(name); ++i) name = fmt::format("{}_{}", layer, i);
+  return name;
+}
+
 std::vector<Product> chosen_products(std::vector<Product> products, const TrainOptions& options,
                                      const Names& new_head,
                                      const std::map<std::string, std::string>& aliases) {
@@ -89,11 +101,12 @@ Lora::Lora(Graph base, const TrainOptions& options, const Names& new_head)
     }
     const std::string layer =
         layer_of(aliases.contains(product.weight) ? aliases.at(product.weight) : product.weight);
+    const std::string stem = unadapted(layer, model, initial);
     const Adapter& adapter =
         adapters_.emplace_back(Adapter{{product},
                                        layer,
-                                       model.fresh_name(layer + kA),
-                                       model.fresh_name(layer + kB),
+                                       model.fresh_name(stem + kA),
+                                       model.fresh_name(stem + kB),
                                        options.merge_lora.value_or(!product.is_quantized)});
     const uint64_t key = derived_key(derived_key(options.seed, 2), adapters_.size());
     initial[adapter.a] = initial_weights({product.depth, rank_}, product.depth, key);

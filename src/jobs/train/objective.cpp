@@ -101,9 +101,6 @@ Objective make_objective(const Recipe& recipe, Mode mode, const BatchForm& batch
   }
   if (recipe.decoder) {
     const nn::Array tokens = array(fitted(available.at(recipe.tokens), recipe.inputs[0]));
-    if (tokens.rank() != 2)
-      fail("'{}' is {}, and must have a row for each sample", recipe.tokens,
-           to_string(tokens.type()));
     for (const auto& [name, made] : recipe.decoder->for_batch(tokens))
       available.insert_or_assign(name, frame.wrap(made.value()));
   }

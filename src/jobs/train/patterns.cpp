@@ -24,6 +24,11 @@ bool matches(std::string_view pattern, std::string_view name) {
 
 }  // namespace
 
+bool matches_any(const Names& patterns, std::string_view name) {
+  return std::ranges::any_of(patterns,
+                             [&](const std::string& each) { return matches(each, name); });
+}
+
 Ints chosen_by_patterns(const std::vector<Names>& candidates, const TrainOptions& options,
                         std::string_view noun) {
   const auto matched = [&](const Names& patterns) {

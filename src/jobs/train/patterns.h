@@ -10,6 +10,8 @@ namespace minitvm::training {
 
 using Names = std::vector<std::string>;
 
+bool matches_any(const Names& patterns, std::string_view name);
+
 /// Gives the positions of the candidates that the patterns leave to be trained. Each has one name
 /// or more. Throws Error, calling a candidate a `noun`, if a pattern matches none.
 Ints chosen_by_patterns(const std::vector<Names>& candidates, const TrainOptions& options,

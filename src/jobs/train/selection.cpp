@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/model/source.h"
 #include "jobs/train/constants.h"
 #include "jobs/train/layers.h"
 #include "jobs/train/losses.h"
@@ -65,7 +66,13 @@ Ints unfrozen_weights(Recipe& recipe, const Aliases& aliases) {
 
 Ints added_weights(const Recipe& recipe) {
   Ints weights = float_weights(module_of(recipe.model));
-  std::erase_if(weights, [&](int64_t i) { return !contains(recipe.added, recipe.input(i).name); });
+  // The patterns have already chosen the adapters by their matrices, so `freeze` is for a new head.
+  const Names adapters = recipe.lora.value().weights();
+  std::erase_if(weights, [&](int64_t i) {
+    const std::string& name = recipe.input(i).name;
+    return !contains(recipe.added, name) ||
+           (!contains(adapters, name) && matches_any(recipe.options.freeze, name));
+  });
   return weights;
 }
 
@@ -99,7 +106,8 @@ std::vector<bool> find_constants(const Recipe& recipe, const Ints& weights) {
   return map_each(weights, [&](int64_t i) {
     if (io::first_non_finite(tensor(i))) return true;
     if (!onnx_source_of(recipe.model) || contains(recipe.added, recipe.input(i).name)) return false;
-    const Role role = role_of(module, flow, i, logits);
+    const bool is_buffer = onnx_source_of(recipe.model)->buffers.contains(recipe.input(i).name);
+    const Role role = is_buffer ? Role::Fixed : role_of(module, flow, i, logits);
     if (role == Role::Fixed) return !contains(recipe.options.only, recipe.input(i).name);
     return role == Role::Number && recipe.options.only.empty() &&
            (tensor(i).shape().empty() || !has_only_numbers);
@@ -108,8 +116,8 @@ std::vector<bool> find_constants(const Recipe& recipe, const Ints& weights) {
 
 std::string note_on_constants(const Recipe& recipe) {
   return fmt::format(
-      "{} not trained, being scalar, a mask or a constant of a formula; a finite one is if `only` "
-      "names it",
+      "{} not trained, being a scalar, a buffer, a mask or a constant of a formula; `only` can "
+      "name any that is finite",
       some_names(recipe, recipe.constants) + (recipe.constants.size() == 1 ? " is" : " are"));
 }
 

@@ -41,8 +41,35 @@ void add_mask(io::LazyArrays& arrays, Recipe& recipe) {
   }
 }
 
+void expect_rows_of_tokens(const io::LazyArrays& arrays, const Recipe& recipe) {
+  if (!arrays.contains(recipe.tokens))
+    fail("the data has no array '{}', from which next-token takes the tokens", recipe.tokens);
+  const io::LazyArray& tokens = arrays.at(recipe.tokens);
+  if (tokens.shape.size() != 2) {
+    fail("'{}' is {}{}, and must have a row for each sample", recipe.tokens, name_of(tokens.dtype),
+         to_string(tokens.shape));
+  }
+}
+
+/// Checks the inputs whose second axis has the same name as the mask's.
+void expect_lengths_of_mask(const io::LazyArrays& arrays, const Recipe& recipe) {
+  const auto info = std::ranges::find(recipe.inputs, recipe.mask, &TensorInfo::name);
+  if (info == recipe.inputs.end() || !arrays.contains(recipe.mask)) return;
+  const io::LazyArray& mask = arrays.at(recipe.mask);
+  for (const TensorInfo& input : recipe.inputs) {
+    if (input.shape.size() < 2 || input.shape[1] != info->shape[1] || !arrays.contains(input.name))
+      continue;
+    const io::LazyArray& array = arrays.at(input.name);
+    if (mask.shape.size() != 2 || array.shape.size() != input.shape.size()) continue;
+    for (int64_t i = 0; i < std::min(mask.shape[0], array.shape[0]); ++i) {
+      if (array.shape_of(i)[0] == mask.shape_of(i)[0]) continue;
+      fail("sample {} has {} tokens in '{}', and {} in '{}'", i, array.shape_of(i)[0], input.name,
+           mask.shape_of(i)[0], recipe.mask);
+    }
+  }
+}
+
 void add_next_token_labels(io::LazyArrays& arrays, const Recipe& recipe) {
-  if (!arrays.contains(recipe.tokens)) return;
   const io::LazyArray& tokens = arrays.at(recipe.tokens);
   for (const std::string& name : {std::string(io::kLabels), recipe.mask}) {
     if (!arrays.contains(name)) continue;
@@ -113,6 +140,8 @@ std::string attention_mask_of(const std::vector<TensorInfo>& inputs) {
 }
 
 void complete_sequences(io::LazyArrays& arrays, Recipe& recipe) {
+  if (!recipe.tokens.empty()) expect_rows_of_tokens(arrays, recipe);
+  expect_lengths_of_mask(arrays, recipe);
   add_mask(arrays, recipe);
   if (!recipe.tokens.empty()) add_next_token_labels(arrays, recipe);
 }

@@ -22,6 +22,7 @@
 #include "onnx/proto.h"
 #include "onnx/source.h"
 #include "onnx/tensor.h"
+#include "onnx/torch_metadata.h"
 #include "support/base/error.h"
 #include "support/base/float_mode.h"
 #include "support/base/hash.h"
@@ -469,6 +470,7 @@ Graph read_for(std::string_view bytes, const ModelPath& model_path, const FixedI
   source->description = model.description;
   keep_skeleton(*source, module, bytes, model_path);
   declare_fixed_shapes(*source, module, fixed);
+  read_torch_metadata(*source);
   if (source->open) {
     source->open->specialize = [whole = std::make_shared<std::string>(bytes), model_path,
                                 fixed](FixedInputs more) {
