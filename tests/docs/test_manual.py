@@ -164,7 +164,7 @@ def test_cpp_snippets_run() -> None:
 def test_few_snippets_are_left_out() -> None:
     """They install, download, or need Slurm, PyTorch or a GPU."""
     left_out = Counter(p.stem for p in TESTED for each in snippets_of(p) if not each.runs)
-    assert left_out == {"README": 1, "recipes": 4, "mpi": 1, "python": 1, "gpu": 1}
+    assert left_out == {"README": 1, "recipes": 4, "mpi": 1, "pytorch": 2, "gpu": 1}
 
 
 def test_the_chinese_readme_has_the_same_code_links_and_table() -> None:
