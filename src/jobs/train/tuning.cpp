@@ -35,7 +35,7 @@ std::string tune_step(const TrainerState& state, const Runner& runner, const Nam
   const TuneResult result =
       tuning::tune_on(graph_of(std::move(program.graph.module)), example, options);
   if (result.trials == 0)
-    return fmt::format("tuning tried nothing in {:g} s; give it longer", seconds);
+    return fmt::format("no trials fit in {:g} s, so tuning needs a longer time", seconds);
   if (!result.improved) return fmt::format("{} trials found no faster step", result.trials);
   return fmt::format("{} trials made the step {:.2f} times as fast", result.trials,
                      result.seconds_before / result.seconds_after);
