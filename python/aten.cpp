@@ -13,6 +13,7 @@
 #include "graph/builder/builder_state.h"
 #include "graph/builder/unwrapping.h"
 #include "graph/nn/activation.h"
+#include "graph/nn/indexing.h"
 #include "graph/nn/movement.h"
 #include "graph/nn/normalization.h"
 #include "graph/nn/product.h"
@@ -74,6 +75,10 @@ void bind_windows(nb::module_& module) {
 void bind_aten(nb::module_& module) {
   module.def("size_arithmetic", size_arithmetic);
   module.def("slice_of_size", slice_of_size);
+  module.def("checked_positions", [](const Value& indices, const Extent& extent) {
+    const Dim size = frame_of(indices).sizes.find(extent);
+    return made_from(indices, nn::checked_positions(array_of(indices), size));
+  });
   module.def("gelu_tanh", [](const Value& x) { return made_from(x, nn::gelu_tanh(array_of(x))); });
   module.def("unrounded_matmul", [](const Value& a, const Value& b) {
     return made_from(a, nn::matmul(array_of(a), beside(a, b), widened(a.dtype())));

@@ -135,7 +135,7 @@ def test_a_missing_operator_is_named_once(caplog: pytest.LogCaptureFixture) -> N
 
 @pytest.mark.parametrize("index", [-1, 5])
 def test_an_index_out_of_range_is_an_error(index: int) -> None:
-    with pytest.raises(mt.Error, match="out of"):
+    with pytest.raises(mt.Error, match=f"the index {index} is out of range"):
         compiled(nn.Embedding(5, 2))(torch.tensor([1, index]))
 
 

@@ -248,7 +248,7 @@ def test_functions_take_plain_arrays() -> None:
         (lambda x: x.sum(1), "distinct axes"),
         (lambda x: x.astype("int8") + 300, "300"),
         (lambda x: x < 1j, "real numbers"),
-        (lambda x: mt.cross_entropy(x, x.argmax() - 100), "is negative"),
+        (lambda x: mt.cross_entropy(x, x.argmax() - 50), "is negative"),
     ],
 )
 def test_misuse(fun: Callable[..., Any], message: str) -> None:

@@ -12,12 +12,13 @@ from minitvm._ops.indexing import update
 from minitvm._torch.rules.shapes import block
 from minitvm._torch.rules.table import Call, expect, rule, widened
 from minitvm._tracing.trace import builder
-from minitvm._tracing.tracer import BOOL, INT, Tracer, trace_array
+from minitvm._tracing.tracer import BOOL, Tracer, trace_array
 
 
-def _unsigned(indices: Any) -> Any:
-    """Puts negative indices out of range, for the operators in which they are errors."""
-    return ops.where(indices < 0, np.iinfo(INT).max, indices.astype(INT))
+def _positions(indices: Any, x: Any, axis: int) -> Any:
+    """Checks the indices of an operator in which negative ones are errors."""
+    expect(x.ndim > 0, "a scalar")
+    return Tracer(native.checked_positions(indices._native(), x.shape[axis]))
 
 
 def _key(indices: list[Any]) -> tuple[Any, ...]:
@@ -45,13 +46,13 @@ def _written(x: Any, key: Any, values: Any, combine: Combine) -> Any:
 
 @rule("embedding")
 def embedding(_call: Call, table: Any, indices: Any, *_for_gradients: Any) -> Any:
-    return table[_unsigned(indices)]
+    return table[_positions(indices, table, 0)]
 
 
 @rule("index_select.default")
 def index_select(_call: Call, x: Any, axis: int, indices: Any) -> Any:
-    expect(x.ndim > 0, "a scalar")
-    return x[on_axis(axis % x.ndim, _unsigned(ops.ravel(indices)))]
+    positions = _positions(ops.ravel(indices), x, axis)
+    return x[on_axis(axis % x.ndim, positions)]
 
 
 @rule("index.Tensor _unsafe_index.Tensor")
@@ -67,7 +68,7 @@ def index_put(_call: Call, x: Any, indices: list[Any], values: Any, accumulate: 
 @rule("gather.default")
 def gather(_call: Call, x: Any, axis: int, indices: Any, sparse_grad: bool) -> Any:
     expect(x.ndim == indices.ndim, "indices of another rank")
-    return x[coordinates(_unsigned(indices), axis)]
+    return x[coordinates(_positions(indices, x, axis), axis)]
 
 
 def _scatter(combine: Combine, x: Any, axis: int, indices: Any, values: Any) -> Any:
@@ -76,7 +77,7 @@ def _scatter(combine: Combine, x: Any, axis: int, indices: Any, values: Any) -> 
     expect(values.ndim in (0, x.ndim), "values of another rank")
     for i in range(values.ndim):
         values = block(values, i, 0, indices.shape[i])
-    return _written(x, coordinates(_unsigned(indices), axis), values, combine)
+    return _written(x, coordinates(_positions(indices, x, axis), axis), values, combine)
 
 
 rule("scatter.src scatter.value")(lambda _, *operands: _scatter(Combine.REPLACE, *operands))
