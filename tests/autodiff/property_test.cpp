@@ -23,6 +23,7 @@
 #include "graph/reference/evaluate.h"
 #include "support/compare.h"
 #include "support/random_graph.h"
+#include "support/rounding_noise.h"
 #include "support/sweep.h"
 #include "transform/autodiff/derive.h"
 
@@ -358,18 +359,30 @@ TEST(Derivatives, EveryRuleIsRightToSecondOrder) {
 }
 
 TEST(Derivatives, CompileToWhatTheyEvaluateTo) {
-  for (const int seed : seeds(100, 2000)) {
+  int all_noise = 0;
+  const std::vector<int> chosen = seeds(100, 2000);
+  for (const int seed : chosen) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     try {
       const Problem problem = jittered(in_float64(random_program(seed), seed % 3), seed);
       Module module = derivative(problem.module, Mode::Reverse);
       if (seed % 4 == 0) module = derivative(module, Mode::Reverse);
-      EXPECT_TRUE(
-          close(evaluate(module, problem.point), compile(graph_of(module)).run(problem.point)));
+      const std::vector<Tensor> expected = evaluate(module, problem.point);
+      const std::vector<Tensor> actual = compile(graph_of(module)).run(problem.point);
+      ASSERT_EQ(actual.size(), expected.size());
+      for (size_t i = 0; i < expected.size(); ++i) {
+        const auto agrees = close(expected[i], actual[i]);
+        if (agrees) continue;
+        // A well-conditioned program can have a derivative whose terms all cancel.
+        EXPECT_FALSE(close(expected[i], evaluate(with_rounding_noise(module), problem.point)[i]))
+            << "output " << i << ": " << agrees.message();
+        ++all_noise;
+      }
     } catch (const std::exception& error) {
       ADD_FAILURE() << error.what();
     }
   }
+  EXPECT_LE(all_noise, std::ssize(chosen) / 100);
 }
 
 }  // namespace
