@@ -1,6 +1,5 @@
 #include "jobs/train/ties.h"
 
-#include <cstring>
 #include <regex>
 #include <set>
 
@@ -20,11 +19,6 @@ bool is_distinctive(const Tensor& tensor) {
   return numbers.size() == 3;
 }
 
-bool is_same(const Tensor& a, const Tensor& b) {
-  return a.dtype() == b.dtype() && a.shape() == b.shape() &&
-         std::memcmp(a.data(), b.data(), a.bytes()) == 0;
-}
-
 /// PyTorch's TransformerEncoder starts its layers as copies of one, which must then grow apart.
 bool are_in_one_list(const std::string& a, const std::string& b) {
   static const std::regex kIndex(R"((^|\.)\d+\.)");
@@ -41,13 +35,13 @@ std::vector<Tie> ties_among(const Graph& model, const Ints& weights,
   for (const int64_t i : weights) {
     if (!is_distinctive(tensor(i))) continue;
     const auto original = std::ranges::find_if(originals, [&](int64_t other) {
-      return is_same(tensor(i), tensor(other)) ? !are_in_one_list(labels[i], labels[other])
-                                               : is_transpose_of(tensor(i), tensor(other));
+      return tensor(i) == tensor(other) ? !are_in_one_list(labels[i], labels[other])
+                                        : is_transpose_of(tensor(i), tensor(other));
     });
     if (original == originals.end()) {
       originals.push_back(i);
     } else {
-      ties.push_back({i, *original, !is_same(tensor(i), tensor(*original))});
+      ties.push_back({i, *original, tensor(i) != tensor(*original)});
     }
   }
   return ties;
