@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import onnx_models
+import processors
 import pytest
 from attention_models import VALUE_WIDTH, Attention, assert_right, weighted
 
@@ -41,6 +42,17 @@ def test_one_library_serves_every_length(mask: dict) -> None:
         sized = dataclasses.replace(case, queries=queries, keys=keys)
         inputs = sized.inputs()
         assert_right(executable.run(inputs)[0], sized.expected(**inputs))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_one_query_with_values_of_one_element(dtype: type) -> None:
+    random = np.random.default_rng(0)
+    q, k, v = (random.normal(size=(5, *s)).astype(dtype) for s in [(1, 8), (600, 8), (600, 1)])
+    graph = mt.jit(lambda *x: mt.attention(*x)).graph(q, k, v)
+    for target in processors.ALL_TARGETS:
+        assert "function main" in mt.inspect(graph, "loops", target=target)
+    expected = weighted(q.astype(float) @ k.mT / math.sqrt(8), v)
+    assert_right(mt.compile(graph)(q, k, v)[0], expected)
 
 
 def test_any_thread_count_gives_the_same_bits() -> None:

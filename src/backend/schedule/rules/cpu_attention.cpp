@@ -35,6 +35,8 @@ void split_keys(ScheduleBuilder& builder, const Name& softmax, const Name& block
   const Name blocks = partial(softmax);
   builder.scheduled.insert(blocks);
   schedule_on_cpu(builder, blocks, false);
+  // If the values are one element wide, the rule for rows has made the blocks into vectors.
+  if (!contains(builder.plan()[blocks].loop_names(), outer(block))) return;
   if (!builder.choose_flag(softmax, "prefetch", true)) return;
   for (const Name& buffer : streamed) builder.apply(blocks, outer(block), Param::prefetch(buffer));
 }
