@@ -1,5 +1,7 @@
 """AutoMixedPrecision and LossScaler."""
 
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -162,3 +164,15 @@ def test_a_filters_gradient_widens_the_image_and_not_its_windows() -> None:
     text = mt.inspect(mt.gradient(model, wrt="constant0", precision="fp16"), "kernels")
     assert "float32[2, 9, 9, 4]" in text
     assert "2, 7, 7]" not in text
+
+
+@pytest.mark.parametrize("saved_with", [None, False])
+def test_a_run_resumes_only_with_the_same_rounding(saved_with: bool | None, tmp_path: Path) -> None:
+    def trainer(excess_precision: bool | None) -> mt.Trainer:
+        return product_trainer(AutoMixedPrecision(half(excess_precision=excess_precision)))
+
+    path = tmp_path / "run.npz"
+    trainer(saved_with).save_checkpoint(path)
+    trainer(saved_with is None).load_checkpoint(path)
+    with pytest.raises(mt.Error, match="a different PrecisionConfig"):
+        trainer(saved_with is not None).load_checkpoint(path)

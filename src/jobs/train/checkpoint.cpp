@@ -75,6 +75,8 @@ std::string digest_of(const precision::PrecisionConfig& config) {
     text += "\n";
     for (const auto& [name, dtype] : *hints) text += fmt::format("{} {},", name, name_of(dtype));
   }
+  // The default adds nothing, since stored checkpoints are older than this option.
+  if (config.excess_precision == false) text += "\nno excess precision";
   return digest(text);
 }
 
