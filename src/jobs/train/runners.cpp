@@ -33,7 +33,7 @@ Runner& Runners::get(const Recipe& recipe, StepKind kind, const StateTensors& st
     return std::ranges::find_if(
         runners_, [&](const Runner& runner) { return runner.kind() == kind && test(runner); });
   };
-  const auto tensors = [&] { return uses_sums(kind) ? joined(state, sums) : state; };
+  const auto tensors = [&] { return state_for(kind, state, sums); };
   const bool has_batch = kind != StepKind::Apply;
   // A memory limit is met by a plan for known sizes.
   const bool is_limited = recipe.options.memory_limit && kind != StepKind::Evaluate;

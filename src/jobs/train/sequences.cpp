@@ -21,12 +21,19 @@ io::LazyArray computed(io::LazyArray like, DataType dtype, std::function<Tensor(
   return like;
 }
 
-void add_mask(io::LazyArrays& arrays, Recipe& recipe) {
-  const auto mask = std::ranges::find(recipe.inputs, recipe.mask, &TensorInfo::name);
-  if (mask == recipe.inputs.end() || arrays.contains(recipe.mask)) return;
-  for (const TensorInfo& input : recipe.inputs) {
-    if (input.shape.size() < 2 || input.shape[1] != mask->shape[1] || !arrays.contains(input.name))
-      continue;
+/// Gives the inputs that the data has, and whose second axis has the same name as the mask's.
+std::vector<TensorInfo> masked_inputs(const io::LazyArrays& arrays, const Recipe& recipe,
+                                      const TensorInfo& mask) {
+  std::vector<TensorInfo> inputs = recipe.inputs;
+  std::erase_if(inputs, [&](const TensorInfo& input) {
+    return input.shape.size() < 2 || input.shape[1] != mask.shape[1] ||
+           !arrays.contains(input.name);
+  });
+  return inputs;
+}
+
+void add_mask(io::LazyArrays& arrays, Recipe& recipe, const TensorInfo& mask) {
+  for (const TensorInfo& input : masked_inputs(arrays, recipe, mask)) {
     io::LazyArray like = arrays.at(input.name);
     if (like.shape.size() < 2) continue;
     if (like.ragged.empty())
@@ -34,9 +41,9 @@ void add_mask(io::LazyArrays& arrays, Recipe& recipe) {
           fmt::format("the data has no '{}', so none of it is taken for padding", recipe.mask));
     like.shape.resize(2);
     for (Shape& shape : like.ragged) shape.resize(1);
-    const Scalar one = Scalar::from_int(mask->dtype, 1);
+    const Scalar one = Scalar::from_int(mask.dtype, 1);
     arrays[recipe.mask] = computed(
-        like, mask->dtype, [like, one](int64_t i) { return filled(like.shape_of(i), one); });
+        like, mask.dtype, [like, one](int64_t i) { return filled(like.shape_of(i), one); });
     return;
   }
 }
@@ -51,14 +58,10 @@ void expect_rows_of_tokens(const io::LazyArrays& arrays, const Recipe& recipe) {
   }
 }
 
-/// Checks the inputs whose second axis has the same name as the mask's.
-void expect_lengths_of_mask(const io::LazyArrays& arrays, const Recipe& recipe) {
-  const auto info = std::ranges::find(recipe.inputs, recipe.mask, &TensorInfo::name);
-  if (info == recipe.inputs.end() || !arrays.contains(recipe.mask)) return;
+void expect_lengths_of_mask(const io::LazyArrays& arrays, const Recipe& recipe,
+                            const TensorInfo& info) {
   const io::LazyArray& mask = arrays.at(recipe.mask);
-  for (const TensorInfo& input : recipe.inputs) {
-    if (input.shape.size() < 2 || input.shape[1] != info->shape[1] || !arrays.contains(input.name))
-      continue;
+  for (const TensorInfo& input : masked_inputs(arrays, recipe, info)) {
     const io::LazyArray& array = arrays.at(input.name);
     if (mask.shape.size() != 2 || array.shape.size() != input.shape.size()) continue;
     for (int64_t i = 0; i < std::min(mask.shape[0], array.shape[0]); ++i) {
@@ -141,8 +144,14 @@ std::string attention_mask_of(const std::vector<TensorInfo>& inputs) {
 
 void complete_sequences(io::LazyArrays& arrays, Recipe& recipe) {
   if (!recipe.tokens.empty()) expect_rows_of_tokens(arrays, recipe);
-  expect_lengths_of_mask(arrays, recipe);
-  add_mask(arrays, recipe);
+  const auto mask = std::ranges::find(recipe.inputs, recipe.mask, &TensorInfo::name);
+  if (mask != recipe.inputs.end()) {
+    if (arrays.contains(recipe.mask)) {
+      expect_lengths_of_mask(arrays, recipe, *mask);
+    } else {
+      add_mask(arrays, recipe, *mask);
+    }
+  }
   if (!recipe.tokens.empty()) add_next_token_labels(arrays, recipe);
 }
 

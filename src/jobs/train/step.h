@@ -25,6 +25,11 @@ inline bool uses_sums(StepKind kind) {
   return kind == StepKind::Accumulate || kind == StepKind::Apply;
 }
 
+/// Gives the tensors that a step of this kind takes before its batch.
+inline StateTensors state_for(StepKind kind, const StateTensors& state, const StateTensors& sums) {
+  return uses_sums(kind) ? joined(state, sums) : state;
+}
+
 /// The sum of the weights of the batches that have been accumulated.
 inline constexpr const char* kCountSum = "sum:count";
 

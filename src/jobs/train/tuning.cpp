@@ -13,8 +13,7 @@ namespace minitvm::training {
 std::string tune_step(const TrainerState& state, const Runner& runner, const NamedTensors& batch,
                       int64_t rows, double seconds) {
   state.runners.synchronize();
-  const StateTensors tensors =
-      uses_sums(runner.kind()) ? joined(state.tensors, state.sums) : state.tensors;
+  const StateTensors tensors = state_for(runner.kind(), state.tensors, state.sums);
   StepProgram program(state.recipe, runner.kind(), tensors, runner.form());
 
   // Made-up inputs would not do, since moments must be positive and labels valid.
