@@ -2,22 +2,15 @@
 
 from typing import Any
 
-import torch
 from torch._functorch import config
 from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 from torch.utils.checkpoint import CheckpointPolicy
 
+from minitvm._torch.rules import unread_by
 from minitvm._torch.translation import Trials, is_view
 
-_aten = torch.ops.aten
-# The rules of these operators do not read the arguments at these positions.
-_UNREAD = {
-    _aten._scaled_dot_product_flash_attention_for_cpu_backward.default: (4, 5),
-    _aten.max_pool2d_with_indices_backward.default: (1,),
-    _aten.max_pool3d_with_indices_backward.default: (1,),
-}
 # These limits suit Inductor's fusion. Here each saved tensor takes a pass over memory of its own.
 _FREE_RECOMPUTATION = {
     "ban_recompute_used_far_apart": False,
@@ -29,8 +22,8 @@ def split(joint: GraphModule, inputs: Any, **options: Any) -> Any:
     """Returns the forward and the backward graph."""
     trials = Trials()
     for node in joint.graph.nodes:
-        if node.target in _UNREAD and trials.translates(node):
-            for position in _UNREAD[node.target]:
+        if (unread := unread_by(node.target)) and trials.translates(node):
+            for position in unread:
                 node.update_arg(position, None)
     _save_before_changes(joint)
     joint.graph.eliminate_dead_code()

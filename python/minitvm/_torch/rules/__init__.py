@@ -11,6 +11,6 @@ from minitvm._torch.rules import (  # noqa: F401
     reductions,
     shapes,
 )
-from minitvm._torch.rules.table import Call, rule_for
+from minitvm._torch.rules.table import Call, rule_for, unread_by
 
-__all__ = ["Call", "rule_for"]
+__all__ = ["Call", "rule_for", "unread_by"]

@@ -33,7 +33,7 @@ def attention(_call: Call, query: Any, key: Any, value: Any, *how: Any, **keywor
     return _attention(query, key, value, how, **keywords), None
 
 
-@rule("_scaled_dot_product_flash_attention_for_cpu_backward")
+@rule("_scaled_dot_product_flash_attention_for_cpu_backward", unread=(4, 5))
 def attention_backward(_call: Call, cotangent: Any, *operands: Any, **keywords: Any) -> Any:
     query, key, value, _result, _log_sums, *how = operands
     _, pullback = vjp(

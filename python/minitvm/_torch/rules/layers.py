@@ -125,7 +125,7 @@ def _pool_rules(rank: int) -> None:
         values = Tracer(native.max_pool(x._native(), pooling))
         return ops.reshape(values, call.shape), ops.reshape(positions, call.shape)
 
-    @rule(f"max_pool{rank}d_with_indices_backward")
+    @rule(f"max_pool{rank}d_with_indices_backward", unread=(1,))
     def max_pool_backward(call: Call, cotangent: Any, _x: Any, *how: Any) -> Any:
         # MiniTVM's own derivative would share a tie, which PyTorch gives to the first element.
         def by_position(x: Any) -> Any:

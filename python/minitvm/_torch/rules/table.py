@@ -32,13 +32,18 @@ class Call:
 # NotImplementedError, or lets Error pass, to leave the call to PyTorch.
 Rule = Callable[..., Any]
 _RULES: dict[str, Rule] = {}
+_UNREAD: dict[Rule, tuple[int, ...]] = {}
 
 
-def rule(names: str) -> Callable[[Rule], Rule]:
-    """Registers a rule for operators such as "add", or for single overloads such as "max.dim"."""
+def rule(names: str, unread: tuple[int, ...] = ()) -> Callable[[Rule], Rule]:
+    """Registers a rule for operators such as "add", or for single overloads such as "max.dim".
+
+    The rule ignores the arguments at the `unread` positions, so they need not be saved for it.
+    """
 
     def register(function: Rule) -> Rule:
         _RULES.update(dict.fromkeys(names.split(), function))
+        _UNREAD[function] = unread
         return function
 
     return register
@@ -47,6 +52,11 @@ def rule(names: str) -> Callable[[Rule], Rule]:
 def rule_for(operator: Any) -> Rule | None:
     overload = str(operator).removeprefix("aten.")
     return _RULES.get(overload) or _RULES.get(overload.rpartition(".")[0])
+
+
+def unread_by(operator: Any) -> tuple[int, ...]:
+    found = rule_for(operator)
+    return _UNREAD[found] if found else ()
 
 
 def widened(dtype: DType) -> DType:
