@@ -15,6 +15,8 @@ from onnx import helper
 
 import minitvm as mt
 
+MASK_RCNN = "maskrcnn_resnet50_fpn"
+
 
 def assert_same_speech(actual: list[np.ndarray], expected: list[np.ndarray]) -> None:
     """An error follows the loudness around it, which pauses put well above the typical sample."""
@@ -24,19 +26,55 @@ def assert_same_speech(actual: list[np.ndarray], expected: list[np.ndarray]) -> 
         onnx_models.assert_within(a, e, allowed)
 
 
+def as_written(model: Path | onnx.ModelProto) -> onnxruntime.InferenceSession:
+    """With its rewrites, ONNX Runtime is itself over the tolerance from float64 on Piper."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = model if isinstance(model, Path) else model.SerializeToString()
+    return onnxruntime.InferenceSession(source, options)
+
+
 def assert_same_as_onnx_runtime(path: Path, feeds: list[zoo.Feed]) -> None:
     compare = assert_same_speech if path.stem == "piper" else onnx_models.assert_close
-    # With its rewrites, ONNX Runtime is itself over the tolerance from float64 on the Piper voice.
-    as_written = onnxruntime.SessionOptions()
-    as_written.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session, oracle = mt.InferenceSession(path), onnxruntime.InferenceSession(path, as_written)
+    session, oracle = mt.InferenceSession(path), as_written(path)
     for feed in feeds:
         compare(session.run(None, feed), oracle.run(None, feed))
 
 
-@pytest.mark.parametrize("name", zoo.ENTRIES)
+@pytest.mark.parametrize("name", [name for name in zoo.ENTRIES if name != MASK_RCNN])
 def test_matches_onnx_runtime(name: str) -> None:
     assert_same_as_onnx_runtime(zoo.path(name), zoo.ENTRIES[name].feeds())
+
+
+def pasted(logits: np.ndarray, box: np.ndarray, picture: tuple[int, ...]) -> np.ndarray:
+    """Stretches a mask and its border of zeros over a box. Only the positions are in float32."""
+    mask = np.pad(1 / (1 + np.exp(-logits.astype(float))), 1)
+    centre, half = (box[2:] + box[:2]) / 2, (box[2:] - box[:2]) / 2 * (len(mask) / len(logits))
+    for first, last, size in zip(
+        *np.int64([centre - half, centre + half]), picture[::-1], strict=True
+    ):
+        steps = np.arange(size) - first
+        places = np.float32((steps + 0.5) * mask.shape[1] / (last - first + 1)) - 0.5
+        rows = [np.interp(places, np.arange(len(row)), row) for row in mask]
+        mask = np.where((steps >= 0) & (steps <= last - first), rows, 0).T
+    return mask.astype(np.float32)
+
+
+def test_mask_rcnn() -> None:
+    """ONNX Runtime's Sigmoid and Resize round too coarsely to judge a mask's faint pixels. So it
+    judges the masks' logits, and NumPy judges what is made from those.
+    """
+    model = onnx.load(zoo.path(MASK_RCNN))
+    sigmoid = next(node for node in model.graph.node if node.name == "/roi_heads/Sigmoid")
+    model.graph.output.add(name=sigmoid.input[0])
+    session, oracle = mt.InferenceSession(model.SerializeToString()), as_written(model)
+    for feed in zoo.ENTRIES[MASK_RCNN].feeds():
+        boxes, labels, scores, masks, logits = session.run(None, feed)
+        expected = oracle.run(None, feed)
+        onnx_models.assert_close([boxes, labels, scores, logits], [*expected[:3], expected[4]])
+        wanted = [pasted(logits[i, labels[i]], box, masks.shape[2:]) for i, box in enumerate(boxes)]
+        onnx_models.assert_close([masks[:, 0]], [np.stack(wanted)])
+        np.testing.assert_allclose(masks, expected[3], rtol=0, atol=1e-4)
 
 
 def kokoro_on_both(name: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
