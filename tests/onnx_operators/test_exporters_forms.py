@@ -150,6 +150,19 @@ def test_a_loop_whose_count_is_a_vector_and_whose_bounds_are_sliced_from_data() 
     checked_results(model, RANDOM.standard_normal((4, 2), np.float32), np.array([3, 0, 3]))
 
 
+def test_a_counted_loop_stacks_a_carry_whose_length_could_change() -> None:
+    """Only the sizes at run time say that broadcasting leaves the carry as long as it was."""
+    model = parsed(
+        """(float[n] x, float[m] step) => (float[k] y, float[3, k] states) {
+        count = Constant<value = int64 {3}>()
+        y, states = Loop(count, "", x) <body = turn (int64 i, bool go, float[?] h)
+                => (bool again, float[?] next, float[?] kept) {
+            again = Identity(go)  next = Add(h, step)  kept = Identity(h) }> }"""
+    )
+    for length in (1, 4):
+        checked_results(model, *(RANDOM.standard_normal(n, np.float32) for n in (4, length)))
+
+
 def test_attention_for_one_step_of_a_beam_search() -> None:
     operands = RANDOM.standard_normal((3, 4, 1, 8), np.float32)
     caches = RANDOM.standard_normal((2, 4, 2, 6, 4), np.float32)

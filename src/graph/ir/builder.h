@@ -33,8 +33,9 @@ class Builder {
   const Dims& shape(Value value) const { return type(value).shape; }
   size_t rank(Value value) const { return type(value).rank(); }
 
-  /// Whether the region that computes a value is still open.
+  /// Whether the region that computes a value, or binds a symbol, is still open.
   bool in_scope(Value value) const;
+  bool in_scope(const Symbol& symbol) const;
   /// The node that gave a value, or null for a parameter. It stays valid while it is in scope.
   const Node* definition(Value value) const;
 
@@ -94,7 +95,6 @@ class Builder {
   Region close(Values results);
   Region loop_body(const Types& first, const Types& slices, const Body& body,
                    const std::optional<Types>& carried);
-  bool in_scope(const Symbol& symbol) const;
   void expect_in_scope(const Values& values) const;
   Symbols new_symbols(const Types& types) const;
   Types renewed(const Types& types) const;

@@ -124,24 +124,25 @@ SliceTypes slice_types(const Node& n, const Arrays& first) {
   if (n.output_count() <= first.size()) return {};
   ir::Builder& builder = n.builder();
   Ints strings;
-  const auto slices = [&](const Arrays& count) {
-    const Arrays all = iteration(n, count[0], first).slices;
-    for (const int64_t i : sequence(0, all.size())) {
-      if (is_strings(all[i])) strings.push_back(i);
-    }
-    return map_each(all, without_table);
+  ir::Types types;
+  // The body is tried inside a loop, so that it sees which extents of its carries change.
+  const auto body = [&](const Arrays& params) {
+    const Iteration next = iteration(n, params.back(), part(params, 0, first.size()));
+    strings = sequence(0, next.slices.size());
+    std::erase_if(strings, [&](int64_t i) { return !is_strings(next.slices[i]); });
+    types = types_of(map_each(next.slices, without_table));
+    return next.carries;
   };
-  const ir::Region trial =
-      builder.region({ir::Type::tensor(DataType::Int64, {})}, on_arrays(n, slices));
-  Symbols inner;
-  for (const ir::Node& node : trial.nodes) append(inner, node.binds);
-  const ir::Types types = builder.types(trial.results);
+  const auto trial = [&](const Arrays&) {
+    return nn::scan({std::ssize(first), 1}, joined(first, {nn::iota(builder, 1)}), body);
+  };
+  builder.region({}, on_arrays(n, trial));
   if (!std::ranges::all_of(types, &ir::Type::is_tensor)) {
     fail("it can stack only tensors of one rank");
   }
   const Dims extents = map_each(ir::extents_of(types), [&](const Dim& extent) {
-    const auto is_mentioned = [&](const Symbol& symbol) { return mentions(extent, symbol); };
-    return std::ranges::any_of(inner, is_mentioned) ? Dim(0) : extent;
+    const auto is_known = [&](const Symbol& symbol) { return builder.in_scope(symbol); };
+    return std::ranges::all_of(symbols_of(extent), is_known) ? extent : Dim(0);
   });
   return {ir::with_extents(types, extents), extents == ir::extents_of(types), strings};
 }
