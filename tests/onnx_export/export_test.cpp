@@ -2,6 +2,7 @@
 
 #include <minitvm/graph.h>
 
+#include "graph/ir/rewriter.h"
 #include "graph/model/graph.h"
 #include "graph/reference/evaluate.h"
 #include "graph/text/text.h"
@@ -14,6 +15,21 @@
 namespace minitvm::onnx {
 namespace {
 
+/// An exported scatter rounds 16-bit floats once, and not after each update, as the manual says.
+ir::Module with_wide_scatters(ir::Module module) {
+  const auto widen = [](ir::Rewriter& rewriter, const ir::Node& node, const ir::Op& op,
+                        ir::Values operands) -> ir::Values {
+    ir::Builder& b = rewriter.builder();
+    if (!node.is<ir::Scatter>() || !is_narrow_float(b.dtype(operands[0])))
+      return rewriter.copy(node, op, operands);
+    const DataType narrow = b.dtype(operands[0]);
+    for (const int i : {0, 1}) operands[i] = b.apply(ir::Cast{DataType::Float32}, {operands[i]});
+    return {b.apply(ir::Cast{narrow}, {b.apply(op, operands)})};
+  };
+  for (ir::Function& function : module.functions) function = ir::rewrite(function, widen);
+  return module;
+}
+
 TEST(Export, RandomProgramsSurviveARoundTrip) {
   const TemporaryFolder folder;
   const std::vector<int> all = seeds(200, 5000);
@@ -23,9 +39,9 @@ TEST(Export, RandomProgramsSurviveARoundTrip) {
     try {
       export_model(program.module, folder / "model.onnx");
       const Graph imported = load(folder / "model.onnx");
+      const ir::Module meant = with_wide_scatters(program.module);
       for (const NamedTensors& inputs : program.input_sets) {
-        EXPECT_TRUE(
-            close(ir::evaluate(program.module, inputs), ir::evaluate(module_of(imported), inputs)))
+        EXPECT_TRUE(close(ir::evaluate(meant, inputs), ir::evaluate(module_of(imported), inputs)))
             << "seed " << seed;
       }
     } catch (const std::exception& error) {
