@@ -289,8 +289,8 @@ std::vector<GpuCase> gpu_cases(const std::vector<int>& chosen, const auto& sched
   });
 }
 
-std::vector<GpuCase> random_gpu_cases() {
-  return gpu_cases(seeds(30, 1000), [](const Kernel& kernel, Dice& dice, int) {
+std::vector<GpuCase> random_gpu_cases(const std::vector<int>& chosen = seeds(30, 1000)) {
+  return gpu_cases(chosen, [](const Kernel& kernel, Dice& dice, int) {
     return random_schedule(dice, kernel, gpu());
   });
 }
@@ -322,6 +322,18 @@ TEST(GpuSteps, RandomSchedulesComputeWhatTheKernelSays) {
   const std::vector<GpuCase> cases = random_gpu_cases();
   for (const GpuCase& each : cases) expect_right_on_gpu(each);
   EXPECT_GE(std::ranges::count_if(cases, shares_memory), std::ssize(cases) / 5);
+}
+
+TEST(GpuSteps, TwoThreadsPassBarriersInNestedLoops) {
+  const GpuCase pair = random_gpu_cases({88})[0];
+  ASSERT_THAT(pair.config.text(), testing::HasSubstr("split out:i3 2\nbind out:i3i thread.x"));
+  expect_right_on_gpu(pair);
+}
+
+TEST(GpuSteps, ALoopThatMayBeEmptyHoldsDozensOfBarriers) {
+  const GpuCase unrolled = random_gpu_cases({750})[0];
+  ASSERT_THAT(unrolled.config.text(), testing::HasSubstr("unroll out:i1"));
+  expect_right_on_gpu(unrolled);
 }
 
 TEST(GpuSteps, ThePlainScheduleComputesWhatTheKernelSays) {

@@ -155,8 +155,14 @@ class BarrierInserter {
   const Symbol& thread_;
 };
 
+/// Gives an equal test that mentions the thread. PoCL 3.1 does not finish compiling a few dozen
+/// tests in a row if it can tell that all threads agree on them.
+Condition for_each_thread(const Condition& test, const Symbol& thread) {
+  return at_most(thread + 1, (test.slack + 1) * thread.extent());
+}
+
 /// Puts everything but the barriers under a test.
-Block predicated(const Block& block, const Condition& test) {
+Block predicated(const Block& block, const Condition& test, const Symbol& thread) {
   Block result;
   for (const Stmt& stmt : block) {
     if (has_barrier(stmt)) {
@@ -165,10 +171,10 @@ Block predicated(const Block& block, const Condition& test) {
       const Condition own = when != nullptr   ? when->condition
                             : loop != nullptr ? at_most(1, loop->extent)
                                               : Condition();
-      const Block body = predicated(stmt.body, test & own);
+      const Block body = predicated(stmt.body, test & own, thread);
       append(result, when != nullptr ? body : Block{{stmt.kind, body}});
     } else {
-      result.push_back(always(test) ? stmt : Stmt{When{test}, {stmt}});
+      result.push_back(always(test) ? stmt : Stmt{When{for_each_thread(test, thread)}, {stmt}});
     }
   }
   return result;
@@ -227,6 +233,8 @@ void add_barriers(Nest& nest) {
   nest.body = BarrierInserter(nest).with_barriers(nest.body, pending);
 }
 
-void make_barriers_unconditional(Nest& nest) { nest.body = predicated(nest.body, {}); }
+void make_barriers_unconditional(Nest& nest) {
+  nest.body = predicated(nest.body, {}, nest.thread.value());
+}
 
 }  // namespace minitvm::schedule

@@ -171,6 +171,8 @@ Nest for_one_thread(Nest nest, const Machine& machine, const TensorizedLoops& te
     expect_not_cooperative(*region, own);
     threads = std::max(threads, thread_count(*region, device));
   }
+  // PoCL 3.1 compiles a block of two threads in another way, which aborts on some barriers.
+  if (threads == 2 && device.api == Device::Api::OpenCl && !passed.empty()) threads = 3;
   nest.thread = Symbol::index("thread", threads);
   std::vector<Operands> operands;
   for (Stmt* region : regions) {
