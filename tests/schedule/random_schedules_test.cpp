@@ -336,6 +336,24 @@ TEST(GpuSteps, ALoopThatMayBeEmptyHoldsDozensOfBarriers) {
   expect_right_on_gpu(unrolled);
 }
 
+TEST(GpuSteps, ThreadsWaitForOneElementThatTheFirstOfThemWrites) {
+  const Axes axes = make_axes("i", {5, 8});
+  const Axes rows = make_axes("i", {5});
+  const Buffer in = make_buffer("in", Role::Input, DataType::Float32, {5});
+  const Buffer one = make_buffer("one", Role::Local, DataType::Float32, {5});
+  const Buffer out = make_buffer("out", Role::Output, DataType::Float32, {5, 8});
+  const Kernel spread{{in, out},
+                      {},
+                      {{rows, {one, coordinates_of(rows)}, load(in, coordinates_of(rows))},
+                       {axes, {out, coordinates_of(axes)}, load(one, {axes[0].symbol})}}};
+  ScheduleConfig config;
+  config.add_transform("out:i1", Param::bind("thread.x"));
+  config.add_transform("one", Param::compute_at("out:i0"));
+  const GpuCase each{0, spread, config, {}};
+  EXPECT_TRUE(std::ranges::any_of(nests_of(each).at(0).body, has_barrier));
+  expect_right_on_gpu(each);
+}
+
 TEST(GpuSteps, ThePlainScheduleComputesWhatTheKernelSays) {
   for (const GpuCase& each : plain_gpu_cases()) expect_right_on_gpu(each);
 }

@@ -108,7 +108,7 @@ class BarrierInserter {
   Block with_barriers(const Block& block, Uses& pending) const {
     Block result;
     for (const Stmt& stmt : block) {
-      const Uses uses = uses_of(stmt);
+      const Uses uses = exchanges_in(stmt);
       if (race(uses, uses)) {
         result.push_back({stmt.kind, body_with_barriers(stmt, pending)});
         continue;
@@ -124,6 +124,41 @@ class BarrierInserter {
   }
 
  private:
+  /// An access, which only the block's first `threads` threads make.
+  struct Visit {
+    Access access;
+    int64_t threads;
+  };
+
+  void collect(const Stmt& stmt, int64_t threads, std::vector<Visit>& loads,
+               std::vector<Visit>& stores) const {
+    for (const Access& access : own_loads(stmt)) loads.push_back({access, threads});
+    for (const Access& access : targets_of(stmt)) stores.push_back({access, threads});
+    if (const auto* when = stmt.as<When>()) {
+      const auto last = (when->condition.slack + thread_).as_constant();
+      if (last) threads = std::min(threads, *last + 1);
+    }
+    for (const Stmt& inner : stmt.body) collect(inner, threads, loads, stores);
+  }
+
+  /// Leaves out a thread's reading of its own element, as in a long sum, since it has no one to
+  /// wait for. An equal index is not enough: many threads may read what only the first one wrote.
+  Uses exchanges_in(const Stmt& stmt) const {
+    std::vector<Visit> loads;
+    std::vector<Visit> stores;
+    collect(stmt, thread_.extent().constant_term(), loads, stores);
+    Uses uses;
+    for (const Visit& store : stores) uses.written.insert(store.access.buffer);
+    for (const Visit& load : loads) {
+      const auto is_own = [&](const Visit& store) {
+        return store.access.buffer == load.access.buffer &&
+               store.access.index == load.access.index && store.threads >= load.threads;
+      };
+      if (std::ranges::none_of(stores, is_own)) uses.read.insert(load.access.buffer);
+    }
+    return uses;
+  }
+
   /// The body may not run at all, and a loop's next round overwrites what this one reads.
   Block body_with_barriers(const Stmt& stmt, Uses& pending) const {
     const auto* when = stmt.as<When>();
@@ -183,22 +218,13 @@ Block predicated(const Block& block, const Condition& test, const Symbol& thread
 }  // namespace
 
 Uses uses_of(const Stmt& stmt) {
-  std::vector<Access> loads;
-  std::map<Buffer, std::vector<Dims>> stores;
+  Uses uses;
   const auto note = [&](const Stmt& one) {
-    append(loads, own_loads(one));
-    for (const Access& access : targets_of(one)) stores[access.buffer].push_back(access.index);
+    for (const Access& access : own_loads(one)) uses.read.insert(access.buffer);
+    for (const Access& access : targets_of(one)) uses.written.insert(access.buffer);
   };
   note(stmt);
   for_each_stmt(stmt.body, note);
-
-  Uses uses;
-  for (const auto& [buffer, indices] : stores) uses.written.insert(buffer);
-  for (const auto& [buffer, index] : loads) {
-    // A thread that reads back its own element, as a long sum does, has no one to wait for.
-    if (!uses.written.contains(buffer) || !contains(stores[buffer], index))
-      uses.read.insert(buffer);
-  }
   return uses;
 }
 
