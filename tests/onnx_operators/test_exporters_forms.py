@@ -124,6 +124,12 @@ def test_an_axis_that_is_data(node: str) -> None:
         session.run(None, {"x": x, "choices": np.full(100, 9, np.float32)})
 
 
+def test_an_axis_that_is_data_without_the_tensor() -> None:
+    model = parsed('(float[1] length, float[1] axis) => (y) { y = DFT("", length, axis) }')
+    with pytest.raises(mt.Error, match="the input 'input' is missing"):
+        mt.load(model)
+
+
 def test_a_list_of_different_ranks_that_data_indexes() -> None:
     model = parsed(
         """(float[2, 3] a, float[4] b, float[100] choices) => (y) {

@@ -72,7 +72,8 @@ nn::Arrays apply_for_any_axis(const Operator& op, const Node& node) {
   const std::optional<std::string_view> input = node.axis_from_data();
   if (!input) return op.apply(node);
   const nn::Array axis = cast(node.scalar_input(*input), DataType::Int64);
-  const auto rank = static_cast<int64_t>(node.input_at(0).rank());  // Unsqueeze has one axis more
+  const auto rank = static_cast<int64_t>(node.any(node.input_name(0)).rank());
+  // The range is one wider than the input's axes, since Unsqueeze has one axis more.
   return for_each_value(node.scope().context(), axis, -rank - 1, rank, "axis", [&](int64_t value) {
     Node assuming = node;
     assuming.assume_axis(value);
