@@ -18,6 +18,8 @@ SAMPLES = 4
 SHARES = {torch.float32: 2e-5, torch.float64: 1e-11, torch.bfloat16: 3e-2, torch.int64: 0}
 # These leave their results or their gradients undefined, or need a GPU.
 UNDEFINED = r"empty|^linalg\.eig$|^jiterator"
+# Eager mode rounds this slope of 1/6 to float32, so the definition stands in for it.
+FORMULAS = {("nn.functional.hardsigmoid", torch.float64): lambda x: (x + 3).clamp(0, 6) / 6}
 SPECIAL = 0.0, -0.0, 1, -1, 0.5, 2.5, -3, 1e-6, 100, -1e30, torch.inf, -torch.inf, torch.nan
 
 
@@ -41,13 +43,14 @@ def test_operator(op: Any, dtype: torch.dtype) -> None:
     samples = some(op.sample_inputs("cpu", dtype, requires_grad=has_gradient))
     calls = [([each.input, *each.args], each.kwargs) for each in samples]
 
-    def on_each(calls: list[Any]) -> list[Any]:
-        return [op.op(*positional, **keywords) for positional, keywords in calls]
+    def on_each(calls: list[Any], function: Any = op.op) -> list[Any]:
+        return [function(*positional, **keywords) for positional, keywords in calls]
 
     def widened(x: torch.Tensor) -> torch.Tensor:
         return x.detach().double().requires_grad_(x.requires_grad) if x.dtype == dtype else x
 
-    expected = values_and_gradients(on_each, calls)
+    oracle = FORMULAS.get((op.name, dtype), op.op)
+    expected = values_and_gradients(lambda calls: on_each(calls, oracle), calls)
     actual = values_and_gradients(compiled(on_each), calls)
     for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         try:
