@@ -124,21 +124,30 @@ class BarrierInserter {
   }
 
  private:
-  /// An access, which only the block's first `threads` threads make.
+  /// An access, which a thread makes only if none of the guards is negative.
   struct Visit {
     Access access;
-    int64_t threads;
+    Dims guards;
   };
 
-  void collect(const Stmt& stmt, int64_t threads, std::vector<Visit>& loads,
+  void collect(const Stmt& stmt, Dims guards, std::vector<Visit>& loads,
                std::vector<Visit>& stores) const {
-    for (const Access& access : own_loads(stmt)) loads.push_back({access, threads});
-    for (const Access& access : targets_of(stmt)) stores.push_back({access, threads});
-    if (const auto* when = stmt.as<When>()) {
-      const auto last = (when->condition.slack + thread_).as_constant();
-      if (last) threads = std::min(threads, *last + 1);
-    }
-    for (const Stmt& inner : stmt.body) collect(inner, threads, loads, stores);
+    for (const Access& access : own_loads(stmt)) loads.push_back({access, guards});
+    for (const Access& access : targets_of(stmt)) stores.push_back({access, guards});
+    if (const auto* when = stmt.as<When>()) guards.push_back(when->condition.slack);
+    if (const auto* loop = stmt.as<For>()) guards.push_back(loop->extent - 1);
+    std::erase_if(guards, [&](const Dim& guard) { return !mentions(guard, thread_); });
+    for (const Stmt& inner : stmt.body) collect(inner, guards, loads, stores);
+  }
+
+  /// Whether each thread that makes the load also makes the store, to the same element.
+  static bool reads_back(const Visit& load, const Visit& store) {
+    const auto is_implied = [&](const Dim& guard) {
+      return std::ranges::any_of(load.guards,
+                                 [&](const Dim& known) { return always(at_most(known, guard)); });
+    };
+    return store.access.buffer == load.access.buffer && store.access.index == load.access.index &&
+           std::ranges::all_of(store.guards, is_implied);
   }
 
   /// Leaves out a thread's reading of its own element, as in a long sum, since it has no one to
@@ -146,14 +155,11 @@ class BarrierInserter {
   Uses exchanges_in(const Stmt& stmt) const {
     std::vector<Visit> loads;
     std::vector<Visit> stores;
-    collect(stmt, thread_.extent().constant_term(), loads, stores);
+    collect(stmt, {}, loads, stores);
     Uses uses;
     for (const Visit& store : stores) uses.written.insert(store.access.buffer);
     for (const Visit& load : loads) {
-      const auto is_own = [&](const Visit& store) {
-        return store.access.buffer == load.access.buffer &&
-               store.access.index == load.access.index && store.threads >= load.threads;
-      };
+      const auto is_own = [&](const Visit& store) { return reads_back(load, store); };
       if (std::ranges::none_of(stores, is_own)) uses.read.insert(load.access.buffer);
     }
     return uses;
