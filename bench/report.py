@@ -7,13 +7,19 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+import native
 import numpy as np
+
+_ANY_C_FILE = native.BENCH / "read_peak.c"
 
 
 def processor() -> str:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     name = cpu[1] if cpu else "Unnamed CPU"
-    return f"{name} ({platform.machine()}, {os.cpu_count()} logical cores)"
+    # A virtual machine's name for its processor often leaves out the generation.
+    code = native.output("clang-19", "-march=native", "-S", "-emit-llvm", "-o-", _ANY_C_FILE)
+    core = re.search(r'"target-cpu"="(.*?)"', code)
+    return f"{name} ({core[1] if core else platform.machine()}, {os.cpu_count()} logical cores)"
 
 
 def setting(packages: Sequence[str], rounds: int) -> str:
