@@ -130,6 +130,16 @@ def test_an_axis_that_is_data_without_the_tensor() -> None:
         mt.load(model)
 
 
+@pytest.mark.parametrize(("start", "delta"), [("double", "int64"), ("bool", "bool")])
+def test_a_range_needs_numbers_of_one_type(start: str, delta: str) -> None:
+    model = parsed(
+        f"""(float x) => (y) {{ start = Constant<value = {start} {{0}}>()
+        one = Constant<value = {delta} {{1}}>()  y = Range(start, one, one) }}"""
+    )
+    with pytest.raises(mt.Error, match="must be numbers of one type"):
+        mt.load(model)
+
+
 def test_a_list_of_different_ranks_that_data_indexes() -> None:
     model = parsed(
         """(float[2, 3] a, float[4] b, float[100] choices) => (y) {

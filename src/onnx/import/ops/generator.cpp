@@ -67,9 +67,14 @@ Array shape_of(const Node& n) {
 }
 
 Dim range_length(const Node& n) {
+  const DataType type = n["start"].dtype();
+  if (type == DataType::Bool || type != n["delta"].dtype()) {
+    fail("start and delta must be numbers of one type, not {} and {}", name_of(type),
+         name_of(n["delta"].dtype()));
+  }
   const auto delta = n.certain_number("delta");
   if (delta && delta->to_double() == 0) fail("delta is 0");
-  if (is_integer(n["start"].dtype()) && delta) {
+  if (is_integer(type) && delta) {
     return max(-floordiv(n.dim("start") - n.dim("limit"), delta->to_int()), 0);
   }
   // This is the specification's formula, in the operands' own precision.
@@ -79,7 +84,7 @@ Dim range_length(const Node& n) {
   const auto start = n.certain_number("start");
   const auto limit = n.certain_number("limit");
   if (start && limit && delta) {
-    const DataType dtype = widened(delta->dtype());
+    const DataType dtype = widened(type);
     const Scalar span = evaluate(ScalarOp::Sub, std::array{limit->cast(dtype), start->cast(dtype)});
     const Scalar steps = evaluate(ScalarOp::Div, std::array{span, delta->cast(dtype)});
     return max(evaluate(ScalarOp::Ceil, std::array{steps}).to_int(), 0);
