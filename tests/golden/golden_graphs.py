@@ -61,6 +61,17 @@ def product_open_rows() -> mt.Graph:
 
 
 @golden
+def product_of_coarse_pixels() -> mt.Graph:
+    """The pixels are rows as well as the batch, though a 32nd of a likely height is only 1."""
+    return onnx_graph("""(float[n, h, w, 64] x, float[64, 64] W) => (y) {
+        one = Constant<value = int64[1] {1}>()
+        boxed = Unsqueeze(x, one)
+        pixels = MaxPool<kernel_shape = [32, 32, 1], strides = [32, 32, 1]>(boxed)
+        y = MatMul(pixels, W)
+    }""")
+
+
+@golden
 def product_one_row() -> mt.Graph:
     """A decoding step multiplies one row by a weight."""
     return onnx_graph("(float[1, 512] x, float[512, 1024] W) => (y) { y = MatMul(x, W) }")

@@ -80,6 +80,14 @@ std::optional<size_t> window_axis(const Stage& consumer, const Buffer& buffer) {
 int64_t typical(const Dim& extent) { return std::max<int64_t>(estimate(extent), 1); }
 int64_t typical_points(const Axes& axes) { return typical(product(extents_of(axes))); }
 
+bool spans_more(const Axes& a, const Axes& b) {
+  const auto size = [](const Axes& axes) {
+    const auto is_open = [](const Axis& axis) { return !axis.extent().as_constant(); };
+    return std::pair(typical_points(axes), std::ranges::count_if(axes, is_open));
+  };
+  return size(a) > size(b);
+}
+
 int64_t balanced_factor(int64_t count, int64_t limit) {
   const int64_t whole = std::max<int64_t>(count, 1);
   return ceil_div(whole, ceil_div(whole, std::max<int64_t>(limit, 1)));

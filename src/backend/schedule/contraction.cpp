@@ -54,7 +54,7 @@ Axes rows_of(const Stage& stage, const Expr& b) {
   Axes run;
   for (const Axis& axis : spatial_axes(stage)) {
     run = factor_depends_on(b, axis) ? Axes{} : joined(run, {axis});
-    if (typical_points(run) > typical_points(best)) best = run;
+    if (spans_more(run, best)) best = run;
   }
   return best;
 }

@@ -107,7 +107,7 @@ void TiledProduct::fuse_rows() {
       run.clear();
     }
     run.push_back(axis);
-    if (typical_points(run) > typical_points(rows)) rows = run;
+    if (spans_more(run, rows)) rows = run;
   }
   for (size_t i = 1; i < rows.size(); ++i) {
     for (const Name& stage : {root, sum}) builder.fuse(stage, {rows[0].name(), rows[i].name()});
