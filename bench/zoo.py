@@ -198,7 +198,8 @@ ENTRIES = {
 
 
 def path(name: str) -> Path:
-    target = models.path(name)
+    # The race has other models of some of these names, whose files also name their exporter.
+    target = models.FOLDER / f"{name}.onnx"
     if not target.exists():
         with models.staged(target) as staged:
             ENTRIES[name].write(staged, ENTRIES[name].feeds()[0])
