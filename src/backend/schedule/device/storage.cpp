@@ -130,10 +130,14 @@ class BarrierInserter {
     Dims guards;
   };
 
+  /// Finds the accesses to shared buffers, through which alone threads can race.
   void collect(const Stmt& stmt, Dims guards, std::vector<Visit>& loads,
                std::vector<Visit>& stores) const {
-    for (const Access& access : own_loads(stmt)) loads.push_back({access, guards});
-    for (const Access& access : targets_of(stmt)) stores.push_back({access, guards});
+    const auto note = [&](const Access& access, std::vector<Visit>& visits) {
+      if (contains(shared_, access.buffer)) visits.push_back({access, guards});
+    };
+    for (const Access& access : own_loads(stmt)) note(access, loads);
+    for (const Access& access : targets_of(stmt)) note(access, stores);
     if (const auto* when = stmt.as<When>()) guards.push_back(when->condition.slack);
     if (const auto* loop = stmt.as<For>()) guards.push_back(loop->extent - 1);
     std::erase_if(guards, [&](const Dim& guard) { return !mentions(guard, thread_); });
