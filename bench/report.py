@@ -1,7 +1,7 @@
 """Turns the measurements into Markdown tables."""
 
+import functools
 import os
-import platform
 import re
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -13,13 +13,14 @@ import numpy as np
 _ANY_C_FILE = native.BENCH / "read_peak.c"
 
 
+@functools.cache
 def processor() -> str:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     name = cpu[1] if cpu else "Unnamed CPU"
     # A virtual machine's name for its processor often leaves out the generation.
     code = native.output("clang-19", "-march=native", "-S", "-emit-llvm", "-o-", _ANY_C_FILE)
-    core = re.search(r'"target-cpu"="(.*?)"', code)
-    return f"{name} ({core[1] if core else platform.machine()}, {os.cpu_count()} logical cores)"
+    core = re.findall(r'"target-cpu"="(.*?)"', code)[0]
+    return f"{name} ({core}, {os.cpu_count()} logical cores)"
 
 
 def setting(packages: Sequence[str], rounds: int) -> str:
