@@ -8,7 +8,6 @@ import models
 import numpy as np
 import onnx
 import onnx_models
-import onnxruntime
 import pytest
 import zoo
 from onnx import helper
@@ -26,17 +25,10 @@ def assert_same_speech(actual: list[np.ndarray], expected: list[np.ndarray]) -> 
         onnx_models.assert_within(a, e, allowed)
 
 
-def as_written(model: Path | onnx.ModelProto) -> onnxruntime.InferenceSession:
-    """With its rewrites, ONNX Runtime is itself over the tolerance from float64 on Piper."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    source = model if isinstance(model, Path) else model.SerializeToString()
-    return onnxruntime.InferenceSession(source, options)
-
-
 def assert_same_as_onnx_runtime(path: Path, feeds: list[zoo.Feed]) -> None:
     compare = assert_same_speech if path.stem == "piper" else onnx_models.assert_close
-    session, oracle = mt.InferenceSession(path), as_written(path)
+    # With its rewrites, ONNX Runtime is itself over the tolerance from float64 on Piper.
+    session, oracle = mt.InferenceSession(path), onnx_models.onnx_runtime(path, as_written=True)
     for feed in feeds:
         compare(session.run(None, feed), oracle.run(None, feed))
 
@@ -67,7 +59,8 @@ def test_mask_rcnn() -> None:
     model = onnx.load(zoo.path(MASK_RCNN))
     sigmoid = next(node for node in model.graph.node if node.name == "/roi_heads/Sigmoid")
     model.graph.output.add(name=sigmoid.input[0])
-    session, oracle = mt.InferenceSession(model.SerializeToString()), as_written(model)
+    session = mt.InferenceSession(model.SerializeToString())
+    oracle = onnx_models.onnx_runtime(model, as_written=True)
     for feed in zoo.ENTRIES[MASK_RCNN].feeds():
         boxes, labels, scores, masks, logits = session.run(None, feed)
         expected = oracle.run(None, feed)

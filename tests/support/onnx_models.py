@@ -201,9 +201,18 @@ def write_test_data(folder: Path, inputs: Feed, outputs: Feed) -> None:
             onnx.save_tensor(numpy_helper.from_array(array, name), folder / f"{stem}_{number}.pb")
 
 
-def onnx_runtime(model: onnx.ModelProto | Path) -> onnxruntime.InferenceSession:
+def onnx_runtime(
+    model: onnx.ModelProto | Path, *, as_written: bool = False
+) -> onnxruntime.InferenceSession:
+    """`as_written` runs the model node for node. Its rewrites can make ONNX Runtime a poor judge:
+    they add rounding errors, and choose integer kernels that saturate on some processors."""
+    options = onnxruntime.SessionOptions()
+    if as_written:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # A sweep makes thousands of sessions, whose pools would spin against the other workers.
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
     source = model if isinstance(model, Path) else model.SerializeToString()
-    return onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
 def _medians(rows: np.ndarray) -> np.ndarray:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
-from onnx_models import Feed
+from onnx_models import Feed, onnx_runtime
 from onnxruntime import quantization
 
 import minitvm as mt
@@ -32,9 +31,7 @@ def as_proto(graph: mt.Graph) -> onnx.ModelProto:
 
 def as_written(model: onnx.ModelProto, feed: Feed) -> list[np.ndarray]:
     """By ONNX Runtime, node for node, so that its own integer kernels stay out of it."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+    return onnx_runtime(model, as_written=True).run(None, feed)
 
 
 def integer_products(model: onnx.ModelProto | mt.Graph) -> int:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-import onnxruntime
 from network_builder import Value
 from network_layers import WIDTHS, Layers
-from onnx_models import Feed, allowed_errors, assert_within
+from onnx_models import Feed, allowed_errors, assert_within, onnx_runtime
 
 MOVES = [Layers.concatenation, Layers.gate, Layers.crop, Layers.padding, Layers.rearrangement]
 EXACT = [*MOVES, Layers.residual, Layers.residual, Layers.dense, Layers.gram]
@@ -52,10 +51,7 @@ class Network:
 
     def assert_like_onnx_runtime(self, run: Callable[[Feed], Sequence[np.ndarray]]) -> None:
         """Compares each element. A quantized network must agree exactly."""
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level = 1, 3
-        session = onnxruntime.InferenceSession(self.model.SerializeToString(), options)
+        session = onnx_runtime(self.model, as_written=True)
         for feed in self.feeds:
             expected, nudged = session.run(None, feed), session.run(None, self._nudged(feed))
             for got, wanted, near in zip(run(feed), expected, nudged, strict=True):

@@ -3,10 +3,9 @@
 import decoders
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from command import minitvm
-from onnx_models import ModelBuilder
+from onnx_models import ModelBuilder, onnx_runtime
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from sequence_models import (
@@ -37,10 +36,7 @@ def saved(trainer: mt.Trainer) -> onnx.ModelProto:
 
 
 def loss_in_onnx_runtime(model: onnx.ModelProto) -> float:
-    # The integer kernels that its optimizer would choose saturate on some processors.
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = onnx_runtime(model, as_written=True)
     return cross_entropy(session.run(None, {"x": DATA["x"]})[0], DATA["labels"])
 
 
