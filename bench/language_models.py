@@ -96,7 +96,7 @@ def speed_table(model: str, folder: Path, rounds: int) -> str:
 
 def start_table(model: str, folder: Path, rounds: int) -> str:
     library = workers.in_fresh_process(saved_library, files.genai(model, "int4"), folder)
-    program = native.build(native.BENCH / "first_token.c", folder, f"-I{folder}", library)
+    program = native.build(native.BENCH / "first_token.c", folder, library)
     weights, rows = native.weight_bytes(library), []
     for length in (64, MAX_LENGTH - 1):
         seconds, peaks = [], []

@@ -9,9 +9,11 @@ BENCH = Path(__file__).resolve().parent
 
 
 def build(source: Path, folder: Path, *flags: str | Path) -> Path:
+    """The program finds headers and libraries in `folder`, where it is written."""
     program = folder / source.stem
     compiler = shlex.split(os.environ.get("CC", "cc"))
-    subprocess.run([*compiler, "-O2", source, *flags, "-o", program], check=True)
+    beside = "-I", folder, "-Wl,-rpath,$ORIGIN"
+    subprocess.run([*compiler, "-O2", *beside, source, *flags, "-o", program], check=True)
     return program
 
 

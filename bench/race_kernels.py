@@ -91,8 +91,8 @@ def calls(folder: Path) -> str:
     x, weights = np.ones((1, 8), np.float32), np.eye(8, dtype=np.float32) + 1
     executable = mt.compile(mt.jit(lambda x: mt.relu(x @ weights)).graph(x))
     executable.save(library := folder / "model.so")
-    flags = "-I", folder, library, f"-Wl,-rpath,{folder}"
-    from_c = 1e-3 * float(native.output(native.build(native.BENCH / "call_time.c", folder, *flags)))
+    program = native.build(native.BENCH / "call_time.c", folder, library)
+    from_c = 1e-3 * float(native.output(program))
     from_python = 1e6 * min(timeit.repeat(lambda: executable(x), number=20000, repeat=9)) / 20000
     rows = [["C", f"{from_c:.2f}"], ["Python", f"{from_python:.2f}"]]
     table = report.table(["A call to an 8x8 layer, from", "Microseconds"], rows)
