@@ -62,11 +62,10 @@ def product_open_rows() -> mt.Graph:
 
 @golden
 def product_of_coarse_pixels() -> mt.Graph:
-    """The pixels are rows as well as the batch, though a 32nd of a likely height is only 1."""
-    return onnx_graph("""(float[n, h, w, 64] x, float[64, 64] W) => (y) {
-        one = Constant<value = int64[1] {1}>()
-        boxed = Unsqueeze(x, one)
-        pixels = MaxPool<kernel_shape = [32, 32, 1], strides = [32, 32, 1]>(boxed)
+    """The pixels are the rows, not the batch, though a 32nd of a likely height is only 1."""
+    return onnx_graph("""(float[n, 64, h, w] x, float[64, 64] W) => (y) {
+        coarse = MaxPool<kernel_shape = [32, 32], strides = [32, 32]>(x)
+        pixels = Transpose<perm = [0, 2, 3, 1]>(coarse)
         y = MatMul(pixels, W)
     }""")
 

@@ -81,9 +81,13 @@ int64_t typical(const Dim& extent) { return std::max<int64_t>(estimate(extent), 
 int64_t typical_points(const Axes& axes) { return typical(product(extents_of(axes))); }
 
 bool spans_more(const Axes& a, const Axes& b) {
-  const auto size = [](const Axes& axes) {
-    const auto is_open = [](const Axis& axis) { return !axis.extent().as_constant(); };
-    return std::pair(typical_points(axes), std::ranges::count_if(axes, is_open));
+  constexpr int64_t kSeveral = 8;  // two such extents outweigh a typical batch
+  const auto size = [&](const Axes& axes) {
+    double points = 1;
+    for (const Dim& extent : extents_of(axes)) {
+      points *= static_cast<double>(std::max(typical(extent), std::min(kSeveral, extent.range().high)));
+    }
+    return points;
   };
   return size(a) > size(b);
 }

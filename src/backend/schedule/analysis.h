@@ -35,8 +35,8 @@ std::optional<size_t> window_axis(const kernel::Stage& consumer, const kernel::B
 int64_t typical(const Dim& extent);
 /// The likely number of points that the axes span.
 int64_t typical_points(const kernel::Axes& axes);
-/// Whether `a` is likely to span more points than `b`. An open extent, such as the height of an
-/// image over 32, may have an estimate of 1, so more of those settle a tie.
+/// Whether `a` is likely to span more points than `b`. Each open extent counts as several. By
+/// `typical_points`, a network's coarsest pixels are fewer than its batch, which is often 1.
 bool spans_more(const kernel::Axes& a, const kernel::Axes& b);
 
 /// The split factor, at most `limit`, that cuts `count` into the fewest and most equal parts. For
