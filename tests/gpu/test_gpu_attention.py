@@ -55,3 +55,19 @@ def test_a_product_stores_its_result_both_wide_and_rounded(target: str) -> None:
     step = np.eye(32) + np.eye(32, k=1)
     assert "out.1" in mt.inspect(model, "kernels", target=target)
     np.testing.assert_array_equal(mt.compile(model, target=target)(x)[0], x @ step @ step)
+
+
+@pytest.mark.usefixtures("cuda")
+@pytest.mark.parametrize("keys", [15, 16, 17, 48])
+def test_tensor_cores_take_a_partial_block_of_keys(keys: int) -> None:
+    def attend(q, k, v):
+        return mt.softmax(q @ mt.swapaxes(k, 1, 2) * 0.125, axis=-1) @ v
+
+    random = np.random.default_rng(keys)
+    q, k, v = (random.standard_normal((3, rows, 64), np.float32) for rows in (16, keys, keys))
+    graph, options = mt.jit(attend).graph(q, k, v), {"target": "cuda", "precision": "bf16"}
+    assert mt.inspect(graph, "kernels", **options).count("tensorize s0.products") == 1
+    scores = np.exp(np.float64(q) @ k.mT / 8)
+    expected = scores / scores.sum(-1, keepdims=True) @ v
+    # Bfloat16 has eight bits, and the values reach 4.
+    np.testing.assert_allclose(mt.compile(graph, **options)(q, k, v)[0], expected, atol=4 / 2**7)

@@ -140,10 +140,12 @@ class NestBuilder {
       }
     }
     record.skips_iterations = !always(is_needed);
-    std::erase_if(guards_, [&](const Condition& guard) {
+    const auto holds_inside = [&](const Condition& guard) {
       const auto worst = lower_bound(guard.slack, inside);
       return worst && is_implied({*worst});
-    });
+    };
+    std::erase_if(guards_, holds_inside);
+    std::erase_if(domain_, holds_inside);
     records.emplace(leaf.loop.name, record);
     Block inner = wrap(part(leaves, 1), further_in, body);
     if (record.skips_iterations) inner = {{When{is_needed}, std::move(inner)}};
