@@ -163,3 +163,14 @@ def test_every_operation_and_cast_assembles_for_cuda(dtype: str) -> None:
         text_models.every_cast(dtype),
     ):
         assert gpus.spilled_bytes(graph) == 0
+
+
+def test_a_product_sums_an_open_axis_that_one_factor_lacks(target: str) -> None:
+    graph = text_models.graph("""(%a: float32[n, m, 16], %b: float32[n, 64]) {
+        %t = transpose %a {order=[2, 0, 1]}
+        %r = reshape %b {shape=[n, 1, 64]}
+        %w = broadcast %r {shape=[n, m, 64]}
+        %y = contract %t, %w {batch=0, depth=2, accumulator=float32}
+        return %y }""")
+    for n, m in (1, 1), (3, 5), (7, 37):
+        assert_as_on_cpu(graph, target, whole_numbers(n, m, 16), whole_numbers(n, 64))

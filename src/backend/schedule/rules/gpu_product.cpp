@@ -106,11 +106,15 @@ class GpuProduct {
   }
 
   /// Fuses the reduction axes. A long last one, such as a convolution's channels, is left to be cut
-  /// into K blocks by itself, which keeps divisions out of the loop.
+  /// into K blocks by itself, which keeps divisions out of the loop. So is one that an operand
+  /// lacks, since a K block would otherwise need a varying number of that operand's elements.
   void fuse_depth() {
     Names depth = names_of(reduced());
     const int64_t last = divisor_of(reduced().back().extent());
-    if (last % 16 == 0 || last > 64) depth.pop_back();
+    const bool is_shared = std::ranges::all_of(
+        loads_of(stage_), [&](const Access& load) { return depends_on(load, reduced().back()); });
+    if (last % 16 == 0 || last > 64 || (!is_shared && reduced().back().extent() != 1))
+      depth.pop_back();
     if (!depth.empty()) builder_.fuse(sum_, depth);
   }
 
