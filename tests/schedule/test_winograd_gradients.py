@@ -151,3 +151,19 @@ def test_the_transform_alone_is_right(tile: int) -> None:
     schedule = auto.ScheduleConfig().add_transform("W", auto.ScheduleParam.winograd(tile))
     actual = kernel.compile(schedule)(*(x.transpose(0, 2, 3, 1).copy() for x in (image, cotangent)))
     assert_close(actual, [by_definition(*given, 0)[2].transpose(2, 3, 1, 0)])
+
+
+@running_on("x86-64-v3", "x86-64-v4")
+@pytest.mark.parametrize("is_uniform", [True, False])
+def test_a_constant_cotangent(is_uniform: bool, target: str) -> None:
+    x, w, g = inputs_for(8, 32, 64, (14, 14))
+    weights = np.float32(0.5) if is_uniform else g
+    gradient = mt.grad(lambda w, x: mt.sum(mt.conv(x, w, padding=1) * weights))
+    got = mt.compile(mt.jit(gradient).graph(w, x), target=target)(w, x)
+    assert_close(got, by_definition(x, w, np.broadcast_to(weights, g.shape))[2:])
+
+
+def test_a_constant_image() -> None:
+    x, w, g = inputs_for(8, 32, 64, (14, 14))
+    gradient = mt.jit(mt.grad(lambda w, g: mt.sum(mt.conv(x, w, padding=1) * g)))
+    assert_close([gradient(w, g)], by_definition(x, w, g)[2:])

@@ -85,7 +85,8 @@ bool spans_more(const Axes& a, const Axes& b) {
   const auto size = [&](const Axes& axes) {
     double points = 1;
     for (const Dim& extent : extents_of(axes)) {
-      points *= static_cast<double>(std::max(typical(extent), std::min(kSeveral, extent.range().high)));
+      points *=
+          static_cast<double>(std::max(typical(extent), std::min(kSeveral, extent.range().high)));
     }
     return points;
   };

@@ -60,6 +60,12 @@ void schedule_both_halves(ScheduleBuilder& builder, const Name& whole, const Nam
 bool try_schedule_winograd_gradient(ScheduleBuilder& builder, const Name& root, const Name& sum) {
   const Stage& stage = builder.stage(sum);
   if (builder.is_nested(root) || !is_filter_gradient(stage)) return false;
+  // A constant cotangent would be transformed whole when compiling, and not a block at a time. Its
+  // loads are those that do not move with the filter's taps.
+  const auto is_varying_cotangent = [&](const Access& load) {
+    return !depends_on(load, stage.axes[0]) && !builder.plan().is_constant(load.buffer);
+  };
+  if (std::ranges::none_of(loads_of(stage), is_varying_cotangent)) return false;
   const int64_t tile = builder.choose_among(sum, "algorithm",
                                             usual_gradient_tile(stage, builder.machine), {0, 2, 4});
   if (tile == 0) return false;
